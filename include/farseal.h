@@ -1,0 +1,75 @@
+/* Farseal: sealed far memory for a program, on Linux (-lfarseal) or in the unikernel (-lfarseal-guest).
+ *
+ * Errors. A call that can fail returns NULL or -1, changes nothing, and leaves a sentence for
+ * farseal_error(). A failure during a memory access cannot be returned (a page that fails its integrity
+ * check, a full or silent memory node): the program stops with a message on standard error and exit status
+ * FARSEAL_EXIT_STOPPED. docs/library.md has the rules for far regions and for request handlers.
+ */
+#ifndef FARSEAL_H
+#define FARSEAL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FARSEAL_API __attribute__((visibility("default")))
+
+enum {
+  FARSEAL_EXIT_STOPPED = 70,  /* exit status when Farseal stops the program */
+  FARSEAL_MAX_MESSAGE = 2032, /* bytes in a request or a reply */
+};
+
+/* One pager with its keys and its memory node. A Linux process may have several. */
+typedef struct farseal_pager farseal_pager;
+
+/* Zero or NULL selects a field's default. Start from FARSEAL_OPTIONS_INIT. */
+typedef struct farseal_options {
+  size_t struct_size;     /* lets later releases add fields */
+  uint64_t local_bytes;   /* hard cap on resident far memory; 256 MiB */
+  uint64_t memnode_bytes; /* size of the embedded memory node; the machine's RAM */
+  uint64_t link_delay_ns; /* added wire delay, for experiments; none */
+  uint64_t timeout_ns;    /* how long a silent memory node is waited for; 5 s */
+  const char* crypto;     /* "auto", "aesni", "vaes", "gcrypt", "rnic" or "none"; "auto" */
+  const char* fetch;      /* "busy" or "yield"; "yield" */
+  const char* backing;    /* new file to hold the memory node's pool; anonymous memory */
+  const char* stats;      /* file that gets the counters as JSON at close, exit or stop; none */
+} farseal_options;
+
+#define FARSEAL_OPTIONS_INIT \
+  { sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL }
+
+/* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the
+ * defaults. In the unikernel the kernel's pager is the only one, and `options` must be NULL. */
+FARSEAL_API farseal_pager* farseal_open(const farseal_options* options);
+
+/* Unmaps the pager's regions and wipes its keys. No other thread may be using it or them. */
+FARSEAL_API void farseal_close(farseal_pager* pager);
+
+/* Maps a page-aligned region that reads as zeros. It costs nothing until it is touched. */
+FARSEAL_API void* farseal_map(farseal_pager* pager, size_t bytes);
+
+/* Unmaps a whole region and gives its local and remote memory back. */
+FARSEAL_API int farseal_unmap(farseal_pager* pager, void* region);
+
+/* Answers one request. `request` is untrusted. Writes at most FARSEAL_MAX_MESSAGE bytes to `reply` and
+ * returns their number; 0 sends no reply. Many calls are in progress at once, as if on as many threads. */
+typedef size_t (*farseal_handler)(void* context, const void* request, size_t request_bytes, void* reply);
+
+/* Serves the RNIC's packet queue with a pool of unithreads. Returns 0 once the command that started the
+ * program asks it to finish and every accepted request is answered. */
+FARSEAL_API int farseal_serve(farseal_pager* pager, farseal_handler handler, void* context);
+
+/* Reads one of the counters that --stats writes, such as "fetches". */
+FARSEAL_API int farseal_counter(farseal_pager* pager, const char* name, uint64_t* value);
+
+/* Why this thread's last failed call failed. Valid until its next failed call. */
+FARSEAL_API const char* farseal_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
