@@ -1,0 +1,64 @@
+// Everything that needs AES-NI or PCLMULQDQ, in the SSE encodings that Westmere has.
+#include "secure_path/engines/fused_pass.h"
+#include "secure_path/engines/passes.h"
+
+namespace farseal::secure {
+namespace {
+
+// Each 32-bit word becomes the sum of itself and the words before it.
+__m128i running_sums(__m128i words) {
+  words ^= OneLane::shift_up<4>(words);
+  return words ^ OneLane::shift_up<8>(words);
+}
+
+// FIPS 197's key expansion, four words at a time. `key_blocks` is 1 for AES-128 and 2 for AES-256.
+void expand(const u8* key, size_t key_blocks, size_t rounds, RoundKey* keys) {
+  for (size_t i = 0; i < key_blocks; ++i) OneLane::store(&keys[i], OneLane::load(key + i * aes_block_bytes));
+  int round_constant = 1;
+  for (size_t i = key_blocks; i <= rounds; ++i) {
+    // Word 2 is the previous key's last word through the S-box, and word 3 is that rotated.
+    const __m128i substituted = _mm_aeskeygenassist_si128(OneLane::load(&keys[i - 1]), 0);
+    __m128i addend = _mm_shuffle_epi32(substituted, _MM_SHUFFLE(2, 2, 2, 2));
+    if (i % key_blocks == 0) {
+      addend = _mm_shuffle_epi32(substituted, _MM_SHUFFLE(3, 3, 3, 3)) ^ _mm_set1_epi32(round_constant);
+      constexpr int aes_polynomial = 0x11B;
+      round_constant = (round_constant << 1) ^ ((round_constant >> 7) * aes_polynomial);
+    }
+    OneLane::store(&keys[i], running_sums(OneLane::load(&keys[i - key_blocks])) ^ addend);
+  }
+}
+
+}  // namespace
+
+void aesni_expand_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
+  const size_t half = raw_bytes / 2;
+  const size_t rounds = raw_bytes == xts128_key_bytes ? aes128_rounds : aes256_rounds;
+  expand(raw, half / aes_block_bytes, rounds, schedule.encrypt);
+  expand(raw + half, half / aes_block_bytes, rounds, schedule.tweak);
+  for (size_t i = 0; i <= rounds; ++i) {
+    const __m128i key = OneLane::load(&schedule.encrypt[rounds - i]);
+    OneLane::store(&schedule.decrypt[i], i == 0 || i == rounds ? key : _mm_aesimc_si128(key));
+  }
+  schedule.rounds = rounds;
+  OneLane::clear_registers();
+}
+
+void aesni_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed) {
+  run_fused_pass<OneLane, Direction::seal>(schedule, tweak, page, sealed);
+}
+
+bool aesni_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page) {
+  return run_fused_pass<OneLane, Direction::open>(schedule, tweak, sealed, page);
+}
+
+u64 pclmulqdq_page_crc(const u8* page) {
+  using Crc = FoldedCrc<OneLane>;
+  Crc crc;
+  for (size_t offset = 0; offset < page_bytes; offset += Crc::sums * sizeof(__m128i)) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < Crc::sums; ++i) crc.add(i, OneLane::load(page + offset + i * sizeof(__m128i)));
+  }
+  return _mm_cvtsi128_si64(crc.trailer());
+}
+
+}  // namespace farseal::secure

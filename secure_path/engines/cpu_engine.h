@@ -1,0 +1,46 @@
+// Sealing and opening pages of format 1 on the CPU.
+#pragma once
+
+#include "secure_path/engines/page_key.h"
+#include "secure_path/page_format.h"
+
+namespace farseal::secure {
+
+// `seal` and `open` may be called from many threads at once, and from a signal handler. The key must be
+// loaded. The two buffers need no alignment and must not overlap. `page` is trusted and nobody else
+// writes it during the call; `sealed` may be shared with an adversary.
+class CpuEngine {
+ public:
+  virtual const char* name() const = 0;
+
+  // Writes nothing to `sealed` but the final ciphertext, and never reads it.
+  virtual void seal(const PageKey& key, Tweak tweak, const u8* page, u8* sealed) = 0;
+
+  // Checks the CRC and the padding, on one reading of `sealed`. After false, `page` may hold
+  // unverified bytes, which the program must never see.
+  [[nodiscard]] virtual bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) = 0;
+
+  // Wipes any copies of keys that the engine holds; it stays usable. Not for a signal handler.
+  virtual void forget_keys() {}
+
+ protected:
+  ~CpuEngine() = default;
+};
+
+// An engine that lives as long as the program, or else why not, as a clause: "this CPU has no VAES".
+struct EngineChoice {
+  CpuEngine* engine;
+  const char* refusal;
+};
+
+// Each checks the CPU, then runs the known-answer test.
+EngineChoice aesni_engine();
+EngineChoice vaes_engine();
+
+// Seals and opens a known page under both key sizes, and requires a corrupt one to be rejected.
+bool passes_known_answer_test(CpuEngine& engine);
+
+// The engine if it passes that test, or else the refusal.
+EngineChoice offer_after_known_answer_test(CpuEngine& engine);
+
+}  // namespace farseal::secure

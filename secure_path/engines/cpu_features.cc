@@ -1,0 +1,54 @@
+#include "secure_path/engines/cpu_features.h"
+
+#include <cpuid.h>
+
+#include <atomic>
+#include <bit>
+
+#include "base/bytes.h"
+
+namespace farseal::secure {
+namespace {
+
+constinit std::atomic<u64> remembered_features{0};
+
+bool xcr0_enables_ymm() {
+  constexpr u32 xmm_and_ymm = 0b110;
+  u32 low = 0;
+  u32 high = 0;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return (low & xmm_and_ymm) == xmm_and_ymm;
+}
+
+CpuFeatures detect() {
+  CpuFeatures features{.detected = true};
+  u32 eax = 0;
+  u32 ebx = 0;
+  u32 ecx = 0;
+  u32 edx = 0;
+  if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0) return features;
+  features.aesni = (ecx & bit_AES) != 0;
+  features.pclmulqdq = (ecx & bit_PCLMUL) != 0;
+  features.sse41 = (ecx & bit_SSSE3) != 0 && (ecx & bit_SSE4_1) != 0;
+  features.ymm_state_saved = (ecx & bit_OSXSAVE) != 0 && xcr0_enables_ymm();
+  const bool avx = (ecx & bit_AVX) != 0;
+
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return features;
+  features.avx2 = avx && (ebx & bit_AVX2) != 0;
+  features.vaes = (ecx & bit_VAES) != 0;
+  features.vpclmulqdq = (ecx & bit_VPCLMULQDQ) != 0;
+  return features;
+}
+
+}  // namespace
+
+CpuFeatures cpu_features() {
+  auto features = std::bit_cast<CpuFeatures>(remembered_features.load(std::memory_order_relaxed));
+  if (!features.detected) {
+    features = detect();
+    remembered_features.store(std::bit_cast<u64>(features), std::memory_order_relaxed);
+  }
+  return features;
+}
+
+}  // namespace farseal::secure

@@ -1,0 +1,159 @@
+// XTS-AES and the CRC in one pass over a page, at either vector width.
+//
+// A batch of vectors goes through the AES rounds together. Between two rounds, one vector of plaintext
+// joins the CRC and one vector of the next batch's masks is made, so no execution unit waits for long.
+#pragma once
+
+#include "secure_path/engines/folded_crc.h"
+#include "secure_path/engines/xts_masks.h"
+#include "secure_path/page_format.h"
+
+namespace farseal::secure {
+
+enum class Direction { seal, open };
+
+template <class Width, size_t rounds, Direction direction>
+class FusedPass {
+ public:
+  // Returns whether the trailer is right; sealing makes it so.
+  [[gnu::always_inline]] static bool run(const KeySchedule& schedule, Tweak tweak, const u8* from, u8* to) {
+    const RoundKey* keys = sealing ? schedule.encrypt : schedule.decrypt;
+    Masks masks;
+    Crc crc;
+    prefetch(from, to, 0, prefetch_bytes);
+    masks.make_first_batch(
+        cipher_block<Direction::seal>(schedule.tweak, OneLane::pair(tweak.page_id, tweak.version)));
+
+    // Opening has no plaintext until a batch is done, so its CRC runs one batch behind.
+    run_batch<NextMasks::by_shifting, sealing>(keys, masks, crc, from, to, 0);
+    size_t block = batch_blocks;
+#pragma GCC unroll 1
+    for (; block + batch_blocks < Masks::field_degree; block += batch_blocks) {
+      run_batch<NextMasks::by_shifting, true>(keys, masks, crc, from, to, block);
+    }
+#pragma GCC unroll 1
+    for (; block + batch_blocks < page_blocks; block += batch_blocks) {
+      run_batch<NextMasks::by_adding, true>(keys, masks, crc, from, to, block);
+    }
+    run_batch<NextMasks::none, true>(keys, masks, crc, from, to, block);
+
+    const __m128i mask = masks.for_trailer();
+    if constexpr (sealing) {
+      OneLane::store(to + page_bytes, cipher_block<direction>(keys, crc.trailer() ^ mask) ^ mask);
+      return true;
+    } else {
+      const __m128i found = cipher_block<direction>(keys, OneLane::load(from + page_bytes) ^ mask) ^ mask;
+#pragma GCC unroll 8
+      for (size_t i = 0; i < batch_vectors; ++i) {
+        crc.add(i, Width::load(to + page_bytes - batch_bytes + i * sizeof(Vector)));
+      }
+      const __m128i difference = found ^ crc.trailer();
+      return _mm_testz_si128(difference, difference) != 0;
+    }
+  }
+
+ private:
+  using Vector = typename Width::Vector;
+  using Masks = XtsMasks<Width>;
+  using Crc = FoldedCrc<Width>;
+  enum class NextMasks { by_shifting, by_adding, none };
+
+  static constexpr bool sealing = direction == Direction::seal;
+  static constexpr size_t page_blocks = page_bytes / aes_block_bytes;
+  static constexpr size_t batch_blocks = Masks::batch_blocks;
+  static constexpr size_t batch_bytes = batch_blocks * aes_block_bytes;
+  static constexpr size_t prefetch_bytes = 1024;
+  static_assert(batch_vectors < rounds && batch_vectors % Crc::sums == 0);
+
+  [[gnu::always_inline]] static void prefetch(const u8* from, u8* to, size_t offset, size_t bytes) {
+#pragma GCC unroll 64
+    for (size_t line = 0; line < bytes; line += cache_line_bytes) {
+      __builtin_prefetch(from + offset + line);
+      __builtin_prefetch(to + offset + line);
+    }
+  }
+
+  // Keeps the compiler from carrying loaded values past this point. It would run out of registers and
+  // spill them, which is slower than loading again and leaves round keys on the stack.
+  [[gnu::always_inline]] static void forget_loads() { asm volatile("" : : : "memory"); }
+
+  // Makes the compiler finish a value here, in a register, and so keeps the order written below.
+  [[gnu::always_inline]] static void settle(Vector& value) { asm volatile("" : "+x"(value)); }
+
+  template <Direction way>
+  [[gnu::always_inline]] static __m128i cipher_block(const RoundKey* keys, __m128i state) {
+    constexpr bool forward = way == Direction::seal;
+    forget_loads();
+    state ^= OneLane::load(&keys[0]);
+#pragma GCC unroll 14
+    for (size_t round = 1; round < rounds; ++round) {
+      const __m128i key = OneLane::load(&keys[round]);
+      state = forward ? OneLane::encrypt(state, key) : OneLane::decrypt(state, key);
+    }
+    const __m128i key = OneLane::load(&keys[rounds]);
+    return forward ? OneLane::encrypt_last(state, key) : OneLane::decrypt_last(state, key);
+  }
+
+  [[gnu::always_inline]] static Vector round_key(const RoundKey* keys, size_t round) {
+    forget_loads();
+    return Width::in_every_lane(OneLane::load(&keys[round]));
+  }
+
+  template <NextMasks next, bool with_crc>
+  [[gnu::always_inline]] static void run_batch(const RoundKey* keys, Masks& masks, Crc& crc, const u8* from,
+                                               u8* to, size_t block) {
+    const size_t offset = block * aes_block_bytes;
+    if (offset + prefetch_bytes < page_bytes) prefetch(from, to, offset + prefetch_bytes, batch_bytes);
+
+    // The only read of this part of a sealed page.
+    Vector states[batch_vectors];
+    Vector key = round_key(keys, 0);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < batch_vectors; ++i) {
+      states[i] = Width::load(from + offset + i * sizeof(Vector)) ^ masks.at(block + i * Width::lanes) ^ key;
+      settle(states[i]);
+    }
+
+#pragma GCC unroll 14
+    for (size_t round = 1; round < rounds; ++round) {
+      key = round_key(keys, round);
+#pragma GCC unroll 8
+      for (Vector& state : states) {
+        state = sealing ? Width::encrypt(state, key) : Width::decrypt(state, key);
+        settle(state);
+      }
+      const size_t i = round - 1;
+      if (i >= batch_vectors) continue;
+      if constexpr (with_crc) {
+        const u8* plain = sealing ? from + offset : to + offset - batch_bytes;
+        crc.add(i, Width::load(plain + i * sizeof(Vector)));
+      }
+      if constexpr (next == NextMasks::by_shifting)
+        masks.make_by_shifting(block + batch_blocks + i * Width::lanes);
+      if constexpr (next == NextMasks::by_adding)
+        masks.make_by_adding(block + batch_blocks + i * Width::lanes);
+    }
+
+    // The last round ends by adding its key, so the mask can ride on that.
+    key = round_key(keys, rounds);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < batch_vectors; ++i) {
+      const Vector masked_key = key ^ masks.at(block + i * Width::lanes);
+      Width::store(to + offset + i * sizeof(Vector), sealing ? Width::encrypt_last(states[i], masked_key)
+                                                             : Width::decrypt_last(states[i], masked_key));
+    }
+  }
+};
+
+template <class Width, Direction direction>
+bool run_fused_pass(const KeySchedule& schedule, Tweak tweak, const u8* from, u8* to) {
+  // A key that was never loaded, or was wiped, is all zeros: anyone could open what it seals.
+  if (schedule.rounds == 0) __builtin_trap();
+  const bool intact = schedule.rounds == aes128_rounds
+                          ? FusedPass<Width, aes128_rounds, direction>::run(schedule, tweak, from, to)
+                          : FusedPass<Width, aes256_rounds, direction>::run(schedule, tweak, from, to);
+  Width::clear_registers();
+  return intact;
+}
+
+}  // namespace farseal::secure

@@ -1,0 +1,177 @@
+#include "secure_path/engines/gcrypt_engine.h"
+
+#include <gcrypt.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "base/spin_lock.h"
+#include "secure_path/engines/crc64.h"
+
+namespace farseal::secure {
+namespace {
+
+// Best effort: a process at its locked-memory limit still gets a working engine.
+void keep_out_of_swap_and_dumps(const void* secret, size_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(secret);
+  const uintptr_t start = round_down(address, page_bytes);
+  const size_t length = round_up(address + bytes, page_bytes) - start;
+  madvise(reinterpret_cast<void*>(start), length, MADV_DONTDUMP);
+  mlock(reinterpret_cast<void*>(start), length);
+}
+
+// A libgcrypt handle for one key size. It remembers its key, since setting one costs half a page's time.
+class Cipher {
+ public:
+  // libgcrypt's own secure memory will not do. It is one small pool for the whole process, whose first
+  // user fixes its size; it can print warnings and drop privileges; and it is still dumped.
+  bool create(int algorithm) {
+    if (gcry_cipher_open(&handle_, algorithm, GCRY_CIPHER_MODE_XTS, 0) != 0) return false;
+    // The handle is opaque, so this is a bound. A test looks for keys that lie beyond it.
+    constexpr size_t most_handle_bytes = 8 * kib;
+    keep_out_of_swap_and_dumps(handle_, most_handle_bytes);
+    return true;
+  }
+
+  bool encrypt(std::span<const u8> key, Tweak tweak, std::span<u8> unit) {
+    return prepare(key, tweak) && gcry_cipher_encrypt(handle_, unit.data(), unit.size(), nullptr, 0) == 0;
+  }
+
+  bool decrypt(std::span<const u8> key, Tweak tweak, std::span<u8> unit) {
+    return prepare(key, tweak) && gcry_cipher_decrypt(handle_, unit.data(), unit.size(), nullptr, 0) == 0;
+  }
+
+  // Overwrites the key with a public one: a new handle would need memory, and might not get it.
+  // libgcrypt replaces its decryption schedule only when it next decrypts.
+  void forget_key() {
+    if (key_bytes_ == 0) return;
+    std::array<u8, xts256_key_bytes> public_key{};
+    std::iota(public_key.begin(), public_key.end(), 0);
+    std::array<u8, aes_block_bytes> block{};
+    decrypt({public_key.data(), key_bytes_}, {}, block);
+    wipe(key_, sizeof key_);
+    key_bytes_ = 0;
+  }
+
+ private:
+  // Takes the same time wherever the keys differ.
+  bool holds(std::span<const u8> key) const {
+    u8 difference = 0;
+    for (size_t i = 0; i < key.size(); ++i) difference |= key[i] ^ key_[i];
+    return difference == 0 && key.size() == key_bytes_;
+  }
+
+  bool prepare(std::span<const u8> key, Tweak tweak) {
+    if (!holds(key)) {
+      if (gcry_cipher_setkey(handle_, key.data(), key.size()) != 0) return false;
+      std::memcpy(key_, key.data(), key.size());
+      key_bytes_ = key.size();
+    }
+    return gcry_cipher_setiv(handle_, &tweak, sizeof tweak) == 0;
+  }
+
+  gcry_cipher_hd_t handle_ = nullptr;
+  u8 key_[xts256_key_bytes]{};
+  size_t key_bytes_ = 0;
+};
+
+// All that one call needs. libgcrypt works in `unit`, as it may read or write a byte more than once.
+struct alignas(cache_line_bytes) Workspace {
+  u8 unit[sealed_bytes]{};
+  SpinLock lock;
+  Cipher xts128;
+  Cipher xts256;
+
+  Cipher& cipher_for(const PageKey& key) { return key.raw().size() == xts128_key_bytes ? xts128 : xts256; }
+};
+
+using Trailer = std::array<u64, 2>;
+static_assert(sizeof(Trailer) == trailer_bytes);
+
+Trailer trailer_for(const u8* page) { return {page_crc64(page), 0}; }
+
+class GcryptEngine final : public CpuEngine {
+ public:
+  // Returns why it cannot run, or null.
+  const char* start() {
+    if (gcry_check_version("1.8.0") == nullptr) return "this libgcrypt is older than 1.8 and has no XTS";
+    keep_out_of_swap_and_dumps(workspaces_, sizeof workspaces_);
+    for (Workspace& workspace : workspaces_) {
+      if (!workspace.xts128.create(GCRY_CIPHER_AES128) || !workspace.xts256.create(GCRY_CIPHER_AES256)) {
+        return "libgcrypt could not set up XTS-AES";
+      }
+    }
+    return nullptr;
+  }
+
+  const char* name() const override { return "gcrypt"; }
+
+  void seal(const PageKey& key, Tweak tweak, const u8* page, u8* sealed) override {
+    in_free_workspace(key, [&](Cipher& cipher, std::span<u8> unit) {
+      std::memcpy(unit.data(), page, page_bytes);
+      std::memcpy(&unit[page_bytes], trailer_for(unit.data()).data(), trailer_bytes);
+      // Only a libgcrypt in its FIPS error state refuses. Going on would send out plaintext.
+      if (!cipher.encrypt(key.raw(), tweak, unit)) __builtin_trap();
+      std::memcpy(sealed, unit.data(), sealed_bytes);
+      return true;
+    });
+  }
+
+  bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) override {
+    return in_free_workspace(key, [&](Cipher& cipher, std::span<u8> unit) {
+      std::memcpy(unit.data(), sealed, sealed_bytes);
+      if (!cipher.decrypt(key.raw(), tweak, unit)) return false;
+      Trailer found{};
+      std::memcpy(found.data(), &unit[page_bytes], trailer_bytes);
+      const Trailer expected = trailer_for(unit.data());
+      if (((found[0] ^ expected[0]) | (found[1] ^ expected[1])) != 0) return false;
+      std::memcpy(page, unit.data(), page_bytes);
+      return true;
+    });
+  }
+
+  void forget_keys() override {
+    for (Workspace& workspace : workspaces_) {
+      const Locked locked(workspace.lock);
+      workspace.xts128.forget_key();
+      workspace.xts256.forget_key();
+      wipe(workspace.unit, sizeof workspace.unit);
+    }
+  }
+
+ private:
+  // Never waits for one workspace in particular: a signal handler may have interrupted its holder.
+  template <class Work>
+  bool in_free_workspace(const PageKey& key, Work work) {
+    if (!key.loaded()) __builtin_trap();
+    for (;; sched_yield()) {
+      for (Workspace& workspace : workspaces_) {
+        if (const TryLocked locked{workspace.lock}) return work(workspace.cipher_for(key), workspace.unit);
+      }
+    }
+  }
+
+  static constexpr size_t most_concurrent_calls = 16;
+  Workspace workspaces_[most_concurrent_calls];
+};
+
+}  // namespace
+
+EngineChoice gcrypt_engine() {
+  static GcryptEngine engine;
+  static const char* const refusal = engine.start();
+  if (refusal != nullptr) return {nullptr, refusal};
+  return offer_after_known_answer_test(engine);
+}
+
+EngineChoice fastest_cpu_engine() {
+  for (const auto choose : {vaes_engine, aesni_engine}) {
+    if (const EngineChoice choice = choose(); choice.engine != nullptr) return choice;
+  }
+  return gcrypt_engine();
+}
+
+}  // namespace farseal::secure

@@ -1,0 +1,14 @@
+// The engine for any CPU: libgcrypt's XTS and our CRC. Linux only.
+#pragma once
+
+#include "secure_path/engines/cpu_engine.h"
+
+namespace farseal::secure {
+
+// The first call allocates. It sets none of libgcrypt's options, which stay the program's to choose.
+EngineChoice gcrypt_engine();
+
+// VAES, else AES-NI, else libgcrypt.
+EngineChoice fastest_cpu_engine();
+
+}  // namespace farseal::secure

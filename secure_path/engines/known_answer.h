@@ -1,0 +1,15 @@
+// A whole page whose sealed form is known, for testing an engine before it is trusted.
+#pragma once
+
+#include "secure_path/page_format.h"
+
+namespace farseal::secure {
+
+void known_key(std::span<u8, xts128_key_bytes> key);
+void known_page(u8* page);
+Tweak known_tweak();
+
+// Whether these `sealed_bytes` bytes, all of them, are that page under that key and tweak.
+bool is_known_sealed_page(const u8* sealed);
+
+}  // namespace farseal::secure

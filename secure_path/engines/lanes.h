@@ -1,0 +1,88 @@
+// The two vector widths behind one set of names. A lane is 128 bits: one AES block.
+#pragma once
+
+#include <immintrin.h>
+
+#include "secure_path/engines/key_schedule.h"
+
+namespace farseal::secure {
+
+// Each file that includes this is compiled for its own instruction set, so each needs its own copy.
+namespace {  // NOLINT(misc-anonymous-namespace-in-header)
+
+struct OneLane {
+  using Vector = __m128i;
+  static constexpr size_t lanes = 1;
+
+  static Vector load(const void* from) { return _mm_loadu_si128(static_cast<const Vector*>(from)); }
+  static void store(void* to, Vector value) { _mm_storeu_si128(static_cast<Vector*>(to), value); }
+  static Vector pair(u64 low, u64 high) {
+    return _mm_set_epi64x(static_cast<i64>(high), static_cast<i64>(low));
+  }
+  static Vector in_every_lane(__m128i block) { return block; }
+  static Vector from_lanes(const __m128i* blocks) { return blocks[0]; }
+  static __m128i sum_of_lanes(Vector value) { return value; }
+
+  static Vector encrypt(Vector state, Vector key) { return _mm_aesenc_si128(state, key); }
+  static Vector decrypt(Vector state, Vector key) { return _mm_aesdec_si128(state, key); }
+  static Vector encrypt_last(Vector state, Vector key) { return _mm_aesenclast_si128(state, key); }
+  static Vector decrypt_last(Vector state, Vector key) { return _mm_aesdeclast_si128(state, key); }
+
+  static Vector multiply_lows(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x00); }
+  static Vector multiply_highs(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x11); }
+
+  template <int bytes>
+  static Vector shift_up(Vector value) {
+    return _mm_slli_si128(value, bytes);
+  }
+  template <int bytes>
+  static Vector shift_down(Vector value) {
+    return _mm_srli_si128(value, bytes);
+  }
+
+  // Otherwise the next signal frame, context switch or core dump would store round keys.
+  static void clear_registers() {
+    asm volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; pxor %%xmm\\n, %%xmm\\n; .endr"
+                 :
+                 :
+                 : "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",
+                   "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+  }
+};
+
+#ifdef __VAES__
+struct TwoLanes {
+  using Vector = __m256i;
+  static constexpr size_t lanes = 2;
+
+  static Vector load(const void* from) { return _mm256_loadu_si256(static_cast<const Vector*>(from)); }
+  static void store(void* to, Vector value) { _mm256_storeu_si256(static_cast<Vector*>(to), value); }
+  static Vector in_every_lane(__m128i block) { return _mm256_broadcastsi128_si256(block); }
+  static Vector from_lanes(const __m128i* blocks) { return _mm256_set_m128i(blocks[1], blocks[0]); }
+  static __m128i sum_of_lanes(Vector value) {
+    return _mm256_castsi256_si128(value) ^ _mm256_extracti128_si256(value, 1);
+  }
+
+  static Vector encrypt(Vector state, Vector key) { return _mm256_aesenc_epi128(state, key); }
+  static Vector decrypt(Vector state, Vector key) { return _mm256_aesdec_epi128(state, key); }
+  static Vector encrypt_last(Vector state, Vector key) { return _mm256_aesenclast_epi128(state, key); }
+  static Vector decrypt_last(Vector state, Vector key) { return _mm256_aesdeclast_epi128(state, key); }
+
+  static Vector multiply_lows(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x00); }
+  static Vector multiply_highs(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x11); }
+
+  template <int bytes>
+  static Vector shift_up(Vector value) {
+    return _mm256_slli_si256(value, bytes);
+  }
+  template <int bytes>
+  static Vector shift_down(Vector value) {
+    return _mm256_srli_si256(value, bytes);
+  }
+
+  static void clear_registers() { _mm256_zeroall(); }
+};
+#endif
+
+}  // namespace
+}  // namespace farseal::secure

@@ -1,0 +1,31 @@
+// One XTS key, ready for any CPU engine. Its owner keeps it out of swap and dumps, and wipes it.
+#pragma once
+
+#include "secure_path/engines/key_schedule.h"
+#include "secure_path/page_format.h"
+
+namespace farseal::secure {
+
+class PageKey {
+ public:
+  constexpr PageKey() = default;
+  PageKey(const PageKey&) = delete;
+  PageKey& operator=(const PageKey&) = delete;
+
+  // Takes 32 or 64 bytes whose two halves differ. Anything else gives false and leaves no key.
+  [[nodiscard]] bool load(std::span<const u8> raw);
+  void wipe();
+
+  bool loaded() const { return raw_bytes_ != 0; }
+  std::span<const u8> raw() const { return {raw_, raw_bytes_}; }
+
+  // Empty on a CPU without AES-NI, where no engine reads it.
+  const KeySchedule& schedule() const { return schedule_; }
+
+ private:
+  KeySchedule schedule_{};
+  u8 raw_[xts256_key_bytes]{};
+  size_t raw_bytes_ = 0;
+};
+
+}  // namespace farseal::secure
