@@ -1,0 +1,94 @@
+// The request protocol: every wire structure and limit. Integers are little-endian.
+// loadgen/farseal_loadgen/protocol.py is the client's copy, and docs/measuring.md describes both.
+#pragma once
+
+#include <bit>
+#include <cstring>
+
+#include "base/bytes.h"
+
+namespace farseal::apps {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr u32 request_magic = 0x51'52'53'46;  // "FSRQ"
+inline constexpr u32 reply_magic = 0x50'52'53'46;    // "FSRP"
+inline constexpr u8 protocol_version = 1;
+
+inline constexpr size_t key_bytes = 50;
+inline constexpr size_t value_bytes = 1024;
+inline constexpr u64 max_scan_records = 1000;
+
+enum class Operation : u8 {
+  read = 1,  // array: one element
+  get = 2,   // rocksdb: one value
+  scan = 3,  // rocksdb: a ScanSummary
+};
+
+enum class Status : u16 {
+  ok = 0,
+  bad_magic = 1,
+  bad_version = 2,
+  bad_length = 3,
+  bad_operation = 4,
+  bad_index = 5,
+  bad_count = 6,
+  failed = 7,  // the request was sound, and the store could not answer it
+};
+
+// Starts every message. A reply echoes `operation` and `id`, and has a body only if its status is ok.
+struct Header {
+  u32 magic;
+  u8 version;
+  Operation operation;
+  Status status;  // ignored in a request
+  u64 id;
+};
+static_assert(sizeof(Header) == 16);
+
+struct Request {
+  Header header;
+  u64 index;
+  u64 count;  // 1, except in a scan
+};
+static_assert(sizeof(Request) == 32);
+
+struct ScanSummary {
+  u64 records;  // fewer than asked for at the end of the key space
+  u64 digest;   // the Digest of the values' digests, in key order
+};
+static_assert(sizeof(ScanSummary) == 16);
+
+// A checksum of 64-bit words that notices any one changed word, and words out of order. It finds
+// mistakes, not forgeries, and is a plain sum so that a client can work out millions in advance.
+class Digest {
+ public:
+  void add(u64 word) {
+    sum_ += (word ^ (word >> 32)) * weight_;
+    weight_ += 2;
+  }
+  u64 value() const { return sum_; }
+
+  // A last partial word is padded with zeros.
+  static u64 of(const void* data, size_t bytes) {
+    const auto* next = static_cast<const u8*>(data);
+    Digest digest;
+    for (; bytes >= sizeof(u64); bytes -= sizeof(u64), next += sizeof(u64)) {
+      u64 word;
+      std::memcpy(&word, next, sizeof(word));
+      digest.add(word);
+    }
+    if (bytes > 0) {
+      u64 word = 0;
+      std::memcpy(&word, next, bytes);
+      digest.add(word);
+    }
+    return digest.value();
+  }
+
+ private:
+  u64 sum_ = 0;
+  u64 weight_ = 1;
+};
+
+}  // namespace farseal::apps
