@@ -1,0 +1,1 @@
+add_library(farseal_load OBJECT native/load_loop.cc native/exports.cc)

@@ -1,0 +1,54 @@
+"""The client's copy of apps/protocol.h."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Words = NDArray[np.uint64]
+
+REQUEST_MAGIC = int.from_bytes(b"FSRQ", "little")
+REPLY_MAGIC = int.from_bytes(b"FSRP", "little")
+VERSION = 1
+
+KEY_BYTES = 50
+VALUE_BYTES = 1024
+WORD_BYTES = 8
+
+REQUEST = np.dtype(
+    [
+        ("magic", "<u4"),
+        ("version", "u1"),
+        ("operation", "u1"),
+        ("status", "<u2"),
+        ("id", "<u8"),
+        ("index", "<u8"),
+        ("count", "<u8"),
+    ]
+)
+
+
+class Operation(IntEnum):
+    READ = 1
+    GET = 2
+    SCAN = 3
+
+
+def make_requests(operation: Operation, indices: Words) -> NDArray[np.void]:
+    """Requests for one item each. The native loop fills in their ids."""
+    requests = np.zeros(len(indices), REQUEST)
+    requests["magic"] = REQUEST_MAGIC
+    requests["version"] = VERSION
+    requests["operation"] = operation
+    requests["index"] = indices
+    requests["count"] = 1
+    return requests
+
+
+def digest(rows: Words) -> Words:
+    """The digest of each row of words. Zeros at the end of a row leave it unchanged."""
+    weights = np.arange(1, 2 * rows.shape[1], 2, dtype=np.uint64)
+    folded = rows >> np.uint64(32)
+    folded ^= rows
+    folded *= weights
+    return np.asarray(folded.sum(axis=1, dtype=np.uint64))

@@ -1,0 +1,73 @@
+"""The output folder: results.json, results.csv and the plot."""
+
+import csv
+import io
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .accounting import Fields
+from .loop import LoadError
+from .plot import render_plot
+
+FORMAT = 1
+FILE_NAMES = ("results.json", "results.csv", "latency.png", "latency.svg")
+
+
+def prepare_folder(folder: Path) -> None:
+    """Fails before a long run, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise LoadError(f"cannot write results in {folder}: {error.strerror}") from error
+    for name in FILE_NAMES:
+        if (folder / name).is_dir():
+            raise LoadError(f"cannot write results in {folder}: {name} is a folder")
+
+
+def write_data(
+    folder: Path, machine: Mapping[str, object], points: Sequence[Fields], *, complete: bool
+) -> None:
+    document = {"format": FORMAT, "complete": complete, "machine": machine, "points": points}
+    _replace(folder / "results.json", (json.dumps(document, indent=2, allow_nan=False) + "\n").encode())
+
+    rows = [_flatten(point) for point in points]
+    text = io.StringIO()
+    table = csv.DictWriter(
+        text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n"
+    )
+    table.writeheader()
+    table.writerows(rows)
+    _replace(folder / "results.csv", text.getvalue().encode())
+
+
+def write_plot(folder: Path, points: Sequence[Fields]) -> None:
+    for image_format in ("png", "svg"):
+        _replace(folder / f"latency.{image_format}", render_plot(points, image_format))
+
+
+def _flatten(fields: Fields, prefix: str = "") -> Fields:
+    """classes.get.p50_us becomes the column get_p50_us."""
+    flat: Fields = {}
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, prefix if name == "classes" else f"{prefix}{name}_")
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never part of either."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise LoadError(f"cannot write {path}: {error.strerror}") from error

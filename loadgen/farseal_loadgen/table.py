@@ -1,0 +1,40 @@
+"""The results as text."""
+
+from collections.abc import Sequence
+
+from .accounting import Fields
+from .plot import describe_conditions, describe_experiment
+
+
+def format_table(points: Sequence[Fields]) -> str:
+    cells = [_cells(point) for point in points]
+    rows = [list(cells[0]), *(list(row.values()) for row in cells)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [describe_experiment(points[0]), describe_conditions(points[0]), ""]
+    lines += ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+    if any("-" in row for row in rows):
+        lines += [
+            "",
+            "A dash marks a figure that falls among unanswered requests, or has no requests behind it.",
+        ]
+    return "\n".join(lines)
+
+
+def _cells(point: Fields) -> dict[str, str]:
+    cells = {
+        "fetch": point["fetch"],
+        "crypto": point["crypto"],
+        "offered/s": _number(point["offered_rps"]),
+        "served/s": _number(point["achieved_rps"]),
+        "P50 µs": _number(point["p50_us"]),
+        "P99 µs": _number(point["p99_us"]),
+        "P99.9 µs": _number(point["p999_us"]),
+    }
+    if len(point["classes"]) > 1:
+        cells |= {f"{name.upper()} P50": _number(c["p50_us"]) for name, c in point["classes"].items()}
+    cells["fetches/req"] = f"{point['fetches'] / point['completed']:.2f}" if point["completed"] else "-"
+    return cells | {name: _number(point[name]) for name in ("lost", "unsent", "wrong")}
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}"

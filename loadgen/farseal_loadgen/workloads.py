@@ -1,0 +1,122 @@
+"""What to ask each application, and a model of its data that gives the right answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .protocol import KEY_BYTES, VALUE_BYTES, WORD_BYTES, Operation, Words, digest, make_requests
+
+_VALUE_WORDS = VALUE_BYTES // WORD_BYTES
+_SCAN_SUMMARY_BYTES = 2 * WORD_BYTES
+_RECORDS_PER_CHUNK = 256  # keeps the model's temporaries in the CPU's cache
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Requests, each with the length and digest of the right reply's body."""
+
+    requests: NDArray[np.void]
+    body_bytes: Words
+    body_digests: Words
+
+    def __len__(self) -> int:
+        return len(self.requests)
+
+
+class Workload(Protocol):
+    @property
+    def data_bytes(self) -> int:
+        """What the application holds: the size asked for, rounded up to whole items."""
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        """The classes that latency is reported for."""
+
+    def draw(self, count: int, random: np.random.Generator) -> Batch: ...
+
+
+def seeded_words(seed: int, positions: Words) -> Words:
+    """SplitMix64's outputs at those positions."""
+    words = positions + np.uint64(1)
+    words *= np.uint64(0x9E3779B97F4A7C15)
+    words += np.uint64(seed)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(multiplier)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+class ArrayWorkload:
+    """Reads of uniformly random elements."""
+
+    operations = (Operation.READ,)
+
+    def __init__(self, size_bytes: int, seed: int) -> None:
+        self.seed = seed
+        self.items = -(-size_bytes // WORD_BYTES)
+        self.data_bytes = self.items * WORD_BYTES
+
+    def draw(self, count: int, random: np.random.Generator) -> Batch:
+        return self.batch(random.integers(self.items, size=count, dtype=np.uint64))
+
+    def batch(self, indices: Words) -> Batch:
+        return Batch(
+            make_requests(Operation.READ, indices),
+            np.full(len(indices), WORD_BYTES, np.uint64),
+            digest(seeded_words(self.seed, indices)[:, np.newaxis]),
+        )
+
+
+class RocksDbWorkload:
+    """GETs of uniformly random keys, with a few SCANs among them."""
+
+    operations = (Operation.GET, Operation.SCAN)
+
+    def __init__(self, size_bytes: int, seed: int, scan_share: float = 0.01, scan_records: int = 100) -> None:
+        self.seed = seed
+        self.scan_share = scan_share
+        self.scan_records = scan_records
+        self.items = -(-size_bytes // (KEY_BYTES + VALUE_BYTES))
+        self.data_bytes = self.items * (KEY_BYTES + VALUE_BYTES)
+
+    def draw(self, count: int, random: np.random.Generator) -> Batch:
+        indices = random.integers(self.items, size=count, dtype=np.uint64)
+        return self.batch(indices, random.random(count) < self.scan_share)
+
+    def batch(self, indices: Words, is_scan: NDArray[np.bool_]) -> Batch:
+        requests = make_requests(Operation.GET, indices)
+        requests["operation"][is_scan] = Operation.SCAN
+        requests["count"][is_scan] = self.scan_records
+        digests = np.empty(len(indices), np.uint64)
+        digests[~is_scan] = self._value_digests(indices[~is_scan])
+        digests[is_scan] = digest(self._scan_summaries(indices[is_scan]))
+        return Batch(requests, np.where(is_scan, _SCAN_SUMMARY_BYTES, VALUE_BYTES).astype(np.uint64), digests)
+
+    def values(self, indices: Words) -> Words:
+        """One row of words for each record."""
+        positions = indices[:, np.newaxis] * np.uint64(_VALUE_WORDS) + np.arange(
+            _VALUE_WORDS, dtype=np.uint64
+        )
+        return seeded_words(self.seed, positions)
+
+    def _value_digests(self, indices: Words) -> Words:
+        distinct, places = np.unique(indices, return_inverse=True)
+        digests = np.empty(len(distinct), np.uint64)
+        for start in range(0, len(distinct), _RECORDS_PER_CHUNK):
+            chunk = slice(start, start + _RECORDS_PER_CHUNK)
+            digests[chunk] = digest(self.values(distinct[chunk]))
+        return digests[places]
+
+    def _scan_summaries(self, firsts: Words) -> Words:
+        indices = np.add.outer(firsts, np.arange(self.scan_records, dtype=np.uint64))
+        present = indices < self.items
+        digests = np.zeros(indices.shape, np.uint64)
+        digests[present] = self._value_digests(indices[present])
+        return np.column_stack((present.sum(axis=1, dtype=np.uint64), digest(digests)))
+
+
+WORKLOADS: dict[str, Callable[[int, int], Workload]] = {"array": ArrayWorkload, "rocksdb": RocksDbWorkload}

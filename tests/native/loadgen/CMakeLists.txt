@@ -1,0 +1,1 @@
+add_native_test(load_loop_test SOURCES load_loop_test.cc LIBRARIES farseal_load)
