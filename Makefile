@@ -1,0 +1,52 @@
+# Each target installs what it is missing. Everything built goes under build/.
+VENV := build/venv
+PYTHON ?= python3
+CONFIGURE := cmake -G Ninja -B build --log-level=WARNING
+CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
+
+.PHONY: all demo test test-full test-build lint format clean
+
+all: $(VENV)/.run
+	@test -f build/build.ninja || $(CONFIGURE)
+	@ninja -C build
+
+demo: all
+	build/bin/farseal demo
+
+test: test-build
+	$(VENV)/bin/pytest -m 'not long'
+
+# The long guest suites, which `test` leaves out, on top of it.
+test-full: test-build
+	$(VENV)/bin/pytest
+
+test-build: $(VENV)/.develop
+	@scripts/setup.sh test
+	@$(CONFIGURE) -DFARSEAL_TESTS=ON
+	@ninja -C build
+
+lint: test-build
+	@scripts/setup.sh lint
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	git ls-files '*.cc' '*.c' | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet 2>build/clang-tidy.log
+
+format: $(VENV)/.develop
+	@scripts/setup.sh lint
+	clang-format -i $(CXX_FILES)
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf build
+
+$(VENV)/.run: requirements.txt scripts/setup.sh
+	@scripts/setup.sh build
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r requirements.txt
+	@touch $@
+
+$(VENV)/.develop: requirements-dev.txt $(VENV)/.run
+	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
+	@touch $@

@@ -1,0 +1,117 @@
+#include "adios/scheduler.h"
+
+#include "adios/dispatcher.h"
+
+extern "C" void farseal_switch_stack(void** save, void* resume);
+extern "C" void farseal_unithread_start();
+
+namespace farseal::adios {
+namespace {
+
+// What farseal_switch_stack pops, as a new unithread needs it.
+struct FirstFrame {
+  u32 mxcsr = 0x1f80;
+  u32 x87_control = 0x37f;
+  u64 r15 = 0;
+  Scheduler::Body r14 = nullptr;
+  Scheduler* r13 = nullptr;
+  void (*r12)(Scheduler*, Scheduler::Body) = nullptr;
+  u64 rbx = 0;
+  u64 rbp = 0;
+  void (*return_address)() = farseal_unithread_start;
+};
+
+// The first holds() posts the read. That is after the switch, so the page cannot arrive for a unithread whose
+// registers are not yet saved.
+class PageArrived final : public Condition {
+ public:
+  PageArrived(dilos::Pager& pager, dilos::Fault& fault) : pager_(pager), fault_(fault) {}
+  bool holds() override { return pager_.advance(fault_); }
+
+ private:
+  dilos::Pager& pager_;
+  dilos::Fault& fault_;
+};
+
+}  // namespace
+
+void Scheduler::spawn(Unithread& thread, void* stack_top, Body body) {
+  thread.saved_stack = new (static_cast<FirstFrame*>(stack_top) - 1) FirstFrame{.r14 = body, .r13 = this, .r12 = start};
+  ++live_;
+  wake(thread);
+}
+
+void Scheduler::start(Scheduler* scheduler, Body body) {
+  body(scheduler->current());
+  scheduler->finish();
+}
+
+void Scheduler::run(Dispatcher& dispatcher) {
+  for (u64 idle_turns = 0; live_ > 0;) {
+    pager_.poll(lane_);
+    processor_.poll();
+    waiting_.sift([this](Unithread& thread) { return wake_if_satisfied(thread); });
+    dispatcher.dispatch();  // after the sift, so that requests already started go first
+
+    if (ready_.empty()) {
+      const bool paging = pager_.tidy() || yielded_faults_ > 0;
+      processor_.idle(idle_turns++, !paging);
+      continue;
+    }
+    idle_turns = 0;
+    for (size_t left = ready_.size(); left > 0; --left) resume(*ready_.pop_front());
+  }
+}
+
+void Scheduler::resume(Unithread& thread) {
+  current_ = &thread;
+  processor_.enter(thread);
+  farseal_switch_stack(&own_stack_, thread.saved_stack);
+  const bool waits = thread.awaited != nullptr;
+  if (thread.finished) --live_;
+  processor_.leave(thread);
+  current_ = nullptr;
+  if (waits && !wake_if_satisfied(thread)) waiting_.push_back(thread);
+}
+
+bool Scheduler::wake_if_satisfied(Unithread& thread) {
+  if (!thread.awaited->holds()) return false;
+  thread.awaited = nullptr;
+  wake(thread);
+  return true;
+}
+
+void Scheduler::park() { farseal_switch_stack(&current_->saved_stack, own_stack_); }
+
+void Scheduler::yield() {
+  wake(*current_);
+  park();
+}
+
+void Scheduler::wait_until(Condition& condition) {
+  current_->awaited = &condition;
+  park();
+}
+
+void Scheduler::finish() {
+  current_->finished = true;
+  park();
+  __builtin_unreachable();
+}
+
+void Scheduler::handle_fault(dilos::Fault& fault, bool may_yield) {
+  fault.lane = lane_;
+  if (pager_.begin(fault)) return;
+  if (policy_ == FetchPolicy::busy) return pager_.busy_wait(fault);
+  if (!may_yield || yielded_faults_ == pager_.concurrent_fault_limit()) {
+    pager_.counters().yield_fallbacks.add();
+    return pager_.busy_wait(fault);
+  }
+  pager_.counters().yields.add();
+  PageArrived arrived(pager_, fault);
+  ++yielded_faults_;
+  wait_until(arrived);
+  --yielded_faults_;
+}
+
+}  // namespace farseal::adios

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "base/bytes.h"
+
+namespace farseal::adios {
+
+// Something that a unithread waits for. The scheduler asks on its own stack, first right after the switch.
+class Condition {
+ public:
+  virtual bool holds() = 0;
+
+ protected:
+  ~Condition() = default;
+};
+
+// A stack and a place in a queue. Hosts derive from it to add what else a thread is to them.
+struct Unithread {
+  void* saved_stack = nullptr;
+  Unithread* next = nullptr;
+  Condition* awaited = nullptr;
+  bool finished = false;
+};
+
+}  // namespace farseal::adios

@@ -1,0 +1,79 @@
+// A huge array that takes memory only where it is used.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "base/platform.h"
+#include "base/spin_lock.h"
+
+namespace farseal {
+
+// A radix tree of one-page nodes. An element starts as zero bytes and never moves; look-ups take no lock.
+template <typename T, unsigned IndexBits>
+class SparseArray {
+ public:
+  static constexpr u64 size = u64{1} << IndexBits;
+
+  explicit SparseArray(Platform& platform) : platform_(platform) {}
+
+  T& operator[](u64 index) {
+    std::atomic<void*>* link = &root_;
+    for (u64 span = root_span; span > leaf_elements; span /= fan_out) {
+      link = &child(follow(*link), index, span);
+    }
+    return static_cast<T*>(follow(*link))[index % leaf_elements];
+  }
+
+  // Calls visit(index, element) for the elements of [first, end) that have memory, skipping the holes.
+  template <typename Visit>
+  void for_each_present(u64 first, u64 end, Visit visit) {
+    for (u64 index = first; index < end;) {
+      void* node = root_.load(std::memory_order_acquire);
+      u64 span = root_span;
+      for (; node != nullptr && span > leaf_elements; span /= fan_out) {
+        node = child(node, index, span).load(std::memory_order_acquire);
+      }
+      const u64 stop = std::min(end, round_down(index, span) + span);
+      for (; node != nullptr && index < stop; ++index) {
+        visit(index, static_cast<T*>(node)[index % leaf_elements]);
+      }
+      index = stop;
+    }
+  }
+
+ private:
+  static_assert(page_bytes % sizeof(T) == 0);
+  static constexpr u64 leaf_elements = page_bytes / sizeof(T);
+  static constexpr u64 fan_out = page_bytes / sizeof(void*);
+  static constexpr u64 root_span = [] {
+    u64 span = leaf_elements;
+    while (span < size) span *= fan_out;
+    return span;
+  }();
+
+  // `span` is the number of elements under `node`.
+  static std::atomic<void*>& child(void* node, u64 index, u64 span) {
+    return static_cast<std::atomic<void*>*>(node)[index / (span / fan_out) % fan_out];
+  }
+
+  void* follow(std::atomic<void*>& link) {
+    void* node = link.load(std::memory_order_acquire);
+    return node != nullptr ? node : grow(link);
+  }
+
+  [[gnu::noinline]] void* grow(std::atomic<void*>& link) {
+    const Locked locked(growing_);
+    if (link.load(std::memory_order_relaxed) == nullptr) {
+      link.store(platform_.allocate_table(page_bytes), std::memory_order_release);
+    }
+    return link.load(std::memory_order_relaxed);
+  }
+
+  Platform& platform_;
+  std::atomic<void*> root_{nullptr};
+  SpinLock growing_;
+};
+
+}  // namespace farseal

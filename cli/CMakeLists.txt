@@ -1,0 +1,11 @@
+# What the `farseal` command loads.
+add_library(farseal_rig SHARED native/guest_link.cc native/page_calls.cc native/rig_calls.cc)
+target_link_libraries(farseal_rig PRIVATE farseal_process_host)
+if(TARGET farseal_load)
+  target_link_libraries(farseal_rig PRIVATE farseal_load)
+endif()
+target_link_options(farseal_rig PRIVATE -Wl,--no-undefined)
+
+set(FARSEAL_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH "Python with requirements.txt")
+configure_file(farseal.in ${PROJECT_BINARY_DIR}/bin/farseal @ONLY
+  FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

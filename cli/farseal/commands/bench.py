@@ -1,0 +1,55 @@
+"""`farseal bench`"""
+
+import json
+import subprocess
+
+import click
+
+from farseal import child, machine, native
+from farseal.errors import FarsealError
+
+Cases = dict[str, dict[str, float | str]]
+
+# Each benchmark's headline ratios, as (numerator, denominator).
+_RATIOS = {
+    "seal": [("seal.baseline", "seal.vaes"), ("open.baseline", "open.vaes")],
+    "fault": [("sealed", "floor"), ("sealed", "plain")],
+    "yield": [("yield.3us", "busy.3us"), ("yield.25us", "busy.25us")],
+}
+
+
+def _measure(name: str) -> Cases:
+    if name == "yield":
+        from farseal import bench_yield
+
+        return bench_yield.run()
+    with child.start([str(native.built(f"libexec/bench-{name}"))], stdout=subprocess.PIPE) as process:
+        try:
+            output, _ = process.communicate()
+        finally:
+            process.kill()
+    if process.returncode != 0:
+        raise FarsealError(f"the {name} benchmark ended with status {process.returncode}")
+    return dict(json.loads(output)["cases"])
+
+
+@click.command()
+@click.argument("name", type=click.Choice(list(_RATIOS)))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+def bench(name: str, as_json: bool) -> None:
+    """Run a benchmark beside its baselines.
+
+    \b
+    Example:
+      farseal bench seal
+    """
+    cases = _measure(name)
+    if as_json:
+        click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
+        return
+    for case, result in cases.items():
+        click.echo(f"{case:<28}{float(result['value']):>12,.0f} {result['unit']}")
+    click.echo()
+    for top, bottom in _RATIOS[name]:
+        if top in cases and bottom in cases:
+            click.echo(f"{f'{top} / {bottom}':<28}{float(cases[top]['value']) / float(cases[bottom]['value']):>12.2f}")

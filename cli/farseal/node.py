@@ -1,0 +1,153 @@
+"""A compute node: a program on one of the two hosts, with its RNIC and its memory node."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
+
+from farseal import child
+from farseal.errors import FarsealError
+from farseal.guest import QEMU, Guest
+from farseal.image import Image
+from farseal.paging import Paging
+from farseal.rig import MAX_MESSAGE_BYTES, Rig
+
+HOSTS = ("unikernel", "linux")
+
+_FINISH_SECONDS = 20
+
+
+class ComputeNode:
+    """A context manager: entering starts the program, and leaving ends it.
+
+    `argv` may be an Image for the unikernel. `pin` gives the program and the RNIC a core each. `streams` are
+    the program's standard streams; by default it has no input and shares our output.
+    """
+
+    def __init__(
+        self,
+        host: str,
+        argv: Sequence[str] | Image,
+        paging: Paging,
+        pin: bool = False,
+        streams: tuple[int, int, int] | None = None,
+        accelerator: str | None = None,
+    ) -> None:
+        if host not in HOSTS or (host == "linux" and isinstance(argv, Image)):
+            raise FarsealError(f"{host!r} is not a host for this program; the hosts are {' and '.join(HOSTS)}")
+        self._argv = argv.argv if isinstance(argv, Image) else tuple(argv)
+        self._paging = paging
+        self._pin = pin
+        self._streams = streams
+        self._guest = None
+        if host == "unikernel":
+            self._guest = Guest(argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator)
+        self.accelerator = self._guest.accelerator if self._guest else "native"
+        self.ram_bytes = self._guest.ram_bytes if self._guest else None
+
+    def __enter__(self) -> "ComputeNode":
+        with contextlib.ExitStack() as stack:
+            streams = self._streams or (stack.enter_context(open(os.devnull)).fileno(), 1, 2)
+            self._write_stats("", mode="a")  # finds a bad path now, and spoils no earlier result
+            self._rig = stack.enter_context(contextlib.closing(Rig(self._paging, self.ram_bytes)))
+            cpus = sorted(os.sched_getaffinity(0))
+            cpu = cpus[-1] if self._pin and len(cpus) > 1 else None
+            if cpu is not None:
+                self._rig.pin(cpus[0])
+            self._process = self._guest.start(self._rig, streams, cpu) if self._guest else self._start(streams, cpu)
+            stack.callback(self._end)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        with self._cleanup:
+            if kind is None and self._process.poll() is None and self._rig.is_serving():
+                self._rig.request_finish()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_FINISH_SECONDS)
+
+    def _start(self, streams: tuple[int, int, int], cpu: int | None) -> "subprocess.Popen[bytes]":
+        files = (self._rig.block_file, self._rig.dma_file, self._rig.doorbell)
+        environment = {**os.environ, "FARSEAL_LAUNCH": ",".join(map(str, files))}
+        stdin, stdout, stderr = streams
+        return child.start(self._argv, cpu, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=files, env=environment)
+
+    def _end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        if self._guest:
+            self._guest.finish_console()
+        self._write_stats(json.dumps(self._rig.stats(), indent=2) + "\n", mode="w")
+
+    def _write_stats(self, text: str, mode: str) -> None:
+        if self._paging.stats is None:
+            return
+        try:
+            with self._paging.stats.open(mode) as file:
+                file.write(text)
+        except OSError as error:
+            raise FarsealError(f"cannot write statistics to {self._paging.stats}: {error.strerror}") from error
+
+    @property
+    def crypto(self) -> str:
+        """The engine in use, once the pager has started."""
+        return str(self._rig.stats()["crypto"])
+
+    def counters(self) -> dict[str, int]:
+        return {name: value for name, value in self._rig.stats().items() if name not in ("format", "crypto")}
+
+    def wait(self) -> int:
+        """Waits for the program to end. Returns its exit status as a shell would give it."""
+        status = self._process.wait()
+        if not self._guest:
+            return status if status >= 0 else 128 - status
+        self._guest.finish_console()
+        if (program_status := self._rig.guest_exit_status()) is not None:
+            return program_status
+        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+        raise FarsealError(f"{QEMU} {how} before the program had ended")
+
+    def check_alive(self) -> None:
+        if self._process.poll() is not None:
+            raise FarsealError(f"{os.path.basename(self._argv[0])} ended with status {self.wait()}")
+
+    def wait_until_serving(self, on_progress: Callable[[], None] | None = None) -> None:
+        while not self._rig.is_serving():
+            self.check_alive()
+            if on_progress:
+                on_progress()
+            time.sleep(0.02)
+
+    @contextlib.contextmanager
+    def attach(self, client: int) -> Iterator[None]:
+        """Runs the fabric::PacketClient at that address in the RNIC's loop."""
+        self._rig.attach(client)
+        try:
+            yield
+        finally:
+            self._rig.attach(None)
+
+    def exchange(self, requests: Sequence[bytes], replies: int | None = None, timeout: float = 60) -> list[bytes]:
+        """Sends the requests at once, and returns that many replies in the order that they come."""
+        if any(len(request) > MAX_MESSAGE_BYTES for request in requests):
+            raise FarsealError(f"a request can have at most {MAX_MESSAGE_BYTES} bytes")
+        wanted = len(requests) if replies is None else replies
+        unsent = deque(requests)
+        received: list[bytes] = []
+        deadline = time.monotonic() + timeout
+        while unsent or len(received) < wanted:
+            while unsent and self._rig.send(unsent[0]):
+                unsent.popleft()
+            if (reply := self._rig.receive()) is not None:
+                received.append(reply)
+                continue
+            self.check_alive()
+            if time.monotonic() > deadline:
+                raise FarsealError(f"only {len(received)} of {wanted} replies came in {timeout:g} s")
+            time.sleep(0.001)
+        return received

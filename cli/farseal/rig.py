@@ -1,0 +1,90 @@
+"""The embedded memory node and the software RNIC, which run as threads of this process."""
+
+import ctypes
+import json
+import os
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from farseal import native
+from farseal.paging import Paging
+
+MAX_MESSAGE_BYTES = 2032
+
+
+class _Options(ctypes.Structure):
+    """farseal_options, of include/farseal.h."""
+
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, c_uint64) for name in ("local_bytes", "memnode_bytes", "link_delay_ns", "timeout_ns")),
+        *((name, c_char_p) for name in ("crypto", "fetch", "backing", "stats")),
+    )
+
+
+def _call(name: str, result: Any, *arguments: Any) -> Any:
+    function = native.library()[f"farseal_rig_{name}"]
+    function.restype = result
+    return function(*arguments)
+
+
+class Rig:
+    """Wraps cli/native/rig_calls.cc."""
+
+    def __init__(self, paging: Paging, guest_ram_bytes: int | None) -> None:
+        options = _Options(
+            struct_size=ctypes.sizeof(_Options),
+            local_bytes=paging.local_bytes,
+            memnode_bytes=paging.memnode_bytes or 0,
+            link_delay_ns=paging.link_delay_ns,
+            timeout_ns=paging.timeout_ns,
+            crypto=paging.crypto.encode(),
+            fetch=paging.fetch.encode(),
+            backing=os.fsencode(paging.backing) if paging.backing else None,
+        )
+        self._handle = c_void_p(_call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0)))
+        if not self._handle:
+            raise native.last_error()
+        self.block_file = self._checked("block_file")
+        self.dma_file = self._checked("dma_file")
+        self.doorbell = self._checked("doorbell")
+
+    def _checked(self, name: str, *arguments: Any) -> int:
+        result: int = _call(name, c_int, self._handle, *arguments)
+        if result < 0:
+            raise native.last_error()
+        return result
+
+    def close(self) -> None:
+        _call("destroy", None, self._handle)
+
+    def pin(self, cpu: int) -> None:
+        self._checked("pin", cpu)
+
+    def expect_guest(self, emulated: bool, streams: tuple[int, int, int]) -> int:
+        """Starts to serve a guest's standard streams. Returns the socket for its ivshmem device."""
+        return self._checked("expect_guest", c_bool(emulated), *streams)
+
+    def guest_exit_status(self) -> int | None:
+        status: int = _call("guest_exit_status", c_int, self._handle)
+        return status if status >= 0 else None
+
+    def stats(self) -> dict[str, Any]:
+        return dict(json.loads(_call("stats", c_char_p, self._handle)))
+
+    def is_serving(self) -> bool:
+        return bool(_call("is_serving", c_bool, self._handle))
+
+    def request_finish(self) -> None:
+        _call("request_finish", None, self._handle)
+
+    def attach(self, client: int | None) -> None:
+        _call("attach", None, self._handle, c_void_p(client))
+
+    def send(self, request: bytes) -> bool:
+        return bool(_call("send", c_bool, self._handle, request, c_size_t(len(request))))
+
+    def receive(self) -> bytes | None:
+        reply = ctypes.create_string_buffer(MAX_MESSAGE_BYTES)
+        size = _call("receive", c_int, self._handle, reply)
+        return reply.raw[:size] if size >= 0 else None

@@ -1,0 +1,60 @@
+"""Sizes and times as people type them."""
+
+import re
+from decimal import Decimal
+
+import click
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+_QUANTITY = re.compile(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\S*)\s*")
+
+
+class Quantity(click.ParamType):  # type: ignore[type-arg]
+    """A number and a unit, in any case, as a whole number of the smallest unit."""
+
+    def __init__(self, name: str, units: dict[str, int], examples: str) -> None:
+        self.name = name
+        self._units = units
+        self._examples = examples
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if isinstance(value, int):
+            return value
+        match = _QUANTITY.fullmatch(str(value).lower())
+        if match and Decimal(match[1]) == 0 and not match[2]:
+            return 0
+        if not match or match[2] not in self._units:
+            self.fail(f"{value!r} is not a {self.name} such as {self._examples}", param, ctx)
+        amount = round(Decimal(match[1]) * self._units[match[2]])
+        if amount >= 1 << 63:
+            self.fail(f"{value!r} is too large", param, ctx)
+        return amount
+
+
+SIZE = Quantity(
+    "size",
+    {"": 1, "b": 1}
+    | {
+        prefix + suffix: 1 << (10 * power)
+        for power, prefix in enumerate("kmgt", start=1)
+        for suffix in ("", "b", "ib")
+    },
+    "64M, 64MiB or 1.5G",
+)
+
+TIME = Quantity(
+    "time",
+    {"ns": 1, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
+    | dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 10**3),
+    "3.3us, 20ms or 5s",
+)
+
+
+def format_size(size: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 1 << power:
+            return f"{size / (1 << power):.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size} bytes"

@@ -1,0 +1,141 @@
+#include "cli/native/guest_link.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <x86intrin.h>
+
+#include <climits>
+
+#include "posix/clock.h"
+#include "posix/error.h"
+#include "posix/threads.h"
+
+namespace farseal::cli {
+namespace {
+
+posix::Descriptor new_eventfd() {
+  return posix::Descriptor(posix::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create a doorbell"));
+}
+
+// One message of the ivshmem server protocol: a number, perhaps with a descriptor.
+void send_number(int socket, i64 number, int file = -1) {
+  iovec data{&number, sizeof(number)};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  if (file >= 0) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof(int));
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), &file, sizeof(file));
+  }
+  posix::checked(sendmsg(socket, &message, 0), "talk to QEMU's ivshmem device");
+}
+
+// A guest's time-stamp counter runs at the host's rate, emulated or not.
+u64 measure_tsc_hz() {
+  struct Reading {
+    u64 ns = 0;
+    u64 ticks = 0;
+  };
+  // The tightest of a few tries, in case this thread is interrupted in one.
+  const auto read_both = [] {
+    Reading best;
+    u64 narrowest = ~u64{0};
+    for (int attempt = 0; attempt < 8; ++attempt) {
+      const u64 before = __rdtsc();
+      const u64 ns = posix::monotonic_ns();
+      const u64 width = __rdtsc() - before;
+      if (width < narrowest) best = {ns, before + width / 2};
+      narrowest = std::min(narrowest, width);
+    }
+    return best;
+  };
+  const Reading start = read_both();
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  const Reading end = read_both();
+  return static_cast<u64>(1e9 * static_cast<double>(end.ticks - start.ticks) / static_cast<double>(end.ns - start.ns));
+}
+
+// How much can be written without blocking, once poll() has found room.
+size_t safe_write_bytes(int file) {
+  struct stat status {};
+  return fstat(file, &status) == 0 && S_ISREG(status.st_mode) ? SIZE_MAX : PIPE_BUF;
+}
+
+}  // namespace
+
+GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams)
+    : closing_(new_eventfd()) {
+  launch::SharedBlock& block = rig.block();
+  block.guest = {measure_tsc_hz(), posix::clock_ns(CLOCK_REALTIME), emulated};
+  for (posix::Descriptor& doorbell : doorbells_) doorbell = new_eventfd();
+  greet(rig);
+  for (size_t index = 0; index < streams.size(); ++index) {
+    block.streams[index].is_terminal = isatty(streams[index]) != 0;
+    threads_[index] = posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
+      serve(block.streams[index], doorbells_[index].get(), file, index == STDIN_FILENO);
+    });
+  }
+}
+
+GuestLink::~GuestLink() {
+  eventfd_write(closing_.get(), 1);
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void GuestLink::greet(launch::Rig& rig) {
+  std::array<int, 2> ends{};
+  posix::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create a socket for QEMU");
+  own_end_ = posix::Descriptor(ends[0]);
+  qemu_end_ = posix::Descriptor(ends[1]);
+
+  constexpr i64 protocol_version = 0;
+  constexpr i64 guest_peer = 1;
+  constexpr i64 shared_memory = -1;
+  send_number(own_end_.get(), protocol_version);
+  send_number(own_end_.get(), guest_peer);
+  // QEMU handles these before the guest starts only if they come before the memory.
+  send_number(own_end_.get(), launch::launcher_peer, rig.engine().doorbell());
+  for (const posix::Descriptor& doorbell : doorbells_) send_number(own_end_.get(), launch::launcher_peer, doorbell.get());
+  send_number(own_end_.get(), shared_memory, rig.block_file());
+}
+
+void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input) {
+  const size_t write_limit = safe_write_bytes(file);
+  while (await(doorbell, POLLIN)) {
+    eventfd_t rings = 0;
+    eventfd_read(doorbell, &rings);
+    const u32 call = stream.posted.load(std::memory_order_acquire);
+    if (call == stream.served) continue;
+
+    std::span<u8> rest = std::span(stream.data).first(std::min<size_t>(stream.length, stream.data.size()));
+    i64 moved = 0;
+    while (!rest.empty() && await(file, input ? POLLIN : POLLOUT)) {
+      const ssize_t bytes = input ? read(file, rest.data(), rest.size())
+                                  : write(file, rest.data(), std::min(rest.size(), write_limit));
+      if (bytes < 0 && (errno == EAGAIN || errno == EINTR)) continue;
+      if (bytes < 0 && moved == 0) moved = -errno;
+      if (bytes > 0) moved += bytes;
+      if (bytes <= 0 || input) break;
+      rest = rest.subspan(bytes);
+    }
+    stream.result = moved;
+    stream.served.store(call, std::memory_order_release);
+  }
+}
+
+// False once the link is closing.
+bool GuestLink::await(int file, short events) {
+  std::array<pollfd, 2> files{{{closing_.get(), POLLIN, 0}, {file, events, 0}}};
+  while (poll(files.data(), files.size(), -1) <= 0) continue;
+  return files[0].revents == 0;
+}
+
+}  // namespace farseal::cli

@@ -1,0 +1,32 @@
+// The launcher's side of a guest's ivshmem device: the shared block, the doorbells and the standard streams.
+#pragma once
+
+#include <array>
+#include <thread>
+
+#include "launch/rig.h"
+
+namespace farseal::cli {
+
+class GuestLink {
+ public:
+  // `streams` are the descriptors behind the guest's 0, 1 and 2. Throws on failure.
+  GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams);
+  ~GuestLink();
+
+  // QEMU's end, with the whole of the ivshmem server protocol already waiting in it.
+  int socket() const { return qemu_end_.get(); }
+
+ private:
+  void greet(launch::Rig& rig);
+  void serve(launch::Stream& stream, int doorbell, int file, bool input);
+  bool await(int file, short events);
+
+  posix::Descriptor own_end_;
+  posix::Descriptor qemu_end_;
+  posix::Descriptor closing_;
+  std::array<posix::Descriptor, launch::stream_count> doorbells_;
+  std::array<std::thread, launch::stream_count> threads_;
+};
+
+}  // namespace farseal::cli

@@ -1,0 +1,60 @@
+// One page through one engine, as cli/farseal/page.py calls it.
+#include "fabric/rnic/driver.h"
+#include "launch/rig.h"
+#include "linux/attachment.h"
+#include "linux/process_platform.h"
+#include "posix/error.h"
+#include "secure_path/control_queue.h"
+#include "secure_path/engines/gcrypt_engine.h"
+
+namespace {
+
+using namespace farseal;
+
+// Returns false for a page that fails its check.
+bool on_rnic(const secure::PageKey& key, secure::Tweak tweak, bool sealing, const u8* input, u8* output) {
+  farseal_options options = FARSEAL_OPTIONS_INIT;
+  options.memnode_bytes = mib;
+  linux_host::Attachment attachment(&options);
+  linux_host::ProcessPlatform platform(attachment.dma_memory(), attachment.block().status.counters);
+  rnic::Driver driver(attachment.block().device, attachment);
+  secure::ControlQueue rnic(platform, driver, attachment.block().paging.timeout_ns);
+  if (!rnic.passes_known_answer_test()) posix::fail("the RNIC failed its known-answer test");
+  rnic.load_key(0, key.raw());
+  if (sealing) rnic.seal(0, tweak, input, output);
+  return sealing || rnic.open(0, tweak, input, output);
+}
+
+bool on_cpu(secure::CpuEngine& engine, const secure::PageKey& key, secure::Tweak tweak, bool sealing,
+            const u8* input, u8* output) {
+  if (sealing) engine.seal(key, tweak, input, output);
+  const bool intact = sealing || engine.open(key, tweak, input, output);
+  engine.forget_keys();
+  return intact;
+}
+
+struct SecretKey {
+  posix::Mapping memory = posix::Mapping::secret(sizeof(secure::PageKey));
+  secure::PageKey& key = *new (memory.data()) secure::PageKey;
+
+  ~SecretKey() { key.wipe(); }
+};
+
+}  // namespace
+
+// Returns 1 on success, 0 for a page that fails its check, and -1 with a reason for farseal_rig_error().
+extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, bool sealing, const u8* key, size_t key_bytes,
+                                                u64 page_id, u64 version, const u8* input, u8* output) {
+  return posix::or_error(-1, [&] {
+    const std::optional<secure::Crypto> wanted = secure::parse_crypto(crypto);
+    if (!wanted || wanted == secure::Crypto::none) posix::fail("'", crypto, "' is not a crypto engine");
+    const auto [route, refusal] = secure::choose_route(*wanted, secure::gcrypt_engine, false);
+    if (refusal != nullptr) posix::fail("the ", crypto, " engine cannot work here: ", refusal);
+
+    const SecretKey secret;
+    if (!secret.key.load({key, key_bytes})) posix::fail("an XTS key is 32 or 64 bytes, in two halves that differ");
+    const secure::Tweak tweak{page_id, version};
+    return static_cast<int>(route.offloaded() ? on_rnic(secret.key, tweak, sealing, input, output)
+                                              : on_cpu(*route.cpu, secret.key, tweak, sealing, input, output));
+  });
+}

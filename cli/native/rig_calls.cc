@@ -1,0 +1,82 @@
+// The rig, as cli/farseal/rig.py calls it. A failed call leaves its reason for farseal_rig_error().
+#include "cli/native/guest_link.h"
+#include "launch/rig.h"
+#include "posix/error.h"
+
+namespace {
+
+using namespace farseal;
+
+struct Launcher {
+  launch::Rig rig;
+  std::optional<cli::GuestLink> guest;
+  BoundedText<1024> json;
+
+  Launcher(const farseal_options& options, u64 dma_bytes) : rig(options, dma_bytes) {}
+  launch::NodeStatus& status() { return rig.block().status; }
+};
+
+}  // namespace
+
+extern "C" {
+
+FARSEAL_API const char* farseal_rig_error() { return posix::last_error.c_str(); }
+
+// Zero `guest_ram_bytes` is for a Linux compute node.
+FARSEAL_API Launcher* farseal_rig_create(const farseal_options* options, u64 guest_ram_bytes) {
+  return posix::or_error<Launcher*>(nullptr, [&] {
+    return new Launcher(*options, guest_ram_bytes != 0 ? guest_ram_bytes : launch::linux_dma_bytes);
+  });
+}
+
+FARSEAL_API void farseal_rig_destroy(Launcher* launcher) { delete launcher; }
+
+FARSEAL_API int farseal_rig_block_file(Launcher* launcher) { return launcher->rig.block_file(); }
+FARSEAL_API int farseal_rig_dma_file(Launcher* launcher) { return launcher->rig.dma_file(); }
+FARSEAL_API int farseal_rig_doorbell(Launcher* launcher) { return launcher->rig.engine().doorbell(); }
+
+FARSEAL_API int farseal_rig_pin(Launcher* launcher, int cpu) {
+  return posix::or_error(-1, [&] {
+    launcher->rig.engine().pin_to(cpu);
+    return 0;
+  });
+}
+
+// Returns the socket for QEMU's ivshmem device.
+FARSEAL_API int farseal_rig_expect_guest(Launcher* launcher, bool emulated, int input, int output, int errors) {
+  return posix::or_error(-1, [&] {
+    return launcher->guest.emplace(launcher->rig, emulated, std::array{input, output, errors}).socket();
+  });
+}
+
+FARSEAL_API int farseal_rig_guest_exit_status(Launcher* launcher) {
+  return launcher->status().guest_exited != 0 ? launcher->status().guest_exit_status : -1;
+}
+
+FARSEAL_API const char* farseal_rig_stats(Launcher* launcher) {
+  launcher->json = launcher->status().counters.to_json(name_of(launcher->status().crypto_in_use));
+  return launcher->json.c_str();
+}
+
+FARSEAL_API bool farseal_rig_is_serving(Launcher* launcher) { return launcher->status().serving != 0; }
+
+FARSEAL_API void farseal_rig_request_finish(Launcher* launcher) {
+  launcher->status().finish_requested = 1;
+  launcher->rig.engine().wake_server();
+}
+
+FARSEAL_API void farseal_rig_attach(Launcher* launcher, fabric::PacketClient* client) {
+  launcher->rig.engine().attach(client);
+}
+
+FARSEAL_API bool farseal_rig_send(Launcher* launcher, const u8* request, size_t bytes) {
+  return launcher->rig.engine().send({request, bytes}).has_value();
+}
+
+// Returns the reply's size, or -1 if there is none.
+FARSEAL_API int farseal_rig_receive(Launcher* launcher, u8* reply) {
+  const auto received = launcher->rig.engine().receive(std::span<u8, fabric::max_packet_bytes>(reply, fabric::max_packet_bytes));
+  return received ? static_cast<int>(received->bytes) : -1;
+}
+
+}  // extern "C"

@@ -1,0 +1,48 @@
+#include "dilos/counters.h"
+
+namespace farseal::dilos {
+namespace {
+
+struct Field {
+  std::string_view name;
+  Counter Counters::*counter;
+};
+
+constexpr std::array fields{
+    Field{"faults", &Counters::faults},
+    Field{"fetches", &Counters::fetches},
+    Field{"zero_fills", &Counters::zero_fills},
+    Field{"writebacks", &Counters::writebacks},
+    Field{"evictions", &Counters::evictions},
+    Field{"reclaim_batches", &Counters::reclaim_batches},
+    Field{"reclaim_stalls", &Counters::reclaim_stalls},
+    Field{"integrity_failures", &Counters::integrity_failures},
+    Field{"local_bytes", &Counters::local_bytes},
+    Field{"peak_local_bytes", &Counters::peak_local_bytes},
+    Field{"remote_bytes", &Counters::remote_bytes},
+    Field{"metadata_bytes", &Counters::metadata_bytes},
+    Field{"buffer_bytes", &Counters::buffer_bytes},
+    Field{"requests", &Counters::requests},
+    Field{"yields", &Counters::yields},
+    Field{"yield_fallbacks", &Counters::yield_fallbacks},
+    Field{"preemptions", &Counters::preemptions},
+};
+static_assert(fields.size() == sizeof(Counters) / sizeof(Counter), "a counter has no name");
+
+}  // namespace
+
+std::optional<u64> Counters::find(std::string_view name) const {
+  for (const Field& field : fields) {
+    if (field.name == name) return (this->*field.counter).get();
+  }
+  return std::nullopt;
+}
+
+BoundedText<1024> Counters::to_json(const char* crypto) const {
+  BoundedText<1024> json(R"({"format": 1, "crypto": ")", crypto, "\"");
+  for (const Field& field : fields) json.add(", \"", field.name, "\": ", (this->*field.counter).get());
+  json.add("}\n");
+  return json;
+}
+
+}  // namespace farseal::dilos

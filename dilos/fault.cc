@@ -1,0 +1,128 @@
+// The fault path.
+#include "dilos/pager.h"
+
+namespace farseal::dilos {
+namespace {
+
+// A fetch's cookie is its page, and this bit if the fault was a write.
+constexpr u64 for_writing = u64{1} << 63;
+
+// A lane's own threads poll it. Others look in now and then, in case they wait for a page that it is fetching.
+constexpr u32 polls_per_visit_to_other_lanes = 256;
+
+}  // namespace
+
+bool Pager::begin(Fault& fault) {
+  counters_.faults.add();
+  fault.entry = &table_[fault.page];
+  const PageState state = fault.entry->state.load(std::memory_order_relaxed);
+  fault.was_resident = state == PageState::dirty || (state == PageState::clean && !fault.writing);
+  if (!step(fault, false)) return false;
+  if (state == PageState::empty) reclaim(batch_);  // a run of zero fills never waits, so it never polls
+  return true;
+}
+
+void Pager::busy_wait(Fault& fault) {
+  for (u64 turns = 0; !advance(fault); ++turns) {
+    poll(fault.lane);
+    platform_.relax(turns);
+  }
+}
+
+bool Pager::step(Fault& fault, bool may_fetch) {
+  PageEntry& entry = *fault.entry;
+  const PageState state = entry.state.load(std::memory_order_acquire);
+  switch (state) {
+    case PageState::empty:
+      return bring_in(fault, state);
+    case PageState::remote:
+      return may_fetch && bring_in(fault, state);
+    case PageState::clean:
+      if (!fault.writing) return true;
+      if (!entry.try_lock(state)) return false;
+      host_.allow_writes(fault.page);
+      entry.unlock(PageState::dirty);
+      return true;
+    case PageState::dirty:
+      return true;
+    case PageState::locked:
+      break;
+  }
+  return false;
+}
+
+// Fills an empty page, or posts the read of a remote one. Changes nothing if something it needs is taken.
+bool Pager::bring_in(Fault& fault, PageState state) {
+  PageEntry& entry = *fault.entry;
+  Lane& lane = lanes_[fault.lane % lane_count_];
+  const TryLocked lane_held(lane.lock);
+  if (!lane_held || (state == PageState::remote && lane.queue->room() == 0) || !entry.try_lock(state)) {
+    return false;
+  }
+  const std::optional<u32> cell = resident_.take(fault.page, spare_laps_for(entry, state));
+  if (!cell) {
+    entry.unlock(state);
+    if (!std::exchange(fault.stalled, true)) counters_.reclaim_stalls.add();
+    return false;
+  }
+  entry.cell = *cell;
+  const Frame frame = host_.take_frame();
+
+  if (state == PageState::empty) {
+    __builtin_memset(frame.data, 0, page_bytes);
+    counters_.zero_fills.add();
+    make_resident(fault.page, entry, frame, fault.writing);
+    return true;
+  }
+  lane.queue->read({.frame = frame,
+                    .remote = SlotTable::remote_address(entry.slot),
+                    .tweak = {entry.page_id, versions_.expected(entry.page_id, entry.version)},
+                    .epoch = entry.epoch,
+                    .cookie = fault.page | (fault.writing ? for_writing : 0)});
+  lane.fetching.store(true, std::memory_order_relaxed);
+  counters_.fetches.add();
+  return false;
+}
+
+// A page that comes straight back was in use when it left. Without accessed bits that is the only sign.
+u8 Pager::spare_laps_for(const PageEntry& entry, PageState state) const {
+  const u32 evictions_since = static_cast<u32>(counters_.evictions.get()) - entry.evicted_at;
+  return state == PageState::remote && evictions_since < resident_.capacity() / 4 ? 1 : 0;
+}
+
+void Pager::poll(size_t lane_number) {
+  Lane& own = lanes_[lane_number % lane_count_];
+  finish_fetches(own);
+  const u32 polls = own.polls.load(std::memory_order_relaxed) + 1;
+  own.polls.store(polls, std::memory_order_relaxed);
+  if (polls % polls_per_visit_to_other_lanes == 0) {
+    for (Lane& lane : std::span(lanes_).first(lane_count_)) finish_fetches(lane);
+  }
+  reclaim(batch_);
+}
+
+void Pager::finish_fetches(Lane& lane) {
+  if (!lane.fetching.load(std::memory_order_relaxed)) return;
+  const TryLocked held(lane.lock);
+  if (!held) return;
+  while (const auto finished = lane.queue->finish_one()) {
+    const PageNumber page = finished->transfer.cookie & ~for_writing;
+    if (!finished->intact) report_bad_page(page, finished->transfer);
+    make_resident(page, table_[page], finished->transfer.frame, (finished->transfer.cookie & for_writing) != 0);
+  }
+  lane.fetching.store(!lane.queue->idle(), std::memory_order_relaxed);
+}
+
+void Pager::make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing) {
+  host_.install(page, frame, writing);
+  entry.unlock(writing ? PageState::dirty : PageState::clean);
+}
+
+void Pager::report_bad_page(PageNumber page, const secure::PageTransfer& transfer) {
+  counters_.integrity_failures.add();
+  platform_.stop(Text("integrity check failed for the page at ", Hex{page * page_bytes}, " (id ",
+                  transfer.tweak.page_id, ", version ", transfer.tweak.version, "): memory node ",
+                  link_.node_name(), " returned altered, misplaced or stale bytes from offset ", transfer.remote));
+}
+
+}  // namespace farseal::dilos

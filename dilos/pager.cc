@@ -1,0 +1,102 @@
+// Setting a pager up, and changes to whole ranges of pages.
+#include "dilos/pager.h"
+
+namespace farseal::dilos {
+namespace {
+
+constexpr size_t deepest_lane = 32;
+
+u32 cells_for(Platform& platform, u64 local_bytes) {
+  if (local_bytes < smallest_local_bytes || local_bytes > largest_local_bytes) {
+    platform.stop(Text("a pager cannot work with ", local_bytes, " bytes of local memory"));
+  }
+  return static_cast<u32>(local_bytes / page_bytes);
+}
+
+}  // namespace
+
+Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings, Counters& counters)
+    : platform_(platform),
+ host_(host),
+      link_(link),
+      counters_(counters),
+      table_(platform),
+      resident_(platform, cells_for(platform, settings.local_bytes), counters),
+      slots_(platform, link.node_bytes()),
+      control_(platform, link, settings.timeout_ns),
+      keys_(platform, control_, settings.route, settings.seals_per_epoch),
+      versions_(settings.versions != nullptr ? *settings.versions : local_versions_),
+      lane_depth_(std::min<size_t>(resident_.capacity() / 16, deepest_lane)),
+      lane_count_(std::clamp<size_t>(settings.lanes, 1, max_lanes)),
+      batch_(std::min<size_t>(resident_.capacity() / 16, max_batch)),
+      writebacks_(platform, link, keys_, settings.route, writeback_depth(), settings.timeout_ns) {
+  for (Lane& lane : std::span(lanes_).first(lane_count_)) {
+    lane.queue =
+        &platform.construct<secure::PageQueue>(platform, link, keys_, settings.route, lane_depth_, settings.timeout_ns);
+  }
+}
+
+void Pager::discard(PageNumber first, u64 count) {
+  std::array<PageNumber, max_batch> resident{};
+  size_t resident_count = 0;
+  const auto drop_resident = [&] {
+    const auto pages = std::span(resident).first(std::exchange(resident_count, 0));
+    if (!pages.empty()) host_.drop(pages);
+    for (const PageNumber page : pages) {
+      resident_.give_back(table_[page].cell);
+      forget(table_[page]);
+    }
+  };
+
+  table_.for_each_present(first, first + count, [&](PageNumber page, PageEntry& entry) {
+    const PageState seen = entry.state.load(std::memory_order_acquire);
+    if (seen == PageState::empty) return;
+    if (!is_resident(lock_page(entry))) return forget(entry);
+    resident[resident_count++] = page;
+    if (resident_count == batch_) drop_resident();
+  });
+  drop_resident();
+  counters_.remote_bytes.set(slots_.used_bytes());
+}
+
+void Pager::renumber(PageNumber from, PageNumber to, u64 count) {
+  // Waiting for one page could start the eviction of another, halfway through its move.
+  for (u64 turns = 0; tidy(); ++turns) platform_.relax(turns);
+
+  table_.for_each_present(from, from + count, [&](PageNumber page, PageEntry& old) {
+    if (old.state.load(std::memory_order_acquire) == PageState::empty) return;
+    const PageState state = lock_page(old);
+    PageEntry& moved = table_[page - from + to];
+    moved.epoch = old.epoch;
+    moved.slot = std::exchange(old.slot, no_slot);
+    moved.cell = old.cell;
+    moved.evicted_at = old.evicted_at;
+    moved.page_id = old.page_id;
+    moved.version = old.version;
+    if (is_resident(state)) resident_.rename(moved.cell, page - from + to);
+    moved.unlock(state);
+    forget(old);
+  });
+}
+
+// Returns the state that the page was in.
+PageState Pager::lock_page(PageEntry& entry) {
+  for (u64 turns = 0;; ++turns) {
+    const PageState state = entry.state.load(std::memory_order_relaxed);
+    if (state != PageState::locked && entry.try_lock(state)) return state;
+    poll(turns);
+    platform_.relax(turns);
+  }
+}
+
+// Empties a locked page that has no frame.
+void Pager::forget(PageEntry& entry) {
+  if (entry.slot != no_slot) {
+    slots_.release(std::exchange(entry.slot, no_slot));
+    keys_.release(entry.epoch);
+  }
+  entry.page_id = entry.version = 0;
+  entry.unlock(PageState::empty);
+}
+
+}  // namespace farseal::dilos

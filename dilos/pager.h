@@ -1,0 +1,125 @@
+// The pager, after DiLOS: one address space's far pages, as a state machine that its host drives.
+//
+// A fault is begin(), then advance() until it is true, with somebody calling poll() meanwhile. Nothing blocks,
+// so the caller chooses how to wait: busy_wait() below, or adios::Scheduler. Any thread may call anything.
+#pragma once
+
+#include <array>
+
+#include "dilos/counters.h"
+#include "dilos/resident_set.h"
+#include "dilos/slot_table.h"
+#include "secure_path/page_queue.h"
+#include "secure_path/version_store.h"
+
+namespace farseal::dilos {
+
+// An instruction can need six pages at once, and reclaim and concurrent fetches need room beside them.
+inline constexpr u64 smallest_local_bytes = 256 * kib;
+inline constexpr u64 largest_local_bytes = 8192 * gib;
+inline constexpr size_t max_lanes = 8;
+
+struct PagerSettings {
+  u64 local_bytes = 0;
+  secure::Route route;
+  u64 timeout_ns = 5'000'000'000;
+  size_t lanes = 1;  // demand queues, so that threads can fetch side by side
+  u64 seals_per_epoch = secure::default_seals_per_epoch;
+  secure::VersionStore* versions = nullptr;  // null keeps them in the side table
+};
+
+struct Fault {
+  PageNumber page = 0;
+  bool writing = false;
+  size_t lane = 0;  // any number; a thread keeps to one
+
+  // The pager's.
+  PageEntry* entry = nullptr;
+  bool stalled = false;
+  bool was_resident = false;  // and needed nothing: the fault was stale, or not the pager's doing
+};
+
+class Pager {
+ public:
+  Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings, Counters& counters);
+  Pager(const Pager&) = delete;
+  Pager& operator=(const Pager&) = delete;
+
+  // Both return true once the access can be retried. begin() does only what needs no transfer.
+  bool begin(Fault& fault);
+  bool advance(Fault& fault) { return step(fault, true); }
+  void busy_wait(Fault& fault);
+
+  // Installs fetched pages and keeps reclaim ahead of need.
+  void poll(size_t lane);
+  // For idle time: frees more than poll() would, so that a burst of faults finds frames. False once there is
+  // nothing left to do and no transfer in flight.
+  bool tidy();
+
+  // Makes the pages read as zeros and gives their frames and slots back. Waits for their transfers.
+  void discard(PageNumber first, u64 count);
+  // Gives pages new numbers, which must be empty, without fetching or resealing them. The caller moves the
+  // resident ones' mappings, and keeps everyone else away from the pager until it has.
+  void renumber(PageNumber from, PageNumber to, u64 count);
+
+  // With more faults in progress than this, each could lose its pages to the others before it uses them.
+  size_t concurrent_fault_limit() const { return lane_depth_; }
+  size_t frames_in_flight() const { return lane_count_ * (lane_depth_ + 1) + writeback_depth(); }
+
+  secure::KeyRing& keys() { return keys_; }
+  Counters& counters() { return counters_; }
+
+ private:
+  struct alignas(cache_line_bytes) Lane {
+    SpinLock lock;
+    std::atomic<bool> fetching{false};
+    std::atomic<u32> polls{0};
+    secure::PageQueue* queue = nullptr;
+  };
+
+  // fault.cc
+  bool step(Fault& fault, bool may_fetch);
+  bool bring_in(Fault& fault, PageState state);
+  u8 spare_laps_for(const PageEntry& entry, PageState state) const;
+  void finish_fetches(Lane& lane);
+  void make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing);
+  [[noreturn]] void report_bad_page(PageNumber page, const secure::PageTransfer& transfer);
+
+  // reclaim.cc
+  size_t writeback_depth() const { return 2 * batch_; }
+  bool reclaim(size_t free_wanted);
+  void choose_victims();
+  void settle_victims();
+  void write_back(const Victim& victim, PageEntry& entry);
+  void finish_eviction(PageEntry& entry);
+
+  // pager.cc
+  PageState lock_page(PageEntry& entry);
+  void forget(PageEntry& entry);
+
+  Platform& platform_;
+  Host& host_;
+  fabric::Link& link_;
+  Counters& counters_;
+  SideTable table_;
+  ResidentSet resident_;
+  SlotTable slots_;
+  secure::ControlQueue control_;
+  secure::KeyRing keys_;
+  secure::LocalVersions local_versions_;
+  secure::VersionStore& versions_;
+
+  size_t lane_depth_;
+  size_t lane_count_;
+  std::array<Lane, max_lanes> lanes_;
+
+  size_t batch_;
+  std::atomic<size_t> leaving_{0};  // victims that still hold their cells
+  SpinLock reclaiming_;             // guards the rest
+  secure::PageQueue writebacks_;
+  std::array<Victim, max_batch> victims_;
+  size_t victim_count_ = 0;
+  u64 last_page_id_ = 0;
+};
+
+}  // namespace farseal::dilos

@@ -1,0 +1,90 @@
+// Eviction in batches, ahead of need. There is no reclaimer thread: the work is done by whoever polls, which
+// is usually somebody waiting for a fetch or with nothing to do.
+#include <algorithm>
+
+#include "dilos/pager.h"
+
+namespace farseal::dilos {
+
+bool Pager::tidy() {
+  bool fetching = false;
+  for (Lane& lane : std::span(lanes_).first(lane_count_)) {
+    finish_fetches(lane);
+    fetching |= lane.fetching.load(std::memory_order_relaxed);
+  }
+  return reclaim(2 * batch_) || fetching;
+}
+
+// Takes eviction one step on. False if there was nothing to do.
+bool Pager::reclaim(size_t free_wanted) {
+  if (leaving_.load(std::memory_order_relaxed) == 0 && resident_.free_cells() >= free_wanted) return false;
+  const TryLocked held(reclaiming_);
+  if (!held) return true;
+
+  while (const auto written = writebacks_.finish_one()) {
+    host_.release_frame(written->transfer.frame);
+    finish_eviction(table_[written->transfer.cookie]);
+  }
+  if (victim_count_ == 0 && writebacks_.room() >= batch_ && resident_.free_cells() + leaving_ < free_wanted) {
+    choose_victims();
+  }
+  if (victim_count_ > 0 && host_.flushed()) settle_victims();
+  return true;
+}
+
+void Pager::choose_victims() {
+  resident_.sweep(batch_, [this](PageNumber page) {
+    PageEntry& entry = table_[page];
+    const PageState state = entry.state.load(std::memory_order_relaxed);
+    if (!is_resident(state) || host_.take_accessed(page) || !entry.try_lock(state)) return false;
+    victims_[victim_count_++] = {.page = page, .dirty = state == PageState::dirty, .contents = {}};
+    return true;
+  });
+  if (victim_count_ == 0) return;
+
+  const auto victims = std::span(victims_).first(victim_count_);
+  std::sort(victims.begin(), victims.end(), [](const Victim& a, const Victim& b) { return a.page < b.page; });
+  leaving_ += victim_count_;
+  counters_.reclaim_batches.add();
+  host_.detach(victims);
+}
+
+void Pager::settle_victims() {
+  for (const Victim& victim : std::span(victims_).first(std::exchange(victim_count_, 0))) {
+    PageEntry& entry = table_[victim.page];
+    if (victim.dirty) {
+      write_back(victim, entry);
+    } else {
+      finish_eviction(entry);
+    }
+  }
+  counters_.remote_bytes.set(slots_.used_bytes());
+}
+
+// The page stays locked until the write completes, so no read can overtake it on another queue pair.
+void Pager::write_back(const Victim& victim, PageEntry& entry) {
+  if (entry.slot != no_slot) keys_.release(entry.epoch);
+  entry.slot = slots_.make_writable(entry.slot);
+  if (entry.slot == no_slot) {
+    platform_.stop(Text("memory node ", link_.node_name(), " is full: its ", link_.node_bytes(),
+                    " bytes cannot hold the program's far memory (raise --memnode-size)"));
+  }
+  if (entry.page_id == 0) entry.page_id = ++last_page_id_;
+  entry.epoch = keys_.acquire_for_sealing();
+  writebacks_.write({.frame = victim.contents,
+                     .remote = SlotTable::remote_address(entry.slot),
+                     .tweak = {entry.page_id, versions_.advance(entry.page_id, entry.version)},
+                     .epoch = entry.epoch,
+                     .cookie = victim.page});
+  counters_.writebacks.add();
+}
+
+void Pager::finish_eviction(PageEntry& entry) {
+  counters_.evictions.add();
+  entry.evicted_at = static_cast<u32>(counters_.evictions.get());
+  resident_.give_back(entry.cell);
+  --leaving_;
+  entry.unlock(entry.slot != no_slot ? PageState::remote : PageState::empty);
+}
+
+}  // namespace farseal::dilos

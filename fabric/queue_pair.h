@@ -1,0 +1,97 @@
+// The verbs-shaped interface between the secure path and any link to a memory node.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "base/bytes.h"
+
+namespace farseal::fabric {
+
+enum class Opcode : u8 {
+  read = 1,
+  write,
+  configure,  // points `context` at `key` and `tweak`
+  load_key,   // reads `length` key bytes at `local` into `key`
+  drop_key,
+};
+
+// A crypto context is the NIC's record of a key and a tweak. A read or write that names one moves one page
+// in format 1: plaintext at `local`, sealed at `remote`.
+using ContextId = u16;
+inline constexpr ContextId no_context = 0xffff;
+
+struct WorkRequest {
+  u64 id = 0;
+  Opcode opcode = Opcode::read;
+  bool signaled = true;  // an unsignaled request completes only if it fails
+  ContextId context = no_context;
+  u32 key = 0;
+  u64 length = 0;  // on the wire
+  u64 local = 0;   // a DmaBuffer's address
+  u64 remote = 0;
+  std::array<u64, 2> tweak{};
+};
+
+enum class Status : u8 {
+  success,
+  bad_request,
+  local_access_error,
+  remote_access_error,
+  flushed,  // an earlier request failed, and the queue pair is in error for good
+};
+
+constexpr const char* describe(Status status) {
+  switch (status) {
+    case Status::success:
+      return "success";
+    case Status::bad_request:
+      return "the RNIC refused the request";
+    case Status::local_access_error:
+      return "local access error";
+    case Status::remote_access_error:
+      return "remote access error";
+    case Status::flushed:
+      return "flushed after an earlier error";
+  }
+  return "unknown status";
+}
+
+struct Completion {
+  u64 id;
+  Status status;
+};
+
+// Requests run and complete in the order posted. One thread uses a queue pair at a time.
+class QueuePair {
+ public:
+  // Posts the whole chain under one doorbell, or none of it if there is no room. A request holds its room
+  // until its own completion, or a later one, has been polled.
+  [[nodiscard]] virtual bool post(std::span<const WorkRequest> chain) = 0;
+  virtual std::optional<Completion> poll() = 0;
+
+  // Takes one of the NIC's bounded crypto contexts for this queue pair.
+  virtual std::optional<ContextId> create_context() = 0;
+  // As on mlx5, a read of a bad page completes with success and leaves bad plaintext behind. Ask here after
+  // its completion; asking clears the record.
+  [[nodiscard]] virtual bool context_saw_intact_page(ContextId context) = 0;
+
+ protected:
+  ~QueuePair() = default;
+};
+
+// A connection to one memory node.
+class Link {
+ public:
+  // Null if the NIC has no more, or none that deep.
+  virtual QueuePair* create_queue_pair(size_t work_requests) = 0;
+  virtual const char* node_name() const = 0;
+  virtual u64 node_bytes() const = 0;
+
+ protected:
+  ~Link() = default;
+};
+
+inline constexpr u32 max_keys = 64;
+
+}  // namespace farseal::fabric

@@ -1,0 +1,48 @@
+// The software RNIC's registers and rings, shared by its engine and its driver. All zeros is the reset state.
+//
+// Each counter has one writer. An emulated guest's locked instructions and fences do not reach other host
+// threads, so nothing here depends on them.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "fabric/packet_ring.h"
+#include "fabric/queue_pair.h"
+
+namespace farseal::rnic {
+
+inline constexpr size_t max_queue_pairs = 16;
+inline constexpr size_t ring_entries = 256;
+inline constexpr size_t contexts_per_queue_pair = ring_entries / 2;
+
+struct alignas(cache_line_bytes) SendEntry {
+  fabric::WorkRequest request;
+};
+static_assert(sizeof(SendEntry) == cache_line_bytes);
+
+struct alignas(32) CompletionEntry {
+  u64 id;
+  u64 requests_done;              // send entries before this one are free again
+  fabric::ContextId bad_context;  // the context whose page failed its check, if any
+  fabric::Status status;
+  std::atomic<u64> number;  // counts from 1, and is written last
+};
+
+struct QueuePairRings {
+  alignas(cache_line_bytes) std::atomic<u64> doorbell;  // requests posted so far
+  std::array<SendEntry, ring_entries> requests;
+  alignas(cache_line_bytes) std::array<CompletionEntry, ring_entries> completions;
+};
+
+struct DeviceMemory {
+  u64 node_bytes;
+  std::atomic<u32> queue_pairs_open;
+  alignas(cache_line_bytes) std::atomic<u32> engine_asleep;
+  alignas(cache_line_bytes) std::atomic<u32> server_asleep;  // a futex, on Linux
+  std::array<QueuePairRings, max_queue_pairs> queue_pairs;
+  fabric::PacketRing requests;
+  fabric::PacketRing replies;
+};
+
+}  // namespace farseal::rnic

@@ -1,0 +1,104 @@
+#include "fabric/rnic/engine.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include "posix/clock.h"
+#include "posix/error.h"
+#include "posix/threads.h"
+#include "secure_path/engines/gcrypt_engine.h"
+
+namespace farseal::rnic {
+namespace {
+
+// After this long with no work the engine offers its core to others, which matters when the compute node
+// is waiting for that same core.
+constexpr u64 share_core_after_ns = 50'000;
+constexpr u64 sleep_after_ns = 2'000'000;
+constexpr u64 polls_per_clock_reading = 128;
+
+secure::CpuEngine& choose_cipher() {
+  const secure::EngineChoice choice = secure::fastest_cpu_engine();
+  if (choice.engine == nullptr) posix::fail("the software RNIC has no cipher: ", choice.refusal);
+  return *choice.engine;
+}
+
+}  // namespace
+
+Engine::Engine(const Requester::Wiring& wiring)
+    : device_(wiring.device),
+      requester_(wiring, choose_cipher()),
+      doorbell_(posix::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create the RNIC's doorbell")),
+      thread_(posix::start_quiet_thread("farseal-rnic", [this] { run(); })) {}
+
+Engine::~Engine() {
+  stopping_ = true;
+  eventfd_write(doorbell(), 1);
+  thread_.join();
+}
+
+void Engine::pin_to(int cpu) { posix::pin_thread(thread_.native_handle(), cpu); }
+
+void Engine::attach(fabric::PacketClient* client) {
+  wanted_client_ = client;
+  eventfd_write(doorbell(), 1);
+  while (client_ != client) std::this_thread::sleep_for(std::chrono::microseconds(50));
+}
+
+u64 Engine::now_ns() { return posix::monotonic_ns(); }
+
+std::optional<u64> Engine::send(std::span<const u8> request) {
+  if (!device_.requests.push(request)) return std::nullopt;
+  const u64 timestamp = now_ns();
+  wake_server();
+  return timestamp;
+}
+
+std::optional<Engine::Received> Engine::receive(std::span<u8, fabric::max_packet_bytes> reply) {
+  const std::optional<size_t> bytes = device_.replies.pop(reply);
+  if (!bytes) return std::nullopt;
+  return Received{*bytes, now_ns()};
+}
+
+void Engine::wake_server() {
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (device_.server_asleep.load(std::memory_order_relaxed) == 0) return;
+  device_.server_asleep = 0;
+  posix::futex_wake(device_.server_asleep);
+}
+
+void Engine::run() {
+  u64 empty_polls = 0;
+  u64 idle_since_ns = 0;
+  while (!stopping_.load(std::memory_order_relaxed)) {
+    fabric::PacketClient* client = wanted_client_.load(std::memory_order_acquire);
+    if (client != client_.load(std::memory_order_relaxed)) client_ = client;
+    if (client != nullptr) client->poll(*this);
+
+    if (requester_.poll()) {
+      empty_polls = 0;
+    } else if (++empty_polls % polls_per_clock_reading == 0) {
+      const u64 now = now_ns();
+      if (empty_polls == polls_per_clock_reading) idle_since_ns = now;
+      if (client == nullptr && now - idle_since_ns > sleep_after_ns) {
+        sleep();
+        empty_polls = 0;
+      } else if (now - idle_since_ns > share_core_after_ns) {
+        sched_yield();
+      }
+    }
+  }
+}
+
+void Engine::sleep() {
+  device_.engine_asleep = 1;
+  if (!requester_.poll()) {
+    pollfd bell{.fd = doorbell(), .events = POLLIN, .revents = 0};
+    eventfd_t rings = 0;
+    if (::poll(&bell, 1, -1) > 0) eventfd_read(doorbell(), &rings);
+  }
+  device_.engine_asleep = 0;
+}
+
+}  // namespace farseal::rnic

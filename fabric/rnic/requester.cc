@@ -1,0 +1,128 @@
+#include "fabric/rnic/requester.h"
+
+#include <cstring>
+#include <memory>
+
+#include "posix/clock.h"
+
+namespace farseal::rnic {
+namespace {
+
+using fabric::Opcode;
+using fabric::Status;
+using fabric::WorkRequest;
+
+// Short, so that a demand read never waits for a whole batch of write-backs.
+constexpr int requests_per_turn = 4;
+
+}  // namespace
+
+Requester::Requester(const Wiring& wiring, secure::CpuEngine& cipher)
+    : wiring_(wiring),
+      cipher_(cipher),
+      key_memory_(posix::Mapping::secret(fabric::max_keys * sizeof(secure::PageKey))),
+      keys_(reinterpret_cast<secure::PageKey*>(key_memory_.data()), fabric::max_keys) {
+  std::uninitialized_default_construct(keys_.begin(), keys_.end());
+  wiring_.device.node_bytes = wiring_.pool.size();
+}
+
+Requester::~Requester() {
+  for (secure::PageKey& key : keys_) key.wipe();
+  cipher_.forget_keys();
+}
+
+bool Requester::poll() {
+  const size_t open =
+      std::min<size_t>(wiring_.device.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
+  bool busy = false;
+  for (size_t index = 0; index < open; ++index) busy |= serve(wiring_.device.queue_pairs[index], queues_[index]);
+  return busy;
+}
+
+bool Requester::serve(QueuePairRings& rings, Queue& queue) {
+  const u64 posted = rings.doorbell.load(std::memory_order_acquire);
+  if (posted == queue.done) return false;
+
+  const u64 now = wiring_.link_delay_ns == 0 ? 0 : posix::monotonic_ns();
+  while (queue.seen != posted && queue.seen - queue.done < ring_entries) {
+    __builtin_prefetch(&rings.requests[queue.seen % ring_entries]);
+    queue.due_ns[queue.seen++ % ring_entries] = now + wiring_.link_delay_ns;
+  }
+
+  for (int turn = 0; turn < requests_per_turn && queue.done != queue.seen; ++turn) {
+    if (queue.due_ns[queue.done % ring_entries] > now) break;
+    // A copy, so that the driver cannot change a request between its check and its use.
+    const WorkRequest request = rings.requests[queue.done++ % ring_entries].request;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    const Outcome outcome = queue.failed ? Outcome{Status::flushed} : execute(request, queue);
+    queue.failed = outcome.status != Status::success;
+    if (!request.signaled && !queue.failed && !outcome.bad_page) continue;
+
+    CompletionEntry& entry = rings.completions[queue.completions % ring_entries];
+    entry.id = request.id;
+    entry.requests_done = queue.done;
+    entry.bad_context = outcome.bad_page ? request.context : fabric::no_context;
+    entry.status = outcome.status;
+    entry.number.store(++queue.completions, std::memory_order_release);
+  }
+  return true;
+}
+
+Requester::Outcome Requester::execute(const WorkRequest& request, Queue& queue) {
+  switch (request.opcode) {
+    case Opcode::read:
+    case Opcode::write:
+      return transfer(request, queue);
+    case Opcode::configure:
+      return {configure(request, queue)};
+    case Opcode::load_key:
+    case Opcode::drop_key:
+      return {change_key(request)};
+  }
+  return {Status::bad_request};
+}
+
+Requester::Outcome Requester::transfer(const WorkRequest& request, Queue& queue) {
+  const bool offloaded = request.context != fabric::no_context;
+  if (!fits_within(request.local, offloaded ? page_bytes : request.length, wiring_.local_memory.size())) {
+    return {Status::local_access_error};
+  }
+  if (!fits_within(request.remote, request.length, wiring_.pool.size())) return {Status::remote_access_error};
+  u8* local = wiring_.local_memory.data() + request.local;
+  u8* remote = wiring_.pool.data() + request.remote;
+  const bool reading = request.opcode == Opcode::read;
+
+  if (!offloaded) {
+    std::memcpy(reading ? local : remote, reading ? remote : local, request.length);
+    return {};
+  }
+  if (request.context >= contexts_per_queue_pair || request.length != secure::sealed_bytes) {
+    return {Status::bad_request};
+  }
+  // One configure serves one transfer, so a forgotten configure cannot reuse a tweak.
+  const Context context = std::exchange(queue.contexts[request.context], {});
+  if (context.key == nullptr || !context.key->loaded()) return {Status::bad_request};
+  if (reading) return {.bad_page = !cipher_.open(*context.key, context.tweak, remote, local)};
+  cipher_.seal(*context.key, context.tweak, local, remote);
+  return {};
+}
+
+Status Requester::configure(const WorkRequest& request, Queue& queue) {
+  if (request.context >= contexts_per_queue_pair || request.key >= keys_.size()) return Status::bad_request;
+  queue.contexts[request.context] = {&keys_[request.key], {request.tweak[0], request.tweak[1]}};
+  return Status::success;
+}
+
+Status Requester::change_key(const WorkRequest& request) {
+  if (request.key >= keys_.size()) return Status::bad_request;
+  keys_[request.key].wipe();
+  cipher_.forget_keys();
+  if (request.opcode == Opcode::drop_key) return Status::success;
+  if (!fits_within(request.local, request.length, wiring_.local_memory.size())) {
+    return Status::local_access_error;
+  }
+  const bool loaded = keys_[request.key].load(wiring_.local_memory.subspan(request.local, request.length));
+  return loaded ? Status::success : Status::bad_request;
+}
+
+}  // namespace farseal::rnic

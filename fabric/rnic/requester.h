@@ -1,0 +1,62 @@
+// The trusted half of the software RNIC: holds the compute node's keys, does the cryptography and moves the
+// bytes between local memory and a passive shm:// pool.
+#pragma once
+
+#include <array>
+
+#include "fabric/rnic/device_memory.h"
+#include "posix/mapping.h"
+#include "secure_path/engines/cpu_engine.h"
+#include "secure_path/engines/page_key.h"
+
+namespace farseal::rnic {
+
+class Requester {
+ public:
+  struct Wiring {
+    DeviceMemory& device;
+    std::span<u8> local_memory;  // what a work request's `local` is an offset into
+    std::span<u8> pool;          // untrusted
+    u64 link_delay_ns = 0;
+  };
+
+  Requester(const Wiring& wiring, secure::CpuEngine& cipher);
+  ~Requester();
+
+  // Gives each queue pair a short turn. False if none has any request, due or not.
+  bool poll();
+
+ private:
+  struct Context {
+    const secure::PageKey* key = nullptr;
+    secure::Tweak tweak;
+  };
+
+  struct Queue {
+    u64 seen = 0;
+    u64 done = 0;
+    u64 completions = 0;
+    bool failed = false;
+    std::array<u64, ring_entries> due_ns{};
+    std::array<Context, contexts_per_queue_pair> contexts;
+  };
+
+  struct Outcome {
+    fabric::Status status = fabric::Status::success;
+    bool bad_page = false;
+  };
+
+  bool serve(QueuePairRings& rings, Queue& queue);
+  Outcome execute(const fabric::WorkRequest& request, Queue& queue);
+  Outcome transfer(const fabric::WorkRequest& request, Queue& queue);
+  fabric::Status configure(const fabric::WorkRequest& request, Queue& queue);
+  fabric::Status change_key(const fabric::WorkRequest& request);
+
+  Wiring wiring_;
+  secure::CpuEngine& cipher_;
+  posix::Mapping key_memory_;
+  std::span<secure::PageKey> keys_;
+  std::array<Queue, max_queue_pairs> queues_;
+};
+
+}  // namespace farseal::rnic

@@ -1,0 +1,33 @@
+// What surrounds a compute node: the shared block, the memory its RNIC can reach, the embedded memory node
+// and the software RNIC.
+#pragma once
+
+#include "fabric/rnic/engine.h"
+#include "farseal.h"
+#include "launch/shared_block.h"
+#include "memnode/embedded_node.h"
+
+namespace farseal::launch {
+
+class Rig {
+ public:
+  // Throws if an option is bad. `options.stats` is the caller's business.
+  Rig(const farseal_options& options, size_t dma_bytes);
+
+  SharedBlock& block() const { return *reinterpret_cast<SharedBlock*>(block_.data()); }
+  std::span<u8> dma_memory() const { return dma_.bytes(); }
+  int block_file() const { return block_file_.get(); }
+  int dma_file() const { return dma_file_.get(); }
+  rnic::Engine& engine() { return engine_; }
+
+ private:
+  PagingSettings settings_;  // first, so that a bad option is refused before anything is made
+  posix::Descriptor block_file_;
+  posix::Mapping block_;
+  posix::Descriptor dma_file_;
+  posix::Mapping dma_;
+  memnode::EmbeddedNode node_;
+  rnic::Engine engine_;
+};
+
+}  // namespace farseal::launch

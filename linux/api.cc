@@ -1,0 +1,66 @@
+// include/farseal.h on Linux.
+#include "farseal.h"
+#include "linux/runtime.h"
+#include "posix/error.h"
+
+namespace {
+
+using farseal::linux_host::Runtime;
+using farseal::posix::fail;
+using farseal::posix::or_error;
+
+static_assert(FARSEAL_MAX_MESSAGE == farseal::fabric::max_packet_bytes);
+
+Runtime& runtime_of(farseal_pager* pager) {
+  if (pager == nullptr) fail("the pager is NULL");
+  auto& runtime = *reinterpret_cast<Runtime*>(pager);
+  if (!runtime.belongs_to_this_process()) fail("a child of fork() cannot use its parent's pager");
+  return runtime;
+}
+
+}  // namespace
+
+farseal_pager* farseal_open(const farseal_options* options) {
+  return or_error<farseal_pager*>(nullptr, [&] {
+    if (options != nullptr && options->struct_size != sizeof(farseal_options)) {
+      fail("the options did not start as FARSEAL_OPTIONS_INIT, or are those of a later release");
+    }
+    return reinterpret_cast<farseal_pager*>(new Runtime(options));
+  });
+}
+
+void farseal_close(farseal_pager* pager) {
+  auto* runtime = reinterpret_cast<Runtime*>(pager);
+  if (runtime != nullptr && runtime->belongs_to_this_process()) delete runtime;
+}
+
+void* farseal_map(farseal_pager* pager, size_t bytes) {
+  return or_error<void*>(nullptr, [&] { return runtime_of(pager).map(bytes); });
+}
+
+int farseal_unmap(farseal_pager* pager, void* region) {
+  return or_error(-1, [&] {
+    runtime_of(pager).unmap(region);
+    return 0;
+  });
+}
+
+int farseal_serve(farseal_pager* pager, farseal_handler handler, void* context) {
+  return or_error(-1, [&] {
+    if (handler == nullptr) fail("the handler is NULL");
+    runtime_of(pager).serve(handler, context);
+    return 0;
+  });
+}
+
+int farseal_counter(farseal_pager* pager, const char* name, uint64_t* value) {
+  return or_error(-1, [&] {
+    if (name == nullptr || value == nullptr) fail("the counter's name or value is NULL");
+    const std::optional<uint64_t> found = runtime_of(pager).pager().counters().find(name);
+    if (!found) fail("there is no counter named '", name, "'");
+    *value = *found;
+    return 0;
+  });
+}
+
+const char* farseal_error() { return farseal::posix::last_error.c_str(); }

@@ -1,0 +1,53 @@
+#include "linux/attachment.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "linux/stop.h"
+#include "posix/error.h"
+#include "posix/raw_syscall.h"
+
+namespace farseal::linux_host {
+
+Attachment::Attachment(const farseal_options* options) {
+  if (const char* offer = std::getenv(launch::launch_variable); offer != nullptr && options == nullptr) {
+    accept_offer(offer);
+    unsetenv(launch::launch_variable);
+    return;
+  }
+  launch::Rig& rig = own_rig_.emplace(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT,
+                                      launch::linux_dma_bytes);
+  block_ = &rig.block();
+  dma_memory_ = rig.dma_memory();
+  doorbell_ = rig.engine().doorbell();
+}
+
+void Attachment::accept_offer(const char* offer) {
+  int block_file = -1;
+  int dma_file = -1;
+  if (std::sscanf(offer, "%d,%d,%d", &block_file, &dma_file, &doorbell_) != 3) {
+    posix::fail(launch::launch_variable, " is for the farseal command to set, and holds '", offer, "'");
+  }
+  launcher_block_ = posix::Mapping::shared(block_file);
+  block_ = reinterpret_cast<launch::SharedBlock*>(launcher_block_.data());
+  if (launcher_block_.size() != launch::shared_block_bytes || block_->layout != launch::shared_block_layout) {
+    posix::fail("this libfarseal and the farseal command that started the program are different releases");
+  }
+  launcher_dma_ = posix::Mapping::shared(dma_file);
+  dma_memory_ = launcher_dma_.bytes();
+  close(block_file);
+  close(dma_file);
+  posix::checked(fcntl(doorbell_, F_SETFD, FD_CLOEXEC), "take the RNIC's doorbell");
+  launcher_doorbell_ = posix::Descriptor(doorbell_);
+}
+
+void Attachment::wake_engine() {
+  const u64 one = 1;
+  const i64 result = posix::raw_syscall(SYS_write, doorbell_, &one, sizeof(one));
+  if (result < 0) stop_program("ring the RNIC's doorbell (did the program close Farseal's descriptors?)", result);
+}
+
+}  // namespace farseal::linux_host

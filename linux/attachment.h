@@ -1,0 +1,35 @@
+// How a Linux compute node reaches its RNIC: the one in the `farseal` command that started it, or its own.
+#pragma once
+
+#include <optional>
+
+#include "fabric/rnic/driver.h"
+#include "launch/rig.h"
+
+namespace farseal::linux_host {
+
+class Attachment final : public rnic::Waker {
+ public:
+  // Null `options` takes the launcher's offer, if there is one that no other pager has taken. Throws.
+  explicit Attachment(const farseal_options* options);
+
+  bool launched() const { return !own_rig_.has_value(); }
+  launch::SharedBlock& block() const { return *block_; }
+  std::span<u8> dma_memory() const { return dma_memory_; }
+
+  void wake_engine() override;
+
+ private:
+  void accept_offer(const char* offer);
+
+  std::optional<launch::Rig> own_rig_;
+  posix::Mapping launcher_block_;
+  posix::Mapping launcher_dma_;
+  posix::Descriptor launcher_doorbell_;
+
+  launch::SharedBlock* block_ = nullptr;
+  std::span<u8> dma_memory_;
+  int doorbell_ = -1;
+};
+
+}  // namespace farseal::linux_host

@@ -1,0 +1,32 @@
+// Writes a pager's counters when it closes, when the program exits, or when Farseal stops it.
+#pragma once
+
+#include <string>
+
+#include "base/linked_queue.h"
+#include "launch/shared_block.h"
+
+namespace farseal::linux_host {
+
+class StatsFile {
+ public:
+  // Throws if the file cannot be written, so that this is known at the start.
+  StatsFile(const char* path, const launch::NodeStatus& status);
+  ~StatsFile();
+  StatsFile(const StatsFile&) = delete;
+  StatsFile& operator=(const StatsFile&) = delete;
+
+  // Safe in a signal handler.
+  static void write_all();
+
+  StatsFile* next = nullptr;
+
+ private:
+  void write() const;
+
+  std::string path_;
+  const launch::NodeStatus& status_;
+  pid_t owner_;
+};
+
+}  // namespace farseal::linux_host

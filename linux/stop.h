@@ -1,0 +1,15 @@
+// Ending the program from any context, a signal handler included.
+#pragma once
+
+#include "base/text.h"
+
+namespace farseal::linux_host {
+
+// Prints the cause, writes the statistics files and exits. It runs none of the program's exit handlers, which
+// might touch far memory.
+[[noreturn]] void stop_program(const Text& cause);
+
+// For a failed raw system call: `result` is -errno.
+[[noreturn]] void stop_program(const char* action, i64 result);
+
+}  // namespace farseal::linux_host

@@ -1,0 +1,22 @@
+// What the fault handler knows about the thread, or unithread, that it interrupted.
+#pragma once
+
+#include "adios/scheduler.h"
+
+namespace farseal::linux_host {
+
+struct ThreadState {
+  adios::Scheduler* scheduler = nullptr;  // set in a unithread
+  dilos::Pager* scheduler_pager = nullptr;
+  volatile bool in_handler = false;  // a unithread that is running the program's code and not ours
+  int locks_held = 0;
+
+  u32 lane = 0;  // 0 until the first fault
+  u64 last_futile_address = 0;
+  u32 futile_faults = 0;
+};
+
+// A unithread has its own, since it has its own thread-local storage. The model needs no call to reach it.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState this_thread;
+
+}  // namespace farseal::linux_host

@@ -1,0 +1,2 @@
+add_library(farseal_memnode STATIC embedded_node.cc)
+target_link_libraries(farseal_memnode PUBLIC farseal_posix)

@@ -1,0 +1,37 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages that are missing for `build`, `test` or `lint`.
+set -eu
+
+packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system-x86
+  libgcrypt20-dev libisal-dev librocksdb-dev libsnappy-dev zlib1g-dev libbz2-dev liblz4-dev libzstd-dev
+  libgflags-dev"
+testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static"
+case "${1:-}" in
+  build) ;;
+  test) packages="$packages $testing" ;;
+  lint) packages="$packages $testing clang-format clang-tidy" ;;
+  *) echo "usage: $0 build|test|lint" >&2; exit 2 ;;
+esac
+
+if ! command -v dpkg-query >/dev/null; then
+  echo "farseal: not Debian or Ubuntu, so assuming that you have the equivalents of:" $packages >&2
+  exit 0
+fi
+
+missing=
+for package in $packages; do
+  [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+as_root=
+if [ "$(id -u)" != 0 ]; then
+  if ! command -v sudo >/dev/null; then
+    echo "farseal: packages are missing; as root, run: apt-get install$missing" >&2
+    exit 1
+  fi
+  as_root=sudo
+fi
+echo "farseal: installing$missing" >&2
+$as_root apt-get update -qq
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

@@ -1,0 +1,39 @@
+// Rare requests to the RNIC that are waited for on the spot: keys, and single offloaded pages.
+#pragma once
+
+#include "base/patience.h"
+#include "base/platform.h"
+#include "fabric/queue_pair.h"
+#include "secure_path/page_format.h"
+
+namespace farseal::secure {
+
+// Any failure stops the program.
+class ControlQueue {
+ public:
+  ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_ns);
+
+  void load_key(u32 key, std::span<const u8> raw);
+  void drop_key(u32 key);
+
+  // Seal or open one page in the RNIC by way of the node's first slot, so only while no page lives there.
+  void seal(u32 key, Tweak tweak, const u8* page, u8* sealed);
+  [[nodiscard]] bool open(u32 key, Tweak tweak, const u8* sealed, u8* page);
+
+  // True if the RNIC makes the known answer, opens it, and rejects it once damaged.
+  [[nodiscard]] bool passes_known_answer_test();
+
+ private:
+  void move_bytes(fabric::Opcode opcode);
+  void offload(fabric::Opcode opcode, u32 key, Tweak tweak);
+  void execute(std::span<const fabric::WorkRequest> chain);
+
+  Platform& platform_;
+  fabric::Link& link_;
+  fabric::QueuePair& queue_pair_;
+  fabric::ContextId context_;
+  DmaBuffer buffer_;
+  Patience patience_;
+};
+
+}  // namespace farseal::secure

@@ -1,0 +1,70 @@
+#include "secure_path/key_ring.h"
+
+#include <algorithm>
+
+namespace farseal::secure {
+
+KeyRing::KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch)
+    : platform_(platform),
+      rnic_(rnic),
+      route_(route),
+      seals_per_epoch_(seals_per_epoch),
+      keys_(*new (platform.allocate_secret(sizeof(Keys))) Keys) {
+  if (route.offloaded() && !rnic.passes_known_answer_test()) {
+    platform.stop(Text("--crypto rnic cannot work here: the RNIC failed its known-answer test"));
+  }
+  replace_newest();
+}
+
+Epoch KeyRing::acquire_for_sealing() {
+  const Locked locked(lock_);
+  if (seals_left_ == 0) replace_newest();
+  --seals_left_;
+  ++pages_[newest_];
+  return newest_;
+}
+
+void KeyRing::release(Epoch epoch) {
+  const Locked locked(lock_);
+  --pages_[epoch];
+  retire_if_unused(epoch);
+}
+
+void KeyRing::start_epoch() {
+  const Locked locked(lock_);
+  replace_newest();
+}
+
+void KeyRing::wipe_all() {
+  for (PageKey& key : keys_) key.wipe();
+}
+
+size_t KeyRing::live_epochs() const {
+  return std::count_if(keys_.begin(), keys_.end(), [](const PageKey& key) { return key.loaded(); });
+}
+
+void KeyRing::replace_newest() {
+  auto* key = std::find_if(keys_.begin(), keys_.end(), [](const PageKey& other) { return !other.loaded(); });
+  if (key == keys_.end()) {
+    platform_.stop(Text("a new key is due, but pages are still sealed under all ", keys_.size(), " older ones"));
+  }
+  std::array<u8, xts128_key_bytes> raw{};
+  platform_.fill_random(raw);
+  const bool loaded = key->load(raw);
+  wipe(raw.data(), raw.size());
+  if (!loaded) platform_.stop(Text("the random source is broken: it gave a key with two equal halves"));
+
+  const Epoch previous = std::exchange(newest_, static_cast<Epoch>(key - keys_.begin()));
+  seals_left_ = seals_per_epoch_;
+  if (route_.offloaded()) rnic_.load_key(newest_, key->raw());
+  retire_if_unused(previous);
+}
+
+void KeyRing::retire_if_unused(Epoch epoch) {
+  if (epoch == newest_ || pages_[epoch] != 0) return;
+  keys_[epoch].wipe();
+  if (route_.cpu != nullptr) route_.cpu->forget_keys();
+  if (route_.offloaded()) rnic_.drop_key(epoch);
+}
+
+}  // namespace farseal::secure

@@ -1,0 +1,55 @@
+// One address space's line of random keys. Only the newest epoch seals; an older one opens its pages until
+// the last of them is gone, and is then wiped.
+#pragma once
+
+#include <array>
+
+#include "base/spin_lock.h"
+#include "secure_path/control_queue.h"
+#include "secure_path/crypto.h"
+#include "secure_path/engines/page_key.h"
+
+namespace farseal::secure {
+
+// Also the key's number in the RNIC. It is reused once its key is wiped.
+using Epoch = u16;
+
+// 2^42 AES blocks: a quarter of the 2^44 at which XTS's collision bound reaches 2^-40.
+inline constexpr u64 default_seals_per_epoch = (u64{1} << 42) / (sealed_bytes / 16);
+
+class KeyRing {
+ public:
+  // With an offloaded route, the RNIC must pass its known-answer test before it is given a key.
+  KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch);
+
+  // Returns the epoch under which to seal one page, which then holds it until release().
+  Epoch acquire_for_sealing();
+  void release(Epoch epoch);
+
+  // Makes the current key open-only.
+  void start_epoch();
+  // For the end of the address space, once nothing can be sealing. Takes no lock.
+  void wipe_all();
+
+  const PageKey& key(Epoch epoch) const { return keys_[epoch]; }
+  size_t live_epochs() const;
+
+ private:
+  using Keys = std::array<PageKey, fabric::max_keys>;
+
+  void replace_newest();
+  void retire_if_unused(Epoch epoch);
+
+  Platform& platform_;
+  ControlQueue& rnic_;
+  Route route_;
+  u64 seals_per_epoch_;
+  Keys& keys_;
+
+  SpinLock lock_;
+  std::array<u64, fabric::max_keys> pages_{};
+  Epoch newest_ = 0;
+  u64 seals_left_ = 0;
+};
+
+}  // namespace farseal::secure

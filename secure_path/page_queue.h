@@ -1,0 +1,67 @@
+// Moves pages between local frames and a memory node over one queue pair, sealed by the CPU or the RNIC.
+#pragma once
+
+#include <array>
+
+#include "secure_path/key_ring.h"
+#include "secure_path/offload.h"
+
+namespace farseal::secure {
+
+struct PageTransfer {
+  DmaBuffer frame;  // the plaintext; left alone by the caller until the transfer is finished
+  u64 remote = 0;
+  Tweak tweak;
+  Epoch epoch = 0;
+  u64 cookie = 0;  // the caller's
+};
+
+// One thread uses it at a time. A failed transfer or a silent node stops the program.
+class PageQueue {
+ public:
+  static constexpr size_t max_depth = 128;
+
+  struct Finished {
+    PageTransfer transfer;
+    bool intact;  // if not, the frame of a read holds garbage that nobody may see
+  };
+
+  PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys, Route route, size_t depth,
+            u64 timeout_ns);
+
+  size_t room() const { return free_count_; }
+  bool idle() const { return free_count_ == depth_; }
+
+  // Both need room().
+  void read(const PageTransfer& transfer) { start(fabric::Opcode::read, transfer); }
+  void write(const PageTransfer& transfer) { start(fabric::Opcode::write, transfer); }
+
+  std::optional<Finished> finish_one();
+
+ private:
+  // What one transfer has to itself. The records are the queue pair's context pool: there is one for each
+  // request that can be outstanding, made at the start.
+  struct Record {
+    PageTransfer transfer;
+    fabric::Opcode opcode = fabric::Opcode::read;
+    fabric::ContextId context = fabric::no_context;
+    DmaBuffer sealed;  // staging for a CPU engine
+  };
+
+  void start(fabric::Opcode opcode, const PageTransfer& transfer);
+  bool verify(const Record& record);
+  void post(std::span<const fabric::WorkRequest> chain);
+
+  Platform& platform_;
+  fabric::Link& link_;
+  const KeyRing& keys_;
+  Route route_;
+  size_t depth_;
+  fabric::QueuePair& queue_pair_;
+  Patience patience_;
+  Record* records_;
+  std::array<u8, max_depth> free_records_{};  // a stack, so that staging stays in the cache
+  size_t free_count_ = 0;
+};
+
+}  // namespace farseal::secure

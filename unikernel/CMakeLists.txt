@@ -1,0 +1,1 @@
+add_library(farseal-guest STATIC library/api.cc)
