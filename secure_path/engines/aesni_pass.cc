@@ -11,8 +11,9 @@ __m128i running_sums(__m128i words) {
   return words ^ OneLane::shift_up<8>(words);
 }
 
-// FIPS 197's key expansion, four words at a time. `key_blocks` is 1 for AES-128 and 2 for AES-256.
-void expand(const u8* key, size_t key_blocks, size_t rounds, RoundKey* keys) {
+// FIPS 197's key expansion, four words at a time.
+void expand(const u8* key, size_t rounds, RoundKey* keys) {
+  const size_t key_blocks = rounds == aes128_rounds ? 1 : 2;
   for (size_t i = 0; i < key_blocks; ++i) OneLane::store(&keys[i], OneLane::load(key + i * aes_block_bytes));
   int round_constant = 1;
   for (size_t i = key_blocks; i <= rounds; ++i) {
@@ -31,10 +32,9 @@ void expand(const u8* key, size_t key_blocks, size_t rounds, RoundKey* keys) {
 }  // namespace
 
 void aesni_expand_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
-  const size_t half = raw_bytes / 2;
   const size_t rounds = raw_bytes == xts128_key_bytes ? aes128_rounds : aes256_rounds;
-  expand(raw, half / aes_block_bytes, rounds, schedule.encrypt);
-  expand(raw + half, half / aes_block_bytes, rounds, schedule.tweak);
+  expand(raw, rounds, schedule.encrypt);
+  expand(raw + raw_bytes / 2, rounds, schedule.tweak);
   for (size_t i = 0; i <= rounds; ++i) {
     const __m128i key = OneLane::load(&schedule.encrypt[rounds - i]);
     OneLane::store(&schedule.decrypt[i], i == 0 || i == rounds ? key : _mm_aesimc_si128(key));

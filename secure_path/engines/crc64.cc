@@ -11,7 +11,7 @@ struct ByteTables {
   u64 followed_by[sizeof(u64)][256];
 };
 
-consteval ByteTables make_tables() {
+constexpr ByteTables make_tables() {
   ByteTables tables{};
   for (u64 byte = 0; byte < 256; ++byte) {
     u64 remainder = byte;

@@ -17,17 +17,17 @@ namespace crc_math {
 inline constexpr u64 polynomial = 0x9A6C9329AC4BC9B5;  // Without its x^64 term.
 inline constexpr u64 one = u64{1} << 63;
 
-consteval u64 times_x_to_the(size_t exponent, u64 value) {
+constexpr u64 times_x_to_the(size_t exponent, u64 value) {
   for (size_t i = 0; i < exponent; ++i) value = (value >> 1) ^ ((value & 1) * polynomial);
   return value;
 }
 
 // x^127 divided by the polynomial, for Barrett reduction.
-consteval u64 reciprocal() {
+inline constexpr u64 reciprocal = [] {
   u64 quotient = 0;
   for (size_t bit = 0; bit < 64; ++bit) quotient |= (times_x_to_the(63 + bit, one) & 1) << bit;
   return quotient;
-}
+}();
 
 // The all-ones seed and final inversion add this same constant to every page's remainder.
 inline constexpr u64 zero_page_crc = ~times_x_to_the(8 * page_bytes, ~u64{0});

@@ -19,6 +19,7 @@ class FoldedCrc {
     constexpr Multiplier one_turn = multiplier(8 * sizeof(Vector) * sums);
     Vector& sum = sums_[index % sums];
     sum = advance(sum, Width::in_every_lane(OneLane::load(&one_turn)), data);
+    settle(sum);
   }
 
   // The format's trailer: the CRC in the low half, zeros in the high.
@@ -42,13 +43,13 @@ class FoldedCrc {
   };
 
   // Multiplies a lane by x^bits. A product of reflected operands gains one factor of x by itself.
-  static consteval Multiplier multiplier(size_t bits) {
+  static constexpr Multiplier multiplier(size_t bits) {
     return {crc_math::times_x_to_the(bits + 63, crc_math::one),
             crc_math::times_x_to_the(bits - 1, crc_math::one)};
   }
 
   // Moves each lane past the lanes after it, and past the 64 bits that a CRC appends.
-  static consteval LaneMultipliers lane_multipliers() {
+  static constexpr LaneMultipliers lane_multipliers() {
     LaneMultipliers multipliers{};
     size_t lanes_after = sums * Width::lanes;
     for (Multiplier& each : multipliers.of_lane) each = multiplier(128 * --lanes_after + 64);
@@ -60,7 +61,7 @@ class FoldedCrc {
   }
 
   [[gnu::always_inline]] static __m128i barrett_reduce(__m128i value) {
-    const __m128i quotient = OneLane::multiply_lows(value, OneLane::pair(crc_math::reciprocal(), 0));
+    const __m128i quotient = OneLane::multiply_lows(value, OneLane::pair(crc_math::reciprocal, 0));
     // The shift offsets the product's extra x but drops the x^0 term, so the quotient is added once more.
     const __m128i product = OneLane::multiply_lows(quotient, OneLane::pair(crc_math::polynomial << 1, 0));
     return OneLane::shift_down<8>(value ^ product) ^ _mm_move_epi64(quotient);

@@ -25,17 +25,18 @@ class FusedPass {
         cipher_block<Direction::seal>(schedule.tweak, OneLane::pair(tweak.page_id, tweak.version)));
 
     // Opening has no plaintext until a batch is done, so its CRC runs one batch behind.
-    run_batch<NextMasks::by_shifting, sealing>(keys, masks, crc, from, to, 0);
+    run_batch<batch_blocks, sealing>(keys, masks, crc, from, to, 0);
     size_t block = batch_blocks;
 #pragma GCC unroll 1
-    for (; block + batch_blocks < Masks::field_degree; block += batch_blocks) {
-      run_batch<NextMasks::by_shifting, true>(keys, masks, crc, from, to, block);
-    }
+    for (; block + batch_blocks < 64; block += batch_blocks)
+      run_batch<batch_blocks>(keys, masks, crc, from, to, block);
 #pragma GCC unroll 1
-    for (; block + batch_blocks < page_blocks; block += batch_blocks) {
-      run_batch<NextMasks::by_adding, true>(keys, masks, crc, from, to, block);
-    }
-    run_batch<NextMasks::none, true>(keys, masks, crc, from, to, block);
+    for (; block + batch_blocks < 128; block += batch_blocks)
+      run_batch<64>(keys, masks, crc, from, to, block);
+#pragma GCC unroll 1
+    for (; block + batch_blocks < page_blocks; block += batch_blocks)
+      run_batch<128>(keys, masks, crc, from, to, block);
+    run_batch<no_more_masks>(keys, masks, crc, from, to, block);
 
     const __m128i mask = masks.for_trailer();
     if constexpr (sealing) {
@@ -56,13 +57,13 @@ class FusedPass {
   using Vector = typename Width::Vector;
   using Masks = XtsMasks<Width>;
   using Crc = FoldedCrc<Width>;
-  enum class NextMasks { by_shifting, by_adding, none };
 
   static constexpr bool sealing = direction == Direction::seal;
-  static constexpr size_t page_blocks = page_bytes / aes_block_bytes;
+  static constexpr size_t no_more_masks = 0;
   static constexpr size_t batch_blocks = Masks::batch_blocks;
   static constexpr size_t batch_bytes = batch_blocks * aes_block_bytes;
-  static constexpr size_t prefetch_bytes = 1024;
+  // A page is usually cold or in another core's cache. Asking for more at once measured slower.
+  static constexpr size_t prefetch_bytes = 512;
   static_assert(batch_vectors < rounds && batch_vectors % Crc::sums == 0);
 
   [[gnu::always_inline]] static void prefetch(const u8* from, u8* to, size_t offset, size_t bytes) {
@@ -77,8 +78,8 @@ class FusedPass {
   // spill them, which is slower than loading again and leaves round keys on the stack.
   [[gnu::always_inline]] static void forget_loads() { asm volatile("" : : : "memory"); }
 
-  // Makes the compiler finish a value here, in a register, and so keeps the order written below.
-  [[gnu::always_inline]] static void settle(Vector& value) { asm volatile("" : "+x"(value)); }
+  // Keeps it from putting rounds off, and holding on to their keys meanwhile.
+  [[gnu::always_inline]] static void finish_round(Vector state) { asm volatile("" : : "x"(state)); }
 
   template <Direction way>
   [[gnu::always_inline]] static __m128i cipher_block(const RoundKey* keys, __m128i state) {
@@ -99,7 +100,7 @@ class FusedPass {
     return Width::in_every_lane(OneLane::load(&keys[round]));
   }
 
-  template <NextMasks next, bool with_crc>
+  template <size_t mask_distance, bool with_crc = true>
   [[gnu::always_inline]] static void run_batch(const RoundKey* keys, Masks& masks, Crc& crc, const u8* from,
                                                u8* to, size_t block) {
     const size_t offset = block * aes_block_bytes;
@@ -110,8 +111,9 @@ class FusedPass {
     Vector key = round_key(keys, 0);
 #pragma GCC unroll 8
     for (size_t i = 0; i < batch_vectors; ++i) {
-      states[i] = Width::load(from + offset + i * sizeof(Vector)) ^ masks.at(block + i * Width::lanes) ^ key;
+      states[i] = key ^ masks.at(block + i * Width::lanes);
       settle(states[i]);
+      states[i] ^= Width::load(from + offset + i * sizeof(Vector));
     }
 
 #pragma GCC unroll 14
@@ -120,7 +122,7 @@ class FusedPass {
 #pragma GCC unroll 8
       for (Vector& state : states) {
         state = sealing ? Width::encrypt(state, key) : Width::decrypt(state, key);
-        settle(state);
+        finish_round(state);
       }
       const size_t i = round - 1;
       if (i >= batch_vectors) continue;
@@ -128,10 +130,9 @@ class FusedPass {
         const u8* plain = sealing ? from + offset : to + offset - batch_bytes;
         crc.add(i, Width::load(plain + i * sizeof(Vector)));
       }
-      if constexpr (next == NextMasks::by_shifting)
-        masks.make_by_shifting(block + batch_blocks + i * Width::lanes);
-      if constexpr (next == NextMasks::by_adding)
-        masks.make_by_adding(block + batch_blocks + i * Width::lanes);
+      if constexpr (mask_distance != no_more_masks) {
+        masks.template make<mask_distance>(block + batch_blocks + i * Width::lanes);
+      }
     }
 
     // The last round ends by adding its key, so the mask can ride on that.

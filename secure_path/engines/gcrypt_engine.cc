@@ -23,7 +23,7 @@ void keep_out_of_swap_and_dumps(const void* secret, size_t bytes) {
   mlock(reinterpret_cast<void*>(start), length);
 }
 
-// A libgcrypt handle for one key size. It remembers its key, since setting one costs half a page's time.
+// A libgcrypt handle for one key size. It remembers its key, to spare the next call the key expansion.
 class Cipher {
  public:
   // libgcrypt's own secure memory will not do. It is one small pool for the whole process, whose first
@@ -45,13 +45,15 @@ class Cipher {
   }
 
   // Overwrites the key with a public one: a new handle would need memory, and might not get it.
-  // libgcrypt replaces its decryption schedule only when it next decrypts.
   void forget_key() {
     if (key_bytes_ == 0) return;
     std::array<u8, xts256_key_bytes> public_key{};
     std::iota(public_key.begin(), public_key.end(), 0);
     std::array<u8, aes_block_bytes> block{};
+    // libgcrypt replaces its decryption schedule only when it next decrypts, and the spare copy that it
+    // keeps of that only when a key is next set.
     decrypt({public_key.data(), key_bytes_}, {}, block);
+    gcry_cipher_setkey(handle_, public_key.data(), key_bytes_);
     wipe(key_, sizeof key_);
     key_bytes_ = 0;
   }

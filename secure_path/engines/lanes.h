@@ -10,6 +10,12 @@ namespace farseal::secure {
 // Each file that includes this is compiled for its own instruction set, so each needs its own copy.
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
+// Makes the compiler finish a value here, in a register, so that the order written is the order run.
+template <class Vector>
+[[gnu::always_inline]] inline void settle(Vector& value) {
+  asm volatile("" : "+x"(value));
+}
+
 struct OneLane {
   using Vector = __m128i;
   static constexpr size_t lanes = 1;
@@ -20,7 +26,6 @@ struct OneLane {
     return _mm_set_epi64x(static_cast<i64>(high), static_cast<i64>(low));
   }
   static Vector in_every_lane(__m128i block) { return block; }
-  static Vector from_lanes(const __m128i* blocks) { return blocks[0]; }
   static __m128i sum_of_lanes(Vector value) { return value; }
 
   static Vector encrypt(Vector state, Vector key) { return _mm_aesenc_si128(state, key); }
@@ -30,6 +35,11 @@ struct OneLane {
 
   static Vector multiply_lows(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x00); }
   static Vector multiply_highs(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x11); }
+
+  // Shifts of each 64-bit half: up by `bits` plus the lane's number, and the bits that this pushes out.
+  static Vector shift_halves_up(Vector value, int bits) { return _mm_slli_epi64(value, bits); }
+  static Vector carries_of_halves(Vector value, int bits) { return _mm_srli_epi64(value, 64 - bits); }
+  static Vector low_half_up(Vector value) { return _mm_unpacklo_epi64(Vector{}, value); }
 
   template <int bytes>
   static Vector shift_up(Vector value) {
@@ -58,7 +68,6 @@ struct TwoLanes {
   static Vector load(const void* from) { return _mm256_loadu_si256(static_cast<const Vector*>(from)); }
   static void store(void* to, Vector value) { _mm256_storeu_si256(static_cast<Vector*>(to), value); }
   static Vector in_every_lane(__m128i block) { return _mm256_broadcastsi128_si256(block); }
-  static Vector from_lanes(const __m128i* blocks) { return _mm256_set_m128i(blocks[1], blocks[0]); }
   static __m128i sum_of_lanes(Vector value) {
     return _mm256_castsi256_si128(value) ^ _mm256_extracti128_si256(value, 1);
   }
@@ -70,6 +79,15 @@ struct TwoLanes {
 
   static Vector multiply_lows(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x00); }
   static Vector multiply_highs(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x11); }
+
+  static Vector plus_lane_number(int bits) { return Vector{0, 0, 1, 1} + bits; }
+  static Vector shift_halves_up(Vector value, int bits) {
+    return _mm256_sllv_epi64(value, plus_lane_number(bits));
+  }
+  static Vector carries_of_halves(Vector value, int bits) {
+    return _mm256_srlv_epi64(value, 64 - plus_lane_number(bits));
+  }
+  static Vector low_half_up(Vector value) { return _mm256_unpacklo_epi64(Vector{}, value); }
 
   template <int bytes>
   static Vector shift_up(Vector value) {
