@@ -1,0 +1,22 @@
+// Page format 1 written the slow, obvious way, sharing no code with the engines.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "secure_path/page_format.h"
+
+namespace farseal::secure::oracle {
+
+using Bytes = std::vector<u8>;
+
+Bytes seeded_bytes(size_t count, u64 seed);
+Bytes counting_bytes(size_t count);
+std::string sha256_hex(const Bytes& bytes);
+
+u64 bitwise_crc64(const Bytes& bytes);
+
+// A correct page has zero padding.
+Bytes seal(const Bytes& key, Tweak tweak, const Bytes& page, u64 padding = 0);
+
+}  // namespace farseal::secure::oracle

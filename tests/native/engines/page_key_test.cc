@@ -1,0 +1,58 @@
+#include "secure_path/engines/page_key.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/native/engines/oracle.h"
+
+namespace farseal::secure {
+namespace {
+
+using oracle::Bytes;
+
+static_assert(std::is_trivially_destructible_v<PageKey> && !std::is_copy_constructible_v<PageKey>);
+static_assert((PageKey(), true), "a PageKey in a kernel static needs no constructor to run");
+
+std::span<const u8> memory_of(const PageKey& key) { return {reinterpret_cast<const u8*>(&key), sizeof key}; }
+
+TEST(PageKey, TakesOnly32Or64Bytes) {
+  PageKey key;
+  EXPECT_FALSE(key.loaded());
+  for (size_t size = 0; size <= 128; ++size) {
+    const Bytes raw = oracle::counting_bytes(size);
+    const bool valid = size == 32 || size == 64;
+    EXPECT_EQ(key.load(raw), valid) << size;
+    EXPECT_EQ(key.loaded(), valid) << size;
+    EXPECT_THAT(key.raw(), testing::ElementsAreArray(valid ? raw : Bytes{})) << size;
+  }
+}
+
+TEST(PageKey, RefusesEqualHalves) {
+  for (const size_t size : {xts128_key_bytes, xts256_key_bytes}) {
+    Bytes raw(size);
+    for (size_t i = 0; i < size; ++i) raw[i] = i % (size / 2);
+    PageKey key;
+    EXPECT_FALSE(key.load(raw));
+    raw.back() ^= 1;
+    EXPECT_TRUE(key.load(raw));
+  }
+}
+
+TEST(PageKey, WipeLeavesOnlyZeros) {
+  PageKey key;
+  ASSERT_TRUE(key.load(oracle::seeded_bytes(xts256_key_bytes, 1)));
+  key.wipe();
+  EXPECT_FALSE(key.loaded());
+  EXPECT_THAT(memory_of(key), testing::Each(0));
+}
+
+TEST(PageKey, AShortKeyLeavesNothingOfALongOne) {
+  const Bytes short_key = oracle::seeded_bytes(xts128_key_bytes, 2);
+  PageKey reused;
+  PageKey fresh;
+  ASSERT_TRUE(reused.load(oracle::seeded_bytes(xts256_key_bytes, 1)) && reused.load(short_key));
+  ASSERT_TRUE(fresh.load(short_key));
+  EXPECT_TRUE(std::ranges::equal(memory_of(reused), memory_of(fresh)));
+}
+
+}  // namespace
+}  // namespace farseal::secure
