@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .loop import Outcome, Trace
-from .protocol import Operation, Words
-from .schedule import NS_PER_SECOND
+from farseal_loadgen.loop import Outcome, Trace
+from farseal_loadgen.protocol import Operation, Words
+from farseal_loadgen.schedule import NS_PER_SECOND
 
 Fields = dict[str, Any]
 

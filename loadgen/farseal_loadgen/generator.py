@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from .accounting import Fields, completion_rate, summarize
-from .loop import LoadError, NativeLoop, Outcome, Target, Trace
-from .protocol import Words
-from .schedule import NS_PER_SECOND, poisson_schedule
-from .workloads import Batch, Workload
+from farseal_loadgen.accounting import Fields, completion_rate, summarize
+from farseal_loadgen.loop import LoadError, NativeLoop, Outcome, Target, Trace
+from farseal_loadgen.protocol import Words
+from farseal_loadgen.schedule import NS_PER_SECOND, poisson_schedule
+from farseal_loadgen.workloads import Batch, Workload
 
 MAX_REQUESTS_PER_RUN = 50_000_000  # each takes about 100 bytes while it is prepared and run
 

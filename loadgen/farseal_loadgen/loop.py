@@ -11,9 +11,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .protocol import Words
-from .schedule import NS_PER_SECOND
-from .workloads import Batch
+from farseal_loadgen.protocol import Words
+from farseal_loadgen.schedule import NS_PER_SECOND
+from farseal_loadgen.workloads import Batch
 
 # Each time this thread wakes it may take a core from the server or the RNIC, so it sleeps through a run.
 _LONGEST_SLEEP_SECONDS = 0.5

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .accounting import Fields
+from farseal_loadgen.accounting import Fields
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

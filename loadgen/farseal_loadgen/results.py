@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .accounting import Fields
-from .loop import LoadError
-from .plot import render_plot
+from farseal_loadgen.accounting import Fields
+from farseal_loadgen.loop import LoadError
+from farseal_loadgen.plot import render_plot
 
 FORMAT = 1
 FILE_NAMES = ("results.json", "results.csv", "latency.png", "latency.svg")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .protocol import Words
+from farseal_loadgen.protocol import Words
 
 NS_PER_SECOND = 1_000_000_000
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .accounting import Fields
-from .plot import describe_conditions, describe_experiment
+from farseal_loadgen.accounting import Fields
+from farseal_loadgen.plot import describe_conditions, describe_experiment
 
 
 def format_table(points: Sequence[Fields]) -> str:

@@ -7,7 +7,15 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .protocol import KEY_BYTES, VALUE_BYTES, WORD_BYTES, Operation, Words, digest, make_requests
+from farseal_loadgen.protocol import (
+    KEY_BYTES,
+    VALUE_BYTES,
+    WORD_BYTES,
+    Operation,
+    Words,
+    digest,
+    make_requests,
+)
 
 _VALUE_WORDS = VALUE_BYTES // WORD_BYTES
 _SCAN_SUMMARY_BYTES = 2 * WORD_BYTES

@@ -1,0 +1,151 @@
+"""farseal sweep and farseal demo, end to end."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from farseal import sweeping
+from farseal.errors import FarsealError
+from farseal.paging import Paging
+from farseal_loadgen.results import FILE_NAMES
+from farseal_loadgen.workloads import WORKLOADS, ArrayWorkload
+
+COMMAND = Path(os.environ.get("FARSEAL_BUILD", Path(__file__).parents[1] / "build")).resolve() / "bin/farseal"
+MIB = 1 << 20
+
+
+def farseal(words, folder):
+    return subprocess.run([COMMAND, *words.split()], capture_output=True, text=True, cwd=folder)
+
+
+def read_results(folder):
+    assert {path.name for path in folder.iterdir()} == set(FILE_NAMES)
+    document = json.loads((folder / "results.json").read_text())
+    assert document["format"] == 1
+    assert document["machine"]
+    for point in document["points"]:
+        assert point["scheduled"] == point["completed"] + point["lost"] + point["unsent"]
+        assert point["scheduled"] == sum(counts["scheduled"] for counts in point["classes"].values())
+    return document
+
+
+@pytest.mark.parametrize(("app", "classes"), [("array", {"read"}), ("rocksdb", {"get", "scan"})])
+@pytest.mark.parametrize("host", ["linux", "unikernel"])
+def test_a_small_sweep(tmp_path, host, app, classes):
+    run = farseal(
+        f"sweep --app {app} --host {host} --size 20M --fetch busy,yield --crypto rnic --link-delay 3.3us"
+        " --rates 400,0.8k --duration 250ms --seed 7",
+        tmp_path,
+    )
+    assert run.returncode == 0, run.stderr
+    assert all(line.startswith("farseal: ") for line in run.stderr.splitlines())
+    assert "P99.9" in run.stdout
+    document = read_results(tmp_path / "farseal-results")
+    assert document["complete"]
+    points = document["points"]
+    assert [(point["fetch"], point["offered_rps"]) for point in points] == [
+        (fetch, rate) for fetch in ("busy", "yield") for rate in (400, 800)
+    ]
+    assert [point["scheduled"] for point in points[:2]] == [point["scheduled"] for point in points[2:]]
+    expected = {"app": app, "host": host, "crypto": "rnic", "link_delay_us": 3.3, "seed": 7, "wrong": 0}
+    for point in points:
+        assert {name: point[name] for name in expected} == expected
+        assert set(point["classes"]) == classes
+        assert point["data_bytes"] >= 20 * MIB == 5 * point["local_bytes"]
+        assert point["fetches"] > point["completed"] / 2 > 0
+        assert (point["accelerator"] == "native") == (point["guest_ram_bytes"] is None) == (host == "linux")
+
+
+def test_without_rates_the_sweep_ends_past_the_peak(tmp_path):
+    run = farseal("sweep --app array --host linux --size 20M --duration 100ms", tmp_path)
+    assert run.returncode == 0, run.stderr
+    points = read_results(tmp_path / "farseal-results")["points"]
+    assert (
+        points[0]["offered_rps"]
+        < points[0]["peak_rps"] / 2
+        < points[0]["peak_rps"]
+        < points[-1]["offered_rps"]
+    )
+    assert points[0]["crypto"] != "auto"
+
+
+def test_an_interrupted_sweep_keeps_its_finished_points(tmp_path):
+    rates = ",".join(["500"] * 500)
+    words = f"sweep --app array --host linux --size 20M --duration 200ms --rates {rates} --out {tmp_path}"
+    with subprocess.Popen([COMMAND, *words.split()], stderr=subprocess.PIPE, text=True) as sweep:
+        while not (tmp_path / "results.csv").exists() and sweep.poll() is None:
+            time.sleep(0.05)
+        sweep.send_signal(signal.SIGINT)
+        assert "Traceback" not in sweep.communicate()[1]
+    assert sweep.returncode != 0
+    document = read_results(tmp_path)
+    assert not document["complete"]
+    assert 1 <= len(document["points"]) < 500
+
+
+def test_wrong_replies_fail_the_sweep_after_it_is_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(WORKLOADS, "array", lambda size, seed: ArrayWorkload(size, seed + 1))
+    sweep = sweeping.Sweep("array", "linux", 20 * MIB, [Paging(4 * MIB)], [1000], 10**8, 1, tmp_path)
+    with pytest.raises(FarsealError, match="wrong content"):
+        sweeping.run_sweep(sweep)
+    [point] = read_results(tmp_path)["points"]
+    assert point["wrong"] == point["completed"] > 0
+
+
+def test_a_node_that_fails_keeps_the_earlier_nodes_points(tmp_path):
+    pagings = [Paging(4 * MIB), Paging(4 * MIB, memnode_bytes=2 * MIB)]
+    with pytest.raises(FarsealError):
+        sweeping.run_sweep(sweeping.Sweep("array", "linux", 20 * MIB, pagings, [1000], 10**8, 1, tmp_path))
+    document = read_results(tmp_path)
+    assert (document["complete"], len(document["points"])) == (False, 1)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--app redis",
+        "--host mars",
+        "--size 4k",
+        "--size lots",
+        "--rates 0",
+        "--rates 1k,,2k",
+        "--rates nan",
+        "--rates -5",
+        "--rates 900m",
+        "--duration 1us",
+        "--seed -1",
+        "--fetch busy,lazy",
+        "--crypto rot13",
+    ],
+)
+def test_a_bad_option_is_a_usage_error(tmp_path, option):
+    run = farseal(f"sweep --app array {option}", tmp_path)
+    assert run.returncode == 2
+    assert option.split()[0] in run.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unusable_folder_is_refused_before_anything_starts(tmp_path):
+    (tmp_path / "file").touch()
+    run = farseal("demo --out file/out", tmp_path)
+    assert run.returncode == 1
+    assert run.stderr.startswith("farseal: cannot write results in file/out")
+
+
+@pytest.mark.long
+def test_the_demo(tmp_path):
+    run = farseal("demo", tmp_path)
+    assert run.returncode == 0, run.stderr
+    points = read_results(tmp_path / "farseal-demo")["points"]
+    assert {point["fetch"] for point in points} == {"busy", "yield"}
+    for point in points:
+        assert (point["app"], point["host"], point["crypto"]) == ("rocksdb", "unikernel", "rnic")
+        assert point["data_bytes"] >= max(256 * MIB, 5 * point["local_bytes"])
+        assert point["data_bytes"] > point["guest_ram_bytes"]
+        assert point["fetches"] >= 0.7 * point["completed"] > 0
+        assert point["wrong"] == 0
