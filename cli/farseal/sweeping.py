@@ -97,7 +97,7 @@ def _sweep_node(sweep: Sweep, paging: Paging, report: _Report) -> None:
     workload = WORKLOADS[sweep.app](sweep.size_bytes, sweep.seed)
     with application_node(sweep.app, sweep.host, sweep.size_bytes, sweep.seed, paging) as node:
         name = f"{paging.fetch}, {paging.crypto}"
-        with stage(f"{name}: loading {format_size(sweep.size_bytes)} into {sweep.app}") as show:
+        with stage(f"{name}: loading {format_size(sweep.size_bytes)} of data") as show:
             node.wait_until_serving(lambda: show(_held_bytes(node) / workload.data_bytes))
 
         generator = LoadGenerator(native.library(), node, workload, sweep.seed)

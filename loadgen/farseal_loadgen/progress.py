@@ -17,8 +17,8 @@ def stage(description: str) -> Iterator[Callable[[float], None]]:
         return
 
     columns = (
-        TextColumn("farseal: {task.description:<52}"),
-        BarColumn(),
+        TextColumn("farseal: {task.description:<44}"),
+        BarColumn(bar_width=12),
         TaskProgressColumn(),
         TimeElapsedColumn(),
     )
