@@ -1,0 +1,66 @@
+/* Entry and exit for traps and system calls.
+ *
+ * The program runs in ring 0, so the CPU would push a trap's frame over its red zone, on a stack that may itself
+ * be far. Every gate therefore names the first interrupt stack, which always points at the top of the running
+ * thread's kernel stack; a system call moves there by hand. The kernel runs with interrupts off and checks the
+ * program's pages before it touches them, so traps never nest.
+ */
+#include "unikernel/machine/trap_frame.h"
+
+        .text
+
+/* One entry each 16 bytes. */
+        .balign 16
+        .globl  trap_entries
+trap_entries:
+        .set    vector, 0
+        .rept   TRAP_VECTORS
+        .balign 16
+        .if     ((0x60227d00 >> vector) & 1) == 0 /* the vectors for which the CPU pushes an error code */
+        push    $0
+        .endif
+        push    $vector
+        jmp     save_registers
+        .set    vector, vector + 1
+        .endr
+
+        .globl  syscall_entry
+syscall_entry:
+        mov     %rsp, %gs:CPU_SAVED_RSP
+        mov     %gs:CPU_TRAP_STACK, %rsp
+        push    $16
+        push    %gs:CPU_SAVED_RSP
+        push    %r11
+        push    $8
+        push    %rcx
+        push    $0
+        push    $TRAP_SYSCALL
+
+save_registers:
+        .irp    register, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
+        push    %\register
+        .endr
+        sub     $TRAP_VECTOR_STATE_BYTES + 16, %rsp
+        /* XSAVE leaves most of its header alone. It is zero, because this area is never anything else. */
+        mov     $-1, %eax
+        mov     $-1, %edx
+        xsave64 (%rsp)
+        cld
+        mov     %rsp, %rdi
+        call    handle_trap
+        mov     %rsp, %rdi
+
+        .globl  return_from_trap
+return_from_trap:
+        mov     %rdi, %rsp
+        mov     $-1, %eax
+        mov     $-1, %edx
+        xrstor64 (%rsp)
+        add     $TRAP_VECTOR_STATE_BYTES + 16, %rsp
+        .irp    register, r15, r14, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax
+        pop     %\register
+        .endr
+        add     $16, %rsp
+        iretq
+
+        .section .note.GNU-stack, "", @progbits

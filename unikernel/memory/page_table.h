@@ -1,0 +1,72 @@
+// The one address space's page tables. The program has the lower half, as on Linux.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace farseal::kernel {
+
+inline constexpr u64 program_end = 0x7fff'ffff'f000;
+inline constexpr u64 direct_map_base = 0xffff'8000'0000'0000;  // all physical memory
+inline constexpr u64 kernel_stacks_base = 0xffff'c000'0000'0000;
+inline constexpr u64 kernel_base = 0xffff'ffff'8000'0000;
+
+inline u8* direct(u64 physical_address) { return reinterpret_cast<u8*>(direct_map_base + physical_address); }
+inline u64 physical(const void* direct_address) { return reinterpret_cast<u64>(direct_address) - direct_map_base; }
+
+// A last-level entry. One that holds a frame keeps it even while PROT_NONE makes it not present.
+class PageTableEntry {
+ public:
+  static constexpr u64 present = 1;
+  static constexpr u64 writable = 1 << 1;
+  static constexpr u64 accessed = 1 << 5;
+  static constexpr u64 dirty = 1 << 6;
+  static constexpr u64 large = 1 << 7;
+  static constexpr u64 holds_frame = 1 << 9;  // ours
+  static constexpr u64 no_execute = u64{1} << 63;
+  static constexpr u64 address_bits = 0x000f'ffff'ffff'f000;
+
+  bool has(u64 flags) const { return (bits & flags) == flags; }
+  u8* frame() const { return direct(bits & address_bits); }
+
+  // As on Linux, whatever can be written or executed can be read.
+  static bool permits(int protection, int access) {
+    return access == PROT_READ ? protection != PROT_NONE : (protection & access) != 0;
+  }
+  void set_protection(int protection) {
+    bits &= ~(present | writable | no_execute);
+    bits |= (permits(protection, PROT_READ) ? present : 0) | (permits(protection, PROT_WRITE) ? writable : 0) |
+            (permits(protection, PROT_EXEC) ? 0 : no_execute);
+  }
+
+  u64 bits;
+};
+
+void forget_boot_mapping();
+void extend_direct_map(u64 physical_start, u64 physical_end);
+
+// Makes the tables on the way if they are missing.
+PageTableEntry& entry_for(u64 address);
+// The entry must be empty. The page starts as accessed, so that it lasts a lap of the pager's clock.
+void map_page(u64 address, const u8* frame, int protection, bool dirty = false);
+
+struct Lookup {
+  PageTableEntry* entry;  // null where there is no table
+  u64 next_address;       // past the page, or past the hole
+};
+Lookup look_up(u64 address);
+
+// Calls visit(address, entry) for each page of [start, end) that holds a frame.
+template <typename Visit>
+void for_each_mapped(u64 start, u64 end, Visit visit) {
+  for (u64 address = start; address < end;) {
+    const Lookup found = look_up(address);
+    if (found.entry != nullptr && found.entry->has(PageTableEntry::holds_frame)) visit(address, *found.entry);
+    address = found.next_address;
+  }
+}
+
+}  // namespace farseal::kernel

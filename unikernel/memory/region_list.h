@@ -1,0 +1,44 @@
+// The program's mappings, in address order. It is a list only: pages and tables are the caller's business.
+#pragma once
+
+#include <optional>
+
+#include "base/bytes.h"
+
+namespace farseal::kernel {
+
+struct Region {
+  u64 start = 0;
+  u64 end = 0;
+  int protection = 0;
+  bool far = true;  // or else part of the program's file, and always mapped
+
+  bool operator==(const Region&) const = default;
+};
+
+class RegionList {
+ public:
+  explicit RegionList(std::span<Region> storage) : storage_(storage) {}
+
+  std::span<const Region> all() const { return storage_.first(count_); }
+  std::span<const Region> overlapping(u64 start, u64 end) const;
+  const Region* find(u64 address) const;
+  bool covers(u64 start, u64 end) const;
+  // The highest free range of that size that lies within [floor, ceiling).
+  std::optional<u64> find_gap(u64 bytes, u64 floor, u64 ceiling) const;
+
+  // Whether any one system call's changes will fit.
+  bool has_room() const { return count_ + 4 <= storage_.size(); }
+
+  void erase(u64 start, u64 end);
+  // Replaces whatever is there, and joins neighbours that are alike.
+  void assign(Region region);
+
+ private:
+  void splice(size_t first, size_t removed, std::span<const Region> added);
+
+  std::span<Region> storage_;
+  size_t count_ = 0;
+};
+
+}  // namespace farseal::kernel

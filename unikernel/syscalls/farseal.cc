@@ -1,0 +1,46 @@
+// The calls behind libfarseal-guest.
+#include "unikernel/calls.h"
+#include "unikernel/machine/launcher_device.h"
+#include "unikernel/process/threads.h"
+#include "unikernel/shutdown.h"
+#include "unikernel/syscalls/syscalls.h"
+
+namespace farseal::kernel {
+namespace {
+
+i64 read_counter(u64 name_address, u64 name_bytes, u64 value_address) {
+  std::array<char, 64> name{};
+  if (name_bytes > name.size()) return -ENOENT;
+  if (!copy_from_program(name.data(), name_address, name_bytes)) return -EFAULT;
+  const std::optional<u64> value = shared_block().status.counters.find({name.data(), name_bytes});
+  return value ? reply_with(value_address, *value) : -ENOENT;
+}
+
+i64 next_request(u64 reply, u64 reply_bytes, u64 request) {
+  adios::Packet packet;
+  if (reply_bytes > packet.data.size()) stop(adios::oversized_reply(reply_bytes));
+  if (reply_bytes > 0) {
+    if (!copy_from_program(packet.data.data(), reply, reply_bytes)) return -EFAULT;
+    dispatcher().reply(std::span(packet.data).first(reply_bytes));
+  }
+  shared_block().status.serving.store(1, std::memory_order_relaxed);
+  if (!dispatcher().take(packet)) return -ESHUTDOWN;
+  return copy_to_program(request, packet.data.data(), packet.size) ? static_cast<i64>(packet.size) : -EFAULT;
+}
+
+}  // namespace
+
+Outcome farseal_syscall(const Syscall& call) {
+  switch (call.number) {
+    case call_hello:
+      return 0;
+    case call_counter:
+      return read_counter(call[0], call[1], call[2]);
+    case call_next_request:
+      return next_request(call[0], call[1], call[2]);
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace farseal::kernel
