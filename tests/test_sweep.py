@@ -74,6 +74,21 @@ def test_without_rates_the_sweep_ends_past_the_peak(tmp_path):
     assert points[0]["crypto"] != "auto"
 
 
+def test_a_point_does_not_start_behind_the_last_ones_backlog(tmp_path):
+    # The link allows 3,000 requests a second, so the first point leaves more than the second could wait for.
+    run = farseal(
+        "sweep --app array --host linux --size 5M --fetch busy --link-delay 400us"
+        " --rates 200k,200 --duration 100ms",
+        tmp_path,
+    )
+    assert run.returncode == 0, run.stderr
+    overloaded, light = read_results(tmp_path / "farseal-results")["points"]
+    assert min(overloaded["lost"], overloaded["unsent"]) > 0
+    assert overloaded["p50_us"] is None
+    assert light["completed"] == light["scheduled"] > 0
+    assert light["wrong"] == light["stray_replies"] == 0
+
+
 def test_an_interrupted_sweep_keeps_its_finished_points(tmp_path):
     rates = ",".join(["500"] * 500)
     words = f"sweep --app array --host linux --size 20M --duration 200ms --rates {rates} --out {tmp_path}"
