@@ -9,7 +9,6 @@ target_compile_options(kernel_flags INTERFACE
 # The kernel links without libc, which is what proves that the core needs none.
 function(add_core_library name)
   add_library(${name} STATIC ${ARGN})
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions>)
   add_library(${name}_kernel STATIC ${ARGN})
   set_target_properties(${name}_kernel PROPERTIES POSITION_INDEPENDENT_CODE OFF EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(${name}_kernel PRIVATE kernel_flags)

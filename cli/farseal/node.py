@@ -44,6 +44,7 @@ class ComputeNode:
         self._paging = paging
         self._pin = pin
         self._streams = streams
+        self._ended = False
         self._guest = None
         if host == "unikernel":
             self._guest = Guest(argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator)
@@ -82,6 +83,8 @@ class ComputeNode:
         self._process.wait()
         if self._guest:
             self._guest.finish_console()
+            self._guest_status = self._rig.guest_exit_status()
+        self._ended = True
         self._write_stats(json.dumps(self._rig.stats(), indent=2) + "\n", mode="w")
 
     def _write_stats(self, text: str, mode: str) -> None:
@@ -107,7 +110,8 @@ class ComputeNode:
         if not self._guest:
             return status if status >= 0 else 128 - status
         self._guest.finish_console()
-        if (program_status := self._rig.guest_exit_status()) is not None:
+        program_status = self._guest_status if self._ended else self._rig.guest_exit_status()
+        if program_status is not None:
             return program_status
         how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
         raise FarsealError(f"{QEMU} {how} before the program had ended")

@@ -7,6 +7,7 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from farseal import native
+from farseal.errors import FarsealError
 from farseal.paging import Paging
 
 MAX_MESSAGE_BYTES = 2032
@@ -42,12 +43,18 @@ class Rig:
             fetch=paging.fetch.encode(),
             backing=os.fsencode(paging.backing) if paging.backing else None,
         )
-        self._handle = c_void_p(_call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0)))
-        if not self._handle:
+        self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))
+        if not self._address:
             raise native.last_error()
         self.block_file = self._checked("block_file")
         self.dma_file = self._checked("dma_file")
         self.doorbell = self._checked("doorbell")
+
+    @property
+    def _handle(self) -> c_void_p:
+        if not self._address:
+            raise FarsealError("the compute node has been shut down")
+        return c_void_p(self._address)
 
     def _checked(self, name: str, *arguments: Any) -> int:
         result: int = _call(name, c_int, self._handle, *arguments)
@@ -57,6 +64,7 @@ class Rig:
 
     def close(self) -> None:
         _call("destroy", None, self._handle)
+        self._address = None
 
     def pin(self, cpu: int) -> None:
         self._checked("pin", cpu)

@@ -20,7 +20,8 @@ class CpuEngine {
   // unverified bytes, which the program must never see.
   [[nodiscard]] virtual bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) = 0;
 
-  // Wipes any copies of keys that the engine holds; it stays usable. Not for a signal handler.
+  // Wipes any copies of keys that the engine holds; it stays usable. It waits for calls in progress, so
+  // it is not for a signal handler that may have interrupted one.
   virtual void forget_keys() {}
 
  protected:

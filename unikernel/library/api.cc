@@ -12,7 +12,7 @@
 #include "posix/raw_syscall.h"
 #include "unikernel/calls.h"
 
-struct farseal_pager {  // NOLINT(readability-identifier-naming): the C API's name
+struct farseal_pager {
   std::mutex mutex;
   std::map<void*, size_t> regions;
 };

@@ -33,6 +33,14 @@ void start_clock(u64 tsc_hz, u64 wall_clock_ns) {
   // QEMU starts the counter at zero, a moment after the launcher read its clock.
   wall_offset_ns = wall_clock_ns;
 
+  // The firmware leaves the 8259s open and the 8254 ticking, which would wake the host 18 times a second. They go
+  // before their line to the APIC does: masking that with an interrupt pending makes QEMU deliver a wild vector.
+  write_port8(0x21, 0xff);
+  write_port8(0xa1, 0xff);
+  write_port8(0x43, 0x30);
+  write_port8(0x40, 1);
+  write_port8(0x40, 0);
+
   constexpr u32 enabled = 0x100;
   constexpr u32 masked = 0x10000;
   constexpr u32 divide_by_one = 0xb;
@@ -41,13 +49,6 @@ void start_clock(u64 tsc_hz, u64 wall_clock_ns) {
   write_apic(Apic::legacy_line, masked);
   write_apic(Apic::divider, divide_by_one);
   write_apic(Apic::timer, timer_vector);
-
-  // The firmware leaves the 8259s open and the 8254 ticking, which would wake the host 18 times a second.
-  write_port8(0x21, 0xff);
-  write_port8(0xa1, 0xff);
-  write_port8(0x43, 0x30);
-  write_port8(0x40, 1);
-  write_port8(0x40, 0);
 }
 
 u64 monotonic_ns() { return static_cast<u64>(static_cast<__uint128_t>(__builtin_ia32_rdtsc()) * ns_per_tick_32_32 >> 32); }

@@ -1,0 +1,55 @@
+// The least that paging by userfaultfd can cost: SIGBUS, UFFDIO_COPY from one cached page, and the oldest 64 pages
+// dropped together. No transfer, cipher, write protection or table.
+#pragma once
+
+#include <algorithm>
+#include <csignal>
+#include <vector>
+
+#include "linux/userfault.h"
+#include "posix/mapping.h"
+
+namespace farseal::bench {
+
+// One to a process.
+class BareFaults {
+ public:
+  BareFaults(size_t region_pages, size_t local_pages)
+      : region_(posix::Mapping::anonymous(region_pages * page_bytes)),
+        resident_(round_down(local_pages, dilos::max_batch)) {
+    contents_.fill(expected(0));
+    userfault_.watch(region_.bytes());
+    instance = this;
+    struct sigaction action {};
+    action.sa_sigaction = [](int, siginfo_t* info, void*) { instance->serve(reinterpret_cast<u64>(info->si_addr)); };
+    action.sa_flags = SA_SIGINFO | SA_NODEFER;
+    sigaction(SIGBUS, &action, nullptr);
+  }
+
+  volatile u64* start() const { return reinterpret_cast<u64*>(region_.data()); }
+  static u64 expected(size_t /*page*/) { return 1; }
+  u64 misses() const { return misses_.load(std::memory_order_relaxed); }
+
+ private:
+  void serve(u64 address) {
+    const size_t place = misses() % resident_.size();
+    if (misses() >= resident_.size() && place % dilos::max_batch == 0) {
+      const auto oldest = std::span(resident_).subspan(place, dilos::max_batch);
+      std::sort(oldest.begin(), oldest.end());
+      userfault_.drop(oldest);
+    }
+    resident_[place] = address / page_bytes;
+    userfault_.install(resident_[place], reinterpret_cast<const u8*>(contents_.data()), true);
+    misses_.store(misses() + 1, std::memory_order_relaxed);
+  }
+
+  static inline BareFaults* instance = nullptr;
+
+  linux_host::Userfault userfault_;
+  posix::Mapping region_;
+  std::vector<dilos::PageNumber> resident_;
+  std::atomic<u64> misses_{0};
+  alignas(page_bytes) std::array<u64, page_bytes / sizeof(u64)> contents_{};
+};
+
+}  // namespace farseal::bench

@@ -1,0 +1,82 @@
+"""Ways to run the command and the programs of tests/programs."""
+
+import contextlib
+import os
+import select
+import subprocess
+import tempfile
+
+import pytest
+from farseal import machine, native
+from farseal.errors import FarsealError
+from farseal.node import ComputeNode
+from farseal.paging import Paging
+
+STOPPED = 70
+PAGE = 4096
+SLOT = 4112
+
+
+def run_farseal(*arguments, **options):
+    command = [native.built("bin/farseal"), *map(str, arguments)]
+    options.setdefault("input", b"")
+    return subprocess.run(command, capture_output=True, timeout=120, check=False, **options)
+
+
+def program(name):
+    return str(native.built(f"tests/programs/{name}"))
+
+
+def require_engine(crypto):
+    needed = {"aesni": {"aes", "pclmulqdq"}, "vaes": {"vaes", "vpclmulqdq", "avx2"}}.get(crypto, set())
+    if not needed <= machine.cpu_flags():
+        pytest.skip(f"this CPU cannot run the {crypto} engine")
+
+
+class Pages:
+    """Drives tests/programs/pages.cc."""
+
+    def __init__(self, node, commands, answers, errors):
+        self.node = node
+        self._commands, self._answers, self._errors = commands, answers, errors
+
+    def start(self, command, first=0, second=0):
+        self._commands.write(f"{command} {first} {second}\n")
+        self._commands.flush()
+
+    def do(self, command, first=0, second=0):
+        self.start(command, first, second)
+        while not select.select([self._answers], [], [], 0.05)[0]:
+            try:
+                self.node.check_alive()
+            except FarsealError as error:
+                pytest.fail(f"{error} in `{command}`: {self.errors()}")
+        assert self._answers.readline() == "done\n"
+
+    def errors(self):
+        return os.pread(self._errors.fileno(), 1 << 16, 0).decode()
+
+    def last_words(self, command, first=0):
+        """Runs a command that Farseal must stop, and returns the message."""
+        self.start(command, first)
+        self._commands.close()
+        assert self.node.wait() == STOPPED, self.errors()
+        assert not select.select([self._answers], [], [], 0)[0], "the command ran to its end"
+        return self.errors()
+
+
+@contextlib.contextmanager
+def pages(host, **paging):
+    require_engine(paging.get("crypto"))
+    (stdin, commands), (answers, stdout) = os.pipe(), os.pipe()
+    with (
+        open(stdin),
+        open(stdout, "w"),
+        open(commands, "w") as command_file,
+        open(answers) as answer_file,
+        tempfile.TemporaryFile("ab+") as errors,
+        ComputeNode(
+            host, [program(f"pages-{host}")], Paging(**paging), streams=(stdin, stdout, errors.fileno())
+        ) as node,
+    ):
+        yield Pages(node, command_file, answer_file, errors)

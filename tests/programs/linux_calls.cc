@@ -1,0 +1,242 @@
+// An ordinary Linux program. Its argument names one behaviour to check, or one way to end.
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tests/programs/check.h"
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t page = 4096;
+constexpr size_t large = 16 << 20;  // several times the tests' --local
+
+std::array<volatile char, large> zeroed_data;
+volatile int initialised_data = 42;
+
+char* map(size_t bytes, int protection = PROT_READ | PROT_WRITE, void* where = nullptr, int flags = 0) {
+  void* start = mmap(where, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  CHECK(start != MAP_FAILED);
+  return static_cast<char*>(start);
+}
+
+char stamp_for(size_t offset) { return static_cast<char>(offset / page % 251 + 1); }
+
+void stamp(volatile char* start, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += page) start[offset] = stamp_for(offset);
+}
+
+bool is_stamped(const volatile char* start, size_t first, size_t end) {
+  for (size_t offset = first; offset < end; offset += page) {
+    if (start[offset] != stamp_for(offset)) return false;
+  }
+  return true;
+}
+
+bool is_zero(const char* start, size_t bytes) {
+  return std::all_of(start, start + bytes, [](char byte) { return byte == 0; });
+}
+
+void push_everything_out() {
+  char* other = map(large);
+  stamp(other, large);
+  CHECK(munmap(other, large) == 0);
+}
+
+void data_and_stack() {
+  std::array<volatile char, 6 << 20> on_stack;
+  stamp(on_stack.data(), on_stack.size());
+  CHECK(zeroed_data[large / 2] == 0 && initialised_data == 42);
+  stamp(zeroed_data.data(), large);
+  initialised_data = 43;
+  CHECK(is_stamped(on_stack.data(), 0, on_stack.size()) && is_stamped(zeroed_data.data(), 0, large));
+  CHECK(initialised_data == 43);
+}
+
+void heap() {
+  std::map<uint64_t, std::string> strings;
+  for (uint64_t key = 0; key < 20'000; ++key) strings[key * 7919 % 20'011].assign(key * 7919 % 20'011 % 900, 'x');
+  for (const auto& [key, text] : strings) CHECK(text == std::string(key % 900, 'x'));
+  char* start = static_cast<char*>(sbrk(large));
+  stamp(start, large);
+  CHECK(is_stamped(start, 0, large));
+  CHECK(brk(start) == 0 && sbrk(large) == start && is_zero(start + page, large - page));
+}
+
+void discarding() {
+  char* start = map(large);
+  stamp(start, large);
+  CHECK(madvise(start + page, 2 * page, MADV_DONTNEED) == 0);      // remote by now
+  CHECK(madvise(start + large - page, page, MADV_DONTNEED) == 0);  // still local
+  CHECK(munmap(start + 4 * page, page) == 0);
+  CHECK(madvise(start, large, MADV_NORMAL) == -1 && errno == ENOMEM);
+  map(2 * page, PROT_READ, start + 4 * page, MAP_FIXED);
+  CHECK(mmap(start, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == MAP_FAILED);
+  CHECK(is_zero(start + page, 2 * page) && is_zero(start + 4 * page, 2 * page) && is_zero(start + large - page, page));
+  CHECK(is_stamped(start, 0, page) && is_stamped(start, 3 * page, 4 * page) && is_stamped(start, 6 * page, large - page));
+}
+
+void remapping() {
+  char* start = map(large + page);
+  CHECK(mprotect(start + large, page, PROT_NONE) == 0);  // in the way of growth
+  stamp(start, large);
+  CHECK(mremap(start, large, 2 * large, 0) == MAP_FAILED && errno == ENOMEM);
+  char* moved = static_cast<char*>(mremap(start, large, 2 * large, MREMAP_MAYMOVE));
+  CHECK(moved != MAP_FAILED && moved != start && is_stamped(moved, 0, large) && is_zero(moved + large, large));
+  CHECK(is_zero(map(large, PROT_READ, start, MAP_FIXED_NOREPLACE), large));
+  CHECK(mremap(moved, 2 * large, large / 2, 0) == moved && is_stamped(moved, 0, large / 2));
+}
+
+void protection() {
+  char* start = map(large);
+  stamp(start, large);
+  CHECK(mprotect(start, large, PROT_NONE) == 0);
+  CHECK(getrandom(start, 8, 0) == -1 && errno == EFAULT);
+  push_everything_out();
+  CHECK(mprotect(start, large, PROT_READ) == 0 && is_stamped(start, 0, large));
+  CHECK(getrandom(start, 8, 0) == -1 && errno == EFAULT);
+
+  CHECK(mprotect(start, page, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+  const std::array<unsigned char, 6> return_seven{0xb8, 7, 0, 0, 0, 0xc3};
+  std::memcpy(start, return_seven.data(), return_seven.size());
+  push_everything_out();
+  CHECK(reinterpret_cast<int (*)()>(start)() == 7);
+}
+
+void calls_on_absent_pages() {
+  char* start = map(large);
+  stamp(start, large);
+  CHECK(getrandom(start + page - 16, 32, 0) == 32);
+  const std::string written(start + page - 16, 32);
+  push_everything_out();  // the kernel's write must have made the pages dirty
+  CHECK(written != std::string(32, '\0') && std::string(start + page - 16, 32) == written);
+  CHECK(syscall(SYS_futex, start + 8 * page, FUTEX_WAIT_PRIVATE, 0, nullptr) == -1 && errno == EAGAIN);
+  const int zeros = open("/dev/zero", O_RDONLY);
+  CHECK(read(zeros, start, large / 2) == large / 2 && is_zero(start, large / 2));
+  CHECK(syscall(SYS_clock_gettime, CLOCK_MONOTONIC, ~uintptr_t{0xfff}) == -1 && errno == EFAULT);
+}
+
+void threads() {
+  std::mutex mutex;
+  std::condition_variable changed;
+  int arrived = 0;
+  std::set<pid_t> ids;
+  for (int round = 1; round <= 3; ++round) {
+    std::vector<std::jthread> pool(60);
+    for (std::jthread& thread : pool) {
+      thread = std::jthread([&] {
+        std::vector<char> own(64 * page);
+        stamp(own.data(), own.size());
+        std::unique_lock held(mutex);
+        ids.insert(gettid());
+        ++arrived;
+        changed.notify_all();
+        changed.wait(held, [&] { return arrived == round * 60; });
+        CHECK(is_stamped(own.data(), 0, own.size()));
+      });
+    }
+  }
+  CHECK(ids.size() == 180);
+}
+
+void preemption() {
+  std::atomic<bool> set{false};
+  const std::jthread setter([&] {
+    std::this_thread::sleep_for(5ms);
+    set = true;
+  });
+  while (!set) continue;
+}
+
+void clocks() {
+  const auto start = std::chrono::steady_clock::now();
+  std::this_thread::sleep_for(30ms);
+  std::mutex mutex;
+  std::unique_lock held(mutex);
+  CHECK(!std::condition_variable().wait_for(held, 30ms, [] { return false; }));
+  CHECK(!std::condition_variable().wait_until(held, std::chrono::system_clock::now() + 30ms, [] { return false; }));
+  CHECK(std::chrono::steady_clock::now() - start >= 90ms);
+}
+
+void descriptors() {
+  const int copy = dup(STDOUT_FILENO);
+  std::array<char, 8> text{"one two"};
+  const std::array<iovec, 2> pieces{{{&text[4], 3}, {text.data(), 3}}};
+  CHECK(copy > 2 && writev(copy, pieces.data(), 2) == 6 && close(copy) == 0);
+  CHECK(write(copy, "x", 1) == -1 && errno == EBADF);
+  CHECK(open("/no/such/file", O_RDONLY) == -1 && errno == ENOENT);
+  CHECK(dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO) == STDOUT_FILENO && write(STDOUT_FILENO, "x", 1) == 1);
+}
+
+void print_entropy() {
+  uint64_t value = 0;
+  CHECK(getrandom(&value, sizeof(value), 0) == sizeof(value));
+  std::printf("%lx\n", value);
+}
+
+void unknown_calls() {
+  for (int repeat = 0; repeat < 3; ++repeat) CHECK(syscall(SYS_swapoff, nullptr) == -1 && errno == ENOSYS);
+  CHECK(fork() == -1 && errno == ENOSYS);
+}
+
+int recurse(int depth) {  // NOLINT(misc-no-recursion): that is the point
+  std::array<volatile char, page> frame{};
+  return depth < 0 ? 0 : recurse(depth + 1) + frame[0];
+}
+
+const std::map<std::string, void (*)()> behaviours{
+    {"data_and_stack", data_and_stack},
+    {"heap", heap},
+    {"discarding", discarding},
+    {"remapping", remapping},
+    {"protection", protection},
+    {"calls_on_absent_pages", calls_on_absent_pages},
+    {"threads", threads},
+    {"preemption", preemption},
+    {"clocks", clocks},
+    {"descriptors", descriptors},
+    {"entropy", print_entropy},
+    {"unknown_calls", unknown_calls},
+    {"exit_from_thread", [] { std::thread([] { std::exit(9); }).join(); }},
+    {"abort", [] { std::abort(); }},
+    {"write_read_only", [] { stamp(map(page, PROT_READ), page); }},
+    {"write_code", [] { stamp(reinterpret_cast<char*>(&heap), page); }},
+    {"execute_data", [] { reinterpret_cast<void (*)()>(std::memset(map(page), 0xc3, page))(); }},
+    {"use_after_unmap",
+     [] {
+       char* start = map(page);
+       stamp(start, page);
+       munmap(start, page);
+       stamp(start, page);
+     }},
+    {"stack_overflow", [] { recurse(0); }},
+    {"illegal_instruction", [] { __builtin_trap(); }},
+    {"divide_by_zero", [] { initialised_data = initialised_data / zeroed_data[0]; }},
+    {"deadlock", [] { syscall(SYS_futex, &initialised_data, FUTEX_WAIT_PRIVATE, 42, nullptr); }},
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CHECK(argc == 2 && behaviours.contains(argv[1]));
+  behaviours.at(argv[1])();
+}

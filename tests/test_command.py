@@ -1,0 +1,153 @@
+"""Bad input to the command gets a clear error, and loses nothing."""
+
+import contextlib
+import json
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import click
+import pytest
+from farseal.errors import FarsealError
+from farseal.image import Image
+from farseal.units import SIZE, TIME
+from helpers import STOPPED, program, require_engine, run_farseal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+
+def refusal(status, *arguments):
+    result = run_farseal(*arguments)
+    assert (result.returncode, result.stdout) == (status, b"")
+    assert result.stderr.startswith(b"farseal: ")
+    return result.stderr.decode()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--local 4K", "too small to make progress"),
+        ("--local 0", "too small to make progress"),
+        ("--local 100T", "at most"),
+        ("--local lots", "not a size"),
+        ("--local -1M", "not a size"),
+        ("--fetch sleep", "not one of busy, yield"),
+        ("--fetch busy,yield", "not one of busy, yield"),
+        ("--crypto rot13", "not one of"),
+        ("--memnode ftp://node", "shm://"),
+        ("--memnode-size 1K", "between"),
+        ("--link-delay 3", "not a time"),
+        ("--link-delay 9s", "--timeout"),
+        ("--timeout 0", "--timeout"),
+        ("--backing pool", "--memnode-size"),
+        ("--env novalue", "NAME=VALUE"),
+        ("--locl 1M", "No such option"),
+        ("extra.img", "either an image"),
+    ],
+)
+def test_a_bad_option_is_a_usage_error(options, cause):
+    assert cause in refusal(2, "boot", *options.split(), "--", "busybox", "true")
+
+
+@pytest.mark.parametrize("arguments", ["boot", "nonsense", "bench nonsense", "image -o x.img", "page seal"])
+def test_a_bad_command_is_a_usage_error(arguments):
+    assert "--help" in refusal(2, *arguments.split())
+
+
+@pytest.mark.parametrize("command", ["bench", "boot", "demo", "image", "page", "sweep"])
+def test_help_has_an_example(command):
+    assert f"  farseal {command}".encode() in run_farseal(command, "--help").stdout
+
+
+def test_an_engine_is_never_swapped_for_another():
+    assert "gcrypt engine cannot work" in refusal(STOPPED, "boot", "--crypto", "gcrypt", "--", "busybox", "true")
+    arguments = ("boot", "--accel", "tcg", "--crypto", "vaes", "--", "busybox", "true")
+    assert "vaes engine cannot work" in refusal(STOPPED, *arguments)
+
+
+def test_a_program_that_cannot_boot_is_refused(tmp_path):
+    (tmp_path / "script").write_text("#!/bin/sh\n")
+    (tmp_path / "short").write_bytes(Path(shutil.which("busybox")).read_bytes()[:100_000])
+    assert "dynamically linked" in refusal(1, "boot", "--", program("pages-linux"))
+    assert "not an ELF" in refusal(1, "boot", "--", tmp_path / "script")
+    assert "cut short" in refusal(1, "boot", "--", tmp_path / "short")
+    assert "No such file" in refusal(1, "boot", "--", tmp_path / "absent")
+    assert "not in PATH" in refusal(1, "boot", "--", "no-such-program")
+    assert "write `-- " in refusal(1, "boot", shutil.which("busybox"))
+
+
+def test_existing_files_are_not_lost(tmp_path):
+    precious = tmp_path / "precious"
+    precious.write_text("keep")
+    options = ("--memnode-size", "1M", "--backing", precious, "--stats", precious)
+    assert "would be overwritten" in refusal(1, "boot", *options, "--", "busybox", "true")
+    assert precious.read_text() == "keep"
+    assert "cannot write statistics" in refusal(1, "boot", "--stats", tmp_path / "no/stats", "--", "busybox", "true")
+
+
+def test_a_damaged_image_is_refused(tmp_path):
+    packed = Image.of_program(["busybox", "true"]).pack()
+    payload = struct.unpack_from("<I", packed, 40)[0]
+    path = tmp_path / "image"
+    for data, cause in [
+        (b"", "not a Farseal image"),
+        (packed[: payload + 10], "damaged"),
+        (packed[:-5000], "damaged"),
+        (packed[:-5000] + b"\xa5" + packed[-4999:], "damaged"),
+        (packed[: payload + 8] + b"\x02" + packed[payload + 9 :], "image format 2"),
+    ]:
+        path.write_bytes(data)
+        with pytest.raises(FarsealError, match=cause):
+            Image.load(path)
+
+
+def test_image_format_1_stays_readable(tmp_path):
+    kernel = (bytes(32) + b"FARSEAL\0" + struct.pack("<I", 4096)).ljust(4096, b"\0")
+    rest = struct.pack("<IIQQQ", 2, 1, 12, 4096, 4) + b"app\0-v\0A=bc\0"
+    rest = rest.ljust(4080, b"\0") + b"code".ljust(4096, b"\0")
+    (tmp_path / "image").write_bytes(kernel + b"FARSEAL\0" + struct.pack("<II", 1, zlib.crc32(rest)) + rest)
+    assert Image.load(tmp_path / "image") == Image(b"code", ("app", "-v"), ("A=bc",))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        *((SIZE, text, 64 << 20) for text in ("64M", "64MiB", "64mb", " 64 m ", "65536K", "67108864")),
+        (SIZE, "1.5G", 3 << 29),
+        (SIZE, "1T", 1 << 40),
+        (TIME, "3.3us", 3300),
+        (TIME, "3.3\N{MICRO SIGN}s", 3300),
+        (TIME, "5S", 5 * 10**9),
+        (TIME, "0", 0),
+    ],
+)
+def test_quantities(kind, text, value):
+    assert kind.convert(text, None, None) == value
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text() | st.from_regex(r"[0-9.e+-]{0,40}[kmgtusib]{0,3}", fullmatch=True))
+def test_any_text_is_a_quantity_or_a_usage_error(text):
+    for kind in (SIZE, TIME):
+        with contextlib.suppress(click.BadParameter):
+            assert 0 <= kind.convert(text, None, None) < 1 << 63
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "cases"),
+    [
+        ("seal", {f"{way}.{engine}" for way in ("seal", "open") for engine in ("vaes", "aesni", "baseline")} | {"floor"}),
+        ("fault", {"sealed", "plain", "floor"}),
+        ("yield", {"busy.3us", "yield.3us", "busy.25us", "yield.25us"}),
+    ],
+)
+def test_a_benchmark_reports_its_cases(name, cases):
+    require_engine("vaes")
+    result = run_farseal("bench", name, "--json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["bench"] == name
+    assert report["machine"]["cores"] >= 1
+    assert all(report["cases"][case]["value"] > 0 for case in cases)

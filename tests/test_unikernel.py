@@ -1,0 +1,175 @@
+"""Ordinary static programs under `farseal boot`."""
+
+import hashlib
+import json
+import os
+import random
+import select
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from farseal import native
+from helpers import STOPPED, program, run_farseal
+
+BEHAVIOURS = [
+    "data_and_stack",
+    "heap",
+    "discarding",
+    "remapping",
+    "protection",
+    "calls_on_absent_pages",
+    "threads",
+    "preemption",
+    "clocks",
+    "descriptors",
+]
+CRASHES = {
+    "abort": "the program aborted",
+    "write_read_only": "may not write",
+    "write_code": "may not write",
+    "execute_data": "may not execute",
+    "use_after_unmap": "may not write",
+    "stack_overflow": "segmentation fault",
+    "illegal_instruction": "illegal instruction",
+    "divide_by_zero": "integer division",
+}
+
+
+def boot(*argv, options=("--local", "2M"), **run_options):
+    return run_farseal("boot", *options, "--", *argv, **run_options)
+
+
+def on_linux(*argv, **options):
+    return subprocess.run(argv, capture_output=True, check=False, **options)
+
+
+@pytest.mark.parametrize("behaviour", BEHAVIOURS)
+def test_behaves_as_linux_does(behaviour):
+    expected = on_linux(program("linux_calls-static"), behaviour)
+    assert expected.returncode == 0, expected.stderr
+    result = boot(program("linux_calls-static"), behaviour)
+    assert (result.returncode, result.stdout, result.stderr) == (0, expected.stdout, b"")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("behaviour", BEHAVIOURS)
+@pytest.mark.parametrize(("crypto", "fetch"), [("aesni", "yield"), ("rnic", "busy")])
+def test_behaves_so_in_the_smallest_local_memory(behaviour, crypto, fetch):
+    options = ("--local", "256K", "--crypto", crypto, "--fetch", fetch)
+    result = boot(program("linux_calls-static-pie"), behaviour, options=options)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("crash", CRASHES)
+def test_a_crash_has_its_cause_and_linuxs_status(crash, tmp_path):
+    expected = on_linux(program("linux_calls-static"), crash, cwd=tmp_path)
+    result = boot(program("linux_calls-static"), crash)
+    assert expected.returncode < 0
+    assert result.returncode == 128 - expected.returncode
+    assert result.stderr.startswith(b"farseal: ")
+    assert CRASHES[crash] in result.stderr.decode()
+
+
+def test_a_position_independent_program_runs():
+    assert boot(program("linux_calls-static-pie"), "exit_from_thread").returncode == 9
+
+
+def test_a_deadlock_is_reported():
+    result = boot(program("linux_calls-static"), "deadlock")
+    assert result.returncode == STOPPED
+    assert b"deadlock" in result.stderr
+
+
+def test_an_unknown_call_is_logged_once_by_name():
+    result = boot(program("linux_calls-static"), "unknown_calls")
+    assert result.returncode == 0
+    assert result.stderr.count(b"swapoff") == result.stderr.count(b"fork") == 1
+
+
+def test_each_boot_has_fresh_entropy():
+    assert len({int(boot(program("linux_calls-static"), "entropy").stdout, 16) for _ in range(2)}) == 2
+
+
+def test_the_wall_clock_is_the_hosts():
+    before = time.time()
+    seconds = int(boot("busybox", "date", "+%s").stdout)
+    assert before - 1 <= seconds <= time.time() + 1
+
+
+def test_arguments_environment_and_status_are_the_programs():
+    script = 'printf "[%s]" "$@" "$GREETING"; echo oops >&2; exit 200'
+    options = ("--env", "GREETING=grüß dich")
+    result = boot("busybox", "sh", "-c", script, "sh", "", "a b", "--", "--local", options=options)
+    assert result.stdout.decode() == "[][a b][--][--local][grüß dich]"
+    assert result.stderr.endswith(b"oops\n")
+    assert result.returncode == 200
+
+
+def test_streams_carry_every_byte():
+    data = random.Random(1).randbytes(3_000_000)
+    assert hashlib.sha256(boot("busybox", "cat", input=data).stdout).digest() == hashlib.sha256(data).digest()
+
+
+def test_sort_pages_its_heap(tmp_path):
+    generator = random.Random(2)
+    lines = [generator.randbytes(100).hex().encode() + b"\n" for _ in range(25_000)]
+    stats = tmp_path / "stats.json"
+    result = boot("busybox", "sort", options=("--local", "1M", "--stats", stats), input=b"".join(lines))
+    assert result.stdout == b"".join(sorted(lines))
+    assert json.loads(stats.read_text())["fetches"] > 1000
+
+
+def test_ram_above_the_pci_hole_works():
+    options = ("--local", "1M", "--memnode-size", "300G")
+    assert boot(program("linux_calls-static"), "discarding", options=options).returncode == 0
+
+
+@pytest.mark.long
+def test_frames_above_the_pci_hole_reach_the_rnic():
+    result = boot(program("pages-unikernel"), options=("--local", "2200M"), input=b"map 600000 0\nspread 600000 0\n")
+    assert (result.returncode, result.stdout) == (0, b"done\ndone\n"), result.stderr
+
+
+def test_a_closed_pipe_ends_the_program():
+    with subprocess.Popen([native.built("bin/farseal"), "boot", "--", "busybox", "yes"], stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(4) == b"y\ny\n"
+        process.stdout.close()
+        assert process.wait(60) == 128 + signal.SIGPIPE
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_guest_outlives_the_command(number):
+    command = [native.built("bin/farseal"), "boot", "--", "busybox", "cat"]
+    default_interrupt = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=default_interrupt) as process:
+        process.stdin.write(b"up\n")
+        process.stdin.flush()
+        assert process.stdout.readline() == b"up\n"
+        (qemu,) = [
+            status.parent.name for status in Path("/proc").glob("[0-9]*/status") if parent_of(status) == process.pid
+        ]
+        handle = os.pidfd_open(int(qemu))
+        process.send_signal(number)
+        assert process.wait(60) in (128 + number, -number)
+    assert select.select([handle], [], [], 60)[0]
+    os.close(handle)
+
+
+def parent_of(status):
+    try:
+        return int(status.read_text().split("PPid:")[1].split()[0])
+    except OSError:
+        return None
+
+
+def test_an_image_boots_without_its_program(tmp_path):
+    copy = shutil.copy(shutil.which("busybox"), tmp_path)
+    image = tmp_path / "hello.img"
+    assert run_farseal("image", "-o", image, "--env", "A=b", "--", copy, "env").returncode == 0
+    os.unlink(copy)
+    result = run_farseal("boot", image, "--local", "1M")
+    assert (result.returncode, result.stdout) == (0, b"A=b\n")
