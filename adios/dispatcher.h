@@ -18,7 +18,8 @@ struct Packet {
 };
 
 inline Text oversized_reply(size_t bytes) {
-  return Text("a request handler returned ", bytes, " bytes, but a reply holds at most ", fabric::max_packet_bytes);
+  return Text("a request handler returned ", bytes, " bytes, but a reply holds at most ",
+              fabric::max_packet_bytes);
 }
 
 class Dispatcher {

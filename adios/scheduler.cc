@@ -36,7 +36,8 @@ class PageArrived final : public Condition {
 }  // namespace
 
 void Scheduler::spawn(Unithread& thread, void* stack_top, Body body) {
-  thread.saved_stack = new (static_cast<FirstFrame*>(stack_top) - 1) FirstFrame{.r14 = body, .r13 = this, .r12 = start};
+  thread.saved_stack =
+      new (static_cast<FirstFrame*>(stack_top) - 1) FirstFrame{.r14 = body, .r13 = this, .r12 = start};
   ++live_;
   wake(thread);
 }

@@ -17,8 +17,9 @@ struct DmaBuffer {
   DmaBuffer at(size_t offset) const { return {data + offset, address + offset}; }
 };
 
-// allocate_secret() and allocate_dma() are for set-up; the rest is safe on the fault path. Memory comes zeroed, is never far, and lasts as long as the
-// platform; when there is none left the platform stops the program.
+// allocate_secret() and allocate_dma() are for set-up; the rest is safe on the fault path. Memory comes
+// zeroed, is never far, and lasts as long as the platform; when there is none left the platform stops the
+// program.
 class Platform {
  public:
   virtual void* allocate_table(size_t bytes) = 0;

@@ -1,5 +1,5 @@
-// The least that paging by userfaultfd can cost: SIGBUS, UFFDIO_COPY from one cached page, and the oldest 64 pages
-// dropped together. No transfer, cipher, write protection or table.
+// The least that paging by userfaultfd can cost: SIGBUS, UFFDIO_COPY from one cached page, and the oldest 64
+// pages dropped together. No transfer, cipher, write protection or table.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,9 @@ class BareFaults {
     userfault_.watch(region_.bytes());
     instance = this;
     struct sigaction action {};
-    action.sa_sigaction = [](int, siginfo_t* info, void*) { instance->serve(reinterpret_cast<u64>(info->si_addr)); };
+    action.sa_sigaction = [](int, siginfo_t* info, void*) {
+      instance->serve(reinterpret_cast<u64>(info->si_addr));
+    };
     action.sa_flags = SA_SIGINFO | SA_NODEFER;
     sigaction(SIGBUS, &action, nullptr);
   }

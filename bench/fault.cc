@@ -1,5 +1,5 @@
-// ns per miss on the Linux host: uniform reads over a region with a fifth of it local, in the steady state where
-// each miss also costs an eviction.
+// ns per miss on the Linux host: uniform reads over a region with a fifth of it local, in the steady state
+// where each miss also costs an eviction.
 #include <memory>
 #include <random>
 
@@ -25,7 +25,8 @@ std::function<double()> uniform_reads(std::shared_ptr<Memory> memory) {
     const u64 misses_before = memory->misses();
     const double ns = bench::nanoseconds_each(reads_per_sample, [&](size_t /*read*/) {
       const size_t page = random() % region_pages;
-      if (memory->start()[page * page_bytes / sizeof(u64)] != memory->expected(page)) posix::fail("read a wrong word");
+      if (memory->start()[page * page_bytes / sizeof(u64)] != memory->expected(page))
+        posix::fail("read a wrong word");
     });
     return ns * reads_per_sample / static_cast<double>(memory->misses() - misses_before);
   };
@@ -42,7 +43,8 @@ class FarMemory {
     pager_ = farseal_open(&options);
     start_ = pager_ != nullptr ? static_cast<u64*>(farseal_map(pager_, region_pages * page_bytes)) : nullptr;
     if (start_ == nullptr) posix::fail(farseal_error());
-    for (size_t page = 0; page < region_pages; ++page) start_[page * page_bytes / sizeof(u64)] = expected(page);
+    for (size_t page = 0; page < region_pages; ++page)
+      start_[page * page_bytes / sizeof(u64)] = expected(page);
   }
 
   volatile u64* start() const { return start_; }
@@ -62,12 +64,16 @@ class FarMemory {
 
 int main() try {
   // A process each, so that the floor has no running thread to interrupt and no handler but its own.
-  const auto far = [](const char* crypto) { return [=] { return uniform_reads(std::make_shared<FarMemory>(crypto)); }; };
-  const auto bare = [] { return uniform_reads(std::make_shared<bench::BareFaults>(region_pages, local_pages)); };
-  bench::print_json(bench::measure({bench::in_subprocess("sealed", "ns", far("vaes")),
-                                    bench::in_subprocess("plain", "ns", far("none")),
-                                    bench::in_subprocess("floor", "ns", bare)},
-                                   repeats));
+  const auto far = [](const char* crypto) {
+    return [=] { return uniform_reads(std::make_shared<FarMemory>(crypto)); };
+  };
+  const auto bare = [] {
+    return uniform_reads(std::make_shared<bench::BareFaults>(region_pages, local_pages));
+  };
+  bench::print_json(bench::measure(
+      {bench::in_subprocess("sealed", "ns", far("vaes")), bench::in_subprocess("plain", "ns", far("none")),
+       bench::in_subprocess("floor", "ns", bare)},
+      repeats));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "farseal: %s\n", error.what());
   return 1;

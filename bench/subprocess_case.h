@@ -27,14 +27,15 @@ inline Case in_subprocess(const std::string& name, const std::string& unit,
   }
   close(ends[1]);
 
-  Case remote{name, unit, [name, child = ends[0]] {
-                usleep(5000);  // until the last case's RNIC has stopped polling
-                double value = 0;
-                if (send(child, &value, sizeof(value), MSG_NOSIGNAL) < 0 || read(child, &value, sizeof(value)) <= 0) {
-                  posix::fail("the ", name.c_str(), " case failed");
-                }
-                return value;
-              }};
+  Case remote{
+      name, unit, [name, child = ends[0]] {
+        usleep(5000);  // until the last case's RNIC has stopped polling
+        double value = 0;
+        if (send(child, &value, sizeof(value), MSG_NOSIGNAL) < 0 || read(child, &value, sizeof(value)) <= 0) {
+          posix::fail("the ", name.c_str(), " case failed");
+        }
+        return value;
+      }};
   remote.sample();  // so that one child prepares at a time
   return remote;
 }

@@ -7,7 +7,8 @@ namespace {
 // A fetch's cookie is its page, and this bit if the fault was a write.
 constexpr u64 for_writing = u64{1} << 63;
 
-// A lane's own threads poll it. Others look in now and then, in case they wait for a page that it is fetching.
+// A lane's own threads poll it. Others look in now and then, in case they wait for a page that it is
+// fetching.
 constexpr u32 polls_per_visit_to_other_lanes = 256;
 
 }  // namespace
@@ -108,7 +109,8 @@ void Pager::finish_fetches(Lane& lane) {
   while (const auto finished = lane.queue->finish_one()) {
     const PageNumber page = finished->transfer.cookie & ~for_writing;
     if (!finished->intact) report_bad_page(page, finished->transfer);
-    make_resident(page, table_[page], finished->transfer.frame, (finished->transfer.cookie & for_writing) != 0);
+    make_resident(page, table_[page], finished->transfer.frame,
+                  (finished->transfer.cookie & for_writing) != 0);
   }
   lane.fetching.store(!lane.queue->idle(), std::memory_order_relaxed);
 }
@@ -121,8 +123,9 @@ void Pager::make_resident(PageNumber page, PageEntry& entry, Frame frame, bool w
 void Pager::report_bad_page(PageNumber page, const secure::PageTransfer& transfer) {
   counters_.integrity_failures.add();
   platform_.stop(Text("integrity check failed for the page at ", Hex{page * page_bytes}, " (id ",
-                  transfer.tweak.page_id, ", version ", transfer.tweak.version, "): memory node ",
-                  link_.node_name(), " returned altered, misplaced or stale bytes from offset ", transfer.remote));
+                      transfer.tweak.page_id, ", version ", transfer.tweak.version, "): memory node ",
+                      link_.node_name(), " returned altered, misplaced or stale bytes from offset ",
+                      transfer.remote));
 }
 
 }  // namespace farseal::dilos

@@ -15,9 +15,10 @@ u32 cells_for(Platform& platform, u64 local_bytes) {
 
 }  // namespace
 
-Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings, Counters& counters)
+Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings,
+             Counters& counters)
     : platform_(platform),
- host_(host),
+      host_(host),
       link_(link),
       counters_(counters),
       table_(platform),
@@ -31,8 +32,8 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       batch_(std::min<size_t>(resident_.capacity() / 16, max_batch)),
       writebacks_(platform, link, keys_, settings.route, writeback_depth(), settings.timeout_ns) {
   for (Lane& lane : std::span(lanes_).first(lane_count_)) {
-    lane.queue =
-        &platform.construct<secure::PageQueue>(platform, link, keys_, settings.route, lane_depth_, settings.timeout_ns);
+    lane.queue = &platform.construct<secure::PageQueue>(platform, link, keys_, settings.route, lane_depth_,
+                                                        settings.timeout_ns);
   }
 }
 

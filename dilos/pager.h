@@ -1,7 +1,8 @@
 // The pager, after DiLOS: one address space's far pages, as a state machine that its host drives.
 //
-// A fault is begin(), then advance() until it is true, with somebody calling poll() meanwhile. Nothing blocks,
-// so the caller chooses how to wait: busy_wait() below, or adios::Scheduler. Any thread may call anything.
+// A fault is begin(), then advance() until it is true, with somebody calling poll() meanwhile. Nothing
+// blocks, so the caller chooses how to wait: busy_wait() below, or adios::Scheduler. Any thread may call
+// anything.
 #pragma once
 
 #include <array>
@@ -41,7 +42,8 @@ struct Fault {
 
 class Pager {
  public:
-  Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings, Counters& counters);
+  Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings,
+        Counters& counters);
   Pager(const Pager&) = delete;
   Pager& operator=(const Pager&) = delete;
 

@@ -67,7 +67,7 @@ void Pager::write_back(const Victim& victim, PageEntry& entry) {
   entry.slot = slots_.make_writable(entry.slot);
   if (entry.slot == no_slot) {
     platform_.stop(Text("memory node ", link_.node_name(), " is full: its ", link_.node_bytes(),
-                    " bytes cannot hold the program's far memory (raise --memnode-size)"));
+                        " bytes cannot hold the program's far memory (raise --memnode-size)"));
   }
   if (entry.page_id == 0) entry.page_id = ++last_page_id_;
   entry.epoch = keys_.acquire_for_sealing();

@@ -27,13 +27,15 @@ PagingSettings checked_settings(const farseal_options& options) {
       .crypto = crypto_named(options.crypto),
       .fetch = fetch_policy_named(options.fetch)};
   if (settings.local_bytes < dilos::smallest_local_bytes) {
-    posix::fail("local memory of ", settings.local_bytes, " bytes is too small to make progress; the least is ",
-                dilos::smallest_local_bytes / kib, " KiB");
+    posix::fail("local memory of ", settings.local_bytes,
+                " bytes is too small to make progress; the least is ", dilos::smallest_local_bytes / kib,
+                " KiB");
   }
   if (settings.local_bytes > dilos::largest_local_bytes) {
     posix::fail("local memory can be at most ", dilos::largest_local_bytes / gib, " GiB");
   }
-  if (options.link_delay_ns >= settings.timeout_ns) posix::fail("the link delay must be less than the timeout");
+  if (options.link_delay_ns >= settings.timeout_ns)
+    posix::fail("the link delay must be less than the timeout");
   return settings;
 }
 

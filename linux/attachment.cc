@@ -47,7 +47,8 @@ void Attachment::accept_offer(const char* offer) {
 void Attachment::wake_engine() {
   const u64 one = 1;
   const i64 result = posix::raw_syscall(SYS_write, doorbell_, &one, sizeof(one));
-  if (result < 0) stop_program("ring the RNIC's doorbell (did the program close Farseal's descriptors?)", result);
+  if (result < 0)
+    stop_program("ring the RNIC's doorbell (did the program close Farseal's descriptors?)", result);
 }
 
 }  // namespace farseal::linux_host

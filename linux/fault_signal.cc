@@ -21,7 +21,8 @@ constexpr u32 most_futile_faults = 1000;
 constinit std::atomic<u32> lanes_given{0};
 
 [[noreturn]] void report_lost_page(u64 address) {
-  stop_program(Text("the far page at ", Hex{address}, " was dropped behind the pager's back; a far region must "
+  stop_program(Text("the far page at ", Hex{address},
+                    " was dropped behind the pager's back; a far region must "
                     "not be given to madvise(), mmap() or munmap()"));
 }
 
@@ -54,12 +55,14 @@ void on_sigbus(int /*number*/, siginfo_t* info, void* context) {
     return fault_signal.pass_on(info, context);
   }
   if (*pager == nullptr) {
-    stop_program(Text("the far region at ", Hex{address}, " is its parent's: a child of fork() does not inherit it"));
+    stop_program(
+        Text("the far region at ", Hex{address}, " is its parent's: a child of fork() does not inherit it"));
   }
   if (ProcessHost::is_copying_victim()) report_lost_page(address);
 
   const int saved_errno = errno;
-  serve_fault(**pager, address, (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & fault_was_a_write) != 0);
+  serve_fault(**pager, address,
+              (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & fault_was_a_write) != 0);
   errno = saved_errno;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   this_thread.in_handler = was_in_handler;

@@ -1,6 +1,6 @@
-// Counts the pthread locks that each thread holds. A unithread that faults under one busy-waits: if it yielded,
-// the next one to want that lock would put their whole worker to sleep. Locks that are not counted here are left
-// to the watchdog, which is slower.
+// Counts the pthread locks that each thread holds. A unithread that faults under one busy-waits: if it
+// yielded, the next one to want that lock would put their whole worker to sleep. Locks that are not counted
+// here are left to the watchdog, which is slower.
 #include <pthread.h>
 
 #include "farseal.h"
@@ -27,12 +27,12 @@ int count_unlock(int error) {
 #define COUNTED(count, function, Lock) \
   extern "C" FARSEAL_API int function(Lock* lock) noexcept { return count(FARSEAL_NEXT(function)(lock)); }
 
-#define COUNTED_WITH_DEADLINES(timed, clocked, Lock)                                                \
-  extern "C" FARSEAL_API int timed(Lock* lock, const timespec* deadline) noexcept {                 \
-    return count_lock(FARSEAL_NEXT(timed)(lock, deadline));                                         \
-  }                                                                                                 \
+#define COUNTED_WITH_DEADLINES(timed, clocked, Lock)                                                   \
+  extern "C" FARSEAL_API int timed(Lock* lock, const timespec* deadline) noexcept {                    \
+    return count_lock(FARSEAL_NEXT(timed)(lock, deadline));                                            \
+  }                                                                                                    \
   extern "C" FARSEAL_API int clocked(Lock* lock, clockid_t clock, const timespec* deadline) noexcept { \
-    return count_lock(FARSEAL_NEXT(clocked)(lock, clock, deadline));                                \
+    return count_lock(FARSEAL_NEXT(clocked)(lock, clock, deadline));                                   \
   }
 
 COUNTED(count_lock, pthread_mutex_lock, pthread_mutex_t)

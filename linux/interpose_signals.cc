@@ -1,5 +1,5 @@
-// Keeps SIGBUS working whatever the program does with signals. Linux kills a thread that faults with it blocked,
-// and a handler of the program's own would take far faults for crashes.
+// Keeps SIGBUS working whatever the program does with signals. Linux kills a thread that faults with it
+// blocked, and a handler of the program's own would take far faults for crashes.
 #include <csignal>
 
 #include "farseal.h"

@@ -31,8 +31,8 @@ void* ProcessPlatform::allocate_table(size_t bytes) {
   if (bytes > chunk_bytes - sizeof(Chunk)) stop(Text("a table of ", bytes, " bytes is too large"));
   const Locked locked(tables_lock_);
   if (table_space_.size() < bytes) {
-    const i64 address =
-        raw_syscall(SYS_mmap, nullptr, chunk_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const i64 address = raw_syscall(SYS_mmap, nullptr, chunk_bytes, PROT_READ | PROT_WRITE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address < 0) stop_program("get memory for the pager's tables", address);
     newest_chunk_ = new (reinterpret_cast<void*>(address)) Chunk{newest_chunk_};
     table_space_ = std::span(reinterpret_cast<u8*>(address), chunk_bytes).subspan(sizeof(Chunk));

@@ -32,9 +32,11 @@ Runtime::Runtime(const farseal_options* options)
     : attachment_(options),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
       driver_(attachment_.block().device, attachment_),
-      pager_(platform_, host_, driver_, pager_settings(attachment_.block()), attachment_.block().status.counters) {
+      pager_(platform_, host_, driver_, pager_settings(attachment_.block()),
+             attachment_.block().status.counters) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
-  if (options != nullptr && options->stats != nullptr) stats_.emplace(options->stats, attachment_.block().status);
+  if (options != nullptr && options->stats != nullptr)
+    stats_.emplace(options->stats, attachment_.block().status);
   take_fault_signal();
 }
 
@@ -46,7 +48,8 @@ Runtime::~Runtime() {
 
 void* Runtime::map(size_t bytes) {
   if (bytes == 0 || bytes > largest_region_bytes) {
-    posix::fail("a region takes between 1 byte and ", largest_region_bytes / gib, " GiB, not ", bytes, " bytes");
+    posix::fail("a region takes between 1 byte and ", largest_region_bytes / gib, " GiB, not ", bytes,
+                " bytes");
   }
   // Inaccessible until it is watched, or mlockall(MCL_FUTURE) would fill it with pages we know nothing of.
   posix::Mapping region = posix::Mapping::reserved(round_up(bytes, page_bytes));
@@ -80,8 +83,9 @@ void Runtime::release(const posix::Mapping& region) {
 
 void Runtime::serve(farseal_handler handler, void* context) {
   if (!attachment_.launched()) {
-    posix::fail("no client can reach this pager: start the program with `farseal sweep` or "
-                "farseal.node.ComputeNode, and call farseal_open(NULL)");
+    posix::fail(
+        "no client can reach this pager: start the program with `farseal sweep` or "
+        "farseal.node.ComputeNode, and call farseal_open(NULL)");
   }
   if (serving_.exchange(true)) posix::fail("farseal_serve() has already been called for this pager");
   Worker(pager_, attachment_.block(), handler, context).serve();

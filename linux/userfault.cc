@@ -19,11 +19,13 @@ using posix::raw_syscall;
 
 posix::Descriptor open_userfaultfd() {
   posix::Descriptor file(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY)));
-  uffdio_api api{.api = UFFD_API, .features = UFFD_FEATURE_SIGBUS | UFFD_FEATURE_PAGEFAULT_FLAG_WP, .ioctls = 0};
+  uffdio_api api{
+      .api = UFFD_API, .features = UFFD_FEATURE_SIGBUS | UFFD_FEATURE_PAGEFAULT_FLAG_WP, .ioctls = 0};
   if (file.get() < 0 || ioctl(file.get(), UFFDIO_API, &api) < 0) {
-    posix::fail("cannot use userfaultfd: ", std::strerror(errno),
-                ". It needs Linux 5.11 or later, and a container's seccomp profile must allow it; the unikernel "
-                "host needs neither");
+    posix::fail(
+        "cannot use userfaultfd: ", std::strerror(errno),
+        ". It needs Linux 5.11 or later, and a container's seccomp profile must allow it; the unikernel "
+        "host needs neither");
   }
   return file;
 }

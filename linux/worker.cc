@@ -35,7 +35,8 @@ void on_preempt_signal(int /*number*/, siginfo_t* info, void* context) {
 
 // These fail with EINTR after a signal, where other calls start again.
 bool is_in_unrestartable_call(pid_t thread) {
-  const posix::Descriptor file(open(Text("/proc/self/task/", thread, "/syscall").c_str(), O_RDONLY | O_CLOEXEC));
+  const posix::Descriptor file(
+      open(Text("/proc/self/task/", thread, "/syscall").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 16> line{};
   if (read(file.get(), line.data(), line.size() - 1) <= 0) return false;
   constexpr std::array calls{SYS_nanosleep, SYS_clock_nanosleep, SYS_poll,       SYS_ppoll,
@@ -99,7 +100,8 @@ void Worker::answer_requests(adios::Unithread& thread) {
 }
 
 // A unithread may be waiting for a suspended one in a way that we cannot see: a hand-made spin lock, the C
-// library's own locks, a condition variable. Preempting a run that lasts a whole period lets the other finish.
+// library's own locks, a condition variable. Preempting a run that lasts a whole period lets the other
+// finish.
 void Worker::watch(pthread_t worker) {
   for (u64 seen = 0; finished_ == 0;) {
     posix::futex_wait(finished_, 0, watchdog_period_ns);

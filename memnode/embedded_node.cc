@@ -36,8 +36,8 @@ EmbeddedNode::EmbeddedNode(u64 bytes, const char* backing) {
     posix::fail("the memory node's size must be between ", smallest_bytes / kib, " KiB and ",
                 largest_bytes / gib, " GiB, not ", bytes, " bytes");
   }
-  const posix::Descriptor file =
-      backing != nullptr ? create_backing(backing, bytes) : posix::create_shared_memory("farseal-pool", bytes);
+  const posix::Descriptor file = backing != nullptr ? create_backing(backing, bytes)
+                                                    : posix::create_shared_memory("farseal-pool", bytes);
   pool_ = posix::Mapping::shared(file.get());
 }
 

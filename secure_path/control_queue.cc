@@ -18,7 +18,8 @@ ControlQueue::ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_n
 
 void ControlQueue::load_key(u32 key, std::span<const u8> raw) {
   std::copy(raw.begin(), raw.end(), buffer_.data);
-  const WorkRequest load{.opcode = Opcode::load_key, .key = key, .length = raw.size(), .local = buffer_.address};
+  const WorkRequest load{
+      .opcode = Opcode::load_key, .key = key, .length = raw.size(), .local = buffer_.address};
   execute({&load, 1});
   wipe(buffer_.data, raw.size());
 }

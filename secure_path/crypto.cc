@@ -20,7 +20,8 @@ RouteChoice choose_route(Crypto wanted, EngineChoice (*gcrypt)(), bool cpu_is_em
     case Crypto::automatic:
       if (cpu_is_emulated) return {{Crypto::rnic}};
       if (const RouteChoice vaes = on_cpu(Crypto::vaes, vaes_engine()); vaes.refusal == nullptr) return vaes;
-      if (const RouteChoice aesni = on_cpu(Crypto::aesni, aesni_engine()); aesni.refusal == nullptr) return aesni;
+      if (const RouteChoice aesni = on_cpu(Crypto::aesni, aesni_engine()); aesni.refusal == nullptr)
+        return aesni;
       return {{Crypto::rnic}};
     case Crypto::rnic:
     case Crypto::none:

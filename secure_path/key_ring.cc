@@ -46,7 +46,8 @@ size_t KeyRing::live_epochs() const {
 void KeyRing::replace_newest() {
   auto* key = std::find_if(keys_.begin(), keys_.end(), [](const PageKey& other) { return !other.loaded(); });
   if (key == keys_.end()) {
-    platform_.stop(Text("a new key is due, but pages are still sealed under all ", keys_.size(), " older ones"));
+    platform_.stop(
+        Text("a new key is due, but pages are still sealed under all ", keys_.size(), " older ones"));
   }
   std::array<u8, xts128_key_bytes> raw{};
   platform_.fill_random(raw);

@@ -48,7 +48,8 @@ inline std::optional<u64> poll_or_stop(Platform& platform, const fabric::Link& l
                        " ms (--timeout)"));
   }
   if (completion->status != fabric::Status::success) {
-    platform.stop(Text("a transfer with memory node ", link.node_name(), " failed: ", describe(completion->status)));
+    platform.stop(
+        Text("a transfer with memory node ", link.node_name(), " failed: ", describe(completion->status)));
   }
   patience.renew();
   return completion->id;

@@ -16,7 +16,8 @@ PageQueue::PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys
       patience_(platform, timeout_ns),
       records_(static_cast<Record*>(platform.allocate_table(depth_ * sizeof(Record)))) {
   constexpr size_t staging_bytes = round_up(sealed_bytes, cache_line_bytes);
-  const DmaBuffer staging = route.cpu != nullptr ? platform.allocate_dma(depth_ * staging_bytes) : DmaBuffer{};
+  const DmaBuffer staging =
+      route.cpu != nullptr ? platform.allocate_dma(depth_ * staging_bytes) : DmaBuffer{};
   for (size_t index = 0; index < depth_; ++index) {
     Record& record = *new (&records_[index]) Record;
     if (route.cpu != nullptr) record.sealed = staging.at(index * staging_bytes);

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 
 import pytest
+
 from farseal import machine, native
 from farseal.errors import FarsealError
 from farseal.node import ComputeNode

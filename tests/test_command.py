@@ -9,12 +9,13 @@ from pathlib import Path
 
 import click
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.units import SIZE, TIME
 from helpers import STOPPED, program, require_engine, run_farseal
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 def refusal(status, *arguments):
@@ -61,7 +62,9 @@ def test_help_has_an_example(command):
 
 
 def test_an_engine_is_never_swapped_for_another():
-    assert "gcrypt engine cannot work" in refusal(STOPPED, "boot", "--crypto", "gcrypt", "--", "busybox", "true")
+    assert "gcrypt engine cannot work" in refusal(
+        STOPPED, "boot", "--crypto", "gcrypt", "--", "busybox", "true"
+    )
     arguments = ("boot", "--accel", "tcg", "--crypto", "vaes", "--", "busybox", "true")
     assert "vaes engine cannot work" in refusal(STOPPED, *arguments)
 
@@ -83,7 +86,9 @@ def test_existing_files_are_not_lost(tmp_path):
     options = ("--memnode-size", "1M", "--backing", precious, "--stats", precious)
     assert "would be overwritten" in refusal(1, "boot", *options, "--", "busybox", "true")
     assert precious.read_text() == "keep"
-    assert "cannot write statistics" in refusal(1, "boot", "--stats", tmp_path / "no/stats", "--", "busybox", "true")
+    assert "cannot write statistics" in refusal(
+        1, "boot", "--stats", tmp_path / "no/stats", "--", "busybox", "true"
+    )
 
 
 def test_a_damaged_image_is_refused(tmp_path):
@@ -138,7 +143,11 @@ def test_any_text_is_a_quantity_or_a_usage_error(text):
 @pytest.mark.parametrize(
     ("name", "cases"),
     [
-        ("seal", {f"{way}.{engine}" for way in ("seal", "open") for engine in ("vaes", "aesni", "baseline")} | {"floor"}),
+        (
+            "seal",
+            {f"{way}.{engine}" for way in ("seal", "open") for engine in ("vaes", "aesni", "baseline")}
+            | {"floor"},
+        ),
         ("fault", {"sealed", "plain", "floor"}),
         ("yield", {"busy.3us", "yield.3us", "busy.25us", "yield.25us"}),
     ],

@@ -5,11 +5,14 @@ import re
 import subprocess
 
 import pytest
+
 from farseal import native
 
 
 def cases():
-    programs = [path for path in native.built("tests").iterdir() if path.is_file() and os.access(path, os.X_OK)]
+    programs = [
+        path for path in native.built("tests").iterdir() if path.is_file() and os.access(path, os.X_OK)
+    ]
     assert programs, "no native tests are built: run `make test`"
     for path in sorted(programs):
         suite = ""
@@ -24,7 +27,9 @@ def cases():
 @pytest.mark.parametrize(("path", "case"), list(cases()))
 def test_native(path, case):
     environment = {"RC_PARAMS": "seed=1", **os.environ}
-    result = subprocess.run([path, f"--gtest_filter={case}"], capture_output=True, text=True, env=environment, check=False)
+    result = subprocess.run(
+        [path, f"--gtest_filter={case}"], capture_output=True, text=True, env=environment, check=False
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     if skipped := re.search(r"Skipped\n(.*)", result.stdout):
         pytest.skip(skipped[1])

@@ -3,6 +3,7 @@
 import hashlib
 
 import pytest
+
 from farseal.errors import FarsealError
 from farseal.key_file import read_key
 from farseal.paging import ENGINES
@@ -22,7 +23,16 @@ def page(tmp_path):
     (tmp_path / "key").write_text(KEY.hex() + "\n")
 
     def run(action, data, page_id="4096", version=1, crypto="auto"):
-        options = ("--key-file", tmp_path / "key", "--page-id", page_id, "--version", version, "--crypto", crypto)
+        options = (
+            "--key-file",
+            tmp_path / "key",
+            "--page-id",
+            page_id,
+            "--version",
+            version,
+            "--crypto",
+            crypto,
+        )
         return run_farseal("page", action, *options, input=data)
 
     return run
@@ -40,7 +50,9 @@ def test_each_engine_makes_the_known_bytes_and_checks_them(page, crypto):
     assert stale.stderr.startswith(b"farseal: integrity")
 
 
-@pytest.mark.parametrize(("action", "size"), [("seal", 0), ("seal", 4095), ("seal", 4112), ("open", 4096), ("open", 9000)])
+@pytest.mark.parametrize(
+    ("action", "size"), [("seal", 0), ("seal", 4095), ("seal", 4112), ("open", 4096), ("open", 9000)]
+)
 def test_input_of_the_wrong_size_is_refused(page, action, size):
     result = page(action, bytes(size))
     assert (result.returncode, result.stdout) == (1, b"")
@@ -75,7 +87,12 @@ def test_a_key_file_may_be_saved_in_many_ways(saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("saved", "cause"),
-    [(b"", "0 hex digits"), (KEY.hex()[:-1].encode(), "63 hex digits"), (b"00\nkey\n", "line 2"), (b"0" * 5000, "too large")],
+    [
+        (b"", "0 hex digits"),
+        (KEY.hex()[:-1].encode(), "63 hex digits"),
+        (b"00\nkey\n", "line 2"),
+        (b"0" * 5000, "too large"),
+    ],
 )
 def test_a_bad_key_file_names_the_cause(saved, cause, tmp_path):
     (tmp_path / "key").write_bytes(saved)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from farseal.node import HOSTS
 from farseal.paging import SMALLEST_LOCAL_BYTES
 from farseal.units import GIB, MIB

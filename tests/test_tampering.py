@@ -4,6 +4,7 @@ import json
 import zlib
 
 import pytest
+
 from farseal.units import MIB
 from helpers import PAGE, SLOT, pages
 
@@ -54,7 +55,9 @@ def overwrite_one_page(program, pool, attack):
 @pytest.mark.parametrize(("host", "crypto"), SEALING)
 def test_tampering_stops_the_program(host, crypto, attack, tmp_path):
     pool, stats = tmp_path / "pool", tmp_path / "stats.json"
-    with pages(host, local_bytes=LOCAL, crypto=crypto, memnode_bytes=8 * MIB, backing=pool, stats=stats) as program:
+    with pages(
+        host, local_bytes=LOCAL, crypto=crypto, memnode_bytes=8 * MIB, backing=pool, stats=stats
+    ) as program:
         victim = overwrite_one_page(program, pool, ATTACKS[attack])
         message = program.last_words("check", 2)
     assert message.startswith("farseal: integrity check failed for the page at 0x")

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from farseal import native
 from helpers import STOPPED, program, run_farseal
 
@@ -130,12 +131,16 @@ def test_ram_above_the_pci_hole_works():
 
 @pytest.mark.long
 def test_frames_above_the_pci_hole_reach_the_rnic():
-    result = boot(program("pages-unikernel"), options=("--local", "2200M"), input=b"map 600000 0\nspread 600000 0\n")
+    result = boot(
+        program("pages-unikernel"), options=("--local", "2200M"), input=b"map 600000 0\nspread 600000 0\n"
+    )
     assert (result.returncode, result.stdout) == (0, b"done\ndone\n"), result.stderr
 
 
 def test_a_closed_pipe_ends_the_program():
-    with subprocess.Popen([native.built("bin/farseal"), "boot", "--", "busybox", "yes"], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [native.built("bin/farseal"), "boot", "--", "busybox", "yes"], stdout=subprocess.PIPE
+    ) as process:
         assert process.stdout.read(4) == b"y\ny\n"
         process.stdout.close()
         assert process.wait(60) == 128 + signal.SIGPIPE
@@ -145,12 +150,16 @@ def test_a_closed_pipe_ends_the_program():
 def test_no_guest_outlives_the_command(number):
     command = [native.built("bin/farseal"), "boot", "--", "busybox", "cat"]
     default_interrupt = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=default_interrupt) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=default_interrupt
+    ) as process:
         process.stdin.write(b"up\n")
         process.stdin.flush()
         assert process.stdout.readline() == b"up\n"
         (qemu,) = [
-            status.parent.name for status in Path("/proc").glob("[0-9]*/status") if parent_of(status) == process.pid
+            status.parent.name
+            for status in Path("/proc").glob("[0-9]*/status")
+            if parent_of(status) == process.pid
         ]
         handle = os.pidfd_open(int(qemu))
         process.send_signal(number)

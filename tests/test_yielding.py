@@ -1,6 +1,7 @@
 """Yielding is safe for ordinary code. Each request of tests/programs/yielding.cc is forced to fault."""
 
 import pytest
+
 from farseal import machine
 from farseal.errors import FarsealError
 from farseal.node import HOSTS, ComputeNode

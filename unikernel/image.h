@@ -22,7 +22,9 @@ struct Payload {
   u64 program_bytes;
 
   std::span<const u8> strings() const { return {reinterpret_cast<const u8*>(this + 1), strings_bytes}; }
-  std::span<const u8> program() const { return {reinterpret_cast<const u8*>(this) + program_offset, program_bytes}; }
+  std::span<const u8> program() const {
+    return {reinterpret_cast<const u8*>(this) + program_offset, program_bytes};
+  }
 };
 static_assert(sizeof(Payload) == 48);
 

@@ -20,11 +20,16 @@ void handle_page_fault(const TrapFrame& frame) {
   const bool executing = (frame.error_code & 0x10) != 0;
   if (fault_in(address, executing ? PROT_EXEC : writing ? PROT_WRITE : PROT_READ)) return;
   kill_program(SIGSEGV, Text("segmentation fault: the instruction at ", Hex{frame.rip}, " may not ",
-                             executing ? "execute " : writing ? "write " : "read ", Hex{address}));
+                             executing ? "execute "
+                             : writing ? "write "
+                                       : "read ",
+                             Hex{address}));
 }
 
 [[noreturn]] void handle_exception(const TrapFrame& frame) {
-  const auto die = [&](int signal, const char* name) { kill_program(signal, Text(name, " at ", Hex{frame.rip})); };
+  const auto die = [&](int signal, const char* name) {
+    kill_program(signal, Text(name, " at ", Hex{frame.rip}));
+  };
   if (frame.vector == 0) die(SIGFPE, "integer division error");
   if (frame.vector == 1 || frame.vector == 3) die(SIGTRAP, "breakpoint");
   if (frame.vector == 6) die(SIGILL, "illegal instruction");
@@ -42,8 +47,8 @@ void handle_trap(TrapFrame& frame) {
     return end_time_slice();
   }
   if ((frame.rflags & interrupts_enabled) == 0) {
-    stop(Text("the kernel crashed: CPU exception ", frame.vector, " at ", Hex{frame.rip}, ", last faulting address ",
-              Hex{faulting_address()}));
+    stop(Text("the kernel crashed: CPU exception ", frame.vector, " at ", Hex{frame.rip},
+              ", last faulting address ", Hex{faulting_address()}));
   }
   if (frame.vector == page_fault_vector) return handle_page_fault(frame);
   handle_exception(frame);

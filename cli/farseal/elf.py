@@ -32,9 +32,13 @@ def writable_bytes(program: bytes, name: str) -> int:
     if entry_size != _SEGMENT.size or table + count * entry_size > len(program):
         raise FarsealError(f"{name} is cut short or damaged")
 
-    segments = [_Segment(*_SEGMENT.unpack_from(program, table + index * entry_size)) for index in range(count)]
+    segments = [
+        _Segment(*_SEGMENT.unpack_from(program, table + index * entry_size)) for index in range(count)
+    ]
     if any(segment.kind == _INTERPRETER for segment in segments):
-        raise FarsealError(f"{name} is dynamically linked; the unikernel runs static programs (link with -static)")
+        raise FarsealError(
+            f"{name} is dynamically linked; the unikernel runs static programs (link with -static)"
+        )
     loaded = [segment for segment in segments if segment.kind == _LOAD]
     if not loaded or any(segment.offset + segment.file_bytes > len(program) for segment in loaded):
         raise FarsealError(f"{name} is cut short or damaged")

@@ -81,7 +81,13 @@ class Guest:
             ("-display", "none"),
             ("-kernel", f"/proc/self/fd/{image}"),
         ]
-        return [QEMU, "-nodefaults", "-no-user-config", "-no-reboot", *(word for pair in options for word in pair)]
+        return [
+            QEMU,
+            "-nodefaults",
+            "-no-user-config",
+            "-no-reboot",
+            *(word for pair in options for word in pair),
+        ]
 
 
 def _forward(console: socket.socket, destination: int) -> None:

@@ -61,12 +61,16 @@ class Image:
         payload = data[_LOCATOR.unpack_from(data)[1] :]
         if len(payload) < _PAYLOAD.size or not payload.startswith(_MAGIC):
             raise FarsealError(f"{path} is cut short or damaged")
-        _, version, checksum, argc, _, strings_bytes, program_at, program_bytes = _PAYLOAD.unpack_from(payload)
+        _, version, checksum, argc, _, strings_bytes, program_at, program_bytes = _PAYLOAD.unpack_from(
+            payload
+        )
         if version != FORMAT:
             raise FarsealError(f"{path} is in image format {version}; this release reads format {FORMAT}")
         if zlib.crc32(payload[16:]) != checksum:
             raise FarsealError(f"{path} is cut short or damaged")
-        strings = [os.fsdecode(string) for string in payload[_PAYLOAD.size :][:strings_bytes].split(b"\0")[:-1]]
+        strings = [
+            os.fsdecode(string) for string in payload[_PAYLOAD.size :][:strings_bytes].split(b"\0")[:-1]
+        ]
         return cls(payload[program_at:][:program_bytes], tuple(strings[:argc]), tuple(strings[argc:]))
 
     def pack(self) -> bytes:

@@ -27,5 +27,7 @@ def read_key(path: Path) -> bytes:
                 raise FarsealError(f"{path}, line {number}: a key file holds only hex digits")
             digits += word.removeprefix("0x")
     if len(digits) not in (64, 128):
-        raise FarsealError(f"{path} has {len(digits)} hex digits; XTS-AES-128 takes 64, and XTS-AES-256 takes 128")
+        raise FarsealError(
+            f"{path} has {len(digits)} hex digits; XTS-AES-128 takes 64, and XTS-AES-256 takes 128"
+        )
     return bytes.fromhex(digits)

@@ -17,7 +17,9 @@ from farseal.commands.sweep import sweep
 from farseal.errors import FarsealError
 
 
-@click.group(commands=[bench, boot, demo, image, page, sweep], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[bench, boot, demo, image, page, sweep], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, message="farseal %(version)s")
 def farseal() -> None:
     """Secure far memory: page to memory nodes that can neither read your data nor change it unnoticed.

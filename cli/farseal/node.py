@@ -39,7 +39,9 @@ class ComputeNode:
         accelerator: str | None = None,
     ) -> None:
         if host not in HOSTS or (host == "linux" and isinstance(argv, Image)):
-            raise FarsealError(f"{host!r} is not a host for this program; the hosts are {' and '.join(HOSTS)}")
+            raise FarsealError(
+                f"{host!r} is not a host for this program; the hosts are {' and '.join(HOSTS)}"
+            )
         self._argv = argv.argv if isinstance(argv, Image) else tuple(argv)
         self._paging = paging
         self._pin = pin
@@ -47,7 +49,9 @@ class ComputeNode:
         self._ended = False
         self._guest = None
         if host == "unikernel":
-            self._guest = Guest(argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator)
+            self._guest = Guest(
+                argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator
+            )
         self.accelerator = self._guest.accelerator if self._guest else "native"
         self.ram_bytes = self._guest.ram_bytes if self._guest else None
 
@@ -60,12 +64,16 @@ class ComputeNode:
             cpu = cpus[-1] if self._pin and len(cpus) > 1 else None
             if cpu is not None:
                 self._rig.pin(cpus[0])
-            self._process = self._guest.start(self._rig, streams, cpu) if self._guest else self._start(streams, cpu)
+            self._process = (
+                self._guest.start(self._rig, streams, cpu) if self._guest else self._start(streams, cpu)
+            )
             stack.callback(self._end)
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         with self._cleanup:
             if kind is None and self._process.poll() is None and self._rig.is_serving():
                 self._rig.request_finish()
@@ -76,7 +84,9 @@ class ComputeNode:
         files = (self._rig.block_file, self._rig.dma_file, self._rig.doorbell)
         environment = {**os.environ, "FARSEAL_LAUNCH": ",".join(map(str, files))}
         stdin, stdout, stderr = streams
-        return child.start(self._argv, cpu, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=files, env=environment)
+        return child.start(
+            self._argv, cpu, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=files, env=environment
+        )
 
     def _end(self) -> None:
         self._process.kill()
@@ -94,7 +104,9 @@ class ComputeNode:
             with self._paging.stats.open(mode) as file:
                 file.write(text)
         except OSError as error:
-            raise FarsealError(f"cannot write statistics to {self._paging.stats}: {error.strerror}") from error
+            raise FarsealError(
+                f"cannot write statistics to {self._paging.stats}: {error.strerror}"
+            ) from error
 
     @property
     def crypto(self) -> str:
@@ -136,7 +148,9 @@ class ComputeNode:
         finally:
             self._rig.attach(None)
 
-    def exchange(self, requests: Sequence[bytes], replies: int | None = None, timeout: float = 60) -> list[bytes]:
+    def exchange(
+        self, requests: Sequence[bytes], replies: int | None = None, timeout: float = 60
+    ) -> list[bytes]:
         """Sends the requests at once, and returns that many replies in the order that they come."""
         if any(len(request) > MAX_MESSAGE_BYTES for request in requests):
             raise FarsealError(f"a request can have at most {MAX_MESSAGE_BYTES} bytes")

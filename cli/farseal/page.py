@@ -22,12 +22,21 @@ def _convert(key: bytes, page_id: int, version: int, data: bytes, crypto: str, s
     size, output_size = (PAGE_BYTES, SEALED_BYTES) if sealing else (SEALED_BYTES, PAGE_BYTES)
     if len(data) != size:
         given = len(data) if len(data) < size else "more"
-        raise FarsealError(f"a {'page' if sealing else 'sealed page'} has {size} bytes, but the input has {given}")
+        raise FarsealError(
+            f"a {'page' if sealing else 'sealed page'} has {size} bytes, but the input has {given}"
+        )
     if not (0 <= page_id < 1 << 64 and 0 <= version < 1 << 64):
         raise FarsealError("a page id and a version are unsigned 64-bit numbers")
     output = ctypes.create_string_buffer(output_size)
     result = native.library().farseal_page_convert(
-        crypto.encode(), c_bool(sealing), key, c_size_t(len(key)), c_uint64(page_id), c_uint64(version), data, output
+        crypto.encode(),
+        c_bool(sealing),
+        key,
+        c_size_t(len(key)),
+        c_uint64(page_id),
+        c_uint64(version),
+        data,
+        output,
     )
     if result < 0:
         raise native.last_error()

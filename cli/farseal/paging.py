@@ -52,7 +52,16 @@ class PagingFlags:
     def combinations(self, default_local_bytes: int) -> list[Paging]:
         local = self.local or max(default_local_bytes, SMALLEST_LOCAL_BYTES)
         return [
-            Paging(local, fetch, crypto, self.link_delay, self.timeout, self.memnode_size, self.backing, self.stats)
+            Paging(
+                local,
+                fetch,
+                crypto,
+                self.link_delay,
+                self.timeout,
+                self.memnode_size,
+                self.backing,
+                self.stats,
+            )
             for fetch, crypto in itertools.product(self.fetch, self.crypto)
         ]
 
@@ -75,7 +84,9 @@ class PagingFlags:
         if self.backing and size is None:
             raise click.UsageError("--backing needs --memnode-size")
         if (self.backing or self.stats) and len(self.fetch) * len(self.crypto) > 1:
-            raise click.UsageError("--backing and --stats are for one compute node: give one --fetch and one --crypto")
+            raise click.UsageError(
+                "--backing and --stats are for one compute node: give one --fetch and one --crypto"
+            )
 
 
 class Names(click.ParamType):  # type: ignore[type-arg]
@@ -86,7 +97,9 @@ class Names(click.ParamType):  # type: ignore[type-arg]
         self._names = names
         self._lists = lists
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, ...]:
+    def convert(
+        self, value: object, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, ...]:
         if isinstance(value, tuple):
             return value
         given = [name.strip() for name in (str(value).split(",") if self._lists else [str(value)])]
@@ -111,8 +124,12 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
     option = functools.partial(click.option, show_default=True)
     options = [
         option("--local", type=SIZE, help="Hard cap on local memory for far data."),
-        option("--fetch", type=fetch, metavar=fetch.name, default="yield", help="How a fault waits for its page."),
-        option("--crypto", type=crypto, metavar=crypto.name, default="auto", help="What seals and opens pages."),
+        option(
+            "--fetch", type=fetch, metavar=fetch.name, default="yield", help="How a fault waits for its page."
+        ),
+        option(
+            "--crypto", type=crypto, metavar=crypto.name, default="auto", help="What seals and opens pages."
+        ),
         option(
             "--memnode",
             metavar="URL",

@@ -60,7 +60,8 @@ u64 measure_tsc_hz() {
   const Reading start = read_both();
   std::this_thread::sleep_for(std::chrono::milliseconds(5));
   const Reading end = read_both();
-  return static_cast<u64>(1e9 * static_cast<double>(end.ticks - start.ticks) / static_cast<double>(end.ns - start.ns));
+  return static_cast<u64>(1e9 * static_cast<double>(end.ticks - start.ticks) /
+                          static_cast<double>(end.ns - start.ns));
 }
 
 // How much can be written without blocking, once poll() has found room.
@@ -79,9 +80,10 @@ GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::st
   greet(rig);
   for (size_t index = 0; index < streams.size(); ++index) {
     block.streams[index].is_terminal = isatty(streams[index]) != 0;
-    threads_[index] = posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
-      serve(block.streams[index], doorbells_[index].get(), file, index == STDIN_FILENO);
-    });
+    threads_[index] =
+        posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
+          serve(block.streams[index], doorbells_[index].get(), file, index == STDIN_FILENO);
+        });
   }
 }
 
@@ -103,7 +105,8 @@ void GuestLink::greet(launch::Rig& rig) {
   send_number(own_end_.get(), guest_peer);
   // QEMU handles these before the guest starts only if they come before the memory.
   send_number(own_end_.get(), launch::launcher_peer, rig.engine().doorbell());
-  for (const posix::Descriptor& doorbell : doorbells_) send_number(own_end_.get(), launch::launcher_peer, doorbell.get());
+  for (const posix::Descriptor& doorbell : doorbells_)
+    send_number(own_end_.get(), launch::launcher_peer, doorbell.get());
   send_number(own_end_.get(), shared_memory, rig.block_file());
 }
 

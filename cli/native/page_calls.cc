@@ -43,8 +43,9 @@ struct SecretKey {
 }  // namespace
 
 // Returns 1 on success, 0 for a page that fails its check, and -1 with a reason for farseal_rig_error().
-extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, bool sealing, const u8* key, size_t key_bytes,
-                                                u64 page_id, u64 version, const u8* input, u8* output) {
+extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, bool sealing, const u8* key,
+                                                size_t key_bytes, u64 page_id, u64 version, const u8* input,
+                                                u8* output) {
   return posix::or_error(-1, [&] {
     const std::optional<secure::Crypto> wanted = secure::parse_crypto(crypto);
     if (!wanted || wanted == secure::Crypto::none) posix::fail("'", crypto, "' is not a crypto engine");
@@ -52,9 +53,11 @@ extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, bool sealing
     if (refusal != nullptr) posix::fail("the ", crypto, " engine cannot work here: ", refusal);
 
     const SecretKey secret;
-    if (!secret.key.load({key, key_bytes})) posix::fail("an XTS key is 32 or 64 bytes, in two halves that differ");
+    if (!secret.key.load({key, key_bytes}))
+      posix::fail("an XTS key is 32 or 64 bytes, in two halves that differ");
     const secure::Tweak tweak{page_id, version};
-    return static_cast<int>(route.offloaded() ? on_rnic(secret.key, tweak, sealing, input, output)
-                                              : on_cpu(*route.cpu, secret.key, tweak, sealing, input, output));
+    return static_cast<int>(route.offloaded()
+                                ? on_rnic(secret.key, tweak, sealing, input, output)
+                                : on_cpu(*route.cpu, secret.key, tweak, sealing, input, output));
   });
 }

@@ -43,7 +43,8 @@ FARSEAL_API int farseal_rig_pin(Launcher* launcher, int cpu) {
 }
 
 // Returns the socket for QEMU's ivshmem device.
-FARSEAL_API int farseal_rig_expect_guest(Launcher* launcher, bool emulated, int input, int output, int errors) {
+FARSEAL_API int farseal_rig_expect_guest(Launcher* launcher, bool emulated, int input, int output,
+                                         int errors) {
   return posix::or_error(-1, [&] {
     return launcher->guest.emplace(launcher->rig, emulated, std::array{input, output, errors}).socket();
   });
@@ -75,7 +76,8 @@ FARSEAL_API bool farseal_rig_send(Launcher* launcher, const u8* request, size_t 
 
 // Returns the reply's size, or -1 if there is none.
 FARSEAL_API int farseal_rig_receive(Launcher* launcher, u8* reply) {
-  const auto received = launcher->rig.engine().receive(std::span<u8, fabric::max_packet_bytes>(reply, fabric::max_packet_bytes));
+  const auto received = launcher->rig.engine().receive(
+      std::span<u8, fabric::max_packet_bytes>(reply, fabric::max_packet_bytes));
   return received ? static_cast<int>(received->bytes) : -1;
 }
 

@@ -35,7 +35,8 @@ bool Requester::poll() {
   const size_t open =
       std::min<size_t>(wiring_.device.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
   bool busy = false;
-  for (size_t index = 0; index < open; ++index) busy |= serve(wiring_.device.queue_pairs[index], queues_[index]);
+  for (size_t index = 0; index < open; ++index)
+    busy |= serve(wiring_.device.queue_pairs[index], queues_[index]);
   return busy;
 }
 

@@ -74,7 +74,8 @@ void data_and_stack() {
 
 void heap() {
   std::map<uint64_t, std::string> strings;
-  for (uint64_t key = 0; key < 20'000; ++key) strings[key * 7919 % 20'011].assign(key * 7919 % 20'011 % 900, 'x');
+  for (uint64_t key = 0; key < 20'000; ++key)
+    strings[key * 7919 % 20'011].assign(key * 7919 % 20'011 % 900, 'x');
   for (const auto& [key, text] : strings) CHECK(text == std::string(key % 900, 'x'));
   char* start = static_cast<char*>(sbrk(large));
   stamp(start, large);
@@ -91,8 +92,10 @@ void discarding() {
   CHECK(madvise(start, large, MADV_NORMAL) == -1 && errno == ENOMEM);
   map(2 * page, PROT_READ, start + 4 * page, MAP_FIXED);
   CHECK(mmap(start, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == MAP_FAILED);
-  CHECK(is_zero(start + page, 2 * page) && is_zero(start + 4 * page, 2 * page) && is_zero(start + large - page, page));
-  CHECK(is_stamped(start, 0, page) && is_stamped(start, 3 * page, 4 * page) && is_stamped(start, 6 * page, large - page));
+  CHECK(is_zero(start + page, 2 * page) && is_zero(start + 4 * page, 2 * page) &&
+        is_zero(start + large - page, page));
+  CHECK(is_stamped(start, 0, page) && is_stamped(start, 3 * page, 4 * page) &&
+        is_stamped(start, 6 * page, large - page));
 }
 
 void remapping() {
@@ -101,7 +104,8 @@ void remapping() {
   stamp(start, large);
   CHECK(mremap(start, large, 2 * large, 0) == MAP_FAILED && errno == ENOMEM);
   char* moved = static_cast<char*>(mremap(start, large, 2 * large, MREMAP_MAYMOVE));
-  CHECK(moved != MAP_FAILED && moved != start && is_stamped(moved, 0, large) && is_zero(moved + large, large));
+  CHECK(moved != MAP_FAILED && moved != start && is_stamped(moved, 0, large) &&
+        is_zero(moved + large, large));
   CHECK(is_zero(map(large, PROT_READ, start, MAP_FIXED_NOREPLACE), large));
   CHECK(mremap(moved, 2 * large, large / 2, 0) == moved && is_stamped(moved, 0, large / 2));
 }
@@ -173,7 +177,8 @@ void clocks() {
   std::mutex mutex;
   std::unique_lock held(mutex);
   CHECK(!std::condition_variable().wait_for(held, 30ms, [] { return false; }));
-  CHECK(!std::condition_variable().wait_until(held, std::chrono::system_clock::now() + 30ms, [] { return false; }));
+  CHECK(!std::condition_variable().wait_until(held, std::chrono::system_clock::now() + 30ms,
+                                              [] { return false; }));
   CHECK(std::chrono::steady_clock::now() - start >= 90ms);
 }
 
@@ -184,7 +189,8 @@ void descriptors() {
   CHECK(copy > 2 && writev(copy, pieces.data(), 2) == 6 && close(copy) == 0);
   CHECK(write(copy, "x", 1) == -1 && errno == EBADF);
   CHECK(open("/no/such/file", O_RDONLY) == -1 && errno == ENOENT);
-  CHECK(dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO) == STDOUT_FILENO && write(STDOUT_FILENO, "x", 1) == 1);
+  CHECK(dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO) == STDOUT_FILENO &&
+        write(STDOUT_FILENO, "x", 1) == 1);
 }
 
 void print_entropy() {

@@ -36,11 +36,13 @@ uint64_t expected_word(size_t index, uint64_t generation) {
 }
 
 void fill(uint64_t generation) {
-  for (size_t index = 0; index < page_count * page_words; ++index) words[index] = expected_word(index, generation);
+  for (size_t index = 0; index < page_count * page_words; ++index)
+    words[index] = expected_word(index, generation);
 }
 
 void check(uint64_t generation) {
-  for (size_t index = 0; index < page_count * page_words; ++index) CHECK(words[index] == expected_word(index, generation));
+  for (size_t index = 0; index < page_count * page_words; ++index)
+    CHECK(words[index] == expected_word(index, generation));
 }
 
 // Pushes everything else out of local memory with pages that are only read, so take no room on the node.
@@ -50,8 +52,8 @@ void evict(size_t count) {
   unmap(scratch);
 }
 
-// Threads race on the same pages. Each owns one word of every page and remembers what it holds, and all of them
-// count in a word that they share. The region must be zeros.
+// Threads race on the same pages. Each owns one word of every page and remembers what it holds, and all of
+// them count in a word that they share. The region must be zeros.
 void race(size_t thread_count, size_t steps) {
   std::atomic<uint64_t> increments{0};
   std::vector<std::jthread> threads;
@@ -113,7 +115,8 @@ int main() {
     return 1;
   }
   std::string command;
-  for (size_t first = 0, second = 0; std::cin >> command >> first >> second; std::cout << "done" << std::endl) {
+  for (size_t first = 0, second = 0; std::cin >> command >> first >> second;
+       std::cout << "done" << std::endl) {
     if (command == "map") {
       words = map_pages(page_count = first);
     } else if (command == "unmap") {

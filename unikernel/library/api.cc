@@ -35,7 +35,8 @@ void answer_requests(farseal_handler handler, void* context) {
   farseal::adios::Packet request;
   farseal::adios::Packet reply;
   while (true) {
-    const i64 bytes = raw_syscall(kernel::call_next_request, reply.data.data(), reply.size, request.data.data());
+    const i64 bytes =
+        raw_syscall(kernel::call_next_request, reply.data.data(), reply.size, request.data.data());
     if (bytes < 0) return;
     reply.size = handler(context, request.data.data(), bytes, reply.data.data());
   }
@@ -45,8 +46,10 @@ void answer_requests(farseal_handler handler, void* context) {
 
 farseal_pager* farseal_open(const farseal_options* options) {
   return or_error<farseal_pager*>(nullptr, [&] {
-    if (raw_syscall(kernel::call_hello) != 0) fail("this program is built for the unikernel; start it with `farseal boot`");
-    if (options != nullptr) fail("in the unikernel the options are those of `farseal boot`; call farseal_open(NULL)");
+    if (raw_syscall(kernel::call_hello) != 0)
+      fail("this program is built for the unikernel; start it with `farseal boot`");
+    if (options != nullptr)
+      fail("in the unikernel the options are those of `farseal boot`; call farseal_open(NULL)");
     return new farseal_pager;
   });
 }
@@ -72,7 +75,8 @@ int farseal_unmap(farseal_pager* pager, void* region) {
     const std::lock_guard lock(checked_pager(pager).mutex);
     const auto found = pager->regions.find(region);
     if (found == pager->regions.end()) {
-      fail(farseal::Hex{reinterpret_cast<uintptr_t>(region)}, " is not the start of one of this pager's regions");
+      fail(farseal::Hex{reinterpret_cast<uintptr_t>(region)},
+           " is not the start of one of this pager's regions");
     }
     checked(munmap(region, found->second), "unmap a region");
     pager->regions.erase(found);

@@ -33,8 +33,9 @@ void start_clock(u64 tsc_hz, u64 wall_clock_ns) {
   // QEMU starts the counter at zero, a moment after the launcher read its clock.
   wall_offset_ns = wall_clock_ns;
 
-  // The firmware leaves the 8259s open and the 8254 ticking, which would wake the host 18 times a second. They go
-  // before their line to the APIC does: masking that with an interrupt pending makes QEMU deliver a wild vector.
+  // The firmware leaves the 8259s open and the 8254 ticking, which would wake the host 18 times a second.
+  // They go before their line to the APIC does: masking that with an interrupt pending makes QEMU deliver a
+  // wild vector.
   write_port8(0x21, 0xff);
   write_port8(0xa1, 0xff);
   write_port8(0x43, 0x30);
@@ -51,12 +52,14 @@ void start_clock(u64 tsc_hz, u64 wall_clock_ns) {
   write_apic(Apic::timer, timer_vector);
 }
 
-u64 monotonic_ns() { return static_cast<u64>(static_cast<__uint128_t>(__builtin_ia32_rdtsc()) * ns_per_tick_32_32 >> 32); }
+u64 monotonic_ns() {
+  return static_cast<u64>(static_cast<__uint128_t>(__builtin_ia32_rdtsc()) * ns_per_tick_32_32 >> 32);
+}
 
 u64 wall_clock_offset_ns() { return wall_offset_ns; }
 
-// The APIC timer of QEMU and KVM counts nanoseconds. Alarms only bound a sleep or a time slice; no clock that the
-// program reads depends on them.
+// The APIC timer of QEMU and KVM counts nanoseconds. Alarms only bound a sleep or a time slice; no clock that
+// the program reads depends on them.
 void set_alarm(u64 delay_ns) { write_apic(Apic::initial_count, std::clamp<u64>(delay_ns, 1, ns_per_second)); }
 
 void acknowledge_alarm() { write_apic(Apic::end_of_interrupt, 0); }

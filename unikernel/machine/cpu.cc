@@ -48,7 +48,8 @@ void load_segments() {
   constexpr u16 task_selector = 24;
   constexpr u64 available_task = 0x89;
   const auto base = reinterpret_cast<u64>(&cpu.task);
-  cpu.segments[3] = (sizeof(TaskState) - 1) | (base & 0xffffff) << 16 | available_task << 40 | (base >> 24 & 0xff) << 56;
+  cpu.segments[3] =
+      (sizeof(TaskState) - 1) | (base & 0xffffff) << 16 | available_task << 40 | (base >> 24 & 0xff) << 56;
   cpu.segments[4] = base >> 32;
   const TablePointer pointer{sizeof(cpu.segments) - 1, cpu.segments.data()};
   asm volatile("lgdt %0; ltr %1" : : "m"(pointer), "r"(task_selector) : "memory");
@@ -59,8 +60,9 @@ void load_gates() {
   constexpr u64 interrupt_gate_on_first_stack = 0x8e01;
   for (size_t vector = 0; vector < gates.size(); ++vector) {
     const u64 entry = reinterpret_cast<u64>(trap_entries) + 16 * vector;
-    gates[vector] = {(entry & 0xffff) | code_selector << 16 | interrupt_gate_on_first_stack << 32 | (entry >> 16) << 48,
-                     entry >> 32};
+    gates[vector] = {
+        (entry & 0xffff) | code_selector << 16 | interrupt_gate_on_first_stack << 32 | (entry >> 16) << 48,
+        entry >> 32};
   }
   const TablePointer pointer{sizeof(gates) - 1, gates.data()};
   asm volatile("lidt %0" : : "m"(pointer) : "memory");
@@ -107,7 +109,8 @@ void start_cpu() {
 }
 
 void set_trap_frame(TrapFrame* frame) {
-  cpu.task.trap_stack = reinterpret_cast<u64>((frame != nullptr ? frame : &cpu.scheduler_trap_stack.frame) + 1);
+  cpu.task.trap_stack =
+      reinterpret_cast<u64>((frame != nullptr ? frame : &cpu.scheduler_trap_stack.frame) + 1);
 }
 
 void fill_random(std::span<u8> bytes) {

@@ -30,7 +30,8 @@ void find_launcher() {
                        u64{read_configuration(device, memory_bar + 4)} << 32;
     extend_direct_map(memory, memory + launch::shared_block_bytes);
     auto* found = reinterpret_cast<launch::SharedBlock*>(direct(memory));
-    if (found->layout != launch::shared_block_layout) stop(Text("the kernel and its launcher are different releases"));
+    if (found->layout != launch::shared_block_layout)
+      stop(Text("the kernel and its launcher are different releases"));
     block = found;
     doorbell = reinterpret_cast<volatile u32*>(direct(registers + doorbell_offset));
     return;

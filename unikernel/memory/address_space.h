@@ -1,5 +1,5 @@
-// Changes to the program's mappings. Ranges are whole pages below program_end. None of these yields, so each is
-// atomic to the program's threads.
+// Changes to the program's mappings. Ranges are whole pages below program_end. None of these yields, so each
+// is atomic to the program's threads.
 #pragma once
 
 #include "unikernel/memory/region_list.h"

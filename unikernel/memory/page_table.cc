@@ -21,7 +21,8 @@ Entry& walk(u64 address, unsigned last_shift) {
   Entry* table = root_page_table;
   for (unsigned shift = root_shift; shift > last_shift; shift -= level_bits) {
     Entry& entry = index(table, address, shift);
-    if (entry.bits == 0) entry.bits = physical(allocate_pages(1)) | Entry::present | Entry::writable | Entry::accessed;
+    if (entry.bits == 0)
+      entry.bits = physical(allocate_pages(1)) | Entry::present | Entry::writable | Entry::accessed;
     table = reinterpret_cast<Entry*>(entry.frame());
   }
   return index(table, address, last_shift);
@@ -37,7 +38,8 @@ void forget_boot_mapping() {
 void extend_direct_map(u64 physical_start, u64 physical_end) {
   for (u64 address = round_down(physical_start, 2 * mib); address < physical_end; address += 2 * mib) {
     Entry& entry = walk(direct_map_base + address, large_page_shift);
-    if (entry.bits == 0) entry.bits = address | Entry::present | Entry::writable | Entry::large | Entry::no_execute;
+    if (entry.bits == 0)
+      entry.bits = address | Entry::present | Entry::writable | Entry::large | Entry::no_execute;
   }
 }
 

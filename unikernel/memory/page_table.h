@@ -15,7 +15,9 @@ inline constexpr u64 kernel_stacks_base = 0xffff'c000'0000'0000;
 inline constexpr u64 kernel_base = 0xffff'ffff'8000'0000;
 
 inline u8* direct(u64 physical_address) { return reinterpret_cast<u8*>(direct_map_base + physical_address); }
-inline u64 physical(const void* direct_address) { return reinterpret_cast<u64>(direct_address) - direct_map_base; }
+inline u64 physical(const void* direct_address) {
+  return reinterpret_cast<u64>(direct_address) - direct_map_base;
+}
 
 // A last-level entry. One that holds a frame keeps it even while PROT_NONE makes it not present.
 class PageTableEntry {
@@ -38,7 +40,8 @@ class PageTableEntry {
   }
   void set_protection(int protection) {
     bits &= ~(present | writable | no_execute);
-    bits |= (permits(protection, PROT_READ) ? present : 0) | (permits(protection, PROT_WRITE) ? writable : 0) |
+    bits |= (permits(protection, PROT_READ) ? present : 0) |
+            (permits(protection, PROT_WRITE) ? writable : 0) |
             (permits(protection, PROT_EXEC) ? 0 : no_execute);
   }
 

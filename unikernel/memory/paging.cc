@@ -79,7 +79,8 @@ class KernelHost final : public dilos::Host {
       victim.contents = for_rnic(entry.frame());
       if (!victim.dirty) kernel::release_frame(entry.frame());
     }
-    // A victim's accessed bit was clear, so it is in the TLB only if the bit was cleared since the last flush.
+    // A victim's accessed bit was clear, so it is in the TLB only if the bit was cleared since the last
+    // flush.
     if (std::exchange(tlb_is_stale_, false)) flush_all_pages();
   }
   bool flushed() override { return true; }
@@ -104,7 +105,8 @@ constinit Late<dilos::Pager> the_pager;
 
 void start_paging() {
   launch::SharedBlock& block = shared_block();
-  const auto [route, refusal] = secure::choose_route(block.paging.crypto, nullptr, block.guest.cpu_is_emulated);
+  const auto [route, refusal] =
+      secure::choose_route(block.paging.crypto, nullptr, block.guest.cpu_is_emulated);
   if (refusal != nullptr) {
     stop(Text("the ", name_of(block.paging.crypto), " engine cannot work in this guest: ", refusal));
   }
@@ -112,7 +114,8 @@ void start_paging() {
   reserve_frames(block.paging.local_bytes / page_bytes);
   const dilos::PagerSettings settings{
       .local_bytes = block.paging.local_bytes, .route = route, .timeout_ns = block.paging.timeout_ns};
-  the_pager.construct(platform, host, driver.construct(block.device, platform), settings, block.status.counters);
+  the_pager.construct(platform, host, driver.construct(block.device, platform), settings,
+                      block.status.counters);
 }
 
 dilos::Pager& pager() { return *the_pager; }

@@ -43,7 +43,8 @@ u64 unreserved_pages;
 }
 
 u8* take_pages(size_t count) {
-  if (count == 1 && recycled != nullptr) return reinterpret_cast<u8*>(std::exchange(recycled, recycled->next));
+  if (count == 1 && recycled != nullptr)
+    return reinterpret_cast<u8*>(std::exchange(recycled, recycled->next));
   for (Range& range : untouched) {
     if (range.end - range.start >= count * page_bytes) {
       return direct(std::exchange(range.start, range.start + count * page_bytes));

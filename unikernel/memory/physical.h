@@ -14,8 +14,8 @@ void reserve_frames(u64 count);
 u8* take_frame();
 void release_frame(u8* frame);
 
-// Zeroed, contiguous, and the kernel's for good. Check can_allocate() where there is a way to refuse; otherwise
-// running out stops the kernel.
+// Zeroed, contiguous, and the kernel's for good. Check can_allocate() where there is a way to refuse;
+// otherwise running out stops the kernel.
 u8* allocate_pages(size_t count);
 bool can_allocate(size_t count);
 

@@ -9,11 +9,12 @@ namespace {
 
 bool is_accessible(u64 address, int access) {
   const PageTableEntry* entry = look_up(address).entry;
-  return entry != nullptr && entry->has(PageTableEntry::present | (access == PROT_WRITE ? PageTableEntry::writable : 0));
+  return entry != nullptr &&
+         entry->has(PageTableEntry::present | (access == PROT_WRITE ? PageTableEntry::writable : 0));
 }
 
-// Calls copy(address, offset, bytes) a page at a time. Nothing yields between the check and the copy, and the copy
-// goes through the program's own mapping, which keeps the accessed and dirty bits true.
+// Calls copy(address, offset, bytes) a page at a time. Nothing yields between the check and the copy, and the
+// copy goes through the program's own mapping, which keeps the accessed and dirty bits true.
 template <typename Copy>
 bool for_each_page(u64 start, size_t bytes, int access, Copy copy) {
   if (!fits_within(start, bytes, program_end)) return false;

@@ -7,7 +7,8 @@ namespace farseal::kernel {
 
 std::span<const Region> RegionList::overlapping(u64 start, u64 end) const {
   const std::span<const Region> regions = all();
-  const auto first = std::partition_point(regions.begin(), regions.end(), [=](const Region& r) { return r.end <= start; });
+  const auto first =
+      std::partition_point(regions.begin(), regions.end(), [=](const Region& r) { return r.end <= start; });
   return {first, std::partition_point(first, regions.end(), [=](const Region& r) { return r.start < end; })};
 }
 
@@ -47,7 +48,9 @@ void RegionList::assign(Region region) {
   erase(region.start, region.end);
   size_t first = overlapping(0, region.start).size();
   size_t joined = 0;
-  const auto alike = [&](const Region& other) { return other.protection == region.protection && other.far == region.far; };
+  const auto alike = [&](const Region& other) {
+    return other.protection == region.protection && other.far == region.far;
+  };
   if (first < count_ && storage_[first].start == region.end && alike(storage_[first])) {
     region.end = storage_[first].end;
     ++joined;

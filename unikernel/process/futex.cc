@@ -24,7 +24,8 @@ bool futex_wait(u64 address, u32 bits, u64 deadline) {
   waiters.push_back(waiter);
   earliest_deadline = std::min(earliest_deadline, deadline);
   scheduler().park();
-  return waiter.woken;  // NOLINT(clang-analyzer-core.StackAddressEscape): whoever woke it took it off the queue
+  return waiter
+      .woken;  // NOLINT(clang-analyzer-core.StackAddressEscape): whoever woke it took it off the queue
 }
 
 u32 futex_wake(u64 address, u32 limit, u32 bits) {

@@ -31,16 +31,19 @@ void require(bool condition, const char* fault) {
   if (!condition) stop(Text("cannot load the program: ", fault));
 }
 
-// Text and constants are mapped where they lie in the image, initialised data is a local copy, and the rest of a
-// segment is anonymous, so far.
+// Text and constants are mapped where they lie in the image, initialised data is a local copy, and the rest
+// of a segment is anonymous, so far.
 void load_segment(const Elf64_Phdr& segment, std::span<const u8> file, u64 base) {
-  require(segment.p_filesz <= segment.p_memsz && fits_within(segment.p_offset, segment.p_filesz, file.size()) &&
+  require(segment.p_filesz <= segment.p_memsz &&
+              fits_within(segment.p_offset, segment.p_filesz, file.size()) &&
               segment.p_offset % page_bytes == segment.p_vaddr % page_bytes,
           "a segment does not match the file");
-  require(fits_within(segment.p_vaddr, segment.p_memsz, highest_mapping - base) && base + segment.p_vaddr >= lowest_mapping,
+  require(fits_within(segment.p_vaddr, segment.p_memsz, highest_mapping - base) &&
+              base + segment.p_vaddr >= lowest_mapping,
           "a segment lies outside the address space");
   require(regions().has_room(), "it has too many segments");
-  const int protection = ((segment.p_flags & PF_R) != 0 ? PROT_READ : 0) | ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
+  const int protection = ((segment.p_flags & PF_R) != 0 ? PROT_READ : 0) |
+                         ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
                          ((segment.p_flags & PF_X) != 0 ? PROT_EXEC : 0);
   const u64 start = round_down(base + segment.p_vaddr, page_bytes);
   const u64 data_end = base + segment.p_vaddr + segment.p_filesz;
@@ -73,7 +76,8 @@ Loaded load_segments(std::span<const u8> file) {
   const u64 base = header.e_type == ET_DYN ? position_independent_base : 0;
   Loaded loaded{.entry = base + header.e_entry, .segment_count = header.e_phnum};
   require(loaded.entry < program_end, "its entry point lies outside the address space");
-  for (const Elf64_Phdr& segment : std::span(reinterpret_cast<const Elf64_Phdr*>(file.data() + header.e_phoff), header.e_phnum)) {
+  for (const Elf64_Phdr& segment :
+       std::span(reinterpret_cast<const Elf64_Phdr*>(file.data() + header.e_phoff), header.e_phnum)) {
     require(segment.p_type != PT_INTERP, "it is dynamically linked");
     if (segment.p_type == PT_GNU_STACK && (segment.p_flags & PF_X) != 0) loaded.stack_protection |= PROT_EXEC;
     if (segment.p_type != PT_LOAD) continue;
@@ -117,7 +121,9 @@ u64 build_stack(const Payload& payload, const Loaded& loaded) {
   const u64 words = u64{payload.argument_count} + payload.variable_count + 3;
   const u64 bottom = round_down(random - sizeof(auxiliary) - words * sizeof(u64), 16);
   u64 next = bottom;
-  const auto push = [&](u64 word) { put(std::exchange(next, next + sizeof(word)), std::as_bytes(std::span(&word, 1))); };
+  const auto push = [&](u64 word) {
+    put(std::exchange(next, next + sizeof(word)), std::as_bytes(std::span(&word, 1)));
+  };
 
   push(payload.argument_count);
   size_t offset = 0;

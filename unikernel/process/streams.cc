@@ -32,7 +32,8 @@ i64 call_launcher(size_t index, u64 buffer, u64 bytes) {
   Served served(stream);
   scheduler().wait_until(served);
 
-  if (input && stream.result > 0 && !copy_to_program(buffer, stream.data.data(), stream.result)) return -EFAULT;
+  if (input && stream.result > 0 && !copy_to_program(buffer, stream.data.data(), stream.result))
+    return -EFAULT;
   return stream.result;
 }
 

@@ -90,7 +90,8 @@ void run_threads(adios::Scheduler::Body first_thread) {
   launch::SharedBlock& block = shared_block();
   the_scheduler.construct(processor, pager(), 0, block.paging.fetch);
   the_dispatcher.construct(
-      *the_scheduler, adios::Dispatcher::Queues{block.device.requests, block.device.replies, block.status.finish_requested},
+      *the_scheduler,
+      adios::Dispatcher::Queues{block.device.requests, block.device.replies, block.status.finish_requested},
       block.status.counters);
 
   Thread* first = create_thread();

@@ -1,5 +1,5 @@
-// The program's threads. Each is a unithread of the one adios::Scheduler, with a kernel stack of its own, so any
-// of them can yield in a fault with no more care than a preempted thread needs.
+// The program's threads. Each is a unithread of the one adios::Scheduler, with a kernel stack of its own, so
+// any of them can yield in a fault with no more care than a preempted thread needs.
 #pragma once
 
 #include "adios/dispatcher.h"

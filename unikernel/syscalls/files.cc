@@ -1,4 +1,5 @@
-// Descriptors for the standard streams and three devices. There is no file system: every other path is absent.
+// Descriptors for the standard streams and three devices. There is no file system: every other path is
+// absent.
 #include <asm/ioctls.h>
 #include <asm/termbits.h>
 #include <fcntl.h>
@@ -27,16 +28,19 @@ struct File {
   bool is_terminal() const { return is_stream() && stream_is_terminal(stream()); }
 };
 
-constinit std::array<File, max_descriptors> files{{{Kind::input, O_RDONLY}, {Kind::output, O_WRONLY}, {Kind::errors, O_WRONLY}}};
+constinit std::array<File, max_descriptors> files{
+    {{Kind::input, O_RDONLY}, {Kind::output, O_WRONLY}, {Kind::errors, O_WRONLY}}};
 
 File* find_file(int descriptor) {
-  const bool open = static_cast<unsigned>(descriptor) < files.size() && files[descriptor].kind != Kind::closed;
+  const bool open =
+      static_cast<unsigned>(descriptor) < files.size() && files[descriptor].kind != Kind::closed;
   return open ? &files[descriptor] : nullptr;
 }
 
 i64 add_file(const File& file, int lowest) {
   if (static_cast<unsigned>(lowest) >= files.size()) return -EINVAL;
-  auto* place = std::find_if(&files[lowest], files.end(), [](const File& other) { return other.kind == Kind::closed; });
+  auto* place =
+      std::find_if(&files[lowest], files.end(), [](const File& other) { return other.kind == Kind::closed; });
   if (place == files.end()) return -EMFILE;
   *place = file;
   return place - files.begin();
@@ -74,7 +78,8 @@ i64 open_path(u64 path, int flags) {
 i64 read_zeros(u64 buffer, u64 bytes) {
   static constexpr std::array<u8, page_bytes> zeros{};
   for (u64 done = 0; done < bytes; done += zeros.size()) {
-    if (!copy_to_program(buffer + done, zeros.data(), std::min<u64>(zeros.size(), bytes - done))) return -EFAULT;
+    if (!copy_to_program(buffer + done, zeros.data(), std::min<u64>(zeros.size(), bytes - done)))
+      return -EFAULT;
   }
   return static_cast<i64>(bytes);
 }
@@ -105,7 +110,8 @@ i64 transfer_pieces(File file, u64 pieces, int count, bool writing) {
   for (int index = 0; index < count; ++index) {
     const std::optional<iovec> piece = read_program<iovec>(pieces + index * sizeof(iovec));
     if (!piece) return -EFAULT;
-    const i64 moved = (writing ? write_file : read_file)(file, reinterpret_cast<u64>(piece->iov_base), piece->iov_len);
+    const i64 moved =
+        (writing ? write_file : read_file)(file, reinterpret_cast<u64>(piece->iov_base), piece->iov_len);
     if (moved < 0) return total > 0 ? total : moved;
     total += moved;
     // A second read of a stream could block with data already in hand.
@@ -213,7 +219,8 @@ Outcome file_syscall(const Syscall& call) {
       return on_file([&] { return write_file(*file, call[1], call[2]); });
     case __NR_readv:
     case __NR_writev:
-      return on_file([&] { return transfer_pieces(*file, call[1], call.integer(2), call.number == __NR_writev); });
+      return on_file(
+          [&] { return transfer_pieces(*file, call[1], call.integer(2), call.number == __NR_writev); });
     case __NR_close:
       return on_file([&] {
         *file = {};
@@ -235,7 +242,8 @@ Outcome file_syscall(const Syscall& call) {
       return on_file([&] { return duplicate_to(*file, call.integer(1), false); });
     case __NR_dup3:
       if (call.integer(0) == call.integer(1)) return -EINVAL;
-      return on_file([&] { return duplicate_to(*file, call.integer(1), (call.integer(2) & O_CLOEXEC) != 0); });
+      return on_file(
+          [&] { return duplicate_to(*file, call.integer(1), (call.integer(2) & O_CLOEXEC) != 0); });
     default:
       return path_syscall(call);
   }

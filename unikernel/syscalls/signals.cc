@@ -1,5 +1,5 @@
-// The kernel keeps dispositions and masks, and carries out default actions. It runs no handlers: a signal that
-// would reach one stops the program with a message.
+// The kernel keeps dispositions and masks, and carries out default actions. It runs no handlers: a signal
+// that would reach one stops the program with a message.
 #include <csignal>
 
 #include "unikernel/process/threads.h"
@@ -25,16 +25,19 @@ constexpr u64 bit(int signal) { return u64{1} << (signal - 1); }
 void deliver(int signal) {
   constexpr u64 ignored_by_default = bit(SIGCHLD) | bit(SIGURG) | bit(SIGWINCH) | bit(SIGCONT);
   const u64 handler = actions[signal].handler;
-  if (handler == ignore_action || (handler == default_action && (ignored_by_default & bit(signal)) != 0)) return;
+  if (handler == ignore_action || (handler == default_action && (ignored_by_default & bit(signal)) != 0))
+    return;
   if (handler != default_action) {
     kill_program(signal, Text("signal ", signal, " has a handler, but the unikernel does not run handlers"));
   }
   if (signal == SIGPIPE) kill_program(signal, Text());  // the usual end of a pipeline
-  kill_program(signal, signal == SIGABRT ? Text("the program aborted") : Text("the program sent itself signal ", signal));
+  kill_program(signal, signal == SIGABRT ? Text("the program aborted")
+                                         : Text("the program sent itself signal ", signal));
 }
 
 i64 set_action(int signal, u64 address, u64 previous_address) {
-  if (signal < 1 || signal > last_signal || (address != 0 && (signal == SIGKILL || signal == SIGSTOP))) return -EINVAL;
+  if (signal < 1 || signal > last_signal || (address != 0 && (signal == SIGKILL || signal == SIGSTOP)))
+    return -EINVAL;
   const Action previous = actions[signal];
   const std::optional<Action> action = address != 0 ? read_program<Action>(address) : previous;
   if (!action) return -EFAULT;

@@ -18,7 +18,8 @@ constexpr auto names = std::to_array<Name>({
 });
 
 // C libraries try these and do well without them, so they are refused in silence.
-constexpr std::array<u64, 5> optional_calls{__NR_rseq, __NR_set_robust_list, __NR_mbind, __NR_get_mempolicy, __NR_statx};
+constexpr std::array<u64, 5> optional_calls{__NR_rseq, __NR_set_robust_list, __NR_mbind, __NR_get_mempolicy,
+                                            __NR_statx};
 
 // The busiest first.
 constexpr std::array groups{farseal_syscall, thread_syscall, time_syscall,  memory_syscall,
@@ -30,9 +31,10 @@ void report_unknown(u64 number) {
       std::exchange(reported[std::min<u64>(number, reported.size() - 1)], true)) {
     return;
   }
-  const auto* known = std::find_if(names.begin(), names.end(), [=](const Name& name) { return name.number == number; });
-  report(Text("the unikernel has no system call ", known != names.end() ? known->name : "", known != names.end() ? " (" : "(",
-              number, "); it returns ENOSYS"));
+  const auto* known =
+      std::find_if(names.begin(), names.end(), [=](const Name& name) { return name.number == number; });
+  report(Text("the unikernel has no system call ", known != names.end() ? known->name : "",
+              known != names.end() ? " (" : "(", number, "); it returns ENOSYS"));
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ i64 reply_with(u64 address, const T& value) {
   return write_program(address, value) ? 0 : -EFAULT;
 }
 
-// Reads a timespec as a deadline in monotonic_ns(): relative to now, or absolute on `clock`. Returns 0 or -errno.
+// Reads a timespec as a deadline in monotonic_ns(): relative to now, or absolute on `clock`. Returns 0 or
+// -errno.
 i64 read_deadline(u64 address, bool absolute, int clock, u64& deadline);
 
 // As if the program had sent itself the signal.

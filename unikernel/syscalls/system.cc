@@ -18,7 +18,9 @@ constexpr utsname identity{"Linux", "farseal", "5.15.0", "Farseal", "x86_64", "(
 
 i64 get_limit(int resource, u64 address) {
   if (resource < 0 || resource >= RLIM_NLIMITS) return -EINVAL;
-  const rlim_t limit = resource == RLIMIT_STACK ? main_stack_bytes : resource == RLIMIT_NOFILE ? max_descriptors : RLIM_INFINITY;
+  const rlim_t limit = resource == RLIMIT_STACK    ? main_stack_bytes
+                       : resource == RLIMIT_NOFILE ? max_descriptors
+                                                   : RLIM_INFINITY;
   return address != 0 ? reply_with(address, rlimit{limit, limit}) : 0;
 }
 

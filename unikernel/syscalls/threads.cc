@@ -21,15 +21,16 @@ struct CloneArguments {
 
 i64 clone_thread(const CloneArguments& arguments) {
   constexpr u64 required = CLONE_VM | CLONE_THREAD | CLONE_SIGHAND | CLONE_FILES;
-  constexpr u64 understood = required | CLONE_FS | CLONE_SYSVSEM | CLONE_DETACHED | CLONE_SETTLS | CLONE_PARENT_SETTID |
-                             CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
+  constexpr u64 understood = required | CLONE_FS | CLONE_SYSVSEM | CLONE_DETACHED | CLONE_SETTLS |
+                             CLONE_PARENT_SETTID | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
   const auto has = [&](u64 flags) { return (arguments.flags & flags) == flags; };
   if (!has(required)) {
     static constinit bool reported = false;
     if (!std::exchange(reported, true)) report(Text("the unikernel runs one process: fork returns ENOSYS"));
     return -ENOSYS;
   }
-  if ((arguments.flags & ~understood) != 0 || (has(CLONE_SETTLS) && arguments.thread_pointer >= program_end)) return -EINVAL;
+  if ((arguments.flags & ~understood) != 0 || (has(CLONE_SETTLS) && arguments.thread_pointer >= program_end))
+    return -EINVAL;
 
   Thread* child = create_thread();
   if (child == nullptr) return -EAGAIN;
@@ -77,7 +78,8 @@ Outcome futex(const Syscall& call) {
     return futex_wait(address, bits, deadline) ? 0 : -ETIMEDOUT;
   }
   if (operation != FUTEX_REQUEUE && operation != FUTEX_CMP_REQUEUE) return std::nullopt;
-  if (const i64 error = operation == FUTEX_CMP_REQUEUE ? expect_word(address, static_cast<u32>(call[5])) : 0) return error;
+  if (const i64 error = operation == FUTEX_CMP_REQUEUE ? expect_word(address, static_cast<u32>(call[5])) : 0)
+    return error;
   const u32 woken = futex_wake(address, value, bits);
   return woken + futex_requeue(address, call[4], static_cast<u32>(call[3]));
 }
@@ -145,7 +147,9 @@ Outcome thread_syscall(const Syscall& call) {
     case __NR_sched_setaffinity:
       return set_affinity(call[2]);
     case __NR_getcpu:
-      return (call[0] == 0 || write_program(call[0], 0)) && (call[1] == 0 || write_program(call[1], 0)) ? 0 : -EFAULT;
+      return (call[0] == 0 || write_program(call[0], 0)) && (call[1] == 0 || write_program(call[1], 0))
+                 ? 0
+                 : -EFAULT;
     default:
       return std::nullopt;
   }

@@ -12,12 +12,14 @@ namespace {
 // What to add to monotonic_ns(). The kernel keeps no CPU-time clocks.
 std::optional<u64> offset_of(int clock) {
   if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) return wall_clock_offset_ns();
-  const bool monotonic = clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_RAW || clock == CLOCK_MONOTONIC_COARSE ||
-                         clock == CLOCK_BOOTTIME;
+  const bool monotonic = clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_RAW ||
+                         clock == CLOCK_MONOTONIC_COARSE || clock == CLOCK_BOOTTIME;
   return monotonic ? std::optional<u64>(0) : std::nullopt;
 }
 
-timespec as_timespec(u64 ns) { return {static_cast<time_t>(ns / ns_per_second), static_cast<long>(ns % ns_per_second)}; }
+timespec as_timespec(u64 ns) {
+  return {static_cast<time_t>(ns / ns_per_second), static_cast<long>(ns % ns_per_second)};
+}
 
 timespec wall_clock() { return as_timespec(monotonic_ns() + wall_clock_offset_ns()); }
 

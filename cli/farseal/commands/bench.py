@@ -52,4 +52,6 @@ def bench(name: str, as_json: bool) -> None:
     click.echo()
     for top, bottom in _RATIOS[name]:
         if top in cases and bottom in cases:
-            click.echo(f"{f'{top} / {bottom}':<28}{float(cases[top]['value']) / float(cases[bottom]['value']):>12.2f}")
+            click.echo(
+                f"{f'{top} / {bottom}':<28}{float(cases[top]['value']) / float(cases[bottom]['value']):>12.2f}"
+            )

@@ -27,7 +27,9 @@ class TakesProgram(click.Command):
         return [self.options_metavar or ""]
 
 
-def _check_variables(_ctx: click.Context, _param: click.Parameter, variables: tuple[str, ...]) -> tuple[str, ...]:
+def _check_variables(
+    _ctx: click.Context, _param: click.Parameter, variables: tuple[str, ...]
+) -> tuple[str, ...]:
     for variable in variables:
         if variable.find("=") < 1:
             raise click.BadParameter(f"{variable!r} is not NAME=VALUE")
@@ -35,16 +37,24 @@ def _check_variables(_ctx: click.Context, _param: click.Parameter, variables: tu
 
 
 _environment_option = click.option(
-    "--env", metavar="NAME=VALUE", multiple=True, callback=_check_variables, help="Add to the program's environment."
+    "--env",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_check_variables,
+    help="Add to the program's environment.",
 )
 
 
 @click.command(cls=TakesProgram, options_metavar="[OPTIONS] (IMAGE | -- PROGRAM ARGS...)")
 @paging_options()
 @_environment_option
-@click.option("--accel", type=click.Choice(["tcg", "kvm"]), help="By default KVM where it works, else emulation.")
+@click.option(
+    "--accel", type=click.Choice(["tcg", "kvm"]), help="By default KVM where it works, else emulation."
+)
 @click.argument("image_file", metavar="IMAGE", type=click.Path(path_type=Path), required=False)
-def boot(paging: PagingFlags, env: tuple[str, ...], accel: str | None, image_file: Path | None, program: list[str]) -> None:
+def boot(
+    paging: PagingFlags, env: tuple[str, ...], accel: str | None, image_file: Path | None, program: list[str]
+) -> None:
     """Run an image, or a static Linux program, in the unikernel.
 
     Its anonymous memory is far, and --local is 256M unless given. The standard streams and the exit status
@@ -66,7 +76,9 @@ def boot(paging: PagingFlags, env: tuple[str, ...], accel: str | None, image_fil
 
 
 @click.command(cls=TakesProgram, options_metavar="[OPTIONS] -- PROGRAM ARGS...")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The image.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The image."
+)
 @_environment_option
 def image(output: Path, env: tuple[str, ...], program: list[str]) -> None:
     """Pack the kernel and a static program into an image.

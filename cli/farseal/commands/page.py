@@ -19,7 +19,9 @@ def _number(text: str) -> int:
 
 @click.command()
 @click.argument("action", type=click.Choice(["seal", "open"]))
-@click.option("--key-file", type=click.Path(path_type=Path), required=True, help="The key in hex: 32 or 64 bytes.")
+@click.option(
+    "--key-file", type=click.Path(path_type=Path), required=True, help="The key in hex: 32 or 64 bytes."
+)
 @click.option("--page-id", type=_number, metavar="N", required=True, help="Decimal, or hex after 0x.")
 @click.option("--version", type=_number, metavar="N", required=True, help="The write version.")
 @click.option("--crypto", type=click.Choice(ENGINES, case_sensitive=False), default="auto", show_default=True)

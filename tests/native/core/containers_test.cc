@@ -43,9 +43,11 @@ RC_GTEST_PROP(PacketRing, IsAQueueAcrossItsEndAndWhenFull, (u64 seed)) {
       model.push_back(packet);
     }
     RC_ASSERT(model.size() >= 250U);
-    for (size_t left = round == 3 ? model.size() : random() % model.size(); left > 0; --left, model.pop_front()) {
+    for (size_t left = round == 3 ? model.size() : random() % model.size(); left > 0;
+         --left, model.pop_front()) {
       const size_t size = ring->pop(buffer).value();
-      RC_ASSERT(std::equal(buffer.begin(), buffer.begin() + size, model.front().begin(), model.front().end()));
+      RC_ASSERT(
+          std::equal(buffer.begin(), buffer.begin() + size, model.front().begin(), model.front().end()));
     }
   }
   RC_ASSERT(!ring->pop(buffer));
@@ -63,7 +65,8 @@ RC_GTEST_PROP(RegionList, AgreesWithAnArrayOfProtections, (u64 seed)) {
     const u64 end = std::min(size, start + 1 + random() % 8);
     RC_ASSERT(list.covers(start, end) == (std::count(&model[start], model.data() + end, unmapped) == 0));
     const auto gap = std::search_n(model.rbegin(), model.rend(), static_cast<int>(end - start), unmapped);
-    RC_ASSERT(list.find_gap(end - start, 0, size).value_or(size) == (gap == model.rend() ? size : model.rend() - gap - (end - start)));
+    RC_ASSERT(list.find_gap(end - start, 0, size).value_or(size) ==
+              (gap == model.rend() ? size : model.rend() - gap - (end - start)));
 
     const int protection = static_cast<int>(random() % 3) - 1;
     protection == unmapped ? list.erase(start, end) : list.assign({start, end, protection});

@@ -29,7 +29,8 @@ class DistantHost final : public dilos::Host {
   };
 
   explicit DistantHost(Platform& platform) {
-    for (size_t count = 0; count < local_pages; ++count) free_frames.push_back(platform.allocate_dma(page_bytes));
+    for (size_t count = 0; count < local_pages; ++count)
+      free_frames.push_back(platform.allocate_dma(page_bytes));
   }
 
   Frame take_frame() override {
@@ -72,7 +73,8 @@ class DistantHost final : public dilos::Host {
 };
 
 struct AddressSpace {
-  explicit AddressSpace(dilos::PagerSettings settings = {.route = {secure::Crypto::rnic}}, size_t pool_bytes = 8 * mib)
+  explicit AddressSpace(dilos::PagerSettings settings = {.route = {secure::Crypto::rnic}},
+                        size_t pool_bytes = 8 * mib)
       : rig(pool_bytes), pager(rig, host, rig, with_cap(settings), counters) {}
 
   static dilos::PagerSettings with_cap(dilos::PagerSettings settings) {
@@ -108,7 +110,8 @@ TEST(Pager, AFetchIsAStateMachineThatNeverBlocks) {
   Fault first{.page = base};
   Fault second{.page = base};
   EXPECT_FALSE(space.pager.begin(first));
-  EXPECT_EQ(space.counters.fetches.get(), 0);  // the read is posted later, so that a unithread can switch first
+  EXPECT_EQ(space.counters.fetches.get(),
+            0);  // the read is posted later, so that a unithread can switch first
   EXPECT_FALSE(space.pager.advance(first));
   EXPECT_FALSE(space.pager.begin(second) || space.pager.advance(second));
   space.pager.poll(0);
@@ -148,7 +151,8 @@ TEST(Pager, PagesOutliveTheirEpochAndOldKeysGoWithTheirPages) {
   for (u64 generation = 1; generation < 40; ++generation) {  // far more epochs than there are keys
     space.fill(4 * local_pages, generation);
     EXPECT_GT(space.pager.keys().live_epochs(), 2);
-    for (PageNumber page = 0; page < 4 * local_pages; ++page) ASSERT_EQ(space.read(base + page), page + generation);
+    for (PageNumber page = 0; page < 4 * local_pages; ++page)
+      ASSERT_EQ(space.read(base + page), page + generation);
   }
   space.pager.discard(base, 4 * local_pages);
   EXPECT_EQ(space.pager.keys().live_epochs(), 1);
@@ -177,7 +181,8 @@ TEST(Pager, RenumberingMovesNoPage) {
   const u64 fetches = space.counters.fetches.get();
 
   space.pager.renumber(base, 1000, 4 * local_pages);
-  for (const auto& [page, mapping] : std::exchange(space.host.mapped, {})) space.host.mapped[page - base + 1000] = mapping;
+  for (const auto& [page, mapping] : std::exchange(space.host.mapped, {}))
+    space.host.mapped[page - base + 1000] = mapping;
   EXPECT_EQ(space.counters.fetches.get(), fetches);
   for (PageNumber page = 0; page < 4 * local_pages; ++page) {
     ASSERT_EQ(space.read(1000 + page), page + 1);

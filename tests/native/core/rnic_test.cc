@@ -59,7 +59,8 @@ TEST_F(Rnic, AnErrorFlushesEverythingBehindItOnThatQueuePairAlone) {
   post({{.id = 1, .signaled = false, .length = 2, .remote = mib - 1},
         {.id = 2, .opcode = Opcode::write, .signaled = false, .length = 1}});
   post({{.id = 3}});
-  EXPECT_THAT(completions(), ElementsAre(Pair(1, Status::remote_access_error), Pair(2, Status::flushed), Pair(3, Status::flushed)));
+  EXPECT_THAT(completions(), ElementsAre(Pair(1, Status::remote_access_error), Pair(2, Status::flushed),
+                                         Pair(3, Status::flushed)));
   EXPECT_EQ(rig.pool[0], 0);
 
   fabric::QueuePair& other = *rig.create_queue_pair(1);
@@ -90,7 +91,8 @@ TEST(RnicChecks, BadRequestsGetTheirStatus) {
 TEST_F(Rnic, ABadPageCompletesWithSuccessAndShowsOnItsContextOnce) {
   load_key();
   const fabric::ContextId context = queue.create_context().value();
-  ASSERT_TRUE(queue.post(secure::offload_chain({.id = 1, .opcode = Opcode::write, .context = context}, 0, {5, 1})));
+  ASSERT_TRUE(
+      queue.post(secure::offload_chain({.id = 1, .opcode = Opcode::write, .context = context}, 0, {5, 1})));
   ASSERT_TRUE(queue.post(secure::offload_chain({.id = 2, .context = context}, 0, {5, 1})));
   EXPECT_THAT(completions(), ElementsAre(Pair(1, Status::success), Pair(2, Status::success)));
   EXPECT_TRUE(queue.context_saw_intact_page(context));

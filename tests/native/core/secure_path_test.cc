@@ -20,7 +20,8 @@ constexpr size_t depth = 16;
 class SecurePath : public testing::Test {
  protected:
   secure::PageTransfer transfer(u64 number, secure::Epoch epoch) {
-    return {rig.allocate_dma(page_bytes), number * secure::sealed_bytes, {number, 100 + number}, epoch, number};
+    return {
+        rig.allocate_dma(page_bytes), number * secure::sealed_bytes, {number, 100 + number}, epoch, number};
   }
   static secure::PageQueue::Finished finish(secure::PageQueue& queue) {
     while (true) {
@@ -65,7 +66,9 @@ TEST_F(SecurePath, ContextsComeFromAPoolAndNoTwoRequestsInFlightShareOne) {
 }
 
 TEST_F(SecurePath, TheCpuAndTheRnicOpenEachOthersPages) {
-  secure::PageQueue on_cpu(rig, rig, keys, secure::choose_route(Crypto::gcrypt, secure::gcrypt_engine, false).route, 1, timeout_ns);
+  secure::PageQueue on_cpu(rig, rig, keys,
+                           secure::choose_route(Crypto::gcrypt, secure::gcrypt_engine, false).route, 1,
+                           timeout_ns);
   for (u64 number = 0; number < 200; ++number) {
     secure::PageQueue& writer = number % 2 == 0 ? on_cpu : offloaded;
     secure::PageQueue& reader = number % 2 == 0 ? offloaded : on_cpu;
@@ -85,13 +88,15 @@ TEST_F(SecurePath, TheCpuAndTheRnicOpenEachOthersPages) {
 
 TEST_F(SecurePath, AFailedTransferStopsTheProgram) {
   offloaded.read(transfer(1'000'000, keys.acquire_for_sealing()));
-  EXPECT_THAT([&] { finish(offloaded); }, ThrowsMessage<Stopped>(HasSubstr("test-node failed: remote access error")));
+  EXPECT_THAT([&] { finish(offloaded); },
+              ThrowsMessage<Stopped>(HasSubstr("test-node failed: remote access error")));
 }
 
 TEST_F(SecurePath, ASilentNodeStopsTheProgramAfterTheTimeout) {
   rig.frozen = true;
   offloaded.read(transfer(0, keys.acquire_for_sealing()));
-  EXPECT_THAT([&] { finish(offloaded); }, ThrowsMessage<Stopped>(HasSubstr("test-node has been silent for 1000 ms")));
+  EXPECT_THAT([&] { finish(offloaded); },
+              ThrowsMessage<Stopped>(HasSubstr("test-node has been silent for 1000 ms")));
   EXPECT_NEAR(rig.clock_ns, timeout_ns, 10 * rig.clock_step_ns);
 }
 
@@ -144,7 +149,8 @@ TEST(Offload, AnRnicThatChecksNothingIsNotTrusted) {
   } careless;
   TestRig rig(mib, 0, careless);
   secure::ControlQueue control(rig, rig, timeout_ns);
-  EXPECT_THAT([&] { secure::KeyRing(rig, control, {Crypto::rnic}, 1); }, ThrowsMessage<Stopped>(HasSubstr("known-answer")));
+  EXPECT_THAT([&] { secure::KeyRing(rig, control, {Crypto::rnic}, 1); },
+              ThrowsMessage<Stopped>(HasSubstr("known-answer")));
 }
 
 }  // namespace

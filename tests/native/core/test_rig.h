@@ -35,7 +35,9 @@ class TestRig final : public Platform, public rnic::Waker, public fabric::Link {
       ++contexts_created;
       return real.create_context();
     }
-    bool context_saw_intact_page(fabric::ContextId context) override { return real.context_saw_intact_page(context); }
+    bool context_saw_intact_page(fabric::ContextId context) override {
+      return real.context_saw_intact_page(context);
+    }
 
     TestRig& rig;
     fabric::QueuePair& real;
@@ -54,7 +56,9 @@ class TestRig final : public Platform, public rnic::Waker, public fabric::Link {
   const char* node_name() const override { return "test-node"; }
   u64 node_bytes() const override { return driver.node_bytes(); }
 
-  void* allocate_table(size_t bytes) override { return tables.emplace_back(posix::Mapping::anonymous(bytes)).data(); }
+  void* allocate_table(size_t bytes) override {
+    return tables.emplace_back(posix::Mapping::anonymous(bytes)).data();
+  }
   void* allocate_secret(size_t bytes) override { return allocate_table(bytes); }
   DmaBuffer allocate_dma(size_t bytes) override {
     return DmaBuffer{local.data(), 0}.at(std::exchange(local_used, local_used + round_up(bytes, page_bytes)));

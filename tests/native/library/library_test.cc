@@ -24,7 +24,8 @@ class Region {
  public:
   static constexpr size_t pages = 2048;
 
-  explicit Region(u64 local_bytes = mib, const char* crypto = nullptr) : pager(open_from_c(local_bytes, crypto)) {
+  explicit Region(u64 local_bytes = mib, const char* crypto = nullptr)
+      : pager(open_from_c(local_bytes, crypto)) {
     if (pager == nullptr) throw std::runtime_error(farseal_error());
     start = static_cast<u8*>(farseal_map(pager, pages * page_bytes));
   }
@@ -110,7 +111,8 @@ TEST(Library, BadCallsAreRefusedWithAReason) {
     EXPECT_EQ(farseal_open(&options), nullptr);
     return std::string(farseal_error());
   };
-  EXPECT_THAT(refusal([](auto& options) { options.local_bytes = 4096; }), HasSubstr("too small to make progress"));
+  EXPECT_THAT(refusal([](auto& options) { options.local_bytes = 4096; }),
+              HasSubstr("too small to make progress"));
   EXPECT_THAT(refusal([](auto& options) { options.crypto = "rot13"; }), HasSubstr("'rot13'"));
   EXPECT_THAT(refusal([](auto& options) { options.fetch = "sleep"; }), HasSubstr("'sleep'"));
   EXPECT_THAT(refusal([](auto& options) { options.memnode_bytes = 1; }), HasSubstr("memory node's size"));
@@ -125,7 +127,9 @@ TEST(Library, BadCallsAreRefusedWithAReason) {
   EXPECT_EQ(farseal_map(nullptr, 1), nullptr);
   EXPECT_EQ(farseal_unmap(region.pager, region.start + page_bytes), -1);
   EXPECT_EQ(farseal_counter(region.pager, "nonsense", &value), -1);
-  EXPECT_EQ(farseal_serve(region.pager, [](void*, const void*, size_t, void*) { return size_t{0}; }, nullptr), -1);
+  EXPECT_EQ(farseal_serve(
+                region.pager, [](void*, const void*, size_t, void*) { return size_t{0}; }, nullptr),
+            -1);
   EXPECT_THAT(farseal_error(), HasSubstr("no client can reach"));
 }
 
@@ -215,7 +219,8 @@ TEST(LibraryDeathTest, OtherBusErrorsStayThePrograms) {
     if (with_handler) signal(SIGBUS, [](int) { _exit(42); });
     region.fill(1);
     std::fputs("paged\n", stderr);
-    *static_cast<volatile char*>(mmap(nullptr, page_bytes, PROT_WRITE, MAP_SHARED, memfd_create("empty", 0), 0)) = 1;
+    *static_cast<volatile char*>(
+        mmap(nullptr, page_bytes, PROT_WRITE, MAP_SHARED, memfd_create("empty", 0), 0)) = 1;
   };
   EXPECT_EXIT(bus_error(true), ExitedWithCode(42), "paged");
   EXPECT_EXIT(bus_error(false), testing::KilledBySignal(SIGBUS), "paged");
