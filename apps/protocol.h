@@ -2,6 +2,7 @@
 // loadgen/farseal_loadgen/protocol.py is the client's copy, and docs/measuring.md describes both.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -18,11 +19,15 @@ inline constexpr u8 protocol_version = 1;
 inline constexpr size_t key_bytes = 50;
 inline constexpr size_t value_bytes = 1024;
 inline constexpr u64 max_scan_records = 1000;
+inline constexpr size_t search_neighbours = 10;
+inline constexpr size_t max_dimension = 500;   // as many floats as fit in a packet
+inline constexpr float max_component = 1e17F;  // in magnitude, so that no squared distance overflows
 
 enum class Operation : u8 {
-  read = 1,  // array: one element
-  get = 2,   // rocksdb: one value
-  scan = 3,  // rocksdb: a ScanSummary
+  read = 1,    // array: one element
+  get = 2,     // rocksdb: one value
+  scan = 3,    // rocksdb: a ScanSummary
+  search = 4,  // faiss: the Neighbours of the vector that follows the Request
 };
 
 enum class Status : u16 {
@@ -33,7 +38,8 @@ enum class Status : u16 {
   bad_operation = 4,
   bad_index = 5,
   bad_count = 6,
-  failed = 7,  // the request was sound, and the store could not answer it
+  failed = 7,      // the request was sound, and the store could not answer it
+  bad_vector = 8,  // a component is not a number within max_component
 };
 
 // Starts every message. A reply echoes `operation` and `id`, and has a body only if its status is ok.
@@ -48,8 +54,8 @@ static_assert(sizeof(Header) == 16);
 
 struct Request {
   Header header;
-  u64 index;
-  u64 count;  // 1, except in a scan
+  u64 index;  // 0 in a search
+  u64 count;  // 1, or a scan's records, or a search's dimension: that many 32-bit floats follow
 };
 static_assert(sizeof(Request) == 32);
 
@@ -58,6 +64,16 @@ struct ScanSummary {
   u64 digest;   // the Digest of the values' digests, in key order
 };
 static_assert(sizeof(ScanSummary) == 16);
+
+// Nearest first. Places that the probed lists could not fill have the id -1.
+struct Neighbours {
+  std::array<i64, search_neighbours> ids;
+  std::array<float, search_neighbours> squared_distances;
+};
+static_assert(sizeof(Neighbours) == 120);
+
+// False for a NaN too.
+constexpr bool is_sound_component(float value) { return value >= -max_component && value <= max_component; }
 
 // A checksum of 64-bit words that notices any one changed word, and words out of order. It finds
 // mistakes, not forgeries, and is a plain sum so that a client can work out millions in advance.

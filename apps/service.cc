@@ -7,16 +7,28 @@
 namespace farseal::apps {
 
 static_assert(sizeof(Header) + value_bytes <= FARSEAL_MAX_MESSAGE);
+static_assert(sizeof(Request) + max_dimension * sizeof(float) <= FARSEAL_MAX_MESSAGE);
 
 Status Service::check(const Request& request, size_t packet_bytes) const {
   if (request.header.magic != request_magic) return Status::bad_magic;
   if (request.header.version != protocol_version) return Status::bad_version;
-  if (packet_bytes != sizeof(Request)) return Status::bad_length;
+  const bool is_search = request.header.operation == Operation::search;
+  if (is_search && request.count > max_dimension) return Status::bad_count;
+  if (packet_bytes != sizeof(Request) + (is_search ? request.count * sizeof(float) : 0))
+    return Status::bad_length;
   const u64 count_limit = max_count(request.header.operation);
   if (count_limit == 0) return Status::bad_operation;
   if (request.index >= items()) return Status::bad_index;
   if (request.count == 0 || request.count > count_limit) return Status::bad_count;
+  if (is_search && request.count != count_limit) return Status::bad_count;
   return Status::ok;
+}
+
+Service::Answer Service::check_and_search(const u8* components, size_t dimension, u8* body) const {
+  std::array<float, max_dimension> copy;
+  std::memcpy(copy.data(), components, dimension * sizeof(float));
+  const std::span query(copy.data(), dimension);
+  return std::ranges::all_of(query, is_sound_component) ? search(query, body) : Answer{Status::bad_vector};
 }
 
 size_t Service::handle(const void* packet, size_t packet_bytes, void* reply) const {
@@ -26,7 +38,12 @@ size_t Service::handle(const void* packet, size_t packet_bytes, void* reply) con
   std::memcpy(&request, packet, std::min(packet_bytes, sizeof(request)));
 
   Answer result{check(request, packet_bytes)};
-  if (result.status == Status::ok) result = answer(request, static_cast<u8*>(reply) + sizeof(Header));
+  if (result.status == Status::ok) {
+    u8* body = static_cast<u8*>(reply) + sizeof(Header);
+    result = request.header.operation == Operation::search
+                 ? check_and_search(static_cast<const u8*>(packet) + sizeof(Request), request.count, body)
+                 : answer(request, body);
+  }
 
   const Header header{reply_magic, protocol_version, request.header.operation, result.status,
                       request.header.id};

@@ -1,6 +1,8 @@
 // The checkpoint between untrusted packets and an application's data.
 #pragma once
 
+#include <span>
+
 #include "apps/protocol.h"
 
 namespace farseal::apps {
@@ -23,11 +25,17 @@ class Service {
   virtual u64 items() const = 0;
   // The largest count that the operation takes, or 0 if this service does not have it.
   virtual u64 max_count(Operation operation) const = 0;
-  // Sees only requests within those limits. `body` has room for value_bytes, and may be unaligned.
-  virtual Answer answer(const Request& request, u8* body) const = 0;
+  // These two see only requests within those limits, and a service overrides the one that its operations
+  // need. `body` has room for value_bytes, and may be unaligned.
+  virtual Answer answer(const Request& /*request*/, u8* /*body*/) const { return {Status::bad_operation}; }
+  // The query has exactly max_count(Operation::search) components, all sound.
+  virtual Answer search(std::span<const float> /*query*/, u8* /*body*/) const {
+    return {Status::bad_operation};
+  }
 
  private:
   Status check(const Request& request, size_t packet_bytes) const;
+  Answer check_and_search(const u8* components, size_t dimension, u8* body) const;
 };
 
 }  // namespace farseal::apps
