@@ -1,9 +1,18 @@
 // Page format 1. Every engine makes these same bytes, so any engine opens any other's page.
 //
-//   plain  = page (4096) | CRC-64/NVME of page (8, low byte first) | 8 zero bytes
 //   tweak  = page id (8, low byte first) | write version (8, low byte first)
+//
+// xts-crc64:
+//   plain  = page (4096) | CRC-64/NVME of page (8, low byte first) | 8 zero bytes
 //   sealed = XTS-AES(key, tweak, plain), one data unit
+//
+// aes-gcm:
+//   nonce  = page id (its low 5 bytes, low byte first) | write version (its low 7, likewise)
+//   sealed = AES-GCM(key, nonce, page) (4096) | tag (16), with the tweak as associated data
 #pragma once
+
+#include <optional>
+#include <string_view>
 
 #include "base/bytes.h"
 
@@ -12,15 +21,40 @@ namespace farseal::secure {
 inline constexpr size_t trailer_bytes = 16;
 inline constexpr size_t sealed_bytes = page_bytes + trailer_bytes;
 
-// Both keys hold the data key, then the tweak key.
+enum class Cipher : u8 { xts_crc64, aes_gcm };
+
+constexpr const char* name_of(Cipher cipher) { return cipher == Cipher::aes_gcm ? "aes-gcm" : "xts-crc64"; }
+
+constexpr std::optional<Cipher> parse_cipher(std::string_view name) {
+  if (name == name_of(Cipher::xts_crc64)) return Cipher::xts_crc64;
+  if (name == name_of(Cipher::aes_gcm)) return Cipher::aes_gcm;
+  return std::nullopt;
+}
+
+// Both XTS keys hold the data key, then the tweak key.
 inline constexpr size_t xts128_key_bytes = 32;
 inline constexpr size_t xts256_key_bytes = 64;
+inline constexpr size_t gcm128_key_bytes = 16;
+inline constexpr size_t gcm256_key_bytes = 32;
+
+constexpr size_t default_key_bytes(Cipher cipher) {
+  return cipher == Cipher::aes_gcm ? gcm128_key_bytes : xts128_key_bytes;
+}
 
 // A (key, tweak) pair seals one content, ever.
 struct Tweak {
   u64 page_id = 0;
   u64 version = 0;
 };
-static_assert(sizeof(Tweak) == 16, "a Tweak's memory is the XTS tweak");
+static_assert(sizeof(Tweak) == 16, "a Tweak's memory is the XTS tweak, and GCM's associated data");
+
+inline constexpr size_t nonce_page_id_bytes = 5;
+inline constexpr size_t nonce_version_bytes = 7;
+
+// A tweak that does not fit would share its nonce with one that does.
+constexpr bool tweak_fits(Cipher cipher, Tweak tweak) {
+  return cipher != Cipher::aes_gcm ||
+         (tweak.page_id >> 8 * nonce_page_id_bytes == 0 && tweak.version >> 8 * nonce_version_bytes == 0);
+}
 
 }  // namespace farseal::secure

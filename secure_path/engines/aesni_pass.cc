@@ -1,5 +1,6 @@
 // Everything that needs AES-NI or PCLMULQDQ, in the SSE encodings that Westmere has.
 #include "secure_path/engines/fused_pass.h"
+#include "secure_path/engines/gcm_pass.h"
 #include "secure_path/engines/passes.h"
 
 namespace farseal::secure {
@@ -31,7 +32,7 @@ void expand(const u8* key, size_t rounds, RoundKey* keys) {
 
 }  // namespace
 
-void aesni_expand_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
+void aesni_expand_xts_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
   const size_t rounds = raw_bytes == xts128_key_bytes ? aes128_rounds : aes256_rounds;
   expand(raw, rounds, schedule.encrypt);
   expand(raw + raw_bytes / 2, rounds, schedule.tweak);
@@ -43,12 +44,35 @@ void aesni_expand_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
   OneLane::clear_registers();
 }
 
-void aesni_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed) {
-  run_fused_pass<OneLane, Direction::seal>(schedule, tweak, page, sealed);
+void aesni_expand_gcm_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
+  schedule.rounds = raw_bytes == gcm128_key_bytes ? aes128_rounds : aes256_rounds;
+  expand(raw, schedule.rounds, schedule.encrypt);
+  const __m128i hash_key =
+      to_polyval_key(schedule.rounds == aes128_rounds
+                         ? cipher_block<aes128_rounds, Direction::seal>(schedule.encrypt, __m128i{})
+                         : cipher_block<aes256_rounds, Direction::seal>(schedule.encrypt, __m128i{}));
+  __m128i power = hash_key;
+  for (size_t exponent = 1; exponent <= hash_key_powers; ++exponent) {
+    OneLane::store(&schedule.hash_powers[hash_key_powers - exponent], power);
+    power = hash_product(power, hash_key);
+  }
+  OneLane::clear_registers();
 }
 
-bool aesni_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page) {
-  return run_fused_pass<OneLane, Direction::open>(schedule, tweak, sealed, page);
+void aesni_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed) {
+  run_pass<FusedPass, OneLane, Direction::seal>(schedule, tweak, page, sealed);
+}
+
+bool aesni_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page) {
+  return run_pass<FusedPass, OneLane, Direction::open>(schedule, tweak, sealed, page);
+}
+
+void aesni_gcm_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed) {
+  run_pass<GcmPass, OneLane, Direction::seal>(schedule, tweak, page, sealed);
+}
+
+bool aesni_gcm_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page) {
+  return run_pass<GcmPass, OneLane, Direction::open>(schedule, tweak, sealed, page);
 }
 
 u64 pclmulqdq_page_crc(const u8* page) {

@@ -6,25 +6,28 @@
 namespace farseal::secure {
 namespace {
 
-template <auto seal_pass, auto open_pass>
+template <auto xts_seal, auto xts_open, auto gcm_seal, auto gcm_open>
 class FusedEngine final : public CpuEngine {
  public:
   constexpr explicit FusedEngine(const char* name) : name_(name) {}
 
   const char* name() const override { return name_; }
   void seal(const PageKey& key, Tweak tweak, const u8* page, u8* sealed) override {
-    seal_pass(key.schedule(), tweak, page, sealed);
+    if (key.cipher() == Cipher::xts_crc64) return xts_seal(key.schedule(), tweak, page, sealed);
+    if (!tweak_fits(Cipher::aes_gcm, tweak)) __builtin_trap();
+    gcm_seal(key.schedule(), tweak, page, sealed);
   }
   bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) override {
-    return open_pass(key.schedule(), tweak, sealed, page);
+    if (key.cipher() == Cipher::xts_crc64) return xts_open(key.schedule(), tweak, sealed, page);
+    return tweak_fits(Cipher::aes_gcm, tweak) && gcm_open(key.schedule(), tweak, sealed, page);
   }
 
  private:
   const char* name_;
 };
 
-constinit FusedEngine<aesni_seal, aesni_open> aesni{"aesni"};
-constinit FusedEngine<vaes_seal, vaes_open> vaes{"vaes"};
+constinit FusedEngine<aesni_xts_seal, aesni_xts_open, aesni_gcm_seal, aesni_gcm_open> aesni{"aesni"};
+constinit FusedEngine<vaes_xts_seal, vaes_xts_open, vaes_gcm_seal, vaes_gcm_open> vaes{"vaes"};
 
 const char* why_no_aesni(CpuFeatures cpu) {
   if (!cpu.aesni) return "this CPU has no AES-NI";

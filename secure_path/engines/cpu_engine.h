@@ -1,4 +1,4 @@
-// Sealing and opening pages of format 1 on the CPU.
+// Sealing and opening pages of format 1 on the CPU, with the cipher that the key was loaded for.
 #pragma once
 
 #include "secure_path/engines/page_key.h"
@@ -13,11 +13,12 @@ class CpuEngine {
  public:
   virtual const char* name() const = 0;
 
-  // Writes nothing to `sealed` but the final ciphertext, and never reads it.
+  // Writes nothing to `sealed` but the final ciphertext, and never reads it. Traps unless the tweak
+  // fits the cipher, since a repeated nonce gives GCM away: check tweak_fits() first.
   virtual void seal(const PageKey& key, Tweak tweak, const u8* page, u8* sealed) = 0;
 
-  // Checks the CRC and the padding, on one reading of `sealed`. After false, `page` may hold
-  // unverified bytes, which the program must never see.
+  // Checks the CRC and the padding, or the tag, on one reading of `sealed`. A tweak that does not fit opens
+  // nothing. After false, `page` may hold unverified bytes, which the program must never see.
   [[nodiscard]] virtual bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) = 0;
 
   // Wipes any copies of keys that the engine holds; it stays usable. It waits for calls in progress, so
@@ -38,7 +39,7 @@ struct EngineChoice {
 EngineChoice aesni_engine();
 EngineChoice vaes_engine();
 
-// Seals and opens a known page under both key sizes, and requires a corrupt one to be rejected.
+// Seals and opens a known page under each cipher and key size, and requires a corrupt one to be rejected.
 bool passes_known_answer_test(CpuEngine& engine);
 
 // The engine if it passes that test, or else the refusal.

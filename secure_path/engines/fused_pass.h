@@ -5,12 +5,10 @@
 #pragma once
 
 #include "secure_path/engines/folded_crc.h"
+#include "secure_path/engines/pass_steps.h"
 #include "secure_path/engines/xts_masks.h"
-#include "secure_path/page_format.h"
 
 namespace farseal::secure {
-
-enum class Direction { seal, open };
 
 template <class Width, size_t rounds, Direction direction>
 class FusedPass {
@@ -22,7 +20,7 @@ class FusedPass {
     Crc crc;
     prefetch(from, to, 0, prefetch_bytes);
     masks.make_first_batch(
-        cipher_block<Direction::seal>(schedule.tweak, OneLane::pair(tweak.page_id, tweak.version)));
+        cipher_block<rounds, Direction::seal>(schedule.tweak, OneLane::pair(tweak.page_id, tweak.version)));
 
     // Opening has no plaintext until a batch is done, so its CRC runs one batch behind.
     run_batch<batch_blocks, sealing>(keys, masks, crc, from, to, 0);
@@ -40,10 +38,11 @@ class FusedPass {
 
     const __m128i mask = masks.for_trailer();
     if constexpr (sealing) {
-      OneLane::store(to + page_bytes, cipher_block<direction>(keys, crc.trailer() ^ mask) ^ mask);
+      OneLane::store(to + page_bytes, cipher_block<rounds, direction>(keys, crc.trailer() ^ mask) ^ mask);
       return true;
     } else {
-      const __m128i found = cipher_block<direction>(keys, OneLane::load(from + page_bytes) ^ mask) ^ mask;
+      const __m128i found =
+          cipher_block<rounds, direction>(keys, OneLane::load(from + page_bytes) ^ mask) ^ mask;
 #pragma GCC unroll 8
       for (size_t i = 0; i < batch_vectors; ++i) {
         crc.add(i, Width::load(to + page_bytes - batch_bytes + i * sizeof(Vector)));
@@ -62,43 +61,7 @@ class FusedPass {
   static constexpr size_t no_more_masks = 0;
   static constexpr size_t batch_blocks = Masks::batch_blocks;
   static constexpr size_t batch_bytes = batch_blocks * aes_block_bytes;
-  // A page is usually cold or in another core's cache. Asking for more at once measured slower.
-  static constexpr size_t prefetch_bytes = 512;
   static_assert(batch_vectors < rounds && batch_vectors % Crc::sums == 0);
-
-  [[gnu::always_inline]] static void prefetch(const u8* from, u8* to, size_t offset, size_t bytes) {
-#pragma GCC unroll 64
-    for (size_t line = 0; line < bytes; line += cache_line_bytes) {
-      __builtin_prefetch(from + offset + line);
-      __builtin_prefetch(to + offset + line);
-    }
-  }
-
-  // Keeps the compiler from carrying loaded values past this point. It would run out of registers and
-  // spill them, which is slower than loading again and leaves round keys on the stack.
-  [[gnu::always_inline]] static void forget_loads() { asm volatile("" : : : "memory"); }
-
-  // Keeps it from putting rounds off, and holding on to their keys meanwhile.
-  [[gnu::always_inline]] static void finish_round(Vector state) { asm volatile("" : : "x"(state)); }
-
-  template <Direction way>
-  [[gnu::always_inline]] static __m128i cipher_block(const RoundKey* keys, __m128i state) {
-    constexpr bool forward = way == Direction::seal;
-    forget_loads();
-    state ^= OneLane::load(&keys[0]);
-#pragma GCC unroll 14
-    for (size_t round = 1; round < rounds; ++round) {
-      const __m128i key = OneLane::load(&keys[round]);
-      state = forward ? OneLane::encrypt(state, key) : OneLane::decrypt(state, key);
-    }
-    const __m128i key = OneLane::load(&keys[rounds]);
-    return forward ? OneLane::encrypt_last(state, key) : OneLane::decrypt_last(state, key);
-  }
-
-  [[gnu::always_inline]] static Vector round_key(const RoundKey* keys, size_t round) {
-    forget_loads();
-    return Width::in_every_lane(OneLane::load(&keys[round]));
-  }
 
   template <size_t mask_distance, bool with_crc = true>
   [[gnu::always_inline]] static void run_batch(const RoundKey* keys, Masks& masks, Crc& crc, const u8* from,
@@ -108,7 +71,7 @@ class FusedPass {
 
     // The only read of this part of a sealed page.
     Vector states[batch_vectors];
-    Vector key = round_key(keys, 0);
+    Vector key = round_key<Width>(keys, 0);
 #pragma GCC unroll 8
     for (size_t i = 0; i < batch_vectors; ++i) {
       states[i] = key ^ masks.at(block + i * Width::lanes);
@@ -118,7 +81,7 @@ class FusedPass {
 
 #pragma GCC unroll 14
     for (size_t round = 1; round < rounds; ++round) {
-      key = round_key(keys, round);
+      key = round_key<Width>(keys, round);
 #pragma GCC unroll 8
       for (Vector& state : states) {
         state = sealing ? Width::encrypt(state, key) : Width::decrypt(state, key);
@@ -136,7 +99,7 @@ class FusedPass {
     }
 
     // The last round ends by adding its key, so the mask can ride on that.
-    key = round_key(keys, rounds);
+    key = round_key<Width>(keys, rounds);
 #pragma GCC unroll 8
     for (size_t i = 0; i < batch_vectors; ++i) {
       const Vector masked_key = key ^ masks.at(block + i * Width::lanes);
@@ -145,16 +108,5 @@ class FusedPass {
     }
   }
 };
-
-template <class Width, Direction direction>
-bool run_fused_pass(const KeySchedule& schedule, Tweak tweak, const u8* from, u8* to) {
-  // A key that was never loaded, or was wiped, is all zeros: anyone could open what it seals.
-  if (schedule.rounds == 0) __builtin_trap();
-  const bool intact = schedule.rounds == aes128_rounds
-                          ? FusedPass<Width, aes128_rounds, direction>::run(schedule, tweak, from, to)
-                          : FusedPass<Width, aes256_rounds, direction>::run(schedule, tweak, from, to);
-  Width::clear_registers();
-  return intact;
-}
 
 }  // namespace farseal::secure

@@ -10,6 +10,7 @@
 
 #include "base/spin_lock.h"
 #include "secure_path/engines/crc64.h"
+#include "secure_path/engines/gcm_nonce.h"
 
 namespace farseal::secure {
 namespace {
@@ -23,13 +24,15 @@ void keep_out_of_swap_and_dumps(const void* secret, size_t bytes) {
   mlock(reinterpret_cast<void*>(start), length);
 }
 
-// A libgcrypt handle for one key size. It remembers its key, to spare the next call the key expansion.
-class Cipher {
+// A libgcrypt handle for one mode and key size. It remembers its key, to spare the next call the key
+// expansion.
+class Handle {
  public:
   // libgcrypt's own secure memory will not do. It is one small pool for the whole process, whose first
   // user fixes its size; it can print warnings and drop privileges; and it is still dumped.
-  bool create(int algorithm) {
-    if (gcry_cipher_open(&handle_, algorithm, GCRY_CIPHER_MODE_XTS, 0) != 0) return false;
+  bool create(int algorithm, int mode) {
+    if (gcry_cipher_open(&handle_, algorithm, mode, 0) != 0) return false;
+    gcm_ = mode == GCRY_CIPHER_MODE_GCM;
     // The handle is opaque, so this is a bound. A test looks for keys that lie beyond it.
     constexpr size_t most_handle_bytes = 8 * kib;
     keep_out_of_swap_and_dumps(handle_, most_handle_bytes);
@@ -43,6 +46,10 @@ class Cipher {
   bool decrypt(std::span<const u8> key, Tweak tweak, std::span<u8> unit) {
     return prepare(key, tweak) && gcry_cipher_decrypt(handle_, unit.data(), unit.size(), nullptr, 0) == 0;
   }
+
+  // GCM only, after `encrypt` and `decrypt`. libgcrypt compares in constant time.
+  bool get_tag(u8* tag) { return gcry_cipher_gettag(handle_, tag, trailer_bytes) == 0; }
+  bool has_tag(const u8* tag) { return gcry_cipher_checktag(handle_, tag, trailer_bytes) == 0; }
 
   // Overwrites the key with a public one: a new handle would need memory, and might not get it.
   void forget_key() {
@@ -72,10 +79,14 @@ class Cipher {
       std::memcpy(key_, key.data(), key.size());
       key_bytes_ = key.size();
     }
-    return gcry_cipher_setiv(handle_, &tweak, sizeof tweak) == 0;
+    if (!gcm_) return gcry_cipher_setiv(handle_, &tweak, sizeof tweak) == 0;
+    const GcmNonce nonce = nonce_of(tweak);
+    return gcry_cipher_setiv(handle_, &nonce, GcmNonce::bytes) == 0 &&
+           gcry_cipher_authenticate(handle_, &tweak, sizeof tweak) == 0;
   }
 
   gcry_cipher_hd_t handle_ = nullptr;
+  bool gcm_ = false;
   u8 key_[xts256_key_bytes]{};
   size_t key_bytes_ = 0;
 };
@@ -84,16 +95,47 @@ class Cipher {
 struct alignas(cache_line_bytes) Workspace {
   u8 unit[sealed_bytes]{};
   SpinLock lock;
-  Cipher xts128;
-  Cipher xts256;
+  Handle xts128;
+  Handle xts256;
+  Handle gcm128;
+  Handle gcm256;
 
-  Cipher& cipher_for(const PageKey& key) { return key.raw().size() == xts128_key_bytes ? xts128 : xts256; }
+  bool create_handles() {
+    return xts128.create(GCRY_CIPHER_AES128, GCRY_CIPHER_MODE_XTS) &&
+           xts256.create(GCRY_CIPHER_AES256, GCRY_CIPHER_MODE_XTS) &&
+           gcm128.create(GCRY_CIPHER_AES128, GCRY_CIPHER_MODE_GCM) &&
+           gcm256.create(GCRY_CIPHER_AES256, GCRY_CIPHER_MODE_GCM);
+  }
+
+  Handle& handle_for(const PageKey& key) {
+    if (key.cipher() == Cipher::aes_gcm) return key.raw().size() == gcm128_key_bytes ? gcm128 : gcm256;
+    return key.raw().size() == xts128_key_bytes ? xts128 : xts256;
+  }
 };
 
 using Trailer = std::array<u64, 2>;
 static_assert(sizeof(Trailer) == trailer_bytes);
 
 Trailer trailer_for(const u8* page) { return {page_crc64(page), 0}; }
+
+bool seal_in_place(Handle& handle, const PageKey& key, Tweak tweak, std::span<u8> unit) {
+  if (key.cipher() == Cipher::aes_gcm) {
+    return handle.encrypt(key.raw(), tweak, unit.first(page_bytes)) && handle.get_tag(&unit[page_bytes]);
+  }
+  std::memcpy(&unit[page_bytes], trailer_for(unit.data()).data(), trailer_bytes);
+  return handle.encrypt(key.raw(), tweak, unit);
+}
+
+bool open_in_place(Handle& handle, const PageKey& key, Tweak tweak, std::span<u8> unit) {
+  if (key.cipher() == Cipher::aes_gcm) {
+    return handle.decrypt(key.raw(), tweak, unit.first(page_bytes)) && handle.has_tag(&unit[page_bytes]);
+  }
+  if (!handle.decrypt(key.raw(), tweak, unit)) return false;
+  Trailer found{};
+  std::memcpy(found.data(), &unit[page_bytes], trailer_bytes);
+  const Trailer expected = trailer_for(unit.data());
+  return ((found[0] ^ expected[0]) | (found[1] ^ expected[1])) == 0;
+}
 
 class GcryptEngine final : public CpuEngine {
  public:
@@ -102,9 +144,7 @@ class GcryptEngine final : public CpuEngine {
     if (gcry_check_version("1.8.0") == nullptr) return "this libgcrypt is older than 1.8 and has no XTS";
     keep_out_of_swap_and_dumps(workspaces_, sizeof workspaces_);
     for (Workspace& workspace : workspaces_) {
-      if (!workspace.xts128.create(GCRY_CIPHER_AES128) || !workspace.xts256.create(GCRY_CIPHER_AES256)) {
-        return "libgcrypt could not set up XTS-AES";
-      }
+      if (!workspace.create_handles()) return "libgcrypt could not set up XTS-AES and AES-GCM";
     }
     return nullptr;
   }
@@ -112,24 +152,21 @@ class GcryptEngine final : public CpuEngine {
   const char* name() const override { return "gcrypt"; }
 
   void seal(const PageKey& key, Tweak tweak, const u8* page, u8* sealed) override {
-    in_free_workspace(key, [&](Cipher& cipher, std::span<u8> unit) {
+    if (!tweak_fits(key.cipher(), tweak)) __builtin_trap();
+    in_free_workspace(key, [&](Handle& handle, std::span<u8> unit) {
       std::memcpy(unit.data(), page, page_bytes);
-      std::memcpy(&unit[page_bytes], trailer_for(unit.data()).data(), trailer_bytes);
       // Only a libgcrypt in its FIPS error state refuses. Going on would send out plaintext.
-      if (!cipher.encrypt(key.raw(), tweak, unit)) __builtin_trap();
+      if (!seal_in_place(handle, key, tweak, unit)) __builtin_trap();
       std::memcpy(sealed, unit.data(), sealed_bytes);
       return true;
     });
   }
 
   bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) override {
-    return in_free_workspace(key, [&](Cipher& cipher, std::span<u8> unit) {
+    if (!tweak_fits(key.cipher(), tweak)) return false;
+    return in_free_workspace(key, [&](Handle& handle, std::span<u8> unit) {
       std::memcpy(unit.data(), sealed, sealed_bytes);
-      if (!cipher.decrypt(key.raw(), tweak, unit)) return false;
-      Trailer found{};
-      std::memcpy(found.data(), &unit[page_bytes], trailer_bytes);
-      const Trailer expected = trailer_for(unit.data());
-      if (((found[0] ^ expected[0]) | (found[1] ^ expected[1])) != 0) return false;
+      if (!open_in_place(handle, key, tweak, unit)) return false;
       std::memcpy(page, unit.data(), page_bytes);
       return true;
     });
@@ -138,8 +175,8 @@ class GcryptEngine final : public CpuEngine {
   void forget_keys() override {
     for (Workspace& workspace : workspaces_) {
       const Locked locked(workspace.lock);
-      workspace.xts128.forget_key();
-      workspace.xts256.forget_key();
+      for (Handle* handle : {&workspace.xts128, &workspace.xts256, &workspace.gcm128, &workspace.gcm256})
+        handle->forget_key();
       wipe(workspace.unit, sizeof workspace.unit);
     }
   }
@@ -151,7 +188,7 @@ class GcryptEngine final : public CpuEngine {
     if (!key.loaded()) __builtin_trap();
     for (;; sched_yield()) {
       for (Workspace& workspace : workspaces_) {
-        if (const TryLocked locked{workspace.lock}) return work(workspace.cipher_for(key), workspace.unit);
+        if (const TryLocked locked{workspace.lock}) return work(workspace.handle_for(key), workspace.unit);
       }
     }
   }

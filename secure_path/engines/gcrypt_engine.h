@@ -1,4 +1,4 @@
-// The engine for any CPU: libgcrypt's XTS and our CRC. Linux only.
+// The engine for any CPU: libgcrypt's XTS with our CRC, and its GCM. Linux only.
 #pragma once
 
 #include "secure_path/engines/cpu_engine.h"

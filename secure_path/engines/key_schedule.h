@@ -1,4 +1,4 @@
-// An XTS key's AES round keys, in the order that the AES instructions use them.
+// What is worked out from a key once, in the order that the instructions use it.
 #pragma once
 
 #include "base/bytes.h"
@@ -8,6 +8,7 @@ namespace farseal::secure {
 inline constexpr size_t aes_block_bytes = 16;
 inline constexpr size_t aes128_rounds = 10;
 inline constexpr size_t aes256_rounds = 14;
+inline constexpr size_t hash_key_powers = 16;
 
 struct alignas(aes_block_bytes) RoundKey {
   u32 words[4];
@@ -15,9 +16,10 @@ struct alignas(aes_block_bytes) RoundKey {
 
 struct KeySchedule {
   RoundKey encrypt[aes256_rounds + 1];
-  RoundKey decrypt[aes256_rounds + 1];
-  RoundKey tweak[aes256_rounds + 1];
-  size_t rounds;  // Zero if there is no schedule.
+  RoundKey decrypt[aes256_rounds + 1];    // XTS only.
+  RoundKey tweak[aes256_rounds + 1];      // XTS only.
+  RoundKey hash_powers[hash_key_powers];  // GCM only: the hash key's, from the highest to the first.
+  size_t rounds;                          // Zero if there is no schedule.
 };
 
 }  // namespace farseal::secure

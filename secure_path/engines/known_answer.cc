@@ -11,6 +11,8 @@ namespace {
 // a CPU or emulator that gets those wrong cannot hide it by being wrong in both directions.
 constexpr u64 xts128_sealed_crc = 0x024899E4FE661E9D;
 constexpr u64 xts256_sealed_crc = 0x5ED7C0041D7CA318;
+constexpr u64 gcm128_sealed_crc = 0xA8B6A14BF53E45C8;
+constexpr u64 gcm256_sealed_crc = 0x6BDF5CC067E544FC;
 
 // Static, because a kernel stack has no room for two pages beside the engine's own frame.
 struct Workspace {
@@ -34,11 +36,11 @@ bool counts_up(std::span<const u8> bytes) {
   return true;
 }
 
-bool gives_answer(CpuEngine& engine, size_t key_bytes, u64 sealed_crc) {
+bool gives_answer(CpuEngine& engine, Cipher cipher, size_t key_bytes, u64 sealed_crc) {
   const Locked locked(workspace.lock);
   auto& [lock, key, page, sealed] = workspace;
   known_page(page);
-  if (!key.load({page, key_bytes})) return false;  // The known keys count up as the page does.
+  if (!key.load({page, key_bytes}, cipher)) return false;  // The known keys count up as the page does.
 
   wipe(sealed, sizeof sealed);
   engine.seal(key, known_tweak(), page, sealed);
@@ -56,11 +58,16 @@ bool gives_answer(CpuEngine& engine, size_t key_bytes, u64 sealed_crc) {
 void known_key(std::span<u8, xts128_key_bytes> key) { count_up(key); }
 void known_page(u8* page) { count_up({page, page_bytes}); }
 Tweak known_tweak() { return {.page_id = 0x1000, .version = 1}; }
-bool is_known_sealed_page(const u8* sealed) { return crc64({sealed, sealed_bytes}) == xts128_sealed_crc; }
+
+bool is_known_sealed_page(const u8* sealed, Cipher cipher) {
+  return crc64({sealed, sealed_bytes}) == (cipher == Cipher::aes_gcm ? gcm128_sealed_crc : xts128_sealed_crc);
+}
 
 bool passes_known_answer_test(CpuEngine& engine) {
-  return gives_answer(engine, xts128_key_bytes, xts128_sealed_crc) &&
-         gives_answer(engine, xts256_key_bytes, xts256_sealed_crc);
+  return gives_answer(engine, Cipher::xts_crc64, xts128_key_bytes, xts128_sealed_crc) &&
+         gives_answer(engine, Cipher::xts_crc64, xts256_key_bytes, xts256_sealed_crc) &&
+         gives_answer(engine, Cipher::aes_gcm, gcm128_key_bytes, gcm128_sealed_crc) &&
+         gives_answer(engine, Cipher::aes_gcm, gcm256_key_bytes, gcm256_sealed_crc);
 }
 
 }  // namespace farseal::secure

@@ -26,7 +26,15 @@ struct OneLane {
     return _mm_set_epi64x(static_cast<i64>(high), static_cast<i64>(low));
   }
   static Vector in_every_lane(__m128i block) { return block; }
+  static Vector in_first_lane(__m128i block) { return block; }
+  static Vector lane_numbers() { return Vector{}; }
   static __m128i sum_of_lanes(Vector value) { return value; }
+
+  static Vector reversed_order() {
+    return _mm_set_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  }
+  static Vector reverse_bytes(Vector value) { return _mm_shuffle_epi8(value, reversed_order()); }
+  static Vector swap_halves(Vector value) { return _mm_shuffle_epi32(value, _MM_SHUFFLE(1, 0, 3, 2)); }
 
   static Vector encrypt(Vector state, Vector key) { return _mm_aesenc_si128(state, key); }
   static Vector decrypt(Vector state, Vector key) { return _mm_aesdec_si128(state, key); }
@@ -35,6 +43,7 @@ struct OneLane {
 
   static Vector multiply_lows(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x00); }
   static Vector multiply_highs(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x11); }
+  static Vector multiply_low_by_high(Vector a, Vector b) { return _mm_clmulepi64_si128(a, b, 0x10); }
 
   // Shifts of each 64-bit half: up by `bits` plus the lane's number, and the bits that this pushes out.
   static Vector shift_halves_up(Vector value, int bits) { return _mm_slli_epi64(value, bits); }
@@ -68,9 +77,16 @@ struct TwoLanes {
   static Vector load(const void* from) { return _mm256_loadu_si256(static_cast<const Vector*>(from)); }
   static void store(void* to, Vector value) { _mm256_storeu_si256(static_cast<Vector*>(to), value); }
   static Vector in_every_lane(__m128i block) { return _mm256_broadcastsi128_si256(block); }
+  static Vector in_first_lane(__m128i block) { return _mm256_zextsi128_si256(block); }
+  static Vector lane_numbers() { return Vector{0, 0, 1, 0}; }
   static __m128i sum_of_lanes(Vector value) {
     return _mm256_castsi256_si128(value) ^ _mm256_extracti128_si256(value, 1);
   }
+
+  static Vector reverse_bytes(Vector value) {
+    return _mm256_shuffle_epi8(value, in_every_lane(OneLane::reversed_order()));
+  }
+  static Vector swap_halves(Vector value) { return _mm256_shuffle_epi32(value, _MM_SHUFFLE(1, 0, 3, 2)); }
 
   static Vector encrypt(Vector state, Vector key) { return _mm256_aesenc_epi128(state, key); }
   static Vector decrypt(Vector state, Vector key) { return _mm256_aesdec_epi128(state, key); }
@@ -79,6 +95,7 @@ struct TwoLanes {
 
   static Vector multiply_lows(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x00); }
   static Vector multiply_highs(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x11); }
+  static Vector multiply_low_by_high(Vector a, Vector b) { return _mm256_clmulepi64_epi128(a, b, 0x10); }
 
   static Vector plus_lane_number(int bits) { return Vector{0, 0, 1, 1} + bits; }
   static Vector shift_halves_up(Vector value, int bits) {

@@ -14,17 +14,28 @@ bool halves_differ(std::span<const u8> raw) {
   return difference != 0;
 }
 
+bool suits(Cipher cipher, std::span<const u8> raw) {
+  switch (cipher) {
+    case Cipher::xts_crc64:
+      return (raw.size() == xts128_key_bytes || raw.size() == xts256_key_bytes) && halves_differ(raw);
+    case Cipher::aes_gcm:
+      return raw.size() == gcm128_key_bytes || raw.size() == gcm256_key_bytes;
+  }
+  return false;
+}
+
 }  // namespace
 
-bool PageKey::load(std::span<const u8> raw) {
+bool PageKey::load(std::span<const u8> raw, Cipher cipher) {
   wipe();
-  if (raw.size() != xts128_key_bytes && raw.size() != xts256_key_bytes) return false;
-  if (!halves_differ(raw)) return false;
+  if (!suits(cipher, raw)) return false;
 
   __builtin_memcpy(raw_, raw.data(), raw.size());
   raw_bytes_ = raw.size();
+  cipher_ = cipher;
   const CpuFeatures cpu = cpu_features();
-  if (cpu.aesni && cpu.sse41) aesni_expand_key(raw_, raw_bytes_, schedule_);
+  const auto expand = cipher == Cipher::aes_gcm ? aesni_expand_gcm_key : aesni_expand_xts_key;
+  if (cpu.aesni && cpu.pclmulqdq && cpu.sse41) expand(raw_, raw_bytes_, schedule_);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// One XTS key, ready for any CPU engine. Its owner keeps it out of swap and dumps, and wipes it.
+// One key of either cipher, ready for any CPU engine. Its owner keeps it out of swap and dumps, and wipes it.
 #pragma once
 
 #include "secure_path/engines/key_schedule.h"
@@ -12,20 +12,23 @@ class PageKey {
   PageKey(const PageKey&) = delete;
   PageKey& operator=(const PageKey&) = delete;
 
-  // Takes 32 or 64 bytes whose two halves differ. Anything else gives false and leaves no key.
-  [[nodiscard]] bool load(std::span<const u8> raw);
+  // XTS takes 32 or 64 bytes whose two halves differ, and GCM 16 or 32. Anything else gives false and
+  // leaves no key.
+  [[nodiscard]] bool load(std::span<const u8> raw, Cipher cipher = Cipher::xts_crc64);
   void wipe();
 
   bool loaded() const { return raw_bytes_ != 0; }
+  Cipher cipher() const { return cipher_; }
   std::span<const u8> raw() const { return {raw_, raw_bytes_}; }
 
-  // Empty on a CPU without AES-NI, where no engine reads it.
+  // Empty on a CPU without AES-NI or PCLMULQDQ, where no engine reads it.
   const KeySchedule& schedule() const { return schedule_; }
 
  private:
   KeySchedule schedule_{};
   u8 raw_[xts256_key_bytes]{};
   size_t raw_bytes_ = 0;
+  Cipher cipher_ = Cipher::xts_crc64;
 };
 
 }  // namespace farseal::secure

@@ -9,12 +9,17 @@
 
 namespace farseal::secure {
 
-void aesni_expand_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule);
-void aesni_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
-bool aesni_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
+void aesni_expand_xts_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule);
+void aesni_expand_gcm_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule);
+void aesni_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
+bool aesni_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
+void aesni_gcm_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
+bool aesni_gcm_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
 u64 pclmulqdq_page_crc(const u8* page);
 
-void vaes_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
-bool vaes_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
+void vaes_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
+bool vaes_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
+void vaes_gcm_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
+bool vaes_gcm_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
 
 }  // namespace farseal::secure

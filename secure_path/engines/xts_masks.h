@@ -2,13 +2,9 @@
 // x^128 + x^7 + x^2 + x + 1. They are made a batch ahead of their use, none waiting on its neighbour.
 #pragma once
 
-#include "secure_path/engines/lanes.h"
+#include "secure_path/engines/pass_steps.h"
 
 namespace farseal::secure {
-
-// As many vectors as keep the AES units busy and still leave registers for the CRC.
-inline constexpr size_t batch_vectors = 8;
-inline constexpr size_t page_blocks = page_bytes / aes_block_bytes;
 
 template <class Width>
 class XtsMasks {
