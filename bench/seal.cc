@@ -1,4 +1,5 @@
-// `farseal bench seal`: nanoseconds to seal and to open a page with XTS-AES-128, cached and cold.
+// `farseal bench seal`: nanoseconds to seal and to open a page with XTS-AES-128, cached and cold, and
+// with AES-128-GCM, cached.
 #include <gcrypt.h>
 #include <immintrin.h>
 #include <isa-l/crc64.h>
@@ -11,6 +12,7 @@
 
 #include "bench/measure.h"
 #include "secure_path/engines/cpu_engine.h"
+#include "secure_path/engines/gcm_nonce.h"
 #include "secure_path/engines/known_answer.h"
 
 namespace farseal::bench {
@@ -19,7 +21,7 @@ namespace {
 using secure::Tweak;
 
 // Samples are short, so that few are interrupted, and many, so that they outlast a busy neighbour.
-constexpr size_t cached_repeats = 8001;
+constexpr size_t cached_repeats = 4001;
 constexpr size_t cold_repeats = 1001;
 constexpr size_t pages_per_sample = 128;
 constexpr size_t cold_pages = 48 * kib;  // With their slots, 390 MiB.
@@ -84,6 +86,42 @@ class Baseline {
   }
 
   bool cold_;
+  gcry_cipher_hd_t cipher_ = nullptr;
+};
+
+// libgcrypt's GCM, straight from one buffer to the other.
+class GcmBaseline {
+ public:
+  explicit GcmBaseline(const secure::PageKey& key) {
+    if (gcry_check_version(nullptr) == nullptr ||
+        gcry_cipher_open(&cipher_, GCRY_CIPHER_AES128, GCRY_CIPHER_MODE_GCM, 0) != 0 ||
+        gcry_cipher_setkey(cipher_, key.raw().data(), key.raw().size()) != 0) {
+      fail("libgcrypt could not set up AES-GCM");
+    }
+  }
+  ~GcmBaseline() { gcry_cipher_close(cipher_); }
+  GcmBaseline(const GcmBaseline&) = delete;
+  GcmBaseline& operator=(const GcmBaseline&) = delete;
+
+  void seal(Tweak tweak, u8* page, u8* sealed) const {
+    start(tweak);
+    gcry_cipher_encrypt(cipher_, sealed, page_bytes, page, page_bytes);
+    gcry_cipher_gettag(cipher_, sealed + page_bytes, secure::trailer_bytes);
+  }
+
+  bool open(Tweak tweak, const u8* sealed, u8* page) const {
+    start(tweak);
+    gcry_cipher_decrypt(cipher_, page, page_bytes, sealed, page_bytes);
+    return gcry_cipher_checktag(cipher_, sealed + page_bytes, secure::trailer_bytes) == 0;
+  }
+
+ private:
+  void start(Tweak tweak) const {
+    const secure::GcmNonce nonce = secure::nonce_of(tweak);
+    gcry_cipher_setiv(cipher_, &nonce, secure::GcmNonce::bytes);
+    gcry_cipher_authenticate(cipher_, &tweak, sizeof tweak);
+  }
+
   gcry_cipher_hd_t cipher_ = nullptr;
 };
 
@@ -161,14 +199,22 @@ void run() {
   u8 raw_key[secure::xts128_key_bytes];
   secure::known_key(raw_key);
   secure::PageKey key;
-  if (!key.load(raw_key)) fail("the key was refused");
-
-  std::vector<std::pair<std::string, Engine>> engines;
-  secure::CpuEngine* vaes = engine_or_note(secure::vaes_engine(), "the vaes cases and the floor");
-  for (secure::CpuEngine* engine : {vaes, engine_or_note(secure::aesni_engine(), "the aesni cases")}) {
-    if (engine != nullptr) engines.emplace_back(engine->name(), Engine(*engine, key));
+  secure::PageKey gcm_key;
+  if (!key.load(raw_key) || !gcm_key.load({raw_key, secure::gcm128_key_bytes}, secure::Cipher::aes_gcm)) {
+    fail("the key was refused");
   }
 
+  std::vector<std::pair<std::string, Engine>> engines;
+  std::vector<std::pair<std::string, Engine>> gcm_engines;
+  secure::CpuEngine* vaes = engine_or_note(secure::vaes_engine(), "the vaes cases and the floor");
+  for (secure::CpuEngine* engine : {vaes, engine_or_note(secure::aesni_engine(), "the aesni cases")}) {
+    if (engine == nullptr) continue;
+    engines.emplace_back(engine->name(), Engine(*engine, key));
+    gcm_engines.emplace_back(engine->name(), Engine(*engine, gcm_key));
+  }
+
+  const GcmBaseline gcm_baseline(gcm_key);
+  WorkingSet gcm_pages(1);
   std::vector<Result> results;
   for (const bool cold : {false, true}) {
     // The engines make the same bytes and can share slots. The baseline's CRC is another.
@@ -179,6 +225,10 @@ void run() {
     std::vector<Case> cases;
     for (const auto& [name, engine] : engines) add_cases(cases, name + suffix, engine, ours);
     add_cases(cases, "baseline" + suffix, baseline, theirs);
+    if (!cold) {
+      for (const auto& [name, engine] : gcm_engines) add_cases(cases, "gcm." + name, engine, gcm_pages);
+      add_cases(cases, "gcm.baseline", gcm_baseline, gcm_pages);
+    }
     if (!cold && vaes != nullptr) {
       cases.push_back({"floor", "ns", [] { return nanoseconds_each(pages_per_sample, run_floor); }});
     }

@@ -146,6 +146,12 @@ class GcryptEngine final : public CpuEngine {
     for (Workspace& workspace : workspaces_) {
       if (!workspace.create_handles()) return "libgcrypt could not set up XTS-AES and AES-GCM";
     }
+    // In FIPS mode it will not encrypt under a caller's nonce, and the known-answer test would trap.
+    const std::array<u8, gcm128_key_bytes> public_key{};
+    std::array<u8, aes_block_bytes> block{};
+    if (!workspaces_[0].gcm128.encrypt(public_key, {}, block)) {
+      return "libgcrypt refuses to encrypt with AES-GCM, as it does in FIPS mode";
+    }
     return nullptr;
   }
 

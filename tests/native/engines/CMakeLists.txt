@@ -1,3 +1,4 @@
 add_native_test(engines_test
-  SOURCES crc64_test.cc engine_test.cc key_hygiene_test.cc known_answer_test.cc oracle.cc page_key_test.cc
+  SOURCES crc64_test.cc engine_test.cc gcm_residue_test.cc key_hygiene_test.cc known_answer_test.cc oracle.cc
+    page_format_test.cc page_key_test.cc
   LIBRARIES farseal_gcrypt Threads::Threads)

@@ -1,4 +1,4 @@
-// A fixture that runs a test once for each engine and key size.
+// A fixture that runs a test once for each engine and kind of key.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -15,15 +15,25 @@ struct NamedEngine {
 inline constexpr NamedEngine all_engines[] = {
     {"aesni", aesni_engine}, {"vaes", vaes_engine}, {"gcrypt", gcrypt_engine}};
 
-class EachEngine : public testing::TestWithParam<std::tuple<NamedEngine, size_t>> {
+struct KeyKind {
+  const char* name;
+  Cipher cipher;
+  size_t bytes;
+};
+inline constexpr KeyKind xts128{"xts128", Cipher::xts_crc64, xts128_key_bytes};
+inline constexpr KeyKind xts256{"xts256", Cipher::xts_crc64, xts256_key_bytes};
+inline constexpr KeyKind gcm128{"gcm128", Cipher::aes_gcm, gcm128_key_bytes};
+inline constexpr KeyKind gcm256{"gcm256", Cipher::aes_gcm, gcm256_key_bytes};
+
+class EachEngine : public testing::TestWithParam<std::tuple<NamedEngine, KeyKind>> {
  public:
-  static auto all() {
-    return testing::Combine(testing::ValuesIn(all_engines),
-                            testing::Values(xts128_key_bytes, xts256_key_bytes));
+  static auto with(const std::vector<KeyKind>& kinds) {
+    return testing::Combine(testing::ValuesIn(all_engines), testing::ValuesIn(kinds));
   }
+  static auto all() { return with({xts128, xts256, gcm128, gcm256}); }
   static std::string label(const testing::TestParamInfo<ParamType>& info) {
-    const auto& [named, bytes] = info.param;
-    return std::string(named.name) + "_xts" + std::to_string(bytes / 2 * 8);
+    const auto& [named, its_kind] = info.param;
+    return std::string(named.name) + "_" + its_kind.name;
   }
 
  protected:
@@ -37,7 +47,9 @@ class EachEngine : public testing::TestWithParam<std::tuple<NamedEngine, size_t>
     engine = choice.engine;
   }
 
-  static size_t key_bytes() { return std::get<size_t>(GetParam()); }
+  static KeyKind kind() { return std::get<KeyKind>(GetParam()); }
+  static Cipher cipher() { return kind().cipher; }
+  static size_t key_bytes() { return kind().bytes; }
 
   CpuEngine* engine = nullptr;
 };

@@ -33,14 +33,22 @@ void check_seeded(Property property) {
 u64 any_word() { return *rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<u64>()); }
 size_t any_misalignment() { return any_word() % cache_line_bytes; }
 
+constexpr Tweak largest_gcm_tweak{.page_id = 0xFF'FFFF'FFFF, .version = 0xFF'FFFF'FFFF'FFFF};
+
+Tweak any_tweak(Cipher cipher) {
+  const Tweak any{any_word(), any_word()};
+  if (cipher == Cipher::xts_crc64) return any;
+  return {any.page_id & largest_gcm_tweak.page_id, any.version & largest_gcm_tweak.version};
+}
+
 // A page, its key and what the oracle seals it to.
 struct Sample {
-  Sample(size_t key_bytes, u64 seed, Tweak its_tweak)
-      : raw_key(seeded_bytes(key_bytes, ~seed)),
+  Sample(KeyKind kind, u64 seed, Tweak its_tweak)
+      : raw_key(seeded_bytes(kind.bytes, ~seed)),
         tweak(its_tweak),
         page(seeded_bytes(page_bytes, seed)),
-        sealed(oracle::seal(raw_key, tweak, page)) {
-    EXPECT_TRUE(key.load(raw_key));
+        sealed(oracle::seal(kind.cipher, raw_key, tweak, page)) {
+    EXPECT_TRUE(key.load(raw_key, kind.cipher));
   }
 
   // Allocates nothing, so that a signal handler can call it.
@@ -66,9 +74,19 @@ class Engine : public EachEngine {
     return engine->open(sample.key, tweak, sealed.data(), page.data());
   }
 
-  const Sample sample{key_bytes(), 1, {.page_id = 7, .version = 9}};
+  const Sample sample{kind(), 1, {.page_id = 7, .version = 9}};
 };
 INSTANTIATE_TEST_SUITE_P(, Engine, EachEngine::all(), EachEngine::label);
+
+class XtsEngine : public Engine {};
+INSTANTIATE_TEST_SUITE_P(, XtsEngine, EachEngine::with({xts128, xts256}), EachEngine::label);
+
+class GcmEngine : public Engine {};
+INSTANTIATE_TEST_SUITE_P(, GcmEngine, EachEngine::with({gcm128, gcm256}), EachEngine::label);
+
+// 32 bytes make a key for either cipher.
+class EngineWithAmbiguousKey : public Engine {};
+INSTANTIATE_TEST_SUITE_P(, EngineWithAmbiguousKey, EachEngine::with({xts128, gcm256}), EachEngine::label);
 
 Bytes with_margins(const Bytes& bytes, size_t before) {
   Bytes padded(before + bytes.size() + cache_line_bytes, 0xA5);
@@ -80,7 +98,7 @@ TEST_P(Engine, HasItsName) { EXPECT_STREQ(engine->name(), std::get<NamedEngine>(
 
 TEST_P(Engine, AgreesWithTheOracleAtAnyAlignment) {
   check_seeded([&] {
-    const Sample drawn(key_bytes(), any_word(), {any_word(), any_word()});
+    const Sample drawn(kind(), any_word(), any_tweak(cipher()));
     const size_t page_at = any_misalignment();
     const size_t sealed_at = any_misalignment();
     const Bytes page = with_margins(drawn.page, page_at);
@@ -131,7 +149,7 @@ TEST_P(Engine, RejectsAKeyThatDiffersInAnyByte) {
     Bytes raw = sample.raw_key;
     raw[byte] ^= 1;
     PageKey other;
-    ASSERT_TRUE(other.load(raw));
+    ASSERT_TRUE(other.load(raw, cipher()));
     Bytes page(page_bytes);
     EXPECT_FALSE(engine->open(other, sample.tweak, sample.sealed.data(), page.data())) << "byte " << byte;
   }
@@ -139,7 +157,7 @@ TEST_P(Engine, RejectsAKeyThatDiffersInAnyByte) {
 
 TEST_P(Engine, RejectsEverySpliceOfTwoVersionsOfTheSameContent) {
   const Tweak older{sample.tweak.page_id, sample.tweak.version - 1};
-  const Bytes old_sealed = oracle::seal(sample.raw_key, older, sample.page);
+  const Bytes old_sealed = oracle::seal(cipher(), sample.raw_key, older, sample.page);
   for (size_t cut = aes_block_bytes; cut < sealed_bytes; cut += aes_block_bytes) {
     Bytes spliced = sample.sealed;
     std::copy_n(old_sealed.begin(), cut, spliced.begin());
@@ -149,10 +167,32 @@ TEST_P(Engine, RejectsEverySpliceOfTwoVersionsOfTheSameContent) {
 
 TEST_P(Engine, RejectsAZeroedSlot) { EXPECT_FALSE(opens(Bytes(sealed_bytes), sample.tweak)); }
 
-TEST_P(Engine, RejectsACorrectCrcWithPaddingThatIsNotZero) {
+TEST_P(XtsEngine, RejectsACorrectCrcWithPaddingThatIsNotZero) {
   for (u64 padding = 1; padding != 0; padding <<= 1) {
-    EXPECT_FALSE(opens(oracle::seal(sample.raw_key, sample.tweak, sample.page, padding), sample.tweak))
+    EXPECT_FALSE(opens(oracle::seal_xts(sample.raw_key, sample.tweak, sample.page, padding), sample.tweak))
         << padding;
+  }
+}
+
+TEST_P(EngineWithAmbiguousKey, RejectsTheOtherCiphersPage) {
+  const Cipher other = cipher() == Cipher::aes_gcm ? Cipher::xts_crc64 : Cipher::aes_gcm;
+  ASSERT_TRUE(opens(sample.sealed, sample.tweak));
+  EXPECT_FALSE(opens(oracle::seal(other, sample.raw_key, sample.tweak, sample.page), sample.tweak));
+}
+
+TEST_P(GcmEngine, TakesTweaksUpToTheNoncesLimits) {
+  for (const Tweak tweak : {Tweak{}, largest_gcm_tweak})
+    EXPECT_TRUE(Sample(kind(), 2, tweak).survives(*engine));
+}
+
+TEST_P(GcmEngine, RefusesTweaksBeyondTheNoncesLimits) {
+  for (const Tweak tweak :
+       {Tweak{largest_gcm_tweak.page_id + 1, 0}, Tweak{0, largest_gcm_tweak.version + 1}}) {
+    // The tag is right for the truncated nonce, so only the limit can reject it.
+    Bytes sealed = oracle::seal_gcm(sample.raw_key, tweak, sample.page);
+    EXPECT_FALSE(opens(sealed, tweak));
+    EXPECT_EXIT(engine->seal(sample.key, tweak, sample.page.data(), sealed.data()),
+                testing::KilledBySignal(SIGILL), "");
   }
 }
 
@@ -172,7 +212,7 @@ TEST_P(Engine, TouchesNothingAroundAPage) {
 
 TEST_P(Engine, StopsRatherThanSealUnderAWipedKey) {
   PageKey key;
-  ASSERT_TRUE(key.load(sample.raw_key));
+  ASSERT_TRUE(key.load(sample.raw_key, cipher()));
   key.wipe();
   Bytes sealed(sealed_bytes);
   EXPECT_EXIT(engine->seal(key, sample.tweak, sample.page.data(), sealed.data()),
@@ -185,7 +225,7 @@ TEST_P(Engine, IsSharedByThreadsWithKeysOfTheirOwn) {
   std::vector<std::thread> threads;
   for (u64 seed = 0; seed < thread_count; ++seed) {
     threads.emplace_back([&, seed] {
-      const Sample own(key_bytes(), seed, {seed, 1});
+      const Sample own(kind(), seed, {seed, 1});
       for (int round = 1; round <= 2000; ++round) {
         if (!own.survives(*engine)) ++failures;
         if (seed == 0 && round % 500 == 0) engine->forget_keys();
@@ -201,7 +241,7 @@ TEST_P(Engine, RunsInASignalHandlerThatInterruptedIt) {
   static const Sample* handlers_sample;
   static std::atomic<int> handled;
   static std::atomic<int> failures;
-  const Sample other(key_bytes(), 2, {3, 4});
+  const Sample other(kind(), 2, {3, 4});
   shared_engine = engine;
   handlers_sample = &other;
   handled = failures = 0;

@@ -1,4 +1,4 @@
-// Searches this process's own memory for round keys that an engine left behind.
+// Searches this process's own memory for round keys and hash keys that an engine left behind.
 #include <sys/mman.h>
 #include <sys/random.h>
 
@@ -45,7 +45,7 @@ class KeyHygiene : public EachEngine {
   void use_a_key() {
     ASSERT_EQ(getrandom(raw_, key_bytes(), 0), key_bytes());
     std::thread([&] {
-      ASSERT_TRUE(key_.load({raw_, key_bytes()}));
+      ASSERT_TRUE(key_.load({raw_, key_bytes()}, cipher()));
       oracle::Bytes page(page_bytes);
       oracle::Bytes sealed(sealed_bytes);
       engine->seal(key_, {}, page.data(), sealed.data());
@@ -59,7 +59,7 @@ class KeyHygiene : public EachEngine {
     const auto own = reinterpret_cast<uintptr_t>(&key_);
     for (const Mapping& mapping : writable_mappings()) {
       for (uintptr_t at = mapping.start; at < mapping.end; at += sizeof(u64)) {
-        if (at - own < sizeof key_ || !starts_a_round_key(at)) continue;
+        if (at - own < sizeof key_ || !starts_a_secret(at)) continue;
         ++(mapping.has("lo") && mapping.has("dd") ? copies.guarded : copies.exposed);
       }
     }
@@ -70,7 +70,7 @@ class KeyHygiene : public EachEngine {
 
  private:
   // Compares by halves, so that the search itself never holds, or spills, what it looks for.
-  [[gnu::no_sanitize_address]] bool starts_a_round_key(uintptr_t address) const {
+  [[gnu::no_sanitize_address]] bool starts_a_secret(uintptr_t address) const {
     const auto* words = reinterpret_cast<const volatile u32*>(address);
     if (words[0] == 0) return false;
     const KeySchedule& schedule = key_.schedule();
@@ -78,6 +78,9 @@ class KeyHygiene : public EachEngine {
       for (size_t round = 0; round <= schedule.rounds; ++round) {
         if (words[0] == keys[round].words[0] && words[1] == keys[round].words[1]) return true;
       }
+    }
+    for (const RoundKey& power : schedule.hash_powers) {
+      if (words[0] == power.words[0] && words[1] == power.words[1]) return true;
     }
     return false;
   }

@@ -7,24 +7,30 @@ namespace {
 
 using oracle::Bytes;
 
-// OpenSSL's ciphertexts for the known key and page at versions 0 and 1.
-constexpr const char* sha256_by_version[] = {
+// Of OpenSSL's ciphertexts for the known key and page at versions 0 and 1.
+constexpr const char* xts_sha256_by_version[] = {
     "0218e5f6ac3fcdf28a47bb113a44fb76c15e4bf71ec25f82e91ba2fbf268c3cf",
     "d4009a2cb6e60894d5eb940362cfd94751fe547742e0d71666d481800799467c",
 };
+constexpr const char* gcm_sha256_by_version[] = {
+    "fb8cddcad65bb975c5f356fdf587e1d24994ed9c3450616fbb9ab659feb4bcc3",
+    "4e182d7296163f86bf001318504865103f387770d06bf5c2a8b05968a2809e84",
+};
+
+const char* known_sha256(Cipher cipher, u64 version) {
+  return cipher == Cipher::aes_gcm ? gcm_sha256_by_version[version] : xts_sha256_by_version[version];
+}
 
 class KnownPage : public EachEngine {};
-INSTANTIATE_TEST_SUITE_P(, KnownPage,
-                         testing::Combine(testing::ValuesIn(all_engines), testing::Values(xts128_key_bytes)),
-                         EachEngine::label);
+INSTANTIATE_TEST_SUITE_P(, KnownPage, EachEngine::with({xts128, gcm128}), EachEngine::label);
 
 TEST_P(KnownPage, SealsToOpenSslsBytes) {
   PageKey key;
-  ASSERT_TRUE(key.load(oracle::counting_bytes(xts128_key_bytes)));
+  ASSERT_TRUE(key.load(oracle::counting_bytes(key_bytes()), cipher()));
   for (const u64 version : {0, 1}) {
     Bytes sealed(sealed_bytes);
     engine->seal(key, {0x1000, version}, oracle::counting_bytes(page_bytes).data(), sealed.data());
-    EXPECT_EQ(oracle::sha256_hex(sealed), sha256_by_version[version]);
+    EXPECT_EQ(oracle::sha256_hex(sealed), known_sha256(cipher(), version));
   }
 }
 
@@ -33,13 +39,17 @@ TEST(KnownAnswer, IsThatPageAndDependsOnEveryByte) {
   Bytes page(page_bytes);
   known_key(key);
   known_page(page.data());
-  Bytes sealed = oracle::seal({std::begin(key), std::end(key)}, known_tweak(), page);
-  ASSERT_EQ(oracle::sha256_hex(sealed), sha256_by_version[1]);
-  EXPECT_TRUE(is_known_sealed_page(sealed.data()));
-  for (u8& byte : sealed) {
-    byte ^= 0x10;
-    ASSERT_FALSE(is_known_sealed_page(sealed.data())) << "byte " << &byte - sealed.data();
-    byte ^= 0x10;
+  for (const Cipher cipher : {Cipher::xts_crc64, Cipher::aes_gcm}) {
+    SCOPED_TRACE(name_of(cipher));
+    Bytes sealed = oracle::seal(cipher, {key, key + default_key_bytes(cipher)}, known_tweak(), page);
+    ASSERT_EQ(oracle::sha256_hex(sealed), known_sha256(cipher, 1));
+    EXPECT_TRUE(is_known_sealed_page(sealed.data(), cipher));
+    EXPECT_EQ(is_known_sealed_page(sealed.data()), cipher == Cipher::xts_crc64);
+    for (u8& byte : sealed) {
+      byte ^= 0x10;
+      ASSERT_FALSE(is_known_sealed_page(sealed.data(), cipher)) << "byte " << &byte - sealed.data();
+      byte ^= 0x10;
+    }
   }
 }
 
@@ -57,16 +67,19 @@ enum class Defect {
 
 class DefectiveEngine final : public CpuEngine {
  public:
-  explicit DefectiveEngine(Defect defect) : defect_(defect) {}
+  // It is sound with the other cipher.
+  DefectiveEngine(Defect defect, Cipher cipher) : defect_(defect), cipher_(cipher) {}
   const char* name() const override { return "defective"; }
 
   void seal(const PageKey& key, Tweak tweak, const u8* page, u8* sealed) override {
+    if (key.cipher() != cipher_) return sound_.seal(key, tweak, page, sealed);
     if (defect_ == Defect::seal_writes_nothing) return;
     sound_.seal(key, as_used(tweak), page, sealed);
     distort(key, sealed);
   }
 
   bool open(const PageKey& key, Tweak tweak, const u8* sealed, u8* page) override {
+    if (key.cipher() != cipher_) return sound_.open(key, tweak, sealed, page);
     Bytes restored(sealed, sealed + sealed_bytes);
     distort(key, restored.data());
     Bytes elsewhere(page_bytes);
@@ -83,7 +96,7 @@ class DefectiveEngine final : public CpuEngine {
 
   // Its own inverse, so round trips succeed. The first and last blocks are lower lanes and stay right.
   void distort(const PageKey& key, u8* sealed) const {
-    const bool long_key = key.raw().size() == xts256_key_bytes;
+    const bool long_key = key.raw().size() > default_key_bytes(cipher_);
     if (defect_ == Defect::wrong_upper_lane_both_ways ||
         (defect_ == Defect::wrong_with_long_keys_both_ways && long_key)) {
       for (size_t at = aes_block_bytes; at < page_bytes; at += 2 * aes_block_bytes) sealed[at] ^= 1;
@@ -91,21 +104,24 @@ class DefectiveEngine final : public CpuEngine {
   }
 
   Defect defect_;
+  Cipher cipher_;
   CpuEngine& sound_ = *gcrypt_engine().engine;
 };
 
 TEST(KnownAnswer, RefusesEveryDefectiveEngine) {
   ASSERT_NE(gcrypt_engine().engine, nullptr);
-  DefectiveEngine sound(Defect::none);
+  DefectiveEngine sound(Defect::none, Cipher::aes_gcm);
   for (const Defect defect :
        {Defect::wrong_upper_lane_both_ways, Defect::wrong_with_long_keys_both_ways,
         Defect::ignores_the_version, Defect::seal_writes_nothing, Defect::open_writes_nothing,
         Defect::open_spoils_the_last_byte, Defect::accepts_everything, Defect::rejects_everything}) {
     ASSERT_TRUE(passes_known_answer_test(sound));
-    DefectiveEngine defective(defect);
-    const EngineChoice choice = offer_after_known_answer_test(defective);
-    EXPECT_EQ(choice.engine, nullptr) << "defect " << static_cast<int>(defect);
-    EXPECT_STREQ(choice.refusal, "it failed its known-answer test on this CPU");
+    for (const Cipher cipher : {Cipher::xts_crc64, Cipher::aes_gcm}) {
+      DefectiveEngine defective(defect, cipher);
+      const EngineChoice choice = offer_after_known_answer_test(defective);
+      EXPECT_EQ(choice.engine, nullptr) << name_of(cipher) << ", defect " << static_cast<int>(defect);
+      EXPECT_STREQ(choice.refusal, "it failed its known-answer test on this CPU");
+    }
   }
 }
 

@@ -9,8 +9,8 @@
 namespace farseal::secure::oracle {
 namespace {
 
-void append_low_byte_first(Bytes& bytes, u64 value) {
-  for (int shift = 0; shift < 64; shift += 8) bytes.push_back(static_cast<u8>(value >> shift));
+void append_low_byte_first(Bytes& bytes, u64 value, int count = 8) {
+  for (int shift = 0; shift < 8 * count; shift += 8) bytes.push_back(static_cast<u8>(value >> shift));
 }
 
 void require(gcry_error_t error) {
@@ -56,7 +56,7 @@ u64 bitwise_crc64(const Bytes& bytes) {
   return ~reflected;
 }
 
-Bytes seal(const Bytes& key, Tweak tweak, const Bytes& page, u64 padding) {
+Bytes seal_xts(const Bytes& key, Tweak tweak, const Bytes& page, u64 padding) {
   Bytes unit = page;
   append_low_byte_first(unit, bitwise_crc64(page));
   append_low_byte_first(unit, padding);
@@ -73,6 +73,32 @@ Bytes seal(const Bytes& key, Tweak tweak, const Bytes& page, u64 padding) {
   require(gcry_cipher_encrypt(cipher, unit.data(), unit.size(), nullptr, 0));
   gcry_cipher_close(cipher);
   return unit;
+}
+
+Bytes seal_gcm(const Bytes& key, Tweak tweak, const Bytes& page) {
+  Bytes nonce;
+  append_low_byte_first(nonce, tweak.page_id, 5);
+  append_low_byte_first(nonce, tweak.version, 7);
+  Bytes associated;
+  append_low_byte_first(associated, tweak.page_id);
+  append_low_byte_first(associated, tweak.version);
+
+  gcry_check_version(nullptr);
+  gcry_cipher_hd_t cipher = nullptr;
+  require(gcry_cipher_open(&cipher, key.size() == 16 ? GCRY_CIPHER_AES128 : GCRY_CIPHER_AES256,
+                           GCRY_CIPHER_MODE_GCM, 0));
+  require(gcry_cipher_setkey(cipher, key.data(), key.size()));
+  require(gcry_cipher_setiv(cipher, nonce.data(), nonce.size()));
+  require(gcry_cipher_authenticate(cipher, associated.data(), associated.size()));
+  Bytes sealed(page.size() + 16);
+  require(gcry_cipher_encrypt(cipher, sealed.data(), page.size(), page.data(), page.size()));
+  require(gcry_cipher_gettag(cipher, &sealed[page.size()], 16));
+  gcry_cipher_close(cipher);
+  return sealed;
+}
+
+Bytes seal(Cipher cipher, const Bytes& key, Tweak tweak, const Bytes& page) {
+  return cipher == Cipher::aes_gcm ? seal_gcm(key, tweak, page) : seal_xts(key, tweak, page);
 }
 
 }  // namespace farseal::secure::oracle

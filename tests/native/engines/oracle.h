@@ -17,6 +17,11 @@ std::string sha256_hex(const Bytes& bytes);
 u64 bitwise_crc64(const Bytes& bytes);
 
 // A correct page has zero padding.
-Bytes seal(const Bytes& key, Tweak tweak, const Bytes& page, u64 padding = 0);
+Bytes seal_xts(const Bytes& key, Tweak tweak, const Bytes& page, u64 padding = 0);
+
+// Drops whatever of the tweak does not fit the nonce, which an engine must never do.
+Bytes seal_gcm(const Bytes& key, Tweak tweak, const Bytes& page);
+
+Bytes seal(Cipher cipher, const Bytes& key, Tweak tweak, const Bytes& page);
 
 }  // namespace farseal::secure::oracle
