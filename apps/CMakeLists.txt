@@ -5,10 +5,29 @@ foreach(library rocksdb snappy z bz2 lz4 zstd gflags)
 endforeach()
 find_library(rocksdb_shared rocksdb REQUIRED)
 
-set(common service.cc program.cc)
+set(common service.cc program.cc command_line.cc)
 
 add_farseal_program(array SOURCES array/main.cc ${common})
 add_farseal_program(rocksdb
   SOURCES rocksdb/main.cc rocksdb/database.cc rocksdb/far_file_system.cc ${common}
   LINUX_LIBRARIES ${rocksdb_shared}
   STATIC_LIBRARIES ${rocksdb_archives})
+
+# FAISS refers to BLAS and LAPACK, though this index never calls them. The reference versions start no
+# threads and reserve no buffers, so they are preferred to whichever the system has selected.
+find_library(faiss_archive libfaiss.a REQUIRED)
+find_library(lapack_archive liblapack.a PATH_SUFFIXES lapack REQUIRED)
+find_library(blas_archive libblas.a PATH_SUFFIXES blas REQUIRED)
+add_library(vector_index STATIC
+  faiss/index_plan.cc faiss/synthetic_vectors.cc faiss/vector_block.cc faiss/vector_file.cc
+  faiss/vector_index.cc)
+# A fused multiply-add would round differently on the CPUs that have one.
+target_compile_options(vector_index PRIVATE -ffp-contract=off)
+target_link_libraries(vector_index PUBLIC ${faiss_archive} ${lapack_archive} ${blas_archive} gfortran quadmath gomp)
+
+add_farseal_program(faiss
+  SOURCES faiss/main.cc faiss/far_lists.cc ${common}
+  LINUX_LIBRARIES vector_index
+  STATIC_LIBRARIES vector_index)
+add_executable(faiss-reference faiss/reference.cc faiss/recall.cc command_line.cc)
+target_link_libraries(faiss-reference PRIVATE vector_index)

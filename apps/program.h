@@ -3,20 +3,16 @@
 
 #include <memory>
 
+#include "apps/command_line.h"
 #include "apps/service.h"
 #include "farseal.h"
 
 namespace farseal::apps {
 
-struct DataSet {
-  u64 bytes = 64 * mib;  // at least this much, rounded up to whole items
-  u64 seed = 1;
-};
-
 // Fills far memory, or throws an exception that says why it could not.
-using Loader = std::unique_ptr<Service> (*)(farseal_pager* pager, const DataSet& data);
+using Loader = std::function<std::unique_ptr<Service>(farseal_pager* pager, const DataSet& data)>;
 
 // Returns the exit status: 2 for a bad command line, 1 for any other failure.
-int run_program(const char* name, int argc, char** argv, Loader load);
+int run_program(const char* name, int argc, char** argv, const Loader& load, std::vector<Flag> flags = {});
 
 }  // namespace farseal::apps

@@ -4,7 +4,7 @@ set -eu
 
 packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system-x86
   libgcrypt20-dev libisal-dev librocksdb-dev libsnappy-dev zlib1g-dev libbz2-dev liblz4-dev libzstd-dev
-  libgflags-dev"
+  libgflags-dev libfaiss-dev libblas-dev liblapack-dev gfortran"
 testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static"
 case "${1:-}" in
   build) ;;

@@ -1,0 +1,98 @@
+#include "apps/faiss/vector_index.h"
+
+#include <faiss/Clustering.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "apps/faiss/vector_block.h"
+
+namespace farseal::apps {
+namespace {
+
+using FaissId = faiss::Index::idx_t;
+
+constexpr u64 training_vectors_per_list = 40;
+constexpr int training_rounds = 6;
+constexpr u64 vectors_per_batch = 256;
+
+// OpenMP's limit belongs to the calling thread.
+void use_only_this_thread() { omp_set_num_threads(1); }
+
+// Finds the nearest centroid of many vectors at once. FAISS's own flat index would use BLAS for that.
+class Assigner final : public faiss::IndexFlatL2 {
+ public:
+  using IndexFlatL2::IndexFlatL2;
+
+  void search(idx_t count, const float* points, idx_t neighbours, float* distances, idx_t* nearest,
+              const faiss::SearchParameters* /*parameters*/) const override {
+    if (neighbours != 1) throw std::logic_error("the assigner finds only the nearest centroid");
+    std::fill_n(distances, count, std::numeric_limits<float>::infinity());
+    const std::span centroids(get_xb(), ntotal * d);
+    for (idx_t first = 0; first < ntotal; first += VectorBlock::capacity) {
+      const VectorBlock block(centroids.subspan(first * d), d);
+      for (idx_t point = 0; point < count; ++point) {
+        const VectorBlock::Distances found = block.squared_distances(points + point * d);
+        const float* least = std::min_element(found.data(), found.data() + block.size());
+        if (*least >= distances[point]) continue;
+        distances[point] = *least;
+        nearest[point] = first + (least - found.data());
+      }
+    }
+  }
+};
+
+// Leaves the centroids in the assigner too.
+std::vector<float> train(const std::vector<float>& sample, u64 lists, faiss::Index& assigner) {
+  faiss::Clustering clustering(assigner.d, static_cast<int>(lists));
+  clustering.niter = training_rounds;
+  clustering.min_points_per_centroid = 1;  // or a small base draws a warning
+  clustering.train(static_cast<FaissId>(sample.size()) / assigner.d, sample.data(), assigner);
+  return std::move(clustering.centroids);
+}
+
+void add(const std::vector<float>& vectors, const faiss::Index& assigner, faiss::IndexIVFFlat& index) {
+  std::vector<FaissId> lists(vectors.size() / index.d);
+  const auto count = static_cast<FaissId>(lists.size());
+  assigner.assign(count, vectors.data(), lists.data());
+  index.add_core(count, vectors.data(), nullptr, lists.data());
+}
+
+}  // namespace
+
+VectorIndex::VectorIndex(const IndexPlan& plan, const ListMaker& make_lists)
+    : centroids_(static_cast<FaissId>(plan.base->dimension())) {
+  use_only_this_thread();
+  std::vector<float> batch =
+      plan.base->read(std::min(plan.most_vectors, plan.lists * training_vectors_per_list));
+  const u64 list_count = std::min(plan.lists, batch.size() / centroids_.d);
+  Assigner assigner(centroids_.d);
+  centroids_.add(static_cast<FaissId>(list_count), train(batch, list_count, assigner).data());
+
+  index_ = std::make_unique<faiss::IndexIVFFlat>(&centroids_, centroids_.d, list_count);
+  index_->nprobe = std::min(plan.nprobe, list_count);
+  index_->replace_invlists(make_lists(list_count, index_->code_size).release(), true);
+  while (!batch.empty()) {
+    add(batch, assigner, *index_);
+    batch = plan.base->read(std::min(plan.most_vectors - vectors(), vectors_per_batch));
+  }
+}
+
+// The two halves of IndexIVF::search, which itself updates global statistics without a lock.
+Neighbours VectorIndex::search(std::span<const float> query) const {
+  use_only_this_thread();
+  std::vector<FaissId> probed(nprobe());
+  std::vector<float> centroid_distances(nprobe());
+  centroids_.search(1, query.data(), static_cast<FaissId>(nprobe()), centroid_distances.data(),
+                    probed.data());
+
+  Neighbours nearest{};
+  faiss::IndexIVFStats statistics;
+  index_->search_preassigned(1, query.data(), search_neighbours, probed.data(), centroid_distances.data(),
+                             nearest.squared_distances.data(), nearest.ids.data(), false, nullptr,
+                             &statistics);
+  return nearest;
+}
+
+}  // namespace farseal::apps
