@@ -85,7 +85,7 @@ void print_reference(const ReferenceOptions& options, const DataSet& data) {
   const double recall = truth ? truth->recall(index, answers)
                               : recall_by_brute_force(index, {queries.data(), judged * dimension}, answers);
   std::printf(R"({"dimension": %zu, "vectors": %)" PRIu64 R"(, "lists": %zu, "nprobe": %zu, "queries": %zu, )"
-              R"("recall_queries": %zu, "recall_at_10": %.5f})"
+              R"("recall_queries": %zu, "recall": %.5f})"
               "\n",
               dimension, index.vectors(), index.lists().nlist, index.nprobe(), answers.size(), judged,
               recall);

@@ -9,6 +9,7 @@ import click
 
 from farseal import machine, native
 from farseal.errors import FarsealError
+from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal.units import format_size
@@ -19,10 +20,13 @@ from farseal_loadgen.loop import LoadError
 from farseal_loadgen.progress import stage
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.table import format_table
-from farseal_loadgen.workloads import WORKLOADS
+from farseal_loadgen.workloads import WORKLOADS, Workload
 
 _SHARES_OF_PEAK = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.1)
 _MEMNODE_HEADROOM_BYTES = 256 << 20
+
+# Its answers come from running a program, which the load generator cannot find by itself.
+WORKLOADS["faiss"] = DEFAULT_FAISS.workload
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,13 +39,18 @@ class Sweep:
     duration_ns: int
     seed: int
     out: Path
+    faiss: FaissOptions = DEFAULT_FAISS
 
 
-def application_node(app: str, host: str, size_bytes: int, seed: int, paging: Paging) -> ComputeNode:
+def application_node(
+    app: str, host: str, size_bytes: int, seed: int, paging: Paging, faiss: FaissOptions = DEFAULT_FAISS
+) -> ComputeNode:
     """A node that runs one of the applications, on a memory node that fits its data."""
     argv = [str(native.app_path(app, host)), "--size", str(size_bytes), "--seed", str(seed)]
     if paging.memnode_bytes is None:
         paging = dataclasses.replace(paging, memnode_bytes=2 * size_bytes + _MEMNODE_HEADROOM_BYTES)
+    if app == "faiss":
+        return faiss.node(host, size_bytes, seed, paging)
     return ComputeNode(host, argv, paging, pin=True)
 
 
@@ -94,8 +103,12 @@ class _Report:
 
 
 def _sweep_node(sweep: Sweep, paging: Paging, report: _Report) -> None:
-    workload = WORKLOADS[sweep.app](sweep.size_bytes, sweep.seed)
-    with application_node(sweep.app, sweep.host, sweep.size_bytes, sweep.seed, paging) as node:
+    if sweep.app == "faiss":
+        with stage("finding the right answers in an all-local run"):
+            workload: Workload = sweep.faiss.workload(sweep.size_bytes, sweep.seed)
+    else:
+        workload = WORKLOADS[sweep.app](sweep.size_bytes, sweep.seed)
+    with application_node(sweep.app, sweep.host, sweep.size_bytes, sweep.seed, paging, sweep.faiss) as node:
         name = f"{paging.fetch}, {paging.crypto}"
         with stage(f"{name}: loading {format_size(sweep.size_bytes)} of data") as show:
             node.wait_until_serving(lambda: show(_held_bytes(node) / workload.data_bytes))

@@ -71,6 +71,7 @@ class LoadGenerator:
         )
         summary = summarize(trace, start_ns, end_ns, self._workload.operations)
         return {
+            **getattr(self._workload, "conditions", {}),  # FAISS's data set and recall
             "offered_rps": rate_rps,
             **summary,
             # Counters are read only between runs, so the warm-up's share is taken off in proportion.

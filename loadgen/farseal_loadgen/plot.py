@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PANELS = {"p50_us": "Median latency (µs)", "p999_us": "P99.9 latency (µs)"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for any eyes
 _MARKERS = "os^Dv"
-_APP_NAMES = {"rocksdb": "RocksDB", "array": "Array"}
+_APP_NAMES = {"rocksdb": "RocksDB", "array": "Array", "faiss": "FAISS"}
 _FETCH_NAMES = {"busy": "busy-wait (DiLOS)", "yield": "yield (Adios)"}
 _HOST_NAMES = {"unikernel": "in the unikernel", "linux": "in a Linux process"}
 
@@ -28,6 +28,9 @@ def describe_experiment(point: Fields) -> str:
 def describe_conditions(point: Fields) -> str:
     """What a reader must know before taking these for a testbed's numbers."""
     conditions = []
+    if "dataset" in point:
+        vectors = "synthetic vectors" if point["dataset"] == "synthetic" else f"vectors of {point['dataset']}"
+        conditions.append(f"{vectors}, recall@10 {point['recall']:.3f}")
     if point["accelerator"] == "tcg":
         conditions.append("emulated CPU (QEMU TCG)")
     if point["rnic"] == "software":

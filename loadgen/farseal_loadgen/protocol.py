@@ -32,6 +32,7 @@ class Operation(IntEnum):
     READ = 1
     GET = 2
     SCAN = 3
+    SEARCH = 4
 
 
 def make_requests(operation: Operation, indices: Words) -> NDArray[np.void]:

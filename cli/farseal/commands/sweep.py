@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
 from farseal.units import SIZE, TIME
 
@@ -29,7 +30,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 
 @click.command()
 @click.option(
-    "--app", type=click.Choice(["array", "rocksdb"]), required=True, help="The application to serve."
+    "--app", type=click.Choice(["array", "rocksdb", "faiss"]), required=True, help="The application to serve."
 )
 @click.option("--host", type=click.Choice(["unikernel", "linux"]), default="unikernel", show_default=True)
 @click.option(
@@ -52,6 +53,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
     show_default=True,
     help="Where the results and the plot go.",
 )
+@faiss_options
 @paging_options(lists=True)
 def sweep(
     app: str,
@@ -61,6 +63,7 @@ def sweep(
     duration: int,
     seed: int,
     out: Path,
+    faiss: FaissOptions,
     paging: PagingFlags,
 ) -> None:
     """Measure latency against open-loop load.
@@ -75,8 +78,9 @@ def sweep(
         raise click.BadParameter("must be from 1M to 1T", param_hint="--size")
     if not _SHORTEST_DURATION_NS <= duration <= _LONGEST_DURATION_NS:
         raise click.BadParameter("must be from 10ms to 3600s", param_hint="--duration")
+    size = faiss.data_size(size)
     pagings = paging.combinations(default_local_bytes=size // 5)
 
     from farseal.sweeping import Sweep, run_sweep
 
-    run_sweep(Sweep(app, host, size, pagings, rates, duration, seed, out))
+    run_sweep(Sweep(app, host, size, pagings, rates, duration, seed, out, faiss))
