@@ -29,5 +29,7 @@ add_farseal_program(faiss
   SOURCES faiss/main.cc faiss/far_lists.cc ${common}
   LINUX_LIBRARIES vector_index
   STATIC_LIBRARIES vector_index)
+# libgfortran calls this at exit through a weak reference, which a static link would leave null.
+target_link_options(faiss-unikernel PRIVATE -Wl,--undefined=pthread_mutex_destroy)
 add_executable(faiss-reference faiss/reference.cc faiss/recall.cc command_line.cc)
 target_link_libraries(faiss-reference PRIVATE vector_index)

@@ -1,0 +1,3 @@
+add_native_test(faiss_test
+  SOURCES faiss_test.cc ${PROJECT_SOURCE_DIR}/apps/faiss/far_lists.cc
+  LIBRARIES vector_index farseal)
