@@ -12,13 +12,15 @@ from farseal import __version__
 from farseal.commands.bench import bench
 from farseal.commands.boot import boot, image
 from farseal.commands.demo import demo
+from farseal.commands.figures import figures
 from farseal.commands.page import page
 from farseal.commands.sweep import sweep
 from farseal.errors import FarsealError
 
 
 @click.group(
-    commands=[bench, boot, demo, image, page, sweep], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[bench, boot, demo, figures, image, page, sweep],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="farseal %(version)s")
 def farseal() -> None:

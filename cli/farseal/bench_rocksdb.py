@@ -1,0 +1,51 @@
+"""What sealing costs RocksDB: its peak throughput with each wait policy and engine."""
+
+import contextlib
+import random
+import statistics
+import time
+
+from farseal.figures.profiles import PAPER_LINK_DELAY_NS, SEED
+from farseal.figures.servers import Server, Servers, has_engine
+from farseal.sweeping import load_errors_reported
+
+_CURVES = {
+    "plain": "yield.none",
+    "busy.vaes": "busy.vaes",
+    "busy.rnic": "busy.rnic",
+    "yield.vaes": "yield.vaes",
+    "yield.rnic": "yield.rnic",
+    "auto": "yield.auto",
+}
+_DATA_BYTES = 140 << 20
+_TURN_NS = 100_000_000
+_FEWEST_ROUNDS = 9
+_SECONDS = 48
+
+
+def run() -> dict[str, dict[str, float | str]]:
+    deadline = time.monotonic() + _SECONDS
+    cases = {
+        case: Server("rocksdb", curve, _DATA_BYTES, _DATA_BYTES // 5)
+        for case, curve in _CURVES.items()
+        if has_engine(curve.split(".")[1])
+    }
+    rates: dict[str, list[float]] = {case: [] for case in cases}
+    order = random.Random(SEED)
+    with load_errors_reported(), contextlib.closing(Servers(PAPER_LINK_DELAY_NS, SEED)) as servers:
+        # Many short turns in a changing order, so that the machine's drift falls on every case alike.
+        while len(rates["plain"]) < _FEWEST_ROUNDS or time.monotonic() < deadline:
+            for group in servers.groups(cases):
+                for case in order.sample(list(group), len(group)):
+                    rates[case].append(servers.turn(group[case]).peak(_TURN_NS))
+    return {case: {"value": round(rate), "unit": "rps"} for case, rate in without_drift(rates).items()}
+
+
+def without_drift(rates: dict[str, list[float]]) -> dict[str, float]:
+    """Each case's median, after scaling every round to the speed of the median round."""
+    speeds = [statistics.fmean(round_rates) for round_rates in zip(*rates.values(), strict=True)]
+    usual = statistics.median(speeds)
+    return {
+        case: statistics.median(rate * usual / speed for rate, speed in zip(values, speeds, strict=True))
+        for case, values in rates.items()
+    }

@@ -1,0 +1,1 @@
+"""Measures the paper's figures, draws them, and judges its claims."""

@@ -1,0 +1,135 @@
+"""What is measured, at what size, and for how long."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from farseal.units import GIB, KIB, MIB
+
+PAPER_LINK_DELAY_NS = 3_300  # the paper's RDMA READ latency (its section 3.3)
+CONTROL = "local"
+SEED = 1
+
+# A panel is one data file. Those of a figure are measured in this order.
+FIGURES = {
+    "fig4": ("latency",),
+    "fig5": ("array", "explicit", "array-achievable", "explicit-achievable"),
+    "fig6": ("rocksdb", "faiss"),
+    "ablation": ("ablation",),
+}
+
+# A curve is FETCH.ENGINE, with .prefetch if that is on.
+PAIRS = tuple(f"{fetch}.{engine}" for fetch in ("busy", "yield") for engine in ("aesni", "vaes", "rnic"))
+CURVES = {
+    "array": (*PAIRS, "yield.gcrypt", CONTROL),
+    "explicit": (*PAIRS, "yield.gcrypt", CONTROL),
+    "rocksdb": (*PAIRS, CONTROL),
+    "faiss": (*PAIRS, "busy.rnic.prefetch", "yield.rnic.prefetch"),
+}
+
+_MS = 10**6
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One server under load."""
+
+    data_bytes: int
+    local_bytes: int
+    point_ns: int
+    peak_ns: int
+    rate_step: float  # the least ratio between neighbouring loads
+    peak_turns: int = 1
+    faiss_lists: int | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    experiments: Mapping[str, Experiment]
+    local_shares: tuple[float, ...]
+    fewest_repeats: int
+    most_repeats: int
+    allowance_seconds: Mapping[str, float]  # a panel goes past its fewest repeats only while this lasts
+    link_delay_ns: int = PAPER_LINK_DELAY_NS
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that must be the same for two measurements to share a folder."""
+
+    profile: Profile
+    link_delay_ns: int
+    memnode: str = "shm://"
+    targets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # server, curve, URL
+    seed: int = SEED
+
+
+def _fifth_local(
+    data_bytes: int, point_ms: int, peak_ms: int, rate_step: float, peak_turns: int = 1
+) -> Experiment:
+    return Experiment(data_bytes, data_bytes // 5, point_ms * _MS, peak_ms * _MS, rate_step, peak_turns)
+
+
+def _small_faiss(
+    data_bytes: int, list_bytes: int, point_ms: int, peak_ms: int, rate_step: float
+) -> Experiment:
+    """With FAISS's usual lists there would be so few that concurrent queries shared their faults."""
+    return replace(
+        _fifth_local(data_bytes, point_ms, peak_ms, rate_step), faiss_lists=data_bytes // list_bytes
+    )
+
+
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile(
+            "quick",
+            {
+                "array": _fifth_local(20 * MIB, 80, 60, 1.45),
+                "explicit": _fifth_local(20 * MIB, 60, 60, 1.7),
+                "rocksdb": _fifth_local(30 * MIB, 80, 60, 1.45),
+                "faiss": _small_faiss(10 * MIB, 128 * KIB, 100, 150, 2.2),
+            },
+            local_shares=(0.2, 0.6),
+            fewest_repeats=3,
+            most_repeats=3,
+            allowance_seconds={},
+        ),
+        Profile(
+            "standard",
+            {
+                "array": _fifth_local(100 * MIB, 150, 80, 1.1, peak_turns=3),
+                "explicit": _fifth_local(100 * MIB, 120, 80, 1.12, peak_turns=3),
+                "rocksdb": _fifth_local(280 * MIB, 200, 100, 1.1, peak_turns=3),
+                "faiss": _small_faiss(60 * MIB, 512 * KIB, 400, 600, 1.35),
+            },
+            local_shares=(0.2, 0.5, 0.8),
+            fewest_repeats=3,
+            most_repeats=9,
+            allowance_seconds={
+                "latency": 20,
+                "ablation": 32,
+                "array": 105,
+                "explicit": 105,
+                "array-achievable": 110,
+                "explicit-achievable": 110,
+                "rocksdb": 140,
+                "faiss": 110,
+            },
+        ),
+        Profile(
+            "paper",
+            {
+                "array": _fifth_local(40 * GIB, 5_000, 2_000, 1.03, peak_turns=3),
+                "explicit": _fifth_local(40 * GIB, 5_000, 2_000, 1.03, peak_turns=3),
+                "rocksdb": _fifth_local(40 * GIB, 5_000, 2_000, 1.03, peak_turns=3),
+                "faiss": Experiment(48 * GIB, 10 * GIB, 30_000 * _MS, 10_000 * _MS, 1.1),
+            },
+            local_shares=(0.1, 0.2, 0.4, 0.6, 0.8),
+            fewest_repeats=5,
+            most_repeats=5,
+            allowance_seconds={},
+            link_delay_ns=0,
+        ),
+    )
+}

@@ -1,0 +1,123 @@
+"""The output folder: its settings, and one data file for each panel."""
+
+import dataclasses
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from farseal import machine
+from farseal.errors import FarsealError
+from farseal.figures.profiles import FIGURES, Settings
+
+FORMAT = 1
+
+Record = dict[str, Any]
+Panels = dict[str, Record]
+
+_PANELS = [panel for panels in FIGURES.values() for panel in panels]
+_OUTPUTS = (
+    "README.md",
+    *(f"{figure}.{kind}" for figure in FIGURES for kind in ("png", "pdf")),
+    *(f"data/{panel}.json" for panel in _PANELS),
+)
+_MACHINE_IDENTITY = ("cpu", "cores", "cpu_features", "farseal")
+
+
+class Store:
+    def __init__(self, folder: Path, settings: Settings, command: str) -> None:
+        """Adopts a folder that has these settings or no results. Nothing is written until a panel is."""
+        self.folder = folder
+        wanted = json.loads(json.dumps(dataclasses.asdict(settings)))
+        saved = self._read("run", ("command", "settings", "machine"))
+        if saved is None:
+            for name in _OUTPUTS:
+                if os.path.lexists(folder / name):
+                    raise FarsealError(f"{folder / name} would be overwritten; give another --out")
+        elif saved["settings"] != wanted:
+            differing = ", ".join(name for name in wanted if saved["settings"].get(name) != wanted[name])
+            raise FarsealError(
+                f"{folder} was measured with other settings ({differing}), by `{saved['command']}`;"
+                " use those, or give another --out"
+            )
+        self._is_new = saved is None
+        self.run = saved or {"command": command, "settings": wanted, "machine": machine.describe()}
+
+    def require_same_machine(self) -> None:
+        here = machine.describe()
+        if differing := [name for name in _MACHINE_IDENTITY if self.run["machine"].get(name) != here[name]]:
+            raise FarsealError(
+                f"{self.folder} was begun on another machine or release ({', '.join(differing)}),"
+                " so it cannot be added to here; give another --out"
+            )
+
+    def load(self, panel: str) -> Record:
+        new = {"finished": False, "seconds": 0.0, "repeats": []}
+        return self._read(panel, tuple(new)) or new
+
+    def finished_panels(self) -> Panels:
+        return {panel: record for panel in _PANELS if (record := self.load(panel))["finished"]}
+
+    def save(self, panel: str, record: Record) -> None:
+        if self._is_new:
+            self._write_json("run", self.run)
+            self._is_new = False
+        self._write_json(panel, record)
+
+    def write(self, name: str, content: bytes) -> None:
+        """A reader sees the old file or the new one, even after a crash."""
+        path = self.folder / name
+        draft = path.with_name(f".{path.name}.draft")
+        try:
+            path.parent.mkdir(exist_ok=True)
+            try:
+                with draft.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise FarsealError(f"cannot write {path}: {error.strerror}") from error
+
+    def _write_json(self, name: str, record: Record) -> None:
+        text = json.dumps({"format": FORMAT, **record}, separators=(",", ":"), allow_nan=False)
+        self.write(f"data/{name}.json", text.encode() + b"\n")
+
+    def _read(self, name: str, required: tuple[str, ...]) -> Record | None:
+        path = self.folder / "data" / f"{name}.json"
+        try:
+            record = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise FarsealError(f"{path} is damaged: {error}") from error
+        if not isinstance(record, dict) or record.get("format") != FORMAT:
+            raise FarsealError(f"{path} is not in format {FORMAT}, which is the one this release reads")
+        if missing := [key for key in required if key not in record]:
+            raise FarsealError(f"{path} is damaged: it has no {missing[0]!r}")
+        return record
+
+
+@contextmanager
+def open_store(folder: Path, settings: Settings, command: str) -> Iterator[Store]:
+    """Keeps other runs out of the folder meanwhile."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise FarsealError(f"cannot write results in {folder}: {error.strerror}") from error
+    try:
+        if not os.access(folder, os.W_OK):
+            raise FarsealError(f"cannot write results in {folder}: it is read-only")
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise FarsealError(f"another `farseal figures` is writing to {folder}") from error
+        yield Store(folder, settings, command)
+    finally:
+        os.close(lock)
