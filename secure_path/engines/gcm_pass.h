@@ -92,6 +92,7 @@ class GcmPass {
       counters += count(Width::lanes);
       settle(counters);
     }
+    keep_in_memory(&counters);
 
     Products products;
 #pragma GCC unroll 14
@@ -119,12 +120,14 @@ class GcmPass {
       const Vector output = Width::encrypt_last(states[i], key) ^ input;
       Width::store(to + offset + i * sizeof(Vector), output);
       Width::store(&ciphertext[i], Width::reverse_bytes(sealing ? output : input));
-      expose(ciphertext);
+      keep_in_memory(ciphertext);
     }
   }
 
-  // Keeps the copy in memory. In registers it would crowd out values that must not be spilled.
-  [[gnu::always_inline]] static void expose(Vector* copy) { asm volatile("" : : "r"(copy) : "memory"); }
+  // For what is no secret. In registers it would crowd out values that must not be spilled.
+  [[gnu::always_inline]] static void keep_in_memory(Vector* values) {
+    asm volatile("" : : "r"(values) : "memory");
+  }
 };
 
 }  // namespace farseal::secure

@@ -187,8 +187,8 @@ TEST_P(GcmEngine, TakesTweaksUpToTheNoncesLimits) {
 
 TEST_P(GcmEngine, RefusesTweaksBeyondTheNoncesLimits) {
   for (const Tweak tweak :
-       {Tweak{largest_gcm_tweak.page_id + 1, 0}, Tweak{0, largest_gcm_tweak.version + 1}}) {
-    // The tag is right for the truncated nonce, so only the limit can reject it.
+       {Tweak{largest_gcm_tweak.page_id + 1, 1}, Tweak{0, largest_gcm_tweak.version + 1}}) {
+    // Sealed as an engine with no limit would: an id's extra bit lands on a version bit that is already set.
     Bytes sealed = oracle::seal_gcm(sample.raw_key, tweak, sample.page);
     EXPECT_FALSE(opens(sealed, tweak));
     EXPECT_EXIT(engine->seal(sample.key, tweak, sample.page.data(), sealed.data()),
