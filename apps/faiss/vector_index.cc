@@ -1,12 +1,14 @@
 #include "apps/faiss/vector_index.h"
 
 #include <faiss/Clustering.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <limits>
 
 #include "apps/faiss/vector_block.h"
+
+// Declared here because only GCC can see its <omp.h>, and the lint uses Clang.
+extern "C" void omp_set_num_threads(int threads);
 
 namespace farseal::apps {
 namespace {
