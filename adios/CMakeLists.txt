@@ -1,3 +1,3 @@
-add_core_library(farseal_adios dispatcher.cc scheduler.cc switch.S)
+add_core_library(farseal_adios dispatcher.cc mailbox.cc scheduler.cc switch.S)
 target_link_libraries(farseal_adios PUBLIC farseal_dilos)
 target_link_libraries(farseal_adios_kernel PUBLIC farseal_dilos_kernel)

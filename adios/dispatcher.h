@@ -1,26 +1,18 @@
-// Hands the packet queue's requests to idle unithreads, and sends their replies.
+// Shares the packet queue's requests among the workers, and sends their replies.
+//
+// Adios gives the dispatcher a core. Here it is a role, which any worker plays between unithreads if no other
+// is playing it, so one worker needs one core.
 #pragma once
 
 #include <array>
 #include <atomic>
 
-#include "adios/scheduler.h"
-#include "fabric/packet_ring.h"
+#include "adios/mailbox.h"
+#include "adios/overload.h"
 
 namespace farseal::adios {
 
-// Enough to keep a link of some hundred microseconds busy.
-inline constexpr size_t unithreads_per_worker = 32;
-
-struct Packet {
-  alignas(16) std::array<u8, fabric::max_packet_bytes> data;
-  size_t size = 0;
-};
-
-inline Text oversized_reply(size_t bytes) {
-  return Text("a request handler returned ", bytes, " bytes, but a reply holds at most ",
-              fabric::max_packet_bytes);
-}
+inline constexpr size_t max_workers = 64;
 
 class Dispatcher {
  public:
@@ -30,31 +22,32 @@ class Dispatcher {
     const std::atomic<u32>& finish_requested;
   };
 
-  Dispatcher(Scheduler& scheduler, const Queues& queues, dilos::Counters& counters)
-      : scheduler_(scheduler), queues_(queues), counters_(counters) {}
+  Dispatcher(Platform& platform, const Queues& queues, u64 shed_after_ns, dilos::Counters& counters)
+      : queues_(queues), overload_(platform, shed_after_ns), counters_(counters) {}
 
-  // For the running unithread. take() parks it until there is a request, and is false when serving is over.
-  bool take(Packet& request);
-  void reply(std::span<const u8> packet);
+  // Before any worker starts.
+  void add(Mailbox& mailbox) { mailboxes_[mailbox_count_++] = &mailbox; }
 
-  // For the scheduler: starts at most one request.
-  void dispatch();
-  bool has_work() const { return !idle_.empty() && (finishing() || !queues_.requests.empty()); }
+  // Sends the replies that were left with it, and fills open mailboxes, fewest outstanding fetches first.
+  // `caller` wins a tie, being certainly on a core.
+  void dispatch(Mailbox& caller);
+  // False if the reply has to be left in the caller's outbox instead.
+  [[nodiscard]] bool try_send(const Packet& reply);
 
- private:
-  struct Idle {
-    Unithread& thread;
-    Packet& request;
-    bool has_request = false;
-    Idle* next = nullptr;
-  };
-
+  bool has_requests() const { return !queues_.requests.empty(); }
   bool finishing() const { return queues_.finish_requested.load(std::memory_order_acquire) != 0; }
 
-  Scheduler& scheduler_;
+ private:
+  std::span<Mailbox*> mailboxes() { return std::span(mailboxes_).first(mailbox_count_); }
+  Mailbox* least_stalled(Mailbox& caller);
+
   Queues queues_;
+  SpinLock role_;
+  Overload overload_;
   dilos::Counters& counters_;
-  LinkedQueue<Idle> idle_;
+  std::array<Mailbox*, max_workers> mailboxes_{};
+  size_t mailbox_count_ = 0;
+  Packet passing_;
 };
 
 }  // namespace farseal::adios

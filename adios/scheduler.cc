@@ -1,6 +1,6 @@
 #include "adios/scheduler.h"
 
-#include "adios/dispatcher.h"
+#include "adios/mailbox.h"
 
 extern "C" void farseal_switch_stack(void** save, void* resume);
 extern "C" void farseal_unithread_start();
@@ -47,12 +47,13 @@ void Scheduler::start(Scheduler* scheduler, Body body) {
   scheduler->finish();
 }
 
-void Scheduler::run(Dispatcher& dispatcher) {
+void Scheduler::run(Mailbox* mailbox) {
   for (u64 idle_turns = 0; live_ > 0;) {
     pager_.poll(lane_);
     processor_.poll();
     waiting_.sift([this](Unithread& thread) { return wake_if_satisfied(thread); });
-    dispatcher.dispatch();  // after the sift, so that requests already started go first
+    // After the sift, so that requests already started go first.
+    if (mailbox != nullptr) mailbox->exchange(yielded_faults_);
 
     if (ready_.empty()) {
       const bool paging = pager_.tidy() || yielded_faults_ > 0;
@@ -60,6 +61,7 @@ void Scheduler::run(Dispatcher& dispatcher) {
       continue;
     }
     idle_turns = 0;
+    if (mailbox != nullptr) mailbox->close();
     for (size_t left = ready_.size(); left > 0; --left) resume(*ready_.pop_front());
   }
 }
@@ -89,6 +91,13 @@ void Scheduler::yield() {
   park();
 }
 
+void Scheduler::preempt() {
+  pager_.counters().preemptions.add();
+  ++preempted_;
+  yield();
+  --preempted_;
+}
+
 void Scheduler::wait_until(Condition& condition) {
   current_->awaited = &condition;
   park();
@@ -104,7 +113,8 @@ void Scheduler::handle_fault(dilos::Fault& fault, bool may_yield) {
   fault.lane = lane_;
   if (pager_.begin(fault)) return;
   if (policy_ == FetchPolicy::busy) return pager_.busy_wait(fault);
-  if (!may_yield || yielded_faults_ == pager_.concurrent_fault_limit()) {
+  // Yielding to a preempted unithread would wait out a time slice for a page that takes microseconds.
+  if (!may_yield || preempted_ > 0 || yielded_faults_ == most_yielded_faults_) {
     pager_.counters().yield_fallbacks.add();
     return pager_.busy_wait(fault);
   }

@@ -7,21 +7,28 @@
 
 namespace farseal::adios {
 
-class Dispatcher;
+class Mailbox;
 
 enum class FetchPolicy : u32 { yield, busy };
+inline constexpr std::array<const char*, 2> fetch_names{"yield", "busy"};
 
 class Scheduler {
  public:
   using Body = void (*)(Unithread&);
 
-  Scheduler(Processor& processor, dilos::Pager& pager, size_t lane, FetchPolicy policy)
-      : processor_(processor), pager_(pager), lane_(lane), policy_(policy) {}
+  // This is worker `number` of `workers`, which share the pager.
+  Scheduler(Processor& processor, dilos::Pager& pager, FetchPolicy policy, size_t number = 0,
+            size_t workers = 1)
+      : processor_(processor),
+        pager_(pager),
+        lane_(number),
+        policy_(policy),
+        most_yielded_faults_(std::max<size_t>(pager.concurrent_fault_limit(workers), 1)) {}
 
   // The unithread is finished when `body` returns or calls finish(). `stack_top` is 16-byte aligned.
   void spawn(Unithread& thread, void* stack_top, Body body);
-  // Returns when every unithread has finished.
-  void run(Dispatcher& dispatcher);
+  // Returns when every unithread has finished. Without a mailbox it serves no requests.
+  void run(Mailbox* mailbox);
   // Undoes park().
   void wake(Unithread& thread) { ready_.push_back(thread); }
 
@@ -29,6 +36,8 @@ class Scheduler {
   Unithread& current() const { return *current_; }
   void park();
   void yield();
+  // A yield that the unithread did not ask for, because it has run for too long.
+  void preempt();
   void wait_until(Condition& condition);
   [[noreturn]] void finish();
   // Returns when the access can be retried. Without `may_yield` it busy-waits whatever the policy.
@@ -46,6 +55,7 @@ class Scheduler {
   dilos::Pager& pager_;
   size_t lane_;
   FetchPolicy policy_;
+  size_t most_yielded_faults_;
 
   void* own_stack_ = nullptr;
   Unithread* current_ = nullptr;
@@ -53,6 +63,7 @@ class Scheduler {
   LinkedQueue<Unithread> waiting_;
   size_t live_ = 0;
   size_t yielded_faults_ = 0;
+  size_t preempted_ = 0;
 };
 
 }  // namespace farseal::adios

@@ -26,15 +26,20 @@ class SparseArray {
     return static_cast<T*>(follow(*link))[index % leaf_elements];
   }
 
+  // Null if the element has no memory yet, or lies beyond the array.
+  T* find(u64 index) {
+    if (index >= size) return nullptr;
+    u64 span = 0;
+    void* leaf = descend(index, span);
+    return leaf != nullptr ? &static_cast<T*>(leaf)[index % leaf_elements] : nullptr;
+  }
+
   // Calls visit(index, element) for the elements of [first, end) that have memory, skipping the holes.
   template <typename Visit>
   void for_each_present(u64 first, u64 end, Visit visit) {
     for (u64 index = first; index < end;) {
-      void* node = root_.load(std::memory_order_acquire);
-      u64 span = root_span;
-      for (; node != nullptr && span > leaf_elements; span /= fan_out) {
-        node = child(node, index, span).load(std::memory_order_acquire);
-      }
+      u64 span = 0;
+      void* node = descend(index, span);
       const u64 stop = std::min(end, round_down(index, span) + span);
       for (; node != nullptr && index < stop; ++index) {
         visit(index, static_cast<T*>(node)[index % leaf_elements]);
@@ -56,6 +61,15 @@ class SparseArray {
   // `span` is the number of elements under `node`.
   static std::atomic<void*>& child(void* node, u64 index, u64 span) {
     return static_cast<std::atomic<void*>*>(node)[index / (span / fan_out) % fan_out];
+  }
+
+  // Gives the leaf, or null; and in `span` the size of the leaf, or of the hole.
+  void* descend(u64 index, u64& span) {
+    void* node = root_.load(std::memory_order_acquire);
+    for (span = root_span; node != nullptr && span > leaf_elements; span /= fan_out) {
+      node = child(node, index, span).load(std::memory_order_acquire);
+    }
+    return node;
   }
 
   void* follow(std::atomic<void*>& link) {

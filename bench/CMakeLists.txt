@@ -4,3 +4,13 @@ target_link_libraries(bench-seal PRIVATE farseal_engines ${GCRYPT_LIBRARY} ${ISA
 
 add_executable(bench-fault fault.cc)
 target_link_libraries(bench-fault PRIVATE farseal farseal_process_host)
+
+add_executable(bench-scan scan.cc)
+target_link_libraries(bench-scan PRIVATE farseal)
+
+add_library(explicit_node STATIC explicit/node.cc)
+target_link_libraries(explicit_node PUBLIC farseal_process_host farseal_adios)
+add_executable(bench-path explicit/latency.cc explicit/path.cc)
+target_link_libraries(bench-path PRIVATE explicit_node)
+add_executable(array-explicit explicit/array.cc ../apps/command_line.cc ../apps/service.cc)
+target_link_libraries(array-explicit PRIVATE explicit_node)

@@ -63,4 +63,15 @@ inline void print_json(const std::vector<Result>& results) {
   std::printf("}}\n");
 }
 
+// Returns an exit status.
+inline int report_failure(const std::function<void()>& benchmark) {
+  try {
+    benchmark();
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "farseal: %s\n", error.what());
+    return 1;
+  }
+}
+
 }  // namespace farseal::bench

@@ -1,3 +1,3 @@
-add_core_library(farseal_dilos counters.cc fault.cc pager.cc reclaim.cc resident_set.cc slot_table.cc)
+add_core_library(farseal_dilos counters.cc fault.cc pager.cc prefetch.cc prefetcher.cc reclaim.cc resident_set.cc slot_table.cc)
 target_link_libraries(farseal_dilos PUBLIC farseal_secure_path)
 target_link_libraries(farseal_dilos_kernel PUBLIC farseal_secure_path_kernel)

@@ -24,18 +24,21 @@ class Counter {
 struct Counters {
   Counter faults;
   Counter fetches;
+  Counter prefetches;
   Counter zero_fills;
   Counter writebacks;
   Counter evictions;
   Counter reclaim_batches;
   Counter reclaim_stalls;
   Counter integrity_failures;
+  Counter offloaded_pages;
   Counter local_bytes;
   Counter peak_local_bytes;
   Counter remote_bytes;
   Counter metadata_bytes;
   Counter buffer_bytes;
   Counter requests;
+  Counter shed;
   Counter yields;
   Counter yield_fallbacks;
   Counter preemptions;

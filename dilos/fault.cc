@@ -11,6 +11,9 @@ constexpr u64 for_writing = u64{1} << 63;
 // fetching.
 constexpr u32 polls_per_visit_to_other_lanes = 256;
 
+// Few, so that a worker posts new reads between them and the RNIC never runs dry.
+constexpr int fetches_per_poll = 2;
+
 }  // namespace
 
 bool Pager::begin(Fault& fault) {
@@ -18,9 +21,20 @@ bool Pager::begin(Fault& fault) {
   fault.entry = &table_[fault.page];
   const PageState state = fault.entry->state.load(std::memory_order_relaxed);
   fault.was_resident = state == PageState::dirty || (state == PageState::clean && !fault.writing);
+  fault.prefetch_due = fault.prefetcher != nullptr && prefetch_policy_ != PrefetchPolicy::none &&
+                       (state == PageState::remote || state == PageState::locked);
   if (!step(fault, false)) return false;
   if (state == PageState::empty) reclaim(batch_);  // a run of zero fills never waits, so it never polls
   return true;
+}
+
+bool Pager::advance(Fault& fault) {
+  const bool resolved = step(fault, true);
+  // After the demand read is posted, so that this work hides inside its wait.
+  if (std::exchange(fault.prefetch_due, false)) {
+    prefetch(fault.prefetcher->on_miss(prefetch_policy_, fault.page, prefetch_window_));
+  }
+  return resolved;
 }
 
 void Pager::busy_wait(Fault& fault) {
@@ -57,32 +71,53 @@ bool Pager::bring_in(Fault& fault, PageState state) {
   PageEntry& entry = *fault.entry;
   Lane& lane = lanes_[fault.lane % lane_count_];
   const TryLocked lane_held(lane.lock);
-  if (!lane_held || (state == PageState::remote && lane.queue->room() == 0) || !entry.try_lock(state)) {
+  if (!lane_held || (state == PageState::remote && lane.queue->room() == 0)) return false;
+  if (!claim(fault.page, entry, state)) {
+    if (resident_.free_cells() == 0 && !std::exchange(fault.stalled, true)) counters_.reclaim_stalls.add();
     return false;
   }
-  const std::optional<u32> cell = resident_.take(fault.page, spare_laps_for(entry, state));
-  if (!cell) {
-    entry.unlock(state);
-    if (!std::exchange(fault.stalled, true)) counters_.reclaim_stalls.add();
+  if (state == PageState::remote) {
+    start_fetch(lane, fault.page, entry, fault.writing);
     return false;
   }
-  entry.cell = *cell;
   const Frame frame = host_.take_frame();
+  __builtin_memset(frame.data, 0, page_bytes);
+  counters_.zero_fills.add();
+  make_resident(fault.page, entry, frame, fault.writing);
+  return true;
+}
 
-  if (state == PageState::empty) {
-    __builtin_memset(frame.data, 0, page_bytes);
-    counters_.zero_fills.add();
-    make_resident(fault.page, entry, frame, fault.writing);
-    return true;
+// Locks the page and gives it a cell, or does neither.
+bool Pager::claim(PageNumber page, PageEntry& entry, PageState state) {
+  if (!entry.try_lock(state)) return false;
+  const std::optional<u32> cell = resident_.take(page, spare_laps_for(entry, state));
+  if (cell) {
+    entry.cell = *cell;
+  } else {
+    entry.unlock(state);
   }
-  lane.queue->read({.frame = frame,
+  return cell.has_value();
+}
+
+void Pager::start_fetch(Lane& lane, PageNumber page, const PageEntry& entry, bool writing) {
+  lane.queue->read({.frame = host_.take_frame(),
                     .remote = SlotTable::remote_address(entry.slot),
                     .tweak = {entry.page_id, versions_.expected(entry.page_id, entry.version)},
                     .epoch = entry.epoch,
-                    .cookie = fault.page | (fault.writing ? for_writing : 0)});
+                    .cookie = page | (writing ? for_writing : 0)});
   lane.fetching.store(true, std::memory_order_relaxed);
   counters_.fetches.add();
-  return false;
+}
+
+// The one way from a fetched frame to the host, so nothing unverified gets there.
+std::optional<Arrival> Pager::finish_fetch(Lane& lane) {
+  const auto finished = lane.queue->finish_one();
+  if (!finished) return std::nullopt;
+  if (lane.queue->idle()) lane.fetching.store(false, std::memory_order_relaxed);
+  const secure::PageTransfer& transfer = finished->transfer;
+  if (!finished->intact) report_bad_page(transfer.cookie & ~for_writing, transfer);
+  if (finished->offloaded) counters_.offloaded_pages.add();
+  return Arrival{transfer.cookie & ~for_writing, transfer.frame, (transfer.cookie & for_writing) != 0};
 }
 
 // A page that comes straight back was in use when it left. Without accessed bits that is the only sign.
@@ -94,6 +129,7 @@ u8 Pager::spare_laps_for(const PageEntry& entry, PageState state) const {
 void Pager::poll(size_t lane_number) {
   Lane& own = lanes_[lane_number % lane_count_];
   finish_fetches(own);
+  finish_prefetches();
   const u32 polls = own.polls.load(std::memory_order_relaxed) + 1;
   own.polls.store(polls, std::memory_order_relaxed);
   if (polls % polls_per_visit_to_other_lanes == 0) {
@@ -106,13 +142,11 @@ void Pager::finish_fetches(Lane& lane) {
   if (!lane.fetching.load(std::memory_order_relaxed)) return;
   const TryLocked held(lane.lock);
   if (!held) return;
-  while (const auto finished = lane.queue->finish_one()) {
-    const PageNumber page = finished->transfer.cookie & ~for_writing;
-    if (!finished->intact) report_bad_page(page, finished->transfer);
-    make_resident(page, table_[page], finished->transfer.frame,
-                  (finished->transfer.cookie & for_writing) != 0);
+  for (int count = 0; count < fetches_per_poll; ++count) {
+    const std::optional<Arrival> arrival = finish_fetch(lane);
+    if (!arrival) return;
+    make_resident(arrival->page, table_[arrival->page], arrival->frame, arrival->writing);
   }
-  lane.fetching.store(!lane.queue->idle(), std::memory_order_relaxed);
 }
 
 void Pager::make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing) {

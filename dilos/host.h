@@ -13,8 +13,14 @@ inline constexpr unsigned page_number_bits = 47 - 12;
 // One page of local memory.
 using Frame = DmaBuffer;
 
-// The most pages that detach() or drop() is given at once.
+// The most pages that any one call is given.
 inline constexpr size_t max_batch = 64;
+
+struct Arrival {
+  PageNumber page = 0;
+  Frame frame;
+  bool writing = false;
+};
 
 struct Victim {
   PageNumber page = 0;
@@ -32,6 +38,8 @@ class Host {
   // Makes the frame's bytes appear at `page`, and takes the frame back. A host without dirty bits leaves the
   // page write-protected unless `writing`, and reports the first write as a fault.
   virtual void install(PageNumber page, Frame frame, bool writing) = 0;
+  // The same for pages that nobody has touched yet, so they start neither accessed nor writable.
+  virtual void install_prefetched(std::span<const Arrival> arrivals) = 0;
   virtual void allow_writes(PageNumber page) = 0;
 
   // Whether the page was used since the last call; false where the host cannot tell. This one is called

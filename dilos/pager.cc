@@ -25,16 +25,22 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       resident_(platform, cells_for(platform, settings.local_bytes), counters),
       slots_(platform, link.node_bytes()),
       control_(platform, link, settings.timeout_ns),
-      keys_(platform, control_, settings.route, settings.seals_per_epoch),
+      keys_(platform, control_, settings.route, settings.seals_per_epoch, settings.cipher),
       versions_(settings.versions != nullptr ? *settings.versions : local_versions_),
-      lane_depth_(std::min<size_t>(resident_.capacity() / 16, deepest_lane)),
+      lane_depth_(std::min<size_t>(resident_.capacity() / frames_per_fault, deepest_lane)),
       lane_count_(std::clamp<size_t>(settings.lanes, 1, max_lanes)),
-      batch_(std::min<size_t>(resident_.capacity() / 16, max_batch)),
-      writebacks_(platform, link, keys_, settings.route, writeback_depth(), settings.timeout_ns) {
-  for (Lane& lane : std::span(lanes_).first(lane_count_)) {
-    lane.queue = &platform.construct<secure::PageQueue>(platform, link, keys_, settings.route, lane_depth_,
-                                                        settings.timeout_ns);
-  }
+      prefetch_policy_(settings.prefetch),
+      prefetch_window_(
+          settings.prefetch == PrefetchPolicy::none ? 0 : std::min(lane_depth_, widest_prefetch_window)),
+      batch_(std::min<size_t>(resident_.capacity() / frames_per_fault, max_batch)),
+      writebacks_(platform, link, keys_, settings.route.in_background(), writeback_depth(),
+                  settings.timeout_ns, settings.techniques) {
+  const auto open = [&](Lane& lane, secure::Route route, size_t depth) {
+    lane.queue = &platform.construct<secure::PageQueue>(platform, link, keys_, route, depth,
+                                                        settings.timeout_ns, settings.techniques);
+  };
+  for (Lane& lane : std::span(lanes_).first(lane_count_)) open(lane, settings.route, lane_depth_);
+  if (prefetch_window_ > 0) open(prefetch_lane_, settings.route.in_background(), prefetch_depth());
 }
 
 void Pager::discard(PageNumber first, u64 count) {

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "dilos/counters.h"
+#include "dilos/prefetcher.h"
 #include "dilos/resident_set.h"
 #include "dilos/slot_table.h"
 #include "secure_path/page_queue.h"
@@ -23,20 +24,25 @@ inline constexpr size_t max_lanes = 8;
 struct PagerSettings {
   u64 local_bytes = 0;
   secure::Route route;
+  secure::Cipher cipher = secure::Cipher::xts_crc64;
+  PrefetchPolicy prefetch = PrefetchPolicy::none;
   u64 timeout_ns = 5'000'000'000;
   size_t lanes = 1;  // demand queues, so that threads can fetch side by side
   u64 seals_per_epoch = secure::default_seals_per_epoch;
   secure::VersionStore* versions = nullptr;  // null keeps them in the side table
+  secure::Techniques techniques{};
 };
 
 struct Fault {
   PageNumber page = 0;
   bool writing = false;
-  size_t lane = 0;  // any number; a thread keeps to one
+  size_t lane = 0;                   // any number; a thread keeps to one
+  Prefetcher* prefetcher = nullptr;  // the thread's, if it has one
 
   // The pager's.
   PageEntry* entry = nullptr;
   bool stalled = false;
+  bool prefetch_due = false;
   bool was_resident = false;  // and needed nothing: the fault was stale, or not the pager's doing
 };
 
@@ -49,8 +55,11 @@ class Pager {
 
   // Both return true once the access can be retried. begin() does only what needs no transfer.
   bool begin(Fault& fault);
-  bool advance(Fault& fault) { return step(fault, true); }
+  bool advance(Fault& fault);
   void busy_wait(Fault& fault);
+
+  // Starts to fetch pages that the thread is about to read in order.
+  void hint(Prefetcher& prefetcher, PageNumber first, u64 count);
 
   // Installs fetched pages and keeps reclaim ahead of need.
   void poll(size_t lane);
@@ -64,14 +73,21 @@ class Pager {
   // resident ones' mappings, and keeps everyone else away from the pager until it has.
   void renumber(PageNumber from, PageNumber to, u64 count);
 
-  // With more faults in progress than this, each could lose its pages to the others before it uses them.
-  size_t concurrent_fault_limit() const { return lane_depth_; }
-  size_t frames_in_flight() const { return lane_count_ * (lane_depth_ + 1) + writeback_depth(); }
+  // For each of several workers. With more faults in progress, each could lose its pages to the others before
+  // it uses them.
+  size_t concurrent_fault_limit(size_t workers) const {
+    return std::min<size_t>(lane_depth_, resident_.capacity() / frames_per_fault / workers);
+  }
+  size_t frames_in_flight() const {
+    return lane_count_ * (lane_depth_ + 1) + prefetch_depth() + writeback_depth();
+  }
 
   secure::KeyRing& keys() { return keys_; }
   Counters& counters() { return counters_; }
 
  private:
+  static constexpr size_t frames_per_fault = 16;
+
   struct alignas(cache_line_bytes) Lane {
     SpinLock lock;
     std::atomic<bool> fetching{false};
@@ -82,10 +98,18 @@ class Pager {
   // fault.cc
   bool step(Fault& fault, bool may_fetch);
   bool bring_in(Fault& fault, PageState state);
+  bool claim(PageNumber page, PageEntry& entry, PageState state);
+  void start_fetch(Lane& lane, PageNumber page, const PageEntry& entry, bool writing);
+  std::optional<Arrival> finish_fetch(Lane& lane);
   u8 spare_laps_for(const PageEntry& entry, PageState state) const;
   void finish_fetches(Lane& lane);
   void make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing);
   [[noreturn]] void report_bad_page(PageNumber page, const secure::PageTransfer& transfer);
+
+  // prefetch.cc
+  size_t prefetch_depth() const { return 4 * prefetch_window_; }
+  void prefetch(const PrefetchPlan& plan);
+  void finish_prefetches();
 
   // reclaim.cc
   size_t writeback_depth() const { return 2 * batch_; }
@@ -114,6 +138,11 @@ class Pager {
   size_t lane_depth_;
   size_t lane_count_;
   std::array<Lane, max_lanes> lanes_;
+
+  PrefetchPolicy prefetch_policy_;
+  size_t prefetch_window_;
+  Lane prefetch_lane_;
+  std::array<Arrival, max_batch> arrivals_;  // under that lane's lock
 
   size_t batch_;
   std::atomic<size_t> leaving_{0};  // victims that still hold their cells

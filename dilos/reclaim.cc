@@ -7,7 +7,8 @@
 namespace farseal::dilos {
 
 bool Pager::tidy() {
-  bool fetching = false;
+  finish_prefetches();
+  bool fetching = prefetch_lane_.fetching.load(std::memory_order_relaxed);
   for (Lane& lane : std::span(lanes_).first(lane_count_)) {
     finish_fetches(lane);
     fetching |= lane.fetching.load(std::memory_order_relaxed);
@@ -22,6 +23,7 @@ bool Pager::reclaim(size_t free_wanted) {
   if (!held) return true;
 
   while (const auto written = writebacks_.finish_one()) {
+    if (written->offloaded) counters_.offloaded_pages.add();
     host_.release_frame(written->transfer.frame);
     finish_eviction(table_[written->transfer.cookie]);
   }
@@ -33,6 +35,8 @@ bool Pager::reclaim(size_t free_wanted) {
 }
 
 void Pager::choose_victims() {
+  // Their entries are scattered and cold, and locking them one by one would wait for each in turn.
+  resident_.preview(batch_, [this](PageNumber page) { __builtin_prefetch(&table_[page], 1); });
   resident_.sweep(batch_, [this](PageNumber page) {
     PageEntry& entry = table_[page];
     const PageState state = entry.state.load(std::memory_order_relaxed);
@@ -71,9 +75,14 @@ void Pager::write_back(const Victim& victim, PageEntry& entry) {
   }
   if (entry.page_id == 0) entry.page_id = ++last_page_id_;
   entry.epoch = keys_.acquire_for_sealing();
+  const secure::Tweak tweak{entry.page_id, versions_.advance(entry.page_id, entry.version)};
+  if (!tweak_fits(keys_.key(entry.epoch).cipher(), tweak)) {
+    platform_.stop(
+        Text("page id ", tweak.page_id, " or version ", tweak.version, " overflows AES-GCM's nonce"));
+  }
   writebacks_.write({.frame = victim.contents,
                      .remote = SlotTable::remote_address(entry.slot),
-                     .tweak = {entry.page_id, versions_.advance(entry.page_id, entry.version)},
+                     .tweak = tweak,
                      .epoch = entry.epoch,
                      .cookie = victim.page});
   counters_.writebacks.add();

@@ -21,6 +21,15 @@ class ResidentSet {
   void rename(u32 cell, PageNumber page);
   void give_back(u32 cell);
 
+  // Shows look() the pages in the next cells, leaving the hand where it is.
+  template <typename Look>
+  void preview(size_t count, Look look) {
+    const Locked locked(lock_);
+    for (u64 index = u64{hand_} + 1; index <= std::min<u64>(hand_ + count, highest_used_); ++index) {
+      if (const Cell cell = cells_[index]; cell.used) look(PageNumber{cell.page_or_next_free});
+    }
+  }
+
   // Moves the hand on, offering pages to evict(), until that has accepted `wanted` or none is left to offer.
   template <typename Evict>
   void sweep(size_t wanted, Evict evict) {

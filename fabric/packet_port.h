@@ -15,11 +15,12 @@ class PacketPort {
   struct Received {
     size_t bytes;
     u64 timestamp_ns;
+    u64 tag = 0;  // the one that its request was sent with
   };
 
   virtual u64 now_ns() = 0;
   // Returns the timestamp, or nothing if the server's queue is full. At most max_packet_bytes.
-  virtual std::optional<u64> send(std::span<const u8> request) = 0;
+  virtual std::optional<u64> send(std::span<const u8> request, u64 tag = 0) = 0;
   virtual std::optional<Received> receive(std::span<u8, max_packet_bytes> reply) = 0;
 
  protected:

@@ -11,9 +11,11 @@ namespace farseal::fabric {
 enum class Opcode : u8 {
   read = 1,
   write,
-  configure,  // points `context` at `key` and `tweak`
-  load_key,   // reads `length` key bytes at `local` into `key`
+  configure,     // points `context` at `key` and `tweak`
+  load_key,      // reads `length` key bytes at `local` into `key`
+  load_gcm_key,  // the same for AES-GCM, which not every NIC can offload
   drop_key,
+  create_context,  // makes `context` anew, as a design without a pool would for each transfer
 };
 
 // A crypto context is the NIC's record of a key and a tweak. A read or write that names one moves one page

@@ -36,10 +36,14 @@ typedef struct farseal_options {
   const char* fetch;      /* "busy" or "yield"; "yield" */
   const char* backing;    /* new file to hold the memory node's pool; anonymous memory */
   const char* stats;      /* file that gets the counters as JSON at close, exit or stop; none */
+  const char* cipher;     /* "xts-crc64" or "aes-gcm"; "xts-crc64" */
+  const char* prefetch;   /* "auto", "none", "readahead" or "trend"; "auto" */
+  uint64_t workers;       /* threads that farseal_serve() runs unithreads on, up to 64; 1 */
+  uint64_t shed_after_ns; /* how long a long queue of requests is borne, or UINT64_MAX for ever; 200 ms */
 } farseal_options;
 
 #define FARSEAL_OPTIONS_INIT \
-  { sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL }
+  { sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0 }
 
 /* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the
  * defaults. In the unikernel the kernel's pager is the only one, and `options` must be NULL. */
@@ -53,6 +57,10 @@ FARSEAL_API void* farseal_map(farseal_pager* pager, size_t bytes);
 
 /* Unmaps a whole region and gives its local and remote memory back. */
 FARSEAL_API int farseal_unmap(farseal_pager* pager, void* region);
+
+/* A hint that this thread is about to read these bytes of a region, in order. It starts to fetch them and
+ * returns without waiting. It does nothing if prefetch is "none". */
+FARSEAL_API int farseal_prefetch(farseal_pager* pager, const void* start, size_t bytes);
 
 /* Answers one request. `request` is untrusted. Writes at most FARSEAL_MAX_MESSAGE bytes to `reply` and
  * returns their number; 0 sends no reply. Many calls are in progress at once, as if on as many threads. */

@@ -1,5 +1,6 @@
 #include "launch/rig.h"
 
+#include "base/names.h"
 #include "posix/error.h"
 
 namespace farseal::launch {
@@ -7,25 +8,31 @@ namespace {
 
 constexpr u64 default_local_bytes = 256 * mib;
 constexpr u64 default_timeout_ns = 5'000'000'000;
+constexpr u64 default_shed_after_ns = 200'000'000;
+constexpr std::array cipher_names{name_of(secure::Cipher::xts_crc64), name_of(secure::Cipher::aes_gcm)};
 
-secure::Crypto crypto_named(const char* name) {
-  const std::optional<secure::Crypto> crypto = secure::parse_crypto(name != nullptr ? name : "auto");
-  if (!crypto) posix::fail("unknown crypto engine '", name, "': use auto, aesni, vaes, gcrypt, rnic or none");
-  return *crypto;
-}
-
-adios::FetchPolicy fetch_policy_named(const char* name) {
-  if (name == nullptr || std::string_view(name) == "yield") return adios::FetchPolicy::yield;
-  if (std::string_view(name) == "busy") return adios::FetchPolicy::busy;
-  posix::fail("unknown fetch policy '", name, "': use busy or yield");
+// The first name is the default.
+template <typename Enum, size_t Count>
+Enum named(const char* what, const std::array<const char*, Count>& names, const char* name) {
+  if (const std::optional<Enum> found = parse_name<Enum>(names, name != nullptr ? name : names[0]))
+    return *found;
+  Text choices;
+  for (const char* choice : names) choices.add(choices.empty() ? "" : ", ", choice);
+  posix::fail("unknown ", what, " '", name, "': use one of ", choices);
 }
 
 PagingSettings checked_settings(const farseal_options& options) {
   const PagingSettings settings{
       .local_bytes = options.local_bytes != 0 ? options.local_bytes : default_local_bytes,
       .timeout_ns = options.timeout_ns != 0 ? options.timeout_ns : default_timeout_ns,
-      .crypto = crypto_named(options.crypto),
-      .fetch = fetch_policy_named(options.fetch)};
+      .crypto = named<secure::Crypto>("crypto engine", secure::crypto_names, options.crypto),
+      .cipher = named<secure::Cipher>("cipher", cipher_names, options.cipher),
+      .fetch = named<adios::FetchPolicy>("fetch policy", adios::fetch_names, options.fetch),
+      .prefetch = named<dilos::PrefetchPolicy>("prefetcher", dilos::prefetch_names, options.prefetch),
+      .workers = std::max<u64>(options.workers, 1),
+      .shed_after_ns = options.shed_after_ns != 0 ? options.shed_after_ns : default_shed_after_ns};
+  if (settings.workers > adios::max_workers)
+    posix::fail("there can be at most ", adios::max_workers, " workers");
   if (settings.local_bytes < dilos::smallest_local_bytes) {
     posix::fail("local memory of ", settings.local_bytes,
                 " bytes is too small to make progress; the least is ", dilos::smallest_local_bytes / kib,

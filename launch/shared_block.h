@@ -2,7 +2,7 @@
 // started by itself, its own library. Both sides are trusted and come from one build.
 #pragma once
 
-#include "adios/scheduler.h"
+#include "adios/dispatcher.h"
 #include "dilos/counters.h"
 #include "fabric/rnic/device_memory.h"
 #include "secure_path/crypto.h"
@@ -15,7 +15,7 @@ inline constexpr size_t shared_block_bytes = 2 * mib;  // a power of two, since 
 inline constexpr const char* launch_variable = "FARSEAL_LAUNCH";
 
 // What a Linux compute node needs for frames in flight and staging.
-inline constexpr size_t linux_dma_bytes = 4 * mib;
+inline constexpr size_t linux_dma_bytes = 8 * mib;
 
 // A guest's RAM beyond this much starts at 4 GiB, above the PCI hole. Its file has no hole.
 inline constexpr u64 guest_low_ram_bytes = 2 * gib;
@@ -24,7 +24,20 @@ struct PagingSettings {
   u64 local_bytes;
   u64 timeout_ns;
   secure::Crypto crypto;
+  secure::Cipher cipher;
   adios::FetchPolicy fetch;
+  dilos::PrefetchPolicy prefetch;
+  u64 workers;
+  u64 shed_after_ns;
+
+  dilos::PagerSettings for_pager(secure::Route route, size_t lanes) const {
+    return {.local_bytes = local_bytes,
+            .route = route,
+            .cipher = cipher,
+            .prefetch = prefetch,
+            .timeout_ns = timeout_ns,
+            .lanes = lanes};
+  }
 };
 
 struct GuestFacts {
@@ -65,7 +78,13 @@ struct SharedBlock {
   GuestFacts guest;
   NodeStatus status;
   std::array<Stream, stream_count> streams;
+  // A guest's keys. Unlike its RAM, the launcher locks this in memory, and wipes it however the guest ends.
+  alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;
   rnic::DeviceMemory device;
+
+  adios::Dispatcher::Queues packet_queues() {
+    return {device.requests, device.replies, status.finish_requested};
+  }
 };
 static_assert(sizeof(SharedBlock) <= shared_block_bytes);
 

@@ -45,6 +45,13 @@ int farseal_unmap(farseal_pager* pager, void* region) {
   });
 }
 
+int farseal_prefetch(farseal_pager* pager, const void* start, size_t bytes) {
+  return or_error(-1, [&] {
+    runtime_of(pager).prefetch(start, bytes);
+    return 0;
+  });
+}
+
 int farseal_serve(farseal_pager* pager, farseal_handler handler, void* context) {
   return or_error(-1, [&] {
     if (handler == nullptr) fail("the handler is NULL");

@@ -9,17 +9,18 @@
 #include "linux/stop.h"
 #include "posix/error.h"
 #include "posix/raw_syscall.h"
+#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::linux_host {
 
-Attachment::Attachment(const farseal_options* options) {
+Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes) {
   if (const char* offer = std::getenv(launch::launch_variable); offer != nullptr && options == nullptr) {
     accept_offer(offer);
     unsetenv(launch::launch_variable);
     return;
   }
   launch::Rig& rig = own_rig_.emplace(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT,
-                                      launch::linux_dma_bytes);
+                                      launch::linux_dma_bytes + extra_dma_bytes);
   block_ = &rig.block();
   dma_memory_ = rig.dma_memory();
   doorbell_ = rig.engine().doorbell();
@@ -42,6 +43,14 @@ void Attachment::accept_offer(const char* offer) {
   close(dma_file);
   posix::checked(fcntl(doorbell_, F_SETFD, FD_CLOEXEC), "take the RNIC's doorbell");
   launcher_doorbell_ = posix::Descriptor(doorbell_);
+}
+
+dilos::PagerSettings Attachment::pager_settings() const {
+  const launch::PagingSettings& paging = block_->paging;
+  const auto [route, refusal] = secure::choose_route(paging.crypto, secure::gcrypt_engine, false);
+  if (refusal != nullptr) posix::fail("the ", name_of(paging.crypto), " engine cannot work here: ", refusal);
+  block_->status.crypto_in_use = route.crypto;
+  return paging.for_pager(route, std::max<size_t>(std::thread::hardware_concurrency(), paging.workers));
 }
 
 void Attachment::wake_engine() {

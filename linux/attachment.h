@@ -11,11 +11,14 @@ namespace farseal::linux_host {
 class Attachment final : public rnic::Waker {
  public:
   // Null `options` takes the launcher's offer, if there is one that no other pager has taken. Throws.
-  explicit Attachment(const farseal_options* options);
+  explicit Attachment(const farseal_options* options, size_t extra_dma_bytes = 0);
 
   bool launched() const { return !own_rig_.has_value(); }
   launch::SharedBlock& block() const { return *block_; }
   std::span<u8> dma_memory() const { return dma_memory_; }
+
+  // Throws if the engine that was asked for cannot work here.
+  dilos::PagerSettings pager_settings() const;
 
   void wake_engine() override;
 

@@ -28,7 +28,7 @@ constinit std::atomic<u32> lanes_given{0};
 
 void serve_fault(dilos::Pager& pager, u64 address, bool writing) {
   ThreadState& thread = this_thread;
-  dilos::Fault fault{.page = address / page_bytes, .writing = writing};
+  dilos::Fault fault{.page = address / page_bytes, .writing = writing, .prefetcher = &thread.prefetcher};
   if (thread.scheduler_pager == &pager) {
     thread.scheduler->handle_fault(fault, thread.locks_held == 0);
   } else {

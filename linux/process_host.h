@@ -22,6 +22,7 @@ class ProcessHost final : public dilos::Host {
   dilos::Frame take_frame() override;
   void release_frame(dilos::Frame frame) override;
   void install(dilos::PageNumber page, dilos::Frame frame, bool writing) override;
+  void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
   void allow_writes(dilos::PageNumber page) override { userfault_.allow_writes(page); }
   bool take_accessed(dilos::PageNumber /*page*/) override { return false; }
   void detach(std::span<dilos::Victim> victims) override;
@@ -31,7 +32,10 @@ class ProcessHost final : public dilos::Host {
  private:
   Userfault userfault_;
   SpinLock frames_lock_;
-  std::vector<dilos::Frame> free_frames_;  // never grows past provide_frames()
+  DmaBuffer frames_;
+  // A bit for each. The lowest is taken first, which stays in the cache and gives prefetches neighbouring
+  // frames.
+  std::vector<u64> free_frames_;
 };
 
 }  // namespace farseal::linux_host

@@ -4,27 +4,15 @@
 
 #include "linux/fault_signal.h"
 #include "linux/region_map.h"
+#include "linux/thread_state.h"
 #include "linux/worker.h"
 #include "posix/error.h"
 #include "posix/threads.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::linux_host {
 namespace {
 
 constexpr size_t largest_region_bytes = 65536 * gib;
-
-dilos::PagerSettings pager_settings(launch::SharedBlock& block) {
-  const secure::RouteChoice choice = secure::choose_route(block.paging.crypto, secure::gcrypt_engine, false);
-  if (choice.refusal != nullptr) {
-    posix::fail("the ", name_of(block.paging.crypto), " engine cannot work here: ", choice.refusal);
-  }
-  block.status.crypto_in_use = choice.route.crypto;
-  return {.local_bytes = block.paging.local_bytes,
-          .route = choice.route,
-          .timeout_ns = block.paging.timeout_ns,
-          .lanes = std::thread::hardware_concurrency()};
-}
 
 }  // namespace
 
@@ -32,8 +20,7 @@ Runtime::Runtime(const farseal_options* options)
     : attachment_(options),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
       driver_(attachment_.block().device, attachment_),
-      pager_(platform_, host_, driver_, pager_settings(attachment_.block()),
-             attachment_.block().status.counters) {
+      pager_(platform_, host_, driver_, attachment_.pager_settings(), attachment_.block().status.counters) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
   if (options != nullptr && options->stats != nullptr)
     stats_.emplace(options->stats, attachment_.block().status);
@@ -81,6 +68,17 @@ void Runtime::release(const posix::Mapping& region) {
   remove_far_region(region.bytes());
 }
 
+void Runtime::prefetch(const void* start, size_t bytes) {
+  if (bytes == 0) return;
+  const auto first = reinterpret_cast<u64>(start);
+  const u64 last = first + bytes - 1;
+  const posix::SignalsBlocked quiet;
+  if (last < first || find_pager(first) != &pager_ || find_pager(last) != &pager_) {
+    posix::fail("the ", bytes, " bytes at ", Hex{first}, " are not in this pager's regions");
+  }
+  pager_.hint(this_thread.prefetcher, first / page_bytes, last / page_bytes - first / page_bytes + 1);
+}
+
 void Runtime::serve(farseal_handler handler, void* context) {
   if (!attachment_.launched()) {
     posix::fail(
@@ -88,7 +86,7 @@ void Runtime::serve(farseal_handler handler, void* context) {
         "farseal.node.ComputeNode, and call farseal_open(NULL)");
   }
   if (serving_.exchange(true)) posix::fail("farseal_serve() has already been called for this pager");
-  Worker(pager_, attachment_.block(), handler, context).serve();
+  run_workers(platform_, {pager_, attachment_.block(), handler, context});
 }
 
 }  // namespace farseal::linux_host

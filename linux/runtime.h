@@ -20,6 +20,7 @@ class Runtime {
 
   void* map(size_t bytes);
   void unmap(void* region);
+  void prefetch(const void* start, size_t bytes);
   void serve(farseal_handler handler, void* context);
 
   dilos::Pager& pager() { return pager_; }

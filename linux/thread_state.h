@@ -11,6 +11,7 @@ struct ThreadState {
   volatile bool in_handler = false;  // a unithread that is running the program's code and not ours
   int locks_held = 0;
 
+  dilos::Prefetcher prefetcher;
   u32 lane = 0;  // 0 until the first fault
   u64 last_futile_address = 0;
   u32 futile_faults = 0;

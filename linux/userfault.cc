@@ -77,17 +77,24 @@ void Userfault::watch(std::span<u8> range) {
   posix::checked(ioctl(file_.get(), UFFDIO_REGISTER, &request), "register a region with userfaultfd");
 }
 
-void Userfault::install(dilos::PageNumber page, const u8* contents, bool writable) {
-  uffdio_copy request{.dst = page * page_bytes,
-                      .src = reinterpret_cast<u64>(contents),
-                      .len = page_bytes,
-                      .mode = UFFDIO_COPY_MODE_DONTWAKE | (writable ? 0 : UFFDIO_COPY_MODE_WP),
-                      .copy = 0};
-  i64 result = 0;
-  do {
-    result = raw_syscall(SYS_ioctl, file_.get(), UFFDIO_COPY, &request);
-  } while (result == -EAGAIN);
-  if (result < 0) stop_program("install a far page through userfaultfd", result);
+// NOLINTNEXTLINE(misc-no-recursion): one level
+void Userfault::install(dilos::PageNumber first, const u8* contents, bool writable, size_t count) {
+  for (u64 done = 0; done < count * page_bytes;) {
+    uffdio_copy request{.dst = first * page_bytes + done,
+                        .src = reinterpret_cast<u64>(contents) + done,
+                        .len = count * page_bytes - done,
+                        .mode = UFFDIO_COPY_MODE_DONTWAKE | (writable ? 0 : UFFDIO_COPY_MODE_WP),
+                        .copy = 0};
+    const i64 result = raw_syscall(SYS_ioctl, file_.get(), UFFDIO_COPY, &request);
+    if (result == -ENOENT && done + page_bytes < count * page_bytes) {
+      // One call cannot cross from one mapping into the next.
+      for (size_t index = done / page_bytes; index < count; ++index)
+        install(first + index, contents + index * page_bytes, writable);
+      return;
+    }
+    if (result < 0 && result != -EAGAIN) stop_program("install a far page through userfaultfd", result);
+    done += std::max<i64>(request.copy, 0);
+  }
 }
 
 void Userfault::allow_writes(dilos::PageNumber page) {

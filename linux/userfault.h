@@ -18,7 +18,7 @@ class Userfault {
 
   void watch(std::span<u8> range);
 
-  void install(dilos::PageNumber page, const u8* contents, bool writable);
+  void install(dilos::PageNumber first, const u8* contents, bool writable, size_t count = 1);
   void allow_writes(dilos::PageNumber page);
   // Both take at most dilos::max_batch pages, sorted.
   void forbid_writes(std::span<const dilos::PageNumber> pages);

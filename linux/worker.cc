@@ -4,11 +4,12 @@
 #include <sys/syscall.h>
 
 #include <cstdlib>
+#include <deque>
+#include <vector>
 
 #include "linux/chained_signal.h"
 #include "linux/stop.h"
 #include "linux/thread_state.h"
-#include "posix/clock.h"
 #include "posix/descriptor.h"
 #include "posix/threads.h"
 
@@ -16,8 +17,7 @@ namespace farseal::linux_host {
 namespace {
 
 constexpr u64 watchdog_period_ns = 10'000'000;
-constexpr u64 spin_before_sleep_ns = 50'000'000;
-constexpr u64 turns_per_yield = 2048;
+constexpr u64 periods_before_interrupting = 20;  // a call that will then fail with EINTR
 
 // A unithread has its own stack and thread-local storage, so this is as safe as preempting a thread.
 void on_preempt_signal(int /*number*/, siginfo_t* info, void* context) {
@@ -28,8 +28,7 @@ void on_preempt_signal(int /*number*/, siginfo_t* info, void* context) {
   if (!thread.in_handler) return;
   thread.in_handler = false;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  thread.scheduler_pager->counters().preemptions.add();
-  thread.scheduler->yield();
+  thread.scheduler->preempt();
   thread.in_handler = true;
 }
 
@@ -46,21 +45,41 @@ bool is_in_unrestartable_call(pid_t thread) {
 
 }  // namespace
 
-Worker::Worker(dilos::Pager& pager, launch::SharedBlock& block, farseal_handler handler, void* context)
-    : pager_(pager),
-      block_(block),
-      handler_(handler),
-      context_(context),
-      scheduler_(*this, pager, 0, block.paging.fetch),
-      dispatcher_(scheduler_, {block.device.requests, block.device.replies, block.status.finish_requested},
-                  pager.counters()) {}
-
-void Worker::serve() {
+void run_workers(Platform& platform, const Service& service) {
+  launch::SharedBlock& block = service.block;
+  adios::Dispatcher dispatcher(platform, block.packet_queues(), block.paging.shed_after_ns,
+                               block.status.counters);
+  std::deque<Worker> workers;
+  while (workers.size() < block.paging.workers) workers.emplace_back(service, dispatcher, workers.size());
   preempt_signal.take(on_preempt_signal);
-  std::thread worker = posix::start_quiet_thread("farseal-worker", [this] { run(); });
-  watch(worker.native_handle());
-  worker.join();
+
+  std::atomic<u32> running{static_cast<u32>(workers.size())};
+  std::vector<std::thread> threads;
+  try {
+    for (Worker& worker : workers) {
+      threads.push_back(posix::start_quiet_thread("farseal-worker", [&] {
+        worker.run();
+        --running;
+        posix::futex_wake(running);
+      }));
+    }
+  } catch (const std::exception& error) {
+    stop_program(Text("cannot start a worker: ", error.what()));  // the others may have taken requests
+  }
+  block.status.serving = 1;
+  for (u32 left = running; left != 0; left = running) {
+    posix::futex_wait(running, left, watchdog_period_ns);
+    for (size_t index = 0; index < workers.size(); ++index)
+      workers[index].preempt_if_stuck(threads[index].native_handle());
+  }
+  for (std::thread& thread : threads) thread.join();
 }
+
+Worker::Worker(const Service& service, adios::Dispatcher& dispatcher, size_t number)
+    : service_(service),
+      scheduler_(*this, service.pager, service.block.paging.fetch, number, service.block.paging.workers),
+      mailbox_(scheduler_, dispatcher),
+      idle_wait_(service.block.device, mailbox_) {}
 
 void Worker::run() {
   own_thread_pointer_ = current_thread_pointer();
@@ -74,25 +93,24 @@ void Worker::run() {
     server.worker = this;
     scheduler_.spawn(server, server.stack_top(), answer_requests);
   }
-  block_.status.serving = 1;
-  scheduler_.run(dispatcher_);
-  finished_ = 1;
-  posix::futex_wake(finished_);
+  scheduler_.run(&mailbox_);
 }
 
 void Worker::answer_requests(adios::Unithread& thread) {
   Worker& worker = *static_cast<Server&>(thread).worker;
   this_thread.scheduler = &worker.scheduler_;
-  this_thread.scheduler_pager = &worker.pager_;
+  this_thread.scheduler_pager = &worker.service_.pager;
   adios::Packet request;
   adios::Packet reply;
-  while (worker.dispatcher_.take(request)) {
+  while (worker.mailbox_.take(request)) {
     this_thread.in_handler = true;
-    reply.size = worker.handler_(worker.context_, request.data.data(), request.size, reply.data.data());
+    const size_t bytes = worker.service_.handler(worker.service_.context, request.data.data(),
+                                                 request.header.size, reply.data.data());
     this_thread.in_handler = false;
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (reply.size > reply.data.size()) stop_program(adios::oversized_reply(reply.size));
-    if (reply.size > 0) worker.dispatcher_.reply(std::span(reply.data).first(reply.size));
+    if (bytes > reply.data.size()) stop_program(adios::oversized_reply(bytes));
+    reply.header = {bytes, request.header.tag};
+    if (bytes > 0) worker.mailbox_.reply(reply);
   }
   // The storage goes back to its pthread, whose destructors may fault.
   this_thread.scheduler = nullptr;
@@ -102,38 +120,23 @@ void Worker::answer_requests(adios::Unithread& thread) {
 // A unithread may be waiting for a suspended one in a way that we cannot see: a hand-made spin lock, the C
 // library's own locks, a condition variable. Preempting a run that lasts a whole period lets the other
 // finish.
-void Worker::watch(pthread_t worker) {
-  for (u64 seen = 0; finished_ == 0;) {
-    posix::futex_wait(finished_, 0, watchdog_period_ns);
-    const u64 run = current_run_.load(std::memory_order_relaxed);
-    if (run != 0 && run == seen && !is_in_unrestartable_call(thread_id_)) {
-      pthread_sigqueue(worker, SIGURG, {.sival_ptr = &preempt_signal});
-    }
-    seen = run;
-  }
+void Worker::preempt_if_stuck(pthread_t thread) {
+  const u64 run = current_run_.load(std::memory_order_relaxed);
+  periods_stuck_ = std::exchange(run_last_seen_, run) == run && run != 0 ? periods_stuck_ + 1 : 0;
+  if (periods_stuck_ == 0) return;
+  const bool blocks_others = run % 2 == 1 && periods_stuck_ >= periods_before_interrupting;
+  if (blocks_others || !is_in_unrestartable_call(thread_id_))
+    pthread_sigqueue(thread, SIGURG, {.sival_ptr = &preempt_signal});
 }
 
 void Worker::enter(adios::Unithread& thread) {
-  current_run_.store(++runs_, std::memory_order_relaxed);
+  current_run_.store(2 * ++runs_ + (scheduler_.others_pending() ? 1 : 0), std::memory_order_relaxed);
   set_thread_pointer(static_cast<Server&>(thread).thread_pointer());
 }
 
 void Worker::leave(adios::Unithread& /*thread*/) {
   set_thread_pointer(own_thread_pointer_);
   current_run_.store(0, std::memory_order_relaxed);
-}
-
-void Worker::idle(u64 turns, bool may_sleep) {
-  if (turns % turns_per_yield != turns_per_yield - 1) return;
-  const u64 now = posix::monotonic_ns();
-  if (turns < turns_per_yield) idle_since_ns_ = now;
-  if (!may_sleep || now - idle_since_ns_ < spin_before_sleep_ns) {
-    sched_yield();
-    return;
-  }
-  block_.device.server_asleep = 1;
-  if (!dispatcher_.has_work()) posix::futex_wait(block_.device.server_asleep, 1);
-  block_.device.server_asleep = 0;
 }
 
 }  // namespace farseal::linux_host

@@ -1,2 +1,2 @@
-add_library(farseal_memnode STATIC embedded_node.cc)
+add_library(farseal_memnode STATIC embedded_node.cc truncation_guard.cc)
 target_link_libraries(farseal_memnode PUBLIC farseal_posix)

@@ -1,6 +1,9 @@
 // The embedded, one-tenant memory node behind shm://: a passive mapping with no responder.
 #pragma once
 
+#include <optional>
+
+#include "memnode/truncation_guard.h"
 #include "posix/mapping.h"
 
 namespace farseal::memnode {
@@ -15,6 +18,7 @@ class EmbeddedNode {
 
  private:
   posix::Mapping pool_;
+  std::optional<TruncationGuard> guard_;
 };
 
 }  // namespace farseal::memnode

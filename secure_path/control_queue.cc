@@ -16,10 +16,12 @@ ControlQueue::ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_n
       buffer_(platform.allocate_dma(sealed_bytes)),
       patience_(platform, timeout_ns) {}
 
-void ControlQueue::load_key(u32 key, std::span<const u8> raw) {
+void ControlQueue::load_key(u32 key, std::span<const u8> raw, Cipher cipher) {
   std::copy(raw.begin(), raw.end(), buffer_.data);
-  const WorkRequest load{
-      .opcode = Opcode::load_key, .key = key, .length = raw.size(), .local = buffer_.address};
+  const WorkRequest load{.opcode = cipher == Cipher::aes_gcm ? Opcode::load_gcm_key : Opcode::load_key,
+                         .key = key,
+                         .length = raw.size(),
+                         .local = buffer_.address};
   execute({&load, 1});
   wipe(buffer_.data, raw.size());
 }
@@ -45,7 +47,7 @@ bool ControlQueue::open(u32 key, Tweak tweak, const u8* sealed, u8* page) {
   return true;
 }
 
-bool ControlQueue::passes_known_answer_test() {
+bool ControlQueue::passes_known_answer_test(Cipher cipher) {
   constexpr u32 key = 0;
   std::array<u8, xts128_key_bytes> raw{};
   std::array<u8, page_bytes> page{};
@@ -54,9 +56,9 @@ bool ControlQueue::passes_known_answer_test() {
   known_key(raw);
   known_page(page.data());
 
-  load_key(key, raw);
+  load_key(key, std::span(raw).first(default_key_bytes(cipher)), cipher);
   seal(key, known_tweak(), page.data(), sealed.data());
-  bool passed = is_known_sealed_page(sealed.data()) &&
+  bool passed = is_known_sealed_page(sealed.data(), cipher) &&
                 open(key, known_tweak(), sealed.data(), opened.data()) && opened == page;
   sealed[page_bytes / 2] ^= 1;
   passed = passed && !open(key, known_tweak(), sealed.data(), opened.data());

@@ -13,7 +13,7 @@ class ControlQueue {
  public:
   ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_ns);
 
-  void load_key(u32 key, std::span<const u8> raw);
+  void load_key(u32 key, std::span<const u8> raw, Cipher cipher);
   void drop_key(u32 key);
 
   // Seal or open one page in the RNIC by way of the node's first slot, so only while no page lives there.
@@ -21,7 +21,7 @@ class ControlQueue {
   [[nodiscard]] bool open(u32 key, Tweak tweak, const u8* sealed, u8* page);
 
   // True if the RNIC makes the known answer, opens it, and rejects it once damaged.
-  [[nodiscard]] bool passes_known_answer_test();
+  [[nodiscard]] bool passes_known_answer_test(Cipher cipher);
 
  private:
   void move_bytes(fabric::Opcode opcode);

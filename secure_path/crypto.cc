@@ -19,9 +19,9 @@ RouteChoice choose_route(Crypto wanted, EngineChoice (*gcrypt)(), bool cpu_is_em
       return on_cpu(wanted, gcrypt != nullptr ? gcrypt() : EngineChoice{nullptr, "it needs the Linux host"});
     case Crypto::automatic:
       if (cpu_is_emulated) return {{Crypto::rnic}};
-      if (const RouteChoice vaes = on_cpu(Crypto::vaes, vaes_engine()); vaes.refusal == nullptr) return vaes;
-      if (const RouteChoice aesni = on_cpu(Crypto::aesni, aesni_engine()); aesni.refusal == nullptr)
-        return aesni;
+      for (const auto offer : {vaes_engine, aesni_engine}) {
+        if (CpuEngine* engine = offer().engine) return {{wanted, engine}};
+      }
       return {{Crypto::rnic}};
     case Crypto::rnic:
     case Crypto::none:

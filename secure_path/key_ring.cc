@@ -4,14 +4,15 @@
 
 namespace farseal::secure {
 
-KeyRing::KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch)
+KeyRing::KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch, Cipher cipher)
     : platform_(platform),
       rnic_(rnic),
       route_(route),
+      cipher_(cipher),
       seals_per_epoch_(seals_per_epoch),
       keys_(*new (platform.allocate_secret(sizeof(Keys))) Keys) {
-  if (route.offloaded() && !rnic.passes_known_answer_test()) {
-    platform.stop(Text("--crypto rnic cannot work here: the RNIC failed its known-answer test"));
+  if (route.may_offload() && !rnic.passes_known_answer_test(cipher)) {
+    platform.stop(Text("offload cannot work here: the RNIC failed its known-answer test"));
   }
   replace_newest();
 }
@@ -51,13 +52,13 @@ void KeyRing::replace_newest() {
   }
   std::array<u8, xts128_key_bytes> raw{};
   platform_.fill_random(raw);
-  const bool loaded = key->load(raw);
+  const bool loaded = key->load(std::span(raw).first(default_key_bytes(cipher_)), cipher_);
   wipe(raw.data(), raw.size());
   if (!loaded) platform_.stop(Text("the random source is broken: it gave a key with two equal halves"));
 
   const Epoch previous = std::exchange(newest_, static_cast<Epoch>(key - keys_.begin()));
   seals_left_ = seals_per_epoch_;
-  if (route_.offloaded()) rnic_.load_key(newest_, key->raw());
+  if (route_.may_offload()) rnic_.load_key(newest_, key->raw(), cipher_);
   retire_if_unused(previous);
 }
 
@@ -65,7 +66,7 @@ void KeyRing::retire_if_unused(Epoch epoch) {
   if (epoch == newest_ || pages_[epoch] != 0) return;
   keys_[epoch].wipe();
   if (route_.cpu != nullptr) route_.cpu->forget_keys();
-  if (route_.offloaded()) rnic_.drop_key(epoch);
+  if (route_.may_offload()) rnic_.drop_key(epoch);
 }
 
 }  // namespace farseal::secure

@@ -20,7 +20,8 @@ inline constexpr u64 default_seals_per_epoch = (u64{1} << 42) / (sealed_bytes / 
 class KeyRing {
  public:
   // With an offloaded route, the RNIC must pass its known-answer test before it is given a key.
-  KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch);
+  KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch,
+          Cipher cipher = Cipher::xts_crc64);
 
   // Returns the epoch under which to seal one page, which then holds it until release().
   Epoch acquire_for_sealing();
@@ -43,6 +44,7 @@ class KeyRing {
   Platform& platform_;
   ControlQueue& rnic_;
   Route route_;
+  Cipher cipher_;
   u64 seals_per_epoch_;
   Keys& keys_;
 

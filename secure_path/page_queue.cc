@@ -5,12 +5,20 @@ namespace farseal::secure {
 using fabric::Opcode;
 using fabric::WorkRequest;
 
+namespace {
+
+// On the id of a request whose completion is not the end of its transfer.
+constexpr u64 interim = u64{1} << 32;
+
+}  // namespace
+
 PageQueue::PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys, Route route, size_t depth,
-                     u64 timeout_ns)
+                     u64 timeout_ns, Techniques techniques)
     : platform_(platform),
       link_(link),
       keys_(keys),
       route_(route),
+      techniques_(techniques),
       depth_(std::min(depth, max_depth)),
       queue_pair_(require_queue_pair(platform, link, depth_ * requests_per_offload)),
       patience_(platform, timeout_ns),
@@ -21,25 +29,28 @@ PageQueue::PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys
   for (size_t index = 0; index < depth_; ++index) {
     Record& record = *new (&records_[index]) Record;
     if (route.cpu != nullptr) record.sealed = staging.at(index * staging_bytes);
-    if (route.offloaded()) record.context = require_context(platform, queue_pair_);
+    if (route.may_offload()) record.context = require_context(platform, queue_pair_);
     free_records_[free_count_++] = static_cast<u8>(index);
   }
 }
 
 void PageQueue::start(Opcode opcode, const PageTransfer& transfer) {
   if (idle()) patience_.renew();
+  const RouteChooser::Choice choice = route_.crypto == Crypto::automatic
+                                          ? chooser_.choose(depth_ - free_count_)
+                                          : RouteChooser::Choice{route_.may_offload(), false};
   const u8 index = free_records_[--free_count_];
   Record& record = records_[index];
   record.transfer = transfer;
   record.opcode = opcode;
+  record.offloaded = choice.offload;
+  record.started_ns = choice.timed ? platform_.now_ns() : 0;
 
-  WorkRequest data{.id = index,
-                   .opcode = opcode,
-                   .context = record.context,
-                   .length = page_bytes,
-                   .local = transfer.frame.address,
-                   .remote = transfer.remote};
-  if (route_.offloaded()) return post(offload_chain(data, transfer.epoch, transfer.tweak));
+  if (record.offloaded) {
+    record.next_step = techniques_.pooling ? Step::configure : Step::create_context;
+    return offload(index);
+  }
+  WorkRequest data = data_request(index);
   if (route_.cpu != nullptr) {
     data.local = record.sealed.address;
     data.length = sealed_bytes;
@@ -50,19 +61,61 @@ void PageQueue::start(Opcode opcode, const PageTransfer& transfer) {
   post({&data, 1});
 }
 
+WorkRequest PageQueue::data_request(size_t index) const {
+  const Record& record = records_[index];
+  return {.id = index,
+          .opcode = record.opcode,
+          .context = record.offloaded ? record.context : fabric::no_context,
+          .length = page_bytes,
+          .local = record.transfer.frame.address,
+          .remote = record.transfer.remote};
+}
+
+// With all three techniques this is one post. Without one, it is called again after each interim completion.
+void PageQueue::offload(size_t index) {
+  Record& record = records_[index];
+  auto chain = offload_chain(data_request(index), record.transfer.epoch, record.transfer.tweak);
+  WorkRequest& configure = chain[0];
+  configure.id |= interim;
+  configure.signaled = !techniques_.unsignaled || !techniques_.batching;
+
+  switch (std::exchange(record.next_step, Step::none)) {
+    case Step::create_context:
+      record.next_step = Step::configure;
+      return post(std::array{
+          WorkRequest{.id = configure.id, .opcode = Opcode::create_context, .context = record.context}});
+    case Step::configure:
+      if (techniques_.batching) return post(chain);
+      record.next_step = Step::data;
+      return post({&configure, 1});
+    case Step::data:
+      return post({&chain[1], 1});
+    case Step::none:
+      break;
+  }
+}
+
 std::optional<PageQueue::Finished> PageQueue::finish_one() {
   if (idle()) return std::nullopt;
-  const std::optional<u64> index = poll_or_stop(platform_, link_, queue_pair_, patience_);
-  if (!index) return std::nullopt;
-  const Record& record = records_[*index];
+  std::optional<u64> id = poll_or_stop(platform_, link_, queue_pair_, patience_);
+  for (; id && (*id & interim) != 0; id = poll_or_stop(platform_, link_, queue_pair_, patience_)) {
+    offload(*id & ~interim);
+  }
+  if (!id) {
+    chooser_.observe_empty_poll();
+    return std::nullopt;
+  }
+  const Record& record = records_[*id];
   const bool intact = record.opcode == Opcode::write || verify(record);
-  free_records_[free_count_++] = static_cast<u8>(*index);
-  return Finished{record.transfer, intact};
+  if (record.started_ns != 0)
+    chooser_.observe_latency(record.offloaded, platform_.now_ns() - record.started_ns);
+  free_records_[free_count_++] = static_cast<u8>(*id);
+  return Finished{record.transfer, intact, record.offloaded};
 }
 
 bool PageQueue::verify(const Record& record) {
   const PageTransfer& transfer = record.transfer;
-  if (route_.offloaded()) return queue_pair_.context_saw_intact_page(record.context);
+  if (record.offloaded) return queue_pair_.context_saw_intact_page(record.context);
   if (!route_.sealed()) return true;
   return route_.cpu->open(keys_.key(transfer.epoch), transfer.tweak, record.sealed.data, transfer.frame.data);
 }

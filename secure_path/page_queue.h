@@ -5,6 +5,7 @@
 
 #include "secure_path/key_ring.h"
 #include "secure_path/offload.h"
+#include "secure_path/route_chooser.h"
 
 namespace farseal::secure {
 
@@ -16,6 +17,14 @@ struct PageTransfer {
   u64 cookie = 0;  // the caller's
 };
 
+// The paper's three ways to make offload cheap. They are switches only so that each one's worth can be
+// measured.
+struct Techniques {
+  bool batching = true;    // else the data request waits for its configure's completion
+  bool unsignaled = true;  // else the configure completes too
+  bool pooling = true;     // else each transfer first has the RNIC create its context
+};
+
 // One thread uses it at a time. A failed transfer or a silent node stops the program.
 class PageQueue {
  public:
@@ -24,10 +33,11 @@ class PageQueue {
   struct Finished {
     PageTransfer transfer;
     bool intact;  // if not, the frame of a read holds garbage that nobody may see
+    bool offloaded;
   };
 
   PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys, Route route, size_t depth,
-            u64 timeout_ns);
+            u64 timeout_ns, Techniques techniques = {});
 
   size_t room() const { return free_count_; }
   bool idle() const { return free_count_ == depth_; }
@@ -39,6 +49,8 @@ class PageQueue {
   std::optional<Finished> finish_one();
 
  private:
+  enum class Step : u8 { none, create_context, configure, data };
+
   // What one transfer has to itself. The records are the queue pair's context pool: there is one for each
   // request that can be outstanding, made at the start.
   struct Record {
@@ -46,9 +58,14 @@ class PageQueue {
     fabric::Opcode opcode = fabric::Opcode::read;
     fabric::ContextId context = fabric::no_context;
     DmaBuffer sealed;  // staging for a CPU engine
+    bool offloaded = false;
+    Step next_step = Step::none;
+    u64 started_ns = 0;  // if the chooser wants it timed
   };
 
   void start(fabric::Opcode opcode, const PageTransfer& transfer);
+  fabric::WorkRequest data_request(size_t index) const;
+  void offload(size_t index);
   bool verify(const Record& record);
   void post(std::span<const fabric::WorkRequest> chain);
 
@@ -56,6 +73,8 @@ class PageQueue {
   fabric::Link& link_;
   const KeyRing& keys_;
   Route route_;
+  Techniques techniques_;
+  RouteChooser chooser_;
   size_t depth_;
   fabric::QueuePair& queue_pair_;
   Patience patience_;

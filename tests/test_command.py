@@ -37,6 +37,9 @@ def refusal(status, *arguments):
         ("--fetch busy,yield", "not one of busy, yield"),
         ("--crypto rot13", "not one of"),
         ("--memnode ftp://node", "shm://"),
+        ("--cipher des", "xts-crc64"),
+        ("--prefetch all", "readahead"),
+        ("--workers 0", "range"),
         ("--memnode-size 1K", "between"),
         ("--link-delay 3", "not a time"),
         ("--link-delay 9s", "--timeout"),
@@ -56,7 +59,9 @@ def test_a_bad_command_is_a_usage_error(arguments):
     assert "--help" in refusal(2, *arguments.split())
 
 
-@pytest.mark.parametrize("command", ["bench", "boot", "demo", "image", "page", "sweep"])
+@pytest.mark.parametrize(
+    "command", ["bench", "boot", "demo", "figures", "image", "load", "page", "serve", "sweep"]
+)
 def test_help_has_an_example(command):
     assert f"  farseal {command}".encode() in run_farseal(command, "--help").stdout
 
@@ -148,6 +153,14 @@ def test_any_text_is_a_quantity_or_a_usage_error(text):
             {f"{way}.{engine}" for way in ("seal", "open") for engine in ("vaes", "aesni", "baseline")}
             | {"floor"},
         ),
+        ("scan", {"prefetch", "none"}),
+        (
+            "path",
+            {f"{way}.{engine}" for way in ("busy", "yield", "idle") for engine in ("vaes", "rnic")}
+            | {"yield.auto", "idle.auto"},
+        ),
+        ("rocksdb", {"plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic", "auto"}),
+        ("load", {"generator", "floor"}),
         ("fault", {"sealed", "plain", "floor"}),
         ("yield", {"busy.3us", "yield.3us", "busy.25us", "yield.25us"}),
     ],

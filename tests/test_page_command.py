@@ -1,5 +1,6 @@
 """`farseal page`"""
 
+import functools
 import hashlib
 
 import pytest
@@ -22,7 +23,7 @@ SEALED_SHA256 = {
 def page(tmp_path):
     (tmp_path / "key").write_text(KEY.hex() + "\n")
 
-    def run(action, data, page_id="4096", version=1, crypto="auto"):
+    def run(action, data, page_id="4096", version=1, crypto="auto", cipher="xts-crc64"):
         options = (
             "--key-file",
             tmp_path / "key",
@@ -33,7 +34,7 @@ def page(tmp_path):
             "--crypto",
             crypto,
         )
-        return run_farseal("page", action, *options, input=data)
+        return run_farseal("page", action, *options, "--cipher", cipher, input=data)
 
     return run
 
@@ -62,6 +63,22 @@ def test_input_of_the_wrong_size_is_refused(page, action, size):
 @pytest.mark.parametrize("page_id", ["-1", str(1 << 64), "seven"])
 def test_a_bad_number_is_a_usage_error(page, page_id):
     assert page("seal", PAGE, page_id=page_id).returncode == 2
+
+
+@pytest.mark.parametrize("crypto", ENGINES)
+def test_aes_gcm_makes_its_known_bytes(page, crypto, tmp_path):
+    require_engine(crypto)
+    (tmp_path / "key").write_text(KEY[:16].hex())
+    gcm = functools.partial(page, crypto=crypto, cipher="aes-gcm")
+    sealed = gcm("seal", PAGE).stdout
+    # From libgcrypt and OpenSSL.
+    assert (
+        hashlib.sha256(sealed).hexdigest()
+        == "4e182d7296163f86bf001318504865103f387770d06bf5c2a8b05968a2809e84"
+    )
+    assert gcm("open", sealed).stdout == PAGE
+    assert b"integrity" in gcm("open", sealed, version=2).stderr
+    assert b"nonce" in gcm("seal", PAGE, page_id=1 << 40).stderr
 
 
 def test_a_key_with_equal_halves_is_refused(page, tmp_path):

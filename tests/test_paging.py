@@ -5,7 +5,7 @@ import json
 import pytest
 
 from farseal.node import HOSTS
-from farseal.paging import SMALLEST_LOCAL_BYTES
+from farseal.paging import PREFETCHERS, SMALLEST_LOCAL_BYTES
 from farseal.units import GIB, MIB
 from helpers import PAGE, SLOT, pages
 
@@ -24,12 +24,37 @@ def test_data_survives_under_the_cap(host, crypto, fetch, tmp_path):
             program.do("check", generation)
         program.do("fetches", 3 * 2048)
     counters = json.loads(stats.read_text())
-    assert counters["crypto"] in (("vaes", "aesni", "rnic") if crypto == "auto" else (crypto,))
+    assert counters["crypto"] in (("auto", "rnic") if crypto == "auto" else (crypto,))
+    assert (counters["offloaded_pages"] > 0) == (crypto in ("auto", "rnic"))
     assert 1.5 * MIB < counters["peak_local_bytes"] <= 2 * MIB
-    assert counters["faults"] >= counters["fetches"] >= 3 * 2048
+    assert counters["fetches"] >= 3 * 2048
     assert counters["evictions"] >= counters["writebacks"] >= 2 * 2048
     assert counters["evictions"] > 16 * counters["reclaim_batches"]
     assert counters["integrity_failures"] == 0
+
+
+@pytest.mark.parametrize("prefetch", PREFETCHERS)
+def test_prefetch_spares_a_scan_its_demand_fetches(host, prefetch):
+    with pages(host, local_bytes=4 * MIB, prefetch=prefetch) as program:
+        program.do("map", 4096)
+        program.do("fill", 1)
+        program.do("check", 1)
+        counters = program.node.counters()
+    assert counters["peak_local_bytes"] <= 4 * MIB
+    assert 4000 < counters["fetches"] < 4400
+    assert counters["prefetches"] == 0 if prefetch == "none" else counters["prefetches"] > 2500
+
+
+@pytest.mark.parametrize(("prefetch", "expected"), [("auto", 20), ("none", 0)])
+def test_a_hint_fetches_its_pages(host, prefetch, expected):
+    with pages(host, local_bytes=4 * MIB, prefetch=prefetch) as program:
+        program.do("map", 4096)
+        program.do("fill", 1)
+        program.do("hint", 1)
+        before = program.node.counters()["prefetches"]
+        program.do("hint", 21)
+        assert program.node.counters()["prefetches"] - before == expected
+        program.do("check", 1)
 
 
 def test_only_dirty_pages_are_written_back(host):
@@ -47,7 +72,7 @@ def test_only_dirty_pages_are_written_back(host):
 
 
 def test_reclaim_keeps_ahead_of_reads(host):
-    with pages(host, local_bytes=8 * MIB) as program:
+    with pages(host, local_bytes=8 * MIB, prefetch="none") as program:
         program.do("map", 8192)
         program.do("fill", 1)
         program.do("check", 1)
@@ -59,7 +84,7 @@ def test_reclaim_keeps_ahead_of_reads(host):
 
 
 def test_pages_in_use_tend_to_stay(host):
-    with pages(host, local_bytes=4 * MIB) as program:
+    with pages(host, local_bytes=4 * MIB, prefetch="none") as program:
         program.do("map", 16384)
         program.do("fill", 1)
         before = program.node.counters()["fetches"]

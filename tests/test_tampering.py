@@ -1,17 +1,21 @@
 """The memory node turns hostile. The tests play it, through the file that holds its pool."""
 
 import json
+import os
+import subprocess
 import zlib
 
 import pytest
 
+from farseal import native
 from farseal.units import MIB
-from helpers import PAGE, SLOT, pages
+from helpers import PAGE, SLOT, STOPPED, pages
+from helpers import program as built_program
 
 LOCAL = MIB
 DATA_PAGES = 1024
 SEALING = [
-    *(("linux", crypto) for crypto in ("vaes", "aesni", "gcrypt", "rnic")),
+    *(("linux", crypto) for crypto in ("auto", "vaes", "aesni", "gcrypt", "rnic")),
     *(("unikernel", crypto) for crypto in ("aesni", "rnic")),
 ]
 
@@ -64,6 +68,35 @@ def test_tampering_stops_the_program(host, crypto, attack, tmp_path):
     assert "shm://" in message
     assert f"offset {victim * SLOT}\n" in message
     assert json.loads(stats.read_text())["integrity_failures"] == 1
+
+
+@pytest.mark.parametrize("attack", ["flipped_bit", "older_version"])
+@pytest.mark.parametrize(("host", "crypto"), SEALING)
+def test_aes_gcm_catches_it_too(host, crypto, attack, tmp_path):
+    pool = tmp_path / "pool"
+    with pages(
+        host, local_bytes=LOCAL, crypto=crypto, cipher="aes-gcm", memnode_bytes=8 * MIB, backing=pool
+    ) as program:
+        victim = overwrite_one_page(program, pool, ATTACKS[attack])
+        assert b"SECRET!!" not in pool.read_bytes()
+        message = program.last_words("check", 2)
+    assert message.startswith("farseal: integrity")
+    assert f"offset {victim * SLOT}\n" in message
+
+
+def test_a_backing_file_cut_short_is_named(tmp_path):
+    options = ("--local", "1M", "--memnode-size", "8M", "--backing", tmp_path / "pool")
+    command = [native.built("bin/farseal"), "boot", *options, "--", built_program("pages-unikernel")]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdin.write(b"map 1024 0\nfill 1 0\n")
+        process.stdin.flush()
+        assert process.stdout.read(10) == b"done\ndone\n"
+        os.truncate(tmp_path / "pool", 0)
+        output, errors = process.communicate(b"check 1 0\n")
+    assert (process.returncode, output) == (STOPPED, b"")
+    assert b"backing file of memory node shm:// was cut short" in errors
 
 
 @pytest.mark.parametrize(("host", "crypto"), SEALING)

@@ -20,6 +20,9 @@ BEHAVIOURS = [
     "data_and_stack",
     "heap",
     "discarding",
+    "shared_memory",
+    "rewritten_code",
+    "blocked_signals",
     "remapping",
     "protection",
     "calls_on_absent_pages",
@@ -73,6 +76,18 @@ def test_a_crash_has_its_cause_and_linuxs_status(crash, tmp_path):
     assert result.returncode == 128 - expected.returncode
     assert result.stderr.startswith(b"farseal: ")
     assert CRASHES[crash] in result.stderr.decode()
+
+
+def test_a_fault_that_outlives_its_mapping_leaves_nothing_behind():
+    options = ("--local", "2M", "--link-delay", "3ms")
+    assert boot(program("linux_calls-static"), "unmap_during_a_fault", options=options).returncode == 0
+
+
+def test_a_fault_does_not_yield_to_a_thread_that_will_keep_the_cpu(tmp_path):
+    options = ("--local", "2M", "--prefetch", "none", "--stats", tmp_path / "stats")
+    assert boot(program("linux_calls-static"), "faults_beside_a_spinner", options=options).returncode == 0
+    counters = json.loads((tmp_path / "stats").read_text())
+    assert counters["yield_fallbacks"] > 3000 > 10 * counters["yields"]
 
 
 def test_a_position_independent_program_runs():

@@ -3,7 +3,6 @@
 #include "farseal.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/machine/x86.h"
-#include "unikernel/memory/paging.h"
 
 namespace farseal::kernel {
 namespace {
@@ -29,7 +28,6 @@ void report(const Text& message) {
 }
 
 void exit_guest(int status) {
-  wipe_secrets();
   if (has_launcher()) {
     shared_block().status.guest_exit_status = status & 0xff;
     shared_block().status.guest_exited = 1;

@@ -12,7 +12,7 @@ from farseal.errors import FarsealError
 _PR_SET_PDEATHSIG = 1
 
 
-def start(argv: Sequence[str], cpu: int | None = None, **popen_options: Any) -> "subprocess.Popen[bytes]":
+def start(argv: Sequence[str], cpus: Sequence[int] = (), **popen_options: Any) -> "subprocess.Popen[bytes]":
     """The child dies with the calling thread. It has its own session, so Ctrl-C reaches only us."""
     prctl = ctypes.CDLL(None).prctl
     parent = os.getpid()
@@ -21,8 +21,8 @@ def start(argv: Sequence[str], cpu: int | None = None, **popen_options: Any) -> 
         prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         if os.getppid() != parent:
             os._exit(1)
-        if cpu is not None:
-            os.sched_setaffinity(0, {cpu})
+        if cpus:
+            os.sched_setaffinity(0, cpus)
 
     try:
         return subprocess.Popen(argv, preexec_fn=prepare, start_new_session=True, **popen_options)

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from collections.abc import Sequence
 
 from farseal import child, elf, machine
 from farseal.errors import FarsealError
@@ -41,16 +42,18 @@ class Guest:
         self.ram_bytes = -(-needed // (2 * MIB)) * 2 * MIB
         self._console: threading.Thread | None = None
 
-    def start(self, rig: Rig, streams: tuple[int, int, int], cpu: int | None) -> "subprocess.Popen[bytes]":
+    def start(
+        self, rig: Rig, streams: tuple[int, int, int], cpus: Sequence[int]
+    ) -> "subprocess.Popen[bytes]":
         device = rig.expect_guest(self.accelerator == "tcg", streams)
-        # The kernel's and QEMU's own messages. Given our standard error itself, QEMU would make it non-blocking.
+        # The kernel's and QEMU's messages. Given our own standard error, QEMU would make it non-blocking.
         console, qemu_end = socket.socketpair()
         with qemu_end, open(os.memfd_create("farseal-image"), "wb") as image:
             image.write(self._packed)
             image.flush()
             process = child.start(
                 self._command(rig.dma_file, device, qemu_end.fileno(), image.fileno()),
-                cpu,
+                cpus,
                 stdin=subprocess.DEVNULL,
                 stdout=qemu_end.fileno(),
                 stderr=qemu_end.fileno(),

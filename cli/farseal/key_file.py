@@ -7,9 +7,10 @@ from pathlib import Path
 from farseal.errors import FarsealError
 
 _LARGEST_FILE_BYTES = 4096
+_DIGITS_FOR_AES_128 = {"xts-crc64": 64, "aes-gcm": 32}
 
 
-def read_key(path: Path) -> bytes:
+def read_key(path: Path, cipher: str = "xts-crc64") -> bytes:
     """No message quotes the file, since it holds a secret."""
     try:
         with path.open("rb") as file:
@@ -26,8 +27,9 @@ def read_key(path: Path) -> bytes:
             if not set(word.removeprefix("0x")) <= set(string.hexdigits):
                 raise FarsealError(f"{path}, line {number}: a key file holds only hex digits")
             digits += word.removeprefix("0x")
-    if len(digits) not in (64, 128):
+    short = _DIGITS_FOR_AES_128[cipher]
+    if len(digits) not in (short, 2 * short):
         raise FarsealError(
-            f"{path} has {len(digits)} hex digits; XTS-AES-128 takes 64, and XTS-AES-256 takes 128"
+            f"{path} has {len(digits)} hex digits; {cipher} takes {short}, or {2 * short} for AES-256"
         )
     return bytes.fromhex(digits)

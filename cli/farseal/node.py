@@ -1,6 +1,7 @@
 """A compute node: a program on one of the two hosts, with its RNIC and its memory node."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -25,7 +26,7 @@ _FINISH_SECONDS = 20
 class ComputeNode:
     """A context manager: entering starts the program, and leaving ends it.
 
-    `argv` may be an Image for the unikernel. `pin` gives the program and the RNIC a core each. `streams` are
+    `argv` may be an Image for the unikernel. `pin` keeps the RNIC to one core and the workers to others. `streams` are
     the program's standard streams; by default it has no input and shares our output.
     """
 
@@ -42,6 +43,8 @@ class ComputeNode:
             raise FarsealError(
                 f"{host!r} is not a host for this program; the hosts are {' and '.join(HOSTS)}"
             )
+        if host == "unikernel" and paging.workers > 1:
+            raise FarsealError("the unikernel has one vCPU, and so one worker; --workers needs --host linux")
         self._argv = argv.argv if isinstance(argv, Image) else tuple(argv)
         self._paging = paging
         self._pin = pin
@@ -61,12 +64,11 @@ class ComputeNode:
             self._write_stats("", mode="a")  # finds a bad path now, and spoils no earlier result
             self._rig = stack.enter_context(contextlib.closing(Rig(self._paging, self.ram_bytes)))
             cpus = sorted(os.sched_getaffinity(0))
-            cpu = cpus[-1] if self._pin and len(cpus) > 1 else None
-            if cpu is not None:
+            node_cpus = cpus[1:][-self._paging.workers :] if self._pin else []
+            if node_cpus:
                 self._rig.pin(cpus[0])
-            self._process = (
-                self._guest.start(self._rig, streams, cpu) if self._guest else self._start(streams, cpu)
-            )
+            start = functools.partial(self._guest.start, self._rig) if self._guest else self._start
+            self._process = start(streams, node_cpus)
             stack.callback(self._end)
             self._cleanup = stack.pop_all()
         return self
@@ -80,12 +82,12 @@ class ComputeNode:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_FINISH_SECONDS)
 
-    def _start(self, streams: tuple[int, int, int], cpu: int | None) -> "subprocess.Popen[bytes]":
+    def _start(self, streams: tuple[int, int, int], cpus: Sequence[int]) -> "subprocess.Popen[bytes]":
         files = (self._rig.block_file, self._rig.dma_file, self._rig.doorbell)
         environment = {**os.environ, "FARSEAL_LAUNCH": ",".join(map(str, files))}
         stdin, stdout, stderr = streams
         return child.start(
-            self._argv, cpu, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=files, env=environment
+            self._argv, cpus, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=files, env=environment
         )
 
     def _end(self) -> None:

@@ -10,15 +10,21 @@ PAGE_BYTES = 4096
 SEALED_BYTES = 4112
 
 
-def seal(key: bytes, page_id: int, version: int, page: bytes, crypto: str = "auto") -> bytes:
-    return _convert(key, page_id, version, page, crypto, sealing=True)
+def seal(
+    key: bytes, page_id: int, version: int, page: bytes, crypto: str = "auto", cipher: str = "xts-crc64"
+) -> bytes:
+    return _convert(key, page_id, version, page, crypto, cipher, sealing=True)
 
 
-def open_sealed(key: bytes, page_id: int, version: int, sealed: bytes, crypto: str = "auto") -> bytes:
-    return _convert(key, page_id, version, sealed, crypto, sealing=False)
+def open_sealed(
+    key: bytes, page_id: int, version: int, sealed: bytes, crypto: str = "auto", cipher: str = "xts-crc64"
+) -> bytes:
+    return _convert(key, page_id, version, sealed, crypto, cipher, sealing=False)
 
 
-def _convert(key: bytes, page_id: int, version: int, data: bytes, crypto: str, sealing: bool) -> bytes:
+def _convert(
+    key: bytes, page_id: int, version: int, data: bytes, crypto: str, cipher: str, sealing: bool
+) -> bytes:
     size, output_size = (PAGE_BYTES, SEALED_BYTES) if sealing else (SEALED_BYTES, PAGE_BYTES)
     if len(data) != size:
         given = len(data) if len(data) < size else "more"
@@ -30,6 +36,7 @@ def _convert(key: bytes, page_id: int, version: int, data: bytes, crypto: str, s
     output = ctypes.create_string_buffer(output_size)
     result = native.library().farseal_page_convert(
         crypto.encode(),
+        cipher.encode(),
         c_bool(sealing),
         key,
         c_size_t(len(key)),

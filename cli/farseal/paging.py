@@ -13,11 +13,15 @@ from farseal.units import GIB, KIB, SIZE, TIME, format_size
 
 FETCH_POLICIES = ("busy", "yield")
 ENGINES = ("auto", "aesni", "vaes", "gcrypt", "rnic")
+CIPHERS = ("xts-crc64", "aes-gcm")
+PREFETCHERS = ("auto", "none", "readahead", "trend")
+DEFAULT_SHED_AFTER_NS = 200 * 10**6
 DEFAULT_TIMEOUT_NS = 5 * 10**9
 
 # The library checks these too. Here they make a usage error, before anything has started.
 SMALLEST_LOCAL_BYTES = 256 * KIB
 LARGEST_LOCAL_BYTES = 8192 * GIB
+MOST_WORKERS = 64
 SMALLEST_MEMNODE_BYTES = 64 * KIB
 LARGEST_MEMNODE_BYTES = 16000 * GIB
 
@@ -34,6 +38,10 @@ class Paging:
     memnode_bytes: int | None = None  # None is as much as the machine has RAM
     backing: Path | None = None
     stats: Path | None = None
+    cipher: str = "xts-crc64"
+    prefetch: str = "auto"
+    workers: int = 1
+    shed_after_ns: int = DEFAULT_SHED_AFTER_NS  # 0 never sheds
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,10 @@ class PagingFlags:
     memnode_size: int | None
     backing: Path | None
     stats: Path | None
+    cipher: str
+    prefetch: str
+    workers: int
+    shed_after: int
 
     def combinations(self, default_local_bytes: int) -> list[Paging]:
         local = self.local or max(default_local_bytes, SMALLEST_LOCAL_BYTES)
@@ -61,6 +73,10 @@ class PagingFlags:
                 self.memnode_size,
                 self.backing,
                 self.stats,
+                self.cipher,
+                self.prefetch,
+                self.workers,
+                self.shed_after,
             )
             for fetch, crypto in itertools.product(self.fetch, self.crypto)
         ]
@@ -129,6 +145,30 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
         ),
         option(
             "--crypto", type=crypto, metavar=crypto.name, default="auto", help="What seals and opens pages."
+        ),
+        option(
+            "--cipher",
+            type=click.Choice(CIPHERS, case_sensitive=False),
+            default=CIPHERS[0],
+            help="How pages are sealed.",
+        ),
+        option(
+            "--prefetch",
+            type=click.Choice(PREFETCHERS, case_sensitive=False),
+            default="auto",
+            help="What is fetched ahead of need.",
+        ),
+        option(
+            "--workers",
+            type=click.IntRange(1, MOST_WORKERS),
+            default=1,
+            help="Threads that serve requests, on the Linux host.",
+        ),
+        option(
+            "--shed-after",
+            type=TIME,
+            default="200ms",
+            help="Shed requests once their queue has been long for this time; 0 never does.",
         ),
         option(
             "--memnode",

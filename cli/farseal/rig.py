@@ -19,7 +19,8 @@ class _Options(ctypes.Structure):
     _fields_ = (
         ("struct_size", c_size_t),
         *((name, c_uint64) for name in ("local_bytes", "memnode_bytes", "link_delay_ns", "timeout_ns")),
-        *((name, c_char_p) for name in ("crypto", "fetch", "backing", "stats")),
+        *((name, c_char_p) for name in ("crypto", "fetch", "backing", "stats", "cipher", "prefetch")),
+        *((name, c_uint64) for name in ("workers", "shed_after_ns")),
     )
 
 
@@ -41,6 +42,10 @@ class Rig:
             timeout_ns=paging.timeout_ns,
             crypto=paging.crypto.encode(),
             fetch=paging.fetch.encode(),
+            cipher=paging.cipher.encode(),
+            prefetch=paging.prefetch.encode(),
+            workers=paging.workers,
+            shed_after_ns=paging.shed_after_ns or (1 << 64) - 1,
             backing=os.fsencode(paging.backing) if paging.backing else None,
         )
         self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))

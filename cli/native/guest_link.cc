@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <x86intrin.h>
@@ -73,7 +74,9 @@ size_t safe_write_bytes(int file) {
 }  // namespace
 
 GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams)
-    : closing_(new_eventfd()) {
+    : secrets_(rig.block().guest_secrets), closing_(new_eventfd()) {
+  posix::checked(mlock(secrets_.data(), secrets_.size()),
+                 "lock the guest's keys in memory (raise `ulimit -l`)");
   launch::SharedBlock& block = rig.block();
   block.guest = {measure_tsc_hz(), posix::clock_ns(CLOCK_REALTIME), emulated};
   for (posix::Descriptor& doorbell : doorbells_) doorbell = new_eventfd();
@@ -90,6 +93,7 @@ GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::st
 GuestLink::~GuestLink() {
   eventfd_write(closing_.get(), 1);
   for (std::thread& thread : threads_) thread.join();
+  wipe(secrets_.data(), secrets_.size());
 }
 
 void GuestLink::greet(launch::Rig& rig) {

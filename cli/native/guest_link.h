@@ -12,6 +12,7 @@ class GuestLink {
  public:
   // `streams` are the descriptors behind the guest's 0, 1 and 2. Throws on failure.
   GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams);
+  // The guest must have ended.
   ~GuestLink();
 
   // QEMU's end, with the whole of the ivshmem server protocol already waiting in it.
@@ -22,6 +23,7 @@ class GuestLink {
   void serve(launch::Stream& stream, int doorbell, int file, bool input);
   bool await(int file, short events);
 
+  std::span<u8> secrets_;
   posix::Descriptor own_end_;
   posix::Descriptor qemu_end_;
   posix::Descriptor closing_;

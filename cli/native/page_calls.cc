@@ -1,4 +1,5 @@
 // One page through one engine, as cli/farseal/page.py calls it.
+#include "base/names.h"
 #include "fabric/rnic/driver.h"
 #include "launch/rig.h"
 #include "linux/attachment.h"
@@ -19,8 +20,8 @@ bool on_rnic(const secure::PageKey& key, secure::Tweak tweak, bool sealing, cons
   linux_host::ProcessPlatform platform(attachment.dma_memory(), attachment.block().status.counters);
   rnic::Driver driver(attachment.block().device, attachment);
   secure::ControlQueue rnic(platform, driver, attachment.block().paging.timeout_ns);
-  if (!rnic.passes_known_answer_test()) posix::fail("the RNIC failed its known-answer test");
-  rnic.load_key(0, key.raw());
+  if (!rnic.passes_known_answer_test(key.cipher())) posix::fail("the RNIC failed its known-answer test");
+  rnic.load_key(0, key.raw(), key.cipher());
   if (sealing) rnic.seal(0, tweak, input, output);
   return sealing || rnic.open(0, tweak, input, output);
 }
@@ -43,20 +44,27 @@ struct SecretKey {
 }  // namespace
 
 // Returns 1 on success, 0 for a page that fails its check, and -1 with a reason for farseal_rig_error().
-extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, bool sealing, const u8* key,
-                                                size_t key_bytes, u64 page_id, u64 version, const u8* input,
-                                                u8* output) {
+extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, const char* cipher_name, bool sealing,
+                                                const u8* key, size_t key_bytes, u64 page_id, u64 version,
+                                                const u8* input, u8* output) {
   return posix::or_error(-1, [&] {
-    const std::optional<secure::Crypto> wanted = secure::parse_crypto(crypto);
+    const std::optional<secure::Crypto> wanted = parse_name<secure::Crypto>(secure::crypto_names, crypto);
     if (!wanted || wanted == secure::Crypto::none) posix::fail("'", crypto, "' is not a crypto engine");
     const auto [route, refusal] = secure::choose_route(*wanted, secure::gcrypt_engine, false);
     if (refusal != nullptr) posix::fail("the ", crypto, " engine cannot work here: ", refusal);
 
+    const std::optional<secure::Cipher> cipher = secure::parse_cipher(cipher_name);
+    if (!cipher) posix::fail("'", cipher_name, "' is not a cipher");
     const SecretKey secret;
-    if (!secret.key.load({key, key_bytes}))
-      posix::fail("an XTS key is 32 or 64 bytes, in two halves that differ");
+    if (!secret.key.load({key, key_bytes}, *cipher)) {
+      posix::fail(*cipher == secure::Cipher::aes_gcm
+                      ? "an AES-GCM key is 16 or 32 bytes"
+                      : "an XTS key is 32 or 64 bytes, in two halves that differ");
+    }
     const secure::Tweak tweak{page_id, version};
-    return static_cast<int>(route.offloaded()
+    if (!tweak_fits(*cipher, tweak))
+      posix::fail("AES-GCM's nonce holds a page id of 40 bits and a version of 56");
+    return static_cast<int>(route.cpu == nullptr
                                 ? on_rnic(secret.key, tweak, sealing, input, output)
                                 : on_cpu(*route.cpu, secret.key, tweak, sealing, input, output));
   });

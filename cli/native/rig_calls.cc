@@ -25,7 +25,10 @@ FARSEAL_API const char* farseal_rig_error() { return posix::last_error.c_str(); 
 // Zero `guest_ram_bytes` is for a Linux compute node.
 FARSEAL_API Launcher* farseal_rig_create(const farseal_options* options, u64 guest_ram_bytes) {
   return posix::or_error<Launcher*>(nullptr, [&] {
-    return new Launcher(*options, guest_ram_bytes != 0 ? guest_ram_bytes : launch::linux_dma_bytes);
+    // A Linux program that fetches explicitly keeps its frames here too. Untouched, the room costs nothing.
+    const u64 linux_bytes =
+        launch::linux_dma_bytes + std::min(options->local_bytes, dilos::largest_local_bytes);
+    return new Launcher(*options, guest_ram_bytes != 0 ? guest_ram_bytes : linux_bytes);
   });
 }
 

@@ -48,17 +48,17 @@ void Engine::attach(fabric::PacketClient* client) {
 
 u64 Engine::now_ns() { return posix::monotonic_ns(); }
 
-std::optional<u64> Engine::send(std::span<const u8> request) {
-  if (!device_.requests.push(request)) return std::nullopt;
+std::optional<u64> Engine::send(std::span<const u8> request, u64 tag) {
+  if (!device_.requests.push(request, tag)) return std::nullopt;
   const u64 timestamp = now_ns();
   wake_server();
   return timestamp;
 }
 
 std::optional<Engine::Received> Engine::receive(std::span<u8, fabric::max_packet_bytes> reply) {
-  const std::optional<size_t> bytes = device_.replies.pop(reply);
-  if (!bytes) return std::nullopt;
-  return Received{*bytes, now_ns()};
+  const std::optional<fabric::PacketHeader> header = device_.replies.pop(reply);
+  if (!header) return std::nullopt;
+  return Received{header->size, now_ns(), header->tag};
 }
 
 void Engine::wake_server() {

@@ -25,7 +25,7 @@ class Engine final : public fabric::PacketPort {
 
   // For the attached client or, while there is none, for any one thread.
   u64 now_ns() override;
-  std::optional<u64> send(std::span<const u8> request) override;
+  std::optional<u64> send(std::span<const u8> request, u64 tag = 0) override;
   std::optional<Received> receive(std::span<u8, fabric::max_packet_bytes> reply) override;
 
   void wake_server();

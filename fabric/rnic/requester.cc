@@ -46,8 +46,9 @@ bool Requester::serve(QueuePairRings& rings, Queue& queue) {
 
   const u64 now = wiring_.link_delay_ns == 0 ? 0 : posix::monotonic_ns();
   while (queue.seen != posted && queue.seen - queue.done < ring_entries) {
-    __builtin_prefetch(&rings.requests[queue.seen % ring_entries]);
-    queue.due_ns[queue.seen++ % ring_entries] = now + wiring_.link_delay_ns;
+    const Opcode opcode = rings.requests[queue.seen % ring_entries].request.opcode;
+    const bool crosses_link = opcode == Opcode::read || opcode == Opcode::write;
+    queue.due_ns[queue.seen++ % ring_entries] = crosses_link ? now + wiring_.link_delay_ns : 0;
   }
 
   for (int turn = 0; turn < requests_per_turn && queue.done != queue.seen; ++turn) {
@@ -75,8 +76,10 @@ Requester::Outcome Requester::execute(const WorkRequest& request, Queue& queue) 
     case Opcode::write:
       return transfer(request, queue);
     case Opcode::configure:
+    case Opcode::create_context:
       return {configure(request, queue)};
     case Opcode::load_key:
+    case Opcode::load_gcm_key:
     case Opcode::drop_key:
       return {change_key(request)};
   }
@@ -104,13 +107,15 @@ Requester::Outcome Requester::transfer(const WorkRequest& request, Queue& queue)
   const Context context = std::exchange(queue.contexts[request.context], {});
   if (context.key == nullptr || !context.key->loaded()) return {Status::bad_request};
   if (reading) return {.bad_page = !cipher_.open(*context.key, context.tweak, remote, local)};
+  if (!tweak_fits(context.key->cipher(), context.tweak)) return {Status::bad_request};
   cipher_.seal(*context.key, context.tweak, local, remote);
   return {};
 }
 
 Status Requester::configure(const WorkRequest& request, Queue& queue) {
   if (request.context >= contexts_per_queue_pair || request.key >= keys_.size()) return Status::bad_request;
-  queue.contexts[request.context] = {&keys_[request.key], {request.tweak[0], request.tweak[1]}};
+  const Context configured{&keys_[request.key], {request.tweak[0], request.tweak[1]}};
+  queue.contexts[request.context] = request.opcode == Opcode::configure ? configured : Context{};
   return Status::success;
 }
 
@@ -122,7 +127,10 @@ Status Requester::change_key(const WorkRequest& request) {
   if (!fits_within(request.local, request.length, wiring_.local_memory.size())) {
     return Status::local_access_error;
   }
-  const bool loaded = keys_[request.key].load(wiring_.local_memory.subspan(request.local, request.length));
+  const secure::Cipher cipher =
+      request.opcode == Opcode::load_gcm_key ? secure::Cipher::aes_gcm : secure::Cipher::xts_crc64;
+  const bool loaded =
+      keys_[request.key].load(wiring_.local_memory.subspan(request.local, request.length), cipher);
   return loaded ? Status::success : Status::bad_request;
 }
 

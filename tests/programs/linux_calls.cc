@@ -98,6 +98,67 @@ void discarding() {
         is_stamped(start, 6 * page, large - page));
 }
 
+void shared_memory() {
+  auto* start =
+      static_cast<char*>(mmap(nullptr, large, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  stamp(start, large);
+  CHECK(madvise(start, large, MADV_DONTNEED) == 0 && is_stamped(start, 0, large));
+}
+
+// Code that is rewritten, evicted, and fetched into frames that held its older versions.
+void rewritten_code() {
+  constexpr size_t pages = 600;
+  char* start = map(pages * page, PROT_READ | PROT_WRITE | PROT_EXEC);
+  for (uint32_t round = 0; round < 12; ++round) {
+    for (uint32_t index = 0; index < pages; ++index) {
+      const uint64_t return_number = 0xb8 | uint64_t{round * 1000 + index} << 8 | uint64_t{0xc3} << 40;
+      std::memcpy(start + index * page, &return_number, sizeof(return_number));
+    }
+    for (uint32_t call = 0; call < 3 * pages; ++call) {
+      const uint32_t index = call * 7 % pages;
+      CHECK(reinterpret_cast<uint32_t (*)()>(start + index * page)() == round * 1000 + index);
+    }
+  }
+}
+
+// Under a long link delay, the other thread is still waiting for the page when it goes.
+void unmap_during_a_fault() {
+  char* start = map(page);
+  stamp(start, page);
+  push_everything_out();
+  std::atomic<bool> calling{false};
+  std::thread waiter([&] {
+    calling = true;
+    syscall(SYS_futex, start, FUTEX_WAIT_PRIVATE, -1, nullptr);
+  });
+  while (!calling) sched_yield();
+  CHECK(munmap(start, page) == 0);
+  waiter.join();
+  CHECK(is_zero(map(page, PROT_READ, start, MAP_FIXED_NOREPLACE), page));
+}
+
+void blocked_signals() {
+  std::thread([] {
+    sigset_t pipe;
+    sigemptyset(&pipe);
+    sigaddset(&pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe, nullptr);
+    CHECK(raise(SIGPIPE) == 0);
+  }).join();
+  std::thread([] {}).join();
+}
+
+void faults_beside_a_spinner() {
+  std::atomic<bool> done{false};
+  const std::jthread spinner([&] {
+    while (!done) continue;
+  });
+  char* start = map(large);
+  stamp(start, large);
+  CHECK(is_stamped(start, 0, large));
+  done = true;
+}
+
 void remapping() {
   char* start = map(large + page);
   CHECK(mprotect(start + large, page, PROT_NONE) == 0);  // in the way of growth
@@ -213,6 +274,11 @@ const std::map<std::string, void (*)()> behaviours{
     {"data_and_stack", data_and_stack},
     {"heap", heap},
     {"discarding", discarding},
+    {"shared_memory", shared_memory},
+    {"rewritten_code", rewritten_code},
+    {"unmap_during_a_fault", unmap_during_a_fault},
+    {"blocked_signals", blocked_signals},
+    {"faults_beside_a_spinner", faults_beside_a_spinner},
     {"remapping", remapping},
     {"protection", protection},
     {"calls_on_absent_pages", calls_on_absent_pages},

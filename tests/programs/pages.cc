@@ -133,6 +133,10 @@ int main() {
       straddle(first);
     } else if (command == "spread") {
       touch_spread(first);
+    } else if (command == "hint") {
+      CHECK(farseal_prefetch(pager, const_cast<uint64_t*>(words) + 1,
+                             first * page_bytes - sizeof(uint64_t)) == 0);
+      CHECK(farseal_prefetch(pager, nullptr, 1) == -1);
     } else if (command == "hot") {
       hot_and_cold(first);
     } else {

@@ -1,6 +1,7 @@
 // A server whose every request faults in an awkward place. A request is the name of that place. The reply is
 // "overlapped" if other requests ran during the fault, "alone" if none did, and "corrupt" if state was lost.
 #include <pthread.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -8,6 +9,7 @@
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -92,10 +94,13 @@ bool under_lock(Far far, uint64_t number) {
   return *far == filler && holder == number;
 }
 
-class HandMadeSpinLock {
+template <useconds_t BackOff>
+class HandMadeLock {
  public:
   void lock() {
-    while (held_.exchange(true)) continue;
+    while (held_.exchange(true)) {
+      if (BackOff > 0) usleep(BackOff);
+    }
   }
   void unlock() { held_ = false; }
 
@@ -132,7 +137,8 @@ bool before_signalling(Far far, uint64_t /*number*/) {
 // A long sleep must not be cut short to let a suspended request run.
 bool before_sleeping(Far far, uint64_t /*number*/) {
   const timespec nap{0, 30'000'000};
-  return *far == filler && nanosleep(&nap, nullptr) == 0;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(nap.tv_nsec);
+  return *far == filler && nanosleep(&nap, nullptr) == 0 && std::chrono::steady_clock::now() >= end;
 }
 
 bool on_one_page(Far /*far*/, uint64_t /*number*/) { return region[page_count / 2 * page_bytes] == filler; }
@@ -148,7 +154,8 @@ const std::map<std::string, bool (*)(Far, uint64_t)> places{
     {"mutex", under_lock<std::mutex>},
     {"recursive_mutex", under_lock<std::recursive_mutex>},
     {"rwlock", under_lock<std::shared_mutex>},
-    {"spin_lock", under_lock<HandMadeSpinLock>},
+    {"spin_lock", under_lock<HandMadeLock<0>>},
+    {"sleeping_lock", under_lock<HandMadeLock<10'000>>},
     {"stdio_lock", under_lock<StdioLock>},
     {"static_initialiser", in_static_initialiser},
     {"condition_variable", before_signalling},
@@ -156,9 +163,23 @@ const std::map<std::string, bool (*)(Far, uint64_t)> places{
     {"same_page", on_one_page},
 };
 
+// Returns the worker's id once three requests are here. The signal mask keeps the watchdog from moving them
+// on.
+std::string meet() {
+  static std::atomic<int> arrived{0};
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &previous);
+  for (++arrived; arrived < 3;) sched_yield();
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return std::to_string(gettid());
+}
+
 size_t answer(void* /*context*/, const void* request, size_t request_bytes, void* reply) {
   const std::string name(static_cast<const char*>(request), request_bytes);
   if (name == "oversized_reply") return FARSEAL_MAX_MESSAGE + 1;
+  if (name == "meet") return meet().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);
   const auto place = places.find(name);
   if (place == places.end()) return 0;
 

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "adios/dispatcher.h"
+#include "adios/mailbox.h"
 #include "farseal.h"
 #include "posix/error.h"
 #include "posix/raw_syscall.h"
@@ -34,11 +34,12 @@ farseal_pager& checked_pager(farseal_pager* pager) {
 void answer_requests(farseal_handler handler, void* context) {
   farseal::adios::Packet request;
   farseal::adios::Packet reply;
+  size_t reply_bytes = 0;
   while (true) {
     const i64 bytes =
-        raw_syscall(kernel::call_next_request, reply.data.data(), reply.size, request.data.data());
+        raw_syscall(kernel::call_next_request, reply.data.data(), reply_bytes, request.data.data());
     if (bytes < 0) return;
-    reply.size = handler(context, request.data.data(), bytes, reply.data.data());
+    reply_bytes = handler(context, request.data.data(), bytes, reply.data.data());
   }
 }
 
@@ -81,6 +82,18 @@ int farseal_unmap(farseal_pager* pager, void* region) {
     checked(munmap(region, found->second), "unmap a region");
     pager->regions.erase(found);
     return 0;
+  });
+}
+
+int farseal_prefetch(farseal_pager* pager, const void* start, size_t bytes) {
+  return or_error(-1, [&] {
+    checked_pager(pager);
+    const auto address = reinterpret_cast<uintptr_t>(start);
+    const size_t before = address % farseal::page_bytes;
+    if (bytes == 0) return 0;
+    return checked(
+        madvise(reinterpret_cast<void*>(address - before), std::max(bytes, bytes + before), MADV_WILLNEED),
+        "prefetch ", bytes, " bytes at ", farseal::Hex{address});
   });
 }
 

@@ -28,7 +28,7 @@ void map_region(const Region& region) {
 }
 
 void unmap_range(u64 start, u64 end) {
-  if (list->overlapping(start, end).empty()) return;
+  // Even where there is no region: a fault that outlived its mapping may have left a page.
   discard_range(start, end);
   for_each_mapped(start, end, [](u64 address, PageTableEntry& of_the_file) {
     of_the_file.bits = 0;
@@ -39,26 +39,32 @@ void unmap_range(u64 start, u64 end) {
 
 void protect_range(u64 start, u64 end, int protection) {
   for (u64 address = start; address < end;) {
-    const Region& old = *list->find(address);
-    const Region part{address, std::min(old.end, end), protection, old.far};
+    Region part = *list->find(address);
+    part.start = address;
+    part.end = std::min(part.end, end);
+    part.protection = protection;
     list->assign(part);
     address = part.end;
   }
   for_each_mapped(start, end, [=](u64 address, PageTableEntry& entry) {
+    if (entry.has(PageTableEntry::no_execute)) prepare_to_execute(entry.frame(), protection);
     entry.set_protection(protection);
     flush_page(address);
   });
 }
 
 void move_range(u64 from, u64 to, u64 bytes) {
-  const int protection = list->find(from)->protection;
+  Region moved = *list->find(from);
+  moved.start = to;
+  moved.end = to + bytes;
+  discard_range(to, to + bytes);
   pager().renumber(from / page_bytes, to / page_bytes, bytes / page_bytes);
   for_each_mapped(from, from + bytes, [=](u64 address, PageTableEntry& entry) {
     entry_for(address - from + to) = std::exchange(entry, {});
     flush_page(address);
   });
   list->erase(from, from + bytes);
-  list->assign({to, to + bytes, protection});
+  list->assign(moved);
 }
 
 void discard_range(u64 start, u64 end) { pager().discard(start / page_bytes, (end - start) / page_bytes); }

@@ -51,6 +51,12 @@ void map_page(u64 address, const u8* frame, int protection, bool dirty) {
   entry_for(address) = entry;
 }
 
+void prepare_to_execute(u8* frame, int protection) {
+  if ((protection & PROT_EXEC) == 0) return;
+  auto* words = reinterpret_cast<volatile u64*>(frame);
+  for (size_t word = 0; word < page_bytes / sizeof(u64); ++word) words[word] = u64{words[word]};
+}
+
 Lookup look_up(u64 address) {
   Entry* table = root_page_table;
   for (unsigned shift = root_shift; shift > page_shift; shift -= level_bits) {

@@ -56,6 +56,10 @@ PageTableEntry& entry_for(u64 address);
 // The entry must be empty. The page starts as accessed, so that it lasts a lap of the pager's clock.
 void map_page(u64 address, const u8* frame, int protection, bool dirty = false);
 
+// An emulator keeps the code that it has translated from a frame until the guest writes there, and does not
+// see the RNIC's writes. Call this before a frame that the RNIC may have filled gets `protection`.
+void prepare_to_execute(u8* frame, int protection);
+
 struct Lookup {
   PageTableEntry* entry;  // null where there is no table
   u64 next_address;       // past the page, or past the hole

@@ -27,9 +27,11 @@ class KernelPlatform final : public Platform, public rnic::Waker {
  public:
   void* allocate_table(size_t bytes) override { return allocate(bytes, counters().metadata_bytes); }
   void* allocate_secret(size_t bytes) override {
-    if (!secret.empty()) kernel::stop(Text("the kernel has room for one key ring"));
-    secret = {allocate(bytes, counters().buffer_bytes), bytes};
-    return secret.data();
+    auto& secrets = shared_block().guest_secrets;
+    if (!fits_within(secrets_used_, bytes, secrets.size()))
+      kernel::stop(Text("the kernel has no room for more keys"));
+    counters().buffer_bytes.add(bytes);
+    return &secrets[std::exchange(secrets_used_, round_up(secrets_used_ + bytes, cache_line_bytes))];
   }
   DmaBuffer allocate_dma(size_t bytes) override { return for_rnic(allocate(bytes, counters().buffer_bytes)); }
   void fill_random(std::span<u8> bytes) override { kernel::fill_random(bytes); }
@@ -39,14 +41,14 @@ class KernelPlatform final : public Platform, public rnic::Waker {
   void end_program(const Text& cause) override { kernel::stop(cause); }
   void wake_engine() override { ring_launcher(launch::rnic_vector); }
 
-  std::span<u8> secret;
-
  private:
   static dilos::Counters& counters() { return shared_block().status.counters; }
   static u8* allocate(size_t bytes, dilos::Counter& counter) {
     counter.add(round_up(bytes, page_bytes));
     return allocate_pages(round_up(bytes, page_bytes) / page_bytes);
   }
+
+  size_t secrets_used_ = 0;
 };
 
 // Frames are mapped where the RNIC or the CPU's engine filled them, and written back from there too. With one
@@ -59,7 +61,15 @@ class KernelHost final : public dilos::Host {
   void install(PageNumber page, Frame frame, bool writing) override {
     // Another thread may have unmapped the page while this one waited for it.
     const Region* region = regions().find(page * page_bytes);
-    map_page(page * page_bytes, frame.data, region != nullptr ? region->protection : PROT_NONE, writing);
+    const int protection = region != nullptr ? region->protection : PROT_NONE;
+    prepare_to_execute(frame.data, protection);
+    map_page(page * page_bytes, frame.data, protection, writing);
+  }
+  void install_prefetched(std::span<const dilos::Arrival> arrivals) override {
+    for (const dilos::Arrival& arrival : arrivals) {
+      install(arrival.page, arrival.frame, false);
+      entry_for(arrival.page * page_bytes).bits &= ~PageTableEntry::accessed;
+    }
   }
   // install() never write-protects: the dirty bit tells us.
   void allow_writes(PageNumber /*page*/) override {}
@@ -110,16 +120,14 @@ void start_paging() {
   if (refusal != nullptr) {
     stop(Text("the ", name_of(block.paging.crypto), " engine cannot work in this guest: ", refusal));
   }
+  if (block.paging.workers > 1) stop(Text("the unikernel has one vCPU, and so one worker"));
   block.status.crypto_in_use = route.crypto;
   reserve_frames(block.paging.local_bytes / page_bytes);
-  const dilos::PagerSettings settings{
-      .local_bytes = block.paging.local_bytes, .route = route, .timeout_ns = block.paging.timeout_ns};
-  the_pager.construct(platform, host, driver.construct(block.device, platform), settings,
-                      block.status.counters);
+  the_pager.construct(platform, host, driver.construct(block.device, platform),
+                      block.paging.for_pager(route, 1), block.status.counters);
 }
 
+Platform& kernel_platform() { return platform; }
 dilos::Pager& pager() { return *the_pager; }
-
-void wipe_secrets() { wipe(platform.secret.data(), platform.secret.size()); }
 
 }  // namespace farseal::kernel

@@ -6,8 +6,7 @@
 namespace farseal::kernel {
 
 void start_paging();
+Platform& kernel_platform();
 dilos::Pager& pager();
-// For shutdown; safe at any stage of start-up.
-void wipe_secrets();
 
 }  // namespace farseal::kernel

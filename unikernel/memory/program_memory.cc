@@ -35,7 +35,9 @@ bool for_each_page(u64 start, size_t bytes, int access, Copy copy) {
 bool fault_in(u64 address, int access) {
   const Region* region = regions().find(address);
   if (region == nullptr || !region->far || !PageTableEntry::permits(region->protection, access)) return false;
-  dilos::Fault fault{.page = address / page_bytes, .writing = access == PROT_WRITE};
+  dilos::Fault fault{.page = address / page_bytes,
+                     .writing = access == PROT_WRITE,
+                     .prefetcher = &current_thread().prefetcher};
   scheduler().handle_fault(fault, true);
   return true;
 }

@@ -49,7 +49,7 @@ void RegionList::assign(Region region) {
   size_t first = overlapping(0, region.start).size();
   size_t joined = 0;
   const auto alike = [&](const Region& other) {
-    return other.protection == region.protection && other.far == region.far;
+    return other.protection == region.protection && other.far == region.far && other.shared == region.shared;
   };
   if (first < count_ && storage_[first].start == region.end && alike(storage_[first])) {
     region.end = storage_[first].end;

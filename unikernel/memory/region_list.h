@@ -11,9 +11,8 @@ struct Region {
   u64 start = 0;
   u64 end = 0;
   int protection = 0;
-  bool far = true;  // or else part of the program's file, and always mapped
-
-  bool operator==(const Region&) const = default;
+  bool far = true;      // or else part of the program's file, and always mapped
+  bool shared = false;  // MAP_SHARED, which without fork() only keeps its contents through madvise()
 };
 
 class RegionList {

@@ -40,6 +40,7 @@ class KernelProcessor final : public adios::Processor {
 constinit KernelProcessor processor;
 constinit Late<adios::Scheduler> the_scheduler;
 constinit Late<adios::Dispatcher> the_dispatcher;
+constinit Late<adios::Mailbox> the_mailbox;
 constinit LinkedQueue<adios::Unithread> spare_stacks;
 size_t stack_count;
 u32 last_thread_id;
@@ -49,6 +50,15 @@ bool has_run_a_whole_slice;
 
 Thread* thread_of_stack(size_t index) {
   return reinterpret_cast<Thread*>(kernel_stacks_base + (index + 1) * stack_spacing) - 1;
+}
+
+template <typename Predicate>
+Thread* first_live_thread(Predicate matches) {
+  for (size_t index = 0; index < stack_count; ++index) {
+    Thread* thread = thread_of_stack(index);
+    if (!thread->finished && matches(*thread)) return thread;
+  }
+  return nullptr;
 }
 
 void KernelProcessor::enter(adios::Unithread& unithread) {
@@ -88,17 +98,16 @@ void resume_program(adios::Unithread& thread) { return_from_trap(static_cast<Thr
 
 void run_threads(adios::Scheduler::Body first_thread) {
   launch::SharedBlock& block = shared_block();
-  the_scheduler.construct(processor, pager(), 0, block.paging.fetch);
-  the_dispatcher.construct(
-      *the_scheduler,
-      adios::Dispatcher::Queues{block.device.requests, block.device.replies, block.status.finish_requested},
-      block.status.counters);
+  the_scheduler.construct(processor, pager(), block.paging.fetch);
+  the_dispatcher.construct(kernel_platform(), block.packet_queues(), block.paging.shed_after_ns,
+                           block.status.counters);
+  the_mailbox.construct(*the_scheduler, *the_dispatcher);
 
   Thread* first = create_thread();
   if (first == nullptr) stop(Text("the guest has no RAM for a thread"));
   the_scheduler->spawn(*first, &first->frame(), first_thread);
   set_alarm(time_slice_ns);
-  the_scheduler->run(*the_dispatcher);
+  the_scheduler->run(&*the_mailbox);
   exit_guest(first_thread_status);
 }
 
@@ -128,25 +137,23 @@ void exit_thread(int status) {
   the_scheduler->finish();
 }
 
-bool thread_exists(u32 id) {
-  for (size_t index = 0; index < stack_count; ++index) {
-    if (thread_of_stack(index)->id == id && !thread_of_stack(index)->finished) return true;
-  }
-  return false;
+Thread* find_thread(u32 id) {
+  return first_live_thread([=](const Thread& thread) { return thread.id == id; });
+}
+
+Thread* find_thread_accepting(u64 signals) {
+  return first_live_thread([=](const Thread& thread) { return (signals & ~thread.blocked_signals) != 0; });
 }
 
 Thread& current_thread() { return static_cast<Thread&>(the_scheduler->current()); }
 adios::Scheduler& scheduler() { return *the_scheduler; }
-adios::Dispatcher& dispatcher() { return *the_dispatcher; }
+adios::Mailbox& mailbox() { return *the_mailbox; }
 
 void end_time_slice() {
   set_alarm(time_slice_ns);
   if (!running) return;
   // Only a thread that has had the processor since the last alarm, so that short requests are left to finish.
-  if (std::exchange(has_run_a_whole_slice, true)) {
-    pager().counters().preemptions.add();
-    the_scheduler->yield();
-  }
+  if (std::exchange(has_run_a_whole_slice, true)) the_scheduler->preempt();
 }
 
 }  // namespace farseal::kernel

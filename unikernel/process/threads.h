@@ -17,6 +17,9 @@ struct Thread : adios::Unithread {
   u64 thread_pointer = 0;
   u64 clear_id_address = 0;  // zeroed and woken when the thread exits
   u64 blocked_signals = 0;
+  u64 pending_signals = 0;
+  u64 request_tag = 0;  // of the request that it is answering
+  dilos::Prefetcher prefetcher;
   std::array<char, 16> name{"farseal"};
 };
 
@@ -27,11 +30,14 @@ struct Thread : adios::Unithread {
 Thread* create_thread();
 void start_thread(Thread& thread);
 [[noreturn]] void exit_thread(int status);
-bool thread_exists(u32 id);
+// Null if there is no such thread.
+Thread* find_thread(u32 id);
+// Null if every thread blocks all of `signals`.
+Thread* find_thread_accepting(u64 signals);
 
 Thread& current_thread();
 adios::Scheduler& scheduler();
-adios::Dispatcher& dispatcher();
+adios::Mailbox& mailbox();
 
 // The timer's interrupt.
 void end_time_slice();

@@ -21,11 +21,14 @@ i64 next_request(u64 reply, u64 reply_bytes, u64 request) {
   if (reply_bytes > packet.data.size()) stop(adios::oversized_reply(reply_bytes));
   if (reply_bytes > 0) {
     if (!copy_from_program(packet.data.data(), reply, reply_bytes)) return -EFAULT;
-    dispatcher().reply(std::span(packet.data).first(reply_bytes));
+    packet.header = {reply_bytes, current_thread().request_tag};
+    mailbox().reply(packet);
   }
   shared_block().status.serving.store(1, std::memory_order_relaxed);
-  if (!dispatcher().take(packet)) return -ESHUTDOWN;
-  return copy_to_program(request, packet.data.data(), packet.size) ? static_cast<i64>(packet.size) : -EFAULT;
+  if (!mailbox().take(packet)) return -ESHUTDOWN;
+  const auto [bytes, tag] = packet.header;
+  current_thread().request_tag = tag;
+  return copy_to_program(request, packet.data.data(), bytes) ? static_cast<i64>(bytes) : -EFAULT;
 }
 
 }  // namespace

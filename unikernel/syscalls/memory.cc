@@ -2,7 +2,9 @@
 
 #include "unikernel/memory/address_space.h"
 #include "unikernel/memory/page_table.h"
+#include "unikernel/memory/paging.h"
 #include "unikernel/process/loader.h"
+#include "unikernel/process/threads.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
@@ -37,7 +39,7 @@ i64 map(u64 wanted, u64 bytes, int protection, int flags) {
     start = regions().find_gap(bytes, lowest_mapping, (flags & MAP_32BIT) != 0 ? 2 * gib : highest_mapping);
     if (!start) return -ENOMEM;
   }
-  map_region({*start, *start + bytes, protection});
+  map_region({*start, *start + bytes, protection, true, (flags & MAP_TYPE) != MAP_PRIVATE});
   return static_cast<i64>(*start);
 }
 
@@ -67,7 +69,7 @@ i64 remap(u64 start, u64 old_bytes, u64 new_bytes, int flags) {
   if (region == nullptr || region->end < *old_end) return -EFAULT;
   if (!region->far) return -EINVAL;
   if (new_bytes > program_end || !regions().has_room()) return -ENOMEM;
-  const int protection = region->protection;
+  const Region old = *region;
   old_bytes = *old_end - start;
   new_bytes = round_up(new_bytes, page_bytes);
 
@@ -80,7 +82,7 @@ i64 remap(u64 start, u64 old_bytes, u64 new_bytes, int flags) {
     if ((flags & MREMAP_MAYMOVE) == 0 || !gap) return -ENOMEM;
     move_range(std::exchange(start, *gap), *gap, old_bytes);
   }
-  map_region({start + old_bytes, start + new_bytes, protection});
+  map_region({start + old_bytes, start + new_bytes, old.protection, true, old.shared});
   return static_cast<i64>(start);
 }
 
@@ -90,14 +92,20 @@ i64 advise(u64 start, u64 bytes, int advice) {
   if (!regions().covers(start, *end)) return -ENOMEM;
   if (advice == MADV_DONTNEED || advice == MADV_FREE) {
     for (const Region& region : regions().overlapping(start, *end)) {
-      if (!region.far) return -EINVAL;
+      if (!region.far || (region.shared && advice == MADV_FREE)) return -EINVAL;
     }
-    discard_range(start, *end);
+    for (const Region& region : regions().overlapping(start, *end)) {
+      if (!region.shared) discard_range(std::max(start, region.start), std::min(*end, region.end));
+    }
+    return 0;
+  }
+  if (advice == MADV_WILLNEED) {
+    pager().hint(current_thread().prefetcher, start / page_bytes, (*end - start) / page_bytes);
     return 0;
   }
   // These promise nothing, or nothing that can be seen without fork() and core dumps.
-  constexpr std::array hints{MADV_NORMAL, MADV_RANDOM,   MADV_SEQUENTIAL, MADV_WILLNEED, MADV_DONTFORK,
-                             MADV_DOFORK, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP, MADV_DODUMP};
+  constexpr std::array hints{MADV_NORMAL,   MADV_RANDOM,     MADV_SEQUENTIAL, MADV_DONTFORK, MADV_DOFORK,
+                             MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_DONTDUMP,   MADV_DODUMP};
   return std::find(hints.begin(), hints.end(), advice) != hints.end() ? 0 : -EINVAL;
 }
 

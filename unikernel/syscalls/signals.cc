@@ -18,7 +18,7 @@ struct Action {
 };
 
 std::array<Action, last_signal + 1> actions;
-u64 pending;
+u64 pending_for_process;
 
 constexpr u64 bit(int signal) { return u64{1} << (signal - 1); }
 
@@ -33,6 +33,14 @@ void deliver(int signal) {
   if (signal == SIGPIPE) kill_program(signal, Text());  // the usual end of a pipeline
   kill_program(signal, signal == SIGABRT ? Text("the program aborted")
                                          : Text("the program sent itself signal ", signal));
+}
+
+void deliver_unblocked(u64& pending, u64 blocked) {
+  while ((pending & ~blocked) != 0) {
+    const int signal = __builtin_ctzll(pending & ~blocked) + 1;
+    pending &= ~bit(signal);
+    deliver(signal);
+  }
 }
 
 i64 set_action(int signal, u64 address, u64 previous_address) {
@@ -55,32 +63,30 @@ i64 set_mask(int how, u64 address, u64 previous_address) {
     blocked = how == SIG_BLOCK ? blocked | *signals : how == SIG_UNBLOCK ? blocked & ~*signals : *signals;
     blocked &= ~(bit(SIGKILL) | bit(SIGSTOP));
   }
-  while ((pending & ~blocked) != 0) {
-    const int signal = __builtin_ctzll(pending & ~blocked) + 1;
-    pending &= ~bit(signal);
-    deliver(signal);
-  }
+  deliver_unblocked(current_thread().pending_signals, blocked);
+  deliver_unblocked(pending_for_process, blocked);
   return previous_address != 0 ? reply_with(previous_address, previous) : 0;
 }
 
-i64 send(bool target_exists, bool to_caller, int signal) {
+i64 send_to_thread(Thread* thread, int signal) {
   if (signal < 0 || signal > last_signal) return -EINVAL;
-  if (!target_exists) return -ESRCH;
-  if (signal != 0) (to_caller ? raise_signal : deliver)(signal);
+  if (thread == nullptr) return -ESRCH;
+  if (signal != 0) deliver_unblocked(thread->pending_signals |= bit(signal), thread->blocked_signals);
   return 0;
 }
 
-i64 send_to_thread(u32 id, int signal) { return send(thread_exists(id), id == current_thread().id, signal); }
+i64 send_to_process(int id, int signal) {
+  if (signal < 0 || signal > last_signal) return -EINVAL;
+  if (id != 0 && id != process_id) return -ESRCH;
+  if (signal == 0) return 0;
+  if (Thread* thread = find_thread_accepting(bit(signal))) return send_to_thread(thread, signal);
+  pending_for_process |= bit(signal);
+  return 0;
+}
 
 }  // namespace
 
-void raise_signal(int signal) {
-  if ((current_thread().blocked_signals & bit(signal)) != 0) {
-    pending |= bit(signal);
-  } else {
-    deliver(signal);
-  }
-}
+void raise_signal(int signal) { send_to_thread(&current_thread(), signal); }
 
 Outcome signal_syscall(const Syscall& call) {
   switch (call.number) {
@@ -89,11 +95,12 @@ Outcome signal_syscall(const Syscall& call) {
     case __NR_rt_sigprocmask:
       return set_mask(call.integer(0), call[1], call[2]);
     case __NR_kill:
-      return send(call.integer(0) == 0 || call.integer(0) == process_id, true, call.integer(1));
+      return send_to_process(call.integer(0), call.integer(1));
     case __NR_tkill:
-      return send_to_thread(call.integer(0), call.integer(1));
+      return send_to_thread(find_thread(call.integer(0)), call.integer(1));
     case __NR_tgkill:
-      return call.integer(0) == process_id ? send_to_thread(call.integer(1), call.integer(2)) : -ESRCH;
+      return call.integer(0) == process_id ? send_to_thread(find_thread(call.integer(1)), call.integer(2))
+                                           : -ESRCH;
     default:
       return std::nullopt;
   }

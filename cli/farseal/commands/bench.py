@@ -1,5 +1,6 @@
 """`farseal bench`"""
 
+import importlib
 import json
 import subprocess
 
@@ -15,14 +16,22 @@ _RATIOS = {
     "seal": [("seal.baseline", "seal.vaes"), ("open.baseline", "open.vaes")],
     "fault": [("sealed", "floor"), ("sealed", "plain")],
     "yield": [("yield.3us", "busy.3us"), ("yield.25us", "busy.25us")],
+    "scan": [("none", "prefetch"), ("random.prefetch", "random.none")],
+    "path": [
+        ("yield.rnic", "busy.rnic"),
+        *(("yield.auto", f"yield.{engine}") for engine in ("vaes", "rnic")),
+        *(("idle.auto", f"idle.{engine}") for engine in ("vaes", "rnic")),
+    ],
+    "rocksdb": [("auto", case) for case in ("plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic")],
+    "load": [("generator", "floor")],
 }
+
+_IN_PYTHON = ("yield", "rocksdb", "load")
 
 
 def _measure(name: str) -> Cases:
-    if name == "yield":
-        from farseal import bench_yield
-
-        return bench_yield.run()
+    if name in _IN_PYTHON:
+        return dict(importlib.import_module(f"farseal.bench_{name}").run())
     with child.start([str(native.built(f"libexec/bench-{name}"))], stdout=subprocess.PIPE) as process:
         try:
             output, _ = process.communicate()
@@ -48,10 +57,9 @@ def bench(name: str, as_json: bool) -> None:
         click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
         return
     for case, result in cases.items():
-        click.echo(f"{case:<28}{float(result['value']):>12,.0f} {result['unit']}")
+        click.echo(f"{case:<32}{float(result['value']):>12,.0f} {result['unit']}")
     click.echo()
     for top, bottom in _RATIOS[name]:
         if top in cases and bottom in cases:
-            click.echo(
-                f"{f'{top} / {bottom}':<28}{float(cases[top]['value']) / float(cases[bottom]['value']):>12.2f}"
-            )
+            ratio = float(cases[top]["value"]) / float(cases[bottom]["value"])
+            click.echo(f"{top + ' / ' + bottom:<32}{ratio:>12.2f}")

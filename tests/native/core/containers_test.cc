@@ -45,7 +45,7 @@ RC_GTEST_PROP(PacketRing, IsAQueueAcrossItsEndAndWhenFull, (u64 seed)) {
     RC_ASSERT(model.size() >= 250U);
     for (size_t left = round == 3 ? model.size() : random() % model.size(); left > 0;
          --left, model.pop_front()) {
-      const size_t size = ring->pop(buffer).value();
+      const size_t size = ring->pop(buffer).value().size;
       RC_ASSERT(
           std::equal(buffer.begin(), buffer.begin() + size, model.front().begin(), model.front().end()));
     }

@@ -1,105 +1,17 @@
-// The pager on a host whose addresses cannot be dereferenced and whose flushes take time.
 #include "dilos/pager.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
-#include <map>
 #include <set>
 
-#include "tests/native/core/test_rig.h"
+#include "tests/native/core/distant_host.h"
 
 namespace farseal::test {
 namespace {
 
-using dilos::Fault;
-using dilos::Frame;
-using dilos::PageNumber;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-constexpr size_t local_pages = dilos::smallest_local_bytes / page_bytes;
-constexpr PageNumber base = 0x7000'0000'0;
-
-class DistantHost final : public dilos::Host {
- public:
-  struct Mapped {
-    Frame frame;
-    bool writable;
-  };
-
-  explicit DistantHost(Platform& platform) {
-    for (size_t count = 0; count < local_pages; ++count)
-      free_frames.push_back(platform.allocate_dma(page_bytes));
-  }
-
-  Frame take_frame() override {
-    if (free_frames.empty()) throw std::logic_error("the pager broke its cap");
-    const Frame frame = free_frames.back();
-    free_frames.pop_back();
-    return frame;
-  }
-  void release_frame(Frame frame) override {
-    std::fill_n(frame.data, page_bytes, 0xee);
-    free_frames.push_back(frame);
-  }
-  void install(PageNumber page, Frame frame, bool writing) override {
-    if (!mapped.emplace(page, Mapped{frame, writing}).second) throw std::logic_error("installed twice");
-  }
-  void allow_writes(PageNumber page) override { mapped.at(page).writable = true; }
-  bool take_accessed(PageNumber /*page*/) override { return false; }
-
-  // The victims stay in use until the flush, as they would through another CPU's TLB.
-  void detach(std::span<dilos::Victim> victims) override {
-    detaching = victims;
-    polls_until_flush = 5;
-  }
-  bool flushed() override {
-    if (--polls_until_flush > 0) return false;
-    for (dilos::Victim& victim : detaching) {
-      victim.contents = mapped.extract(victim.page).mapped().frame;
-      if (!victim.dirty) release_frame(victim.contents);
-    }
-    return true;
-  }
-  void drop(std::span<const PageNumber> pages) override {
-    for (const PageNumber page : pages) release_frame(mapped.extract(page).mapped().frame);
-  }
-
-  std::map<PageNumber, Mapped> mapped;
-  std::vector<Frame> free_frames;
-  std::span<dilos::Victim> detaching;
-  int polls_until_flush = 0;
-};
-
-struct AddressSpace {
-  explicit AddressSpace(dilos::PagerSettings settings = {.route = {secure::Crypto::rnic}},
-                        size_t pool_bytes = 8 * mib)
-      : rig(pool_bytes), pager(rig, host, rig, with_cap(settings), counters) {}
-
-  static dilos::PagerSettings with_cap(dilos::PagerSettings settings) {
-    settings.local_bytes = dilos::smallest_local_bytes;
-    return settings;
-  }
-
-  u64& word(PageNumber page, bool writing) {
-    while (!host.mapped.contains(page) || (writing && !host.mapped.at(page).writable)) {
-      Fault fault{.page = page, .writing = writing};
-      if (!pager.begin(fault)) pager.busy_wait(fault);
-    }
-    return reinterpret_cast<u64*>(host.mapped.at(page).frame.data)[page_bytes / sizeof(u64) - 1];
-  }
-  u64 read(PageNumber page) { return word(page, false); }
-  void write(PageNumber page, u64 value) { word(page, true) = value; }
-  void fill(size_t count, u64 generation = 1) {
-    for (PageNumber page = 0; page < count; ++page) write(base + page, page + generation);
-  }
-
-  TestRig rig;
-  DistantHost host{rig};
-  dilos::Counters counters;
-  dilos::Pager pager;
-};
 
 TEST(Pager, AFetchIsAStateMachineThatNeverBlocks) {
   AddressSpace space;
@@ -130,6 +42,44 @@ TEST(Pager, ABadPageIsNeverInstalled) {
   std::fill(space.rig.pool.begin(), space.rig.pool.end(), 0);
   EXPECT_THAT([&] { space.read(base); }, ThrowsMessage<Stopped>(HasSubstr("integrity")));
   EXPECT_FALSE(space.host.mapped.contains(base));
+}
+
+TEST(Pager, PrefetchesHaveTheirOwnQueuePairAndAreCheckedToo) {
+  AddressSpace space({.route = {secure::Crypto::rnic}, .prefetch = dilos::PrefetchPolicy::automatic});
+  space.fill(4 * local_pages);
+  while (space.pager.tidy()) continue;
+  space.pager.hint(space.prefetcher, base, 2);
+  EXPECT_EQ(space.rig.queues.back().doorbells.size(), 2);
+  while (space.pager.tidy()) continue;
+  EXPECT_TRUE(space.host.mapped.contains(base + 1) && !space.host.mapped.contains(base + 2));
+  EXPECT_EQ(space.read(base + 1), 2);
+  EXPECT_EQ(space.counters.fetches.get(), 2);
+
+  space.pager.hint(space.prefetcher, base + 50, 1);
+  EXPECT_NE(space.read(base + 60), 0);
+  const fabric::WorkRequest& demand = space.rig.queues[2].doorbells.back().back();
+  EXPECT_EQ(demand.opcode, fabric::Opcode::read);
+
+  std::fill(space.rig.pool.begin(), space.rig.pool.end(), 0);
+  space.pager.hint(space.prefetcher, base + 100, 1);
+  EXPECT_THAT(
+      [&] {
+        while (space.pager.tidy()) continue;
+      },
+      ThrowsMessage<Stopped>(HasSubstr("integrity")));
+  EXPECT_FALSE(space.host.mapped.contains(base + 100));
+}
+
+TEST(Pager, AVersionBeyondGcmsNonceIsAnError) {
+  struct NearTheEnd final : secure::VersionStore {
+    u64 advance(u64 /*page_id*/, u64& word) override { return word = next++; }
+    u64 expected(u64 /*page_id*/, const u64& word) override { return word; }
+    u64 next = (u64{1} << 56) - 10;
+  } store;
+  AddressSpace space(
+      {.route = {secure::Crypto::rnic}, .cipher = secure::Cipher::aes_gcm, .versions = &store});
+  EXPECT_THAT([&] { space.fill(4 * local_pages); }, ThrowsMessage<Stopped>(HasSubstr("overflows")));
+  EXPECT_EQ(space.counters.writebacks.get(), 10);
 }
 
 TEST(Pager, DemandReadsAndWriteBacksHaveTheirOwnQueuePairs) {
@@ -193,7 +143,8 @@ TEST(Pager, RenumberingMovesNoPage) {
 
 RC_GTEST_PROP(Pager, AgreesWithAModelAndNeverReusesATweak, (u64 seed)) {
   constexpr size_t pages = 3 * local_pages;
-  AddressSpace space({.route = {secure::Crypto::rnic}, .lanes = 2}, pages * secure::sealed_bytes);
+  AddressSpace space({.route = {secure::Crypto::rnic}, .prefetch = dilos::PrefetchPolicy::trend, .lanes = 2},
+                     pages * secure::sealed_bytes);
   std::mt19937_64 random(seed);
   std::array<u64, pages> model{};
   for (int step = 0; step < 1500; ++step) {
@@ -203,6 +154,10 @@ RC_GTEST_PROP(Pager, AgreesWithAModelAndNeverReusesATweak, (u64 seed)) {
       const size_t count = random() % std::min<size_t>(pages - page, 20);
       space.pager.discard(base + page, count);
       std::fill_n(&model[page], count, 0);
+    } else if (choice < 4) {
+      space.pager.hint(space.prefetcher, base + page, 100);
+      for (size_t next = page; next < std::min(pages, page + 12); ++next)
+        RC_ASSERT(space.read(base + next) == model[next]);
     } else if (choice < 15) {  // a fault that somebody else is left waiting for
       Fault fault{.page = base + page, .writing = choice % 2 == 0, .lane = 1};
       if (!space.pager.begin(fault)) space.pager.advance(fault);

@@ -51,6 +51,31 @@ TEST_F(SecurePath, EachPageIsAnUnsignaledConfigureAndItsDataUnderOneDoorbell) {
   EXPECT_EQ(data.length, 4112);
 }
 
+TEST_F(SecurePath, EachTechniqueCanBeTakenAwayForMeasuring) {
+  const auto doorbells_for_a_page = [&](secure::Techniques techniques) {
+    secure::PageQueue queue(rig, rig, keys, {Crypto::rnic}, 1, timeout_ns, techniques);
+    const secure::Epoch epoch = keys.acquire_for_sealing();
+    queue.write(transfer(1, epoch));
+    finish(queue);
+    std::string shape;
+    for (const auto& chain : rig.queues.back().doorbells) {
+      for (const fabric::WorkRequest& request : chain) {
+        shape += request.opcode == Opcode::write       ? "data"
+                 : request.opcode == Opcode::configure ? "configure"
+                                                       : "create";
+        shape += request.signaled ? "! " : " ";
+      }
+      shape += "| ";
+    }
+    offloaded.read(transfer(1, epoch));
+    return finish(offloaded).intact ? shape : "broken";
+  };
+  EXPECT_EQ(doorbells_for_a_page({}), "configure data! | ");
+  EXPECT_EQ(doorbells_for_a_page({.batching = false}), "configure! | data! | ");
+  EXPECT_EQ(doorbells_for_a_page({.unsignaled = false}), "configure! data! | ");
+  EXPECT_EQ(doorbells_for_a_page({.pooling = false}), "create! | configure data! | ");
+}
+
 TEST_F(SecurePath, ContextsComeFromAPoolAndNoTwoRequestsInFlightShareOne) {
   EXPECT_EQ(seen.contexts_created, depth);
   for (int round = 0; round < 40; ++round) {

@@ -37,7 +37,7 @@ class FakePort final : public fabric::PacketPort {
  public:
   u64 now_ns() override { return clock_ns; }
 
-  std::optional<u64> send(std::span<const u8> packet) override {
+  std::optional<u64> send(std::span<const u8> packet, u64 /*tag*/) override {
     if (requests.size() == capacity) return std::nullopt;
     EXPECT_EQ(packet.size(), sizeof(Request));
     std::memcpy(&requests.emplace_back(), packet.data(), sizeof(Request));

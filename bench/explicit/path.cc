@@ -1,0 +1,133 @@
+// The secure path and the scheduler with no trap in the way.
+//
+//   bench-path                  the CPU against the RNIC, busy-waiting and yielding, over a 3.3 µs link
+//   bench-path ablation NS      the RNIC without each of the paper's techniques, over a link of that delay
+//   bench-path latency NS       one READ or WRITE at a time, by each engine
+#include <charconv>
+#include <memory>
+#include <random>
+
+#include "bench/cores.h"
+#include "bench/explicit/latency.h"
+#include "bench/explicit/node.h"
+#include "bench/measure.h"
+#include "linux/stop.h"
+#include "posix/error.h"
+
+namespace farseal::bench {
+namespace {
+
+using adios::FetchPolicy;
+
+constexpr size_t pages = 32 * kib;
+constexpr u64 papers_link_delay_ns = 3300;
+constexpr size_t reads_when_idle = 1500;
+constexpr size_t reads_under_load = 15'000;
+
+// Uniform reads of an array with a fifth of it local, each one checked.
+class Reader {
+ public:
+  Reader(const farseal_options& options, secure::Techniques techniques) : node_(&options, pages, techniques) {
+    node_.run(FetchPolicy::busy, 1, [this] {
+      for (size_t page = 0; page < pages; ++page) *reinterpret_cast<u64*>(node_.page(page, true)) = page + 1;
+    });
+    ns_per_fetch(FetchPolicy::yield, adios::unithreads_per_worker, pages);  // until no page is dirty
+  }
+
+  double ns_per_fetch(FetchPolicy policy, size_t unithreads, size_t reads) {
+    let_cores_settle();
+    read(policy, unithreads, reads / 10);  // wakes the RNIC
+    const u64 before = node_.counters().fetches.get();
+    const double ns = nanoseconds_each(1, [&](size_t /*once*/) { read(policy, unithreads, reads); });
+    return ns / static_cast<double>(node_.counters().fetches.get() - before);
+  }
+
+ private:
+  void read(FetchPolicy policy, size_t unithreads, size_t reads) {
+    node_.run(policy, unithreads, [&] {
+      while (reads > 0) {
+        --reads;
+        const size_t page = random_() % pages;
+        if (*reinterpret_cast<u64*>(node_.page(page, false)) != page + 1)
+          linux_host::stop_program(Text("read a wrong word"));
+      }
+    });
+  }
+
+  ExplicitNode node_;
+  std::minstd_rand random_;
+};
+
+using SharedReader = std::shared_ptr<Reader>;
+
+SharedReader start_reader(const char* crypto, u64 link_delay_ns, secure::Techniques techniques = {}) {
+  farseal_options options = FARSEAL_OPTIONS_INIT;
+  options.local_bytes = pages / 5 * page_bytes;
+  options.link_delay_ns = link_delay_ns;
+  options.crypto = crypto;
+  return with_rnic_on_its_own_core([&] { return std::make_shared<Reader>(options, techniques); });
+}
+
+Case idle_case(const std::string& name, const SharedReader& reader) {
+  return {"idle." + name, "ns", [=] { return reader->ns_per_fetch(FetchPolicy::yield, 1, reads_when_idle); }};
+}
+
+Case busy_case(const std::string& name, const SharedReader& reader) {
+  return {"busy." + name, "pps", [=] {
+            return 1e9 /
+                   reader->ns_per_fetch(FetchPolicy::busy, adios::unithreads_per_worker, reads_when_idle);
+          }};
+}
+
+Case yield_case(const std::string& name, const SharedReader& reader) {
+  return {"yield." + name, "pps", [=] {
+            return 1e9 /
+                   reader->ns_per_fetch(FetchPolicy::yield, adios::unithreads_per_worker, reads_under_load);
+          }};
+}
+
+void compare_engines() {
+  const SharedReader vaes = start_reader("vaes", papers_link_delay_ns);
+  const SharedReader rnic = start_reader("rnic", papers_link_delay_ns);
+  const SharedReader automatic = start_reader("auto", papers_link_delay_ns);
+  print_json(measure({busy_case("vaes", vaes), busy_case("rnic", rnic), yield_case("vaes", vaes),
+                      yield_case("rnic", rnic), yield_case("auto", automatic), idle_case("vaes", vaes),
+                      idle_case("rnic", rnic), idle_case("auto", automatic)},
+                     101));
+}
+
+void ablate(u64 link_delay_ns) {
+  const std::vector<std::pair<std::string, secure::Techniques>> variants{
+      {"all", {}},
+      {"no_batching", {.batching = false}},
+      {"no_unsignaled", {.unsignaled = false}},
+      {"no_pool", {.pooling = false}},
+      {"none_of_them", {false, false, false}}};
+  std::vector<Case> cases;
+  for (const auto& [name, techniques] : variants) {
+    const SharedReader reader = start_reader("rnic", link_delay_ns, techniques);
+    cases.push_back(idle_case(name, reader));
+    cases.push_back(yield_case(name, reader));
+  }
+  print_json(measure(cases, 11));
+}
+
+void run(std::span<char*> arguments) {
+  if (arguments.empty()) return compare_engines();
+  const std::string_view mode = arguments.front();
+  const std::string_view delay = arguments.back();
+  u64 delay_ns = 0;
+  const auto [end, error] = std::from_chars(delay.begin(), delay.end(), delay_ns);
+  if (arguments.size() != 2 || error != std::errc{} || end != delay.end() ||
+      (mode != "ablation" && mode != "latency")) {
+    posix::fail("usage: bench-path [ablation|latency LINK_DELAY_NS]");
+  }
+  mode == "ablation" ? ablate(delay_ns) : print_latencies(delay_ns);
+}
+
+}  // namespace
+}  // namespace farseal::bench
+
+int main(int argc, char** argv) {
+  return farseal::bench::report_failure([=] { farseal::bench::run(std::span(argv, argc).subspan(1)); });
+}

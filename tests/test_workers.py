@@ -1,0 +1,77 @@
+"""Several workers, more of them than cores, and a server with too much to do."""
+
+import os
+
+import pytest
+from farseal import native
+from farseal.errors import FarsealError
+from farseal.node import HOSTS, ComputeNode
+from farseal.paging import MOST_WORKERS, SMALLEST_LOCAL_BYTES, Paging
+from farseal.units import MIB
+from farseal_loadgen.generator import LoadGenerator
+from farseal_loadgen.workloads import WORKLOADS
+from helpers import program
+
+WORKERS = min(len(os.sched_getaffinity(0)) + 3, MOST_WORKERS)
+
+
+@pytest.mark.parametrize(
+    ("app", "fetch", "crypto", "local"),
+    [
+        ("array", "yield", "auto", SMALLEST_LOCAL_BYTES),
+        ("array", "busy", "rnic", 2 * MIB),
+        ("rocksdb", "yield", "auto", 2 * MIB),
+    ],
+)
+def test_every_reply_is_right(app, fetch, crypto, local):
+    size = 10 * MIB
+    paging = Paging(local, fetch, crypto, link_delay_ns=20_000, workers=WORKERS)
+    argv = [str(native.app_path(app, "linux")), "--size", str(size), "--seed", "1"]
+    with ComputeNode("linux", argv, paging) as node:
+        node.wait_until_serving()
+        generator = LoadGenerator(native.library(), node, WORKLOADS[app](size, 1), 1)
+        while node.counters()["requests"] < 5000:
+            generator.peak(300_000_000)
+        counters = node.counters()
+    assert node.wait() == 0
+    assert generator.wrong_replies == 0
+    assert counters["fetches"] > 2500
+    assert counters["peak_local_bytes"] <= local
+
+
+@pytest.mark.parametrize(
+    "place", ["thread_local", "mutex", "spin_lock", "condition_variable", "sleeping_lock"]
+)
+def test_yielding_stays_safe_across_workers(place):
+    paging = Paging(4 * MIB, link_delay_ns=2_000_000, workers=WORKERS, prefetch="none")
+    with ComputeNode("linux", [program("yielding-linux")], paging) as node:
+        node.wait_until_serving()
+        assert set(node.exchange([place.encode()] * 24)) <= {b"alone", b"overlapped"}
+    assert node.wait() == 0
+
+
+def test_workers_run_side_by_side():
+    # Each of these blocks its whole worker until all have arrived.
+    with ComputeNode("linux", [program("yielding-linux")], Paging(4 * MIB, workers=3)) as node:
+        node.wait_until_serving()
+        assert len(set(node.exchange([b"meet"] * 3))) == 3
+
+
+def test_the_unikernel_refuses_more_workers_than_it_has_cpus():
+    with pytest.raises(FarsealError, match="one vCPU"):
+        ComputeNode("unikernel", [program("yielding-unikernel")], Paging(4 * MIB, workers=2))
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_an_overloaded_server_sheds_counts_and_recovers(host):
+    # Each request takes at least the link's 2 ms, so this is four seconds' work at once.
+    paging = Paging(4 * MIB, fetch="busy", link_delay_ns=2_000_000, prefetch="none", shed_after_ns=50_000_000)
+    with ComputeNode(host, [program(f"yielding-{host}")], paging) as node:
+        node.wait_until_serving()
+        replies = node.exchange([b"errno"] * 2000, replies=0)
+        while len(replies) + node.counters()["shed"] < 2000:
+            replies += node.exchange([], replies=1)
+        shed = node.counters()["shed"]
+        assert 0 < shed == 2000 - node.counters()["requests"]
+        assert len(node.exchange([b"errno"] * 200)) == 200
+        assert node.counters()["shed"] == shed
