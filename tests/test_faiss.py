@@ -64,11 +64,17 @@ def assert_answers_as_all_local(node, workload, count):
     assert node.wait() == 0
 
 
+@pytest.mark.parametrize("prefetch", ["none", "auto"])
 @pytest.mark.parametrize("fetch", ["busy", "yield"])
-def test_far_lists_answer_as_local_ones(fetch):
+def test_far_lists_answer_as_local_ones(fetch, prefetch):
     options = FaissOptions(nprobe=2)
-    node = options.node("linux", 4 * MIB, 7, Paging(MIB, fetch))
+    node = options.node("linux", 4 * MIB, 7, Paging(MIB, fetch, prefetch=prefetch))
     assert_answers_as_all_local(node, options.workload(4 * MIB, 7), 60)
+
+
+def test_several_workers_search_at_once():
+    node = FaissOptions().node("linux", 4 * MIB, 7, Paging(2 * MIB, workers=3))
+    assert_answers_as_all_local(node, FaissOptions().workload(4 * MIB, 7), 200)
 
 
 def test_it_boots_as_an_image(tmp_path):

@@ -7,6 +7,13 @@ namespace farseal::apps {
 FarLists::FarLists(farseal_pager* pager, size_t lists, size_t vector_bytes, size_t first_capacity)
     : InvertedLists(lists, vector_bytes), pager_(pager), first_capacity_(first_capacity), lists_(lists) {}
 
+const u8* FarLists::get_codes(size_t list) const {
+  const List& entries = lists_[list];
+  // A hint that fails costs only speed.
+  if (entries.size > 0) (void)farseal_prefetch(pager_, entries.codes, entries.size * code_size);
+  return entries.codes;
+}
+
 size_t FarLists::add_entries(size_t list, size_t count, const idx_t* ids, const u8* codes) {
   const size_t first = lists_[list].size;
   resize(list, first + count);

@@ -17,7 +17,8 @@ class FarLists final : public faiss::InvertedLists {
   FarLists(farseal_pager* pager, size_t lists, size_t vector_bytes, size_t first_capacity);
 
   size_t list_size(size_t list) const override { return lists_[list].size; }
-  const u8* get_codes(size_t list) const override { return lists_[list].codes; }
+  // FAISS asks just before it scans the list, so this also hints the pager.
+  const u8* get_codes(size_t list) const override;
   const idx_t* get_ids(size_t list) const override { return lists_[list].ids; }
 
   size_t add_entries(size_t list, size_t count, const idx_t* ids, const u8* codes) override;
