@@ -192,7 +192,7 @@ def test_achievable_throughput_is_the_highest_load_under_the_bound():
     experiment = SETTINGS.profile.experiments["array"]
     found = achievable(Queue(1000), experiment, bound_us=100)
     *failed, passed = found["tried"]
-    assert min(tail for _, tail in failed) >= 100 > passed[1]
+    assert min(tail or math.inf for _, tail in failed) >= 100 > passed[1]
     assert found["achievable_rps"] == passed[0] < min(rate for rate, _ in failed)
     assert achievable(Queue(1000), experiment, bound_us=1)["achievable_rps"] is None
 
