@@ -1,3 +1,5 @@
+add_subdirectory(load)
+
 find_library(ISAL_LIBRARY isal REQUIRED)
 add_executable(bench-seal seal.cc)
 target_link_libraries(bench-seal PRIVATE farseal_engines ${GCRYPT_LIBRARY} ${ISAL_LIBRARY})

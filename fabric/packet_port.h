@@ -27,12 +27,20 @@ class PacketPort {
   ~PacketPort() = default;
 };
 
-// Shares the RNIC's polling loop, which never sleeps while a client is attached.
+// Shares the RNIC's polling loop.
 class PacketClient {
  public:
+  // A sleep that ends when the descriptor is readable, or at the latest after the time.
+  struct Rest {
+    int descriptor;
+    u64 longest_ns;
+  };
+
   virtual ~PacketClient() = default;
   // Does a few microseconds of work at most, since page transfers wait meanwhile.
   virtual void poll(PacketPort& port) = 0;
+  // Asked when the RNIC is idle. Nothing keeps the loop awake.
+  virtual std::optional<Rest> rest(u64 /*now_ns*/) { return std::nullopt; }
 };
 
 }  // namespace farseal::fabric

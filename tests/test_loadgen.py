@@ -7,14 +7,20 @@ import sys
 
 import numpy as np
 import pytest
+from hdrh.histogram import HdrHistogram
+from hdrh.log import HistogramLogReader
 
 from farseal_loadgen import results
-from farseal_loadgen.accounting import percentiles, summarize
+from farseal_loadgen.accounting import Tally
+from farseal_loadgen.histogram import Histogram
+from farseal_loadgen.interval_log import IntervalLog
 from farseal_loadgen.loop import LoadError, Outcome, Trace
 from farseal_loadgen.protocol import Operation
-from farseal_loadgen.schedule import poisson_schedule
+from farseal_loadgen.schedule import poisson_schedule, poisson_slices
 from farseal_loadgen.table import format_table
-from farseal_loadgen.workloads import RocksDbWorkload, seeded_words
+from farseal_loadgen.trace import SLOT
+from farseal_loadgen.workloads import ArrayWorkload, RocksDbWorkload, seeded_words
+from farseal_loadgen.zipf import ZipfWorkload, zipf_ranks
 
 SECOND = 10**9
 CLASSES = (Operation.GET, Operation.SCAN)
@@ -36,7 +42,39 @@ CONDITIONS = {
 def make_trace(rows):
     """Rows of (operation, due, sent, received, outcome), with times in microseconds."""
     operations, *times, outcomes = np.array(rows, np.uint64).T
-    return Trace(operations.astype(np.uint8), *(1000 * t for t in times), outcomes.astype(np.uint8))
+    slots = np.zeros(len(rows), SLOT)
+    slots["due_ns"], slots["sent_ns"], slots["received_ns"] = (1000 * column for column in times)
+    slots["outcome"] = outcomes
+    return Trace(operations.astype(np.uint8), slots)
+
+
+def summarize(trace, start_ns, end_ns, operations, pieces=3, **options):
+    tally = Tally(start_ns, end_ns, operations, **options)
+    for part in zip(
+        np.array_split(trace.operations, pieces), np.array_split(trace.slots, pieces), strict=True
+    ):
+        tally.add(Trace(*part))
+    return tally.finish()
+
+
+def percentiles(delays_ns, population):
+    histogram = Histogram()
+    histogram.record(delays_ns)
+    return histogram.percentiles(population)
+
+
+def near(value):
+    """To a histogram's three digits."""
+    return pytest.approx(value, rel=0.001)
+
+
+def stalled_run():
+    """Ten seconds at 1,000 requests a second, of a server that answers nothing in the fifth."""
+    due_us = poisson_schedule(1000, 10 * SECOND, np.random.default_rng(1)) // 1000
+    back_us = np.where(due_us // 10**6 == 4, 5 * 10**6, due_us) + 20
+    return make_trace(
+        [(Operation.GET, due, due, back, Outcome.RIGHT) for due, back in zip(due_us, back_us, strict=True)]
+    )
 
 
 @pytest.fixture
@@ -56,8 +94,9 @@ def summary():
     return summarize(trace, 100_000, 1_100_000, CLASSES)
 
 
-def test_gaps_are_exponential():
-    due = poisson_schedule(50_000, 2 * SECOND, np.random.default_rng(1))
+@pytest.mark.parametrize("slice_requests", [3, 30_000, 10**9])
+def test_gaps_are_exponential_however_the_schedule_is_sliced(slice_requests):
+    due = np.concatenate(list(poisson_slices(50_000, 2 * SECOND, slice_requests, np.random.default_rng(1))))
     assert len(due) == pytest.approx(100_000, rel=0.01)
     assert due[-1] < 2 * SECOND
     gaps = np.sort(np.diff(due.astype(np.int64))) / 20_000
@@ -100,7 +139,7 @@ def test_words_are_splitmix64():
 )
 def test_a_percentile_among_unanswered_requests_is_null(answered, expected):
     delays = 1000 * np.arange(answered, 0, -1, dtype=np.uint64)
-    assert list(percentiles(delays, 1000).values()) == expected
+    assert list(percentiles(delays, 1000).values()) == [value and near(value) for value in expected]
 
 
 def test_no_requests_give_no_percentiles():
@@ -115,7 +154,7 @@ def test_every_request_after_the_warm_up_is_accounted_for(summary):
 
 
 def test_latency_runs_from_the_scheduled_time(summary):
-    assert (summary["p50_us"], summary["p99_us"]) == (320, None)
+    assert (summary["p50_us"], summary["p99_us"]) == (near(320), None)
     assert summary["classes"]["get"]["p999_us"] == 500
     assert summary["classes"]["scan"]["p50_us"] is None
 
@@ -123,6 +162,93 @@ def test_latency_runs_from_the_scheduled_time(summary):
 def test_sender_lag_is_reported():
     trace = make_trace([(Operation.GET, 0, 1, 9, Outcome.RIGHT), (Operation.GET, 5, 45, 50, Outcome.RIGHT)])
     assert summarize(trace, 0, SECOND, CLASSES)["sender_lag"] == {"p50_us": 1, "p99_us": 40, "p999_us": 40}
+
+
+def test_a_stall_of_one_second_in_ten_gives_a_p99_near_nine_tenths():
+    summary = summarize(stalled_run(), 0, 10 * SECOND, CLASSES)
+    assert summary["p99_us"] == pytest.approx(900_000, rel=0.03)
+    assert summary["p50_us"] == near(20)
+    assert not summary["fell_behind"]
+
+
+@pytest.mark.parametrize(
+    ("lag_us", "held", "over_network", "behind"),
+    [
+        (900, False, False, False),
+        (1100, False, False, True),
+        (1100, True, False, False),
+        (1100, True, True, True),
+    ],
+)
+def test_lateness_is_the_generators_unless_the_servers_queue_was_full(lag_us, held, over_network, behind):
+    trace = make_trace(
+        [(Operation.GET, due, due + lag_us * (due < 2), 5000, Outcome.RIGHT) for due in range(100)]
+    )
+    trace.slots["held"] = held
+    summary = summarize(trace, 0, SECOND, CLASSES, over_network=over_network)
+    assert (summary["fell_behind"], summary["sent_late"]) == (behind, 2 * behind)
+
+
+def test_wire_latency_leaves_out_the_senders_lag_and_unstamped_requests():
+    trace = make_trace(
+        [(Operation.GET, 0, 500, 530, Outcome.RIGHT)] * 3 + [(Operation.GET, 0, 500, 0, Outcome.LOST)]
+    )
+    assert summarize(trace, 0, SECOND, CLASSES)["wire"] == {
+        "samples": 3,
+        "p50_us": 30,
+        "p99_us": None,
+        "p999_us": None,
+    }
+    trace.slots["wire_sent_ns"] = [10**18, 10**18, 0, 0]
+    trace.slots["wire_received_ns"] = [10**18 + 7000, 0, 10**18, 0]
+    wire = summarize(trace, 0, SECOND, CLASSES, over_network=True)["wire"]
+    assert wire == {"samples": 1, "p50_us": 7, "p99_us": 7, "p999_us": 7}
+
+
+def test_histograms_have_the_packages_own_buckets():
+    delays = (2 ** np.random.default_rng(1).uniform(0, 46, 5000)).astype(np.uint64)
+    delays[:6] = [0, 1, 2047, 2048, 4095, 4096]
+    ours = Histogram()
+    ours.record(delays)
+    theirs = HdrHistogram(1, ours.as_hdr().highest_trackable_value, 3)
+    for delay in delays.tolist():
+        theirs.record_value(delay)
+    assert ours.as_hdr().encode() == theirs.encode()
+
+
+def test_the_interval_log_shows_the_second_that_stalled(tmp_path):
+    log = IntervalLog(tmp_path)
+
+    def write(start_ns, end_ns, *histograms):
+        log.write(1.7e9 + start_ns / SECOND, 1.7e9 + end_ns / SECOND, *histograms)
+
+    summary = summarize(stalled_run(), 2 * SECOND, 11 * SECOND, CLASSES, on_interval=write)
+    reader = HistogramLogReader(tmp_path / "latency.hlog", HdrHistogram(1, 2**47, 3))
+    seconds = list(iter(reader.get_next_interval_histogram, None))
+    reader.close()
+    assert [second.get_start_time_stamp() for second in seconds] == [
+        1.7e12 + 2000 + 1000 * n for n in range(9)
+    ]
+    assert [n for n, second in enumerate(seconds) if second.get_max_value() > SECOND / 2] == [2]
+    assert sum(second.get_total_count() for second in seconds) == summary["completed"]
+    assert {second.get_tag() for second in seconds} == {"point-0"}
+
+
+@pytest.mark.parametrize("theta", [0.01, 0.99, 1, 2.5])
+def test_zipf_ranks_follow_the_law(theta):
+    counts = np.bincount(zipf_ranks(20, theta, 400_000, np.random.default_rng(1)).astype(int))
+    weights = np.arange(1.0, 21) ** -theta
+    expected = 400_000 * weights / weights.sum()
+    assert ((counts - expected) ** 2 / expected).sum() < 43.8  # chi-squared with 19 degrees, at 0.1%
+
+
+def test_zipf_keys_reach_every_item_and_spread_the_popular_ones():
+    random = np.random.default_rng(1)
+    few = ZipfWorkload(ArrayWorkload(800, 1), 0.5).draw(20_000, random)
+    assert set(few.requests["index"]) == set(range(100))
+    many = ZipfWorkload(ArrayWorkload(1 << 40, 1), 2).draw(20_000, random)
+    keys = np.unique(many.requests["index"])
+    assert 100 < len(np.unique(keys // 512)) == len(keys) < 1000
 
 
 def test_output_files_keep_nulls_and_say_what_was_emulated(tmp_path, summary):

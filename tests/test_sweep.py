@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from farseal import sweeping
+from farseal import native, sweeping
 from farseal.errors import FarsealError
 from farseal.paging import Paging
+from farseal_loadgen.generator import LoadGenerator
+from farseal_loadgen.interval_log import LOG_NAMES
 from farseal_loadgen.results import FILE_NAMES
 from farseal_loadgen.workloads import WORKLOADS, ArrayWorkload
 
@@ -24,7 +26,7 @@ def farseal(words, folder):
 
 
 def read_results(folder):
-    assert {path.name for path in folder.iterdir()} == set(FILE_NAMES)
+    assert {path.name for path in folder.iterdir()} == {*FILE_NAMES, *LOG_NAMES}
     document = json.loads((folder / "results.json").read_text())
     assert document["format"] == 1
     assert document["machine"]
@@ -53,6 +55,7 @@ def test_a_small_sweep(tmp_path, host, app, classes):
     ]
     assert [point["scheduled"] for point in points[:2]] == [point["scheduled"] for point in points[2:]]
     expected = {"app": app, "host": host, "crypto": "rnic", "link_delay_us": 3.3, "seed": 7, "wrong": 0}
+    expected |= {"cipher": "xts-crc64", "prefetch": "auto", "workers": 1, "shed": 0, "target": None}
     for point in points:
         assert {name: point[name] for name in expected} == expected
         assert set(point["classes"]) == classes
@@ -71,14 +74,13 @@ def test_without_rates_the_sweep_ends_past_the_peak(tmp_path):
         < points[0]["peak_rps"]
         < points[-1]["offered_rps"]
     )
-    assert points[0]["crypto"] != "auto"
 
 
 def test_a_point_does_not_start_behind_the_last_ones_backlog(tmp_path):
     # The link allows 3,000 requests a second, so the first point leaves more than the second could wait for.
     run = farseal(
         "sweep --app array --host linux --size 5M --fetch busy --link-delay 400us"
-        " --rates 200k,200 --duration 100ms",
+        " --shed-after 0 --rates 200k,200 --duration 100ms",
         tmp_path,
     )
     assert run.returncode == 0, run.stderr
@@ -87,6 +89,35 @@ def test_a_point_does_not_start_behind_the_last_ones_backlog(tmp_path):
     assert overloaded["p50_us"] is None
     assert light["completed"] == light["scheduled"] > 0
     assert light["wrong"] == light["stray_replies"] == 0
+
+
+def test_the_peak_and_the_next_point_survive_shed_requests():
+    paging = Paging(MIB, fetch="busy", link_delay_ns=400_000)
+    with sweeping.application_node("array", "linux", 5 * MIB, 1, paging) as node:
+        node.wait_until_serving()
+        generator = LoadGenerator(native.library(), node, ArrayWorkload(5 * MIB, 1), seed=1)
+        overloaded = generator.measure(20_000, 4 * 10**8)
+        assert overloaded["shed"] > 0
+        assert overloaded["lost"] > 0
+        assert generator.peak(10**8) > 0
+        assert generator.measure(200, 10**8)["lost"] == 0
+
+
+def test_a_point_longer_than_the_ring_has_the_same_requests(monkeypatch):
+    with sweeping.application_node("array", "linux", 5 * MIB, 1, Paging(8 * MIB)) as node:
+        node.wait_until_serving()
+
+        def measure():
+            return LoadGenerator(native.library(), node, ArrayWorkload(5 * MIB, 1), seed=1).measure(
+                3000, 10**9
+            )
+
+        whole = measure()
+        monkeypatch.setattr("farseal_loadgen.generator._RING_BYTES", 100_000)
+        streamed = measure()
+    assert streamed["scheduled"] == whole["scheduled"]
+    assert streamed["completed"] > 2000  # the ring holds about 1,100
+    assert streamed["wrong"] == streamed["stray_replies"] == 0
 
 
 def test_an_interrupted_sweep_keeps_its_finished_points(tmp_path):
@@ -134,6 +165,17 @@ def test_a_node_that_fails_keeps_the_earlier_nodes_points(tmp_path):
         "--rates 900m",
         "--duration 1us",
         "--seed -1",
+        "--keys pareto",
+        "--keys zipf:0",
+        "--keys zipf:nan",
+        "--keys zipf --app echo --target udp://127.0.0.1:1 --out .",
+        "--app echo",
+        "--pcap file",
+        "--target tcp://127.0.0.1:1",
+        "--target udp://127.0.0.1",
+        "--target udp://127.0.0.1:0",
+        "--target udp://[::1:7",
+        "--local 4M --target udp://127.0.0.1:1",
         "--fetch busy,lazy",
         "--crypto rot13",
     ],

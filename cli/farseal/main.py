@@ -13,13 +13,15 @@ from farseal.commands.bench import bench
 from farseal.commands.boot import boot, image
 from farseal.commands.demo import demo
 from farseal.commands.figures import figures
+from farseal.commands.load import load
 from farseal.commands.page import page
+from farseal.commands.serve import serve
 from farseal.commands.sweep import sweep
 from farseal.errors import FarsealError
 
 
 @click.group(
-    commands=[bench, boot, demo, figures, image, page, sweep],
+    commands=[bench, boot, demo, figures, image, load, page, serve, sweep],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="farseal %(version)s")

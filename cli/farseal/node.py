@@ -50,6 +50,7 @@ class ComputeNode:
         self._pin = pin
         self._streams = streams
         self._ended = False
+        self.extra_stats: dict[str, int] = {}  # written to --stats with the node's own
         self._guest = None
         if host == "unikernel":
             self._guest = Guest(
@@ -97,7 +98,7 @@ class ComputeNode:
             self._guest.finish_console()
             self._guest_status = self._rig.guest_exit_status()
         self._ended = True
-        self._write_stats(json.dumps(self._rig.stats(), indent=2) + "\n", mode="w")
+        self._write_stats(json.dumps(self._rig.stats() | self.extra_stats, indent=2) + "\n", mode="w")
 
     def _write_stats(self, text: str, mode: str) -> None:
         if self._paging.stats is None:

@@ -1,28 +1,32 @@
-"""Starts a compute node for each way of paging, and sweeps the load on it."""
+"""Sweeps the load on a compute node for each way of paging, or on a server that is already up."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from farseal import machine, native
+from farseal import native
 from farseal.errors import FarsealError
 from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
+from farseal.load_options import ECHO
 from farseal.node import ComputeNode
 from farseal.paging import Paging
+from farseal.report import Report
 from farseal.units import format_size
-from farseal_loadgen import results
+from farseal_loadgen import remote, results
 from farseal_loadgen.accounting import Fields
-from farseal_loadgen.generator import MAX_REQUESTS_PER_RUN, LoadGenerator, warm_up_ns
-from farseal_loadgen.loop import LoadError
+from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.errors import LoadError
+from farseal_loadgen.generator import LoadGenerator, PointOptions
 from farseal_loadgen.progress import stage
 from farseal_loadgen.schedule import NS_PER_SECOND
-from farseal_loadgen.table import format_table
-from farseal_loadgen.workloads import WORKLOADS, Workload
+from farseal_loadgen.workloads import WORKLOADS, EchoWorkload, KeyedWorkload, Workload
+from farseal_loadgen.zipf import ZipfWorkload
 
 _SHARES_OF_PEAK = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 1.1)
+_LONGEST_PEAK_NS = 3 * NS_PER_SECOND
 _MEMNODE_HEADROOM_BYTES = 256 << 20
 
 # Its answers come from running a program, which the load generator cannot find by itself.
@@ -30,16 +34,44 @@ WORKLOADS["faiss"] = DEFAULT_FAISS.workload
 
 
 @dataclasses.dataclass(frozen=True)
+class Remote:
+    address: UdpAddress
+    pcap: Path | None = None
+    configure_nic: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
 class Sweep:
     app: str
-    host: str
+    host: str | None
     size_bytes: int
-    pagings: Sequence[Paging]
-    rates_rps: Sequence[float] | None  # None means shares of each node's own peak
+    pagings: Sequence[Paging]  # none with `remote`
+    rates_rps: Sequence[float] | None  # None means shares of each server's own peak
     duration_ns: int
     seed: int
     out: Path
     faiss: FaissOptions = DEFAULT_FAISS
+    warm_up_ns: int | None = None
+    zipf_theta: float | None = None  # None means uniform keys
+    remote: Remote | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _ServerFacts:
+    """Fields of a point that only the server's own launcher knows."""
+
+    host: str | None = None
+    fetch: str | None = None
+    crypto: str | None = None
+    cipher: str | None = None
+    prefetch: str | None = None
+    workers: int | None = None
+    accelerator: str | None = None
+    fabric: str | None = None
+    rnic: str | None = None
+    link_delay_us: float | None = None
+    local_bytes: int | None = None
+    guest_ram_bytes: int | None = None
 
 
 def application_node(
@@ -55,6 +87,16 @@ def application_node(
 
 
 @contextmanager
+def remote_generator(url: str, app: str, size_bytes: int, seed: int) -> Iterator[LoadGenerator]:
+    """A generator for the server at a udp:// address, which must hold that application's data."""
+    with load_errors_reported():
+        address = UdpAddress.parse(url)
+        workload = EchoWorkload() if app == ECHO else WORKLOADS[app](size_bytes, seed)
+        with remote.connect(native.library(), address, app, workload, seed) as generator:
+            yield generator
+
+
+@contextmanager
 def load_errors_reported() -> Iterator[None]:
     try:
         yield
@@ -64,15 +106,17 @@ def load_errors_reported() -> Iterator[None]:
 
 def run_sweep(sweep: Sweep) -> None:
     """Writes the results and prints the table, with whatever points were finished if it has to stop."""
-    for rate in sweep.rates_rps or ():
-        if _is_too_long(rate, sweep.duration_ns):
-            raise click.UsageError(_too_long_message(rate))
-    report = _Report(sweep.out)
+    if sweep.zipf_theta and sweep.app in (ECHO, "faiss"):
+        raise click.UsageError(f"--keys zipf is for array and rocksdb; {sweep.app} has no keys")
+    report = Report(sweep.out)
     with load_errors_reported():
         results.prepare_folder(sweep.out)
+        workload = _workload(sweep)
         try:
+            if sweep.remote:
+                _sweep_remote(sweep, sweep.remote, workload, report)
             for paging in sweep.pagings:
-                _sweep_node(sweep, paging, report)
+                _sweep_node(sweep, paging, workload, report)
             report.complete = True
         finally:
             report.finish()
@@ -80,82 +124,97 @@ def run_sweep(sweep: Sweep) -> None:
         raise FarsealError(f"{report.wrong_replies:,} replies had the wrong content, warm-ups included")
 
 
-class _Report:
-    def __init__(self, folder: Path) -> None:
-        self.complete = False
-        self.wrong_replies = 0
-        self._folder = folder
-        self._machine = machine.describe()
-        self._points: list[Fields] = []
-
-    def add(self, point: Fields) -> None:
-        self._points.append(point)
-        results.write_data(self._folder, self._machine, self._points, complete=False)
-
-    def finish(self) -> None:
-        if not self._points:
-            return
-        results.write_data(self._folder, self._machine, self._points, complete=self.complete)
-        results.write_plot(self._folder, self._points)
-        click.echo(format_table(self._points))
-        what = "Results" if self.complete else "The finished points"
-        click.echo(f"\n{what} are in {self._folder}: {', '.join(results.FILE_NAMES)}")
-
-
-def _sweep_node(sweep: Sweep, paging: Paging, report: _Report) -> None:
+def _workload(sweep: Sweep) -> Workload:
+    if sweep.app == ECHO:
+        return EchoWorkload()
     if sweep.app == "faiss":
         with stage("finding the right answers in an all-local run"):
-            workload: Workload = sweep.faiss.workload(sweep.size_bytes, sweep.seed)
-    else:
-        workload = WORKLOADS[sweep.app](sweep.size_bytes, sweep.seed)
+            return sweep.faiss.workload(sweep.size_bytes, sweep.seed)
+    workload = WORKLOADS[sweep.app](sweep.size_bytes, sweep.seed)
+    if sweep.zipf_theta and isinstance(workload, KeyedWorkload):
+        return ZipfWorkload(workload, sweep.zipf_theta)
+    return workload
+
+
+def _sweep_node(sweep: Sweep, paging: Paging, workload: Workload, report: Report) -> None:
+    assert sweep.host
     with application_node(sweep.app, sweep.host, sweep.size_bytes, sweep.seed, paging, sweep.faiss) as node:
         name = f"{paging.fetch}, {paging.crypto}"
         with stage(f"{name}: loading {format_size(sweep.size_bytes)} of data") as show:
             node.wait_until_serving(lambda: show(_held_bytes(node) / workload.data_bytes))
 
-        generator = LoadGenerator(native.library(), node, workload, sweep.seed)
+        options = PointOptions(sweep.warm_up_ns, report.log)
+        generator = LoadGenerator(native.library(), node, workload, sweep.seed, options)
         with stage(f"{name}: warming up"):
             generator.warm_up(paging.local_bytes)
-            peak_rps = None if sweep.rates_rps else generator.peak(min(sweep.duration_ns, 3 * NS_PER_SECOND))
-        rates = sweep.rates_rps or _rates_around(peak_rps or 0, sweep.duration_ns)
+        facts = _ServerFacts(
+            host=sweep.host,
+            fetch=paging.fetch,
+            crypto=node.crypto,
+            cipher=paging.cipher,
+            prefetch=paging.prefetch,
+            workers=paging.workers,
+            accelerator=node.accelerator,
+            fabric="shm",
+            rnic="software",
+            link_delay_us=paging.link_delay_ns / 1000,
+            local_bytes=paging.local_bytes,
+            guest_ram_bytes=node.ram_bytes,
+        )
+        _measure_points(sweep, name, generator, _conditions(sweep, workload, facts), report, node.check_alive)
 
-        conditions = {
-            "accelerator": node.accelerator,
-            "fabric": "shm",
-            "rnic": "software",
-            "link_delay_us": paging.link_delay_ns / 1000,
-            "data_bytes": workload.data_bytes,
-            "local_bytes": paging.local_bytes,
-            "guest_ram_bytes": node.ram_bytes,
-            "peak_rps": peak_rps and round(peak_rps, 1),
-            "seed": sweep.seed,
-        }
-        curve = {"app": sweep.app, "host": sweep.host, "fetch": paging.fetch, "crypto": node.crypto}
-        with stage(f"{name}: {min(rates):,.10g} to {max(rates):,.10g} requests/s") as show:
-            for done, rate in enumerate(rates, start=1):
-                report.add(curve | generator.measure(rate, sweep.duration_ns) | conditions)
-                show(done / len(rates))
-        report.wrong_replies += generator.wrong_replies
+
+def _sweep_remote(sweep: Sweep, server: Remote, workload: Workload, report: Report) -> None:
+    options = PointOptions(sweep.warm_up_ns, report.log)
+    conditions = _conditions(sweep, workload, _ServerFacts())
+    with remote.connect(
+        native.library(),
+        server.address,
+        sweep.app,
+        workload,
+        sweep.seed,
+        options,
+        server.pcap,
+        server.configure_nic,
+    ) as generator:
+        _measure_points(
+            sweep, str(server.address), generator, conditions, report, generator.check_still_there
+        )
+
+
+def _measure_points(
+    sweep: Sweep,
+    name: str,
+    generator: LoadGenerator,
+    conditions: Fields,
+    report: Report,
+    check: Callable[[], None],
+) -> None:
+    peak_rps, rates = None, sweep.rates_rps
+    if not rates:
+        with stage(f"{name}: finding the peak"):
+            peak_rps = round(generator.peak(min(sweep.duration_ns, _LONGEST_PEAK_NS)), 1)
+        rates = [float(f"{share * peak_rps:.3g}") for share in _SHARES_OF_PEAK]
+    extent = " to ".join(f"{rate:,.10g}" for rate in sorted({min(rates), max(rates)}))
+    with stage(f"{name}: {extent} requests/s") as show:
+        for done, rate in enumerate(rates, start=1):
+            report.add(conditions | generator.measure(rate, sweep.duration_ns) | {"peak_rps": peak_rps})
+            check()
+            show(done / len(rates))
+    report.wrong_replies += generator.wrong_replies
+
+
+def _conditions(sweep: Sweep, workload: Workload, facts: _ServerFacts) -> Fields:
+    return {
+        "app": sweep.app,
+        **dataclasses.asdict(facts),
+        "target": str(sweep.remote.address) if sweep.remote else None,
+        "data_bytes": workload.data_bytes or None,
+        "keys": f"zipf:{sweep.zipf_theta:g}" if sweep.zipf_theta else "uniform",
+        "seed": sweep.seed,
+    }
 
 
 def _held_bytes(node: ComputeNode) -> int:
     counters = node.counters()
     return counters["local_bytes"] + counters["remote_bytes"]
-
-
-def _rates_around(peak_rps: float, duration_ns: int) -> list[float]:
-    rates = [float(f"{share * peak_rps:.3g}") for share in _SHARES_OF_PEAK]
-    if _is_too_long(rates[-1], duration_ns):
-        raise FarsealError(_too_long_message(rates[-1]))
-    return rates
-
-
-def _is_too_long(rate_rps: float, duration_ns: int) -> bool:
-    return rate_rps * (duration_ns + warm_up_ns(duration_ns)) / NS_PER_SECOND > MAX_REQUESTS_PER_RUN
-
-
-def _too_long_message(rate_rps: float) -> str:
-    return (
-        f"a point at {rate_rps:,.0f} requests/s would need more than {MAX_REQUESTS_PER_RUN:,} requests;"
-        " shorten --duration or lower --rates"
-    )

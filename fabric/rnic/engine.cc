@@ -17,6 +17,7 @@ namespace {
 constexpr u64 share_core_after_ns = 50'000;
 constexpr u64 sleep_after_ns = 2'000'000;
 constexpr u64 polls_per_clock_reading = 128;
+constexpr fabric::PacketClient::Rest until_doorbell{.descriptor = -1, .longest_ns = posix::forever};
 
 secure::CpuEngine& choose_cipher() {
   const secure::EngineChoice choice = secure::fastest_cpu_engine();
@@ -81,9 +82,9 @@ void Engine::run() {
     } else if (++empty_polls % polls_per_clock_reading == 0) {
       const u64 now = now_ns();
       if (empty_polls == polls_per_clock_reading) idle_since_ns = now;
-      if (client == nullptr && now - idle_since_ns > sleep_after_ns) {
-        sleep();
-        empty_polls = 0;
+      const auto rest = client != nullptr ? client->rest(now) : until_doorbell;
+      if (rest && now - idle_since_ns > sleep_after_ns) {
+        if (sleep(*rest)) empty_polls = 0;
       } else if (now - idle_since_ns > share_core_after_ns) {
         sched_yield();
       }
@@ -91,14 +92,19 @@ void Engine::run() {
   }
 }
 
-void Engine::sleep() {
+bool Engine::sleep(const fabric::PacketClient::Rest& rest) {
   device_.engine_asleep = 1;
-  if (!requester_.poll()) {
-    pollfd bell{.fd = doorbell(), .events = POLLIN, .revents = 0};
+  bool wanted = requester_.poll();
+  if (!wanted) {
+    std::array<pollfd, 2> wakers{{{doorbell(), POLLIN, 0}, {rest.descriptor, POLLIN, 0}}};
+    const int timeout_ms =
+        rest.longest_ns == posix::forever ? -1 : static_cast<int>(rest.longest_ns / 1'000'000);
+    wanted = ::poll(wakers.data(), wakers.size(), timeout_ms) > 0;
     eventfd_t rings = 0;
-    if (::poll(&bell, 1, -1) > 0) eventfd_read(doorbell(), &rings);
+    if (wakers[0].revents != 0) eventfd_read(doorbell(), &rings);
   }
   device_.engine_asleep = 0;
+  return wanted;
 }
 
 }  // namespace farseal::rnic

@@ -32,7 +32,8 @@ class Engine final : public fabric::PacketPort {
 
  private:
   void run();
-  void sleep();
+  // Returns false if the rest merely ran out.
+  bool sleep(const fabric::PacketClient::Rest& rest);
 
   DeviceMemory& device_;
   Requester requester_;

@@ -1,37 +1,65 @@
 """Warms one server up, finds its peak, and measures it at chosen rates."""
 
 import ctypes
+import math
+import sys
 import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from farseal_loadgen.accounting import Fields, completion_rate, summarize
-from farseal_loadgen.loop import LoadError, NativeLoop, Outcome, Target, Trace
-from farseal_loadgen.protocol import Words
-from farseal_loadgen.schedule import NS_PER_SECOND, poisson_schedule
-from farseal_loadgen.workloads import Batch, Workload
+from farseal_loadgen.accounting import LATE_NS, Fields, Tally, replies_within
+from farseal_loadgen.errors import LoadError
+from farseal_loadgen.histogram import Histogram
+from farseal_loadgen.interval_log import IntervalLog
+from farseal_loadgen.loop import Limits, NativeLoop, Target
+from farseal_loadgen.ring import Chunk
+from farseal_loadgen.schedule import NS_PER_SECOND, poisson_slices
+from farseal_loadgen.trace import SLOT, Outcome, Trace
+from farseal_loadgen.workloads import Workload
 
-MAX_REQUESTS_PER_RUN = 50_000_000  # each takes about 100 bytes while it is prepared and run
+CLOSED_LOOP_WINDOW = 128
 
+_RING_BYTES = 384 << 20  # about 4.5 million small requests
+_CHUNK_BYTES = 2 << 20
+_BACKLOG_PROBES = 64
 _PAGE_BYTES = 4096
-_CLOSED_LOOP_WINDOW = 128
 _DRAIN_NS = NS_PER_SECOND
 _SILENCE_NS = 30 * NS_PER_SECOND
 _WARM_UP_ROUND_NS = NS_PER_SECOND // 4
 _WARM_UP_LIMIT_SECONDS = 120
 
 
+@dataclass(frozen=True)
+class PointOptions:
+    warm_up_ns: int | None = None  # None is a tenth of the point, and at most a second
+    log: IntervalLog | None = None
+
+
 class LoadGenerator:
-    def __init__(self, library: ctypes.CDLL, target: Target, workload: Workload, seed: int) -> None:
+    _over_network = False
+
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        target: Target,
+        workload: Workload,
+        seed: int,
+        options: PointOptions | None = None,
+    ) -> None:
         self.wrong_replies = 0  # in every run so far, warm-ups included
         self._loop = NativeLoop(library, target)
         self._target = target
         self._workload = workload
         self._seed = seed
+        self._options = options or PointOptions()
         self._closed_loop_random = np.random.default_rng([seed, 0])
         self._points = 0
         self._peak_guess_rps = 10_000.0
-        self._backlog = False
+        self._latest: Counter[Outcome] = Counter()
+        self._bytes_per_request = workload.draw(1, np.random.default_rng(0)).requests.itemsize + SLOT.itemsize
 
     def warm_up(self, local_bytes: int) -> None:
         """Loads the server until the dirty pages that filling it left behind have been replaced."""
@@ -46,68 +74,121 @@ class LoadGenerator:
 
     def peak(self, duration_ns: int) -> float:
         """Replies a second in a closed loop."""
-        count = int(1.5 * self._peak_guess_rps * duration_ns / NS_PER_SECOND) + 4 * _CLOSED_LOOP_WINDOW
-        trace = self._run_closed(min(count, MAX_REQUESTS_PER_RUN), _CLOSED_LOOP_WINDOW, duration_ns)
-        # The run is shorter than asked if the server uses up the requests, and longer if it is very slow.
-        end_ns = min(duration_ns, int(trace.received_ns.max()) + 1)
-        rate = completion_rate(trace, end_ns // 10, end_ns)
-        self._peak_guess_rps = rate or completion_rate(trace, 0, int(trace.received_ns.max()) + 1)
-        return self._peak_guess_rps
+        while True:
+            count = int(1.5 * self._peak_guess_rps * duration_ns / NS_PER_SECOND) + 4 * CLOSED_LOOP_WINDOW
+            self._peak_guess_rps, took_ns = self._closed_rate(count, duration_ns)
+            if took_ns >= duration_ns / 2:
+                return self._peak_guess_rps
 
     def measure(self, rate_rps: float, duration_ns: int) -> Fields:
         """One open-loop point, after a warm-up at the same rate that is left out of it."""
         self._points += 1
         random = np.random.default_rng([self._seed, self._points])
-        start_ns = warm_up_ns(duration_ns)
+        start_ns = self._options.warm_up_ns
+        if start_ns is None:
+            start_ns = min(duration_ns // 10, NS_PER_SECOND)
         end_ns = start_ns + duration_ns
-        due_ns = poisson_schedule(rate_rps, end_ns, random)
-        batch = self._workload.draw(len(due_ns), random)
+        schedule = poisson_slices(rate_rps, end_ns, _CHUNK_BYTES // self._bytes_per_request, random)
+        chunks = ((self._workload.draw(len(due_ns), random), due_ns) for due_ns in schedule)
+        expected = rate_rps * end_ns / NS_PER_SECOND
+        capacity = self._capacity(int(expected + 8 * math.sqrt(expected)) + 16, rate_rps)
+        on_interval = self._log_interval if self._options.log else None
+        tally = Tally(start_ns, end_ns, self._workload.operations, self._over_network, on_interval)
 
         self._clear_backlog()
-        fetches_before = self._fetches()
-        trace = self._run(batch, due_ns, None, end_ns + _DRAIN_NS, end_ns + _DRAIN_NS)
-        fetches_per_request = (self._fetches() - fetches_before) / max(
-            1, int(np.count_nonzero(trace.answered))
+        before = self._target.counters()
+        strays = self._run(
+            chunks, capacity, Limits(end_ns + _DRAIN_NS, end_ns + _DRAIN_NS), tally.add, rate_rps
         )
-        summary = summarize(trace, start_ns, end_ns, self._workload.operations)
+        growth = {name: value - before[name] for name, value in self._target.counters().items()}
+        summary = tally.finish()
+        if summary["fell_behind"]:
+            _warn_behind(rate_rps, summary)
+        # Counters are read only between runs, so the warm-up's share is taken off in proportion.
+        measured_share = summary["completed"] / max(1, self._answered())
         return {
             **getattr(self._workload, "conditions", {}),  # FAISS's data set and recall
             "offered_rps": rate_rps,
             **summary,
-            # Counters are read only between runs, so the warm-up's share is taken off in proportion.
-            "fetches": round(fetches_per_request * summary["completed"]),
+            "stray_replies": strays,
+            "fetches": round(growth["fetches"] * measured_share) if growth else None,
+            "shed": growth.get("shed"),
             "duration_s": duration_ns / NS_PER_SECOND,
             "warm_up_s": start_ns / NS_PER_SECOND,
             "timestamps": "software",
+            "timestamp_source": "rnic",
         }
 
+    def _capacity(self, requests: int, rate_rps: float) -> int:
+        """As much of a run as memory allows is built first, since building takes a core from the server."""
+        return min(requests, _RING_BYTES // self._bytes_per_request)
+
     def _fetches(self) -> int:
-        return self._target.counters()["fetches"]
+        return self._target.counters().get("fetches", 0)
+
+    def _answered(self) -> int:
+        return self._latest[Outcome.RIGHT] + self._latest[Outcome.WRONG]
+
+    def _log_interval(self, start_ns: int, end_ns: int, latency: Histogram, wire: Histogram) -> None:
+        if self._options.log:
+            start, end = (self._loop.started_at + time_ns / NS_PER_SECOND for time_ns in (start_ns, end_ns))
+            self._options.log.write(start, end, latency, wire)
 
     def _clear_backlog(self) -> None:
-        """The server takes requests in order, so once it answers new ones it has taken all the old ones."""
-        if self._backlog:
-            self._backlog = False
-            self._run_closed(_CLOSED_LOOP_WINDOW, 1, _SILENCE_NS)
+        """The server takes requests in order, so once it answers new ones it is done with the old ones."""
+        if self._latest[Outcome.LOST]:
+            self._run_closed(_BACKLOG_PROBES, 1, _SILENCE_NS, lambda _: None)
+            del self._latest[Outcome.LOST]  # a probe that was shed is no backlog
 
-    def _run_closed(self, count: int, window: int, duration_ns: int) -> Trace:
+    def _closed_rate(self, count: int, duration_ns: int) -> tuple[float, int]:
+        """Also returns the time to the last reply, which is short if the server uses up the requests."""
+        replies = last_ns = 0
+
+        def record(trace: Trace) -> None:
+            nonlocal replies, last_ns
+            replies += replies_within(trace, duration_ns // 10, duration_ns)
+            last_ns = max(last_ns, int(trace.slots["received_ns"].max()))
+
         self._clear_backlog()
-        batch = self._workload.draw(count, self._closed_loop_random)
-        trace = self._run(batch, np.zeros(count, np.uint64), window, duration_ns, duration_ns + _SILENCE_NS)
-        if not trace.answered.any():
+        self._run_closed(count, CLOSED_LOOP_WINDOW, duration_ns, record)
+        took_ns = last_ns + 1 if self._latest[Outcome.UNSENT] == 0 else max(last_ns, duration_ns)
+        if replies == 0 or took_ns < duration_ns / 2:
+            return self._answered() * NS_PER_SECOND / took_ns, took_ns
+        return replies * NS_PER_SECOND / (min(took_ns, duration_ns) - duration_ns // 10), took_ns
+
+    def _run_closed(self, count: int, window: int, duration_ns: int, record: Callable[[Trace], None]) -> None:
+        step = _CHUNK_BYTES // self._bytes_per_request
+        sizes = (min(step, count - first) for first in range(0, count, step))
+        chunks = (
+            (self._workload.draw(size, self._closed_loop_random), np.zeros(size, np.uint64)) for size in sizes
+        )
+        limits = Limits(duration_ns, duration_ns + _SILENCE_NS, window)
+        self._run(chunks, self._capacity(count, self._peak_guess_rps), limits, record, self._peak_guess_rps)
+        if not self._answered():
             raise LoadError(f"the server answered nothing for {_SILENCE_NS // NS_PER_SECOND} s")
-        return trace
 
     def _run(
-        self, batch: Batch, due_ns: Words, window: int | None, send_until_ns: int, wait_until_ns: int
-    ) -> Trace:
-        trace = self._loop.run(
-            batch, due_ns, send_until_ns=send_until_ns, wait_until_ns=wait_until_ns, window=window
-        )
-        self.wrong_replies += trace.count(Outcome.WRONG)
-        self._backlog = trace.count(Outcome.LOST) > 0
-        return trace
+        self,
+        chunks: Iterator[Chunk],
+        capacity: int,
+        limits: Limits,
+        record: Callable[[Trace], None],
+        rate_rps: float,
+    ) -> int:
+        def count_and_record(trace: Trace) -> None:
+            self._latest.update(dict(zip(Outcome, np.bincount(trace.outcomes).tolist(), strict=False)))
+            record(trace)
+
+        self._latest.clear()
+        strays = self._loop.stream(chunks, capacity, limits, count_and_record)
+        self.wrong_replies += self._latest[Outcome.WRONG]
+        return strays
 
 
-def warm_up_ns(duration_ns: int) -> int:
-    return min(duration_ns // 10, NS_PER_SECOND)
+def _warn_behind(rate_rps: float, summary: Fields) -> None:
+    print(
+        f"farseal: the generator fell behind at {rate_rps:,.10g} requests/s:"
+        f" {summary['sent_late'] / summary['scheduled']:.1%} of the requests went"
+        f" over {LATE_NS / 1e6:g} ms late or not at all, and their latency includes that",
+        file=sys.stderr,
+    )

@@ -1,105 +1,89 @@
 """Runs the native loop of loadgen/native against a target."""
 
 import ctypes
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from ctypes import c_bool, c_uint64, c_void_p
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from farseal_loadgen.protocol import Words
+from farseal_loadgen.errors import LoadError
+from farseal_loadgen.protocol import Operation, Words
+from farseal_loadgen.ring import Chunk, Ring
 from farseal_loadgen.schedule import NS_PER_SECOND
+from farseal_loadgen.trace import SLOT, Outcome, Trace
 from farseal_loadgen.workloads import Batch
+
+__all__ = ["FIRST_ID", "Limits", "LoadError", "NativeLoop", "Outcome", "Target", "Trace"]
+
+FIRST_ID = 1 << 16  # smaller ids are left for probing a server
 
 # Each time this thread wakes it may take a core from the server or the RNIC, so it sleeps through a run.
 _LONGEST_SLEEP_SECONDS = 0.5
 _SHORTEST_SLEEP_SECONDS = 0.01
 _STUCK_AFTER_SECONDS = 30
-
-
-class LoadError(Exception):
-    """The load could not be offered, or its results could not be written."""
+_CLOSED_LOOP_PATIENCE_NS = NS_PER_SECOND
+_UNLIMITED = 2**64 - 1
 
 
 class Target(Protocol):
-    """A server that is up, and the RNIC in front of it."""
+    """A server that is up, and the way to it."""
 
     def attach(self, client: int) -> AbstractContextManager[object]:
         """Polls the fabric::PacketClient at that address until the context ends."""
 
     def check_alive(self) -> None:
-        """Raises if the server has ended."""
+        """Raises if the server, or the way to it, has ended."""
 
-    def counters(self) -> Mapping[str, int]: ...
-
-
-class Outcome(IntEnum):
-    UNSENT = 0
-    LOST = 1
-    RIGHT = 2
-    WRONG = 3
+    def counters(self) -> Mapping[str, int]:
+        """The server's own, or none if they are out of reach."""
 
 
 @dataclass(frozen=True)
-class Trace:
-    """What became of each request. Times count from the run's start, and are 0 if it never happened."""
-
-    operations: NDArray[np.uint8]
-    due_ns: Words
-    sent_ns: Words
-    received_ns: Words
-    outcomes: NDArray[np.uint8]
-    stray_replies: int = 0  # duplicates, and ids that were never sent
-
-    @property
-    def answered(self) -> NDArray[np.bool_]:
-        return self.outcomes >= Outcome.RIGHT
-
-    def count(self, outcome: Outcome) -> int:
-        return int(np.count_nonzero(self.outcomes == outcome))
+class Limits:
+    send_until_ns: int
+    wait_until_ns: int
+    window: int | None = None  # most requests outstanding; None makes the loop open
 
 
 class _Plan(ctypes.Structure):
     _fields_ = (
-        ("count", ctypes.c_uint64),
-        ("first_id", ctypes.c_uint64),
-        ("window", ctypes.c_uint64),
-        ("send_until_ns", ctypes.c_uint64),
-        ("wait_until_ns", ctypes.c_uint64),
-        ("request_bytes", ctypes.c_uint64),
-        ("requests", ctypes.c_void_p),
-        ("due_ns", ctypes.c_void_p),
-        ("body_bytes", ctypes.c_void_p),
-        ("body_digests", ctypes.c_void_p),
-        ("sent_ns", ctypes.c_void_p),
-        ("received_ns", ctypes.c_void_p),
-        ("outcomes", ctypes.c_void_p),
+        *((name, c_uint64) for name in ("capacity", "first_id", "window", "patience_ns")),
+        *((name, c_uint64) for name in ("send_until_ns", "wait_until_ns", "request_bytes")),
+        ("requests", c_void_p),
+        ("slots", c_void_p),
+        ("echo", c_bool),
     )
 
 
-class _Strays(ctypes.Structure):
-    _fields_ = (("late", ctypes.c_uint64), ("duplicate", ctypes.c_uint64), ("unknown", ctypes.c_uint64))
+_SIGNATURES = {
+    "supply": (None, c_void_p, c_uint64, c_bool),
+    "create": (c_void_p, ctypes.POINTER(_Plan)),
+    "settled": (c_uint64, c_void_p),
+    "finished": (c_bool, c_void_p),
+    "held": (c_bool, c_void_p),
+    "strays": (c_uint64, c_void_p),
+    "destroy": (None, c_void_p),
+}
 
 
 class NativeLoop:
     """Numbers the requests across runs, so that one run's late replies are never taken for another's."""
 
     def __init__(self, library: ctypes.CDLL, target: Target) -> None:
-        library.farseal_load_create.argtypes = (ctypes.POINTER(_Plan),)
-        library.farseal_load_create.restype = ctypes.c_void_p
-        library.farseal_load_finished.argtypes = (ctypes.c_void_p,)
-        library.farseal_load_finished.restype = ctypes.c_bool
-        library.farseal_load_strays.argtypes = (ctypes.c_void_p, ctypes.POINTER(_Strays))
-        library.farseal_load_strays.restype = None
-        library.farseal_load_destroy.argtypes = (ctypes.c_void_p,)
-        library.farseal_load_destroy.restype = None
+        for name, (result, *arguments) in _SIGNATURES.items():
+            function = getattr(library, f"farseal_load_{name}", None)
+            if function is None:
+                raise LoadError("the native load loop is out of date: rebuild it with `make`")
+            function.restype, function.argtypes = result, arguments
+        self.started_at = 0.0  # the latest run, in seconds since the epoch
         self._library = library
         self._target = target
-        self._next_id = 1
+        self._next_id = FIRST_ID
 
     def run(
         self,
@@ -110,45 +94,73 @@ class NativeLoop:
         wait_until_ns: int,
         window: int | None = None,
     ) -> Trace:
-        """Sends each request when it is due, with at most `window` outstanding if one is given."""
-        count = len(batch)
-        inputs = [np.ascontiguousarray(batch.requests)]
-        inputs += [np.ascontiguousarray(a, np.uint64) for a in (due_ns, batch.body_bytes, batch.body_digests)]
-        if any(len(array) != count for array in inputs):
+        """Sends one batch, and returns all that became of it."""
+        if any(len(array) != len(batch) for array in (due_ns, batch.body_bytes, batch.body_digests)):
             raise ValueError("a run needs one time and one expected reply for each request")
-        sent_ns, received_ns = np.empty(count, np.uint64), np.empty(count, np.uint64)
-        outcomes = np.empty(count, np.uint8)
-        plan = _Plan(
-            count,
-            self._next_id,
-            count + 1 if window is None else window,
-            send_until_ns,
-            wait_until_ns,
-            batch.requests.itemsize,
-            *(array.ctypes.data for array in (*inputs, sent_ns, received_ns, outcomes)),
-        )
-        self._next_id += count
+        slots = [np.zeros(0, SLOT)]
+        limits = Limits(send_until_ns, wait_until_ns, window)
+        chunks = [(batch, due_ns)] if len(batch) else []
+        self.stream(iter(chunks), len(batch), limits, lambda trace: slots.append(trace.slots))
+        return Trace(batch.requests["operation"], np.concatenate(slots, dtype=SLOT))
 
-        client = self._library.farseal_load_create(plan)
-        if not client:
-            raise LoadError("the native load loop refused its plan")
-        strays = _Strays()
+    def stream(
+        self, chunks: Iterator[Chunk], capacity: int, limits: Limits, record: Callable[[Trace], None]
+    ) -> int:
+        """Sends each request when it is due, holding at most `capacity` of them, and records all in order.
+
+        The first `capacity` are built before the run starts. Returns the number of stray replies.
+        """
+        self.started_at = time.time()
+        if (first := next(chunks, None)) is None:
+            return 0
+        ring = Ring(first, chunks, capacity)
+        while ring.fill():
+            pass
+        client = self._create(ring, limits)
         try:
+            self._library.farseal_load_supply(client, ring.supplied, ring.complete)
+            self.started_at = time.time()
             with self._target.attach(client):
-                self._wait(client, int(due_ns[-1]) if count else 0, wait_until_ns)
-            self._library.farseal_load_strays(client, strays)
+                self._attend(client, ring, limits, record)
+            held, strays = self._library.farseal_load_held(client), self._library.farseal_load_strays(client)
         finally:
             self._library.farseal_load_destroy(client)
-        operations = batch.requests["operation"]
-        return Trace(operations, due_ns, sent_ns, received_ns, outcomes, strays.duplicate + strays.unknown)
+            self._next_id += ring.supplied
+        for trace in itertools.chain(ring.empty(ring.supplied), ring.leftovers()):
+            trace.slots["held"][trace.outcomes == Outcome.UNSENT] = held
+            record(trace)
+        return int(strays)
 
-    def _wait(self, client: int, last_due_ns: int, wait_until_ns: int) -> None:
+    def _create(self, ring: Ring, limits: Limits) -> int:
+        plan = _Plan(
+            capacity=len(ring.slots),
+            first_id=self._next_id,
+            window=limits.window or _UNLIMITED,
+            patience_ns=_CLOSED_LOOP_PATIENCE_NS if limits.window else _UNLIMITED,
+            send_until_ns=limits.send_until_ns,
+            wait_until_ns=limits.wait_until_ns,
+            request_bytes=ring.requests.itemsize,
+            requests=ring.requests.ctypes.data,
+            slots=ring.slots.ctypes.data,
+            echo=bool(ring.requests["operation"][0] == Operation.ECHO),
+        )
+        client: int | None = self._library.farseal_load_create(plan)
+        if not client:
+            raise LoadError("the native load loop refused its plan")
+        return client
+
+    def _attend(self, client: int, ring: Ring, limits: Limits, record: Callable[[Trace], None]) -> None:
         start = time.monotonic()
         while not self._library.farseal_load_finished(client):
             self._target.check_alive()
-            elapsed = time.monotonic() - start
-            if elapsed > wait_until_ns / NS_PER_SECOND + _STUCK_AFTER_SECONDS:
-                raise LoadError("the RNIC has stopped polling the load generator")
-            until_last_due = last_due_ns / NS_PER_SECOND - elapsed
-            time.sleep(min(max(until_last_due, _SHORTEST_SLEEP_SECONDS), _LONGEST_SLEEP_SECONDS))
+            if time.monotonic() - start > limits.wait_until_ns / NS_PER_SECOND + _STUCK_AFTER_SECONDS:
+                raise LoadError("the load generator is no longer being polled")
+            if not ring.complete:
+                for trace in ring.empty(self._library.farseal_load_settled(client)):
+                    record(trace)
+                while ring.fill():
+                    self._library.farseal_load_supply(client, ring.supplied, ring.complete)
+            in_hand = ring.last_due_ns / NS_PER_SECOND - (time.monotonic() - start)
+            pause = in_hand if ring.complete else in_hand / 8
+            time.sleep(min(max(pause, _SHORTEST_SLEEP_SECONDS), _LONGEST_SLEEP_SECONDS))
         self._target.check_alive()

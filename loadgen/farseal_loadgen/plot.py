@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 _PANELS = {"p50_us": "Median latency (µs)", "p999_us": "P99.9 latency (µs)"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for any eyes
 _MARKERS = "os^Dv"
-_APP_NAMES = {"rocksdb": "RocksDB", "array": "Array", "faiss": "FAISS"}
+_RING: Fields = {"color": "0.3", "fillstyle": "none", "markersize": 9, "markeredgewidth": 0.7}
+_APP_NAMES = {"rocksdb": "RocksDB", "array": "Array", "faiss": "FAISS", "echo": "An echo server"}
 _FETCH_NAMES = {"busy": "busy-wait (DiLOS)", "yield": "yield (Adios)"}
 _HOST_NAMES = {"unikernel": "in the unikernel", "linux": "in a Linux process"}
 
 
 def describe_experiment(point: Fields) -> str:
+    if point.get("target"):
+        held = f": {_binary_size(point['data_bytes'])} of data" if point["data_bytes"] else ""
+        return f"{_APP_NAMES[point['app']]} at {point['target']}{held}"
     data, local = (_binary_size(point[name]) for name in ("data_bytes", "local_bytes"))
     return f"{_APP_NAMES[point['app']]} {_HOST_NAMES[point['host']]}: {data} of data, {local} local"
 
@@ -37,6 +41,8 @@ def describe_conditions(point: Fields) -> str:
         conditions.append("software RNIC")
     if point["link_delay_us"]:
         conditions.append(f"{point['link_delay_us']:g} µs of added link delay")
+    if point.get("keys", "uniform") != "uniform":
+        conditions.append(f"{point['keys']} keys")
     conditions.append(f"{point['timestamps']} timestamps")
     text = ", ".join(conditions)
     return text[0].upper() + text[1:]
@@ -70,7 +76,8 @@ def _draw_panel(axes: "Axes", points: Sequence[Fields], percentile: str) -> None
 
     curves: dict[str, list[Fields]] = {}
     for point in points:
-        curves.setdefault(f"{_FETCH_NAMES[point['fetch']]}, {point['crypto']}", []).append(point)
+        label = point.get("target") or f"{_FETCH_NAMES[point['fetch']]}, {point['crypto']}"
+        curves.setdefault(label, []).append(point)
 
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
     for (label, curve), (colour, marker) in zip(curves.items(), styles, strict=False):
@@ -83,6 +90,11 @@ def _draw_panel(axes: "Axes", points: Sequence[Fields], percentile: str) -> None
         if beyond:
             top_edge = axes.get_xaxis_transform()
             axes.plot(beyond, [1] * len(beyond), "x", color=colour, transform=top_edge, clip_on=False)
+        if behind := [point for point in curve if point.get("fell_behind") and point[percentile]]:
+            places = ([point[name] for point in behind] for name in ("offered_rps", percentile))
+            axes.plot(*places, "o", **_RING)
+    if any(point.get("fell_behind") and point[percentile] for point in points):
+        axes.plot([], [], "o", label="the generator fell behind", **_RING)
     if any(point[percentile] is None and point["scheduled"] for point in points):
         axes.plot([], [], "x", color="0.3", label="among unanswered requests")
 

@@ -1,5 +1,6 @@
 """The client's copy of apps/protocol.h."""
 
+import struct
 from enum import IntEnum
 
 import numpy as np
@@ -15,6 +16,7 @@ KEY_BYTES = 50
 VALUE_BYTES = 1024
 WORD_BYTES = 8
 
+HEADER = struct.Struct("<IBBHQ")
 REQUEST = np.dtype(
     [
         ("magic", "<u4"),
@@ -33,6 +35,19 @@ class Operation(IntEnum):
     GET = 2
     SCAN = 3
     SEARCH = 4
+    ECHO = 128  # for echo servers; no application takes it
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_MAGIC = 1
+    BAD_VERSION = 2
+    BAD_LENGTH = 3
+    BAD_OPERATION = 4
+    BAD_INDEX = 5
+    BAD_COUNT = 6
+    FAILED = 7
+    BAD_VECTOR = 8
 
 
 def make_requests(operation: Operation, indices: Words) -> NDArray[np.void]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from farseal_loadgen.accounting import Fields
-from farseal_loadgen.loop import LoadError
+from farseal_loadgen.errors import LoadError
 from farseal_loadgen.plot import render_plot
 
 FORMAT = 1

@@ -17,13 +17,18 @@ def format_table(points: Sequence[Fields]) -> str:
             "",
             "A dash marks a figure that falls among unanswered requests, or has no requests behind it.",
         ]
+    if behind := [_number(point["offered_rps"]) for point in points if point["fell_behind"]]:
+        lines += [
+            "",
+            f"The generator fell behind at {'; '.join(behind)} requests/s, which adds to the latency.",
+        ]
     return "\n".join(lines)
 
 
 def _cells(point: Fields) -> dict[str, str]:
-    cells = {
-        "fetch": point["fetch"],
-        "crypto": point["crypto"],
+    is_remote = bool(point.get("target"))
+    cells = {} if is_remote else {name: point[name] for name in ("fetch", "crypto")}
+    cells |= {
         "offered/s": _number(point["offered_rps"]),
         "served/s": _number(point["achieved_rps"]),
         "P50 µs": _number(point["p50_us"]),
@@ -32,7 +37,10 @@ def _cells(point: Fields) -> dict[str, str]:
     }
     if len(point["classes"]) > 1:
         cells |= {f"{name.upper()} P50": _number(c["p50_us"]) for name, c in point["classes"].items()}
-    cells["fetches/req"] = f"{point['fetches'] / point['completed']:.2f}" if point["completed"] else "-"
+    if is_remote:
+        cells |= {"wire P50": _number(point["wire"]["p50_us"]), "wire P99": _number(point["wire"]["p99_us"])}
+    else:
+        cells["fetches/req"] = f"{point['fetches'] / point['completed']:.2f}" if point["completed"] else "-"
     return cells | {name: _number(point[name]) for name in ("lost", "unsent", "wrong")}
 
 

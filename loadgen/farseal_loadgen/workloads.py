@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from farseal_loadgen.protocol import (
 
 _VALUE_WORDS = VALUE_BYTES // WORD_BYTES
 _SCAN_SUMMARY_BYTES = 2 * WORD_BYTES
+_MOST_REMEMBERED = 1 << 23  # digests; with more records than this, few are asked for twice
 _RECORDS_PER_CHUNK = 256  # keeps the model's temporaries in the CPU's cache
 
 
@@ -46,6 +47,15 @@ class Workload(Protocol):
     def draw(self, count: int, random: np.random.Generator) -> Batch: ...
 
 
+@runtime_checkable
+class KeyedWorkload(Workload, Protocol):
+    """One whose requests each name an item, so that the items can be chosen in other ways."""
+
+    items: int
+
+    def draw_for(self, indices: Words, random: np.random.Generator) -> Batch: ...
+
+
 def seeded_words(seed: int, positions: Words) -> Words:
     """SplitMix64's outputs at those positions."""
     words = positions + np.uint64(1)
@@ -71,6 +81,9 @@ class ArrayWorkload:
     def draw(self, count: int, random: np.random.Generator) -> Batch:
         return self.batch(random.integers(self.items, size=count, dtype=np.uint64))
 
+    def draw_for(self, indices: Words, random: np.random.Generator) -> Batch:
+        return self.batch(indices)
+
     def batch(self, indices: Words) -> Batch:
         return Batch(
             make_requests(Operation.READ, indices),
@@ -90,10 +103,13 @@ class RocksDbWorkload:
         self.scan_records = scan_records
         self.items = -(-size_bytes // (KEY_BYTES + VALUE_BYTES))
         self.data_bytes = self.items * (KEY_BYTES + VALUE_BYTES)
+        self._known_digests = np.zeros(self.items, np.uint64) if self.items <= _MOST_REMEMBERED else None
 
     def draw(self, count: int, random: np.random.Generator) -> Batch:
-        indices = random.integers(self.items, size=count, dtype=np.uint64)
-        return self.batch(indices, random.random(count) < self.scan_share)
+        return self.draw_for(random.integers(self.items, size=count, dtype=np.uint64), random)
+
+    def draw_for(self, indices: Words, random: np.random.Generator) -> Batch:
+        return self.batch(indices, random.random(len(indices)) < self.scan_share)
 
     def batch(self, indices: Words, is_scan: NDArray[np.bool_]) -> Batch:
         requests = make_requests(Operation.GET, indices)
@@ -112,6 +128,13 @@ class RocksDbWorkload:
         return seeded_words(self.seed, positions)
 
     def _value_digests(self, indices: Words) -> Words:
+        if self._known_digests is None:
+            return self._work_out_digests(indices)
+        unknown = indices[self._known_digests[indices] == 0]
+        self._known_digests[unknown] = self._work_out_digests(unknown)
+        return self._known_digests[indices]
+
+    def _work_out_digests(self, indices: Words) -> Words:
         distinct, places = np.unique(indices, return_inverse=True)
         digests = np.empty(len(distinct), np.uint64)
         for start in range(0, len(distinct), _RECORDS_PER_CHUNK):
@@ -125,6 +148,17 @@ class RocksDbWorkload:
         digests = np.zeros(indices.shape, np.uint64)
         digests[present] = self._value_digests(indices[present])
         return np.column_stack((present.sum(axis=1, dtype=np.uint64), digest(digests)))
+
+
+class EchoWorkload:
+    """Requests with random contents. The native loop compares each reply with its request."""
+
+    operations = (Operation.ECHO,)
+    data_bytes = 0
+
+    def draw(self, count: int, random: np.random.Generator) -> Batch:
+        requests = make_requests(Operation.ECHO, random.integers(2**64, size=count, dtype=np.uint64))
+        return Batch(requests, np.zeros(count, np.uint64), np.zeros(count, np.uint64))
 
 
 WORKLOADS: dict[str, Callable[[int, int], Workload]] = {"array": ArrayWorkload, "rocksdb": RocksDbWorkload}

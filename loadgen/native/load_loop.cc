@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace farseal::loadgen {
 namespace {
@@ -9,85 +10,155 @@ namespace {
 using apps::Header;
 
 // In each direction. Page transfers wait while the loop works.
-constexpr int packets_per_poll = 4;
+constexpr size_t packets_per_poll = 4;
 
 }  // namespace
 
 bool LoadLoop::accepts(const Plan& plan) {
-  return plan.window > 0 && plan.request_bytes >= sizeof(Header) &&
+  return plan.capacity > 0 && plan.window > 0 && plan.request_bytes >= sizeof(Header) &&
          plan.request_bytes <= fabric::max_packet_bytes && plan.send_until_ns <= plan.wait_until_ns;
 }
 
-// Writing the outputs now also keeps their first-touch faults out of the run.
-LoadLoop::LoadLoop(const Plan& plan) : plan_(plan) {
-  std::fill_n(plan.sent_ns, plan.count, 0);
-  std::fill_n(plan.received_ns, plan.count, 0);
-  std::fill_n(plan.outcomes, plan.count, Outcome::unsent);
+void LoadLoop::supply(u64 total, bool complete) {
+  supplied_.store(total, std::memory_order_release);
+  complete_.store(complete, std::memory_order_release);
 }
 
-void LoadLoop::poll(fabric::PacketPort& port) {
-  if (finished_.load(std::memory_order_relaxed)) return;
+void LoadLoop::poll(fabric::PacketPort& port) { advance(port, packets_per_poll); }
+
+bool LoadLoop::advance(fabric::PacketPort& port, size_t burst) {
+  if (finished_.load(std::memory_order_relaxed)) return false;
   const u64 now_ns = port.now_ns();
-  if (!start_ns_) start_ns_ = now_ns;
-  const u64 start_ns = *start_ns_;
-  const u64 elapsed_ns = now_ns - start_ns;
+  if (!std::exchange(started_, true)) start_ns_ = now_ns;
+  const u64 elapsed_ns = now_ns - start_ns_;
+  const bool complete = complete_.load(std::memory_order_acquire);
+  const u64 supplied = supplied_.load(std::memory_order_acquire);
 
-  for (int packets = 0; packets < packets_per_poll; ++packets) {
-    const auto received = port.receive(packet_);
+  const size_t received = receive_replies(port, burst);
+  settle(complete, elapsed_ns);
+  if ((sent_ < supplied || !complete) && elapsed_ns < plan_.send_until_ns) {
+    return received + send_due(port, burst, supplied, elapsed_ns) > 0;
+  }
+  // A server that has yet to answer anything may only be slow, so it gets all of the time allowed.
+  const bool nothing_to_come = awaited_ == 0 && (past_newest_answered_ > 0 || sent_ == 0);
+  if (nothing_to_come || elapsed_ns >= plan_.wait_until_ns) finished_.store(true, std::memory_order_release);
+  return received > 0;
+}
+
+u64 LoadLoop::next_send_ns() const {
+  const bool can_send = sent_ < supplied_.load(std::memory_order_acquire) && awaited_ < plan_.window;
+  return start_ns_ + (can_send ? slot(sent_).due_ns : plan_.wait_until_ns);
+}
+
+void LoadLoop::stamp_sent(u64 id, u64 wire_ns) {
+  if (Slot* request = unsettled_slot(id)) request->wire_sent_ns = wire_ns;
+}
+
+void LoadLoop::stamp_received(u64 id, u64 wire_ns) {
+  Slot* request = unsettled_slot(id);
+  if (request != nullptr && request->outcome == Outcome::lost) request->wire_received_ns = wire_ns;
+}
+
+Slot* LoadLoop::unsettled_slot(u64 id) const {
+  const u64 index = id - plan_.first_id;
+  return index >= settled_.load(std::memory_order_relaxed) && index < sent_ ? &slot(index) : nullptr;
+}
+
+std::span<u8> LoadLoop::numbered_request(u64 index, std::span<u8> buffer) const {
+  const u64 id = plan_.first_id + index;
+  std::memcpy(buffer.data(), plan_.requests + index % plan_.capacity * plan_.request_bytes,
+              plan_.request_bytes);
+  std::memcpy(buffer.data() + offsetof(Header, id), &id, sizeof(id));
+  return buffer.first(plan_.request_bytes);
+}
+
+size_t LoadLoop::receive_replies(fabric::PacketPort& port, size_t burst) {
+  size_t packets = 0;
+  for (; packets < burst; ++packets) {
+    const auto received = port.receive(reply_);
     if (!received) break;
-    record_reply(received->bytes, received->timestamp_ns - start_ns);
+    last_heard_ns_ = std::max(received->timestamp_ns, start_ns_) - start_ns_;
+    record_reply({reply_.data(), received->bytes}, last_heard_ns_);
   }
-
-  const bool sending = sent_ < plan_.count && elapsed_ns < plan_.send_until_ns;
-  if (sending) {
-    send_due(port, start_ns, elapsed_ns);
-  } else if (answered_ == sent_ || elapsed_ns >= plan_.wait_until_ns) {
-    finished_.store(true, std::memory_order_release);
-  }
+  return packets;
 }
 
-void LoadLoop::send_due(fabric::PacketPort& port, u64 start_ns, u64 elapsed_ns) {
-  for (int packets = 0; packets < packets_per_poll; ++packets) {
-    if (sent_ == plan_.count || plan_.due_ns[sent_] > elapsed_ns || sent_ - answered_ >= plan_.window) return;
-    const u64 id = plan_.first_id + sent_;
-    std::memcpy(packet_.data(), request(sent_), plan_.request_bytes);
-    std::memcpy(packet_.data() + offsetof(Header, id), &id, sizeof(id));
-    const auto timestamp_ns = port.send({packet_.data(), plan_.request_bytes});
-    if (!timestamp_ns) return;  // the queue is full: this request goes late, and the schedule stands
-    plan_.sent_ns[sent_] = *timestamp_ns - start_ns;
-    plan_.outcomes[sent_] = Outcome::lost;
+size_t LoadLoop::send_due(fabric::PacketPort& port, size_t burst, u64 supplied, u64 elapsed_ns) {
+  size_t packets = 0;
+  for (; packets < burst && sent_ < supplied && awaited_ < plan_.window; ++packets) {
+    Slot& next = slot(sent_);
+    if (next.due_ns > elapsed_ns) {
+      held_ = false;
+      break;
+    }
+    const auto timestamp_ns = port.send(numbered_request(sent_, request_));
+    if (!timestamp_ns) {  // the queue is full: this request goes late, and the schedule stands
+      held_ = true;
+      break;
+    }
+    next.sent_ns = *timestamp_ns - start_ns_;
+    next.outcome = Outcome::lost;
+    next.held = held_;
     ++sent_;
+    ++awaited_;
   }
+  return packets;
 }
 
-void LoadLoop::record_reply(size_t bytes, u64 elapsed_ns) {
-  if (bytes < sizeof(Header)) {
-    ++strays_.unknown;
-    return;
-  }
-  Header reply;
-  std::memcpy(&reply, packet_.data(), sizeof(reply));
-  const u64 index = reply.id - plan_.first_id;
-  if (reply.id < plan_.first_id) {
+void LoadLoop::record_reply(std::span<const u8> reply, u64 elapsed_ns) {
+  const u64 id = id_of(reply);
+  const u64 index = id - plan_.first_id;
+  Slot* request = unsettled_slot(id);
+  if (request != nullptr && request->outcome == Outcome::lost) {
+    request->received_ns = std::max(elapsed_ns, request->sent_ns);
+    request->outcome = is_right(index, reply) ? Outcome::right : Outcome::wrong;
+    past_newest_answered_ = std::max(past_newest_answered_, index + 1);
+    if (index >= first_awaited_) --awaited_;
+  } else if (id != 0 && id < plan_.first_id + past_newest_given_up_) {
     ++strays_.late;
-  } else if (index >= sent_) {
-    ++strays_.unknown;
-  } else if (plan_.outcomes[index] != Outcome::lost) {
+  } else if (index < sent_) {
     ++strays_.duplicate;
   } else {
-    plan_.received_ns[index] = elapsed_ns;
-    plan_.outcomes[index] = is_right(index, reply, bytes - sizeof(Header)) ? Outcome::right : Outcome::wrong;
-    ++answered_;
+    ++strays_.unknown;
   }
 }
 
-bool LoadLoop::is_right(u64 index, const Header& reply, size_t body_bytes) const {
+bool LoadLoop::is_right(u64 index, std::span<const u8> reply) {
+  if (plan_.echo) return std::ranges::equal(reply, numbered_request(index, request_));
   Header asked;
-  std::memcpy(&asked, request(index), sizeof(asked));
-  return reply.magic == apps::reply_magic && reply.version == apps::protocol_version &&
-         reply.operation == asked.operation && reply.status == apps::Status::ok &&
-         body_bytes == plan_.body_bytes[index] &&
-         apps::Digest::of(packet_.data() + sizeof(Header), body_bytes) == plan_.body_digests[index];
+  Header answered;
+  std::memcpy(&asked, plan_.requests + index % plan_.capacity * plan_.request_bytes, sizeof(asked));
+  std::memcpy(&answered, reply.data(), sizeof(answered));
+  const std::span<const u8> body = reply.subspan(sizeof(Header));
+  return answered.magic == apps::reply_magic && answered.version == apps::protocol_version &&
+         answered.operation == asked.operation && answered.status == apps::Status::ok &&
+         body.size() == slot(index).body_bytes &&
+         apps::Digest::of(body.data(), body.size()) == slot(index).body_digest;
+}
+
+// Age alone does not tell: behind a slow server's queue a request is old, and still coming.
+bool LoadLoop::seems_dropped(u64 index, u64 elapsed_ns) const {
+  const auto long_ago = [&](u64 time_ns) {
+    return elapsed_ns > time_ns && elapsed_ns - time_ns > plan_.patience_ns;
+  };
+  return long_ago(slot(index).sent_ns) && (index < past_newest_answered_ || long_ago(last_heard_ns_));
+}
+
+void LoadLoop::settle(bool complete, u64 elapsed_ns) {
+  const auto in_the_way = [&](u64 index) { return !complete && sent_ - index > plan_.capacity / 2; };
+  for (; first_awaited_ < sent_; ++first_awaited_) {
+    if (slot(first_awaited_).outcome != Outcome::lost) continue;
+    if (!in_the_way(first_awaited_) && !seems_dropped(first_awaited_, elapsed_ns)) break;
+    --awaited_;
+  }
+
+  u64 settled = settled_.load(std::memory_order_relaxed);
+  for (; settled < first_awaited_; ++settled) {
+    if (slot(settled).outcome != Outcome::lost) continue;
+    if (!in_the_way(settled)) break;
+    past_newest_given_up_ = settled + 1;
+  }
+  settled_.store(settled, std::memory_order_release);
 }
 
 }  // namespace farseal::loadgen

@@ -1,58 +1,47 @@
 """farseal sweep"""
 
-import re
 from pathlib import Path
 
 import click
 
+from farseal import load_options
 from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
-from farseal.units import SIZE, TIME
-
-_RATE = re.compile(r"(\d+\.?\d*|\.\d+)([km]?)", re.IGNORECASE)
-_RATE_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
-_SMALLEST_SIZE, _LARGEST_SIZE = 1 << 20, 1 << 40
-_SHORTEST_DURATION_NS, _LONGEST_DURATION_NS = 10**7, 3600 * 10**9
+from farseal_loadgen.address import UdpAddress
 
 
 def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | None) -> list[float] | None:
-    if text is None:
-        return None
-    rates = []
-    for word in text.split(","):
-        match = _RATE.fullmatch(word.strip())
-        rate = float(match[1]) * _RATE_SCALES[match[2].lower()] if match else 0
-        if rate <= 0:
-            raise click.BadParameter(f"{word!r} is not a rate above zero, such as 1000 or 2.5k")
-        rates.append(round(rate, 6))
-    return rates
+    return None if text is None else [load_options.parse_rate(word) for word in text.split(",")]
 
 
 @click.command()
 @click.option(
-    "--app", type=click.Choice(["array", "rocksdb", "faiss"]), required=True, help="The application to serve."
+    "--app",
+    type=click.Choice([*load_options.APPS, load_options.ECHO]),
+    required=True,
+    help="The application to serve. `echo` is for --target.",
 )
-@click.option("--host", type=click.Choice(["unikernel", "linux"]), default="unikernel", show_default=True)
-@click.option(
-    "--size", type=SIZE, default="280M", show_default=True, help="Data. A fifth is local by default."
-)
+@load_options.host_option
+@load_options.size_option
 @click.option(
     "--rates",
     callback=_parse_rates,
     metavar="N,N,...",
     help="Requests a second, such as 1000,5k. By default, from light load to just past the measured peak.",
 )
-@click.option("--duration", type=TIME, default="3s", show_default=True, help="Of each point.")
+@load_options.duration_option
+@load_options.warm_up_option
+@load_options.seed_option
+@load_options.keys_option
+@load_options.out_option
 @click.option(
-    "--seed", type=click.IntRange(0, 2**64 - 1), default=1, metavar="N", help="Of the data and the load."
+    "--target",
+    callback=load_options.server_address,
+    metavar="udp://HOST:PORT",
+    help="Sweep this server, which is already up with the same --size and --seed.",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="farseal-results",
-    show_default=True,
-    help="Where the results and the plot go.",
-)
+@load_options.pcap_option
+@load_options.nic_option
 @faiss_options
 @paging_options(lists=True)
 def sweep(
@@ -61,26 +50,40 @@ def sweep(
     size: int,
     rates: list[float] | None,
     duration: int,
+    warm_up: int | None,
     seed: int,
+    zipf_theta: float | None,
     out: Path,
+    target: UdpAddress | None,
+    pcap: Path | None,
+    configure_nic: bool,
     faiss: FaissOptions,
     paging: PagingFlags,
 ) -> None:
     """Measure latency against open-loop load.
 
-    Starts a fresh compute node for each combination of --fetch and --crypto, which take comma lists.
+    Starts a fresh compute node for each combination of --fetch and --crypto, which take comma lists. A fifth
+    of the data is local unless --local is given. With --target it starts nothing.
 
     \b
-    Example:
+    Examples:
       farseal sweep --app rocksdb --host linux --fetch busy,yield --crypto vaes,rnic
+      farseal sweep --app rocksdb --target udp://127.0.0.1:7000
     """
-    if not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
-        raise click.BadParameter("must be from 1M to 1T", param_hint="--size")
-    if not _SHORTEST_DURATION_NS <= duration <= _LONGEST_DURATION_NS:
-        raise click.BadParameter("must be from 10ms to 3600s", param_hint="--duration")
+    if target and (given := load_options.given_node_options(click.get_current_context())):
+        raise click.UsageError(f"{given[0]} cannot be set with --target: give it to `farseal serve`")
+    needs_target = {
+        "--app echo": app == load_options.ECHO,
+        "--pcap": pcap,
+        "--enable-nic-timestamps": configure_nic,
+    }
+    for option, is_given in needs_target.items():
+        if is_given and not target:
+            raise click.UsageError(f"{option} needs --target")
     size = faiss.data_size(size)
-    pagings = paging.combinations(default_local_bytes=size // 5)
+    pagings = [] if target else paging.combinations(default_local_bytes=size // 5)
 
-    from farseal.sweeping import Sweep, run_sweep
+    from farseal.sweeping import Remote, Sweep, run_sweep
 
-    run_sweep(Sweep(app, host, size, pagings, rates, duration, seed, out, faiss))
+    remote = Remote(target, pcap, configure_nic) if target else None
+    run_sweep(Sweep(app, host, size, pagings, rates, duration, seed, out, faiss, warm_up, zipf_theta, remote))

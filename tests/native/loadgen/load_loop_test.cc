@@ -1,81 +1,31 @@
 // The load loop against a server and a clock that the test drives.
-#include "loadgen/native/load_loop.h"
-
-#include <gmock/gmock.h>
-
-#include <deque>
 #include <functional>
-#include <vector>
+
+#include "tests/native/loadgen/fake_server.h"
 
 namespace farseal::loadgen {
 namespace {
 
-using apps::Header;
-using apps::Request;
 using testing::Each;
 using testing::ElementsAre;
-using Packet = std::vector<u8>;
 using enum Outcome;
 
 constexpr u64 first_id = 1000;
-
-u64 element(u64 index) { return 0x1234'5678'9abc'def0 + index; }
-
-Packet reply_to(u64 id, u64 index) {
-  const struct {
-    Header header;
-    u64 body;
-  } reply{{apps::reply_magic, apps::protocol_version, apps::Operation::read, apps::Status::ok, id},
-          element(index)};
-  const auto* bytes = reinterpret_cast<const u8*>(&reply);
-  return {bytes, bytes + sizeof(reply)};
-}
-
-Packet reply_to(const Request& request) { return reply_to(request.header.id, request.index); }
-
-class FakePort final : public fabric::PacketPort {
- public:
-  u64 now_ns() override { return clock_ns; }
-
-  std::optional<u64> send(std::span<const u8> packet, u64 /*tag*/) override {
-    if (requests.size() == capacity) return std::nullopt;
-    EXPECT_EQ(packet.size(), sizeof(Request));
-    std::memcpy(&requests.emplace_back(), packet.data(), sizeof(Request));
-    return clock_ns;
-  }
-
-  std::optional<Received> receive(std::span<u8, fabric::max_packet_bytes> packet) override {
-    if (replies.empty()) return std::nullopt;
-    const Received received{replies.front().size(), clock_ns};
-    std::copy(replies.front().begin(), replies.front().end(), packet.begin());
-    replies.pop_front();
-    return received;
-  }
-
-  u64 clock_ns = 77'000;  // a run starts at no particular time
-  size_t capacity = 64;
-  std::deque<Request> requests;
-  std::deque<Packet> replies;
-};
 
 // Four requests, due 100 ns apart.
 class LoadLoopTest : public testing::Test {
  protected:
   static constexpr u64 count = 4;
 
-  LoadLoopTest() {
-    for (u64 index = 0; index < count; ++index) {
-      requests[index] = {
-          {apps::request_magic, apps::protocol_version, apps::Operation::read, {}, 0}, index, 1};
-      const u64 body = element(index);
-      body_digests[index] = apps::Digest::of(&body, sizeof(body));
-    }
-  }
-
   // Polls every 10 ns. After each poll from `serving_from_ns` on, the server answers all that it has.
   // Returns when the loop finished.
   u64 run() {
+    for (u64 index = 0; index < count; ++index) {
+      requests[index] = request_for(index);
+      slots[index] = slot_for(index, due_ns[index]);
+    }
     LoadLoop loop(plan);
+    loop.supply(count, true);
     u64 elapsed_ns = 0;
     for (loop.poll(port); !loop.finished() && elapsed_ns < 100'000; loop.poll(port)) {
       most_queued = std::max(most_queued, port.requests.size());
@@ -87,29 +37,30 @@ class LoadLoopTest : public testing::Test {
     }
     EXPECT_TRUE(loop.finished());
     strays = loop.strays();
+    for (u64 index = 0; index < count; ++index) {
+      sent_ns[index] = slots[index].sent_ns;
+      received_ns[index] = slots[index].received_ns;
+      outcomes[index] = slots[index].outcome;
+    }
     return elapsed_ns;
   }
 
   std::array<Request, count> requests{};
   std::array<u64, count> due_ns{100, 200, 300, 400};
-  std::array<u64, count> body_bytes{8, 8, 8, 8};
-  std::array<u64, count> body_digests{};
+  std::array<Slot, count> slots{};
   std::array<u64, count> sent_ns{};
   std::array<u64, count> received_ns{};
   std::array<Outcome, count> outcomes{};
-  Plan plan{.count = count,
+  Plan plan{.capacity = count,
             .first_id = first_id,
             .window = count,
+            .patience_ns = ~u64{0},
             .send_until_ns = 2000,
             .wait_until_ns = 3000,
             .request_bytes = sizeof(Request),
             .requests = reinterpret_cast<const u8*>(requests.data()),
-            .due_ns = due_ns.data(),
-            .body_bytes = body_bytes.data(),
-            .body_digests = body_digests.data(),
-            .sent_ns = sent_ns.data(),
-            .received_ns = received_ns.data(),
-            .outcomes = outcomes.data()};
+            .slots = slots.data(),
+            .echo = false};
 
   FakePort port;
   u64 serving_from_ns = 0;
@@ -140,6 +91,8 @@ TEST_F(LoadLoopTest, AFullQueueDelaysRequestsWithoutDroppingThem) {
   run();
   EXPECT_THAT(sent_ns, ElementsAre(100, 200, 1010, 1010));
   EXPECT_THAT(received_ns, ElementsAre(1010, 1010, 1020, 1020));
+  EXPECT_FALSE(slots[1].held);
+  EXPECT_TRUE(slots[2].held && slots[3].held);
   EXPECT_THAT(outcomes, Each(right));
 }
 
@@ -207,6 +160,41 @@ TEST_F(LoadLoopTest, AClosedLoopKeepsToItsWindowAndItsTime) {
   EXPECT_EQ(run(), 30);
   EXPECT_EQ(most_queued, 1);
   EXPECT_THAT(outcomes, ElementsAre(right, right, right, unsent));
+}
+
+TEST_F(LoadLoopTest, AClosedLoopGoesOnAfterARequestIsShed) {
+  due_ns = {};
+  plan.window = 1;
+  plan.patience_ns = 500;
+  serve = [this](const Request& request) {
+    if (request.index != 1) port.replies.push_back(reply_to(request));
+  };
+  EXPECT_LT(run(), plan.send_until_ns);
+  EXPECT_THAT(outcomes, ElementsAre(right, lost, right, right));
+  EXPECT_GT(sent_ns[2], sent_ns[1] + plan.patience_ns);
+}
+
+TEST_F(LoadLoopTest, AClosedLoopWaitsBehindAnEarlierRunsBacklog) {
+  due_ns = {};
+  plan.window = 1;
+  plan.patience_ns = 50;
+  serving_from_ns = 200;
+  port.replies.assign(80, reply_to(first_id - 1, 0));  // four are taken at each poll
+  run();
+  EXPECT_EQ(most_queued, 1);
+  EXPECT_THAT(outcomes, Each(right));
+}
+
+TEST_F(LoadLoopTest, AnEchoMustBeTheRequestItself) {
+  plan.echo = true;
+  serve = [this](const Request& request) {
+    const auto* bytes = reinterpret_cast<const u8*>(&request);
+    Packet& echo = port.replies.emplace_back(bytes, bytes + sizeof(request));
+    if (request.index == 1) echo.back() ^= 1;
+    if (request.index == 2) echo.push_back(0);
+  };
+  run();
+  EXPECT_THAT(outcomes, ElementsAre(right, wrong, wrong, right));
 }
 
 TEST_F(LoadLoopTest, RefusesRequestsThatCannotBePackets) {

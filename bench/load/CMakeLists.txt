@@ -1,0 +1,1 @@
+add_executable(bench-load-bare bare.cc)

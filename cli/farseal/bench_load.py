@@ -1,0 +1,61 @@
+"""The generator's highest rate beside a bare sendmmsg and recvmmsg loop's, against one echo server."""
+
+import os
+import socket
+import statistics
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from farseal import child, native
+from farseal.errors import FarsealError
+from farseal.sweeping import remote_generator
+from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.generator import CLOSED_LOOP_WINDOW
+
+_REPEATS = 9
+_REPEAT_NS = 800_000_000
+
+
+def run() -> dict[str, dict[str, float | str]]:
+    with echo_server() as address:
+        rounds = [{"generator": _generator(address), "floor": _floor(address)} for _ in range(_REPEATS)]
+    return {
+        case: {"value": round(statistics.median(rates[case] for rates in rounds)), "unit": "rps"}
+        for case in rounds[0]
+    }
+
+
+@contextmanager
+def echo_server() -> Iterator[UdpAddress]:
+    with UdpAddress("127.0.0.1", 0).bind() as bound, _bare(bound, "echo") as server:
+        try:
+            os.sched_setaffinity(server.pid, {max(os.sched_getaffinity(0))})
+            yield UdpAddress(*bound.getsockname())
+        finally:
+            server.kill()
+
+
+def _bare(own: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
+    argv = [str(native.built("libexec/bench-load-bare")), *arguments]
+    return child.start(argv, stdin=own.fileno(), stdout=subprocess.PIPE)
+
+
+def _generator(address: UdpAddress) -> float:
+    # A socket for each turn: while one that asks for timestamps is open, the floor would pay for them too.
+    with remote_generator(str(address), "echo", 0, seed=1) as generator:
+        rate = generator.peak(_REPEAT_NS)
+    if generator.wrong_replies:
+        raise FarsealError(f"{generator.wrong_replies:,} replies had the wrong content")
+    return rate
+
+
+def _floor(address: UdpAddress) -> float:
+    with (
+        address.connect() as connected,
+        _bare(connected, "floor", str(CLOSED_LOOP_WINDOW), str(_REPEAT_NS)) as loop,
+    ):
+        output, _ = loop.communicate()
+    if loop.returncode != 0:
+        raise FarsealError(f"the bare loop ended with status {loop.returncode}")
+    return float(output)

@@ -1,0 +1,45 @@
+"""farseal serve"""
+
+import click
+
+from farseal import load_options
+from farseal.faiss_options import FaissOptions, faiss_options
+from farseal.paging import PagingFlags, paging_options
+from farseal.units import format_size
+from farseal_loadgen.address import UdpAddress
+
+
+@click.command()
+@click.argument("app", type=click.Choice(load_options.APPS))
+@click.option(
+    "--listen",
+    required=True,
+    callback=load_options.listening_address,
+    metavar="udp://HOST:PORT",
+    help="Port 0 takes any free one.",
+)
+@load_options.host_option
+@load_options.size_option
+@load_options.seed_option
+@faiss_options
+@paging_options()
+def serve(
+    app: str, listen: UdpAddress, host: str, size: int, seed: int, faiss: FaissOptions, paging: PagingFlags
+) -> None:
+    """Serve an application over UDP, until SIGINT or SIGTERM.
+
+    Prints `listening on URL` once the data is loaded. A fifth of it is local unless --local is given.
+    Requests and replies are neither encrypted nor authenticated.
+
+    \b
+    Example:
+      farseal serve rocksdb --host linux --listen udp://127.0.0.1:7000
+    """
+    size = faiss.data_size(size)
+    (settings,) = paging.combinations(default_local_bytes=size // 5)
+
+    from farseal.serving import serve_until_signal
+    from farseal.sweeping import application_node
+
+    node = application_node(app, host, size, seed, settings, faiss)
+    serve_until_signal(node, listen, f"{format_size(size)} of data into {app}")

@@ -1,0 +1,140 @@
+"""The options that `serve`, `load` and `sweep` share."""
+
+import math
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from farseal.paging import PagingFlags
+from farseal.units import SIZE, TIME
+from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.errors import LoadError
+
+APPS = ("array", "rocksdb", "faiss")
+ECHO = "echo"
+
+_RATE = re.compile(r"(\d+\.?\d*|\.\d+)([km]?)", re.IGNORECASE)
+_RATE_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
+_HIGHEST_RATE = 100_000_000
+_SMALLEST_SIZE, _LARGEST_SIZE = 1 << 20, 1 << 40
+_SHORTEST_DURATION_NS, _LONGEST_DURATION_NS = 10**7, 24 * 3600 * 10**9
+_DEFAULT_THETA, _HIGHEST_THETA = 0.99, 5
+
+
+def parse_rate(word: str) -> float:
+    match = _RATE.fullmatch(word.strip())
+    rate = round(float(match[1]) * _RATE_SCALES[match[2].lower()], 6) if match else 0
+    if not 0 < rate <= _HIGHEST_RATE:
+        raise click.BadParameter(f"{word!r} is not a rate above zero and up to 100m, such as 1000 or 2.5k")
+    return rate
+
+
+def listening_address(_context: click.Context, _option: click.Parameter, url: str) -> UdpAddress:
+    try:
+        return UdpAddress.parse(url)
+    except LoadError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def server_address(context: click.Context, option: click.Parameter, url: str | None) -> UdpAddress | None:
+    address = None if url is None else listening_address(context, option, url)
+    if address and address.port == 0:
+        raise click.BadParameter("port 0 is only for listening; give the port that the server printed")
+    return address
+
+
+def given_node_options(context: click.Context) -> list[str]:
+    """Those on the command line that only mean something for a compute node that we start."""
+    names = {"host", "memnode", *(field.name for field in fields(PagingFlags))}
+    return [
+        option.opts[0]
+        for option in context.command.params
+        if option.name in names and context.get_parameter_source(option.name) != ParameterSource.DEFAULT
+    ]
+
+
+def _check_size(_context: click.Context, _option: click.Parameter, size: int) -> int:
+    if not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
+        raise click.BadParameter("must be from 1M to 1T")
+    return size
+
+
+def _check_duration(_context: click.Context, _option: click.Parameter, duration_ns: int) -> int:
+    if not _SHORTEST_DURATION_NS <= duration_ns <= _LONGEST_DURATION_NS:
+        raise click.BadParameter("must be from 10ms to 24h")
+    return duration_ns
+
+
+def _check_warm_up(_context: click.Context, _option: click.Parameter, warm_up_ns: int | None) -> int | None:
+    if (warm_up_ns or 0) > _LONGEST_DURATION_NS:
+        raise click.BadParameter("can be at most 24h")
+    return warm_up_ns
+
+
+def _parse_keys(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
+    """Zipf's theta, or None for uniform keys."""
+    name, colon, number = text.lower().partition(":")
+    if name == "uniform" and not colon:
+        return None
+    try:
+        theta = float(number) if colon else _DEFAULT_THETA
+    except ValueError:
+        theta = math.nan
+    if name != "zipf" or not 0 < theta <= _HIGHEST_THETA:
+        raise click.BadParameter(
+            f"{text!r} is not uniform, zipf, or zipf:THETA with THETA above 0 and up to 5"
+        )
+    return theta
+
+
+host_option = click.option(
+    "--host", type=click.Choice(["unikernel", "linux"]), default="unikernel", show_default=True
+)
+size_option = click.option(
+    "--size", type=SIZE, default="280M", callback=_check_size, show_default=True, help="The server's data."
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**64 - 1),
+    default=1,
+    metavar="N",
+    help="Of the server's data, and of the load.  [default: 1]",
+)
+duration_option = click.option(
+    "--duration", type=TIME, default="3s", callback=_check_duration, show_default=True, help="Of each point."
+)
+warm_up_option = click.option(
+    "--warm-up",
+    type=TIME,
+    callback=_check_warm_up,
+    help="Unmeasured load before each point. By default a tenth of it, and at most 1s.",
+)
+keys_option = click.option(
+    "--keys",
+    "zipf_theta",
+    default="uniform",
+    callback=_parse_keys,
+    metavar="uniform|zipf[:THETA]",
+    help="Which keys are asked for. THETA is 0.99 unless given.  [default: uniform]",
+)
+out_option = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="farseal-results",
+    show_default=True,
+    help="Where the results and the plot go.",
+)
+pcap_option = click.option(
+    "--pcap",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write each point's datagrams to this file.",
+)
+nic_option = click.option(
+    "--enable-nic-timestamps",
+    "configure_nic",
+    is_flag=True,
+    help="Turn on the NIC's hardware timestamps for this run. Needs CAP_NET_ADMIN.",
+)

@@ -1,0 +1,35 @@
+"""A sweep's results, kept on disk as they come."""
+
+from pathlib import Path
+
+import click
+
+from farseal import machine
+from farseal_loadgen import results
+from farseal_loadgen.accounting import Fields
+from farseal_loadgen.interval_log import LOG_NAMES, IntervalLog
+from farseal_loadgen.table import format_table
+
+
+class Report:
+    def __init__(self, folder: Path) -> None:
+        self.complete = False
+        self.wrong_replies = 0
+        self.log = IntervalLog(folder)
+        self._folder = folder
+        self._machine = machine.describe()
+        self._points: list[Fields] = []
+
+    def add(self, point: Fields) -> None:
+        self._points.append(point)
+        self.log.point = len(self._points)
+        results.write_data(self._folder, self._machine, self._points, complete=False)
+
+    def finish(self) -> None:
+        if not self._points:
+            return
+        results.write_data(self._folder, self._machine, self._points, complete=self.complete)
+        results.write_plot(self._folder, self._points)
+        click.echo(format_table(self._points))
+        what = "Results" if self.complete else "The finished points"
+        click.echo(f"\n{what} are in {self._folder}: {', '.join(results.FILE_NAMES + LOG_NAMES)}")

@@ -1,0 +1,1 @@
+add_library(farseal_udp STATIC bridge.cc)

@@ -1,0 +1,48 @@
+// Carries datagrams between a UDP socket and the RNIC's packet queue, for any number of clients.
+#pragma once
+
+#include "fabric/udp/peer_table.h"
+
+namespace farseal::udp {
+
+// cli/farseal/bridge.py has the same layout.
+struct BridgeCounters {
+  u64 received;
+  u64 oversized;   // received, and dropped
+  u64 queue_full;  // received, and dropped
+  u64 replies;
+  u64 replies_dropped;  // the socket refused them, or their client has been forgotten
+};
+
+class Bridge final : public fabric::PacketClient {
+ public:
+  // `socket` is a bound UDP socket, which stays the caller's. Throws if it is not.
+  explicit Bridge(int socket);
+
+  void poll(fabric::PacketPort& port) override;
+  std::optional<Rest> rest(u64 now_ns) override;
+
+  // The bridge must be detached.
+  const BridgeCounters& counters() const { return counters_; }
+
+ private:
+  // Small, since page transfers wait while the bridge is in the kernel.
+  static constexpr size_t batch_size = 16;
+
+  bool forward_requests(fabric::PacketPort& port);
+  bool forward_replies(fabric::PacketPort& port);
+  Peer sender_of(size_t index);
+  void address_reply(size_t index, size_t bytes, const Peer& peer);
+
+  int socket_;
+  bool ipv6_;
+  PeerTable peers_;
+  DatagramBatch<batch_size> requests_;
+  DatagramBatch<batch_size> replies_;
+  BridgeCounters counters_{};
+  u64 awaited_ = 0;  // an upper bound: the server does not answer everything
+  u64 last_busy_ns_ = 0;
+  u64 next_look_ns_ = 0;
+};
+
+}  // namespace farseal::udp

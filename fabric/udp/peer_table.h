@@ -1,0 +1,49 @@
+// Gives each client a tag that its requests carry through the server, in bounded memory.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "fabric/udp/datagram_batch.h"
+
+namespace farseal::udp {
+
+struct Peer {
+  Address address;
+  // The address that it wrote to. On a host with several, a reply from any other would be ignored.
+  union {
+    in6_addr v6;
+    in_addr v4;
+  } local;
+
+  std::string_view bytes() const { return {reinterpret_cast<const char*>(this), sizeof(*this)}; }
+};
+
+class PeerTable {
+ public:
+  // A tag outlives at least half this many newer ones, which is more than the request queue holds.
+  static constexpr u64 capacity = 1 << 15;
+
+  // Never 0.
+  u64 tag_of(const Peer& peer) {
+    u64& tag = recent_tags_[std::hash<std::string_view>()(peer.bytes()) % capacity];
+    if (tag == 0 || next_tag_ - tag > capacity / 2 || peers_[tag % capacity].bytes() != peer.bytes()) {
+      tag = next_tag_++;
+      peers_[tag % capacity] = peer;
+    }
+    return tag;
+  }
+
+  // Null if the tag was never given, or its place has gone to another peer.
+  const Peer* find(u64 tag) const {
+    return tag != 0 && tag < next_tag_ && next_tag_ - tag <= capacity ? &peers_[tag % capacity] : nullptr;
+  }
+
+ private:
+  std::vector<Peer> peers_ = std::vector<Peer>(capacity);
+  std::vector<u64> recent_tags_ = std::vector<u64>(capacity);
+  u64 next_tag_ = 1;
+};
+
+}  // namespace farseal::udp

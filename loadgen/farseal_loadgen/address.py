@@ -1,0 +1,53 @@
+"""udp:// addresses, and sockets for them."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from farseal_loadgen.errors import LoadError
+
+_BUFFER_BYTES = 16 << 20  # the kernel grants at most net.core.rmem_max and wmem_max
+
+
+@dataclass(frozen=True)
+class UdpAddress:
+    host: str
+    port: int
+
+    @staticmethod
+    def parse(url: str) -> "UdpAddress":
+        try:
+            parts = urlsplit(url)
+            extras = parts.path.strip("/") or parts.query or parts.fragment or parts.username
+            if parts.scheme == "udp" and parts.hostname and parts.port is not None and not extras:
+                return UdpAddress(parts.hostname, parts.port)
+        except ValueError:
+            pass
+        raise LoadError(f"{url!r} is not an address such as udp://127.0.0.1:7000 or udp://[::1]:7000")
+
+    def __str__(self) -> str:
+        return f"udp://[{self.host}]:{self.port}" if ":" in self.host else f"udp://{self.host}:{self.port}"
+
+    def bind(self) -> socket.socket:
+        return self._open("listen on", socket.socket.bind)
+
+    def connect(self) -> socket.socket:
+        return self._open("reach", socket.socket.connect)
+
+    def _open(self, purpose: str, attach: Callable[[socket.socket, Any], None]) -> socket.socket:
+        opened = None
+        try:
+            # A name with both kinds of address means its IPv4 one, so that a server and a client agree.
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_DGRAM)
+            family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+            opened = socket.socket(family, kind)
+            for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+                opened.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
+            attach(opened, address)
+        except (OSError, UnicodeError) as error:
+            if opened:
+                opened.close()
+            raise LoadError(f"cannot {purpose} {self}: {getattr(error, 'strerror', error)}") from error
+        return opened

@@ -1,0 +1,63 @@
+"""scapy layers for the request protocol. Importing this teaches scapy to find them in UDP on any port."""
+
+from typing import Any
+
+from scapy.fields import (
+    ByteEnumField,
+    ByteField,
+    LELongField,
+    LEShortEnumField,
+    XLEIntField,
+)
+from scapy.layers.inet import UDP
+from scapy.layers.inet6 import IPv6  # noqa: F401  (so that captures over IPv6 are dissected too)
+from scapy.packet import Packet, Raw, bind_bottom_up
+
+from farseal_loadgen.protocol import HEADER, REPLY_MAGIC, REQUEST, REQUEST_MAGIC, VERSION, Operation, Status
+
+
+def _header_fields(magic: int) -> list[Any]:
+    return [
+        XLEIntField("magic", magic),
+        ByteField("version", VERSION),
+        ByteEnumField(
+            "operation", Operation.READ.value, {kind.value: kind.name.lower() for kind in Operation}
+        ),
+        LEShortEnumField("status", Status.OK.value, {status.value: status.name.lower() for status in Status}),
+        LELongField("id", 0),
+    ]
+
+
+class FarsealRequest(Packet):
+    """A search's vector is its payload."""
+
+    name = "Farseal request"
+    fields_desc = [*_header_fields(REQUEST_MAGIC), LELongField("index", 0), LELongField("count", 1)]  # noqa: RUF012
+
+    def mysummary(self) -> str:
+        return self.sprintf("Farseal request %id%: %operation% %index%")
+
+
+class FarsealReply(Packet):
+    """The body is its payload."""
+
+    name = "Farseal reply"
+    fields_desc = _header_fields(REPLY_MAGIC)
+
+    def answers(self, other: Packet) -> int:
+        return isinstance(other, FarsealRequest) and other.id == self.id
+
+    def mysummary(self) -> str:
+        return self.sprintf("Farseal reply %id%: %operation% %status%")
+
+
+class _ByMagic(Packet):
+    @classmethod
+    def dispatch_hook(cls, datagram: bytes = b"", *_arguments: Any, **_options: Any) -> type[Packet]:
+        magic = int.from_bytes(datagram[:4], "little")
+        if magic == REQUEST_MAGIC and len(datagram) >= REQUEST.itemsize:
+            return FarsealRequest
+        return FarsealReply if magic == REPLY_MAGIC and len(datagram) >= HEADER.size else Raw
+
+
+bind_bottom_up(UDP, _ByMagic)
