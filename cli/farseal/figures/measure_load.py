@@ -1,5 +1,7 @@
 """One repeat of a panel that puts servers under load."""
 
+import contextlib
+import io
 import statistics
 from collections.abc import Iterable, Mapping
 
@@ -47,7 +49,7 @@ def latency_repeat(program: str, settings: Settings, servers: Servers, panel: Re
         for rate in panel["rates_rps"]:
             for curve, server in group.items():
                 if rate <= max(panel["highest_rps"][curve], panel["rates_rps"][0]):
-                    point = servers.turn(server).measure(rate, experiment.point_ns)
+                    point = _measure(servers.turn(server), rate, experiment)
                     repeat[curve]["points"].append(_kept(point))
                     panel["timestamps"] = point["timestamps"]
     return repeat
@@ -72,11 +74,17 @@ def achievable(load: Load, experiment: Experiment, bound_us: float) -> Record:
     peak = load.peak(experiment.peak_ns)
     found: Record = {"peak_rps": round(peak, 1), "achievable_rps": None, "samples": 0, "tried": []}
     for share in _DESCENT:
-        point = load.measure(round(share * peak, 1), experiment.point_ns)
+        point = _measure(load, round(share * peak, 1), experiment)
         found["tried"].append([point["offered_rps"], point["p999_us"]])
         if point["p999_us"] is not None and point["p999_us"] < bound_us:
             return found | {"achievable_rps": point["achieved_rps"], "samples": point["scheduled"]}
     return found
+
+
+def _measure(load: Load, rate_rps: float, experiment: Experiment) -> Fields:
+    # In so short a point any stall makes the generator warn that it fell behind. The page counts those.
+    with contextlib.redirect_stderr(io.StringIO()):
+        return load.measure(rate_rps, experiment.point_ns)
 
 
 def _peaks(servers: Servers, group: Mapping[str, Server], experiment: Experiment) -> dict[str, float]:
@@ -92,6 +100,8 @@ def _kept(point: Fields) -> Record:
     kept: Record = {name: point[name] for name in ("offered_rps", "achieved_rps", "recall") if name in point}
     kept |= {name: timed[name] for name in ("p50_us", "p999_us")}
     kept |= {"samples": timed["scheduled"], "unanswered": timed["lost"] + timed["unsent"]}
+    if point.get("fell_behind"):
+        kept["fell_behind"] = True
     if point.get("fetches") is not None and point["completed"]:
         kept["fetches_per_request"] = round(point["fetches"] / point["completed"], 3)
     return kept

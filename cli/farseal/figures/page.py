@@ -86,8 +86,17 @@ def _notes(figure: str, panels: Panels) -> list[str]:
     if "faiss" in present:
         notes += _faiss_notes(panels["faiss"])
     if loaded := [name for name in present if name in wording.PROGRAMS]:
-        notes.append(_peak_table(loaded, panels))
+        notes += [*_lag_notes([panels[name] for name in loaded]), _peak_table(loaded, panels)]
     return notes
+
+
+def _lag_notes(panels: Sequence[Record]) -> list[str]:
+    points = [
+        p for panel in panels for curve in series.curves(panel) for p in series.all_points(panel, curve)
+    ]
+    late = sum(point.get("fell_behind", False) for point in points)
+    note = f"The generator fell behind in {late} of {len(points)} latency runs. Their latency includes that."
+    return [note] if late else []
 
 
 def _faiss_notes(panel: Record) -> list[str]:

@@ -101,7 +101,7 @@ PROFILES = {
                 "array": _fifth_local(100 * MIB, 150, 80, 1.1, peak_turns=3),
                 "explicit": _fifth_local(100 * MIB, 120, 80, 1.12, peak_turns=3),
                 "rocksdb": _fifth_local(280 * MIB, 200, 100, 1.1, peak_turns=3),
-                "faiss": _small_faiss(60 * MIB, 512 * KIB, 400, 600, 1.35),
+                "faiss": _small_faiss(40 * MIB, 256 * KIB, 400, 600, 1.3),
             },
             local_shares=(0.2, 0.5, 0.8),
             fewest_repeats=3,

@@ -81,8 +81,11 @@ def mean_achievable(panel: Record, curve: str) -> Spread:
     return Spread.of(map(statistics.fmean, by_repeat))
 
 
+def all_points(panel: Record, curve: str) -> list[Record]:
+    return [point for repeat in repeats_at(panel, curve) for point in repeat["points"]]
+
+
 def typical(panel: Record, curve: str, name: str) -> float | None:
     """The median of an optional field over all of a curve's points."""
-    points = [point for repeat in repeats_at(panel, curve) for point in repeat["points"]]
-    values: list[float] = [point[name] for point in points if point.get(name) is not None]
+    values: list[float] = [point[name] for point in all_points(panel, curve) if point.get(name) is not None]
     return statistics.median(values) if values else None
