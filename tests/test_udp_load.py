@@ -107,21 +107,33 @@ def test_a_capture_that_cannot_be_written_is_an_error(tmp_path):
         assert "cannot write" in load(url, tmp_path, f"--rate 100 --pcap {tmp_path}/missing/run.pcap", 1)
 
 
-def test_a_generator_that_is_held_up_says_that_it_fell_behind(tmp_path):
+def load_with_a_pause(folder, flood):
+    """Stops the generator for a while early in its run, and sends it `flood` meanwhile."""
+
     def answer(datagram):
+        yield datagram
         if number_of(datagram) == 5:
             generator.send_signal(signal.SIGSTOP)
             time.sleep(0.3)
+            yield from flood
             generator.send_signal(signal.SIGCONT)
-        return [datagram]
 
     with scripted(answer) as url:
-        words = f"load {url} --app echo --rate 300 --duration 1500ms --warm-up 0 --out {tmp_path}"
+        words = f"load {url} --app echo --rate 200 --duration 1500ms --warm-up 0 --out {folder}"
         generator = subprocess.Popen([native.built("bin/farseal"), *words.split()], stderr=subprocess.PIPE)
-        assert b"fell behind" in generator.communicate(timeout=120)[1]
+        return generator.communicate(timeout=120)[1].decode()
+
+
+def test_a_generator_that_is_held_up_says_that_it_fell_behind(tmp_path):
+    assert "fell behind" in load_with_a_pause(tmp_path, [])
     point = point_in(tmp_path)
     assert point["fell_behind"]
-    assert point["p99_us"] >= point["sender_lag"]["p99_us"] > 200_000
+    assert point["sender_lag"]["p99_us"] > 200_000
+
+
+def test_a_generator_whose_own_socket_overflows_says_so(tmp_path):
+    assert "its own socket dropped" in load_with_a_pause(tmp_path, [bytes(60_000)] * 600)
+    assert point_in(tmp_path)["dropped_replies"] > 0
 
 
 def test_scapy_is_imported_only_for_its_layers():

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from farseal import native
 from farseal.node import ComputeNode
+from farseal_loadgen.address import socket_drops
 
 # In the order of BridgeCounters, in fabric/udp/bridge.h.
 _COUNTERS = ("udp_received", "udp_oversized", "udp_queue_full", "udp_replies", "udp_replies_dropped")
@@ -26,4 +27,4 @@ def bridged(node: ComputeNode, bound: socket.socket) -> Iterator[None]:
     finally:
         counters = (ctypes.c_uint64 * len(_COUNTERS))()
         library.farseal_bridge_destroy(ctypes.c_void_p(bridge), counters)
-        node.extra_stats.update(zip(_COUNTERS, counters, strict=True))
+        node.extra_stats.update(zip(_COUNTERS, counters, strict=True), udp_socket_full=socket_drops(bound))

@@ -25,11 +25,10 @@ def serve_until_signal(node: ComputeNode, address: UdpAddress, description: str)
                 node.check_alive()
                 time.sleep(_CHECK_SECONDS)
         counters = node.counters() | node.extra_stats
+    counters["full"] = counters["udp_queue_full"] + counters["udp_socket_full"]
     click.echo(
         "farseal: received {udp_received:,} datagrams and sent {udp_replies:,} replies; dropped"
-        " {udp_oversized:,} as oversized and {udp_queue_full:,} at a full queue, and shed {shed:,}".format(
-            **counters
-        ),
+        " {udp_oversized:,} as oversized and {full:,} at a full queue, and shed {shed:,}".format(**counters),
         err=True,
     )
 

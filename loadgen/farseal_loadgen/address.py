@@ -1,6 +1,7 @@
 """udp:// addresses, and sockets for them."""
 
 import socket
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,15 @@ from urllib.parse import urlsplit
 from farseal_loadgen.errors import LoadError
 
 _BUFFER_BYTES = 16 << 20  # the kernel grants at most net.core.rmem_max and wmem_max
+_SO_MEMINFO = 55
+_DROPS_IN_MEMINFO = struct.Struct("32xI")
+
+
+def socket_drops(opened: socket.socket) -> int:
+    """Datagrams that the kernel has dropped because they were not read in time."""
+    return int(
+        _DROPS_IN_MEMINFO.unpack(opened.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS_IN_MEMINFO.size))[0]
+    )
 
 
 @dataclass(frozen=True)

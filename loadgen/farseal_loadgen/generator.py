@@ -24,7 +24,7 @@ CLOSED_LOOP_WINDOW = 128
 
 _RING_BYTES = 384 << 20  # about 4.5 million small requests
 _CHUNK_BYTES = 2 << 20
-_BACKLOG_PROBES = 64
+_BACKLOG_PROBES = 16
 _PAGE_BYTES = 4096
 _DRAIN_NS = NS_PER_SECOND
 _SILENCE_NS = 30 * NS_PER_SECOND
@@ -111,6 +111,7 @@ class LoadGenerator:
             "offered_rps": rate_rps,
             **summary,
             "stray_replies": strays,
+            "dropped_replies": 0,
             "fetches": round(growth["fetches"] * measured_share) if growth else None,
             "shed": growth.get("shed"),
             "duration_s": duration_ns / NS_PER_SECOND,

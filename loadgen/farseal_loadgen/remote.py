@@ -45,10 +45,19 @@ class RemoteGenerator(LoadGenerator):
         self._udp = target
         self._address = address
         self._capture_file = capture_file
+        self._dropped_replies = 0  # in the latest run
 
     def measure(self, rate_rps: float, duration_ns: int) -> Fields:
         point = super().measure(rate_rps, duration_ns)
+        if self._dropped_replies:
+            print(
+                f"farseal: the generator fell behind at {rate_rps:,.10g} requests/s: its own socket dropped"
+                f" {self._dropped_replies:,} replies, which count as lost; raise net.core.rmem_max",
+                file=sys.stderr,
+            )
         return point | {
+            "dropped_replies": self._dropped_replies,
+            "fell_behind": point["fell_behind"] or self._dropped_replies > 0,
             "timestamps": "hardware" if self._udp.stamper == Stamper.NIC else "software",
             "timestamp_source": self._udp.stamper.name.lower(),
         }
@@ -86,7 +95,10 @@ class RemoteGenerator(LoadGenerator):
         self.check_still_there()
         self._udp.stamp_every = math.ceil(rate_rps / _STAMPS_PER_SECOND)
         self._udp.capture_file = None if limits.window else self._capture_file
-        return super()._run(chunks, capacity, limits, record, rate_rps)
+        before = self._udp.dropped_replies()
+        strays = super()._run(chunks, capacity, limits, record, rate_rps)
+        self._dropped_replies = self._udp.dropped_replies() - before
+        return strays
 
 
 @contextmanager

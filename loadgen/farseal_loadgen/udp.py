@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
+from farseal_loadgen.address import socket_drops
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.timestamps import Stamper
 
@@ -74,6 +75,9 @@ class UdpTarget:
     def check_alive(self) -> None:
         if self._runner and (failure := self._library.farseal_udp_failure(self._runner)):
             raise LoadError(failure.decode())
+
+    def dropped_replies(self) -> int:
+        return socket_drops(self._socket)
 
     def counters(self) -> Mapping[str, int]:
         return {}
