@@ -37,7 +37,8 @@ bool Pager::reclaim(size_t free_wanted) {
 void Pager::choose_victims() {
   // Their entries are scattered and cold, and locking them one by one would wait for each in turn.
   resident_.preview(batch_, [this](PageNumber page) { __builtin_prefetch(&table_[page], 1); });
-  resident_.sweep(batch_, [this](PageNumber page) {
+  const auto age = [this](PageNumber page) { host_.take_accessed(page); };
+  resident_.sweep(batch_, age, [this](PageNumber page) {
     PageEntry& entry = table_[page];
     const PageState state = entry.state.load(std::memory_order_relaxed);
     if (!is_resident(state) || host_.take_accessed(page) || !entry.try_lock(state)) return false;

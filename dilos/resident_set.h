@@ -30,13 +30,17 @@ class ResidentSet {
     }
   }
 
-  // Moves the hand on, offering pages to evict(), until that has accepted `wanted` or none is left to offer.
-  template <typename Evict>
-  void sweep(size_t wanted, Evict evict) {
+  // Moves the hand on, offering pages to evict(), until that has accepted `wanted` or none is left to offer. A
+  // second hand shows them to age() half a lap earlier. With one hand, a lap in which every page is new would
+  // clear every accessed bit at once, and then take busy pages with idle ones.
+  template <typename Age, typename Evict>
+  void sweep(size_t wanted, Age age, Evict evict) {
     const Locked locked(lock_);
     // A page can need a lap for its spare, one for its accessed bit, and one to be taken.
     for (u64 steps = 3 * u64{highest_used_}; steps > 0 && wanted > 0; --steps) {
       hand_ = hand_ % highest_used_ + 1;
+      const Cell& ahead = cells_[(u64{hand_} + highest_used_ / 2 - 1) % highest_used_ + 1];
+      if (ahead.used) age(PageNumber{ahead.page_or_next_free});
       Cell& cell = cells_[hand_];
       if (!cell.used) continue;
       if (cell.spare_laps > 0) {

@@ -88,10 +88,10 @@ def test_pages_in_use_tend_to_stay(host):
         program.do("map", 16384)
         program.do("fill", 1)
         before = program.node.counters()["fetches"]
-        program.do("hot", 256)
-        hot_fetches = program.node.counters()["fetches"] - before - (16384 - 256)
-    # First in, first out would fetch each hot page about 21 times.
-    assert hot_fetches < 256 * (14 if host == "linux" else 3)
+        program.do("hot", 64)
+        hot_fetches = program.node.counters()["fetches"] - before - (16384 - 64)
+    # First in, first out would fetch each hot page about 18 times.
+    assert hot_fetches < 64 * (13 if host == "linux" else 3)
 
 
 @pytest.mark.parametrize("fetch", ["busy", "yield"])

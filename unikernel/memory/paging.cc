@@ -75,9 +75,9 @@ class KernelHost final : public dilos::Host {
   void allow_writes(PageNumber /*page*/) override {}
 
   bool take_accessed(PageNumber page) override {
-    PageTableEntry& entry = entry_for(page * page_bytes);
-    if (!entry.has(PageTableEntry::accessed)) return false;
-    entry.bits &= ~PageTableEntry::accessed;
+    PageTableEntry* entry = look_up(page * page_bytes).entry;
+    if (entry == nullptr || !entry->has(PageTableEntry::accessed)) return false;
+    entry->bits &= ~PageTableEntry::accessed;
     tlb_is_stale_ = true;
     return true;
   }
