@@ -197,6 +197,17 @@ def test_achievable_throughput_is_the_highest_load_under_the_bound():
     assert achievable(Queue(1000), experiment, bound_us=1)["achievable_rps"] is None
 
 
+def test_a_bound_that_nothing_meets_decides_nothing(tmp_path, world, no_plots):
+    run(tmp_path, "fig5")
+    panels = saved_panels(tmp_path)
+    for curve in series.curves(panels["array-achievable"]):
+        for by_share in series.repeats_at(panels["array-achievable"], curve):
+            for found in by_share:
+                found["achievable_rps"] = None
+    findings = [found for claim, found in judge_claims(panels) if "array-achievable" in claim.needs]
+    assert {(f.verdict, f.ours) for f in findings} == {(Verdict.UNCLEAR, "Neither kept P99.9 under 100 µs")}
+
+
 def test_shared_loads_come_near_every_peak():
     peaks = (150e3, 200e3, 450e3, 700e3)
     rates = choose_rates(peaks, step=1.1)
@@ -370,7 +381,9 @@ def test_every_figure_from_real_servers(tmp_path):
     run(tmp_path, settings=settings)
     panels = saved_panels(tmp_path, settings)
     assert list(panels) == [panel for names in FIGURES.values() for panel in names]
-    assert {found.verdict for _, found in judge_claims(panels)} == {Verdict.UNCLEAR}  # with one repeat
+    verdicts = {found.verdict for _, found in judge_claims(panels)}
+    assert Verdict.UNCLEAR in verdicts
+    assert not verdicts & {Verdict.HELD, Verdict.NOT_HELD}  # one repeat has no spread
     assert series.quantity(panels["latency"], "read", "none", "mean_ns").median > 3300
     for program in ("array", "explicit", "rocksdb"):
         assert series.typical(panels[program], "yield.rnic", "fetches_per_request") > 0.3

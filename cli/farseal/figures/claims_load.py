@@ -60,10 +60,13 @@ def _evidence(panels: Panels, program: str, winner: str, loser: str) -> str:
 def higher_achievable(panels: Panels, program: str, winner: str, loser: str) -> Finding:
     panel = panels[f"{program}-achievable"]
     won, lost = (series.mean_achievable(panel, curve) for curve in (winner, loser))
+    evidence = _evidence(panels, program, winner, loser)
+    if not won.median and not lost.median:
+        return Finding(Verdict.UNCLEAR, f"Neither kept P99.9 under {panel['bound_us']:,.0f} µs", evidence)
     return finding(
         judge(won / lost, above=1),
         f"{ratio(won / lost)}: {rate(won.median)} against {rate(lost.median)} requests/s",
-        _evidence(panels, program, winner, loser),
+        evidence,
         *_causes(program, winner),
     )
 
@@ -87,12 +90,15 @@ def _shared_loads(panel: Record, winner: str, loser: str) -> list[tuple[Point, P
     raise NotMeasuredError("a load that both sustain")
 
 
+def _control_tail(panel: Record, rate_rps: float) -> float | None:
+    points = series.latencies(panel, CONTROL, "p999_us") if CONTROL in series.curves(panel) else []
+    return next((point.y.median for point in points if point.x == rate_rps), None)
+
+
 def _tails(panel: Record, won: Point, lost: Point) -> str:
     text = f"P99.9 is {number(won.y.median)} µs against {number(lost.y.median)} µs"
-    if CONTROL in series.curves(panel):
-        for control in series.latencies(panel, CONTROL, "p999_us"):
-            if control.x == won.x:
-                text += f", and {number(control.y.median)} µs with all data local"
+    if control := _control_tail(panel, won.x):
+        text += f", and {number(control)} µs with all data local"
     return text + (", from too few samples." if won.few_samples or lost.few_samples else ".")
 
 
@@ -114,13 +120,18 @@ def tail_lower_by(panels: Panels, program: str, winner: str, loser: str, factor:
     won, lost = max(_shared_loads(panel, winner, loser), key=lambda pair: (pair[1].y / pair[0].y).low)
     gain = lost.y / won.y
     lower = " It is lower in the paper's direction." if judge(gain, above=1) is Verdict.HELD else ""
+    if (_control_tail(panel, won.x) or 0) > won.y.median / 2:
+        shortfall = "the machine's own stalls put a floor under both tails"
+    elif _peak(panel, winner).median < (1 + _MINIMAL_DIFFERENCE) * _peak(panel, loser).median:
+        shortfall = f"{curve_name(winner)} has too little extra capacity to stay calm where the other queues"
+    else:
+        shortfall = "the factor depends on how far past its knee one system is driven, and for how long"
     return finding(
         judge(gain, above=factor),
         f"{ratio(gain)} at {rate(won.x)} requests/s",
         f"{_tails(panel, won, lost)}{lower} {_evidence(panels, program, winner, loser)}",
         if_held=f"at that load {curve_name(loser)} is near its peak and queues, while the other has room",
-        if_not="such a factor needs a load that saturates one system while the other's tail stays short,"
-        " and here their peaks are too close for that, or stalls of the machine set both tails",
+        if_not=shortfall,
     )
 
 

@@ -27,7 +27,7 @@ def render_page(run: Record, panels: Panels, claims: Judged, images: Collection[
         "# The paper's evaluation, measured with Farseal",
         "The paper is Yoon and Moon, *Secure and Efficient RDMA NIC Cryptography Offloading for Memory"
         f" Disaggregation*, CoNEXT 2025. **{_tally(claims)}**",
-        f"```sh\n{run['command']}\n```",
+        f"```sh\n{_command(run, panels)}\n```",
         "That command wrote this page from `data/`. On a finished folder it redraws without measuring.",
         f"- **Machine:** {machine['cpu']}, {machine['cores']} cores, {format_size(machine['ram_bytes'])},"
         f" Linux {machine['kernel']}{', a virtual machine' if machine['virtual_machine'] else ''}."
@@ -60,6 +60,11 @@ def render_verdicts(run: Record, panels: Panels, claims: Judged) -> str:
     if _has_bound(panels):
         lines.append(choose_bound(panels).explain())
     return "\n".join(lines).lstrip("\n")
+
+
+def _command(run: Record, panels: Panels) -> str:
+    names = [figure for figure, parts in FIGURES.items() if any(part in panels for part in parts)]
+    return " ".join([run["command"], *(names if len(names) < len(FIGURES) else [])])
 
 
 def _tally(claims: Judged) -> str:

@@ -90,7 +90,7 @@ def _draw_bound(axes: Axes, bound_us: float) -> None:
 def _draw_achievable(axes: Axes, program: str, panel: Record) -> set[str]:
     curves = {curve: series.achievable(panel, curve) for curve in series.curves(panel)}
     points = [point for points in curves.values() for point in points]
-    axes.set(xlim=(0, 1), ylim=(0, 1.08 * max(1, *(point.y.high for point in points))))
+    axes.set(xlim=(0, 1), ylim=(0, 1.08 * (max(point.y.high for point in points) or 1000)))
     axes.set_xticks(sorted({0, 1, *(point.x for point in points)}))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))

@@ -12,6 +12,7 @@ from farseal.figures.spread import Spread
 from farseal.figures.store import Panels, Record
 
 _TRANSFER, _CRYPTO, _P99, _P999, _WITHOUT = "#0072b2", "#e69f00", "#56b4e9", "#009e73", "#999999"
+_WIDEST_LINEAR_RANGE = 20
 _VARIANTS = {
     "all": "All three",
     "no_batching": "No\nbatching",
@@ -44,6 +45,9 @@ def draw_breakdown(figure: Figure, panels: Panels) -> None:
             )
             axes.grid(axis="y")
             axes.margins(y=0.1)
+    tails_us = [bar.get_height() for axes in grid[1] for bar in axes.patches]
+    if max(tails_us) > _WIDEST_LINEAR_RANGE * min(tails_us):
+        grid[1][0].set(yscale="log", ylim=(min(tails_us) / 3, max(grid[1][0].get_ylim()) * 2))
     for row in grid:
         row[0].set_ylabel("Latency (µs)")
     if few_samples:

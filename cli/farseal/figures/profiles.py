@@ -88,7 +88,7 @@ PROFILES = {
                 "array": _fifth_local(20 * MIB, 80, 60, 1.45),
                 "explicit": _fifth_local(20 * MIB, 60, 60, 1.7),
                 "rocksdb": _fifth_local(30 * MIB, 80, 60, 1.45),
-                "faiss": _small_faiss(10 * MIB, 128 * KIB, 100, 150, 2.2),
+                "faiss": _small_faiss(10 * MIB, 128 * KIB, 100, 150, 1.6),
             },
             local_shares=(0.2, 0.6),
             fewest_repeats=3,

@@ -14,7 +14,7 @@ PROGRAMS = {
     "array": "Array, paged",
     "explicit": "Array, trap-free",
     "rocksdb": "RocksDB GETs",
-    "faiss": "FAISS, synthetic vectors",
+    "faiss": "FAISS (synthetic)",
 }
 
 
