@@ -25,7 +25,8 @@ OK, BAD_MAGIC, BAD_VERSION, BAD_LENGTH, BAD_OPERATION, BAD_INDEX, BAD_COUNT = ra
 
 @contextmanager
 def serving(app, host, size=SIZE):
-    with application_node(app, host, size, SEED, Paging(local_bytes=size // 5, crypto="rnic")) as node:
+    paging = Paging(local_bytes=size // 5, crypto="rnic", shed_after_ns=0)  # whole batches are sent at once
+    with application_node(app, host, size, SEED, paging) as node:
         node.wait_until_serving()
         yield node
 

@@ -18,7 +18,7 @@ _REPEAT_NS = 800_000_000
 
 
 def run() -> dict[str, dict[str, float | str]]:
-    with echo_server() as address:
+    with echo_server() as address, _off_the_servers_core():
         rounds = [{"generator": _generator(address), "floor": _floor(address)} for _ in range(_REPEATS)]
     return {
         case: {"value": round(statistics.median(rates[case] for rates in rounds)), "unit": "rps"}
@@ -34,6 +34,17 @@ def echo_server() -> Iterator[UdpAddress]:
             yield UdpAddress(*bound.getsockname())
         finally:
             server.kill()
+
+
+@contextmanager
+def _off_the_servers_core() -> Iterator[None]:
+    """Both clients inherit this. The floor never yields, so beside the server it would only be starved."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus - {max(cpus)} or cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cpus)
 
 
 def _bare(own: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
