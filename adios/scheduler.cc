@@ -51,7 +51,11 @@ void Scheduler::run(Mailbox* mailbox) {
   for (u64 idle_turns = 0; live_ > 0;) {
     pager_.poll(lane_);
     processor_.poll();
-    waiting_.sift([this](Unithread& thread) { return wake_if_satisfied(thread); });
+    waiting_.sift([this](Unithread& thread) {
+      const dilos::PageEntry* page = thread.awaited_page;
+      return (page == nullptr || page->state.load(std::memory_order_relaxed) != dilos::PageState::locked) &&
+             wake_if_satisfied(thread);
+    });
     // After the sift, so that requests already started go first.
     if (mailbox != nullptr) mailbox->exchange(yielded_faults_);
 
@@ -121,7 +125,9 @@ void Scheduler::handle_fault(dilos::Fault& fault, bool may_yield) {
   pager_.counters().yields.add();
   PageArrived arrived(pager_, fault);
   ++yielded_faults_;
+  current_->awaited_page = fault.entry;
   wait_until(arrived);
+  current_->awaited_page = nullptr;
   --yielded_faults_;
 }
 

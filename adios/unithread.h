@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/bytes.h"
+#include "dilos/side_table.h"
 
 namespace farseal::adios {
 
@@ -18,6 +18,7 @@ struct Unithread {
   void* saved_stack = nullptr;
   Unithread* next = nullptr;
   Condition* awaited = nullptr;
+  const dilos::PageEntry* awaited_page = nullptr;  // while it is locked, there is no need to ask `awaited`
   bool finished = false;
 };
 

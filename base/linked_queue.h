@@ -40,10 +40,19 @@ class LinkedQueue {
   // element elsewhere.
   template <typename Take>
   void sift(Take take) {
-    for (size_t left = size_; left > 0; --left) {
-      T* element = pop_front();
-      if (!take(*element)) push_back(*element);
+    T* kept = nullptr;
+    for (T** link = &head_; *link != nullptr;) {
+      T* element = *link;
+      T* following = element->next;
+      if (take(*element)) {
+        *link = following;
+        --size_;
+      } else {
+        kept = element;
+        link = &element->next;
+      }
     }
+    tail_ = kept;
   }
 
  private:

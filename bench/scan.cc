@@ -3,17 +3,23 @@
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
 
-int main() {
-  using namespace farseal::bench;
-  const auto reading = [](const char* name, Order order, const char* prefetch) {
-    return in_subprocess(name, "ns", [=] {
-      return sample_reads(std::make_shared<FarMemory>("auto", prefetch), order, Per::read, 4096);
-    });
-  };
-  return report_failure([=] {
-    print_json(measure(
-        {reading("prefetch", Order::sequential, "auto"), reading("none", Order::sequential, "none"),
-         reading("random.prefetch", Order::uniform, "auto"), reading("random.none", Order::uniform, "none")},
-        101));
+namespace farseal::bench {
+namespace {
+
+Case reading(const char* name, Order order, const char* prefetch) {
+  return in_subprocess(name, "ns", [=] {
+    return sample_reads(std::make_shared<FarMemory>("auto", prefetch), order, Per::read, 4096);
   });
 }
+
+void run() {
+  print_json(measure(
+      {reading("prefetch", Order::sequential, "auto"), reading("none", Order::sequential, "none"),
+       reading("random.prefetch", Order::uniform, "auto"), reading("random.none", Order::uniform, "none")},
+      101));
+}
+
+}  // namespace
+}  // namespace farseal::bench
+
+int main() { return farseal::bench::report_failure(farseal::bench::run); }

@@ -31,7 +31,7 @@ struct PrefetchPlan {
 
 class Prefetcher {
  public:
-  PrefetchPlan on_miss(PrefetchPolicy policy, PageNumber page, size_t widest);
+  PrefetchPlan on_miss(PrefetchPolicy policy, PageNumber missed, size_t widest);
   // The program is about to read these pages in order.
   PrefetchPlan on_hint(PageNumber first, u64 count, size_t widest);
 

@@ -74,7 +74,7 @@ class PageQueue {
   const KeyRing& keys_;
   Route route_;
   Techniques techniques_;
-  RouteChooser chooser_;
+  RouteChooser chooser_{platform_};
   size_t depth_;
   fabric::QueuePair& queue_pair_;
   Patience patience_;

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.node import HOSTS, ComputeNode

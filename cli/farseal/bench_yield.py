@@ -1,6 +1,7 @@
 """How much yielding gains over busy-waiting: the peak throughput of `array`, at two link delays."""
 
 import statistics
+import time
 from contextlib import ExitStack
 
 from farseal import native
@@ -26,13 +27,18 @@ def run() -> dict[str, dict[str, float | str]]:
             for fetch in ("busy", "yield")
         }
         # The nodes take turns, so that a slow spell of the machine falls on all of them. An idle one sleeps.
-        rounds = [{case: load.peak(_REPEAT_NS) for case, load in generators.items()} for _ in range(_REPEATS)]
+        rounds = [{case: _take_turn(load) for case, load in generators.items()} for _ in range(_REPEATS)]
     if wrong := sum(load.wrong_replies for load in generators.values()):
         raise FarsealError(f"{wrong:,} replies had the wrong content")
     return {
         case: {"value": round(statistics.median(rates[case] for rates in rounds)), "unit": "rps"}
         for case in generators
     }
+
+
+def _take_turn(load: LoadGenerator) -> float:
+    time.sleep(0.06)  # the last node spins on the same core for 50 ms before it sleeps
+    return load.peak(_REPEAT_NS)
 
 
 def _start(nodes: ExitStack, fetch: str, link_delay_ns: int) -> LoadGenerator:

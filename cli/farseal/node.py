@@ -26,7 +26,8 @@ _FINISH_SECONDS = 20
 class ComputeNode:
     """A context manager: entering starts the program, and leaving ends it.
 
-    `argv` may be an Image for the unikernel. `pin` keeps the RNIC to one core and the workers to others. `streams` are
+    `argv` may be an Image for the unikernel. `pin` keeps the RNIC and the workers on different cores.
+    `streams` are
     the program's standard streams; by default it has no input and shares our output.
     """
 

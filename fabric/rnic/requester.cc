@@ -56,6 +56,7 @@ bool Requester::serve(QueuePairRings& rings, Queue& queue) {
     // A copy, so that the driver cannot change a request between its check and its use.
     const WorkRequest request = rings.requests[queue.done++ % ring_entries].request;
     std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (request.opcode == Opcode::read) warm_next_read(rings, queue, now);
     const Outcome outcome = queue.failed ? Outcome{Status::flushed} : execute(request, queue);
     queue.failed = outcome.status != Status::success;
     if (!request.signaled && !queue.failed && !outcome.bad_page) continue;
@@ -68,6 +69,22 @@ bool Requester::serve(QueuePairRings& rings, Queue& queue) {
     entry.number.store(++queue.completions, std::memory_order_release);
   }
   return true;
+}
+
+// A cold page starts with a TLB miss and a few cache misses, which can pass while the one before it is moved.
+void Requester::warm_next_read(const QueuePairRings& rings, const Queue& queue, u64 now) const {
+  for (u64 next = queue.done; next != queue.seen && next < queue.done + 2; ++next) {
+    const WorkRequest& request = rings.requests[next % ring_entries].request;
+    const u64 remote = request.remote;
+    if (request.opcode != Opcode::read) continue;
+    if (queue.due_ns[next % ring_entries] > now ||
+        !fits_within(remote, secure::sealed_bytes, wiring_.pool.size()))
+      return;
+    for (size_t offset = 0; offset < 4 * cache_line_bytes; offset += cache_line_bytes)
+      __builtin_prefetch(&wiring_.pool[remote + offset]);
+    __builtin_prefetch(&wiring_.pool[remote + page_bytes]);
+    return;
+  }
 }
 
 Requester::Outcome Requester::execute(const WorkRequest& request, Queue& queue) {

@@ -47,6 +47,7 @@ class Requester {
   };
 
   bool serve(QueuePairRings& rings, Queue& queue);
+  void warm_next_read(const QueuePairRings& rings, const Queue& queue, u64 now) const;
   Outcome execute(const fabric::WorkRequest& request, Queue& queue);
   Outcome transfer(const fabric::WorkRequest& request, Queue& queue);
   fabric::Status configure(const fabric::WorkRequest& request, Queue& queue);

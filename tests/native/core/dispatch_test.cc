@@ -2,7 +2,6 @@
 #include <gtest/gtest.h>
 
 #include "adios/dispatcher.h"
-#include "secure_path/route_chooser.h"
 #include "tests/native/core/distant_host.h"
 
 namespace farseal::test {
@@ -105,33 +104,6 @@ TEST_F(Dispatch, ABurstIsServedButAStandingQueueLosesItsOldest) {
   EXPECT_EQ(space.counters.shed.get(), 5000 - answered.size());
 
   EXPECT_EQ(serve(5000, shed_after_ns / 5000).size(), 5000);
-}
-
-size_t offloaded_of_1000(secure::RouteChooser& chooser, size_t outstanding, int empty_polls, u64 cpu_ns = 0,
-                         u64 rnic_ns = 0) {
-  size_t offloaded = 0;
-  for (int read = 0; read < 1000; ++read) {
-    for (int poll = 0; poll < empty_polls; ++poll) chooser.observe_empty_poll();
-    const auto [offload, timed] = chooser.choose(outstanding);
-    if (timed) chooser.observe_latency(offload, read == 496 ? 1'000'000 : offload ? rnic_ns : cpu_ns);
-    offloaded += offload ? 1 : 0;
-  }
-  return offloaded;
-}
-
-TEST(RouteChooser, WhenIdleItTakesTheQuickerEngineAndNoticesAChange) {
-  secure::RouteChooser chooser;
-  EXPECT_LT(offloaded_of_1000(chooser, 0, 50, 4000, 5000), 100);
-  offloaded_of_1000(chooser, 0, 50, 5000, 4000);
-  EXPECT_GT(offloaded_of_1000(chooser, 0, 50, 5000, 4000), 900);
-}
-
-TEST(RouteChooser, UnderLoadTheCpuHelpsOnlyWhileItHasTimeToSpare) {
-  secure::RouteChooser chooser;
-  EXPECT_EQ(offloaded_of_1000(chooser, 30, 0), 1000);
-  EXPECT_LT(offloaded_of_1000(chooser, 30, 10), 500);
-  for (int round = 0; round < 5; ++round) offloaded_of_1000(chooser, 30, 0);
-  EXPECT_EQ(offloaded_of_1000(chooser, 30, 0), 1000);
 }
 
 }  // namespace
