@@ -16,6 +16,7 @@ class Rig {
 
   SharedBlock& block() const { return *reinterpret_cast<SharedBlock*>(block_.data()); }
   std::span<u8> dma_memory() const { return dma_.bytes(); }
+  std::span<u8> pool() const { return node_.pool(); }
   int block_file() const { return block_file_.get(); }
   int dma_file() const { return dma_file_.get(); }
   rnic::Engine& engine() { return engine_; }

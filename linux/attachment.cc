@@ -24,6 +24,15 @@ Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes) {
   block_ = &rig.block();
   dma_memory_ = rig.dma_memory();
   doorbell_ = rig.engine().doorbell();
+  if (options != nullptr && options->link_delay_ns == 0 &&
+      !secure::Route{block_->paging.crypto}.may_offload()) {
+    mapped_link_.emplace(dma_memory_, rig.pool());
+  }
+}
+
+fabric::Link& Attachment::link() {
+  if (mapped_link_) return *mapped_link_;
+  return driver_ ? *driver_ : driver_.emplace(block_->device, *this);
 }
 
 void Attachment::accept_offer(const char* offer) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "fabric/mapped_link.h"
 #include "fabric/rnic/driver.h"
 #include "launch/rig.h"
 
@@ -17,6 +18,8 @@ class Attachment final : public rnic::Waker {
   launch::SharedBlock& block() const { return *block_; }
   std::span<u8> dma_memory() const { return dma_memory_; }
 
+  // The RNIC, unless the pool is in this process and there is nothing for an RNIC to do.
+  fabric::Link& link();
   // Throws if the engine that was asked for cannot work here.
   dilos::PagerSettings pager_settings() const;
 
@@ -33,6 +36,8 @@ class Attachment final : public rnic::Waker {
   launch::SharedBlock* block_ = nullptr;
   std::span<u8> dma_memory_;
   int doorbell_ = -1;
+  std::optional<fabric::MappedLink> mapped_link_;
+  std::optional<rnic::Driver> driver_;
 };
 
 }  // namespace farseal::linux_host

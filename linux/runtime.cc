@@ -19,8 +19,8 @@ constexpr size_t largest_region_bytes = 65536 * gib;
 Runtime::Runtime(const farseal_options* options)
     : attachment_(options),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
-      driver_(attachment_.block().device, attachment_),
-      pager_(platform_, host_, driver_, attachment_.pager_settings(), attachment_.block().status.counters) {
+      pager_(platform_, host_, attachment_.link(), attachment_.pager_settings(),
+             attachment_.block().status.counters) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
   if (options != nullptr && options->stats != nullptr)
     stats_.emplace(options->stats, attachment_.block().status);

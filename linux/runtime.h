@@ -34,7 +34,6 @@ class Runtime {
   Attachment attachment_;
   ProcessPlatform platform_;
   ProcessHost host_;
-  rnic::Driver driver_;
   dilos::Pager pager_;
   std::optional<StatsFile> stats_;
   std::atomic<bool> serving_{false};

@@ -12,7 +12,6 @@ ControlQueue::ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_n
     : platform_(platform),
       link_(link),
       queue_pair_(require_queue_pair(platform, link, requests_per_offload)),
-      context_(require_context(platform, queue_pair_)),
       buffer_(platform.allocate_dma(sealed_bytes)),
       patience_(platform, timeout_ns) {}
 
@@ -72,6 +71,7 @@ void ControlQueue::move_bytes(Opcode opcode) {
 }
 
 void ControlQueue::offload(Opcode opcode, u32 key, Tweak tweak) {
+  if (context_ == fabric::no_context) context_ = require_context(platform_, queue_pair_);
   execute(offload_chain({.opcode = opcode, .context = context_, .local = buffer_.address}, key, tweak));
 }
 

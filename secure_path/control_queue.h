@@ -31,7 +31,7 @@ class ControlQueue {
   Platform& platform_;
   fabric::Link& link_;
   fabric::QueuePair& queue_pair_;
-  fabric::ContextId context_;
+  fabric::ContextId context_ = fabric::no_context;  // until it is needed, since not every link has any
   DmaBuffer buffer_;
   Patience patience_;
 };

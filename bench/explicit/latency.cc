@@ -75,7 +75,7 @@ class Pool {
   explicit Pool(const farseal_options& options) : attachment_(&options) {
     for (const Crypto crypto : {Crypto::none, Crypto::aesni, Crypto::vaes, Crypto::gcrypt, Crypto::rnic}) {
       const auto [route, refusal] = secure::choose_route(crypto, secure::gcrypt_engine, false);
-      if (refusal == nullptr) paths.emplace_back(platform_, driver_, keys_, route);
+      if (refusal == nullptr) paths.emplace_back(platform_, attachment_.link(), keys_, route);
     }
     for (u64 slot = 0; slot < slots; ++slot) {
       transfer(paths.front().queue, slots + slot, true);
@@ -115,8 +115,7 @@ class Pool {
 
   linux_host::Attachment attachment_;
   linux_host::ProcessPlatform platform_{attachment_.dma_memory(), attachment_.block().status.counters};
-  rnic::Driver driver_{attachment_.block().device, attachment_};
-  secure::ControlQueue control_{platform_, driver_, timeout_ns};
+  secure::ControlQueue control_{platform_, attachment_.link(), timeout_ns};
   secure::KeyRing keys_{platform_, control_, {Crypto::rnic}, secure::default_seals_per_epoch};
   secure::Epoch epoch_ = keys_.acquire_for_sealing();
   DmaBuffer frame_ = platform_.allocate_dma(page_bytes);

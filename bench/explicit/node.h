@@ -61,7 +61,6 @@ class ExplicitNode final : dilos::Host, adios::Processor {
 
   linux_host::Attachment attachment_;
   linux_host::ProcessPlatform platform_;
-  rnic::Driver driver_;
   dilos::Pager pager_;
   DmaBuffer frames_;
   std::vector<u32> free_frames_;

@@ -1,6 +1,5 @@
 // One page through one engine, as cli/farseal/page.py calls it.
 #include "base/names.h"
-#include "fabric/rnic/driver.h"
 #include "launch/rig.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
@@ -18,8 +17,7 @@ bool on_rnic(const secure::PageKey& key, secure::Tweak tweak, bool sealing, cons
   options.memnode_bytes = mib;
   linux_host::Attachment attachment(&options);
   linux_host::ProcessPlatform platform(attachment.dma_memory(), attachment.block().status.counters);
-  rnic::Driver driver(attachment.block().device, attachment);
-  secure::ControlQueue rnic(platform, driver, attachment.block().paging.timeout_ns);
+  secure::ControlQueue rnic(platform, attachment.link(), attachment.block().paging.timeout_ns);
   if (!rnic.passes_known_answer_test(key.cipher())) posix::fail("the RNIC failed its known-answer test");
   rnic.load_key(0, key.raw(), key.cipher());
   if (sealing) rnic.seal(0, tweak, input, output);

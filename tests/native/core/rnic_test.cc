@@ -1,6 +1,7 @@
-// The software RNIC keeps verbs' rules.
+// The software RNIC, and the plain mapping beside it, keep verbs' rules.
 #include <gmock/gmock.h>
 
+#include "fabric/mapped_link.h"
 #include "posix/clock.h"
 #include "secure_path/offload.h"
 #include "tests/native/core/test_rig.h"
@@ -17,6 +18,9 @@ using testing::Pair;
 
 class Rnic : public testing::Test {
  protected:
+  explicit Rnic(bool plain_mapping = false)
+      : link(plain_mapping ? static_cast<fabric::Link&>(mapped) : rig) {}
+
   void post(std::initializer_list<WorkRequest> chain) { ASSERT_TRUE(queue.post(std::span(chain))); }
 
   std::vector<std::pair<u64, Status>> completions() {
@@ -33,10 +37,18 @@ class Rnic : public testing::Test {
   }
 
   TestRig rig{mib};
-  fabric::QueuePair& queue = *rig.create_queue_pair(8);
+  fabric::MappedLink mapped{rig.local.bytes(), rig.pool};
+  fabric::Link& link;
+  fabric::QueuePair& queue = *link.create_queue_pair(8);
 };
 
-TEST_F(Rnic, RequestsRunInOrderAndOnlySignaledOnesComplete) {
+class EachLink : public Rnic, public testing::WithParamInterface<bool> {
+ protected:
+  EachLink() : Rnic(GetParam()) {}
+};
+INSTANTIATE_TEST_SUITE_P(Mapped, EachLink, testing::Bool());
+
+TEST_P(EachLink, RequestsRunInOrderAndOnlySignaledOnesComplete) {
   rig.local.data()[0] = 7;
   post({{.id = 1, .opcode = Opcode::write, .signaled = false, .length = 1, .local = 0, .remote = 99},
         {.id = 2, .opcode = Opcode::read, .length = 1, .local = 1, .remote = 99}});
@@ -44,7 +56,7 @@ TEST_F(Rnic, RequestsRunInOrderAndOnlySignaledOnesComplete) {
   EXPECT_EQ(rig.local.data()[1], 7);
 }
 
-TEST_F(Rnic, UnsignaledRequestsKeepTheirRoomUntilALaterCompletionIsPolled) {
+TEST_P(EachLink, UnsignaledRequestsKeepTheirRoomUntilALaterCompletionIsPolled) {
   const WorkRequest quiet{.signaled = false};
   post({quiet, quiet, quiet, quiet, quiet, quiet, quiet});
   EXPECT_THAT(completions(), IsEmpty());
@@ -54,7 +66,7 @@ TEST_F(Rnic, UnsignaledRequestsKeepTheirRoomUntilALaterCompletionIsPolled) {
   EXPECT_TRUE(queue.post(std::array{quiet, quiet}));
 }
 
-TEST_F(Rnic, AnErrorFlushesEverythingBehindItOnThatQueuePairAlone) {
+TEST_P(EachLink, AnErrorFlushesEverythingBehindItOnThatQueuePairAlone) {
   rig.local.data()[0] = 7;
   post({{.id = 1, .signaled = false, .length = 2, .remote = mib - 1},
         {.id = 2, .opcode = Opcode::write, .signaled = false, .length = 1}});
@@ -63,7 +75,7 @@ TEST_F(Rnic, AnErrorFlushesEverythingBehindItOnThatQueuePairAlone) {
                                          Pair(3, Status::flushed)));
   EXPECT_EQ(rig.pool[0], 0);
 
-  fabric::QueuePair& other = *rig.create_queue_pair(1);
+  fabric::QueuePair& other = *link.create_queue_pair(1);
   ASSERT_TRUE(other.post(std::array{WorkRequest{}}));
   EXPECT_EQ(other.poll().value().status, Status::success);
 }
