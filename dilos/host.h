@@ -42,8 +42,8 @@ class Host {
   virtual void install_prefetched(std::span<const Arrival> arrivals) = 0;
   virtual void allow_writes(PageNumber page) = 0;
 
-  // Whether the page was used since the last call; false where the host cannot tell, or the page is not mapped. This one is called
-  // without the page's lock.
+  // Whether the page was used since the last call; false where the host cannot tell, or the page is not
+  // mapped. This one is called without the page's lock.
   virtual bool take_accessed(PageNumber page) = 0;
 
   // Starts to unmap the victims, which are sorted by page. They belong to the host until flushed() is true,

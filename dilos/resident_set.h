@@ -30,9 +30,9 @@ class ResidentSet {
     }
   }
 
-  // Moves the hand on, offering pages to evict(), until that has accepted `wanted` or none is left to offer. A
-  // second hand shows them to age() half a lap earlier. With one hand, a lap in which every page is new would
-  // clear every accessed bit at once, and then take busy pages with idle ones.
+  // Moves the hand on, offering pages to evict(), until that has accepted `wanted` or none is left to offer.
+  // A second hand shows them to age() half a lap earlier. With one hand, a lap in which every page is new
+  // would clear every accessed bit at once, and then take busy pages with idle ones.
   template <typename Age, typename Evict>
   void sweep(size_t wanted, Age age, Evict evict) {
     const Locked locked(lock_);

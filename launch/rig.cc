@@ -14,8 +14,8 @@ constexpr std::array cipher_names{name_of(secure::Cipher::xts_crc64), name_of(se
 // The first name is the default.
 template <typename Enum, size_t Count>
 Enum named(const char* what, const std::array<const char*, Count>& names, const char* name) {
-  if (const std::optional<Enum> found = parse_name<Enum>(names, name != nullptr ? name : names[0]))
-    return *found;
+  if (name == nullptr) return Enum{};
+  if (const std::optional<Enum> found = parse_name<Enum>(names, name)) return *found;
   Text choices;
   for (const char* choice : names) choices.add(choices.empty() ? "" : ", ", choice);
   posix::fail("unknown ", what, " '", name, "': use one of ", choices);

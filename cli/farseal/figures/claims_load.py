@@ -108,7 +108,7 @@ def lower_tail(panels: Panels, program: str, winner: str, loser: str) -> Finding
     won, lost = _shared_loads(panel, winner, loser)[-1]
     return finding(
         judge(lost.y / won.y, above=1),
-        f"{ratio(lost.y / won.y)} lower at {rate(won.x)} requests/s",
+        f"The other's is {ratio(lost.y / won.y)} as high, at {rate(won.x)} requests/s",
         _tails(panel, won, lost),
         *_causes(program, winner),
     )

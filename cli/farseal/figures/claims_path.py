@@ -19,7 +19,7 @@ def cpu_beats_rnic(panels: Panels, operation: str, engine: str) -> Finding:
     saved = (rnic - cpu) / rnic
     return finding(
         judge(saved, above=0),
-        f"{percent(saved)} lower",
+        f"{percent(saved)} lower" if saved.median >= 0 else f"{percent((cpu - rnic) / rnic)} higher",
         f"Over an unencrypted {operation.upper()} of {microseconds(plain.median)}, {ENGINES[engine]} adds"
         f" {microseconds((cpu - plain).median)} and the RNIC {microseconds((rnic - plain).median)}.",
         if_held="offload does the same cipher work, and adds a configure and a check of the context",
