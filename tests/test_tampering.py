@@ -113,8 +113,10 @@ def test_the_memory_node_sees_only_noise(host, crypto, tmp_path):
     with pages(host, local_bytes=LOCAL, crypto=crypto, memnode_bytes=8 * MIB, backing=pool) as program:
         program.do("map", DATA_PAGES)
         # The same contents twice: not even that may show.
-        slots = [slot for _ in range(2) for slot in write_out(program, pool, 1)[100:DATA_PAGES]]
-    seen = b"".join(slots)
+        first, second = (write_out(program, pool, 1) for _ in range(2))
+    rewritten = [(old, new) for old, new in zip(first, second, strict=True) if old != new and any(old)]
+    assert len(rewritten) >= DATA_PAGES  # the unikernel has other pages there too, some written only once
+    seen = b"".join(old + new for old, new in rewritten)
     assert b"SECRET!!" not in pool.read_bytes()
     assert len({seen[start : start + 16] for start in range(0, len(seen), 16)}) == len(seen) // 16
     assert len(zlib.compress(seen)) >= len(seen)

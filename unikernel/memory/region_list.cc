@@ -26,10 +26,9 @@ bool RegionList::covers(u64 start, u64 end) const {
 }
 
 std::optional<u64> RegionList::find_gap(u64 bytes, u64 floor, u64 ceiling) const {
-  const std::span<const Region> regions = overlapping(floor, ceiling);
-  for (auto region = regions.rbegin(); region != regions.rend(); ++region) {
-    if (fits_within(region->end, bytes, ceiling)) break;
-    ceiling = region->start;
+  for (auto below = overlapping(floor, ceiling); !below.empty(); below = below.first(below.size() - 1)) {
+    if (fits_within(below.back().end, bytes, ceiling)) break;
+    ceiling = below.back().start;
   }
   return fits_within(floor, bytes, ceiling) ? std::optional(ceiling - bytes) : std::nullopt;
 }
