@@ -2,12 +2,10 @@
 
 import importlib
 import json
-import subprocess
 
 import click
 
-from farseal import child, machine, native
-from farseal.errors import FarsealError
+from farseal import bench_native, machine
 
 Cases = dict[str, dict[str, float | str]]
 
@@ -32,14 +30,7 @@ _IN_PYTHON = ("yield", "rocksdb", "load")
 def _measure(name: str) -> Cases:
     if name in _IN_PYTHON:
         return dict(importlib.import_module(f"farseal.bench_{name}").run())
-    with child.start([str(native.built(f"libexec/bench-{name}"))], stdout=subprocess.PIPE) as process:
-        try:
-            output, _ = process.communicate()
-        finally:
-            process.kill()
-    if process.returncode != 0:
-        raise FarsealError(f"the {name} benchmark ended with status {process.returncode}")
-    return dict(json.loads(output)["cases"])
+    return dict(bench_native.run(name)["cases"])
 
 
 @click.command()

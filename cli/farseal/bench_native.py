@@ -1,0 +1,21 @@
+"""Runs one of the benchmark programs."""
+
+import json
+import subprocess
+from typing import Any
+
+from farseal import child, native
+from farseal.errors import FarsealError
+
+
+def run(name: str, *arguments: str) -> dict[str, Any]:
+    """Returns the JSON object that it prints."""
+    argv = [str(native.built(f"libexec/bench-{name}")), *arguments]
+    with child.start(argv, stdout=subprocess.PIPE) as process:
+        try:
+            output, _ = process.communicate()
+        finally:
+            process.kill()
+    if process.returncode != 0:
+        raise FarsealError(f"the {name} benchmark ended with status {process.returncode}")
+    return dict(json.loads(output))
