@@ -152,7 +152,8 @@ def test_every_verdict_follows_the_data(tmp_path, monkeypatch, no_plots, capsys,
         ((1, 1, 1), {"above": 1}, Verdict.UNCLEAR),
         ((5, 6), {"above": 1}, Verdict.UNCLEAR),
         ((2, 3, math.inf), {"above": 1}, Verdict.HELD),
-        ((0.5, 2, 2, 2, 2, 2, 2), {"above": 1}, Verdict.HELD),
+        ((0.5, *[2] * 7), {"above": 1}, Verdict.UNCLEAR),
+        ((0.5, *[2] * 8), {"above": 1}, Verdict.HELD),
         ((0.95, 1, 1.05), {"above": 0.9, "below": 1.1}, Verdict.HELD),
         ((1.2, 1.3, 1.4), {"above": 0.9, "below": 1.1}, Verdict.NOT_HELD),
         ((0.5, 1, 1.5), {"above": 0.9, "below": 1.1}, Verdict.UNCLEAR),
@@ -206,6 +207,14 @@ def test_a_bound_that_nothing_meets_decides_nothing(tmp_path, world, no_plots):
                 found["achievable_rps"] = None
     findings = [found for claim, found in judge_claims(panels) if "array-achievable" in claim.needs]
     assert {(f.verdict, f.ours) for f in findings} == {(Verdict.UNCLEAR, "Neither kept P99.9 under 100 µs")}
+
+
+@pytest.mark.parametrize(
+    ("repeats", "low", "high"), [(1, 1, 1), (8, 1, 8), (9, 2, 8), (21, 6, 16), (31, 10, 22)]
+)
+def test_the_spread_is_the_sign_tests_interval(repeats, low, high):
+    spread = Spread.of(range(repeats, 0, -1))
+    assert (spread.low, spread.high) == (low, high)
 
 
 def test_shared_loads_come_near_every_peak():

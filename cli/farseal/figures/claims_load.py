@@ -82,10 +82,11 @@ def higher_peak(panels: Panels, program: str, winner: str, loser: str) -> Findin
 
 
 def _shared_loads(panel: Record, winner: str, loser: str) -> list[tuple[Point, Point]]:
-    """The P99.9 of both, at the loads where both have one."""
+    """The P99.9 of both, at the loads that both sustain."""
+    highest = min(_peak(panel, curve).median for curve in (winner, loser))
     lost = {point.x: point for point in series.latencies(panel, loser, "p999_us") if not point.is_null}
     won = [point for point in series.latencies(panel, winner, "p999_us") if not point.is_null]
-    if pairs := [(point, lost[point.x]) for point in won if point.x in lost]:
+    if pairs := [(point, lost[point.x]) for point in won if point.x in lost and point.x <= highest]:
         return pairs
     raise NotMeasuredError("a load that both sustain")
 

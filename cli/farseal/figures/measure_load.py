@@ -10,8 +10,10 @@ from farseal.figures.servers import Load, Server, Servers, servers_for
 from farseal.figures.store import Record
 from farseal_loadgen.accounting import Fields
 
-_SHARES_OF_PEAK = (0.2, 0.4, 0.55, 0.7, 0.8, 0.9, 1.0)
-_FURTHEST_PAST_PEAK = 1.05
+_SHARES_OF_PEAK = (0.2, 0.4, 0.55, 0.7, 0.8, 0.9, 1.0, 1.2)
+_FURTHEST_PAST_PEAK = 1.3
+_WANTED_SAMPLES = 1200  # so that a repeat has one beyond its P99.9
+_MOST_LENGTHENING = 4
 # Finest near the peak, where the engines differ.
 _DESCENT = (1.02, 0.97, 0.92, 0.86, 0.79, 0.7, 0.6, 0.45, 0.3, 0.15)
 
@@ -20,7 +22,7 @@ def choose_rates(peaks_rps: Iterable[float], step: float) -> list[float]:
     """Loads that all curves share, so that they can be compared, and that reach each one's knee."""
     peaks = sorted(peaks_rps)
     wanted = [share * peak for share in _SHARES_OF_PEAK for peak in (peaks[0], peaks[-1])]
-    wanted += [0.95 * peak for peak in peaks]
+    wanted += [share * peak for share in (0.95, 1.15) for peak in peaks]
     rates: list[float] = []
     for rate in sorted(wanted, reverse=True):
         if not rates or rate * step <= rates[-1]:
@@ -82,9 +84,11 @@ def achievable(load: Load, experiment: Experiment, bound_us: float) -> Record:
 
 
 def _measure(load: Load, rate_rps: float, experiment: Experiment) -> Fields:
+    needed_ns = int(_WANTED_SAMPLES / rate_rps * 1e9)
+    lengthen = experiment.point_ns < needed_ns <= _MOST_LENGTHENING * experiment.point_ns
     # In so short a point any stall makes the generator warn that it fell behind. The page counts those.
     with contextlib.redirect_stderr(io.StringIO()):
-        return load.measure(rate_rps, experiment.point_ns)
+        return load.measure(rate_rps, needed_ns if lengthen else experiment.point_ns)
 
 
 def _peaks(servers: Servers, group: Mapping[str, Server], experiment: Experiment) -> dict[str, float]:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_FEWEST_TO_TRIM = 7
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,15 @@ class Spread:
         return self._trimmed()[-1]
 
     def _trimmed(self) -> list[float]:
-        """Untrimmed, more repeats could only widen the range."""
-        ordered = sorted(self.values)
-        return ordered[1:-1] if len(ordered) >= _FEWEST_TO_TRIM else ordered
+        """The narrowest range that holds the true median with 95% confidence, whatever the distribution.
+
+        That is all the values, up to eight of them.
+        """
+        count = len(self.values)
+        cut = 0
+        while 2 * sum(math.comb(count, below) for below in range(cut + 2)) <= (1 - _CONFIDENCE) * 2**count:
+            cut += 1
+        return sorted(self.values)[cut : count - cut]
 
     def __truediv__(self, other: "Spread") -> "Spread":
         """Repeat by repeat, which cancels the machine's drift."""
