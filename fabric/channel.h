@@ -1,0 +1,96 @@
+// What a network provider gives the cluster: connections that move bytes to and from one memory node.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "fabric/queue_pair.h"
+#include "fabric/wire/messages.h"
+#include "posix/socket.h"
+#include "secure_path/engines/page_key.h"
+
+namespace farseal::fabric {
+
+// A place in one of a node's grants.
+struct Remote {
+  u64 address = 0;
+  u32 key = 0;
+
+  Remote at(u64 offset) const { return {address + offset, key}; }
+};
+
+struct Transfer {
+  u64 id = 0;
+  bool reading = true;
+  u8* local = nullptr;  // any memory, which stays valid until the transfer is done or the channel abandoned
+  u32 length = 0;       // on the wire: from 1 to sealed_bytes
+  Remote remote;
+
+  // With a key, `local` is a page of plaintext, which the channel seals or opens.
+  const secure::PageKey* key = nullptr;
+  u32 key_number = 0;
+  secure::Tweak tweak{};
+};
+
+// One thread uses it at a time, perhaps in a signal handler, so no call but the destructor may allocate,
+// block or throw. Transfers run and finish in order. After any failure it is broken for good, and finishes no
+// more: the cluster repeats what was outstanding on another.
+class Channel {
+ public:
+  static constexpr size_t depth = 64;  // the caller keeps to it
+
+  struct Done {
+    u64 id;
+    bool intact = true;  // false for a read whose page failed its check
+  };
+
+  virtual ~Channel() = default;
+
+  // Whether transfers may carry such a key.
+  virtual bool offloads(secure::Cipher /*cipher*/) const { return false; }
+  // Whether sending costs so much that a transfer should wait for company while others are in flight.
+  virtual bool likes_batches() const { return false; }
+
+  // Nothing need leave before flush(), which rings one doorbell.
+  virtual void start(const Transfer& transfer) = 0;
+  virtual void flush() = 0;
+  virtual std::optional<Done> poll() = 0;
+
+  // Why it is broken, as a literal clause, or null.
+  virtual const char* fault() const = 0;
+  // Once this returns, nothing touches the memory of the outstanding transfers. Only destruction follows.
+  virtual void abandon() {}
+};
+
+struct Dial {
+  posix::SocketAddress address;  // of the node's control connection
+  wire::Ticket ticket;
+  wire::Block answer;  // that the node must give
+  Remote scratch;      // on rdma://, room for one sealed page, which is free while connect() runs
+  posix::Deadline deadline;
+};
+
+// A provider's state for one compute node. It outlives its channels. Calls come from many threads, and throw.
+class Transport {
+ public:
+  struct Settings {
+    std::span<u8> local_memory;  // where the pages of transfers with a key lie
+    bool offload = false;        // whether any transfer will have an XTS key
+    std::string nic_keys;        // the file for a NIC that takes only wrapped keys, or empty
+  };
+
+  virtual ~Transport() = default;
+
+  virtual std::unique_ptr<Channel> connect(const Dial& dial) = 0;
+
+  // A key is loaded before any transfer uses it, perhaps before any channel exists, and stays where it is until
+  // it is dropped. No transfer uses it by then.
+  virtual void load_key(u32 /*number*/, const secure::PageKey& /*key*/) {}
+  virtual void drop_key(u32 /*number*/) {}
+};
+
+std::unique_ptr<Transport> make_tcp_transport();
+std::unique_ptr<Transport> make_verbs_transport(const Transport::Settings& settings);
+
+}  // namespace farseal::fabric

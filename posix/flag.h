@@ -1,0 +1,42 @@
+#pragma once
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+
+#include "posix/descriptor.h"
+#include "posix/error.h"
+#include "posix/raw_syscall.h"
+
+namespace farseal::posix {
+
+// Wakes a thread, from any context. Its descriptor is readable while it is raised.
+class Flag {
+ public:
+  Flag() : event_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {}
+
+  int descriptor() const { return event_.get(); }
+
+  void raise() const {
+    const u64 one = 1;
+    raw_syscall(SYS_write, descriptor(), &one, sizeof(one));
+  }
+
+  // True if it is raised within the time. It stays so.
+  bool wait(u64 timeout_ns) const {
+    pollfd watched{descriptor(), POLLIN, 0};
+    const timespec timeout{static_cast<time_t>(timeout_ns / 1'000'000'000),
+                           static_cast<long>(timeout_ns % 1'000'000'000)};
+    return ppoll(&watched, 1, &timeout, nullptr) > 0;
+  }
+
+  void wait_and_lower(u64 timeout_ns) const {
+    eventfd_t count = 0;
+    if (wait(timeout_ns)) eventfd_read(descriptor(), &count);
+  }
+
+ private:
+  Descriptor event_;
+};
+
+}  // namespace farseal::posix

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <unistd.h>
+
+#include "base/text.h"
+
+namespace farseal::posix {
+
+// One line on standard error, by one write, so that threads do not mix theirs.
+template <typename... Parts>
+void log(const Parts&... parts) {
+  const BoundedText<1024> line("farseal: ", BoundedText<1000>(parts...), "\n");
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.c_str(), line.view().size());
+}
+
+}  // namespace farseal::posix
