@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fabric/pool/http.h"
+#include "fabric/pool/json.h"
+
+namespace farseal::pool {
+
+// The few calls that a pool needs, over etcd's v3 JSON gateway. Each starts at the endpoint that answered
+// last, tries the others in turn, and throws if none gives a good answer. All are safe to repeat.
+class Etcd {
+ public:
+  static constexpr u64 usual_patience_ns = 2'000'000'000;
+  static constexpr size_t most_records = 1024;
+
+  using Lease = std::string;  // in decimal, as the gateway has it
+
+  struct Record {
+    std::string value;
+    Lease lease;
+    bool operator==(const Record&) const = default;
+  };
+
+  explicit Etcd(std::vector<std::string> endpoints) : endpoints_(std::move(endpoints)) {}
+
+  // Later calls take at most `call_ns`, which the endpoints share, and end once `cancel` is raised.
+  void limit_calls(u64 call_ns, const posix::Flag* cancel);
+
+  // In the order of their keys.
+  std::vector<Record> get_all(const std::string& prefix);
+  std::optional<Record> get(const std::string& key);
+  void put(const std::string& key, const Record& record);
+
+  Lease grant(unsigned seconds);
+  // False if etcd does not know the lease.
+  bool renew(const Lease& lease);
+  // Deletes its keys too.
+  void revoke(const Lease& lease);
+
+ private:
+  std::vector<Record> range(const Json& request);
+  Json call(const char* method, const Json& request);
+
+  HttpClient http_;
+  std::vector<std::string> endpoints_;
+  size_t current_ = 0;
+  u64 patience_ns_ = usual_patience_ns;  // with one endpoint
+  const posix::Flag* cancel_ = nullptr;
+};
+
+}  // namespace farseal::pool

@@ -1,0 +1,50 @@
+// The compute node's side. It polls: unlike a watch, that has no state to lose when etcd restarts, compacts
+// its history or comes back empty, and it notices a frozen endpoint.
+#include "fabric/pool/address.h"
+#include "fabric/pool/entry.h"
+#include "fabric/pool/routine.h"
+
+namespace farseal::pool {
+namespace {
+
+constexpr u64 poll_period_ns = 400'000'000;
+
+using OnListing = std::function<void(const std::vector<Listing>&)>;
+
+bool same(const Listing& one, const Listing& other) {
+  return one.url == other.url && one.free_bytes == other.free_bytes;
+}
+
+class Follower final : public Task {
+ public:
+  Follower(const std::string& url, const Address& address, u64 timeout_ns, OnListing on_listing)
+      : etcd_(address.endpoints),
+        prefix_(key_prefix(address.name)),
+        on_listing_(std::move(on_listing)),
+        routine_(url, etcd_, {timeout_ns, poll_period_ns}, [this] { poll(); }) {}
+
+ private:
+  void poll() {
+    std::vector<Listing> nodes;
+    for (const Etcd::Record& record : etcd_.get_all(prefix_)) {
+      if (std::optional<Listing> node = from_entry(record.value)) nodes.push_back(std::move(*node));
+    }
+    if (reported_ && std::ranges::equal(nodes, *reported_, same)) return;
+    on_listing_(nodes);
+    reported_ = std::move(nodes);
+  }
+
+  Etcd etcd_;
+  std::string prefix_;
+  OnListing on_listing_;
+  std::optional<std::vector<Listing>> reported_;
+  Routine routine_;  // last, since it runs poll()
+};
+
+}  // namespace
+
+std::unique_ptr<Task> follow(const std::string& url, u64 timeout_ns, OnListing on_listing) {
+  return std::make_unique<Follower>(url, Address::parse(url), timeout_ns, std::move(on_listing));
+}
+
+}  // namespace farseal::pool
