@@ -1,0 +1,316 @@
+"""Runs commands under Debian's stock kernel, for features and privileges that this machine may lack.
+
+The guest sees this machine's files at their usual paths, so it runs the real build. What it writes stays
+in its own memory, except under `shared`. It has no network device.
+
+    with linux_guest.booted(folder) as guest:
+        guest.shell("modprobe dummy")
+        assert guest.run(["uname", "-r"]).returncode == 0
+"""
+
+import contextlib
+import fcntl
+import itertools
+import lzma
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from farseal import child, native
+from farseal.guest import QEMU
+
+_KERNEL_PACKAGE = "linux-image-amd64"
+_BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
+_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_CPU = "max,-vaes,-erms,-fsrm,-la57"  # for the reasons in farseal.guest
+_BOOT_SECONDS = 180
+
+# It ends as a shell that reads its commands from the host. If it fails, the kernel panics and QEMU exits.
+_INIT = """#!/busybox sh
+set -e
+/busybox mkdir -p /bin /host /changes /root
+/busybox --install -s /bin
+for module in /modules/*; do insmod $module; done
+mount -t 9p -o ro,trans=virtio,msize=512000,cache=loose host /host
+mount -t tmpfs changes /changes
+mkdir /changes/upper /changes/work
+mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /root
+mount -t proc proc /root/proc
+mount -t sysfs sysfs /root/sys
+mount -t devtmpfs dev /root/dev
+mkdir -p /root/dev/shm /root/usr/lib/modules
+mount -t tmpfs shm /root/dev/shm
+mount -t tmpfs run /root/run
+mount --bind /host{modules} /root/usr/lib/modules
+mount -t 9p -o trans=virtio,msize=512000 shared /root{shared}
+ln -s /proc/self/fd /root/dev/fd
+ip link set lo up
+until [ -e /root/dev/vport*p1 ]; do sleep 0.1; done
+exec switch_root /root /bin/sh -c 'exec /bin/sh </dev/vport$(ls /dev | sed -n "s/^vport//p")'
+"""
+
+
+def _output(*argv, **options):
+    environment = {**os.environ, "PATH": _PATH, "LC_ALL": "C"}
+    done = subprocess.run(argv, capture_output=True, env=environment, timeout=240, check=False, **options)
+    if done.returncode != 0:
+        raise RuntimeError(f"`{shlex.join(map(str, argv))}` failed: {done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
+def require(**packages):
+    """Skips unless each program is installed. The values are their Debian packages."""
+    for name, package in packages.items():
+        if not shutil.which(name, path=_PATH):
+            pytest.skip(f"{name} is missing: install {package}")
+
+
+def _download_kernel(folder):
+    def download(*options):
+        depends = _output("apt-cache", *options, "depends", _KERNEL_PACKAGE).decode()
+        if not (image := re.search(r"Depends: (linux-image-\S+)", depends)):
+            raise RuntimeError(f"apt does not know {_KERNEL_PACKAGE}")
+        _output("apt-get", *options, "download", image[1], cwd=folder)
+
+    try:
+        download()
+    except RuntimeError:
+        # The machine's package lists are absent or stale. Lists of our own need no privilege.
+        (folder / "lists/partial").mkdir(parents=True)
+        options = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
+        with contextlib.suppress(RuntimeError):  # some other source may be what failed
+            _output("apt-get", *options, "update")
+        download(*options)
+    [package] = folder.glob("*.deb")
+    return package
+
+
+def _unpacked_kernel():
+    """A folder with boot/vmlinuz-* and lib/modules. The package is fetched once, and never installed."""
+    cache = native.built(".").resolve() / "linux-guest"
+    cache.mkdir(exist_ok=True)
+    kernel = cache / "kernel"
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not kernel.exists():
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                files = Path(scratch, "files")
+                _output("dpkg", "-x", _download_kernel(Path(scratch)), files)
+                if not (files / "lib").exists():
+                    (files / "lib").symlink_to("usr/lib")
+                [modules] = (files / "lib/modules").iterdir()
+                _output("depmod", "-b", files, modules.name)
+                files.rename(kernel)
+    return kernel
+
+
+def _make_initramfs(kernel, shared, destination):
+    [modules] = (kernel / "lib/modules").iterdir()
+    plan = _output("modprobe", "-d", kernel, "-S", modules.name, "--show-depends", "-a", *_BOOT_MODULES)
+    in_order = dict.fromkeys(re.findall(r"^insmod (.*\.ko\S*)", plan.decode(), re.MULTILINE))
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        (root / "modules").mkdir()
+        for number, path in enumerate(map(Path, in_order)):
+            code = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+            (root / f"modules/{number:02}.ko").write_bytes(code)
+        shutil.copy(shutil.which("busybox", path=_PATH), root / "busybox")
+        paths = {"modules": modules.parent, "shared": shared}
+        (root / "init").write_text(_INIT.format(**{name: shlex.quote(str(paths[name])) for name in paths}))
+        (root / "init").chmod(0o755)
+        names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
+        destination.write_bytes(
+            _output("busybox", "cpio", "-o", "-H", "newc", input=names.encode(), cwd=root)
+        )
+
+
+class Process:
+    """A command in the guest, in a session of its own. Its output and status come by the shared folder."""
+
+    def __init__(self, guest, number, argv, environment, takes_input):
+        self._guest = guest
+        self.argv = [str(word) for word in argv]
+        self._folder = guest.shared / f".process-{number}"
+        self._folder.mkdir()
+        self._input = f"/run/input-{number}"
+        self._writes = itertools.count()
+        settings = [f"{name}={value}" for name, value in environment.items()]
+        # The shell would have a background command ignore SIGINT.
+        command = shlex.join(["setsid", "env", "--default-signal", *settings, *self.argv])
+        (self._folder / "script").write_text(
+            f"cd {shlex.quote(str(self._folder))}\n"
+            f"{f'mkfifo {self._input}' if takes_input else f'ln -s /dev/null {self._input}'}\n"
+            f"(cd ..; exec {command}) <>{self._input} >stdout 2>stderr &\n"
+            "echo $! >pid\nwait $! 2>/dev/null\necho $? >status\n"
+        )
+        guest.send(f"sh {shlex.quote(str(self._folder / 'script'))} &")
+        guest.wait_until(lambda: self._read("pid").endswith("\n"), f"{self.argv[0]} to start", _BOOT_SECONDS)
+        self.pid = int(self._read("pid"))
+
+    def _read(self, name):
+        path = self._folder / name
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    @property
+    def stdout(self):
+        return self._read("stdout")
+
+    @property
+    def stderr(self):
+        return self._read("stderr")
+
+    @property
+    def returncode(self):
+        """As a shell gives it, or None while the command runs."""
+        status = self._read("status")
+        return int(status) if status.endswith("\n") else None
+
+    def __str__(self):
+        return f"`{shlex.join(self.argv)}`, status {self.returncode}:\n{self.stdout}{self.stderr}"
+
+    def write(self, text):
+        """Adds a few lines to its standard input, if it was started with `takes_input`."""
+        piece = self._folder / f"input-{next(self._writes)}"
+        piece.write_text(text)
+        self._guest.send(f"cat {shlex.quote(str(piece))} 1<>{self._input}")
+
+    def send_signal(self, number):
+        """To its whole process group, once it has one."""
+        self._guest.send(f"kill -{int(number)} -{self.pid} || kill -{int(number)} {self.pid}")
+
+    def wait_for_output(self, pattern, timeout=120):
+        """Returns the match, once its standard output has one."""
+        self._guest.wait_until(
+            lambda: self.returncode is not None or re.search(pattern, self.stdout), self, timeout
+        )
+        found = re.search(pattern, self.stdout)
+        assert found, f"no {pattern!r} from {self}"
+        return found
+
+    def wait(self, timeout=120):
+        self._guest.wait_until(lambda: self.returncode is not None, self, timeout)
+        return self.returncode
+
+    def kill(self):
+        if self.returncode is None:
+            self.send_signal(signal.SIGKILL)
+            self.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Guest:
+    def __init__(self, qemu, commands, shared, console):
+        self._qemu, self._commands, self._console = qemu, commands, console
+        self.shared = shared  # writable on both sides, at the same path; commands start in it
+        self._numbers = itertools.count()
+
+    def console(self):
+        """What QEMU and the kernel have printed."""
+        return self._console.read_text(errors="replace")
+
+    def send(self, line):
+        self._commands.sendall(line.encode() + b"\n")
+
+    def wait_until(self, condition, what, timeout):
+        deadline = time.monotonic() + timeout
+        while not condition():
+            if self._qemu.poll() is not None:
+                pytest.fail(f"the guest ended in the wait for {what}\n{self.console()[-4000:]}")
+            if time.monotonic() > deadline:
+                pytest.fail(f"waited {timeout} s for {what}\n{self.console()[-4000:]}")
+            time.sleep(0.02)
+
+    def start(self, argv, environment=None, takes_input=False):
+        """Starts a command as root. Leaving the result's `with` block kills it."""
+        environment = {"FARSEAL_BUILD": native.built(".").resolve(), **(environment or {})}
+        return Process(self, next(self._numbers), argv, environment, takes_input)
+
+    def run(self, argv, environment=None, timeout=120):
+        """Returns the ended process. Past the time limit, it is killed and the test fails."""
+        with self.start(argv, environment) as process:
+            process.wait(timeout)
+        return process
+
+    def shell(self, script, timeout=120):
+        """Returns the output of a script, every command of which must succeed."""
+        process = self.run(["sh", "-ec", script], timeout=timeout)
+        assert process.returncode == 0, str(process)
+        return process.stdout
+
+
+def _qemu_command(kernel, initramfs, shared, commands, memory_mib, cpus):
+    def export(tag, path):
+        return (
+            f"local,mount_tag={tag},path={str(path).replace(',', ',,')},security_model=none,multidevs=remap"
+        )
+
+    [image] = kernel.glob("boot/vmlinuz-*")
+    options = [
+        ("-accel", "tcg"),
+        ("-cpu", _CPU),
+        ("-smp", cpus),
+        ("-m", memory_mib),
+        ("-kernel", image),
+        ("-initrd", initramfs),
+        # On a busy machine the kernel's check of the timer interrupt can fail, and it would panic.
+        ("-append", "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check"),
+        ("-virtfs", export("host", "/") + ",readonly=on"),
+        ("-virtfs", export("shared", shared)),
+        ("-chardev", f"socket,id=commands,fd={commands}"),
+        ("-device", "virtio-serial"),
+        ("-device", "virtserialport,chardev=commands"),
+        ("-serial", "stdio"),
+        ("-display", "none"),
+    ]
+    words = (str(word) for pair in options for word in pair)
+    return [QEMU, "-nodefaults", "-no-user-config", "-no-reboot", *words]
+
+
+@contextlib.contextmanager
+def booted(folder, memory_mib=2048, cpus=2):
+    """Yields a Guest whose files are in the empty `folder`. It ends with the block, or with this thread."""
+    system = {}
+    with contextlib.suppress(OSError):
+        system = platform.freedesktop_os_release()
+    if system.get("ID") != "debian":
+        pytest.skip("the guest's kernel is Debian's package, and this machine is not Debian")
+    require(busybox="busybox-static", depmod="kmod", **{QEMU: "qemu-system-x86"})
+
+    kernel = _unpacked_kernel()
+    shared, initramfs, console = (folder.resolve() / name for name in ("shared", "initramfs", "console"))
+    shared.mkdir()
+    _make_initramfs(kernel, shared, initramfs)
+    commands, qemu_end = socket.socketpair()
+    commands.settimeout(_BOOT_SECONDS)
+    with commands:
+        with qemu_end, console.open("wb") as log:
+            qemu = child.start(
+                _qemu_command(kernel, initramfs, shared, qemu_end.fileno(), memory_mib, cpus),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=(qemu_end.fileno(),),
+            )
+        try:
+            guest = Guest(qemu, commands, shared, console)
+            guest.send(f"export PATH={_PATH} HOME=/run LANG=C.UTF-8")
+            guest.run(["true"])
+            yield guest
+        finally:
+            qemu.kill()
+            qemu.wait()
