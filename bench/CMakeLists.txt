@@ -16,3 +16,6 @@ add_executable(bench-path explicit/latency.cc explicit/path.cc)
 target_link_libraries(bench-path PRIVATE explicit_node)
 add_executable(array-explicit explicit/array.cc ../apps/command_line.cc ../apps/service.cc)
 target_link_libraries(array-explicit PRIVATE explicit_node)
+
+add_executable(bench-tcp tcp/bare_sockets.cc tcp/main.cc)
+target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)

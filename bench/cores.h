@@ -8,10 +8,10 @@
 
 namespace farseal::bench {
 
-// Gives the RNIC and the compute node a core each, where there are two. A new thread inherits its parent's
-// core.
+// Gives what `make` starts (an RNIC, a memory node) and the caller a core each, where there are two. A new
+// thread inherits its parent's core.
 template <typename Make>
-auto with_rnic_on_its_own_core(Make make) {
+auto with_server_on_its_own_core(Make make) {
   static const std::vector<int> cpus = [] {
     cpu_set_t allowed;
     sched_getaffinity(0, sizeof(allowed), &allowed);

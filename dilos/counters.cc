@@ -29,6 +29,12 @@ constexpr std::array fields{
     Field{"yields", &Counters::yields},
     Field{"yield_fallbacks", &Counters::yield_fallbacks},
     Field{"preemptions", &Counters::preemptions},
+    Field{"memory_nodes", &Counters::memory_nodes},
+    Field{"nodes_lost", &Counters::nodes_lost},
+    Field{"reconnects", &Counters::reconnects},
+    Field{"rebuilt_bytes", &Counters::rebuilt_bytes},
+    Field{"unprotected_bytes", &Counters::unprotected_bytes},
+    Field{"nic_sealed_pages", &Counters::nic_sealed_pages},
 };
 static_assert(fields.size() == sizeof(Counters) / sizeof(Counter), "a counter has no name");
 
@@ -41,8 +47,8 @@ std::optional<u64> Counters::find(std::string_view name) const {
   return std::nullopt;
 }
 
-BoundedText<1024> Counters::to_json(const char* crypto) const {
-  BoundedText<1024> json(R"({"format": 1, "crypto": ")", crypto, "\"");
+BoundedText<2048> Counters::to_json(const char* crypto) const {
+  BoundedText<2048> json(R"({"format": 1, "crypto": ")", crypto, "\"");
   for (const Field& field : fields) json.add(", \"", field.name, "\": ", (this->*field.counter).get());
   json.add("}\n");
   return json;

@@ -2,26 +2,16 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <optional>
 #include <string_view>
 
 #include "base/text.h"
+#include "fabric/node_counters.h"
 
 namespace farseal::dilos {
 
-class Counter {
- public:
-  u64 get() const { return value_.load(std::memory_order_relaxed); }
-  void set(u64 value) { value_.store(value, std::memory_order_relaxed); }
-  void add(u64 amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
-
- private:
-  std::atomic<u64> value_{0};
-};
-
 // docs/commands.md says what each one counts.
-struct Counters {
+struct Counters : fabric::NodeCounters {
   Counter faults;
   Counter fetches;
   Counter prefetches;
@@ -44,7 +34,7 @@ struct Counters {
   Counter preemptions;
 
   std::optional<u64> find(std::string_view name) const;
-  BoundedText<1024> to_json(const char* crypto) const;
+  BoundedText<2048> to_json(const char* crypto) const;
 };
 
 }  // namespace farseal::dilos

@@ -115,7 +115,12 @@ std::optional<Arrival> Pager::finish_fetch(Lane& lane) {
   if (!finished) return std::nullopt;
   if (lane.queue->idle()) lane.fetching.store(false, std::memory_order_relaxed);
   const secure::PageTransfer& transfer = finished->transfer;
-  if (!finished->intact) report_bad_page(transfer.cookie & ~for_writing, transfer);
+  if (finished->bad_copies != 0 || !finished->intact) {
+    u64 failures = 1;
+    for (unsigned rest = finished->bad_copies; (rest &= rest - 1) != 0;) ++failures;
+    counters_.integrity_failures.add(failures);
+  }
+  if (!finished->intact) report_bad_page(transfer, lane.queue->failure());
   if (finished->offloaded) counters_.offloaded_pages.add();
   return Arrival{transfer.cookie & ~for_writing, transfer.frame, (transfer.cookie & for_writing) != 0};
 }
@@ -154,12 +159,12 @@ void Pager::make_resident(PageNumber page, PageEntry& entry, Frame frame, bool w
   entry.unlock(writing ? PageState::dirty : PageState::clean);
 }
 
-void Pager::report_bad_page(PageNumber page, const secure::PageTransfer& transfer) {
-  counters_.integrity_failures.add();
-  platform_.stop(Text("integrity check failed for the page at ", Hex{page * page_bytes}, " (id ",
-                      transfer.tweak.page_id, ", version ", transfer.tweak.version, "): memory node ",
-                      link_.node_name(), " returned altered, misplaced or stale bytes from offset ",
-                      transfer.remote));
+void Pager::report_bad_page(const secure::PageTransfer& transfer, const char* blame) {
+  const Text page("integrity check failed for the page at ", Hex{(transfer.cookie & ~for_writing) * page_bytes},
+                  " (id ", transfer.tweak.page_id, ", version ", transfer.tweak.version, "): ");
+  if (blame != nullptr) platform_.stop(Text(page, blame));
+  platform_.stop(Text(page, "memory node ", link_.node_name(),
+                      " returned altered, misplaced or stale bytes from offset ", transfer.remote));
 }
 
 }  // namespace farseal::dilos

@@ -104,7 +104,7 @@ class Pager {
   u8 spare_laps_for(const PageEntry& entry, PageState state) const;
   void finish_fetches(Lane& lane);
   void make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing);
-  [[noreturn]] void report_bad_page(PageNumber page, const secure::PageTransfer& transfer);
+  [[noreturn]] void report_bad_page(const secure::PageTransfer& transfer, const char* blame);
 
   // prefetch.cc
   size_t prefetch_depth() const { return 4 * prefetch_window_; }

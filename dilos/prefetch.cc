@@ -22,6 +22,7 @@ void Pager::prefetch(const PrefetchPlan& plan) {
     start_fetch(prefetch_lane_, page, *entry, false);
     counters_.prefetches.add();
   }
+  prefetch_lane_.queue->flush();
 }
 
 // All that have arrived go to the host together, since Linux can then map a run with one call.

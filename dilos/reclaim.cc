@@ -63,6 +63,7 @@ void Pager::settle_victims() {
       finish_eviction(entry);
     }
   }
+  writebacks_.flush();
   counters_.remote_bytes.set(slots_.used_bytes());
 }
 

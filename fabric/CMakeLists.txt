@@ -1,6 +1,19 @@
 add_core_library(farseal_rnic_driver rnic/driver.cc)
 
-add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/engine.cc rnic/requester.cc)
+add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/engine.cc rnic/forwarder.cc rnic/requester.cc)
 target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_posix)
 
+add_core_library(farseal_wire wire/cmac.cc wire/conversation.cc)
+
+# What both ends of a network need.
+add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_socket.cc tcp/tcp_channel.cc)
+target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
+
+add_library(farseal_cluster STATIC
+  cluster/cluster.cc cluster/member.cc cluster/member_state.cc cluster/providers.cc cluster/queue.cc
+  cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc)
+target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_pool farseal_gcrypt)
+
+add_subdirectory(pool)
 add_subdirectory(udp)
+add_subdirectory(verbs)

@@ -23,6 +23,9 @@ enum class Opcode : u8 {
 using ContextId = u16;
 inline constexpr ContextId no_context = 0xffff;
 
+// Where a link keeps several copies of a page, each has a bit.
+using CopySet = u8;
+
 struct WorkRequest {
   u64 id = 0;
   Opcode opcode = Opcode::read;
@@ -33,6 +36,7 @@ struct WorkRequest {
   u64 local = 0;   // a DmaBuffer's address
   u64 remote = 0;
   std::array<u64, 2> tweak{};
+  CopySet bad_copies = 0;  // for a read: those that have failed this page's check
 };
 
 enum class Status : u8 {
@@ -40,7 +44,10 @@ enum class Status : u8 {
   bad_request,
   local_access_error,
   remote_access_error,
-  flushed,  // an earlier request failed, and the queue pair is in error for good
+  flushed,       // an earlier request failed, and the queue pair is in error for good
+  no_room,       // no node can take the page
+  no_copy,       // no node that has it answers
+  no_good_copy,  // the same, apart from those in `bad_copies`
 };
 
 constexpr const char* describe(Status status) {
@@ -55,6 +62,11 @@ constexpr const char* describe(Status status) {
       return "remote access error";
     case Status::flushed:
       return "flushed after an earlier error";
+    case Status::no_room:
+      return "no room";
+    case Status::no_copy:
+    case Status::no_good_copy:
+      return "no good copy is left";
   }
   return "unknown status";
 }
@@ -62,15 +74,21 @@ constexpr const char* describe(Status status) {
 struct Completion {
   u64 id;
   Status status;
+  CopySet copy = 0;  // the one that a read came from, if the link can be asked for another
 };
 
-// Requests run and complete in the order posted. One thread uses a queue pair at a time.
+// Requests run and complete in the order posted, though a read that outlives its connection may see a later
+// write. A transfer lies within one slot. One thread uses a queue pair at a time.
 class QueuePair {
  public:
   // Posts the whole chain under one doorbell, or none of it if there is no room. A request holds its room
   // until its own completion, or a later one, has been polled.
   [[nodiscard]] virtual bool post(std::span<const WorkRequest> chain) = 0;
   virtual std::optional<Completion> poll() = 0;
+  // While earlier requests are in flight, a link may hold new ones for a batch until this call or a poll.
+  virtual void flush() {}
+  // After a failed completion: a sentence that names the nodes and the cause, if the link has one.
+  virtual const char* failure() const { return nullptr; }
 
   // Takes one of the NIC's bounded crypto contexts for this queue pair.
   virtual std::optional<ContextId> create_context() = 0;
@@ -82,13 +100,15 @@ class QueuePair {
   ~QueuePair() = default;
 };
 
-// A connection to one memory node.
+// A connection to one memory node, or to several that act as one.
 class Link {
  public:
   // Null if the NIC has no more, or none that deep.
   virtual QueuePair* create_queue_pair(size_t work_requests) = 0;
   virtual const char* node_name() const = 0;
   virtual u64 node_bytes() const = 0;
+  // If so, it fails a request itself once its nodes have been silent for the timeout.
+  virtual bool watches_its_nodes() const { return false; }
 
  protected:
   ~Link() = default;

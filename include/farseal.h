@@ -22,14 +22,14 @@ enum {
   FARSEAL_MAX_MESSAGE = 2032, /* bytes in a request or a reply */
 };
 
-/* One pager with its keys and its memory node. A Linux process may have several. */
+/* One pager with its keys and its memory nodes. A Linux process may have several. */
 typedef struct farseal_pager farseal_pager;
 
 /* Zero or NULL selects a field's default. Start from FARSEAL_OPTIONS_INIT. */
 typedef struct farseal_options {
   size_t struct_size;     /* lets later releases add fields */
   uint64_t local_bytes;   /* hard cap on resident far memory; 256 MiB */
-  uint64_t memnode_bytes; /* size of the embedded memory node; the machine's RAM */
+  uint64_t memnode_bytes; /* size of the embedded memory node; the machine's RAM. With others, a cap; none */
   uint64_t link_delay_ns; /* added wire delay, for experiments; none */
   uint64_t timeout_ns;    /* how long a silent memory node is waited for; 5 s */
   const char* crypto;     /* "auto", "aesni", "vaes", "gcrypt", "rnic" or "none"; "auto" */
@@ -40,10 +40,15 @@ typedef struct farseal_options {
   const char* prefetch;   /* "auto", "none", "readahead" or "trend"; "auto" */
   uint64_t workers;       /* threads that farseal_serve() runs unithreads on, up to 64; 1 */
   uint64_t shed_after_ns; /* how long a long queue of requests is borne, or UINT64_MAX for ever; 200 ms */
+  const char* memnodes;   /* "tcp://HOST:PORT" or "rdma://HOST:PORT", with commas between; the embedded node */
+  const char* pool;       /* "etcd://HOST:PORT", which lists more nodes; none */
+  const char* credential; /* file with the tenant's name and secret; none */
+  const char* nic_keys;   /* file for a NIC that takes only wrapped keys; none */
+  uint64_t replicas;      /* copies of each page, on as many nodes, up to 4; 1 */
 } farseal_options;
 
 #define FARSEAL_OPTIONS_INIT \
-  { sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0 }
+  { sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, 0 }
 
 /* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the
  * defaults. In the unikernel the kernel's pager is the only one, and `options` must be NULL. */

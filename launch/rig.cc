@@ -1,7 +1,14 @@
 #include "launch/rig.h"
 
+#include <strings.h>
+
+#include <sstream>
+
 #include "base/names.h"
+#include "fabric/rnic/forwarder.h"
+#include "fabric/rnic/requester.h"
 #include "posix/error.h"
+#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::launch {
 namespace {
@@ -46,6 +53,32 @@ PagingSettings checked_settings(const farseal_options& options) {
   return settings;
 }
 
+std::string text_of(const char* option) { return option != nullptr ? option : ""; }
+
+// Nothing for the embedded node.
+std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options& options,
+                                                          const PagingSettings& paging, std::span<u8> dma_memory) {
+  const bool offload = secure::Route{paging.crypto}.may_offload() && paging.cipher == secure::Cipher::xts_crc64;
+  fabric::Cluster::Settings settings{
+      .pool = text_of(options.pool),
+      .credential = text_of(options.credential),
+      .replicas = std::max<u64>(options.replicas, 1),
+      .timeout_ns = paging.timeout_ns,
+      .most_bytes = options.memnode_bytes != 0 ? options.memnode_bytes : fabric::Cluster::largest_bytes,
+      .transport = {dma_memory, offload, text_of(options.nic_keys)}};
+  std::istringstream urls(text_of(options.memnodes));
+  for (std::string url; std::getline(urls >> std::ws, url, ',');) settings.nodes.push_back(url);
+
+  if (settings.nodes.size() == 1 && strcasecmp(settings.nodes[0].c_str(), "shm://") == 0 && settings.pool.empty())
+    settings.nodes.clear();
+  if (settings.nodes.empty() && settings.pool.empty()) {
+    if (settings.replicas > 1) posix::fail("replicas need memory nodes on the network");
+    return std::nullopt;
+  }
+  if (options.backing != nullptr) posix::fail("a backing file is for the embedded memory node");
+  return settings;
+}
+
 }  // namespace
 
 Rig::Rig(const farseal_options& options, size_t dma_bytes)
@@ -54,10 +87,24 @@ Rig::Rig(const farseal_options& options, size_t dma_bytes)
       block_(posix::Mapping::shared(block_file())),
       dma_file_(posix::create_shared_memory("farseal-local", dma_bytes)),
       dma_(posix::Mapping::shared(dma_file())),
-      node_(options.memnode_bytes, options.backing),
-      engine_({block().device, dma_memory(), node_.pool(), options.link_delay_ns}) {
+      engine_(block().device, reach_memory(options)) {
   block().layout = shared_block_layout;
   block().paging = settings_;
+}
+
+rnic::RingServer& Rig::reach_memory(const farseal_options& options) {
+  if (const std::optional<fabric::Cluster::Settings> remote = cluster_settings(options, settings_, dma_memory())) {
+    cluster_.emplace(*remote, block().status.counters);
+    block().far_bytes = cluster_->available_bytes();
+    requester_ = std::make_unique<rnic::Forwarder>(block().device, *cluster_, options.link_delay_ns);
+  } else {
+    node_.emplace(options.memnode_bytes, options.backing);
+    block().far_bytes = pool().size();
+    requester_ = std::make_unique<rnic::Requester>(
+        rnic::Requester::Wiring{block().device, dma_memory(), pool(), options.link_delay_ns},
+        secure::require_cpu_engine());
+  }
+  return *requester_;
 }
 
 }  // namespace farseal::launch

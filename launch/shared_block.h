@@ -75,6 +75,7 @@ inline constexpr size_t stream_count = 3;
 struct SharedBlock {
   u64 layout;  // shared_block_layout
   PagingSettings paging;
+  u64 far_bytes;  // what the memory nodes had room for at the start
   GuestFacts guest;
   NodeStatus status;
   std::array<Stream, stream_count> streams;

@@ -18,14 +18,21 @@ Runtime& runtime_of(farseal_pager* pager) {
   return runtime;
 }
 
+// A program built against an earlier header has a shorter struct.
+farseal_options with_later_fields(const farseal_options& given) {
+  if (given.struct_size != sizeof(farseal_options) && given.struct_size != offsetof(farseal_options, memnodes))
+    fail("the options did not start as FARSEAL_OPTIONS_INIT, or are those of a later release");
+  farseal_options whole = FARSEAL_OPTIONS_INIT;
+  std::memcpy(&whole, &given, given.struct_size);
+  return whole;
+}
+
 }  // namespace
 
 farseal_pager* farseal_open(const farseal_options* options) {
   return or_error<farseal_pager*>(nullptr, [&] {
-    if (options != nullptr && options->struct_size != sizeof(farseal_options)) {
-      fail("the options did not start as FARSEAL_OPTIONS_INIT, or are those of a later release");
-    }
-    return reinterpret_cast<farseal_pager*>(new Runtime(options));
+    const farseal_options whole = options != nullptr ? with_later_fields(*options) : farseal_options{};
+    return reinterpret_cast<farseal_pager*>(new Runtime(options != nullptr ? &whole : nullptr));
   });
 }
 

@@ -24,14 +24,25 @@ Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes) {
   block_ = &rig.block();
   dma_memory_ = rig.dma_memory();
   doorbell_ = rig.engine().doorbell();
-  if (options != nullptr && options->link_delay_ns == 0 &&
-      !secure::Route{block_->paging.crypto}.may_offload()) {
-    mapped_link_.emplace(dma_memory_, rig.pool());
+  if (options != nullptr && options->link_delay_ns == 0) direct_link_ = choose_direct_link(rig);
+}
+
+fabric::Link* Attachment::choose_direct_link(launch::Rig& rig) {
+  secure::Crypto& crypto = block_->paging.crypto;
+  fabric::Cluster* cluster = rig.cluster();
+  if (cluster != nullptr && cluster->offloads_in_hardware()) return cluster;
+  // Beside a round trip in software the cipher is cheap, and not worth a second core.
+  if (cluster != nullptr && crypto == secure::Crypto::automatic) {
+    if (secure::aesni_engine().engine != nullptr) crypto = secure::Crypto::aesni;
+    if (secure::vaes_engine().engine != nullptr) crypto = secure::Crypto::vaes;
   }
+  if (secure::Route{crypto}.may_offload()) return nullptr;
+  if (cluster != nullptr) return cluster;
+  return &mapped_link_.emplace(dma_memory_, rig.pool());
 }
 
 fabric::Link& Attachment::link() {
-  if (mapped_link_) return *mapped_link_;
+  if (direct_link_ != nullptr) return *direct_link_;
   return driver_ ? *driver_ : driver_.emplace(block_->device, *this);
 }
 

@@ -18,7 +18,7 @@ class Attachment final : public rnic::Waker {
   launch::SharedBlock& block() const { return *block_; }
   std::span<u8> dma_memory() const { return dma_memory_; }
 
-  // The RNIC, unless the pool is in this process and there is nothing for an RNIC to do.
+  // The software RNIC, unless this process reaches the memory itself and has nothing for it to do.
   fabric::Link& link();
   // Throws if the engine that was asked for cannot work here.
   dilos::PagerSettings pager_settings() const;
@@ -27,6 +27,7 @@ class Attachment final : public rnic::Waker {
 
  private:
   void accept_offer(const char* offer);
+  fabric::Link* choose_direct_link(launch::Rig& rig);
 
   std::optional<launch::Rig> own_rig_;
   posix::Mapping launcher_block_;
@@ -36,6 +37,7 @@ class Attachment final : public rnic::Waker {
   launch::SharedBlock* block_ = nullptr;
   std::span<u8> dma_memory_;
   int doorbell_ = -1;
+  fabric::Link* direct_link_ = nullptr;
   std::optional<fabric::MappedLink> mapped_link_;
   std::optional<rnic::Driver> driver_;
 };

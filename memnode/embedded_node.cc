@@ -39,7 +39,7 @@ EmbeddedNode::EmbeddedNode(u64 bytes, const char* backing) {
   const posix::Descriptor file = backing != nullptr ? create_backing(backing, bytes)
                                                     : posix::create_shared_memory("farseal-pool", bytes);
   pool_ = posix::Mapping::shared(file.get());
-  if (backing != nullptr) guard_.emplace(pool());
+  if (backing != nullptr) guard_.emplace(pool(), "memory node shm://");
 }
 
 }  // namespace farseal::memnode

@@ -4,11 +4,11 @@
 
 #include <csignal>
 #include <mutex>
-#include <string_view>
 
 #include "base/linked_queue.h"
 #include "base/spin_lock.h"
 #include "farseal.h"
+#include "posix/log.h"
 
 namespace farseal::memnode {
 namespace {
@@ -17,20 +17,18 @@ constinit SpinLock guards_lock;
 constinit LinkedQueue<TruncationGuard> guards;
 struct sigaction previous;
 
-bool is_guarded(const void* address) {
+const char* guarded_node(const void* address) {
   const Locked locked(guards_lock);
   for (const TruncationGuard* guard = guards.front(); guard != nullptr; guard = guard->next) {
     if (reinterpret_cast<u64>(address) - reinterpret_cast<u64>(guard->pool.data()) < guard->pool.size())
-      return true;
+      return guard->node_name;
   }
-  return false;
+  return nullptr;
 }
 
 void on_sigbus(int number, siginfo_t* info, void* context) {
-  if (info->si_code == BUS_ADRERR && is_guarded(info->si_addr)) {
-    constexpr std::string_view line =
-        "farseal: integrity lost: the backing file of memory node shm:// was cut short\n";
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
+  if (const char* node = info->si_code == BUS_ADRERR ? guarded_node(info->si_addr) : nullptr) {
+    posix::log("integrity lost: the backing file of ", node, " was cut short");
     _exit(FARSEAL_EXIT_STOPPED);
   }
   if ((previous.sa_flags & SA_SIGINFO) != 0) return previous.sa_sigaction(number, info, context);
@@ -40,7 +38,7 @@ void on_sigbus(int number, siginfo_t* info, void* context) {
 
 }  // namespace
 
-TruncationGuard::TruncationGuard(std::span<const u8> guarded) : pool(guarded) {
+TruncationGuard::TruncationGuard(std::span<const u8> guarded, const char* node) : pool(guarded), node_name(node) {
   static std::once_flag installed;
   std::call_once(installed, [] {
     struct sigaction action {};

@@ -8,12 +8,13 @@ namespace farseal::memnode {
 // SIGBUS. While this lives, such a death names its cause.
 class TruncationGuard {
  public:
-  explicit TruncationGuard(std::span<const u8> guarded);
+  TruncationGuard(std::span<const u8> guarded, const char* node);
   ~TruncationGuard();
   TruncationGuard(const TruncationGuard&) = delete;
   TruncationGuard& operator=(const TruncationGuard&) = delete;
 
   std::span<const u8> pool;
+  const char* node_name;
   TruncationGuard* next = nullptr;
 };
 

@@ -34,8 +34,23 @@ Mapping Mapping::secret(size_t bytes) {
 Mapping Mapping::shared(int file) {
   struct stat status {};
   checked(fstat(file, &status), "examine shared memory");
-  Mapping mapping(status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file);
+  return shared(file, status.st_size);
+}
+
+Mapping Mapping::shared(int file, size_t bytes) {
+  Mapping mapping(bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file);
   madvise(mapping.data(), mapping.size(), MADV_DONTDUMP);
+  return mapping;
+}
+
+std::optional<Mapping> Mapping::huge(size_t bytes) {
+  // Without MAP_NORESERVE, so that a shortage is a refusal here and not a SIGBUS later.
+  constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | 21 << MAP_HUGE_SHIFT;
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (start == MAP_FAILED) return std::nullopt;
+  madvise(start, bytes, MADV_DONTFORK);
+  Mapping mapping;
+  mapping.range_ = {static_cast<u8*>(start), bytes};
   return mapping;
 }
 

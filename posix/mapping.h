@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "base/bytes.h"
@@ -16,8 +17,11 @@ class Mapping {
   static Mapping reserved(size_t bytes);
   // Kept out of swap and core dumps.
   static Mapping secret(size_t bytes);
-  // The whole of a file, kept out of core dumps.
+  // The whole of a file, or its first bytes, kept out of core dumps.
   static Mapping shared(int file);
+  static Mapping shared(int file, size_t bytes);
+  // Of 2 MiB pages, if the machine has set enough of them aside.
+  static std::optional<Mapping> huge(size_t bytes);
 
   Mapping() = default;
   Mapping(Mapping&& other) noexcept : range_(std::exchange(other.range_, {})) {}

@@ -13,7 +13,7 @@ ControlQueue::ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_n
       link_(link),
       queue_pair_(require_queue_pair(platform, link, requests_per_offload)),
       buffer_(platform.allocate_dma(sealed_bytes)),
-      patience_(platform, timeout_ns) {}
+      patience_(patience_with(platform, link, timeout_ns)) {}
 
 void ControlQueue::load_key(u32 key, std::span<const u8> raw, Cipher cipher) {
   std::copy(raw.begin(), raw.end(), buffer_.data);

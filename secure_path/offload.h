@@ -37,22 +37,29 @@ inline fabric::ContextId require_context(Platform& platform, fabric::QueuePair& 
   return *context;
 }
 
-// Polls a queue pair that has requests outstanding, and returns the id of one that succeeded. A failed
-// request or a silence that outlasts `patience` stops the program.
-inline std::optional<u64> poll_or_stop(Platform& platform, const fabric::Link& link,
-                                       fabric::QueuePair& queue_pair, Patience& patience) {
+// Behind a link that watches its nodes, this is only for an RNIC that has itself gone silent.
+inline Patience patience_with(Platform& platform, const fabric::Link& link, u64 timeout_ns) {
+  constexpr u64 timeouts = 12;  // one for each copy in turn, and some
+  return {platform, link.watches_its_nodes() ? timeouts * timeout_ns + 1'000'000'000 : timeout_ns};
+}
+
+// Polls a queue pair that has requests outstanding. A silence that outlasts `patience` stops the program, and
+// so does any failure but `no_good_copy`, which only the page's owner can put in words.
+inline std::optional<fabric::Completion> poll_or_stop(Platform& platform, const fabric::Link& link,
+                                                      fabric::QueuePair& queue_pair, Patience& patience) {
   const std::optional<fabric::Completion> completion = queue_pair.poll();
   if (!completion) {
     if (!patience.exhausted()) return std::nullopt;
     platform.stop(Text("memory node ", link.node_name(), " has been silent for ", patience.limit_ms(),
                        " ms (--timeout)"));
   }
-  if (completion->status != fabric::Status::success) {
+  if (completion->status != fabric::Status::success && completion->status != fabric::Status::no_good_copy) {
+    if (const char* why = queue_pair.failure()) platform.stop(Text(why));
     platform.stop(
         Text("a transfer with memory node ", link.node_name(), " failed: ", describe(completion->status)));
   }
   patience.renew();
-  return completion->id;
+  return completion;
 }
 
 }  // namespace farseal::secure

@@ -21,7 +21,7 @@ PageQueue::PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys
       techniques_(techniques),
       depth_(std::min(depth, max_depth)),
       queue_pair_(require_queue_pair(platform, link, depth_ * requests_per_offload)),
-      patience_(platform, timeout_ns),
+      patience_(patience_with(platform, link, timeout_ns)),
       records_(static_cast<Record*>(platform.allocate_table(depth_ * sizeof(Record)))) {
   constexpr size_t staging_bytes = round_up(sealed_bytes, cache_line_bytes);
   const DmaBuffer staging =
@@ -45,7 +45,13 @@ void PageQueue::start(Opcode opcode, const PageTransfer& transfer) {
   record.opcode = opcode;
   record.offloaded = choice.offload;
   record.started_ns = choice.timed ? platform_.now_ns() : 0;
+  record.bad_copies = 0;
+  send(index);
+}
 
+void PageQueue::send(size_t index) {
+  Record& record = records_[index];
+  const PageTransfer& transfer = record.transfer;
   if (record.offloaded) {
     record.next_step = techniques_.pooling ? Step::configure : Step::create_context;
     return offload(index);
@@ -54,7 +60,7 @@ void PageQueue::start(Opcode opcode, const PageTransfer& transfer) {
   if (route_.cpu != nullptr) {
     data.local = record.sealed.address;
     data.length = sealed_bytes;
-    if (opcode == Opcode::write) {
+    if (record.opcode == Opcode::write) {
       route_.cpu->seal(keys_.key(transfer.epoch), transfer.tweak, transfer.frame.data, record.sealed.data);
     }
   }
@@ -68,7 +74,8 @@ WorkRequest PageQueue::data_request(size_t index) const {
           .context = record.offloaded ? record.context : fabric::no_context,
           .length = page_bytes,
           .local = record.transfer.frame.address,
-          .remote = record.transfer.remote};
+          .remote = record.transfer.remote,
+          .bad_copies = record.bad_copies};
 }
 
 // With all three techniques this is one post. Without one, it is called again after each interim completion.
@@ -97,20 +104,26 @@ void PageQueue::offload(size_t index) {
 
 std::optional<PageQueue::Finished> PageQueue::finish_one() {
   if (idle()) return std::nullopt;
-  std::optional<u64> id = poll_or_stop(platform_, link_, queue_pair_, patience_);
-  for (; id && (*id & interim) != 0; id = poll_or_stop(platform_, link_, queue_pair_, patience_)) {
-    offload(*id & ~interim);
+  while (const std::optional<fabric::Completion> completion = poll_or_stop(platform_, link_, queue_pair_, patience_)) {
+    const size_t index = completion->id & ~interim;
+    if ((completion->id & interim) != 0) {
+      offload(index);
+      continue;
+    }
+    Record& record = records_[index];
+    const bool arrived = completion->status == fabric::Status::success;
+    const bool intact = arrived && (record.opcode == Opcode::write || verify(record));
+    if (arrived && !intact && (completion->copy & ~record.bad_copies) != 0) {
+      record.bad_copies |= completion->copy;
+      send(index);
+      continue;
+    }
+    if (record.started_ns != 0) chooser_.observe_latency(record.offloaded, platform_.now_ns() - record.started_ns);
+    free_records_[free_count_++] = static_cast<u8>(index);
+    return Finished{record.transfer, intact, record.offloaded, record.bad_copies};
   }
-  if (!id) {
-    chooser_.observe_empty_poll();
-    return std::nullopt;
-  }
-  const Record& record = records_[*id];
-  const bool intact = record.opcode == Opcode::write || verify(record);
-  if (record.started_ns != 0)
-    chooser_.observe_latency(record.offloaded, platform_.now_ns() - record.started_ns);
-  free_records_[free_count_++] = static_cast<u8>(*id);
-  return Finished{record.transfer, intact, record.offloaded};
+  chooser_.observe_empty_poll();
+  return std::nullopt;
 }
 
 bool PageQueue::verify(const Record& record) {

@@ -34,6 +34,7 @@ class PageQueue {
     PageTransfer transfer;
     bool intact;  // if not, the frame of a read holds garbage that nobody may see
     bool offloaded;
+    fabric::CopySet bad_copies;  // that a read was given before
   };
 
   PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys, Route route, size_t depth,
@@ -46,7 +47,13 @@ class PageQueue {
   void read(const PageTransfer& transfer) { start(fabric::Opcode::read, transfer); }
   void write(const PageTransfer& transfer) { start(fabric::Opcode::write, transfer); }
 
+  // Sends what the link is holding for a batch.
+  void flush() { queue_pair_.flush(); }
+
+  // A read that fails its check is first tried on the link's other copies.
   std::optional<Finished> finish_one();
+  // Which nodes are to blame for a page that was not intact, if the link can say.
+  const char* failure() const { return queue_pair_.failure(); }
 
  private:
   enum class Step : u8 { none, create_context, configure, data };
@@ -59,11 +66,13 @@ class PageQueue {
     fabric::ContextId context = fabric::no_context;
     DmaBuffer sealed;  // staging for a CPU engine
     bool offloaded = false;
+    fabric::CopySet bad_copies = 0;
     Step next_step = Step::none;
     u64 started_ns = 0;  // if the chooser wants it timed
   };
 
   void start(fabric::Opcode opcode, const PageTransfer& transfer);
+  void send(size_t index);
   fabric::WorkRequest data_request(size_t index) const;
   void offload(size_t index);
   bool verify(const Record& record);

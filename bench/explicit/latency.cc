@@ -139,10 +139,9 @@ void print(const char* engine, Samples& samples) {
 
 }  // namespace
 
-void print_latencies(u64 link_delay_ns) {
-  farseal_options options = FARSEAL_OPTIONS_INIT;
-  options.link_delay_ns = link_delay_ns;
-  const auto pool = with_rnic_on_its_own_core([&] { return std::make_unique<Pool>(options); });
+void print_latencies(farseal_options options) {
+  options.crypto = "rnic";  // so that every engine's pages take the RNIC's way
+  const auto pool = with_server_on_its_own_core([&] { return std::make_unique<Pool>(options); });
   for (int round = 0; round < rounds; ++round) {
     for (Path& path : pool->paths) {
       for (const bool writing : {false, true}) pool->sample(path, writing);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "base/bytes.h"
+#include "farseal.h"
 
 namespace farseal::bench {
 
 // Times one sealed READ or WRITE at a time through the secure path, by each engine, and prints JSON.
-void print_latencies(u64 link_delay_ns);
+void print_latencies(farseal_options options);
 
 }  // namespace farseal::bench

@@ -3,6 +3,8 @@
 //   bench-path                  the CPU against the RNIC, busy-waiting and yielding, over a 3.3 µs link
 //   bench-path ablation NS      the RNIC without each of the paper's techniques, over a link of that delay
 //   bench-path latency NS       one READ or WRITE at a time, by each engine
+//
+// The last two may go on with the addresses of memory nodes, and a credential file.
 #include <charconv>
 #include <memory>
 #include <random>
@@ -60,12 +62,10 @@ class Reader {
 
 using SharedReader = std::shared_ptr<Reader>;
 
-SharedReader start_reader(const char* crypto, u64 link_delay_ns, secure::Techniques techniques = {}) {
-  farseal_options options = FARSEAL_OPTIONS_INIT;
+SharedReader start_reader(const char* crypto, farseal_options options, secure::Techniques techniques = {}) {
   options.local_bytes = pages / 5 * page_bytes;
-  options.link_delay_ns = link_delay_ns;
   options.crypto = crypto;
-  return with_rnic_on_its_own_core([&] { return std::make_shared<Reader>(options, techniques); });
+  return with_server_on_its_own_core([&] { return std::make_shared<Reader>(options, techniques); });
 }
 
 Case idle_case(const std::string& name, const SharedReader& reader) {
@@ -87,16 +87,18 @@ Case yield_case(const std::string& name, const SharedReader& reader) {
 }
 
 void compare_engines() {
-  const SharedReader vaes = start_reader("vaes", papers_link_delay_ns);
-  const SharedReader rnic = start_reader("rnic", papers_link_delay_ns);
-  const SharedReader automatic = start_reader("auto", papers_link_delay_ns);
+  farseal_options link = FARSEAL_OPTIONS_INIT;
+  link.link_delay_ns = papers_link_delay_ns;
+  const SharedReader vaes = start_reader("vaes", link);
+  const SharedReader rnic = start_reader("rnic", link);
+  const SharedReader automatic = start_reader("auto", link);
   print_json(measure({busy_case("vaes", vaes), busy_case("rnic", rnic), yield_case("vaes", vaes),
                       yield_case("rnic", rnic), yield_case("auto", automatic), idle_case("vaes", vaes),
                       idle_case("rnic", rnic), idle_case("auto", automatic)},
                      101));
 }
 
-void ablate(u64 link_delay_ns) {
+void ablate(const farseal_options& link) {
   const std::vector<std::pair<std::string, secure::Techniques>> variants{
       {"all", {}},
       {"no_batching", {.batching = false}},
@@ -105,7 +107,7 @@ void ablate(u64 link_delay_ns) {
       {"none_of_them", {false, false, false}}};
   std::vector<Case> cases;
   for (const auto& [name, techniques] : variants) {
-    const SharedReader reader = start_reader("rnic", link_delay_ns, techniques);
+    const SharedReader reader = start_reader("rnic", link, techniques);
     cases.push_back(idle_case(name, reader));
     cases.push_back(yield_case(name, reader));
   }
@@ -115,14 +117,16 @@ void ablate(u64 link_delay_ns) {
 void run(std::span<char*> arguments) {
   if (arguments.empty()) return compare_engines();
   const std::string_view mode = arguments.front();
-  const std::string_view delay = arguments.back();
-  u64 delay_ns = 0;
-  const auto [end, error] = std::from_chars(delay.begin(), delay.end(), delay_ns);
-  if (arguments.size() != 2 || error != std::errc{} || end != delay.end() ||
+  const std::string_view delay = arguments.size() > 1 ? arguments[1] : "";
+  farseal_options link = FARSEAL_OPTIONS_INIT;
+  const auto [end, error] = std::from_chars(delay.begin(), delay.end(), link.link_delay_ns);
+  if (arguments.size() > 4 || error != std::errc{} || end != delay.end() ||
       (mode != "ablation" && mode != "latency")) {
-    posix::fail("usage: bench-path [ablation|latency LINK_DELAY_NS]");
+    posix::fail("usage: bench-path [ablation|latency LINK_DELAY_NS [MEMNODES [CREDENTIAL]]]");
   }
-  mode == "ablation" ? ablate(delay_ns) : print_latencies(delay_ns);
+  if (arguments.size() > 2) link.memnodes = arguments[2];
+  if (arguments.size() > 3) link.credential = arguments[3];
+  mode == "ablation" ? ablate(link) : print_latencies(link);
 }
 
 }  // namespace

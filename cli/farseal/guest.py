@@ -17,6 +17,7 @@ from farseal.units import MIB
 QEMU = "qemu-system-x86_64"
 
 _KERNEL_BYTES = 16 * MIB  # its buffers, and stacks for some hundreds of threads
+_FAR_PER_RAM_ON_A_NETWORK = 4  # what the guest has tables for, unless --memnode-size says
 _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
 # QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. Its `rep movsb` goes a byte at
@@ -37,7 +38,8 @@ class Guest:
         self.accelerator = accelerator or choose_accelerator()
         self._packed = image.pack()
         program = len(self._packed) + elf.writable_bytes(image.program, image.argv[0])
-        far = paging.local_bytes + (paging.memnode_bytes or machine.ram_bytes())
+        remote = machine.ram_bytes() * (1 if paging.fabric == "shm" else _FAR_PER_RAM_ON_A_NETWORK)
+        far = paging.local_bytes + (paging.memnode_bytes or remote)
         needed = program + _KERNEL_BYTES + paging.local_bytes + int(far * _TABLE_SHARE)
         self.ram_bytes = -(-needed // (2 * MIB)) * 2 * MIB
         self._console: threading.Thread | None = None

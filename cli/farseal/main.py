@@ -11,9 +11,11 @@ import click
 from farseal import __version__
 from farseal.commands.bench import bench
 from farseal.commands.boot import boot, image
+from farseal.commands.check_nic import check_nic
 from farseal.commands.demo import demo
 from farseal.commands.figures import figures
 from farseal.commands.load import load
+from farseal.commands.memnode import drain, memnode, tenant
 from farseal.commands.page import page
 from farseal.commands.serve import serve
 from farseal.commands.sweep import sweep
@@ -21,7 +23,7 @@ from farseal.errors import FarsealError
 
 
 @click.group(
-    commands=[bench, boot, demo, figures, image, load, page, serve, sweep],
+    commands=[bench, boot, check_nic, demo, drain, figures, image, load, memnode, page, serve, sweep, tenant],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="farseal %(version)s")

@@ -9,12 +9,15 @@ from typing import Any
 
 import click
 
+from farseal.errors import FarsealError
+from farseal.memnode.daemon import checked_pool, checked_url
 from farseal.units import GIB, KIB, SIZE, TIME, format_size
 
 FETCH_POLICIES = ("busy", "yield")
 ENGINES = ("auto", "aesni", "vaes", "gcrypt", "rnic")
 CIPHERS = ("xts-crc64", "aes-gcm")
 PREFETCHERS = ("auto", "none", "readahead", "trend")
+EMBEDDED = "shm://"
 DEFAULT_SHED_AFTER_NS = 200 * 10**6
 DEFAULT_TIMEOUT_NS = 5 * 10**9
 
@@ -22,6 +25,7 @@ DEFAULT_TIMEOUT_NS = 5 * 10**9
 SMALLEST_LOCAL_BYTES = 256 * KIB
 LARGEST_LOCAL_BYTES = 8192 * GIB
 MOST_WORKERS = 64
+MOST_REPLICAS = 4
 SMALLEST_MEMNODE_BYTES = 64 * KIB
 LARGEST_MEMNODE_BYTES = 16000 * GIB
 
@@ -42,6 +46,17 @@ class Paging:
     prefetch: str = "auto"
     workers: int = 1
     shed_after_ns: int = DEFAULT_SHED_AFTER_NS  # 0 never sheds
+    memnodes: tuple[str, ...] = ()  # on the network
+    pool: str | None = None
+    credential: Path | None = None
+    replicas: int = 1
+    nic_keys: Path | None = None
+
+    @property
+    def fabric(self) -> str:
+        """As results record it. A pool's nodes may have any."""
+        schemes = {url.partition("://")[0] for url in (*self.memnodes, self.pool) if url}
+        return "+".join(sorted(schemes)) or "shm"
 
 
 @dataclass(frozen=True)
@@ -60,6 +75,11 @@ class PagingFlags:
     prefetch: str
     workers: int
     shed_after: int
+    memnode: tuple[str, ...] = ()
+    pool: str | None = None
+    credential: Path | None = None
+    replicas: int = 1
+    nic_keys: Path | None = None
 
     def combinations(self, default_local_bytes: int) -> list[Paging]:
         local = self.local or max(default_local_bytes, SMALLEST_LOCAL_BYTES)
@@ -77,6 +97,11 @@ class PagingFlags:
                 self.prefetch,
                 self.workers,
                 self.shed_after,
+                network_nodes(self.memnode),
+                self.pool,
+                self.credential,
+                self.replicas,
+                self.nic_keys,
             )
             for fetch, crypto in itertools.product(self.fetch, self.crypto)
         ]
@@ -97,12 +122,24 @@ class PagingFlags:
             )
         if self.link_delay >= self.timeout:
             raise click.UsageError("--timeout must be longer than --link-delay, and than zero")
+        self._check_nodes()
         if self.backing and size is None:
             raise click.UsageError("--backing needs --memnode-size")
         if (self.backing or self.stats) and len(self.fetch) * len(self.crypto) > 1:
             raise click.UsageError(
                 "--backing and --stats are for one compute node: give one --fetch and one --crypto"
             )
+
+    def _check_nodes(self) -> None:
+        nodes = network_nodes(self.memnode)
+        if self.pool and EMBEDDED in self.memnode:
+            raise click.UsageError(f"--memnode {EMBEDDED} cannot be used with --pool")
+        if not self.pool and self.replicas > max(len(nodes), 1):
+            raise click.UsageError(f"--replicas {self.replicas} needs as many --memnode addresses, or --pool")
+        if (nodes or self.pool) and self.backing:
+            raise click.UsageError("--backing is for the embedded node; `farseal memnode` has its own")
+        if not (nodes or self.pool) and (self.credential or self.nic_keys):
+            raise click.UsageError("--credential and --nic-keys need --memnode with an address, or --pool")
 
 
 class Names(click.ParamType):  # type: ignore[type-arg]
@@ -125,9 +162,44 @@ class Names(click.ParamType):  # type: ignore[type-arg]
         return tuple(dict.fromkeys(name.lower() for name in given))
 
 
-def _check_memnodes(_ctx: click.Context, _param: click.Parameter, urls: tuple[str, ...]) -> None:
-    if len(urls) > 1 or any(url.strip().lower() != "shm://" for url in urls):
-        raise click.BadParameter("this release has one fabric, shm://, with one embedded memory node")
+class Url(click.ParamType):  # type: ignore[type-arg]
+    """One that the library accepts, or one of some words."""
+
+    name = "URL"
+
+    def __init__(self, check: Callable[[str], str], *words: str) -> None:
+        self._check = check
+        self._words = words
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        text = str(value).strip()
+        try:
+            return text.lower() if text.lower() in self._words else self._check(text)
+        except FarsealError as error:
+            self.fail(str(error), param, ctx)
+
+
+NODE_URL = Url(checked_url)
+POOL_URL = Url(checked_pool)
+
+_FILE_TO_READ = click.Path(dir_okay=False, exists=True, path_type=Path)
+memnode_option = click.option(
+    "--memnode",
+    type=Url(checked_url, EMBEDDED),
+    multiple=True,
+    help="A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable.  [default: shm://, an embedded one]",
+)
+credential_option = click.option(
+    "--credential", type=_FILE_TO_READ, help="The tenant's name and secret, for nodes that have a tenants file."
+)
+
+
+def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
+    if EMBEDDED in memnodes and len(memnodes) > 1:
+        raise click.UsageError(f"--memnode {EMBEDDED} is the one embedded node, and cannot be one of several")
+    if twice := next((url for url in memnodes if memnodes.count(url) > 1), None):
+        raise click.UsageError(f"--memnode {twice} is given twice")
+    return () if EMBEDDED in memnodes else memnodes
 
 
 Command = Callable[..., Any]
@@ -170,15 +242,12 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             default="200ms",
             help="Shed requests once their queue has been long for this time; 0 never does.",
         ),
-        option(
-            "--memnode",
-            metavar="URL",
-            multiple=True,
-            callback=_check_memnodes,
-            expose_value=False,
-            help="The memory node: shm://, the embedded one.",
-        ),
-        option("--memnode-size", type=SIZE, help="Size of the embedded memory node."),
+        memnode_option,
+        option("--pool", type=POOL_URL, help="Also use the memory nodes in this pool: etcd://HOST:PORT."),
+        credential_option,
+        option("--replicas", type=click.IntRange(1, MOST_REPLICAS), default=1, help="Copies of each page."),
+        option("--nic-keys", type=_FILE_TO_READ, help="For a NIC that takes only wrapped keys."),
+        option("--memnode-size", type=SIZE, help="Size of the embedded memory node; with others, a cap."),
         option("--backing", type=file, help="Keep the memory node's pool in this new file."),
         option("--link-delay", type=TIME, default="0", help="Added wire delay, for experiments."),
         option("--timeout", type=TIME, default="5s", help="How long a silent memory node is waited for."),

@@ -1,4 +1,4 @@
-"""The embedded memory node and the software RNIC, which run as threads of this process."""
+"""The software RNIC and its way to the memory nodes, which run as threads of this process."""
 
 import ctypes
 import json
@@ -21,6 +21,8 @@ class _Options(ctypes.Structure):
         *((name, c_uint64) for name in ("local_bytes", "memnode_bytes", "link_delay_ns", "timeout_ns")),
         *((name, c_char_p) for name in ("crypto", "fetch", "backing", "stats", "cipher", "prefetch")),
         *((name, c_uint64) for name in ("workers", "shed_after_ns")),
+        *((name, c_char_p) for name in ("memnodes", "pool", "credential", "nic_keys")),
+        ("replicas", c_uint64),
     )
 
 
@@ -46,7 +48,13 @@ class Rig:
             prefetch=paging.prefetch.encode(),
             workers=paging.workers,
             shed_after_ns=paging.shed_after_ns or (1 << 64) - 1,
-            backing=os.fsencode(paging.backing) if paging.backing else None,
+            memnodes=",".join(paging.memnodes).encode(),
+            replicas=paging.replicas,
+            **{
+                name: os.fsencode(value)
+                for name in ("backing", "pool", "credential", "nic_keys")
+                if (value := getattr(paging, name))
+            },
         )
         self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))
         if not self._address:

@@ -68,6 +68,7 @@ class _ServerFacts:
     workers: int | None = None
     accelerator: str | None = None
     fabric: str | None = None
+    replicas: int | None = None
     rnic: str | None = None
     link_delay_us: float | None = None
     local_bytes: int | None = None
@@ -155,8 +156,9 @@ def _sweep_node(sweep: Sweep, paging: Paging, workload: Workload, report: Report
             prefetch=paging.prefetch,
             workers=paging.workers,
             accelerator=node.accelerator,
-            fabric="shm",
-            rnic="software",
+            fabric=paging.fabric,
+            replicas=paging.replicas,
+            rnic="mlx5" if node.counters()["nic_sealed_pages"] else "software",
             link_delay_us=paging.link_delay_ns / 1000,
             local_bytes=paging.local_bytes,
             guest_ram_bytes=node.ram_bytes,

@@ -26,6 +26,7 @@ struct alignas(32) CompletionEntry {
   u64 requests_done;              // send entries before this one are free again
   fabric::ContextId bad_context;  // the context whose page failed its check, if any
   fabric::Status status;
+  fabric::CopySet copy;
   std::atomic<u64> number;  // counts from 1, and is written last
 };
 
@@ -33,10 +34,24 @@ struct QueuePairRings {
   alignas(cache_line_bytes) std::atomic<u64> doorbell;  // requests posted so far
   std::array<SendEntry, ring_entries> requests;
   alignas(cache_line_bytes) std::array<CompletionEntry, ring_entries> completions;
+  std::array<char, 400> failure;  // written before the completion that it explains
+
+  // For the engine, which keeps the `count` of completions.
+  void complete(u64& count, const fabric::Completion& completion, u64 requests_done, fabric::ContextId bad_context) {
+    CompletionEntry& entry = completions[count % ring_entries];
+    entry.id = completion.id;
+    entry.requests_done = requests_done;
+    entry.bad_context = bad_context;
+    entry.status = completion.status;
+    entry.copy = completion.copy;
+    entry.number.store(++count, std::memory_order_release);
+  }
 };
 
 struct DeviceMemory {
   u64 node_bytes;
+  std::array<char, 128> node_name;
+  bool watches_its_nodes;
   std::atomic<u32> queue_pairs_open;
   alignas(cache_line_bytes) std::atomic<u32> engine_asleep;
   alignas(cache_line_bytes) std::atomic<u32> server_asleep;  // a futex, on Linux

@@ -44,7 +44,7 @@ std::optional<fabric::Completion> Driver::RingQueuePair::poll() {
   ++polled_;
   done_ = entry.requests_done;
   if (entry.bad_context < contexts_per_queue_pair) saw_bad_page_[entry.bad_context] = true;
-  return fabric::Completion{entry.id, entry.status};
+  return fabric::Completion{entry.id, entry.status, entry.copy};
 }
 
 std::optional<fabric::ContextId> Driver::RingQueuePair::create_context() {

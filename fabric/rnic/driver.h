@@ -21,8 +21,9 @@ class Driver final : public fabric::Link {
   Driver(DeviceMemory& device, Waker& waker) : device_(device), waker_(waker) {}
 
   fabric::QueuePair* create_queue_pair(size_t work_requests) override;
-  const char* node_name() const override { return "shm://"; }
+  const char* node_name() const override { return device_.node_name.data(); }
   u64 node_bytes() const override { return device_.node_bytes; }
+  bool watches_its_nodes() const override { return device_.watches_its_nodes; }
 
  private:
   class alignas(cache_line_bytes) RingQueuePair final : public fabric::QueuePair {
@@ -30,6 +31,7 @@ class Driver final : public fabric::Link {
     void open(Driver& driver, QueuePairRings& rings, size_t depth);
     bool post(std::span<const fabric::WorkRequest> chain) override;
     std::optional<fabric::Completion> poll() override;
+    const char* failure() const override { return rings_->failure[0] != 0 ? rings_->failure.data() : nullptr; }
     std::optional<fabric::ContextId> create_context() override;
     bool context_saw_intact_page(fabric::ContextId context) override;
 

@@ -7,7 +7,6 @@
 #include "posix/clock.h"
 #include "posix/error.h"
 #include "posix/threads.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::rnic {
 namespace {
@@ -19,17 +18,11 @@ constexpr u64 sleep_after_ns = 2'000'000;
 constexpr u64 polls_per_clock_reading = 128;
 constexpr fabric::PacketClient::Rest until_doorbell{.descriptor = -1, .longest_ns = posix::forever};
 
-secure::CpuEngine& choose_cipher() {
-  const secure::EngineChoice choice = secure::fastest_cpu_engine();
-  if (choice.engine == nullptr) posix::fail("the software RNIC has no cipher: ", choice.refusal);
-  return *choice.engine;
-}
-
 }  // namespace
 
-Engine::Engine(const Requester::Wiring& wiring)
-    : device_(wiring.device),
-      requester_(wiring, choose_cipher()),
+Engine::Engine(DeviceMemory& device, RingServer& requester)
+    : device_(device),
+      requester_(requester),
       doorbell_(posix::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create the RNIC's doorbell")),
       thread_(posix::start_quiet_thread("farseal-rnic", [this] { run(); })) {}
 

@@ -5,15 +5,15 @@
 #include <atomic>
 #include <thread>
 
-#include "fabric/rnic/requester.h"
+#include "fabric/rnic/device_memory.h"
+#include "fabric/rnic/ring_server.h"
 #include "posix/descriptor.h"
 
 namespace farseal::rnic {
 
 class Engine final : public fabric::PacketPort {
  public:
-  // Throws if no CPU engine works here.
-  explicit Engine(const Requester::Wiring& wiring);
+  Engine(DeviceMemory& device, RingServer& requester);
   ~Engine();
 
   // The eventfd that wakes the engine.
@@ -36,7 +36,7 @@ class Engine final : public fabric::PacketPort {
   bool sleep(const fabric::PacketClient::Rest& rest);
 
   DeviceMemory& device_;
-  Requester requester_;
+  RingServer& requester_;
   posix::Descriptor doorbell_;
   std::atomic<fabric::PacketClient*> wanted_client_{nullptr};
   std::atomic<fabric::PacketClient*> client_{nullptr};

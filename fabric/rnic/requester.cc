@@ -24,6 +24,7 @@ Requester::Requester(const Wiring& wiring, secure::CpuEngine& cipher)
       keys_(reinterpret_cast<secure::PageKey*>(key_memory_.data()), fabric::max_keys) {
   std::uninitialized_default_construct(keys_.begin(), keys_.end());
   wiring_.device.node_bytes = wiring_.pool.size();
+  wiring_.device.node_name = {"shm://"};
 }
 
 Requester::~Requester() {
@@ -60,13 +61,8 @@ bool Requester::serve(QueuePairRings& rings, Queue& queue) {
     const Outcome outcome = queue.failed ? Outcome{Status::flushed} : execute(request, queue);
     queue.failed = outcome.status != Status::success;
     if (!request.signaled && !queue.failed && !outcome.bad_page) continue;
-
-    CompletionEntry& entry = rings.completions[queue.completions % ring_entries];
-    entry.id = request.id;
-    entry.requests_done = queue.done;
-    entry.bad_context = outcome.bad_page ? request.context : fabric::no_context;
-    entry.status = outcome.status;
-    entry.number.store(++queue.completions, std::memory_order_release);
+    rings.complete(queue.completions, {request.id, outcome.status}, queue.done,
+                   outcome.bad_page ? request.context : fabric::no_context);
   }
   return true;
 }

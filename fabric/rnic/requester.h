@@ -5,13 +5,14 @@
 #include <array>
 
 #include "fabric/rnic/device_memory.h"
+#include "fabric/rnic/ring_server.h"
 #include "posix/mapping.h"
 #include "secure_path/engines/cpu_engine.h"
 #include "secure_path/engines/page_key.h"
 
 namespace farseal::rnic {
 
-class Requester {
+class Requester final : public RingServer {
  public:
   struct Wiring {
     DeviceMemory& device;
@@ -21,10 +22,9 @@ class Requester {
   };
 
   Requester(const Wiring& wiring, secure::CpuEngine& cipher);
-  ~Requester();
+  ~Requester() override;
 
-  // Gives each queue pair a short turn. False if none has any request, due or not.
-  bool poll();
+  bool poll() override;
 
  private:
   struct Context {

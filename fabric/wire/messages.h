@@ -60,7 +60,7 @@ struct Welcome {
 };
 
 enum class Reason : u64 {
-  version = 1,
+  other_version = 1,
   credential_needed,
   no_credential_wanted,
   wrong_credential,
@@ -87,7 +87,6 @@ enum class Shortage : u32 {
   quota,
   space,
   later,  // memory is about to come back from a tenant that has left or lost its connection
-  draining,
   registration,  // the node cannot give its NIC any more memory
 };
 
@@ -105,13 +104,14 @@ struct Ping {
   u64 zero;
 };
 
-// The answer to Ping and to Leave.
+// The answer to Ping.
 struct Status {
   static constexpr Type type = Type::status;
   u64 available_bytes;  // to this tenant
   u64 draining;
 };
 
+// The node closes the connection once the session has ended.
 struct Leave {
   static constexpr Type type = Type::leave;
   u64 zero;

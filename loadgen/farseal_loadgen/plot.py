@@ -39,6 +39,8 @@ def describe_conditions(point: Fields) -> str:
         conditions.append("emulated CPU (QEMU TCG)")
     if point["rnic"] == "software":
         conditions.append("software RNIC")
+    if point.get("fabric") not in (None, "shm"):
+        conditions.append(f"memory over {point['fabric']}")
     if point["link_delay_us"]:
         conditions.append(f"{point['link_delay_us']:g} µs of added link delay")
     if point.get("keys", "uniform") != "uniform":

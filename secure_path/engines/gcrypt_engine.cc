@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "base/spin_lock.h"
+#include "posix/error.h"
 #include "secure_path/engines/crc64.h"
 #include "secure_path/engines/gcm_nonce.h"
 
@@ -217,6 +218,12 @@ EngineChoice fastest_cpu_engine() {
     if (const EngineChoice choice = choose(); choice.engine != nullptr) return choice;
   }
   return gcrypt_engine();
+}
+
+CpuEngine& require_cpu_engine() {
+  const EngineChoice choice = fastest_cpu_engine();
+  if (choice.engine == nullptr) posix::fail("no cipher works here: ", choice.refusal);
+  return *choice.engine;
 }
 
 }  // namespace farseal::secure

@@ -10,5 +10,7 @@ EngineChoice gcrypt_engine();
 
 // VAES, else AES-NI, else libgcrypt.
 EngineChoice fastest_cpu_engine();
+// The same, or else it throws.
+CpuEngine& require_cpu_engine();
 
 }  // namespace farseal::secure

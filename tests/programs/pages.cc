@@ -106,10 +106,50 @@ void hot_and_cold(size_t hot_pages) {
   }
 }
 
+// Rewrites and checks whole pages at random, on several threads, until there is more input. Then it checks every
+// byte. The region must be zeros.
+void churn(size_t thread_count) {
+  std::vector<uint64_t> generations(page_count);
+  const auto verify = [&](size_t page) {
+    for (size_t index = page * page_words; index < (page + 1) * page_words; ++index)
+      CHECK(words[index] == expected_word(index, generations[page]));
+  };
+  std::vector<std::jthread> threads;
+  for (size_t own = 0; own < thread_count; ++own) {
+    threads.emplace_back([&, own](const std::stop_token& stop) {
+      for (std::mt19937_64 random(own); !stop.stop_requested();) {
+        const size_t page = random() % (page_count / thread_count) * thread_count + own;
+        verify(page);
+        if (random() % 4 == 0) continue;
+        ++generations[page];
+        for (size_t index = page * page_words; index < (page + 1) * page_words; ++index)
+          words[index] = expected_word(index, generations[page]);
+      }
+    });
+  }
+  std::string stop;
+  std::cin >> stop;
+  threads.clear();
+  for (size_t page = 0; page < page_count; ++page) verify(page);
+}
+
+// With arguments it starts its own pager: MEMNODES REPLICAS TIMEOUT_MS CRYPTO LOCAL_BYTES [CREDENTIAL].
+farseal_pager* open_pager(int argc, char** argv) {
+  if (argc < 6) return farseal_open(nullptr);
+  farseal_options options = FARSEAL_OPTIONS_INIT;
+  options.memnodes = argv[1];
+  options.replicas = std::stoull(argv[2]);
+  options.timeout_ns = std::stoull(argv[3]) * 1'000'000;
+  options.crypto = argv[4];
+  options.local_bytes = std::stoull(argv[5]);
+  options.credential = argv[6];
+  return farseal_open(&options);
+}
+
 }  // namespace
 
-int main() {
-  pager = farseal_open(nullptr);
+int main(int argc, char** argv) {
+  pager = open_pager(argc, argv);
   if (pager == nullptr) {
     std::cerr << "farseal: " << farseal_error() << "\n";
     return 1;
@@ -129,6 +169,13 @@ int main() {
       evict(first);
     } else if (command == "race") {
       race(first, second);
+    } else if (command == "churn") {
+      churn(first);
+    } else if (command == "counter") {
+      std::cin >> command;
+      uint64_t value = 0;
+      CHECK(farseal_counter(pager, command.c_str(), &value) == 0);
+      std::cout << value << " ";
     } else if (command == "straddle") {
       straddle(first);
     } else if (command == "spread") {

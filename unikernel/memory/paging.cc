@@ -43,7 +43,7 @@ class KernelPlatform final : public Platform, public rnic::Waker {
 
  private:
   static dilos::Counters& counters() { return shared_block().status.counters; }
-  static u8* allocate(size_t bytes, dilos::Counter& counter) {
+  static u8* allocate(size_t bytes, Counter& counter) {
     counter.add(round_up(bytes, page_bytes));
     return allocate_pages(round_up(bytes, page_bytes) / page_bytes);
   }

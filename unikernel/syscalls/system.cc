@@ -29,8 +29,8 @@ i64 describe_system(u64 address) {
   const launch::SharedBlock& block = shared_block();
   struct sysinfo information {};
   information.uptime = static_cast<long>(monotonic_ns() / ns_per_second);
-  information.totalram = block.device.node_bytes;
-  information.freeram = block.device.node_bytes - block.status.counters.remote_bytes.get();
+  information.totalram = block.far_bytes;
+  information.freeram = block.far_bytes - std::min(block.far_bytes, block.status.counters.remote_bytes.get());
   information.procs = 1;
   information.mem_unit = 1;
   return reply_with(address, information);

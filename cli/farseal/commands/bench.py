@@ -21,6 +21,7 @@ _RATIOS = {
         *(("idle.auto", f"idle.{engine}") for engine in ("vaes", "rnic")),
     ],
     "rocksdb": [("auto", case) for case in ("plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic")],
+    "tcp": [("read.sealed", "read.floor"), ("stream.sealed", "stream.floor")],
     "load": [("generator", "floor")],
 }
 

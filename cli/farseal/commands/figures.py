@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from farseal.figures.profiles import CURVES, FIGURES, PROFILES, Settings
-from farseal.paging import DEFAULT_TIMEOUT_NS, _check_memnodes
+from farseal.paging import DEFAULT_TIMEOUT_NS, EMBEDDED, credential_option, memnode_option, network_nodes
 from farseal.units import TIME
 
 
@@ -40,6 +40,8 @@ def _command(settings: Settings, out: Path) -> str:
     words = ["farseal", "figures", "--profile", settings.profile.name]
     if settings.link_delay_ns != settings.profile.link_delay_ns:
         words += ["--link-delay", f"{settings.link_delay_ns / 1000:.10g}us"]
+    for url in settings.network_nodes:
+        words += ["--memnode", url]
     for program, urls in settings.targets.items():
         for curve, url in urls.items():
             words += ["--target", f"{program}.{curve}".removesuffix(".target") + f"={url}"]
@@ -53,7 +55,7 @@ def _command(settings: Settings, out: Path) -> str:
     type=click.Choice(list(PROFILES)),
     default="quick",
     show_default=True,
-    help="About 4 minutes; about 13; or the paper's sizes, for a testbed.",
+    help="About 4 minutes; about 27; or the paper's sizes, for a testbed.",
 )
 @click.option(
     "--out",
@@ -63,14 +65,8 @@ def _command(settings: Settings, out: Path) -> str:
     help="Where the plots, the data and the page of claims go.",
 )
 @click.option("--link-delay", type=TIME, help="Added wire delay.  [default: 3.3us; 0 for the paper profile]")
-@click.option(
-    "--memnode",
-    metavar="URL",
-    multiple=True,
-    callback=_check_memnodes,
-    expose_value=False,
-    help="The memory node: shm://, the embedded one.",
-)
+@memnode_option
+@credential_option
 @click.option(
     "--target",
     metavar="[APP[.FETCH.ENGINE]=]URL",
@@ -78,7 +74,7 @@ def _command(settings: Settings, out: Path) -> str:
     help="Measure this server, which is already up, and start none. Repeatable, once for each curve.",
 )
 def figures(
-    names: tuple[str, ...], profile: str, out: Path, link_delay: int | None, target: tuple[str, ...]
+    names: tuple[str, ...], profile: str, out: Path, link_delay: int | None, memnode: tuple[str, ...], credential: Path | None, target: tuple[str, ...]
 ) -> None:
     """Measure the paper's figures, and say which of its claims held.
 
@@ -94,7 +90,11 @@ def figures(
         link_delay = PROFILES[profile].link_delay_ns
     if link_delay >= DEFAULT_TIMEOUT_NS:
         raise click.BadParameter("must be shorter than the memory node's timeout", param_hint="--link-delay")
-    settings = Settings(PROFILES[profile], link_delay, targets=_parse_targets(target, chosen))
+    nodes = ",".join(network_nodes(memnode))
+    if credential and not nodes:
+        raise click.UsageError("--credential needs --memnode with an address")
+    targets = _parse_targets(target, chosen)
+    settings = Settings(PROFILES[profile], link_delay, nodes or EMBEDDED, targets, credential=credential)
 
     from farseal.figures.run import run_figures
 

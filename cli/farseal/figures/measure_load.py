@@ -11,7 +11,8 @@ from farseal.figures.store import Record
 from farseal_loadgen.accounting import Fields
 
 _SHARES_OF_PEAK = (0.2, 0.4, 0.55, 0.7, 0.8, 0.9, 1.0, 1.2)
-_FURTHEST_PAST_PEAK = 1.3
+_FURTHEST_PAST_PEAK = 1.25
+_CALIBRATION_ROUNDS = 3
 _WANTED_SAMPLES = 1200  # so that a repeat has one beyond its P99.9
 _MOST_LENGTHENING = 4
 # Finest near the peak, where the engines differ.
@@ -37,17 +38,17 @@ def latency_repeat(program: str, settings: Settings, servers: Servers, panel: Re
     if "rates_rps" not in panel:
         peaks: dict[str, float] = {}
         for group in servers.groups(curves):
-            peaks |= _peaks(servers, group, experiment)
+            # The best of several, since a stall can only lower a peak, and every repeat depends on these.
+            rounds = [_peaks(servers, group, experiment) for _ in range(_CALIBRATION_ROUNDS)]
+            peaks |= {curve: max(found[curve] for found in rounds) for curve in group}
         far = [peak for curve, peak in peaks.items() if curve != CONTROL] or peaks.values()
         panel["rates_rps"] = choose_rates(far, experiment.rate_step)
+        panel["highest_rps"] = {curve: round(_FURTHEST_PAST_PEAK * peak, 1) for curve, peak in peaks.items()}
 
     repeat: Record = {}
     for group in servers.groups(curves):
         peaks = _peaks(servers, group, experiment)
         repeat |= {curve: {"peak_rps": round(peak, 1), "points": []} for curve, peak in peaks.items()}
-        for curve, peak in peaks.items():
-            # Fixed by the first repeat, so that every point has every repeat.
-            panel.setdefault("highest_rps", {}).setdefault(curve, round(_FURTHEST_PAST_PEAK * peak, 1))
         for rate in panel["rates_rps"]:
             for curve, server in group.items():
                 if rate <= max(panel["highest_rps"][curve], panel["rates_rps"][0]):

@@ -46,7 +46,7 @@ def measure_panel(name: str, settings: Settings, store: Store) -> None:
     panel = store.load(name)
     if name in _PATH_PANELS:
         repeat_until_done(
-            name, panel, settings.profile, store, lambda: path_repeat(name, settings.link_delay_ns)
+            name, panel, settings.profile, store, lambda: path_repeat(name, settings)
         )
         return
     program = _program(name)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from farseal.paging import EMBEDDED
 from farseal.units import GIB, KIB, MIB
 
 PAPER_LINK_DELAY_NS = 3_300  # the paper's RDMA READ latency (its section 3.3)
@@ -59,9 +61,14 @@ class Settings:
 
     profile: Profile
     link_delay_ns: int
-    memnode: str = "shm://"
+    memnode: str = EMBEDDED  # or addresses, with commas
     targets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # server, curve, URL
     seed: int = SEED
+    credential: Path | None = None  # not recorded, and free to change
+
+    @property
+    def network_nodes(self) -> tuple[str, ...]:
+        return () if self.memnode == EMBEDDED else tuple(self.memnode.split(","))
 
 
 def _fifth_local(

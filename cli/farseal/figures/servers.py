@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Protocol
 
 from farseal import machine, native, sweeping
@@ -42,6 +43,8 @@ class Server:
     local_bytes: int
     url: str | None = None
     faiss: FaissOptions = DEFAULT_FAISS
+    memnodes: tuple[str, ...] = ()
+    credential: Path | None = None
 
     @property
     def ram_bytes(self) -> int:
@@ -63,19 +66,22 @@ def servers_for(program: str, settings: Settings, local_share: float | None = No
     if settings.targets:
         urls = settings.targets.get(program, {})
         return {curve: Server(program, curve, size, local, url) for curve, url in urls.items()}
+    faiss = FaissOptions(lists=experiment.faiss_lists)
     return {
-        curve: Server(program, curve, size, local, faiss=FaissOptions(lists=experiment.faiss_lists))
+        curve: Server(program, curve, size, local, None, faiss, settings.network_nodes, settings.credential)
         for curve in CURVES[program]
         if curve == CONTROL or has_engine(curve.split(".")[1])
     }
 
 
 def require_room(server: Server) -> None:
-    if server.ram_bytes > _usable_ram_bytes():
+    # Data on other machines still counts in ram_bytes, so that servers which are up together fit there too.
+    is_far = server.memnodes and server.curve != CONTROL
+    if (server.local_bytes if is_far else server.ram_bytes) > _usable_ram_bytes():
         raise FarsealError(
             f"{server.program} with {format_size(server.data_bytes)} of data needs about"
-            f" {format_size(server.ram_bytes)} with the embedded memory node, and this machine has"
-            f" {format_size(machine.ram_bytes())}; use a smaller --profile, or --target for servers elsewhere"
+            f" {format_size(server.ram_bytes)} in all, and this machine has"
+            f" {format_size(machine.ram_bytes())}; use a smaller --profile, --memnode, or --target for servers elsewhere"
         )
 
 
@@ -147,6 +153,7 @@ class Servers:
         paging = dataclasses.replace(
             paging, link_delay_ns=self._link_delay_ns, memnode_bytes=ample_bytes, shed_after_ns=0
         )
+        paging = dataclasses.replace(paging, memnodes=server.memnodes, credential=server.credential)
         if server.program != "explicit":
             return sweeping.application_node(
                 server.program, "linux", server.data_bytes, self._seed, paging, server.faiss

@@ -63,4 +63,6 @@ def conditions(run: Record, of_servers: bool) -> str:
         return "Servers reached over UDP; their set-up is as their operator named it"
     delay = settings["link_delay_ns"] / 1000
     link = f"{delay:g} µs of added link delay (an input)" if delay else "no added link delay"
+    if not settings["memnode"].startswith("shm"):
+        link = f"forwarding to {settings['memnode']}, {link}"
     return f"Linux host, software RNIC, {link}, {run['machine']['cores']} cores"

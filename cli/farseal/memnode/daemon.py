@@ -1,0 +1,56 @@
+"""The memory node itself, which runs as native threads of this process."""
+
+import json
+import os
+from ctypes import c_bool, c_char_p, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from farseal import native
+
+
+def _call(name: str, result: Any, *arguments: Any) -> Any:
+    function = native.library()[f"farseal_memnode_{name}"]
+    function.restype = result
+    answer = function(*arguments)
+    if result is not None and not answer:
+        raise native.last_error()
+    return answer.decode() if result is c_char_p else answer
+
+
+def checked_url(url: str) -> str:
+    """A memory node's address as it is usually written. Raises FarsealError if it is none."""
+    return str(_call("check_url", c_char_p, os.fsencode(url)))
+
+
+def checked_pool(url: str) -> str:
+    return str(_call("check_pool", c_char_p, os.fsencode(url)))
+
+
+def tenant_names(path: Path, text: bytes) -> list[str]:
+    """Reads the text of a tenants file as a node would."""
+    return str(_call("tenant_names", c_char_p, os.fsencode(path), text, c_size_t(len(text)))).split()
+
+
+class Daemon:
+    """Wraps cli/native/memnode_calls.cc."""
+
+    def __init__(
+        self, listen: str, size_bytes: int, backing: Path | None, tenants: Path | None, abandon_after_ns: int
+    ) -> None:
+        files = (os.fsencode(path or "") for path in (backing, tenants))
+        arguments = (os.fsencode(listen), c_uint64(size_bytes), *files, c_uint64(abandon_after_ns))
+        self._handle = c_void_p(_call("start", c_void_p, *arguments))
+        self.url: str = _call("url", c_char_p, self._handle)
+
+    def close(self) -> None:
+        _call("stop", None, self._handle)
+
+    def announce(self, pool: str, advertised: str | None) -> None:
+        _call("announce", c_bool, self._handle, os.fsencode(pool), os.fsencode(advertised or ""))
+
+    def drain(self) -> None:
+        _call("drain", None, self._handle)
+
+    def status(self) -> dict[str, Any]:
+        return dict(json.loads(_call("status", c_char_p, self._handle)))

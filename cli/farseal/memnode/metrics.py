@@ -1,0 +1,75 @@
+"""A node's status, for Prometheus."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prometheus_client import start_http_server
+from prometheus_client.core import CollectorRegistry, CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from farseal.errors import FarsealError
+
+_PREFIX = "farseal_memnode_"
+_GAUGE, _COUNTER = GaugeMetricFamily, CounterMetricFamily
+_Kind = type[GaugeMetricFamily] | type[CounterMetricFamily]
+
+# The status's field, then the metric's kind, name and help.
+_OF_NODE: dict[str, tuple[_Kind, str, str]] = {
+    "size_bytes": (_GAUGE, "size_bytes", "Size of the pool."),
+    "free_bytes": (_GAUGE, "free_bytes", "Zeroed memory that no tenant holds."),
+    "draining": (_GAUGE, "draining", "1 once the node has been told to drain."),
+    "sessions": (_GAUGE, "sessions", "Programs that have memory here."),
+    "resumed": (_COUNTER, "sessions_resumed", "Control connections that were made again."),
+    "abandoned": (_COUNTER, "sessions_abandoned", "Sessions reclaimed from tenants that died or were cut off."),
+    "refused": (_COUNTER, "refusals", "Connections turned away: a wrong credential, ticket or version."),
+    "bad_messages": (_COUNTER, "bad_messages", "Connections closed for breaking the protocol."),
+}
+_OF_TENANT: dict[str, tuple[_Kind, str, str]] = {
+    "quota_bytes": (_GAUGE, "tenant_quota_bytes", "The most that the tenant may hold."),
+    "held_bytes": (_GAUGE, "tenant_held_bytes", "Memory granted to the tenant."),
+    "sessions": (_GAUGE, "tenant_sessions", "The tenant's programs."),
+    "read_bytes": (_COUNTER, "tenant_read_bytes", "Read over TCP. The node does not see RDMA transfers."),
+    "written_bytes": (_COUNTER, "tenant_written_bytes", "Written over TCP."),
+}
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
+        self._status: Callable[[], dict[str, Any]] | None = status
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        """A scrape in progress must end before the node does."""
+        with self._lock:
+            self._status = None
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            if self._status is None:
+                return
+            status = self._status()
+        for field, (kind, name, meaning) in _OF_NODE.items():
+            yield kind(_PREFIX + name, meaning, value=status[field])
+        for field, (kind, name, meaning) in _OF_TENANT.items():
+            family = kind(_PREFIX + name, meaning, labels=["tenant"])
+            for tenant, fields in status["tenants"].items():
+                family.add_metric([tenant], fields[field])
+            yield family
+
+
+@contextlib.contextmanager
+def serve_metrics(host: str, port: int, status: Callable[[], dict[str, Any]]) -> Iterator[str]:
+    """Gives the URL."""
+    collector = _StatusCollector(status)
+    registry = CollectorRegistry()
+    registry.register(collector)
+    try:
+        server, _thread = start_http_server(port, host.strip("[]"), registry)
+    except OSError as error:
+        raise FarsealError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from error
+    try:
+        yield f"http://{host}:{server.server_port}/metrics"
+    finally:
+        collector.close()  # the server's threads end with the process

@@ -1,0 +1,106 @@
+#include "fabric/cluster/cluster.h"
+
+#include "posix/clock.h"
+#include "posix/log.h"
+#include "posix/threads.h"
+
+namespace farseal::fabric {
+namespace {
+
+// A longer gap between ticks means that this process was not running.
+constexpr u64 longest_gap_ns = 100'000'000;
+constexpr u64 shortest_timeout_ns = 10'000'000;
+constexpr u64 longest_timeout_ns = u64{7} * 24 * 3600 * 1'000'000'000;
+
+static_assert(Cluster::largest_bytes <= ExtentTable::max_extents * extent_bytes);
+
+std::string checked_name(const Cluster::Settings& settings) {
+  if (settings.replicas < 1 || settings.replicas > max_replicas)
+    posix::fail("--replicas must be between 1 and ", max_replicas);
+  if (settings.pool.empty() && settings.replicas > settings.nodes.size()) {
+    posix::fail("--replicas ", settings.replicas, " needs as many memory nodes, and --memnode names ",
+                settings.nodes.size());
+  }
+  if (settings.timeout_ns < shortest_timeout_ns || settings.timeout_ns > longest_timeout_ns)
+    posix::fail("on a network, --timeout must be between 10 ms and 7 days");
+  if (!settings.pool.empty()) pool::check_url(settings.pool);
+  std::string name = settings.pool;
+  for (const std::string& node : settings.nodes) name += (name.empty() ? "" : ", ") + node;
+  return name;
+}
+
+}  // namespace
+
+Cluster::Cluster(const Settings& settings, NodeCounters& counters)
+    : name_(checked_name(settings)),
+      most_bytes_(std::min(settings.most_bytes, largest_bytes)),
+      commons_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
+               settings.replicas, settings.timeout_ns, counters, Providers(settings.transport, counters)} {
+  roster_.add_named(settings.nodes);
+  if (!settings.pool.empty()) {
+    follower_ = pool::follow(settings.pool, settings.timeout_ns,
+                             [this](const std::vector<pool::Listing>& listings) { roster_.follow_pool(listings); });
+  }
+  roster_.wait_for_start(settings.pool);
+  roster_.report_changes();
+  try {
+    rebuilder_.emplace(commons_, roster_);
+    keeper_ = posix::start_quiet_thread("farseal-keeper", [this] { keep(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+Cluster::~Cluster() { stop(); }
+
+// The members go last, since they take the channels with them.
+void Cluster::stop() {
+  follower_.reset();
+  commons_.stopping.raise();
+  commons_.wake_keeper.raise();
+  if (keeper_.joinable()) keeper_.join();
+  rebuilder_.reset();
+}
+
+QueuePair* Cluster::create_queue_pair(size_t work_requests) {
+  const std::lock_guard lock(creating_);
+  const size_t index = queue_count_;
+  if (index == queues_.size() || work_requests > ClusterQueue::deepest) return nullptr;
+  queues_[index] =
+      std::make_unique<ClusterQueue>(commons_, roster_, most_bytes_, Rebuilder::port_index + 1 + index, work_requests);
+  ++queue_count_;
+  return queues_[index].get();
+}
+
+bool Cluster::offloads_in_hardware() const {
+  for (size_t number = 0; number < roster_.size(); ++number) {
+    if (roster_[number].has_joined() && !roster_[number].offloads()) return false;
+  }
+  return true;
+}
+
+u64 Cluster::available_bytes() const {
+  u64 bytes = 0;
+  for (size_t number = 0; number < roster_.size(); ++number)
+    bytes += std::min(roster_[number].available_bytes(), largest_bytes);
+  return std::min(bytes / commons_.replicas, most_bytes_);
+}
+
+void Cluster::keep() {
+  for (u64 ticked_ns = posix::monotonic_ns(); !commons_.stopping.wait(0);) {
+    commons_.wake_keeper.wait_and_lower(commons_.tick_ns());
+    try {
+      roster_.place_ahead();
+    } catch (const std::exception& error) {
+      posix::log(error.what());  // a write that needs the room gives up in its own time
+    }
+    roster_.report_changes();
+    const u64 now_ns = posix::monotonic_ns();
+    if (now_ns - ticked_ns < commons_.tick_ns()) continue;
+    commons_.clock_ns += std::min(now_ns - std::exchange(ticked_ns, now_ns), longest_gap_ns);
+    for (size_t index = 0; index < queue_count_; ++index) queues_[index]->tend();
+  }
+}
+
+}  // namespace farseal::fabric

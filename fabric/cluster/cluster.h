@@ -1,0 +1,55 @@
+// Memory nodes on the network, as one link. It stripes the pager's slots over them in extents, keeps copies of
+// each, and rides out the loss of connections and nodes. docs/memory-nodes.md has the rules.
+#pragma once
+
+#include "fabric/cluster/queue.h"
+#include "fabric/cluster/rebuilder.h"
+
+namespace farseal::fabric {
+
+class Cluster final : public Link {
+ public:
+  static constexpr u64 largest_bytes = 16'000 * gib;
+
+  struct Settings {
+    std::vector<std::string> nodes{};
+    std::string pool{};
+    std::string credential{};  // the file
+    u64 replicas = 1;
+    u64 timeout_ns = 5'000'000'000;
+    u64 most_bytes = largest_bytes;  // of one copy
+    Transport::Settings transport{};
+  };
+
+  // Throws unless the nodes can be used.
+  Cluster(const Settings& settings, NodeCounters& counters);
+  ~Cluster();
+
+  QueuePair* create_queue_pair(size_t work_requests) override;
+  const char* node_name() const override { return name_.c_str(); }
+  u64 node_bytes() const override { return most_bytes_; }
+  bool watches_its_nodes() const override { return true; }
+
+  // Whether every node is reached through a NIC that does the cryptography.
+  bool offloads_in_hardware() const;
+  // What the nodes could take, in one copy, when they were last heard.
+  u64 available_bytes() const;
+
+ private:
+  // The keeper's thread: moves the clock, places extents, and looks after queues that nobody polls.
+  void keep();
+  void stop();
+
+  std::string name_;
+  u64 most_bytes_;
+  Commons commons_;
+  Roster roster_{commons_};
+  std::mutex creating_;
+  std::array<std::unique_ptr<ClusterQueue>, wire::max_channels - 1> queues_;
+  std::atomic<size_t> queue_count_{0};
+  std::unique_ptr<pool::Task> follower_;
+  std::optional<Rebuilder> rebuilder_;
+  std::thread keeper_;
+};
+
+}  // namespace farseal::fabric

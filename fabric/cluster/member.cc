@@ -1,0 +1,197 @@
+// A member's thread.
+#include "fabric/cluster/member.h"
+
+#include "posix/clock.h"
+#include "posix/log.h"
+#include "posix/threads.h"
+
+namespace farseal::fabric {
+namespace {
+
+constexpr u64 ms = 1'000'000;
+constexpr u64 first_retry_ns = 10 * ms;
+constexpr u64 rejoin_every_ns = 500 * ms;
+constexpr u64 longest_farewell_ns = 1000 * ms;
+constexpr wire::Ask scratch_ask{round_up(secure::sealed_bytes, page_bytes), 1};
+
+}  // namespace
+
+Member::Member(Commons& commons, u8 number, const NodeAddress& address)
+    : commons_(commons),
+      number_(number),
+      heard_ns_(commons.now_ns()),
+      name_(address.url()),
+      session_(std::in_place, address, commons.credential, commons.timeout_ns),
+      thread_(posix::start_quiet_thread("farseal-node", [this] { run(); })) {}
+
+Member::~Member() { thread_.join(); }
+
+// Half the timeout, so that a connection that died in silence is replaced before the node is given up.
+posix::Deadline Member::deadline() const {
+  return posix::Deadline(tried_ ? commons_.timeout_ns / 2 : commons_.timeout_ns, commons_.stopping.descriptor());
+}
+
+u64 Member::heartbeat_ns() const { return std::min(commons_.timeout_ns / 10, 250 * ms); }
+
+void Member::run() {
+  std::unique_lock assigned(assignment_);
+  while (!commons_.stopping.wait(0)) {
+    try {
+      connect();
+      serve();
+    } catch (const Session::Lost& error) {
+      disconnect(error.what());
+      end_session(error.what(), false);
+    } catch (const std::exception& error) {
+      if (commons_.stopping.wait(0)) break;
+      if (generation() % 2 == 0) ++failed_attempts_;
+      disconnect(error.what());
+    }
+    tried_ = true;
+    rest_between_attempts();
+    if (listed_ || failed_attempts_ == 0 || !end_session("it left the pool", true)) continue;
+    assigned.unlock();
+    while (!listed_ && !commons_.stopping.wait(heartbeat_ns())) {
+    }
+    assigned.lock();
+  }
+  for (Port& port : ports_) port.channel.reset();
+  session_->leave(posix::Deadline(std::min(commons_.timeout_ns / 2, longest_farewell_ns)));
+}
+
+void Member::rest_between_attempts() {
+  const u64 backoff_ns = std::min(first_retry_ns * failed_attempts_, heartbeat_ns());
+  commons_.stopping.wait(verified_ ? backoff_ns : rejoin_every_ns);
+}
+
+void Member::connect() {
+  const posix::Deadline in_time = deadline();
+  wants_new_generation_ = false;
+  session_->connect(in_time);
+  while (!scratch_ && session_->address().fabric == wire::Fabric::rdma) {
+    const wire::Grant grant = session_->ask(scratch_ask, in_time);
+    if (grant.bytes != 0) {
+      scratch_ = Remote{grant.address, grant.key};
+    } else if (grant.shortage != wire::Shortage::later || in_time.left_ms() == 0 ||
+               commons_.stopping.wait(first_retry_ns)) {
+      posix::fail("it is full");
+    }
+  }
+  if (verified_) {
+    commons_.counters.reconnects.add();
+  } else {
+    const Dial trial = session_->dial(0, scratch_.value_or(Remote{}), in_time);
+    offloads_ = commons_.providers.connect(session_->address().fabric, trial)->offloads(secure::Cipher::xts_crc64);
+    verified_ = true;
+  }
+  heard_ns_ = commons_.now_ns();
+  heartbeat();
+  identity_ = session_->welcome().node | 1;
+  failed_attempts_ = 0;
+  set_trouble(trouble_, "");
+  stock_.begin(generation() + 1);
+  ++generation_;
+  tried_ = true;
+  commons_.wake_keeper.raise();
+}
+
+void Member::serve() {
+  for (u64 next_beat_ns = posix::monotonic_ns() + heartbeat_ns(); !commons_.stopping.wait(0);) {
+    wake_.wait_and_lower(0);
+    if (wants_new_generation_) posix::fail("a transfer went astray");
+    open_ports();
+    if (wants_stock_since_ns_ != 0) restock();
+    if (draining_ && commons_.counters.memory_nodes.get() > 1 && stock_.clear(generation() + 2, true)) {
+      ++generation_;
+      session_->leave(deadline());
+      posix::log("moved everything off memory node ", name(), ", which is draining");
+      end_session("it was drained", false);
+      return;
+    }
+
+    // The node never speaks first, so a readable socket has been closed. The heartbeat will say how.
+    std::array<pollfd, 3> watched{{{session_->socket(), POLLIN, 0},
+                                   {wake_.descriptor(), POLLIN, 0},
+                                   {commons_.stopping.descriptor(), POLLIN, 0}}};
+    const u64 rest_ns = next_beat_ns - std::min(next_beat_ns, posix::monotonic_ns());
+    poll(watched.data(), watched.size(), posix::Deadline(rest_ns).left_ms());
+    if (watched[0].revents == 0 && posix::monotonic_ns() < next_beat_ns) continue;
+    heartbeat();
+    next_beat_ns = posix::monotonic_ns() + heartbeat_ns();
+  }
+}
+
+void Member::hear() {
+  // Writes may have passed it by meanwhile, and their room is safe to reuse only in a new generation.
+  if (commons_.since(heard_ns_) > commons_.timeout_ns) posix::fail("it answered too late");
+  heard_ns_ = commons_.now_ns();
+}
+
+void Member::heartbeat() {
+  const wire::Status status = session_->ping(deadline());
+  hear();
+  available_bytes_ = status.available_bytes;
+  const bool has_room_again =
+      status.available_bytes >= extent_bytes && shortage_.exchange(wire::Shortage::none) != wire::Shortage::none;
+  const bool draining = status.draining != 0;
+  if (draining_.exchange(draining) != draining || has_room_again) commons_.wake_rebuilder.raise();
+}
+
+void Member::restock() {
+  if (!stock_.has_any()) {
+    const wire::Grant grant = session_->ask(stock_.next_ask(), deadline());
+    hear();
+    stock_.add(grant);
+    shortage_ = grant.shortage;
+    if (grant.shortage == wire::Shortage::later) return;  // so it is asked again after each heartbeat
+  }
+  wants_stock_since_ns_ = 0;
+  commons_.wake_keeper.raise();
+  if (commons_.counters.unprotected_bytes.get() != 0) commons_.wake_rebuilder.raise();
+}
+
+void Member::open_ports() {
+  for (u32 index = 0; index < ports_.size(); ++index) {
+    Port& port = ports_[index];
+    if (port.state.load(std::memory_order_acquire) != Port::State::wanted) continue;
+    port.channel.reset();
+    // A node that breaks every connection must not make this a busy loop.
+    const bool tried_just_now = posix::monotonic_ns() - port.opened_ns < first_retry_ns;
+    if (tried_just_now) commons_.stopping.wait(first_retry_ns);
+    const bool replaces_broken_one = port.generation == generation();
+    port.opened_ns = posix::monotonic_ns();
+    port.channel = commons_.providers.connect(session_->address().fabric,
+                                              session_->dial(index, scratch_.value_or(Remote{}), deadline()));
+    hear();
+    if (replaces_broken_one) commons_.counters.reconnects.add();
+    port.generation = generation();
+    port.session_start = session_start_;
+    port.state.store(Port::State::ready, std::memory_order_release);
+  }
+}
+
+void Member::disconnect(const char* trouble) {
+  set_trouble(trouble_, trouble);
+  session_->disconnect();
+  if (generation() % 2 == 1) ++generation_;
+  commons_.wake_keeper.raise();
+}
+
+// While disconnected.
+bool Member::end_session(const char* why, bool if_unused) {
+  if (!stock_.clear(generation() + 1, if_unused)) return false;
+  set_trouble(loss_, why);
+  set_trouble(trouble_, why);
+  session_start_ = generation() + 1;
+  const NodeAddress address = session_->address();
+  session_.emplace(address, commons_.credential, commons_.timeout_ns);
+  scratch_.reset();
+  verified_ = false;
+  shortage_ = wire::Shortage::none;
+  failed_attempts_ = ~u32{0} / 2;
+  commons_.wake_keeper.raise();
+  commons_.wake_rebuilder.raise();
+  return true;
+}
+
+}  // namespace farseal::fabric

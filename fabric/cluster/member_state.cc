@@ -1,0 +1,122 @@
+// What other threads ask of a member and tell it.
+#include "fabric/cluster/member.h"
+
+namespace farseal::fabric {
+namespace {
+
+// A closed port refuses at once, so this many tries take a few tens of milliseconds.
+constexpr u32 attempts_before_absence = 3;
+constexpr u32 most_doublings = 6;
+
+const char* describe(wire::Shortage shortage) {
+  switch (shortage) {
+    case wire::Shortage::quota:
+      return " is full for this tenant: its quota is used up";
+    case wire::Shortage::registration:
+      return " is full: it cannot register any more memory (its log says why)";
+    default:
+      return " is full";
+  }
+}
+
+}  // namespace
+
+Reach Member::reach() const {
+  if (commons_.since(heard_ns_) > commons_.timeout_ns || commons_.now_ns() < shunned_until_ns_)
+    return Reach::overdue;
+  if (generation() % 2 == 1) return Reach::up;
+  return failed_attempts_ < attempts_before_absence ? Reach::awaited : Reach::absent;
+}
+
+Port* Member::port(size_t index) {
+  Port& port = ports_[index];
+  const Port::State state = port.state.load(std::memory_order_acquire);
+  if (state == Port::State::closed) {
+    port.state.store(Port::State::wanted, std::memory_order_release);
+    wake_.raise();
+  }
+  return state == Port::State::ready ? &port : nullptr;
+}
+
+void Member::give_up_port(size_t index) {
+  ports_[index].channel->abandon();
+  ports_[index].state.store(Port::State::closed, std::memory_order_release);
+}
+
+void Member::shun(const char* reason) {
+  if (reach() == Reach::overdue) return;
+  set_trouble(shun_reason_, reason);
+  shunned_until_ns_ = commons_.now_ns() + (commons_.timeout_ns << std::min(times_shunned_++, most_doublings));
+  start_new_generation();
+}
+
+void Member::start_new_generation() {
+  wants_new_generation_ = true;
+  wake_.raise();
+}
+
+void Member::distrust() {
+  distrusted_ = true;
+  commons_.wake_rebuilder.raise();
+}
+
+void Member::retire(Copy& copy) const {
+  const u32 now = generation();
+  if (!has_lost(copy)) copy.generation = now;
+  copy.state = Copy::State::stale;
+}
+
+Member::Supply Member::supply() {
+  const Reach now = reach();
+  if (now == Reach::overdue) return Supply::none;
+  if (now == Reach::absent) return Supply::late;
+  if (now == Reach::up && stock_.has_any()) return Supply::stocked;
+  const wire::Shortage shortage = shortage_;
+  if (shortage != wire::Shortage::none && shortage != wire::Shortage::later) return Supply::none;
+  if (u64 unasked = 0; wants_stock_since_ns_.compare_exchange_strong(unasked, commons_.now_ns())) wake_.raise();
+  const u64 asked_ns = wants_stock_since_ns_;
+  return asked_ns == 0 || commons_.since(asked_ns) < commons_.timeout_ns / 4 ? Supply::coming : Supply::late;
+}
+
+bool Member::try_reassign(const NodeAddress& address) {
+  const std::unique_lock vacant(assignment_, std::try_to_lock);
+  if (!vacant || listed_ || stock_.copies() != 0) return false;
+  session_.emplace(address, commons_.credential, commons_.timeout_ns);
+  set_trouble(name_, address.url().c_str());
+  shunned_until_ns_ = identity_ = times_shunned_ = 0;
+  distrusted_ = false;
+  listed_ = true;
+  return true;
+}
+
+void Member::set_trouble(Text& field, const char* text) {
+  const Locked locked(text_lock_);
+  field = Text(text);
+}
+
+Text Member::name() const {
+  const Locked locked(text_lock_);
+  return name_;
+}
+
+Text Member::explain(const Copy* copy) const {
+  const Locked locked(text_lock_);
+  Text text("memory node ", name_);
+  const u64 timeout_ms = commons_.timeout_ns / 1'000'000;
+  if (copy != nullptr && has_lost(*copy)) {
+    text.add(" is lost: ", loss_);
+  } else if (commons_.now_ns() < shunned_until_ns_) {
+    text.add(" has finished no transfer for ", timeout_ms, " ms (--timeout): ", shun_reason_);
+  } else if (has_joined() && commons_.since(heard_ns_) > commons_.timeout_ns) {
+    text.add(" has been silent for ", timeout_ms, " ms (--timeout)", trouble_.empty() ? "" : ": ", trouble_);
+  } else if (generation() % 2 == 0) {
+    text.add(has_joined() ? " is out of reach: " : " cannot be used: ", trouble_);
+  } else if (copy == nullptr && shortage_ != wire::Shortage::none) {
+    text.add(describe(shortage_));
+  } else {
+    text.add(copy != nullptr ? " missed writes while it was out of reach" : " is slow to grant memory");
+  }
+  return text;
+}
+
+}  // namespace farseal::fabric

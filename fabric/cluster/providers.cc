@@ -1,0 +1,109 @@
+#include "fabric/cluster/providers.h"
+
+#include "posix/error.h"
+#include "secure_path/engines/gcrypt_engine.h"
+
+namespace farseal::fabric {
+namespace {
+
+// Offload in software, around a channel that moves only bytes.
+class SealingChannel final : public Channel {
+ public:
+  SealingChannel(std::unique_ptr<Channel> inner, secure::CpuEngine& cipher, Counter& nic_sealed_pages)
+      : cipher_(cipher), nic_sealed_pages_(nic_sealed_pages), inner_(std::move(inner)) {}
+
+  bool offloads(secure::Cipher cipher) const override { return inner_->offloads(cipher); }
+  bool likes_batches() const override { return inner_->likes_batches(); }
+  void flush() override { inner_->flush(); }
+  const char* fault() const override { return inner_->fault(); }
+  void abandon() override { inner_->abandon(); }
+
+  void start(const Transfer& transfer) override {
+    if (started_ == finished_) started_ = finished_ = 0;  // so that light use stays in the cache
+    const size_t index = started_++ % depth;
+    const bool ours = transfer.key != nullptr && !offloads(transfer.key->cipher());
+    to_open_[index].reset();
+    if (!ours) {
+      if (transfer.key != nullptr) nic_sealed_pages_.add();
+      return inner_->start(transfer);
+    }
+    if (transfer.reading) {
+      to_open_[index] = transfer;
+    } else {
+      cipher_.seal(*transfer.key, transfer.tweak, transfer.local, staging(index));
+    }
+    inner_->start({transfer.id, transfer.reading, staging(index), transfer.length, transfer.remote});
+  }
+
+  std::optional<Done> poll() override {
+    std::optional<Done> done = inner_->poll();
+    if (!done) return done;
+    const size_t index = finished_++ % depth;
+    if (const std::optional<Transfer>& read = to_open_[index])
+      done->intact = cipher_.open(*read->key, read->tweak, staging(index), read->local);
+    return done;
+  }
+
+ private:
+  static constexpr size_t staging_bytes = round_up(secure::sealed_bytes, cache_line_bytes);
+
+  u8* staging(size_t index) const { return staging_.data() + index * staging_bytes; }
+
+  secure::CpuEngine& cipher_;
+  Counter& nic_sealed_pages_;
+  posix::Mapping staging_ = posix::Mapping::anonymous(depth * staging_bytes);
+  std::array<std::optional<Transfer>, depth> to_open_;
+  u64 started_ = 0;
+  u64 finished_ = 0;
+  std::unique_ptr<Channel> inner_;
+};
+
+}  // namespace
+
+Providers::Providers(Transport::Settings settings, NodeCounters& counters)
+    : settings_(std::move(settings)),
+      counters_(counters),
+      cipher_(secure::require_cpu_engine()),
+      key_memory_(posix::Mapping::secret(max_keys * sizeof(secure::PageKey))),
+      keys_(reinterpret_cast<secure::PageKey*>(key_memory_.data()), max_keys) {
+  std::uninitialized_default_construct(keys_.begin(), keys_.end());
+}
+
+Providers::~Providers() {
+  verbs_.reset();
+  for (secure::PageKey& key : keys_) key.wipe();
+  cipher_.forget_keys();
+}
+
+Transport& Providers::transport_for(wire::Fabric fabric) {
+  if (fabric == wire::Fabric::tcp) return *tcp_;
+  const std::lock_guard lock(mutex_);
+  if (verbs_) return *verbs_;
+  std::unique_ptr<Transport> verbs = make_verbs_transport(settings_);
+  for (u32 number = 0; number < max_keys; ++number) {
+    if (keys_[number].loaded()) verbs->load_key(number, keys_[number]);
+  }
+  verbs_ = std::move(verbs);
+  return *verbs_;
+}
+
+std::unique_ptr<Channel> Providers::connect(wire::Fabric fabric, const Dial& dial) {
+  return std::make_unique<SealingChannel>(transport_for(fabric).connect(dial), cipher_,
+                                          counters_.nic_sealed_pages);
+}
+
+bool Providers::change_key(u32 number, std::span<const u8> raw, secure::Cipher cipher) {
+  const std::lock_guard lock(mutex_);
+  secure::PageKey& key = keys_[number];
+  return posix::or_error(false, [&] {
+    if (verbs_ && key.loaded()) verbs_->drop_key(number);
+    key.wipe();
+    cipher_.forget_keys();
+    if (raw.empty()) return true;
+    if (!key.load(raw, cipher)) posix::fail("that is not a key");
+    if (verbs_) verbs_->load_key(number, key);
+    return true;
+  });
+}
+
+}  // namespace farseal::fabric

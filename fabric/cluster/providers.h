@@ -1,0 +1,39 @@
+// The transports, and the keys that offloaded transfers use over any of them.
+#pragma once
+
+#include <mutex>
+
+#include "fabric/channel.h"
+#include "fabric/node_counters.h"
+#include "posix/mapping.h"
+#include "secure_path/engines/cpu_engine.h"
+
+namespace farseal::fabric {
+
+class Providers {
+ public:
+  Providers(Transport::Settings settings, NodeCounters& counters);
+  ~Providers();
+
+  // The channel takes any key: what its NIC cannot seal, the thread that drives it does. Throws.
+  std::unique_ptr<Channel> connect(wire::Fabric fabric, const Dial& dial);
+
+  // Replaces a key, or with no bytes drops it. False if it is no key, or a NIC refused it.
+  bool change_key(u32 number, std::span<const u8> raw, secure::Cipher cipher);
+  const secure::PageKey& key(u32 number) const { return keys_[number]; }
+  std::span<u8> local_memory() const { return settings_.local_memory; }
+
+ private:
+  Transport& transport_for(wire::Fabric fabric);
+
+  Transport::Settings settings_;
+  NodeCounters& counters_;
+  secure::CpuEngine& cipher_;
+  posix::Mapping key_memory_;
+  std::span<secure::PageKey> keys_;
+  std::unique_ptr<Transport> tcp_ = make_tcp_transport();
+  std::mutex mutex_;
+  std::unique_ptr<Transport> verbs_;  // from its first use
+};
+
+}  // namespace farseal::fabric

@@ -1,0 +1,229 @@
+// Taking requests, watching the connections, and giving completions in order.
+#include "fabric/cluster/queue.h"
+
+#include <sys/syscall.h>
+
+#include <bit>
+
+namespace farseal::fabric {
+namespace {
+
+// The thread that is waited for may need this core: a member's, or a node's on the same machine.
+constexpr u64 empty_polls_per_yield = 64;
+constexpr u32 largest_batch = 32;
+
+void yield() { posix::raw_syscall(SYS_sched_yield); }
+
+// The keeper may be preempted while it holds the lock.
+class [[nodiscard]] LockedPolitely {
+ public:
+  explicit LockedPolitely(SpinLock& lock) : lock_(lock) {
+    while (!lock_.try_lock()) yield();
+  }
+  ~LockedPolitely() { lock_.unlock(); }
+  LockedPolitely(const LockedPolitely&) = delete;
+  LockedPolitely& operator=(const LockedPolitely&) = delete;
+
+ private:
+  SpinLock& lock_;
+};
+
+template <typename Visit>
+void for_each_node(u64 nodes, Visit visit) {
+  for (; nodes != 0; nodes &= nodes - 1) visit(static_cast<u8>(std::countr_zero(nodes)));
+}
+
+}  // namespace
+
+bool ClusterQueue::post(std::span<const WorkRequest> chain) {
+  const LockedPolitely locked(lock_);
+  if (chain.size() > depth_ - (posted_ - freed_)) return false;
+  for (const WorkRequest& request : chain) {
+    Operation& operation = at(posted_++) = {.request = request, .context = {}};
+    operation.status = check(operation);
+  }
+  issue_all();
+  flush_lanes(false);
+  return true;
+}
+
+// Also configures contexts, since that needs no node.
+Status ClusterQueue::check(Operation& operation) {
+  const WorkRequest& request = operation.request;
+  const bool offloaded = request.context != no_context;
+  const u64 local_bytes = commons_.providers.local_memory().size();
+  switch (request.opcode) {
+    case Opcode::read:
+    case Opcode::write:
+      if (!fits_within(request.local, offloaded ? page_bytes : request.length, local_bytes))
+        return Status::local_access_error;
+      if (!fits_within(request.remote, request.length, node_bytes_)) return Status::remote_access_error;
+      if (request.length == 0 || !fits_within(request.remote % extent_bytes, request.length, extent_bytes) ||
+          request.length > secure::sealed_bytes) {
+        return Status::bad_request;
+      }
+      if (!offloaded) return Status::success;
+      if (request.context >= max_contexts || request.length != secure::sealed_bytes) return Status::bad_request;
+      // One configure serves one transfer, so a forgotten configure cannot reuse a tweak.
+      operation.context = std::exchange(contexts_[request.context], {});
+      return operation.context.key < max_keys ? Status::success : Status::bad_request;
+    case Opcode::configure:
+    case Opcode::create_context:
+      if (request.context >= max_contexts || request.key >= max_keys) return Status::bad_request;
+      contexts_[request.context] = {request.opcode == Opcode::configure ? request.key : max_keys,
+                                    {request.tweak[0], request.tweak[1]}};
+      return Status::success;
+    case Opcode::load_key:
+    case Opcode::load_gcm_key:
+      if (!fits_within(request.local, request.length, local_bytes)) return Status::local_access_error;
+      return request.key < max_keys && request.length != 0 ? Status::success : Status::bad_request;
+    case Opcode::drop_key:
+      return request.key < max_keys ? Status::success : Status::bad_request;
+  }
+  return Status::bad_request;
+}
+
+void ClusterQueue::flush() {
+  const LockedPolitely locked(lock_);
+  flush_lanes(true);
+}
+
+std::optional<Completion> ClusterQueue::poll() {
+  if (const TryLocked locked(lock_); locked) {
+    polled_since_tended_ = true;
+    std::optional<Completion> completion = retire();
+    if (!completion && retired_ != posted_) {
+      progress(false);
+      completion = retire();
+    }
+    if (completion || retired_ == posted_) {
+      empty_polls_ = 0;
+      return completion;
+    }
+  }
+  if (++empty_polls_ % empty_polls_per_yield == 0) yield();
+  return std::nullopt;
+}
+
+void ClusterQueue::tend() {
+  const TryLocked locked(lock_);
+  if (locked && !std::exchange(polled_since_tended_, false)) progress(true);
+}
+
+// Unless it is to `drain`, it stops at the first completion that poll() can give.
+void ClusterQueue::progress(bool drain) {
+  if (failed_) return;
+  for_each_node(busy_, [&](u8 node) { collect(node, drain); });
+  if (const u64 now_ns = commons_.now_ns(); std::exchange(watched_ns_, now_ns) != now_ns) watch_lanes();
+  issue_all();
+  flush_lanes(drain || !at(retired_).done);
+}
+
+void ClusterQueue::collect(u8 node, bool drain) {
+  Lane& lane = lanes_[node];
+  Channel& channel = *lane.port->channel;
+  while (lane.in_flight > lane.unflushed && (drain || !at(retired_).done)) {
+    const std::optional<Channel::Done> done = channel.poll();
+    if (!done) break;
+    if (--lane.in_flight == 0) busy_ &= ~(NodeSet{1} << node);
+    lane.waiting_since_ns = lane.connection_waiting_since_ns = 0;
+    lane.last_fault = nullptr;
+    Operation& operation = at(done->id / max_copies);
+    const auto copy = static_cast<CopySet>(1U << done->id % max_copies);
+    operation.in_flight &= ~copy;
+    operation.finished |= copy;
+    operation.intact = done->intact;
+    if (operation.issued && operation.in_flight == 0) settle(operation);
+  }
+  if (channel.fault() != nullptr) lane.last_fault = channel.fault();
+  if (channel.fault() != nullptr || lane.port->generation != roster_[node].generation()) reset_lane(node);
+}
+
+void ClusterQueue::settle(Operation& operation) {
+  operation.done = true;
+  if (!std::exchange(operation.is_writer, false)) return;
+  Extent& extent = commons_.extents[operation.request.remote / extent_bytes];
+  const Locked locked(extent.lock);
+  --extent.writers;
+}
+
+// Holding a request while at least as many are on the wire makes batches without ever leaving the wire idle.
+void ClusterQueue::flush_lanes(bool even_if_worth_holding) {
+  for_each_node(busy_, [&](u8 node) {
+    Lane& lane = lanes_[node];
+    if (lane.unflushed == 0) return;
+    const bool worth_holding = 2 * lane.unflushed < lane.in_flight && lane.unflushed < largest_batch &&
+                               lane.port->channel->likes_batches();
+    if (worth_holding && !even_if_worth_holding) return;
+    lane.unflushed = 0;
+    lane.port->channel->flush();
+  });
+}
+
+// Gives the connection up. What was in flight on it will be issued again, in order.
+void ClusterQueue::reset_lane(u8 node) {
+  Lane& lane = lanes_[node];
+  roster_[node].give_up_port(port_index_);
+  lane = {.waiting_since_ns = lane.waiting_since_ns, .last_fault = lane.last_fault};
+  busy_ &= ~(NodeSet{1} << node);
+  for (u64 number = retired_; number != posted_; ++number) {
+    Operation& operation = at(number);
+    for (size_t place = 0; place < max_copies; ++place) {
+      if ((operation.in_flight >> place & 1) == 0 || operation.nodes[place] != node) continue;
+      operation.in_flight &= ~(1U << place);
+      operation.issued = false;
+      next_to_issue_ = std::min(next_to_issue_, number);
+    }
+  }
+}
+
+void ClusterQueue::watch_lanes() {
+  issue_all();  // so that `awaited_` is current
+  const NodeSet waited_for = busy_ | awaited_;
+  for (size_t number = 0; number < roster_.size(); ++number) {
+    const auto node = static_cast<u8>(number);
+    Lane& lane = lanes_[node];
+    const auto start_or_clear = [&](u64& since_ns, bool waiting) {
+      if (!waiting || since_ns == 0) since_ns = waiting ? commons_.now_ns() : 0;
+      return waiting;
+    };
+    if (start_or_clear(lane.waiting_since_ns, (waited_for >> node & 1) != 0) &&
+        commons_.has_waited_in_vain(lane.waiting_since_ns)) {
+      roster_[node].shun(lane.last_fault != nullptr ? lane.last_fault : "no answer");
+    }
+    if (start_or_clear(lane.connection_waiting_since_ns, lane.in_flight != 0) &&
+        (commons_.since(lane.connection_waiting_since_ns) > commons_.timeout_ns / 2 ||
+         roster_[node].reach() != Reach::up)) {
+      reset_lane(node);
+    }
+  }
+}
+
+std::optional<Completion> ClusterQueue::retire() {
+  while (retired_ != posted_ && (failed_ || at(retired_).done)) {
+    const Operation& operation = at(retired_);
+    const Status status = failed_ ? Status::flushed : operation.status;
+    if (status != Status::success && !std::exchange(failed_, true)) {
+      for_each_node(busy_, [this](u8 node) { reset_lane(node); });
+      for (u64 number = retired_; number != posted_; ++number) settle(at(number));
+    }
+    ++retired_;
+    const bool bad_page = !operation.intact && !failed_;
+    if (bad_page) saw_bad_page_[operation.request.context] = true;
+    if (!operation.request.signaled && !failed_ && !bad_page) continue;
+    freed_ = retired_;
+    return Completion{operation.request.id, status, operation.finished};
+  }
+  return std::nullopt;
+}
+
+std::optional<ContextId> ClusterQueue::create_context() {
+  if (context_count_ == max_contexts) return std::nullopt;
+  return context_count_++;
+}
+
+bool ClusterQueue::context_saw_intact_page(ContextId context) {
+  return context < max_contexts && !std::exchange(saw_bad_page_[context], false);
+}
+
+}  // namespace farseal::fabric

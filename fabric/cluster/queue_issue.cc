@@ -1,0 +1,198 @@
+// Choosing the copies that an operation goes to. Operations are issued in the order posted.
+#include <climits>
+
+#include "fabric/cluster/queue.h"
+
+namespace farseal::fabric {
+namespace {
+
+using State = Copy::State;
+
+bool contains(CopySet copies, size_t place) { return (copies >> place & 1) != 0; }
+
+// Lower is better. A trusted copy is worth a short wait, but not a long one.
+int rank_for_reading(const Copy& copy, Reach reach) {
+  if (reach == Reach::absent) return 4;
+  return (copy.state == State::trusted ? 0 : 2) + (reach == Reach::up ? 0 : 1);
+}
+
+}  // namespace
+
+void ClusterQueue::issue_all() {
+  awaited_ = 0;
+  while (!failed_ && next_to_issue_ != posted_) {
+    const u64 number = next_to_issue_;
+    Operation& operation = at(number);
+    if (operation.status == Status::success && !operation.issued) {
+      if (!issue(number) && operation.status == Status::success) return;
+      operation.issued = true;
+    }
+    if (operation.in_flight == 0) settle(operation);
+    if (operation.status != Status::success) return;
+    ++next_to_issue_;
+  }
+}
+
+bool ClusterQueue::issue(u64 number) {
+  Operation& operation = at(number);
+  const WorkRequest& request = operation.request;
+  if (request.opcode == Opcode::configure || request.opcode == Opcode::create_context) return true;
+  if (request.opcode != Opcode::read && request.opcode != Opcode::write) return issue_key_change(operation);
+
+  const bool reading = request.opcode == Opcode::read;
+  if (request.context != no_context) {
+    const secure::PageKey& key = commons_.providers.key(operation.context.key);
+    if (!key.loaded() || (!reading && !tweak_fits(key.cipher(), operation.context.tweak)))
+      return fail(operation, Status::bad_request, {});
+  }
+  const u64 index = request.remote / extent_bytes;
+  if (commons_.extents.note_use(index)) commons_.wake_keeper.raise();
+  if (index >= commons_.extents.placed()) return await_placement(operation, index);
+  unplaced_since_ns_ = 0;
+
+  Extent& extent = commons_.extents[index];
+  const Locked locked(extent.lock);
+  return reading ? issue_read(number, extent) : issue_write(number, extent);
+}
+
+bool ClusterQueue::issue_key_change(Operation& operation) {
+  if (busy_ != 0) return false;
+  const WorkRequest& request = operation.request;
+  const std::span<const u8> raw = request.opcode == Opcode::drop_key
+                                      ? std::span<u8>()
+                                      : commons_.providers.local_memory().subspan(request.local, request.length);
+  const auto cipher = request.opcode == Opcode::load_gcm_key ? secure::Cipher::aes_gcm : secure::Cipher::xts_crc64;
+  return commons_.providers.change_key(request.key, raw, cipher) ||
+         fail(operation, Status::bad_request, Text("a key could not be changed: ", posix::last_error));
+}
+
+bool ClusterQueue::await_placement(Operation& operation, u64 extent) {
+  if (unplaced_since_ns_ == 0) unplaced_since_ns_ = commons_.now_ns();
+  const u64 placed = commons_.extents.placed();
+  // The keeper's verdict may be older than this need, so it gets a few ticks to change it.
+  const bool hopeless = commons_.unplaceable == placed && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
+  if (extent < placed || (!hopeless && !commons_.has_waited_in_vain(unplaced_since_ns_))) return false;
+  return fail(operation, Status::no_room, Text("there is no room for more far memory: ", roster_.explain()));
+}
+
+bool ClusterQueue::issue_read(u64 number, Extent& extent) {
+  Operation& operation = at(number);
+  const CopySet bad_copies = operation.request.bad_copies;
+  if (bad_copies != 0) doubt(extent, bad_copies);
+
+  // Neighbouring extents start at different copies, which spreads the reads.
+  const size_t first = operation.request.remote / extent_bytes % commons_.replicas;
+  std::optional<size_t> best;
+  int best_rank = INT_MAX;
+  for (size_t step = 0; step < max_copies && best_rank != 0; ++step) {
+    const size_t place = (first + step) % max_copies;
+    const Copy& copy = extent.copies[place];
+    if (!copy.is_current() || contains(bad_copies, place)) continue;
+    const Reach reach = roster_.reach(copy);
+    if (reach == Reach::overdue || rank_for_reading(copy, reach) >= best_rank) continue;
+    best = place;
+    best_rank = rank_for_reading(copy, reach);
+  }
+  return best ? send(number, extent, *best) : fail_for_lack_of_copies(operation, extent);
+}
+
+void ClusterQueue::doubt(Extent& extent, CopySet bad_copies) {
+  for (size_t place = 0; place < max_copies; ++place) {
+    Copy& copy = extent.copies[place];
+    if (!contains(bad_copies, place) || copy.state != State::trusted) continue;
+    copy.state = State::doubted;
+    roster_[copy.node].distrust();
+  }
+}
+
+bool ClusterQueue::issue_write(u64 number, Extent& extent) {
+  Operation& operation = at(number);
+  if (!operation.is_writer) {
+    if (extent.copying) return false;
+    ++extent.writers;
+    operation.is_writer = true;
+  }
+  State best_written = State::none;
+  for (size_t place = 0; place < max_copies; ++place) {
+    const Copy& copy = extent.copies[place];
+    if (contains(operation.finished, place) && copy.is_current() && best_written != State::trusted)
+      best_written = copy.state;
+  }
+
+  bool complete = true;
+  bool has_hope = false;
+  for (size_t place = 0; place < max_copies; ++place) {
+    Copy& copy = extent.copies[place];
+    if (!copy.is_current() || contains(operation.finished | operation.in_flight, place)) continue;
+    const Reach reach = roster_.reach(copy);
+    // A copy is passed over only once another has the write, so the last one is never given up.
+    if ((reach >= Reach::absent && best_written == State::trusted) ||
+        (reach == Reach::overdue && best_written == State::doubted)) {
+      roster_[copy.node].retire(copy);
+      commons_.wake_rebuilder.raise();
+      continue;
+    }
+    has_hope |= reach != Reach::overdue;
+    complete &= reach != Reach::overdue && send(number, extent, place);
+  }
+  if (complete || has_hope || operation.in_flight != 0) return complete;
+  return fail_for_lack_of_copies(operation, extent);
+}
+
+// Under the extent's lock, so that the copy's room cannot pass to another extent first.
+bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
+  const Copy& copy = extent.copies[place];
+  Member& member = roster_[copy.node];
+  Lane& lane = lanes_[copy.node];
+  const u32 generation = member.generation();
+  if (lane.port == nullptr && generation % 2 == 1) lane.port = member.port(port_index_);
+  if (lane.port != nullptr && lane.port->generation != generation && lane.in_flight == 0) reset_lane(copy.node);
+  if (lane.port == nullptr || lane.port->generation != generation || !lane.port->reaches(copy) ||
+      lane.in_flight == Channel::depth) {
+    awaited_ |= NodeSet{1} << copy.node;
+    return false;
+  }
+
+  Operation& operation = at(number);
+  const WorkRequest& request = operation.request;
+  const bool offloaded = request.context != no_context;
+  lane.port->channel->start({.id = number * max_copies + place,
+                             .reading = request.opcode == Opcode::read,
+                             .local = commons_.providers.local_memory().data() + request.local,
+                             .length = static_cast<u32>(request.length),
+                             .remote = copy.remote.at(request.remote % extent_bytes),
+                             .key = offloaded ? &commons_.providers.key(operation.context.key) : nullptr,
+                             .key_number = operation.context.key,
+                             .tweak = operation.context.tweak});
+  ++lane.in_flight;
+  ++lane.unflushed;
+  busy_ |= NodeSet{1} << copy.node;
+  operation.in_flight |= 1U << place;
+  operation.nodes[place] = copy.node;
+  return true;
+}
+
+bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& extent) {
+  const CopySet bad_copies = operation.request.bad_copies;
+  Text why(bad_copies != 0 ? "" : "no copy of some far memory is left: ");
+  const char* separator = "";
+  for (size_t place = 0; place < max_copies; ++place) {
+    const Copy& copy = extent.copies[place];
+    if (copy.state == State::none) continue;
+    why.add(std::exchange(separator, "; "));
+    if (contains(bad_copies, place)) {
+      why.add("memory node ", roster_[copy.node].name(), " returned altered, misplaced or stale bytes");
+    } else {
+      why.add(roster_[copy.node].explain(&copy));
+    }
+  }
+  return fail(operation, bad_copies != 0 ? Status::no_good_copy : Status::no_copy, why);
+}
+
+bool ClusterQueue::fail(Operation& operation, Status status, const Text& why) {
+  operation.status = status;
+  failure_ = why;
+  return false;
+}
+
+}  // namespace farseal::fabric

@@ -1,0 +1,167 @@
+#include "fabric/cluster/roster.h"
+
+#include <set>
+
+#include "posix/clock.h"
+#include "posix/log.h"
+
+namespace farseal::fabric {
+namespace {
+
+constexpr u64 most_extents_ahead = 64;
+constexpr u64 start_poll_ns = 200'000;
+constexpr u64 wait_for_more_of_pool_ns = 200'000'000;
+
+}  // namespace
+
+Roster::~Roster() { commons_.stopping.raise(); }
+
+Text Roster::explain() const {
+  Text text;
+  for (size_t number = 0; number < size(); ++number) text.add(number == 0 ? "" : "; ", (*this)[number].explain());
+  return text;
+}
+
+void Roster::add(const NodeAddress& address) {
+  members_[size()] = std::make_unique<Member>(commons_, static_cast<u8>(size()), address);
+  size_.fetch_add(1, std::memory_order_release);
+}
+
+void Roster::add_named(const std::vector<std::string>& urls) {
+  if (urls.size() > max_nodes) posix::fail("there can be at most ", max_nodes, " memory nodes");
+  std::vector<NodeAddress> addresses;
+  addresses.reserve(urls.size());
+  for (const std::string& url : urls) addresses.push_back(NodeAddress::parse(url));
+  for (const NodeAddress& address : addresses) add(address);
+  named_ = size();
+}
+
+void Roster::follow_pool(std::vector<pool::Listing> listings) {
+  std::ranges::stable_sort(listings, std::greater{}, &pool::Listing::free_bytes);
+  std::vector<NodeAddress> newcomers;
+  std::set<std::string> listed;
+  for (const pool::Listing& listing : listings) {
+    try {
+      const NodeAddress address = NodeAddress::parse(listing.url);
+      if (listed.insert(address.url()).second) newcomers.push_back(address);
+    } catch (const std::runtime_error&) {
+      continue;  // not one of ours
+    }
+  }
+  for (size_t number = 0; number < size(); ++number) {
+    const Text name = (*this)[number].name();
+    const auto is_known = [&](const NodeAddress& address) { return address.url() == name.view(); };
+    (*this)[number].set_listed(std::erase_if(newcomers, is_known) != 0 || number < named_);
+  }
+  for (const NodeAddress& address : newcomers) {
+    const auto reassigned = [&](const std::unique_ptr<Member>& member) { return member->try_reassign(address); };
+    if (std::ranges::none_of(std::span(members_).first(size()), reassigned) && size() < max_nodes) add(address);
+  }
+}
+
+void Roster::wait_for_start(const std::string& pool_url) const {
+  for (const u64 start_ns = posix::monotonic_ns();; commons_.stopping.wait(start_poll_ns)) {
+    const size_t count = size();
+    size_t named_untried = 0;
+    size_t untried = 0;
+    std::set<u64> usable;
+    for (size_t number = 0; number < count; ++number) {
+      const Member& member = (*this)[number];
+      const bool tried = member.has_tried();
+      untried += tried ? 0 : 1;
+      named_untried += tried || number >= named_ ? 0 : 1;
+      const bool is_new = member.has_joined() && usable.insert(member.identity()).second;
+      if (!tried || number >= named_ || is_new) continue;
+      if (!member.has_joined()) posix::fail(member.explain());
+      posix::fail("memory node ", member.name(), " is named twice, perhaps under another address");
+    }
+    const bool has_enough = usable.size() >= commons_.replicas;
+    const bool waited = named_untried == 0 && posix::monotonic_ns() - start_ns > wait_for_more_of_pool_ns;
+    if (has_enough && (untried == 0 || waited)) return;
+    if (untried != 0) continue;
+
+    Text troubles;
+    for (size_t number = 0; number < count; ++number) {
+      if (!(*this)[number].has_joined()) troubles.add("; ", (*this)[number].explain());
+    }
+    if (usable.empty()) posix::fail("the pool ", pool_url, " has no memory node that can be used", troubles);
+    posix::fail("--replicas ", commons_.replicas, " needs as many memory nodes, and ", usable.size(),
+                " can be used", troubles);
+  }
+}
+
+std::vector<u8> Roster::by_preference() const {
+  std::vector<std::tuple<bool, u64, u8>> ranked;
+  std::set<u64> seen;  // a pool may list one node under two addresses
+  for (size_t number = 0; number < size(); ++number) {
+    Member& member = (*this)[number];
+    if (member.has_joined() && !member.is_draining() && seen.insert(member.identity()).second)
+      ranked.emplace_back(member.is_distrusted(), member.stock().copies(), number);
+  }
+  std::ranges::sort(ranked);
+  std::vector<u8> numbers;
+  numbers.reserve(ranked.size());
+  for (const auto& entry : ranked) numbers.push_back(std::get<u8>(entry));
+  return numbers;
+}
+
+void Roster::place_ahead() {
+  const u64 used = commons_.extents.used();
+  const u64 wanted = std::min(used + std::min(1 + used / 16, most_extents_ahead), ExtentTable::max_extents);
+  while (used != 0 && commons_.extents.placed() < wanted && place_next()) {
+  }
+}
+
+bool Roster::place_next() {
+  std::vector<u8> chosen;
+  bool all_stocked = true;
+  bool has_hope = false;
+  const auto consider = [&](u8 number) {
+    const Member::Supply supply = (*this)[number].supply();
+    has_hope |= supply != Member::Supply::none;
+    all_stocked &= supply != Member::Supply::coming;
+    if (supply <= Member::Supply::coming) chosen.push_back(number);
+  };
+  for (const u8 number : by_preference()) {
+    if (chosen.size() < commons_.replicas) consider(number);
+  }
+  // A node that is draining is better than none.
+  for (size_t number = 0; number < size() && chosen.empty(); ++number) {
+    if ((*this)[number].is_draining()) consider(static_cast<u8>(number));
+  }
+  ExtentTable& extents = commons_.extents;
+  commons_.unplaceable = has_hope ? ~u64{0} : extents.placed();
+  if (!all_stocked) return false;
+  // Fewer copies than were asked for are a last resort, so not for an extent that nobody needs yet.
+  if (chosen.size() < commons_.replicas && extents.placed() >= extents.used()) return false;
+
+  Extent& extent = extents.next();
+  size_t count = 0;
+  for (const u8 number : chosen) {
+    if (const std::optional<Copy> copy = (*this)[number].stock().take(number)) extent.copies[count++] = *copy;
+  }
+  if (count == 0) return false;
+  extents.publish_next();
+  if (count < commons_.replicas || (*this)[chosen[0]].is_draining()) commons_.wake_rebuilder.raise();
+  return true;
+}
+
+void Roster::report_changes() {
+  for (size_t number = 0; number < size(); ++number) {
+    Member& member = (*this)[number];
+    const Reach reach = member.reach();
+    if (reach == Reach::awaited || in_reach_[number] == (reach == Reach::up)) continue;
+    in_reach_[number] = reach == Reach::up;
+    commons_.wake_rebuilder.raise();
+    if (in_reach_[number]) {
+      if (std::exchange(reported_lost_[number], false)) posix::log("memory node ", member.name(), " is back");
+    } else if (!member.is_draining() || member.stock().copies() != 0) {
+      reported_lost_[number] = true;
+      commons_.counters.nodes_lost.add();
+      posix::log("warning: ", member.explain());
+    }
+  }
+  commons_.counters.memory_nodes.set(std::ranges::count(in_reach_, true));
+}
+
+}  // namespace farseal::fabric

@@ -1,0 +1,46 @@
+// The cluster's members, and the choice among them of where a copy goes.
+#pragma once
+
+#include "fabric/cluster/member.h"
+#include "fabric/pool/pool.h"
+
+namespace farseal::fabric {
+
+class Roster {
+ public:
+  explicit Roster(Commons& commons) : commons_(commons) {}
+  ~Roster();
+
+  // Safe on the fault path. A member never moves.
+  size_t size() const { return size_.load(std::memory_order_acquire); }
+  Member& operator[](size_t number) const { return *members_[number]; }
+  Reach reach(const Copy& copy) const { return (*this)[copy.node].reach(copy); }
+  // What is wrong with each member.
+  Text explain() const;
+
+  // Those that were named come first, and stay.
+  void add_named(const std::vector<std::string>& urls);
+  void follow_pool(std::vector<pool::Listing> listings);
+  // Throws unless all that were named, and at least one for each replica, can be used.
+  void wait_for_start(const std::string& pool_url) const;
+
+  // Members that are not draining: those that hold the least first, and the distrusted last.
+  std::vector<u8> by_preference() const;
+  // Places extents ahead of those in use.
+  void place_ahead();
+  // Logs the members that have gone or come back.
+  void report_changes();
+
+ private:
+  bool place_next();
+  void add(const NodeAddress& address);
+
+  Commons& commons_;
+  std::array<std::unique_ptr<Member>, max_nodes> members_;
+  std::atomic<size_t> size_{0};
+  size_t named_ = 0;
+  std::array<bool, max_nodes> in_reach_{};
+  std::array<bool, max_nodes> reported_lost_{};
+};
+
+}  // namespace farseal::fabric

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/counter.h"
+
+namespace farseal::fabric {
+
+// What becomes of memory nodes on the network. docs/commands.md says what each one counts.
+struct NodeCounters {
+  Counter memory_nodes;
+  Counter nodes_lost;
+  Counter reconnects;
+  Counter rebuilt_bytes;
+  Counter unprotected_bytes;
+  Counter nic_sealed_pages;
+};
+
+}  // namespace farseal::fabric

@@ -1,0 +1,84 @@
+#include "fabric/rnic/forwarder.h"
+
+#include "posix/clock.h"
+#include "posix/error.h"
+
+namespace farseal::rnic {
+namespace {
+
+using fabric::Opcode;
+using fabric::Status;
+using fabric::WorkRequest;
+
+constexpr int completions_per_turn = 8;
+
+template <size_t Size>
+void store_text(std::array<char, Size>& place, std::string_view text) {
+  place = {};
+  text.copy(place.data(), Size - 1);
+}
+
+}  // namespace
+
+Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns)
+    : device_(device), link_delay_ns_(link_delay_ns) {
+  for (Queue& queue : queues_) {
+    queue.onward = link.create_queue_pair(ring_entries);
+    if (queue.onward == nullptr) posix::fail("the link to ", link.node_name(), " has too few queue pairs");
+  }
+  device.node_bytes = link.node_bytes();
+  device.watches_its_nodes = link.watches_its_nodes();
+  store_text(device.node_name, link.node_name());
+}
+
+bool Forwarder::poll() {
+  const size_t open = std::min<size_t>(device_.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
+  bool busy = false;
+  for (size_t index = 0; index < open; ++index) {
+    Queue& queue = queues_[index];
+    forward(device_.queue_pairs[index], queue);
+    busy |= queue.seen != queue.done;
+    if (queue.forwarded != queue.done) complete(device_.queue_pairs[index], queue);
+  }
+  return busy;
+}
+
+void Forwarder::forward(const QueuePairRings& rings, Queue& queue) {
+  const u64 posted = rings.doorbell.load(std::memory_order_acquire);
+  if (posted == queue.forwarded) return;
+  const u64 now = link_delay_ns_ == 0 ? 0 : posix::monotonic_ns();
+  for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen) {
+    const size_t index = queue.seen % ring_entries;
+    const Opcode opcode = (queue.requests[index] = rings.requests[index].request).opcode;
+    queue.due_ns[index] = opcode == Opcode::read || opcode == Opcode::write ? now + link_delay_ns_ : 0;
+  }
+
+  // Each is signaled onward, under its number, since the engine may sleep only once it knows that all are done.
+  std::array<WorkRequest, 32> chain;
+  size_t count = 0;
+  for (u64 next = queue.forwarded;
+       next != queue.seen && count < chain.size() && queue.due_ns[next % ring_entries] <= now; ++next) {
+    WorkRequest& request = chain[count++] = queue.requests[next % ring_entries];
+    request.id = next;
+    request.signaled = true;
+  }
+  if (count != 0 && queue.onward->post(std::span(chain).first(count))) queue.forwarded += count;
+}
+
+void Forwarder::complete(QueuePairRings& rings, Queue& queue) {
+  for (int turn = 0; turn < completions_per_turn && queue.done != queue.forwarded; ++turn) {
+    const std::optional<fabric::Completion> completion = queue.onward->poll();
+    if (!completion) return;
+    const WorkRequest& request = queue.requests[queue.done++ % ring_entries];
+    const bool failed = completion->status != Status::success;
+    const bool bad_page = !failed && request.opcode == Opcode::read && request.context != fabric::no_context &&
+                          !queue.onward->context_saw_intact_page(request.context);
+    if (!request.signaled && !failed && !bad_page) continue;
+    if (const char* why = queue.onward->failure(); failed && why != nullptr && rings.failure[0] == 0)
+      store_text(rings.failure, why);
+    rings.complete(queue.completions, {request.id, completion->status, completion->copy}, queue.done,
+                   bad_page ? request.context : fabric::no_context);
+  }
+}
+
+}  // namespace farseal::rnic

@@ -1,0 +1,97 @@
+#include "fabric/tcp/tcp_channel.h"
+
+#include <sys/syscall.h>
+
+#include "posix/error.h"
+#include "posix/raw_syscall.h"
+
+namespace farseal::fabric {
+namespace {
+
+constexpr size_t largest_frame = sizeof(wire::Request) + secure::sealed_bytes;
+
+class TcpTransport final : public Transport {
+ public:
+  std::unique_ptr<Channel> connect(const Dial& dial) override {
+    posix::Descriptor socket = posix::connect_tcp(dial.address, dial.deadline);
+    posix::send_all(socket.get(), wire::bytes_of(dial.ticket), dial.deadline);
+    wire::Block answer{};
+    posix::receive_exactly(socket.get(), answer, dial.deadline);
+    if (!wire::same_tag(answer, dial.answer)) posix::fail("a data connection failed authentication");
+    return std::make_unique<TcpChannel>(std::move(socket));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_tcp_transport() { return std::make_unique<TcpTransport>(); }
+
+TcpChannel::TcpChannel(posix::Descriptor socket)
+    : socket_(std::move(socket)), outgoing_(depth * largest_frame), incoming_(depth * largest_frame) {}
+
+void TcpChannel::start(const Transfer& transfer) {
+  if (fault_ != nullptr) return;
+  outgoing_.append(wire::bytes_of(wire::Request{transfer.reading ? wire::Operation::read : wire::Operation::write,
+                                                started_, transfer.remote.key, transfer.length,
+                                                transfer.remote.address}));
+  if (!transfer.reading) outgoing_.append({transfer.local, transfer.length});
+  outstanding_[started_++ % depth] = {transfer.id, transfer.local, transfer.reading ? transfer.length : 0};
+}
+
+void TcpChannel::flush() {
+  const std::span<const u8> bytes = outgoing_.held();
+  if (bytes.empty() || fault_ != nullptr) return;
+  const i64 sent = posix::raw_syscall(SYS_sendto, socket_.get(), bytes.data(), bytes.size(),
+                                      MSG_NOSIGNAL | MSG_DONTWAIT, nullptr, 0);
+  if (succeeded(sent)) outgoing_.consume(sent);
+  unsent_ = outgoing_.held().size();
+}
+
+std::optional<Channel::Done> TcpChannel::poll() {
+  if (finished_ == started_ || fault_ != nullptr) return std::nullopt;
+  const Outstanding& oldest = outstanding_[finished_ % depth];
+  if (!holds_reply(oldest)) {
+    if (unsent_ != 0) flush();
+    receive();
+    if (!holds_reply(oldest)) return std::nullopt;
+  }
+  // A node that answered requests before it had them could otherwise make the unsent ones overflow the buffer.
+  if (outgoing_.held().size() > (started_ - finished_ - 1) * largest_frame) {
+    fault_ = "it answered a request that was not yet sent";
+    return std::nullopt;
+  }
+  std::memcpy(oldest.destination, incoming_.held().data() + sizeof(wire::Reply), oldest.reply_bytes);
+  incoming_.consume(sizeof(wire::Reply) + oldest.reply_bytes);
+  ++finished_;
+  return Done{oldest.id};
+}
+
+bool TcpChannel::holds_reply(const Outstanding& oldest) {
+  if (incoming_.held().size() < sizeof(wire::Reply)) return false;
+  const auto reply = incoming_.peek<wire::Reply>();
+  if (reply.serial != finished_) {
+    fault_ = "it sent a garbled reply";
+  } else if (reply.outcome != wire::Outcome::done) {
+    fault_ = "it refused a transfer";
+  }
+  return fault_ == nullptr && incoming_.held().size() >= sizeof(reply) + oldest.reply_bytes;
+}
+
+void TcpChannel::receive() {
+  if (fault_ != nullptr) return;
+  const std::span<u8> room = incoming_.room(largest_frame);
+  const i64 received =
+      posix::raw_syscall(SYS_recvfrom, socket_.get(), room.data(), room.size(), MSG_DONTWAIT, nullptr, nullptr);
+  if (received == 0) fault_ = "the connection was closed";
+  if (succeeded(received)) incoming_.commit(received);
+}
+
+bool TcpChannel::succeeded(i64 result) {
+  if (result < 0 && result != -EAGAIN && result != -EINTR) {
+    const char* reason = strerrordesc_np(static_cast<int>(-result));
+    fault_ = reason != nullptr ? reason : "the connection failed";
+  }
+  return result > 0;
+}
+
+}  // namespace farseal::fabric

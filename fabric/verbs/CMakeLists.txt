@@ -1,0 +1,15 @@
+find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
+find_library(RDMACM_LIBRARY rdmacm REQUIRED)
+find_library(MLX5_LIBRARY mlx5 REQUIRED)
+
+add_library(farseal_verbs STATIC
+  channel.cc check/loopback.cc connection.cc crypto_nic.cc device.cc mkey_pool.cc nic_keys.cc queue_pair.cc
+  self_test.cc transport.cc ${PROJECT_SOURCE_DIR}/memnode/verbs_responder.cc)
+target_link_libraries(farseal_verbs PUBLIC
+  farseal_gcrypt farseal_posix ${RDMACM_LIBRARY} ${MLX5_LIBRARY} ${IBVERBS_LIBRARY})
+
+# What `farseal check-nic` runs. The tests link the same objects with fake libraries.
+add_library(check_nic_objects OBJECT check/main.cc check/misuse.cc)
+target_link_libraries(check_nic_objects PUBLIC farseal_verbs)
+add_executable(check-nic)
+target_link_libraries(check-nic PRIVATE check_nic_objects)

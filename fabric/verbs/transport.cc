@@ -1,0 +1,147 @@
+// rdma:// for a compute node: its devices, their keys, and the choice of who does the cryptography.
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "fabric/verbs/self_test.h"
+#include "posix/log.h"
+
+namespace farseal::verbs {
+namespace {
+
+// A device's offload, which no channel uses before it has passed the self-test.
+class Offload {
+ public:
+  Offload(const Device& device, ibv_pd* domain, const CryptoAbilities& abilities, const NicKeys* nic_keys,
+          std::span<u8> local_memory)
+      : name_(device.name()),
+        nic_(device, domain, abilities, nic_keys),
+        pages_(register_local(domain, local_memory)) {
+    if (!abilities.crc64) fall_back("it has no CRC64");
+  }
+
+  void set_key(u32 number, const secure::PageKey* key) {
+    keys_[number].reset();
+    if (key != nullptr) keys_[number] = nic_.load_key(key->raw());
+  }
+
+  std::unique_ptr<MkeyPool> create_pool(const std::shared_ptr<Endpoint>& endpoint, const fabric::Dial& dial) {
+    return std::make_unique<MkeyPool>(*pages_, keys_, prove(endpoint, dial), fabric::Channel::depth);
+  }
+
+ private:
+  // Takes no lock, or a silent node would hold up the connections to others. Nor is a final failure
+  // remembered, since the node that holds the scratch page may have caused it.
+  CrcBy prove(const std::shared_ptr<Endpoint>& endpoint, const fabric::Dial& dial) {
+    for (;;) {
+      const CrcBy crc_by = crc_by_;
+      std::atomic<bool>& proven = crc_by == CrcBy::nic ? nic_crc_proven_ : cpu_crc_proven_;
+      try {
+        if (!proven)
+          std::make_unique<SelfTest>(nic_, crc_by, endpoint, dial.scratch, dial.deadline)->require_all();
+        proven = true;
+        return crc_by;
+      } catch (const WrongAnswer& wrong) {
+        if (crc_by == CrcBy::cpu) {
+          posix::fail(name_, " failed its known-answer test: ", wrong.what(),
+                      " (see `farseal check-nic`, or choose a CPU engine with --crypto)");
+        }
+        fall_back(wrong.what());
+        if (endpoint->queue_pair.stopped())
+          posix::fail(name_, " lost the connection in its known-answer test; the next one falls back");
+      }
+    }
+  }
+
+  void fall_back(const char* reason) {
+    if (crc_by_.exchange(CrcBy::cpu) == CrcBy::nic)
+      posix::log(name_, ": the CPU will make and check each page's trailer, since ", reason);
+  }
+
+  std::string name_;
+  CryptoNic nic_;
+  Region pages_;
+  std::array<Dek, fabric::max_keys> keys_;
+  std::atomic<CrcBy> crc_by_ = CrcBy::nic;
+  std::atomic<bool> nic_crc_proven_ = false;
+  std::atomic<bool> cpu_crc_proven_ = false;
+};
+
+struct Nic {
+  Nic(const std::string& name, Device::Interface interface) : device(name, interface) {}
+
+  Device device;
+  ProtectionDomain domain = device.create_domain();
+  std::optional<Offload> offload;
+};
+
+class VerbsTransport final : public fabric::Transport {
+ public:
+  explicit VerbsTransport(const Settings& settings) : settings_(settings) {
+    if (settings.offload && !settings.nic_keys.empty())
+      nic_keys_ = std::make_unique<NicKeys>(settings.nic_keys);
+    // On older kernels, fork() would otherwise take the queues' pages from under the NIC. This fails if the
+    // program has registered memory already, and then the choice was the program's.
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+  }
+
+  std::unique_ptr<fabric::Channel> connect(const fabric::Dial& dial) override {
+    auto connection = std::make_unique<Connection>(dial.address, dial.deadline);
+    Nic& nic = nic_named(connection->device_name());
+    QueuePair queue_pair(nic.domain.get(),
+                         nic.offload ? QueuePair::Role::offloading_requester : QueuePair::Role::requester);
+    connection->establish(nic.device, queue_pair, dial);
+    const auto endpoint = std::make_shared<Endpoint>(Endpoint{std::move(connection), std::move(queue_pair)});
+    return std::make_unique<VerbsChannel>(endpoint,
+                                          nic.offload ? nic.offload->create_pool(endpoint, dial) : nullptr);
+  }
+
+  void load_key(u32 number, const secure::PageKey& key) override {
+    set_key(number, key.cipher() == secure::Cipher::xts_crc64 ? &key : nullptr);
+  }
+  void drop_key(u32 number) override { set_key(number, nullptr); }
+
+ private:
+  void set_key(u32 number, const secure::PageKey* key) {
+    if (number >= keys_.size()) posix::fail("key number ", number, " is beyond the last, ", keys_.size() - 1);
+    const std::lock_guard locked(mutex_);
+    keys_[number] = nullptr;  // and stays so if a device refuses the key
+    for (const auto& [name, nic] : nics_) {
+      if (nic->offload) nic->offload->set_key(number, key);
+    }
+    keys_[number] = key;
+  }
+
+  Nic& nic_named(const std::string& name) {
+    const std::lock_guard locked(mutex_);
+    if (const auto found = nics_.find(name); found != nics_.end()) return *found->second;
+    auto nic = std::make_unique<Nic>(
+        name, settings_.offload ? Device::Interface::devx_if_possible : Device::Interface::verbs);
+    if (settings_.offload) offload_if_able(*nic);
+    return *nics_.emplace(name, std::move(nic)).first->second;
+  }
+
+  void offload_if_able(Nic& nic) {
+    const CryptoAbilities abilities = CryptoAbilities::of(nic.device, nic_keys_ != nullptr);
+    if (abilities.obstacle_can_be_fixed)
+      posix::log(nic.device.name(), ": pages will be sealed in software, since ", abilities.obstacle);
+    if (abilities.obstacle != nullptr) return;
+    nic.offload.emplace(nic.device, nic.domain.get(), abilities, nic_keys_.get(), settings_.local_memory);
+    for (u32 number = 0; number < keys_.size(); ++number) nic.offload->set_key(number, keys_[number]);
+  }
+
+  const Settings settings_;
+  std::unique_ptr<NicKeys> nic_keys_;
+
+  std::mutex mutex_;
+  std::array<const secure::PageKey*, fabric::max_keys> keys_{};  // for devices that are opened later
+  std::map<std::string, std::unique_ptr<Nic>> nics_;
+};
+
+}  // namespace
+}  // namespace farseal::verbs
+
+std::unique_ptr<farseal::fabric::Transport> farseal::fabric::make_verbs_transport(
+    const Transport::Settings& settings) {
+  return std::make_unique<verbs::VerbsTransport>(settings);
+}

@@ -1,0 +1,123 @@
+#include "memnode/daemon.h"
+
+#include <algorithm>
+
+#include "posix/threads.h"
+
+namespace farseal::memnode {
+namespace {
+
+// Connections that have yet to authenticate. One more closes the oldest, so idle ones cannot lock tenants out.
+constexpr i64 most_strangers = 512;
+constexpr u64 pause_without_descriptors_ns = 10'000'000;
+
+std::vector<fabric::Credential> tenants_for(const Daemon::Settings& settings, const posix::SocketAddress& bound) {
+  if (!settings.tenants.empty()) return fabric::read_tenants(settings.tenants);
+  if (!bound.is_loopback()) {
+    posix::fail("a memory node on ", bound.host(),
+                ", which is not loopback, needs --tenants; `farseal tenant` makes that file");
+  }
+  return {};
+}
+
+}  // namespace
+
+Daemon::Daemon(const Settings& settings)
+    : address_(fabric::NodeAddress::parse(settings.listen)),
+      bound_(posix::resolve(address_.host, address_.port).front()),
+      tenants_(tenants_for(settings, bound_)),
+      listener_(posix::listen_tcp(bound_)),
+      pool_(settings.bytes, settings.backing),
+      ledger_(pool_.bytes().size(), tenants_),
+      landlord_(pool_, ledger_, settings.abandon_after_ns) {
+  bound_ = posix::SocketAddress::of_this_end(listener_.get());
+  address_.port = bound_.port();
+  if (address_.fabric == wire::Fabric::rdma) {
+    verbs_ = VerbsResponder::listen(bound_, landlord_);
+    landlord_.offer_rdma(*verbs_);
+  }
+  acceptor_ = posix::start_quiet_thread("farseal-accept", [this] { accept_visitors(); });
+}
+
+Daemon::~Daemon() {
+  announcement_.reset();
+  stopping_.raise();
+  acceptor_.join();
+  listener_ = {};
+  landlord_.close();
+  for (Visitor& visitor : visitors_) visitor.thread.join();
+}
+
+void Daemon::announce(const std::string& pool_url, const std::string& advertised) {
+  if (advertised.empty() && (bound_.host() == "0.0.0.0" || bound_.host() == "::"))
+    posix::fail("a node that listens on every address needs --advertise, to say which one tenants should use");
+  const std::string listed = advertised.empty() ? url() : fabric::NodeAddress::parse(advertised).url();
+  announcement_ = pool::announce(pool_url, listed, [this] {
+    return landlord_.draining() ? std::nullopt : std::optional(ledger_.free_bytes());
+  });
+}
+
+void Daemon::accept_visitors() {
+  std::array<pollfd, 2> watched{{{listener_.get(), POLLIN, 0}, {stopping_.descriptor(), POLLIN, 0}}};
+  while (watched[1].revents == 0) {
+    if (poll(watched.data(), watched.size(), -1) <= 0 || watched[0].revents == 0) continue;
+    posix::Descriptor socket = posix::accept_tcp(listener_.get());
+    if (socket.get() >= 0) {
+      receive(std::move(socket));
+    } else if (errno != EAGAIN && errno != ECONNABORTED) {
+      stopping_.wait(pause_without_descriptors_ns);
+    }
+  }
+}
+
+void Daemon::receive(posix::Descriptor socket) {
+  const std::lock_guard lock(mutex_);
+  make_room();
+  Visitor& visitor = visitors_.emplace_back(Visitor{std::move(socket)});
+  try {
+    visitor.thread = posix::start_quiet_thread("farseal-control", [this, &visitor] {
+      landlord_.serve(visitor.socket, [&] {
+        const std::lock_guard knowing(mutex_);
+        visitor.known = true;
+      });
+      const std::lock_guard ending(mutex_);
+      visitor.socket = {};
+      visitor.done = true;
+    });
+  } catch (const std::system_error&) {
+    visitors_.pop_back();  // no thread to spare, so it is turned away
+  }
+}
+
+void Daemon::make_room() {
+  visitors_.remove_if([](Visitor& visitor) {
+    if (visitor.done) visitor.thread.join();
+    return visitor.done;
+  });
+  if (std::ranges::count(visitors_, false, &Visitor::known) < most_strangers) return;
+  const auto oldest = std::ranges::find(visitors_, false, &Visitor::known);
+  shutdown(oldest->socket.get(), SHUT_RDWR);
+  oldest->known = true;
+}
+
+std::string Daemon::status_json() {
+  const Landlord::Counts& counted = counts();
+  std::string json =
+      Text(R"({"size_bytes": )", pool_.bytes().size(), R"(, "free_bytes": )", ledger_.free_bytes(),
+           R"(, "pages": ")", pool_.page_kind(), R"(", "draining": )", landlord_.draining() ? 1 : 0,
+           R"(, "sessions": )", counted.sessions.load(), R"(, "resumed": )", counted.resumed.load(),
+           R"(, "abandoned": )", counted.abandoned.load(), R"(, "refused": )", counted.refused.load(),
+           R"(, "bad_messages": )", counted.bad_messages.load(), R"(, "tenants": {)")
+          .c_str();
+  const char* separator = "";
+  for (const Account& account : ledger_.accounts()) {
+    json += Text(std::exchange(separator, ", "), "\"", account.credential.name, R"(": {"quota_bytes": )",
+                 std::min<u64>(account.credential.quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
+                 account.held_bytes.load(), R"(, "sessions": )", account.sessions.load(), R"(, "read_bytes": )",
+                 account.read_bytes.load(), R"(, "written_bytes": )", account.written_bytes.load(), "}")
+                .view();
+  }
+  return json + "}}";
+}
+
+}  // namespace farseal::memnode

@@ -1,0 +1,230 @@
+#include "memnode/landlord.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "fabric/tcp/control_socket.h"
+#include "memnode/tcp_responder.h"
+#include "posix/log.h"
+#include "posix/random.h"
+#include "posix/threads.h"
+
+namespace farseal::memnode {
+namespace {
+
+using fabric::BadMessage;
+using fabric::expect;
+using wire::Message;
+using wire::Reason;
+
+constexpr u64 message_ns = 10'000'000'000;  // for a handshake, and for any message once it has begun
+constexpr u64 shortest_grace_ns = 1'000'000'000;
+constexpr u64 most_sessions = 1024;
+constexpr u64 most_sessions_of_a_tenant = 256;
+
+u32 agreed_transfer_bytes(const wire::Hello& hello) {
+  return std::min(hello.transfer_bytes, wire::largest_transfer_bytes);
+}
+
+std::string label(const Account& account, u64 session) {
+  const std::string& name = account.credential.name;
+  return Text("session ", Hex{session}, name.empty() ? "" : " of tenant ", name).c_str();
+}
+
+}  // namespace
+
+struct Landlord::Visit {
+  int socket;
+  int cancel;
+  posix::Deadline handshake{message_ns, cancel};
+  wire::Hello hello{};
+  Account* account = nullptr;
+  std::optional<wire::Conversation> conversation{};  // once the tenant has proved itself
+  u64 session = 0;
+  std::shared_ptr<Tenancy> tenancy{};  // once this connection has a turn
+  Tenancy::Turn turn = 0;
+
+  template <typename Body>
+  void send(const Body& body) {
+    const Message message = Message::of(body);
+    fabric::send_message(socket, conversation ? conversation->sign(message) : message,
+                         posix::Deadline(message_ns, cancel));
+  }
+
+  Message receive() {
+    posix::Deadline(posix::forever, cancel).wait_for(socket, POLLIN);
+    const Message message = fabric::receive_message(socket, posix::Deadline(message_ns, cancel));
+    if (!conversation || !conversation->accept(message)) throw BadMessage("its message failed authentication");
+    return message;
+  }
+};
+
+Landlord::Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns)
+    : pool_(pool), ledger_(ledger), abandon_after_ns_(abandon_after_ns), identity_(posix::random_value<u64>()) {}
+
+void Landlord::serve(const posix::Descriptor& socket, const std::function<void()>& on_known) {
+  Visit visit{socket.get(), closing_.descriptor()};
+  bool left = false;
+  try {
+    const wire::Header header = fabric::receive_header(visit.socket, visit.handshake);
+    if (header.magic == wire::magic && header.version != wire::version) return refuse(visit, Reason::other_version);
+    const Message first = fabric::receive_rest(visit.socket, header, visit.handshake);
+    if (header.type == wire::Type::attach) return attach_data(visit.socket, first);
+    visit.hello = expect<wire::Hello>(first);
+    if (!authenticate(visit)) return;
+    if (const std::optional<Reason> reason = join(visit)) return refuse(visit, *reason);
+    on_known();
+    converse(visit);
+    left = true;
+  } catch (const BadMessage&) {
+    ++counts_.bad_messages;
+  } catch (const std::exception&) {
+    // The connection broke, or there was no memory for it. That costs only this connection.
+  }
+  if (visit.tenancy) part(visit, left);
+}
+
+void Landlord::attach_data(int socket, const Message& attach) {
+  const auto serve_on_thread = [&](Domain& domain, const wire::Block& answer) {
+    posix::Descriptor own(posix::checked(fcntl(socket, F_DUPFD_CLOEXEC, 0), "keep a data connection"));
+    return static_cast<TcpDomain&>(domain).serve(std::move(own), answer);
+  };
+  admit({attach.header, expect<wire::Attach>(attach), attach.tag}, wire::Fabric::tcp, serve_on_thread);
+}
+
+bool Landlord::admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) {
+  try {
+    const std::shared_ptr<Tenancy> tenancy = find(ticket.attach.session);
+    if (tenancy && tenancy->fabric() == fabric && tenancy->admit(ticket, accept)) return true;
+  } catch (const std::exception& error) {
+    posix::log("cannot take a data connection: ", error.what());
+  }
+  ++counts_.refused;
+  return false;
+}
+
+bool Landlord::authenticate(Visit& visit) {
+  const wire::Hello& hello = visit.hello;
+  if (hello.tenant.back() != 0) throw BadMessage("its name has no end");
+  const std::string_view name = hello.tenant.data();
+  const bool is_open = ledger_.find("") != nullptr;
+  if (is_open != name.empty()) {
+    refuse(visit, is_open ? Reason::no_credential_wanted : Reason::credential_needed);
+    return false;
+  }
+
+  // An unknown name fails just as a wrong secret does, so that names cannot be probed.
+  visit.account = ledger_.find(name);
+  const wire::Challenge challenge{posix::random_value<wire::Block>()};
+  const wire::Block secret_of_nobody = posix::random_value<wire::Block>();
+  wire::Conversation conversation(
+      wire::Side::node, visit.account != nullptr ? visit.account->credential.secret : secret_of_nobody, hello,
+      challenge);
+  visit.send(challenge);
+  const Message proof = fabric::receive_message(visit.socket, visit.handshake);
+  if (!proof.as<wire::Proof>() || !conversation.accept(proof) || visit.account == nullptr) {
+    refuse(visit, Reason::wrong_credential);
+    return false;
+  }
+  visit.conversation = conversation;
+  return true;
+}
+
+void Landlord::refuse(Visit& visit, Reason reason) {
+  ++counts_.refused;
+  visit.send(wire::Refusal{reason});
+}
+
+std::optional<Reason> Landlord::join(Visit& visit) {
+  visit.session = visit.hello.session;
+  if (visit.session == 0) {
+    if (const std::optional<Reason> reason = open_session(visit)) return reason;
+  }
+  std::shared_ptr<Tenancy> tenancy = find(visit.session);
+  if (!tenancy || &tenancy->account() != visit.account || !visit.conversation) return Reason::unknown_session;
+  const std::optional<Tenancy::Turn> turn = tenancy->take_over(visit.socket, *visit.conversation);
+  if (!turn) return Reason::unknown_session;
+  if (*turn > 1) ++counts_.resumed;
+  visit.tenancy = std::move(tenancy);
+  visit.turn = *turn;
+  return std::nullopt;
+}
+
+std::optional<Reason> Landlord::open_session(Visit& visit) {
+  const wire::Hello& hello = visit.hello;
+  std::unique_ptr<Domain> domain;
+  if (hello.fabric == wire::Fabric::tcp) {
+    domain = std::make_unique<TcpDomain>(*visit.account, agreed_transfer_bytes(hello), counts_.bad_messages);
+  } else if (hello.fabric == wire::Fabric::rdma && verbs_ != nullptr) {
+    try {
+      domain = verbs_->open_domain(posix::SocketAddress::of_this_end(visit.socket));
+    } catch (const std::runtime_error& error) {
+      posix::log(error.what());
+    }
+  }
+  if (!domain) return Reason::fabric;
+
+  const std::lock_guard lock(mutex_);
+  if (draining_) return Reason::draining;
+  const bool shares_node = !visit.account->credential.name.empty();
+  if (sessions_.size() >= most_sessions || (shares_node && visit.account->sessions >= most_sessions_of_a_tenant))
+    return Reason::too_many_sessions;
+  while (visit.session == 0 || sessions_.contains(visit.session)) visit.session = posix::random_value<u64>();
+  sessions_[visit.session] = std::make_shared<Tenancy>(ledger_, pool_, *visit.account, std::move(domain), hello);
+  ++visit.account->sessions;
+  ++counts_.sessions;
+  return std::nullopt;
+}
+
+void Landlord::converse(Visit& visit) {
+  // A program that is merely stopped keeps its memory, since its kernel still answers.
+  posix::keep_alive(visit.socket, abandon_after_ns_);
+  visit.send(wire::Welcome{visit.session, identity_, visit.account->credential.quota_bytes,
+                           agreed_transfer_bytes(visit.hello),
+                           std::min<u32>(visit.hello.channels, wire::max_channels)});
+  for (Message message = visit.receive(); !message.as<wire::Leave>(); message = visit.receive()) {
+    if (message.as<wire::Ping>()) {
+      visit.send(wire::Status{ledger_.available_to(*visit.account), draining_ ? 1U : 0U});
+      continue;
+    }
+    const auto ask = expect<wire::Ask>(message);
+    if (ask.units == 0 || ask.unit_bytes == 0 || ask.unit_bytes % page_bytes != 0)
+      throw BadMessage("it asked for no whole page");
+    visit.send(visit.tenancy->grant(visit.turn, ask));
+  }
+}
+
+void Landlord::part(Visit& visit, bool left) {
+  const bool closing = closing_.wait(0);
+  // A tenant that lives keeps trying to come back for as long as its own timeout.
+  const u64 grace_ns = std::min(std::max(visit.hello.timeout_ns, shortest_grace_ns), abandon_after_ns_);
+  if (!left) shutdown(visit.socket, SHUT_RDWR);
+  if (!visit.tenancy->lapse(visit.turn, left || closing ? 0 : grace_ns)) return;
+  // Closing is the answer to Leave. From now on a newcomer waits for this memory instead of being refused.
+  shutdown(visit.socket, SHUT_RDWR);
+  if (!left && !closing_.wait(0)) {
+    ++counts_.abandoned;
+    posix::log(label(*visit.account, visit.session), " is gone; reclaiming its memory");
+  }
+  visit.tenancy->reclaim();
+
+  const std::lock_guard lock(mutex_);
+  sessions_.erase(visit.session);
+  --visit.account->sessions;
+  --counts_.sessions;
+}
+
+std::shared_ptr<Tenancy> Landlord::find(u64 session) {
+  const std::lock_guard lock(mutex_);
+  const auto found = sessions_.find(session);
+  return found != sessions_.end() ? found->second : nullptr;
+}
+
+void Landlord::close() {
+  closing_.raise();
+  const std::lock_guard lock(mutex_);
+  for (const auto& [session, tenancy] : sessions_) tenancy->cut_grace_short();
+}
+
+}  // namespace farseal::memnode

@@ -1,0 +1,64 @@
+// The node's control plane: authenticates tenants, keeps their sessions, and admits their data connections.
+#pragma once
+
+#include "fabric/node_address.h"
+#include "memnode/tenancy.h"
+#include "posix/flag.h"
+
+namespace farseal::memnode {
+
+class Landlord final : public Gate {
+ public:
+  struct Counts {
+    std::atomic<u64> sessions{0};
+    std::atomic<u64> resumed{0};
+    std::atomic<u64> abandoned{0};
+    std::atomic<u64> refused{0};
+    std::atomic<u64> bad_messages{0};
+  };
+
+  // A session ends once its tenant's machine has been silent for `abandon_after_ns`.
+  Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns);
+  // Before the first connection.
+  void offer_rdma(VerbsResponder& verbs) { verbs_ = &verbs; }
+
+  // Runs one accepted connection to its end, whatever it sends. Calls `on_known` if it proves to be a tenant's
+  // control connection.
+  void serve(const posix::Descriptor& socket, const std::function<void()>& on_known);
+  bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) override;
+
+  // Takes no new sessions, and asks the tenants to move their memory elsewhere.
+  void drain() { draining_ = true; }
+  bool draining() const { return draining_; }
+  // Makes every serve() return soon.
+  void close();
+
+  const Counts& counts() const { return counts_; }
+
+ private:
+  struct Visit;
+
+  void attach_data(int socket, const wire::Message& attach);
+  bool authenticate(Visit& visit);
+  std::optional<wire::Reason> join(Visit& visit);
+  std::optional<wire::Reason> open_session(Visit& visit);
+  // Returns when the tenant leaves.
+  void converse(Visit& visit);
+  void refuse(Visit& visit, wire::Reason reason);
+  void part(Visit& visit, bool left);
+  std::shared_ptr<Tenancy> find(u64 session);
+
+  PoolMemory& pool_;
+  Ledger& ledger_;
+  u64 abandon_after_ns_;
+  u64 identity_;
+  VerbsResponder* verbs_ = nullptr;
+  std::atomic<bool> draining_{false};
+  Counts counts_;
+  posix::Flag closing_;
+
+  std::mutex mutex_;
+  std::map<u64, std::shared_ptr<Tenancy>> sessions_;
+};
+
+}  // namespace farseal::memnode

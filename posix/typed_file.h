@@ -1,0 +1,42 @@
+// Small files that people type, read the same whatever editor saved them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "posix/error.h"
+
+namespace farseal::posix {
+
+class TypedFile {
+ public:
+  struct Line {
+    size_t number;
+    std::vector<std::string> words;  // in lower case; never empty
+  };
+
+  // Leaves out blank lines, `#` comments and a first line of `format 1`; any other format is refused. `kind`
+  // is what messages call the file. Throws.
+  TypedFile(const char* kind, const std::string& path);
+  TypedFile(const char* kind, const std::string& path, std::string contents);
+  ~TypedFile();  // wipes the words, which may be secrets
+  TypedFile(const TypedFile&) = delete;
+  TypedFile& operator=(const TypedFile&) = delete;
+
+  const std::vector<Line>& lines() const { return lines_; }
+
+  template <typename... Parts>
+  [[noreturn]] void reject(const Parts&... cause) const {
+    fail(name_, ": ", cause...);
+  }
+  template <typename... Parts>
+  [[noreturn]] void reject(const Line& line, const Parts&... cause) const {
+    fail(name_, ", line ", line.number, ": ", cause...);
+  }
+
+ private:
+  std::string name_;
+  std::vector<Line> lines_;
+};
+
+}  // namespace farseal::posix
