@@ -72,7 +72,7 @@ class Node final : public memnode::Gate {
   };
 
   explicit Node(const std::string& listen = "127.0.0.1", const std::string& host = "127.0.0.1")
-      : address_(address_of(host)), responder_(memnode::VerbsResponder::listen(address_of(listen), *this)) {
+      : Node(address_of(listen), address_of(host)) {
     for (Session& session : sessions_) {
       session.domain = responder_->open_domain(address_);
       session.grant = session.domain->expose(session.memory.bytes());
@@ -123,6 +123,10 @@ class Node final : public memnode::Gate {
   std::string last_error;
 
  private:
+  // Once this has run, so will the destructor, which closes the domains before their responder.
+  Node(const posix::SocketAddress& listen, const posix::SocketAddress& address)
+      : address_(address), responder_(memnode::VerbsResponder::listen(listen, *this)) {}
+
   posix::SocketAddress address_;
   std::array<Session, 2> sessions_;
   std::unique_ptr<memnode::VerbsResponder> responder_;
