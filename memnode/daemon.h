@@ -27,7 +27,10 @@ class Daemon {
   // Lists the node in a pool, as `advertised` or else as url(), until it drains or ends. Throws.
   void announce(const std::string& pool_url, const std::string& advertised);
 
-  void drain() { landlord_.drain(); }
+  void drain() {
+    landlord_.drain();
+    if (announcement_) announcement_->hurry();
+  }
   Ledger& ledger() { return ledger_; }
   const Landlord::Counts& counts() const { return landlord_.counts(); }
   std::string status_json();

@@ -21,7 +21,7 @@ class Announcer final : public Task {
         key_(key_prefix(address.name) + node_url),
         node_url_(node_url),
         free_bytes_(std::move(free_bytes)) {
-    routine_.emplace(url, etcd_, timing, [this] { refresh(); });
+    routine_ = std::make_unique<Routine>(url, etcd_, timing, [this] { refresh(); });
   }
 
   ~Announcer() override {
@@ -33,6 +33,8 @@ class Announcer final : public Task {
       posix::log("cannot leave the pool, so this node stays listed until its lease ends: ", error.what());
     }
   }
+
+  void hurry() override { routine_->hurry(); }
 
  private:
   // Assumes nothing about what etcd holds, so it also mends the effects of a restart, a restored backup or a
@@ -56,7 +58,7 @@ class Announcer final : public Task {
   std::string node_url_;
   FreeBytes free_bytes_;
   std::optional<Etcd::Lease> lease_;
-  std::optional<Routine> routine_;
+  std::unique_ptr<Routine> routine_;
 };
 
 }  // namespace

@@ -23,6 +23,8 @@ class Follower final : public Task {
         on_listing_(std::move(on_listing)),
         routine_(url, etcd_, {timeout_ns, poll_period_ns}, [this] { poll(); }) {}
 
+  void hurry() override { routine_.hurry(); }
+
  private:
   void poll() {
     std::vector<Listing> nodes;

@@ -20,6 +20,8 @@ struct Listing {
 class Task {
  public:
   virtual ~Task() = default;
+  // Has it take its next turn now. Any thread may call it.
+  virtual void hurry() = 0;
 };
 
 // Throws unless `url` has the form etcd://HOST[:PORT][,HOST[:PORT]...][/NAME].

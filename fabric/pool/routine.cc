@@ -15,6 +15,7 @@ Routine::Routine(std::string pool_url, Etcd& etcd, Timing timing, std::function<
 
 Routine::~Routine() {
   stopping_.raise();
+  wake_.raise();
   thread_.join();
   etcd_.limit_calls(posix::forever, nullptr);
 }
@@ -45,7 +46,9 @@ void Routine::succeed_once(u64 timeout_ns) {
 
 void Routine::repeat(u64 period_ns) {
   bool in_outage = false;
-  while (!stopping_.wait(period_ns)) {
+  while (true) {
+    wake_.wait_and_lower(period_ns);
+    if (stopping_.wait(0)) return;
     const std::optional<std::string> failure = failure_of_step();
     if (stopping_.wait(0)) return;
     if (failure && !in_outage)

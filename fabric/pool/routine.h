@@ -22,6 +22,8 @@ class Routine {
   Routine(std::string pool_url, Etcd& etcd, Timing timing, std::function<void()> step);
   ~Routine();
 
+  void hurry() const { wake_.raise(); }
+
  private:
   std::optional<std::string> failure_of_step();
   void succeed_once(u64 timeout_ns);
@@ -31,6 +33,7 @@ class Routine {
   Etcd& etcd_;
   std::function<void()> step_;
   posix::Flag stopping_;
+  posix::Flag wake_;
   std::thread thread_;
 };
 
