@@ -106,8 +106,8 @@ void hot_and_cold(size_t hot_pages) {
   }
 }
 
-// Rewrites and checks whole pages at random, on several threads, until there is more input. Then it checks every
-// byte. The region must be zeros.
+// Rewrites and checks whole pages at random, on several threads, until there is more input. Then it checks
+// every byte. The region must be zeros.
 void churn(size_t thread_count) {
   std::vector<uint64_t> generations(page_count);
   const auto verify = [&](size_t page) {
@@ -134,10 +134,11 @@ void churn(size_t thread_count) {
 }
 
 // With arguments it starts its own pager: MEMNODES REPLICAS TIMEOUT_MS CRYPTO LOCAL_BYTES [CREDENTIAL].
+// MEMNODES may be a pool's URL.
 farseal_pager* open_pager(int argc, char** argv) {
   if (argc < 6) return farseal_open(nullptr);
   farseal_options options = FARSEAL_OPTIONS_INIT;
-  options.memnodes = argv[1];
+  (std::string_view(argv[1]).starts_with("etcd://") ? options.pool : options.memnodes) = argv[1];
   options.replicas = std::stoull(argv[2]);
   options.timeout_ns = std::stoull(argv[3]) * 1'000'000;
   options.crypto = argv[4];
