@@ -12,4 +12,10 @@ add_native_test(verbs_test
 
 add_executable(check-fake-nic)
 target_link_libraries(check-fake-nic PRIVATE check_nic_objects fake_rdma)
-set_target_properties(check-fake-nic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/programs)
+
+# With the real libraries.
+add_executable(foreign-keys foreign_keys.cc)
+target_link_libraries(foreign-keys PRIVATE farseal_cluster)
+
+set_target_properties(check-fake-nic foreign-keys PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/programs)
