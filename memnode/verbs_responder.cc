@@ -93,6 +93,7 @@ class Listener final : public VerbsResponder {
                       ? "no RDMA device has that address (see `rdma link`)"
                       : std::strerror(error));
     }
+    if (local.is_loopback()) verbs::require_loopback_route(local);
     if (id_->verbs != nullptr) device_named(verbs::device_name_of(*id_));  // to fail now if we cannot use it
     thread_ = posix::start_quiet_thread("farseal-rdma", [this] { serve(); });
   }

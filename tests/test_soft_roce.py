@@ -41,8 +41,8 @@ def guest(tmp_path_factory):
         yield booted
 
 
-def farseal(guest, words):
-    return guest.start([native.built("bin/farseal").resolve(), *words.split()])
+def farseal(guest, words, *paths, **options):
+    return guest.start([native.built("bin/farseal").resolve(), *words.split(), *paths], **options)
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +114,17 @@ def test_rocksdb_pages_over_rdma(guest, nodes):
     assert point["fetches"] > point["completed"] / 2 > 10
 
 
+def test_the_unikernel_pages_over_rdma(guest, nodes):
+    options = f"--memnode {nodes['lasting'].url} --credential alice --local 2M --timeout 60s --stats stats"
+    with farseal(guest, f"boot {options} --", program("pages-unikernel"), takes_input=True) as boot:
+        boot.write(f"map {PAGES} 0 fill 1 0 check 1 0 and no more\n")
+        assert boot.wait(PATIENCE) == 0, str(boot)
+    assert boot.stdout == "done\n" * 3
+    counters = json.loads((guest.shared / "stats").read_text())
+    assert counters["fetches"] + counters["prefetches"] >= PAGES / 2
+    assert counters["memory_nodes"] == 1
+
+
 def test_a_tenants_key_is_refused_on_anothers_connection(guest, nodes):
     run = guest.run([program("foreign-keys"), nodes["lasting"].url, "alice", "bob"], timeout=PATIENCE)
     assert run.returncode == 0, str(run)
@@ -157,6 +168,21 @@ def test_with_one_copy_the_program_stops_and_names_the_node(guest, nodes):
         assert tenant.process.wait(PATIENCE) == STOPPED
         assert f"memory node {nodes['only'].url} " in tenant.process.stderr.splitlines()[-1]
         assert tenant.process.stdout == "done\n" * 2
+
+
+def test_a_broken_connection_is_made_again_with_nothing_lost(guest, nodes):
+    with Tenant(guest, [nodes["lasting"]]) as tenant:
+        tenant.do(f"map {PAGES} 0")
+        tenant.churn()
+        guest.shell(f"ip address delete {HOST}/24 dev wire; sleep 3; ip address add {HOST}/24 dev wire")
+        tenant.do("stop")
+        assert tenant.counter("reconnects") > 0
+
+
+def test_a_node_refuses_a_loopback_address_that_roce_cannot_reach(guest):
+    with farseal(guest, "memnode --listen rdma://127.0.0.1:0 --size 2M") as node:
+        assert node.wait(PATIENCE) == 1
+    assert node.stderr.startswith("farseal: RDMA cannot reach 127.0.0.1, so listen on the address of")
 
 
 def test_the_locked_memory_limit_is_named(guest, nodes):

@@ -94,6 +94,16 @@ std::string device_name_at(const posix::SocketAddress& address) {
   return device_name_of(*id);
 }
 
+void require_loopback_route(const posix::SocketAddress& address) {
+  const posix::Deadline deadline(local_lookup_ns);
+  try {
+    Connection(address, deadline).find_route(deadline);
+  } catch (const std::runtime_error& error) {
+    posix::fail("RDMA cannot reach ", address.host(),
+                ", so listen on the address of an RDMA device's interface (see `rdma link`): ", error.what());
+  }
+}
+
 QueuePair::Path path_of(rdma_cm_id& id) {
   return [&id](ibv_qp_attr& attributes) {
     int mask = 0;
@@ -109,9 +119,13 @@ Connection::Connection(const posix::SocketAddress& address, const posix::Deadlin
   await(RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
 }
 
+void Connection::find_route(const posix::Deadline& deadline) {
+  posix::checked(rdma_resolve_route(id_.get(), lookup_ms(deadline)), "find an RDMA route");
+  await(RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
+}
+
 void Connection::establish(const Device& device, QueuePair& queue_pair, const fabric::Dial& dial) {
-  posix::checked(rdma_resolve_route(id_.get(), lookup_ms(dial.deadline)), "find an RDMA route");
-  await(RDMA_CM_EVENT_ROUTE_RESOLVED, dial.deadline);
+  find_route(dial.deadline);
 
   rdma_conn_param offer{};
   offer.private_data = &dial.ticket;

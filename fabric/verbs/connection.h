@@ -32,6 +32,8 @@ posix::SocketAddress unmapped(const posix::SocketAddress& address);
 std::string device_name_of(const rdma_cm_id& id);
 // Of the device that has this address of ours.
 std::string device_name_at(const posix::SocketAddress& address);
+// Anybody may listen on a loopback address, but on RoCE nobody can then connect. Throws if that is so.
+void require_loopback_route(const posix::SocketAddress& address);
 QueuePair::Path path_of(rdma_cm_id& id);
 
 // The start of the peer's private data, which the fabric pads.
@@ -50,6 +52,7 @@ class Connection {
   Connection(const posix::SocketAddress& address, const posix::Deadline& deadline);
 
   std::string device_name() const { return device_name_of(*id_); }
+  void find_route(const posix::Deadline& deadline);
   // Throws unless the node takes the ticket and gives the answer.
   void establish(const Device& device, QueuePair& queue_pair, const fabric::Dial& dial);
   // One system call, which is safe in a signal handler.
