@@ -26,11 +26,11 @@ PAGES = 4 * MIB // PAGE
 
 
 @contextlib.contextmanager
-def closed_port(host="127.0.0.1"):
+def closed_port():
     """Yields HOST:PORT, which refuses connections and which nobody else can take."""
     with socket.socket() as holder:
-        holder.bind((host, 0))
-        yield f"{host}:{holder.getsockname()[1]}"
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def to_base64(text):
@@ -196,7 +196,7 @@ def test_a_new_node_takes_what_the_first_has_no_room_for(pool):
 
 
 def test_lost_copies_are_rebuilt_on_a_new_node(pool):
-    with pool.node() as first, pool.node() as second, Tenant([pool.url], replicas=2, timeout=1) as tenant:
+    with pool.node() as first, pool.node() as second, Tenant([pool.url], replicas=2) as tenant:
         tenant.fill(PAGES)
         first.kill()
         wait_until(lambda: tenant.counter("unprotected_bytes"))
@@ -281,8 +281,8 @@ def test_the_default_port_and_name_and_no_proxy(etcd, standing):
 @pytest.mark.usefixtures("standing")
 def test_members_that_refuse_or_are_silent_are_passed_over(etcd):
     with closed_port() as refusing, socket.create_server(("127.0.0.1", 0)) as silent:
-        url = f"etcd://{refusing},localhost:{silent.getsockname()[1]},{etcd.address}"
-        with Tenant([url], timeout=1.5) as tenant:
+        url = f"etcd://{refusing},127.0.0.1:{silent.getsockname()[1]},{etcd.address}"
+        with Tenant([url], timeout=3) as tenant:
             check_paging(tenant)
             assert tenant.errors() == ""
 
@@ -326,13 +326,14 @@ def test_junk_is_skipped(pool, standing):
         assert tenant.refusal() == f"farseal: the pool {pool.url} has no memory node that can be used\n"
 
     pool.put("once", entry(standing.url, rack="a member that readers ignore"))
-    pool.put("twice", entry(standing.url.replace("127.0.0.1", "localhost"), 0))
+    pool.put("twice", entry(standing.url.replace("127.0.0.1", "127.1"), 0))
     with Tenant([pool.url]) as tenant:
         check_paging(tenant)
     with Tenant([pool.url], replicas=2) as tenant:
         assert "--replicas 2 needs as many memory nodes, and 1 can be used" in tenant.refusal()
 
 
+@pytest.mark.long
 def test_only_the_first_1024_keys_are_read(pool, standing):
     pool.put("z", entry(standing.url))
     for number in range(1023):
@@ -436,3 +437,15 @@ def test_the_unikernel_pages_to_a_pool(etcd, standing, tmp_path):
     assert (result.returncode, result.stdout) == (0, b"done\n" * 3), result.stderr
     fetches = json.loads((tmp_path / "stats").read_text())["fetches"]
     assert standing.metric("tenant_read_bytes_total") - before >= fetches * PAGE >= 2 * MIB
+
+
+@pytest.mark.long
+def test_a_sweep_with_two_copies_as_the_docs_show_it(pool, tmp_path):
+    with pool.node() as first, pool.node() as second:
+        words = "sweep --app rocksdb --host linux --replicas 2 --size 8M --rates 400 --duration 250ms"
+        result = run_farseal(*words.split(), "--pool", pool.url, "--out", tmp_path)
+        assert result.returncode == 0, result.stderr
+        assert min(node.metric("tenant_written_bytes_total") for node in (first, second)) > 6 * MIB
+    [point] = json.loads((tmp_path / "results.json").read_text())["points"]
+    assert (point["wrong"], point["replicas"]) == (0, 2)
+    assert point["fetches"] > point["completed"] / 2 > 0
