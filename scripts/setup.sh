@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the Debian or Ubuntu packages that are missing for `build`, `test` or `lint`.
+# Installs the Debian or Ubuntu packages that are missing for `build`, `test`, `fuzz` or `lint`.
 set -eu
 
 packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system-x86
@@ -7,12 +7,13 @@ packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system
   libgflags-dev libfaiss-dev libblas-dev liblapack-dev gfortran
   libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev nlohmann-json3-dev"
 testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
-  etcd-server iproute2 nftables cpio kmod ibverbs-utils"
+  etcd-server iproute2 nftables kmod"
 case "${1:-}" in
   build) ;;
   test) packages="$packages $testing" ;;
+  fuzz) packages="cmake ninja-build clang libclang-rt-dev" ;;
   lint) packages="$packages $testing clang-format clang-tidy" ;;
-  *) echo "usage: $0 build|test|lint" >&2; exit 2 ;;
+  *) echo "usage: $0 build|test|fuzz|lint" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then
