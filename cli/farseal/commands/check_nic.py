@@ -39,7 +39,9 @@ def _run_checks(device: str, nic_keys: Path | None) -> tuple[list[Check], str | 
 
 
 @click.command("check-nic")
-@click.option("--device", metavar="NAME", default="", help="As `rdma link` names it. Default: the first able one.")
+@click.option(
+    "--device", metavar="NAME", default="", help="As `rdma link` names it. Default: the first able one."
+)
 @click.option("--nic-keys", type=click.Path(path_type=Path), help="For a NIC that takes only wrapped keys.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def check_nic(device: str, nic_keys: Path | None, as_json: bool) -> None:
@@ -55,7 +57,9 @@ def check_nic(device: str, nic_keys: Path | None, as_json: bool) -> None:
     failed = [check.name for check in checks if not check.passed]
     if as_json:
         passed = not failed and error is None
-        click.echo(json.dumps({"format": 1, "passed": passed, "error": error, "checks": [*map(asdict, checks)]}))
+        click.echo(
+            json.dumps({"format": 1, "passed": passed, "error": error, "checks": [*map(asdict, checks)]})
+        )
     else:
         for check in checks:
             click.echo(f"{'pass' if check.passed else 'FAIL'}  {check.name:<14}  {check.detail}")
