@@ -4,7 +4,7 @@ PYTHON ?= python3
 CONFIGURE := cmake -G Ninja -B build --log-level=WARNING
 CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
 
-.PHONY: all demo test test-full test-build lint format clean
+.PHONY: all demo test test-full test-build fuzzers lint format clean
 
 all: $(VENV)/.run
 	@test -f build/build.ninja || $(CONFIGURE)
@@ -17,13 +17,18 @@ test: test-build
 	$(VENV)/bin/pytest -m 'not long'
 
 # The long guest suites, which `test` leaves out, on top of it.
-test-full: test-build
+test-full: test-build fuzzers
 	$(VENV)/bin/pytest
 
 test-build: $(VENV)/.develop
 	@scripts/setup.sh test
 	@$(CONFIGURE) -DFARSEAL_TESTS=ON
 	@ninja -C build
+
+fuzzers:
+	@scripts/setup.sh fuzz
+	@CXX=clang++ cmake -G Ninja -S tests/fuzz -B build/fuzz --log-level=WARNING
+	@ninja -C build/fuzz
 
 lint: test-build
 	@scripts/setup.sh lint

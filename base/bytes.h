@@ -33,4 +33,9 @@ inline void wipe(void* secret, size_t bytes) {
   asm volatile("" : : "r"(secret) : "memory");
 }
 
+// memcpy would leave it in vector registers, which the next signal or lazily bound call saves on the stack.
+inline void copy_secret(void* destination, const void* secret, size_t bytes) {
+  asm volatile("rep movsb" : "+D"(destination), "+S"(secret), "+c"(bytes) : : "memory");
+}
+
 }  // namespace farseal

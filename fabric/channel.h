@@ -57,6 +57,8 @@ class Channel {
   virtual void flush() = 0;
   virtual std::optional<Done> poll() = 0;
 
+  // One that becomes readable when there is something to poll, or -1.
+  virtual int descriptor() const { return -1; }
   // Why it is broken, as a literal clause, or null.
   virtual const char* fault() const = 0;
   // Once this returns, nothing touches the memory of the outstanding transfers. Only destruction follows.
@@ -84,8 +86,8 @@ class Transport {
 
   virtual std::unique_ptr<Channel> connect(const Dial& dial) = 0;
 
-  // A key is loaded before any transfer uses it, perhaps before any channel exists, and stays where it is until
-  // it is dropped. No transfer uses it by then.
+  // A key is loaded before any transfer uses it, perhaps before any channel exists, and stays where it is
+  // until it is dropped. No transfer uses it by then.
   virtual void load_key(u32 /*number*/, const secure::PageKey& /*key*/) {}
   virtual void drop_key(u32 /*number*/) {}
 };

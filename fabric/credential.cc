@@ -19,7 +19,8 @@ bool is_name(const std::string& word) {
 bool parse_secret(const std::string& word, wire::Block& secret) {
   std::array<u8, 32> bytes{};
   const size_t size = word.size() / 2;
-  if ((word.size() != 32 && word.size() != 64) || word.find_first_not_of("0123456789abcdef") != std::string::npos)
+  if ((word.size() != 32 && word.size() != 64) ||
+      word.find_first_not_of("0123456789abcdef") != std::string::npos)
     return false;
   for (size_t index = 0; index < size; ++index)
     std::from_chars(&word[2 * index], &word[2 * index + 2], bytes[index], 16);
@@ -33,7 +34,8 @@ std::optional<u64> parse_size(std::string_view text) {
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
   std::string_view unit(end, text.end());
-  if (const size_t power = unit.empty() ? unit.npos : std::string_view("kmgt").find(unit[0]); power != unit.npos) {
+  if (const size_t power = unit.empty() ? unit.npos : std::string_view("kmgt").find(unit[0]);
+      power != unit.npos) {
     number *= static_cast<double>(kib << 10 * power);
     unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
   }
@@ -50,13 +52,15 @@ Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line
                 " letters, digits, dots, dashes and underscores, and is not `format`");
   }
   Credential credential{.name = words[0]};
-  if (!parse_secret(words[1], credential.secret)) file.reject(line, "a secret is 32 or 64 hexadecimal digits");
+  if (!parse_secret(words[1], credential.secret))
+    file.reject(line, "a secret is 32 or 64 hexadecimal digits");
   if (words.size() == 2) return credential;
 
   // The unit may stand apart, but not more digits.
   const bool has_unit_apart = words.size() == 4 && words[3][0] >= 'a';
   const auto quota = parse_size(has_unit_apart ? words[2] + words[3] : words[2]);
-  if (!quota || (words.size() == 4 && !has_unit_apart)) file.reject(line, "a quota is a size, such as 512M or 1.5G");
+  if (!quota || (words.size() == 4 && !has_unit_apart))
+    file.reject(line, "a quota is a size, such as 512M or 1.5G");
   credential.quota_bytes = *quota;
   return credential;
 }
@@ -74,7 +78,9 @@ std::vector<Credential> parse_tenants(const posix::TypedFile& file) {
   return tenants;
 }
 
-std::vector<Credential> read_tenants(const std::string& path) { return parse_tenants({"tenants file", path}); }
+std::vector<Credential> read_tenants(const std::string& path) {
+  return parse_tenants({"tenants file", path});
+}
 
 Credential read_credential(const std::string& path) {
   const posix::TypedFile file("credential file", path);

@@ -36,10 +36,12 @@ bool parse_into(NodeAddress& address, std::string_view rest) {
 
 NodeAddress NodeAddress::parse(std::string_view url) {
   std::string lower(url);
-  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter | 0x20) : letter;
+  for (char& letter : lower)
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter | 0x20) : letter;
   NodeAddress address;
   if (!parse_into(address, lower))
-    posix::fail("'", url.substr(0, 300), "' is not a memory node's address: use tcp://HOST:PORT or rdma://HOST:PORT");
+    posix::fail("'", url.substr(0, 300),
+                "' is not a memory node's address: use tcp://HOST:PORT or rdma://HOST:PORT");
   return address;
 }
 

@@ -40,8 +40,8 @@ typedef struct farseal_options {
   const char* prefetch;   /* "auto", "none", "readahead" or "trend"; "auto" */
   uint64_t workers;       /* threads that farseal_serve() runs unithreads on, up to 64; 1 */
   uint64_t shed_after_ns; /* how long a long queue of requests is borne, or UINT64_MAX for ever; 200 ms */
-  const char* memnodes;   /* "tcp://HOST:PORT" or "rdma://HOST:PORT", with commas between; the embedded node */
-  const char* pool;       /* "etcd://HOST:PORT", which lists more nodes; none */
+  const char* memnodes; /* "tcp://HOST:PORT" or "rdma://HOST:PORT", with commas between; the embedded node */
+  const char* pool;     /* "etcd://HOST:PORT", which lists more nodes; none */
   const char* credential; /* file with the tenant's name and secret; none */
   const char* nic_keys;   /* file for a NIC that takes only wrapped keys; none */
   uint64_t replicas;      /* copies of each page, on as many nodes, up to 4; 1 */

@@ -57,8 +57,10 @@ std::string text_of(const char* option) { return option != nullptr ? option : ""
 
 // Nothing for the embedded node.
 std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options& options,
-                                                          const PagingSettings& paging, std::span<u8> dma_memory) {
-  const bool offload = secure::Route{paging.crypto}.may_offload() && paging.cipher == secure::Cipher::xts_crc64;
+                                                          const PagingSettings& paging,
+                                                          std::span<u8> dma_memory) {
+  const bool offload =
+      secure::Route{paging.crypto}.may_offload() && paging.cipher == secure::Cipher::xts_crc64;
   fabric::Cluster::Settings settings{
       .pool = text_of(options.pool),
       .credential = text_of(options.credential),
@@ -69,7 +71,8 @@ std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options&
   std::istringstream urls(text_of(options.memnodes));
   for (std::string url; std::getline(urls >> std::ws, url, ',');) settings.nodes.push_back(url);
 
-  if (settings.nodes.size() == 1 && strcasecmp(settings.nodes[0].c_str(), "shm://") == 0 && settings.pool.empty())
+  if (settings.nodes.size() == 1 && strcasecmp(settings.nodes[0].c_str(), "shm://") == 0 &&
+      settings.pool.empty())
     settings.nodes.clear();
   if (settings.nodes.empty() && settings.pool.empty()) {
     if (settings.replicas > 1) posix::fail("replicas need memory nodes on the network");
@@ -93,7 +96,8 @@ Rig::Rig(const farseal_options& options, size_t dma_bytes)
 }
 
 rnic::RingServer& Rig::reach_memory(const farseal_options& options) {
-  if (const std::optional<fabric::Cluster::Settings> remote = cluster_settings(options, settings_, dma_memory())) {
+  if (const std::optional<fabric::Cluster::Settings> remote =
+          cluster_settings(options, settings_, dma_memory())) {
     cluster_.emplace(*remote, block().status.counters);
     block().far_bytes = cluster_->available_bytes();
     requester_ = std::make_unique<rnic::Forwarder>(block().device, *cluster_, options.link_delay_ns);

@@ -20,7 +20,8 @@ Runtime& runtime_of(farseal_pager* pager) {
 
 // A program built against an earlier header has a shorter struct.
 farseal_options with_later_fields(const farseal_options& given) {
-  if (given.struct_size != sizeof(farseal_options) && given.struct_size != offsetof(farseal_options, memnodes))
+  if (given.struct_size != sizeof(farseal_options) &&
+      given.struct_size != offsetof(farseal_options, memnodes))
     fail("the options did not start as FARSEAL_OPTIONS_INIT, or are those of a later release");
   farseal_options whole = FARSEAL_OPTIONS_INIT;
   std::memcpy(&whole, &given, given.struct_size);

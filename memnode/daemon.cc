@@ -7,11 +7,13 @@
 namespace farseal::memnode {
 namespace {
 
-// Connections that have yet to authenticate. One more closes the oldest, so idle ones cannot lock tenants out.
+// Connections that have yet to authenticate. One more closes the oldest, so idle ones cannot lock tenants
+// out.
 constexpr i64 most_strangers = 512;
 constexpr u64 pause_without_descriptors_ns = 10'000'000;
 
-std::vector<fabric::Credential> tenants_for(const Daemon::Settings& settings, const posix::SocketAddress& bound) {
+std::vector<fabric::Credential> tenants_for(const Daemon::Settings& settings,
+                                            const posix::SocketAddress& bound) {
   if (!settings.tenants.empty()) return fabric::read_tenants(settings.tenants);
   if (!bound.is_loopback()) {
     posix::fail("a memory node on ", bound.host(),
@@ -50,7 +52,8 @@ Daemon::~Daemon() {
 
 void Daemon::announce(const std::string& pool_url, const std::string& advertised) {
   if (advertised.empty() && (bound_.host() == "0.0.0.0" || bound_.host() == "::"))
-    posix::fail("a node that listens on every address needs --advertise, to say which one tenants should use");
+    posix::fail(
+        "a node that listens on every address needs --advertise, to say which one tenants should use");
   const std::string listed = advertised.empty() ? url() : fabric::NodeAddress::parse(advertised).url();
   announcement_ = pool::announce(pool_url, listed, [this] {
     return landlord_.draining() ? std::nullopt : std::optional(ledger_.free_bytes());
@@ -111,11 +114,12 @@ std::string Daemon::status_json() {
           .c_str();
   const char* separator = "";
   for (const Account& account : ledger_.accounts()) {
-    json += Text(std::exchange(separator, ", "), "\"", account.credential.name, R"(": {"quota_bytes": )",
-                 std::min<u64>(account.credential.quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
-                 account.held_bytes.load(), R"(, "sessions": )", account.sessions.load(), R"(, "read_bytes": )",
-                 account.read_bytes.load(), R"(, "written_bytes": )", account.written_bytes.load(), "}")
-                .view();
+    json +=
+        Text(std::exchange(separator, ", "), "\"", account.credential.name, R"(": {"quota_bytes": )",
+             std::min<u64>(account.credential.quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
+             account.held_bytes.load(), R"(, "sessions": )", account.sessions.load(), R"(, "read_bytes": )",
+             account.read_bytes.load(), R"(, "written_bytes": )", account.written_bytes.load(), "}")
+            .view();
   }
   return json + "}}";
 }

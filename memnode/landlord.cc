@@ -55,20 +55,25 @@ struct Landlord::Visit {
   Message receive() {
     posix::Deadline(posix::forever, cancel).wait_for(socket, POLLIN);
     const Message message = fabric::receive_message(socket, posix::Deadline(message_ns, cancel));
-    if (!conversation || !conversation->accept(message)) throw BadMessage("its message failed authentication");
+    if (!conversation || !conversation->accept(message))
+      throw BadMessage("its message failed authentication");
     return message;
   }
 };
 
 Landlord::Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns)
-    : pool_(pool), ledger_(ledger), abandon_after_ns_(abandon_after_ns), identity_(posix::random_value<u64>()) {}
+    : pool_(pool),
+      ledger_(ledger),
+      abandon_after_ns_(abandon_after_ns),
+      identity_(posix::random_value<u64>()) {}
 
 void Landlord::serve(const posix::Descriptor& socket, const std::function<void()>& on_known) {
   Visit visit{socket.get(), closing_.descriptor()};
   bool left = false;
   try {
     const wire::Header header = fabric::receive_header(visit.socket, visit.handshake);
-    if (header.magic == wire::magic && header.version != wire::version) return refuse(visit, Reason::other_version);
+    if (header.magic == wire::magic && header.version != wire::version)
+      return refuse(visit, Reason::other_version);
     const Message first = fabric::receive_rest(visit.socket, header, visit.handshake);
     if (header.type == wire::Type::attach) return attach_data(visit.socket, first);
     visit.hello = expect<wire::Hello>(first);
@@ -168,10 +173,12 @@ std::optional<Reason> Landlord::open_session(Visit& visit) {
   const std::lock_guard lock(mutex_);
   if (draining_) return Reason::draining;
   const bool shares_node = !visit.account->credential.name.empty();
-  if (sessions_.size() >= most_sessions || (shares_node && visit.account->sessions >= most_sessions_of_a_tenant))
+  if (sessions_.size() >= most_sessions ||
+      (shares_node && visit.account->sessions >= most_sessions_of_a_tenant))
     return Reason::too_many_sessions;
   while (visit.session == 0 || sessions_.contains(visit.session)) visit.session = posix::random_value<u64>();
-  sessions_[visit.session] = std::make_shared<Tenancy>(ledger_, pool_, *visit.account, std::move(domain), hello);
+  sessions_[visit.session] =
+      std::make_shared<Tenancy>(ledger_, pool_, *visit.account, std::move(domain), hello);
   ++visit.account->sessions;
   ++counts_.sessions;
   return std::nullopt;

@@ -22,8 +22,8 @@ class Landlord final : public Gate {
   // Before the first connection.
   void offer_rdma(VerbsResponder& verbs) { verbs_ = &verbs; }
 
-  // Runs one accepted connection to its end, whatever it sends. Calls `on_known` if it proves to be a tenant's
-  // control connection.
+  // Runs one accepted connection to its end, whatever it sends. Calls `on_known` if it proves to be a
+  // tenant's control connection.
   void serve(const posix::Descriptor& socket, const std::function<void()>& on_known);
   bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) override;
 

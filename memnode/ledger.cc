@@ -12,8 +12,8 @@ Ledger::Ledger(u64 pool_bytes, const std::vector<fabric::Credential>& tenants)
 }
 
 Account* Ledger::find(std::string_view name) {
-  const auto found =
-      std::ranges::find_if(accounts_, [&](const Account& account) { return account.credential.name == name; });
+  const auto found = std::ranges::find_if(
+      accounts_, [&](const Account& account) { return account.credential.name == name; });
   return found != accounts_.end() ? &*found : nullptr;
 }
 
@@ -28,7 +28,8 @@ Ledger::Allotment Ledger::take(Account& account, u64 unit_bytes, u64 units) {
 
   // The first range that holds them all, or else the largest.
   auto chosen = std::ranges::find_if(free_, [&](auto range) { return range.second / unit_bytes >= units; });
-  if (chosen == free_.end()) chosen = std::ranges::max_element(free_, {}, [](auto range) { return range.second; });
+  if (chosen == free_.end())
+    chosen = std::ranges::max_element(free_, {}, [](auto range) { return range.second; });
   units = chosen == free_.end() ? 0 : std::min(units, chosen->second / unit_bytes);
   if (units == 0) return {{}, leaving_bytes_ != 0 ? Shortage::later : Shortage::space};
 

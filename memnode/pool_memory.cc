@@ -30,7 +30,8 @@ bool may_overwrite(int file) {
     return true;
   const off_t first_data = lseek(file, 0, SEEK_DATA);  // so that a sparse file is not filled by reading it
   if (first_data < 0 && errno == ENXIO) return true;
-  return std::ranges::all_of(bytes.subspan(std::max<off_t>(first_data, 0)), [](u8 byte) { return byte == 0; });
+  return std::ranges::all_of(bytes.subspan(std::max<off_t>(first_data, 0)),
+                             [](u8 byte) { return byte == 0; });
 }
 
 bool has_transparent_huge_pages() {
@@ -63,7 +64,8 @@ void PoolMemory::map_anonymous() {
     return;
   }
   const u64 ram_bytes = static_cast<u64>(sysconf(_SC_PHYS_PAGES)) * page_bytes;
-  if (bytes_ > ram_bytes) posix::fail("--size is more than this machine's ", ram_bytes / mib, " MiB of memory");
+  if (bytes_ > ram_bytes)
+    posix::fail("--size is more than this machine's ", ram_bytes / mib, " MiB of memory");
   mapping_ = posix::Mapping::anonymous(bytes_);
   madvise(mapping_.data(), bytes_, MADV_DONTDUMP);
   if (madvise(mapping_.data(), bytes_, MADV_HUGEPAGE) == 0 && has_transparent_huge_pages())

@@ -11,8 +11,8 @@ namespace farseal::memnode {
 
 class PoolMemory {
  public:
-  // With no `backing`, huge pages are used if the machine has enough. A backing file must be new, all zeros, or
-  // left behind by a memory node; it is emptied at the end. Throws.
+  // With no `backing`, huge pages are used if the machine has enough. A backing file must be new, all zeros,
+  // or left behind by a memory node; it is emptied at the end. Throws.
   PoolMemory(u64 bytes, const std::string& backing);
   ~PoolMemory();
 

@@ -27,8 +27,8 @@ class Gate {
   // Makes a connection, which gives the tenant `answer`. It may return null, or throw.
   using Accept = std::function<std::unique_ptr<DataConnection>(Domain& domain, const wire::Block& answer)>;
 
-  // If the ticket is good, and is that of a session on `fabric`, calls `accept` with that session's domain and
-  // keeps the connection. True if it did. Never throws.
+  // If the ticket is good, and is that of a session on `fabric`, calls `accept` with that session's domain
+  // and keeps the connection. True if it did. Never throws.
   virtual bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) = 0;
 
  protected:

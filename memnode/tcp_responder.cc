@@ -110,8 +110,12 @@ class TcpDomain::Connection final : public DataConnection {
     return false;
   }
 
-  void reply(wire::Outcome outcome) { queue(wire::bytes_of(replies_[reply_count_++] = {next_serial_++, outcome})); }
-  void queue(std::span<const u8> bytes) { pieces_[piece_count_++] = {const_cast<u8*>(bytes.data()), bytes.size()}; }
+  void reply(wire::Outcome outcome) {
+    queue(wire::bytes_of(replies_[reply_count_++] = {next_serial_++, outcome}));
+  }
+  void queue(std::span<const u8> bytes) {
+    pieces_[piece_count_++] = {const_cast<u8*>(bytes.data()), bytes.size()};
+  }
 
   bool send_replies() {
     msghdr message{};
@@ -133,7 +137,8 @@ class TcpDomain::Connection final : public DataConnection {
     for (; message.msg_iovlen > 0 && bytes >= message.msg_iov->iov_len; --message.msg_iovlen)
       bytes -= message.msg_iov++->iov_len;
     if (message.msg_iovlen == 0) return;
-    *message.msg_iov = {static_cast<u8*>(message.msg_iov->iov_base) + bytes, message.msg_iov->iov_len - bytes};
+    *message.msg_iov = {static_cast<u8*>(message.msg_iov->iov_base) + bytes,
+                        message.msg_iov->iov_len - bytes};
   }
 
   void wait_for(short events) const {

@@ -9,8 +9,8 @@
 
 namespace farseal::memnode {
 
-// A grant's key is its number in the session and its addresses start at 0, so no tenant can even name another's
-// memory.
+// A grant's key is its number in the session and its addresses start at 0, so no tenant can even name
+// another's memory.
 class TcpDomain final : public Domain {
  public:
   TcpDomain(Account& account, u32 transfer_bytes, std::atomic<u64>& bad_messages);

@@ -35,8 +35,8 @@ std::optional<Tenancy::Turn> Tenancy::take_over(int control_socket, const wire::
 
 bool Tenancy::admit(const wire::Ticket& ticket, const Gate::Accept& accept) {
   const std::lock_guard lock(mutex_);
-  if (!domain_ || !conversation_ || !conversation_->is_genuine(ticket) || ticket.attach.serial <= last_serial_ ||
-      ticket.attach.channel >= channels_) {
+  if (!domain_ || !conversation_ || !conversation_->is_genuine(ticket) ||
+      ticket.attach.serial <= last_serial_ || ticket.attach.channel >= channels_) {
     return false;
   }
   last_serial_ = ticket.attach.serial;

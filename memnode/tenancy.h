@@ -10,7 +10,8 @@
 
 namespace farseal::memnode {
 
-// Any thread may call anything. Each control connection has a turn, and the latest turn is the one that counts.
+// Any thread may call anything. Each control connection has a turn, and the latest turn is the one that
+// counts.
 class Tenancy {
  public:
   using Turn = u64;

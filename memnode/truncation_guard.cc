@@ -38,7 +38,8 @@ void on_sigbus(int number, siginfo_t* info, void* context) {
 
 }  // namespace
 
-TruncationGuard::TruncationGuard(std::span<const u8> guarded, const char* node) : pool(guarded), node_name(node) {
+TruncationGuard::TruncationGuard(std::span<const u8> guarded, const char* node)
+    : pool(guarded), node_name(node) {
   static std::once_flag installed;
   std::call_once(installed, [] {
     struct sigaction action {};

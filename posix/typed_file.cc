@@ -69,7 +69,8 @@ TypedFile::TypedFile(const char* kind, const std::string& path, std::string cont
   std::string_view rest = to_plain(contents);
   for (size_t number = 1; !rest.empty(); ++number) {
     const size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
-    if (auto words = words_of(rest.substr(0, end)); !words.empty()) lines_.push_back({number, std::move(words)});
+    if (auto words = words_of(rest.substr(0, end)); !words.empty())
+      lines_.push_back({number, std::move(words)});
     rest.remove_prefix(std::min(rest.size(), end + (rest.substr(end).starts_with("\r\n") ? 2 : 1)));
   }
   wipe(contents.data(), contents.size());

@@ -16,7 +16,7 @@ ControlQueue::ControlQueue(Platform& platform, fabric::Link& link, u64 timeout_n
       patience_(patience_with(platform, link, timeout_ns)) {}
 
 void ControlQueue::load_key(u32 key, std::span<const u8> raw, Cipher cipher) {
-  std::copy(raw.begin(), raw.end(), buffer_.data);
+  copy_secret(buffer_.data, raw.data(), raw.size());
   const WorkRequest load{.opcode = cipher == Cipher::aes_gcm ? Opcode::load_gcm_key : Opcode::load_key,
                          .key = key,
                          .length = raw.size(),

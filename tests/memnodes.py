@@ -69,7 +69,9 @@ class Node(Process):
     def __init__(self, size="64M", listen="tcp://127.0.0.1:0", prefix=(), env=None, **options):
         flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
         command = [native.built("bin/farseal"), "memnode", "--listen", listen, "--size", size]
-        super().__init__([*command, *([] if "metrics" in options else ["--metrics", "0"]), *flags], prefix, env=env)
+        super().__init__(
+            [*command, *([] if "metrics" in options else ["--metrics", "0"]), *flags], prefix, env=env
+        )
         self.greeting = self.read_line()
         found = re.match(r"listening on (\S+) .* at (\S+)$", self.greeting)
         assert found, self.errors()
@@ -78,7 +80,9 @@ class Node(Process):
 
     def metric(self, name, tenant=None):
         """Named without `farseal_memnode_`. Summed over the tenants, unless one is named."""
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.metrics_url, timeout=30) as page:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            self.metrics_url, timeout=30
+        ) as page:
             families = list(text_string_to_metric_families(page.read().decode()))
         values = [
             sample.value
@@ -107,9 +111,18 @@ def nodes(count, **options):
 class Tenant(Process):
     """tests/programs/pages.cc with a pager of its own."""
 
+    _has_churned = False
+
     def __init__(self, urls, replicas=1, timeout=5, crypto="auto", local=MIB, credential=None, prefix=()):
         urls = ",".join(getattr(each, "url", each) for each in urls)
-        arguments = [urls, replicas, int(timeout * 1000), crypto, local, *([credential] if credential else [])]
+        arguments = [
+            urls,
+            replicas,
+            int(timeout * 1000),
+            crypto,
+            local,
+            *([credential] if credential else []),
+        ]
         super().__init__([program("pages-linux"), *arguments], prefix)
 
     def say(self, *words):
@@ -136,7 +149,9 @@ class Tenant(Process):
     @contextlib.contextmanager
     def churning(self, pages, threads=2):
         """Random writes go on meanwhile. Every byte is checked afterwards."""
-        self.do("map", pages)
+        if not self._has_churned:
+            self.do("map", pages)
+        self._has_churned = True
         self.say("churn", threads, 0)
         yield
         self.say("stop")

@@ -73,7 +73,8 @@ void BareClient::read(BareStyle style, size_t count, size_t depth) {
   for (size_t sent = 0, bytes = 0; bytes < count * reply_bytes;) {
     size_t batch = 0;
     for (; sent < std::min(count, bytes / reply_bytes + depth); ++sent)
-      requests[batch++] = {random_() % tcp_slots, style.replies_per_send, style.spinning && sent + 1 < count ? 1U : 0U};
+      requests[batch++] = {random_() % tcp_slots, style.replies_per_send,
+                           style.spinning && sent + 1 < count ? 1U : 0U};
     if (batch != 0) posix::checked(send(socket_.get(), requests.data(), batch * sizeof(Request), 0), "send");
     const size_t received = receive_some(socket_.get(), replies_.data(), replies_.size(), style.spinning);
     if (received == 0) posix::fail("the bare server has gone");

@@ -58,7 +58,8 @@ class SealedClient {
   void finish_one() {
     std::optional<secure::PageQueue::Finished> finished;
     for (u64 turns = 0; !(finished = queue_.finish_one()); ++turns) platform_.relax(turns);
-    if (!finished->intact || *reinterpret_cast<u64*>(finished->transfer.frame.data) != finished->transfer.cookie)
+    if (!finished->intact ||
+        *reinterpret_cast<u64*>(finished->transfer.frame.data) != finished->transfer.cookie)
       posix::fail("a page came back wrong");
   }
 
@@ -68,7 +69,8 @@ class SealedClient {
   secure::ControlQueue control_{platform_, attachment_.link(), settings_.timeout_ns};
   secure::KeyRing keys_{platform_, control_, settings_.route, settings_.seals_per_epoch};
   secure::Epoch epoch_ = keys_.acquire_for_sealing();
-  secure::PageQueue queue_{platform_, attachment_.link(), keys_, settings_.route, stream_depth, settings_.timeout_ns};
+  secure::PageQueue queue_{platform_,       attachment_.link(), keys_,
+                           settings_.route, stream_depth,       settings_.timeout_ns};
   DmaBuffer frames_ = platform_.allocate_dma(stream_depth * page_bytes);
   std::minstd_rand random_;
 };
@@ -94,13 +96,15 @@ void run() {
   const auto bare_ns = [&, client = bare](BareStyle style, size_t reads, size_t depth) {
     return ns_per_read(reads, [&](size_t count) { client->read(style, count, depth); });
   };
-  std::vector<Case> cases{{"read.sealed", "ns", [&] { return sealed_ns(single_reads, 1); }},
-                          {"stream.sealed", "pps", [&] { return 1e9 / sealed_ns(streamed_reads, stream_depth); }}};
+  std::vector<Case> cases{
+      {"read.sealed", "ns", [&] { return sealed_ns(single_reads, 1); }},
+      {"stream.sealed", "pps", [&] { return 1e9 / sealed_ns(streamed_reads, stream_depth); }}};
   for (const bool spinning : {true, false}) {
     cases.push_back({"read.floor", "ns", [=] { return bare_ns({spinning, 1}, single_reads, 1); }});
     for (const size_t replies : {8, 16, 32}) {
-      cases.push_back(
-          {"stream.floor", "pps", [=] { return 1e9 / bare_ns({spinning, replies}, streamed_reads, stream_depth); }});
+      cases.push_back({"stream.floor", "pps", [=] {
+                         return 1e9 / bare_ns({spinning, replies}, streamed_reads, stream_depth);
+                       }});
     }
   }
 
@@ -111,7 +115,8 @@ void run() {
     if (same == results.end()) {
       results.push_back(result);
     } else {
-      same->value = result.unit == "ns" ? std::min(same->value, result.value) : std::max(same->value, result.value);
+      same->value =
+          result.unit == "ns" ? std::min(same->value, result.value) : std::max(same->value, result.value);
     }
   }
   print_json(results);

@@ -176,7 +176,7 @@ class Url(click.ParamType):  # type: ignore[type-arg]
         try:
             return text.lower() if text.lower() in self._words else self._check(text)
         except FarsealError as error:
-            self.fail(str(error), param, ctx)
+            self.fail("".join([str(error), *(f", or {word}" for word in self._words)]), param, ctx)
 
 
 NODE_URL = Url(checked_url)
@@ -190,7 +190,9 @@ memnode_option = click.option(
     help="A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable.  [default: shm://, an embedded one]",
 )
 credential_option = click.option(
-    "--credential", type=_FILE_TO_READ, help="The tenant's name and secret, for nodes that have a tenants file."
+    "--credential",
+    type=_FILE_TO_READ,
+    help="The tenant's name and secret, for nodes that have a tenants file.",
 )
 
 

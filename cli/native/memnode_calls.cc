@@ -20,9 +20,11 @@ const char* lend(std::string text) {
 extern "C" {
 
 // An empty path is none.
-FARSEAL_API Daemon* farseal_memnode_start(const char* listen, u64 bytes, const char* backing, const char* tenants,
-                                          u64 abandon_after_ns) {
-  return or_error<Daemon*>(nullptr, [&] { return new Daemon({listen, bytes, backing, tenants, abandon_after_ns}); });
+FARSEAL_API Daemon* farseal_memnode_start(const char* listen, u64 bytes, const char* backing,
+                                          const char* tenants, u64 abandon_after_ns) {
+  return or_error<Daemon*>(nullptr, [&] {
+    return new Daemon({listen, bytes, backing, tenants, abandon_after_ns});
+  });
 }
 
 FARSEAL_API void farseal_memnode_stop(Daemon* daemon) { delete daemon; }

@@ -38,8 +38,9 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
                settings.replicas, settings.timeout_ns, counters, Providers(settings.transport, counters)} {
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
-    follower_ = pool::follow(settings.pool, settings.timeout_ns,
-                             [this](const std::vector<pool::Listing>& listings) { roster_.follow_pool(listings); });
+    follower_ =
+        pool::follow(settings.pool, settings.timeout_ns,
+                     [this](const std::vector<pool::Listing>& listings) { roster_.follow_pool(listings); });
   }
   roster_.wait_for_start(settings.pool);
   roster_.report_changes();
@@ -67,8 +68,8 @@ QueuePair* Cluster::create_queue_pair(size_t work_requests) {
   const std::lock_guard lock(creating_);
   const size_t index = queue_count_;
   if (index == queues_.size() || work_requests > ClusterQueue::deepest) return nullptr;
-  queues_[index] =
-      std::make_unique<ClusterQueue>(commons_, roster_, most_bytes_, Rebuilder::port_index + 1 + index, work_requests);
+  queues_[index] = std::make_unique<ClusterQueue>(commons_, roster_, most_bytes_,
+                                                  Rebuilder::port_index + 1 + index, work_requests);
   ++queue_count_;
   return queues_[index].get();
 }

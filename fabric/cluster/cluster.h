@@ -1,5 +1,5 @@
-// Memory nodes on the network, as one link. It stripes the pager's slots over them in extents, keeps copies of
-// each, and rides out the loss of connections and nodes. docs/memory-nodes.md has the rules.
+// Memory nodes on the network, as one link. It stripes the pager's slots over them in extents, keeps copies
+// of each, and rides out the loss of connections and nodes. docs/memory-nodes.md has the rules.
 #pragma once
 
 #include "fabric/cluster/queue.h"

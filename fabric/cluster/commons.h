@@ -18,8 +18,8 @@ struct Commons {
   Providers providers;
   ExtentTable extents{};
 
-  // Moves once a tick, and stands still while this process does (Ctrl-Z, a debugger), so that no node is blamed
-  // for that. Never 0.
+  // Moves once a tick, and stands still while this process does (Ctrl-Z, a debugger), so that no node is
+  // blamed for that. Never 0.
   std::atomic<u64> clock_ns{1};
   std::atomic<u64> unplaceable{~u64{0}};  // the extent that no node can or will take
 

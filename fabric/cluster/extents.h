@@ -16,7 +16,8 @@ inline constexpr u64 extent_bytes = slots_per_extent * secure::sealed_bytes;
 static_assert(extent_bytes % page_bytes == 0);
 
 inline constexpr size_t max_nodes = 64;
-inline constexpr size_t max_copies = 8;  // the replicas, and as many again that are doubted or on their way out
+inline constexpr size_t max_copies =
+    8;  // the replicas, and as many again that are doubted or on their way out
 inline constexpr u64 max_replicas = 4;
 
 struct Copy {

@@ -28,7 +28,8 @@ Member::~Member() { thread_.join(); }
 
 // Half the timeout, so that a connection that died in silence is replaced before the node is given up.
 posix::Deadline Member::deadline() const {
-  return posix::Deadline(tried_ ? commons_.timeout_ns / 2 : commons_.timeout_ns, commons_.stopping.descriptor());
+  return posix::Deadline(tried_ ? commons_.timeout_ns / 2 : commons_.timeout_ns,
+                         commons_.stopping.descriptor());
 }
 
 u64 Member::heartbeat_ns() const { return std::min(commons_.timeout_ns / 10, 250 * ms); }
@@ -81,7 +82,8 @@ void Member::connect() {
     commons_.counters.reconnects.add();
   } else {
     const Dial trial = session_->dial(0, scratch_.value_or(Remote{}), in_time);
-    offloads_ = commons_.providers.connect(session_->address().fabric, trial)->offloads(secure::Cipher::xts_crc64);
+    offloads_ =
+        commons_.providers.connect(session_->address().fabric, trial)->offloads(secure::Cipher::xts_crc64);
     verified_ = true;
   }
   heard_ns_ = commons_.now_ns();
@@ -131,8 +133,8 @@ void Member::heartbeat() {
   const wire::Status status = session_->ping(deadline());
   hear();
   available_bytes_ = status.available_bytes;
-  const bool has_room_again =
-      status.available_bytes >= extent_bytes && shortage_.exchange(wire::Shortage::none) != wire::Shortage::none;
+  const bool has_room_again = status.available_bytes >= extent_bytes &&
+                              shortage_.exchange(wire::Shortage::none) != wire::Shortage::none;
   const bool draining = status.draining != 0;
   if (draining_.exchange(draining) != draining || has_room_again) commons_.wake_rebuilder.raise();
 }

@@ -73,7 +73,8 @@ Member::Supply Member::supply() {
   if (now == Reach::up && stock_.has_any()) return Supply::stocked;
   const wire::Shortage shortage = shortage_;
   if (shortage != wire::Shortage::none && shortage != wire::Shortage::later) return Supply::none;
-  if (u64 unasked = 0; wants_stock_since_ns_.compare_exchange_strong(unasked, commons_.now_ns())) wake_.raise();
+  if (u64 unasked = 0; wants_stock_since_ns_.compare_exchange_strong(unasked, commons_.now_ns()))
+    wake_.raise();
   const u64 asked_ns = wants_stock_since_ns_;
   return asked_ns == 0 || commons_.since(asked_ns) < commons_.timeout_ns / 4 ? Supply::coming : Supply::late;
 }

@@ -15,6 +15,7 @@ class SealingChannel final : public Channel {
   bool offloads(secure::Cipher cipher) const override { return inner_->offloads(cipher); }
   bool likes_batches() const override { return inner_->likes_batches(); }
   void flush() override { inner_->flush(); }
+  int descriptor() const override { return inner_->descriptor(); }
   const char* fault() const override { return inner_->fault(); }
   void abandon() override { inner_->abandon(); }
 

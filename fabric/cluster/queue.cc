@@ -1,15 +1,22 @@
 // Taking requests, watching the connections, and giving completions in order.
 #include "fabric/cluster/queue.h"
 
+#include <poll.h>
 #include <sys/syscall.h>
 
 #include <bit>
+
+#include "posix/clock.h"
 
 namespace farseal::fabric {
 namespace {
 
 // The thread that is waited for may need this core: a member's, or a node's on the same machine.
-constexpr u64 empty_polls_per_yield = 64;
+constexpr u64 empty_polls_per_rest = 64;
+// Yielding is not enough where many threads wait. A sleep is a fraction of the wait so far, since the caller
+// may have other work.
+constexpr u64 sleep_after_ns = 200'000;
+constexpr u64 longest_sleep_ns = 1'000'000;
 constexpr u32 largest_batch = 32;
 
 void yield() { posix::raw_syscall(SYS_sched_yield); }
@@ -63,7 +70,8 @@ Status ClusterQueue::check(Operation& operation) {
         return Status::bad_request;
       }
       if (!offloaded) return Status::success;
-      if (request.context >= max_contexts || request.length != secure::sealed_bytes) return Status::bad_request;
+      if (request.context >= max_contexts || request.length != secure::sealed_bytes)
+        return Status::bad_request;
       // One configure serves one transfer, so a forgotten configure cannot reuse a tweak.
       operation.context = std::exchange(contexts_[request.context], {});
       return operation.context.key < max_keys ? Status::success : Status::bad_request;
@@ -101,8 +109,26 @@ std::optional<Completion> ClusterQueue::poll() {
       return completion;
     }
   }
-  if (++empty_polls_ % empty_polls_per_yield == 0) yield();
+  if (++empty_polls_ % empty_polls_per_rest == 0) rest();
   return std::nullopt;
+}
+
+void ClusterQueue::rest() {
+  const u64 now_ns = posix::monotonic_ns();
+  if (empty_polls_ == empty_polls_per_rest) idle_since_ns_ = now_ns;
+  const u64 waited_ns = now_ns - idle_since_ns_;
+  if (waited_ns < sleep_after_ns) return yield();
+
+  std::array<pollfd, max_replicas> watched{};
+  size_t count = 0;
+  if (const TryLocked locked(lock_); locked) {
+    for_each_node(busy_, [&](u8 node) {
+      if (count < watched.size()) watched[count++] = {lanes_[node].port->channel->descriptor(), POLLIN, 0};
+    });
+  }
+  timespec longest{0, static_cast<long>(std::min(waited_ns / 2, longest_sleep_ns))};
+  posix::raw_syscall(SYS_ppoll, watched.data(), count, &longest, nullptr, 0);
+  empty_polls_ += empty_polls_per_rest - 1;  // so that the next empty poll rests again
 }
 
 void ClusterQueue::tend() {

@@ -1,5 +1,5 @@
-// A queue pair over all the nodes of a cluster. It sends a write to every copy and a read to one, repeats what a
-// broken connection lost, and fails only when no copy is left to wait for.
+// A queue pair over all the nodes of a cluster. It sends a write to every copy and a read to one, repeats
+// what a broken connection lost, and fails only when no copy is left to wait for.
 #pragma once
 
 #include "fabric/cluster/roster.h"
@@ -59,6 +59,7 @@ class ClusterQueue final : public QueuePair {
 
   // queue.cc
   Status check(Operation& operation);
+  void rest();
   void progress(bool drain);
   void collect(u8 node, bool drain);
   void settle(Operation& operation);
@@ -94,6 +95,7 @@ class ClusterQueue final : public QueuePair {
   bool failed_ = false;
   bool polled_since_tended_ = false;
   u64 empty_polls_ = 0;
+  u64 idle_since_ns_ = 0;
   u64 watched_ns_ = 0;
   u64 unplaced_since_ns_ = 0;
   NodeSet busy_ = 0;

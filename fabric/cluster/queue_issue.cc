@@ -58,10 +58,12 @@ bool ClusterQueue::issue(u64 number) {
 bool ClusterQueue::issue_key_change(Operation& operation) {
   if (busy_ != 0) return false;
   const WorkRequest& request = operation.request;
-  const std::span<const u8> raw = request.opcode == Opcode::drop_key
-                                      ? std::span<u8>()
-                                      : commons_.providers.local_memory().subspan(request.local, request.length);
-  const auto cipher = request.opcode == Opcode::load_gcm_key ? secure::Cipher::aes_gcm : secure::Cipher::xts_crc64;
+  const std::span<const u8> raw =
+      request.opcode == Opcode::drop_key
+          ? std::span<u8>()
+          : commons_.providers.local_memory().subspan(request.local, request.length);
+  const auto cipher =
+      request.opcode == Opcode::load_gcm_key ? secure::Cipher::aes_gcm : secure::Cipher::xts_crc64;
   return commons_.providers.change_key(request.key, raw, cipher) ||
          fail(operation, Status::bad_request, Text("a key could not be changed: ", posix::last_error));
 }
@@ -70,7 +72,8 @@ bool ClusterQueue::await_placement(Operation& operation, u64 extent) {
   if (unplaced_since_ns_ == 0) unplaced_since_ns_ = commons_.now_ns();
   const u64 placed = commons_.extents.placed();
   // The keeper's verdict may be older than this need, so it gets a few ticks to change it.
-  const bool hopeless = commons_.unplaceable == placed && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
+  const bool hopeless =
+      commons_.unplaceable == placed && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
   if (extent < placed || (!hopeless && !commons_.has_waited_in_vain(unplaced_since_ns_))) return false;
   return fail(operation, Status::no_room, Text("there is no room for more far memory: ", roster_.explain()));
 }
@@ -146,7 +149,8 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   Lane& lane = lanes_[copy.node];
   const u32 generation = member.generation();
   if (lane.port == nullptr && generation % 2 == 1) lane.port = member.port(port_index_);
-  if (lane.port != nullptr && lane.port->generation != generation && lane.in_flight == 0) reset_lane(copy.node);
+  if (lane.port != nullptr && lane.port->generation != generation && lane.in_flight == 0)
+    reset_lane(copy.node);
   if (lane.port == nullptr || lane.port->generation != generation || !lane.port->reaches(copy) ||
       lane.in_flight == Channel::depth) {
     awaited_ |= NodeSet{1} << copy.node;

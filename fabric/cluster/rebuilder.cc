@@ -20,14 +20,16 @@ constexpr u64 turns_before_sleeping = 64;
 constexpr u64 sleep_ns = 50'000;
 constexpr u64 ticks_to_wait_for_writers = 4;
 
-// A doubted copy may hold the only good version of some page, so it stays beside the one that replaces it. More
-// than that would let a node that keeps returning bad pages multiply every write.
+// A doubted copy may hold the only good version of some page, so it stays beside the one that replaces it.
+// More than that would let a node that keeps returning bad pages multiply every write.
 constexpr i64 most_copies_on_a_node = 2;
 
 }  // namespace
 
 Rebuilder::Rebuilder(Commons& commons, Roster& roster)
-    : commons_(commons), roster_(roster), thread_(posix::start_quiet_thread("farseal-rebuild", [this] { run(); })) {}
+    : commons_(commons),
+      roster_(roster),
+      thread_(posix::start_quiet_thread("farseal-rebuild", [this] { run(); })) {}
 
 Rebuilder::~Rebuilder() {
   commons_.wake_rebuilder.raise();
@@ -39,7 +41,8 @@ void Rebuilder::run() {
     commons_.wake_rebuilder.wait_and_lower(lacking != 0 ? retry_every_ns : rest_ns);
     doubt_the_distrusted();
     lacking = survey();
-    for (u64 index = 0; lacking != 0 && index < commons_.extents.placed() && !commons_.stopping.wait(0); ++index) {
+    for (u64 index = 0; lacking != 0 && index < commons_.extents.placed() && !commons_.stopping.wait(0);
+         ++index) {
       while (prune(commons_.extents[index]) && add_copy(commons_.extents[index])) lacking_since_ns_ = 0;
     }
     report(lacking = survey());
@@ -51,6 +54,8 @@ void Rebuilder::doubt_the_distrusted() {
   for (size_t node = 0; node < roster_.size(); ++node) {
     const bool distrusted = roster_[node].is_distrusted();
     if (std::exchange(doubted_[node], distrusted) || !distrusted) continue;
+    posix::log("warning: memory node ", roster_[node].name(),
+               " returned a page that failed its integrity check; its copies are being replaced");
     commons_.counters.unprotected_bytes.set(roster_[node].stock().copies() * extent_bytes);
     for (u64 index = 0; index < commons_.extents.placed(); ++index) {
       Extent& extent = commons_.extents[index];
@@ -64,7 +69,8 @@ void Rebuilder::doubt_the_distrusted() {
 
 u64 Rebuilder::survey() {
   u64 lacking = 0;
-  for (u64 index = 0; index < commons_.extents.placed(); ++index) lacking += prune(commons_.extents[index]) ? 1 : 0;
+  for (u64 index = 0; index < commons_.extents.placed(); ++index)
+    lacking += prune(commons_.extents[index]) ? 1 : 0;
   commons_.counters.unprotected_bytes.set(lacking * extent_bytes);
   return lacking;
 }
@@ -88,7 +94,8 @@ bool Rebuilder::prune(Extent& extent) {
     for (size_t index = 0; index < max_copies; ++index) {
       Copy& copy = extent.copies[index];
       const bool is_lost = is_leaving[index] && roster_[copy.node].has_lost(copy);
-      if (is_leaving[index] && (sound >= commons_.replicas || (is_lost && survives))) roster_[copy.node].retire(copy);
+      if (is_leaving[index] && (sound >= commons_.replicas || (is_lost && survives)))
+        roster_[copy.node].retire(copy);
       if (copy.state == State::stale) dropped[index] = std::exchange(copy, {});
     }
   }
@@ -121,7 +128,8 @@ std::optional<u8> Rebuilder::choose_target(Extent& extent) {
         if (!copy.is_current() || copy.node != node || roster_[node].has_lost(copy)) return sum;
         return sum + (copy.state == State::trusted ? most_copies_on_a_node : 1);
       };
-      return std::accumulate(extent.copies.begin(), extent.copies.end(), i64{0}, weight) >= most_copies_on_a_node;
+      return std::accumulate(extent.copies.begin(), extent.copies.end(), i64{0}, weight) >=
+             most_copies_on_a_node;
     });
   }
   for (const u8 node : candidates) {
@@ -193,7 +201,8 @@ bool Rebuilder::move_bytes(const Copy& copy, bool reading) {
       if (!port->reaches(copy)) break;
       for (; started < slots_per_extent && started - finished < Channel::depth; ++started) {
         const u64 offset = started * secure::sealed_bytes;
-        port->channel->start({0, reading, buffer_.data() + offset, secure::sealed_bytes, copy.remote.at(offset)});
+        port->channel->start(
+            {0, reading, buffer_.data() + offset, secure::sealed_bytes, copy.remote.at(offset)});
       }
       port->channel->flush();
       for (; port->channel->poll(); turns = 0) ++finished;
@@ -221,8 +230,9 @@ void Rebuilder::report(u64 lacking) {
   }
   if (lacking_since_ns_ == 0) lacking_since_ns_ = commons_.now_ns();
   if (commons_.since(lacking_since_ns_) < warn_after_ns || std::exchange(warned_, true)) return;
-  posix::log("warning: ", lacking * extent_bytes / mib, " MiB of far memory is short of sound copies (--replicas ",
-             commons_.replicas, "), and none can be made for now; is there another memory node with room?");
+  posix::log("warning: ", lacking * extent_bytes / mib,
+             " MiB of far memory is short of sound copies (--replicas ", commons_.replicas,
+             "), and none can be made for now; is there another memory node with room?");
 }
 
 }  // namespace farseal::fabric

@@ -18,7 +18,8 @@ Roster::~Roster() { commons_.stopping.raise(); }
 
 Text Roster::explain() const {
   Text text;
-  for (size_t number = 0; number < size(); ++number) text.add(number == 0 ? "" : "; ", (*this)[number].explain());
+  for (size_t number = 0; number < size(); ++number)
+    text.add(number == 0 ? "" : "; ", (*this)[number].explain());
   return text;
 }
 
@@ -54,8 +55,11 @@ void Roster::follow_pool(std::vector<pool::Listing> listings) {
     (*this)[number].set_listed(std::erase_if(newcomers, is_known) != 0 || number < named_);
   }
   for (const NodeAddress& address : newcomers) {
-    const auto reassigned = [&](const std::unique_ptr<Member>& member) { return member->try_reassign(address); };
-    if (std::ranges::none_of(std::span(members_).first(size()), reassigned) && size() < max_nodes) add(address);
+    const auto reassigned = [&](const std::unique_ptr<Member>& member) {
+      return member->try_reassign(address);
+    };
+    if (std::ranges::none_of(std::span(members_).first(size()), reassigned) && size() < max_nodes)
+      add(address);
   }
 }
 

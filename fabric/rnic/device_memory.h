@@ -37,7 +37,8 @@ struct QueuePairRings {
   std::array<char, 400> failure;  // written before the completion that it explains
 
   // For the engine, which keeps the `count` of completions.
-  void complete(u64& count, const fabric::Completion& completion, u64 requests_done, fabric::ContextId bad_context) {
+  void complete(u64& count, const fabric::Completion& completion, u64 requests_done,
+                fabric::ContextId bad_context) {
     CompletionEntry& entry = completions[count % ring_entries];
     entry.id = completion.id;
     entry.requests_done = requests_done;

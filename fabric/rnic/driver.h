@@ -31,7 +31,9 @@ class Driver final : public fabric::Link {
     void open(Driver& driver, QueuePairRings& rings, size_t depth);
     bool post(std::span<const fabric::WorkRequest> chain) override;
     std::optional<fabric::Completion> poll() override;
-    const char* failure() const override { return rings_->failure[0] != 0 ? rings_->failure.data() : nullptr; }
+    const char* failure() const override {
+      return rings_->failure[0] != 0 ? rings_->failure.data() : nullptr;
+    }
     std::optional<fabric::ContextId> create_context() override;
     bool context_saw_intact_page(fabric::ContextId context) override;
 

@@ -32,7 +32,8 @@ Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns
 }
 
 bool Forwarder::poll() {
-  const size_t open = std::min<size_t>(device_.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
+  const size_t open =
+      std::min<size_t>(device_.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
   bool busy = false;
   for (size_t index = 0; index < open; ++index) {
     Queue& queue = queues_[index];
@@ -53,7 +54,8 @@ void Forwarder::forward(const QueuePairRings& rings, Queue& queue) {
     queue.due_ns[index] = opcode == Opcode::read || opcode == Opcode::write ? now + link_delay_ns_ : 0;
   }
 
-  // Each is signaled onward, under its number, since the engine may sleep only once it knows that all are done.
+  // Each is signaled onward, under its number, since the engine may sleep only once it knows that all are
+  // done.
   std::array<WorkRequest, 32> chain;
   size_t count = 0;
   for (u64 next = queue.forwarded;
@@ -71,7 +73,8 @@ void Forwarder::complete(QueuePairRings& rings, Queue& queue) {
     if (!completion) return;
     const WorkRequest& request = queue.requests[queue.done++ % ring_entries];
     const bool failed = completion->status != Status::success;
-    const bool bad_page = !failed && request.opcode == Opcode::read && request.context != fabric::no_context &&
+    const bool bad_page = !failed && request.opcode == Opcode::read &&
+                          request.context != fabric::no_context &&
                           !queue.onward->context_saw_intact_page(request.context);
     if (!request.signaled && !failed && !bad_page) continue;
     if (const char* why = queue.onward->failure(); failed && why != nullptr && rings.failure[0] == 0)

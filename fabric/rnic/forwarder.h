@@ -1,6 +1,6 @@
-// The software RNIC's requester for memory nodes on the network: it carries each ring's requests to a queue pair
-// of another link, and that link's completions back. So the cryptography, too, runs on the RNIC's thread or in a
-// real NIC behind it.
+// The software RNIC's requester for memory nodes on the network: it carries each ring's requests to a queue
+// pair of another link, and that link's completions back. So the cryptography, too, runs on the RNIC's thread
+// or in a real NIC behind it.
 #pragma once
 
 #include "fabric/rnic/device_memory.h"

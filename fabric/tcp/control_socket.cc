@@ -24,7 +24,8 @@ wire::Message receive_rest(int socket, const wire::Header& header, const posix::
   if (header.magic != wire::magic) throw BadMessage("it does not speak Farseal's protocol");
   if (header.version != wire::version) {
     throw BadMessage(
-        Text("it speaks protocol version ", header.version, ", and this release speaks ", wire::version).c_str());
+        Text("it speaks protocol version ", header.version, ", and this release speaks ", wire::version)
+            .c_str());
   }
   if (!wire::is_valid(header)) throw BadMessage("it sent a message of an unknown type or the wrong size");
   wire::Message message{header};

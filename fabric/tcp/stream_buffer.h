@@ -6,7 +6,8 @@
 
 namespace farseal::fabric {
 
-// Bytes on their way to or from a socket. It starts over whenever it is empty, so light use stays in the cache.
+// Bytes on their way to or from a socket. It starts over whenever it is empty, so light use stays in the
+// cache.
 class StreamBuffer {
  public:
   explicit StreamBuffer(size_t bytes) : memory_(posix::Mapping::anonymous(bytes)) {}

@@ -31,9 +31,9 @@ TcpChannel::TcpChannel(posix::Descriptor socket)
 
 void TcpChannel::start(const Transfer& transfer) {
   if (fault_ != nullptr) return;
-  outgoing_.append(wire::bytes_of(wire::Request{transfer.reading ? wire::Operation::read : wire::Operation::write,
-                                                started_, transfer.remote.key, transfer.length,
-                                                transfer.remote.address}));
+  outgoing_.append(
+      wire::bytes_of(wire::Request{transfer.reading ? wire::Operation::read : wire::Operation::write,
+                                   started_, transfer.remote.key, transfer.length, transfer.remote.address}));
   if (!transfer.reading) outgoing_.append({transfer.local, transfer.length});
   outstanding_[started_++ % depth] = {transfer.id, transfer.local, transfer.reading ? transfer.length : 0};
 }
@@ -55,7 +55,8 @@ std::optional<Channel::Done> TcpChannel::poll() {
     receive();
     if (!holds_reply(oldest)) return std::nullopt;
   }
-  // A node that answered requests before it had them could otherwise make the unsent ones overflow the buffer.
+  // A node that answered requests before it had them could otherwise make the unsent ones overflow the
+  // buffer.
   if (outgoing_.held().size() > (started_ - finished_ - 1) * largest_frame) {
     fault_ = "it answered a request that was not yet sent";
     return std::nullopt;
@@ -80,8 +81,8 @@ bool TcpChannel::holds_reply(const Outstanding& oldest) {
 void TcpChannel::receive() {
   if (fault_ != nullptr) return;
   const std::span<u8> room = incoming_.room(largest_frame);
-  const i64 received =
-      posix::raw_syscall(SYS_recvfrom, socket_.get(), room.data(), room.size(), MSG_DONTWAIT, nullptr, nullptr);
+  const i64 received = posix::raw_syscall(SYS_recvfrom, socket_.get(), room.data(), room.size(), MSG_DONTWAIT,
+                                          nullptr, nullptr);
   if (received == 0) fault_ = "the connection was closed";
   if (succeeded(received)) incoming_.commit(received);
 }

@@ -1,5 +1,5 @@
-// The tenant's end of a tcp:// data connection. Requests are pipelined, and a batch takes one system call each
-// way.
+// The tenant's end of a tcp:// data connection. Requests are pipelined, and a batch takes one system call
+// each way.
 #pragma once
 
 #include "fabric/channel.h"
@@ -16,6 +16,7 @@ class TcpChannel final : public Channel {
   void start(const Transfer& transfer) override;
   void flush() override;
   std::optional<Done> poll() override;
+  int descriptor() const override { return socket_.get(); }
   const char* fault() const override { return fault_; }
 
  private:

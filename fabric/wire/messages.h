@@ -16,7 +16,19 @@ inline constexpr u32 largest_transfer_bytes = 64 * kib;
 inline constexpr u32 max_channels = 32;  // of one session
 inline constexpr u32 max_grants = 65536;
 
-enum class Type : u8 { hello = 1, challenge, proof, welcome, refusal, ask, grant, ping, status, leave, attach };
+enum class Type : u8 {
+  hello = 1,
+  challenge,
+  proof,
+  welcome,
+  refusal,
+  ask,
+  grant,
+  ping,
+  status,
+  leave,
+  attach
+};
 
 // A control message is a header, the body of its type, and a tag. Every version starts with this header.
 struct Header {
@@ -86,7 +98,7 @@ enum class Shortage : u32 {
   none,
   quota,
   space,
-  later,  // memory is about to come back from a tenant that has left or lost its connection
+  later,         // memory is about to come back from a tenant that has left or lost its connection
   registration,  // the node cannot give its NIC any more memory
 };
 
@@ -125,7 +137,8 @@ struct Attach {
   u32 serial;  // higher than any that this control connection has used
 };
 
-// Opens a data connection: its first bytes on TCP, and its private data on RDMA. The node answers with a Block.
+// Opens a data connection: its first bytes on TCP, and its private data on RDMA. The node answers with a
+// Block.
 struct Ticket {
   Header header;
   Attach attach;

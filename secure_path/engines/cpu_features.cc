@@ -12,12 +12,14 @@ namespace {
 
 constinit std::atomic<u64> remembered_features{0};
 
-bool xcr0_enables_ymm() {
-  constexpr u32 xmm_and_ymm = 0b110;
+constexpr u32 ymm_state = 0b110;
+constexpr u32 zmm_state = 0b1110'0110;
+
+bool xcr0_enables(u32 state) {
   u32 low = 0;
   u32 high = 0;
   asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
-  return (low & xmm_and_ymm) == xmm_and_ymm;
+  return (low & state) == state;
 }
 
 CpuFeatures detect() {
@@ -30,7 +32,7 @@ CpuFeatures detect() {
   features.aesni = (ecx & bit_AES) != 0;
   features.pclmulqdq = (ecx & bit_PCLMUL) != 0;
   features.sse41 = (ecx & bit_SSSE3) != 0 && (ecx & bit_SSE4_1) != 0;
-  features.ymm_state_saved = (ecx & bit_OSXSAVE) != 0 && xcr0_enables_ymm();
+  features.ymm_state_saved = (ecx & bit_OSXSAVE) != 0 && xcr0_enables(ymm_state);
   const bool avx = (ecx & bit_AVX) != 0;
 
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return features;
@@ -49,6 +51,12 @@ CpuFeatures cpu_features() {
     remembered_features.store(std::bit_cast<u64>(features), std::memory_order_relaxed);
   }
   return features;
+}
+
+void clear_upper_registers() {
+  if (!cpu_features().ymm_state_saved || !xcr0_enables(zmm_state)) return;
+  asm volatile(
+      ".irp n,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31; vpxord %zmm\\n, %zmm\\n, %zmm\\n; .endr");
 }
 
 }  // namespace farseal::secure

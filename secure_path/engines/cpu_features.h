@@ -17,4 +17,7 @@ struct alignas(8) CpuFeatures {
 // Asks the CPU once, as CPUID traps in a virtual machine. A kernel sets XCR0 before the first call.
 CpuFeatures cpu_features();
 
+// Zeroes AVX-512's sixteen further registers, where the C library's memcpy leaves what a library had it copy.
+void clear_upper_registers();
+
 }  // namespace farseal::secure

@@ -10,6 +10,7 @@
 
 #include "base/spin_lock.h"
 #include "posix/error.h"
+#include "secure_path/engines/cpu_features.h"
 #include "secure_path/engines/crc64.h"
 #include "secure_path/engines/gcm_nonce.h"
 
@@ -76,8 +77,10 @@ class Handle {
 
   bool prepare(std::span<const u8> key, Tweak tweak) {
     if (!holds(key)) {
-      if (gcry_cipher_setkey(handle_, key.data(), key.size()) != 0) return false;
-      std::memcpy(key_, key.data(), key.size());
+      const bool is_set = gcry_cipher_setkey(handle_, key.data(), key.size()) == 0;
+      clear_upper_registers();
+      if (!is_set) return false;
+      copy_secret(key_, key.data(), key.size());
       key_bytes_ = key.size();
     }
     if (!gcm_) return gcry_cipher_setiv(handle_, &tweak, sizeof tweak) == 0;

@@ -30,7 +30,7 @@ bool PageKey::load(std::span<const u8> raw, Cipher cipher) {
   wipe();
   if (!suits(cipher, raw)) return false;
 
-  __builtin_memcpy(raw_, raw.data(), raw.size());
+  copy_secret(raw_, raw.data(), raw.size());
   raw_bytes_ = raw.size();
   cipher_ = cipher;
   const CpuFeatures cpu = cpu_features();

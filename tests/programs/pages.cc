@@ -107,9 +107,9 @@ void hot_and_cold(size_t hot_pages) {
 }
 
 // Rewrites and checks whole pages at random, on several threads, until there is more input. Then it checks
-// every byte. The region must be zeros.
+// every byte. The region must be zeros, or as the last churn left it.
 void churn(size_t thread_count) {
-  std::vector<uint64_t> generations(page_count);
+  static std::vector<uint64_t> generations(page_count);
   const auto verify = [&](size_t page) {
     for (size_t index = page * page_words; index < (page + 1) * page_words; ++index)
       CHECK(words[index] == expected_word(index, generations[page]));

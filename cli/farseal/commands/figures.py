@@ -74,7 +74,13 @@ def _command(settings: Settings, out: Path) -> str:
     help="Measure this server, which is already up, and start none. Repeatable, once for each curve.",
 )
 def figures(
-    names: tuple[str, ...], profile: str, out: Path, link_delay: int | None, memnode: tuple[str, ...], credential: Path | None, target: tuple[str, ...]
+    names: tuple[str, ...],
+    profile: str,
+    out: Path,
+    link_delay: int | None,
+    memnode: tuple[str, ...],
+    credential: Path | None,
+    target: tuple[str, ...],
 ) -> None:
     """Measure the paper's figures, and say which of its claims held.
 

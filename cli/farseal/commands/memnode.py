@@ -18,7 +18,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _SECOND_NS = 10**9
 
 
-def _host_and_port(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, int] | None:
+def _host_and_port(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> tuple[str, int] | None:
     if text is None:
         return None
     match = re.fullmatch(r"(?:(\[[^]]+]|[^:]*):)?(\d{1,5})", text.strip(), re.ASCII)
@@ -28,11 +30,15 @@ def _host_and_port(_context: click.Context, _option: click.Parameter, text: str 
 
 
 @click.command()
-@click.option("--listen", required=True, type=NODE_URL, help="tcp:// or rdma://HOST:PORT. Port 0 takes any free one.")
+@click.option(
+    "--listen", required=True, type=NODE_URL, help="tcp:// or rdma://HOST:PORT. Port 0 takes any free one."
+)
 @click.option("--size", required=True, type=SIZE, help="How much memory to serve.")
 @click.option("--backing", type=_FILE, help="Keep the pool in this file (tmpfs, hugetlbfs, DAX).")
 @click.option("--tenants", type=_FILE, help="Names, secrets and quotas. Needed except on loopback.")
-@click.option("--metrics", metavar="[HOST:]PORT", callback=_host_and_port, help="Serve Prometheus metrics here.")
+@click.option(
+    "--metrics", metavar="[HOST:]PORT", callback=_host_and_port, help="Serve Prometheus metrics here."
+)
 @click.option("--pool", type=POOL_URL, help="Register in this pool: etcd://HOST:PORT.")
 @click.option("--advertise", type=NODE_URL, help="The address to register, if it is not --listen.")
 @click.option(
@@ -69,7 +75,9 @@ def memnode(
 
     service.raise_limits()
     with contextlib.ExitStack() as stack:
-        daemon = stack.enter_context(contextlib.closing(Daemon(listen, size, backing, tenants, abandon_after)))
+        daemon = stack.enter_context(
+            contextlib.closing(Daemon(listen, size, backing, tenants, abandon_after))
+        )
         metrics_url = None
         if metrics:
             from farseal.memnode.metrics import serve_metrics

@@ -45,9 +45,7 @@ def check_room(panels: Sequence[str], settings: Settings) -> None:
 def measure_panel(name: str, settings: Settings, store: Store) -> None:
     panel = store.load(name)
     if name in _PATH_PANELS:
-        repeat_until_done(
-            name, panel, settings.profile, store, lambda: path_repeat(name, settings)
-        )
+        repeat_until_done(name, panel, settings.profile, store, lambda: path_repeat(name, settings))
         return
     program = _program(name)
     if name != program and "bound_us" not in panel:

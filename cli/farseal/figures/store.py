@@ -31,7 +31,9 @@ class Store:
     def __init__(self, folder: Path, settings: Settings, command: str) -> None:
         """Adopts a folder that has these settings or no results. Nothing is written until a panel is."""
         self.folder = folder
-        recorded = {name: value for name, value in dataclasses.asdict(settings).items() if name != "credential"}
+        recorded = {
+            name: value for name, value in dataclasses.asdict(settings).items() if name != "credential"
+        }
         wanted = json.loads(json.dumps(recorded))
         saved = self._read("run", ("command", "settings", "machine"))
         if saved is None:

@@ -22,7 +22,11 @@ _OF_NODE: dict[str, tuple[_Kind, str, str]] = {
     "draining": (_GAUGE, "draining", "1 once the node has been told to drain."),
     "sessions": (_GAUGE, "sessions", "Programs that have memory here."),
     "resumed": (_COUNTER, "sessions_resumed", "Control connections that were made again."),
-    "abandoned": (_COUNTER, "sessions_abandoned", "Sessions reclaimed from tenants that died or were cut off."),
+    "abandoned": (
+        _COUNTER,
+        "sessions_abandoned",
+        "Sessions reclaimed from tenants that died or were cut off.",
+    ),
     "refused": (_COUNTER, "refusals", "Connections turned away: a wrong credential, ticket or version."),
     "bad_messages": (_COUNTER, "bad_messages", "Connections closed for breaking the protocol."),
 }

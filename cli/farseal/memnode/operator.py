@@ -43,7 +43,9 @@ class Desk:
             caller, _ = self._listener.accept()
         except OSError:
             return False
-        _pid, user, _group = struct.unpack("iII", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        _pid, user, _group = struct.unpack(
+            "iII", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
         if user not in (0, os.geteuid()):
             caller.close()
             return False

@@ -58,7 +58,9 @@ def run_until_stopped(daemon: Daemon, metrics_url: str | None) -> None:
     ):
         status = daemon.status()
         metrics = f", with metrics at {metrics_url}" if metrics_url else ""
-        ready = f"listening on {daemon.url} with {format_size(status['size_bytes'])} of {status['pages']} pages"
+        ready = (
+            f"listening on {daemon.url} with {format_size(status['size_bytes'])} of {status['pages']} pages"
+        )
         click.echo(ready + metrics)
         _notify_systemd("READY=1")
 

@@ -30,7 +30,9 @@ def add_tenant(name: str, quota_bytes: int | None, tenants: Path, credential: Pa
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         before = file.read()
-        encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(before[:2], "ascii")
+        encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(
+            before[:2], "ascii"
+        )
         lead = "" if before.endswith("\n".encode(encoding)) else "\n" if before else _HEADING
         added = (lead + entry).encode(encoding)
         tenant_names(tenants, before + added)

@@ -34,7 +34,8 @@ void Conformance::SetUp() {
                                        .most_bytes = node_bytes,
                                        .transport = {local.bytes(), true, ""}};
     for (u64 node = 0; node < kind.nodes; ++node)
-      settings.nodes.push_back(daemons.emplace_back(memnode::Daemon::Settings{kind.listen, 16 * mib, "", tenant}).url());
+      settings.nodes.push_back(
+          daemons.emplace_back(memnode::Daemon::Settings{kind.listen, 16 * mib, "", tenant}).url());
     link = &cluster.emplace(settings, counters);
     std::remove(tenant.c_str());
     ASSERT_EQ(cluster->offloads_in_hardware(), kind.offloads_in_hardware);
@@ -74,20 +75,22 @@ namespace {
 constexpr u64 room = 2 * page_bytes;  // between buffers in local memory
 
 WorkRequest transfer(Opcode opcode, u64 buffer, u64 slot, u64 id = 0, u64 length = sealed_bytes) {
-  return {.id = id, .opcode = opcode, .length = length, .local = buffer * room, .remote = slot * sealed_bytes};
+  return {
+      .id = id, .opcode = opcode, .length = length, .local = buffer * room, .remote = slot * sealed_bytes};
 }
 
-std::vector<WorkRequest> offloaded(WorkRequest data, fabric::ContextId context, u32 key, secure::Tweak tweak) {
+std::vector<WorkRequest> offloaded(WorkRequest data, fabric::ContextId context, u32 key,
+                                   secure::Tweak tweak) {
   data.context = context;
   const auto chain = secure::offload_chain(data, key, tweak);
   return {chain.begin(), chain.end()};
 }
 
-#define REQUIRE_CONTEXT(name, queue)                                  \
-  const auto name = (queue).create_context().value_or(fabric::no_context); \
-  if ((name) == fabric::no_context) {                                 \
+#define REQUIRE_CONTEXT(name, queue)                                             \
+  const auto name = (queue).create_context().value_or(fabric::no_context);       \
+  if ((name) == fabric::no_context) {                                            \
     ASSERT_TRUE(mapped && !requester) << "only a bare mapping may lack offload"; \
-    return;                                                           \
+    return;                                                                      \
   }
 
 TEST_P(Conformance, NewMemoryIsZeros) {
@@ -124,12 +127,14 @@ TEST_P(Conformance, RequestsRunAndCompleteInOrder) {
       if (writing) model[slot] = static_cast<u8>(random());
       expected[posted] = model[slot];
       std::memset(local.data() + posted % depth * room, writing ? model[slot] : ~model[slot], sealed_bytes);
-      ASSERT_TRUE(queue.post(std::array{transfer(writing ? Opcode::write : Opcode::read, posted % depth, slot, posted)}));
+      ASSERT_TRUE(queue.post(
+          std::array{transfer(writing ? Opcode::write : Opcode::read, posted % depth, slot, posted)}));
     }
     const fabric::Completion completion = wait(queue);
     ASSERT_EQ(completion.id, done);
     ASSERT_EQ(completion.status, Status::success);
-    ASSERT_EQ(std::ranges::count(local.bytes().subspan(done % depth * room, sealed_bytes), expected[done]), sealed_bytes);
+    ASSERT_EQ(std::ranges::count(local.bytes().subspan(done % depth * room, sealed_bytes), expected[done]),
+              sealed_bytes);
   }
 }
 

@@ -15,7 +15,8 @@ std::vector<FabricKind> kinds() {
   // The address of an RDMA device. tests/test_soft_roce.py sets it.
   if (const char* host = std::getenv("FARSEAL_TEST_RDMA_HOST")) {
     const std::string rdma = "rdma://" + std::string(host) + ":0";
-    found.insert(found.end(), {{"rdma", rdma}, {"rdma_rnic", rdma, true}, {"rdma_replicated", rdma, false, 2, 2}});
+    found.insert(found.end(),
+                 {{"rdma", rdma}, {"rdma_rnic", rdma, true}, {"rdma_replicated", rdma, false, 2, 2}});
   }
   return found;
 }

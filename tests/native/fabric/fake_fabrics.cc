@@ -14,11 +14,12 @@ void install() {
 
 std::vector<FabricKind> kinds() {
   const std::string rdma = "rdma://127.0.0.1:0";
-  return {{"verbs", rdma, false, 1, 1, false, install<Kind::plain>},
-          {"verbs_rnic", rdma, true, 1, 1, false, install<Kind::plain>},
-          {"mlx5", rdma, false, 1, 1, true, install<Kind::single_block>},
-          {"mlx5_rnic_replicated", rdma, true, 3, 2, true, install<Kind::multi_block>},
-          {"mlx5_cpu_trailer", rdma, false, 1, 1, true, install<Kind::single_block, Flaw::crc_high_byte_first>}};
+  return {
+      {"verbs", rdma, false, 1, 1, false, install<Kind::plain>},
+      {"verbs_rnic", rdma, true, 1, 1, false, install<Kind::plain>},
+      {"mlx5", rdma, false, 1, 1, true, install<Kind::single_block>},
+      {"mlx5_rnic_replicated", rdma, true, 3, 2, true, install<Kind::multi_block>},
+      {"mlx5_cpu_trailer", rdma, false, 1, 1, true, install<Kind::single_block, Flaw::crc_high_byte_first>}};
 }
 
 INSTANTIATE_TEST_SUITE_P(Fake, Conformance, testing::ValuesIn(kinds()), testing::PrintToStringParamName());
@@ -30,7 +31,8 @@ class NoRuleBroken final : public testing::Environment {
   }
 };
 
-[[maybe_unused]] const testing::Environment* const checked = testing::AddGlobalTestEnvironment(new NoRuleBroken);
+[[maybe_unused]] const testing::Environment* const checked =
+    testing::AddGlobalTestEnvironment(new NoRuleBroken);
 
 }  // namespace
 }  // namespace farseal::test

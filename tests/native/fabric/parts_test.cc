@@ -19,7 +19,8 @@ using wire::Message;
 
 std::vector<u8> from_hex(std::string_view digits) {
   std::vector<u8> bytes;
-  for (; !digits.empty(); digits.remove_prefix(2)) bytes.push_back(std::stoi(std::string(digits.substr(0, 2)), nullptr, 16));
+  for (; !digits.empty(); digits.remove_prefix(2))
+    bytes.push_back(std::stoi(std::string(digits.substr(0, 2)), nullptr, 16));
   return bytes;
 }
 
@@ -77,8 +78,8 @@ TEST(Conversation, TakesEachMessageOnceInOrderAndFromThePeer) {
 TEST(NodeAddress, ReadsWhatPeopleType) {
   EXPECT_EQ(fabric::NodeAddress::parse(" TCP://Node-1:7100/ ").url(), "tcp://node-1:7100");
   EXPECT_EQ(fabric::NodeAddress::parse("rdma://[fe80::1%eth0]:1").host, "fe80::1%eth0");
-  for (const char* bad : {"", "node:1", "udp://a:1", "tcp://a", "tcp://:1", "tcp://a:65536", "tcp://a:-1", "tcp://a:",
-                          "tcp://::1:1", "tcp://[a]:1", "tcp://a:1/b", "tcp://a,b:1"}) {
+  for (const char* bad : {"", "node:1", "udp://a:1", "tcp://a", "tcp://:1", "tcp://a:65536", "tcp://a:-1",
+                          "tcp://a:", "tcp://::1:1", "tcp://[a]:1", "tcp://a:1/b", "tcp://a,b:1"}) {
     EXPECT_THROW(fabric::NodeAddress::parse(bad), std::runtime_error) << bad;
   }
 }
@@ -92,7 +93,8 @@ TEST(Tenants, EveryWayOfSavingGivesTheSame) {
   std::string wide = "\xff\xfe";
   for (const char letter : "ab " + secret + " 1.5g\r\n") wide += {letter, '\0'};
   for (const std::string& text :
-       {"ab " + secret + " 1536M", "\xef\xbb\xbf FORMAT 1\r\n\r\n\tAB\xc2\xa0" + secret + "  1.5 GiB # caf\xc3\xa9\r\n",
+       {"ab " + secret + " 1536M",
+        "\xef\xbb\xbf FORMAT 1\r\n\r\n\tAB\xc2\xa0" + secret + "  1.5 GiB # caf\xc3\xa9\r\n",
         std::string("# old Mac\rab 00112233445566778899AABBCCDDEEFF 1610612736\r"), wide}) {
     const auto found = tenants(text);
     ASSERT_EQ(found.size(), 1);
@@ -118,7 +120,8 @@ TEST(Tenants, AFaultIsNamedWithItsLineAndNoSecret) {
 
 TEST(Ledger, NeverGrantsAPageTwiceAndMergesWhatComesBack) {
   constexpr u64 pages = 500;
-  memnode::Ledger ledger(pages * page_bytes, tenants("a " + std::string(32, '0') + " 1m\nb " + std::string(32, '0')));
+  memnode::Ledger ledger(pages * page_bytes,
+                         tenants("a " + std::string(32, '0') + " 1m\nb " + std::string(32, '0')));
   std::mt19937 random;
   std::vector<bool> taken(pages);
   std::vector<std::pair<memnode::Account*, memnode::Range>> held;
@@ -131,7 +134,8 @@ TEST(Ledger, NeverGrantsAPageTwiceAndMergesWhatComesBack) {
   for (int step = 0; step < 5000 || !held.empty(); ++step) {
     if (step < 5000 && (held.empty() || random() % 5 < 3)) {
       memnode::Account& account = ledger.accounts()[random() % 2];
-      const memnode::Range range = ledger.take(account, (1 + random() % 3) * page_bytes, 1 + random() % 20).range;
+      const memnode::Range range =
+          ledger.take(account, (1 + random() % 3) * page_bytes, 1 + random() % 20).range;
       flip(range, true);
       if (range.bytes != 0) held.emplace_back(&account, range);
     } else {

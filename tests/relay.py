@@ -1,0 +1,58 @@
+"""A TCP relay on loopback that can break, stall and corrupt the connections through it."""
+
+import contextlib
+import socket
+import threading
+
+
+class Relay:
+    def __init__(self, port):
+        self._port = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
+        self._sockets = []
+        self.alter = lambda data: data  # what the node sends on data connections
+        self._threads = [threading.Thread(target=self._accept)]
+        self._threads[0].start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._threads[0].join()
+        self.cut()
+        for thread in self._threads:
+            thread.join()
+        for each in (self._listener, *(end for end, _ in self._sockets)):
+            each.close()
+
+    def cut(self, only_data=False):
+        for end, is_data in list(self._sockets):
+            if is_data or not only_data:
+                with contextlib.suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                tenant, _ = self._listener.accept()
+                is_data = tenant.recv(8, socket.MSG_PEEK | socket.MSG_WAITALL)[6:7] == b"\x0b"
+                node = socket.create_connection(("127.0.0.1", self._port))
+                for source, sink in [(tenant, node), (node, tenant)]:
+                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._sockets.append((source, is_data))
+                    thread = threading.Thread(
+                        target=self._copy, args=(source, sink, is_data and source is node)
+                    )
+                    self._threads.append(thread)
+                    thread.start()
+
+    def _copy(self, source, sink, alters):
+        with contextlib.suppress(OSError):
+            if alters:
+                sink.sendall(source.recv(16, socket.MSG_WAITALL))
+            while data := source.recv(1 << 18):
+                sink.sendall(self.alter(data) if alters else data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
