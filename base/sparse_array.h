@@ -48,6 +48,9 @@ class SparseArray {
     }
   }
 
+  // Keeps for reuse the nodes that lie wholly in [first, end). Nobody else may be using the array.
+  void release(u64 first, u64 end) { release_under(root_, 0, root_span, first, end); }
+
  private:
   static_assert(page_bytes % sizeof(T) == 0);
   static constexpr u64 leaf_elements = page_bytes / sizeof(T);
@@ -72,6 +75,26 @@ class SparseArray {
     return node;
   }
 
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
+  void release_under(std::atomic<void*>& link, u64 start, u64 span, u64 first, u64 end) {
+    void* node = link.load(std::memory_order_relaxed);
+    if (node == nullptr) return;
+    const u64 step = span / fan_out;
+    if (span > leaf_elements) {
+      for (u64 at = round_down(std::max(start, first), step); at < std::min(start + span, end); at += step)
+        release_under(child(node, at, span), at, step, first, end);
+    }
+    if (start < first || start + span > end) return;
+    link.store(nullptr, std::memory_order_relaxed);
+    __builtin_memset(node, 0, page_bytes);
+    *static_cast<void**>(node) = std::exchange(spare_, node);
+  }
+
+  void* new_node() {
+    if (spare_ == nullptr) return platform_.allocate_table(page_bytes);
+    return std::exchange(spare_, std::exchange(*static_cast<void**>(spare_), nullptr));
+  }
+
   void* follow(std::atomic<void*>& link) {
     void* node = link.load(std::memory_order_acquire);
     return node != nullptr ? node : grow(link);
@@ -80,7 +103,7 @@ class SparseArray {
   [[gnu::noinline]] void* grow(std::atomic<void*>& link) {
     const Locked locked(growing_);
     if (link.load(std::memory_order_relaxed) == nullptr) {
-      link.store(platform_.allocate_table(page_bytes), std::memory_order_release);
+      link.store(new_node(), std::memory_order_release);
     }
     return link.load(std::memory_order_relaxed);
   }
@@ -88,6 +111,7 @@ class SparseArray {
   Platform& platform_;
   std::atomic<void*> root_{nullptr};
   SpinLock growing_;
+  void* spare_ = nullptr;  // each holds the next
 };
 
 }  // namespace farseal

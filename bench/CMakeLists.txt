@@ -19,3 +19,6 @@ target_link_libraries(array-explicit PRIVATE explicit_node)
 
 add_executable(bench-tcp tcp/bare_sockets.cc tcp/main.cc)
 target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)
+
+add_executable(bench-run run.cc)
+target_link_libraries(bench-run PRIVATE farseal_posix)

@@ -160,9 +160,8 @@ void Pager::make_resident(PageNumber page, PageEntry& entry, Frame frame, bool w
 }
 
 void Pager::report_bad_page(const secure::PageTransfer& transfer, const char* blame) {
-  const Text page("integrity check failed for the page at ",
-                  Hex{(transfer.cookie & ~for_writing) * page_bytes}, " (id ", transfer.tweak.page_id,
-                  ", version ", transfer.tweak.version, "): ");
+  const Text page("integrity check failed for the page at ", Hex{address_of(transfer.cookie)}, " (id ",
+                  transfer.tweak.page_id, ", version ", transfer.tweak.version, "): ");
   if (blame != nullptr) platform_.stop(Text(page, blame));
   platform_.stop(Text(page, "memory node ", link_.node_name(),
                       " returned altered, misplaced or stale bytes from offset ", transfer.remote));

@@ -6,9 +6,13 @@
 
 namespace farseal::dilos {
 
-// A virtual address divided by the page size.
+// A virtual address divided by the page size. A host with several address spaces numbers them in the bits
+// above.
 using PageNumber = u64;
 inline constexpr unsigned page_number_bits = 47 - 12;
+inline constexpr unsigned space_number_bits = 16;
+
+constexpr u64 address_of(PageNumber page) { return page % (u64{1} << page_number_bits) * page_bytes; }
 
 // One page of local memory.
 using Frame = DmaBuffer;
@@ -23,9 +27,16 @@ struct Arrival {
 };
 
 struct Victim {
+  enum class Fate : u8 {
+    evicted,
+    zeros,  // evicted, and needs no copy anywhere
+    kept,   // a device is using it
+  };
+
   PageNumber page = 0;
-  bool dirty = false;  // the pager's knowledge; the host adds its own
-  Frame contents;      // for a dirty page: given by the host, and never changed afterwards
+  bool dirty = false;         // the pager's knowledge; the host adds its own
+  Frame contents;             // for a dirty page: given by the host, and never changed afterwards
+  Fate fate = Fate::evicted;  // the host's word; unless it is this, there are no contents
 };
 
 // The pager holds the lock of every page that it names. Calls may come from any faulting thread.

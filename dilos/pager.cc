@@ -68,7 +68,7 @@ void Pager::discard(PageNumber first, u64 count) {
 
 void Pager::renumber(PageNumber from, PageNumber to, u64 count) {
   // Waiting for one page could start the eviction of another, halfway through its move.
-  for (u64 turns = 0; tidy(); ++turns) platform_.relax(turns);
+  settle();
 
   table_.for_each_present(from, from + count, [&](PageNumber page, PageEntry& old) {
     if (old.state.load(std::memory_order_acquire) == PageState::empty) return;
@@ -86,6 +86,47 @@ void Pager::renumber(PageNumber from, PageNumber to, u64 count) {
   });
 }
 
+// The two share a page id and a slot until either is written, and each write has a version of its own.
+u64 Pager::duplicate(PageNumber from, PageNumber to, u64 count) {
+  u64 resident = 0;
+  table_.for_each_present(from, from + count, [&](PageNumber page, const PageEntry& original) {
+    const PageState state = original.state.load(std::memory_order_acquire);
+    if (state == PageState::empty) return;
+    PageEntry& copy = table_[page - from + to];
+    copy.epoch = original.epoch;
+    copy.slot = original.slot;
+    copy.page_id = original.page_id;
+    copy.version = original.version;
+    if (copy.slot != no_slot) {
+      slots_.retain(copy.slot);
+      keys_.retain(copy.epoch);
+    }
+    if (is_resident(state)) ++resident;
+    if (is_resident(state)) copy.cell = take_cell(page - from + to);
+    copy.unlock(state);
+  });
+  return resident;
+}
+
+void Pager::adopt(PageNumber first, u64 count) {
+  for (PageNumber page = first; page < first + count; ++page) {
+    table_[page].cell = take_cell(page);
+    table_[page].unlock(PageState::dirty);
+  }
+  counters_.zero_fills.add(count);
+}
+
+u32 Pager::take_cell(PageNumber page) {
+  const std::optional<u32> cell = resident_.take(page, 0);
+  if (!cell) platform_.stop(Text("the host took more local memory than it had made room for"));
+  return cell.value_or(0);
+}
+
+PageState Pager::state_of(PageNumber page) {
+  const PageEntry* entry = table_.find(page);
+  return entry != nullptr ? entry->state.load(std::memory_order_acquire) : PageState::empty;
+}
+
 // Returns the state that the page was in.
 PageState Pager::lock_page(PageEntry& entry) {
   for (u64 turns = 0;; ++turns) {
@@ -96,12 +137,15 @@ PageState Pager::lock_page(PageEntry& entry) {
   }
 }
 
+void Pager::release_slot(PageEntry& entry) {
+  if (entry.slot == no_slot) return;
+  slots_.release(std::exchange(entry.slot, no_slot));
+  keys_.release(entry.epoch);
+}
+
 // Empties a locked page that has no frame.
 void Pager::forget(PageEntry& entry) {
-  if (entry.slot != no_slot) {
-    slots_.release(std::exchange(entry.slot, no_slot));
-    keys_.release(entry.epoch);
-  }
+  release_slot(entry);
   entry.page_id = entry.version = 0;
   entry.unlock(PageState::empty);
 }

@@ -73,6 +73,22 @@ class Pager {
   // resident ones' mappings, and keeps everyone else away from the pager until it has.
   void renumber(PageNumber from, PageNumber to, u64 count);
 
+  // The rest of these are for a host that drives the pager from one thread.
+
+  // Waits for every transfer, and starts none. No page is locked afterwards.
+  void settle();
+  // Takes eviction one step towards so many free pages.
+  void make_room(size_t pages) { reclaim(pages); }
+  size_t free_pages() const { return resident_.free_cells(); }
+  PageState state_of(PageNumber page);
+  // Counts empty pages as resident and dirty. The host has made room for them, and maps their zeros itself.
+  void adopt(PageNumber first, u64 count);
+  // For fork(), after settle(): makes empty pages copies of others. The host has made room for the resident
+  // ones, and mapped them. Returns their number.
+  u64 duplicate(PageNumber from, PageNumber to, u64 count);
+  // Frees the tables of pages that are all empty, and that no Fault is for.
+  void trim(PageNumber first, u64 count) { table_.release(first, first + count); }
+
   // For each of several workers. With more faults in progress, each could lose its pages to the others before
   // it uses them.
   size_t concurrent_fault_limit(size_t workers) const {
@@ -113,6 +129,7 @@ class Pager {
 
   // reclaim.cc
   size_t writeback_depth() const { return 2 * batch_; }
+  bool finish_all_fetches();
   bool reclaim(size_t free_wanted);
   void choose_victims();
   void settle_victims();
@@ -121,6 +138,8 @@ class Pager {
 
   // pager.cc
   PageState lock_page(PageEntry& entry);
+  u32 take_cell(PageNumber page);
+  void release_slot(PageEntry& entry);
   void forget(PageEntry& entry);
 
   Platform& platform_;

@@ -7,13 +7,23 @@
 namespace farseal::dilos {
 
 bool Pager::tidy() {
+  const bool fetching = finish_all_fetches();
+  return reclaim(2 * batch_) || fetching;
+}
+
+void Pager::settle() {
+  for (u64 turns = 0; finish_all_fetches() || reclaim(0); ++turns) platform_.relax(turns);
+}
+
+// True if some are still in flight.
+bool Pager::finish_all_fetches() {
   finish_prefetches();
   bool fetching = prefetch_lane_.fetching.load(std::memory_order_relaxed);
   for (Lane& lane : std::span(lanes_).first(lane_count_)) {
     finish_fetches(lane);
     fetching |= lane.fetching.load(std::memory_order_relaxed);
   }
-  return reclaim(2 * batch_) || fetching;
+  return fetching;
 }
 
 // Takes eviction one step on. False if there was nothing to do.
@@ -57,7 +67,13 @@ void Pager::choose_victims() {
 void Pager::settle_victims() {
   for (const Victim& victim : std::span(victims_).first(std::exchange(victim_count_, 0))) {
     PageEntry& entry = table_[victim.page];
-    if (victim.dirty) {
+    if (victim.fate == Victim::Fate::kept) {
+      --leaving_;
+      entry.unlock(victim.dirty ? PageState::dirty : PageState::clean);
+    } else if (victim.fate == Victim::Fate::zeros) {
+      release_slot(entry);
+      finish_eviction(entry);
+    } else if (victim.dirty) {
       write_back(victim, entry);
     } else {
       finish_eviction(entry);

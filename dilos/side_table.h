@@ -42,6 +42,6 @@ static_assert(sizeof(PageEntry) == 32, "metadata must stay under 1% of the far s
 
 constexpr bool is_resident(PageState state) { return state == PageState::clean || state == PageState::dirty; }
 
-using SideTable = SparseArray<PageEntry, page_number_bits>;
+using SideTable = SparseArray<PageEntry, page_number_bits + space_number_bits>;
 
 }  // namespace farseal::dilos

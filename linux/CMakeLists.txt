@@ -9,3 +9,5 @@ target_link_libraries(farseal PRIVATE farseal_process_host farseal_adios ${CMAKE
 # Bound at load and never unloaded, since its signal handlers stay installed.
 target_link_options(farseal PRIVATE -Wl,-z,now -Wl,-z,nodelete -Wl,--no-undefined)
 set_target_properties(farseal PROPERTIES SOVERSION 1)
+
+add_subdirectory(run)

@@ -7,7 +7,7 @@ packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system
   libgflags-dev libfaiss-dev libblas-dev liblapack-dev gfortran
   libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev nlohmann-json3-dev"
 testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
-  etcd-server iproute2 nftables kmod"
+  etcd-server iproute2 nftables kmod redis-server memcached rocksdb-tools sqlite3"
 case "${1:-}" in
   build) ;;
   test) packages="$packages $testing" ;;

@@ -25,6 +25,11 @@ Epoch KeyRing::acquire_for_sealing() {
   return newest_;
 }
 
+void KeyRing::retain(Epoch epoch) {
+  const Locked locked(lock_);
+  ++pages_[epoch];
+}
+
 void KeyRing::release(Epoch epoch) {
   const Locked locked(lock_);
   --pages_[epoch];

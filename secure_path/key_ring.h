@@ -25,6 +25,7 @@ class KeyRing {
 
   // Returns the epoch under which to seal one page, which then holds it until release().
   Epoch acquire_for_sealing();
+  void retain(Epoch epoch);  // for a second reference to a sealed page
   void release(Epoch epoch);
 
   // Makes the current key open-only.

@@ -171,6 +171,14 @@ def test_a_stopped_program_keeps_its_memory_and_a_dead_one_does_not():
         assert "reclaiming its memory" in node.errors()
 
 
+def test_a_forked_child_does_not_keep_its_dead_parents_memory():
+    with Node(abandon_after="1s") as node, Tenant([node]) as tenant:
+        tenant.fill(512)
+        tenant.do("fork")
+        tenant.kill()
+        wait_until(lambda: node.held() == 0)
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_shutdown_is_clean(number, tmp_path):
     with Node(backing=tmp_path / "pool") as node, Tenant([node], timeout=1) as tenant:

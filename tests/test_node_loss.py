@@ -201,6 +201,39 @@ def test_a_node_is_drained_in_the_middle_of_writes(replicas):
         assert tenant.counter("nodes_lost") == tenant.counter("unprotected_bytes") == 0
 
 
+def test_a_drain_keeps_the_good_copy_when_the_other_was_altered_unseen(tmp_path):
+    with (
+        Node("16M", backing=tmp_path / "pool") as liar,
+        nodes(2) as honest,
+        Tenant([liar, *honest], replicas=2) as tenant,
+    ):
+        tenant.fill(PAGES)
+        corrupt(tmp_path / "pool")
+        assert run_farseal("drain", honest[0].url).returncode == 0
+        tenant.do("check", 1)
+
+
+def test_a_node_that_cannot_drain_still_takes_its_copy():
+    with nodes(2) as group, Tenant(group, replicas=2) as tenant:
+        tenant.fill(512)
+        assert run_farseal("drain", "--no-wait", group[0].url).returncode == 0
+        wait_until(lambda: tenant.counter("unprotected_bytes"))
+        tenant.fill(PAGES, 2)
+        group[1].kill()
+        tenant.do("check", 2)
+
+
+def test_a_pager_can_be_closed_in_the_middle_of_a_rebuild():
+    with nodes(2, size="128M") as lasting:
+        for _ in range(3):
+            with Node() as doomed, Tenant([doomed, *lasting], replicas=2) as tenant:
+                tenant.fill(4 * PAGES)
+                doomed.kill()
+                while not tenant.counter("rebuilt_bytes"):
+                    pass
+                tenant.leave()
+
+
 def test_a_draining_node_waits_for_a_tenant_with_nowhere_to_go():
     with Node() as node, Tenant([node]) as tenant:
         tenant.fill(512)

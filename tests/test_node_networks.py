@@ -1,4 +1,4 @@
-"""Partitions and packet loss, with the compute node and each memory node in a network namespace of its own."""
+"""Partitions and packet loss, with the tenant and each memory node in a network namespace of its own."""
 
 import contextlib
 import os

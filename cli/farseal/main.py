@@ -1,5 +1,6 @@
 """The `farseal` command."""
 
+import importlib
 import os
 import signal
 import sys
@@ -9,23 +10,31 @@ from typing import NoReturn
 import click
 
 from farseal import __version__
-from farseal.commands.bench import bench
-from farseal.commands.boot import boot, image
-from farseal.commands.check_nic import check_nic
-from farseal.commands.demo import demo
-from farseal.commands.figures import figures
-from farseal.commands.load import load
-from farseal.commands.memnode import drain, memnode, tenant
-from farseal.commands.page import page
-from farseal.commands.serve import serve
-from farseal.commands.sweep import sweep
 from farseal.errors import FarsealError
 
+# Each command's module in farseal.commands.
+_MODULES = {
+    **{name: name for name in ("bench", "boot", "demo", "figures", "load", "memnode", "page", "run")},
+    **{name: name for name in ("serve", "sweep", "top")},
+    **{"check-nic": "check_nic", "drain": "memnode", "image": "boot", "tenant": "memnode"},
+}
 
-@click.group(
-    commands=[bench, boot, check_nic, demo, drain, figures, image, load, memnode, page, serve, sweep, tenant],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+class _Commands(click.Group):
+    """Imports only the one that is used, since a short program's run pays for the start."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"farseal.commands.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="farseal %(version)s")
 def farseal() -> None:
     """Secure far memory: page to memory nodes that can neither read your data nor change it unnoticed.

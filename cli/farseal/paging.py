@@ -187,7 +187,7 @@ memnode_option = click.option(
     "--memnode",
     type=Url(checked_url, EMBEDDED),
     multiple=True,
-    help="A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable.  [default: shm://, an embedded one]",
+    help="A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable.  [default: shm://, embedded]",
 )
 credential_option = click.option(
     "--credential",

@@ -26,6 +26,29 @@ class _Options(ctypes.Structure):
     )
 
 
+def options_of(paging: Paging) -> ctypes.Structure:
+    return _Options(
+        struct_size=ctypes.sizeof(_Options),
+        local_bytes=paging.local_bytes,
+        memnode_bytes=paging.memnode_bytes or 0,
+        link_delay_ns=paging.link_delay_ns,
+        timeout_ns=paging.timeout_ns,
+        crypto=paging.crypto.encode(),
+        fetch=paging.fetch.encode(),
+        cipher=paging.cipher.encode(),
+        prefetch=paging.prefetch.encode(),
+        workers=paging.workers,
+        shed_after_ns=paging.shed_after_ns or (1 << 64) - 1,
+        memnodes=",".join(paging.memnodes).encode(),
+        replicas=paging.replicas,
+        **{
+            name: os.fsencode(value)
+            for name in ("backing", "pool", "credential", "nic_keys")
+            if (value := getattr(paging, name))
+        },
+    )
+
+
 def _call(name: str, result: Any, *arguments: Any) -> Any:
     function = native.library()[f"farseal_rig_{name}"]
     function.restype = result
@@ -36,26 +59,7 @@ class Rig:
     """Wraps cli/native/rig_calls.cc."""
 
     def __init__(self, paging: Paging, guest_ram_bytes: int | None) -> None:
-        options = _Options(
-            struct_size=ctypes.sizeof(_Options),
-            local_bytes=paging.local_bytes,
-            memnode_bytes=paging.memnode_bytes or 0,
-            link_delay_ns=paging.link_delay_ns,
-            timeout_ns=paging.timeout_ns,
-            crypto=paging.crypto.encode(),
-            fetch=paging.fetch.encode(),
-            cipher=paging.cipher.encode(),
-            prefetch=paging.prefetch.encode(),
-            workers=paging.workers,
-            shed_after_ns=paging.shed_after_ns or (1 << 64) - 1,
-            memnodes=",".join(paging.memnodes).encode(),
-            replicas=paging.replicas,
-            **{
-                name: os.fsencode(value)
-                for name in ("backing", "pool", "credential", "nic_keys")
-                if (value := getattr(paging, name))
-            },
-        )
+        options = options_of(paging)
         self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))
         if not self._address:
             raise native.last_error()

@@ -24,6 +24,7 @@ struct Commons {
   std::atomic<u64> unplaceable{~u64{0}};  // the extent that no node can or will take
 
   posix::Flag stopping{};
+  posix::Flag channels_unused{};  // after `stopping`, once the keeper and the rebuilder have ended
   posix::Flag wake_keeper{};
   posix::Flag wake_rebuilder{};
 

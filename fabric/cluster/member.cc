@@ -56,6 +56,8 @@ void Member::run() {
     }
     assigned.lock();
   }
+  while (!commons_.channels_unused.wait(longest_farewell_ns)) {
+  }
   for (Port& port : ports_) port.channel.reset();
   session_->leave(posix::Deadline(std::min(commons_.timeout_ns / 2, longest_farewell_ns)));
 }

@@ -37,7 +37,7 @@ class Member {
   enum class Supply : u8 { stocked, coming, late, none };
 
   Member(Commons& commons, u8 number, const NodeAddress& address);
-  ~Member();  // once `stopping` is raised
+  ~Member();  // once `channels_unused` is raised
 
   // These are safe on the fault path.
 

@@ -12,6 +12,8 @@ const char* describe(wire::Shortage shortage) {
   switch (shortage) {
     case wire::Shortage::quota:
       return " is full for this tenant: its quota is used up";
+    case wire::Shortage::later:
+      return " is full until it reclaims the memory of a program that has gone";
     case wire::Shortage::registration:
       return " is full: it cannot register any more memory (its log says why)";
     default:

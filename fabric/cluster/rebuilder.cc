@@ -105,16 +105,18 @@ bool Rebuilder::prune(Extent& extent) {
   return sound + awaited < commons_.replicas;
 }
 
+// A copy that is about to be dropped comes first, since it may be the only one that has not been altered.
 std::optional<Copy> Rebuilder::choose_source(const Extent& extent) const {
+  std::optional<Copy> trusted;
   std::optional<Copy> doubted;
   bool may_get_trusted = false;
   for (const Copy& copy : extent.copies) {
     const Reach reach = copy.is_current() ? roster_.reach(copy) : Reach::overdue;
-    if (reach == Reach::up && copy.state == State::trusted) return copy;
-    if (reach == Reach::up) doubted = copy;
+    if (reach == Reach::up && copy.state == State::trusted && roster_[copy.node].is_draining()) return copy;
+    if (reach == Reach::up) (copy.state == State::trusted ? trusted : doubted) = copy;
     may_get_trusted |= reach != Reach::overdue && copy.state == State::trusted;
   }
-  return may_get_trusted ? std::nullopt : doubted;
+  return may_get_trusted ? trusted : doubted;
 }
 
 std::optional<u8> Rebuilder::choose_target(Extent& extent) {
@@ -232,7 +234,7 @@ void Rebuilder::report(u64 lacking) {
   if (commons_.since(lacking_since_ns_) < warn_after_ns || std::exchange(warned_, true)) return;
   posix::log("warning: ", lacking * extent_bytes / mib,
              " MiB of far memory is short of sound copies (--replicas ", commons_.replicas,
-             "), and none can be made for now; is there another memory node with room?");
+             "), until a node comes back or another has room");
 }
 
 }  // namespace farseal::fabric

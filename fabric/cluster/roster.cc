@@ -9,17 +9,23 @@ namespace farseal::fabric {
 namespace {
 
 constexpr u64 most_extents_ahead = 64;
+constexpr size_t most_nodes_explained = 3;  // a message has room for no more
 constexpr u64 start_poll_ns = 200'000;
 constexpr u64 wait_for_more_of_pool_ns = 200'000'000;
 
 }  // namespace
 
-Roster::~Roster() { commons_.stopping.raise(); }
+Roster::~Roster() {
+  commons_.stopping.raise();
+  commons_.channels_unused.raise();
+}
 
 Text Roster::explain() const {
   Text text;
-  for (size_t number = 0; number < size(); ++number)
+  const size_t named = std::min(size(), most_nodes_explained);
+  for (size_t number = 0; number < named; ++number)
     text.add(number == 0 ? "" : "; ", (*this)[number].explain());
+  if (size() > named) text.add("; and ", size() - named, " more");
   return text;
 }
 
@@ -130,7 +136,7 @@ bool Roster::place_next() {
     if (chosen.size() < commons_.replicas) consider(number);
   }
   // A node that is draining is better than none.
-  for (size_t number = 0; number < size() && chosen.empty(); ++number) {
+  for (size_t number = 0; number < size() && chosen.size() < commons_.replicas; ++number) {
     if ((*this)[number].is_draining()) consider(static_cast<u8>(number));
   }
   ExtentTable& extents = commons_.extents;
@@ -146,7 +152,7 @@ bool Roster::place_next() {
   }
   if (count == 0) return false;
   extents.publish_next();
-  if (count < commons_.replicas || (*this)[chosen[0]].is_draining()) commons_.wake_rebuilder.raise();
+  if (count < commons_.replicas || (*this)[chosen.back()].is_draining()) commons_.wake_rebuilder.raise();
   return true;
 }
 

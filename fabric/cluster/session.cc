@@ -44,7 +44,7 @@ void Session::open_socket(const posix::Deadline& deadline) {
   const auto candidates = is_open() ? std::vector{resolved_} : posix::resolve(address_.host, address_.port);
   for (const posix::SocketAddress& candidate : candidates) {
     try {
-      socket_ = posix::connect_tcp(candidate, deadline);
+      socket_.reset(posix::connect_tcp(candidate, deadline));
       resolved_ = candidate;
       return;
     } catch (const std::runtime_error&) {

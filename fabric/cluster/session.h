@@ -5,6 +5,7 @@
 #include "fabric/credential.h"
 #include "fabric/node_address.h"
 #include "fabric/wire/conversation.h"
+#include "posix/uninherited_descriptor.h"
 
 namespace farseal::fabric {
 
@@ -21,7 +22,7 @@ class Session {
 
   // Opens the session or, after the first time, resumes it, which closes all its data connections.
   void connect(const posix::Deadline& deadline);
-  void disconnect() { socket_ = {}; }
+  void disconnect() { socket_.reset(); }
   // Gives the memory back. Does not throw.
   void leave(const posix::Deadline& deadline);
 
@@ -42,7 +43,7 @@ class Session {
   const Credential& credential_;
   u64 timeout_ns_;
   posix::SocketAddress resolved_;
-  posix::Descriptor socket_;
+  posix::UninheritedDescriptor socket_;  // or a child would keep a dead parent's session alive
   std::optional<wire::Conversation> conversation_;
   wire::Welcome welcome_{};
   u32 serial_ = 0;

@@ -10,3 +10,12 @@ foreach(linking static static-pie)
   target_link_libraries(linux_calls-${linking} PRIVATE Threads::Threads -${linking})
 endforeach()
 set_target_properties(linux_calls-static PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+
+# For `farseal run`.
+add_library(unmodified_objects OBJECT
+  unmodified/calls.cc unmodified/main.cc unmodified/mappings.cc unmodified/processes.cc)
+foreach(linking dynamic static)
+  add_executable(unmodified-${linking} $<TARGET_OBJECTS:unmodified_objects>)
+  target_link_libraries(unmodified-${linking} PRIVATE Threads::Threads)
+endforeach()
+target_link_options(unmodified-static PRIVATE -static)

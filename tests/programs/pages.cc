@@ -1,4 +1,6 @@
 // Works on a far region as its standard input says, and prints "done" after each command.
+#include <poll.h>
+#include <unistd.h>
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -177,6 +179,8 @@ int main(int argc, char** argv) {
       uint64_t value = 0;
       CHECK(farseal_counter(pager, command.c_str(), &value) == 0);
       std::cout << value << " ";
+    } else if (command == "fork") {  // a child that lasts until the input is closed
+      if (pollfd input{STDIN_FILENO, 0, 0}; fork() == 0) _exit(poll(&input, 1, -1));
     } else if (command == "straddle") {
       straddle(first);
     } else if (command == "spread") {

@@ -22,13 +22,17 @@ _RATIOS = {
     ],
     "rocksdb": [("auto", case) for case in ("plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic")],
     "tcp": [("read.sealed", "read.floor"), ("stream.sealed", "stream.floor")],
+    "run": [("sealed", "floor"), ("fits.run", "fits.plain")],
+    "scale": [("miss.10g", "miss.1g"), ("metadata.10g", "metadata.1g")],
     "load": [("generator", "floor")],
 }
 
-_IN_PYTHON = ("yield", "rocksdb", "load")
+_IN_PYTHON = ("yield", "rocksdb", "load", "run")
 
 
 def _measure(name: str) -> Cases:
+    if name == "scale":
+        return dict(importlib.import_module("farseal.bench_run").scale())
     if name in _IN_PYTHON:
         return dict(importlib.import_module(f"farseal.bench_{name}").run())
     return dict(bench_native.run(name)["cases"])

@@ -55,7 +55,7 @@ def _command(settings: Settings, out: Path) -> str:
     type=click.Choice(list(PROFILES)),
     default="quick",
     show_default=True,
-    help="About 4 minutes; about 27; or the paper's sizes, for a testbed.",
+    help="About 4 minutes; about 25; or the paper's sizes, for a testbed.",
 )
 @click.option(
     "--out",

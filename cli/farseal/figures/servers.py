@@ -81,7 +81,8 @@ def require_room(server: Server) -> None:
         raise FarsealError(
             f"{server.program} with {format_size(server.data_bytes)} of data needs about"
             f" {format_size(server.ram_bytes)} in all, and this machine has"
-            f" {format_size(machine.ram_bytes())}; use a smaller --profile, --memnode, or --target for servers elsewhere"
+            f" {format_size(machine.ram_bytes())}; use a smaller --profile, --memnode, or --target"
+            " for servers elsewhere"
         )
 
 

@@ -69,7 +69,8 @@ def request_drain(url: str) -> Iterator[dict[str, int]]:
     with socket.socket(socket.AF_UNIX) as node:
         if node.connect_ex(_socket_name(url)) != 0:
             raise FarsealError(
-                f"no memory node on this machine listens at {url}; run this where the node runs, with its --listen"
+                f"no memory node on this machine listens at {url}; run this where the node runs,"
+                " with its --listen"
             )
         heard = False
         for line in node.makefile():

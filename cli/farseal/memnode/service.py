@@ -37,7 +37,7 @@ def _log(message: str) -> None:
 
 @contextlib.contextmanager
 def _signals_as_bytes(*numbers: signal.Signals) -> Iterator[int]:
-    """Gives a descriptor from which to read their numbers. They stay caught, so none can cut a shutdown short."""
+    """Gives a descriptor that reads their numbers. They stay caught, so none can cut a shutdown short."""
     readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writable)
     for number in numbers:

@@ -11,6 +11,19 @@
 namespace farseal::test {
 namespace {
 
+TEST(SparseArray, ReleasedNodesComeBackEmptyAndNeighboursStay) {
+  TestRig rig(page_bytes);
+  SparseArray<u64, 35> array(rig);
+  for (u64 index = 0; index < 2048; ++index) array[index] = index + 1;
+  const u64* released = &array[1024];
+  array.release(100, 1600);
+  EXPECT_EQ(array[511], 512);
+  EXPECT_EQ(array[1536], 1537);
+  EXPECT_EQ(array.find(512), nullptr);
+  EXPECT_EQ(&array[4096], released);
+  for (u64 index = 4096; index < 5120; ++index) ASSERT_EQ(array[index], 0);
+}
+
 RC_GTEST_PROP(SparseArray, VisitsWhatWasStoredInARange, (u64 seed)) {
   using Array = SparseArray<u64, 35>;
   TestRig rig(page_bytes);

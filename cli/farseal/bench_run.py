@@ -1,0 +1,122 @@
+"""`farseal bench run` and `farseal bench scale`: the cost of a miss in an unmodified program."""
+
+import contextlib
+import os
+import random
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from farseal import child, jobs, machine, native
+from farseal.commands.run import supervisor_command
+from farseal.errors import FarsealError
+from farseal.paging import Paging
+from farseal.units import GIB, MIB
+
+Cases = dict[str, dict[str, float | str]]
+
+_PAGE = 4096
+
+
+class _Reader:
+    """bench/run.cc, as a floor or under the supervisor."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", is_floor: bool, pages: int) -> None:
+        self._process, self._is_floor, self._pages = process, is_floor, pages
+        self._ask()
+
+    def _ask(self) -> tuple[int, int]:
+        assert self._process.stdin
+        assert self._process.stdout
+        if self._is_floor:
+            self._process.send_signal(signal.SIGCONT)
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(b"\n")
+        if not (line := self._process.stdout.readline()):
+            raise FarsealError(f"the benchmark ended with status {self._process.wait()}")
+        if self._is_floor:
+            self._process.send_signal(signal.SIGSTOP)  # its handler may be spinning
+        ns, misses = map(int, line.split())
+        return ns, misses
+
+    def _counter(self, name: str) -> int:
+        if not (reading := jobs.read(self._process.pid)):
+            raise FarsealError("the supervisor does not answer")
+        return int(reading["counters"][name])
+
+    def ns_per_miss(self) -> float:
+        time.sleep(0.002)
+        before = 0 if self._is_floor else self._counter("faults")
+        ns, misses = self._ask()
+        return ns / (misses if self._is_floor else self._counter("faults") - before)
+
+    def metadata_per_page(self) -> float:
+        return self._counter("metadata_bytes") / self._pages
+
+
+@contextlib.contextmanager
+def _reader(role: str, size: int) -> Iterator[_Reader]:
+    argv = [str(native.built("libexec/bench-run")), role, str(size // _PAGE)]
+    if role == "reader":
+        argv = supervisor_command(Paging(local_bytes=size // 5), argv)
+    with child.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        try:
+            yield _Reader(process, role != "reader", size // _PAGE)
+        finally:
+            process.send_signal(signal.SIGTERM if role == "reader" else signal.SIGKILL)
+
+
+def _medians(samplers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(repeats)]
+    return {name: statistics.median(each[name] for each in rounds) for name in samplers}
+
+
+def _sorting_ms() -> dict[str, float]:
+    """The whole command, with its start and its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        (lines := Path(folder, "lines")).write_text(random.Random(1).randbytes(40_000_000).hex("\n", 10))
+        sort = [
+            "env",
+            "LC_ALL=C",
+            "sort",
+            "--parallel=1",
+            "--buffer-size=1G",
+            "--output=/dev/null",
+            str(lines),
+        ]
+
+        def timed(argv: list[str]) -> float:
+            start = time.monotonic()
+            if subprocess.run(argv, check=False).returncode != 0:
+                raise FarsealError("sort failed")
+            return (time.monotonic() - start) * 1000
+
+        far = [str(native.built("bin/farseal")), "run", "--local=1G", "--", *sort]
+        return _medians({"fits.run": lambda: timed(far), "fits.plain": lambda: timed(sort)}, 5)
+
+
+def _in(unit: str, values: Mapping[str, float]) -> Cases:
+    return {name: {"value": round(value, 1), "unit": unit} for name, value in values.items()}
+
+
+def run() -> Cases:
+    placements = ["together", "apart", *(["spinning"] if len(os.sched_getaffinity(0)) > 1 else [])]
+    roles = {"sealed": "reader"} | {f"floor.{placement}": placement for placement in placements}
+    with contextlib.ExitStack() as stack:
+        readers = {name: stack.enter_context(_reader(role, 256 * MIB)) for name, role in roles.items()}
+        misses = _medians({name: reader.ns_per_miss for name, reader in readers.items()}, 41)
+    misses["floor"] = min(value for name, value in misses.items() if name != "sealed")
+    return _in("ns", misses) | _in("ms", _sorting_ms())
+
+
+def scale() -> Cases:
+    if machine.ram_bytes() < 15 * GIB:
+        raise FarsealError("this benchmark needs 15 GiB of memory, since its memory node is on this machine")
+    with _reader("reader", GIB) as small, _reader("reader", 10 * GIB) as large:
+        misses = _medians({"miss.1g": small.ns_per_miss, "miss.10g": large.ns_per_miss}, 41)
+        tables = {"metadata.1g": small.metadata_per_page(), "metadata.10g": large.metadata_per_page()}
+    return _in("ns", misses) | _in("bytes", tables)

@@ -1,0 +1,129 @@
+"""numpy arrays in far memory.
+
+from farseal.far import FarMemory
+
+memory = FarMemory(local="256M")
+table = memory.zeros((1 << 20, 1024), "float32")
+"""
+
+import ctypes
+import functools
+import math
+import operator
+import os
+import weakref
+from collections.abc import Sequence
+from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from farseal import native
+from farseal.errors import FarsealError
+from farseal.paging import Paging
+from farseal.rig import options_of
+from farseal.units import SIZE, TIME, Quantity
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(native.built("lib/libfarseal.so")))
+    library.farseal_open.restype = library.farseal_map.restype = c_void_p
+    library.farseal_error.restype = c_char_p
+    return library
+
+
+def _failure() -> FarsealError:
+    return FarsealError(_library().farseal_error().decode(errors="replace"))
+
+
+def _parsed(kind: Quantity, value: int | str) -> int:
+    try:
+        amount = kind.convert(value, None, None)
+    except click.BadParameter as error:
+        raise FarsealError(error.message) from error
+    if amount <= 0:
+        raise FarsealError(f"a {kind.name} must be more than zero")
+    return amount
+
+
+def _release(owner: int, function: str, *arguments: Any) -> None:
+    if os.getpid() == owner:  # a child of fork() has none of it
+        _library()[function](*arguments)
+
+
+class _Region:
+    """The base of an array and its views. It keeps the pager open."""
+
+    def __init__(self, memory: "FarMemory", pager: c_void_p, size: int) -> None:
+        start = _library().farseal_map(pager, c_size_t(max(size, 1)))
+        if not start:
+            raise _failure()
+        self._memory = memory
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
+        weakref.finalize(self, _release, os.getpid(), "farseal_unmap", pager, c_void_p(start)).atexit = False
+
+
+class FarMemory:
+    """A pager, with one cap on local memory for all its arrays. It closes once it and they are unreferenced.
+
+    The arguments are the paging options of the same names. Sizes and times are text, as there, or else bytes
+    and nanoseconds.
+    """
+
+    def __init__(
+        self,
+        local: int | str = "256M",
+        *,
+        memnodes: str | Sequence[str] = (),
+        pool: str | None = None,
+        credential: str | Path | None = None,
+        replicas: int = 1,
+        timeout: int | str = "5s",
+        crypto: str = "auto",
+        cipher: str = "xts-crc64",
+        prefetch: str = "auto",
+    ) -> None:
+        paging = Paging(
+            local_bytes=_parsed(SIZE, local),
+            memnodes=(memnodes,) if isinstance(memnodes, str) else tuple(memnodes),
+            pool=pool,
+            credential=Path(credential) if credential else None,
+            replicas=replicas,
+            timeout_ns=_parsed(TIME, timeout),
+            crypto=crypto,
+            cipher=cipher,
+            prefetch=prefetch,
+        )
+        self._pager = c_void_p(_library().farseal_open(ctypes.byref(options_of(paging))))
+        if not self._pager:
+            raise _failure()
+        weakref.finalize(self, _release, os.getpid(), "farseal_close", self._pager).atexit = False
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
+        """Its far memory is given back when it and its views are unreferenced."""
+        kind = np.dtype(dtype)
+        sides = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+        size = math.prod(sides) * kind.itemsize
+        if kind.hasobject or kind.itemsize == 0:
+            raise FarsealError(f"far memory holds elements of a fixed size, which {kind} is not")
+        if min(sides, default=0) < 0 or size >= 1 << 63:
+            raise FarsealError(f"{shape} is not a shape that an array can have")
+        return np.asarray(_Region(self, self._pager, size)).view(kind.base).reshape(sides + kind.shape)
+
+    def array(self, source: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """A far copy. A numpy.memmap is read as it is copied, so it need not fit in memory."""
+        original = np.asarray(source)
+        copy = self.zeros(original.shape, original.dtype if dtype is None else dtype)
+        copy[...] = original
+        return copy
+
+    def counter(self, name: str) -> int:
+        """One of those that --stats writes."""
+        value = c_uint64()
+        if _library().farseal_counter(self._pager, name.encode(), ctypes.byref(value)) != 0:
+            raise _failure()
+        return value.value

@@ -1,0 +1,251 @@
+#include "linux/run/fault_server.h"
+
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+
+#include "posix/clock.h"
+#include "posix/error.h"
+
+namespace farseal::run {
+namespace {
+
+using dilos::PageNumber;
+using dilos::PageState;
+
+constexpr u64 not_a_space = ~u64{0};
+
+// Untouched memory is mapped an aligned block at a time while there is room to spare, and in a window that
+// doubles for a thread that goes through it in order.
+constexpr u64 block_pages = 64;
+constexpr u64 widest_fill = 512;
+constexpr u64 spare_share = 8;
+
+constexpr u64 pages_for_newborn = 8;
+constexpr u64 turns_per_check = 256;
+constexpr u64 longest_gap_ns = 100'000'000;  // a longer one means that we were not running
+
+dilos::PagerSettings with_one_lane(dilos::PagerSettings settings) {
+  settings.lanes = 1;
+  return settings;
+}
+
+void add_to(int epoll, int descriptor, u64 name) {
+  epoll_event event{EPOLLIN, {.u64 = name}};
+  posix::checked(epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
+}
+
+}  // namespace
+
+FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kernel)
+    : counters_(attachment.block().status.counters),
+      settings_(with_one_lane(attachment.pager_settings())),
+      platform_(attachment.dma_memory(), counters_),
+      host_(kernel),
+      pager_(platform_, host_, attachment.link(), settings_, counters_),
+      local_pages_(settings_.local_bytes / page_bytes),
+      most_fetches_(
+          attachment.block().paging.fetch == adios::FetchPolicy::busy ? 1 : pager_.concurrent_fault_limit(1)),
+      epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
+  host_.provide_frames(platform_, pager_.frames_in_flight());
+}
+
+FaultServer::~FaultServer() { pager_.keys().wipe_all(); }
+
+void FaultServer::also_wait_for(int descriptor) { add_to(epoll_.get(), descriptor, not_a_space); }
+
+void FaultServer::listen_to(Space& space) { add_to(epoll_.get(), space.faults(), space.number()); }
+
+void FaultServer::close(Space& space) {
+  space.note_dying();
+  quiesce();
+  std::erase_if(waiting_, [&](const Request& request) { return &host_.space_of(request.page) == &space; });
+  discard(space.whole());
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
+  host_.remove_space(space);
+}
+
+bool FaultServer::collect(int most_ms) {
+  std::array<epoll_event, 16> ready;  // NOLINT: filled below
+  const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), most_ms);
+  bool other_is_ready = false;
+  for (const epoll_event& event : std::span(ready).first(std::max(count, 0))) {
+    if (event.data.u64 == not_a_space) {
+      other_is_ready = true;
+    } else {
+      read_faults(host_.space(event.data.u64));
+    }
+  }
+  return other_is_ready;
+}
+
+void FaultServer::read_faults(Space& space) {
+  std::array<uffd_msg, 16> messages;  // NOLINT: filled below
+  const ssize_t bytes = read(space.faults(), messages.data(), sizeof(messages));
+  if (bytes < 0 && errno != EAGAIN) posix::checked(bytes, "follow a fault or a fork (see ulimit -n)");
+  for (const uffd_msg& message : std::span(messages).first(std::max<ssize_t>(bytes, 0) / sizeof(uffd_msg))) {
+    if (message.event == UFFD_EVENT_FORK) forked_ = posix::Descriptor(static_cast<int>(message.arg.fork.ufd));
+    if (message.event != UFFD_EVENT_PAGEFAULT) continue;  // an mremap is followed by its system call
+    const auto& fault = message.arg.pagefault;
+    waiting_.push_back(
+        {space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid, posix::monotonic_ns()});
+  }
+}
+
+bool FaultServer::serve(int most_ms) {
+  const bool other_is_ready = collect(has_chores_ || !waiting_.empty() || !fetches_.empty() ? 0 : most_ms);
+  while (!waiting_.empty() && fetches_.size() < most_fetches_ && admit(waiting_.front()))
+    waiting_.pop_front();
+  if (!fetches_.empty()) advance_fetches();
+  if (!fetches_.empty() || !waiting_.empty()) check_progress(++idle_turns_);
+  has_chores_ = fetches_.empty() && pager_.tidy();
+  return other_is_ready;
+}
+
+// False if it must wait for room.
+bool FaultServer::admit(const Request& request) {
+  Space& space = host_.space_of(request.page);
+  const std::optional<Range> mapping = space.far.find(request.page);
+  if (!mapping) {
+    if (space.is_scratch(dilos::address_of(request.page)))
+      space.install_zeros({request.page, request.page + 1});
+    space.wake(request.page);  // it has been unmapped since
+    return true;
+  }
+  if (pager_.state_of(request.page) == PageState::empty) return fill(space, *mapping, request);
+
+  dilos::Fault fault{.page = request.page,
+                     .writing = (request.flags & UFFD_PAGEFAULT_FLAG_WRITE) != 0,
+                     .prefetcher = &habits_[request.thread % habits_.size()].prefetcher};
+  if (!pager_.begin(fault)) {
+    if (!pager_.advance(fault)) fetches_.push_back({request, fault});
+  } else if (fault.was_resident) {
+    answer_needless(space, request);
+  }
+  return true;
+}
+
+// Usually another thread's fault has brought the page in meanwhile.
+void FaultServer::answer_needless(Space& space, const Request& request) {
+  const u64 address = dilos::address_of(request.page);
+  if (u8 byte = 0; !space.read(address, &byte, 1) && !space.is_dying()) {
+    space.advise({}, MADV_NORMAL);  // if the whole process has gone, this finds out
+    if (!space.is_dying())
+      posix::fail("the far page at ", Hex{address}, " was dropped in a way that Farseal cannot follow");
+  }
+  space.wake(request.page);
+}
+
+bool FaultServer::fill(Space& space, const Range& mapping, const Request& request) {
+  const PageNumber page = request.page;
+  Range& last = habits_[request.thread % habits_.size()].last_filled;
+  const bool is_roomy = pager_.free_pages() > local_pages_ / spare_share + widest_fill;
+  const u64 window =
+      std::min(2 * last.pages(), is_roomy ? widest_fill : std::min(block_pages, local_pages_ / 16));
+  Range wanted{page, page + 1};
+  if (page == last.end) {
+    wanted.end = page + window;
+  } else if (page + 1 == last.first) {
+    wanted.first = page + 1 - std::min(window, page);
+  }
+  if (is_roomy && wanted.pages() < block_pages)
+    wanted = {round_down(page, block_pages), round_down(page, block_pages) + block_pages};
+  wanted = wanted.within(mapping);
+
+  if (pager_.free_pages() < wanted.pages()) pager_.make_room(2 * wanted.pages());
+  if (pager_.free_pages() == 0 || pager_.state_of(page) != PageState::empty) return false;
+  Range run{page, page + 1};
+  const auto can_take = [&](PageNumber other) {
+    return run.pages() < pager_.free_pages() && pager_.state_of(other) == PageState::empty;
+  };
+  while (run.end < wanted.end && can_take(run.end)) ++run.end;
+  while (run.first > wanted.first && can_take(run.first - 1)) --run.first;
+
+  counters_.faults.add();
+  pager_.adopt(run.first, run.pages());
+  space.resident_pages += run.pages();
+  space.install_zeros(last = run);
+  return true;
+}
+
+void FaultServer::advance_fetches() {
+  pager_.poll(0);
+  std::erase_if(fetches_, [this](Fetch& fetch) {
+    if (!pager_.advance(fetch.fault)) return false;
+    fetch_latency_.add(posix::monotonic_ns() - fetch.request.since_ns);
+    idle_turns_ = 0;
+    return true;
+  });
+}
+
+// A silent memory node is the link's to report, and it does so sooner.
+void FaultServer::check_progress(u64 turns) {
+  if (turns % turns_per_check != turns_per_check - 1) return;
+  sched_yield();
+  const u64 progress = counters_.evictions.get() + counters_.fetches.get() + counters_.zero_fills.get();
+  const u64 now_ns = posix::monotonic_ns();
+  stalled_ns_ += std::min(now_ns - std::exchange(checked_ns_, now_ns), longest_gap_ns);
+  if (std::exchange(progress_, progress) != progress) stalled_ns_ = 0;
+  if (stalled_ns_ / 3 > std::max(settings_.timeout_ns, 10 * longest_gap_ns)) {
+    posix::fail(
+        "no page can be evicted, since the kernel holds them all (for direct I/O, registered buffers or "
+        "priority-inheriting locks); raise --local");
+  }
+}
+
+void FaultServer::quiesce() {
+  pager_.settle();
+  for (const Fetch& fetch : std::exchange(fetches_, {})) waiting_.push_front(fetch.request);
+}
+
+void FaultServer::discard(const Range& range) {
+  pager_.discard(range.first, range.pages());
+  pager_.trim(range.first, range.pages());
+}
+
+void FaultServer::make_room_to_fork(const Space& parent) {
+  quiesce();
+  for (u64 turns = 0; pager_.free_pages() < parent.resident_pages + pages_for_newborn; ++turns) {
+    pager_.make_room(parent.resident_pages + pages_for_newborn);
+    check_progress(turns);
+  }
+  pager_.settle();
+}
+
+void FaultServer::copy_to_child(const Space& parent, Space& child) {
+  for (Range range : parent.far.within(parent.whole())) {
+    if (!range.is_inherited) continue;
+    const PageNumber from = range.first;
+    range.first += child.whole().first - parent.whole().first;
+    range.end += child.whole().first - parent.whole().first;
+    child.far.assign(range);
+    if (!range.is_wiped_in_child) child.resident_pages += pager_.duplicate(from, range.first, range.pages());
+  }
+}
+
+void FaultServer::bring_in(PageNumber page) {
+  dilos::Fault fault{.page = page, .writing = true};
+  if (pager_.begin(fault)) return;
+  for (u64 turns = 0; !pager_.advance(fault); ++turns) {
+    pager_.poll(0);
+    check_progress(turns);
+  }
+}
+
+void FaultServer::hold(PageNumber page) {
+  host_.hold(page);
+  if (pager_.state_of(page) != PageState::dirty) bring_in(page);
+}
+
+void FaultServer::make_local(Space& space, const Range& range) {
+  quiesce();
+  for (PageNumber page = range.first; page < range.end; ++page) {
+    if (pager_.state_of(page) == PageState::empty) continue;
+    hold(page);
+    pager_.discard(page, 1);
+    host_.let_go(page);
+  }
+  space.unwatch(range);
+}
+
+}  // namespace farseal::run

@@ -1,0 +1,95 @@
+// Serves the job's faults from the pager, on the supervisor's one thread.
+#pragma once
+
+#include <deque>
+
+#include "linux/attachment.h"
+#include "linux/process_platform.h"
+#include "linux/run/job_host.h"
+#include "linux/run/latency_histogram.h"
+
+namespace farseal::run {
+
+class FaultServer {
+ public:
+  FaultServer(linux_host::Attachment& attachment, const Kernel& kernel);
+  ~FaultServer();
+
+  JobHost& host() { return host_; }
+  const LatencyHistogram& fetch_latency() const { return fetch_latency_; }
+  u64 local_pages() const { return local_pages_; }
+
+  // Its being readable ends a sleep, and makes the next two return true.
+  void also_wait_for(int descriptor);
+  // Only reads the faults, for while the mappings change.
+  bool collect(int most_ms);
+  bool serve(int most_ms);
+  // After collect(): the userfaultfd of the child that a fork has just made.
+  posix::Descriptor take_forked() { return std::move(forked_); }
+
+  void listen_to(Space& space);
+  void close(Space& space);
+
+  // Before the mappings change: leaves nothing in flight, so that collect() changes no page.
+  void quiesce();
+  // The kernel has emptied these pages, or moved them.
+  void discard(const Range& range);
+  void move(const Range& from, dilos::PageNumber to) { pager_.renumber(from.first, to, from.pages()); }
+  // A child has its parent's resident pages, and they count twice.
+  void make_room_to_fork(const Space& parent);
+  void copy_to_child(const Space& parent, Space& child);
+
+  // Makes a far page resident and writable, and keeps it so until the host lets it go.
+  void hold(dilos::PageNumber page);
+  // Brings far pages home for good.
+  void make_local(Space& space, const Range& range);
+
+ private:
+  struct Request {
+    dilos::PageNumber page;
+    u64 flags;  // userfaultfd's
+    u32 thread;
+    u64 since_ns;
+  };
+
+  struct Fetch {
+    Request request;
+    dilos::Fault fault;
+  };
+
+  // What is known of one thread's faults. Threads that collide only guess worse.
+  struct Habit {
+    dilos::Prefetcher prefetcher;
+    Range last_filled;
+  };
+
+  void read_faults(Space& space);
+  bool admit(const Request& request);
+  void answer_needless(Space& space, const Request& request);
+  bool fill(Space& space, const Range& mapping, const Request& request);
+  void advance_fetches();
+  void bring_in(dilos::PageNumber page);
+  void check_progress(u64 turns);
+
+  dilos::Counters& counters_;
+  dilos::PagerSettings settings_;
+  linux_host::ProcessPlatform platform_;
+  JobHost host_;
+  dilos::Pager pager_;
+  u64 local_pages_;
+  size_t most_fetches_;
+  posix::Descriptor epoll_;
+
+  std::deque<Request> waiting_;
+  std::vector<Fetch> fetches_;
+  std::array<Habit, 64> habits_{};
+  posix::Descriptor forked_;
+  LatencyHistogram fetch_latency_;
+  bool has_chores_ = false;
+  u64 idle_turns_ = 0;
+  u64 progress_ = 0;
+  u64 stalled_ns_ = 0;
+  u64 checked_ns_ = 0;
+};
+
+}  // namespace farseal::run

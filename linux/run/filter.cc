@@ -1,0 +1,101 @@
+#include "linux/run/filter.h"
+
+#include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/futex.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+
+#include <cerrno>
+#include <cstddef>
+
+#include "linux/run/kernel.h"
+
+namespace farseal::run {
+namespace {
+
+using Code = std::vector<sock_filter>;
+
+constexpr u32 allow = SECCOMP_RET_ALLOW;
+constexpr u32 trace = SECCOMP_RET_TRACE;
+constexpr u32 fail_with(u32 error) { return SECCOMP_RET_ERRNO | error; }
+constexpr u32 x32_calls = 0x4000'0000;
+
+Code operator+(Code first, const Code& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Code load(u32 offset) { return {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)}; }
+Code argument(u32 index) { return load(offsetof(seccomp_data, args) + index * sizeof(u64)); }
+Code masked(u32 mask) { return {BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask)}; }
+Code give(u32 verdict) { return {BPF_STMT(BPF_RET | BPF_K, verdict)}; }
+
+// Runs `then` if what was last loaded passes the test.
+Code when(u16 test, u32 value, const Code& then) {
+  return Code{{static_cast<u16>(BPF_JMP | test | BPF_K), 0, static_cast<u8>(then.size()), value}} + then;
+}
+Code when_any_bit(u32 bits, u32 verdict) { return when(BPF_JSET, bits, give(verdict)); }
+Code when_one_of(std::initializer_list<u32> values, u32 verdict) {
+  Code code;
+  for (const u32 value : values) code = code + when(BPF_JEQ, value, give(verdict));
+  return code;
+}
+Code for_call(u32 number, const Code& tests) { return when(BPF_JEQ, number, tests + give(allow)); }
+
+// The tests start with the call's number loaded.
+Code for_x86_64(const Code& tests, u32 other_abi) {
+  return load(offsetof(seccomp_data, arch)) +
+         Code{BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0)} + give(other_abi) +
+         load(offsetof(seccomp_data, nr)) + when(BPF_JGE, x32_calls, give(other_abi)) + tests;
+}
+
+Code advice_in(u32 index, u32 verdict) {
+  return argument(5) + when_one_of({agents_mark}, allow) + argument(index) +
+         when_one_of({MADV_DONTNEED, MADV_FREE, advice_dontneed_locked, advice_guard_install, MADV_DONTFORK,
+                      MADV_DOFORK, MADV_WIPEONFORK, MADV_KEEPONFORK},
+                     verdict);
+}
+
+Code direct_io() {
+  const auto flags_in = [](u32 index) { return argument(index) + when_any_bit(O_DIRECT, trace); };
+  return for_call(SYS_open, flags_in(1)) + for_call(SYS_openat, flags_in(2)) +
+         for_call(SYS_open_by_handle_at, flags_in(2)) +
+         for_call(SYS_fcntl, argument(1) + when(BPF_JEQ, F_SETFL, flags_in(2))) +
+         when_one_of({SYS_io_uring_setup}, trace) + when_one_of({SYS_openat2}, fail_with(ENOSYS));
+}
+
+}  // namespace
+
+// What cannot be followed fails as on an older kernel, for which every C library has a way round.
+Code program_filter(bool direct_io_is_safe) {
+  constexpr u32 lock_pi2 = 13;
+  const Code futexes_that_cannot_fault =
+      argument(1) + masked(FUTEX_PRIVATE_FLAG - 1) +
+      when_one_of({FUTEX_WAKE_OP, FUTEX_LOCK_PI, FUTEX_UNLOCK_PI, FUTEX_TRYLOCK_PI, FUTEX_WAIT_REQUEUE_PI,
+                   FUTEX_CMP_REQUEUE_PI, lock_pi2},
+                  trace);
+  return for_x86_64(for_call(SYS_futex, futexes_that_cannot_fault) +
+                        for_call(SYS_mmap, argument(3) + when_any_bit(MAP_ANONYMOUS | MAP_FIXED, trace)) +
+                        for_call(SYS_madvise, advice_in(2, trace)) +
+                        for_call(SYS_process_madvise, advice_in(3, fail_with(EINVAL))) +
+                        for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
+                        when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall,
+                                     SYS_clone, SYS_fork, SYS_vfork, SYS_set_tid_address},
+                                    trace) +
+                        when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) +
+                        (direct_io_is_safe ? Code{} : direct_io()) + give(allow),
+                    fail_with(ENOSYS));
+}
+
+Code agent_filter() {
+  return for_x86_64(for_call(SYS_ioctl, argument(1) + when_one_of({static_cast<u32>(move_ioctl)}, allow) +
+                                            give(SECCOMP_RET_KILL_PROCESS)) +
+                        when_one_of({SYS_madvise, SYS_process_madvise}, allow) +
+                        give(SECCOMP_RET_KILL_PROCESS),
+                    SECCOMP_RET_KILL_PROCESS);
+}
+
+}  // namespace farseal::run

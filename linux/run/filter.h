@@ -1,0 +1,20 @@
+// The seccomp filters: the program's, which hands the supervisor each call that changes its memory, and the
+// agent's.
+#pragma once
+
+#include <linux/filter.h>
+
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace farseal::run {
+
+// As an unused sixth argument, it takes the agent's advice past the program's filter, which it inherits.
+inline constexpr u32 agents_mark = 0x46'53'41'47;
+
+std::vector<sock_filter> program_filter(bool direct_io_is_safe);
+// The agent keeps its privilege and shares the program's memory, so it may do nothing but evict.
+std::vector<sock_filter> agent_filter();
+
+}  // namespace farseal::run

@@ -1,0 +1,122 @@
+#include "linux/run/front.h"
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "farseal.h"
+#include "linux/run/program.h"
+#include "posix/error.h"
+#include "posix/log.h"
+
+namespace farseal::run {
+namespace {
+
+struct Report {
+  enum class Kind : int { none, started, ended, ended_first, finished };
+  Kind kind = Kind::none;
+  int value = 0;
+};
+
+void send_report(int link, Report report) { send(link, &report, sizeof(report), MSG_NOSIGNAL); }
+
+Report receive_report(int link) {
+  Report report;
+  while (recv(link, &report, sizeof(report), 0) < 0 && errno == EINTR) {
+  }
+  return report;
+}
+
+[[noreturn]] void end_like(int status) {
+  if (!WIFSIGNALED(status)) _exit(WEXITSTATUS(status));
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  sigset_t only{};
+  sigaddset(&only, WTERMSIG(status));
+  signal(WTERMSIG(status), SIG_DFL);
+  raise(WTERMSIG(status));
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  _exit(128 + WTERMSIG(status));
+}
+
+// Gives the supervisor's next report. What the terminal sends reaches the program by itself.
+Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
+  sigset_t all{};
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, nullptr);
+  const int signals = signalfd(-1, &all, 0);
+  const auto handle = static_cast<int>(syscall(SYS_pidfd_open, program, 0));
+  send_report(link, {Report::Kind::started});
+  for (std::array<pollfd, 2> watched{{{signals, POLLIN, 0}, {link, POLLIN, 0}}};;) {
+    if (poll(watched.data(), watched.size(), -1) < 0) continue;
+    if (watched[1].revents != 0) return receive_report(link);
+    signalfd_siginfo received{};
+    if (read(signals, &received, sizeof(received)) < 0) continue;
+    // Only a session's leader is told that its terminal has hung up.
+    const bool is_hang_up = received.ssi_signo == SIGHUP && getsid(0) == getpid();
+    const auto sender = static_cast<pid_t>(received.ssi_pid);
+    if ((received.ssi_code <= 0 || is_hang_up) && sender != supervisor && sender != program)
+      syscall(SYS_pidfd_send_signal, handle, received.ssi_signo, nullptr, 0);
+  }
+}
+
+[[noreturn]] void stand_in(int link, pid_t supervisor) {
+  Report report = receive_report(link);
+  if (report.kind == Report::Kind::started) report = pass_signals_on(link, supervisor, report.value);
+  if (report.kind == Report::Kind::ended_first) {
+    if (fork() != 0) end_like(report.value);
+    setsid();
+    if (receive_report(link).kind != Report::Kind::finished)
+      posix::log("the supervisor has ended, so the processes that outlived the program were stopped");
+    _exit(0);
+  }
+  int status = 0;
+  while (waitpid(supervisor, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (report.kind == Report::Kind::ended) end_like(report.value);
+  if (WIFEXITED(status)) end_like(status);  // it has said why
+  posix::log("the supervisor was killed (", strsignal(WTERMSIG(status)), "), so the program was stopped");
+  _exit(FARSEAL_EXIT_STOPPED);
+}
+
+}  // namespace
+
+Front Front::split_off() {
+  const std::vector<int> inherited = inherited_descriptors();
+  std::array<int, 2> ends{};
+  posix::checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
+  const pid_t front = getpid();
+  const pid_t supervisor = posix::checked(fork(), "start the supervisor");
+  close(ends[supervisor == 0 ? 0 : 1]);
+  if (supervisor == 0) return {front, posix::Descriptor(ends[1])};
+  let_go_of(inherited);
+  stand_in(ends[0], supervisor);
+}
+
+void Front::introduce(pid_t program) const {
+  send_report(descriptor(), {Report::Kind::started, program});
+  if (receive_report(descriptor()).kind != Report::Kind::started) _exit(1);  // interrupted while we started
+}
+
+void Front::follow_job_control(bool is_stopped) {
+  if (std::exchange(is_stopped_, is_stopped) != is_stopped) kill(pid_, is_stopped ? SIGSTOP : SIGCONT);
+}
+
+void Front::report_end(int status, bool others_remain) {
+  follow_job_control(false);
+  has_program_ended_ = true;
+  send_report(descriptor(), {others_remain ? Report::Kind::ended_first : Report::Kind::ended, status});
+}
+
+void Front::report_finish() const { send_report(descriptor(), {Report::Kind::finished}); }
+
+void Front::check_alive() {
+  if (char ignored = 0; recv(descriptor(), &ignored, 1, MSG_DONTWAIT) != 0) return;
+  if (!has_program_ended_) posix::fail("the farseal command was killed, so the program was stopped");
+  link_ = {};
+}
+
+}  // namespace farseal::run

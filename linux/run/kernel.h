@@ -1,0 +1,41 @@
+// What `farseal run` needs of the kernel, and what newer kernels add to Debian 12's headers.
+#pragma once
+
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+
+#include "base/bytes.h"
+#include "posix/descriptor.h"
+
+namespace farseal::run {
+
+struct MoveRequest {
+  u64 destination;
+  u64 source;
+  u64 bytes;
+  u64 mode;
+  i64 moved;
+};
+inline constexpr u64 move_ioctl = _IOWR(UFFDIO, 0x05, MoveRequest);
+inline constexpr u64 new_userfaultfd_ioctl = _IO(UFFDIO, 0x00);  // on /dev/userfaultfd
+
+inline constexpr u32 advice_populate_write = 23;
+inline constexpr u32 advice_dontneed_locked = 24;
+inline constexpr u32 advice_guard_install = 102;
+inline constexpr u32 mseal_call = 462;
+
+struct Kernel {
+  // Throws a message that names the fix.
+  static Kernel probe();
+
+  u64 features = 0;
+  // From Linux 6.8. Without it, a page cannot be evicted safely while a device writes to it.
+  bool can_move = false;
+  bool can_drop_in_one_call = false;  // and with one TLB flush, from Linux 6.13
+  posix::Descriptor device;  // /dev/userfaultfd if we have it, for programs that have dropped their privilege
+};
+
+// What to do about a system call of ours that was refused.
+const char* advice_on_refusal();
+
+}  // namespace farseal::run

@@ -1,0 +1,113 @@
+// What `farseal run` becomes: farseal-run NAME=VALUE... -- PROGRAM ARGS..., with the fields of
+// farseal_options.
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <map>
+
+#include "linux/run/program.h"
+#include "linux/run/status_socket.h"
+#include "linux/run/supervisor.h"
+#include "linux/stats_file.h"
+#include "posix/error.h"
+#include "posix/log.h"
+#include "posix/threads.h"
+#include "secure_path/engines/gcrypt_engine.h"
+
+namespace farseal::run {
+namespace {
+
+// Leaves `words` at the program.
+farseal_options parse_options(char**& words) {
+  farseal_options options = FARSEAL_OPTIONS_INIT;
+  const std::map<std::string_view, u64*> numbers{{"local_bytes", &options.local_bytes},
+                                                 {"memnode_bytes", &options.memnode_bytes},
+                                                 {"link_delay_ns", &options.link_delay_ns},
+                                                 {"timeout_ns", &options.timeout_ns},
+                                                 {"replicas", &options.replicas}};
+  const std::map<std::string_view, const char**> texts{
+      {"crypto", &options.crypto},     {"fetch", &options.fetch},   {"backing", &options.backing},
+      {"stats", &options.stats},       {"cipher", &options.cipher}, {"prefetch", &options.prefetch},
+      {"memnodes", &options.memnodes}, {"pool", &options.pool},     {"credential", &options.credential},
+      {"nic_keys", &options.nic_keys}};
+  for (; *words != nullptr && std::string_view(*words) != "--"; ++words) {
+    const char* equals = std::strchr(*words, '=');
+    const std::string_view name(*words, equals != nullptr ? equals - *words : 0);
+    if (const auto number = numbers.find(name); number != numbers.end()) {
+      *number->second = std::stoull(equals + 1);
+    } else if (const auto text = texts.find(name); text != texts.end()) {
+      *text->second = equals + 1;
+    } else {
+      posix::fail("this program is for `farseal run` to start");
+    }
+  }
+  if (*words == nullptr || *++words == nullptr) posix::fail("this program is for `farseal run` to start");
+  return options;
+}
+
+// The software RNIC would be a third busy thread beside the program and us, to save a twentieth of a miss.
+void prefer_cpu_to_software_rnic(farseal_options& options) {
+  const bool is_embedded = options.memnodes == nullptr && options.pool == nullptr;
+  if (!is_embedded || (options.crypto != nullptr && std::string_view(options.crypto) != "auto")) return;
+  options.crypto = secure::require_cpu_engine().name();
+}
+
+// Away from the terminal's signals, with room for three descriptors a process, and as the agents' parent.
+void become_supervisor() {
+  sigset_t signals = posix::asynchronous_signals();
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_NAME, "farseal-pager");
+  prctl(PR_SET_DUMPABLE, 0);
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  setsid();
+}
+
+void run(char** words) {
+  farseal_options options = parse_options(words);
+  const Kernel kernel = Kernel::probe();
+  const bool ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+  const std::vector<int> inherited = inherited_descriptors();
+  const pid_t command = getpid();
+  Front front = Front::split_off();
+  Program program(words, kernel, inherited, ignores_children);
+  become_supervisor();
+
+  prefer_cpu_to_software_rnic(options);
+  linux_host::Attachment attachment(&options);
+  FaultServer server(attachment, kernel);
+  std::optional<linux_host::StatsFile> stats;
+  if (options.stats != nullptr) stats.emplace(options.stats, attachment.block().status);
+  let_go_of(inherited);
+  Supervisor supervisor(server, front, program.pid());
+  const StatusSocket status(
+      {command, program.pid(), attachment.block(), server.fetch_latency(), supervisor.process_count()});
+
+  front.introduce(program.pid());
+  program.start();
+  try {
+    supervisor.run();
+  } catch (const std::exception& error) {
+    posix::log(error.what());
+    linux_host::StatsFile::write_all();
+    _exit(FARSEAL_EXIT_STOPPED);  // and the kernel kills all that we trace
+  }
+  front.report_finish();
+  while (waitpid(-1, nullptr, __WALL) > 0) {  // the agents
+  }
+}
+
+}  // namespace
+}  // namespace farseal::run
+
+int main(int /*argc*/, char** argv) {
+  try {
+    farseal::run::run(argv + 1);
+  } catch (const std::exception& error) {
+    farseal::posix::log(error.what());
+    return 1;
+  }
+}

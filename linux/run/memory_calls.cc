@@ -1,0 +1,163 @@
+// The system calls that map, move and empty memory.
+#include <sys/mman.h>
+
+#include "linux/run/supervisor.h"
+
+namespace farseal::run {
+namespace {
+
+// Stacks are small and hot, and the others cannot be evicted.
+bool is_far(u64 flags) {
+  return (flags & MAP_TYPE) == MAP_PRIVATE && (flags & MAP_ANONYMOUS) != 0 &&
+         (flags & (MAP_STACK | MAP_GROWSDOWN | MAP_HUGETLB | MAP_LOCKED)) == 0;
+}
+
+// Such advice is applied to all that is mapped, even if there are holes.
+bool was_applied(i64 result) { return result == 0 || result == -ENOMEM; }
+
+bool is_valid_range(u64 address, u64 bytes) {
+  return address % page_bytes == 0 && bytes <= ~address - page_bytes;
+}
+
+}  // namespace
+
+i64 Supervisor::complete(Call& call, const Range& changed, size_t argument, std::optional<u64> replacement) {
+  const bool replaces = replacement && *replacement != call[argument];
+  if (replaces) {
+    Registers altered = call.registers;
+    argument_of(altered, argument) = *replacement;
+    call.tracee.set_registers(altered);
+  }
+  const bool touches_far = !call.space.far.within(changed).empty();
+  if (touches_far) server_.quiesce();
+  call.tracee.resume_until_call();
+  waiter_.await(call.tracee.tid, touches_far ? collecting_ : serving_);
+  Registers after = call.tracee.registers();
+  if (replaces) {
+    argument_of(after, argument) = call[argument];
+    call.tracee.set_registers(after);
+  }
+  return static_cast<i64>(after.rax);
+}
+
+bool Supervisor::would_harm_agent(Call& call, const Range& range) {
+  if (!call.space.overlaps_agent(range)) return false;
+  refuse(call, ENOMEM, "change to memory that it had not mapped, where Farseal's agent lives");
+  return true;
+}
+
+void Supervisor::forget(Space& space, const Range& range) {
+  for (const Range& part : space.far.within(range)) server_.discard(part);
+  space.far.erase(range);
+}
+
+void Supervisor::on_mmap(Call& call) {
+  Space& space = call.space;
+  const u64 flags = call[3];
+  const bool replaces = (flags & MAP_FIXED) != 0 && (flags & MAP_FIXED_NOREPLACE) == 0;
+  const Range replaced = replaces ? space.range_of(call[0], call[1]) : Range{};
+  if (would_harm_agent(call, replaced)) return;
+  if (!is_far(flags) && space.far.within(replaced).empty()) return call.tracee.resume();
+
+  const i64 address = complete(call, replaced, 3, is_far(flags) ? flags & ~u64{MAP_POPULATE} : flags);
+  if (address >= 0) {
+    forget(space, replaced);
+    if (is_far(flags)) space.watch(space.range_of(address, call[1]));
+  }
+  call.tracee.resume();
+}
+
+void Supervisor::on_munmap(Call& call) {
+  const Range range = call.space.range_of(call[0], call[1]);
+  if (range.end == call.space.whole().end) return call.tracee.resume();  // which the kernel refuses
+  if (would_harm_agent(call, range)) return;
+  if (!call.space.far.within(range).empty() && complete(call, range) == 0) forget(call.space, range);
+  call.tracee.resume();
+}
+
+void Supervisor::on_mremap(Call& call) {
+  Space& space = call.space;
+  const Range from = space.range_of(call[0], call[1]);
+  const Range replaced = (call[3] & MREMAP_FIXED) != 0 ? space.range_of(call[4], call[2]) : Range{};
+  if (would_harm_agent(call, from) || would_harm_agent(call, replaced)) return;
+  const bool is_far_source = !space.far.within(from).empty();
+  if (!is_far_source && space.far.within(replaced).empty()) return call.tracee.resume();
+  const i64 address = complete(call, is_far_source ? from : replaced);
+  if (address < 0) return call.tracee.resume();
+
+  const Range to = space.range_of(address, call[2]);
+  const Range kept{from.first, from.first + std::min(from.pages(), to.pages())};
+  forget(space, replaced);
+  forget(space, {kept.end, from.end});
+  for (Range part : space.far.within(kept)) {
+    if (to.first != from.first) {
+      server_.move(part, part.first - from.first + to.first);
+      if ((call[3] & MREMAP_DONTUNMAP) == 0) forget(space, part);
+    }
+    part.end = part.end == from.end ? to.end : part.end - from.first + to.first;
+    part.first = part.first - from.first + to.first;
+    space.far.assign(part);
+  }
+  call.tracee.resume();
+}
+
+void Supervisor::on_brk(Call& call) {
+  Space& space = call.space;
+  if (call[0] == 0) return call.tracee.resume();
+  const auto edge = [&](u64 address) { return space.range_of(0, address).end; };
+  const Range shrunk{std::min(edge(call[0]), edge(space.heap_end)), edge(space.heap_end)};
+  const u64 end = complete(call, shrunk);
+  const u64 before = std::exchange(space.heap_end, end);
+  if (end < before) forget(space, {edge(end), edge(before)});
+  if (end > before) space.watch({edge(before), edge(end)});
+  call.tracee.resume();
+}
+
+// MADV_FREE may give zeros at any time, so it can give them now.
+void Supervisor::on_drop(Call& call) {
+  Space& space = call.space;
+  const Range range = space.range_of(call[0], call[1]);
+  const std::vector<Range> parts = space.far.within(range);
+  if (!is_valid_range(call[0], call[1])) return call.tracee.resume();
+  if (would_harm_agent(call, range)) return;
+  if (parts.empty()) return call.tracee.resume();
+
+  const u32 advice = static_cast<u32>(call[2]) == MADV_FREE ? MADV_DONTNEED : call[2];
+  const bool was_whole = was_applied(complete(call, range, 2, advice));
+  dilos::PageNumber reached = range.first;
+  for (const Range& part : parts) {
+    // Otherwise the kernel stopped at some mapping between ours, and asking again finds which.
+    if (!was_whole && !was_applied(space.advise({reached, part.first}, advice))) break;
+    server_.discard(part);
+    reached = part.end;
+  }
+  call.tracee.resume();
+}
+
+void Supervisor::on_fork_advice(Call& call) {
+  Space& space = call.space;
+  const Range range = space.range_of(call[0], call[1]);
+  if (!is_valid_range(call[0], call[1])) return call.tracee.resume();
+  if (would_harm_agent(call, range)) return;
+  const auto advice = static_cast<u32>(call[2]);
+  const bool was_whole = was_applied(complete(call, {}));
+  for (Range part : space.far.within(range)) {
+    if (!was_whole) space.advise(part, advice);  // so that we know where it holds
+    if (advice == MADV_DONTFORK || advice == MADV_DOFORK) part.is_inherited = advice == MADV_DOFORK;
+    if (advice == MADV_WIPEONFORK || advice == MADV_KEEPONFORK)
+      part.is_wiped_in_child = advice == MADV_WIPEONFORK;
+    space.far.assign(part);
+  }
+  call.tracee.resume();
+}
+
+void Supervisor::on_mlock(Call& call) {
+  const std::vector<Range> parts = call.space.far.within(call.space.range_of(call[0], call[1]));
+  u64 pages = 0;
+  for (const Range& part : parts) pages += part.pages();
+  if (pages > server_.local_pages()) return refuse(call, ENOMEM, "mlock of more memory than --local");
+  for (const Range& part : parts) server_.make_local(call.space, part);
+  call.tracee.resume();
+}
+
+}  // namespace farseal::run

@@ -1,0 +1,1 @@
+#include "linux/run/placement.h"

@@ -1,0 +1,215 @@
+#include "linux/run/space.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "linux/run/filter.h"
+#include "posix/error.h"
+#include "posix/log.h"
+#include "posix/mapping.h"
+#include "posix/raw_syscall.h"
+
+namespace farseal::run {
+namespace {
+
+using posix::raw_syscall;
+
+constexpr u64 zeros_pages = 512;
+
+std::string proc_path(pid_t pid, const char* file) { return "/proc/" + std::to_string(pid) + "/" + file; }
+
+u64 start_of_heap(pid_t pid) {
+  constexpr int fields_after_name = 45;
+  std::string word;
+  std::getline(std::ifstream(proc_path(pid, "stat")), word, '\0');
+  std::istringstream fields(word.substr(word.rfind(')') + 1));
+  for (int field = 0; field < fields_after_name; ++field) fields >> word;
+  return std::strtoull(word.c_str(), nullptr, 10);
+}
+
+// Right after exec, these are the uninitialised data, which nothing has touched.
+std::vector<std::pair<u64, u64>> nameless_mappings(pid_t pid) {
+  std::vector<std::pair<u64, u64>> found;
+  std::ifstream maps(proc_path(pid, "maps"));
+  for (std::string line; std::getline(maps, line);) {
+    char* dash = nullptr;
+    const u64 start = std::strtoull(line.c_str(), &dash, 16);
+    if (line.ends_with(" rw-p 00000000 00:00 0 "))
+      found.emplace_back(start, std::strtoull(dash + 1, nullptr, 16));
+  }
+  return found;
+}
+
+}  // namespace
+
+void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
+  const pid_t pid = thread.tracee().tid;
+  const auto data = nameless_mappings(pid);
+  heap_end = start_of_heap(pid);
+  mapping_ = Agent::map_into(thread);
+  Agent& agent = agent_.emplace(thread, waiter, meanwhile, mapping_);
+  create_userfaultfd(agent);
+
+  // A page can be moved only to a mapping with its own protection.
+  agent.add(SYS_mprotect,
+            {scratch() + Agent::scratch_bytes, Agent::scratch_bytes, PROT_READ | PROT_WRITE | PROT_EXEC});
+  agent.add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_WIPEONFORK, 0, 0, agents_mark});
+  finish_attaching(agent);
+  const Range scratch_pages = range_of(scratch(), 2 * Agent::scratch_bytes);
+  watch(scratch_pages);
+  far.erase(scratch_pages);
+  for (const auto& [start, end] : data) watch(range_of(start, end - start));
+}
+
+void Space::create_userfaultfd(Agent& agent) {
+  constexpr u64 flags = O_CLOEXEC | O_NONBLOCK;
+  const size_t direct = agent.add(SYS_userfaultfd, {flags});
+  agent.run();
+  if (agent.result(direct) >= 0) {
+    agents_faults_ = agent.result(direct);
+  } else if (kernel_.device.get() >= 0) {
+    const u64 device = agent.give(kernel_.device.get());
+    agents_faults_ = agent.require("create a userfaultfd", SYS_ioctl, {device, new_userfaultfd_ioctl, flags});
+    agent.add(SYS_close, {device});
+  } else {
+    posix::fail(
+        "it has lost the privilege to create a userfaultfd, and we have no /dev/userfaultfd to give it");
+  }
+  faults_ = agent.take(agents_faults_);
+  uffdio_api api{.api = UFFD_API, .features = kernel_.features, .ioctls = 0};
+  posix::checked(ioctl(faults(), UFFDIO_API, &api), "set up a userfaultfd");
+}
+
+void Space::inherit(const Space& parent, posix::Descriptor faults) {
+  faults_ = std::move(faults);
+  mapping_ = parent.mapping_;
+  heap_end = parent.heap_end;
+}
+
+void Space::attach_child(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
+  Agent& agent = agent_.emplace(thread, waiter, meanwhile, mapping_);
+  agents_faults_ = agent.give(faults());
+  finish_attaching(agent);
+}
+
+void Space::finish_attaching(Agent& agent) {
+  open_memory(agent.pid());
+  agent.pin(agents_faults_);
+  agents_handle_ =
+      agent.require("open a pidfd", SYS_pidfd_open, {agent.require("get a pid", SYS_getpid, {})});
+  agent.confine();
+}
+
+void Space::open_memory(pid_t pid) {
+  const std::string path = proc_path(pid, "mem");
+  memory_ = posix::Descriptor(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
+}
+
+Range Space::range_of(u64 address, u64 bytes) const {
+  constexpr u64 limit = most_pages * page_bytes;
+  address = std::min(address, limit);
+  const u64 end = address + std::min(bytes, limit - address);
+  return {first_page_ + address / page_bytes, first_page_ + round_up(end, page_bytes) / page_bytes};
+}
+
+void Space::watch(const Range& range) {
+  if (range.pages() == 0 || is_dead_) return;
+  uffdio_register request{.range = {range.address(), range.bytes()},
+                          .mode = UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_WP,
+                          .ioctls = 0};
+  posix::checked(ioctl(faults(), UFFDIO_REGISTER, &request), "make the memory at ", Hex{range.address()},
+                 " far (see vm.max_map_count)");
+  far.assign(range);
+}
+
+void Space::unwatch(const Range& range) {
+  uffdio_range request{range.address(), range.bytes()};
+  posix::checked(ioctl(faults(), UFFDIO_UNREGISTER, &request), "make the memory at ", Hex{range.address()},
+                 " local");
+  far.erase(range);
+}
+
+// `request` takes a part of the range, and returns the pages that it did or -errno.
+template <typename Request>
+void Space::apply(const Range& range, const char* action, Request request) {
+  u64 most = range.pages();
+  for (dilos::PageNumber page = range.first; page < range.end && !is_dead_;) {
+    const Range part{page, std::min(range.end, page + most)};
+    const i64 done = request(part);
+    if (done > 0) {
+      page += done;
+      most = std::min(2 * most, range.pages());
+    } else if (done == -EAGAIN) {
+      sched_yield();  // a fork or an mremap is finishing
+    } else if (done == -ENOENT && part.pages() > 1) {
+      most = part.pages() / 2;  // one call cannot cross from one mapping into the next
+    } else if (done == -ESRCH || is_dying_) {
+      wake(page++);
+    } else {
+      posix::fail("cannot ", action, " the far page at ", Hex{part.address()}, ": ",
+                  std::strerror(static_cast<int>(-done)));
+    }
+  }
+}
+
+namespace {
+
+i64 copy_in(int faults, const Range& part, const u8* contents, bool writable) {
+  uffdio_copy request{.dst = part.address(),
+                      .src = reinterpret_cast<u64>(contents),
+                      .len = part.bytes(),
+                      .mode = writable ? 0 : UFFDIO_COPY_MODE_WP,
+                      .copy = 0};
+  const i64 result = raw_syscall(SYS_ioctl, faults, UFFDIO_COPY, &request);
+  return request.copy > 0 ? request.copy / static_cast<i64>(page_bytes) : result;
+}
+
+}  // namespace
+
+void Space::install(const Range& range, const u8* contents, bool writable) {
+  apply(range, "install", [&](const Range& part) {
+    return copy_in(faults(), part, contents + (part.first - range.first) * page_bytes, writable);
+  });
+}
+
+void Space::install_zeros(const Range& range) {
+  static const posix::Mapping zeros = posix::Mapping::anonymous(zeros_pages * page_bytes);
+  apply(range, "install", [&](const Range& part) {
+    const i64 done =
+        copy_in(faults(), part.within({part.first, part.first + zeros_pages}), zeros.data(), true);
+    return done == -EEXIST ? 1 : done;  // another thread touched it before its mapping was watched
+  });
+}
+
+void Space::protect(const Range& range, bool against_writes) {
+  apply(range, "change the protection of", [&](const Range& part) {
+    uffdio_writeprotect request{.range = {part.address(), part.bytes()},
+                                .mode = against_writes ? UFFDIO_WRITEPROTECT_MODE_WP : 0};
+    const i64 result = raw_syscall(SYS_ioctl, faults(), UFFDIO_WRITEPROTECT, &request);
+    return result == 0 ? static_cast<i64>(part.pages()) : result;
+  });
+}
+
+void Space::wake(dilos::PageNumber page) {
+  uffdio_range request{dilos::address_of(page), page_bytes};
+  ioctl(faults(), UFFDIO_WAKE, &request);
+}
+
+bool Space::read(u64 address, void* into, size_t bytes) const {
+  return pread(memory_.get(), into, bytes, static_cast<off_t>(address)) == static_cast<ssize_t>(bytes);
+}
+
+void Space::lose_agent(bool is_reaped) {
+  if (is_reaped && agent_) agent_->note_death();
+  if (std::exchange(is_dead_, true) || threads.empty()) return;
+  is_dying_ = true;
+  for (const pid_t thread : threads) kill(thread, SIGKILL);
+  posix::log("process ", *threads.begin(), " was killed, because its farseal-agent has died");
+}
+
+}  // namespace farseal::run

@@ -1,0 +1,96 @@
+// One address space of the job, as the supervisor reaches it: a userfaultfd to put pages in, and an agent to
+// take them out. Failures throw.
+#pragma once
+
+#include <set>
+
+#include "linux/run/agent.h"
+#include "linux/run/far_ranges.h"
+#include "linux/run/kernel.h"
+
+namespace farseal::run {
+
+class Space {
+ public:
+  static constexpr u64 most_pages = u64{1} << dilos::page_number_bits;
+
+  Space(const Kernel& kernel, u64 number) : kernel_(kernel), first_page_(number * most_pages) {}
+
+  // For a program that has just been executed.
+  void attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile);
+  // For a child of fork(): the first as soon as the kernel has copied the memory, the second once it has
+  // stopped.
+  void inherit(const Space& parent, posix::Descriptor faults);
+  void attach_child(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile);
+
+  u64 number() const { return first_page_ / most_pages; }
+  Range whole() const { return {first_page_, first_page_ + most_pages}; }
+  // The pages that the bytes touch, as far as the address space goes.
+  Range range_of(u64 address, u64 bytes) const;
+  int faults() const { return faults_.get(); }
+  bool is_scratch(u64 address) const { return address - scratch() < 2 * Agent::scratch_bytes; }
+
+  bool overlaps_agent(const Range& range) const {
+    return range.first < range_of(mapping_, Agent::mapping_bytes).end &&
+           range_of(mapping_, 0).first < range.end;
+  }
+
+  void watch(const Range& range);
+  void unwatch(const Range& range);
+  // These wake the threads that wait for the pages.
+  void install(const Range& range, const u8* contents, bool writable);
+  void install_zeros(const Range& range);
+  void protect(const Range& range, bool against_writes);
+  void wake(dilos::PageNumber page);
+  // Ignores protections. False for an absent page.
+  bool read(u64 address, void* into, size_t bytes) const;
+
+  // space_eviction.cc
+  bool can_evict() const { return agent_.has_value() || is_dead_; }
+  // Fills the frames of the dirty ones.
+  void evict(std::span<dilos::Victim> victims);
+  i64 advise(const Range& range, u32 advice);
+
+  pid_t agent_pid() const { return agent_ ? agent_->pid() : 0; }
+  // Kills its threads, since they cannot be paged any more.
+  void lose_agent(bool is_reaped);
+  // A thread was killed while it changed the mappings, so what is recorded of them may be wrong.
+  void note_dying() { is_dying_ = true; }
+  bool is_dying() const { return is_dying_; }
+  bool is_dead() const { return is_dead_; }
+
+  FarRanges far;
+  std::set<pid_t> threads;
+  u64 resident_pages = 0;
+  u64 heap_end = 0;
+
+ private:
+  using Victims = std::vector<dilos::Victim*>;
+
+  u64 scratch() const { return mapping_ + Agent::scratch_offset; }
+  void create_userfaultfd(Agent& agent);
+  void finish_attaching(Agent& agent);
+  void open_memory(pid_t pid);
+  template <typename Request>
+  void apply(const Range& range, const char* action, Request request);
+
+  void evict_by_agent(std::span<dilos::Victim> victims);
+  Victims move_out(const Victims& dirty, const Victims& clean);
+  u64 add_move(const dilos::Victim& first, size_t count, u64 destination);
+  void read_moved(const Victims& dirty, std::span<const u64> places);
+  void copy_out(const Victims& dirty);
+  void run_with_drop(const Victims& victims);
+
+  const Kernel& kernel_;
+  dilos::PageNumber first_page_;
+  u64 mapping_ = 0;
+  posix::Descriptor faults_;
+  posix::Descriptor memory_;
+  std::optional<Agent> agent_;
+  u64 agents_faults_ = 0;
+  u64 agents_handle_ = 0;
+  bool is_dying_ = false;
+  bool is_dead_ = false;
+};
+
+}  // namespace farseal::run

@@ -1,0 +1,187 @@
+// Taking pages out of an address space.
+//
+// A clean page is write-protected, so it is simply dropped. A dirty one is moved to scratch, which the kernel
+// does atomically and refuses while a device has the page. Where it cannot be moved, it is protected, copied
+// and dropped.
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "linux/run/filter.h"
+#include "linux/run/space.h"
+#include "posix/error.h"
+
+namespace farseal::run {
+namespace {
+
+using dilos::Victim;
+using Fate = Victim::Fate;
+
+// Calls visit(index, range) for each run of neighbours.
+template <typename Visit>
+void for_each_run(const std::vector<Victim*>& victims, Visit visit) {
+  for (size_t first = 0, count = 0; first < victims.size(); first += count) {
+    const dilos::PageNumber page = victims[first]->page;
+    for (count = 1; first + count < victims.size() && victims[first + count]->page == page + count;) ++count;
+    visit(first, Range{page, page + count});
+  }
+}
+
+[[noreturn]] void fail_to_evict(const Victim& victim) {
+  posix::fail("the far page at ", Hex{dilos::address_of(victim.page)},
+              " was unmapped or dropped in a way that Farseal cannot follow");
+}
+
+}  // namespace
+
+void Space::evict(std::span<Victim> victims) {
+  try {
+    if (!is_dead_) evict_by_agent(victims);
+  } catch (const Agent::Dead&) {
+    lose_agent(false);
+  }
+  for (Victim& victim : victims) {
+    if (is_dead_) victim.fate = Fate::zeros;  // nobody is left to read it
+  }
+}
+
+void Space::evict_by_agent(std::span<Victim> victims) {
+  Victims dirty;
+  Victims dropped;
+  for (Victim& victim : victims) (victim.dirty ? dirty : dropped).push_back(&victim);
+  if (kernel_.can_move && !dirty.empty()) dirty = move_out(dirty, std::exchange(dropped, {}));
+  copy_out(dirty);
+  dropped.insert(dropped.end(), dirty.begin(), dirty.end());
+  if (!dropped.empty()) run_with_drop(dropped);
+}
+
+// Runs the agent's batch, with these pages' drop added.
+void Space::run_with_drop(const Victims& victims) {
+  std::vector<iovec> runs;
+  for_each_run(victims, [&](size_t /*index*/, const Range& run) {
+    runs.push_back({reinterpret_cast<void*>(run.address()), run.bytes()});
+  });
+  const bool in_one_call = kernel_.can_drop_in_one_call && !runs.empty();
+  std::vector<size_t> calls;
+  if (in_one_call) {
+    const u64 list = agent_->place_bytes(runs.data(), runs.size() * sizeof(iovec));
+    calls.push_back(
+        agent_->add(SYS_process_madvise, {agents_handle_, list, runs.size(), MADV_DONTNEED, 0, agents_mark}));
+  } else {
+    for (const iovec& run : runs) {
+      calls.push_back(agent_->add(
+          SYS_madvise, {reinterpret_cast<u64>(run.iov_base), run.iov_len, MADV_DONTNEED, 0, 0, agents_mark}));
+    }
+  }
+  agent_->run();
+  const i64 expected = in_one_call ? static_cast<i64>(victims.size() * page_bytes) : 0;
+  const auto failed = [&](size_t call) { return agent_->result(call) != expected; };
+  if (std::ranges::any_of(calls, failed) && !is_dying_) fail_to_evict(*victims.front());
+}
+
+u64 Space::add_move(const Victim& first, size_t count, u64 destination) {
+  const u64 request =
+      agent_->place(MoveRequest{destination, dilos::address_of(first.page), count * page_bytes, 0, 0});
+  agent_->add(SYS_ioctl, {agents_faults_, move_ioctl, request});
+  return request;
+}
+
+// Drops the clean ones on the same trip. Returns those that have to be copied instead.
+Space::Victims Space::move_out(const Victims& dirty, const Victims& clean) {
+  struct Attempt {
+    size_t index;
+    u64 request = 0;
+    u64 area = 0;
+    bool is_unshared = false;
+  };
+  std::vector<u64> places(dirty.size());
+  const auto place_of = [&](const Attempt& attempt) {
+    return scratch() + attempt.area + attempt.index * page_bytes;
+  };
+
+  agent_->add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_DONTNEED, 0, 0, agents_mark});
+  std::vector<Attempt> runs;
+  for_each_run(dirty, [&](size_t index, const Range& run) {
+    runs.push_back({index, add_move(*dirty[index], run.pages(), place_of({index}))});
+  });
+  run_with_drop(clean);
+  std::vector<Attempt> left;
+  for (const Attempt& run : runs) {
+    const auto request = agent_->placed<MoveRequest>(run.request);
+    for (u64 done = 0, index = run.index; done < request.bytes; done += page_bytes, ++index) {
+      if (static_cast<i64>(done) < request.moved) {
+        places[index] = place_of({index});
+      } else {
+        left.push_back({index});
+      }
+    }
+  }
+
+  Victims to_copy;
+  while (!left.empty()) {
+    for (Attempt& attempt : left) {
+      const Victim& victim = *dirty[attempt.index];
+      const Arguments unshare{dilos::address_of(victim.page), page_bytes, advice_populate_write};
+      if (attempt.is_unshared) agent_->add(SYS_madvise, unshare);
+      attempt.request = add_move(victim, 1, place_of(attempt));
+    }
+    agent_->run();
+    std::erase_if(left, [&](Attempt& attempt) {
+      const i64 moved = agent_->placed<MoveRequest>(attempt.request).moved;
+      // Busy is a device's doing, or a fork's; invalid is a protection other than the scratch area's.
+      if (moved == -EBUSY && !std::exchange(attempt.is_unshared, true)) return false;
+      if (moved == -EINVAL && std::exchange(attempt.area, Agent::scratch_bytes) == 0) return false;
+      if (moved > 0 || moved == -EEXIST) {  // a run may have gone further than it said
+        places[attempt.index] = place_of(attempt);
+      } else if (moved == -EINVAL || moved == -ENOENT) {
+        to_copy.push_back(dirty[attempt.index]);
+      } else {
+        dirty[attempt.index]->fate = Fate::kept;
+      }
+      return true;
+    });
+  }
+  read_moved(dirty, places);
+  return to_copy;
+}
+
+void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
+  std::vector<iovec> ours;
+  std::vector<iovec> theirs;
+  for (size_t index = 0; index < dirty.size(); ++index) {
+    if (places[index] == 0) continue;
+    ours.push_back({dirty[index]->contents.data, page_bytes});
+    if (index > 0 && places[index] == places[index - 1] + page_bytes) {
+      theirs.back().iov_len += page_bytes;
+    } else {
+      theirs.push_back({reinterpret_cast<void*>(places[index]), page_bytes});
+    }
+  }
+  const ssize_t got =
+      process_vm_readv(agent_->pid(), ours.data(), ours.size(), theirs.data(), theirs.size(), 0);
+  if (got != static_cast<ssize_t>(ours.size() * page_bytes)) throw Agent::Dead{};
+}
+
+// A write that races with this faults, and waits for the page to come back.
+void Space::copy_out(const Victims& dirty) {
+  for_each_run(dirty, [&](size_t /*index*/, const Range& run) { protect(run, true); });
+  for (Victim* victim : dirty) {
+    if (read(dilos::address_of(victim->page), victim->contents.data, page_bytes)) continue;
+    advise({}, MADV_NORMAL);  // if the whole process has gone, this finds out
+    if (!is_dying_) fail_to_evict(*victim);
+    victim->fate = Fate::zeros;
+  }
+}
+
+i64 Space::advise(const Range& range, u32 advice) {
+  try {
+    const size_t call = agent_->add(SYS_madvise, {range.address(), range.bytes(), advice, 0, 0, agents_mark});
+    agent_->run();
+    return agent_->result(call);
+  } catch (const Agent::Dead&) {
+    lose_agent(false);
+    return -ESRCH;
+  }
+}
+
+}  // namespace farseal::run

@@ -1,0 +1,80 @@
+// Follows every thread of a job by ptrace. A seccomp filter stops each call that changes the memory, so the
+// pager changes with it, in step.
+#pragma once
+
+#include "linux/run/fault_server.h"
+#include "linux/run/front.h"
+
+namespace farseal::run {
+
+class Supervisor {
+ public:
+  // `program` is traced, and has yet to execute.
+  Supervisor(FaultServer& server, Front& front, pid_t program);
+
+  // Until every process of the job has ended.
+  void run();
+  const Counter& process_count() const { return process_count_; }
+
+ private:
+  struct Thread {
+    Space* space = nullptr;
+    u64 cleared_at_exit = 0;  // the address that pthread_join() waits on
+    std::vector<dilos::PageNumber> held;
+  };
+
+  // A thread that is stopped before a system call.
+  struct Call {
+    Tracee tracee;
+    Thread& thread;
+    Space& space;
+    Registers registers;
+
+    u64 number() const { return registers.orig_rax; }
+    u64 operator[](size_t index) { return argument_of(registers, index); }
+  };
+
+  // supervisor.cc
+  void handle(const Stop& stop);
+  void on_job_control(const Stop& stop);
+  void on_call(Call call);
+  void refuse(Call& call, int error, const char* why);
+  void hold(Thread& thread, u64 address);
+  void let_go(Thread& thread);
+
+  // lifecycle.cc
+  void on_clone(Call& call);
+  std::optional<pid_t> await_birth(Call& call, bool copies_memory, Space*& child_space);
+  void on_exec(Tracee tracee);
+  void on_exit(Tracee tracee, Thread& thread);
+  void hold_robust_locks(pid_t tid, Thread& thread);
+  void on_end(const Stop& stop);
+  void enter(pid_t tid, Space& space);
+  void leave(pid_t tid);
+
+  // memory_calls.cc
+  // Lets the call run, with one argument changed meanwhile if need be. No far page of `changed` moves until
+  // then.
+  i64 complete(Call& call, const Range& changed, size_t argument = 0, std::optional<u64> replacement = {});
+  bool would_harm_agent(Call& call, const Range& range);
+  void forget(Space& space, const Range& range);
+  void on_mmap(Call& call);
+  void on_munmap(Call& call);
+  void on_mremap(Call& call);
+  void on_brk(Call& call);
+  void on_drop(Call& call);
+  void on_fork_advice(Call& call);
+  void on_mlock(Call& call);
+
+  FaultServer& server_;
+  Front& front_;
+  pid_t program_;
+  Waiter waiter_;
+  Waiter::Meanwhile serving_ = [this](int most_ms) { server_.serve(most_ms); };
+  Waiter::Meanwhile collecting_ = [this](int most_ms) { server_.collect(most_ms); };
+  std::unordered_map<pid_t, Thread> threads_;
+  std::set<const char*> warnings_given_;
+  Counter process_count_;
+};
+
+}  // namespace farseal::run

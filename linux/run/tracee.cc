@@ -1,0 +1,143 @@
+#include "linux/run/tracee.h"
+
+#include <sched.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+
+#include <fstream>
+
+#include "linux/run/kernel.h"
+#include "posix/error.h"
+
+namespace farseal::run {
+namespace {
+
+constexpr u64 turns_before_sleeping = 64;
+constexpr int longest_sleep_ms = 10;
+
+// A leader's end is not reported while its other threads wait for us.
+bool is_zombie(pid_t tid) {
+  std::string line;
+  std::getline(std::ifstream("/proc/" + std::to_string(tid) + "/stat"), line);
+  return line.empty() || line.compare(line.rfind(')'), 3, ") Z") == 0;
+}
+
+}  // namespace
+
+unsigned long long& argument_of(Registers& registers, size_t index) {
+  constexpr std::array in_order{&Registers::rdi, &Registers::rsi, &Registers::rdx,
+                                &Registers::r10, &Registers::r8,  &Registers::r9};
+  return registers.*in_order[index];
+}
+
+void Tracee::request(__ptrace_request kind, u64 address, u64 data) const {
+  if (syscall(SYS_ptrace, kind, tid, address, data) == 0) return;
+  if (errno == ESRCH) throw Gone{};
+  posix::checked(-1, "trace thread ", tid);
+}
+
+Registers Tracee::registers() const {
+  Registers registers{};
+  request(PTRACE_GETREGS, 0, reinterpret_cast<u64>(&registers));
+  return registers;
+}
+
+void Tracee::set_registers(const Registers& registers) const {
+  request(PTRACE_SETREGS, 0, reinterpret_cast<u64>(&registers));
+}
+
+u64 Tracee::event_message() const {
+  u64 message = 0;
+  request(PTRACE_GETEVENTMSG, 0, reinterpret_cast<u64>(&message));
+  return message;
+}
+
+Waiter::Waiter() {
+  sigset_t child{};
+  sigaddset(&child, SIGCHLD);
+  signals_ =
+      posix::Descriptor(posix::checked(signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK), "watch threads"));
+}
+
+void Waiter::forget_signal() const {
+  signalfd_siginfo ignored{};
+  [[maybe_unused]] const ssize_t got = read(descriptor(), &ignored, sizeof(ignored));
+}
+
+std::optional<Stop> Waiter::next() {
+  if (!put_back_.empty()) {
+    const Stop stop = put_back_.front();
+    put_back_.pop_front();
+    return stop;
+  }
+  forget_signal();
+  int status = 0;
+  const pid_t tid = waitpid(-1, &status, __WALL | WNOHANG);
+  return tid > 0 ? std::optional(Stop{tid, status}) : std::nullopt;
+}
+
+Stop Waiter::await(pid_t tid, const Meanwhile& meanwhile) {
+  for (u64 turns = 0;; ++turns) {
+    const bool may_sleep = turns >= turns_before_sleeping;
+    if (may_sleep) forget_signal();
+    const bool is_dead = may_sleep && turns % turns_before_sleeping == 2 && is_zombie(tid);
+    Stop stop{tid, 0};
+    const pid_t found = waitpid(tid, &stop.status, __WALL | WNOHANG);
+    if (found > 0) {
+      if (!stop.has_ended() && stop.event() != PTRACE_EVENT_EXIT && stop.event() != PTRACE_EVENT_EXEC)
+        return stop;
+      put_back_.push_back(stop);
+    }
+    if (found != 0 || is_dead) throw Gone{};
+    meanwhile(may_sleep ? longest_sleep_ms : 0);
+    if (!may_sleep) sched_yield();
+  }
+}
+
+Borrowed::Borrowed(Tracee tracee, Waiter& waiter, Waiter::Meanwhile meanwhile)
+    : tracee_(tracee), waiter_(waiter), meanwhile_(std::move(meanwhile)), saved_(tracee.registers()) {
+  const u64 all = ~u64{0};
+  tracee_.request(PTRACE_GETSIGMASK, sizeof(u64), reinterpret_cast<u64>(&saved_mask_));
+  tracee_.request(PTRACE_SETSIGMASK, sizeof(u64), reinterpret_cast<u64>(&all));
+}
+
+i64 Borrowed::call(u64 site, u64 number, const Arguments& arguments) {
+  Registers registers = saved_;
+  registers.rip = site;
+  registers.rax = number;
+  registers.orig_rax = ~u64{0};
+  for (size_t index = 0; index < arguments.size(); ++index) argument_of(registers, index) = arguments[index];
+  tracee_.set_registers(registers);
+  for (int edges = 0, signal = 0; edges < 2;) {  // the call's entry, and its exit
+    tracee_.resume_until_call(std::exchange(signal, 0));
+    const Stop stop = waiter_.await(tracee_.tid, meanwhile_);
+    if (stop.is_birth()) newborn_ = static_cast<pid_t>(tracee_.event_message());
+    if (stop.is_at_call()) ++edges;
+    if (stop.is_at_call() || stop.event() != 0) continue;
+    if (stop.signal() != SIGSTOP) posix::fail("a system call raised SIG", sigabbrev_np(stop.signal()));
+    signal = SIGSTOP;
+    was_told_to_stop_ = true;
+  }
+  return static_cast<i64>(tracee_.registers().rax);
+}
+
+Tracee Borrowed::clone(u64 site, i64& own_name) {
+  constexpr i64 interrupted = -513;  // ERESTARTNOINTR
+  do {
+    own_name = call(site, SYS_clone, {CLONE_VM | CLONE_FILES});
+  } while (own_name == interrupted);
+  if (own_name < 0) posix::fail("cannot start a process: ", std::strerror(static_cast<int>(-own_name)));
+  waiter_.await(newborn_, meanwhile_);
+  const Tracee child{newborn_};
+  child.request(PTRACE_SETOPTIONS, 0, tracing_options & ~PTRACE_O_TRACEEXIT);
+  return child;
+}
+
+void Borrowed::give_back() const {
+  tracee_.set_registers(saved_);
+  tracee_.request(PTRACE_SETSIGMASK, sizeof(u64), reinterpret_cast<u64>(&saved_mask_));
+  if (was_told_to_stop_)
+    tracee_.request(PTRACE_INTERRUPT);  // which reports that stop again, if it still holds
+}
+
+}  // namespace farseal::run

@@ -1,0 +1,179 @@
+// The kernel's own reads and writes of absent pages; threads, signals and descriptors.
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "tests/programs/unmodified/scenario.h"
+
+namespace {
+
+ssize_t size_of(const Pages& pages) { return static_cast<ssize_t>(pages.bytes()); }
+
+SCENARIO(threads_race_on_the_same_pages) {
+  constexpr uint64_t thread_count = 8;
+  constexpr uint64_t rounds = 1500;
+  const Pages pages = Pages::map(many_pages);
+  {
+    std::vector<std::jthread> threads;
+    for (uint64_t own = 0; own < thread_count; ++own) {
+      threads.emplace_back([&, own] {
+        std::mt19937_64 same_in_pairs(own / 2);
+        for (uint64_t round = 0; round < rounds; ++round) {
+          uint64_t* words = pages.part(same_in_pairs() % many_pages, 1).words;
+          const uint64_t mine = std::atomic_ref(words[1 + own]).load();
+          CHECK(std::atomic_ref(words[0]).fetch_add(1) >= mine);
+          words[1 + own] = mine + 1;
+        }
+      });
+    }
+  }
+  uint64_t total = 0;
+  for (size_t index = 0; index < many_pages * page_words; ++index) total += pages.words[index];
+  CHECK(total == 2 * thread_count * rounds);
+}
+
+SCENARIO(read_write_and_recv) {
+  const Pages source = Pages::map(many_pages).fill(1);
+  const Pages sink = Pages::map(many_pages).fill(2);
+  const int file = memfd_create("scratch", 0);
+  CHECK(write(file, source.words, source.bytes()) == size_of(source));
+  CHECK(pread(file, sink.words, sink.bytes(), 0) == size_of(sink));
+  sink.check(1);
+
+  int ends[2];
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+  source.fill(3);
+  const std::jthread sender(
+      [&] { CHECK(send(ends[0], source.words, source.bytes(), 0) == size_of(source)); });
+  CHECK(recv(ends[1], sink.words, sink.bytes(), MSG_WAITALL) == size_of(sink));
+  sink.check(3);
+}
+
+SCENARIO(futexes) {
+  auto* word = reinterpret_cast<uint32_t*>(Pages::map(1).words);
+  const timespec moment{0, 1000};
+  *word = 7;
+  for (const int wait : {FUTEX_WAIT_PRIVATE, FUTEX_WAIT}) {
+    push_out();
+    CHECK(syscall(SYS_futex, word, wait, 0, &moment) == -1 && errno == EAGAIN);
+    push_out();
+    CHECK(syscall(SYS_futex, word, wait, 7, &moment) == -1 && errno == ETIMEDOUT);
+  }
+  push_out();
+  CHECK(syscall(SYS_futex, word, FUTEX_WAKE_OP_PRIVATE, 1, 1, word, FUTEX_OP(FUTEX_OP_ADD, 1, 0, 0)) == 0);
+  CHECK(*word == 8);
+  *word = 0;
+  push_out();
+  CHECK(syscall(SYS_futex, word, FUTEX_LOCK_PI_PRIVATE, 0, nullptr) == 0);
+  const std::jthread waiter([&] {
+    CHECK(syscall(SYS_futex, word, FUTEX_LOCK_PI_PRIVATE, 0, nullptr) == 0);
+    CHECK((*word & FUTEX_TID_MASK) == static_cast<uint32_t>(gettid()));
+  });
+  push_out();
+  CHECK(syscall(SYS_futex, word, FUTEX_UNLOCK_PI_PRIVATE) == 0);
+}
+
+// The kernel writes to the stack and to the lock once the thread can no longer wait for a page.
+SCENARIO(a_thread_ends_on_a_far_stack_with_a_robust_lock) {
+  auto* lock = reinterpret_cast<pthread_mutex_t*>(Pages::map(1).words);
+  pthread_mutexattr_t robust;
+  pthread_mutexattr_init(&robust);
+  pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(lock, &robust);
+  const Pages stack = Pages::map(64);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, stack.words, stack.bytes());
+  const auto body = [](void* held) -> void* {
+    pthread_mutex_lock(static_cast<pthread_mutex_t*>(held));
+    push_out();
+    syscall(SYS_exit, 0);
+    return nullptr;
+  };
+  pthread_t thread = 0;
+  CHECK(pthread_create(&thread, &attributes, body, lock) == 0 && pthread_join(thread, nullptr) == 0);
+  CHECK(pthread_mutex_trylock(lock) == EOWNERDEAD);
+}
+
+SCENARIO(its_own_signal_handlers) {
+  static const Pages counts = Pages::map(many_pages);
+  static const Pages guarded = Pages::map(1, PROT_NONE);
+  static std::atomic<size_t> ticks;
+  const Pages stack = Pages::map(32);
+  const stack_t alternate{stack.words, 0, stack.bytes()};
+  CHECK(sigaltstack(&alternate, nullptr) == 0);
+  struct sigaction action {};
+  action.sa_flags = SA_ONSTACK | SA_RESTART;
+  action.sa_handler = [](int) { ++counts.words[ticks++ % many_pages * page_words]; };
+  for (const int number : {SIGALRM, SIGBUS, SIGTRAP, SIGCHLD}) sigaction(number, &action, nullptr);
+  action.sa_handler = [](int) { mprotect(guarded.words, page, read_write); };
+  sigaction(SIGSEGV, &action, nullptr);
+
+  raise(SIGBUS);
+  raise(SIGTRAP);
+  CHECK(ticks == 2);
+  const itimerval often{{0, 10'000}, {0, 10'000}};
+  setitimer(ITIMER_REAL, &often, nullptr);
+  while (ticks < 20) push_out();
+  guarded.fill(1).check(1);
+  signal(SIGALRM, SIG_IGN);
+  uint64_t total = 0;
+  for (size_t index = 0; index < many_pages; ++index) total += counts.words[index * page_words];
+  CHECK(total == ticks);
+}
+
+SCENARIO(every_descriptor_is_its_own) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  for (int number = 3; number < 1000; ++number) CHECK(fcntl(number, F_GETFD) == -1);
+  CHECK(status_of(in_child([&] {
+          CHECK(syscall(SYS_close_range, 0, ~0U, 0) == 0);
+          pages.check(1);
+          const int nothing = open("/dev/null", O_RDWR);
+          for (int number = 1; number < 1000; ++number) CHECK(dup2(nothing, number) == number);
+          pages.fill(2).check(2);
+        })) == 0);
+  pages.check(1);
+}
+
+// Reads into the same pages while another thread evicts them as fast as it can.
+SCENARIO(alone_direct_io) {
+  constexpr size_t blocks = 16;
+  constexpr size_t block_pages = 16;
+  const int file = open("direct", O_RDWR | O_CREAT | O_DIRECT, 0600);
+  if (file < 0) return static_cast<void>(std::printf("refused: %s\n", errno == EINVAL ? "invalid" : "other"));
+  const Pages buffer = Pages::map(block_pages);
+  for (uint64_t block = 0; block < blocks; ++block) {
+    buffer.fill(block + 1);
+    push_out();
+    CHECK(write(file, buffer.words, buffer.bytes()) == size_of(buffer));
+  }
+  const std::jthread evictor([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) push_out();
+  });
+  for (uint64_t round = 0; round < 1000; ++round) {
+    const auto offset = static_cast<off_t>(round % blocks * buffer.bytes());
+    CHECK(pread(file, buffer.words, buffer.bytes(), offset) == size_of(buffer));
+    buffer.check(round % blocks + 1);
+  }
+}
+
+// Says that it is ready, and then checks its pages for ever.
+SCENARIO(alone_endless) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  std::printf("%d\n", getpid());
+  std::fflush(stdout);
+  for (;;) pages.check(1);
+}
+
+}  // namespace

@@ -1,0 +1,79 @@
+// A program that knows nothing of Farseal, so Linux itself can show what the right results are.
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "tests/programs/check.h"
+
+inline constexpr size_t page = 4096;
+inline constexpr size_t page_words = page / sizeof(uint64_t);
+inline constexpr int read_write = PROT_READ | PROT_WRITE;
+inline constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+
+// Several times what fits in local memory.
+inline size_t many_pages = 0;
+
+inline std::map<std::string, void (*)()> scenarios;
+
+#define SCENARIO(name)                                                 \
+  void name();                                                         \
+  const bool name##_is_listed = scenarios.emplace(#name, name).second; \
+  void name()
+
+// Pages whose every word tells its place and its generation. Generation 0 is zeros.
+struct Pages {
+  uint64_t* words;
+  size_t count;
+  size_t first_place = 0;
+
+  static Pages map(size_t count, int protection = read_write, int flags = anonymous, void* at = nullptr) {
+    void* start = mmap(at, count * page, protection, flags, -1, 0);
+    CHECK(start != MAP_FAILED);
+    return {static_cast<uint64_t*>(start), count};
+  }
+
+  size_t bytes() const { return count * page; }
+  Pages part(size_t first, size_t pages) const {
+    return {words + first * page_words, pages, first_place + first};
+  }
+  uint64_t expected(size_t index, uint64_t generation) const {
+    return (first_place * page_words + index + 1) * generation * 0x9e3779b97f4a7c15;
+  }
+  const Pages& fill(uint64_t generation) const {
+    for (size_t index = 0; index < count * page_words; ++index) words[index] = expected(index, generation);
+    return *this;
+  }
+  void check(uint64_t generation) const {
+    const volatile uint64_t* each = words;
+    for (size_t index = 0; index < count * page_words; ++index)
+      CHECK(each[index] == expected(index, generation));
+  }
+};
+
+// Makes all other pages absent.
+inline void push_out() {
+  const Pages other = Pages::map(many_pages).fill(1);
+  munmap(other.words, other.bytes());
+}
+
+inline pid_t in_child(const std::function<void()>& body) {
+  const pid_t child = fork();
+  CHECK(child >= 0);
+  if (child != 0) return child;
+  body();
+  _exit(0);
+}
+
+inline int status_of(pid_t child) {
+  int status = 0;
+  CHECK(waitpid(child, &status, 0) == child);
+  return status;
+}

@@ -1,0 +1,223 @@
+"""`farseal run` as a command: streams, signals, refusals, failures and `farseal top`."""
+
+import contextlib
+import json
+import os
+import pty
+import signal
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from farseal.units import MIB
+from helpers import STOPPED, run_farseal
+from memnodes import Node, Process, wait_until
+from running import command, needs_privilege, scenario
+
+pytestmark = needs_privilege
+
+
+def shell(script, **options):
+    return subprocess.run(
+        command("--", "sh", "-c", script), capture_output=True, text=True, timeout=60, **options
+    )
+
+
+def status_field(pid, name):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/status").read_text().partition(f"\n{name}:")[2].split()[0]
+
+
+def has_ended(pid):
+    return status_field(pid, "State") in (None, "Z")
+
+
+class Job(Process):
+    """A program that checks its pages for ever, and would complain of a wrong one."""
+
+    def __init__(self, *options):
+        super().__init__(command("--local", "1M", *options, "--", *scenario("alone_endless", 2048)))
+        self.program = int(self.read_line())
+        self.supervisor = int(status_field(self.program, "PPid"))
+        children = Path(f"/proc/{self.supervisor}/task/{self.supervisor}/children").read_text()
+        [self.agent] = set(map(int, children.split())) - {self.program}
+
+    def only_words(self):
+        wait_until(lambda: has_ended(self.program) and has_ended(self.agent) and has_ended(self.supervisor))
+        assert all(line.startswith("farseal: ") for line in self.errors().splitlines())
+        return self.errors()
+
+
+def test_streams_environment_and_status_are_the_programs():
+    environment = {"PATH": os.environ["PATH"], "LANG": "C", "OURS": "a=b"}
+    script = "cat; env | grep -v ^PWD= | sort; grep ^Sig[BI] /proc/self/status; echo problem >&2; exit 42"
+    options = {"input": "words\n", "env": environment}
+    plain = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **options)
+    result = shell(script, **options)
+    assert (result.returncode, result.stdout, result.stderr) == (42, plain.stdout, "problem\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGSEGV, signal.SIGKILL])
+def test_death_by_signal_is_passed_on(number, tmp_path):
+    assert shell(f"ulimit -c 0; kill -{int(number)} $$", cwd=tmp_path).returncode == -number
+
+
+def test_signals_and_stops_reach_the_program():
+    script = "trap 'echo caught' USR1; trap 'exit 5' TERM; echo $$; while :; do sleep 0.02; done"
+    with Process(command("--", "sh", "-c", script)) as job:
+        program = int(job.read_line())
+        os.kill(program, signal.SIGSTOP)
+        assert os.WIFSTOPPED(os.waitpid(job.process.pid, os.WUNTRACED)[1])
+        job.process.send_signal(signal.SIGUSR1)
+        job.thaw()
+        assert job.read_line() == "caught\n"
+        job.process.terminate()
+        assert job.process.wait(60) == 5
+
+
+def test_ctrl_c_reaches_the_program_once():
+    source = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [2])
+print("ready", flush=True)
+signal.sigwait([2])
+raise SystemExit(8 if signal.sigtimedwait([2], 0.3) else 7)
+"""
+    ours, theirs = pty.openpty()
+    argv = ["setsid", "--ctty", *command("--", sys.executable, "-c", source)]
+    with (
+        open(ours, "rb+", buffering=0) as terminal,
+        subprocess.Popen(argv, stdin=theirs, stdout=theirs) as job,
+    ):
+        os.close(theirs)
+        assert terminal.readline().startswith(b"ready")
+        terminal.write(b"\x03")
+        assert job.wait(60) == 7
+
+
+def test_the_command_ends_with_the_program_and_its_children_are_still_paged(tmp_path):
+    os.mkfifo(tmp_path / "go")
+    child = f"read line <go; {' '.join(scenario('read_write_and_recv', 2048))} >verdict"
+    argv = command("--local", "1M", "--", "sh", "-c", f"({child}) >/dev/null & exit 3")
+    with Process(argv, cwd=tmp_path) as job:
+        assert job.read_line() == ""
+        assert job.process.wait(60) == 3
+        (tmp_path / "go").write_text("\n")
+        wait_until(
+            lambda: (tmp_path / "verdict").exists() and (tmp_path / "verdict").read_text() == "passed\n"
+        )
+        assert job.errors() == ""
+
+
+@pytest.mark.parametrize(
+    ("victims", "status", "cause"),
+    [
+        (["supervisor"], STOPPED, "the supervisor was killed"),
+        (["supervisor", "agent"], STOPPED, "the supervisor was killed"),
+        (["agent"], -signal.SIGKILL, "its farseal-agent has died"),
+        (["command"], -signal.SIGKILL, "the farseal command was killed"),
+    ],
+    ids=str,
+)
+def test_the_program_stops_with_any_part_of_farseal(victims, status, cause):
+    with Job() as job:
+        job.command = job.process.pid
+        for victim in victims:
+            os.kill(getattr(job, victim), signal.SIGKILL)
+        assert job.process.wait(60) == status
+        assert cause in job.only_words()
+
+
+def test_the_program_stops_with_its_memory_node(tmp_path):
+    with Node() as node, Job("--memnode", node.url, "--timeout", "1s", "--stats", tmp_path / "stats") as job:
+        node.kill()
+        assert job.process.wait(60) == STOPPED
+        assert node.url in job.only_words().splitlines()[-1]
+    assert json.loads((tmp_path / "stats").read_text())["nodes_lost"] == 1
+
+
+def test_tampering_stops_the_program(tmp_path):
+    with Job("--backing", tmp_path / "pool", "--memnode-size", "16M") as job:
+        with (tmp_path / "pool").open("r+b") as pool:
+            pool.write(bytes(4 * MIB))
+        assert job.process.wait(60) == STOPPED
+        assert "integrity" in job.only_words()
+
+
+def test_top_shows_a_running_job():
+    with Job() as job:
+        result = run_farseal("top", job.program, "--json", "--count", 3, "--interval", "300ms")
+        rows = [json.loads(line) for line in result.stdout.splitlines()]
+        row = max(rows, key=lambda each: each["fetches_per_second"])
+        assert (len(rows), row["job"], row["processes"], row["cap_bytes"]) == (3, job.process.pid, 1, MIB)
+        assert 0 < row["local_bytes"] <= MIB < row["remote_bytes"]
+        assert 0 < row["fetch_p50_us"] <= row["fetch_p99_us"]
+        assert row["faults_per_second"] > 0
+        assert b"unmodified" in run_farseal("top", "--count", 1, "--interval", "50ms").stdout
+    assert b"no `farseal run` job with process id 1," in run_farseal("top", 1).stderr
+
+
+def refusal(prefix, *argv):
+    result = subprocess.run([*prefix, *command("--", *argv)], capture_output=True, text=True, timeout=60)
+    assert result.stdout == ""
+    assert result.stderr.startswith("farseal: ")
+    return result.returncode, result.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can drop a capability for good")
+def test_missing_privilege_is_refused_with_the_fix():
+    status, message = refusal(["setpriv", "--bounding-set=-sys_ptrace"], "echo", "unpaged")
+    assert status == 1
+    assert all(words in message for words in ("CAP_SYS_PTRACE", "sudo", "`farseal boot` needs no privilege"))
+
+
+_DENYING = """
+import ctypes, os, struct, sys
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+assert prctl(38, word(1), word(0), word(0), word(0)) == 0
+assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize(
+    "call", [323, 101, 317, 206, 438], ids="userfaultfd ptrace seccomp aio getfd".split()
+)
+def test_a_seccomp_filter_is_refused_with_the_fix(call):
+    status, message = refusal([sys.executable, "-c", _DENYING, str(call)], "echo", "unpaged")
+    assert status in (1, STOPPED)
+    assert "A seccomp filter is in force" in message
+
+
+def test_a_program_that_cannot_be_run_or_attached_to(tmp_path):
+    assert refusal([], "no-such-program") == (
+        127,
+        "farseal: cannot run no-such-program: No such file or directory\n",
+    )
+    assert refusal([], tmp_path)[0] == 126
+    assert (
+        run_farseal("run", "true").returncode
+        == run_farseal("run", "--local", "4K", "--", "true").returncode
+        == 2
+    )
+
+    exit_0 = bytes.fromhex("b801000000 31db cd80")
+    header = (
+        b"\x7fELF\1\1\1"
+        + bytes(9)
+        + struct.pack("<HHIIIIIHHHHHH", 2, 3, 1, 0x10054, 52, 0, 0, 52, 32, 1, 0, 0, 0)
+    )
+    (i386 := tmp_path / "i386").write_bytes(
+        header + struct.pack("<8I", 1, 0, 0x10000, 0, 93, 93, 5, 4096) + exit_0
+    )
+    i386.chmod(0o755)
+    try:
+        subprocess.run([i386], check=True)
+    except OSError:
+        return  # this kernel runs no 32-bit program at all
+    assert "32-bit" in refusal([], i386)[1]

@@ -1,0 +1,66 @@
+"""`farseal run` on Debian's stock kernel, which has no UFFDIO_MOVE and drops one range at a time."""
+
+import json
+import os
+import signal
+
+import pytest
+
+import linux_guest
+from farseal.commands.run import supervisor_command
+from farseal.paging import Paging
+from farseal.units import KIB, MIB
+from helpers import STOPPED
+from running import SCENARIOS, scenario
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+
+PATIENCE = 400
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory):
+    with linux_guest.booted(tmp_path_factory.mktemp("guest")) as booted:
+        yield booted
+
+
+def far(guest, argv, local=256 * KIB):
+    words = supervisor_command(Paging(local_bytes=local, crypto="gcrypt", stats=guest.shared / "stats"), argv)
+    return [os.path.realpath(words[0]), *words[1:]]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_scenario(guest, name):
+    result = guest.run(far(guest, scenario(name, 256, "static")), timeout=PATIENCE)
+    assert (result.returncode, result.stderr) == (0, ""), str(result)
+    assert result.stdout.endswith("passed\n")
+    assert json.loads((guest.shared / "stats").read_text())["fetches"] > 0
+
+
+def test_small_mappings_and_a_dynamic_program(guest):
+    result = guest.run(far(guest, scenario("alone_small_mappings", 20), MIB), timeout=PATIENCE)
+    assert result.stdout == "passed\n", str(result)
+
+
+def test_direct_io_is_refused(guest):
+    if tuple(map(int, guest.shell("uname -r").split(".")[:2])) >= (6, 8):
+        pytest.skip("this release of Debian has UFFDIO_MOVE")
+    result = guest.run(far(guest, scenario("alone_direct_io", 256, "static")), timeout=PATIENCE)
+    assert result.stdout.startswith("refused: invalid"), str(result)
+    assert "only from Linux 6.8" in result.stderr
+
+
+def test_the_program_stops_with_the_supervisor(guest):
+    with guest.start(far(guest, scenario("alone_endless", 256, "static"))) as job:
+        program = job.wait_for_output(r"(\d+)\n", PATIENCE)[1]
+        guest.shell(f"kill -{signal.SIGKILL:d} $(cut -d' ' -f4 /proc/{program}/stat)")
+        assert job.wait(PATIENCE) == STOPPED
+        assert job.stderr == "farseal: the supervisor was killed (Killed), so the program was stopped\n"
+
+
+def test_missing_privilege_is_refused(guest):
+    result = guest.run(
+        ["setpriv", "--bounding-set=-sys_ptrace", *far(guest, ["echo", "unpaged"])], timeout=PATIENCE
+    )
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "CAP_SYS_PTRACE" in result.stderr

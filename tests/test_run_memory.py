@@ -1,0 +1,185 @@
+"""Under `farseal run`, a program's memory behaves as on Linux."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+from farseal.units import KIB, MIB
+from helpers import PAGE, SLOT, STOPPED
+from memnodes import nodes
+from running import SCENARIOS, needs_privilege, run_far, scenario
+
+OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
+CAN_MOVE = tuple(map(int, platform.release().split(".")[:2])) >= (6, 8)
+
+
+def assert_passed(result, local):
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.endswith("passed\n")
+    assert result.stats["fetches"] > 0
+    assert result.stats["peak_local_bytes"] <= local
+    assert result.stats["local_bytes"] == result.stats["remote_bytes"] == 0
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_scenario_holds_on_plain_linux(name):
+    assert subprocess.check_output(scenario(name, 256), text=True).endswith("passed\n")
+
+
+@needs_privilege
+@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    ("local", "linking", "env"),
+    [(256 * KIB, "dynamic", {}), (3 * MIB, "static", {}), (512 * KIB, "dynamic", OLD_WAY)],
+    ids=["smallest", "static", "without_move"],
+)
+def test_the_scenario_holds_in_far_memory(name, local, linking, env, tmp_path):
+    pages = 4 * max(local, MIB) // PAGE if linking == "dynamic" else 2048
+    assert_passed(run_far(scenario(name, pages, linking), tmp_path, env, local_bytes=local), local)
+
+
+@needs_privilege
+@pytest.mark.parametrize(
+    "paging",
+    [
+        {"crypto": "rnic"},
+        {"cipher": "aes-gcm", "fetch": "busy"},
+        {"link_delay_ns": 20_000, "prefetch": "none"},
+    ],
+    ids=str,
+)
+def test_other_options(paging, tmp_path):
+    argv = scenario("forks_while_other_threads_allocate", 1024)
+    assert_passed(run_far(argv, tmp_path, local_bytes=MIB, **paging), MIB)
+
+
+@needs_privilege
+@pytest.mark.parametrize("name", ["each_side_of_a_fork_has_its_own_data", "random_calls_agree_with_a_model"])
+def test_over_tcp(name, tmp_path):
+    with nodes(2) as group:
+        urls = tuple(node.url for node in group)
+        assert_passed(
+            run_far(scenario(name, 1024), tmp_path, local_bytes=MIB, memnodes=urls, replicas=2), MIB
+        )
+        assert all(node.metric("tenant_written_bytes_total") > MIB for node in group)
+
+
+@needs_privilege
+def test_100_000_small_mappings(tmp_path):
+    result = run_far(scenario("alone_small_mappings", 1000), tmp_path, local_bytes=16 * MIB)
+    assert_passed(result, 16 * MIB)
+    assert result.stats["metadata_bytes"] < 100_000 * PAGE // 100
+
+
+@needs_privilege
+@pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so O_DIRECT is refused")
+def test_direct_io_is_not_disturbed_by_eviction(tmp_path):
+    result = run_far(scenario("alone_direct_io", 512), tmp_path, local_bytes=256 * KIB)
+    if result.stdout.startswith("refused"):
+        pytest.skip("the temporary folder's file system has no O_DIRECT")
+    assert_passed(result, 256 * KIB)
+
+
+@needs_privilege
+def test_direct_io_is_refused_where_it_is_not_safe(tmp_path):
+    result = run_far(scenario("alone_direct_io", 512), tmp_path, OLD_WAY, local_bytes=MIB)
+    assert result.stdout.startswith("refused: invalid")
+    assert "O_DIRECT, which is safe with far memory only from Linux 6.8" in result.stderr
+
+
+def python(source):
+    return [sys.executable, "-S", "-c", source]
+
+
+@needs_privilege
+def test_the_kernel_agrees_that_the_cap_holds(tmp_path):
+    source = """
+import re
+anonymous = lambda: int(re.search(r"Anonymous: *(\\d+)", open("/proc/self/smaps_rollup").read())[1])
+data = [bytes([number]) * (1 << 20) for number in range(1, 101)]
+assert all(each.count(each[0]) == 1 << 20 for each in data)
+print(anonymous())
+"""
+    result = run_far(python(source), tmp_path, local_bytes=8 * MIB)
+    assert 4 * MIB < int(result.stdout) * KIB < 11 * MIB  # its stack and its libraries' data are local
+
+
+@needs_privilege
+@pytest.mark.parametrize(
+    "release", ["region.close()", "region.madvise(4)", "region.madvise(8)", "region.resize(1)"]
+)
+def test_remote_space_is_given_back(release, tmp_path):
+    source = f"""
+import mmap
+kept = []
+for _ in range(6):
+    kept.append(region := mmap.mmap(-1, 16 << 20, mmap.MAP_PRIVATE))
+    region[::4096] = b"x" * 4096
+    {release}
+"""
+    assert run_far(python(source), tmp_path, local_bytes=2 * MIB, memnode_bytes=28 * MIB).returncode == 0
+    result = run_far(
+        python(source.replace(release, "")), tmp_path, local_bytes=2 * MIB, memnode_bytes=28 * MIB
+    )
+    assert result.returncode == STOPPED
+    assert "is full" in result.stderr
+
+
+@needs_privilege
+def test_tables_are_reused_by_later_processes(tmp_path):
+    def metadata(count):
+        loop = ["sh", "-c", f"for each in $(seq {count}); do /bin/true; done"]
+        return run_far(loop, tmp_path, local_bytes=64 * MIB).stats["metadata_bytes"]
+
+    assert metadata(60) < 1.5 * metadata(3)
+
+
+@needs_privilege
+def test_both_sides_of_a_fork_seal_the_same_page_differently(tmp_path):
+    source = """
+import mmap, os, shutil
+def push_out():
+    with mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE) as other:
+        other[::4096] = b"x" * 2048
+region = mmap.mmap(-1, 4 << 20, mmap.MAP_PRIVATE)
+region[::4096] = b"a" * 1024
+push_out()
+child = os.fork()
+region[::4096] = b"b" * 1024
+push_out()
+if child:
+    os.waitpid(child, os.WUNTRACED)
+    shutil.copy("pool", "snapshot")
+    os.kill(child, 9)
+else:
+    os.kill(os.getpid(), 19)
+"""
+    options = {"local_bytes": MIB, "backing": tmp_path / "pool", "memnode_bytes": 48 * MIB}
+    assert run_far(python(source), tmp_path, **options).returncode == 0
+    pool = (tmp_path / "snapshot").read_bytes()
+    starts = [block for at in range(0, len(pool) - SLOT, SLOT) if any(block := pool[at : at + 16])]
+    assert len(set(starts)) == len(starts) > 2048
+
+
+@needs_privilege
+def test_mlockall_is_refused_aloud(tmp_path):
+    result = run_far(
+        python("import ctypes; print(ctypes.CDLL(None).mlockall(3))"), tmp_path, local_bytes=8 * MIB
+    )
+    assert result.stdout == "-1\n"
+    assert "refused the program's mlockall" in result.stderr
+
+
+@needs_privilege
+@pytest.mark.skipif(
+    not os.access("/dev/userfaultfd", os.W_OK) or os.geteuid(), reason="needs root, and Linux 6.1"
+)
+def test_a_program_that_drops_its_privilege_is_still_paged(tmp_path):
+    script = "seq 300000 | sort -rn | head -1"
+    argv = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "sh", "-c", script]
+    result = run_far(argv, tmp_path, {"PATH": "/usr/bin:/bin"}, local_bytes=4 * MIB)
+    assert result.stdout == "300000\n", result.stderr
+    assert result.stats["fetches"] > 100
