@@ -95,7 +95,7 @@ def memcached(prefix: Prefix, folder: Path) -> bytes:
 
 
 def db_bench(prefix: Prefix, folder: Path) -> bytes:
-    options = "--db=db --num=100000 --value_size=400 --seed=1 --cache_size=67108864 --progress_reports=false"
+    options = "--db=db --num=50000 --value_size=400 --seed=1 --cache_size=67108864 --progress_reports=false"
     report = _output(
         [*prefix, "db_bench", "--benchmarks=fillrandom,readrandom,flush", *options.split()], folder
     )
@@ -104,7 +104,7 @@ def db_bench(prefix: Prefix, folder: Path) -> bytes:
 
 
 def sort(prefix: Prefix, folder: Path) -> bytes:
-    text = random.Random(1).randbytes(16_000_000).hex("\n", 20).encode()
+    text = random.Random(1).randbytes(8_000_000).hex("\n", 20).encode()
     return _output([*prefix, "sort", "--parallel=2", "--buffer-size=256M"], folder, text)
 
 

@@ -1,6 +1,7 @@
 #include "memnode/embedded_node.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "posix/error.h"
@@ -36,10 +37,14 @@ EmbeddedNode::EmbeddedNode(u64 bytes, const char* backing) {
     posix::fail("the memory node's size must be between ", smallest_bytes / kib, " KiB and ",
                 largest_bytes / gib, " GiB, not ", bytes, " bytes");
   }
-  const posix::Descriptor file = backing != nullptr ? create_backing(backing, bytes)
-                                                    : posix::create_shared_memory("farseal-pool", bytes);
-  pool_ = posix::Mapping::shared(file.get());
-  if (backing != nullptr) guard_.emplace(pool(), "memory node shm://");
+  if (backing != nullptr) {
+    pool_ = posix::Mapping::shared(create_backing(backing, bytes).get());
+    guard_.emplace(pool(), "memory node shm://");
+    return;
+  }
+  pool_ = posix::Mapping::anonymous(bytes);
+  madvise(pool_.data(), bytes, MADV_HUGEPAGE);
+  madvise(pool_.data(), bytes, MADV_DONTDUMP);
 }
 
 }  // namespace farseal::memnode

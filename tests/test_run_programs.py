@@ -7,6 +7,7 @@ from farseal import native
 from running import needs_privilege
 
 
+@pytest.mark.long
 @needs_privilege
 @pytest.mark.parametrize("workload", programs.WORKLOADS, ids=lambda workload: workload.__name__)
 def test_the_output_is_that_of_a_plain_run(workload):

@@ -96,7 +96,7 @@ def _sorting_ms() -> dict[str, float]:
             return (time.monotonic() - start) * 1000
 
         far = [str(native.built("bin/farseal")), "run", "--local=1G", "--", *sort]
-        return _medians({"fits.run": lambda: timed(far), "fits.plain": lambda: timed(sort)}, 5)
+        return _medians({"fits.run": lambda: timed(far), "fits.plain": lambda: timed(sort)}, 7)
 
 
 def _in(unit: str, values: Mapping[str, float]) -> Cases:
@@ -108,7 +108,7 @@ def run() -> Cases:
     roles = {"sealed": "reader"} | {f"floor.{placement}": placement for placement in placements}
     with contextlib.ExitStack() as stack:
         readers = {name: stack.enter_context(_reader(role, 256 * MIB)) for name, role in roles.items()}
-        misses = _medians({name: reader.ns_per_miss for name, reader in readers.items()}, 41)
+        misses = _medians({name: reader.ns_per_miss for name, reader in readers.items()}, 51)
     misses["floor"] = min(value for name, value in misses.items() if name != "sealed")
     return _in("ns", misses) | _in("ms", _sorting_ms())
 

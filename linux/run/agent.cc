@@ -2,6 +2,7 @@
 
 #include <linux/aio_abi.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -152,6 +153,12 @@ void Agent::run() {
       data_.size() > scratch_offset - data_offset)
     posix::fail("an agent was given too much to do");
   if (pid_ == 0) throw Dead{};
+  if (const int cpu = sched_getcpu();
+      std::exchange(cpu_, cpu) != cpu) {  // we wait for it, so it gets our core
+    cpu_set_t only{};
+    CPU_SET(cpu, &only);
+    sched_setaffinity(pid_, sizeof(only), &only);
+  }
   exchange(SYS_process_vm_writev);
   // It touches no far page, so nothing that it does waits for us. Other signals are not meant for it.
   for (Stop stop{pid_, 0}; stop.status != W_STOPCODE(SIGTRAP);) {

@@ -75,6 +75,7 @@ class Agent {
   posix::Descriptor handle_;
   std::vector<Call> calls_;
   std::vector<u8> data_;
+  int cpu_ = -1;
   bool has_run_ = false;
 };
 

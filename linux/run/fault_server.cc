@@ -3,9 +3,11 @@
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "posix/clock.h"
 #include "posix/error.h"
+#include "posix/raw_syscall.h"
 
 namespace farseal::run {
 namespace {
@@ -14,6 +16,7 @@ using dilos::PageNumber;
 using dilos::PageState;
 
 constexpr u64 not_a_space = ~u64{0};
+constexpr u64 placements_tick = not_a_space - 1;
 
 // Untouched memory is mapped an aligned block at a time while there is room to spare, and in a window that
 // doubles for a thread that goes through it in order.
@@ -22,6 +25,7 @@ constexpr u64 widest_fill = 512;
 constexpr u64 spare_share = 8;
 
 constexpr u64 pages_for_newborn = 8;
+constexpr u64 guesses_per_look = 8;
 constexpr u64 turns_per_check = 256;
 constexpr u64 longest_gap_ns = 100'000'000;  // a longer one means that we were not running
 
@@ -48,6 +52,7 @@ FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kerne
           attachment.block().paging.fetch == adios::FetchPolicy::busy ? 1 : pager_.concurrent_fault_limit(1)),
       epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
+  add_to(epoll_.get(), placement_.descriptor(), placements_tick);
 }
 
 FaultServer::~FaultServer() { pager_.keys().wipe_all(); }
@@ -58,6 +63,7 @@ void FaultServer::listen_to(Space& space) { add_to(epoll_.get(), space.faults(),
 
 void FaultServer::close(Space& space) {
   space.note_dying();
+  last_to_fault_ = nullptr;
   quiesce();
   std::erase_if(waiting_, [&](const Request& request) { return &host_.space_of(request.page) == &space; });
   discard(space.whole());
@@ -66,12 +72,20 @@ void FaultServer::close(Space& space) {
 }
 
 bool FaultServer::collect(int most_ms) {
+  // A thread on our core has usually faulted again by the time that we run.
+  if (Space* likely = std::exchange(last_to_fault_, nullptr);
+      likely != nullptr && ++guesses_ % guesses_per_look != 0) {
+    read_faults(*likely);
+    if (last_to_fault_ != nullptr) return false;
+  }
   std::array<epoll_event, 16> ready;  // NOLINT: filled below
-  const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), most_ms);
+  const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), placement_.may_sleep_ms(most_ms));
   bool other_is_ready = false;
   for (const epoll_event& event : std::span(ready).first(std::max(count, 0))) {
     if (event.data.u64 == not_a_space) {
       other_is_ready = true;
+    } else if (event.data.u64 == placements_tick) {
+      placement_.review();
     } else {
       read_faults(host_.space(event.data.u64));
     }
@@ -81,14 +95,18 @@ bool FaultServer::collect(int most_ms) {
 
 void FaultServer::read_faults(Space& space) {
   std::array<uffd_msg, 16> messages;  // NOLINT: filled below
-  const ssize_t bytes = read(space.faults(), messages.data(), sizeof(messages));
-  if (bytes < 0 && errno != EAGAIN) posix::checked(bytes, "follow a fault or a fork (see ulimit -n)");
+  const ssize_t bytes = posix::raw_syscall(SYS_read, space.faults(), messages.data(), sizeof(messages));
+  if (bytes > 0) last_to_fault_ = &space;
+  if (bytes < 0 && bytes != -EAGAIN)
+    posix::fail("cannot follow a fork (see ulimit -n): ", std::strerror(static_cast<int>(-bytes)));
   for (const uffd_msg& message : std::span(messages).first(std::max<ssize_t>(bytes, 0) / sizeof(uffd_msg))) {
     if (message.event == UFFD_EVENT_FORK) forked_ = posix::Descriptor(static_cast<int>(message.arg.fork.ufd));
     if (message.event != UFFD_EVENT_PAGEFAULT) continue;  // an mremap is followed by its system call
     const auto& fault = message.arg.pagefault;
-    waiting_.push_back(
-        {space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid, posix::monotonic_ns()});
+    const u64 now_ns = posix::monotonic_ns();
+    waiting_.push_back({space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid, now_ns});
+    const auto thread = static_cast<pid_t>(fault.feat.ptid);  // which means another in a nested pid namespace
+    if (space.threads.contains(thread)) placement_.note(thread, now_ns);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "linux/process_platform.h"
 #include "linux/run/job_host.h"
 #include "linux/run/latency_histogram.h"
+#include "linux/run/placement.h"
 
 namespace farseal::run {
 
@@ -16,6 +17,7 @@ class FaultServer {
   ~FaultServer();
 
   JobHost& host() { return host_; }
+  Placement& placement() { return placement_; }
   const LatencyHistogram& fetch_latency() const { return fetch_latency_; }
   u64 local_pages() const { return local_pages_; }
 
@@ -85,6 +87,9 @@ class FaultServer {
   std::array<Habit, 64> habits_{};
   posix::Descriptor forked_;
   LatencyHistogram fetch_latency_;
+  Placement placement_;
+  Space* last_to_fault_ = nullptr;
+  u64 guesses_ = 0;
   bool has_chores_ = false;
   u64 idle_turns_ = 0;
   u64 progress_ = 0;

@@ -83,7 +83,8 @@ Code program_filter(bool direct_io_is_safe) {
                         for_call(SYS_process_madvise, advice_in(3, fail_with(EINVAL))) +
                         for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
                         when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall,
-                                     SYS_clone, SYS_fork, SYS_vfork, SYS_set_tid_address},
+                                     SYS_clone, SYS_fork, SYS_vfork, SYS_set_tid_address,
+                                     SYS_sched_getaffinity, SYS_sched_setaffinity},
                                     trace) +
                         when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) +
                         (direct_io_is_safe ? Code{} : direct_io()) + give(allow),

@@ -12,6 +12,7 @@ class Front {
   // Forks. Only the child, which is the supervisor, returns.
   static Front split_off();
 
+  pid_t pid() const { return pid_; }
   int descriptor() const { return link_.get(); }
   // Returns once the front passes signals on.
   void introduce(pid_t program) const;

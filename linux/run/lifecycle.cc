@@ -40,6 +40,7 @@ void Supervisor::enter(pid_t tid, Space& space) {
 }
 
 void Supervisor::leave(pid_t tid) {
+  server_.placement().release(tid, 0);
   auto entry = threads_.extract(tid);
   if (entry.empty() || entry.mapped().space == nullptr) return;
   let_go(entry.mapped());
@@ -94,6 +95,7 @@ void Supervisor::on_clone(Call& call) {
 // Nothing if the call failed. The pages must be as the kernel copied them until the pager has copied them
 // too.
 std::optional<pid_t> Supervisor::await_birth(Call& call, bool copies_memory, Space*& child_space) {
+  server_.placement().release(call.tracee.tid, call.tracee.tid);
   call.tracee.resume_until_call();
   const Stop stop = waiter_.await(call.tracee.tid, [&](int most_ms) {
     if (!copies_memory || child_space != nullptr) return serving_(most_ms);
@@ -109,7 +111,9 @@ std::optional<pid_t> Supervisor::await_birth(Call& call, bool copies_memory, Spa
 }
 
 void Supervisor::on_exec(Tracee tracee) {
-  leave(static_cast<pid_t>(tracee.event_message()));  // its id before, if it was not the leader
+  const auto before = static_cast<pid_t>(tracee.event_message());  // another id, if it was not the leader
+  server_.placement().release(before, tracee.tid);
+  leave(before);
   leave(tracee.tid);
   Space& space = server_.host().add_space();
   enter(tracee.tid, space);

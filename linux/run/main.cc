@@ -66,16 +66,8 @@ void become_supervisor() {
   setsid();
 }
 
-void run(char** words) {
-  farseal_options options = parse_options(words);
-  const Kernel kernel = Kernel::probe();
-  const bool ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
-  const std::vector<int> inherited = inherited_descriptors();
-  const pid_t command = getpid();
-  Front front = Front::split_off();
-  Program program(words, kernel, inherited, ignores_children);
-  become_supervisor();
-
+void supervise(farseal_options& options, const Kernel& kernel, Front& front, Program& program,
+               const std::vector<int>& inherited) {
   prefer_cpu_to_software_rnic(options);
   linux_host::Attachment attachment(&options);
   FaultServer server(attachment, kernel);
@@ -84,7 +76,7 @@ void run(char** words) {
   let_go_of(inherited);
   Supervisor supervisor(server, front, program.pid());
   const StatusSocket status(
-      {command, program.pid(), attachment.block(), server.fetch_latency(), supervisor.process_count()});
+      {front.pid(), program.pid(), attachment.block(), server.fetch_latency(), supervisor.process_count()});
 
   front.introduce(program.pid());
   program.start();
@@ -95,8 +87,22 @@ void run(char** words) {
     linux_host::StatsFile::write_all();
     _exit(FARSEAL_EXIT_STOPPED);  // and the kernel kills all that we trace
   }
+}
+
+void run(char** words) {
+  farseal_options options = parse_options(words);
+  const Kernel kernel = Kernel::probe();
+  const bool ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+  const std::vector<int> inherited = inherited_descriptors();
+  Front front = Front::split_off();
+  Program program(words, kernel, inherited, ignores_children);
+  become_supervisor();
+  supervise(options, kernel, front, program, inherited);
+
+  // The kernel takes tens of milliseconds to end an agent, and nobody else need wait for that.
+  close(STDERR_FILENO);
   front.report_finish();
-  while (waitpid(-1, nullptr, __WALL) > 0) {  // the agents
+  while (waitpid(-1, nullptr, __WALL) > 0) {
   }
 }
 

@@ -1,1 +1,57 @@
+// Waking a thread on another core can cost several times the rest of a miss. So a thread that keeps stopping
+// for the supervisor is moved to the supervisor's core, for as long as that makes it faster. It gets its own
+// affinity back before it can ask for it or hand it down.
 #pragma once
+
+#include <sched.h>
+
+#include <unordered_map>
+
+#include "base/bytes.h"
+#include "posix/descriptor.h"
+
+namespace farseal::run {
+
+class Placement {
+ public:
+  Placement();
+
+  // The thread has stopped for a fault or a system call.
+  void note(pid_t tid, u64 now_ns);
+  // Readable when review() is due. A timeout on each sleep would cost more.
+  int descriptor() const { return ticks_.get(); }
+  void review();
+  // Returns how long the supervisor may sleep, which is at most `most_ms`.
+  int may_sleep_ms(int most_ms) const;
+
+  // `now_called` differs after an exec by a thread other than the leader, and is 0 once it has ended.
+  void release(pid_t tid, pid_t now_called);
+  void release_all();
+
+ private:
+  struct Pace {
+    u64 since_ns = 0;
+    u64 stops = 0;
+    u64 rests_until_ns = 0;
+  };
+
+  struct Guest {
+    cpu_set_t own_cpus;
+    u64 interval_apart_ns;
+    u64 arrived_ns;
+    Pace pace;
+  };
+
+  void invite(pid_t tid, u64 interval_ns, u64 now_ns);
+
+  void set_hosting(bool has_guests) const;
+
+  posix::Descriptor ticks_;
+  cpu_set_t our_cpus_{};
+  cpu_set_t shared_cpu_{};
+  std::unordered_map<pid_t, Pace> apart_;
+  std::unordered_map<pid_t, Guest> guests_;
+  u64 last_stop_ns_ = 0;
+};
+
+}  // namespace farseal::run

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "posix/clock.h"
 #include "posix/log.h"
 
 namespace farseal::run {
@@ -59,7 +60,12 @@ void Supervisor::on_job_control(const Stop& stop) {
 }
 
 void Supervisor::on_call(Call call) {
+  server_.placement().note(call.tracee.tid, posix::monotonic_ns());
   switch (call.number()) {
+    case SYS_sched_getaffinity:
+    case SYS_sched_setaffinity:
+      server_.placement().release_all();
+      return call.tracee.resume();
     case SYS_mmap:
       return on_mmap(call);
     case SYS_munmap:

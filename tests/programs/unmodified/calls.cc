@@ -133,6 +133,21 @@ SCENARIO(its_own_signal_handlers) {
   CHECK(total == ticks);
 }
 
+SCENARIO(its_affinity_is_its_own) {
+  cpu_set_t before;
+  CHECK(sched_getaffinity(0, sizeof(before), &before) == 0);
+  const auto check = [&] {
+    cpu_set_t now;
+    CHECK(sched_getaffinity(0, sizeof(now), &now) == 0 && CPU_EQUAL(&now, &before));
+  };
+  const Pages pages = Pages::map(many_pages).fill(1);
+  check();
+  pages.check(1);
+  std::thread(check).join();
+  pages.check(1);
+  CHECK(status_of(in_child(check)) == 0);
+}
+
 SCENARIO(every_descriptor_is_its_own) {
   const Pages pages = Pages::map(many_pages).fill(1);
   for (int number = 3; number < 1000; ++number) CHECK(fcntl(number, F_GETFD) == -1);
