@@ -71,8 +71,15 @@ def _reader(role: str, size: int) -> Iterator[_Reader]:
 
 
 def _medians(samplers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """Each round is first scaled to the median round's speed, which takes the machine's drift out."""
     rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(repeats)]
-    return {name: statistics.median(each[name] for each in rounds) for name in samplers}
+    speeds = [statistics.geometric_mean(each.values()) for each in rounds]
+    usual = statistics.median(speeds)
+    return {
+        name: usual
+        * statistics.median(each[name] / speed for each, speed in zip(rounds, speeds, strict=True))
+        for name in samplers
+    }
 
 
 def _sorting_ms() -> dict[str, float]:
@@ -96,7 +103,7 @@ def _sorting_ms() -> dict[str, float]:
             return (time.monotonic() - start) * 1000
 
         far = [str(native.built("bin/farseal")), "run", "--local=1G", "--", *sort]
-        return _medians({"fits.run": lambda: timed(far), "fits.plain": lambda: timed(sort)}, 7)
+        return _medians({"fits.run": lambda: timed(far), "fits.plain": lambda: timed(sort)}, 5)
 
 
 def _in(unit: str, values: Mapping[str, float]) -> Cases:
@@ -108,7 +115,7 @@ def run() -> Cases:
     roles = {"sealed": "reader"} | {f"floor.{placement}": placement for placement in placements}
     with contextlib.ExitStack() as stack:
         readers = {name: stack.enter_context(_reader(role, 256 * MIB)) for name, role in roles.items()}
-        misses = _medians({name: reader.ns_per_miss for name, reader in readers.items()}, 51)
+        misses = _medians({name: reader.ns_per_miss for name, reader in readers.items()}, 31)
     misses["floor"] = min(value for name, value in misses.items() if name != "sealed")
     return _in("ns", misses) | _in("ms", _sorting_ms())
 

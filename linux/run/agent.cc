@@ -212,6 +212,13 @@ void Agent::pin(u64 descriptor) {
   request.aio_lio_opcode = IOCB_CMD_POLL;
   request.aio_fildes = descriptor;
   require("submit an AIO request", SYS_io_submit, {made, 1, place(place(request))});
+
+  // The request does not need its ring, which may lie where the program expects a hole.
+  struct {
+    u32 id, events;
+  } header{};
+  Tracee{pid_}.request(PTRACE_PEEKDATA, made, reinterpret_cast<u64>(&header));
+  require("unmap an AIO ring", SYS_munmap, {made, (header.events + 1) * sizeof(io_event)});
 }
 
 void Agent::confine() {

@@ -157,16 +157,15 @@ void FaultServer::answer_needless(Space& space, const Request& request) {
 bool FaultServer::fill(Space& space, const Range& mapping, const Request& request) {
   const PageNumber page = request.page;
   Range& last = habits_[request.thread % habits_.size()].last_filled;
-  const bool is_roomy = pager_.free_pages() > local_pages_ / spare_share + widest_fill;
   const u64 window =
-      std::min(2 * last.pages(), is_roomy ? widest_fill : std::min(block_pages, local_pages_ / 16));
+      std::min(2 * last.pages(), is_roomy() ? widest_fill : std::min(block_pages, local_pages_ / 16));
   Range wanted{page, page + 1};
   if (page == last.end) {
     wanted.end = page + window;
   } else if (page + 1 == last.first) {
     wanted.first = page + 1 - std::min(window, page);
   }
-  if (is_roomy && wanted.pages() < block_pages)
+  if (is_roomy() && wanted.pages() < block_pages)
     wanted = {round_down(page, block_pages), round_down(page, block_pages) + block_pages};
   wanted = wanted.within(mapping);
 
@@ -180,10 +179,20 @@ bool FaultServer::fill(Space& space, const Range& mapping, const Request& reques
   while (run.first > wanted.first && can_take(run.first - 1)) --run.first;
 
   counters_.faults.add();
-  pager_.adopt(run.first, run.pages());
-  space.resident_pages += run.pages();
-  space.install_zeros(last = run);
+  map_zeros(space, last = run);
   return true;
+}
+
+void FaultServer::fill_ahead(Space& space, const Range& range) {
+  if (range.pages() <= block_pages && is_roomy()) map_zeros(space, range);
+}
+
+bool FaultServer::is_roomy() const { return pager_.free_pages() > local_pages_ / spare_share + widest_fill; }
+
+void FaultServer::map_zeros(Space& space, const Range& range) {
+  pager_.adopt(range.first, range.pages());
+  space.resident_pages += range.pages();
+  space.install_zeros(range);
 }
 
 void FaultServer::advance_fetches() {

@@ -41,6 +41,8 @@ class FaultServer {
   void make_room_to_fork(const Space& parent);
   void copy_to_child(const Space& parent, Space& child);
 
+  // Maps the zeros of a small new mapping at once, if there is room to spare, which saves its first fault.
+  void fill_ahead(Space& space, const Range& range);
   // Makes a far page resident and writable, and keeps it so until the host lets it go.
   void hold(dilos::PageNumber page);
   // Brings far pages home for good.
@@ -69,6 +71,8 @@ class FaultServer {
   bool admit(const Request& request);
   void answer_needless(Space& space, const Request& request);
   bool fill(Space& space, const Range& mapping, const Request& request);
+  bool is_roomy() const;
+  void map_zeros(Space& space, const Range& range);
   void advance_fetches();
   void bring_in(dilos::PageNumber page);
   void check_progress(u64 turns);

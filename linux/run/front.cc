@@ -73,13 +73,10 @@ Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
       posix::log("the supervisor has ended, so the processes that outlived the program were stopped");
     _exit(0);
   }
-  if (report.kind == Report::Kind::ended) {
-    receive_report(link);  // once the memory nodes have their memory back
-    end_like(report.value);
-  }
   int status = 0;
   while (waitpid(supervisor, &status, 0) < 0 && errno == EINTR) {
   }
+  if (report.kind == Report::Kind::ended) end_like(report.value);
   if (WIFEXITED(status)) end_like(status);  // it has said why
   posix::log("the supervisor was killed (", strsignal(WTERMSIG(status)), "), so the program was stopped");
   _exit(FARSEAL_EXIT_STOPPED);

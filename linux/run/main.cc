@@ -98,12 +98,8 @@ void run(char** words) {
   Program program(words, kernel, inherited, ignores_children);
   become_supervisor();
   supervise(options, kernel, front, program, inherited);
-
-  // The kernel takes tens of milliseconds to end an agent, and nobody else need wait for that.
-  close(STDERR_FILENO);
+  // The last agents are left to end by themselves, which takes the kernel tens of milliseconds.
   front.report_finish();
-  while (waitpid(-1, nullptr, __WALL) > 0) {
-  }
 }
 
 }  // namespace

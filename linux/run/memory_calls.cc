@@ -51,6 +51,15 @@ void Supervisor::forget(Space& space, const Range& range) {
   space.far.erase(range);
 }
 
+void Supervisor::make_far(Space& space, const Range& range, bool is_writable) {
+  if (!space.far.within(range).empty()) {  // an earlier call failed after it had unmapped something
+    server_.quiesce();
+    forget(space, range);
+  }
+  space.watch(range);
+  if (is_writable) server_.fill_ahead(space, range);
+}
+
 void Supervisor::on_mmap(Call& call) {
   Space& space = call.space;
   const u64 flags = call[3];
@@ -62,7 +71,7 @@ void Supervisor::on_mmap(Call& call) {
   const i64 address = complete(call, replaced, 3, is_far(flags) ? flags & ~u64{MAP_POPULATE} : flags);
   if (address >= 0) {
     forget(space, replaced);
-    if (is_far(flags)) space.watch(space.range_of(address, call[1]));
+    if (is_far(flags)) make_far(space, space.range_of(address, call[1]), (call[2] & PROT_WRITE) != 0);
   }
   call.tracee.resume();
 }
@@ -109,7 +118,7 @@ void Supervisor::on_brk(Call& call) {
   const u64 end = complete(call, shrunk);
   const u64 before = std::exchange(space.heap_end, end);
   if (end < before) forget(space, {edge(end), edge(before)});
-  if (end > before) space.watch({edge(before), edge(end)});
+  if (end > before) make_far(space, {edge(before), edge(end)}, true);
   call.tracee.resume();
 }
 

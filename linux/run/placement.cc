@@ -13,7 +13,7 @@ namespace {
 
 constexpr u64 ms = 1'000'000;
 constexpr u64 stops_to_judge_by = 16;
-constexpr u64 longest_interval_ns = ms / 2;
+constexpr u64 longest_interval_ns = ms;
 constexpr u64 review_every_ns = 5 * ms;
 constexpr u64 longest_stay_ns = 200 * ms;  // after which the scheduler has its say again
 constexpr u64 rest_after_failure_ns = 8 * ms;

@@ -58,6 +58,7 @@ class Supervisor {
   i64 complete(Call& call, const Range& changed, size_t argument = 0, std::optional<u64> replacement = {});
   bool would_harm_agent(Call& call, const Range& range);
   void forget(Space& space, const Range& range);
+  void make_far(Space& space, const Range& range, bool is_writable);
   void on_mmap(Call& call);
   void on_munmap(Call& call);
   void on_mremap(Call& call);
