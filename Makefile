@@ -2,6 +2,7 @@
 VENV := build/venv
 PYTHON ?= python3
 CONFIGURE := cmake -G Ninja -B build --log-level=WARNING
+CLANG_TIDY = $$(command -v clang-tidy-22 || echo clang-tidy)
 CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
 
 .PHONY: all demo test test-full test-build fuzzers lint format clean
@@ -36,7 +37,7 @@ lint: test-build
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	git ls-files '*.cc' '*.c' | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet 2>build/clang-tidy.log
+	git ls-files '*.cc' '*.c' | xargs -P "$$(nproc)" -n 1 $(CLANG_TIDY) -p build --quiet 2>build/clang-tidy.log
 
 format: $(VENV)/.develop
 	@scripts/setup.sh lint

@@ -5,7 +5,9 @@
 
 int main() {
   using namespace farseal::bench;
-  const auto misses = [](auto memory) { return sample_reads(memory, Order::uniform, Per::miss, 4000); };
+  const auto misses = [](const auto& memory) {
+    return sample_reads(memory, Order::uniform, Per::miss, 4000);
+  };
   const auto far = [=](const char* crypto) {
     return [=] { return misses(std::make_shared<FarMemory>(crypto, "auto")); };
   };

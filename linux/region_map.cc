@@ -37,8 +37,9 @@ void disown_in_child() {
   const posix::Descriptor empty(memfd_create("farseal-not-inherited", MFD_CLOEXEC));
   for (auto& [start, region] : map.by_start) {
     region.pager = nullptr;
-    (void)mmap(reinterpret_cast<void*>(start), region.bytes, PROT_READ | PROT_WRITE,
-               MAP_SHARED | MAP_FIXED_NOREPLACE | MAP_NORESERVE, empty.get(), 0);
+    [[maybe_unused]] const void* placed =
+        mmap(reinterpret_cast<void*>(start), region.bytes, PROT_READ | PROT_WRITE,
+             MAP_SHARED | MAP_FIXED_NOREPLACE | MAP_NORESERVE, empty.get(), 0);
   }
 }
 

@@ -8,11 +8,15 @@ packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system
   libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev nlohmann-json3-dev"
 testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
   etcd-server iproute2 nftables kmod redis-server memcached rocksdb-tools sqlite3"
+# Version 22 skips system headers, which makes it three times as fast.
+tidy_package() {
+  if apt-cache show clang-tidy-22 >/dev/null 2>&1; then echo clang-tidy-22; else echo clang-tidy; fi
+}
 case "${1:-}" in
   build) ;;
   test) packages="$packages $testing" ;;
   fuzz) packages="cmake ninja-build clang libclang-rt-dev" ;;
-  lint) packages="$packages $testing clang-format clang-tidy" ;;
+  lint) packages="$packages $testing clang-format $(tidy_package)" ;;
   *) echo "usage: $0 build|test|fuzz|lint" >&2; exit 2 ;;
 esac
 

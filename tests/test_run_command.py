@@ -1,10 +1,13 @@
 """`farseal run` as a command: streams, signals, refusals, failures and `farseal top`."""
 
 import contextlib
+import ctypes
+import fcntl
 import json
 import os
 import pty
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -147,6 +150,38 @@ def test_tampering_stops_the_program(tmp_path):
         assert "integrity" in job.only_words()
 
 
+def test_an_executable_is_free_once_its_process_has_ended(tmp_path):
+    script = "for each in $(seq 20); do cp /bin/true program && ./program || exit; done"
+    result = shell(script, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    (tmp_path / "program").write_text("")
+
+
+def test_pid_namespaces():
+    if subprocess.run(["unshare", "--pid", "--fork", "true"], check=False).returncode != 0:
+        pytest.skip("this user cannot make a pid namespace")
+    init = "import os; os.system('true'); list(iter(os.wait, None))"
+    result = shell(f'unshare --pid --fork {sys.executable} -c "{init}"')
+    assert "No child processes" in result.stderr
+    assert "farseal:" not in result.stderr
+    assert "fork first" in refusal([], "unshare", "--pid", "true")[1]
+
+
+def test_the_supervisors_descriptors_kill_the_program_before_they_free_its_pages():
+    with Job() as job:
+        handle = os.pidfd_open(job.supervisor)
+        taken = [ctypes.CDLL(None).syscall(438, handle, number, 0) for number in range(64)]  # pidfd_getfd
+        wires = [each for each in taken if each >= 0 and fcntl.fcntl(each, fcntl.F_GETOWN) == job.program]
+        try:
+            assert len(wires) == 2
+            with socket.socket(fileno=os.dup(wires[0])) as wire:
+                wire.shutdown(socket.SHUT_RDWR)
+            assert job.process.wait(60) == -signal.SIGKILL
+        finally:
+            for each in {handle, *taken} - {-1}:
+                os.close(each)
+
+
 def test_top_shows_a_running_job():
     with Job() as job:
         result = run_farseal("top", job.program, "--json", "--count", 3, "--interval", "300ms")
@@ -185,9 +220,7 @@ os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
-@pytest.mark.parametrize(
-    "call", [323, 101, 317, 206, 438], ids="userfaultfd ptrace seccomp aio getfd".split()
-)
+@pytest.mark.parametrize("call", [323, 101, 317, 438], ids=["userfaultfd", "ptrace", "seccomp", "getfd"])
 def test_a_seccomp_filter_is_refused_with_the_fix(call):
     status, message = refusal([sys.executable, "-c", _DENYING, str(call)], "echo", "unpaged")
     assert status in (1, STOPPED)

@@ -38,7 +38,7 @@ FarLists::List FarLists::with_capacity(const List& old, size_t capacity) const {
   const size_t code_bytes = round_up(capacity * code_size, sizeof(idx_t));
   auto region = std::make_unique<FarRegion>(pager_, code_bytes + capacity * sizeof(idx_t));
   u8* codes = region->as<u8>();
-  idx_t* ids = region->as<idx_t>() + code_bytes / sizeof(idx_t);
+  auto* ids = reinterpret_cast<idx_t*>(codes + code_bytes);
   std::copy_n(old.codes, old.size * code_size, codes);
   std::copy_n(old.ids, old.size, ids);
   return {std::move(region), codes, ids, old.size, capacity};

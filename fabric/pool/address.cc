@@ -43,9 +43,9 @@ std::string parse_endpoint(const std::string& url, std::string_view text) {
   u16 port = default_port;
   if (colon != std::string_view::npos) {
     const std::string_view digits = text.substr(colon + 1);
-    const char* const end = digits.data() + digits.size();
-    const auto [stop, error] = std::from_chars(digits.data(), end, port);
-    if (error != std::errc{} || stop != end || port == 0) reject(url, "'", Text(digits), "' is not a port");
+    const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), port);
+    if (error != std::errc{} || stop != digits.end() || port == 0)
+      reject(url, "'", Text(digits), "' is not a port");
   }
   return std::string(host) + ":" + std::to_string(port);
 }

@@ -44,8 +44,8 @@ class Conversation {
   [[nodiscard]] bool accept(const Message& message);
 
   Ticket ticket(const Attach& attach) const;
-  [[nodiscard]] bool is_genuine(const Ticket& ticket) const;
-  Block answer_to(const Ticket& ticket) const;
+  [[nodiscard]] bool is_genuine(const Ticket& offered) const;
+  Block answer_to(const Ticket& offered) const;
 
  private:
   enum class Purpose : u8 { from_tenant = 1, from_node, ticket, answer };

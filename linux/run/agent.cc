@@ -1,6 +1,5 @@
 #include "linux/run/agent.h"
 
-#include <linux/aio_abi.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -10,7 +9,7 @@
 #include <sys/uio.h>
 
 #include "linux/run/filter.h"
-#include "posix/error.h"
+#include "linux/run/rights.h"
 
 // It starts with a syscall instruction for borrowed threads. The loop needs no stack, and ends at a negative
 // number.
@@ -54,13 +53,30 @@ T* pointer(u64 address) {
   return reinterpret_cast<T*>(address);
 }
 
-// A cmsghdr with its data.
-struct Rights {
-  size_t length = CMSG_LEN(sizeof(int));
-  int level = SOL_SOCKET;
-  int type = SCM_RIGHTS;
-  int descriptor = -1;
-};
+// Then the agent would be its child anyway, and wait() would wait for it.
+bool adopts_orphans(Borrowed& thread, u64 site, u64 spare_word) {
+  u64 is_subreaper = 0;
+  thread.call(site, SYS_prctl, {PR_GET_CHILD_SUBREAPER, spare_word});
+  thread.tracee().request(PTRACE_PEEKDATA, spare_word, reinterpret_cast<u64>(&is_subreaper));
+  return static_cast<u32>(is_subreaper) == 1 || thread.call(site, SYS_getpid, {}) == 1;
+}
+
+// A grandchild whose parent has gone becomes the supervisor's child, and not the program's.
+Tracee clone_twice(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile, u64 site) {
+  i64 middles_name = 0;
+  i64 agents_name = 0;
+  const Tracee middle = thread.clone(site, middles_name);
+  const Tracee agent = Borrowed(middle, waiter, meanwhile).clone(site, agents_name);
+  kill(middle.tid, SIGKILL);
+  waitpid(middle.tid, nullptr, __WALL);
+  try {
+    thread.call(site, SYS_wait4, {static_cast<u64>(middles_name), 0, __WALL});
+  } catch (...) {
+    kill(agent.tid, SIGKILL);
+    throw;
+  }
+  return agent;
+}
 
 }  // namespace
 
@@ -83,18 +99,14 @@ u64 Agent::map_into(Borrowed& thread) {
   return mapping;
 }
 
-// A grandchild whose parent has gone becomes the supervisor's child, and not the program's.
 Agent::Agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile, u64 mapping)
     : mapping_(mapping) {
   static_assert(sizeof(Call) == 64 && calls_offset == 4096, "the code says so");
-  i64 middles_name = 0;
-  i64 agents_name = 0;
-  const Tracee middle = thread.clone(mapping, middles_name);
-  const Tracee agent = Borrowed(middle, waiter, meanwhile).clone(mapping, agents_name);
-  kill(middle.tid, SIGKILL);
-  waitpid(middle.tid, nullptr, __WALL);
+  i64 name = 0;
+  const Tracee agent = adopts_orphans(thread, mapping, mapping + data_offset)
+                           ? thread.clone(mapping, name)
+                           : clone_twice(thread, waiter, meanwhile, mapping);
   try {
-    thread.call(mapping, SYS_wait4, {static_cast<u64>(middles_name), 0, __WALL});
     Registers registers = agent.registers();
     registers.rip = mapping + (agent_loop - agent_code);
     registers.orig_rax = ~u64{0};
@@ -112,8 +124,12 @@ Agent::Agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhil
   }
 }
 
+// Until it has ended, the program's executable is busy and its mapped files are locked.
 Agent::~Agent() {
-  if (pid_ != 0) kill(pid_, SIGKILL);
+  if (pid_ == 0) return;
+  kill(pid_, SIGKILL);
+  for (int status = 0; waitpid(pid_, &status, __WALL) > 0 && WIFSTOPPED(status);)
+    ptrace(PTRACE_CONT, pid_, 0, 0);
 }
 
 void Agent::start_batch() {
@@ -186,39 +202,15 @@ u64 Agent::give(int descriptor) {
   require("create a socket", SYS_socketpair, {AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair});
   const auto ends = placed<std::array<u32, 2>>(pair);
 
-  Rights rights{.descriptor = descriptor};
-  msghdr message{};
-  message.msg_control = &rights;
-  message.msg_controllen = sizeof(rights);
-  posix::checked(sendmsg(take(ends[0]).get(), &message, 0), "pass a descriptor");
-
+  send_descriptor(take(ends[0]).get(), descriptor);
   const u64 received = place(Rights{});
-  message.msg_control = pointer<void>(received);
+  const msghdr message{nullptr, 0, nullptr, 0, pointer<void>(received), sizeof(Rights), 0};
   add(SYS_recvmsg, {ends[1], place(message)});
   for (const u32 end : ends) add(SYS_close, {end});
   run();
   return checked_result(
       placed<Rights>(received).descriptor < 0 ? -EMFILE : placed<Rights>(received).descriptor,
       "pass a descriptor");
-}
-
-// Once a userfaultfd is closed, absent pages read as zeros. An AIO request belongs to the address space, and
-// this one, a poll for nothing, never completes.
-void Agent::pin(u64 descriptor) {
-  const u64 context = place(aio_context_t{});
-  require("create an AIO context (see fs.aio-max-nr)", SYS_io_setup, {1, context});
-  const auto made = placed<aio_context_t>(context);
-  iocb request{};
-  request.aio_lio_opcode = IOCB_CMD_POLL;
-  request.aio_fildes = descriptor;
-  require("submit an AIO request", SYS_io_submit, {made, 1, place(place(request))});
-
-  // The request does not need its ring, which may lie where the program expects a hole.
-  struct {
-    u32 id, events;
-  } header{};
-  Tracee{pid_}.request(PTRACE_PEEKDATA, made, reinterpret_cast<u64>(&header));
-  require("unmap an AIO ring", SYS_munmap, {made, (header.events + 1) * sizeof(io_event)});
 }
 
 void Agent::confine() {

@@ -55,8 +55,6 @@ class Agent {
 
   posix::Descriptor take(u64 descriptor) const;
   u64 give(int descriptor);
-  // Keeps the file open for as long as the address space lasts, whoever else dies.
-  void pin(u64 descriptor);
   // Leaves it able only to evict.
   void confine();
 

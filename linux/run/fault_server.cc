@@ -127,6 +127,9 @@ bool FaultServer::admit(const Request& request) {
   if (!mapping) {
     if (space.is_scratch(dilos::address_of(request.page)))
       space.install_zeros({request.page, request.page + 1});
+    else if (!space.is_dying() && space.is_watched(request.page))
+      posix::fail("the far page at ", Hex{dilos::address_of(request.page)},
+                  " was mapped in a way that Farseal cannot follow");
     space.wake(request.page);  // it has been unmapped since
     return true;
   }

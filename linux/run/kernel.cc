@@ -40,10 +40,10 @@ const char* advice_on_refusal() {
            "`farseal boot` needs no privilege";
   }
   if (prctl(PR_GET_SECCOMP) != 0) {
-    return ". A seccomp filter is in force, and must allow userfaultfd, ptrace, seccomp, io_setup and "
+    return ". A seccomp filter is in force, and must allow userfaultfd, ptrace, seccomp and "
            "pidfd_getfd (in Docker, --security-opt seccomp=unconfined). `farseal boot` needs none of them";
   }
-  return ". `farseal run` needs Linux 5.11 or later with userfaultfd and AIO, privilege outside any user "
+  return ". `farseal run` needs Linux 5.11 or later with userfaultfd, privilege outside any user "
          "namespace, and no debugger attached. `farseal boot` needs none of that";
 }
 

@@ -1,5 +1,6 @@
 // Threads and processes that begin, execute and end.
 #include <linux/futex.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <filesystem>
@@ -17,17 +18,27 @@ constexpr int most_waits_for_exit = 100;
 // Runs `attach`, and words its failure.
 template <typename Attach>
 void attaching(pid_t pid, Attach attach) {
-  const auto fail = [&](const char* cause) {
+  const auto fail = [&](const char* cause, const char* advice) {
+    if (Tracee{pid}.is_doomed()) throw Gone{};
     std::error_code ignored;
     const std::string name = std::filesystem::read_symlink("/proc/" + std::to_string(pid) + "/exe", ignored);
-    posix::fail("cannot attach to ", name, ": ", cause, advice_on_refusal());
+    posix::fail("cannot attach to ", name, ": ", cause, advice);
   };
+  const char* usual_advice = prctl(PR_GET_SECCOMP) != 0
+                                 ? advice_on_refusal()
+                                 : ". Its limits on processes and descriptors, and any seccomp filter or "
+                                   "PR_SET_MDWE of its own, must allow it one helper process";
   try {
     attach();
+  } catch (const Gone&) {
+    kill(pid, SIGKILL);  // in case it was only the helper that was killed
+    throw;
   } catch (const Agent::Dead&) {
-    fail("its agent was killed");
+    fail("its agent was killed", usual_advice);
+  } catch (const std::invalid_argument& error) {
+    fail(error.what(), "");
   } catch (const std::runtime_error& error) {
-    fail(error.what());
+    fail(error.what(), usual_advice);
   }
 }
 
@@ -76,6 +87,7 @@ void Supervisor::on_clone(Call& call) {
   }
   if (child_space == nullptr) posix::fail("a fork could not be followed");
   enter(*child, *child_space);
+  if ((flags & CLONE_THREAD) == 0) threads_[*child].tripwire.emplace(*child, child_space->faults());
   if ((flags & CLONE_CHILD_CLEARTID) != 0) threads_[*child].cleared_at_exit = call[3];
   ptrace(PTRACE_CONT, call.tracee.tid, 0, 0);  // if it has just been killed, its child still needs us
   if (!copies_memory) return;                  // its first stop comes like any other
@@ -125,6 +137,7 @@ void Supervisor::on_exec(Tracee tracee) {
   Borrowed thread(tracee, waiter_, serving_);
   attaching(tracee.tid, [&] { space.attach(thread, waiter_, serving_); });
   server_.listen_to(space);
+  threads_[tracee.tid].tripwire.emplace(tracee.tid, space.faults());
   thread.give_back();
   tracee.resume();
 }

@@ -32,13 +32,14 @@ farseal_options parse_options(char**& words) {
       {"nic_keys", &options.nic_keys}};
   for (; *words != nullptr && std::string_view(*words) != "--"; ++words) {
     const char* equals = std::strchr(*words, '=');
-    const std::string_view name(*words, equals != nullptr ? equals - *words : 0);
+    if (equals == nullptr) posix::fail("this program is for `farseal run` to start");
+    const std::string_view name(*words, equals - *words);
     if (const auto number = numbers.find(name); number != numbers.end()) {
       *number->second = std::stoull(equals + 1);
     } else if (const auto text = texts.find(name); text != texts.end()) {
       *text->second = equals + 1;
     } else {
-      posix::fail("this program is for `farseal run` to start");
+      posix::fail("there is no option ", name);
     }
   }
   if (*words == nullptr || *++words == nullptr) posix::fail("this program is for `farseal run` to start");
@@ -52,7 +53,7 @@ void prefer_cpu_to_software_rnic(farseal_options& options) {
   options.crypto = secure::require_cpu_engine().name();
 }
 
-// Away from the terminal's signals, with room for three descriptors a process, and as the agents' parent.
+// Away from the terminal's signals, with room for five descriptors a process, and as the agents' parent.
 void become_supervisor() {
   sigset_t signals = posix::asynchronous_signals();
   sigprocmask(SIG_BLOCK, &signals, nullptr);
@@ -98,7 +99,6 @@ void run(char** words) {
   Program program(words, kernel, inherited, ignores_children);
   become_supervisor();
   supervise(options, kernel, front, program, inherited);
-  // The last agents are left to end by themselves, which takes the kernel tens of milliseconds.
   front.report_finish();
 }
 

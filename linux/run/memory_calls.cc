@@ -51,11 +51,18 @@ void Supervisor::forget(Space& space, const Range& range) {
   space.far.erase(range);
 }
 
-void Supervisor::make_far(Space& space, const Range& range, bool is_writable) {
-  if (!space.far.within(range).empty()) {  // an earlier call failed after it had unmapped something
-    server_.quiesce();
-    forget(space, range);
+// A call can fail after it has unmapped its target, and mremap leaves the target alone under a hole in its
+// source.
+void Supervisor::forget_unwatched(Space& space, const Range& range, bool page_by_page) {
+  for (const Range& part : space.far.within(range)) {
+    const u64 step = page_by_page ? 1 : part.pages();
+    for (dilos::PageNumber page = part.first; page < part.end; page += step) {
+      if (!space.is_watched(page)) forget(space, {page, page + step});
+    }
   }
+}
+
+void Supervisor::make_far(Space& space, const Range& range, bool is_writable) {
   space.watch(range);
   if (is_writable) server_.fill_ahead(space, range);
 }
@@ -69,7 +76,9 @@ void Supervisor::on_mmap(Call& call) {
   if (!is_far(flags) && space.far.within(replaced).empty()) return call.tracee.resume();
 
   const i64 address = complete(call, replaced, 3, is_far(flags) ? flags & ~u64{MAP_POPULATE} : flags);
-  if (address >= 0) {
+  if (address < 0) {
+    forget_unwatched(space, replaced, false);
+  } else {
     forget(space, replaced);
     if (is_far(flags)) make_far(space, space.range_of(address, call[1]), (call[2] & PROT_WRITE) != 0);
   }
@@ -91,8 +100,14 @@ void Supervisor::on_mremap(Call& call) {
   if (would_harm_agent(call, from) || would_harm_agent(call, replaced)) return;
   const bool is_far_source = !space.far.within(from).empty();
   if (!is_far_source && space.far.within(replaced).empty()) return call.tracee.resume();
+  // From Linux 6.17 this could move several mappings, and would fail at the first far one.
+  const bool is_mixed = is_far_source && space.far.within(from).front().pages() != from.pages();
+  if (is_mixed && replaced.pages() == from.pages()) return refuse(call, EFAULT, nullptr);
   const i64 address = complete(call, is_far_source ? from : replaced);
-  if (address < 0) return call.tracee.resume();
+  if (address < 0 || !is_far_source) {
+    forget_unwatched(space, replaced, !is_far_source);
+    return call.tracee.resume();
+  }
 
   const Range to = space.range_of(address, call[2]);
   const Range kept{from.first, from.first + std::min(from.pages(), to.pages())};

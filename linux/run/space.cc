@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -49,6 +50,12 @@ std::vector<std::pair<u64, u64>> nameless_mappings(pid_t pid) {
 
 void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
   const pid_t pid = thread.tracee().tid;
+  std::error_code no_such_namespace_yet;
+  if (std::filesystem::read_symlink(proc_path(pid, "ns/pid_for_children"), no_such_namespace_yet) !=
+      std::filesystem::read_symlink(proc_path(pid, "ns/pid"), no_such_namespace_yet)) {
+    throw std::invalid_argument(
+        "its children would be in another pid namespace; fork first, as unshare --fork does");
+  }
   const auto data = nameless_mappings(pid);
   heap_end = start_of_heap(pid);
   mapping_ = Agent::map_into(thread);
@@ -99,7 +106,6 @@ void Space::attach_child(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhi
 
 void Space::finish_attaching(Agent& agent) {
   open_memory(agent.pid());
-  agent.pin(agents_faults_);
   agents_handle_ =
       agent.require("open a pidfd", SYS_pidfd_open, {agent.require("get a pid", SYS_getpid, {})});
   agent.confine();
@@ -200,6 +206,14 @@ void Space::wake(dilos::PageNumber page) {
   ioctl(faults(), UFFDIO_WAKE, &request);
 }
 
+// A copy from memory that cannot be read changes nothing, and fails in another way where nothing is watched.
+bool Space::is_watched(dilos::PageNumber page) const {
+  static const posix::Mapping unreadable = posix::Mapping::reserved(page_bytes);
+  i64 result = 0;
+  while ((result = copy_in(faults(), {page, page + 1}, unreadable.data(), true)) == -EAGAIN) sched_yield();
+  return result == -EFAULT || result == -EEXIST;
+}
+
 bool Space::read(u64 address, void* into, size_t bytes) const {
   return pread(memory_.get(), into, bytes, static_cast<off_t>(address)) == static_cast<ssize_t>(bytes);
 }
@@ -208,8 +222,11 @@ void Space::lose_agent(bool is_reaped) {
   if (is_reaped && agent_) agent_->note_death();
   if (std::exchange(is_dead_, true) || threads.empty()) return;
   is_dying_ = true;
+  const bool was_ending =
+      std::ranges::all_of(threads, [](pid_t thread) { return Tracee{thread}.is_doomed(); });
   for (const pid_t thread : threads) kill(thread, SIGKILL);
-  posix::log("process ", *threads.begin(), " was killed, because its farseal-agent has died");
+  if (!was_ending)
+    posix::log("process ", *threads.begin(), " was killed, because its farseal-agent has died");
 }
 
 }  // namespace farseal::run

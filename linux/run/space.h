@@ -37,6 +37,7 @@ class Space {
 
   void watch(const Range& range);
   void unwatch(const Range& range);
+  bool is_watched(dilos::PageNumber page) const;  // by the kernel's account
   // These wake the threads that wait for the pages.
   void install(const Range& range, const u8* contents, bool writable);
   void install_zeros(const Range& range);

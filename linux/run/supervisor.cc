@@ -11,7 +11,7 @@ namespace farseal::run {
 
 Supervisor::Supervisor(FaultServer& server, Front& front, pid_t program)
     : server_(server), front_(front), program_(program) {
-  threads_[program] = {};
+  threads_.try_emplace(program);
   server_.also_wait_for(waiter_.descriptor());
   server_.also_wait_for(front_.descriptor());
 }

@@ -4,6 +4,7 @@
 
 #include "linux/run/fault_server.h"
 #include "linux/run/front.h"
+#include "linux/run/tripwire.h"
 
 namespace farseal::run {
 
@@ -21,6 +22,7 @@ class Supervisor {
     Space* space = nullptr;
     u64 cleared_at_exit = 0;  // the address that pthread_join() waits on
     std::vector<dilos::PageNumber> held;
+    std::optional<Tripwire> tripwire;  // for a process's leader
   };
 
   // A thread that is stopped before a system call.
@@ -58,6 +60,7 @@ class Supervisor {
   i64 complete(Call& call, const Range& changed, size_t argument = 0, std::optional<u64> replacement = {});
   bool would_harm_agent(Call& call, const Range& range);
   void forget(Space& space, const Range& range);
+  void forget_unwatched(Space& space, const Range& range, bool page_by_page);
   void make_far(Space& space, const Range& range, bool is_writable);
   void on_mmap(Call& call);
   void on_munmap(Call& call);

@@ -36,6 +36,16 @@ void Tracee::request(__ptrace_request kind, u64 address, u64 data) const {
   posix::checked(-1, "trace thread ", tid);
 }
 
+bool Tracee::is_doomed() const {
+  std::string text;
+  std::getline(std::ifstream("/proc/" + std::to_string(tid) + "/status"), text, '\0');
+  const auto has_kill = [&](const char* field) {
+    return (std::strtoull(&text[text.find(field) + std::strlen(field)], nullptr, 16) >> (SIGKILL - 1) & 1) !=
+           0;
+  };
+  return text.find("\nVmSize:") == std::string::npos || has_kill("\nSigPnd:") || has_kill("\nShdPnd:");
+}
+
 Registers Tracee::registers() const {
   Registers registers{};
   request(PTRACE_GETREGS, 0, reinterpret_cast<u64>(&registers));
@@ -65,15 +75,21 @@ void Waiter::forget_signal() const {
 }
 
 std::optional<Stop> Waiter::next() {
+  if (to_reap_ != 0) waitpid(std::exchange(to_reap_, 0), nullptr, __WALL | WNOHANG);
   if (!put_back_.empty()) {
     const Stop stop = put_back_.front();
     put_back_.pop_front();
     return stop;
   }
   forget_signal();
-  int status = 0;
-  const pid_t tid = waitpid(-1, &status, __WALL | WNOHANG);
-  return tid > 0 ? std::optional(Stop{tid, status}) : std::nullopt;
+  for (siginfo_t found{};
+       waitid(P_ALL, 0, &found, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 && found.si_pid != 0; found = {}) {
+    if (found.si_code == CLD_EXITED) return Stop{to_reap_ = found.si_pid, W_EXITCODE(found.si_status, 0)};
+    if (found.si_code != CLD_TRAPPED && found.si_code != CLD_STOPPED)
+      return Stop{to_reap_ = found.si_pid, found.si_status};
+    if (Stop stop{found.si_pid, 0}; waitpid(stop.tid, &stop.status, __WALL | WNOHANG) > 0) return stop;
+  }
+  return std::nullopt;
 }
 
 Stop Waiter::await(pid_t tid, const Meanwhile& meanwhile) {

@@ -45,6 +45,8 @@ struct Tracee {
   pid_t tid;
 
   void request(__ptrace_request kind, u64 address = 0, u64 data = 0) const;
+  // Killed, or on its way out. This one does not throw.
+  bool is_doomed() const;
   Registers registers() const;
   void set_registers(const Registers& registers) const;
   u64 event_message() const;
@@ -61,7 +63,7 @@ class Waiter {
   Waiter();
 
   int descriptor() const { return signals_.get(); }
-  // Any thread's, without waiting.
+  // Any thread's, without waiting. An end is kept from the thread's parent until the next call.
   std::optional<Stop> next();
   // One thread's. Throws Gone if it is ending instead.
   Stop await(pid_t tid, const Meanwhile& meanwhile);
@@ -71,6 +73,7 @@ class Waiter {
 
   posix::Descriptor signals_;
   std::deque<Stop> put_back_;
+  pid_t to_reap_ = 0;
 };
 
 // Borrows a stopped thread to make system calls of ours, with its signals held off until give_back().

@@ -59,6 +59,7 @@ void evict(size_t count) {
 void race(size_t thread_count, size_t steps) {
   std::atomic<uint64_t> increments{0};
   std::vector<std::jthread> threads;
+  threads.reserve(thread_count);
   for (size_t own = 1; own <= thread_count; ++own) {
     threads.emplace_back([&increments, own, steps] {
       std::mt19937_64 random(own);
@@ -82,6 +83,7 @@ void race(size_t thread_count, size_t steps) {
 // One instruction that needs four pages at once: both its operands straddle a boundary.
 void straddle(size_t thread_count) {
   std::vector<std::jthread> threads;
+  threads.reserve(thread_count);
   for (size_t first = 0; first < thread_count; ++first) {
     threads.emplace_back([first, thread_count] {
       for (size_t page = 4 * first; page + 4 <= page_count; page += 4 * thread_count) {
@@ -117,6 +119,7 @@ void churn(size_t thread_count) {
       CHECK(words[index] == expected_word(index, generations[page]));
   };
   std::vector<std::jthread> threads;
+  threads.reserve(thread_count);
   for (size_t own = 0; own < thread_count; ++own) {
     threads.emplace_back([&, own](const std::stop_token& stop) {
       for (std::mt19937_64 random(own); !stop.stop_requested();) {

@@ -223,6 +223,7 @@ TEST_P(Engine, IsSharedByThreadsWithKeysOfTheirOwn) {
   constexpr u64 thread_count = 24;  // More than the libgcrypt engine has workspaces.
   std::atomic<int> failures = 0;
   std::vector<std::thread> threads;
+  threads.reserve(thread_count);
   for (u64 seed = 0; seed < thread_count; ++seed) {
     threads.emplace_back([&, seed] {
       const Sample own(kind(), seed, {seed, 1});
@@ -241,9 +242,9 @@ TEST_P(Engine, RunsInASignalHandlerThatInterruptedIt) {
   static const Sample* handlers_sample;
   static std::atomic<int> handled;
   static std::atomic<int> failures;
-  const Sample other(kind(), 2, {3, 4});
+  const auto other = std::make_unique<Sample>(kind(), 2, Tweak{3, 4});
   shared_engine = engine;
-  handlers_sample = &other;
+  handlers_sample = other.get();
   handled = failures = 0;
 
   const auto previous = std::signal(SIGALRM, [](int) {

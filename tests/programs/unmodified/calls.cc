@@ -26,6 +26,7 @@ SCENARIO(threads_race_on_the_same_pages) {
   const Pages pages = Pages::map(many_pages);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(thread_count);
     for (uint64_t own = 0; own < thread_count; ++own) {
       threads.emplace_back([&, own] {
         std::mt19937_64 same_in_pairs(own / 2);

@@ -94,6 +94,32 @@ SCENARIO(failed_calls_change_only_what_linux_changes) {
   pages.part(half + 2, half - 2).check(0);
 }
 
+SCENARIO(a_target_is_replaced_only_in_part_or_by_nothing) {
+  const Pages target = Pages::map(many_pages).fill(1);
+  const Pages source = Pages::map(3, read_write, anonymous | MAP_STACK).fill(2);
+  munmap(source.part(1, 1).words, page);
+  const Pages last = target.part(many_pages - 3, 3);
+  if (syscall(SYS_mremap, source.words, 3 * page, 3 * page, MREMAP_MAYMOVE | MREMAP_FIXED, last.words) !=
+      -1) {
+    push_out();
+    Pages{last.words, 1}.check(2);
+    last.part(1, 1).check(1);
+  }
+
+  constexpr size_t huge = 512;
+  const Pages roomy = Pages::map(2 * huge);
+  const Pages aligned =
+      roomy.part(huge - reinterpret_cast<uintptr_t>(roomy.words) / page % huge, huge).fill(1);
+  const bool failed = mmap(aligned.words, aligned.bytes(), read_write, anonymous | MAP_FIXED | MAP_HUGETLB,
+                           -1, 0) == MAP_FAILED;
+  if (failed && msync(aligned.words, page, MS_ASYNC) != 0)
+    Pages::map(huge, read_write, anonymous | MAP_STACK | MAP_FIXED_NOREPLACE, aligned.words);
+  aligned.fill(3);
+  push_out();
+  aligned.check(3);
+  target.part(0, many_pages - 3).check(1);
+}
+
 SCENARIO(random_calls_agree_with_a_model) {
   const Pages all = Pages::map(many_pages);
   std::vector<uint64_t> generations(many_pages);

@@ -102,6 +102,19 @@ SCENARIO(a_busy_child_dies_or_executes_at_any_moment) {
   pages.check(1);
 }
 
+SCENARIO(a_group_is_killed_while_it_forks) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  for (unsigned round = 0; round < 24; ++round) {
+    const pid_t child = in_child([] {
+      for (setpgid(0, 0);;) status_of(in_child([] {}));
+    });
+    setpgid(child, child);
+    usleep(2000 + round * 170);
+    CHECK(kill(-child, SIGKILL) == 0 && status_of(child) == SIGKILL);
+  }
+  pages.check(1);
+}
+
 SCENARIO(exec_spawn_and_system) {
   const Pages pages = Pages::map(many_pages).fill(1);
   std::string self(page, 0);
