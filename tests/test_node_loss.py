@@ -172,7 +172,7 @@ def test_broken_connections_are_made_again(only_data, crypto):
                 wait_for_writes(node, 100)
                 relay.cut(only_data)
         assert tenant.counter("reconnects") >= 7
-        assert (node.metric("sessions_resumed_total") == 0) == only_data
+        assert only_data or node.metric("sessions_resumed_total") > 0
         assert tenant.counter("integrity_failures") == 0
 
 

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 import linux_guest
+from farseal import native
 from farseal.commands.run import supervisor_command
 from farseal.paging import Paging
 from farseal.units import KIB, MIB
@@ -24,8 +25,10 @@ def guest(tmp_path_factory):
         yield booted
 
 
-def far(guest, argv, local=256 * KIB):
-    words = supervisor_command(Paging(local_bytes=local, crypto="gcrypt", stats=guest.shared / "stats"), argv)
+def far(guest, argv, local=256 * KIB, **paging):
+    words = supervisor_command(
+        Paging(local_bytes=local, crypto="gcrypt", **paging, stats=guest.shared / "stats"), argv
+    )
     return [os.path.realpath(words[0]), *words[1:]]
 
 
@@ -56,6 +59,19 @@ def test_the_program_stops_with_the_supervisor(guest):
         guest.shell(f"kill -{signal.SIGKILL:d} $(cut -d' ' -f4 /proc/{program}/stat)")
         assert job.wait(PATIENCE) == STOPPED
         assert job.stderr == "farseal: the supervisor was killed (Killed), so the program was stopped\n"
+
+
+def test_the_program_stops_with_its_memory_node_on_huge_pages(guest):
+    guest.shell("echo 8 >/proc/sys/vm/nr_hugepages")
+    command = [native.built("bin/farseal").resolve(), "memnode", "--listen=tcp://127.0.0.1:0", "--size=8M"]
+    with guest.start(command) as node:
+        url = node.wait_for_output(r"listening on (\S+) with 8 MiB of huge pages", PATIENCE)[1]
+        with guest.start(far(guest, scenario("alone_endless", 256, "static"), memnodes=(url,))) as job:
+            job.wait_for_output(r"\d+\n", PATIENCE)
+            node.kill()
+            assert job.wait(PATIENCE) == STOPPED
+            assert all(line.startswith("farseal: ") for line in job.stderr.splitlines())
+            assert url in job.stderr.splitlines()[-1]
 
 
 def test_missing_privilege_is_refused(guest):

@@ -118,6 +118,15 @@ TEST(Library, ClosingLeavesNoDescriptorOrMapping) {
   EXPECT_FALSE(far_mappings());
 }
 
+TEST(Library, OptionsOfAnEarlierHeaderAreNotReadPastTheirEnd) {
+  farseal_options options = FARSEAL_OPTIONS_INIT;
+  options.struct_size = offsetof(farseal_options, memnodes);
+  options.memnodes = "whatever follows them";
+  farseal_pager* pager = farseal_open(&options);
+  ASSERT_NE(pager, nullptr) << farseal_error();
+  farseal_close(pager);
+}
+
 TEST(Library, BadCallsAreRefusedWithAReason) {
   const auto refusal = [](auto change) {
     farseal_options options = FARSEAL_OPTIONS_INIT;
