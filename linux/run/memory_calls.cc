@@ -87,7 +87,8 @@ void Supervisor::on_mmap(Call& call) {
 
 void Supervisor::on_munmap(Call& call) {
   const Range range = call.space.range_of(call[0], call[1]);
-  if (range.end == call.space.whole().end) return call.tracee.resume();  // which the kernel refuses
+  const bool kernel_refuses = !is_valid_range(call[0], call[1]) || range.end == call.space.whole().end;
+  if (kernel_refuses) return call.tracee.resume();
   if (would_harm_agent(call, range)) return;
   if (!call.space.far.within(range).empty() && complete(call, range) == 0) forget(call.space, range);
   call.tracee.resume();
