@@ -12,6 +12,7 @@
 
 #include "bench/measure.h"
 #include "secure_path/engines/cpu_engine.h"
+#include "secure_path/engines/cpu_features.h"
 #include "secure_path/engines/gcm_nonce.h"
 #include "secure_path/engines/known_answer.h"
 
@@ -172,23 +173,25 @@ void add_cases(std::vector<Case>& cases, const std::string& name, const Sealer& 
 }
 
 // What no VAES engine can avoid for a page: ten AES rounds and two carry-less multiplies for each
-// 32 bytes, with no loads, stores, masks or sums.
-[[gnu::target("avx2,vaes,vpclmulqdq")]] void run_floor(size_t /*page*/) {
-  constexpr size_t in_flight = 8;
-  const __m256i operand = _mm256_set1_epi8(1);
-  __m256i states[in_flight]{};
-  for (size_t done = 0; done < page_bytes; done += sizeof states) {
-#pragma GCC unroll 10
-    for (size_t round = 0; round < secure::aes128_rounds; ++round) {
-#pragma GCC unroll 8
-      for (__m256i& state : states) asm volatile("vaesenc %1, %0, %0" : "+x"(state) : "x"(operand));
-      if (round >= in_flight) continue;
-      __m256i product;
-      asm volatile("vpclmulqdq $0x00, %1, %1, %0" : "=x"(product) : "x"(operand));
-      asm volatile("vpclmulqdq $0x11, %1, %1, %0" : "=x"(product) : "x"(operand));
-    }
+// vector, with no loads, stores, masks or sums.
+#define FARSEAL_FLOOR(Vector)                                                                              \
+  Vector states[8]{};                                                                                      \
+  const Vector operand = Vector{} + 1;                                                                     \
+  for (size_t done = 0; done < page_bytes; done += sizeof states) {                                        \
+    _Pragma("GCC unroll 10") for (size_t round = 0; round < secure::aes128_rounds; ++round) {              \
+      _Pragma("GCC unroll 8") for (auto& state : states) asm volatile("vaesenc %1, %0, %0" : "+x"(state) : \
+                                                                      "x"(operand));                       \
+      if (round >= std::size(states)) continue;                                                            \
+      Vector product;                                                                                      \
+      asm volatile("vpclmulqdq $0x00, %1, %1, %0" : "=x"(product) : "x"(operand));                         \
+      asm volatile("vpclmulqdq $0x11, %1, %1, %0" : "=x"(product) : "x"(operand));                         \
+    }                                                                                                      \
   }
-}
+
+// A template cannot have an instruction set for each width.
+[[gnu::target("avx2,vaes,vpclmulqdq")]] void run_floor_256(size_t /*page*/) { FARSEAL_FLOOR(__m256i) }
+[[gnu::target("avx512f,avx512bw,vaes,vpclmulqdq")]] void run_floor_512(size_t /*page*/){
+    FARSEAL_FLOOR(__m512i)}
 
 secure::CpuEngine* engine_or_note(secure::EngineChoice choice, const char* cases) {
   if (choice.engine == nullptr) std::fprintf(stderr, "farseal: leaving out %s: %s\n", cases, choice.refusal);
@@ -230,7 +233,10 @@ void run() {
       add_cases(cases, "gcm.baseline", gcm_baseline, gcm_pages);
     }
     if (!cold && vaes != nullptr) {
-      cases.push_back({"floor", "ns", [] { return nanoseconds_each(pages_per_sample, run_floor); }});
+      cases.push_back({"floor", "ns", [] {
+                         return nanoseconds_each(
+                             pages_per_sample, secure::cpu_features().avx512 ? run_floor_512 : run_floor_256);
+                       }});
     }
     for (const Result& result : measure(cases, cold ? cold_repeats : cached_repeats))
       results.push_back(result);

@@ -16,6 +16,7 @@ from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.units import SIZE, TIME
 from helpers import STOPPED, program, require_engine, run_farseal
+from running import needs_privilege
 
 
 def refusal(status, *arguments):
@@ -161,6 +162,8 @@ def test_any_text_is_a_quantity_or_a_usage_error(text):
         ),
         ("rocksdb", {"plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic", "auto"}),
         ("load", {"generator", "floor"}),
+        ("tcp", {"read.sealed", "read.floor", "stream.sealed", "stream.floor"}),
+        pytest.param("run", {"sealed", "floor", "fits.run", "fits.plain"}, marks=needs_privilege),
         ("fault", {"sealed", "plain", "floor"}),
         ("yield", {"busy.3us", "yield.3us", "busy.25us", "yield.25us"}),
     ],

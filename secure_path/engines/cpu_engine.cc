@@ -28,6 +28,7 @@ class FusedEngine final : public CpuEngine {
 
 constinit FusedEngine<aesni_xts_seal, aesni_xts_open, aesni_gcm_seal, aesni_gcm_open> aesni{"aesni"};
 constinit FusedEngine<vaes_xts_seal, vaes_xts_open, vaes_gcm_seal, vaes_gcm_open> vaes{"vaes"};
+constinit FusedEngine<vaes512_xts_seal, vaes512_xts_open, vaes_gcm_seal, vaes_gcm_open> vaes512{"vaes"};
 
 const char* why_no_aesni(CpuFeatures cpu) {
   if (!cpu.aesni) return "this CPU has no AES-NI";
@@ -57,6 +58,12 @@ EngineChoice aesni_engine() {
 }
 
 EngineChoice vaes_engine() {
+  const CpuFeatures cpu = cpu_features();
+  return cpu.avx512 && why_no_vaes(cpu) == nullptr ? offer_after_known_answer_test(vaes512)
+                                                   : vaes256_engine();
+}
+
+EngineChoice vaes256_engine() {
   if (const char* refusal = why_no_vaes(cpu_features())) return {nullptr, refusal};
   return offer_after_known_answer_test(vaes);
 }

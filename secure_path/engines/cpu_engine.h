@@ -37,7 +37,8 @@ struct EngineChoice {
 
 // Each checks the CPU, then runs the known-answer test.
 EngineChoice aesni_engine();
-EngineChoice vaes_engine();
+EngineChoice vaes_engine();  // on AVX-512 where there is that
+EngineChoice vaes256_engine();
 
 // Seals and opens a known page under each cipher and key size, and requires a corrupt one to be rejected.
 bool passes_known_answer_test(CpuEngine& engine);

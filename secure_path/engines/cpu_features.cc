@@ -33,10 +33,13 @@ CpuFeatures detect() {
   features.pclmulqdq = (ecx & bit_PCLMUL) != 0;
   features.sse41 = (ecx & bit_SSSE3) != 0 && (ecx & bit_SSE4_1) != 0;
   features.ymm_state_saved = (ecx & bit_OSXSAVE) != 0 && xcr0_enables(ymm_state);
+  features.zmm_state_saved = features.ymm_state_saved && xcr0_enables(zmm_state);
   const bool avx = (ecx & bit_AVX) != 0;
 
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return features;
   features.avx2 = avx && (ebx & bit_AVX2) != 0;
+  constexpr u32 avx512_parts = bit_AVX512F | bit_AVX512BW | bit_AVX512VL;
+  features.avx512 = features.zmm_state_saved && (ebx & avx512_parts) == avx512_parts;
   features.vaes = (ecx & bit_VAES) != 0;
   features.vpclmulqdq = (ecx & bit_VPCLMULQDQ) != 0;
   return features;
@@ -54,7 +57,7 @@ CpuFeatures cpu_features() {
 }
 
 void clear_upper_registers() {
-  if (!cpu_features().ymm_state_saved || !xcr0_enables(zmm_state)) return;
+  if (!cpu_features().zmm_state_saved) return;
   asm volatile(
       ".irp n,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31; vpxord %zmm\\n, %zmm\\n, %zmm\\n; .endr");
 }

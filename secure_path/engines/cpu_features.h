@@ -4,14 +4,17 @@
 namespace farseal::secure {
 
 struct alignas(8) CpuFeatures {
-  bool detected = false;
-  bool aesni = false;
-  bool pclmulqdq = false;
-  bool sse41 = false;
-  bool avx2 = false;
-  bool vaes = false;
-  bool vpclmulqdq = false;
-  bool ymm_state_saved = false;
+  bool detected : 1 = false;
+  bool aesni : 1 = false;
+  bool pclmulqdq : 1 = false;
+  bool sse41 : 1 = false;
+  bool avx2 : 1 = false;
+  bool vaes : 1 = false;
+  bool vpclmulqdq : 1 = false;
+  bool ymm_state_saved : 1 = false;
+  bool zmm_state_saved : 1 = false;
+  bool avx512 : 1 = false;            // F, BW and VL
+  unsigned long long spare : 54 = 0;  // so that it fits one atomic word exactly
 };
 
 // Asks the CPU once, as CPUID traps in a virtual machine. A kernel sets XCR0 before the first call.

@@ -12,7 +12,7 @@ class FoldedCrc {
   using Vector = typename Width::Vector;
 
   // Vectors take turns at this many sums, so that a multiply need not wait for the one before.
-  static constexpr size_t sums = 4 / Width::lanes;
+  static constexpr size_t sums = Width::lanes == 1 ? 4 : 2;
 
   // Takes the page's vectors in order. Only `index` modulo `sums` matters.
   [[gnu::always_inline]] void add(size_t index, Vector data) {

@@ -1,4 +1,4 @@
-// XTS-AES and the CRC in one pass over a page, at either vector width.
+// XTS-AES and the CRC in one pass over a page, at any vector width.
 //
 // A batch of vectors goes through the AES rounds together. Between two rounds, one vector of plaintext
 // joins the CRC and one vector of the next batch's masks is made, so no execution unit waits for long.

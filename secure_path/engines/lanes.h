@@ -1,8 +1,9 @@
-// The two vector widths behind one set of names. A lane is 128 bits: one AES block.
+// The vector widths behind one set of names. A lane is 128 bits: one AES block.
 #pragma once
 
 #include <immintrin.h>
 
+#include "secure_path/engines/cpu_features.h"
 #include "secure_path/engines/key_schedule.h"
 
 namespace farseal::secure {
@@ -13,7 +14,7 @@ namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 // Makes the compiler finish a value here, in a register, so that the order written is the order run.
 template <class Vector>
 [[gnu::always_inline]] inline void settle(Vector& value) {
-  asm volatile("" : "+x"(value));
+  asm volatile("" : "+v"(value));
 }
 
 struct OneLane {
@@ -116,6 +117,52 @@ struct TwoLanes {
   }
 
   static void clear_registers() { _mm256_zeroall(); }
+};
+#endif
+
+#ifdef __AVX512BW__
+// For XTS only.
+struct FourLanes {
+  using Vector = __m512i;
+  static constexpr size_t lanes = 4;
+
+  static Vector load(const void* from) { return _mm512_loadu_si512(from); }
+  static void store(void* to, Vector value) { _mm512_storeu_si512(to, value); }
+  static Vector in_every_lane(__m128i block) { return _mm512_broadcast_i32x4(block); }
+  static __m128i sum_of_lanes(Vector value) {
+    return TwoLanes::sum_of_lanes(_mm512_castsi512_si256(value) ^ _mm512_extracti64x4_epi64(value, 1));
+  }
+
+  static Vector encrypt(Vector state, Vector key) { return _mm512_aesenc_epi128(state, key); }
+  static Vector decrypt(Vector state, Vector key) { return _mm512_aesdec_epi128(state, key); }
+  static Vector encrypt_last(Vector state, Vector key) { return _mm512_aesenclast_epi128(state, key); }
+  static Vector decrypt_last(Vector state, Vector key) { return _mm512_aesdeclast_epi128(state, key); }
+
+  static Vector multiply_lows(Vector a, Vector b) { return _mm512_clmulepi64_epi128(a, b, 0x00); }
+  static Vector multiply_highs(Vector a, Vector b) { return _mm512_clmulepi64_epi128(a, b, 0x11); }
+
+  static Vector plus_lane_number(int bits) { return Vector{0, 0, 1, 1, 2, 2, 3, 3} + bits; }
+  static Vector shift_halves_up(Vector value, int bits) {
+    return _mm512_sllv_epi64(value, plus_lane_number(bits));
+  }
+  static Vector carries_of_halves(Vector value, int bits) {
+    return _mm512_srlv_epi64(value, 64 - plus_lane_number(bits));
+  }
+  static Vector low_half_up(Vector value) { return _mm512_unpacklo_epi64(Vector{}, value); }
+
+  template <int bytes>
+  static Vector shift_up(Vector value) {
+    return _mm512_bslli_epi128(value, bytes);
+  }
+  template <int bytes>
+  static Vector shift_down(Vector value) {
+    return _mm512_bsrli_epi128(value, bytes);
+  }
+
+  static void clear_registers() {
+    _mm256_zeroall();
+    clear_upper_registers();
+  }
 };
 #endif
 

@@ -30,7 +30,7 @@ inline constexpr size_t prefetch_bytes = 512;
 // Keeps it from putting rounds off, and holding on to their keys meanwhile.
 template <class Vector>
 [[gnu::always_inline]] inline void finish_round(Vector state) {
-  asm volatile("" : : "x"(state));
+  asm volatile("" : : "v"(state));
 }
 
 template <class Width>

@@ -22,4 +22,7 @@ bool vaes_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u
 void vaes_gcm_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
 bool vaes_gcm_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
 
+void vaes512_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
+bool vaes512_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
+
 }  // namespace farseal::secure

@@ -13,7 +13,7 @@ struct NamedEngine {
   EngineChoice (*choose)();
 };
 inline constexpr NamedEngine all_engines[] = {
-    {"aesni", aesni_engine}, {"vaes", vaes_engine}, {"gcrypt", gcrypt_engine}};
+    {"aesni", aesni_engine}, {"vaes", vaes_engine}, {"vaes256", vaes256_engine}, {"gcrypt", gcrypt_engine}};
 
 struct KeyKind {
   const char* name;

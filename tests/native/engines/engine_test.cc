@@ -94,7 +94,10 @@ Bytes with_margins(const Bytes& bytes, size_t before) {
   return padded;
 }
 
-TEST_P(Engine, HasItsName) { EXPECT_STREQ(engine->name(), std::get<NamedEngine>(GetParam()).name); }
+TEST_P(Engine, HasItsName) {
+  const std::string name = std::get<NamedEngine>(GetParam()).name;
+  EXPECT_EQ(engine->name(), name == "vaes256" ? "vaes" : name);
+}
 
 TEST_P(Engine, AgreesWithTheOracleAtAnyAlignment) {
   check_seeded([&] {
