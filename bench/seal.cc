@@ -176,7 +176,7 @@ void add_cases(std::vector<Case>& cases, const std::string& name, const Sealer& 
 // vector, with no loads, stores, masks or sums.
 #define FARSEAL_FLOOR(Vector)                                                                              \
   Vector states[8]{};                                                                                      \
-  const Vector operand = Vector{} + 1;                                                                     \
+  const auto operand = states[0] + 1;                                                                      \
   for (size_t done = 0; done < page_bytes; done += sizeof states) {                                        \
     _Pragma("GCC unroll 10") for (size_t round = 0; round < secure::aes128_rounds; ++round) {              \
       _Pragma("GCC unroll 8") for (auto& state : states) asm volatile("vaesenc %1, %0, %0" : "+x"(state) : \
