@@ -47,8 +47,8 @@ std::optional<u64> Counters::find(std::string_view name) const {
   return std::nullopt;
 }
 
-BoundedText<2048> Counters::to_json(const char* crypto) const {
-  BoundedText<2048> json(R"({"format": 1, "crypto": ")", crypto, "\"");
+Counters::Json Counters::to_json(const char* crypto) const {
+  Json json(R"({"format": 1, "crypto": ")", crypto, "\"");
   for (const Field& field : fields) json.add(", \"", field.name, "\": ", (this->*field.counter).get());
   json.add("}\n");
   return json;

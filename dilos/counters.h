@@ -12,6 +12,8 @@ namespace farseal::dilos {
 
 // docs/commands.md says what each one counts.
 struct Counters : fabric::NodeCounters {
+  using Json = BoundedText<2048>;
+
   Counter faults;
   Counter fetches;
   Counter prefetches;
@@ -34,7 +36,7 @@ struct Counters : fabric::NodeCounters {
   Counter preemptions;
 
   std::optional<u64> find(std::string_view name) const;
-  BoundedText<2048> to_json(const char* crypto) const;
+  Json to_json(const char* crypto) const;
 };
 
 }  // namespace farseal::dilos

@@ -31,7 +31,6 @@ class Daemon {
     landlord_.drain();
     if (announcement_) announcement_->hurry();
   }
-  Ledger& ledger() { return ledger_; }
   const Landlord::Counts& counts() const { return landlord_.counts(); }
   std::string status_json();
 

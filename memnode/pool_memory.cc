@@ -10,13 +10,13 @@
 #include <algorithm>
 #include <fstream>
 
+#include "memnode/capacity.h"
 #include "posix/error.h"
 
 namespace farseal::memnode {
 namespace {
 
 constexpr u64 smallest_bytes = 2 * mib;
-constexpr u64 largest_bytes = 16'000 * gib;
 constexpr u64 huge_page_bytes = 2 * mib;
 
 // Starts a backing file's last page, beyond the pool, so that a node that restarts after a crash can tell its
@@ -63,9 +63,8 @@ void PoolMemory::map_anonymous() {
     page_kind_ = "huge";
     return;
   }
-  const u64 ram_bytes = static_cast<u64>(sysconf(_SC_PHYS_PAGES)) * page_bytes;
-  if (bytes_ > ram_bytes)
-    posix::fail("--size is more than this machine's ", ram_bytes / mib, " MiB of memory");
+  if (bytes_ > ram_bytes())
+    posix::fail("--size is more than this machine's ", ram_bytes() / mib, " MiB of memory");
   mapping_ = posix::Mapping::anonymous(bytes_);
   madvise(mapping_.data(), bytes_, MADV_DONTDUMP);
   if (madvise(mapping_.data(), bytes_, MADV_HUGEPAGE) == 0 && has_transparent_huge_pages())
@@ -92,11 +91,7 @@ void PoolMemory::map_backing(const std::string& path) {
   if (huge) page_kind_ = "huge";
   const u64 file_bytes = round_up(bytes_ + page_bytes, huge ? file_system.f_bsize : page_bytes);
   posix::checked(ftruncate(file.get(), 0), "empty ", path);
-  // Claiming the space now turns a full file system into an error here instead of a SIGBUS later.
-  if (const int error = posix_fallocate(file.get(), 0, static_cast<off_t>(file_bytes)); error != 0) {
-    posix::checked(ftruncate(file.get(), 0), "empty ", path);
-    posix::fail("cannot claim ", file_bytes, " bytes in ", path, ": ", std::strerror(error));
-  }
+  claim_space(file.get(), file_bytes, path.c_str());
   mapping_ = posix::Mapping::shared(file.get());
   std::ranges::copy(mark, mapping_.bytes().last(page_bytes).begin());
   guard_.emplace(bytes(), "this memory node");

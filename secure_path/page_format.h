@@ -20,6 +20,8 @@ namespace farseal::secure {
 
 inline constexpr size_t trailer_bytes = 16;
 inline constexpr size_t sealed_bytes = page_bytes + trailer_bytes;
+// Room for one in a row of buffers, with no cache line shared.
+inline constexpr size_t staging_bytes = round_up(sealed_bytes, cache_line_bytes);
 
 enum class Cipher : u8 { xts_crc64, aes_gcm };
 

@@ -23,7 +23,6 @@ PageQueue::PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys
       queue_pair_(require_queue_pair(platform, link, depth_ * requests_per_offload)),
       patience_(patience_with(platform, link, timeout_ns)),
       records_(static_cast<Record*>(platform.allocate_table(depth_ * sizeof(Record)))) {
-  constexpr size_t staging_bytes = round_up(sealed_bytes, cache_line_bytes);
   const DmaBuffer staging =
       route.cpu != nullptr ? platform.allocate_dma(depth_ * staging_bytes) : DmaBuffer{};
   for (size_t index = 0; index < depth_; ++index) {

@@ -27,12 +27,11 @@ from pathlib import Path
 import pytest
 
 from farseal import child, native
-from farseal.guest import QEMU
+from farseal.guest import EMULATED_CPU, QEMU
 
 _KERNEL_PACKAGE = "linux-image-amd64"
 _BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
-_CPU = "max,-vaes,-erms,-fsrm,-la57"  # for the reasons in farseal.guest
 _BOOT_SECONDS = 180
 
 # It ends as a shell that reads its commands from the host. If it fails, the kernel panics and QEMU exits.
@@ -262,7 +261,7 @@ def _qemu_command(kernel, initramfs, shared, commands, memory_mib, cpus):
     [image] = kernel.glob("boot/vmlinuz-*")
     options = [
         ("-accel", "tcg"),
-        ("-cpu", _CPU),
+        ("-cpu", EMULATED_CPU),
         ("-smp", cpus),
         ("-m", memory_mib),
         ("-kernel", image),

@@ -2,9 +2,9 @@
 
 import contextlib
 import random
-import statistics
 import time
 
+from farseal.drift import without_drift
 from farseal.figures.profiles import PAPER_LINK_DELAY_NS, SEED
 from farseal.figures.servers import Server, Servers, has_engine
 from farseal.sweeping import load_errors_reported
@@ -39,13 +39,3 @@ def run() -> dict[str, dict[str, float | str]]:
                 for case in order.sample(list(group), len(group)):
                     rates[case].append(servers.turn(group[case]).peak(_TURN_NS))
     return {case: {"value": round(rate), "unit": "rps"} for case, rate in without_drift(rates).items()}
-
-
-def without_drift(rates: dict[str, list[float]]) -> dict[str, float]:
-    """Each case's median, after scaling every round to the speed of the median round."""
-    speeds = [statistics.fmean(round_rates) for round_rates in zip(*rates.values(), strict=True)]
-    usual = statistics.median(speeds)
-    return {
-        case: statistics.median(rate * usual / speed for rate, speed in zip(values, speeds, strict=True))
-        for case, values in rates.items()
-    }

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from farseal import child, jobs, machine, native
 from farseal.commands.run import supervisor_command
+from farseal.drift import without_drift
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 from farseal.units import GIB, MIB
@@ -71,15 +72,9 @@ def _reader(role: str, size: int) -> Iterator[_Reader]:
 
 
 def _medians(samplers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
-    """Each round is first scaled to the median round's speed, which takes the machine's drift out."""
     rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(repeats)]
-    speeds = [statistics.geometric_mean(each.values()) for each in rounds]
-    usual = statistics.median(speeds)
-    return {
-        name: usual
-        * statistics.median(each[name] / speed for each, speed in zip(rounds, speeds, strict=True))
-        for name in samplers
-    }
+    samples = {name: [each[name] for each in rounds] for name in samplers}
+    return without_drift(samples, statistics.geometric_mean)
 
 
 def _sorting_ms() -> dict[str, float]:

@@ -22,7 +22,7 @@ _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
 # QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. Its `rep movsb` goes a byte at
 # a time, which the C library would take for fast.
-_EMULATED_CPU = "max,-vaes,-erms,-fsrm,-la57"
+EMULATED_CPU = "max,-vaes,-erms,-fsrm,-la57"
 
 
 def choose_accelerator() -> str:
@@ -75,7 +75,7 @@ class Guest:
         options = [
             ("-machine", "pc,memory-backend=ram,max-ram-below-4g=2G,dump-guest-core=off"),
             ("-accel", self.accelerator),
-            ("-cpu", _EMULATED_CPU if self.accelerator == "tcg" else "host"),
+            ("-cpu", EMULATED_CPU if self.accelerator == "tcg" else "host"),
             ("-m", size),
             ("-object", f"memory-backend-file,id=ram,size={size},mem-path=/proc/self/fd/{ram},share=on"),
             ("-chardev", f"socket,id=launcher,fd={device}"),

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 from farseal.errors import FarsealError
 
@@ -25,8 +26,13 @@ def library() -> ctypes.CDLL:
     return ctypes.CDLL(str(built("lib/libfarseal_rig.so")))
 
 
+def call(name: str, result: Any, *arguments: Any) -> Any:
+    """One of library()'s functions, with the C type of its result."""
+    function = library()[name]
+    function.restype = result
+    return function(*arguments)
+
+
 def last_error() -> FarsealError:
     """Why this thread's last call into library() failed."""
-    reason = library().farseal_rig_error
-    reason.restype = ctypes.c_char_p
-    return FarsealError(reason().decode(errors="replace"))
+    return FarsealError(call("farseal_rig_error", ctypes.c_char_p).decode(errors="replace"))

@@ -50,9 +50,7 @@ def options_of(paging: Paging) -> ctypes.Structure:
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
-    function = native.library()[f"farseal_rig_{name}"]
-    function.restype = result
-    return function(*arguments)
+    return native.call(f"farseal_rig_{name}", result, *arguments)
 
 
 class Rig:

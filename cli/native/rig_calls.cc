@@ -10,7 +10,7 @@ using namespace farseal;
 struct Launcher {
   launch::Rig rig;
   std::optional<cli::GuestLink> guest;
-  BoundedText<2048> json;
+  dilos::Counters::Json json;
 
   Launcher(const farseal_options& options, u64 dma_bytes) : rig(options, dma_bytes) {}
   launch::NodeStatus& status() { return rig.block().status; }

@@ -46,13 +46,11 @@ class SealingChannel final : public Channel {
   }
 
  private:
-  static constexpr size_t staging_bytes = round_up(secure::sealed_bytes, cache_line_bytes);
-
-  u8* staging(size_t index) const { return staging_.data() + index * staging_bytes; }
+  u8* staging(size_t index) const { return staging_.data() + index * secure::staging_bytes; }
 
   secure::CpuEngine& cipher_;
   Counter& nic_sealed_pages_;
-  posix::Mapping staging_ = posix::Mapping::anonymous(depth * staging_bytes);
+  posix::Mapping staging_ = posix::Mapping::anonymous(depth * secure::staging_bytes);
   std::array<std::optional<Transfer>, depth> to_open_;
   u64 started_ = 0;
   u64 finished_ = 0;
@@ -62,19 +60,7 @@ class SealingChannel final : public Channel {
 }  // namespace
 
 Providers::Providers(Transport::Settings settings, NodeCounters& counters)
-    : settings_(std::move(settings)),
-      counters_(counters),
-      cipher_(secure::require_cpu_engine()),
-      key_memory_(posix::Mapping::secret(max_keys * sizeof(secure::PageKey))),
-      keys_(reinterpret_cast<secure::PageKey*>(key_memory_.data()), max_keys) {
-  std::uninitialized_default_construct(keys_.begin(), keys_.end());
-}
-
-Providers::~Providers() {
-  verbs_.reset();
-  for (secure::PageKey& key : keys_) key.wipe();
-  cipher_.forget_keys();
-}
+    : settings_(std::move(settings)), counters_(counters), cipher_(secure::require_cpu_engine()) {}
 
 Transport& Providers::transport_for(wire::Fabric fabric) {
   if (fabric == wire::Fabric::tcp) return *tcp_;

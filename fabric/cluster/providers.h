@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "fabric/channel.h"
+#include "fabric/key_table.h"
 #include "fabric/node_counters.h"
-#include "posix/mapping.h"
 #include "secure_path/engines/cpu_engine.h"
 
 namespace farseal::fabric {
@@ -13,7 +13,6 @@ namespace farseal::fabric {
 class Providers {
  public:
   Providers(Transport::Settings settings, NodeCounters& counters);
-  ~Providers();
 
   // The channel takes any key: what its NIC cannot seal, the thread that drives it does. Throws.
   std::unique_ptr<Channel> connect(wire::Fabric fabric, const Dial& dial);
@@ -29,8 +28,7 @@ class Providers {
   Transport::Settings settings_;
   NodeCounters& counters_;
   secure::CpuEngine& cipher_;
-  posix::Mapping key_memory_;
-  std::span<secure::PageKey> keys_;
+  KeyTable keys_{cipher_};  // before the transports, which refer to them
   std::unique_ptr<Transport> tcp_ = make_tcp_transport();
   std::mutex mutex_;
   std::unique_ptr<Transport> verbs_;  // from its first use

@@ -11,10 +11,6 @@ constexpr u64 poll_period_ns = 400'000'000;
 
 using OnListing = std::function<void(const std::vector<Listing>&)>;
 
-bool same(const Listing& one, const Listing& other) {
-  return one.url == other.url && one.free_bytes == other.free_bytes;
-}
-
 class Follower final : public Task {
  public:
   Follower(const std::string& url, const Address& address, u64 timeout_ns, OnListing on_listing)
@@ -31,7 +27,7 @@ class Follower final : public Task {
     for (const Etcd::Record& record : etcd_.get_all(prefix_)) {
       if (std::optional<Listing> node = from_entry(record.value)) nodes.push_back(std::move(*node));
     }
-    if (reported_ && std::ranges::equal(nodes, *reported_, same)) return;
+    if (reported_ == nodes) return;
     on_listing_(nodes);
     reported_ = std::move(nodes);
   }

@@ -14,6 +14,8 @@ namespace farseal::pool {
 struct Listing {
   std::string url;  // as the node wrote it, and unchecked
   u64 free_bytes = 0;
+
+  bool operator==(const Listing&) const = default;
 };
 
 // Works on a thread of its own, and outlasts any failure of etcd. Destruction stops it promptly.

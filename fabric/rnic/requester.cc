@@ -1,7 +1,6 @@
 #include "fabric/rnic/requester.h"
 
 #include <cstring>
-#include <memory>
 
 #include "posix/clock.h"
 
@@ -17,19 +16,9 @@ constexpr int requests_per_turn = 4;
 
 }  // namespace
 
-Requester::Requester(const Wiring& wiring, secure::CpuEngine& cipher)
-    : wiring_(wiring),
-      cipher_(cipher),
-      key_memory_(posix::Mapping::secret(fabric::max_keys * sizeof(secure::PageKey))),
-      keys_(reinterpret_cast<secure::PageKey*>(key_memory_.data()), fabric::max_keys) {
-  std::uninitialized_default_construct(keys_.begin(), keys_.end());
+Requester::Requester(const Wiring& wiring, secure::CpuEngine& cipher) : wiring_(wiring), cipher_(cipher) {
   wiring_.device.node_bytes = wiring_.pool.size();
   wiring_.device.node_name = {"shm://"};
-}
-
-Requester::~Requester() {
-  for (secure::PageKey& key : keys_) key.wipe();
-  cipher_.forget_keys();
 }
 
 bool Requester::poll() {
@@ -126,14 +115,15 @@ Requester::Outcome Requester::transfer(const WorkRequest& request, Queue& queue)
 }
 
 Status Requester::configure(const WorkRequest& request, Queue& queue) {
-  if (request.context >= contexts_per_queue_pair || request.key >= keys_.size()) return Status::bad_request;
+  if (request.context >= contexts_per_queue_pair || request.key >= fabric::max_keys)
+    return Status::bad_request;
   const Context configured{&keys_[request.key], {request.tweak[0], request.tweak[1]}};
   queue.contexts[request.context] = request.opcode == Opcode::configure ? configured : Context{};
   return Status::success;
 }
 
 Status Requester::change_key(const WorkRequest& request) {
-  if (request.key >= keys_.size()) return Status::bad_request;
+  if (request.key >= fabric::max_keys) return Status::bad_request;
   keys_[request.key].wipe();
   cipher_.forget_keys();
   if (request.opcode == Opcode::drop_key) return Status::success;

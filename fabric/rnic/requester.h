@@ -4,9 +4,9 @@
 
 #include <array>
 
+#include "fabric/key_table.h"
 #include "fabric/rnic/device_memory.h"
 #include "fabric/rnic/ring_server.h"
-#include "posix/mapping.h"
 #include "secure_path/engines/cpu_engine.h"
 #include "secure_path/engines/page_key.h"
 
@@ -22,7 +22,6 @@ class Requester final : public RingServer {
   };
 
   Requester(const Wiring& wiring, secure::CpuEngine& cipher);
-  ~Requester() override;
 
   bool poll() override;
 
@@ -55,8 +54,7 @@ class Requester final : public RingServer {
 
   Wiring wiring_;
   secure::CpuEngine& cipher_;
-  posix::Mapping key_memory_;
-  std::span<secure::PageKey> keys_;
+  fabric::KeyTable keys_{cipher_};
   std::array<Queue, max_queue_pairs> queues_;
 };
 

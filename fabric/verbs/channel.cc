@@ -5,7 +5,6 @@
 namespace farseal::verbs {
 namespace {
 
-constexpr size_t staging_bytes = round_up(secure::sealed_bytes, cache_line_bytes);
 constexpr u64 watch_interval_ns = 1'000'000;
 
 // Null if the failure is our own NIC's.
@@ -42,7 +41,7 @@ unsigned flags_of(const Request& request) {
 
 VerbsChannel::VerbsChannel(std::shared_ptr<Endpoint> endpoint, std::unique_ptr<MkeyPool> mkeys)
     : endpoint_(std::move(endpoint)),
-      staging_(endpoint_->queue_pair.domain(), depth * staging_bytes),
+      staging_(endpoint_->queue_pair.domain(), depth * secure::staging_bytes),
       mkeys_(std::move(mkeys)) {}
 
 VerbsChannel::~VerbsChannel() {
@@ -56,7 +55,7 @@ void VerbsChannel::start(const fabric::Transfer& transfer) {
   Request& request = request_at(started_);
   request = {.transfer = transfer,
              .serial = started_,
-             .staging = staging_.data() + started_ % depth * staging_bytes,
+             .staging = staging_.data() + started_ % depth * secure::staging_bytes,
              .fenced = !transfer.reading && follows_read_of_same_bytes(transfer)};
   ++started_;
   if (transfer.key != nullptr) {

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
 #include "linux/stats_file.h"
 #include "posix/error.h"
@@ -21,7 +22,7 @@ void attaching(pid_t pid, Attach attach) {
   const auto fail = [&](const char* cause, const char* advice) {
     if (Tracee{pid}.is_doomed()) throw Gone{};
     std::error_code ignored;
-    const std::string name = std::filesystem::read_symlink("/proc/" + std::to_string(pid) + "/exe", ignored);
+    const std::string name = std::filesystem::read_symlink(proc_path(pid, "exe"), ignored);
     posix::fail("cannot attach to ", name, ": ", cause, advice);
   };
   const char* usual_advice = prctl(PR_GET_SECCOMP) != 0

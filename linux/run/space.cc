@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "linux/run/filter.h"
+#include "linux/run/proc.h"
 #include "posix/error.h"
 #include "posix/log.h"
 #include "posix/mapping.h"
@@ -22,12 +23,9 @@ using posix::raw_syscall;
 
 constexpr u64 zeros_pages = 512;
 
-std::string proc_path(pid_t pid, const char* file) { return "/proc/" + std::to_string(pid) + "/" + file; }
-
 u64 start_of_heap(pid_t pid) {
   constexpr int fields_after_name = 45;
-  std::string word;
-  std::getline(std::ifstream(proc_path(pid, "stat")), word, '\0');
+  std::string word = proc_text(pid, "stat");
   std::istringstream fields(word.substr(word.rfind(')') + 1));
   for (int field = 0; field < fields_after_name; ++field) fields >> word;
   return std::strtoull(word.c_str(), nullptr, 10);

@@ -4,9 +4,8 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
-#include <fstream>
-
 #include "linux/run/kernel.h"
+#include "linux/run/proc.h"
 #include "posix/error.h"
 
 namespace farseal::run {
@@ -17,8 +16,7 @@ constexpr int longest_sleep_ms = 10;
 
 // A leader's end is not reported while its other threads wait for us.
 bool is_zombie(pid_t tid) {
-  std::string line;
-  std::getline(std::ifstream("/proc/" + std::to_string(tid) + "/stat"), line);
+  const std::string line = proc_text(tid, "stat");
   return line.empty() || line.compare(line.rfind(')'), 3, ") Z") == 0;
 }
 
@@ -37,8 +35,7 @@ void Tracee::request(__ptrace_request kind, u64 address, u64 data) const {
 }
 
 bool Tracee::is_doomed() const {
-  std::string text;
-  std::getline(std::ifstream("/proc/" + std::to_string(tid) + "/status"), text, '\0');
+  const std::string text = proc_text(tid, "status");
   const auto has_kill = [&](const char* field) {
     return (std::strtoull(&text[text.find(field) + std::strlen(field)], nullptr, 16) >> (SIGKILL - 1) & 1) !=
            0;

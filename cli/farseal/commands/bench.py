@@ -27,14 +27,17 @@ _RATIOS = {
     "load": [("generator", "floor")],
 }
 
-_IN_PYTHON = ("yield", "rocksdb", "load", "run")
+# Each one's module and function. The rest are native programs.
+_IN_PYTHON = {
+    **{name: (f"bench_{name}", "run") for name in ("yield", "rocksdb", "load", "run")},
+    "scale": ("bench_run", "scale"),
+}
 
 
 def _measure(name: str) -> Cases:
-    if name == "scale":
-        return dict(importlib.import_module("farseal.bench_run").scale())
     if name in _IN_PYTHON:
-        return dict(importlib.import_module(f"farseal.bench_{name}").run())
+        module, function = _IN_PYTHON[name]
+        return dict(getattr(importlib.import_module(f"farseal.{module}"), function)())
     return dict(bench_native.run(name)["cases"])
 
 

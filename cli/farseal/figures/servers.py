@@ -152,9 +152,13 @@ class Servers:
             paging = Paging(local_bytes, fetch, engine, prefetch="auto" if prefetch else "none")
         # Like the paper's servers these never shed, so overload shows as queueing.
         paging = dataclasses.replace(
-            paging, link_delay_ns=self._link_delay_ns, memnode_bytes=ample_bytes, shed_after_ns=0
+            paging,
+            link_delay_ns=self._link_delay_ns,
+            memnode_bytes=ample_bytes,
+            shed_after_ns=0,
+            memnodes=server.memnodes,
+            credential=server.credential,
         )
-        paging = dataclasses.replace(paging, memnodes=server.memnodes, credential=server.credential)
         if server.program != "explicit":
             return sweeping.application_node(
                 server.program, "linux", server.data_bytes, self._seed, paging, server.faiss

@@ -10,9 +10,7 @@ from farseal import native
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
-    function = native.library()[f"farseal_memnode_{name}"]
-    function.restype = result
-    answer = function(*arguments)
+    answer = native.call(f"farseal_memnode_{name}", result, *arguments)
     if result is not None and not answer:
         raise native.last_error()
     return answer.decode() if result is c_char_p else answer

@@ -1,0 +1,16 @@
+"""Takes the machine's drift out of a benchmark's rounds."""
+
+import statistics
+from collections.abc import Callable, Sequence
+
+
+def without_drift(
+    samples: dict[str, list[float]], mean: Callable[[Sequence[float]], float] = statistics.fmean
+) -> dict[str, float]:
+    """Each case's median, after scaling every round to the speed of the median round."""
+    speeds = [mean(one_round) for one_round in zip(*samples.values(), strict=True)]
+    usual = statistics.median(speeds)
+    return {
+        case: statistics.median(value * usual / speed for value, speed in zip(values, speeds, strict=True))
+        for case, values in samples.items()
+    }
