@@ -227,7 +227,7 @@ def test_a_seccomp_filter_is_refused_with_the_fix(call):
     assert "A seccomp filter is in force" in message
 
 
-def test_a_program_that_cannot_be_run_or_attached_to(tmp_path):
+def test_a_program_that_cannot_be_run(tmp_path):
     assert refusal([], "no-such-program") == (
         127,
         "farseal: cannot run no-such-program: No such file or directory\n",
@@ -239,6 +239,8 @@ def test_a_program_that_cannot_be_run_or_attached_to(tmp_path):
         == 2
     )
 
+
+def test_a_32_bit_program_is_refused(tmp_path):
     exit_0 = bytes.fromhex("b801000000 31db cd80")
     header = (
         b"\x7fELF\1\1\1"
@@ -252,5 +254,5 @@ def test_a_program_that_cannot_be_run_or_attached_to(tmp_path):
     try:
         subprocess.run([i386], check=True)
     except OSError:
-        return  # this kernel runs no 32-bit program at all
+        pytest.skip("this kernel runs no 32-bit program at all")
     assert "32-bit" in refusal([], i386)[1]
