@@ -22,3 +22,9 @@ target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)
 
 add_executable(bench-run run.cc)
 target_link_libraries(bench-run PRIVATE farseal_posix)
+
+add_executable(bench-guest guest.cc)
+add_executable(bench-guest-hello guest_hello.cc)
+foreach(program bench-guest bench-guest-hello)
+  target_link_options(${program} PRIVATE -static -Wl,--strip-debug)
+endforeach()

@@ -9,29 +9,21 @@ in its own memory, except under `shared`. It has no network device.
 """
 
 import contextlib
-import fcntl
 import itertools
-import lzma
-import os
-import platform
 import re
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
-from farseal import child, native
+from farseal import child, debian_kernel, native
+from farseal.errors import FarsealError
 from farseal.guest import EMULATED_CPU, QEMU
 
-_KERNEL_PACKAGE = "linux-image-amd64"
 _BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
-_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 _BOOT_SECONDS = 180
 
 # It ends as a shell that reads its commands from the host. If it fails, the kernel panics and QEMU exits.
@@ -59,78 +51,27 @@ exec switch_root /root /bin/sh -c 'exec /bin/sh </dev/vport$(ls /dev | sed -n "s
 """
 
 
-def _output(*argv, **options):
-    environment = {**os.environ, "PATH": _PATH, "LC_ALL": "C"}
-    done = subprocess.run(argv, capture_output=True, env=environment, timeout=240, check=False, **options)
-    if done.returncode != 0:
-        raise RuntimeError(f"`{shlex.join(map(str, argv))}` failed: {done.stderr.decode(errors='replace')}")
-    return done.stdout
-
-
 def require(**packages):
     """Skips unless each program is installed. The values are their Debian packages."""
-    for name, package in packages.items():
-        if not shutil.which(name, path=_PATH):
-            pytest.skip(f"{name} is missing: install {package}")
-
-
-def _download_kernel(folder):
-    def download(*options):
-        depends = _output("apt-cache", *options, "depends", _KERNEL_PACKAGE).decode()
-        if not (image := re.search(r"Depends: (linux-image-\S+)", depends)):
-            raise RuntimeError(f"apt does not know {_KERNEL_PACKAGE}")
-        _output("apt-get", *options, "download", image[1], cwd=folder)
-
     try:
-        download()
-    except RuntimeError:
-        # The machine's package lists are absent or stale. Lists of our own need no privilege.
-        (folder / "lists/partial").mkdir(parents=True)
-        options = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
-        with contextlib.suppress(RuntimeError):  # some other source may be what failed
-            _output("apt-get", *options, "update")
-        download(*options)
-    [package] = folder.glob("*.deb")
-    return package
+        for name, package in packages.items():
+            debian_kernel.tool(name, package)
+    except FarsealError as error:
+        pytest.skip(str(error))
 
 
-def _unpacked_kernel():
-    """A folder with boot/vmlinuz-* and lib/modules. The package is fetched once, and never installed."""
-    cache = native.built(".").resolve() / "linux-guest"
-    cache.mkdir(exist_ok=True)
-    kernel = cache / "kernel"
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not kernel.exists():
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                files = Path(scratch, "files")
-                _output("dpkg", "-x", _download_kernel(Path(scratch)), files)
-                if not (files / "lib").exists():
-                    (files / "lib").symlink_to("usr/lib")
-                [modules] = (files / "lib/modules").iterdir()
-                _output("depmod", "-b", files, modules.name)
-                files.rename(kernel)
-    return kernel
+def require_kernel():
+    """Skips unless Debian's kernel can be fetched and booted here."""
+    try:
+        debian_kernel.check_machine()
+    except FarsealError as error:
+        pytest.skip(str(error))
 
 
-def _make_initramfs(kernel, shared, destination):
-    [modules] = (kernel / "lib/modules").iterdir()
-    plan = _output("modprobe", "-d", kernel, "-S", modules.name, "--show-depends", "-a", *_BOOT_MODULES)
-    in_order = dict.fromkeys(re.findall(r"^insmod (.*\.ko\S*)", plan.decode(), re.MULTILINE))
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        (root / "modules").mkdir()
-        for number, path in enumerate(map(Path, in_order)):
-            code = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
-            (root / f"modules/{number:02}.ko").write_bytes(code)
-        shutil.copy(shutil.which("busybox", path=_PATH), root / "busybox")
-        paths = {"modules": modules.parent, "shared": shared}
-        (root / "init").write_text(_INIT.format(**{name: shlex.quote(str(paths[name])) for name in paths}))
-        (root / "init").chmod(0o755)
-        names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
-        destination.write_bytes(
-            _output("busybox", "cpio", "-o", "-H", "newc", input=names.encode(), cwd=root)
-        )
+def _make_initramfs(kernel, shared):
+    paths = {"modules": kernel.modules.parent, "shared": shared}
+    init = _INIT.format(**{name: shlex.quote(str(path)) for name, path in paths.items()})
+    return kernel.initramfs(init, _BOOT_MODULES)
 
 
 class Process:
@@ -258,16 +199,14 @@ def _qemu_command(kernel, initramfs, shared, commands, memory_mib, cpus):
             f"local,mount_tag={tag},path={str(path).replace(',', ',,')},security_model=none,multidevs=remap"
         )
 
-    [image] = kernel.glob("boot/vmlinuz-*")
     options = [
         ("-accel", "tcg"),
         ("-cpu", EMULATED_CPU),
         ("-smp", cpus),
         ("-m", memory_mib),
-        ("-kernel", image),
+        ("-kernel", kernel.image),
         ("-initrd", initramfs),
-        # On a busy machine the kernel's check of the timer interrupt can fail, and it would panic.
-        ("-append", "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check"),
+        ("-append", debian_kernel.OPTIONS),
         ("-virtfs", export("host", "/") + ",readonly=on"),
         ("-virtfs", export("shared", shared)),
         ("-chardev", f"socket,id=commands,fd={commands}"),
@@ -283,17 +222,11 @@ def _qemu_command(kernel, initramfs, shared, commands, memory_mib, cpus):
 @contextlib.contextmanager
 def booted(folder, memory_mib=2048, cpus=2):
     """Yields a Guest whose files are in the empty `folder`. It ends with the block, or with this thread."""
-    system = {}
-    with contextlib.suppress(OSError):
-        system = platform.freedesktop_os_release()
-    if system.get("ID") != "debian":
-        pytest.skip("the guest's kernel is Debian's package, and this machine is not Debian")
-    require(busybox="busybox-static", depmod="kmod", **{QEMU: "qemu-system-x86"})
-
-    kernel = _unpacked_kernel()
+    require_kernel()
+    kernel = debian_kernel.fetch()
     shared, initramfs, console = (folder.resolve() / name for name in ("shared", "initramfs", "console"))
     shared.mkdir()
-    _make_initramfs(kernel, shared, initramfs)
+    initramfs.write_bytes(_make_initramfs(kernel, shared))
     commands, qemu_end = socket.socketpair()
     commands.settimeout(_BOOT_SECONDS)
     with commands:
@@ -307,7 +240,7 @@ def booted(folder, memory_mib=2048, cpus=2):
             )
         try:
             guest = Guest(qemu, commands, shared, console)
-            guest.send(f"export PATH={_PATH} HOME=/run LANG=C.UTF-8")
+            guest.send(f"export PATH={debian_kernel.SYSTEM_PATH} HOME=/run LANG=C.UTF-8")
             guest.run(["true"])
             yield guest
         finally:

@@ -25,11 +25,12 @@ _RATIOS = {
     "run": [("sealed", "floor"), ("fits.run", "fits.plain")],
     "scale": [("miss.10g", "miss.1g"), ("metadata.10g", "metadata.1g")],
     "load": [("generator", "floor")],
+    "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
 
 # Each one's module and function. The rest are native programs.
 _IN_PYTHON = {
-    **{name: (f"bench_{name}", "run") for name in ("yield", "rocksdb", "load", "run")},
+    **{name: (f"bench_{name}", "run") for name in ("yield", "rocksdb", "load", "run", "guest")},
     "scale": ("bench_run", "scale"),
 }
 

@@ -1,0 +1,4 @@
+// The program whose start `bench guest` times.
+#include <cstdio>
+
+int main() { std::puts("hello"); }

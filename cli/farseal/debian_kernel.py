@@ -1,0 +1,156 @@
+"""Debian's stock kernel, for a guest to boot. The package is fetched once, and never installed."""
+
+import contextlib
+import fcntl
+import lzma
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from farseal import native
+from farseal.errors import FarsealError
+from farseal.guest import QEMU
+
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+# On a busy machine the kernel's check of the timer interrupt can fail, and it would panic.
+OPTIONS = "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check"
+
+_PACKAGE = "linux-image-amd64"
+_COMMAND_SECONDS = 240
+
+
+def tool(name: str, package: str) -> Path:
+    if not (path := shutil.which(name, path=SYSTEM_PATH)):
+        raise FarsealError(f"{name} is missing: install {package}")
+    return Path(path)
+
+
+def check_machine() -> None:
+    """Raises FarsealError unless the kernel can be fetched and booted here."""
+    system = {}
+    with contextlib.suppress(OSError):
+        system = platform.freedesktop_os_release()
+    if system.get("ID") != "debian":
+        raise FarsealError("the Linux guest's kernel is Debian's package, and this machine is not Debian")
+    tool(QEMU, "qemu-system-x86")
+    tool("depmod", "kmod")
+    if _libraries(tool("busybox", "busybox-static")):
+        raise FarsealError("busybox is dynamically linked: install busybox-static")
+
+
+def _output(*argv: str | Path, **options: Any) -> bytes:
+    environment = {**os.environ, "PATH": SYSTEM_PATH, "LC_ALL": "C"}
+    command = shlex.join(map(str, argv))
+    try:
+        done = subprocess.run(
+            argv, capture_output=True, env=environment, timeout=_COMMAND_SECONDS, check=False, **options
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise FarsealError(f"`{command}` failed: {error}") from error
+    if done.returncode != 0:
+        raise FarsealError(f"`{command}` failed: {done.stderr.decode(errors='replace').strip()}")
+    return bytes(done.stdout)
+
+
+def _libraries(program: Path) -> list[str]:
+    try:
+        listing = _output("ldd", program).decode()
+    except FarsealError:
+        return []  # a static program
+    return re.findall(r"(/\S+) \(0x", listing)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    folder: Path
+
+    @property
+    def image(self) -> Path:
+        return next(self.folder.glob("boot/vmlinuz-*"))
+
+    @property
+    def modules(self) -> Path:
+        return next((self.folder / "lib/modules").iterdir())
+
+    def initramfs(
+        self, init: str, modules: Sequence[str], programs: Mapping[str, Path] | None = None
+    ) -> bytes:
+        """Has /init, /busybox, /modules/* in the order for insmod, and each program as /NAME."""
+        plan = _output(
+            "modprobe", "-d", self.folder, "-S", self.modules.name, "--show-depends", "-a", *modules
+        )
+        in_order = dict.fromkeys(re.findall(r"^insmod (.*\.ko\S*)", plan.decode(), re.MULTILINE))
+        files = {"init": init.encode()}
+        for number, path in enumerate(map(Path, in_order)):
+            code = path.read_bytes()
+            files[f"modules/{number:02}.ko"] = lzma.decompress(code) if path.suffix == ".xz" else code
+        for name, path in {"busybox": tool("busybox", "busybox-static"), **(programs or {})}.items():
+            files[name] = path.read_bytes()
+            files |= {library.lstrip("/"): Path(library).read_bytes() for library in _libraries(path)}
+        return _archive(files)
+
+
+def _archive(files: Mapping[str, bytes]) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for name, contents in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(contents)
+            (root / name).chmod(0o755)
+        names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
+        return _output("busybox", "cpio", "-o", "-H", "newc", input=names.encode(), cwd=root)
+
+
+def _download(folder: Path) -> Path:
+    def download(*options: str) -> None:
+        depends = _output("apt-cache", *options, "depends", _PACKAGE).decode()
+        if not (image := re.search(r"Depends: (linux-image-\S+)", depends)):
+            raise FarsealError(f"apt does not know {_PACKAGE}")
+        _output("apt-get", *options, "download", image[1], cwd=folder)
+
+    try:
+        download()
+    except FarsealError:
+        # The machine's package lists are absent or stale. Lists of our own need no privilege.
+        (folder / "lists/partial").mkdir(parents=True)
+        options = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
+        with contextlib.suppress(FarsealError):  # some other source may be what failed
+            _output("apt-get", *options, "update")
+        download(*options)
+    [package] = folder.glob("*.deb")
+    return package
+
+
+def fetch() -> Kernel:
+    """It is kept in the build folder."""
+    check_machine()
+    cache = native.built(".").resolve() / "linux-guest"
+    kernel = Kernel(cache / "kernel")
+    try:
+        cache.mkdir(exist_ok=True)
+        with (cache / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not kernel.folder.exists():
+                _unpack(kernel.folder)
+    except OSError as error:
+        raise FarsealError(f"cannot keep Debian's kernel in {cache}: {error.strerror}") from error
+    return kernel
+
+
+def _unpack(destination: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+        files = Path(scratch, "files")
+        _output("dpkg", "-x", _download(Path(scratch)), files)
+        if not (files / "lib").exists():
+            (files / "lib").symlink_to("usr/lib")
+        _output("depmod", "-b", files, Kernel(files).modules.name)
+        files.rename(destination)

@@ -1,0 +1,59 @@
+"""`farseal bench guest` at a small size. Nothing here depends on how fast a guest is."""
+
+import os
+
+import pytest
+
+import linux_guest
+from farseal import bench_guest, bench_guest_linux, debian_kernel
+from farseal.accelerator import choose_accelerator
+from farseal.errors import FarsealError
+from farseal.guest import QEMU
+from farseal.units import MIB
+from helpers import PAGE, require_engine
+
+
+@pytest.mark.long
+def test_every_case_is_measured():
+    """The benchmark itself checks each value read, the share of misses and what the swap disks hold."""
+    linux_guest.require_kernel()
+    linux_guest.require(dmsetup="dmsetup")
+    require_engine("aesni")
+    cases = bench_guest.run(data_bytes=20 * MIB, reads=500, repeats=2)
+    units = dict.fromkeys(["rnic", "aesni", "linux.swap", "linux.dmcrypt"], "ns") | {"boot": "ms"}
+    assert {name: case["unit"] for name, case in cases.items()} == units
+    assert all(case["value"] > 0 for case in cases.values())
+    assert {case["accelerator"] for case in cases.values()} == {choose_accelerator()}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("encrypted", [False, True])
+def test_a_miss_costs_the_baseline_no_write(encrypted):
+    """Farseal drops a clean page for nothing, so a Linux that wrote it again would be no fair baseline."""
+    linux_guest.require_kernel()
+    linux_guest.require(dmsetup="dmsetup")
+    pages = 20 * MIB // PAGE
+    with bench_guest_linux.started(pages, choose_accelerator(), encrypted) as linux:
+        linux.reader.read(pages // 2)
+        linux.check_disk()
+        before = linux.page_starts()
+        assert 700 < linux.reader.read(1000).misses < 900
+        assert sum(old != new for old, new in zip(before, linux.page_starts(), strict=True)) < 20
+
+
+@pytest.mark.parametrize(
+    ("start", "encrypted", "complaint"),
+    [(b"far page", True, "plaintext"), (b"", True, "only 0 of 10"), (b"scramble", False, "only 0 of 10")],
+)
+def test_a_swap_disk_with_the_wrong_contents_is_refused(start, encrypted, complaint):
+    with open(os.memfd_create("disk"), "wb", buffering=0) as disk:
+        disk.write(start.ljust(PAGE, b"\0") * 10)
+        with pytest.raises(FarsealError, match=complaint):
+            bench_guest_linux.LinuxGuest(None, disk.fileno(), 10, encrypted).check_disk()
+
+
+def test_a_baseline_that_cannot_run_is_left_out_with_its_package(monkeypatch, tmp_path, capsys):
+    linux_guest.require_kernel()
+    monkeypatch.setattr(debian_kernel, "SYSTEM_PATH", str(tmp_path))
+    assert bench_guest._possible_baselines() == []
+    assert f"farseal: leaving out linux.swap: {QEMU} is missing: install qemu" in capsys.readouterr().err
