@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.units import SIZE, TIME
-from helpers import STOPPED, program, require_engine, run_farseal
+from helpers import STOPPED, require_engine, run_farseal
 from running import needs_privilege
 
 
@@ -76,9 +76,8 @@ def test_an_engine_is_never_swapped_for_another():
 
 
 def test_a_program_that_cannot_boot_is_refused(tmp_path):
-    (tmp_path / "script").write_text("#!/bin/sh\n")
+    (tmp_path / "script").write_text("echo no first line\n")
     (tmp_path / "short").write_bytes(Path(shutil.which("busybox")).read_bytes()[:100_000])
-    assert "dynamically linked" in refusal(1, "boot", "--", program("pages-linux"))
     assert "not an ELF" in refusal(1, "boot", "--", tmp_path / "script")
     assert "cut short" in refusal(1, "boot", "--", tmp_path / "short")
     assert "No such file" in refusal(1, "boot", "--", tmp_path / "absent")
@@ -106,7 +105,7 @@ def test_a_damaged_image_is_refused(tmp_path):
         (packed[: payload + 10], "damaged"),
         (packed[:-5000], "damaged"),
         (packed[:-5000] + b"\xa5" + packed[-4999:], "damaged"),
-        (packed[: payload + 8] + b"\x02" + packed[payload + 9 :], "image format 2"),
+        (packed[: payload + 8] + b"\x03" + packed[payload + 9 :], "image format 3"),
     ]:
         path.write_bytes(data)
         with pytest.raises(FarsealError, match=cause):

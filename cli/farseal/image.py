@@ -1,38 +1,64 @@
-"""Image format 1: the kernel, then a payload that holds the program. docs/unikernel.md has the layout."""
+"""An image: the kernel, then a payload that holds the program and its files. See docs/images.md."""
 
+import dataclasses
 import os
-import shutil
 import struct
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from farseal import elf, native
 from farseal.errors import FarsealError
+from farseal.packing import payload
+from farseal.packing.packer import Packer, default_path, find_program, is_script
+from farseal.packing.payload import Bytes, Entry, Payload
+from farseal.packing.tree import PROGRAM_MODE, Tree, conflict, unreadable
 
-FORMAT = 1
+FORMAT = payload.FORMAT
 LARGEST_PROGRAM_BYTES = 1 << 30
-LARGEST_STRINGS_BYTES = 1 << 20
+LARGEST_STRINGS_BYTES = payload.LARGEST_STRINGS_BYTES
+LARGEST_IMAGE_BYTES = payload.LARGEST_BYTES
 
-_PAGE = 4096
-_MAGIC = b"FARSEAL\0"
 _LOCATOR = struct.Struct("<32x8sI")  # after the multiboot header: the magic, and where the payload starts
-_PAYLOAD = struct.Struct("<8sIIIIQQQ")  # unikernel/image.h
+_ISO_MARK_AT, _ISO_MARK = 0x8001, b"CD001"
 
 
-def _padded(data: bytes) -> bytes:
-    return data + bytes(-len(data) % _PAGE)
-
-
-def _read(path: str | Path, limit: int) -> bytes:
+def _read(path: str | Path, limit: int, rule: str) -> bytes:
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(limit + 1)) <= limit:
                 return data
     except OSError as error:
-        raise FarsealError(f"cannot read {path}: {error.strerror}") from error
-    raise FarsealError(f"{path} is too large: a program can have {LARGEST_PROGRAM_BYTES >> 30} GiB")
+        raise unreadable(path, error) from error
+    raise FarsealError(f"{path} is too large: {rule}")
+
+
+def kernel() -> bytes:
+    """Padded to where the payload starts."""
+    data = native.built("lib/farseal-kernel.bin").read_bytes()
+    return data.ljust(_LOCATOR.unpack_from(data)[1], b"\0")
+
+
+def starts_like_an_image(path: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return _has_locator(file.read(_LOCATOR.size))
+
+
+def _has_locator(data: bytes) -> bool:
+    return len(data) >= _LOCATOR.size and _LOCATOR.unpack_from(data)[0] == payload.MAGIC
+
+
+def _not_an_image(path: Path, data: bytes) -> FarsealError:
+    if data.startswith(_ISO_MARK, _ISO_MARK_AT):
+        return FarsealError(
+            f"{path} is an ISO, which a machine's firmware boots. Write it to a USB stick, or try it with\n"
+            f"  qemu-system-x86_64 -cpu max,-vaes -m 1G -nographic -nic user,model=e1000e -cdrom {path}"
+        )
+    is_program = data.startswith(elf.MAGIC) or is_script(data)
+    hint = f"; to run a program, write `-- {path}`" if is_program else ""
+    return FarsealError(f"{path} is not a Farseal image{hint}")
 
 
 @dataclass(frozen=True)
@@ -40,46 +66,85 @@ class Image:
     program: bytes
     argv: tuple[str, ...]
     environment: tuple[str, ...] = ()
+    path: str | None = None  # the program's, in the guest; by default argv[0], under /
+    files: tuple[Entry, ...] = ()  # everything but the program
 
     @classmethod
-    def of_program(cls, argv: Sequence[str], environment: Sequence[str] = ()) -> "Image":
-        """argv[0] is a path, or a name to find in PATH."""
-        path = argv[0] if "/" in argv[0] else shutil.which(argv[0])
-        if path is None:
+    def of_program(
+        cls, argv: Sequence[str], environment: Sequence[str] = (), files: Sequence[str] = ()
+    ) -> "Image":
+        """argv[0] is a path, or a name to find in PATH. Each of `files` is PATH or HOST_PATH:GUEST_PATH."""
+        found = find_program(argv[0])
+        if found is None:
             raise FarsealError(f"{argv[0]} is not in PATH; for a file in this folder write ./{argv[0]}")
-        image = cls(_read(path, LARGEST_PROGRAM_BYTES), tuple(argv), tuple(environment))
-        elf.writable_bytes(image.program, path)
-        return image
+        program = _read(found, LARGEST_PROGRAM_BYTES, f"a program can have {LARGEST_PROGRAM_BYTES >> 30} GiB")
+        packer = Packer(environment)
+        path = packer.add_program(found, program)
+        packer.add_files(files)
+        entries = packer.finish()
+        # Python looks for its library and its virtual environment from argv[0], and the guest has no PATH.
+        name = found if os.path.basename(found).startswith("python") else argv[0]
+        others = _without(entries, packer.tree.resolve(path))
+        return cls(program, (name, *argv[1:]), tuple(packer.environment), path, others)
 
     @classmethod
     def load(cls, path: Path) -> "Image":
         """Takes the payload alone, so that an image made by any release boots on today's kernel."""
-        data = _read(path, 2 * LARGEST_PROGRAM_BYTES)
-        if len(data) < _LOCATOR.size or _LOCATOR.unpack_from(data)[0] != _MAGIC:
-            hint = f"; to run a program, write `-- {path}`" if data.startswith(b"\x7fELF") else ""
-            raise FarsealError(f"{path} is not a Farseal image{hint}")
-        payload = data[_LOCATOR.unpack_from(data)[1] :]
-        if len(payload) < _PAYLOAD.size or not payload.startswith(_MAGIC):
-            raise FarsealError(f"{path} is cut short or damaged")
-        _, version, checksum, argc, _, strings_bytes, program_at, program_bytes = _PAYLOAD.unpack_from(
-            payload
+        data = _read(
+            path, 2 * LARGEST_PROGRAM_BYTES, f"an image can have {LARGEST_IMAGE_BYTES / 2**30:g} GiB"
         )
-        if version != FORMAT:
-            raise FarsealError(f"{path} is in image format {version}; this release reads format {FORMAT}")
-        if zlib.crc32(payload[16:]) != checksum:
-            raise FarsealError(f"{path} is cut short or damaged")
-        strings = [
-            os.fsdecode(string) for string in payload[_PAYLOAD.size :][:strings_bytes].split(b"\0")[:-1]
-        ]
-        return cls(payload[program_at:][:program_bytes], tuple(strings[:argc]), tuple(strings[argc:]))
+        if not _has_locator(data):
+            raise _not_an_image(path, data)
+        found = payload.unpack(memoryview(data)[_LOCATOR.unpack_from(data)[1] :], str(path))
+        if not found.path:
+            return cls(bytes(found.entries[0].data), found.argv, found.environment)
+        tree = Tree(found.entries)
+        place = tree.file_at(found.path)
+        if place is None:
+            raise FarsealError(f"{path} is damaged: it does not hold its program, {found.path}")
+        others = _without(found.entries, place)
+        return cls(bytes(tree.data(place)), found.argv, found.environment, found.path, others)
+
+    def with_files(self, files: Sequence[str]) -> "Image":
+        """They replace files of the same name, but not the program."""
+        if not files:
+            return self
+        packer = Packer(self.environment, self.entries())
+        place = packer.tree.place_for(self._path)
+        packer.add_files(files)
+        entries = packer.finish()
+        if packer.tree.data(place) != self.program:
+            raise conflict(place, f"{packer.tree.sources[place]} would replace the program")
+        return dataclasses.replace(self, path=self._path, files=_without(entries, place))
+
+    def check(self) -> None:
+        """Raises FarsealError if the guest could not start the program."""
+        if is_script(self.program):
+            if not self.files:
+                raise FarsealError(f"{self.argv[0]} is a script, and the image lacks its interpreter")
+        elif elf.check_program(self.program, self.argv[0]).interpreter and not self.files:
+            raise FarsealError(f"{self.argv[0]} is dynamically linked, and the image lacks its libraries")
+
+    def entries(self) -> list[Entry]:
+        """The guest's files, with the program."""
+        tree = Tree(self.files)
+        tree.put(Entry(tree.place_for(self._path), PROGRAM_MODE, self.program))
+        return tree.finish()
+
+    def payload_pieces(self) -> list[Bytes]:
+        return payload.pack(Payload(self._path, self.argv, self.environment, self.entries()))
+
+    def pieces(self) -> list[Bytes]:
+        """What pack() joins."""
+        return [kernel(), *self.payload_pieces()]
 
     def pack(self) -> bytes:
-        strings = b"".join(os.fsencode(string) + b"\0" for string in self.argv + self.environment)
-        if len(strings) > LARGEST_STRINGS_BYTES:
-            raise FarsealError(f"the arguments and environment can have {LARGEST_STRINGS_BYTES >> 20} MiB")
-        program_at = len(_padded(bytes(_PAYLOAD.size) + strings))
-        sizes = (len(self.argv), len(self.environment), len(strings), program_at, len(self.program))
-        checked = (_padded(_PAYLOAD.pack(_MAGIC, FORMAT, 0, *sizes) + strings) + _padded(self.program))[16:]
-        kernel = native.built("lib/farseal-kernel.bin").read_bytes()
-        kernel = kernel.ljust(_LOCATOR.unpack_from(kernel)[1], b"\0")
-        return kernel + _MAGIC + struct.pack("<II", FORMAT, zlib.crc32(checked)) + checked
+        return b"".join(self.pieces())
+
+    @property
+    def _path(self) -> str:
+        return self.path or default_path(self.argv[0])
+
+
+def _without(entries: Sequence[Entry], path: str | None) -> tuple[Entry, ...]:
+    return tuple(entry for entry in entries if entry.path != path)
