@@ -6,6 +6,7 @@ import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
+from farseal.guest import Hardware
 from farseal.node import HOSTS, ComputeNode
 from farseal.paging import MOST_WORKERS, SMALLEST_LOCAL_BYTES, Paging
 from farseal.units import MIB
@@ -59,8 +60,9 @@ def test_workers_run_side_by_side():
 
 
 def test_the_unikernel_refuses_more_workers_than_it_has_cpus():
-    with pytest.raises(FarsealError, match="one vCPU"):
-        ComputeNode("unikernel", [program("yielding-unikernel")], Paging(4 * MIB, workers=2))
+    paging = Paging(4 * MIB, workers=2)
+    with pytest.raises(FarsealError, match="needs as many cores"):
+        ComputeNode("unikernel", [program("yielding-unikernel")], paging, hardware=Hardware(cpus=1))
 
 
 @pytest.mark.parametrize("host", HOSTS)

@@ -49,14 +49,16 @@ class FaissOptions:
         source = click.get_current_context().get_parameter_source("size")
         return whole if source == click.core.ParameterSource.DEFAULT else min(size_bytes, whole)
 
-    def node(self, host: str, size_bytes: int, seed: int, paging: Paging) -> ComputeNode:
+    def node(
+        self, host: str, size_bytes: int, seed: int, paging: Paging, accelerator: str | None = None
+    ) -> ComputeNode:
         argv = [str(native.app_path("faiss", host)), *self._index_flags(size_bytes, seed)]
         if self.vectors is None:
-            return ComputeNode(host, argv, paging, pin=True)
+            return ComputeNode(host, argv, paging, pin=True, accelerator=accelerator)
         if host == "linux":
             return ComputeNode(host, [*argv, "--vectors", str(self.vectors)], paging, pin=True)
         argv += ["--vectors", "-", "--format", self.vectors.suffix[1:]]
-        return _GuestWithInput(argv, paging, self.vectors)
+        return _GuestWithInput(argv, paging, self.vectors, accelerator)
 
     def workload(self, size_bytes: int, seed: int) -> "FaissWorkload":
         from farseal_loadgen.faiss_workload import FaissWorkload
@@ -83,10 +85,10 @@ DEFAULT_FAISS = FaissOptions()
 
 
 class _GuestWithInput(ComputeNode):
-    """The unikernel has no file system, so the file is its standard input."""
+    """The file is the guest's standard input, since it may be larger than an image can be."""
 
-    def __init__(self, argv: list[str], paging: Paging, path: Path) -> None:
-        super().__init__("unikernel", argv, paging, pin=True)
+    def __init__(self, argv: list[str], paging: Paging, path: Path, accelerator: str | None) -> None:
+        super().__init__("unikernel", argv, paging, pin=True, accelerator=accelerator)
         self._path = path
 
     def __enter__(self) -> ComputeNode:

@@ -1,22 +1,31 @@
 """Runs an image under QEMU."""
 
+import contextlib
 import os
 import shutil
 import socket
 import subprocess
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from farseal import child, elf, machine
+from farseal import child, machine
+from farseal.accelerator import choose_accelerator as choose_accelerator
 from farseal.errors import FarsealError
+from farseal.guest_network import LOOPBACK, Network, Port, check_free
 from farseal.image import Image
 from farseal.paging import Paging
 from farseal.rig import Rig
 from farseal.units import MIB
 
 QEMU = "qemu-system-x86_64"
+MOST_CPUS = 64
+SMALLEST_KERNEL_BYTES = 4 * MIB
 
 _KERNEL_BYTES = 16 * MIB  # its buffers, and stacks for some hundreds of threads
+_KERNEL_BYTES_PER_CPU = MIB
+_KERNEL_BYTES_FOR_A_NIC = 128 * MIB  # the sockets' buffers
+_KERNEL_BYTES_PER_ENTRY = 512
 _FAR_PER_RAM_ON_A_NETWORK = 4  # what the guest has tables for, unless --memnode-size says
 _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
@@ -25,41 +34,78 @@ _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 EMULATED_CPU = "max,-vaes,-erms,-fsrm,-la57"
 
 
-def choose_accelerator() -> str:
-    """/dev/kvm can open and still be of no use, so the CPU must show hardware virtualization too."""
-    usable = machine.cpu_flags() & {"vmx", "svm"} and os.access("/dev/kvm", os.R_OK | os.W_OK)
-    return "kvm" if usable else "tcg"
+@dataclass(frozen=True)
+class Hardware:
+    """The guest's machine."""
+
+    cpus: int | None = None  # None is one for each worker
+    network: Network | None = None
+    kernel_bytes: int | None = None  # its share of RAM; None fits it to the rest
+    gdb_port: int | None = None  # with one, the guest starts paused
+
+    def cpus_for(self, workers: int) -> int:
+        if self.cpus is not None and not 1 <= self.cpus <= MOST_CPUS:
+            raise FarsealError(f"--cpus must be from 1 to {MOST_CPUS}")
+        if self.cpus is not None and workers > self.cpus:
+            raise FarsealError(f"--workers {workers} needs as many cores, and --cpus is {self.cpus}")
+        return self.cpus or workers
+
+    def host_ports(self) -> list[Port]:
+        forwarded = [forward.host for forward in self.network.forwards] if self.network else []
+        return forwarded + ([Port("tcp", LOOPBACK, self.gdb_port)] if self.gdb_port else [])
 
 
 class Guest:
-    def __init__(self, image: Image, paging: Paging, accelerator: str | None = None) -> None:
+    def __init__(
+        self, image: Image, paging: Paging, accelerator: str | None = None, hardware: Hardware | None = None
+    ) -> None:
         if shutil.which(QEMU) is None:
             raise FarsealError(f"{QEMU} is not in PATH: install QEMU (Debian and Ubuntu: qemu-system-x86)")
-        self.accelerator = accelerator or choose_accelerator()
-        self._packed = image.pack()
-        program = len(self._packed) + elf.writable_bytes(image.program, image.argv[0])
+        self._hardware = hardware = hardware or Hardware()
+        self.cpus = hardware.cpus_for(paging.workers)
+        if hardware.network:
+            hardware.network.check()
+        self.accelerator = choose_accelerator(accelerator)
+        image.check()
+        self._pieces = image.pieces()
+        kernel = hardware.kernel_bytes or (
+            _KERNEL_BYTES
+            + _KERNEL_BYTES_PER_CPU * self.cpus
+            + (_KERNEL_BYTES_FOR_A_NIC if hardware.network else 0)
+            + _KERNEL_BYTES_PER_ENTRY * (len(image.files) + 1)
+        )
         remote = machine.ram_bytes() * (1 if paging.fabric == "shm" else _FAR_PER_RAM_ON_A_NETWORK)
         far = paging.local_bytes + (paging.memnode_bytes or remote)
-        needed = program + _KERNEL_BYTES + paging.local_bytes + int(far * _TABLE_SHARE)
+        needed = sum(map(len, self._pieces)) + kernel + paging.local_bytes + int(far * _TABLE_SHARE)
         self.ram_bytes = -(-needed // (2 * MIB)) * 2 * MIB
         self._console: threading.Thread | None = None
+        self._monitor: socket.socket | None = None
 
     def start(
         self, rig: Rig, streams: tuple[int, int, int], cpus: Sequence[int]
     ) -> "subprocess.Popen[bytes]":
+        check_free(self._hardware.host_ports())
+        if self._hardware.network:
+            self._hardware.network.check_tap()
         device = rig.expect_guest(self.accelerator == "tcg", streams)
-        # The kernel's and QEMU's messages. Given our own standard error, QEMU would make it non-blocking.
-        console, qemu_end = socket.socketpair()
-        with qemu_end, open(os.memfd_create("farseal-image"), "wb") as image:
-            image.write(self._packed)
+        with contextlib.ExitStack() as for_qemu:
+            # The kernel's and QEMU's messages. Given our own standard error, QEMU would make it non-blocking.
+            console, qemu_end = socket.socketpair()
+            for_qemu.enter_context(qemu_end)
+            image = for_qemu.enter_context(open(os.memfd_create("farseal-image"), "wb"))
+            image.writelines(self._pieces)
             image.flush()
+            files = [rig.dma_file, device, qemu_end.fileno(), image.fileno()]
+            if self._hardware.gdb_port:
+                self._monitor, monitor_end = socket.socketpair()
+                files.append(for_qemu.enter_context(monitor_end).fileno())
             process = child.start(
-                self._command(rig.dma_file, device, qemu_end.fileno(), image.fileno()),
+                self._command(*files),
                 cpus,
                 stdin=subprocess.DEVNULL,
                 stdout=qemu_end.fileno(),
                 stderr=qemu_end.fileno(),
-                pass_fds=(rig.dma_file, device, qemu_end.fileno(), image.fileno()),
+                pass_fds=files,
             )
         self._console = threading.Thread(target=_forward, args=(console, streams[2]), daemon=True)
         self._console.start()
@@ -69,13 +115,27 @@ class Guest:
         """Call once QEMU has ended, so that its last words come before ours."""
         if self._console:
             self._console.join()
+        if self._monitor:
+            self._monitor.close()
 
-    def _command(self, ram: int, device: int, console: int, image: int) -> list[str]:
+    def is_paused(self) -> bool:
+        if self._monitor is None:
+            return False
+        from farseal import debugging
+
+        return debugging.is_paused(self._monitor)
+
+    def _command(
+        self, ram: int, device: int, console: int, image: int, monitor: int | None = None
+    ) -> list[str]:
+        network = self._hardware.network
+        words = [f"cpus={self.cpus}", *(network.kernel_options() if network else ())]
         size = f"{self.ram_bytes // MIB}M"
-        options = [
+        options: list[tuple[str, ...]] = [
             ("-machine", "pc,memory-backend=ram,max-ram-below-4g=2G,dump-guest-core=off"),
             ("-accel", self.accelerator),
             ("-cpu", EMULATED_CPU if self.accelerator == "tcg" else "host"),
+            ("-smp", str(self.cpus)),
             ("-m", size),
             ("-object", f"memory-backend-file,id=ram,size={size},mem-path=/proc/self/fd/{ram},share=on"),
             ("-chardev", f"socket,id=launcher,fd={device}"),
@@ -85,7 +145,15 @@ class Guest:
             ("-device", "isa-debug-exit"),
             ("-display", "none"),
             ("-kernel", f"/proc/self/fd/{image}"),
+            ("-append", " ".join(words)),
+            *(network.qemu_options() if network else ()),
         ]
+        if self._hardware.gdb_port:
+            options += [
+                ("-S", "-gdb", f"tcp:{LOOPBACK}:{self._hardware.gdb_port}"),
+                ("-chardev", f"socket,id=monitor,fd={monitor}"),
+                ("-mon", "chardev=monitor,mode=control"),
+            ]
         return [
             QEMU,
             "-nodefaults",

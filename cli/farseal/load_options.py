@@ -48,7 +48,7 @@ def server_address(context: click.Context, option: click.Parameter, url: str | N
 
 def given_node_options(context: click.Context) -> list[str]:
     """Those on the command line that only mean something for a compute node that we start."""
-    names = {"host", *(field.name for field in fields(PagingFlags))}
+    names = {"host", "accel", *(field.name for field in fields(PagingFlags))}
     return [
         option.opts[0]
         for option in context.command.params

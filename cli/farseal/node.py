@@ -13,7 +13,7 @@ from types import TracebackType
 
 from farseal import child
 from farseal.errors import FarsealError
-from farseal.guest import QEMU, Guest
+from farseal.guest import QEMU, Guest, Hardware
 from farseal.image import Image
 from farseal.paging import Paging
 from farseal.rig import MAX_MESSAGE_BYTES, Rig
@@ -27,8 +27,8 @@ class ComputeNode:
     """A context manager: entering starts the program, and leaving ends it.
 
     `argv` may be an Image for the unikernel. `pin` keeps the RNIC and the workers on different cores.
-    `streams` are
-    the program's standard streams; by default it has no input and shares our output.
+    `streams` are the program's standard streams; by default it has no input and shares our output.
+    `accelerator` and `hardware` are for the unikernel.
     """
 
     def __init__(
@@ -39,13 +39,12 @@ class ComputeNode:
         pin: bool = False,
         streams: tuple[int, int, int] | None = None,
         accelerator: str | None = None,
+        hardware: Hardware | None = None,
     ) -> None:
         if host not in HOSTS or (host == "linux" and isinstance(argv, Image)):
             raise FarsealError(
                 f"{host!r} is not a host for this program; the hosts are {' and '.join(HOSTS)}"
             )
-        if host == "unikernel" and paging.workers > 1:
-            raise FarsealError("the unikernel has one vCPU, and so one worker; --workers needs --host linux")
         self._argv = argv.argv if isinstance(argv, Image) else tuple(argv)
         self._paging = paging
         self._pin = pin
@@ -55,7 +54,7 @@ class ComputeNode:
         self._guest = None
         if host == "unikernel":
             self._guest = Guest(
-                argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator
+                argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator, hardware
             )
         self.accelerator = self._guest.accelerator if self._guest else "native"
         self.ram_bytes = self._guest.ram_bytes if self._guest else None
@@ -66,7 +65,8 @@ class ComputeNode:
             self._write_stats("", mode="a")  # finds a bad path now, and spoils no earlier result
             self._rig = stack.enter_context(contextlib.closing(Rig(self._paging, self.ram_bytes)))
             cpus = sorted(os.sched_getaffinity(0))
-            node_cpus = cpus[1:][-self._paging.workers :] if self._pin else []
+            wanted = self._guest.cpus if self._guest else self._paging.workers
+            node_cpus = cpus[1:][-wanted:] if self._pin else []
             if node_cpus:
                 self._rig.pin(cpus[0])
             start = functools.partial(self._guest.start, self._rig) if self._guest else self._start
@@ -131,6 +131,17 @@ class ComputeNode:
             return program_status
         how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
         raise FarsealError(f"{QEMU} {how} before the program had ended")
+
+    def send_signal(self, number: int) -> None:
+        """To the program, on either host."""
+        if self._guest:
+            self._rig.signal_guest(number)
+        else:
+            self._process.send_signal(number)
+
+    def is_paused(self) -> bool:
+        """Whether the guest waits for gdb."""
+        return bool(self._guest and self._guest.is_paused())
 
     def check_alive(self) -> None:
         if self._process.poll() is not None:

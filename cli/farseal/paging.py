@@ -18,6 +18,7 @@ ENGINES = ("auto", "aesni", "vaes", "gcrypt", "rnic")
 CIPHERS = ("xts-crc64", "aes-gcm")
 PREFETCHERS = ("auto", "none", "readahead", "trend")
 EMBEDDED = "shm://"
+HOST_ONLY = ("pool", "replicas", "nic_keys", "backing", "link_delay", "stats")  # what bare metal lacks
 DEFAULT_SHED_AFTER_NS = 200 * 10**6
 DEFAULT_TIMEOUT_NS = 5 * 10**9
 
@@ -236,7 +237,7 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             "--workers",
             type=click.IntRange(1, MOST_WORKERS),
             default=1,
-            help="Threads that serve requests, on the Linux host.",
+            help="Threads that serve requests. The unikernel gets a core for each.",
         ),
         option(
             "--shed-after",

@@ -92,6 +92,9 @@ class Rig:
         status: int = _call("guest_exit_status", c_int, self._handle)
         return status if status >= 0 else None
 
+    def signal_guest(self, number: int) -> None:
+        _call("signal_guest", None, self._handle, c_int(number))
+
     def stats(self) -> dict[str, Any]:
         return dict(json.loads(_call("stats", c_char_p, self._handle)))
 

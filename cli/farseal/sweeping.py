@@ -54,6 +54,7 @@ class Sweep:
     warm_up_ns: int | None = None
     zipf_theta: float | None = None  # None means uniform keys
     remote: Remote | None = None
+    accelerator: str | None = None  # None means KVM where it works
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,15 +77,21 @@ class _ServerFacts:
 
 
 def application_node(
-    app: str, host: str, size_bytes: int, seed: int, paging: Paging, faiss: FaissOptions = DEFAULT_FAISS
+    app: str,
+    host: str,
+    size_bytes: int,
+    seed: int,
+    paging: Paging,
+    faiss: FaissOptions = DEFAULT_FAISS,
+    accelerator: str | None = None,
 ) -> ComputeNode:
     """A node that runs one of the applications, on a memory node that fits its data."""
     argv = [str(native.app_path(app, host)), "--size", str(size_bytes), "--seed", str(seed)]
     if paging.memnode_bytes is None:
         paging = dataclasses.replace(paging, memnode_bytes=2 * size_bytes + _MEMNODE_HEADROOM_BYTES)
     if app == "faiss":
-        return faiss.node(host, size_bytes, seed, paging)
-    return ComputeNode(host, argv, paging, pin=True)
+        return faiss.node(host, size_bytes, seed, paging, accelerator)
+    return ComputeNode(host, argv, paging, pin=True, accelerator=accelerator)
 
 
 @contextmanager
@@ -139,7 +146,9 @@ def _workload(sweep: Sweep) -> Workload:
 
 def _sweep_node(sweep: Sweep, paging: Paging, workload: Workload, report: Report) -> None:
     assert sweep.host
-    with application_node(sweep.app, sweep.host, sweep.size_bytes, sweep.seed, paging, sweep.faiss) as node:
+    with application_node(
+        sweep.app, sweep.host, sweep.size_bytes, sweep.seed, paging, sweep.faiss, sweep.accelerator
+    ) as node:
         name = f"{paging.fetch}, {paging.crypto}"
         with stage(f"{name}: loading {format_size(sweep.size_bytes)} of data") as show:
             node.wait_until_serving(lambda: show(_held_bytes(node) / workload.data_bytes))

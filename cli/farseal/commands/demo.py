@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from farseal.accelerator import accel_option
 from farseal.paging import Paging
 
 _DATA_BYTES = 280 << 20
@@ -18,7 +19,8 @@ _POINT_NS = 3 * 10**9
     show_default=True,
     help="Where the results and the plot go.",
 )
-def demo(out: Path) -> None:
+@accel_option
+def demo(out: Path, accel: str | None = None) -> None:
     """Boot RocksDB on sealed far memory and sweep its latency.
 
     The unikernel holds 280 MiB of records in 56 MiB of local memory, and the RNIC seals the rest. It runs
@@ -33,4 +35,8 @@ def demo(out: Path) -> None:
     pagings = [
         Paging(local_bytes=_DATA_BYTES // 5, fetch=fetch, crypto="rnic") for fetch in ("busy", "yield")
     ]
-    run_sweep(Sweep("rocksdb", "unikernel", _DATA_BYTES, pagings, None, _POINT_NS, seed=1, out=out))
+    run_sweep(
+        Sweep(
+            "rocksdb", "unikernel", _DATA_BYTES, pagings, None, _POINT_NS, seed=1, out=out, accelerator=accel
+        )
+    )

@@ -3,6 +3,7 @@
 import click
 
 from farseal import load_options
+from farseal.accelerator import accel_option, check_host
 from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
 from farseal.units import format_size
@@ -19,12 +20,20 @@ from farseal_loadgen.address import UdpAddress
     help="Port 0 takes any free one.",
 )
 @load_options.host_option
+@accel_option
 @load_options.size_option
 @load_options.seed_option
 @faiss_options
 @paging_options()
 def serve(
-    app: str, listen: UdpAddress, host: str, size: int, seed: int, faiss: FaissOptions, paging: PagingFlags
+    app: str,
+    listen: UdpAddress,
+    host: str,
+    size: int,
+    seed: int,
+    faiss: FaissOptions,
+    paging: PagingFlags,
+    accel: str | None = None,
 ) -> None:
     """Serve an application over UDP, until SIGINT or SIGTERM.
 
@@ -35,11 +44,12 @@ def serve(
     Example:
       farseal serve rocksdb --host linux --listen udp://127.0.0.1:7000
     """
+    check_host(accel, host)
     size = faiss.data_size(size)
     (settings,) = paging.combinations(default_local_bytes=size // 5)
 
     from farseal.serving import serve_until_signal
     from farseal.sweeping import application_node
 
-    node = application_node(app, host, size, seed, settings, faiss)
+    node = application_node(app, host, size, seed, settings, faiss, accel)
     serve_until_signal(node, listen, f"{format_size(size)} of data into {app}")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from farseal import load_options
+from farseal.accelerator import accel_option, check_host
 from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
 from farseal_loadgen.address import UdpAddress
@@ -22,6 +23,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
     help="The application to serve. `echo` is for --target.",
 )
 @load_options.host_option
+@accel_option
 @load_options.size_option
 @click.option(
     "--rates",
@@ -59,6 +61,7 @@ def sweep(
     configure_nic: bool,
     faiss: FaissOptions,
     paging: PagingFlags,
+    accel: str | None = None,
 ) -> None:
     """Measure latency against open-loop load.
 
@@ -80,10 +83,13 @@ def sweep(
     for option, is_given in needs_target.items():
         if is_given and not target:
             raise click.UsageError(f"{option} needs --target")
+    check_host(accel, host)
     size = faiss.data_size(size)
     pagings = [] if target else paging.combinations(default_local_bytes=size // 5)
 
     from farseal.sweeping import Remote, Sweep, run_sweep
 
     remote = Remote(target, pcap, configure_nic) if target else None
-    run_sweep(Sweep(app, host, size, pagings, rates, duration, seed, out, faiss, warm_up, zipf_theta, remote))
+    run_sweep(
+        Sweep(app, host, size, pagings, rates, duration, seed, out, faiss, warm_up, zipf_theta, remote, accel)
+    )

@@ -1,0 +1,179 @@
+"""The guest's NIC, its address, and the ports that lead to it."""
+
+import contextlib
+import errno
+import re
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface
+from typing import NamedTuple
+
+from farseal.errors import FarsealError
+
+LOOPBACK = "127.0.0.1"
+DHCP = "dhcp"
+NICS = {"virtio": "virtio-net-pci,disable-legacy=on", "e1000e": "e1000e"}
+
+_FORWARD = re.compile(r"(tcp|udp):(?:([^:]+):)?([0-9]{1,5}):([0-9]{1,5})")
+_USER_PREFIXES = range(4, 30)  # what QEMU takes, with room for its router and its name server
+
+
+class Port(NamedTuple):
+    """One of the host's."""
+
+    protocol: str
+    address: str
+    number: int
+
+
+class Forward(NamedTuple):
+    host: Port
+    guest_port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Forward":
+        match = _FORWARD.fullmatch(text.strip().lower())
+        if not match:
+            raise FarsealError(
+                f"{text!r} is not tcp|udp:[HOST_ADDRESS:]HOST_PORT:GUEST_PORT, such as tcp:8080:80"
+            )
+        if not all(0 < int(port) < 1 << 16 for port in (match[3], match[4])):
+            raise FarsealError(f"{text!r} has a port that is not from 1 to 65535")
+        address = LOOPBACK if match[2] in (None, "localhost") else parse_address(match[2])
+        return cls(Port(match[1], address, int(match[3])), int(match[4]))
+
+
+def parse_address(text: str) -> str:
+    try:
+        return str(IPv4Address(text.strip()))
+    except ValueError as error:
+        raise FarsealError(f"{text!r} is not an IPv4 address") from error
+
+
+def parse_peer(text: str) -> str:
+    """The address of another machine, as the guest sees it."""
+    address = IPv4Address(parse_address(text))
+    if address.is_loopback or address.is_unspecified or address.is_multicast or address.is_reserved:
+        raise FarsealError(f"{address} is not an address that a machine can have on the guest's network")
+    return str(address)
+
+
+def parse_ip(text: str) -> str:
+    if text.strip().lower() == DHCP:
+        return DHCP
+    try:
+        interface = IPv4Interface(text.strip() if "/" in text else "")
+    except ValueError as error:
+        raise FarsealError(
+            f"{text!r} is not dhcp, or an address with its prefix such as 10.0.2.15/24"
+        ) from error
+    network = interface.network
+    if network.prefixlen < 31 and interface.ip in (network.network_address, network.broadcast_address):
+        raise FarsealError(f"{interface.ip} is the first or last address of {network}, which no machine has")
+    return f"{parse_peer(str(interface.ip))}/{network.prefixlen}"
+
+
+@dataclass(frozen=True)
+class Addressing:
+    """As parse_ip() and parse_peer() give them. None leaves it to the kernel."""
+
+    ip: str | None = None
+    gateway: str | None = None
+    dns: str | None = None
+
+    @property
+    def static(self) -> IPv4Interface | None:
+        return IPv4Interface(self.ip) if self.ip and self.ip != DHCP else None
+
+    def check(self) -> None:
+        if (own := self.static) and self.gateway:
+            gateway = IPv4Address(self.gateway)
+            if gateway not in own.network or gateway == own.ip:
+                raise FarsealError(f"--gateway {gateway} is not another address in {own.network}")
+
+    def kernel_options(self) -> list[str]:
+        return [f"{name}={value}" for name, value in vars(self).items() if value]
+
+
+@dataclass(frozen=True)
+class Network:
+    nic: str = "virtio"
+    forwards: tuple[Forward, ...] = ()
+    tap: str | None = None  # None is QEMU's user networking
+    addressing: Addressing = Addressing()
+
+    def check(self) -> None:
+        self.addressing.check()
+        if self.tap is not None and self.forwards:
+            raise FarsealError("--forward cannot be used with --tap, where the guest's address is reached")
+        own = self.addressing.static
+        if self.tap is None and own and own.network.prefixlen not in _USER_PREFIXES:
+            raise FarsealError("without --tap, the prefix of --ip must be from 4 to 29")
+
+    def kernel_options(self) -> list[str]:
+        """With a fixed address the guest asks no DHCP server, so it is told where QEMU's services are."""
+        given = self.addressing
+        if self.tap is not None or not given.static:
+            return given.kernel_options()
+        router, name_server = self._services(given.static)
+        return Addressing(given.ip, router, given.dns or name_server).kernel_options()
+
+    def qemu_options(self) -> list[tuple[str, str]]:
+        backend = self._user() if self.tap is None else self._tap(self.tap)
+        # The firmware would spend time on the NIC's boot ROM.
+        return [("-netdev", f"{backend},id=net"), ("-device", f"{NICS[self.nic]},netdev=net,romfile=")]
+
+    def check_tap(self) -> None:
+        if self.tap is None:
+            return
+        try:
+            socket.if_nametoindex(self.tap)
+        except OSError as error:
+            raise FarsealError(
+                f"there is no interface {self.tap!r}; `sudo ip tuntap add NAME mode tap user $USER` makes one"
+            ) from error
+
+    @staticmethod
+    def _tap(name: str) -> str:
+        return f"tap,ifname={name.replace(',', ',,')},script=no,downscript=no"
+
+    def _services(self, own: IPv4Interface) -> tuple[str, str]:
+        """The addresses of QEMU's router and name server, in a network that has moved to the guest's."""
+        gateway, dns = self.addressing.gateway, self.addressing.dns
+        spare = (str(own.network[index]) for index in (2, 3, 1, 4))
+        free = (address for address in spare if address not in (str(own.ip), gateway, dns))
+        router = gateway or next(free)
+        if dns and IPv4Address(dns) in own.network and dns not in (router, str(own.ip)):
+            return router, dns
+        return router, next(free)
+
+    def _user(self) -> str:
+        words = ["user", "ipv6=off"]
+        own = self.addressing.static
+        if own:
+            router, name_server = self._services(own)
+            words += [f"net={own.network}", f"host={router}", f"dns={name_server}", f"dhcpstart={own.ip}"]
+        for (protocol, address, number), guest_port in self.forwards:
+            words.append(f"hostfwd={protocol}:{address}:{number}-{own.ip if own else ''}:{guest_port}")
+        return ",".join(words)
+
+
+def check_free(ports: Sequence[Port]) -> None:
+    """QEMU would not say why it failed. All are held at once, which finds one that is given twice."""
+    with contextlib.ExitStack() as held:
+        for protocol, address, number in ports:
+            kind = socket.SOCK_STREAM if protocol == "tcp" else socket.SOCK_DGRAM
+            probe = held.enter_context(socket.socket(socket.AF_INET, kind))
+            try:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, protocol == "tcp")
+                probe.bind((address, number))
+                if protocol == "tcp":
+                    probe.listen()
+            except OSError as error:
+                cause = {
+                    errno.EADDRINUSE: "the port is in use, or given twice",
+                    errno.EADDRNOTAVAIL: "this machine does not have that address",
+                    errno.EACCES: "a port so low needs privilege",
+                }.get(error.errno or 0, error.strerror)
+                raise FarsealError(f"cannot listen on {protocol} {address}:{number}: {cause}") from error

@@ -1,0 +1,124 @@
+"""The options that describe the guest's machine, for `boot` and `image --iso`."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from farseal.errors import FarsealError
+from farseal.guest import MOST_CPUS, SMALLEST_KERNEL_BYTES, Hardware
+from farseal.guest_network import NICS, Addressing, Forward, Network, parse_ip, parse_peer
+from farseal.paging import Command
+from farseal.units import GIB, SIZE, format_size
+
+PORT = click.IntRange(1, 65535)
+
+_LARGEST_KERNEL_BYTES = 1024 * GIB
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except FarsealError as error:
+            self.fail(str(error), param, ctx)
+
+
+@contextlib.contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except FarsealError as error:
+        raise click.UsageError(str(error)) from error
+
+
+def cpus_option(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--cpus", type=click.IntRange(1, MOST_CPUS), metavar="N", help=f"Cores. By default, {default}."
+    )
+
+
+def _with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
+    return functools.reduce(lambda decorated, add: add(decorated), reversed(options), command)
+
+
+def addressing_options(command: Command) -> Command:
+    """The command gets them as one `addressing: Addressing` argument."""
+
+    @functools.wraps(command)
+    def with_addressing(ip: str | None, gateway: str | None, dns: str | None, **arguments: Any) -> Any:
+        addressing = Addressing(ip, gateway, dns)
+        with as_usage_error():
+            addressing.check()
+        return command(addressing=addressing, **arguments)
+
+    peer = _Parsed("A.B.C.D", parse_peer)
+    return _with_options(
+        with_addressing,
+        click.option(
+            "--ip",
+            type=_Parsed("ip", parse_ip),
+            metavar="dhcp|A.B.C.D/N",
+            help="The guest's address.  [default: dhcp]",
+        ),
+        click.option("--gateway", type=peer, help="The guest's router."),
+        click.option("--dns", type=peer, help="The guest's name server."),
+    )
+
+
+def _network(
+    nic: str | None, forwards: tuple[Forward, ...], tap: str | None, addressing: Addressing
+) -> Network | None:
+    if nic or forwards or tap is not None:
+        network = Network(nic or "virtio", forwards, tap, addressing)
+        network.check()
+        return network
+    if addressing != Addressing():
+        raise FarsealError("--ip, --gateway and --dns need a NIC: give --forward, --nic or --tap")
+    return None
+
+
+def hardware_options(command: Command) -> Command:
+    """The command gets them as one `hardware: Hardware` argument."""
+
+    @functools.wraps(command)
+    def with_hardware(cpus: int | None, kernel_memory: int | None, gdb: int | None, **arguments: Any) -> Any:
+        if kernel_memory is not None and not SMALLEST_KERNEL_BYTES <= kernel_memory <= _LARGEST_KERNEL_BYTES:
+            raise click.UsageError(
+                f"--kernel-memory must be between {format_size(SMALLEST_KERNEL_BYTES)}"
+                f" and {format_size(_LARGEST_KERNEL_BYTES)}"
+            )
+        with as_usage_error():
+            network = _network(*(arguments.pop(name) for name in ("nic", "forward", "tap", "addressing")))
+        return command(hardware=Hardware(cpus, network, kernel_memory, gdb), **arguments)
+
+    return _with_options(
+        with_hardware,
+        cpus_option("one for each worker"),
+        click.option(
+            "--forward",
+            type=_Parsed("forward", Forward.parse),
+            metavar="tcp|udp:[HOST_ADDRESS:]HOST_PORT:GUEST_PORT",
+            multiple=True,
+            help="Lead a port to the guest, from 127.0.0.1 unless an address is given. Repeatable.",
+        ),
+        click.option(
+            "--nic",
+            type=click.Choice(list(NICS), case_sensitive=False),
+            help="Give the guest this NIC. --forward and --tap imply virtio.",
+        ),
+        click.option("--tap", metavar="NAME", help="Connect the NIC to this existing tap interface."),
+        addressing_options,
+        click.option(
+            "--kernel-memory",
+            type=SIZE,
+            help="The kernel's share of RAM, for threads, sockets, pipes and the names of files.",
+        ),
+        click.option("--gdb", type=PORT, metavar="PORT", help="Start paused, and wait for gdb on this port."),
+    )
