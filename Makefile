@@ -5,7 +5,7 @@ CONFIGURE := cmake -G Ninja -B build --log-level=WARNING
 CLANG_TIDY = $$(command -v clang-tidy-22 || echo clang-tidy)
 CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
 
-.PHONY: all demo test test-full test-build fuzzers lint format clean
+.PHONY: all demo images test test-full test-build fuzzers lint format clean
 
 all: $(VENV)/.run
 	@test -f build/build.ninja || $(CONFIGURE)
@@ -13,6 +13,9 @@ all: $(VENV)/.run
 
 demo: all
 	build/bin/farseal demo
+
+images: all
+	images/build.sh build build/images
 
 test: test-build
 	$(VENV)/bin/pytest -m 'not long'
