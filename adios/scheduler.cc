@@ -35,9 +35,13 @@ class PageArrived final : public Condition {
 
 }  // namespace
 
-void Scheduler::spawn(Unithread& thread, void* stack_top, Body body) {
+void Scheduler::prepare(Unithread& thread, void* stack_top, Body body) {
   thread.saved_stack =
       new (static_cast<FirstFrame*>(stack_top) - 1) FirstFrame{.r14 = body, .r13 = this, .r12 = start};
+}
+
+void Scheduler::spawn(Unithread& thread, void* stack_top, Body body) {
+  prepare(thread, stack_top, body);
   ++live_;
   wake(thread);
 }
@@ -48,26 +52,28 @@ void Scheduler::start(Scheduler* scheduler, Body body) {
 }
 
 void Scheduler::run(Mailbox* mailbox) {
-  for (u64 idle_turns = 0; live_ > 0;) {
-    pager_.poll(lane_);
-    processor_.poll();
-    waiting_.sift([this](Unithread& thread) {
-      const dilos::PageEntry* page = thread.awaited_page;
-      return (page == nullptr || page->state.load(std::memory_order_relaxed) != dilos::PageState::locked) &&
-             wake_if_satisfied(thread);
-    });
-    // After the sift, so that requests already started go first.
-    if (mailbox != nullptr) mailbox->exchange(yielded_faults_);
+  while (live_ > 0) run_once(mailbox);
+}
 
-    if (ready_.empty()) {
-      const bool paging = pager_.tidy() || yielded_faults_ > 0;
-      processor_.idle(idle_turns++, !paging);
-      continue;
-    }
-    idle_turns = 0;
-    if (mailbox != nullptr) mailbox->close();
-    for (size_t left = ready_.size(); left > 0; --left) resume(*ready_.pop_front());
+void Scheduler::run_once(Mailbox* mailbox) {
+  pager_.poll(lane_);
+  processor_.poll();
+  waiting_.sift([this](Unithread& thread) {
+    const dilos::PageEntry* page = thread.awaited_page;
+    return (page == nullptr || page->state.load(std::memory_order_relaxed) != dilos::PageState::locked) &&
+           wake_if_satisfied(thread);
+  });
+  // After the sift, so that requests already started go first.
+  if (mailbox != nullptr) mailbox->exchange(yielded_faults_);
+
+  if (ready_.empty()) {
+    const bool paging = pager_.tidy() || yielded_faults_ > 0;
+    processor_.idle(idle_turns_++, !paging);
+    return;
   }
+  idle_turns_ = 0;
+  if (mailbox != nullptr) mailbox->close();
+  for (size_t left = ready_.size(); left > 0; --left) resume(*ready_.pop_front());
 }
 
 void Scheduler::resume(Unithread& thread) {

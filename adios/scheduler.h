@@ -32,6 +32,11 @@ class Scheduler {
   // Undoes park().
   void wake(Unithread& thread) { ready_.push_back(thread); }
 
+  // For a host that counts its own unithreads and moves parked ones between workers: spawn() without the
+  // wake(), which any worker may call, and one turn of run().
+  void prepare(Unithread& thread, void* stack_top, Body body);
+  void run_once(Mailbox* mailbox);
+
   // For the running unithread.
   Unithread& current() const { return *current_; }
   void park();
@@ -62,6 +67,7 @@ class Scheduler {
   LinkedQueue<Unithread> ready_;
   LinkedQueue<Unithread> waiting_;
   size_t live_ = 0;
+  u64 idle_turns_ = 0;
   size_t yielded_faults_ = 0;
   size_t preempted_ = 0;
 };

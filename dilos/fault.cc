@@ -19,6 +19,7 @@ constexpr int fetches_per_poll = 2;
 bool Pager::begin(Fault& fault) {
   counters_.faults.add();
   fault.entry = &table_[fault.page];
+  fault.era = era_;
   const PageState state = fault.entry->state.load(std::memory_order_relaxed);
   fault.was_resident = state == PageState::dirty || (state == PageState::clean && !fault.writing);
   fault.prefetch_due = fault.prefetcher != nullptr && prefetch_policy_ != PrefetchPolicy::none &&
@@ -29,6 +30,7 @@ bool Pager::begin(Fault& fault) {
 }
 
 bool Pager::advance(Fault& fault) {
+  if (fault.era != era_) return true;
   const bool resolved = step(fault, true);
   // After the demand read is posted, so that this work hides inside its wait.
   if (std::exchange(fault.prefetch_due, false)) {

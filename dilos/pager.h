@@ -41,6 +41,7 @@ struct Fault {
 
   // The pager's.
   PageEntry* entry = nullptr;
+  u32 era = 0;
   bool stalled = false;
   bool prefetch_due = false;
   bool was_resident = false;  // and needed nothing: the fault was stale, or not the pager's doing
@@ -73,8 +74,10 @@ class Pager {
   // resident ones' mappings, and keeps everyone else away from the pager until it has.
   void renumber(PageNumber from, PageNumber to, u64 count);
 
-  // The rest of these are for a host that drives the pager from one thread.
+  // The rest of these are for a host that drives the pager from one thread, or keeps the others away.
 
+  // Ends the faults in progress as they stand, since their addresses may have come to mean something else.
+  void abandon_faults() { ++era_; }
   // Waits for every transfer, and starts none. No page is locked afterwards.
   void settle();
   // Takes eviction one step towards so many free pages.
@@ -154,6 +157,7 @@ class Pager {
   secure::LocalVersions local_versions_;
   secure::VersionStore& versions_;
 
+  u32 era_ = 0;
   size_t lane_depth_;
   size_t lane_count_;
   std::array<Lane, max_lanes> lanes_;

@@ -3,7 +3,7 @@ add_core_library(farseal_rnic_driver rnic/driver.cc)
 add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/engine.cc rnic/forwarder.cc rnic/requester.cc)
 target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_posix)
 
-add_core_library(farseal_wire wire/cmac.cc wire/conversation.cc)
+add_core_library(farseal_wire wire/cmac.cc wire/conversation.cc wire/tenant.cc)
 
 # What both ends of a network need.
 add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_socket.cc tcp/tcp_channel.cc)

@@ -1,11 +1,9 @@
 #include "fabric/credential.h"
 
-#include <algorithm>
-#include <charconv>
-#include <optional>
 #include <set>
 
-#include "fabric/wire/messages.h"
+#include "base/quantities.h"
+#include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 namespace {
@@ -13,35 +11,6 @@ namespace {
 bool is_name(const std::string& word) {
   return word.size() <= wire::longest_tenant_name && word != "format" &&
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
-}
-
-// A 256-bit secret is condensed as RFC 4615 does.
-bool parse_secret(const std::string& word, wire::Block& secret) {
-  std::array<u8, 32> bytes{};
-  const size_t size = word.size() / 2;
-  if ((word.size() != 32 && word.size() != 64) ||
-      word.find_first_not_of("0123456789abcdef") != std::string::npos)
-    return false;
-  for (size_t index = 0; index < size; ++index)
-    std::from_chars(&word[2 * index], &word[2 * index + 2], bytes[index], 16);
-  std::copy_n(bytes.begin(), secret.size(), secret.begin());
-  if (size > secret.size()) secret = wire::Cmac({}).tag(bytes);
-  wipe(bytes.data(), bytes.size());
-  return true;
-}
-
-std::optional<u64> parse_size(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
-  std::string_view unit(end, text.end());
-  if (const size_t power = unit.empty() ? unit.npos : std::string_view("kmgt").find(unit[0]);
-      power != unit.npos) {
-    number *= static_cast<double>(kib << 10 * power);
-    unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
-  }
-  if (error != std::errc{} || (!unit.empty() && unit != "b") || !(number >= 0 && number < 0x1p63))
-    return std::nullopt;
-  return static_cast<u64>(number);
 }
 
 Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line& line) {
@@ -52,7 +21,7 @@ Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line
                 " letters, digits, dots, dashes and underscores, and is not `format`");
   }
   Credential credential{.name = words[0]};
-  if (!parse_secret(words[1], credential.secret))
+  if (!wire::parse_secret(words[1], credential.secret))
     file.reject(line, "a secret is 32 or 64 hexadecimal digits");
   if (words.size() == 2) return credential;
 

@@ -44,6 +44,9 @@ struct GuestFacts {
   u64 tsc_hz;
   u64 wall_clock_ns;
   bool cpu_is_emulated;
+  // How often the launcher has passed each signal on, and all of them.
+  std::array<std::atomic<u32>, 32> signals;
+  std::atomic<u32> all_signals;
 };
 
 struct NodeStatus {

@@ -78,7 +78,9 @@ GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::st
   posix::checked(mlock(secrets_.data(), secrets_.size()),
                  "lock the guest's keys in memory (raise `ulimit -l`)");
   launch::SharedBlock& block = rig.block();
-  block.guest = {measure_tsc_hz(), posix::clock_ns(CLOCK_REALTIME), emulated};
+  block.guest.tsc_hz = measure_tsc_hz();
+  block.guest.wall_clock_ns = posix::clock_ns(CLOCK_REALTIME);
+  block.guest.cpu_is_emulated = emulated;
   for (posix::Descriptor& doorbell : doorbells_) doorbell = new_eventfd();
   greet(rig);
   for (size_t index = 0; index < streams.size(); ++index) {

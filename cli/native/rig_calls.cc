@@ -57,6 +57,13 @@ FARSEAL_API int farseal_rig_guest_exit_status(Launcher* launcher) {
   return launcher->status().guest_exited != 0 ? launcher->status().guest_exit_status : -1;
 }
 
+FARSEAL_API void farseal_rig_signal_guest(Launcher* launcher, int number) {
+  launch::GuestFacts& guest = launcher->rig.block().guest;
+  if (static_cast<size_t>(number) >= guest.signals.size()) return;
+  ++guest.signals[number];
+  ++guest.all_signals;
+}
+
 FARSEAL_API const char* farseal_rig_stats(Launcher* launcher) {
   launcher->json = launcher->status().counters.to_json(name_of(launcher->status().crypto_in_use));
   return launcher->json.c_str();

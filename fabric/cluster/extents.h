@@ -6,14 +6,10 @@
 
 #include "base/spin_lock.h"
 #include "fabric/channel.h"
+#include "fabric/extent_size.h"
 #include "posix/mapping.h"
 
 namespace farseal::fabric {
-
-// The unit of striping and of rebuilding. So many slots make whole pages.
-inline constexpr u64 slots_per_extent = 256;
-inline constexpr u64 extent_bytes = slots_per_extent * secure::sealed_bytes;
-static_assert(extent_bytes % page_bytes == 0);
 
 inline constexpr size_t max_nodes = 64;
 inline constexpr size_t max_copies =

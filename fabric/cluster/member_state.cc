@@ -1,5 +1,6 @@
 // What other threads ask of a member and tell it.
 #include "fabric/cluster/member.h"
+#include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 namespace {
@@ -7,19 +8,6 @@ namespace {
 // A closed port refuses at once, so this many tries take a few tens of milliseconds.
 constexpr u32 attempts_before_absence = 3;
 constexpr u32 most_doublings = 6;
-
-const char* describe(wire::Shortage shortage) {
-  switch (shortage) {
-    case wire::Shortage::quota:
-      return " is full for this tenant: its quota is used up";
-    case wire::Shortage::later:
-      return " is full until it reclaims the memory of a program that has gone";
-    case wire::Shortage::registration:
-      return " is full: it cannot register any more memory (its log says why)";
-    default:
-      return " is full";
-  }
-}
 
 }  // namespace
 

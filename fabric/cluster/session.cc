@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fabric/tcp/control_socket.h"
+#include "fabric/wire/tenant.h"
 #include "posix/random.h"
 
 namespace farseal::fabric {
@@ -10,28 +11,6 @@ namespace {
 
 using wire::Message;
 using wire::Reason;
-
-const char* describe(Reason reason) {
-  switch (reason) {
-    case Reason::other_version:
-      return "it refused this release's protocol";
-    case Reason::credential_needed:
-      return "authentication failed: it has a tenants file, so give --credential";
-    case Reason::no_credential_wanted:
-      return "authentication failed: it has no tenants file, so it cannot prove that it knows the credential";
-    case Reason::wrong_credential:
-      return "authentication failed: it does not accept the credential's name and secret";
-    case Reason::unknown_session:
-      return "it no longer has this program's memory, since it restarted or gave the program up for dead";
-    case Reason::draining:
-      return "it is draining, and takes no new tenants";
-    case Reason::too_many_sessions:
-      return "it has too many sessions";
-    case Reason::fabric:
-      return "it does not offer RDMA at that address";
-  }
-  return "it refused, for a reason that this release does not know";
-}
 
 void fail_if_refused(const Message& message) {
   if (const auto refusal = message.as<wire::Refusal>()) posix::fail(describe(refusal->reason));
@@ -80,12 +59,7 @@ void Session::connect(const posix::Deadline& deadline) {
   if (!genuine) posix::fail("authentication failed: it does not know the credential's secret");
 
   const auto welcome = expect<wire::Welcome>(verdict);
-  if (welcome.session == 0 || (is_open() && welcome.session != welcome_.session))
-    posix::fail("it welcomed another session");
-  if (welcome.transfer_bytes < hello.transfer_bytes || welcome.channels < hello.channels) {
-    posix::fail("it allows ", welcome.channels, " connections and transfers of ", welcome.transfer_bytes,
-                " bytes, and we need ", hello.channels, " and ", hello.transfer_bytes);
-  }
+  if (const Text fault = wire::fault_in(welcome, hello); !fault.empty()) posix::fail(fault);
   welcome_ = welcome;
   conversation_ = conversation;
   serial_ = 0;
@@ -105,10 +79,7 @@ wire::Status Session::ping(const posix::Deadline& deadline) {
 
 wire::Grant Session::ask(const wire::Ask& ask, const posix::Deadline& deadline) {
   const auto grant = expect<wire::Grant>(exchange(Message::of(ask), deadline));
-  if (grant.bytes % ask.unit_bytes != 0 || grant.bytes / ask.unit_bytes > ask.units ||
-      (grant.bytes == 0) == (grant.shortage == wire::Shortage::none)) {
-    posix::fail("it granted something that was not asked for");
-  }
+  if (const char* fault = wire::fault_in(grant, ask)) posix::fail(fault);
   return grant;
 }
 

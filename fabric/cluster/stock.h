@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "fabric/cluster/extents.h"
+#include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 
 // Any thread may call anything, but not on the fault path.
 class Stock {
  public:
-  // Asking for an eighth more each time takes few round trips and wastes little.
   wire::Ask next_ask() {
     const std::lock_guard lock(mutex_);
-    return {extent_bytes, std::clamp<u64>(granted_ / 8, 1, 64)};
+    return {extent_bytes, wire::units_to_ask(granted_)};
   }
 
   void add(const wire::Grant& grant) {
