@@ -49,8 +49,13 @@ inline std::optional<u64> parse_size(std::string_view text) {
 inline std::optional<u64> parse_time(std::string_view text) {
   if (text == "0") return 0;
   constexpr u64 second = 1'000'000'000;
-  return parse_quantity(
-      text, {{"ns", 1}, {"us", 1000}, {"ms", 1'000'000}, {"s", second}, {"m", 60 * second}, {"min", 60 * second}, {"h", 3600 * second}});
+  return parse_quantity(text, {{"ns", 1},
+                               {"us", 1000},
+                               {"ms", 1'000'000},
+                               {"s", second},
+                               {"m", 60 * second},
+                               {"min", 60 * second},
+                               {"h", 3600 * second}});
 }
 
 }  // namespace farseal

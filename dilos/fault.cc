@@ -80,6 +80,7 @@ bool Pager::bring_in(Fault& fault, PageState state) {
   }
   if (state == PageState::remote) {
     start_fetch(lane, fault.page, entry, fault.writing);
+    fault.fetched = true;
     return false;
   }
   const Frame frame = host_.take_frame();

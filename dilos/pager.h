@@ -44,6 +44,7 @@ struct Fault {
   u32 era = 0;
   bool stalled = false;
   bool prefetch_due = false;
+  bool fetched = false;
   bool was_resident = false;  // and needed nothing: the fault was stale, or not the pager's doing
 };
 

@@ -14,8 +14,6 @@ namespace farseal::launch {
 namespace {
 
 constexpr u64 default_local_bytes = 256 * mib;
-constexpr u64 default_timeout_ns = 5'000'000'000;
-constexpr u64 default_shed_after_ns = 200'000'000;
 constexpr std::array cipher_names{name_of(secure::Cipher::xts_crc64), name_of(secure::Cipher::aes_gcm)};
 
 // The first name is the default.

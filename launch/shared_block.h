@@ -20,6 +20,9 @@ inline constexpr size_t linux_dma_bytes = 8 * mib;
 // A guest's RAM beyond this much starts at 4 GiB, above the PCI hole. Its file has no hole.
 inline constexpr u64 guest_low_ram_bytes = 2 * gib;
 
+inline constexpr u64 default_timeout_ns = 5'000'000'000;
+inline constexpr u64 default_shed_after_ns = 200'000'000;
+
 struct PagingSettings {
   u64 local_bytes;
   u64 timeout_ns;

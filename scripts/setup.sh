@@ -7,7 +7,8 @@ packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system
   libgflags-dev libfaiss-dev libblas-dev liblapack-dev gfortran
   libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev nlohmann-json3-dev"
 testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
-  etcd-server iproute2 nftables kmod redis-server memcached rocksdb-tools sqlite3"
+  etcd-server iproute2 nftables kmod redis-server memcached rocksdb-tools sqlite3
+  dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso"
 # Version 22 skips system headers, which makes it three times as fast.
 tidy_package() {
   if apt-cache show clang-tidy-22 >/dev/null 2>&1; then echo clang-tidy-22; else echo clang-tidy; fi

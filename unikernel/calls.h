@@ -12,6 +12,8 @@ enum Call : long {
   // (reply, reply_bytes, request) -> the next request's bytes, or ESHUTDOWN when serving is over.
   // Sends the reply if there is one, then parks the thread as one of the dispatcher's unithreads.
   call_next_request,
+  // () -> the number of workers, each of which wants a pool of threads.
+  call_workers,
 };
 
 }  // namespace farseal::kernel

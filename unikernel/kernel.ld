@@ -10,14 +10,14 @@ SECTIONS {
   .text : { KEEP(*(.multiboot)) *(.text .text.*) } :code
   .rodata : { *(.rodata .rodata.*) }
   . = ALIGN(4096);
-  .data : { *(.data .data.*) } :data
+  .data : { *(.data .data.* .got .got.plt) } :data
   .init_array : { KEEP(*(.init_array*)) }
   /* An image holds these zeros, so that its payload can follow at a fixed place. */
   .bss : { *(.bss .bss.* COMMON) }
   . = ALIGN(4096);
   image_payload = .;
   payload_offset = ABSOLUTE(image_payload - kernel_start);
-  /DISCARD/ : { *(.eh_frame .note.* .comment) }
+  /DISCARD/ : { *(.eh_frame .gcc_except_table* .note.* .comment .llvmbc .llvmcmd) }
 }
 
 ASSERT(SIZEOF(.init_array) == 0, "nothing runs the kernel's global constructors")

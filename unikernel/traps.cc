@@ -1,57 +1,102 @@
 // What each trap means.
-#include <csignal>
-
-#include "unikernel/machine/clock.h"
-#include "unikernel/machine/trap_frame.h"
+#include "unikernel/machine/apic.h"
+#include "unikernel/machine/cores.h"
+#include "unikernel/machine/shootdown.h"
 #include "unikernel/machine/x86.h"
-#include "unikernel/memory/program_memory.h"
-#include "unikernel/process/threads.h"
+#include "unikernel/memory/faults.h"
+#include "unikernel/net/stack.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/signal_delivery.h"
+#include "unikernel/process/signals.h"
 #include "unikernel/shutdown.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
 namespace {
 
-constexpr u64 interrupts_enabled = 0x200;
-
-void handle_page_fault(const TrapFrame& frame) {
-  const u64 address = faulting_address();
-  const bool writing = (frame.error_code & 0x2) != 0;
-  const bool executing = (frame.error_code & 0x10) != 0;
-  if (fault_in(address, executing ? PROT_EXEC : writing ? PROT_WRITE : PROT_READ)) return;
-  kill_program(SIGSEGV, Text("segmentation fault: the instruction at ", Hex{frame.rip}, " may not ",
-                             executing ? "execute "
-                             : writing ? "write "
-                                       : "read ",
-                             Hex{address}));
+void raise_fault(TrapFrame& frame, int signal, int code, u64 address, const Text& cause) {
+  siginfo_t info = signal_info(signal, code);
+  info.si_addr = reinterpret_cast<void*>(address);
+  const KernelLocked locked;
+  deliver_fault(frame, info, cause);
 }
 
-[[noreturn]] void handle_exception(const TrapFrame& frame) {
-  const auto die = [&](int signal, const char* name) {
-    kill_program(signal, Text(name, " at ", Hex{frame.rip}));
+[[gnu::noinline]] void refuse_access(TrapFrame& frame, u64 address, int access, Verdict verdict) {
+  const char* verb = access == PROT_EXEC ? "execute " : access == PROT_WRITE ? "write " : "read ";
+  const Text attempt("the instruction at ", Hex{frame.rip}, " may not ", verb, Hex{address});
+  if (verdict == Verdict::beyond_file)
+    return raise_fault(frame, SIGBUS, BUS_ADRERR, address,
+                       Text("bus error: ", attempt, ", past the end of its file"));
+  const bool is_at_stack = address + page_bytes - frame.rsp < 2 * page_bytes;
+  raise_fault(
+      frame, SIGSEGV, verdict == Verdict::unmapped ? SEGV_MAPERR : SEGV_ACCERR, address,
+      Text("segmentation fault: ", attempt, is_at_stack ? "; the stack has probably overflowed" : ""));
+}
+
+void handle_page_fault(TrapFrame& frame) {
+  const u64 address = faulting_address();
+  const int access = (frame.error_code & 0x10) != 0  ? PROT_EXEC
+                     : (frame.error_code & 0x2) != 0 ? PROT_WRITE
+                                                     : PROT_READ;
+  const Verdict verdict = fault_in(address, access);
+  if (verdict != Verdict::retry) refuse_access(frame, address, access, verdict);
+}
+
+void handle_exception(TrapFrame& frame) {
+  const auto raise = [&](int signal, int code, const char* name) {
+    raise_fault(frame, signal, code, frame.rip, Text(name, " at ", Hex{frame.rip}));
   };
-  if (frame.vector == 0) die(SIGFPE, "integer division error");
-  if (frame.vector == 1 || frame.vector == 3) die(SIGTRAP, "breakpoint");
-  if (frame.vector == 6) die(SIGILL, "illegal instruction");
-  if (frame.vector == 16 || frame.vector == 19) die(SIGFPE, "floating-point exception");
-  kill_program(SIGSEGV, Text("segmentation fault: CPU exception ", frame.vector, " at ", Hex{frame.rip}));
+  if (frame.vector == 0) return raise(SIGFPE, FPE_INTDIV, "integer division error");
+  if (frame.vector == 1 || frame.vector == 3) return raise(SIGTRAP, TRAP_BRKPT, "breakpoint");
+  if (frame.vector == 6) return raise(SIGILL, ILL_ILLOPN, "illegal instruction");
+  if (frame.vector == 16 || frame.vector == 19) return raise(SIGFPE, FPE_FLTINV, "floating-point exception");
+  raise_fault(frame, SIGSEGV, SI_KERNEL, 0,
+              Text("segmentation fault: CPU exception ", frame.vector, " at ", Hex{frame.rip}));
+}
+
+// One that ends a halt in the kernel has done its work by that.
+bool handle_interrupt(const TrapFrame& frame) {
+  if (frame.vector != spurious_vector) end_interrupt();
+  if (frame.vector == nic_vector) note_network_interrupt();
+  if (!is_threads_frame(frame)) return false;
+  answer_shootdowns();
+  if (frame.vector != kick_vector) after_interrupt();
+  if (frame.vector == timer_vector) arm_network_interrupt();
+  return true;
+}
+
+[[noreturn, gnu::noinline]] void handle_kernels_trap(const TrapFrame& frame) {
+  if (cores_are_stopping()) halt_forever();
+  if (frame.vector == nmi_vector) stop(Text("the machine raised a non-maskable interrupt"));
+  stop(Text("the kernel crashed: CPU exception ", frame.vector, " at ", Hex{frame.rip},
+            ", last faulting address ", Hex{faulting_address()}));
 }
 
 }  // namespace
 
 void handle_trap(TrapFrame& frame) {
-  if (frame.vector == TRAP_SYSCALL) return handle_syscall(frame);
-  if (frame.vector == spurious_vector) return;
-  if (frame.vector == timer_vector) {
-    acknowledge_alarm();
-    return end_time_slice();
+  if (frame.vector == TRAP_SYSCALL) {
+    handle_syscall(frame);
+  } else if (frame.vector >= first_interrupt_vector) {
+    if (!handle_interrupt(frame)) return;
+  } else if (frame.vector == nmi_vector || (frame.rflags & interrupts_enabled) == 0) {
+    handle_kernels_trap(frame);
+  } else if (frame.vector == page_fault_vector) {
+    handle_page_fault(frame);
+  } else {
+    handle_exception(frame);
   }
-  if ((frame.rflags & interrupts_enabled) == 0) {
-    stop(Text("the kernel crashed: CPU exception ", frame.vector, " at ", Hex{frame.rip},
-              ", last faulting address ", Hex{faulting_address()}));
+  return_to_program(frame);
+}
+
+void return_to_program(TrapFrame& frame) {
+  give_way_to_woken_thread();
+  if (current_thread().needs_attention.load(std::memory_order_relaxed)) {
+    const KernelLocked locked;
+    deliver_signals(frame, std::nullopt);
   }
-  if (frame.vector == page_fault_vector) return handle_page_fault(frame);
-  handle_exception(frame);
+  // A doze may have swallowed the interrupt that asked for it.
+  if (core_count() > 1) answer_shootdowns();
 }
 
 }  // namespace farseal::kernel

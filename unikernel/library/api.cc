@@ -101,7 +101,7 @@ int farseal_serve(farseal_pager* pager, farseal_handler handler, void* context) 
   return or_error(-1, [&] {
     checked_pager(pager);
     if (handler == nullptr) fail("the handler is NULL");
-    std::vector<std::jthread> pool(farseal::adios::unithreads_per_worker);
+    std::vector<std::jthread> pool(farseal::adios::unithreads_per_worker * raw_syscall(kernel::call_workers));
     for (std::jthread& thread : pool) thread = std::jthread(answer_requests, handler, context);
     return 0;
   });

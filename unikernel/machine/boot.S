@@ -1,17 +1,18 @@
-/* From a multiboot loader's 32-bit entry to kernel_main() in long mode. */
+/* From a multiboot loader's 32-bit entry to kernel_main() in long mode, and the same for the other cores. */
 
 #define KERNEL_BASE 0xffffffff80000000
 #define PHYSICAL(symbol) (symbol - KERNEL_BASE)
 
 #define MULTIBOOT_MAGIC 0x1badb002
 #define MULTIBOOT_FLAGS 0x00010002 /* a flat file with load addresses; wants the memory map */
+#define MULTIBOOT2_MAGIC 0xe85250d6
 
 #define TABLE 0x003      /* present, writable */
 #define LARGE_PAGE 0x083 /* the same, 2 MiB */
 
         .section .multiboot, "ax"
         .balign 4
-header:
+header: /* for QEMU */
         .long   MULTIBOOT_MAGIC, MULTIBOOT_FLAGS, -(MULTIBOOT_MAGIC + MULTIBOOT_FLAGS)
         .long   PHYSICAL(header), PHYSICAL(kernel_start)
         .long   0, 0 /* load the whole file, payload and all; nothing to clear */
@@ -19,12 +20,22 @@ header:
         .asciz  "FARSEAL"
         .long   payload_offset
 
+        .balign 8
+header2: /* for GRUB: only this version passes on UEFI's ACPI tables */
+        .long   MULTIBOOT2_MAGIC, 0, header2_end - header2, 0x100000000 - MULTIBOOT2_MAGIC - (header2_end - header2)
+        .long   2, 24, PHYSICAL(header2), PHYSICAL(kernel_start), 0, 0 /* load addresses */
+        .long   3, 12, PHYSICAL(boot_entry), 0
+        .long   6, 8 /* modules start on a page */
+        .long   0, 8
+header2_end:
+
         .code32
         .globl  boot_entry
 boot_entry:
         cli
         cld
-        mov     %ebx, %edi /* the loader's information, for kernel_main() */
+        mov     %eax, %edi /* the loader's magic number and information, for kernel_main() */
+        mov     %ebx, %esi
 
         /* Map the first 4 GiB at zero and at the direct map, and the first 1 GiB at the kernel's base. */
         xor     %ecx, %ecx
@@ -43,6 +54,7 @@ boot_entry:
         movl    $PHYSICAL(direct_pointers) + TABLE, PHYSICAL(root_page_table) + 256 * 8
         movl    $PHYSICAL(kernel_pointers) + TABLE, PHYSICAL(root_page_table) + 511 * 8
 
+enable_paging:
         mov     $PHYSICAL(root_page_table), %eax
         mov     %eax, %cr3
         mov     $0x620, %eax /* CR4: PAE, OSFXSR, OSXMMEXCPT */
@@ -51,10 +63,15 @@ boot_entry:
         rdmsr
         or      $0x901, %eax /* EFER: syscall, long mode, no-execute */
         wrmsr
-        mov     $0x80010033, %eax /* CR0: paging, write-protect in ring 0, native x87 errors */
+        mov     $0x80010033, %eax /* CR0: paging, caches, write-protect in ring 0, native x87 errors */
         mov     %eax, %cr0
         lgdt    PHYSICAL(boot_gdt_pointer)
         ljmp    $8, $PHYSICAL(long_mode)
+
+other_core_entry:
+        mov     $16, %eax
+        mov     %eax, %ds
+        jmp     enable_paging
 
         .code64
 long_mode:
@@ -63,18 +80,35 @@ long_mode:
         mov     %eax, %es
         mov     %eax, %ss
         mov     %edi, %edi
-        mov     $boot_stack_top, %rsp
-        mov     $kernel_main, %rax
-        call    *%rax
+        mov     %esi, %esi
+        mov     next_core_stack, %rsp
+        call    *next_core_main
         ud2
+
+/* Copied to the start of a page below 1 MiB, where another core wakes in real mode. */
+        .code16
+        .globl  trampoline, trampoline_end
+trampoline:
+        cli
+        lgdtl   %cs:boot_gdt_pointer - trampoline
+        mov     %cr0, %eax
+        or      $1, %al
+        mov     %eax, %cr0
+        ljmpl   $24, $PHYSICAL(other_core_entry)
+boot_gdt_pointer:
+        .word   31
+        .long   PHYSICAL(boot_gdt)
+trampoline_end:
 
         .data
         .balign 8
 boot_gdt:
-        .quad   0, 0x00af9b000000ffff, 0x00cf93000000ffff
-boot_gdt_pointer:
-        .word   23
-        .long   PHYSICAL(boot_gdt)
+        .quad   0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0x00cf9b000000ffff
+        .globl  next_core_stack, next_core_main
+next_core_stack:
+        .quad   boot_stack_top
+next_core_main:
+        .quad   kernel_main
 
         .bss
         .balign 4096
@@ -87,7 +121,7 @@ kernel_pointers:
         .skip   4096
 low_directories:
         .skip   4 * 4096
-        .skip   64 * 1024 /* later the scheduler's own stack */
+        .skip   160 * 1024 /* smoltcp builds its interface here; later it is the first scheduler's stack */
 boot_stack_top:
 
         .section .note.GNU-stack, "", @progbits

@@ -3,8 +3,10 @@
 #include <cpuid.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "unikernel/machine/x86.h"
+#include "unikernel/memory/physical.h"
 #include "unikernel/shutdown.h"
 
 extern "C" const char trap_entries[];
@@ -25,15 +27,16 @@ struct [[gnu::packed]] TaskState {
 // GS points here.
 struct PerCpu {
   u64 saved_rsp = 0;
-  u32 alignment = 0;
+  u32 index = 0;
   TaskState task;
   std::array<u64, 5> segments{0, 0x00af9b000000ffff, 0x00cf93000000ffff};  // then two for the task state
+  TrapFrame* trap_frame = nullptr;
   struct {
     std::array<u8, 16 * kib> room{};
     TrapFrame frame{};
-  } scheduler_trap_stack;
+  } halted_trap_stack;
 };
-static_assert(offsetof(PerCpu, saved_rsp) == CPU_SAVED_RSP);
+static_assert(offsetof(PerCpu, saved_rsp) == CPU_SAVED_RSP && offsetof(PerCpu, index) == CPU_INDEX);
 static_assert(offsetof(PerCpu, task) + offsetof(TaskState, trap_stack) == CPU_TRAP_STACK);
 
 struct [[gnu::packed]] TablePointer {
@@ -41,10 +44,23 @@ struct [[gnu::packed]] TablePointer {
   const void* base;
 };
 
-constinit PerCpu cpu;
-constinit std::array<std::array<u64, 2>, TRAP_VECTORS> gates{};
+// XSAVE's area, as far as the kernel looks into it.
+struct [[gnu::may_alias]] VectorState {
+  std::array<u8, 24> x87_control;
+  u32 mxcsr;
+  std::array<u8, 484> registers;
+  u64 components;
+  std::array<u64, 7> reserved;
+};
+constexpr u64 x87_and_sse = 3;
 
-void load_segments() {
+constinit PerCpu first_cpu;
+std::array<PerCpu*, max_cores> cpus;
+std::array<std::array<u64, 2>, TRAP_VECTORS> gates;
+u32 vector_components;
+bool emulated;
+
+void load_segments(PerCpu& cpu) {
   constexpr u16 task_selector = 24;
   constexpr u64 available_task = 0x89;
   const auto base = reinterpret_cast<u64>(&cpu.task);
@@ -73,20 +89,63 @@ void load_gates() {
   write_msr(Msr::syscall_flag_mask, trap_interrupt_direction_nested_flags);
 }
 
-void enable_vector_state() {
+void check_features() {
   u32 a = 0;
   u32 b = 0;
   u32 c = 0;
   u32 d = 0;
   __cpuid(1, a, b, c, d);
-  if ((c & bit_XSAVE) == 0) stop(Text("the unikernel needs a CPU with XSAVE; try --accel tcg"));
-  if ((c & bit_RDRND) == 0) stop(Text("this CPU has no random source (RDRAND) for keys; try --accel tcg"));
+  if ((c & bit_RDRND) == 0) stop(Text("this CPU has no random source (RDRAND), so it cannot make keys"));
+  if ((c & bit_XSAVE) == 0) stop(Text("the unikernel needs a CPU with XSAVE"));
+  random_word();
 
-  constexpr u64 cr4_osxsave = 1 << 18;
   constexpr u32 x87_to_avx512 = 0xe7;
-  asm volatile("mov %%cr4, %%rax; or %0, %%rax; mov %%rax, %%cr4" : : "i"(cr4_osxsave) : "rax");
   __cpuid_count(0xd, 0, a, b, c, d);
-  asm volatile("xsetbv; fninit" : : "c"(0), "a"(a & x87_to_avx512), "d"(0));
+  vector_components = a & x87_to_avx512;
+  __cpuid(0x4000'0000, a, b, c, d);
+  emulated = b == 0x5447'4354 && c == 0x4354'4743;  // "TCGTCGTC"
+}
+
+void enable_vector_state() {
+  constexpr u64 cr4_osxsave = 1 << 18;
+  asm volatile("mov %%cr4, %%rax; or %0, %%rax; mov %%rax, %%cr4" : : "i"(cr4_osxsave) : "rax");
+  asm volatile("xsetbv; fninit" : : "c"(0), "a"(vector_components), "d"(0));
+}
+
+}  // namespace
+
+void start_cpu(u32 index) {
+  PerCpu& cpu = index == 0 ? first_cpu : *new (allocate_pages(sizeof(PerCpu) / page_bytes + 1)) PerCpu;
+  cpu.index = index;
+  cpus[index] = &cpu;
+  load_segments(cpu);
+  if (index == 0) check_features();
+  enable_vector_state();
+  set_trap_frame(nullptr);
+  load_gates();
+}
+
+bool cpu_is_emulated() { return emulated; }
+
+TrapFrame* set_trap_frame(TrapFrame* frame) {
+  PerCpu& cpu = *cpus[core_index()];
+  cpu.task.trap_stack = reinterpret_cast<u64>((frame != nullptr ? frame : &cpu.halted_trap_stack.frame) + 1);
+  return std::exchange(cpu.trap_frame, frame);
+}
+
+bool is_threads_frame(const TrapFrame& frame) { return &frame == cpus[core_index()]->trap_frame; }
+
+void reset_vector_state(TrapFrame& frame) {
+  auto& state = reinterpret_cast<VectorState&>(frame.vector_state);
+  state.components = 0;
+  state.mxcsr = 0x1f80;
+}
+
+void sanitise_vector_state(TrapFrame& frame) {
+  auto& state = reinterpret_cast<VectorState&>(frame.vector_state);
+  state.components = (state.components & vector_components) | x87_and_sse;
+  state.mxcsr &= 0xffff;
+  state.reserved = {};
 }
 
 u64 random_word() {
@@ -97,20 +156,6 @@ u64 random_word() {
     if (valid && word != ~u64{0}) return word;  // some AMD parts claim success and give all ones
   }
   stop(Text("the CPU's random source has failed"));
-}
-
-}  // namespace
-
-void start_cpu() {
-  enable_vector_state();
-  set_trap_frame(nullptr);
-  load_segments();
-  load_gates();
-}
-
-void set_trap_frame(TrapFrame* frame) {
-  cpu.task.trap_stack =
-      reinterpret_cast<u64>((frame != nullptr ? frame : &cpu.scheduler_trap_stack.frame) + 1);
 }
 
 void fill_random(std::span<u8> bytes) {

@@ -1,16 +1,17 @@
-// The ivshmem device through which the guest reaches its launcher and its RNIC.
+// The ivshmem device through which a guest reaches its launcher and its RNIC.
 #pragma once
 
 #include "launch/shared_block.h"
 
 namespace farseal::kernel {
 
-// Stops the kernel if there is no such device.
+// On a machine with no such device, the kernel keeps a block of its own, and shares it with nobody.
 void find_launcher();
 
 bool has_launcher();
 launch::SharedBlock& shared_block();
 // The one operation on the device that leaves the guest.
 void ring_launcher(u32 vector);
+void wipe_own_secrets();
 
 }  // namespace farseal::kernel

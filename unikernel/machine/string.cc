@@ -54,6 +54,15 @@ int memcmp(const void* first, const void* second, size_t bytes) {
   return 0;
 }
 
+[[gnu::alias("memcmp")]] int bcmp(const void* first, const void* second, size_t bytes);
+
+const void* memchr(const void* memory, int value, size_t bytes) {
+  for (const u8& byte : std::span(static_cast<const u8*>(memory), bytes)) {
+    if (byte == static_cast<u8>(value)) return &byte;
+  }
+  return nullptr;
+}
+
 size_t strlen(const char* text) {
   size_t length = 0;
   while (text[length] != '\0') ++length;

@@ -5,6 +5,7 @@
 #define TRAP_SYSCALL 256             /* no real vector */
 #define TRAP_VECTORS 64
 #define CPU_SAVED_RSP 0
+#define CPU_INDEX 8
 #define CPU_TRAP_STACK 48 /* the task state's first interrupt stack */
 
 #ifndef __ASSEMBLER__
@@ -26,11 +27,18 @@ static_assert(sizeof(TrapFrame) == TRAP_VECTOR_STATE_BYTES + 24 * 8);
 
 inline constexpr u64 code_selector = 8;
 inline constexpr u64 data_selector = 16;
+inline constexpr u64 interrupts_enabled = 0x200;  // in rflags: only the program runs so
+inline constexpr u64 nmi_vector = 2;
 inline constexpr u64 page_fault_vector = 14;
+inline constexpr u64 first_interrupt_vector = 32;
 inline constexpr u64 timer_vector = 48;
+inline constexpr u64 kick_vector = 49;
+inline constexpr u64 nic_vector = 50;
 inline constexpr u64 spurious_vector = 63;
 
 extern "C" void handle_trap(TrapFrame& frame);
+// What every trap does last: it may give up the core, or enter a signal's handler.
+void return_to_program(TrapFrame& frame);
 extern "C" [[noreturn]] void return_from_trap(TrapFrame& frame);
 
 }  // namespace farseal::kernel

@@ -6,6 +6,7 @@
 namespace farseal::kernel {
 
 inline void write_port8(u16 port, u8 value) { asm volatile("outb %0, %1" : : "a"(value), "Nd"(port)); }
+inline void write_port16(u16 port, u16 value) { asm volatile("outw %0, %1" : : "a"(value), "Nd"(port)); }
 inline void write_port32(u16 port, u32 value) { asm volatile("outl %0, %1" : : "a"(value), "Nd"(port)); }
 
 template <typename Value>
@@ -46,5 +47,9 @@ inline void flush_all_pages() { asm volatile("mov %%cr3, %%rax; mov %%rax, %%cr3
 
 // The only place where the kernel itself takes an interrupt.
 inline void halt_until_interrupt() { asm volatile("sti; hlt; cli" : : : "memory"); }
+
+[[noreturn]] inline void halt_forever() {
+  while (true) asm volatile("cli; hlt");
+}
 
 }  // namespace farseal::kernel

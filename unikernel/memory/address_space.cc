@@ -1,10 +1,12 @@
 #include "unikernel/memory/address_space.h"
 
-#include "unikernel/late.h"
-#include "unikernel/machine/x86.h"
-#include "unikernel/memory/page_table.h"
+#include "unikernel/machine/shootdown.h"
+#include "unikernel/memory/file_pages.h"
+#include "unikernel/memory/mappings_lock.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
+#include "unikernel/shutdown.h"
+#include "unikernel/support/late.h"
 
 namespace farseal::kernel {
 namespace {
@@ -13,31 +15,51 @@ constexpr size_t max_regions = 65536;  // as Linux allows
 
 constinit Late<RegionList> list;
 
+// Borrowed pages just go: the next fault borrows them again.
+void set_protection(u64 start, u64 end, int protection) {
+  bool reachable = false;
+  for_each_mapped(start, end, [&](u64 /*address*/, PageTableEntry& entry) {
+    const Mapping old = entry.get();
+    reachable |= old.has(Mapping::present);
+    if (old.has(Mapping::borrowed)) return entry.set({});
+    if (old.has(Mapping::no_execute)) prepare_to_execute(old.frame(), protection);
+    entry.protect(protection);
+  });
+  if (reachable) flush_everywhere(start, end);
+}
+
 }  // namespace
 
 void start_address_space() {
-  auto* storage = reinterpret_cast<Region*>(allocate_pages(max_regions * sizeof(Region) / page_bytes));
-  list.construct(std::span(storage, max_regions));
+  u8* storage = try_allocate_pages(max_regions * sizeof(Region) / page_bytes);
+  if (storage == nullptr) stop(Text("the kernel has too little RAM to start"));
+  list.construct(std::span(reinterpret_cast<Region*>(storage), max_regions));
 }
 
 const RegionList& regions() { return *list; }
 
 void map_region(const Region& region) {
+  const ChangingMappings changing;
+  const Ref<Counted> kept = region.file != nullptr ? &region.file->owner() : nullptr;
   unmap_range(region.start, region.end);
   list->assign(region);
+  if (region.file != nullptr) region.file->count_mapped(static_cast<i64>(region.end - region.start));
 }
 
 void unmap_range(u64 start, u64 end) {
+  const ChangingMappings changing;
   // Even where there is no region: a fault that outlived its mapping may have left a page.
   discard_range(start, end);
-  for_each_mapped(start, end, [](u64 address, PageTableEntry& of_the_file) {
-    of_the_file.bits = 0;
-    flush_page(address);
-  });
-  list->erase(start, end);
+  while (!list->overlapping(start, end).empty()) {
+    const Region last = list->overlapping(start, end).back();
+    const u64 cut = std::max(start, last.start);
+    list->erase(cut, end);
+    if (last.file != nullptr) last.file->count_mapped(-static_cast<i64>(std::min(end, last.end) - cut));
+  }
 }
 
 void protect_range(u64 start, u64 end, int protection) {
+  const ChangingMappings changing;
   for (u64 address = start; address < end;) {
     Region part = *list->find(address);
     part.start = address;
@@ -46,27 +68,30 @@ void protect_range(u64 start, u64 end, int protection) {
     list->assign(part);
     address = part.end;
   }
-  for_each_mapped(start, end, [=](u64 address, PageTableEntry& entry) {
-    if (entry.has(PageTableEntry::no_execute)) prepare_to_execute(entry.frame(), protection);
-    entry.set_protection(protection);
-    flush_page(address);
-  });
+  set_protection(start, end, protection);
 }
 
 void move_range(u64 from, u64 to, u64 bytes) {
+  const ChangingMappings changing;
   Region moved = *list->find(from);
   moved.start = to;
   moved.end = to + bytes;
+  if (moved.file != nullptr) moved.file_origin += to - from;
   discard_range(to, to + bytes);
+  pager().settle();
+  set_protection(from, from + bytes, PROT_NONE);
   pager().renumber(from / page_bytes, to / page_bytes, bytes / page_bytes);
-  for_each_mapped(from, from + bytes, [=](u64 address, PageTableEntry& entry) {
-    entry_for(address - from + to) = std::exchange(entry, {});
-    flush_page(address);
+  for_each_mapped(from, from + bytes, [&](u64 address, PageTableEntry& entry) {
+    entry_for(address - from + to).set(entry.take().with_protection(moved.protection));
   });
   list->erase(from, from + bytes);
   list->assign(moved);
 }
 
-void discard_range(u64 start, u64 end) { pager().discard(start / page_bytes, (end - start) / page_bytes); }
+void discard_range(u64 start, u64 end) {
+  const ChangingMappings changing;
+  set_protection(start, end, PROT_NONE);
+  pager().discard(start / page_bytes, (end - start) / page_bytes);
+}
 
 }  // namespace farseal::kernel

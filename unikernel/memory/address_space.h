@@ -1,5 +1,5 @@
-// Changes to the program's mappings. Ranges are whole pages below program_end. None of these yields, so each
-// is atomic to the program's threads.
+// Changes to the program's mappings. Ranges are whole pages below program_end. None of these yields, and each
+// has reached every core when it returns.
 #pragma once
 
 #include "unikernel/memory/region_list.h"
@@ -12,14 +12,14 @@ inline constexpr u64 highest_mapping = 0x7f00'0000'0000;  // for mappings that d
 void start_address_space();
 const RegionList& regions();
 
-// Replaces whatever is there. The caller maps the pages of a region that is not far.
+// Replaces whatever is there.
 void map_region(const Region& region);
 void unmap_range(u64 start, u64 end);
 // The range must be mapped throughout.
 void protect_range(u64 start, u64 end, int protection);
-// Moves part of one far region to a free range, without fetching it.
+// Moves part of one region to a free range, without fetching it.
 void move_range(u64 from, u64 to, u64 bytes);
-// The far pages of the range read as zeros again.
+// The range reads as zeros again, or as its file.
 void discard_range(u64 start, u64 end);
 
 }  // namespace farseal::kernel

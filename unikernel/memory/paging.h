@@ -1,12 +1,23 @@
-// The kernel's pager, and the kernel as its host.
+// The kernel's pager, and what it needs around it.
 #pragma once
 
 #include "dilos/pager.h"
 
 namespace farseal::kernel {
 
-void start_paging();
+// Without a link of its own, it uses the launcher's RNIC.
+void start_paging(fabric::Link* link);
 Platform& kernel_platform();
 dilos::Pager& pager();
+
+// The program's memory is as large as the memory nodes'.
+struct FarMemory {
+  u64 total;
+  u64 free;
+};
+FarMemory far_memory();
+
+// The same memory, with the RNIC's name for it.
+DmaBuffer for_rnic(u8* memory);
 
 }  // namespace farseal::kernel

@@ -4,88 +4,93 @@
 #include <array>
 #include <utility>
 
+#include "base/spin_lock.h"
+#include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
 namespace {
 
-struct MultibootInformation {
-  std::array<u32, 11> other;
-  u32 memory_map_bytes;
-  u32 memory_map;
-};
-
-struct [[gnu::packed]] MemoryMapEntry {
-  u32 size;  // of the rest
-  u64 start;
-  u64 bytes;
-  u32 type;
-};
-constexpr u32 usable_ram = 1;
-
-struct Range {
-  u64 start;
-  u64 end;
-};
+constexpr size_t pages_kept_for_tables = 512;
 
 struct FreePage {
   FreePage* next;
 };
 
-// RAM that has never been used, which the host has not had to provide yet either.
-std::array<Range, 16> untouched;
+constinit SpinLock lock;
+// RAM that has never been used, which a host has not had to provide yet either.
+constinit std::array<Range, sizeof(BootFacts::ram) / sizeof(Range) + 1> untouched;
+size_t range_count;
 FreePage* recycled;
 u64 unreserved_pages;
 
-[[noreturn]] void out_of_memory() {
-  stop(Text("the guest has no RAM left for tables and thread stacks; its share grows with --memnode-size"));
+void add_range(u64 start, u64 end) {
+  const Range range{round_up(start, page_bytes), round_down(end, page_bytes)};
+  if (range.start >= range.end) return;
+  untouched[range_count++] = range;
+  unreserved_pages += (range.end - range.start) / page_bytes;
 }
 
 u8* take_pages(size_t count) {
   if (count == 1 && recycled != nullptr)
     return reinterpret_cast<u8*>(std::exchange(recycled, recycled->next));
-  for (Range& range : untouched) {
+  for (Range& range : std::span(untouched).first(range_count)) {
     if (range.end - range.start >= count * page_bytes) {
       return direct(std::exchange(range.start, range.start + count * page_bytes));
     }
   }
-  out_of_memory();
+  return nullptr;
+}
+
+u8* take_unreserved(size_t count, size_t to_leave) {
+  const Locked locked(lock);
+  u8* pages = count + to_leave <= unreserved_pages ? take_pages(count) : nullptr;
+  if (pages != nullptr) unreserved_pages -= count;
+  return pages;
 }
 
 }  // namespace
 
-void start_physical_memory(u64 multiboot_information, u64 image_end) {
-  const auto& information = *reinterpret_cast<const MultibootInformation*>(direct(multiboot_information));
-  size_t ranges = 0;
-  for (u64 offset = 0; offset < information.memory_map_bytes && ranges < untouched.size();) {
-    const auto& entry = *reinterpret_cast<const MemoryMapEntry*>(direct(information.memory_map + offset));
-    offset += sizeof(entry.size) + entry.size;
-    const Range range{round_up(std::max(u64{entry.start}, image_end), page_bytes),
-                      round_down(entry.start + entry.bytes, page_bytes)};
-    if (entry.type != usable_ram || range.start >= range.end) continue;
-    untouched[ranges++] = range;
-    unreserved_pages += (range.end - range.start) / page_bytes;
+void start_physical_memory(const BootFacts& facts, u64 kernel_end) {
+  for (const Range range : facts.ram) {
+    const u64 start = std::max(range.start, kernel_end);
+    add_range(start, std::min(range.end, facts.module.start));
+    add_range(std::max(start, facts.module.end), range.end);
   }
   // The first range is below 4 GiB, which is mapped already, and supplies the tables for the others.
   for (const Range range : untouched) extend_direct_map(range.start, range.end);
 }
 
+u64 unreserved_bytes() { return unreserved_pages * page_bytes; }
+
 void reserve_frames(u64 count) {
-  if (!can_allocate(count)) stop(Text("the guest's RAM is smaller than --local"));
+  if (count + pages_kept_for_tables > unreserved_pages) {
+    stop(Text("local memory of ", count * page_bytes / mib, " MiB does not fit: the machine has ",
+              unreserved_bytes() / mib, " MiB of RAM free"));
+  }
   unreserved_pages -= count;
 }
 
-u8* take_frame() { return take_pages(1); }
+u8* take_frame() {
+  const Locked locked(lock);
+  return take_pages(1);
+}
 
-void release_frame(u8* frame) { recycled = new (frame) FreePage{recycled}; }
+void release_frame(u8* frame) {
+  const Locked locked(lock);
+  recycled = new (frame) FreePage{recycled};
+}
 
 u8* allocate_pages(size_t count) {
-  if (!can_allocate(count)) out_of_memory();
-  unreserved_pages -= count;
-  return static_cast<u8*>(__builtin_memset(take_pages(count), 0, count * page_bytes));
+  u8* pages = take_unreserved(count, 0);
+  if (pages == nullptr) {
+    stop(Text("the kernel has no RAM left for its tables; ",
+              has_launcher() ? "raise --kernel-memory or --memnode-size" : "lower local=, or add RAM"));
+  }
+  return static_cast<u8*>(__builtin_memset(pages, 0, count * page_bytes));
 }
 
-bool can_allocate(size_t count) { return count <= unreserved_pages; }
+u8* try_allocate_pages(size_t count) { return take_unreserved(count, pages_kept_for_tables); }
 
 }  // namespace farseal::kernel

@@ -1,12 +1,17 @@
-// The guest's RAM, in pages. The pager's frames are set aside by count, so the kernel can never starve it.
+// The machine's RAM, in pages. The pager's frames are set aside by count, so the kernel can never starve it.
 #pragma once
 
-#include "base/bytes.h"
+#include <new>
+
+#include "unikernel/machine/multiboot.h"
 
 namespace farseal::kernel {
 
-// RAM below `image_end` is left alone.
-void start_physical_memory(u64 multiboot_information, u64 image_end);
+// RAM below `kernel_end`, and the module's, is left alone.
+void start_physical_memory(const BootFacts& facts, u64 kernel_end);
+
+// What is left for the kernel.
+u64 unreserved_bytes();
 
 // Stops the kernel if there are not that many.
 void reserve_frames(u64 count);
@@ -14,9 +19,9 @@ void reserve_frames(u64 count);
 u8* take_frame();
 void release_frame(u8* frame);
 
-// Zeroed, contiguous, and the kernel's for good. Check can_allocate() where there is a way to refuse;
-// otherwise running out stops the kernel.
+// Contiguous, and the kernel's for good. This one zeroes them, and stops the kernel if there are none.
 u8* allocate_pages(size_t count);
-bool can_allocate(size_t count);
+// This one is for callers that can refuse. It is null sooner, which leaves some for those that cannot.
+u8* try_allocate_pages(size_t count);
 
 }  // namespace farseal::kernel

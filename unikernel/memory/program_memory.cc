@@ -1,30 +1,20 @@
 #include "unikernel/memory/program_memory.h"
 
-#include "unikernel/memory/address_space.h"
-#include "unikernel/memory/page_table.h"
-#include "unikernel/process/threads.h"
+#include "unikernel/memory/faults.h"
 
 namespace farseal::kernel {
 namespace {
 
-bool is_accessible(u64 address, int access) {
-  const PageTableEntry* entry = look_up(address).entry;
-  return entry != nullptr &&
-         entry->has(PageTableEntry::present | (access == PROT_WRITE ? PageTableEntry::writable : 0));
-}
+size_t rest_of_page(u64 address) { return page_bytes - address % page_bytes; }
 
-// Calls copy(address, offset, bytes) a page at a time. Nothing yields between the check and the copy, and the
-// copy goes through the program's own mapping, which keeps the accessed and dirty bits true.
+// Calls copy(place, offset, bytes) a page at a time.
 template <typename Copy>
-bool for_each_page(u64 start, size_t bytes, int access, Copy copy) {
-  if (!fits_within(start, bytes, program_end)) return false;
+bool for_each_page(u64 start, size_t bytes, bool writing, Copy copy) {
   for (size_t offset = 0; offset < bytes;) {
-    const u64 address = start + offset;
-    while (!is_accessible(address, access)) {
-      if (!fault_in(address, access)) return false;
-    }
-    const size_t piece = std::min(bytes - offset, page_bytes - address % page_bytes);
-    copy(reinterpret_cast<u8*>(address), offset, piece);
+    u8* place = reach(start + offset, writing);
+    if (place == nullptr) return false;
+    const size_t piece = std::min(bytes - offset, rest_of_page(start + offset));
+    copy(place, offset, piece);
     offset += piece;
   }
   return true;
@@ -32,26 +22,38 @@ bool for_each_page(u64 start, size_t bytes, int access, Copy copy) {
 
 }  // namespace
 
-bool fault_in(u64 address, int access) {
-  const Region* region = regions().find(address);
-  if (region == nullptr || !region->far || !PageTableEntry::permits(region->protection, access)) return false;
-  dilos::Fault fault{.page = address / page_bytes,
-                     .writing = access == PROT_WRITE,
-                     .prefetcher = &current_thread().prefetcher};
-  scheduler().handle_fault(fault, true);
-  return true;
+u8* reach(u64 address, bool writing) {
+  if (address >= program_end) return nullptr;
+  do {
+    PageTableEntry* entry = look_up(address).entry;
+    if (u8* frame = entry != nullptr ? entry->touch(writing) : nullptr) return frame + address % page_bytes;
+  } while (fault_in(address, writing ? PROT_WRITE : PROT_READ) == Verdict::retry);
+  return nullptr;
 }
 
 bool copy_from_program(void* destination, u64 source, size_t bytes) {
-  return for_each_page(source, bytes, PROT_READ, [=](const u8* page, size_t offset, size_t piece) {
-    __builtin_memcpy(static_cast<u8*>(destination) + offset, page, piece);
+  return for_each_page(source, bytes, false, [=](const u8* place, size_t offset, size_t piece) {
+    __builtin_memcpy(static_cast<u8*>(destination) + offset, place, piece);
   });
 }
 
 bool copy_to_program(u64 destination, const void* source, size_t bytes) {
-  return for_each_page(destination, bytes, PROT_WRITE, [=](u8* page, size_t offset, size_t piece) {
-    __builtin_memcpy(page, static_cast<const u8*>(source) + offset, piece);
+  return for_each_page(destination, bytes, true, [=](u8* place, size_t offset, size_t piece) {
+    __builtin_memcpy(place, static_cast<const u8*>(source) + offset, piece);
   });
+}
+
+i64 append_string(Buffer& text, u64 source, size_t limit) {
+  while (true) {
+    const auto* place = reinterpret_cast<const char*>(reach(source, false));
+    if (place == nullptr) return -EFAULT;
+    const size_t length = std::find(place, place + rest_of_page(source), '\0') - place;
+    if (text.size() + length > limit) return -ENAMETOOLONG;
+    text.append({place, length});
+    if (text.failed()) return -ENOMEM;
+    if (length < rest_of_page(source)) return 0;
+    source += length;
+  }
 }
 
 }  // namespace farseal::kernel

@@ -48,7 +48,9 @@ void RegionList::assign(Region region) {
   size_t first = overlapping(0, region.start).size();
   size_t joined = 0;
   const auto alike = [&](const Region& other) {
-    return other.protection == region.protection && other.far == region.far && other.shared == region.shared;
+    return other.protection == region.protection && other.shared == region.shared &&
+           other.may_write == region.may_write && other.file == region.file &&
+           other.file_origin == region.file_origin;
   };
   if (first < count_ && storage_[first].start == region.end && alike(storage_[first])) {
     region.end = storage_[first].end;
@@ -68,6 +70,7 @@ void RegionList::splice(size_t first, size_t removed, std::span<const Region> ad
   }
   std::copy(added.begin(), added.end(), place);
   count_ = count_ - removed + added.size();
+  ++generation_;
 }
 
 }  // namespace farseal::kernel

@@ -7,12 +7,17 @@
 
 namespace farseal::kernel {
 
+class FilePages;
+
 struct Region {
   u64 start = 0;
   u64 end = 0;
   int protection = 0;
-  bool far = true;      // or else part of the program's file, and always mapped
-  bool shared = false;  // MAP_SHARED, which without fork() only keeps its contents through madvise()
+  bool shared = false;  // without a file or fork(), this only keeps the contents through madvise()
+  bool may_write = true;
+  FilePages* file = nullptr;
+  u64 file_origin = 0;                        // where the file's first byte would be; it may wrap around
+  mutable const Region* next_view = nullptr;  // the file's
 };
 
 class RegionList {
@@ -21,13 +26,15 @@ class RegionList {
 
   std::span<const Region> all() const { return storage_.first(count_); }
   std::span<const Region> overlapping(u64 start, u64 end) const;
+  // Grows with each change.
+  u64 generation() const { return generation_; }
   const Region* find(u64 address) const;
   bool covers(u64 start, u64 end) const;
   // The highest free range of that size that lies within [floor, ceiling).
   std::optional<u64> find_gap(u64 bytes, u64 floor, u64 ceiling) const;
 
   // Whether any one system call's changes will fit.
-  bool has_room() const { return count_ + 4 <= storage_.size(); }
+  bool has_room() const { return count_ + 8 <= storage_.size(); }
 
   void erase(u64 start, u64 end);
   // Replaces whatever is there, and joins neighbours that are alike.
@@ -38,6 +45,7 @@ class RegionList {
 
   std::span<Region> storage_;
   size_t count_ = 0;
+  u64 generation_ = 0;
 };
 
 }  // namespace farseal::kernel

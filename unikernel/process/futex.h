@@ -1,22 +1,23 @@
-// Waiting for another thread, or for a time. Deadlines are in monotonic_ns().
+// Waiting for another thread, by address. All of this needs the kernel lock.
 #pragma once
 
-#include "unikernel/machine/clock.h"
+#include "unikernel/process/thread.h"
 
 namespace farseal::kernel {
 
 inline constexpr u32 any_futex_bits = ~u32{0};
 
-// Parks the thread. False if the deadline came first.
-bool futex_wait(u64 address, u32 bits, u64 deadline);
-inline void sleep_until(u64 deadline) { futex_wait(0, 0, deadline); }
+// Returns 0, -ETIMEDOUT or -EINTR.
+i64 futex_wait(u64 address, u32 bits, u64 deadline);
 
 // Both return how many waiters they took.
 u32 futex_wake(u64 address, u32 limit, u32 bits);
 u32 futex_requeue(u64 from, u64 to, u32 limit);
 
-void expire_futex_waits();
-// May be earlier than any real one.
-u64 next_futex_deadline();
+// Marks the robust mutexes that an exiting thread holds, and wakes a waiter for each.
+void release_robust_futexes(const Thread& thread);
+
+// How many threads are asleep here with no deadline.
+u32 endless_futex_waits();
 
 }  // namespace farseal::kernel

@@ -1,17 +1,39 @@
-// Loads a static ELF program as Linux would.
+// Maps an ELF program as Linux would.
 #pragma once
 
-#include "unikernel/image.h"
-#include "unikernel/machine/trap_frame.h"
+#include <elf.h>
+
+#include "unikernel/files/regular_file.h"
 
 namespace farseal::kernel {
 
-inline constexpr u64 main_stack_bytes = 8 * mib;
+class ElfFile {
+ public:
+  // Changes nothing. Returns what is wrong with the file, or null.
+  const char* read(RegularFile& file);
 
-// Maps the program and its stack, and sets `frame` to start it. Stops the kernel if the program is no good.
-void load_program(const Payload& payload, TrapFrame& frame);
+  // Empty for a static program.
+  std::string_view interpreter() const { return interpreter_.text(); }
+  bool is_position_independent() const { return header_.e_type == ET_DYN; }
+  int stack_protection() const;
+  u64 segment_count() const { return header_.e_phnum; }
 
-// Where brk() begins.
-u64 heap_start();
+  // These addresses are before the base is added.
+  u64 entry() const { return header_.e_entry; }
+  u64 segment_table() const;
+  u64 end() const { return end_; }
+
+  void map(u64 base) const;
+
+ private:
+  std::span<const Elf64_Phdr> segments() const { return segments_.as<const Elf64_Phdr>(); }
+  const char* check_segment(const Elf64_Phdr& segment);
+
+  Ref<RegularFile> file_;
+  Elf64_Ehdr header_{};
+  Buffer segments_;
+  Buffer interpreter_;
+  u64 end_ = 0;
+};
 
 }  // namespace farseal::kernel

@@ -1,15 +1,13 @@
 #include "unikernel/process/threads.h"
 
-#include "unikernel/late.h"
-#include "unikernel/machine/clock.h"
-#include "unikernel/machine/cpu.h"
-#include "unikernel/machine/launcher_device.h"
-#include "unikernel/machine/x86.h"
+#include "unikernel/machine/cores.h"
 #include "unikernel/memory/page_table.h"
-#include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/futex.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/signals.h"
+#include "unikernel/process/waiting.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
@@ -17,143 +15,100 @@ namespace {
 
 constexpr size_t stack_bytes = 32 * kib;
 constexpr size_t stack_spacing = stack_bytes + page_bytes;  // with a guard
-constexpr size_t pages_kept_for_tables = 256;
+constexpr u32 highest_id = 1 << 22;  // as on Linux; futexes and clocks need the bits above
 
-constexpr u64 time_slice_ns = 10'000'000;
-// The launcher raises no interrupts, so a guest that waits for it spins for a while and then naps.
-constexpr u64 spin_ns = 500'000;
-constexpr u64 spin_while_serving_ns = 100'000'000;
-constexpr u64 nap_ns = 1'000'000;
-constexpr u64 longest_nap_ns = 20'000'000;
-
-class KernelProcessor final : public adios::Processor {
- public:
-  void enter(adios::Unithread& unithread) override;
-  void leave(adios::Unithread& unithread) override;
-  void poll() override { expire_futex_waits(); }
-  void idle(u64 turns, bool may_sleep) override;
-
- private:
-  u64 idle_since_ns_ = 0;
-};
-
-constinit KernelProcessor processor;
-constinit Late<adios::Scheduler> the_scheduler;
-constinit Late<adios::Dispatcher> the_dispatcher;
-constinit Late<adios::Mailbox> the_mailbox;
+constinit List<Thread> threads;
 constinit LinkedQueue<adios::Unithread> spare_stacks;
+constinit WaitQueue awaiting_exits;
 size_t stack_count;
-u32 last_thread_id;
+u32 last_id;
+bool ids_have_wrapped;
 int first_thread_status;
-bool running;  // a thread, and not the scheduler
-bool has_run_a_whole_slice;
+u64 exited_cpu_ns;
 
-Thread* thread_of_stack(size_t index) {
-  return reinterpret_cast<Thread*>(kernel_stacks_base + (index + 1) * stack_spacing) - 1;
-}
-
-template <typename Predicate>
-Thread* first_live_thread(Predicate matches) {
-  for (size_t index = 0; index < stack_count; ++index) {
-    Thread* thread = thread_of_stack(index);
-    if (!thread->finished && matches(*thread)) return thread;
+// Returns the place for its Thread.
+void* new_stack() {
+  u8* pages = try_allocate_pages(stack_bytes / page_bytes);
+  if (pages == nullptr) return nullptr;
+  const u64 top = kernel_stacks_base + ++stack_count * stack_spacing;
+  for (u64 offset = 0; offset < stack_bytes; offset += page_bytes) {
+    entry_for(top - stack_bytes + offset)
+        .set(Mapping::of(pages + offset, PROT_WRITE, Mapping::accessed | Mapping::dirty));
   }
-  return nullptr;
+  return reinterpret_cast<Thread*>(top) - 1;
 }
 
-void KernelProcessor::enter(adios::Unithread& unithread) {
-  auto& thread = static_cast<Thread&>(unithread);
-  set_trap_frame(&thread.frame());
-  write_msr(Msr::fs_base, thread.thread_pointer);
-  running = true;
-  has_run_a_whole_slice = false;
+u32 new_id() {
+  do {
+    ids_have_wrapped |= last_id == highest_id;
+    last_id = last_id == highest_id ? process_id + 1 : last_id + 1;
+  } while (ids_have_wrapped && find_thread(last_id) != nullptr);
+  return last_id;
 }
-
-void KernelProcessor::leave(adios::Unithread& unithread) {
-  running = false;
-  set_trap_frame(nullptr);
-  if (unithread.finished) spare_stacks.push_front(unithread);
-}
-
-void KernelProcessor::idle(u64 turns, bool may_sleep) {
-  if (turns % 64 != 0) return;
-  const u64 now = monotonic_ns();
-  if (turns == 0 || !may_sleep) idle_since_ns_ = now;
-  const bool serving = shared_block().status.serving != 0;
-  const u64 idle_ns = now - idle_since_ns_;
-  if (idle_ns < (serving ? spin_while_serving_ns : spin_ns)) return;
-
-  const u64 deadline = next_futex_deadline();
-  if (deadline == never && !serving && !the_scheduler->others_pending()) {
-    stop(Text("deadlock: every thread of the program is waiting for another"));
-  }
-  const u64 nap = std::clamp(idle_ns / 64, nap_ns, longest_nap_ns);
-  set_alarm(std::min(nap, std::max(deadline, now) - now));
-  halt_until_interrupt();
-}
-
-void resume_program(adios::Unithread& thread) { return_from_trap(static_cast<Thread&>(thread).frame()); }
 
 }  // namespace
 
-void run_threads(adios::Scheduler::Body first_thread) {
-  launch::SharedBlock& block = shared_block();
-  the_scheduler.construct(processor, pager(), block.paging.fetch);
-  the_dispatcher.construct(kernel_platform(), block.packet_queues(), block.paging.shed_after_ns,
-                           block.status.counters);
-  the_mailbox.construct(*the_scheduler, *the_dispatcher);
+const List<Thread>& all_threads() { return threads; }
 
-  Thread* first = create_thread();
-  if (first == nullptr) stop(Text("the guest has no RAM for a thread"));
-  the_scheduler->spawn(*first, &first->frame(), first_thread);
-  set_alarm(time_slice_ns);
-  the_scheduler->run(&*the_mailbox);
-  exit_guest(first_thread_status);
+Thread* find_thread(u32 id) {
+  return threads.find([=](const Thread& thread) { return thread.id == id; });
 }
 
 Thread* create_thread() {
-  void* place = spare_stacks.pop_front();
-  if (place == nullptr) {
-    if (!can_allocate(stack_bytes / page_bytes + pages_kept_for_tables)) return nullptr;
-    const u64 bottom = kernel_stacks_base + stack_count * stack_spacing + page_bytes;
-    for (u64 address = bottom; address < bottom + stack_bytes; address += page_bytes) {
-      map_page(address, allocate_pages(1), PROT_WRITE, true);
-    }
-    place = thread_of_stack(stack_count++);
-  }
+  void* place = spare_stacks.empty() ? new_stack() : spare_stacks.pop_front();
+  if (place == nullptr) return nullptr;
   auto* thread = new (place) Thread;
-  thread->id = ++last_thread_id;
+  thread->frame() = {};
+  thread->id = new_id();
+  thread->allowed_cores = all_cores();
+  threads.push_back(*thread);
   return thread;
 }
 
-void start_thread(Thread& thread) { the_scheduler->spawn(thread, &thread.frame(), resume_program); }
-
 void exit_thread(int status) {
-  const Thread& thread = current_thread();
+  Thread& thread = current_thread();
+  set_blocked_signals(~u64{0});
+  release_robust_futexes(thread);
+  const bool cleared = thread.clear_id_address != 0 && write_program(thread.clear_id_address, u32{0});
+  if (cleared) futex_wake(thread.clear_id_address, 1, any_futex_bits);
+
   if (thread.id == process_id) first_thread_status = status;
-  if (thread.clear_id_address != 0 && write_program(thread.clear_id_address, u32{0})) {
-    futex_wake(thread.clear_id_address, 1, any_futex_bits);
+  discard_signals(thread.pending, ~u64{0});
+  exited_cpu_ns += cpu_time_ns(thread);
+  threads.remove(thread);
+  if (threads.empty()) exit_program(first_thread_status);
+  awaiting_exits.wake_all();
+  finish_thread();
+}
+
+void recycle_stack(Thread& thread) { spare_stacks.push_front(thread); }
+
+bool end_other_threads() {
+  Thread& own = current_thread();
+  if (threads.find([](const Thread& thread) { return thread.is_serving; }) != nullptr) return false;
+  while (threads.size() > 1 && !own.is_doomed) {
+    for (Thread& thread : threads) {
+      if (&thread == &own) continue;
+      thread.is_doomed = true;
+      alert(thread);
+    }
+    awaiting_exits.wait(Sleep::through_signals);
   }
-  the_scheduler->finish();
+  if (own.is_doomed) return false;
+  own.id = process_id;
+  return true;
 }
 
-Thread* find_thread(u32 id) {
-  return first_live_thread([=](const Thread& thread) { return thread.id == id; });
+u64 cpu_time_ns(const Thread& thread) {
+  const u64 clock = thread.cpu_clock.load(std::memory_order_relaxed);
+  return clock % 2 == 0 ? clock / 2 : elapsed(clock / 2, monotonic_ns());
 }
 
-Thread* find_thread_accepting(u64 signals) {
-  return first_live_thread([=](const Thread& thread) { return (signals & ~thread.blocked_signals) != 0; });
-}
-
-Thread& current_thread() { return static_cast<Thread&>(the_scheduler->current()); }
-adios::Scheduler& scheduler() { return *the_scheduler; }
-adios::Mailbox& mailbox() { return *the_mailbox; }
-
-void end_time_slice() {
-  set_alarm(time_slice_ns);
-  if (!running) return;
-  // Only a thread that has had the processor since the last alarm, so that short requests are left to finish.
-  if (std::exchange(has_run_a_whole_slice, true)) the_scheduler->preempt();
+u64 process_cpu_time_ns() {
+  static constinit u64 highest = 0;  // a reading can overtake another core's account
+  u64 total = exited_cpu_ns;
+  for (const Thread& thread : threads) total += cpu_time_ns(thread);
+  return highest = std::max(highest, total);
 }
 
 }  // namespace farseal::kernel

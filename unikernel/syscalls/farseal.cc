@@ -1,7 +1,8 @@
 // The calls behind libfarseal-guest.
 #include "unikernel/calls.h"
 #include "unikernel/machine/launcher_device.h"
-#include "unikernel/process/threads.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/serving.h"
 #include "unikernel/shutdown.h"
 #include "unikernel/syscalls/syscalls.h"
 
@@ -17,17 +18,19 @@ i64 read_counter(u64 name_address, u64 name_bytes, u64 value_address) {
 }
 
 i64 next_request(u64 reply, u64 reply_bytes, u64 request) {
+  Thread& thread = current_thread();
+  if (!thread.is_serving) join_workers();
+  adios::Mailbox& mailbox = *mailbox_of(thread.core);
   adios::Packet packet;
   if (reply_bytes > packet.data.size()) stop(adios::oversized_reply(reply_bytes));
   if (reply_bytes > 0) {
     if (!copy_from_program(packet.data.data(), reply, reply_bytes)) return -EFAULT;
-    packet.header = {reply_bytes, current_thread().request_tag};
-    mailbox().reply(packet);
+    packet.header = {reply_bytes, thread.request_tag};
+    mailbox.reply(packet);
   }
-  shared_block().status.serving.store(1, std::memory_order_relaxed);
-  if (!mailbox().take(packet)) return -ESHUTDOWN;
+  if (!mailbox.take(packet)) return -ESHUTDOWN;
   const auto [bytes, tag] = packet.header;
-  current_thread().request_tag = tag;
+  thread.request_tag = tag;
   return copy_to_program(request, packet.data.data(), bytes) ? static_cast<i64>(bytes) : -EFAULT;
 }
 
@@ -41,6 +44,8 @@ Outcome farseal_syscall(const Syscall& call) {
       return read_counter(call[0], call[1], call[2]);
     case call_next_request:
       return next_request(call[0], call[1], call[2]);
+    case call_workers:
+      return shared_block().paging.workers;
     default:
       return std::nullopt;
   }

@@ -1,106 +1,162 @@
-// The kernel keeps dispositions and masks, and carries out default actions. It runs no handlers: a signal
-// that would reach one stops the program with a message.
-#include <csignal>
+#include "unikernel/process/signals.h"
 
+#include "unikernel/files/descriptors.h"
+#include "unikernel/files/event_files.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/signal_delivery.h"
 #include "unikernel/process/threads.h"
-#include "unikernel/shutdown.h"
+#include "unikernel/process/waiting.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
 namespace {
 
-constexpr int last_signal = 64;
-constexpr u64 default_action = 0;
-constexpr u64 ignore_action = 1;
-
-struct Action {
-  u64 handler, flags, restorer, mask;
-};
-
-std::array<Action, last_signal + 1> actions;
-u64 pending_for_process;
-
-constexpr u64 bit(int signal) { return u64{1} << (signal - 1); }
-
-void deliver(int signal) {
-  constexpr u64 ignored_by_default = bit(SIGCHLD) | bit(SIGURG) | bit(SIGWINCH) | bit(SIGCONT);
-  const u64 handler = actions[signal].handler;
-  if (handler == ignore_action || (handler == default_action && (ignored_by_default & bit(signal)) != 0))
-    return;
-  if (handler != default_action) {
-    kill_program(signal, Text("signal ", signal, " has a handler, but the unikernel does not run handlers"));
-  }
-  if (signal == SIGPIPE) kill_program(signal, Text());  // the usual end of a pipeline
-  kill_program(signal, signal == SIGABRT ? Text("the program aborted")
-                                         : Text("the program sent itself signal ", signal));
+i64 read_set(u64 address, u64 bytes, u64& signals) {
+  if (bytes != sizeof(signals)) return -EINVAL;
+  return copy_from_program(&signals, address, sizeof(signals)) ? 0 : -EFAULT;
 }
 
-void deliver_unblocked(u64& pending, u64 blocked) {
-  while ((pending & ~blocked) != 0) {
-    const int signal = __builtin_ctzll(pending & ~blocked) + 1;
-    pending &= ~bit(signal);
-    deliver(signal);
-  }
-}
-
-i64 set_action(int signal, u64 address, u64 previous_address) {
+i64 change_action(int signal, u64 address, u64 previous_address) {
   if (signal < 1 || signal > last_signal || (address != 0 && (signal == SIGKILL || signal == SIGSTOP)))
     return -EINVAL;
-  const Action previous = actions[signal];
-  const std::optional<Action> action = address != 0 ? read_program<Action>(address) : previous;
-  if (!action) return -EFAULT;
-  actions[signal] = *action;
-  return previous_address != 0 ? reply_with(previous_address, previous) : 0;
+  SignalAction action{};
+  if (address != 0 && !copy_from_program(&action, address, sizeof(action))) return -EFAULT;
+  const SignalAction previous = action_for(signal);
+  if (address != 0) set_action(signal, action);
+  return offer(previous_address, previous);
 }
 
-i64 set_mask(int how, u64 address, u64 previous_address) {
-  u64& blocked = current_thread().blocked_signals;
-  const u64 previous = blocked;
-  if (address != 0) {
-    const std::optional<u64> signals = read_program<u64>(address);
-    if (!signals) return -EFAULT;
+i64 change_mask(int how, u64 address, u64 previous_address, u64 bytes) {
+  const u64 previous = current_thread().blocked;
+  if (u64 signals = 0; address != 0) {
+    if (const i64 error = read_set(address, bytes, signals)) return error;
     if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK) return -EINVAL;
-    blocked = how == SIG_BLOCK ? blocked | *signals : how == SIG_UNBLOCK ? blocked & ~*signals : *signals;
-    blocked &= ~(bit(SIGKILL) | bit(SIGSTOP));
+    set_blocked_signals(how == SIG_BLOCK     ? previous | signals
+                        : how == SIG_UNBLOCK ? previous & ~signals
+                                             : signals);
   }
-  deliver_unblocked(current_thread().pending_signals, blocked);
-  deliver_unblocked(pending_for_process, blocked);
-  return previous_address != 0 ? reply_with(previous_address, previous) : 0;
+  return offer(previous_address, previous);
 }
 
-i64 send_to_thread(Thread* thread, int signal) {
-  if (signal < 0 || signal > last_signal) return -EINVAL;
-  if (thread == nullptr) return -ESRCH;
-  if (signal != 0) deliver_unblocked(thread->pending_signals |= bit(signal), thread->blocked_signals);
-  return 0;
+i64 change_stack(u64 address, u64 previous_address) {
+  constexpr size_t smallest_stack = 2048;
+  Thread& thread = current_thread();
+  const stack_t previous = describe_signal_stack(thread);
+  if (address != 0) {
+    const std::optional<stack_t> stack = read_program<stack_t>(address);
+    if (!stack) return -EFAULT;
+    if (previous.ss_flags == SS_ONSTACK) return -EPERM;
+    if (stack->ss_flags != 0 && stack->ss_flags != SS_ONSTACK && stack->ss_flags != SS_DISABLE)
+      return -EINVAL;
+    if (stack->ss_flags != SS_DISABLE && stack->ss_size < smallest_stack) return -ENOMEM;
+    thread.signal_stack = stack->ss_flags == SS_DISABLE ? stack_t{} : *stack;
+  }
+  return offer(previous_address, previous);
 }
 
-i64 send_to_process(int id, int signal) {
-  if (signal < 0 || signal > last_signal) return -EINVAL;
-  if (id != 0 && id != process_id) return -ESRCH;
-  if (signal == 0) return 0;
-  if (Thread* thread = find_thread_accepting(bit(signal))) return send_to_thread(thread, signal);
-  pending_for_process |= bit(signal);
-  return 0;
+// A thread of 0 is the process.
+i64 send(int process, int thread_id, const siginfo_t& info) {
+  if (info.si_signo < 0 || info.si_signo > last_signal) return -EINVAL;
+  Thread* thread = thread_id != 0 ? find_thread(thread_id) : nullptr;
+  if (process != process_id || (thread_id != 0 && thread == nullptr)) return -ESRCH;
+  if (info.si_signo == SIGSTOP) return -EPERM;  // nothing could continue it
+  return info.si_signo != 0 ? send_signal(thread, info) : 0;
+}
+
+i64 queue(int process, int thread_id, int signal, u64 address) {
+  std::optional<siginfo_t> info = read_program<siginfo_t>(address);
+  if (!info) return -EFAULT;
+  info->si_signo = signal;
+  return send(process, thread_id, *info);
+}
+
+i64 pause() {
+  while (sleep_until(never) != -EINTR) continue;
+  return -EINTR;
+}
+
+i64 await(u64 set_address, u64 info_address, u64 time_address, u64 bytes) {
+  u64 signals = 0;
+  u64 deadline = never;
+  if (const i64 error = read_set(set_address, bytes, signals)) return error;
+  if (const i64 error = read_deadline(time_address, deadline)) return error;
+  for (i64 result = 0;;) {
+    if (const std::optional<siginfo_t> info = take_signal(signals))
+      return offer(info_address, *info) != 0 ? -EFAULT : info->si_signo;
+    if (result != 0) return result == -ETIMEDOUT ? -EAGAIN : result;
+    current_thread().awaited_signals = signals;
+    result = sleep_until(deadline);
+    current_thread().awaited_signals = 0;
+  }
+}
+
+i64 open_signal_file(int descriptor, u64 address, u64 bytes, int flags) {
+  u64 signals = 0;
+  if ((flags & ~(O_NONBLOCK | O_CLOEXEC)) != 0) return -EINVAL;
+  if (const i64 error = read_set(address, bytes, signals)) return error;
+  const Ref<File> file =
+      descriptor == -1 ? new SignalFile(O_RDWR | (flags & O_NONBLOCK)) : find_file(descriptor);
+  if (!file) return descriptor == -1 ? -ENOMEM : -EBADF;
+  if (file->kind != File::Kind::signals) return -EINVAL;
+  static_cast<SignalFile&>(*file).signals = signals;
+  notify(file->watchers, readable);
+  return descriptor == -1 ? add_descriptor(file, (flags & O_CLOEXEC) != 0) : descriptor;
 }
 
 }  // namespace
 
-void raise_signal(int signal) { send_to_thread(&current_thread(), signal); }
+i64 block_during_call(u64 address, u64 bytes) {
+  u64 signals = 0;
+  if (address == 0) return 0;
+  if (const i64 error = read_set(address, bytes, signals)) return error;
+  current_thread().blocked_after_call = current_thread().blocked;
+  set_blocked_signals(signals);
+  return 0;
+}
+
+i64 unblock_unless_interrupted(i64 result) {
+  std::optional<u64>& blocked = current_thread().blocked_after_call;
+  if (blocked && result != -EINTR) set_blocked_signals(*std::exchange(blocked, std::nullopt));
+  return result;
+}
 
 Outcome signal_syscall(const Syscall& call) {
+  const int first = call.integer(0);
   switch (call.number) {
     case __NR_rt_sigaction:
-      return set_action(call.integer(0), call[1], call[2]);
+      return change_action(first, call[1], call[2]);
     case __NR_rt_sigprocmask:
-      return set_mask(call.integer(0), call[1], call[2]);
-    case __NR_kill:
-      return send_to_process(call.integer(0), call.integer(1));
+      return change_mask(first, call[1], call[2], call[3]);
+    case __NR_rt_sigreturn:
+      return_from_handler(current_thread().frame());
+      return current_thread().frame().rax;
+    case __NR_rt_sigpending:
+      return reply_with(call[0], pending_signals() & current_thread().blocked);
+    case __NR_sigaltstack:
+      return change_stack(call[0], call[1]);
+    case __NR_kill:  // 0 is its own group, and -1 everybody else
+      return send(first == 0 ? int{process_id} : first, 0, signal_info(call.integer(1), SI_USER));
     case __NR_tkill:
-      return send_to_thread(find_thread(call.integer(0)), call.integer(1));
+      return first > 0 ? send(process_id, first, signal_info(call.integer(1), SI_TKILL)) : -EINVAL;
     case __NR_tgkill:
-      return call.integer(0) == process_id ? send_to_thread(find_thread(call.integer(1)), call.integer(2))
-                                           : -ESRCH;
+      return call.integer(1) > 0 ? send(first, call.integer(1), signal_info(call.integer(2), SI_TKILL))
+                                 : -EINVAL;
+    case __NR_rt_sigqueueinfo:
+      return queue(first, 0, call.integer(1), call[2]);
+    case __NR_rt_tgsigqueueinfo:
+      return call.integer(1) > 0 ? queue(first, call.integer(1), call.integer(2), call[3]) : -EINVAL;
+    case __NR_pause:
+      return pause();
+    case __NR_rt_sigsuspend: {
+      const i64 error = block_during_call(call[0], call[1]);
+      return error != 0 ? error : pause();
+    }
+    case __NR_rt_sigtimedwait:
+      return await(call[0], call[1], call[2], call[3]);
+    case __NR_signalfd:
+      return open_signal_file(first, call[1], call[2], 0);
+    case __NR_signalfd4:
+      return open_signal_file(first, call[1], call[2], call.integer(3));
     default:
       return std::nullopt;
   }

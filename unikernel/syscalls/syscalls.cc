@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "unikernel/process/crash.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/signal_delivery.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
@@ -17,38 +20,52 @@ constexpr auto names = std::to_array<Name>({
 #include "syscall_names.inc"
 });
 
-// C libraries try these and do well without them, so they are refused in silence.
-constexpr std::array<u64, 5> optional_calls{__NR_rseq, __NR_set_robust_list, __NR_mbind, __NR_get_mempolicy,
-                                            __NR_statx};
+// Libraries try these and do well without them, so they are refused in silence.
+constexpr std::array<u64, 7> optional_calls{__NR_rseq,          __NR_mbind,      __NR_get_mempolicy,
+                                            __NR_set_mempolicy, __NR_membarrier, __NR_io_uring_setup,
+                                            __NR_openat2};
 
-// The busiest first.
-constexpr std::array groups{farseal_syscall, thread_syscall, time_syscall,  memory_syscall,
-                            file_syscall,    signal_syscall, system_syscall};
+constexpr std::array groups{io_syscall,       futex_syscall,      polling_syscall, memory_syscall,
+                            socket_syscall,   signal_syscall,     name_syscall,    timer_syscall,
+                            metadata_syscall, descriptor_syscall, process_syscall, thread_syscall,
+                            system_syscall};
 
-void report_unknown(u64 number) {
-  static constinit std::array<bool, 1024> reported{};  // the last stands for all that are higher
-  if (std::find(optional_calls.begin(), optional_calls.end(), number) != optional_calls.end() ||
-      std::exchange(reported[std::min<u64>(number, reported.size() - 1)], true)) {
-    return;
+// The last place stands for all higher numbers.
+constexpr size_t known_numbers = 1024;
+std::array<u8, known_numbers> first_group_to_ask;
+std::array<bool, known_numbers> was_reported;
+
+[[gnu::noinline]] i64 refuse(u64 number) {
+  if (std::ranges::find(optional_calls, number) == optional_calls.end() &&
+      !std::exchange(was_reported[std::min(number, known_numbers - 1)], true)) {
+    const auto* known = std::ranges::find(names, number, &Name::number);
+    report(Text("the unikernel has no system call ", known != names.end() ? known->name : "",
+                known != names.end() ? " (" : "(", number, "); it returns ENOSYS"));
   }
-  const auto* known =
-      std::find_if(names.begin(), names.end(), [=](const Name& name) { return name.number == number; });
-  report(Text("the unikernel has no system call ", known != names.end() ? known->name : "",
-              known != names.end() ? " (" : "(", number, "); it returns ENOSYS"));
+  return -ENOSYS;
+}
+
+i64 dispatch(const Syscall& call) {
+  u8& first = first_group_to_ask[std::min(call.number, known_numbers - 1)];
+  for (size_t group = first; group < groups.size(); ++group) {
+    first = group;
+    if (const Outcome outcome = groups[group](call)) return *outcome;
+  }
+  return refuse(call.number);
 }
 
 }  // namespace
 
 void handle_syscall(TrapFrame& frame) {
   const Syscall call{frame.rax, {frame.rdi, frame.rsi, frame.rdx, frame.r10, frame.r8, frame.r9}};
-  for (const auto group : groups) {
-    if (const Outcome outcome = group(call)) {
-      frame.rax = *outcome;
-      return;
-    }
+  if (const Outcome outcome = call.number < known_numbers ? clock_syscall(call) : farseal_syscall(call)) {
+    frame.rax = *outcome;
+    return;
   }
-  report_unknown(call.number);
-  frame.rax = -ENOSYS;
+  const KernelLocked locked;
+  stand_still_if_crashing();
+  frame.rax = dispatch(call);
+  if (current_thread().needs_attention) deliver_signals(frame, call.number);
 }
 
 }  // namespace farseal::kernel

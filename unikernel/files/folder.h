@@ -1,0 +1,67 @@
+#pragma once
+
+#include "unikernel/files/inode.h"
+
+namespace farseal::kernel {
+
+class Folder : public Inode {
+ public:
+  struct Entry : OnHeap {
+    Folder* folder;
+    Buffer name;
+    Ref<Inode> inode;
+    u64 position;  // in listings; never reused
+    Link<Entry> link;
+    Link<Entry> in_bucket;
+  };
+
+  explicit Folder(u32 permissions) : Inode(S_IFDIR | permissions) {}
+
+  Ref<File> open(int flags) override;
+
+  // Not for "." and "..".
+  virtual Ref<Inode> find(std::string_view name);
+  // Any older entry of that name is for the caller to remove. A folder that is in another already is moving
+  // here.
+  i64 add(std::string_view name, const Ref<Inode>& inode);
+  // The oldest of that name, which must exist.
+  void remove(std::string_view name);
+
+  // True if its entries are made up on demand, and cannot be changed.
+  virtual bool is_fixed() const { return false; }
+  bool is_empty() const { return entries_.empty(); }
+  bool is_removed() const { return links == 0; }
+  // The root is its own, and so is a folder that has been removed.
+  Folder& parent() { return own_entry_ != nullptr ? *own_entry_->folder : *this; }
+  // Empty for the root.
+  Buffer path();
+
+  struct Listed {
+    std::string_view name;
+    u64 number;
+    u32 mode;
+    u64 position;
+  };
+  // The first entry at or after a position. `hint` may hold the name, until the next call.
+  virtual std::optional<Listed> list_from(u64 position, Text& hint);
+
+ protected:
+  static constexpr u64 first_position = 2;  // after "." and ".."
+
+ private:
+  Entry* find_entry(std::string_view name);
+
+  List<Entry> entries_;
+  Entry* own_entry_ = nullptr;
+  Entry* last_listed_ = nullptr;
+  u64 next_position_ = first_position;
+};
+
+inline Folder* as_folder(Inode* inode) {
+  return inode != nullptr && S_ISDIR(inode->mode) ? static_cast<Folder*>(inode) : nullptr;
+}
+
+// getdents64().
+i64 list_folder(File& file, Transfer& transfer);
+
+}  // namespace farseal::kernel

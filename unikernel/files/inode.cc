@@ -1,0 +1,81 @@
+#include "unikernel/files/inode.h"
+
+#include <sys/file.h>
+
+namespace farseal::kernel {
+namespace {
+
+u64 last_number;
+
+}  // namespace
+
+timespec file_time_now() { return as_timespec(monotonic_ns() + wall_clock_offset_ns()); }
+
+Inode::Inode(u32 type_and_permissions)
+    : mode(type_and_permissions),
+      number(++last_number),
+      accessed(file_time_now()),
+      modified(accessed),
+      changed(accessed) {}
+
+Ref<File> Inode::open(int flags) { return new InodeFile(*this, flags); }
+
+void Inode::describe(struct stat& status) const {
+  status = {};
+  status.st_dev = 1;
+  status.st_ino = number;
+  status.st_mode = mode;
+  status.st_nlink = links;
+  status.st_uid = user;
+  status.st_gid = group;
+  status.st_rdev = device();
+  status.st_size = static_cast<off_t>(size());
+  status.st_blksize = page_bytes;
+  status.st_blocks = static_cast<blkcnt_t>(round_up(size(), page_bytes) / 512);
+  status.st_atim = accessed;
+  status.st_mtim = modified;
+  status.st_ctim = changed;
+}
+
+i64 InodeFile::lock(int operation) {
+  const int wanted = operation & ~LOCK_NB;
+  if (wanted != LOCK_SH && wanted != LOCK_EX && wanted != LOCK_UN) return -EINVAL;
+  unlock();
+  if (wanted == LOCK_UN) return 0;
+  while (inode_->sharers_ > 0 && (wanted == LOCK_EX || inode_->is_locked_exclusively_)) {
+    if ((operation & LOCK_NB) != 0) return -EWOULDBLOCK;
+    if (const i64 error = restartable(inode_->lock_waiters_.wait(Sleep::until_signal))) return error;
+    unlock();  // another thread may have taken it through this file
+  }
+  holds_lock_ = true;
+  ++inode_->sharers_;
+  inode_->is_locked_exclusively_ = wanted == LOCK_EX;
+  return 0;
+}
+
+void InodeFile::unlock() {
+  if (std::exchange(holds_lock_, false) && --inode_->sharers_ == 0) inode_->lock_waiters_.wake_all();
+}
+
+i64 InodeFile::seek_in(u64& position, u64 end, i64 offset, int whence) {
+  if (whence == SEEK_DATA || whence == SEEK_HOLE) {  // holes pass for data
+    if (static_cast<u64>(offset) >= end) return -ENXIO;
+    return static_cast<i64>(position = whence == SEEK_DATA ? offset : end);
+  }
+  if (whence != SEEK_SET && whence != SEEK_CUR && whence != SEEK_END) return -EINVAL;
+  const u64 wanted = offset + (whence == SEEK_SET ? 0 : whence == SEEK_CUR ? position : end);
+  return static_cast<i64>(wanted) < 0 ? -EINVAL : static_cast<i64>(position = wanted);
+}
+
+void describe(const File& file, struct stat& status) {
+  if (const Inode* inode = file.inode()) return inode->describe(status);
+  status = {};
+  status.st_dev = 2;
+  status.st_ino = reinterpret_cast<u64>(&file) / 32 % (u64{1} << 32);
+  status.st_nlink = 1;
+  status.st_mode = file.type() | 0600;
+  // C libraries size their buffers by this, and each block of a stream costs a trip to the launcher.
+  status.st_blksize = 64 * kib;
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,77 @@
+// The things that have names. The only user is root, so modes matter only for executing.
+#pragma once
+
+#include "unikernel/files/file.h"
+#include "unikernel/process/waiting.h"
+
+namespace farseal::kernel {
+
+timespec file_time_now();
+
+class Inode : public Counted {
+ public:
+  explicit Inode(u32 type_and_permissions);
+
+  // Null, if the kernel's RAM is short. By default the file can do nothing but name it.
+  virtual Ref<File> open(int flags);
+  virtual u64 size() const { return 0; }
+  // A link's.
+  virtual std::string_view target() const { return {}; }
+  // True of a regular file that is not a RegularFile.
+  virtual bool is_generated() const { return false; }
+  virtual u64 device() const { return 0; }
+
+  void describe(struct stat& status) const;
+  void mark_modified() { modified = changed = file_time_now(); }
+
+  u32 mode;
+  u32 links = 0;
+  u32 user = 0;
+  u32 group = 0;
+  const u64 number;
+  timespec accessed, modified, changed;
+
+ private:
+  friend class InodeFile;
+
+  u32 sharers_ = 0;
+  bool is_locked_exclusively_ = false;
+  WaitQueue lock_waiters_;
+};
+
+// An open inode.
+class InodeFile : public File {
+ public:
+  InodeFile(Inode& opened, int open_flags, Kind file_kind = Kind::other)
+      : File(open_flags, file_kind), inode_(&opened) {}
+  ~InodeFile() override { unlock(); }
+
+  Inode* inode() const override { return inode_.get(); }
+  // flock().
+  i64 lock(int operation);
+
+ protected:
+  // Moves `position` within a file that ends at `end`.
+  static i64 seek_in(u64& position, u64 end, i64 offset, int whence);
+
+ private:
+  void unlock();
+
+  Ref<Inode> inode_;
+  bool holds_lock_ = false;
+};
+
+class SymbolicLink final : public Inode {
+ public:
+  explicit SymbolicLink(std::string_view target) : Inode(S_IFLNK | 0777), target_(target) {}
+
+  u64 size() const override { return target_.size(); }
+  std::string_view target() const override { return target_.text(); }
+
+ private:
+  Buffer target_;
+};
+
+void describe(const File& file, struct stat& status);
+
+}  // namespace farseal::kernel

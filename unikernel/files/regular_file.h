@@ -1,0 +1,34 @@
+#pragma once
+
+#include "unikernel/files/inode.h"
+#include "unikernel/memory/file_pages.h"
+
+namespace farseal::kernel {
+
+struct Walk;
+
+class RegularFile final : public Inode {
+ public:
+  // Null if there is no room for another.
+  static Ref<RegularFile> create(u32 permissions, std::span<const u8> image = {});
+
+  Ref<File> open(int flags) override;
+  u64 size() const override { return pages.size(); }
+
+  i64 resize(u64 bytes, bool only_grow = false);
+  // Keeps the path by which it was opened, for backtraces and /proc.
+  void remember_name(const Walk& walk);
+
+  FilePages pages;
+  Turnstile writing;
+  Buffer name;
+
+ private:
+  RegularFile(u32 permissions, std::span<const u8> image)
+      : Inode(S_IFREG | permissions), pages(*this, image) {}
+};
+
+// Empty if it never had one.
+std::string_view mapped_name(const FilePages& pages);
+
+}  // namespace farseal::kernel

@@ -1,0 +1,27 @@
+// What the loader says about the machine. It lies in RAM that counts as free, so it is copied out first.
+#pragma once
+
+#include <array>
+
+#include "base/text.h"
+
+namespace farseal::kernel {
+
+// Physical addresses.
+struct Range {
+  u64 start = 0;
+  u64 end = 0;
+};
+
+struct BootFacts {
+  std::array<Range, 128> ram;
+  Range module;                  // the payload, if it does not follow the kernel
+  std::array<u8, 36> acpi_root;  // zeros if the loader gave none
+  std::array<char, 2048> command_line;
+  size_t command_line_bytes;
+};
+
+// Wipes the loader's copy of the command line, which may hold a secret.
+void read_multiboot(u32 magic, u64 information, BootFacts& facts);
+
+}  // namespace farseal::kernel

@@ -1,0 +1,90 @@
+#include "unikernel/machine/pci.h"
+
+#include "unikernel/machine/apic.h"
+#include "unikernel/machine/x86.h"
+#include "unikernel/memory/page_table.h"
+#include "unikernel/shutdown.h"
+
+namespace farseal::kernel {
+namespace {
+
+constexpr u16 address_port = 0xcf8;
+constexpr u16 data_port = 0xcfc;
+
+u32 message_address() { return 0xfee0'0000 | apic_id() << 12; }
+
+}  // namespace
+
+std::optional<PciDevice> PciDevice::find(std::span<const u32> identities, u32 buses) {
+  constexpr u32 many_functions = 0x80'0000;
+  for (u32 slot = 0; slot < buses * 32; ++slot) {
+    for (u32 function = 0; function < 8; ++function) {
+      const PciDevice device(0x8000'0000 | slot << 11 | function << 8);
+      const u32 identity = device.read(0);
+      if (std::ranges::find(identities, identity) != identities.end()) return device;
+      if (function == 0 && (identity == ~u32{0} || (device.read(0xc) & many_functions) == 0)) break;
+    }
+  }
+  return std::nullopt;
+}
+
+u32 PciDevice::read(u32 offset) const {
+  write_port32(address_port, address_ | offset);
+  return read_port<u32>(data_port);
+}
+
+void PciDevice::write(u32 offset, u32 value) const {
+  write_port32(address_port, address_ | offset);
+  write_port32(data_port, value);
+}
+
+void PciDevice::enable() const {
+  constexpr u32 memory_and_bus_master_without_line = 0x406;
+  write(4, (read(4) & 0xffff) | memory_and_bus_master_without_line);
+}
+
+u8* PciDevice::map(u32 bar, u64 bytes, bool is_ram) const {
+  constexpr u32 wide = 4;
+  const u32 low = read(0x10 + 4 * bar);
+  const u64 address = round_down(low, 16) | ((low & wide) != 0 ? u64{read(0x14 + 4 * bar)} << 32 : 0);
+  if (address == 0) stop(Text("the firmware gave PCI device ", Hex{read(0)}, " no address"));
+  extend_direct_map(address, address + bytes, is_ram);
+  return direct(address);
+}
+
+u32 PciDevice::find_capability(u8 kind, u32 after) const {
+  u32 offset = (after == 0 ? read(0x34) : read(after) >> 8) & 0xfc;
+  while (offset != 0 && (read(offset) & 0xff) != kind) offset = read(offset) >> 8 & 0xfc;
+  return offset;
+}
+
+bool PciDevice::use_msi(u8 vector) const {
+  constexpr u32 enabled = 1 << 16;
+  constexpr u32 wide = 1 << 23;
+  const u32 capability = find_capability(5);
+  if (capability == 0) return false;
+  const u32 control = read(capability);
+  write(capability + 4, message_address());
+  if ((control & wide) != 0) write(capability + 8, 0);
+  write(capability + ((control & wide) != 0 ? 12 : 8), vector);
+  write(capability, control | enabled);
+  return true;
+}
+
+bool PciDevice::use_msix(u8 vector) const {
+  constexpr u32 enabled = u32{1} << 31;
+  constexpr u32 all_masked = 1 << 30;
+  const u32 capability = find_capability(0x11);
+  if (capability == 0) return false;
+  const u32 table = read(capability + 4);
+  const u64 offset = round_down(table, 8);
+  write(capability, (read(capability) | enabled) & ~all_masked);
+  auto* entry = reinterpret_cast<volatile u32*>(map(table % 8, offset + 16) + offset);
+  entry[0] = message_address();
+  entry[1] = 0;
+  entry[2] = vector;
+  entry[3] = 0;  // unmasked
+  return true;
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,34 @@
+// PCI devices, as the firmware has set them up.
+#pragma once
+
+#include <optional>
+
+#include "base/bytes.h"
+
+namespace farseal::kernel {
+
+class PciDevice {
+ public:
+  // An identity is the device's number and then its vendor's.
+  static std::optional<PciDevice> find(std::span<const u32> identities, u32 buses);
+
+  u32 read(u32 offset) const;
+  void write(u32 offset, u32 value) const;
+
+  // Lets it answer at its addresses and reach RAM, and turns its interrupt line off.
+  void enable() const;
+  // Maps so many bytes of what a base address register points to.
+  u8* map(u32 bar, u64 bytes, bool is_ram = false) const;
+  // The offset of the next capability of that kind, or 0.
+  u32 find_capability(u8 kind, u32 after = 0) const;
+  // Each sends the device's first interrupt to this core, and is false if the device has no such thing.
+  bool use_msi(u8 vector) const;
+  bool use_msix(u8 vector) const;
+
+ private:
+  explicit PciDevice(u32 address) : address_(address) {}
+
+  u32 address_;
+};
+
+}  // namespace farseal::kernel

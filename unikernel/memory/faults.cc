@@ -1,0 +1,112 @@
+#include "unikernel/memory/faults.h"
+
+#include "unikernel/machine/shootdown.h"
+#include "unikernel/memory/address_space.h"
+#include "unikernel/memory/file_pages.h"
+#include "unikernel/memory/mappings_lock.h"
+#include "unikernel/memory/paging.h"
+#include "unikernel/memory/physical.h"
+#include "unikernel/process/scheduling.h"
+
+namespace farseal::kernel {
+namespace {
+
+// Trades the kernel lock, if this core has it, for a share of the mappings' lock.
+class [[nodiscard]] InFault {
+ public:
+  InFault() : was_locked_(kernel_lock.is_mine()) {
+    share_mappings();
+    if (was_locked_) kernel_lock.unlock();
+  }
+  ~InFault() {
+    release_mappings();
+    if (was_locked_) kernel_lock.lock();
+  }
+
+ private:
+  bool was_locked_;
+};
+
+// The mappings may have changed when this returns.
+void wait_for_page(dilos::PageNumber page, bool writing) {
+  Thread& thread = current_thread();
+  dilos::Fault fault{.page = page, .writing = writing, .prefetcher = &thread.prefetcher};
+  scheduler().handle_fault(fault, true);
+  thread.has_fetched |= fault.fetched;
+}
+
+// A page of a private mapping is the file's until it is written.
+bool shows_its_file(const Region& region, u64 address) {
+  return region.file != nullptr &&
+         (region.shared || pager().state_of(address / page_bytes) == dilos::PageState::empty);
+}
+
+// Does nothing if another thread has got there first.
+void copy_on_write(u64 address) {
+  const ChangingMappings changing;
+  const Region* region = regions().find(address);
+  if (region == nullptr || !shows_its_file(*region, address)) return;
+  FilePages& file = *region->file;
+  const u64 offset = address - region->file_origin;
+  if (offset >= file.size()) return;
+  const u8* original = file.image_page(offset);
+  if (region->shared) return original != nullptr ? file.copy_up(offset) : void();
+
+  make_room_for_a_copy();
+  if (original == nullptr) original = file_page_entry(file.page_at(offset)).touch(false);
+  if (original == nullptr) return;
+  if (entry_for(address).take().has(Mapping::present)) flush_everywhere(address, address + page_bytes);
+  entry_for(address).set(adopt_copy(address / page_bytes, original, region->protection));
+}
+
+// Nothing if the page needs a copy first.
+std::optional<Verdict> resolve(u64 address, int access) {
+  const InFault in_fault;
+  const bool writing = access == PROT_WRITE;
+  const Region* region = regions().find(address);
+  if (region == nullptr) return Verdict::unmapped;
+  if (!Mapping::permits(region->protection, access)) return Verdict::forbidden;
+  if (!shows_its_file(*region, address)) {
+    wait_for_page(address / page_bytes, writing);
+    return Verdict::retry;
+  }
+
+  FilePages& file = *region->file;
+  const u64 offset = address - region->file_origin;
+  if (offset >= file.size()) return Verdict::beyond_file;
+  const bool in_place = writing && region->shared && file.image_page(offset) == nullptr;
+  if (file.lend(offset, address,
+                in_place ? region->protection : (region->protection & ~PROT_WRITE) | PROT_READ))
+    return writing && !in_place ? std::nullopt : std::optional(Verdict::retry);
+  wait_for_page(file.page_at(offset), in_place);
+  return Verdict::retry;
+}
+
+}  // namespace
+
+Verdict fault_in(u64 address, int access) {
+  address = round_down(address, page_bytes);
+  if (const std::optional<Verdict> verdict = resolve(address, access)) return *verdict;
+  copy_on_write(address);
+  return Verdict::retry;
+}
+
+void fetch_file_page(dilos::PageNumber page, bool writing) {
+  const InFault in_fault;
+  wait_for_page(page, writing);
+}
+
+void make_room_for_a_copy() {
+  for (u64 turns = 0; pager().free_pages() == 0; ++turns) {
+    pager().tidy();
+    spin(turns);
+  }
+}
+
+Mapping adopt_copy(dilos::PageNumber page, const u8* contents, int protection) {
+  pager().adopt(page, 1);
+  auto* frame = static_cast<u8*>(__builtin_memcpy(take_frame(), contents, page_bytes));
+  return Mapping::of(frame, protection, Mapping::accessed | Mapping::dirty);
+}
+
+}  // namespace farseal::kernel

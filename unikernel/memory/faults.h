@@ -1,0 +1,20 @@
+// What happens when the program, or the kernel on its behalf, touches a page that is not there.
+#pragma once
+
+#include "dilos/host.h"
+#include "unikernel/memory/page_table.h"
+
+namespace farseal::kernel {
+
+enum class Verdict : u8 { retry, unmapped, forbidden, beyond_file };
+
+// These two may yield, and let go of the kernel lock meanwhile. The page may have gone again by the time that
+// they return. `access` is one PROT_ flag.
+[[nodiscard]] Verdict fault_in(u64 address, int access);
+void fetch_file_page(dilos::PageNumber page, bool writing);
+
+// These need ChangingMappings. The first may evict anything; the second gives an empty page those contents.
+void make_room_for_a_copy();
+Mapping adopt_copy(dilos::PageNumber page, const u8* contents, int protection);
+
+}  // namespace farseal::kernel

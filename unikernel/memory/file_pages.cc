@@ -1,0 +1,223 @@
+#include "unikernel/memory/file_pages.h"
+
+#include "unikernel/machine/shootdown.h"
+#include "unikernel/memory/address_space.h"
+#include "unikernel/memory/faults.h"
+#include "unikernel/memory/mappings_lock.h"
+#include "unikernel/memory/paging.h"
+#include "unikernel/support/late.h"
+
+namespace farseal::kernel {
+namespace {
+
+using dilos::PageNumber;
+
+// A page's number is its tier, its file's slot, and its index in so many bits. It takes the first tier that
+// has room for the index, so that small files share the leaves of the pager's tables.
+constexpr std::array<unsigned, 4> tier_index_bits{3, 9, 18, 28};
+constexpr unsigned slot_bits = 20;
+constexpr unsigned tier_shift = 48;
+static_assert(FilePages::largest_bytes == page_bytes << tier_index_bits.back());
+
+struct Slot {
+  FilePages* file;
+  u64 next_free;
+};
+
+constinit Late<SparseArray<PageTableEntry, tier_shift + 3>> entries;
+constinit Late<SparseArray<Slot, slot_bits>> slots;
+u32 highest_slot;
+u32 first_free_slot;
+
+constinit SpinLock lending;  // between faults and eviction, which only share the mappings' lock
+u64 views_generation;
+
+PageNumber number_in(size_t tier, u32 slot, u64 index) {
+  return ((tier + 1) << tier_shift) + (u64{slot} << tier_index_bits[tier]) + index;
+}
+
+template <typename Visit>
+void for_each_borrower_of(PageNumber page, Visit visit) {
+  const unsigned index_bits = tier_index_bits[(page >> tier_shift) - 1];
+  FilePages& file = *(*slots)[(page >> index_bits) % (1 << slot_bits)].file;
+  file.for_each_borrower(page % (u64{1} << index_bits) * page_bytes, visit);
+}
+
+u32 take_slot(FilePages& file) {
+  if (first_free_slot == 0 && highest_slot + 1 == 1 << slot_bits) return 0;
+  const u32 slot = first_free_slot != 0 ? first_free_slot : ++highest_slot;
+  first_free_slot = std::exchange((*slots)[slot], {&file, 0}).next_free;
+  return slot;
+}
+
+}  // namespace
+
+// Each file's mappings make a list, which is rebuilt when it is next needed after any of them has changed.
+void FilePages::link_views() {
+  if (std::exchange(views_generation, regions().generation()) == regions().generation()) return;
+  for (const Region& region : regions().all()) {
+    if (region.file != nullptr) region.file->first_view_ = nullptr;
+  }
+  for (const Region& region : regions().all()) {
+    if (region.file != nullptr) region.next_view = std::exchange(region.file->first_view_, &region);
+  }
+}
+
+template <typename Visit>
+void FilePages::for_each_borrower(u64 offset, Visit visit) {
+  if (mapped_bytes_ == 0) return;
+  link_views();
+  for (const Region* view = first_view_; view != nullptr; view = view->next_view) {
+    const u64 address = view->file_origin + offset;
+    PageTableEntry* entry = address >= view->start && address < view->end ? look_up(address).entry : nullptr;
+    if (entry != nullptr && entry->get().has(Mapping::borrowed)) visit(*entry);
+  }
+}
+
+FilePages::FilePages(Counted& owner, std::span<const u8> image)
+    : owner_(owner), image_(image), size_(image.size()), slot_(take_slot(*this)) {}
+
+FilePages::~FilePages() {
+  if (!is_usable()) return;
+  if (may_be_far_) discard_from(0);
+  (*slots)[slot_] = {nullptr, std::exchange(first_free_slot, slot_)};
+}
+
+std::span<const u8> FilePages::untouched_image() const {
+  return may_be_far_ || size_ != image_.size() ? std::span<const u8>() : image_;
+}
+
+PageNumber FilePages::page_at(u64 offset) const {
+  size_t tier = 0;
+  while (offset / page_bytes >> tier_index_bits[tier] != 0) ++tier;
+  return number_in(tier, slot_, offset / page_bytes);
+}
+
+const u8* FilePages::image_page(u64 offset) const {
+  offset = round_down(offset, page_bytes);
+  const bool replaced = may_be_far_ && pager().state_of(page_at(offset)) != dilos::PageState::empty;
+  return offset < image_.size() && !replaced ? &image_[offset] : nullptr;
+}
+
+size_t FilePages::read(u64 offset, std::span<u8> bytes) {
+  size_t done = 0;
+  while (done < bytes.size() && offset < size_) {
+    const size_t piece = std::min({bytes.size() - done, size_ - offset, page_bytes - offset % page_bytes});
+    const PageNumber page = page_at(offset);
+    const u8* frame = image_page(offset);
+    if (frame == nullptr && pager().state_of(page) != dilos::PageState::empty) {
+      frame = file_page_entry(page).touch(false);
+      if (frame == nullptr) {
+        fetch_file_page(page, false);
+        continue;
+      }
+    }
+    if (frame != nullptr) {
+      __builtin_memcpy(&bytes[done], frame + offset % page_bytes, piece);
+    } else {
+      __builtin_memset(&bytes[done], 0, piece);
+    }
+    done += piece;
+    offset += piece;
+  }
+  return done;
+}
+
+void FilePages::write(u64 offset, std::span<const u8> bytes) {
+  may_be_far_ = true;
+  while (!bytes.empty()) {
+    if (image_page(offset) != nullptr) copy_up(offset);
+    u8* frame = file_page_entry(page_at(offset)).touch(true);
+    if (frame == nullptr) {
+      fetch_file_page(page_at(offset), true);
+      continue;
+    }
+    const size_t piece = std::min(bytes.size(), page_bytes - offset % page_bytes);
+    __builtin_memcpy(frame + offset % page_bytes, bytes.data(), piece);
+    bytes = bytes.subspan(piece);
+    offset += piece;
+    size_ = std::max(size_, offset);
+  }
+}
+
+void FilePages::resize(u64 bytes) {
+  if (bytes < size_) {
+    static constexpr std::array<u8, page_bytes> zeros{};
+    const u64 end = round_up(bytes, page_bytes);
+    write(bytes, std::span(zeros).first(end - bytes));
+    const ChangingMappings changing;
+    discard_from(end);
+    image_ = image_.first(std::min(image_.size(), end));
+    size_ = bytes;
+  }
+  size_ = bytes;
+}
+
+void FilePages::discard_from(u64 offset) {
+  const ChangingMappings changing;
+  for (const Region& view : mapped_bytes_ != 0 ? regions().all() : std::span<const Region>()) {
+    const u64 first_offset = view.start - view.file_origin;
+    if (view.file == this && offset < view.end - view.file_origin)
+      discard_range(view.file_origin + std::max(offset, first_offset), view.end);
+  }
+  for (size_t tier = 0; tier < tier_index_bits.size(); ++tier) {
+    const u64 pages = u64{1} << tier_index_bits[tier];
+    const u64 first = offset / page_bytes;
+    if (first < pages) pager().discard(number_in(tier, slot_, first), pages - first);
+  }
+}
+
+void FilePages::count_mapped(i64 bytes) {
+  if (mapped_bytes_ == 0) owner_.retain();
+  mapped_bytes_ += bytes;
+  if (mapped_bytes_ == 0) owner_.release();
+}
+
+void FilePages::copy_up(u64 offset) {
+  const ChangingMappings changing;
+  offset = round_down(offset, page_bytes);
+  may_be_far_ = true;
+  make_room_for_a_copy();
+  bool borrowed = false;
+  for_each_borrower(offset, [&](PageTableEntry& entry) { borrowed |= entry.take().has(Mapping::present); });
+  if (borrowed) flush_everywhere(0, program_end);
+  file_page_entry(page_at(offset)).set(adopt_copy(page_at(offset), &image_[offset], PROT_WRITE));
+}
+
+bool FilePages::lend(u64 offset, u64 address, int protection) {
+  const u8* frame = image_page(offset);
+  const Locked locked(lending);
+  if (frame == nullptr) {
+    may_be_far_ = true;
+    // A borrower that can write counts as having written, so its own dirty bit never matters.
+    u8* far_frame = file_page_entry(page_at(offset)).touch((protection & PROT_WRITE) != 0);
+    if (far_frame == nullptr) return false;
+    prepare_to_execute(far_frame, protection);
+    frame = far_frame;
+  }
+  entry_for(address).set(
+      Mapping::of(frame, protection, Mapping::borrowed | Mapping::accessed | Mapping::dirty));
+  return true;
+}
+
+void start_file_pages() {
+  entries.construct(kernel_platform());
+  slots.construct(kernel_platform());
+}
+
+PageTableEntry& file_page_entry(PageNumber page) { return (*entries)[page]; }
+
+bool take_file_page_accessed(PageNumber page) {
+  const Locked locked(lending);
+  bool accessed = file_page_entry(page).take_accessed();
+  for_each_borrower_of(page, [&](PageTableEntry& entry) { accessed |= entry.take_accessed(); });
+  return accessed;
+}
+
+Mapping unmap_file_page(PageNumber page) {
+  const Locked locked(lending);
+  for_each_borrower_of(page, [](PageTableEntry& entry) { entry.take(); });
+  return file_page_entry(page).take();
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,84 @@
+#include "unikernel/memory/page_host.h"
+
+#include "unikernel/machine/cores.h"
+#include "unikernel/machine/shootdown.h"
+#include "unikernel/memory/address_space.h"
+#include "unikernel/memory/file_pages.h"
+#include "unikernel/memory/paging.h"
+#include "unikernel/memory/physical.h"
+
+namespace farseal::kernel {
+namespace {
+
+using dilos::PageNumber;
+
+void map(PageNumber page, u8* frame, u64 flags) {
+  if (is_file_page(page)) return file_page_entry(page).set(Mapping::of(frame, PROT_WRITE, flags));
+  // Another thread may have unmapped the page while this one waited for it.
+  const Region* region = regions().find(page * page_bytes);
+  const int protection = region != nullptr ? region->protection : PROT_NONE;
+  prepare_to_execute(frame, protection);
+  entry_for(page * page_bytes).set(Mapping::of(frame, protection, flags));
+}
+
+Mapping unmap(PageNumber page) {
+  return is_file_page(page) ? unmap_file_page(page) : entry_for(page * page_bytes).take();
+}
+
+}  // namespace
+
+dilos::Frame PageHost::take_frame() { return for_rnic(kernel::take_frame()); }
+
+void PageHost::release_frame(dilos::Frame frame) { kernel::release_frame(frame.data); }
+
+// The page starts as accessed, so that it lasts a lap of the pager's clock.
+void PageHost::install(PageNumber page, dilos::Frame frame, bool writing) {
+  map(page, frame.data, Mapping::accessed | (writing ? Mapping::dirty : 0));
+}
+
+void PageHost::install_prefetched(std::span<const dilos::Arrival> arrivals) {
+  for (const dilos::Arrival& arrival : arrivals) map(arrival.page, arrival.frame.data, 0);
+}
+
+bool PageHost::take_accessed(PageNumber page) {
+  PageTableEntry* entry = is_file_page(page) ? nullptr : look_up(page * page_bytes).entry;
+  const bool accessed =
+      entry != nullptr ? entry->take_accessed() : is_file_page(page) && take_file_page_accessed(page);
+  tlb_is_stale_ |= accessed;
+  return accessed;
+}
+
+void PageHost::detach(std::span<dilos::Victim> victims) {
+  for (dilos::Victim& victim : victims) {
+    const Mapping mapping = unmap(victim.page);
+    victim.dirty |= mapping.has(Mapping::dirty);
+    victim.contents = for_rnic(mapping.frame());
+  }
+  leaving_ = victims;
+  // A victim's accessed bit was clear. With one core, it is therefore in the TLB only if the bit was cleared
+  // since the last flush.
+  if (std::exchange(tlb_is_stale_, false) || core_count() > 1) shootdown_ = begin_shootdown();
+}
+
+bool PageHost::flushed() {
+  if (!shootdown_is_done(shootdown_)) return false;
+  for (const dilos::Victim& victim : std::exchange(leaving_, {})) {
+    if (!victim.dirty) kernel::release_frame(victim.contents.data);
+  }
+  return true;
+}
+
+// Most of these have been revoked already, all together.
+void PageHost::drop(std::span<const PageNumber> pages) {
+  std::array<u8*, dilos::max_batch> frames{};
+  bool reachable = false;
+  for (size_t index = 0; index < pages.size(); ++index) {
+    const Mapping mapping = unmap(pages[index]);
+    frames[index] = mapping.frame();
+    reachable |= mapping.has(Mapping::present) && !is_file_page(pages[index]);
+  }
+  if (reachable) flush_everywhere(0, program_end);
+  for (u8* frame : std::span(frames).first(pages.size())) kernel::release_frame(frame);
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,31 @@
+// The kernel as the pager's host. Frames are mapped where the RNIC or the CPU's engine filled them, and
+// written back from there too.
+#pragma once
+
+#include <array>
+
+#include "dilos/host.h"
+
+namespace farseal::kernel {
+
+class PageHost final : public dilos::Host {
+ public:
+  dilos::Frame take_frame() override;
+  void release_frame(dilos::Frame frame) override;
+  void install(dilos::PageNumber page, dilos::Frame frame, bool writing) override;
+  void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
+  // install() never write-protects: the dirty bit tells us.
+  void allow_writes(dilos::PageNumber /*page*/) override {}
+  bool take_accessed(dilos::PageNumber page) override;
+  void detach(std::span<dilos::Victim> victims) override;
+  bool flushed() override;
+  void drop(std::span<const dilos::PageNumber> pages) override;
+
+ private:
+  // The pager's reclaim lock guards these.
+  bool tlb_is_stale_ = false;
+  u64 shootdown_ = 0;
+  std::span<dilos::Victim> leaving_;
+};
+
+}  // namespace farseal::kernel

@@ -1,0 +1,196 @@
+#include "unikernel/net/connection.h"
+
+#include <algorithm>
+
+namespace farseal::kernel {
+namespace {
+
+using namespace smoltcp;
+
+constexpr u64 opening_ns = 30 * ns_per_second;
+constexpr u64 lingering_ns = 60 * ns_per_second;  // with nothing acknowledged
+// Only for the last acknowledgement or reset to leave. A whole TIME-WAIT would hold the buffers for too long.
+constexpr u64 last_word_ns = 50 * ns_per_millisecond;
+
+constinit List<Connection> connections;
+constinit List<Listener> listeners;
+
+}  // namespace
+
+Connection* Connection::create(Endpoint local, Endpoint remote, size_t buffer_bytes) {
+  auto* connection = new Connection(buffer_bytes);
+  if (connection == nullptr || connection->incoming_.failed() || connection->outgoing_.failed()) {
+    delete connection;
+    return nullptr;
+  }
+  connection->handle_ =
+      smoltcp_tcp_create(stack(), lend(connection->incoming_.bytes()), lend(connection->outgoing_.bytes()));
+  connection->local_ = local;
+  connection->remote_ = remote;
+  connection->deadline_ = monotonic_ns() + opening_ns;
+  connections.push_back(*connection);
+  return connection;
+}
+
+Connection* Connection::dial(Endpoint local, Endpoint remote, size_t buffer_bytes) {
+  Connection* connection = create(local, remote, buffer_bytes);
+  if (connection == nullptr) return nullptr;
+  smoltcp_tcp_connect(stack(), connection->handle_, local, remote);  // a failure leaves it closed
+  connection->update();
+  return connection;
+}
+
+void Connection::abandon(bool reset) {
+  is_abandoned_ = true;
+  if (handle_ == nullptr || is_closed()) return;
+  deadline_ = monotonic_ns() + lingering_ns;
+  (reset || received() > 0 ? smoltcp_tcp_reset : smoltcp_tcp_finish)(stack(), handle_);
+}
+
+size_t Connection::send(std::span<const u8> bytes) {
+  if (room() == 0) return 0;
+  const size_t sent = smoltcp_tcp_send(stack(), handle_, lend(bytes));
+  status_.unacknowledged += sent;
+  return sent;
+}
+
+size_t Connection::peek(std::span<u8> bytes) {
+  if (status_.received > 0) return smoltcp_tcp_peek(stack(), handle_, lend(bytes));
+  const size_t count = std::min(bytes.size(), leftover_.size());
+  std::copy_n(leftover_.begin(), count, bytes.begin());
+  return count;
+}
+
+void Connection::consume(size_t bytes) {
+  consumed_ += bytes;
+  if (status_.received > 0) smoltcp_tcp_consume(stack(), handle_, bytes);
+  leftover_ = leftover_.subspan(std::min(bytes, leftover_.size()));
+  update();
+}
+
+bool Connection::receive_whole(std::span<u8> bytes) {
+  if (received() < bytes.size()) return false;
+  consume(peek(bytes));
+  return true;
+}
+
+void Connection::finish() {
+  if (handle_ != nullptr) smoltcp_tcp_finish(stack(), handle_);
+}
+
+void Connection::tune(bool no_delay, u32 probe_s, u32 give_up_s) {
+  if (handle_ != nullptr) smoltcp_tcp_tune(stack(), handle_, no_delay, probe_s, give_up_s);
+}
+
+void Connection::update() {
+  if (handle_ == nullptr) return;
+  const TcpStatus old = std::exchange(status_, smoltcp_tcp_status(stack(), handle_));
+  peer_has_finished_ |= status_.peer_has_finished;
+  if (!was_open_ && (status_.phase == Phase::open || status_.received > 0 || peer_has_finished_)) {
+    was_open_ = true;
+    if (!is_abandoned_) deadline_ = never;
+  }
+  if (is_abandoned_ && status_.unacknowledged < old.unacknowledged) deadline_ = monotonic_ns() + lingering_ns;
+  if (is_closed() && old.phase != status_.phase) deadline_ = monotonic_ns() + last_word_ns;
+  if (status_.phase == Phase::time_wait) set_unread_bytes_aside();
+}
+
+// smoltcp would drop them at the end of TIME-WAIT. The other buffer is free by now.
+void Connection::set_unread_bytes_aside() {
+  if (status_.received == 0) return;
+  leftover_ = outgoing_.bytes().first(smoltcp_tcp_peek(stack(), handle_, lend(outgoing_.bytes())));
+  smoltcp_tcp_consume(stack(), handle_, std::exchange(status_.received, 0));
+}
+
+void Connection::retire() {
+  if (handle_ == nullptr) return;
+  set_unread_bytes_aside();
+  smoltcp_destroy(stack(), std::exchange(handle_, nullptr));
+  status_.phase = Phase::closed;
+  deadline_ = never;
+}
+
+void Connection::keep_time(u64 now) {
+  update();
+  const bool is_unheard = is_abandoned_ && !is_closed() && received() > 0;
+  if (status_.phase == Phase::listening || (is_closed() && (status_.remote.port == 0 || now >= deadline_))) {
+    retire();
+  } else if (now >= deadline_ || is_unheard) {
+    timed_out_ = true;
+    smoltcp_tcp_reset(stack(), handle_);
+    update();
+  }
+  if (listener_ != nullptr && !was_open_ && handle_ == nullptr) {
+    std::exchange(listener_, nullptr)->waiting_.remove(*this);
+    is_abandoned_ = true;
+  }
+}
+
+u64 Connection::sweep(u64 now) {
+  u64 next = never;
+  for (Connection& connection : connections) {
+    connection.keep_time(now);
+    next =
+        std::min(next, connection.timed_out_ && connection.handle_ != nullptr ? now : connection.deadline_);
+    if (!connection.is_abandoned_ || connection.handle_ != nullptr) continue;
+    connections.remove(connection);
+    delete &connection;
+  }
+  return next;
+}
+
+bool Connection::uses_port(u16 port) {
+  return connections.find([=](const Connection& each) { return each.local_.port == port; }) != nullptr;
+}
+
+void Listener::open(Endpoint local, u32 backlog) {
+  local_ = local;
+  backlog_ = backlog;
+  if (!is_open()) listeners.push_back(*this);
+}
+
+void Listener::close() {
+  listeners.remove(*this);
+  while (Connection* connection = waiting_.pop_front()) {
+    connection->listener_ = nullptr;
+    connection->abandon(true);
+  }
+}
+
+u64 Listener::ever_ready() const {
+  u64 count = accepted_;
+  for (const Connection& connection : waiting_) count += connection.was_open() ? 1 : 0;
+  return count;
+}
+
+Connection* Listener::accept() {
+  Connection* connection = waiting_.find([](const Connection& each) { return each.was_open(); });
+  if (connection == nullptr) return nullptr;
+  waiting_.remove(*connection);
+  connection->listener_ = nullptr;
+  ++accepted_;
+  return connection;
+}
+
+bool prepare_to_answer(Endpoint local, Endpoint remote) {
+  Listener* listener = listeners.find([=](const Listener& each) {
+    return each.local_.port == local.port &&
+           (each.local_.address == 0 || each.local_.address == local.address);
+  });
+  if (listener == nullptr) return true;
+  Connection* known = connections.find([=](const Connection& each) {
+    return each.handle_ != nullptr && each.local_ == local && each.remote_ == remote;
+  });
+  if (known != nullptr && !known->is_closed()) return true;
+  if (known != nullptr) known->retire();
+
+  if (listener->waiting_.size() > listener->backlog_) return false;
+  Connection* connection = Connection::create(local, remote, Connection::usual_buffer_bytes);
+  if (connection == nullptr) return false;
+  smoltcp_tcp_listen(stack(), connection->handle_, local);
+  connection->listener_ = listener;
+  listener->waiting_.push_back(*connection);
+  return true;
+}
+
+}  // namespace farseal::kernel

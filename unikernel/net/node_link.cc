@@ -1,0 +1,206 @@
+#include "unikernel/net/node_link.h"
+
+#include "unikernel/machine/launcher_device.h"
+#include "unikernel/memory/page_table.h"
+#include "unikernel/memory/paging.h"
+#include "unikernel/net/stack.h"
+#include "unikernel/shutdown.h"
+
+namespace farseal::kernel {
+namespace {
+
+NodeSession* session;
+constinit Text name;
+
+u64 timeout_ns() { return shared_block().paging.timeout_ns; }
+
+Text explain_failure() {
+  if (session->is_hopeless()) return Text("memory node ", name, " cannot be used", session->trouble());
+  return Text("memory node ", name, " has been silent for ", timeout_ns() / ns_per_millisecond,
+              " ms (timeout=)", session->trouble());
+}
+
+// One data connection. If it breaks, whatever is outstanding is sent again on the next.
+class Channel final : public fabric::QueuePair {
+ public:
+  Channel(u32 number, size_t depth)
+      : number_(number),
+        requests_(static_cast<fabric::WorkRequest*>(
+                      kernel_platform().allocate_table(depth * sizeof(fabric::WorkRequest))),
+                  depth) {}
+
+  bool post(std::span<const fabric::WorkRequest> chain) override {
+    if (chain.size() > requests_.size() - (posted_ - finished_)) return false;
+    const bool was_idle = posted_ == finished_;
+    if (was_idle) silent_ns_ = last_look_ns_ = 0;
+    for (const fabric::WorkRequest& request : chain) requests_[posted_++ % requests_.size()] = request;
+    if (was_idle) flush();
+    return true;
+  }
+
+  void flush() override {
+    const NetworkLocked locked;
+    if (is_open()) send_requests();
+  }
+
+  std::optional<fabric::Completion> poll() override {
+    if (posted_ == finished_) return std::nullopt;
+    poll_network();
+    const NetworkLocked locked;
+    const u64 id = requests_[finished_ % requests_.size()].id;
+    session->advance();
+    if (session->is_ready() && open()) send_requests();
+    if (is_open() && receive_reply()) {
+      silent_ns_ = 0;
+      session->forget_trouble();
+      return fabric::Completion{id, fabric::Status::success};
+    }
+    if (!session->is_hopeless() && !has_waited_too_long()) return std::nullopt;
+    failure_ = explain_failure();
+    return fabric::Completion{id, fabric::Status::no_copy};
+  }
+
+  const char* failure() const override { return failure_.c_str(); }
+  std::optional<fabric::ContextId> create_context() override { return std::nullopt; }
+  bool context_saw_intact_page(fabric::ContextId /*context*/) override { return false; }
+
+ private:
+  bool is_open() const {
+    return connection_ != nullptr && generation_ == session->generation() && is_admitted_;
+  }
+
+  bool open() {
+    if (connection_ == nullptr || generation_ != session->generation()) {
+      if (connection_ != nullptr) connection_->abandon(true);
+      generation_ = session->generation();
+      connection_ = session->dial();
+      answer_.reset();
+      is_admitted_ = false;
+      sent_ = first_serial_ = finished_;
+    }
+    if (connection_ == nullptr) return false;
+    if (!answer_) answer_ = session->present_ticket(*connection_, number_);
+    if (wire::Block heard{}; answer_ && !is_admitted_ && connection_->receive_whole(heard)) {
+      if (!wire::same_tag(heard, *answer_)) return fail("a data connection failed authentication");
+      session->note_answer();
+      is_admitted_ = true;
+    }
+    if (connection_->is_closed() || connection_->peer_has_finished())
+      return fail("the connection was closed");
+    return is_admitted_;
+  }
+
+  static bool fail(const char* why) {
+    session->fail(Text(why));
+    return false;
+  }
+
+  void send_requests() {
+    const u64 before = sent_;
+    for (; sent_ != posted_; ++sent_) {
+      const fabric::WorkRequest& request = requests_[sent_ % requests_.size()];
+      const bool writing = request.opcode == fabric::Opcode::write;
+      const std::optional<NodeSession::Place> place = session->locate(request.remote);
+      if (!place || connection_->room() < sizeof(wire::Request) + request.length) break;
+      connection_->send(wire::bytes_of(wire::Request{
+          writing ? wire::Operation::write : wire::Operation::read, static_cast<u32>(sent_ - first_serial_),
+          static_cast<u32>(place->key), static_cast<u32>(request.length), place->address}));
+      if (writing) connection_->send({direct(request.local), request.length});
+    }
+    if (sent_ != before) pump_network();
+  }
+
+  bool receive_reply() {
+    wire::Reply reply{};
+    if (connection_->peek(wire::writable_bytes_of(reply)) < sizeof(reply)) return false;
+    if (finished_ == sent_ || reply.serial != static_cast<u32>(finished_ - first_serial_))
+      return fail("it sent a garbled reply");
+    if (reply.outcome != wire::Outcome::done) return fail("it refused a transfer");
+    const fabric::WorkRequest& request = requests_[finished_ % requests_.size()];
+    const size_t bytes = request.opcode == fabric::Opcode::read ? request.length : 0;
+    if (connection_->received() < sizeof(reply) + bytes) return false;
+    connection_->consume(sizeof(reply));
+    connection_->receive_whole({direct(request.local), bytes});
+    // The window may have closed, with nothing else to reopen it.
+    if (++finished_ % 16 == 0) pump_network();
+    return true;
+  }
+
+  // Time in which nobody polled does not count.
+  bool has_waited_too_long() {
+    constexpr u64 longest_gap_ns = 100 * ns_per_millisecond;
+    const u64 now = monotonic_ns();
+    if (last_look_ns_ != 0) silent_ns_ += std::min(elapsed(last_look_ns_, now), longest_gap_ns);
+    last_look_ns_ = now;
+    return silent_ns_ > timeout_ns();
+  }
+
+  u32 number_;
+  std::span<fabric::WorkRequest> requests_;
+  u64 posted_ = 0;
+  u64 sent_ = 0;
+  u64 finished_ = 0;
+  u64 first_serial_ = 0;
+
+  Connection* connection_ = nullptr;
+  u32 generation_ = 0;
+  std::optional<wire::Block> answer_;
+  bool is_admitted_ = false;
+  u64 silent_ns_ = 0;
+  u64 last_look_ns_ = 0;
+  Text failure_;
+};
+
+class NodeLink final : public fabric::Link {
+ public:
+  fabric::QueuePair* create_queue_pair(size_t work_requests) override {
+    return channels_ < wire::max_channels ? &kernel_platform().construct<Channel>(channels_++, work_requests)
+                                          : nullptr;
+  }
+  const char* node_name() const override { return name.c_str(); }
+  u64 node_bytes() const override { return most_bytes; }
+  bool watches_its_nodes() const override { return true; }
+
+  u64 most_bytes = 0;
+
+ private:
+  u32 channels_ = 0;
+};
+
+constinit NodeLink link;
+
+}  // namespace
+
+fabric::Link& connect_to_node(const NodeSettings& settings) {
+  // A card's link may take seconds to come up, and a switch more to forward.
+  const u64 patience_ns = std::max(timeout_ns(), cpu_is_emulated() ? 0 : 45 * ns_per_second);
+  const NetworkLocked locked;
+  name = Text("tcp://", describe(settings.address));
+  session = &kernel_platform().construct<NodeSession>(kernel_platform(), settings, timeout_ns());
+  const u64 deadline = monotonic_ns() + patience_ns;
+  for (u64 turns = 0; !session->is_ready(); ++turns) {
+    pump_network();
+    session->advance();
+    if (session->is_hopeless() || monotonic_ns() > deadline) {
+      stop(Text("memory node ", name, " cannot be used",
+                session->trouble().empty() ? Text(": it does not answer") : session->trouble()));
+    }
+    spin(turns);
+  }
+  link.most_bytes = settings.most_bytes != 0 ? settings.most_bytes : ~u64{0};
+  shared_block().far_bytes = std::min(link.most_bytes, session->available_bytes());
+  shared_block().status.counters.memory_nodes.set(1);
+  return link;
+}
+
+void keep_node() {
+  if (session == nullptr) return;
+  const NetworkLocked locked;
+  session->advance();
+}
+
+void leave_node() {
+  if (session != nullptr) session->leave();
+}
+
+}  // namespace farseal::kernel

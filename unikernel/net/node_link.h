@@ -1,0 +1,17 @@
+// The pager's link to one tcp:// memory node, over the machine's own NIC. It offloads nothing.
+#pragma once
+
+#include "fabric/queue_pair.h"
+#include "unikernel/net/node_session.h"
+
+namespace farseal::kernel {
+
+// Stops the kernel if the node will not have it. The settings must last.
+fabric::Link& connect_to_node(const NodeSettings& settings);
+
+// These do nothing if there is no such link. The first resumes a session whose connection has broken while no
+// page was moving. The second needs the network's lock.
+void keep_node();
+void leave_node();
+
+}  // namespace farseal::kernel

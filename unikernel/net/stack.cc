@@ -1,0 +1,210 @@
+#include "unikernel/net/stack.h"
+
+#include "unikernel/machine/clock.h"
+#include "unikernel/machine/launcher_device.h"
+#include "unikernel/memory/physical.h"
+#include "unikernel/net/connection.h"
+#include "unikernel/net/frames.h"
+#include "unikernel/net/smoltcp.h"
+#include "unikernel/shutdown.h"
+
+namespace farseal::kernel {
+
+constinit CoreLock network_lock;
+
+namespace {
+
+using namespace smoltcp;
+
+// So that a flood leaves time for other things.
+constexpr int frames_per_round = 64;
+constexpr int most_rounds = 16;
+constexpr u64 introduction_interval_ns = 30 * ns_per_second;
+constexpr u64 dhcp_patience_s = 60;  // a switch may block a new port for half of this
+
+// Frames that this machine sends to itself.
+struct Loop {
+  struct Frame {
+    size_t size;
+    std::array<u8, largest_frame> bytes;
+  };
+
+  bool is_full() const { return pushed - popped == frames.size(); }
+
+  u64 pushed;
+  u64 popped;
+  std::array<Frame, 128> frames;
+};
+
+Stack* the_stack;
+Nic* nic;
+Loop* loop;
+Mac mac{2, 0, 0, 0, 0, 1};
+constinit Addressing configured;
+constinit Addressing own;
+u64 next_introduction_ns;
+
+constinit std::atomic<u64> next_ns{never};
+constinit std::atomic<u64> activity;
+constinit std::atomic<u64> activity_told;
+constinit std::atomic<bool> is_armed;
+constinit std::atomic<bool> was_interrupted;
+
+void set_address(const Addressing& addressing) {
+  own = addressing;
+  smoltcp_set_address(the_stack, &own);
+  next_introduction_ns = 0;
+}
+
+// smoltcp asks for one neighbour a second, so it is told our own addresses before it has to ask.
+void introduce_ourselves(u64 now) {
+  next_introduction_ns = now + introduction_interval_ns;
+  for (const u32 address : {loopback_address, own.address}) {
+    if (address != 0) smoltcp_receive(the_stack, lend(arp_reply(mac, address)), now);
+  }
+}
+
+void receive(std::span<const u8> frame, u64 now) {
+  const std::optional<Call> call = tcp_call_in(frame);
+  if (!call || prepare_to_answer(call->to, call->from)) smoltcp_receive(the_stack, lend(frame), now);
+  if (call) Connection::sweep(now);
+}
+
+void receive_some(u64 now) {
+  for (int count = 0; count < frames_per_round && loop->popped != loop->pushed; ++count, ++loop->popped) {
+    const Loop::Frame& frame = loop->frames[loop->popped % loop->frames.size()];
+    receive(std::span(frame.bytes).first(frame.size), now);
+  }
+  for (int count = 0; count < frames_per_round && nic != nullptr && nic->has_frame(); ++count) {
+    if (!mentions_loopback(nic->frame())) receive(nic->frame(), now);
+    nic->release_frame();
+  }
+}
+
+void follow_dhcp() {
+  Addressing lease;
+  if (!smoltcp_take_lease(the_stack, &lease)) return;
+  if (!is_unicast(lease.address)) lease = {};
+  if (configured.gateway != 0 || !is_unicast(lease.gateway)) lease.gateway = configured.gateway;
+  if (configured.name_server != 0) lease.name_server = configured.name_server;
+  if (own.address != 0 && lease.address != own.address)
+    report(Text("DHCP has taken the address ", describe(own.address), " away, and its connections with it"));
+  set_address(lease);
+}
+
+bool has_work() {
+  if (nic != nullptr && nic->has_frame()) return true;
+  const u64 next = next_network_ns();
+  return next != never && next <= monotonic_ns();
+}
+
+void await_lease() {
+  smoltcp_start_dhcp(the_stack);
+  const u64 deadline = monotonic_ns() + dhcp_patience_s * ns_per_second;
+  pump_network();
+  for (u64 turns = 0; own.address == 0; ++turns) {
+    if (has_work()) pump_network();
+    if (monotonic_ns() > deadline)
+      stop(Text("no DHCP server has answered in ", dhcp_patience_s, " s; give the machine a static address"));
+    spin(turns);
+  }
+}
+
+}  // namespace
+
+Stack* smoltcp::stack() { return the_stack; }
+
+void start_network(const Addressing& wanted) {
+  const NetworkLocked locked;
+  const u32 buses = has_launcher() ? 1 : 256;
+  nic = find_virtio_net(buses);
+  if (nic == nullptr) nic = find_e1000e(buses);
+  if (nic != nullptr) mac = nic->mac;
+  if ((mac[0] & 1) != 0) stop(Text("the NIC has no address of its own"));
+  loop = reinterpret_cast<Loop*>(allocate_pages(sizeof(Loop) / page_bytes + 1));
+  the_stack = smoltcp_create(mac.data(), random_word());
+  configured = wanted;
+  set_address(nic != nullptr ? wanted : Addressing{});
+  if (nic != nullptr && wanted.address == 0) await_lease();
+}
+
+bool has_nic() { return nic != nullptr; }
+const Addressing& own_address() { return own; }
+bool is_own(u32 address) { return address == loopback_address || (address != 0 && address == own.address); }
+
+bool has_route_to(u32 address) {
+  if (is_loopback(address) || own.address == 0) return is_own(address);
+  return own.gateway != 0 || !is_unicast(address) || u64{address ^ own.address} >> (32 - own.prefix) == 0;
+}
+
+u32 source_for(u32 destination) { return is_loopback(destination) ? loopback_address : own.address; }
+
+void pump_network() {
+  const u64 now = monotonic_ns();
+  u64 next = 0;
+  for (int round = 0; round < most_rounds && (round == 0 || loop->popped != loop->pushed); ++round) {
+    if (now >= next_introduction_ns) introduce_ourselves(now);
+    receive_some(now);
+    follow_dhcp();
+    next = smoltcp_transmit(the_stack, now);
+  }
+  next = std::min(next, Connection::sweep(now));
+  if (nic != nullptr) nic->flush();
+  next_ns.store(loop->popped != loop->pushed ? now : next, std::memory_order_relaxed);
+  ++activity;
+}
+
+void poll_network() {
+  if ((!was_interrupted.load(std::memory_order_relaxed) && !has_work()) || !network_lock.try_lock()) return;
+  if (was_interrupted.exchange(false) && is_armed.exchange(false)) nic->want_interrupt(false);
+  pump_network();
+  network_lock.unlock();
+}
+
+u64 next_network_ns() { return next_ns.load(std::memory_order_relaxed); }
+u64 network_activity() { return activity.load(std::memory_order_acquire); }
+bool network_has_news() { return network_activity() != activity_told.load(std::memory_order_relaxed); }
+
+bool take_network_news() {
+  const u64 latest = network_activity();
+  return activity_told.exchange(latest, std::memory_order_relaxed) != latest;
+}
+
+bool arm_network_interrupt() {
+  if (nic == nullptr) return !network_has_news();
+  if (!is_armed) {
+    const NetworkLocked locked;
+    is_armed = true;
+    nic->want_interrupt(true);
+  }
+  return !nic->has_frame() && !network_has_news();
+}
+
+void note_network_interrupt() { was_interrupted = true; }
+
+extern "C" {
+
+u8* kernel_allocate(size_t bytes) { return static_cast<u8*>(heap_allocate(bytes, true)); }
+void kernel_free(u8* memory, size_t bytes) { heap_free(memory, bytes); }
+
+[[noreturn]] void kernel_panic(Bytes message) {
+  stop(Text("the network stack crashed: ",
+            std::string_view(reinterpret_cast<const char*>(message.data), message.size)));
+}
+
+bool kernel_can_transmit() { return !loop->is_full() && (nic == nullptr || nic->can_transmit()); }
+
+// smoltcp answers some frames at once, without asking for room. Those answers may be lost.
+void kernel_transmit(Bytes bytes) {
+  const std::span frame(bytes.data, bytes.size);
+  if (!kernel_can_transmit()) return;
+  if (is_addressed_to(frame, mac) || mentions_loopback(frame)) {
+    Loop::Frame& looped = loop->frames[loop->pushed++ % loop->frames.size()];
+    looped.size = std::ranges::copy(frame, looped.bytes.begin()).out - looped.bytes.begin();
+  } else if (nic != nullptr) {
+    nic->transmit(frame);
+  }
+}
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,38 @@
+// The network: one NIC or none, a loopback, and smoltcp. It has a lock of its own, because the pager may use
+// it from a fault.
+#pragma once
+
+#include "unikernel/machine/spinning.h"
+#include "unikernel/net/addresses.h"
+
+namespace farseal::kernel {
+
+extern CoreLock network_lock;
+using NetworkLocked = Holding<network_lock>;
+
+// An address of 0 asks for DHCP, whose answers fill in whatever else is 0. Returns once there is an address.
+void start_network(const Addressing& wanted);
+bool has_nic();
+
+const Addressing& own_address();
+bool is_own(u32 address);
+bool has_route_to(u32 address);
+u32 source_for(u32 destination);
+
+// Moves frames in and out. It needs the lock.
+void pump_network();
+// The same if there is anything to do, and nobody else is doing it. It is cheap otherwise.
+void poll_network();
+u64 next_network_ns();
+
+// Counts the pumpings.
+u64 network_activity();
+// Whether there have been any since the program's sockets were told.
+bool network_has_news();
+bool take_network_news();
+
+// For a core that will not poll for a while. False if there is work already.
+bool arm_network_interrupt();
+void note_network_interrupt();
+
+}  // namespace farseal::kernel

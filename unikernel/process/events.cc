@@ -1,0 +1,78 @@
+#include "unikernel/process/events.h"
+
+#include "unikernel/files/streams.h"
+#include "unikernel/net/internet_socket.h"
+#include "unikernel/net/node_link.h"
+#include "unikernel/net/stack.h"
+#include "unikernel/process/futex.h"
+#include "unikernel/process/interval_timers.h"
+#include "unikernel/process/serving.h"
+#include "unikernel/process/signals.h"
+#include "unikernel/process/threads.h"
+#include "unikernel/process/timers.h"
+#include "unikernel/shutdown.h"
+
+namespace farseal::kernel {
+namespace {
+
+constinit std::atomic<u32> all_signals_seen;
+std::array<u32, sizeof(launch::GuestFacts::signals) / sizeof(u32)> signals_seen;
+
+bool launcher_has_signals() {
+  return shared_block().guest.all_signals.load(std::memory_order_acquire) !=
+         all_signals_seen.load(std::memory_order_relaxed);
+}
+
+void take_launchers_signals() {
+  const launch::GuestFacts& guest = shared_block().guest;
+  all_signals_seen = guest.all_signals.load();
+  for (size_t number = 1; number < signals_seen.size(); ++number) {
+    const u32 count = guest.signals[number];
+    if (std::exchange(signals_seen[number], count) != count) send_from_outside(static_cast<int>(number));
+  }
+}
+
+bool timer_is_due() {
+  const u64 deadline = next_timer_ns();
+  return deadline != never && deadline <= monotonic_ns();
+}
+
+bool has_events() {
+  return network_has_news() || streams_have_news() || launcher_has_signals() || timer_is_due();
+}
+
+void handle_events() {
+  if (take_network_news()) refresh_internet_sockets();
+  if (streams_have_news()) refresh_streams();
+  if (launcher_has_signals()) take_launchers_signals();
+  if (timer_is_due()) expire_timers();
+}
+
+}  // namespace
+
+void poll_events() {
+  poll_network();
+  poll_request_port();
+  if (!has_events() || !kernel_lock.try_lock()) return;
+  handle_events();
+  kernel_lock.unlock();
+}
+
+void poll_slow_events() {
+  poll_network();
+  keep_node();
+  const KernelLocked locked;
+  poll_console();
+  charge_cpu_timers();
+  handle_events();
+}
+
+u64 next_event_ns() { return std::min(next_timer_ns(), next_network_ns()); }
+
+void check_for_deadlock() {
+  const KernelLocked locked;
+  if (endless_futex_waits() == all_threads().size() && next_timer_ns() == never && !handles_outside_signals())
+    stop(Text("deadlock: every thread of the program is waiting for another"));
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,201 @@
+#include "unikernel/process/exec.h"
+
+#include <cpuid.h>
+
+#include "unikernel/files/descriptors.h"
+#include "unikernel/files/paths.h"
+#include "unikernel/machine/x86.h"
+#include "unikernel/memory/address_space.h"
+#include "unikernel/memory/program_memory.h"
+#include "unikernel/process/interval_timers.h"
+#include "unikernel/process/loader.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/signals.h"
+#include "unikernel/process/threads.h"
+#include "unikernel/shutdown.h"
+#include "unikernel/support/late.h"
+#include "unikernel/support/views.h"
+
+namespace farseal::kernel {
+namespace {
+
+constexpr u64 position_independent_base = 0x5555'0000'0000;
+constexpr int most_nested_scripts = 4;
+constexpr std::string_view terminator("\0", 1);
+
+ProgramBreak heap;
+constinit Late<Invocation> running;  // zeros are an empty one
+
+i64 find_executable(std::string_view path, Ref<RegularFile>& file, Text& fault) {
+  Walk walk;
+  i64 error = walk.find(AT_FDCWD, path);
+  if (error == 0 &&
+      (!S_ISREG(walk.found->mode) || (walk.found->mode & 0111) == 0 || walk.found->is_generated()))
+    error = -EACCES;
+  if (error != 0) {
+    fault = Text(path, error == -EACCES ? " is not an executable file" : " is not in the image");
+    return error;
+  }
+  file = static_cast<RegularFile*>(walk.found.get());
+  file->remember_name(walk);
+  return 0;
+}
+
+std::string_view trimmed(std::string_view text) {
+  const auto is_blank = [](char character) { return character == ' ' || character == '\t'; };
+  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+// If the file is a script, makes this an invocation of its interpreter.
+bool hand_to_interpreter(RegularFile& file, Invocation& invocation) {
+  std::array<char, 256> start{};
+  std::string_view text(start.data(), file.pages.read(0, bytes_of(start)));
+  if (!text.starts_with("#!")) return false;
+  text.remove_prefix(2);
+  std::string_view line = take_until(text, '\n');
+  line = trimmed(take_until(line, '\0'));
+  const std::string_view interpreter(line.data(), std::min(line.find_first_of(" \t"), line.size()));
+  line.remove_prefix(interpreter.size());
+
+  Buffer arguments;
+  for (const std::string_view word : {interpreter, trimmed(line), invocation.path.text()}) {
+    arguments.append(word);
+    if (!word.empty()) arguments.append(terminator);
+  }
+  std::string_view rest = invocation.arguments.text();
+  take_until(rest, '\0');
+  arguments.append(rest);
+  invocation.arguments = std::move(arguments);
+  invocation.path = Buffer(interpreter);
+  return true;
+}
+
+i64 read_elf(RegularFile& file, std::string_view path, ElfFile& elf, Text& fault) {
+  const char* wrong = elf.read(file);
+  if (wrong != nullptr) fault = Text(path, ": ", wrong);
+  return wrong != nullptr ? -ENOEXEC : 0;
+}
+
+void forget_old_program(std::string_view path) {
+  Thread& thread = current_thread();
+  close_on_exec();
+  delete_posix_timers();
+  for (int signal = 1; signal <= last_signal; ++signal) {
+    if (action_for(signal).handler > SignalAction::ignore) set_action(signal, {});
+  }
+  unmap_range(0, program_end);
+  thread.signal_stack = {};
+  thread.clear_id_address = thread.robust_list = thread.thread_pointer = 0;
+  write_msr(Msr::fs_base, 0);
+  path.remove_prefix(path.rfind('/') + 1);
+  thread.name = {};
+  std::copy_n(path.begin(), std::min(path.size(), thread.name.size() - 1), thread.name.begin());
+}
+
+u64 cpu_features() {
+  std::array<u32, 4> registers{};
+  __cpuid(1, registers[0], registers[1], registers[2], registers[3]);
+  return registers[3];
+}
+
+// Returns the stack pointer, which points at argc.
+u64 build_stack(const Invocation& invocation, const ElfFile& program, u64 base, u64 interpreter_base) {
+  map_region({main_stack_top - main_stack_bytes, main_stack_top, program.stack_protection()});
+  const auto put = [](u64 address, std::span<const u8> bytes) {
+    if (!copy_to_program(address, bytes.data(), bytes.size()))
+      stop(Text("cannot load the program: its arguments do not fit on the stack"));
+  };
+  u64 top = main_stack_top - sizeof(u64);  // zeros, which end the path
+  const auto push = [&](std::span<const u8> bytes) {
+    put(top -= bytes.size(), bytes);
+    return top;
+  };
+  const u64 path = push(invocation.path.bytes());
+  push(invocation.variables.bytes());
+  u64 string = push(invocation.arguments.bytes());
+  std::array<u8, 16> seed{};
+  fill_random(seed);
+  const u64 random = push(seed);
+  const u64 platform = push(bytes_in({"x86_64", 7}));
+
+  auto auxiliary = std::to_array<std::array<u64, 2>>({{AT_PHDR, base + program.segment_table()},
+                                                      {AT_PHENT, sizeof(Elf64_Phdr)},
+                                                      {AT_PHNUM, program.segment_count()},
+                                                      {AT_PAGESZ, page_bytes},
+                                                      {AT_BASE, interpreter_base},
+                                                      {AT_ENTRY, base + program.entry()},
+                                                      {AT_HWCAP, cpu_features()},
+                                                      {AT_CLKTCK, 100},
+                                                      {AT_UID, 0},
+                                                      {AT_EUID, 0},
+                                                      {AT_GID, 0},
+                                                      {AT_EGID, 0},
+                                                      {AT_SECURE, 0},
+                                                      {AT_RANDOM, random},
+                                                      {AT_PLATFORM, platform},
+                                                      {AT_EXECFN, path},
+                                                      {AT_NULL, 0}});
+  const u64 argument_count = std::ranges::count(invocation.arguments.text(), '\0');
+  const u64 words = argument_count + std::ranges::count(invocation.variables.text(), '\0') + 3;
+  const u64 bottom = round_down(top - sizeof(auxiliary) - words * sizeof(u64), 16);
+  u64 next = bottom;
+  const auto append = [&](u64 word) { put(std::exchange(next, next + sizeof(word)), bytes_of(word)); };
+  append(argument_count);
+  for (std::string_view rest : {invocation.arguments.text(), invocation.variables.text()}) {
+    for (; !rest.empty(); string += take_until(rest, '\0').size() + 1) append(string);
+    append(0);
+  }
+  put(next, bytes_of(auxiliary));
+  return bottom;
+}
+
+}  // namespace
+
+i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault) {
+  Ref<RegularFile> file;
+  for (int scripts = 0;; ++scripts) {
+    fault = Text("its scripts nest too deeply, or the kernel's RAM is short");
+    if (scripts > most_nested_scripts) return -ELOOP;
+    if (invocation.path.failed() || invocation.arguments.failed() || invocation.variables.failed())
+      return -ENOMEM;
+    if (const i64 error = find_executable(invocation.path.text(), file, fault)) return error;
+    if (!hand_to_interpreter(*file, invocation)) break;
+  }
+  ElfFile program;
+  ElfFile interpreter;
+  if (const i64 error = read_elf(*file, invocation.path.text(), program, fault)) return error;
+  const bool is_dynamic = !program.interpreter().empty();
+  if (is_dynamic) {
+    Ref<RegularFile> loader;
+    if (const i64 error = find_executable(program.interpreter(), loader, fault)) return error;
+    if (const i64 error = read_elf(*loader, program.interpreter(), interpreter, fault)) return error;
+  }
+  if (!end_other_threads()) return -EBUSY;
+
+  forget_old_program(invocation.path.text());
+  const u64 base = program.is_position_independent() ? position_independent_base : 0;
+  const u64 interpreter_base =
+      interpreter.is_position_independent() ? highest_mapping - interpreter.end() : 0;
+  program.map(base);
+  if (is_dynamic) interpreter.map(interpreter_base);
+  heap = {base + program.end(), base + program.end()};
+
+  frame = {};
+  frame.rsp = build_stack(invocation, program, base, interpreter_base);
+  frame.rip = is_dynamic ? interpreter_base + interpreter.entry() : base + program.entry();
+  frame.cs = code_selector;
+  frame.ss = data_selector;
+  frame.rflags = interrupts_enabled | 2;
+  reset_vector_state(frame);
+  running->path = Buffer(mapped_name(file->pages));
+  running->arguments = std::move(invocation.arguments);
+  return 0;
+}
+
+ProgramBreak& program_break() { return heap; }
+std::string_view program_path() { return running->path.text(); }
+std::string_view program_arguments() { return running->arguments.text(); }
+
+}  // namespace farseal::kernel

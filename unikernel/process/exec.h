@@ -1,0 +1,32 @@
+// Replaces the program, and starts the first one. All of this needs the kernel lock.
+#pragma once
+
+#include "unikernel/machine/trap_frame.h"
+#include "unikernel/support/heap.h"
+
+namespace farseal::kernel {
+
+inline constexpr u64 main_stack_bytes = 8 * mib;
+inline constexpr u64 main_stack_top = 0x7fff'ff00'0000;
+inline constexpr size_t largest_strings_bytes = 2 * mib;
+
+// Each string ends in a zero byte.
+struct Invocation {
+  Buffer path;  // but this one
+  Buffer arguments;
+  Buffer variables;
+};
+
+// Sets `frame` to start the program. Otherwise returns -errno, with nothing changed, and says why in `fault`.
+i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault);
+
+// What brk() moves.
+struct ProgramBreak {
+  u64 start;
+  u64 end;
+};
+ProgramBreak& program_break();
+std::string_view program_path();
+std::string_view program_arguments();
+
+}  // namespace farseal::kernel

@@ -1,0 +1,35 @@
+// Small helpers for bytes and text. The standard library's own would throw.
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+
+#include "base/bytes.h"
+
+namespace farseal::kernel {
+
+template <typename T>
+std::span<u8> bytes_of(T& value) {
+  return {reinterpret_cast<u8*>(&value), sizeof(value)};
+}
+
+inline std::span<const u8> bytes_in(std::string_view text) {
+  return {reinterpret_cast<const u8*>(text.data()), text.size()};
+}
+
+// Firmware packs its tables with no regard for alignment.
+template <typename T>
+T load(const u8* bytes) {
+  T value;
+  __builtin_memcpy(&value, bytes, sizeof(value));
+  return value;
+}
+
+// Returns what comes before the separator, and leaves in `text` what comes after.
+inline std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view first(text.data(), std::min(text.find(separator), text.size()));
+  text.remove_prefix(std::min(first.size() + 1, text.size()));
+  return first;
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,156 @@
+// Making, copying, changing and closing descriptors.
+#include "unikernel/files/descriptors.h"
+
+#include <asm/ioctls.h>
+#include <sys/eventfd.h>
+
+#include <climits>
+
+#include "unikernel/files/event_files.h"
+#include "unikernel/files/pipe.h"
+#include "unikernel/files/regular_file.h"
+#include "unikernel/syscalls/syscalls.h"
+
+namespace farseal::kernel {
+namespace {
+
+// They belong to the process, which never conflicts with itself.
+i64 lock_records(const File& file, int command, u64 address) {
+  std::optional<struct flock> lock = read_program<struct flock>(address);
+  if (!lock) return -EFAULT;
+  const int type = std::exchange(lock->l_type, F_UNLCK);
+  if (type != F_RDLCK && type != F_WRLCK && type != F_UNLCK) return -EINVAL;
+  if (command == F_GETLK) return reply_with(address, *lock);
+  return (type == F_RDLCK && !file.can_read()) || (type == F_WRLCK && !file.can_write()) ? -EBADF : 0;
+}
+
+i64 control(int descriptor, File& file, int command, u64 argument) {
+  constexpr int changeable = O_APPEND | O_NONBLOCK | O_NOATIME | O_DIRECT;
+  const auto number = static_cast<u32>(argument);
+  switch (command) {
+    case F_DUPFD:
+    case F_DUPFD_CLOEXEC:
+      return number < descriptor_limit() ? add_descriptor(&file, command == F_DUPFD_CLOEXEC, number)
+                                         : -EINVAL;
+    case F_GETFD:
+      return closes_on_exec(descriptor) ? FD_CLOEXEC : 0;
+    case F_SETFD:
+      closes_on_exec(descriptor) = (number & FD_CLOEXEC) != 0;
+      return 0;
+    case F_GETFL:
+      return file.flags;
+    case F_SETFL:
+      if ((number & O_ASYNC) != 0) return -EINVAL;
+      file.flags = (file.flags & ~changeable) | static_cast<int>(number & changeable);
+      return 0;
+    case F_GETLK:
+    case F_SETLK:
+    case F_SETLKW:
+      return lock_records(file, command, argument);
+    case F_GETPIPE_SZ:
+    case F_SETPIPE_SZ:
+      if (file.kind != File::Kind::pipe) return -EBADF;
+      return command == F_SETPIPE_SZ && number > Pipe::capacity ? -EPERM : i64{Pipe::capacity};
+    default:
+      return -EINVAL;
+  }
+}
+
+i64 ioctl(int descriptor, File& file, u32 request, u64 address) {
+  if (request == FIOCLEX || request == FIONCLEX)
+    return control(descriptor, file, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
+  if (request == FIONBIO) {
+    const std::optional<int> wanted = read_program<int>(address);
+    if (wanted) file.flags = (file.flags & ~O_NONBLOCK) | (*wanted != 0 ? O_NONBLOCK : 0);
+    return wanted ? 0 : -EFAULT;
+  }
+  if (const std::optional<u64> unread = request == FIONREAD ? file.unread_bytes() : std::nullopt)
+    return reply_with(address, static_cast<int>(std::min<u64>(*unread, INT_MAX)));
+  return file.control(request, address);
+}
+
+i64 close_range(u32 first, u32 last, int flags) {
+  constexpr int only_mark = 4;
+  if (first > last || (flags & ~only_mark) != 0) return -EINVAL;
+  for (u32 number = first; number <= last && number < descriptor_end(); ++number) {
+    const auto descriptor = static_cast<int>(number);
+    if (flags == only_mark) closes_on_exec(descriptor) = true;
+    if (flags != only_mark) close_descriptor(descriptor);
+  }
+  return 0;
+}
+
+i64 open_counter(u32 count, int flags) {
+  if ((flags & ~(EFD_SEMAPHORE | O_NONBLOCK | O_CLOEXEC)) != 0) return -EINVAL;
+  return add_descriptor(new EventCounter(O_RDWR | (flags & O_NONBLOCK), count, (flags & EFD_SEMAPHORE) != 0),
+                        (flags & O_CLOEXEC) != 0);
+}
+
+i64 open_memory_file(u64 name_address, int flags) {
+  Buffer name("/memfd:");
+  if ((flags & ~MFD_CLOEXEC) != 0) return -EINVAL;
+  if (const i64 error = append_string(name, name_address, NAME_MAX)) return error;
+  const Ref<RegularFile> file = RegularFile::create(0777);
+  if (!file) return -ENOMEM;
+  file->name = std::move(name);
+  return add_descriptor(file->open(O_RDWR), flags != 0);
+}
+
+}  // namespace
+
+Outcome descriptor_syscall(const Syscall& call) {
+  const int descriptor = call.integer(0);
+  const auto on_file = [&](auto action) -> i64 {
+    const Ref<File> file = find_file(descriptor);
+    return file ? action(*file) : -EBADF;
+  };
+  switch (call.number) {
+    case __NR_close:
+      return close_descriptor(descriptor);
+    case __NR_close_range:
+      return close_range(descriptor, call.integer(1), call.integer(2));
+    case __NR_dup:
+      return on_file([](File& file) { return add_descriptor(&file, false); });
+    case __NR_dup2:
+      return on_file([&](File& file) {
+        return call.integer(1) == descriptor ? descriptor : replace_descriptor(call.integer(1), &file, false);
+      });
+    case __NR_dup3:
+      if (call.integer(1) == descriptor || (call.integer(2) & ~O_CLOEXEC) != 0) return -EINVAL;
+      return on_file(
+          [&](File& file) { return replace_descriptor(call.integer(1), &file, call.integer(2) != 0); });
+    case __NR_fcntl:
+      return on_file([&](File& file) { return control(descriptor, file, call.integer(1), call[2]); });
+    case __NR_ioctl:
+      return on_file([&](File& file) { return ioctl(descriptor, file, call.integer(1), call[2]); });
+    case __NR_flock:
+      return on_file([&](File& file) {
+        return file.inode() != nullptr ? static_cast<InodeFile&>(file).lock(call.integer(1)) : -EINVAL;
+      });
+    case __NR_pipe:
+      return open_pipe(call[0], 0);
+    case __NR_pipe2:
+      return open_pipe(call[0], call.integer(1));
+    case __NR_eventfd:
+      return open_counter(call.integer(0), 0);
+    case __NR_eventfd2:
+      return open_counter(call.integer(0), call.integer(1));
+    case __NR_memfd_create:
+      return open_memory_file(call[0], call.integer(1));
+    // There is no disk behind a file, so nothing to write to one or read ahead from one.
+    case __NR_sync:
+      return 0;
+    case __NR_fsync:
+    case __NR_fdatasync:
+    case __NR_syncfs:
+    case __NR_readahead:
+      return on_file([](File& file) { return file.inode() != nullptr ? 0 : -EINVAL; });
+    case __NR_fadvise64:
+    case __NR_sync_file_range:
+      return on_file([](File& file) { return file.inode() != nullptr ? 0 : -ESPIPE; });
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace farseal::kernel

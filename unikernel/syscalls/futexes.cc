@@ -1,0 +1,99 @@
+#include <linux/futex.h>
+
+#include "unikernel/process/futex.h"
+#include "unikernel/process/scheduling.h"
+#include "unikernel/process/waiting.h"
+#include "unikernel/syscalls/syscalls.h"
+
+namespace farseal::kernel {
+namespace {
+
+// The kernel lock is held from the end of this read to the wait that follows it, so no wake-up is lost.
+i64 expect_word(u64 address, u32 expected) {
+  const auto* word = reinterpret_cast<const std::atomic<u32>*>(reach(address, false));
+  return word == nullptr ? -EFAULT : *word == expected ? 0 : -EAGAIN;
+}
+
+i64 wait(const Syscall& call, u32 bits, bool absolute) {
+  const int clock = (call.integer(1) & FUTEX_CLOCK_REALTIME) != 0 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
+  u64 deadline = never;
+  if (const i64 error = read_deadline(call[3], deadline, absolute, clock)) return error;
+  if (const i64 error = expect_word(call[0], call.integer(2))) return error;
+  const i64 result = futex_wait(call[0], bits, deadline);
+  return deadline == never ? restartable(result) : result;
+}
+
+i64 requeue(const Syscall& call, bool compares) {
+  if (call.integer(2) < 0 || call.integer(3) < 0 || call[4] % sizeof(u32) != 0) return -EINVAL;
+  if (const i64 error = compares ? expect_word(call[0], call.integer(5)) : 0) return error;
+  const u32 woken = futex_wake(call[0], call.integer(2), any_futex_bits);
+  return woken + futex_requeue(call[0], call[4], call.integer(3));
+}
+
+// Even a limit of 0 wakes one.
+u32 wake(u64 address, int limit, u32 bits = any_futex_bits) {
+  return futex_wake(address, std::max(limit, 1), bits);
+}
+
+i64 change_and_wake(const Syscall& call) {
+  const auto encoded = static_cast<u32>(call[5]);
+  const u32 change = encoded >> 28 & 7;
+  const u32 comparison = encoded >> 24 & 15;
+  const int bound = static_cast<int>(encoded << 20) >> 20;
+  u32 operand = static_cast<int>(encoded << 8) >> 20;
+  if ((encoded >> 28 & FUTEX_OP_OPARG_SHIFT) != 0) operand = u32{1} << operand % 32;
+  if (change > FUTEX_OP_XOR || comparison > FUTEX_OP_CMP_GE) return -ENOSYS;
+  if (call[4] % sizeof(u32) != 0) return -EINVAL;
+
+  auto* word = reinterpret_cast<std::atomic<u32>*>(reach(call[4], true));
+  if (word == nullptr) return -EFAULT;
+  u32 old = *word;
+  while (!word->compare_exchange_weak(
+      old, std::array{operand, old + operand, old | operand, old & ~operand, old ^ operand}[change])) {
+  }
+  const auto was = static_cast<int>(old);
+  const bool holds = std::array{was == bound, was != bound,  (was < bound),
+                                was <= bound, (was > bound), was >= bound}[comparison];
+  const u32 woken = wake(call[0], call.integer(2));
+  return woken + (holds ? wake(call[4], call.integer(3)) : 0);
+}
+
+i64 futex(const Syscall& call) {
+  const auto bits = static_cast<u32>(call[5]);
+  if (call[0] % sizeof(u32) != 0) return -EINVAL;
+  switch (call.integer(1) & FUTEX_CMD_MASK) {
+    case FUTEX_WAIT:
+      return wait(call, any_futex_bits, false);
+    case FUTEX_WAIT_BITSET:
+      return bits != 0 ? wait(call, bits, true) : -EINVAL;
+    case FUTEX_WAKE:
+      return wake(call[0], call.integer(2));
+    case FUTEX_WAKE_BITSET:
+      return bits != 0 ? i64{wake(call[0], call.integer(2), bits)} : -EINVAL;
+    case FUTEX_REQUEUE:
+      return requeue(call, false);
+    case FUTEX_CMP_REQUEUE:
+      return requeue(call, true);
+    case FUTEX_WAKE_OP:
+      return change_and_wake(call);
+    default:  // priority inheritance, for which C libraries probe
+      return -ENOSYS;
+  }
+}
+
+}  // namespace
+
+Outcome futex_syscall(const Syscall& call) {
+  switch (call.number) {
+    case __NR_futex:
+      return futex(call);
+    case __NR_set_robust_list:
+      if (call[1] != sizeof(robust_list_head)) return -EINVAL;
+      current_thread().robust_list = call[0];
+      return 0;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,224 @@
+#include <netinet/in.h>
+
+#include <climits>
+
+#include "unikernel/files/descriptors.h"
+#include "unikernel/net/socket.h"
+#include "unikernel/syscalls/syscalls.h"
+
+namespace farseal::kernel {
+namespace {
+
+constexpr int creation_flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+i64 read_address(u64 address, u32 bytes, SocketAddress& into) {
+  if (bytes > sizeof(sockaddr_storage)) return -EINVAL;
+  into = {{}, std::min<u32>(bytes, into.bytes.size())};
+  return copy_from_program(into.bytes.data(), address, into.size) ? 0 : -EFAULT;
+}
+
+// `room` becomes the whole size.
+bool write_address(const SocketAddress& name, u64 address, u32& room) {
+  return copy_to_program(address, name.bytes.data(), std::min(name.size, std::exchange(room, name.size)));
+}
+
+i64 offer_address(const SocketAddress& name, u64 address, u64 room_address) {
+  if (address == 0) return 0;
+  std::optional<u32> room = read_program<u32>(room_address);
+  if (room && *room > INT_MAX) return -EINVAL;
+  return room && write_address(name, address, *room) ? reply_with(room_address, *room) : -EFAULT;
+}
+
+i64 create(int domain, int type, int protocol, Ref<Socket>& made) {
+  const int style = type & ~creation_flags;
+  if (domain != AF_INET && domain != AF_UNIX) return -EAFNOSUPPORT;
+  if (style != SOCK_STREAM && style != SOCK_DGRAM && (style != SOCK_SEQPACKET || domain != AF_UNIX))
+    return -ESOCKTNOSUPPORT;
+  if (protocol != 0 && (domain != AF_INET || protocol != (style == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP)))
+    return -EPROTONOSUPPORT;
+  made = domain == AF_UNIX      ? create_local_socket(style)
+         : style == SOCK_STREAM ? create_tcp_socket()
+                                : create_udp_socket();
+  if (made) made->flags |= type & SOCK_NONBLOCK;
+  return made ? 0 : -ENOBUFS;
+}
+
+i64 open_socket(int domain, int type, int protocol) {
+  Ref<Socket> socket;
+  const i64 error = create(domain, type, protocol, socket);
+  return error != 0 ? error : add_descriptor(socket.get(), (type & SOCK_CLOEXEC) != 0);
+}
+
+i64 open_pair(int domain, int type, int protocol, u64 address) {
+  std::array<Ref<Socket>, 2> ends;
+  for (Ref<Socket>& end : ends) {
+    if (const i64 error = create(domain, type, protocol, end)) return error;
+  }
+  if (domain != AF_UNIX) return -EOPNOTSUPP;
+  if (!join_local_sockets(*ends[0], *ends[1])) return -ENOBUFS;
+  return add_descriptor_pair(ends[0].get(), ends[1].get(), (type & SOCK_CLOEXEC) != 0, address);
+}
+
+i64 bind(Socket& socket, u64 address, u32 bytes) {
+  SocketAddress name;
+  const i64 error = read_address(address, bytes, name);
+  return error != 0 ? error : socket.bind(name);
+}
+
+i64 connect(Socket& socket, u64 address, u32 bytes) {
+  SocketAddress name;
+  if (const i64 error = read_address(address, bytes, name)) return error;
+  for (Blocking blocking(socket, true);;) {
+    const i64 result = socket.connect(name);
+    if (result != -EINPROGRESS && result != -EALREADY) return result;
+    if (const i64 error = blocking.wait()) return error == -EAGAIN ? result : error;
+  }
+}
+
+i64 accept(Socket& socket, u64 address, u64 room_address, int flags) {
+  if ((flags & ~creation_flags) != 0) return -EINVAL;
+  Ref<Socket> accepted;
+  for (Blocking blocking(socket, false); !accepted;) {
+    if (!has_free_descriptor()) return -EMFILE;
+    i64 error = socket.accept(accepted);
+    if (error == -EAGAIN) error = blocking.wait();
+    if (error != 0) return error;
+  }
+  accepted->flags |= flags & SOCK_NONBLOCK;
+  const i64 error = offer_address(accepted->last_peer_name(), address, room_address);
+  return error != 0 ? error : add_descriptor(accepted.get(), (flags & SOCK_CLOEXEC) != 0);
+}
+
+i64 send(Socket& socket, Transfer& transfer, int flags, u64 address, u32 address_bytes) {
+  if ((flags & MSG_OOB) != 0) return -EOPNOTSUPP;
+  if (const i64 error = address != 0 ? read_address(address, address_bytes, transfer.peer) : 0) return error;
+  transfer.flags = flags;
+  return write_file(socket, transfer);
+}
+
+i64 receive(Socket& socket, Transfer& transfer, int flags) {
+  if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return (flags & MSG_OOB) != 0 ? -EINVAL : -EAGAIN;
+  transfer.flags = flags;
+  const i64 count = read_file(socket, transfer);
+  return count >= 0 && (flags & MSG_TRUNC) != 0 ? std::max(count, static_cast<i64>(transfer.datagram_bytes))
+                                                : count;
+}
+
+i64 receive_from(Socket& socket, const Syscall& call) {
+  Transfer transfer(call[1], call[2]);
+  const i64 count = receive(socket, transfer, call.integer(3));
+  const i64 error = count >= 0 ? offer_address(transfer.peer, call[4], call[5]) : 0;
+  return error != 0 ? error : count;
+}
+
+i64 read_message(u64 address, msghdr& message, Buffer& pieces) {
+  if (!copy_from_program(&message, address, sizeof(message))) return -EFAULT;
+  return read_pieces(reinterpret_cast<u64>(message.msg_iov), message.msg_iovlen, pieces);
+}
+
+i64 send_message(Socket& socket, u64 address, int flags) {
+  msghdr message{};
+  Buffer pieces;
+  if (const i64 error = read_message(address, message, pieces)) return error;
+  if (message.msg_controllen != 0) return -EINVAL;
+  Transfer transfer(pieces.as<const iovec>());
+  return send(socket, transfer, flags, reinterpret_cast<u64>(message.msg_name), message.msg_namelen);
+}
+
+i64 receive_message(Socket& socket, u64 address, int flags) {
+  msghdr message{};
+  Buffer pieces;
+  if (const i64 error = read_message(address, message, pieces)) return error;
+  Transfer transfer(pieces.as<const iovec>());
+  const i64 count = receive(socket, transfer, flags);
+  if (count < 0) return count;
+  message.msg_controllen = 0;
+  message.msg_flags = transfer.datagram_bytes > transfer.done() ? MSG_TRUNC : 0;
+  const auto name = reinterpret_cast<u64>(message.msg_name);
+  return (name == 0 || write_address(transfer.peer, name, message.msg_namelen)) &&
+                 write_program(address, message)
+             ? count
+             : -EFAULT;
+}
+
+// recvmmsg()'s timeout is looked at only between messages, as on Linux.
+i64 move_messages(Socket& socket, const Syscall& call, bool sending) {
+  int flags = call.integer(3);
+  u64 deadline = never;
+  if (const i64 error = sending ? 0 : read_deadline(call[4], deadline)) return error;
+  i64 moved = 0;
+  while (moved < std::min<u32>(call.integer(2), IOV_MAX) && (moved == 0 || monotonic_ns() < deadline)) {
+    const u64 address = call[1] + moved * sizeof(mmsghdr);
+    i64 result = (sending ? send_message : receive_message)(socket, address, flags);
+    if (result >= 0) result = reply_with(address + offsetof(mmsghdr, msg_len), static_cast<u32>(result));
+    if (result < 0) return moved > 0 ? moved : result;
+    if ((flags & MSG_WAITFORONE) != 0) flags |= MSG_DONTWAIT;
+    ++moved;
+  }
+  return moved;
+}
+
+}  // namespace
+
+Outcome socket_syscall(const Syscall& call) {
+  const auto on_socket = [&](auto action) -> i64 {
+    const Ref<File> file = find_file(call.integer(0));
+    return !file                              ? -EBADF
+           : file->kind != File::Kind::socket ? -ENOTSOCK
+                                              : action(static_cast<Socket&>(*file));
+  };
+  const int second = call.integer(1);
+  switch (call.number) {
+    case __NR_socket:
+      return open_socket(call.integer(0), second, call.integer(2));
+    case __NR_socketpair:
+      return open_pair(call.integer(0), second, call.integer(2), call[3]);
+    case __NR_bind:
+      return on_socket([&](Socket& socket) { return bind(socket, call[1], call.integer(2)); });
+    case __NR_connect:
+      return on_socket([&](Socket& socket) { return connect(socket, call[1], call.integer(2)); });
+    case __NR_listen:
+      return on_socket([&](Socket& socket) { return socket.listen(std::min<u32>(second, SOMAXCONN)); });
+    case __NR_accept:
+      return on_socket([&](Socket& socket) { return accept(socket, call[1], call[2], 0); });
+    case __NR_accept4:
+      return on_socket([&](Socket& socket) { return accept(socket, call[1], call[2], call.integer(3)); });
+    case __NR_shutdown:
+      if (second < SHUT_RD || second > SHUT_RDWR) return -EINVAL;
+      return on_socket(
+          [&](Socket& socket) { return socket.shut_down(second != SHUT_WR, second != SHUT_RD); });
+    case __NR_getsockname:
+      return on_socket([&](Socket& socket) { return offer_address(socket.own_name(), call[1], call[2]); });
+    case __NR_getpeername:
+      return on_socket([&](Socket& socket) {
+        return socket.is_connected() ? offer_address(socket.last_peer_name(), call[1], call[2]) : -ENOTCONN;
+      });
+    case __NR_getsockopt:
+      return on_socket([&](Socket& socket) {
+        return get_socket_option(socket, second, call.integer(2), call[3], call[4]);
+      });
+    case __NR_setsockopt:
+      return on_socket([&](Socket& socket) {
+        return set_socket_option(socket, second, call.integer(2), call[3], call.integer(4));
+      });
+    case __NR_sendto:
+      return on_socket([&](Socket& socket) {
+        Transfer transfer(call[1], call[2]);
+        return send(socket, transfer, call.integer(3), call[4], call.integer(5));
+      });
+    case __NR_recvfrom:
+      return on_socket([&](Socket& socket) { return receive_from(socket, call); });
+    case __NR_sendmsg:
+      return on_socket([&](Socket& socket) { return send_message(socket, call[1], call.integer(2)); });
+    case __NR_recvmsg:
+      return on_socket([&](Socket& socket) { return receive_message(socket, call[1], call.integer(2)); });
+    case __NR_sendmmsg:
+    case __NR_recvmmsg:
+      return on_socket(
+          [&](Socket& socket) { return move_messages(socket, call, call.number == __NR_sendmmsg); });
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace farseal::kernel
