@@ -30,6 +30,17 @@ void expand(const u8* key, size_t rounds, RoundKey* keys) {
   }
 }
 
+// QEMU multiplies without carries a bit at a time, and its AES is a matter of tables already.
+struct TableCrc {
+  static constexpr size_t sums = 1;
+
+  void add(size_t /*index*/, __m128i /*data*/) {}
+  __m128i trailer(const u8* page) const { return OneLane::pair(crc64({page, page_bytes}), 0); }
+};
+
+template <class Width, size_t rounds, Direction direction>
+using EmulatedPass = PassWith<Width, TableCrc, rounds, direction>;
+
 }  // namespace
 
 void aesni_expand_xts_key(const u8* raw, size_t raw_bytes, KeySchedule& schedule) {
@@ -67,6 +78,14 @@ bool aesni_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, 
   return run_pass<FusedPass, OneLane, Direction::open>(schedule, tweak, sealed, page);
 }
 
+void emulated_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed) {
+  run_pass<EmulatedPass, OneLane, Direction::seal>(schedule, tweak, page, sealed);
+}
+
+bool emulated_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page) {
+  return run_pass<EmulatedPass, OneLane, Direction::open>(schedule, tweak, sealed, page);
+}
+
 void aesni_gcm_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed) {
   run_pass<GcmPass, OneLane, Direction::seal>(schedule, tweak, page, sealed);
 }
@@ -82,7 +101,7 @@ u64 pclmulqdq_page_crc(const u8* page) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < Crc::sums; ++i) crc.add(i, OneLane::load(page + offset + i * sizeof(__m128i)));
   }
-  return _mm_cvtsi128_si64(crc.trailer());
+  return _mm_cvtsi128_si64(crc.trailer(page));
 }
 
 }  // namespace farseal::secure

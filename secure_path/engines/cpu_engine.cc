@@ -27,6 +27,7 @@ class FusedEngine final : public CpuEngine {
 };
 
 constinit FusedEngine<aesni_xts_seal, aesni_xts_open, aesni_gcm_seal, aesni_gcm_open> aesni{"aesni"};
+constinit FusedEngine<emulated_xts_seal, emulated_xts_open, aesni_gcm_seal, aesni_gcm_open> emulated{"aesni"};
 constinit FusedEngine<vaes_xts_seal, vaes_xts_open, vaes_gcm_seal, vaes_gcm_open> vaes{"vaes"};
 constinit FusedEngine<vaes512_xts_seal, vaes512_xts_open, vaes_gcm_seal, vaes_gcm_open> vaes512{"vaes"};
 
@@ -54,7 +55,12 @@ EngineChoice offer_after_known_answer_test(CpuEngine& engine) {
 
 EngineChoice aesni_engine() {
   if (const char* refusal = why_no_aesni(cpu_features())) return {nullptr, refusal};
-  return offer_after_known_answer_test(aesni);
+  return cpu_features().emulated ? emulated_aesni_engine() : offer_after_known_answer_test(aesni);
+}
+
+EngineChoice emulated_aesni_engine() {
+  if (const char* refusal = why_no_aesni(cpu_features())) return {nullptr, refusal};
+  return offer_after_known_answer_test(emulated);
 }
 
 EngineChoice vaes_engine() {

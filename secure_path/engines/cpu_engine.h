@@ -36,7 +36,8 @@ struct EngineChoice {
 };
 
 // Each checks the CPU, then runs the known-answer test.
-EngineChoice aesni_engine();
+EngineChoice aesni_engine();  // under QEMU's emulation, the next one
+EngineChoice emulated_aesni_engine();
 EngineChoice vaes_engine();  // on AVX-512 where there is that
 EngineChoice vaes256_engine();
 

@@ -36,6 +36,9 @@ CpuFeatures detect() {
   features.zmm_state_saved = features.ymm_state_saved && xcr0_enables(zmm_state);
   const bool avx = (ecx & bit_AVX) != 0;
 
+  __cpuid(0x4000'0000, eax, ebx, ecx, edx);
+  features.emulated = ebx == 0x5447'4354 && ecx == 0x4354'4743;  // "TCGTCGTC"
+
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return features;
   features.avx2 = avx && (ebx & bit_AVX2) != 0;
   constexpr u32 avx512_parts = bit_AVX512F | bit_AVX512BW | bit_AVX512VL;

@@ -14,7 +14,8 @@ struct alignas(8) CpuFeatures {
   bool ymm_state_saved : 1 = false;
   bool zmm_state_saved : 1 = false;
   bool avx512 : 1 = false;            // F, BW and VL
-  unsigned long long spare : 54 = 0;  // so that it fits one atomic word exactly
+  bool emulated : 1 = false;          // by QEMU
+  unsigned long long spare : 53 = 0;  // so that it fits one atomic word exactly
 };
 
 // Asks the CPU once, as CPUID traps in a virtual machine. A kernel sets XCR0 before the first call.

@@ -23,7 +23,7 @@ class FoldedCrc {
   }
 
   // The format's trailer: the CRC in the low half, zeros in the high.
-  [[gnu::always_inline]] __m128i trailer() const {
+  [[gnu::always_inline]] __m128i trailer(const u8* /*page*/) const {
     static constexpr LaneMultipliers to_the_end = lane_multipliers();
     Vector total{};
 #pragma GCC unroll 4

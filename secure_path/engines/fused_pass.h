@@ -10,8 +10,8 @@
 
 namespace farseal::secure {
 
-template <class Width, size_t rounds, Direction direction>
-class FusedPass {
+template <class Width, class Crc, size_t rounds, Direction direction>
+class PassWith {
  public:
   // Returns whether the trailer is right; sealing makes it so.
   [[gnu::always_inline]] static bool run(const KeySchedule& schedule, Tweak tweak, const u8* from, u8* to) {
@@ -38,7 +38,7 @@ class FusedPass {
 
     const __m128i mask = masks.for_trailer();
     if constexpr (sealing) {
-      OneLane::store(to + page_bytes, cipher_block<rounds, direction>(keys, crc.trailer() ^ mask) ^ mask);
+      OneLane::store(to + page_bytes, cipher_block<rounds, direction>(keys, crc.trailer(from) ^ mask) ^ mask);
       return true;
     } else {
       const __m128i found =
@@ -47,7 +47,7 @@ class FusedPass {
       for (size_t i = 0; i < batch_vectors; ++i) {
         crc.add(i, Width::load(to + page_bytes - batch_bytes + i * sizeof(Vector)));
       }
-      const __m128i difference = found ^ crc.trailer();
+      const __m128i difference = found ^ crc.trailer(to);
       return _mm_testz_si128(difference, difference) != 0;
     }
   }
@@ -55,7 +55,6 @@ class FusedPass {
  private:
   using Vector = typename Width::Vector;
   using Masks = XtsMasks<Width>;
-  using Crc = FoldedCrc<Width>;
 
   static constexpr bool sealing = direction == Direction::seal;
   static constexpr size_t no_more_masks = 0;
@@ -108,5 +107,8 @@ class FusedPass {
     }
   }
 };
+
+template <class Width, size_t rounds, Direction direction>
+using FusedPass = PassWith<Width, FoldedCrc<Width>, rounds, direction>;
 
 }  // namespace farseal::secure

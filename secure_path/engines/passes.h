@@ -15,6 +15,8 @@ void aesni_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8
 bool aesni_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
 void aesni_gcm_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
 bool aesni_gcm_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
+void emulated_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);
+bool emulated_xts_open(const KeySchedule& schedule, Tweak tweak, const u8* sealed, u8* page);
 u64 pclmulqdq_page_crc(const u8* page);
 
 void vaes_xts_seal(const KeySchedule& schedule, Tweak tweak, const u8* page, u8* sealed);

@@ -12,8 +12,11 @@ struct NamedEngine {
   const char* name;
   EngineChoice (*choose)();
 };
-inline constexpr NamedEngine all_engines[] = {
-    {"aesni", aesni_engine}, {"vaes", vaes_engine}, {"vaes256", vaes256_engine}, {"gcrypt", gcrypt_engine}};
+inline constexpr NamedEngine all_engines[] = {{"aesni", aesni_engine},
+                                              {"emulated_aesni", emulated_aesni_engine},
+                                              {"vaes", vaes_engine},
+                                              {"vaes256", vaes256_engine},
+                                              {"gcrypt", gcrypt_engine}};
 
 struct KeyKind {
   const char* name;
