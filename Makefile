@@ -37,6 +37,8 @@ fuzzers:
 lint: test-build
 	@scripts/setup.sh lint
 	clang-format --dry-run --Werror $(CXX_FILES)
+	scripts/cargo.sh fmt --check
+	scripts/cargo.sh clippy --quiet --release --locked --target-dir $(CURDIR)/build/clippy -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -45,6 +47,7 @@ lint: test-build
 format: $(VENV)/.develop
 	@scripts/setup.sh lint
 	clang-format -i $(CXX_FILES)
+	scripts/cargo.sh fmt
 	$(VENV)/bin/ruff format
 
 clean:

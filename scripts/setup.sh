@@ -13,6 +13,13 @@ testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
 tidy_package() {
   if apt-cache show clang-tidy-22 >/dev/null 2>&1; then echo clang-tidy-22; else echo clang-tidy; fi
 }
+# Debian 12's plain Rust is too old for smoltcp, and so is Ubuntu's. Both have a newer one beside it.
+rust_packages() {
+  if apt-cache show cargo-web >/dev/null 2>&1; then echo cargo-web rustfmt-web rust-web-clippy
+  elif apt-cache show cargo-1.91 >/dev/null 2>&1; then echo cargo-1.91 rustfmt-1.91 rust-1.91-clippy
+  else echo cargo rustfmt rust-clippy; fi
+}
+has_rust() { [ "$1" = fuzz ] || "$(dirname "$0")/cargo.sh" 2>/dev/null; }
 case "${1:-}" in
   build) ;;
   test) packages="$packages $testing" ;;
@@ -22,7 +29,7 @@ case "${1:-}" in
 esac
 
 if ! command -v dpkg-query >/dev/null; then
-  echo "farseal: not Debian or Ubuntu, so assuming that you have the equivalents of:" $packages >&2
+  echo "farseal: not Debian or Ubuntu, so assuming that you have the equivalents of:" $packages cargo >&2
   exit 0
 fi
 
@@ -30,16 +37,17 @@ missing=
 for package in $packages; do
   [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
 done
-[ -n "$missing" ] || exit 0
+[ -z "$missing" ] && has_rust "$1" && exit 0
 
 as_root=
 if [ "$(id -u)" != 0 ]; then
   if ! command -v sudo >/dev/null; then
-    echo "farseal: packages are missing; as root, run: apt-get install$missing" >&2
+    echo "farseal: packages are missing:${missing:- cargo}. As root, run: $0 $1" >&2
     exit 1
   fi
   as_root=sudo
 fi
-echo "farseal: installing$missing" >&2
 $as_root apt-get update -qq
+has_rust "$1" || missing="$missing $(rust_packages)"
+echo "farseal: installing$missing" >&2
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
