@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from helpers import program
+from helpers import program, run_farseal
 
 LINKINGS = ("dynamic", "static")
 GROUPS = ("files", "mappings", "signals", "timers", "polling", "sockets", "threads", "process")
@@ -43,6 +43,32 @@ def test_linux_conforms(linking, group, tmp_path):
     result = on_host(linking, group, env={**os.environ, "TMPDIR": str(tmp_path)})
     assert_conforms(result, linking, behaviours(group))
     assert not list(tmp_path.iterdir())
+
+
+def in_guest(linking, names, *options):
+    return run_farseal("boot", *options, "--", program(f"conformance-{linking}"), *names)
+
+
+@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize(("linking", "cpus"), [("dynamic", 1), ("static", 2)])
+def test_the_unikernel_conforms(linking, cpus, group):
+    result = in_guest(linking, [group], "--local", "2M", "--cpus", cpus)
+    assert_conforms(result, linking, behaviours(group))
+    assert result.stderr == b""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--local 256K --cpus 4 --nic virtio",
+        "--local 256K --fetch busy --nic e1000e",
+        "--local 1M --cpus 3 --link-delay 50us --prefetch none",
+    ],
+)
+def test_the_unikernel_conforms_under_pressure(options):
+    names = behaviours()
+    assert_conforms(in_guest("dynamic", names, *options.split()), "dynamic", names)
 
 
 def test_every_behaviour_is_in_one_group():

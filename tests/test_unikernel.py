@@ -1,10 +1,12 @@
-"""Ordinary static programs under `farseal boot`."""
+"""Small programs under `farseal boot`."""
 
 import hashlib
 import json
 import os
 import random
+import re
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,8 +15,11 @@ from pathlib import Path
 
 import pytest
 
+import linux_guest
 from farseal import native
+from guests import Booted, free_port
 from helpers import STOPPED, program, run_farseal
+from memnodes import wait_until
 
 BEHAVIOURS = [
     "data_and_stack",
@@ -75,7 +80,10 @@ def test_a_crash_has_its_cause_and_linuxs_status(crash, tmp_path):
     assert expected.returncode < 0
     assert result.returncode == 128 - expected.returncode
     assert result.stderr.startswith(b"farseal: ")
-    assert CRASHES[crash] in result.stderr.decode()
+    cause, _, *frames = result.stderr.decode().splitlines()
+    assert CRASHES[crash] in cause
+    outer = "recurse" if crash == "stack_overflow" else " main+"
+    assert any(outer in frame for frame in frames) or crash == "execute_data", frames
 
 
 def test_a_fault_that_outlives_its_mapping_leaves_nothing_behind():
@@ -90,12 +98,22 @@ def test_a_fault_does_not_yield_to_a_thread_that_will_keep_the_cpu(tmp_path):
     assert counters["yield_fallbacks"] > 3000 > 10 * counters["yields"]
 
 
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_the_faults_of_ordinary_threads_yield(cpus, tmp_path):
+    options = ("--local", "2M", "--cpus", cpus, "--prefetch", "none", "--stats", tmp_path / "stats")
+    assert boot(program("conformance-static"), "threads.barrier", options=options).returncode == 0
+    counters = json.loads((tmp_path / "stats").read_text())
+    assert counters["yields"] > 5 * counters["yield_fallbacks"]
+    assert counters["yields"] > 1000
+
+
 def test_a_position_independent_program_runs():
     assert boot(program("linux_calls-static-pie"), "exit_from_thread").returncode == 9
 
 
-def test_a_deadlock_is_reported():
-    result = boot(program("linux_calls-static"), "deadlock")
+@pytest.mark.parametrize("cpus", [1, 3])
+def test_a_deadlock_is_reported(cpus):
+    result = boot(program("linux_calls-static"), "deadlock", options=("--cpus", cpus))
     assert result.returncode == STOPPED
     assert b"deadlock" in result.stderr
 
@@ -197,3 +215,41 @@ def test_an_image_boots_without_its_program(tmp_path):
     os.unlink(copy)
     result = run_farseal("boot", image, "--local", "1M")
     assert (result.returncode, result.stdout) == (0, b"A=b\n")
+
+
+def test_gdb_stops_in_the_kernel_and_in_the_program():
+    with Booted(("--gdb", free_port()), program("linux_calls-static"), "entropy") as guest:
+        wait_until(lambda: "target remote" in guest.errors())
+        command = shlex.split(guest.errors().splitlines()[-1])
+        steps = ["hbreak kernel_main", "continue", "hbreak main", "continue", "backtrace", "detach"]
+        command += ["-batch", *(word for step in steps for word in ("-ex", step))]
+        output = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False).stdout
+        assert "kernel_main (" in output
+        assert re.search(r"#0 +main \(argc=2", output), output
+        assert guest.process.wait(60) == 0
+
+
+@pytest.mark.long
+def test_it_runs_under_kvm_on_an_emulated_amd_cpu(tmp_path):
+    names = [
+        "files.contents_survive_eviction",
+        "signals.registers_and_red_zone_survive",
+        "threads.no_write_after_mprotect",
+    ]
+    with linux_guest.booted(tmp_path) as guest:
+        guest.shell("modprobe kvm_amd")
+        options = [
+            "--accel",
+            "kvm",
+            "--cpus",
+            "2",
+            "--local",
+            "2M",
+            "--memnode-size",
+            "256M",
+            "--timeout",
+            "60s",
+        ]
+        command = [native.built("bin/farseal"), "boot", *options, "--", program("conformance-static"), *names]
+        result = guest.run(command, timeout=400)
+    assert (result.returncode, result.stdout) == (0, "".join(f"ok {name}\n" for name in names)), str(result)

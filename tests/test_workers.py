@@ -18,18 +18,20 @@ WORKERS = min(len(os.sched_getaffinity(0)) + 3, MOST_WORKERS)
 
 
 @pytest.mark.parametrize(
-    ("app", "fetch", "crypto", "local"),
+    ("host", "app", "fetch", "crypto", "local"),
     [
-        ("array", "yield", "auto", SMALLEST_LOCAL_BYTES),
-        ("array", "busy", "rnic", 2 * MIB),
-        ("rocksdb", "yield", "auto", 2 * MIB),
+        ("linux", "array", "yield", "auto", SMALLEST_LOCAL_BYTES),
+        ("linux", "array", "busy", "rnic", 2 * MIB),
+        ("linux", "rocksdb", "yield", "auto", 2 * MIB),
+        ("unikernel", "array", "yield", "auto", 2 * MIB),
+        pytest.param("unikernel", "rocksdb", "yield", "auto", 4 * MIB, marks=pytest.mark.long),
     ],
 )
-def test_every_reply_is_right(app, fetch, crypto, local):
+def test_every_reply_is_right(host, app, fetch, crypto, local):
     size = 10 * MIB
-    paging = Paging(local, fetch, crypto, link_delay_ns=20_000, workers=WORKERS)
-    argv = [str(native.app_path(app, "linux")), "--size", str(size), "--seed", "1"]
-    with ComputeNode("linux", argv, paging) as node:
+    paging = Paging(local, fetch, crypto, link_delay_ns=20_000, workers=WORKERS if host == "linux" else 3)
+    argv = [str(native.app_path(app, host)), "--size", str(size), "--seed", "1"]
+    with ComputeNode(host, argv, paging) as node:
         node.wait_until_serving()
         generator = LoadGenerator(native.library(), node, WORKLOADS[app](size, 1), 1)
         while node.counters()["requests"] < 5000:

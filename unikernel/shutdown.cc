@@ -54,6 +54,7 @@ void report(const Text& message) {
 }
 
 void exit_program(int status) {
+  drain_network();
   begin_to_end();
   end(status & 0xff);
 }

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farseal import child, machine
+from farseal import child, forward_backlog, machine
 from farseal.accelerator import choose_accelerator as choose_accelerator
 from farseal.errors import FarsealError
 from farseal.guest_network import LOOPBACK, Network, Port, check_free
@@ -107,6 +107,8 @@ class Guest:
                 stderr=qemu_end.fileno(),
                 pass_fds=files,
             )
+        if self._hardware.network:
+            forward_backlog.lengthen(process.pid, [each.host for each in self._hardware.network.forwards])
         self._console = threading.Thread(target=_forward, args=(console, streams[2]), daemon=True)
         self._console.start()
         return process

@@ -11,6 +11,9 @@ foreach(linking static static-pie)
 endforeach()
 set_target_properties(linux_calls-static PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 
+add_executable(network-static network.cc)
+target_link_libraries(network-static PRIVATE Threads::Threads -static)
+
 # For `farseal run`.
 add_library(unmodified_objects OBJECT
   unmodified/calls.cc unmodified/main.cc unmodified/mappings.cc unmodified/processes.cc)

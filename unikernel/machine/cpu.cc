@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "secure_path/engines/cpu_features.h"
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/physical.h"
 #include "unikernel/shutdown.h"
@@ -102,8 +103,6 @@ void check_features() {
   constexpr u32 x87_to_avx512 = 0xe7;
   __cpuid_count(0xd, 0, a, b, c, d);
   vector_components = a & x87_to_avx512;
-  __cpuid(0x4000'0000, a, b, c, d);
-  emulated = b == 0x5447'4354 && c == 0x4354'4743;  // "TCGTCGTC"
 }
 
 void enable_vector_state() {
@@ -121,6 +120,7 @@ void start_cpu(u32 index) {
   load_segments(cpu);
   if (index == 0) check_features();
   enable_vector_state();
+  emulated = secure::cpu_features().emulated;
   set_trap_frame(nullptr);
   load_gates();
 }

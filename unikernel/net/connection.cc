@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "unikernel/net/stack.h"
+
 namespace farseal::kernel {
 namespace {
 
@@ -141,6 +143,16 @@ u64 Connection::sweep(u64 now) {
 
 bool Connection::uses_port(u16 port) {
   return connections.find([=](const Connection& each) { return each.local_.port == port; }) != nullptr;
+}
+
+u64 Connection::finish_programs() {
+  u64 unacknowledged = 0;
+  for (Connection& connection : connections) {
+    if (connection.is_kernels || connection.is_closed() || is_own(connection.remote_.address)) continue;
+    connection.finish();
+    unacknowledged += connection.status_.unacknowledged;
+  }
+  return unacknowledged;
 }
 
 void Listener::open(Endpoint local, u32 backlog) {

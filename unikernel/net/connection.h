@@ -44,6 +44,10 @@ class Connection : public OnHeap {
   // Brings them all up to date, and frees those that are over. Returns when to do so again.
   static u64 sweep(u64 now);
   static bool uses_port(u16 port);
+  // Finishes the program's connections with other machines. Returns the bytes that those have yet to take.
+  static u64 finish_programs();
+
+  bool is_kernels = false;
 
   Link<Connection> link;
   Link<Connection> in_backlog;

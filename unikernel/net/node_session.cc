@@ -51,6 +51,7 @@ Connection* NodeSession::open_connection(size_t buffer_bytes) {
                                                       : "there is no route to it"));
     return nullptr;
   }
+  connection->is_kernels = true;
   connection->tune(true, keep_alive_s);
   pump_network();
   return connection;

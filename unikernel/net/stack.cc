@@ -161,6 +161,21 @@ void poll_network() {
   network_lock.unlock();
 }
 
+void drain_network() {
+  constexpr u64 patience_ns = 5 * ns_per_second;
+  if (nic == nullptr) return;
+  const NetworkLocked locked;
+  u64 least = never;
+  for (u64 turns = 0, deadline = 0; least != 0; ++turns) {
+    const u64 left = Connection::finish_programs();
+    pump_network();
+    if (left < least) deadline = monotonic_ns() + patience_ns;
+    least = std::min(least, left);
+    if (monotonic_ns() > deadline) return report(Text(left, " bytes that the program sent were never taken"));
+    spin(turns);
+  }
+}
+
 u64 next_network_ns() { return next_ns.load(std::memory_order_relaxed); }
 u64 network_activity() { return activity.load(std::memory_order_acquire); }
 bool network_has_news() { return network_activity() != activity_told.load(std::memory_order_relaxed); }

@@ -25,6 +25,9 @@ void pump_network();
 void poll_network();
 u64 next_network_ns();
 
+// Linux would deliver what the program has written even after its exit. This waits while that makes progress.
+void drain_network();
+
 // Counts the pumpings.
 u64 network_activity();
 // Whether there have been any since the program's sockets were told.

@@ -1,0 +1,69 @@
+// `echo` answers TCP and UDP on port 7. `call ADDRESS PORT` tells a server its own address.
+#include <arpa/inet.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+
+namespace {
+
+template <typename Result>
+Result checked(Result result) {
+  if (result < 0) std::perror("network");
+  if (result < 0) std::_Exit(1);
+  return result;
+}
+
+sockaddr* generic(sockaddr_in& address) { return reinterpret_cast<sockaddr*>(&address); }
+
+int bound(int type) {
+  sockaddr_in address{AF_INET, htons(7), {}, {}};
+  const int descriptor = checked(socket(AF_INET, type, 0));
+  checked(bind(descriptor, generic(address), sizeof(address)));
+  return descriptor;
+}
+
+void echo_stream(int client) {
+  std::array<char, 20'000> buffer;
+  for (ssize_t bytes = 0; (bytes = read(client, buffer.data(), buffer.size())) > 0;) checked(write(client, buffer.data(), bytes));
+  close(client);
+}
+
+[[noreturn]] void echo_datagrams(int port) {
+  for (std::array<char, 65'536> buffer;;) {
+    sockaddr_in sender{};
+    socklen_t length = sizeof(sender);
+    const ssize_t bytes = checked(recvfrom(port, buffer.data(), buffer.size(), 0, generic(sender), &length));
+    checked(sendto(port, buffer.data(), bytes, 0, generic(sender), length));
+  }
+}
+
+[[noreturn]] void echo() {
+  const int listener = bound(SOCK_STREAM);
+  checked(listen(listener, 128));
+  std::thread(echo_datagrams, bound(SOCK_DGRAM)).detach();
+  std::puts("listening");
+  std::fflush(stdout);
+  while (true) std::thread(echo_stream, checked(accept(listener, nullptr, nullptr))).detach();
+}
+
+// It exits with the bytes barely written, which must not lose them.
+void call(const char* host, int port) {
+  sockaddr_in address{AF_INET, htons(port), {inet_addr(host)}, {}};
+  socklen_t length = sizeof(address);
+  const int server = checked(socket(AF_INET, SOCK_STREAM, 0));
+  checked(connect(server, generic(address), length));
+  checked(getsockname(server, generic(address), &length));
+  const std::string own = inet_ntoa(address.sin_addr) + std::string(200'000, ' ');
+  checked(write(server, own.data(), own.size()));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc == 4) call(argv[2], std::atoi(argv[3]));
+  if (argc != 4) echo();
+}

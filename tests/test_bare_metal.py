@@ -1,0 +1,168 @@
+"""ISOs in plain QEMU, paging over their own NIC to a real memory node."""
+
+import json
+import socket
+
+import pytest
+
+from farseal import native
+from farseal.guest import EMULATED_CPU
+from guests import HOST, UEFI, Machine, free_port
+from helpers import STOPPED, program, run_farseal
+from memnodes import SECRET, Node, wait_until
+from relay import Relay
+
+STOP = f"farseal: exit status {STOPPED}\n"
+
+
+def secret_file(path, text):
+    path.write_text(text)
+    path.chmod(0o600)
+    return path
+
+
+@pytest.fixture
+def node(tmp_path):
+    with Node("512M", tenants=secret_file(tmp_path / "tenants", f"alice {SECRET}\n")) as started:
+        yield started
+
+
+@pytest.fixture
+def make_iso(tmp_path):
+    def make(node, *argv, options=("--local", "2M"), secret=SECRET):
+        iso, credential = tmp_path / "test.iso", secret_file(tmp_path / "credential", f"alice {secret}\n")
+        paging = ("--memnode", node.url.replace("127.0.0.1", HOST), "--credential", credential, *options)
+        result = run_farseal("image", "--iso", "-o", iso, *paging, "--", *argv)
+        assert result.returncode == 0, result.stderr
+        return iso
+
+    return make
+
+
+def pages_iso(make_iso, node, *options):
+    return make_iso(node, program("pages-unikernel"), options=("--local", "1M", *options))
+
+
+def command(machine, line):
+    done = machine.console().count("done\n")
+    machine.type(f"{line}\r")
+    wait_until(lambda: machine.console().count("done\n") > done or machine.process.poll() is not None, 180)
+
+
+def filled(machine, pages=1000):
+    machine.expect("local and the rest on")
+    command(machine, f"map {pages} 0")
+    command(machine, "fill 1 0")
+
+
+@pytest.mark.parametrize("firmware", [(), (*UEFI, "-smp", "2")], ids=["seabios", "ovmf"])
+def test_an_iso_pages_over_its_own_nic(firmware, node, make_iso):
+    names = ["files.contents_survive_eviction", "sockets.tcp_bulk", "threads.no_write_lost_to_eviction"]
+    with Machine(make_iso(node, program("conformance-dynamic"), *names), *firmware) as machine:
+        first, *lines = machine.powered_off().splitlines()
+    assert first.startswith(f"farseal: {'2 cores' if firmware else '1 core'} at 10.0.2.15")
+    assert lines == [*(f"ok {name}" for name in names), "farseal: exit status 0"]
+    assert node.metric("tenant_written_bytes_total", "alice") > 4 << 20
+    assert node.held() == 0
+
+
+def test_the_console_is_a_terminal_and_the_clock_is_the_batterys(node, make_iso):
+    script = 'echo ready; read line; echo "[$line]"; exec date -u +%F'
+    iso = make_iso(node, "busybox", "sh", "-c", script, options=("--ip", "10.0.2.99/24"))
+    with Machine(iso, "-rtc", "base=2031-02-03T04:05:06", nic="model=virtio-net-pci") as machine:
+        machine.expect("ready")
+        machine.type("hellp\x7fo\r")
+        output = machine.powered_off()
+    assert "at 10.0.2.99" in output
+    assert output.endswith("[hello]\n2031-02-03\nfarseal: exit status 0\n")
+
+
+def test_without_a_random_source_it_refuses_to_start(node, make_iso):
+    with Machine(make_iso(node, "busybox", "true"), cpu=f"{EMULATED_CPU},-rdrand") as machine:
+        machine.expect(STOP)
+        assert "no random source" in machine.console()
+
+
+def test_a_wrong_secret_is_refused(node, make_iso):
+    with Machine(make_iso(node, "busybox", "true", secret="ff" * 16)) as machine:
+        output = machine.powered_off()
+    assert "authentication failed" in output
+    assert output.endswith(STOP)
+
+
+@pytest.mark.long
+def test_without_a_nic_it_says_so(node, make_iso):
+    with Machine(make_iso(node, "busybox", "true"), nic=None) as machine:
+        assert "there is no virtio-net or e1000e" in machine.powered_off()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"local=2m", b"local=2x", "the kernel option local= takes a size"),
+        (b"local=2m", b"lokal=2m", "unknown kernel option lokal"),
+        (b"local=2m", b"local=2g", "does not fit"),
+        (b"marker-one", b"marker-two", "the image is damaged"),
+    ],
+)
+def test_a_changed_iso_is_refused_by_name(old, new, message, node, make_iso):
+    iso = make_iso(node, "busybox", "echo", "marker-one")
+    iso.write_bytes(iso.read_bytes().replace(old, new))
+    with Machine(iso) as machine:
+        output = machine.powered_off()
+    assert message in output
+    assert SECRET not in output
+
+
+def test_a_broken_connection_is_resumed_and_an_altered_page_is_caught(node, make_iso):
+    with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
+        filled(machine)
+        for only_data in (True, False):
+            machine.type("fill 2 0\r")
+            relay.cut(only_data)
+            wait_until(lambda: machine.console().endswith("fill 2 0\ndone\n"), 180)
+            command(machine, "check 2 0")
+            assert machine.console().endswith("check 2 0\ndone\n")
+        relay.alter = lambda data: data[:-1] + bytes([data[-1] ^ 1])
+        machine.type("check 2 0\r")
+        output = machine.powered_off()
+    assert "integrity check failed" in output
+    assert output.endswith(STOP)
+
+
+@pytest.mark.long
+def test_a_silent_node_stops_the_program(node, make_iso):
+    with Machine(pages_iso(make_iso, node, "--timeout", "3s")) as machine:
+        filled(machine)
+        node.freeze()
+        machine.type("check 1 0\r")
+        assert f"memory node tcp://{HOST}:{node.port} has been silent for 3000 ms" in machine.powered_off()
+
+
+@pytest.mark.long
+def test_a_full_node_stops_the_program(make_iso, tmp_path):
+    with (
+        Node("4M", tenants=secret_file(tmp_path / "tenants", f"alice {SECRET}\n")) as small,
+        Machine(pages_iso(make_iso, small)) as machine,
+    ):
+        filled(machine, 3000)
+        assert "is full" in machine.powered_off()
+
+
+@pytest.mark.long
+def test_the_rocksdb_iso_can_be_swept(node, make_iso, tmp_path):
+    port = free_port(socket.SOCK_DGRAM)
+    iso = make_iso(
+        node, native.built("libexec/rocksdb-unikernel"), "--size", 16 << 20, options=("--local", "12M")
+    )
+    with Machine(iso, nic=f"model=e1000e,hostfwd=udp:127.0.0.1:{port}-:7000") as machine:
+        machine.expect("listening on udp://10.0.2.15:7000")
+        read_before = node.metric("tenant_read_bytes_total")
+        target = ("--target", f"udp://127.0.0.1:{port}", "--rates", "50,100", "--duration", "2s")
+        result = run_farseal("sweep", "--app", "rocksdb", *target, "--out", tmp_path / "out")
+        assert result.returncode == 0, result.stderr
+    points = json.loads((tmp_path / "out/results.json").read_text())["points"]
+    assert [point["offered_rps"] for point in points] == [50, 100]
+    assert all(point["completed"] > 0 and point["wrong"] == 0 for point in points)
+    assert node.metric("tenant_read_bytes_total") > read_before

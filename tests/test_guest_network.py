@@ -1,0 +1,86 @@
+"""The unikernel's two NICs, through QEMU's user network and the host's loopback."""
+
+import concurrent.futures
+import random
+import socket
+
+import pytest
+
+from guests import HOST, Booted, free_port
+from helpers import program, run_farseal
+
+NICS = ("virtio", "e1000e")
+
+
+def echo_server(*options, tcp=0, udp=0):
+    forwards = [f"--forward={kind}:{port}:7" for kind, port in (("tcp", tcp), ("udp", udp)) if port]
+    return Booted(("--local", "1M", *options, *forwards), program("network-static"), "echo")
+
+
+def echoed(port, data):
+    with (
+        socket.create_connection(("127.0.0.1", port), timeout=60) as client,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        pool.submit(lambda: (client.sendall(data), client.shutdown(socket.SHUT_WR)))
+        return b"".join(iter(lambda: client.recv(1 << 16), b""))
+
+
+@pytest.mark.parametrize("nic", NICS)
+@pytest.mark.parametrize("addressing", [(), ("--ip", "192.168.77.9/24")], ids=["dhcp", "static"])
+def test_tcp_and_udp_carry_every_byte(nic, addressing):
+    tcp, udp = free_port(), free_port(socket.SOCK_DGRAM)
+    generator = random.Random(1)
+    with (
+        echo_server("--nic", nic, *addressing, tcp=tcp, udp=udp) as guest,
+        socket.socket(type=socket.SOCK_DGRAM) as client,
+    ):
+        guest.read_until("listening")
+        data = generator.randbytes(5_000_000)
+        assert echoed(tcp, data) == data
+        client.settimeout(60)
+        for size in (1, 1472, 1473, 9000):
+            client.sendto(datagram := generator.randbytes(size), ("127.0.0.1", udp))
+            assert client.recv(1 << 16) == datagram
+
+
+def test_clients_that_connect_together_are_all_served():
+    port = free_port()
+    with echo_server("--cpus", "2", tcp=port) as guest, concurrent.futures.ThreadPoolExecutor(50) as pool:
+        guest.read_until("listening")
+        messages = [b"%d" % number for number in range(2500)]  # more than there is RAM for, if any were kept
+        assert list(pool.map(lambda message: echoed(port, message), messages)) == messages
+
+
+@pytest.mark.parametrize(("given", "bound"), [("", "127.0.0.1"), ("127.0.0.2:", "127.0.0.2")])
+def test_a_forward_binds_to_loopback_unless_told(given, bound):
+    port = free_port()
+    with Booted(("--forward", f"tcp:{given}{port}:7"), program("network-static"), "echo") as guest:
+        guest.read_until("listening")
+        socket.create_connection((bound, port), timeout=60).close()
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.3", port), timeout=60)
+
+
+@pytest.mark.parametrize("nic", NICS)
+def test_a_guest_calls_out_from_its_leased_address(nic):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        with Booted(
+            ("--nic", nic), program("network-static"), "call", HOST, server.getsockname()[1]
+        ) as guest:
+            with server.accept()[0] as caller:
+                assert b"".join(iter(lambda: caller.recv(1 << 16), b"")) == b"10.0.2.15" + b" " * 200_000
+            assert guest.process.wait(60) == 0
+
+
+def test_the_name_server_comes_from_dhcp_unless_given():
+    for options, server in [((), "10.0.2.3"), (("--dns", "10.0.2.77"), "10.0.2.77")]:
+        result = run_farseal("boot", "--nic", "virtio", *options, "--", "busybox", "cat", "/etc/resolv.conf")
+        assert result.stdout.decode() == f"nameserver {server}\n"
+
+
+def test_without_a_nic_nothing_is_in_reach():
+    result = run_farseal("boot", "--", program("network-static"), "call", HOST, "9")
+    assert result.returncode == 1
+    assert b"Network is unreachable" in result.stderr
