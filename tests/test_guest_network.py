@@ -84,3 +84,10 @@ def test_without_a_nic_nothing_is_in_reach():
     result = run_farseal("boot", "--", program("network-static"), "call", HOST, "9")
     assert result.returncode == 1
     assert b"Network is unreachable" in result.stderr
+
+
+def test_a_flood_of_connections_is_refused_and_leaves_ram_for_tables_and_threads():
+    result = run_farseal("boot", "--memnode-size", "256M", "--", program("network-static"), "flood")
+    assert result.returncode == 0, result.stderr
+    assert b"No buffer space" in result.stderr
+    assert int(result.stdout.split()[0]) > 10

@@ -1,4 +1,6 @@
-// `echo` answers TCP and UDP on port 7. `call ADDRESS PORT` tells a server its own address.
+// `echo` answers TCP and UDP on port 7. `call ADDRESS PORT` tells a server its own address, after
+// trying a neighbour that does not exist. `flood` opens connections until it is refused, then uses RAM
+// otherwise.
 #include <arpa/inet.h>
 #include <unistd.h>
 
@@ -7,6 +9,7 @@
 #include <cstdlib>
 #include <string>
 #include <thread>
+#include <tuple>
 
 namespace {
 
@@ -28,7 +31,8 @@ int bound(int type) {
 
 void echo_stream(int client) {
   std::array<char, 20'000> buffer;
-  for (ssize_t bytes = 0; (bytes = read(client, buffer.data(), buffer.size())) > 0;) checked(write(client, buffer.data(), bytes));
+  for (ssize_t bytes = 0; (bytes = read(client, buffer.data(), buffer.size())) > 0;)
+    checked(write(client, buffer.data(), bytes));
   close(client);
 }
 
@@ -54,6 +58,10 @@ void echo_stream(int client) {
 void call(const char* host, int port) {
   sockaddr_in address{AF_INET, htons(port), {inet_addr(host)}, {}};
   socklen_t length = sizeof(address);
+  sockaddr_in nobody{AF_INET, htons(9), {inet_addr("10.0.2.99")}, {}};
+  sendto(socket(AF_INET, SOCK_DGRAM, 0), "?", 1, 0, generic(nobody), length);
+  std::ignore = connect(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), generic(nobody), length);
+  alarm(20);
   const int server = checked(socket(AF_INET, SOCK_STREAM, 0));
   checked(connect(server, generic(address), length));
   checked(getsockname(server, generic(address), &length));
@@ -61,9 +69,25 @@ void call(const char* host, int port) {
   checked(write(server, own.data(), own.size()));
 }
 
+void flood() {
+  checked(listen(bound(SOCK_STREAM), 4096));
+  sockaddr_in address{AF_INET, htons(7), {htonl(INADDR_LOOPBACK)}, {}};
+  int opened = 0;
+  while (connect(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), generic(address), sizeof(address)) == 0 ||
+         errno == EINPROGRESS)
+    ++opened;
+  std::perror("connect");
+  const std::string memory(200 << 20, 'x');  // needs tables
+  close_range(3, ~0U, 0);
+  usleep(200'000);
+  for (int count = 0; count < opened; ++count) std::thread(pause).detach();
+  std::printf("%d %c\n", opened, memory[opened]);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc == 4) call(argv[2], std::atoi(argv[3]));
-  if (argc != 4) echo();
+  if (argc == 2 && argv[1] == std::string("flood")) flood();
+  if (argc == 2 && argv[1] == std::string("echo")) echo();
 }

@@ -1,6 +1,7 @@
 // /dev, and the folder of descriptors that it leads to.
 #include "base/quantities.h"
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/regular_file.h"
 #include "unikernel/files/root.h"
 #include "unikernel/machine/cpu.h"
 
@@ -69,11 +70,22 @@ class DescriptorFolder final : public Folder {
     return file->inode() != nullptr ? file->inode() : new Nameless(file);
   }
 
+  Ref<Inode> find_link(std::string_view name) override {
+    const Ref<Inode> inode = find(name);
+    if (!inode) return nullptr;
+    if (Folder* folder = as_folder(inode.get()))
+      return new SymbolicLink(folder == &folder->parent() ? "/" : folder->path().text());
+    if (S_ISREG(inode->mode) && !inode->is_generated())
+      return new SymbolicLink(static_cast<RegularFile&>(*inode).name.text());
+    const char* kind = S_ISFIFO(inode->mode) ? "pipe" : S_ISSOCK(inode->mode) ? "socket" : "anon_inode";
+    return new SymbolicLink(Text(kind, ":[", name, "]").view());
+  }
+
   std::optional<Listed> list_from(u64 position, Text& hint) override {
     for (u64 descriptor = position - first_position; descriptor < descriptor_end(); ++descriptor) {
       if (!find_file(static_cast<int>(descriptor))) continue;
       hint = Text(descriptor);
-      return Listed{hint.view(), number, 0, descriptor + first_position};
+      return Listed{hint.view(), number, S_IFLNK, descriptor + first_position};
     }
     return std::nullopt;
   }

@@ -21,6 +21,8 @@ class Folder : public Inode {
 
   // Not for "." and "..".
   virtual Ref<Inode> find(std::string_view name);
+  // The same, for a caller that does not follow links.
+  virtual Ref<Inode> find_link(std::string_view name) { return find(name); }
   // Any older entry of that name is for the caller to remove. A folder that is in another already is moving
   // here.
   i64 add(std::string_view name, const Ref<Inode>& inode);

@@ -20,9 +20,10 @@ i64 find_start(int descriptor, Ref<Folder>& folder) {
   return folder ? 0 : -ENOTDIR;
 }
 
-Ref<Inode> step(Folder& folder, std::string_view name) {
+Ref<Inode> step(Folder& folder, std::string_view name, bool follows) {
   if (name.empty() || name == ".") return &folder;
-  return name == ".." ? &folder.parent() : folder.find(name);
+  if (name == "..") return &folder.parent();
+  return follows ? folder.find(name) : folder.find_link(name);
 }
 
 }  // namespace
@@ -51,9 +52,10 @@ i64 Walk::find_place(int start, std::string_view path, Links links) {
     const std::string_view next = take_until(path, '/');
     while (path.starts_with('/')) path.remove_prefix(1);
     if (next.size() > name_.size()) return -ENAMETOOLONG;
-    found = step(*folder, next);
+    const bool follows = !path.empty() || links == Links::follow;
+    found = step(*folder, next, follows);
 
-    if (found && S_ISLNK(found->mode) && (!path.empty() || links == Links::follow)) {
+    if (found && S_ISLNK(found->mode) && follows) {
       if (++followed > most_links) return -ELOOP;
       if (found->target().empty()) return -ENOENT;
       Buffer longer(found->target());

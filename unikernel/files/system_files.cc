@@ -127,6 +127,8 @@ void provide_system_files() {
   provide("/proc/1/exe", new ProgramLink);
   provide_text("/proc/1/cmdline", [](Buffer& out) { out.append(program_arguments()); });
   provide_text("/proc/1/maps", write_maps);
+  provide_text("/proc/1/mounts", [](Buffer& out) { out.append("tmpfs / tmpfs rw 0 0\n"); });
+  provide("/proc/mounts", new SymbolicLink("self/mounts"));
   provide_text("/proc/1/stat", write_stat);
   provide_text("/proc/1/statm", [](Buffer& out) {
     out.print(mapped_bytes() / page_bytes, " ", local_bytes() / page_bytes, " 0 0 0 0 0\n");

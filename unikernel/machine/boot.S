@@ -37,19 +37,23 @@ boot_entry:
         mov     %eax, %edi /* the loader's magic number and information, for kernel_main() */
         mov     %ebx, %esi
 
-        /* Map the first 4 GiB at zero and at the direct map, and the first 1 GiB at the kernel's base. */
+        /* Map the first 4 GiB at zero and at the direct map, and the kernel at its base. No more goes
+         * there, because a pointer that a program has cut to 32 bits and sign-extended must fault. */
         xor     %ecx, %ecx
 1:      mov     %ecx, %eax
         shl     $21, %eax
         or      $LARGE_PAGE, %eax
         mov     %eax, PHYSICAL(low_directories)(, %ecx, 8)
-        inc     %ecx
+        cmp     $PHYSICAL(image_payload), %eax
+        jae     2f
+        mov     %eax, PHYSICAL(kernel_directory)(, %ecx, 8)
+2:      inc     %ecx
         cmp     $2048, %ecx
         jne     1b
         .irp    gib, 0, 1, 2, 3
         movl    $PHYSICAL(low_directories) + \gib * 4096 + TABLE, PHYSICAL(direct_pointers) + \gib * 8
         .endr
-        movl    $PHYSICAL(low_directories) + TABLE, PHYSICAL(kernel_pointers) + 510 * 8
+        movl    $PHYSICAL(kernel_directory) + TABLE, PHYSICAL(kernel_pointers) + 510 * 8
         movl    $PHYSICAL(direct_pointers) + TABLE, PHYSICAL(root_page_table)
         movl    $PHYSICAL(direct_pointers) + TABLE, PHYSICAL(root_page_table) + 256 * 8
         movl    $PHYSICAL(kernel_pointers) + TABLE, PHYSICAL(root_page_table) + 511 * 8
@@ -118,6 +122,8 @@ root_page_table:
 direct_pointers:
         .skip   4096
 kernel_pointers:
+        .skip   4096
+kernel_directory:
         .skip   4096
 low_directories:
         .skip   4 * 4096

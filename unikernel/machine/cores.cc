@@ -1,6 +1,9 @@
 #include "unikernel/machine/cores.h"
 
+#include <cpuid.h>
+
 #include <atomic>
+#include <optional>
 
 #include "unikernel/machine/acpi.h"
 #include "unikernel/machine/apic.h"
@@ -26,10 +29,22 @@ std::array<u32, max_cores> apic_ids;
 constinit std::atomic<bool> has_started;
 constinit std::atomic<void (*)()> released;
 constinit std::atomic<bool> stopping;
+std::optional<u64> first_cores_tsc_adjust;
+u64 started_at_ns;  // by the new core's clock
+
+std::optional<u64> read_tsc_adjust() {
+  constexpr u32 has_tsc_adjust = 2;
+  std::array<u32, 4> leaf{};
+  __get_cpuid_count(7, 0, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
+  return (leaf[1] & has_tsc_adjust) != 0 ? std::optional(read_msr(Msr::tsc_adjust)) : std::nullopt;
+}
 
 void other_core_main() {
   start_cpu(started_cores);
   start_apic();
+  // Some firmware leaves the cores' counters apart.
+  if (first_cores_tsc_adjust) write_msr(Msr::tsc_adjust, *first_cores_tsc_adjust);
+  started_at_ns = monotonic_ns();
   has_started = true;
   while (released == nullptr) halt_until_interrupt();
   flush_all_pages();
@@ -70,11 +85,15 @@ void start_core(u32 id, u64 page) {
 void start_other_cores(const BootFacts& facts, size_t wanted) {
   apic_ids[0] = apic_id();
   next_core_main = other_core_main;
+  first_cores_tsc_adjust = read_tsc_adjust();
   for (const u32 id : std::span(acpi().apic_ids).first(acpi().core_count)) {
     if (id == apic_ids[0] || started_cores == (wanted != 0 ? wanted : max_cores)) continue;
     const u64 page = low_page(facts);
     std::copy(trampoline, trampoline_end, direct(page));
+    const u64 before_ns = monotonic_ns();
     start_core(id, page);
+    if (started_at_ns < before_ns || started_at_ns > monotonic_ns())
+      stop(Text("the cores' time-stamp counters disagree; try cpus=", started_cores));
     apic_ids[started_cores++] = id;
   }
   if (started_cores < wanted) stop(Text("cpus=", wanted, " is more than this machine has: ", started_cores));

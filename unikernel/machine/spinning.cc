@@ -31,7 +31,7 @@ void doze_if_stuck(u64 turns) {
   set_alarm(now + doze_ns);
   halt_until_interrupt();
   set_trap_frame(frame);
-  set_alarm(std::max(alarm, monotonic_ns() + ns_per_millisecond));
+  set_alarm(alarm);
 }
 
 }  // namespace

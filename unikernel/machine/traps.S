@@ -45,6 +45,7 @@ save_registers:
         mov     $-1, %eax
         mov     $-1, %edx
         xsave64 (%rsp)
+        fnclex /* or the program's pending x87 exception would strike in the kernel's next switch */
         cld
         mov     %rsp, %rdi
         call    handle_trap

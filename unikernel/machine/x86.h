@@ -18,6 +18,7 @@ Value read_port(u16 port) {
 
 enum class Msr : u32 {
   apic_base = 0x1b,
+  tsc_adjust = 0x3b,
   syscall_segments = 0xc0000081,
   syscall_entry = 0xc0000082,
   syscall_flag_mask = 0xc0000084,

@@ -52,12 +52,14 @@ void PageHost::detach(std::span<dilos::Victim> victims) {
   for (dilos::Victim& victim : victims) {
     const Mapping mapping = unmap(victim.page);
     victim.dirty |= mapping.has(Mapping::dirty);
+    tlb_is_stale_ |= mapping.has(Mapping::accessed);
     victim.contents = for_rnic(mapping.frame());
   }
   leaving_ = victims;
-  // A victim's accessed bit was clear. With one core, it is therefore in the TLB only if the bit was cleared
-  // since the last flush.
-  if (std::exchange(tlb_is_stale_, false) || core_count() > 1) shootdown_ = begin_shootdown();
+  // One emulated core, whose flushes are dear and which never speculates, holds a page in its TLB only if the
+  // accessed bit has been set since the last flush.
+  if (std::exchange(tlb_is_stale_, false) || core_count() > 1 || !cpu_is_emulated())
+    shootdown_ = begin_shootdown();
 }
 
 bool PageHost::flushed() {

@@ -24,6 +24,7 @@ constinit std::array<Range, sizeof(BootFacts::ram) / sizeof(Range) + 1> untouche
 size_t range_count;
 FreePage* recycled;
 u64 unreserved_pages;
+u64 pages_promised_to_tables;
 
 void add_range(u64 start, u64 end) {
   const Range range{round_up(start, page_bytes), round_down(end, page_bytes)};
@@ -43,8 +44,10 @@ u8* take_pages(size_t count) {
   return nullptr;
 }
 
-u8* take_unreserved(size_t count, size_t to_leave) {
+u8* take_unreserved(size_t count, bool essential) {
   const Locked locked(lock);
+  if (essential) pages_promised_to_tables -= std::min(count, pages_promised_to_tables);
+  const u64 to_leave = essential ? 0 : pages_kept_for_tables + pages_promised_to_tables;
   u8* pages = count + to_leave <= unreserved_pages ? take_pages(count) : nullptr;
   if (pages != nullptr) unreserved_pages -= count;
   return pages;
@@ -72,6 +75,13 @@ void reserve_frames(u64 count) {
   unreserved_pages -= count;
 }
 
+void reserve_tables(u64 mapped_bytes) {
+  constexpr u64 pages_per_table_page = 100;
+  // A machine that boots by itself may have been offered more far memory than it could ever keep track of.
+  pages_promised_to_tables =
+      std::min(mapped_bytes / page_bytes / pages_per_table_page, unreserved_pages / 4 * 3);
+}
+
 u8* take_frame() {
   const Locked locked(lock);
   return take_pages(1);
@@ -83,7 +93,7 @@ void release_frame(u8* frame) {
 }
 
 u8* allocate_pages(size_t count) {
-  u8* pages = take_unreserved(count, 0);
+  u8* pages = take_unreserved(count, true);
   if (pages == nullptr) {
     stop(Text("the kernel has no RAM left for its tables; ",
               has_launcher() ? "raise --kernel-memory or --memnode-size" : "lower local=, or add RAM"));
@@ -91,6 +101,6 @@ u8* allocate_pages(size_t count) {
   return static_cast<u8*>(__builtin_memset(pages, 0, count * page_bytes));
 }
 
-u8* try_allocate_pages(size_t count) { return take_unreserved(count, pages_kept_for_tables); }
+u8* try_allocate_pages(size_t count) { return take_unreserved(count, false); }
 
 }  // namespace farseal::kernel

@@ -11,6 +11,7 @@ using namespace smoltcp;
 
 constexpr u64 opening_ns = 30 * ns_per_second;
 constexpr u64 lingering_ns = 60 * ns_per_second;  // with nothing acknowledged
+constexpr u32 silence_s = 900;                    // with bytes outstanding; about as on Linux
 // Only for the last acknowledgement or reset to leave. A whole TIME-WAIT would hold the buffers for too long.
 constexpr u64 last_word_ns = 50 * ns_per_millisecond;
 
@@ -19,9 +20,12 @@ constinit List<Listener> listeners;
 
 }  // namespace
 
-Connection* Connection::create(Endpoint local, Endpoint remote, size_t buffer_bytes) {
-  auto* connection = new Connection(buffer_bytes);
-  if (connection == nullptr || connection->incoming_.failed() || connection->outgoing_.failed()) {
+Connection* Connection::create(Endpoint local, Endpoint remote, size_t buffer_bytes, bool is_kernels) {
+  void* place = heap_allocate(sizeof(Connection), is_kernels);
+  if (place == nullptr) return nullptr;
+  auto* connection = ::new (place) Connection;
+  if (!connection->incoming_.resize(buffer_bytes, is_kernels) ||
+      !connection->outgoing_.resize(buffer_bytes, is_kernels)) {
     delete connection;
     return nullptr;
   }
@@ -29,17 +33,23 @@ Connection* Connection::create(Endpoint local, Endpoint remote, size_t buffer_by
       smoltcp_tcp_create(stack(), lend(connection->incoming_.bytes()), lend(connection->outgoing_.bytes()));
   connection->local_ = local;
   connection->remote_ = remote;
+  connection->is_kernels_ = is_kernels;
   connection->deadline_ = monotonic_ns() + opening_ns;
   connections.push_back(*connection);
   return connection;
 }
 
-Connection* Connection::dial(Endpoint local, Endpoint remote, size_t buffer_bytes) {
-  Connection* connection = create(local, remote, buffer_bytes);
-  if (connection == nullptr) return nullptr;
-  smoltcp_tcp_connect(stack(), connection->handle_, local, remote);  // a failure leaves it closed
-  connection->update();
-  return connection;
+Connection* Connection::call(Connection* fresh) {
+  if (fresh == nullptr) return nullptr;
+  smoltcp_tcp_connect(stack(), fresh->handle_, fresh->local_, fresh->remote_);  // a failure leaves it closed
+  fresh->update();
+  return fresh;
+}
+
+Connection* Connection::dial(Endpoint local, Endpoint remote) { return call(create(local, remote)); }
+
+Connection* Connection::dial_for_kernel(Endpoint local, Endpoint remote, size_t buffer_bytes) {
+  return call(create(local, remote, buffer_bytes, true));
 }
 
 void Connection::abandon(bool reset) {
@@ -81,7 +91,28 @@ void Connection::finish() {
 }
 
 void Connection::tune(bool no_delay, u32 probe_s, u32 give_up_s) {
-  if (handle_ != nullptr) smoltcp_tcp_tune(stack(), handle_, no_delay, probe_s, give_up_s);
+  no_delay_ = no_delay;
+  probe_s_ = probe_s;
+  give_up_s_ = give_up_s;
+  apply_tuning();
+}
+
+// smoltcp's time limit holds for an idle connection too, so without keep-alives it is set only in a stall.
+void Connection::apply_tuning() {
+  const u32 give_up_s = give_up_s_ == 0 && is_stalled_ ? silence_s : give_up_s_;
+  if (handle_ != nullptr) smoltcp_tcp_tune(stack(), handle_, no_delay_, probe_s_, give_up_s);
+}
+
+void Connection::watch_progress(u64 now) {
+  const bool waits = !is_closed() && (is_opening() || status_.unacknowledged > 0);
+  if (!waits || stalls_at_ns_ == never) {
+    stalls_at_ns_ = waits ? now + neighbour_patience_ns : never;
+    if (std::exchange(is_stalled_, false)) apply_tuning();
+  } else if (now >= stalls_at_ns_) {
+    stalls_at_ns_ = now + neighbour_patience_ns;
+    ask_the_way_to(remote_.address);
+    if (!std::exchange(is_stalled_, true)) apply_tuning();
+  }
 }
 
 void Connection::update() {
@@ -92,6 +123,7 @@ void Connection::update() {
     was_open_ = true;
     if (!is_abandoned_) deadline_ = never;
   }
+  if (status_.unacknowledged < old.unacknowledged) stalls_at_ns_ = never;
   if (is_abandoned_ && status_.unacknowledged < old.unacknowledged) deadline_ = monotonic_ns() + lingering_ns;
   if (is_closed() && old.phase != status_.phase) deadline_ = monotonic_ns() + last_word_ns;
   if (status_.phase == Phase::time_wait) set_unread_bytes_aside();
@@ -114,6 +146,7 @@ void Connection::retire() {
 
 void Connection::keep_time(u64 now) {
   update();
+  watch_progress(now);
   const bool is_unheard = is_abandoned_ && !is_closed() && received() > 0;
   if (status_.phase == Phase::listening || (is_closed() && (status_.remote.port == 0 || now >= deadline_))) {
     retire();
@@ -132,8 +165,8 @@ u64 Connection::sweep(u64 now) {
   u64 next = never;
   for (Connection& connection : connections) {
     connection.keep_time(now);
-    next =
-        std::min(next, connection.timed_out_ && connection.handle_ != nullptr ? now : connection.deadline_);
+    const bool is_resetting = connection.timed_out_ && connection.handle_ != nullptr;
+    next = std::min({next, is_resetting ? now : connection.deadline_, connection.stalls_at_ns_});
     if (!connection.is_abandoned_ || connection.handle_ != nullptr) continue;
     connections.remove(connection);
     delete &connection;
@@ -148,7 +181,7 @@ bool Connection::uses_port(u16 port) {
 u64 Connection::finish_programs() {
   u64 unacknowledged = 0;
   for (Connection& connection : connections) {
-    if (connection.is_kernels || connection.is_closed() || is_own(connection.remote_.address)) continue;
+    if (connection.is_kernels_ || connection.is_closed() || is_own(connection.remote_.address)) continue;
     connection.finish();
     unacknowledged += connection.status_.unacknowledged;
   }
@@ -197,7 +230,7 @@ bool prepare_to_answer(Endpoint local, Endpoint remote) {
   if (known != nullptr) known->retire();
 
   if (listener->waiting_.size() > listener->backlog_) return false;
-  Connection* connection = Connection::create(local, remote, Connection::usual_buffer_bytes);
+  Connection* connection = Connection::create(local, remote);
   if (connection == nullptr) return false;
   smoltcp_tcp_listen(stack(), connection->handle_, local);
   connection->listener_ = listener;

@@ -13,10 +13,13 @@ class Listener;
 // What it says is as of the last call on it, or the last pumping.
 class Connection : public OnHeap {
  public:
-  static constexpr size_t usual_buffer_bytes = 64 * kib;
+  // One more would need a scaled window, whose rounding lets smoltcp take a FIN ahead of the last byte.
+  static constexpr size_t usual_buffer_bytes = 64 * kib - 1;
 
   // Null if the kernel's RAM is short.
-  static Connection* dial(Endpoint local, Endpoint remote, size_t buffer_bytes = usual_buffer_bytes);
+  static Connection* dial(Endpoint local, Endpoint remote);
+  // The kernel's own may use the reserve, and outlast the program.
+  static Connection* dial_for_kernel(Endpoint local, Endpoint remote, size_t buffer_bytes);
   // Its owner's last call. Unless it is reset, it lives on until its bytes have been delivered.
   void abandon(bool reset);
 
@@ -47,8 +50,6 @@ class Connection : public OnHeap {
   // Finishes the program's connections with other machines. Returns the bytes that those have yet to take.
   static u64 finish_programs();
 
-  bool is_kernels = false;
-
   Link<Connection> link;
   Link<Connection> in_backlog;
 
@@ -56,9 +57,13 @@ class Connection : public OnHeap {
   friend class Listener;
   friend bool prepare_to_answer(Endpoint local, Endpoint remote);
 
-  explicit Connection(size_t buffer_bytes) : incoming_(buffer_bytes), outgoing_(buffer_bytes) {}
-  static Connection* create(Endpoint local, Endpoint remote, size_t buffer_bytes);
+  Connection() = default;
+  static Connection* create(Endpoint local, Endpoint remote, size_t buffer_bytes = usual_buffer_bytes,
+                            bool is_kernels = false);
+  static Connection* call(Connection* fresh);
   void update();
+  void apply_tuning();
+  void watch_progress(u64 now);
   void keep_time(u64 now);
   void set_unread_bytes_aside();
   void retire();
@@ -73,6 +78,12 @@ class Connection : public OnHeap {
   std::span<const u8> leftover_;
   u64 consumed_ = 0;
   u64 deadline_ = never;
+  u64 stalls_at_ns_ = never;
+  u32 probe_s_ = 0;
+  u32 give_up_s_ = 0;
+  bool no_delay_ = false;
+  bool is_stalled_ = false;
+  bool is_kernels_ = false;
   bool was_open_ = false;
   bool peer_has_finished_ = false;
   bool timed_out_ = false;

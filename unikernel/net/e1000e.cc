@@ -18,6 +18,7 @@ constexpr size_t buffer_bytes = 2048;
 
 enum Register : u32 {
   control = 0x0,
+  device_status = 0x8,
   interrupt_causes = 0xc0,
   unmask_interrupts = 0xd0,
   mask_interrupts = 0xd8,
@@ -29,6 +30,8 @@ enum Register : u32 {
   transmit_write_back = 0x3828,
   multicast_table = 0x5200,
   own_address = 0x5400,
+  pcie_control = 0x5b00,
+  pcie_control_2 = 0x5b64,
 };
 
 // From a ring's first register.
@@ -59,6 +62,7 @@ class E1000e final : public Nic {
     device.enable();
     registers_ = device.map(0, 128 * kib);
     reset();
+    avoid_errata(device);
     for (size_t index = 0; index < mac.size(); ++index)
       mac[index] = at(own_address + index / 4 * 4) >> index % 4 * 8;
     for (u32 word = 0; word < 128; ++word) at(multicast_table + 4 * word) = 0;
@@ -119,6 +123,20 @@ class E1000e final : public Nic {
     return incoming_[received_.load(std::memory_order_relaxed) % ring_size];
   }
 
+  static void wait_ms(u64 count) {
+    for (const u64 start = monotonic_ns(); monotonic_ns() - start < count * ns_per_millisecond;) continue;
+  }
+
+  // These cards hang or lose completions with the link's power saving on, or without the two bits.
+  void avoid_errata(const PciDevice& device) {
+    constexpr u32 link_control = 0x10;
+    constexpr u32 all_but_power_saving = 0xfffc;
+    if (const u32 express = device.find_capability(0x10))
+      device.write(express + link_control, device.read(express + link_control) & all_but_power_saving);
+    at(pcie_control) = at(pcie_control) | 1 << 22;
+    at(pcie_control_2) = at(pcie_control_2) | 1;
+  }
+
   void reset() {
     constexpr u32 set_link_up = 1 << 6;
     constexpr u32 forced_speed_and_duplex = 3 << 11;
@@ -126,9 +144,13 @@ class E1000e final : public Nic {
     at(mask_interrupts) = ~u32{0};
     at(receive_control) = 0;
     at(transmit_control) = 0;
-    at(control) = at(control) | resetting;
-    // It reloads its address from its flash meanwhile.
-    for (const u64 start = monotonic_ns(); monotonic_ns() - start < 20 * ns_per_millisecond;) continue;
+    // A reset in the middle of a transfer can hang the bus.
+    constexpr u32 stop_transfers = 1 << 2;
+    constexpr u32 transferring = 1 << 19;
+    at(control) = at(control) | stop_transfers;
+    for (int waited = 0; waited < 80 && (at(device_status) & transferring) != 0; ++waited) wait_ms(1);
+    at(control) = (at(control) & ~stop_transfers) | resetting;
+    wait_ms(20);  // it reloads its address from its flash meanwhile
     if ((at(control) & resetting) != 0) stop(Text("the e1000e card does not come out of its reset"));
     at(mask_interrupts) = ~u32{0};
     at(control) = (at(control) | set_link_up) & ~forced_speed_and_duplex;

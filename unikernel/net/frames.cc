@@ -63,4 +63,13 @@ std::array<u8, 42> arp_reply(const Mac& mac, u32 address) {
   return frame;
 }
 
+std::array<u8, 42> arp_request(const Mac& mac, u32 address, u32 wanted) {
+  std::array<u8, 42> frame = arp_reply(mac, address);
+  u32 swapped = __builtin_bswap32(wanted);
+  std::fill_n(frame.begin(), sizeof(Mac), 0xff);
+  frame[arp_sender - 1] = 1;
+  std::ranges::copy(bytes_of(swapped), std::fill_n(&frame[arp_target], sizeof(Mac), 0));
+  return frame;
+}
+
 }  // namespace farseal::kernel

@@ -19,5 +19,6 @@ std::optional<Call> tcp_call_in(std::span<const u8> frame);
 
 // From a machine to itself.
 std::array<u8, 42> arp_reply(const Mac& mac, u32 address);
+std::array<u8, 42> arp_request(const Mac& mac, u32 address, u32 wanted);
 
 }  // namespace farseal::kernel

@@ -44,14 +44,13 @@ Connection* NodeSession::open_connection(size_t buffer_bytes) {
   PortClaim claim;  // the connection itself then keeps others off the port
   Connection* connection = nullptr;
   if (has_route_to(settings_.address.address) && claim.take(Protocol::tcp, {own_address().address, 0}))
-    connection = Connection::dial(claim.endpoint(), settings_.address, buffer_bytes);
+    connection = Connection::dial_for_kernel(claim.endpoint(), settings_.address, buffer_bytes);
   claim.release();
   if (connection == nullptr) {
-    fail(Text(has_route_to(settings_.address.address) ? "the kernel has no RAM for a connection"
+    fail(Text(has_route_to(settings_.address.address) ? "the program has taken every port"
                                                       : "there is no route to it"));
     return nullptr;
   }
-  connection->is_kernels = true;
   connection->tune(true, keep_alive_s);
   pump_network();
   return connection;

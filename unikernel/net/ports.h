@@ -14,6 +14,7 @@ class PortClaim {
   // Port 0 asks for any. False if it is in use, or all are.
   bool take(Protocol protocol, Endpoint wanted);
   void release();
+  static bool is_free(Protocol protocol, Endpoint endpoint);
 
   bool is_held() const { return link.is_listed; }
   Endpoint endpoint() const { return endpoint_; }
@@ -21,8 +22,6 @@ class PortClaim {
   Link<PortClaim> link;
 
  private:
-  bool is_free() const;
-
   Protocol protocol_ = Protocol::tcp;
   Endpoint endpoint_;
 };

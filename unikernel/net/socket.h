@@ -10,6 +10,9 @@ namespace farseal::kernel {
 class Socket : public File {
  public:
   struct Options {
+    static constexpr size_t hint_count = 9;
+
+    std::array<int, hint_count> hints{};
     int reuse_address = 0;
     int broadcast = 0;
     int receive_errors = 0;

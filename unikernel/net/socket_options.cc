@@ -29,6 +29,24 @@ constexpr std::array numbers{
     Number{IPPROTO_TCP, TCP_KEEPCNT, &Options::keep_count, 127},
 };
 
+// These are kept, and change nothing.
+constexpr std::array<std::pair<int, int>, Options::hint_count> hints{{
+    {SOL_SOCKET, SO_REUSEPORT},  // a second socket is still refused the port
+    {SOL_SOCKET, SO_PRIORITY},
+    {IPPROTO_IP, IP_TOS},
+    {IPPROTO_IP, IP_MTU_DISCOVER},
+    {IPPROTO_TCP, TCP_CORK},
+    {IPPROTO_TCP, TCP_QUICKACK},
+    {IPPROTO_TCP, TCP_DEFER_ACCEPT},
+    {IPPROTO_TCP, TCP_FASTOPEN},
+    {IPPROTO_TCP, TCP_NOTSENT_LOWAT},
+}};
+
+int* find_hint(Socket& socket, int level, int name) {
+  const auto* found = std::ranges::find(hints, std::pair(level, name));
+  return found != hints.end() ? &socket.options.hints[found - hints.begin()] : nullptr;
+}
+
 const Number* find_number(int level, int name) {
   const auto* found = std::ranges::find_if(
       numbers, [=](const Number& each) { return each.level == level && each.name == name; });
@@ -72,6 +90,7 @@ i64 get_socket_option(Socket& socket, int level, int name, u64 value, u64 length
   const auto answer = [=](auto result) { return give(result, value, length_address); };
   if (!has_level(socket, level)) return -EOPNOTSUPP;
   if (const Number* number = find_number(level, name)) return answer(socket.options.*number->value);
+  if (const int* hint = find_hint(socket, level, name)) return answer(*hint);
   switch (level == SOL_SOCKET ? name : 0) {
     case SO_TYPE:
       return answer(socket.style);
@@ -104,6 +123,7 @@ i64 get_socket_option(Socket& socket, int level, int name, u64 value, u64 length
 
 i64 set_socket_option(Socket& socket, int level, int name, u64 value, u32 length) {
   if (!has_level(socket, level)) return -EOPNOTSUPP;
+  if (int* hint = find_hint(socket, level, name)) return take(*hint, value, length);
   int wanted = 0;
   if (const Number* number = find_number(level, name)) {
     if (const i64 error = take(wanted, value, length)) return error;

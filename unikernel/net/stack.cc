@@ -6,6 +6,7 @@
 #include "unikernel/net/connection.h"
 #include "unikernel/net/frames.h"
 #include "unikernel/net/smoltcp.h"
+#include "unikernel/net/udp_port.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
@@ -92,6 +93,8 @@ void follow_dhcp() {
   set_address(lease);
 }
 
+bool is_on_link(u32 address) { return u64{address ^ own.address} >> (32 - own.prefix) == 0; }
+
 bool has_work() {
   if (nic != nullptr && nic->has_frame()) return true;
   const u64 next = next_network_ns();
@@ -134,10 +137,16 @@ bool is_own(u32 address) { return address == loopback_address || (address != 0 &
 
 bool has_route_to(u32 address) {
   if (is_loopback(address) || own.address == 0) return is_own(address);
-  return own.gateway != 0 || !is_unicast(address) || u64{address ^ own.address} >> (32 - own.prefix) == 0;
+  return own.gateway != 0 || !is_unicast(address) || is_on_link(address);
 }
 
 u32 source_for(u32 destination) { return is_loopback(destination) ? loopback_address : own.address; }
+
+void ask_the_way_to(u32 destination) {
+  if (!is_unicast(destination) || is_own(destination) || !has_route_to(destination)) return;
+  const u32 neighbour = is_on_link(destination) ? destination : own.gateway;
+  if (nic->can_transmit()) nic->transmit(arp_request(mac, own.address, neighbour));
+}
 
 void pump_network() {
   const u64 now = monotonic_ns();
@@ -148,7 +157,7 @@ void pump_network() {
     follow_dhcp();
     next = smoltcp_transmit(the_stack, now);
   }
-  next = std::min(next, Connection::sweep(now));
+  next = std::min({next, Connection::sweep(now), UdpPort::sweep(now)});
   if (nic != nullptr) nic->flush();
   next_ns.store(loop->popped != loop->pushed ? now : next, std::memory_order_relaxed);
   ++activity;

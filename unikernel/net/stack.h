@@ -19,6 +19,11 @@ bool is_own(u32 address);
 bool has_route_to(u32 address);
 u32 source_for(u32 destination);
 
+// smoltcp asks for one neighbour a second, and a socket whose neighbour is dead may take every turn. So a
+// socket that makes no progress asks for itself, this often. It needs the lock.
+inline constexpr u64 neighbour_patience_ns = 1'000'000'000;
+void ask_the_way_to(u32 destination);
+
 // Moves frames in and out. It needs the lock.
 void pump_network();
 // The same if there is anything to do, and nobody else is doing it. It is cheap otherwise.

@@ -141,8 +141,8 @@ int TcpSocket::take_error() {
 void TcpSocket::apply_options() {
   const NetworkLocked locked;
   // smoltcp has one interval for all its probes.
-  const u32 probe_s = options.keep_alive != 0 ? options.keep_idle_s : 0;
-  const u32 give_up_s = probe_s != 0 ? probe_s + options.keep_interval_s * options.keep_count : 0;
+  const u32 probe_s = options.keep_alive != 0 ? std::min(options.keep_idle_s, options.keep_interval_s) : 0;
+  const u32 give_up_s = probe_s != 0 ? options.keep_idle_s + options.keep_interval_s * options.keep_count : 0;
   if (connection_ != nullptr) connection_->tune(options.no_delay != 0, probe_s, give_up_s);
 }
 

@@ -27,15 +27,22 @@ class UdpPort {
   void pop();
   size_t received_bytes();
 
+  // Looks after those that cannot send. Returns when to do so again.
+  static u64 sweep(u64 now);
+
+  Link<UdpPort> link;  // while it has datagrams to send
+
  private:
-  void drop_if_stuck();
+  void keep_time(u64 now);
 
   Buffer incoming_;
   Buffer outgoing_;
   smoltcp::Handle* handle_ = nullptr;
   Endpoint local_;
   size_t unsent_ = 0;
-  u64 last_moved_ns_ = 0;
+  u32 first_destination_ = 0;
+  u32 stuck_looks_ = 0;
+  u64 next_look_ns_ = 0;
 };
 
 }  // namespace farseal::kernel

@@ -42,6 +42,7 @@ class UdpSocket final : public InternetSocket {
   i64 read(Transfer& transfer) override {
     const Turn turn(reading_);
     poll_network();
+    if (const int error = take_error()) return -error;
     const std::optional<UdpPort::Datagram> datagram = next();
     if (!datagram) return reads_no_more_ ? 0 : -EAGAIN;
     transfer.peer = spell(datagram->sender);
@@ -64,10 +65,13 @@ class UdpSocket final : public InternetSocket {
     if (transfer.left() > largest_datagram) return -EMSGSIZE;
     if (writes_no_more_) return -EPIPE;
     if (const i64 error = open()) return error;
+    if (const int error = take_error()) return -error;
     const Buffer passing(transfer.left());
     if (passing.failed()) return -ENOBUFS;
     if (!transfer.take(passing.bytes())) return -EFAULT;
     const NetworkLocked locked;
+    // Other machines' refusals are not heard.
+    is_refused_ = remote == peer_ && is_own(remote.address) && PortClaim::is_free(Protocol::udp, remote);
     port_.send(remote, passing.bytes());
     pump_network();
     return 0;
@@ -79,6 +83,7 @@ class UdpSocket final : public InternetSocket {
   }
   bool is_connected() const override { return peer_.address != 0; }
   SocketAddress last_peer_name() override { return spell(peer_); }
+  int take_error() override { return std::exchange(is_refused_, false) ? ECONNREFUSED : 0; }
   int buffer_bytes() const override { return queue_bytes; }
   std::optional<u64> unread_bytes() override {
     const std::optional<UdpPort::Datagram> datagram = next();
@@ -106,7 +111,7 @@ class UdpSocket final : public InternetSocket {
 
   Reading look() override {
     while (is_connected() && !is_lending_ && port_.peek() && port_.peek()->sender != peer_) pop();
-    return {writable | (port_.peek() || reads_no_more_ ? readable : 0),
+    return {writable | (port_.peek() || reads_no_more_ ? readable : 0) | (is_refused_ ? POLLERR : 0),
             popped_bytes_ + port_.received_bytes()};
   }
 
@@ -115,6 +120,7 @@ class UdpSocket final : public InternetSocket {
   Turnstile reading_;
   u64 popped_bytes_ = 0;
   bool is_lending_ = false;  // its first datagram, to a read that may be waiting for a page
+  bool is_refused_ = false;
   bool reads_no_more_ = false;
   bool writes_no_more_ = false;
 };

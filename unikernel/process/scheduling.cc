@@ -124,10 +124,10 @@ void Core::halt(u64 deadline) {
   if (!has_mail_ && arm_network_interrupt()) {
     set_alarm(deadline);
     halt_until_interrupt();
-    set_alarm(monotonic_ns() + time_slice_ns);
   }
   is_polling_ = true;
   poll_slow_events();
+  set_alarm(std::min(monotonic_ns() + time_slice_ns, next_event_ns()));
   share_mappings();
 }
 
@@ -207,7 +207,12 @@ void alert(Thread& thread) {
 }
 
 void yield_core() {
-  scheduler().yield();
+  constexpr u64 long_turn_ns = 100 * ns_per_microsecond;
+  if (monotonic_ns() - this_core().entered_ns >= long_turn_ns) {
+    preempt(current_thread());
+  } else {
+    scheduler().yield();
+  }
   kernel_lock.lock();
 }
 

@@ -111,8 +111,11 @@ void set_blocked_signals(u64 signals) {
   Thread& thread = current_thread();
   const u64 newly_blocked = signals & ~std::exchange(thread.blocked, signals & ~unblockable);
   if ((pending_signals() & ~thread.blocked) != 0) thread.needs_attention = true;
-  // It may have been chosen for these.
-  for (u64 rest = for_process.set & newly_blocked; rest != 0; rest &= rest - 1) {
+  pass_on_signals(newly_blocked);
+}
+
+void pass_on_signals(u64 signals) {
+  for (u64 rest = for_process.set & signals; rest != 0; rest &= rest - 1) {
     if (Thread* taker = find_taker(__builtin_ctzll(rest) + 1)) alert(*taker);
   }
 }

@@ -33,6 +33,8 @@ siginfo_t* find_timer_signal(Thread* thread, int timer_id);
 
 // These are for the current thread.
 void set_blocked_signals(u64 signals);
+// It may have been chosen for these, and will not take them.
+void pass_on_signals(u64 signals);
 u64 pending_signals();
 std::optional<siginfo_t> take_signal(u64 among);
 // Whether a sleep has to end.

@@ -2,13 +2,13 @@
 
 #include "unikernel/machine/cores.h"
 #include "unikernel/memory/page_table.h"
-#include "unikernel/memory/physical.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/futex.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/signals.h"
 #include "unikernel/process/waiting.h"
 #include "unikernel/shutdown.h"
+#include "unikernel/support/heap.h"
 
 namespace farseal::kernel {
 namespace {
@@ -28,7 +28,7 @@ u64 exited_cpu_ns;
 
 // Returns the place for its Thread.
 void* new_stack() {
-  u8* pages = try_allocate_pages(stack_bytes / page_bytes);
+  auto* pages = static_cast<u8*>(heap_allocate(stack_bytes));
   if (pages == nullptr) return nullptr;
   const u64 top = kernel_stacks_base + ++stack_count * stack_spacing;
   for (u64 offset = 0; offset < stack_bytes; offset += page_bytes) {

@@ -22,6 +22,21 @@ std::array<FreeBlock*, std::bit_width(largest_block)> free_blocks;  // by the si
 
 size_t block_for(size_t bytes) { return std::bit_ceil(std::max(bytes, smallest_block)); }
 
+// Blocks never join again, so this is for when there are no fresh pages.
+void* split_larger_block(size_t block) {
+  for (size_t larger = 2 * block; larger <= largest_block; larger *= 2) {
+    FreeBlock*& first = free_blocks[std::countr_zero(larger)];
+    if (first == nullptr) continue;
+    auto* memory = reinterpret_cast<u8*>(std::exchange(first, first->next));
+    for (size_t half = larger / 2; half >= block; half /= 2) {
+      FreeBlock*& list = free_blocks[std::countr_zero(half)];
+      list = new (memory + half) FreeBlock{list};
+    }
+    return memory;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void* heap_allocate(size_t bytes, bool essential) {
@@ -31,8 +46,11 @@ void* heap_allocate(size_t bytes, bool essential) {
   FreeBlock*& first = free_blocks[std::countr_zero(block)];
   if (first == nullptr) {
     const size_t pages = round_up(block, page_bytes) / page_bytes;
-    u8* fresh = essential ? allocate_pages(pages) : try_allocate_pages(pages);
-    if (fresh == nullptr) return nullptr;
+    u8* fresh = try_allocate_pages(pages);
+    if (fresh == nullptr) {
+      if (void* part = split_larger_block(block); part != nullptr || !essential) return part;
+      fresh = allocate_pages(pages);
+    }
     for (size_t offset = block; offset < page_bytes; offset += block)
       first = new (fresh + offset) FreeBlock{first};
     return fresh;
@@ -55,9 +73,9 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
   return *this;
 }
 
-bool Buffer::resize(size_t bytes) {
+bool Buffer::resize(size_t bytes, bool essential) {
   if (bytes > capacity_) {
-    auto* larger = static_cast<u8*>(heap_allocate(bytes));
+    auto* larger = static_cast<u8*>(heap_allocate(bytes, essential));
     failed_ |= larger == nullptr;
     if (larger == nullptr) return false;
     std::copy_n(data_, size_, larger);

@@ -40,7 +40,7 @@ class Buffer {
     return {reinterpret_cast<T*>(data_), size_ / sizeof(T)};
   }
 
-  bool resize(size_t bytes);
+  bool resize(size_t bytes, bool essential = false);
   void append(std::string_view more);
   template <typename... Parts>
   void print(const Parts&... parts) {

@@ -50,7 +50,20 @@ struct End {
   std::optional<i64> offset;
 };
 
-// A block at most: a short count is an ordinary result of both calls.
+i64 copy_block(End& source, End& target, std::span<u8> passing) {
+  Transfer reading(passing);
+  const i64 count =
+      move(*source.file, Way::in, reading, source.offset ? *source.offset : source.file->seek(0, SEEK_CUR));
+  if (count <= 0) return count;
+  Transfer writing(passing.first(count));
+  const i64 written = move(*target.file, Way::out, writing, target.offset);
+  if (written <= 0) return written;
+  if (source.offset) *source.offset += written;
+  if (!source.offset) source.file->seek(written, SEEK_CUR);
+  if (target.offset) *target.offset += written;
+  return written;
+}
+
 i64 copy(End source, End target, u64 bytes, bool both_regular) {
   if (!source.file || !target.file || !source.file->can_read() || !target.file->can_write()) return -EBADF;
   if (!source.is_regular() || (both_regular && !target.is_regular())) return -EINVAL;
@@ -59,17 +72,16 @@ i64 copy(End source, End target, u64 bytes, bool both_regular) {
   const Buffer passing(std::min(bytes, 64 * kib));
   if (passing.failed()) return -ENOMEM;
 
-  Transfer reading(passing.bytes());
-  const i64 count =
-      move(*source.file, Way::in, reading, source.offset ? *source.offset : source.file->seek(0, SEEK_CUR));
-  if (count <= 0) return count;
-  Transfer writing(passing.bytes().first(count));
-  const i64 written = move(*target.file, Way::out, writing, target.offset);
-  if (written <= 0) return written;
-  if (source.offset) *source.offset += written;
-  if (!source.offset) source.file->seek(written, SEEK_CUR);
-  if (target.offset) *target.offset += written;
-  return source.store() && target.store() ? written : -EFAULT;
+  bytes = std::min<u64>(bytes, INT_MAX);
+  u64 done = 0;
+  for (bool is_whole = true; is_whole && done < bytes;) {
+    const size_t wanted = std::min(bytes - done, passing.size());
+    const i64 count = copy_block(source, target, passing.bytes().first(wanted));
+    if (count < 0 && done == 0) return count;
+    done += std::max<i64>(count, 0);
+    is_whole = std::cmp_equal(count, wanted);
+  }
+  return source.store() && target.store() ? static_cast<i64>(done) : -EFAULT;
 }
 
 }  // namespace

@@ -81,8 +81,10 @@ i64 await(u64 set_address, u64 info_address, u64 time_address, u64 bytes) {
   if (const i64 error = read_set(set_address, bytes, signals)) return error;
   if (const i64 error = read_deadline(time_address, deadline)) return error;
   for (i64 result = 0;;) {
-    if (const std::optional<siginfo_t> info = take_signal(signals))
+    if (const std::optional<siginfo_t> info = take_signal(signals)) {
+      pass_on_signals(signals);
       return offer(info_address, *info) != 0 ? -EFAULT : info->si_signo;
+    }
     if (result != 0) return result == -ETIMEDOUT ? -EAGAIN : result;
     current_thread().awaited_signals = signals;
     result = sleep_until(deadline);

@@ -265,6 +265,25 @@ BEHAVIOUR(files, descriptors_by_path) {
   CHECK_FAILS(open("/dev/fd/102", O_RDONLY), ENOENT);
 }
 
+BEHAVIOUR(files, descriptors_are_links) {
+  char path[32];
+  char target[4096] = {};
+  struct stat status {};
+  snprintf(path, sizeof(path), "/proc/self/fd/%d", open("/", O_RDONLY));
+  CHECK(lstat(path, &status) == 0 && S_ISLNK(status.st_mode));
+  CHECK(readlink(path, target, sizeof(target)) == 1 && target[0] == '/');
+  snprintf(path, sizeof(path), "/proc/self/fd/%d", create_file("linked"));
+  CHECK(readlink(path, target, sizeof(target)) > 0 && strcmp(strrchr(target, '/'), "/linked") == 0);
+}
+
+BEHAVIOUR(files, large_copy_in_one_call) {
+  const int source = create_patterned_file("source", mebibyte + 1);
+  const int target = create_file("target");
+  off_t offset = 0;
+  CHECK(sendfile(target, source, &offset, 2 * mebibyte) == mebibyte + 1 && offset == mebibyte + 1);
+  CHECK(lseek(target, 0, SEEK_SET) == 0 && reads_pattern_to_end(target, mebibyte + 1));
+}
+
 BEHAVIOUR(files, own_executable) {
   char path[PATH_MAX] = {};
   char magic[4];

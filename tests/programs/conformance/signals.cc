@@ -195,6 +195,17 @@ BEHAVIOUR(signals, waiting) {
   CHECK(sigwaitinfo(&wanted, &info) == SIGUSR1 && info.si_value.sival_int == 7 && !is_pending(SIGUSR1));
 }
 
+BEHAVIOUR(signals, two_for_two_waiters) {
+  const sigset_t both = block({SIGUSR1, SIGUSR2});
+  const auto sender = soon([] { CHECK(kill(getpid(), SIGUSR1) == 0 && kill(getpid(), SIGUSR2) == 0); });
+  in_parallel(2, [&](int) { CHECK(sigwaitinfo(&both, nullptr) > 0); });
+}
+
+BEHAVIOUR(signals, truncated_pointers_fault) {
+  for (const uintptr_t low_half : {0x8100'0000U, 0xa000'0000U, 0xf000'0000U})
+    CHECK(fault_of_store(reinterpret_cast<char*>(0xffff'ffff'0000'0000 | low_half)).number == SIGSEGV);
+}
+
 BEHAVIOUR(signals, descriptor) {
   const sigset_t wanted = block({SIGUSR1, SIGUSR2});
   const int source = signalfd(-1, &wanted, SFD_NONBLOCK);

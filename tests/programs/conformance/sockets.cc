@@ -319,6 +319,38 @@ BEHAVIOUR(sockets, udp_addresses) {
   CHECK(sendto(server, "peer", 4, 0, sender.generic(), sender.length) == 4 && reads(client, "peer"));
 }
 
+BEHAVIOUR(sockets, udp_refused) {
+  const int gone = bound(SOCK_DGRAM);
+  const int client = socket(AF_INET, SOCK_DGRAM, 0);
+  CHECK(connect_to(client, gone) == 0 && close(gone) == 0);
+  put(client, "anybody?");
+  CHECK(await_events(client, POLLIN) == POLLERR);
+  char byte = 0;
+  CHECK_FAILS(read(client, &byte, 1), ECONNREFUSED);
+  CHECK(events_now(client, POLLIN) == 0);
+}
+
+BEHAVIOUR(sockets, hints) {
+  const int descriptor = socket(AF_INET, SOCK_STREAM, 0);
+  set_option(descriptor, SOL_SOCKET, SO_REUSEPORT, 1);
+  set_option(descriptor, IPPROTO_IP, IP_TOS, 16);
+  for (const int name : {TCP_CORK, TCP_QUICKACK, TCP_DEFER_ACCEPT})
+    set_option(descriptor, IPPROTO_TCP, name, 1);
+  CHECK(option(descriptor, IPPROTO_IP, IP_TOS) == 16 && option(descriptor, IPPROTO_TCP, TCP_CORK) == 1);
+}
+
+BEHAVIOUR(sockets, tcp_full_buffer_then_close) {
+  for (size_t bytes = 65'534; bytes <= 65'538; ++bytes) {
+    const auto [client, server] = connection();
+    const Thread writer([bytes, client = client] {
+      write_pattern(client, bytes);
+      close(client);
+    });
+    sleep_for(20 * millisecond);
+    CHECK(reads_pattern_to_end(server, bytes));
+  }
+}
+
 BEHAVIOUR(sockets, udp_batches) {
   const int server = bound(SOCK_DGRAM);
   const int client = bound(SOCK_DGRAM);

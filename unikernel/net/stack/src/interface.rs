@@ -84,7 +84,11 @@ extern "C" fn smoltcp_receive(stack: &mut Stack, frame: Bytes, now_ns: u64) {
 extern "C" fn smoltcp_transmit(stack: &mut Stack, now_ns: u64) -> u64 {
     loop {
         let mut wire = Wire::default();
-        stack.interface.poll_egress(instant(now_ns), &mut wire, &mut stack.sockets);
+        // The sockets wait for the fragments of the last datagram, which a new one would overwrite.
+        stack.interface.poll_egress(instant(now_ns), &mut wire, &mut SocketSet::new(Vec::new()));
+        if wire.transmitted == 0 {
+            stack.interface.poll_egress(instant(now_ns), &mut wire, &mut stack.sockets);
+        }
         if wire.transmitted == 0 {
             let next = stack.interface.poll_at(instant(now_ns), &stack.sockets);
             return next.map_or(u64::MAX, |time| time.total_micros() as u64 * 1000);
