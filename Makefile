@@ -36,7 +36,7 @@ fuzzers:
 
 lint: test-build
 	@scripts/setup.sh lint
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	scripts/cargo.sh fmt --check
 	scripts/cargo.sh clippy --quiet --release --locked --target-dir $(CURDIR)/build/clippy -- -D warnings
 	$(VENV)/bin/ruff check
@@ -46,7 +46,7 @@ lint: test-build
 
 format: $(VENV)/.develop
 	@scripts/setup.sh lint
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 	scripts/cargo.sh fmt
 	$(VENV)/bin/ruff format
 

@@ -2,10 +2,12 @@
 
 import json
 import random
+import re
 import signal
 import socket
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -160,3 +162,11 @@ def test_a_crash_in_a_library_has_a_backtrace_through_it():
     assert result.returncode == 128 + signal.SIGSEGV
     assert "may not read 0x8" in errors
     assert errors.index("libc.so") < errors.index("ffi_call") < errors.index("Py_RunMain")
+
+
+def test_the_manual_lists_exactly_the_system_calls_that_the_kernel_knows():
+    root = Path(__file__).parents[1]
+    sources = "".join(path.read_text() for path in (root / "unikernel/syscalls").glob("*.cc"))
+    section = (root / "docs/unikernel.md").read_text().split("## System calls")[1].split("Beside")[0]
+    listed = {word for span in re.findall(r"`([a-z0-9_\s]+)`", section) for word in span.split()}
+    assert listed == set(re.findall(r"__NR_(\w+)", sources))

@@ -74,7 +74,7 @@ impl Bytes {
 }
 
 #[unsafe(no_mangle)]
-#[expect(clippy::boxed_local, reason = "C++ gives the box back")]
+#[allow(clippy::boxed_local, reason = "C++ gives the box back")]
 extern "C" fn smoltcp_destroy(stack: &mut Stack, socket: Box<SocketHandle>) {
     stack.sockets.remove(*socket);
 }
