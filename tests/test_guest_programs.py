@@ -88,7 +88,8 @@ def test_memcached_serves_many_clients_from_two_cores(tmp_path):
 @pytest.mark.parametrize("pragma", ["journal_mode=delete", "journal_mode=wal; pragma mmap_size=100000000"])
 def test_sqlite_keeps_a_database_in_a_far_file(pragma, tmp_path):
     script = f"""pragma {pragma};
-        create table t as select value as n, printf('%.500c', char(65 + value % 26)) as s from generate_series(1, 15000);
+        create table t as select value as n, printf('%.500c', char(65 + value % 26)) as s
+          from generate_series(1, 15000);
         create index by_text on t(s, n);
         select count(*), sum(n), max(s) > min(s) from t; pragma integrity_check;"""
     expected = subprocess.run(
