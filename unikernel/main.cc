@@ -32,9 +32,9 @@ void load_program() {
   const KernelLocked locked;
   std::string_view strings = payload->strings();
   Invocation invocation{Buffer(take_until(strings, '\0')), {}, {}};
-  const char* first_argument = strings.data();
+  const std::string_view from_arguments = strings;
   for (u32 count = 0; count < payload->argument_count; ++count) take_until(strings, '\0');
-  invocation.arguments.append({first_argument, strings.data()});
+  invocation.arguments.append(prefix_of(from_arguments, from_arguments.size() - strings.size()));
   invocation.variables.append(strings);
   Text fault;
   if (execute(invocation, current_thread().frame(), fault) != 0)

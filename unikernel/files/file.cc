@@ -46,7 +46,10 @@ i64 read_file(File& file, Transfer& transfer) {
     if (error == 0 && wants_all && transfer.left() > 0 && transfer.done() > before &&
         transfer.datagram_bytes == 0)
       continue;
-    if (error == -EAGAIN && (error = blocking.wait()) == 0) continue;
+    if (error == -EAGAIN) {
+      error = blocking.wait();
+      if (error == 0) continue;
+    }
     return transfer.done() > 0 ? static_cast<i64>(transfer.done()) : error;
   }
 }
@@ -55,7 +58,10 @@ i64 write_file(File& file, Transfer& transfer) {
   if (!file.can_write()) return -EBADF;
   for (Blocking blocking(file, true, transfer.flags);;) {
     i64 error = file.write(transfer);
-    if (error == -EAGAIN && (error = blocking.wait()) == 0) continue;
+    if (error == -EAGAIN) {
+      error = blocking.wait();
+      if (error == 0) continue;
+    }
     const bool unheard = error == -EPIPE && (transfer.done() == 0 || file.kind != File::Kind::socket);
     if (unheard && (transfer.flags & MSG_NOSIGNAL) == 0)
       send_signal(&current_thread(), signal_info(SIGPIPE, SI_USER));

@@ -90,7 +90,7 @@ i64 Pipe::write(Transfer& transfer) {
       return -EFAULT;
     }
     std::copy_n(bytes_of(bytes).begin(), header, ring_.data() + written_ % capacity);
-    written_ += keeps_boundaries_ ? header + round_up(bytes, header) : bytes;
+    written_ += keeps_boundaries_ ? header + round_up(bytes, sizeof(Length)) : bytes;
     if (has_reader()) notify(reader_->watchers, readable);
   } while (transfer.left() > 0);
   return 0;

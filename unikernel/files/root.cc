@@ -35,7 +35,7 @@ void fill_file_system(const Payload& payload) {
 void provide(std::string_view path, const Ref<Inode>& inode) {
   Walk walk;
   for (size_t slash = path.find('/', 1); slash != std::string_view::npos; slash = path.find('/', slash + 1)) {
-    if (walk.find_place(AT_FDCWD, {path.data(), slash}) == 0 && !walk.found) walk.create(new Folder(0755));
+    if (walk.find_place(AT_FDCWD, prefix_of(path, slash)) == 0 && !walk.found) walk.create(new Folder(0755));
   }
   if (walk.find_place(AT_FDCWD, path) == 0 && walk.create(inode) == -ENOSPC)
     stop(Text("the kernel has too little RAM to start"));

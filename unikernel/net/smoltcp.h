@@ -50,6 +50,7 @@ bool smoltcp_tcp_listen(Stack*, Handle*, Endpoint local);
 bool smoltcp_tcp_connect(Stack*, Handle*, Endpoint local, Endpoint remote);
 // Times of 0 turn keep-alives off.
 void smoltcp_tcp_tune(Stack*, Handle*, bool no_delay, u32 probe_s, u32 give_up_s);
+// NOLINTNEXTLINE(clang-diagnostic-return-type-c-linkage): default values change no layout
 TcpStatus smoltcp_tcp_status(Stack*, Handle*);
 size_t smoltcp_tcp_send(Stack*, Handle*, Bytes);
 size_t smoltcp_tcp_peek(Stack*, Handle*, Bytes destination);

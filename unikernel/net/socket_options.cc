@@ -97,9 +97,7 @@ i64 get_socket_option(Socket& socket, int level, int name, u64 value, u64 length
     case SO_DOMAIN:
       return answer(socket.domain);
     case SO_PROTOCOL:
-      return answer(int{socket.domain != AF_INET      ? 0
-                        : socket.style == SOCK_STREAM ? IPPROTO_TCP
-                                                      : IPPROTO_UDP});
+      return answer(socket.domain != AF_INET ? 0 : socket.style == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP);
     case SO_ERROR:
       return answer(socket.take_error());
     case SO_ACCEPTCONN:

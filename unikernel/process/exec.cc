@@ -56,7 +56,7 @@ bool hand_to_interpreter(RegularFile& file, Invocation& invocation) {
   text.remove_prefix(2);
   std::string_view line = take_until(text, '\n');
   line = trimmed(take_until(line, '\0'));
-  const std::string_view interpreter(line.data(), std::min(line.find_first_of(" \t"), line.size()));
+  const std::string_view interpreter = prefix_of(line, line.find_first_of(" \t"));
   line.remove_prefix(interpreter.size());
 
   Buffer arguments;
@@ -118,7 +118,8 @@ u64 build_stack(const Invocation& invocation, const ElfFile& program, u64 base, 
   std::array<u8, 16> seed{};
   fill_random(seed);
   const u64 random = push(seed);
-  const u64 platform = push(bytes_in({"x86_64", 7}));
+  constexpr std::array<u8, 7> platform_name{"x86_64"};
+  const u64 platform = push(platform_name);
 
   auto auxiliary = std::to_array<std::array<u64, 2>>({{AT_PHDR, base + program.segment_table()},
                                                       {AT_PHENT, sizeof(Elf64_Phdr)},

@@ -25,9 +25,15 @@ T load(const u8* bytes) {
   return value;
 }
 
+// At most so many of its first characters.
+inline std::string_view prefix_of(std::string_view text, size_t count) {
+  text.remove_suffix(text.size() - std::min(count, text.size()));
+  return text;
+}
+
 // Returns what comes before the separator, and leaves in `text` what comes after.
 inline std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view first(text.data(), std::min(text.find(separator), text.size()));
+  const std::string_view first = prefix_of(text, text.find(separator));
   text.remove_prefix(std::min(first.size() + 1, text.size()));
   return first;
 }

@@ -96,7 +96,7 @@ Bytes with_margins(const Bytes& bytes, size_t before) {
 
 TEST_P(Engine, HasItsName) {
   const std::string name = std::get<NamedEngine>(GetParam()).name;
-  EXPECT_EQ(engine->name(), name == "vaes256" ? "vaes" : name);
+  EXPECT_EQ(engine->name(), name == "vaes256" ? "vaes" : name == "emulated_aesni" ? "aesni" : name);
 }
 
 TEST_P(Engine, AgreesWithTheOracleAtAnyAlignment) {
