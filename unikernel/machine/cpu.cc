@@ -12,6 +12,9 @@
 
 extern "C" const char trap_entries[];
 extern "C" const char syscall_entry[];
+extern "C" {
+bool uses_xsave;  // or else FXSAVE, with no AVX
+}
 
 namespace farseal::kernel {
 namespace {
@@ -97,8 +100,9 @@ void check_features() {
   u32 d = 0;
   __cpuid(1, a, b, c, d);
   if ((c & bit_RDRND) == 0) stop(Text("this CPU has no random source (RDRAND), so it cannot make keys"));
-  if ((c & bit_XSAVE) == 0) stop(Text("the unikernel needs a CPU with XSAVE"));
   random_word();
+  uses_xsave = (c & bit_XSAVE) != 0;
+  if (!uses_xsave) return;
 
   constexpr u32 x87_to_avx512 = 0xe7;
   __cpuid_count(0xd, 0, a, b, c, d);
@@ -107,8 +111,18 @@ void check_features() {
 
 void enable_vector_state() {
   constexpr u64 cr4_osxsave = 1 << 18;
-  asm volatile("mov %%cr4, %%rax; or %0, %%rax; mov %%rax, %%cr4" : : "i"(cr4_osxsave) : "rax");
-  asm volatile("xsetbv; fninit" : : "c"(0), "a"(vector_components), "d"(0));
+  asm volatile("fninit");
+  if (!uses_xsave) return;
+  const auto toggle = [] {
+    asm volatile("mov %%cr4, %%rax; xor %0, %%rax; mov %%rax, %%cr4" : : "i"(cr4_osxsave) : "rax");
+  };
+  toggle();
+  asm volatile("xsetbv" : : "c"(0), "a"(vector_components), "d"(0));
+  // KVM on a CPU that QEMU emulates misses that instruction, and undoes it at the next exit, such as CPUID's.
+  u32 in_force = 0;
+  asm volatile("cpuid; xor %%ecx, %%ecx; xgetbv" : "+a"(in_force) : : "rbx", "rcx", "rdx");
+  uses_xsave = in_force == vector_components;
+  if (!uses_xsave) toggle();
 }
 
 }  // namespace
@@ -138,6 +152,7 @@ bool is_threads_frame(const TrapFrame& frame) { return &frame == cpus[core_index
 void reset_vector_state(TrapFrame& frame) {
   auto& state = reinterpret_cast<VectorState&>(frame.vector_state);
   state.components = 0;
+  state.x87_control = {0x7f, 0x03};
   state.mxcsr = 0x1f80;
 }
 

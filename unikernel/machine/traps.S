@@ -44,8 +44,12 @@ save_registers:
         /* XSAVE leaves most of its header alone. It is zero, because this area is never anything else. */
         mov     $-1, %eax
         mov     $-1, %edx
+        cmpb    $0, uses_xsave
+        je      1f
         xsave64 (%rsp)
-        fnclex /* or the program's pending x87 exception would strike in the kernel's next switch */
+        jmp     2f
+1:      fxsave64 (%rsp)
+2:      fnclex /* or the program's pending x87 exception would strike in the kernel's next switch */
         cld
         mov     %rsp, %rdi
         call    handle_trap
@@ -56,8 +60,12 @@ return_from_trap:
         mov     %rdi, %rsp
         mov     $-1, %eax
         mov     $-1, %edx
+        cmpb    $0, uses_xsave
+        je      1f
         xrstor64 (%rsp)
-        add     $TRAP_VECTOR_STATE_BYTES + 16, %rsp
+        jmp     2f
+1:      fxrstor64 (%rsp)
+2:      add     $TRAP_VECTOR_STATE_BYTES + 16, %rsp
         .irp    register, r15, r14, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax
         pop     %\register
         .endr
