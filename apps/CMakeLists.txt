@@ -33,3 +33,8 @@ add_farseal_program(faiss
 target_link_options(faiss-unikernel PRIVATE -Wl,--undefined=pthread_mutex_destroy)
 add_executable(faiss-reference faiss/reference.cc faiss/recall.cc command_line.cc)
 target_link_libraries(faiss-reference PRIVATE vector_index)
+
+add_library(kv_store STATIC kv/heap.cc kv/sealer.cc kv/store.cc)
+target_link_libraries(kv_store PUBLIC farseal ${GCRYPT_LIBRARY})
+add_executable(kv kv/main.cc)
+target_link_libraries(kv PRIVATE kv_store)

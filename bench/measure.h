@@ -56,7 +56,7 @@ inline void print_json(const std::vector<Result>& results) {
   std::printf(R"({"cases": {)");
   const char* separator = "";
   for (const Result& result : results) {
-    std::printf(R"(%s"%s": {"value": %.1f, "unit": "%s"})", separator, result.name.c_str(), result.value,
+    std::printf(R"(%s"%s": {"value": %.3f, "unit": "%s"})", separator, result.name.c_str(), result.value,
                 result.unit.c_str());
     separator = ", ";
   }

@@ -139,7 +139,7 @@ PageState Pager::lock_page(PageEntry& entry) {
 
 void Pager::release_slot(PageEntry& entry) {
   if (entry.slot == no_slot) return;
-  slots_.release(std::exchange(entry.slot, no_slot));
+  slots_.release(std::exchange(entry.slot, no_slot), [this](u64 extent) { control_.release_extent(extent); });
   keys_.release(entry.epoch);
 }
 

@@ -10,8 +10,9 @@ add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_soc
 target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 
 add_library(farseal_cluster STATIC
-  cluster/cluster.cc cluster/member.cc cluster/member_state.cc cluster/providers.cc cluster/queue.cc
-  cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc)
+  cluster/allocator.cc cluster/cluster.cc cluster/extents.cc cluster/member.cc cluster/member_state.cc
+  cluster/member_supply.cc cluster/providers.cc cluster/queue.cc
+  cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc remote_memory.cc)
 target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_pool farseal_gcrypt)
 
 add_subdirectory(pool)

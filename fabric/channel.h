@@ -1,6 +1,7 @@
 // What a network provider gives the cluster: connections that move bytes to and from one memory node.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,7 +13,7 @@
 
 namespace farseal::fabric {
 
-// A place in one of a node's grants.
+// A place in one of a node's grants or chunks.
 struct Remote {
   u64 address = 0;
   u32 key = 0;
@@ -69,8 +70,9 @@ struct Dial {
   posix::SocketAddress address;  // of the node's control connection
   wire::Ticket ticket;
   wire::Block answer;  // that the node must give
-  Remote scratch;      // on rdma://, room for one sealed page, which is free while connect() runs
   posix::Deadline deadline;
+  // On rdma://, gives room for one sealed page. Call it once the node has answered, and within connect().
+  std::function<Remote()> scratch{};
 };
 
 // A provider's state for one compute node. It outlives its channels. Calls come from many threads, and throw.

@@ -4,9 +4,13 @@
 
 namespace farseal::fabric {
 
-// The unit in which a tenant asks for memory, stripes and rebuilds. So many slots make whole pages.
-inline constexpr u64 slots_per_extent = 256;
+// The unit in which a pager takes memory and gives it back, stripes and rebuilds: the slots that fit one
+// chunk.
+inline constexpr u64 paging_chunk_bytes = mib;
+inline constexpr u64 slots_per_extent = paging_chunk_bytes / secure::sealed_bytes;
 inline constexpr u64 extent_bytes = slots_per_extent * secure::sealed_bytes;
-static_assert(extent_bytes % page_bytes == 0);
+
+// One for rebuilding, and one for each queue pair that the software RNIC has.
+inline constexpr u32 paging_channels = 17;
 
 }  // namespace farseal::fabric

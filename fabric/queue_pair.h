@@ -16,6 +16,7 @@ enum class Opcode : u8 {
   load_gcm_key,  // the same for AES-GCM, which not every NIC can offload
   drop_key,
   create_context,  // makes `context` anew, as a design without a pool would for each transfer
+  release,         // the extent at `remote` is no longer needed; only for a link that takes extents back
 };
 
 // A crypto context is the NIC's record of a key and a tweak. A read or write that names one moves one page
@@ -109,6 +110,8 @@ class Link {
   virtual u64 node_bytes() const = 0;
   // If so, it fails a request itself once its nodes have been silent for the timeout.
   virtual bool watches_its_nodes() const { return false; }
+  // If so, its nodes are shared, and it holds an extent only from its first use until its release.
+  virtual bool takes_extents_back() const { return false; }
 
  protected:
   ~Link() = default;

@@ -45,10 +45,14 @@ typedef struct farseal_options {
   const char* credential; /* file with the tenant's name and secret; none */
   const char* nic_keys;   /* file for a NIC that takes only wrapped keys; none */
   uint64_t replicas;      /* copies of each page, on as many nodes, up to 4; 1 */
+  const char* allocation; /* how nodes hand out memory: "onesided", "rpc" or "static"; "onesided" */
 } farseal_options;
 
-#define FARSEAL_OPTIONS_INIT \
-  { sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, 0 }
+#define FARSEAL_OPTIONS_INIT                                                                               \
+  {                                                                                                        \
+    sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, \
+        0, NULL                                                                                            \
+  }
 
 /* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the
  * defaults. In the unikernel the kernel's pager is the only one, and `options` must be NULL. */
@@ -77,6 +81,40 @@ FARSEAL_API int farseal_serve(farseal_pager* pager, farseal_handler handler, voi
 
 /* Reads one of the counters that --stats writes, such as "fetches". */
 FARSEAL_API int farseal_counter(farseal_pager* pager, const char* name, uint64_t* value);
+
+/* Blocks of memory on one node, which the program reads and writes by calls. Linux only.
+ *
+ * The bytes travel and are kept AS THEY ARE: unlike a far region, a block is not sealed or checked. A call
+ * that loses its node fails too, and may then have done a part of its work. Any thread may call; calls take
+ * turns. */
+typedef struct farseal_remote farseal_remote;
+
+/* Uses `memnodes`, which names one node, `credential`, `timeout_ns` and `allocation`. The node gives memory
+ * in chunks of `chunk_bytes`: a multiple of 4,096 up to 1 GiB, or 0 for 16 KiB. */
+FARSEAL_API farseal_remote* farseal_remote_open(const farseal_options* options, size_t chunk_bytes);
+
+/* Frees every block. */
+FARSEAL_API void farseal_remote_close(farseal_remote* remote);
+
+/* Gives the number of a new block, which reads as zeros. It takes whole chunks. */
+FARSEAL_API int farseal_remote_allocate(farseal_remote* remote, size_t bytes, uint64_t* block);
+FARSEAL_API int farseal_remote_free(farseal_remote* remote, uint64_t block);
+
+FARSEAL_API int farseal_remote_read(farseal_remote* remote, uint64_t block, uint64_t offset, void* data,
+                                    size_t bytes);
+FARSEAL_API int farseal_remote_write(farseal_remote* remote, uint64_t block, uint64_t offset,
+                                     const void* data, size_t bytes);
+
+typedef struct farseal_access {
+  uint64_t block;
+  uint64_t offset;
+  void* data;
+  size_t bytes;
+  int writing;
+} farseal_access;
+
+/* Several reads and writes, in order, which share their round trips. */
+FARSEAL_API int farseal_remote_transfer(farseal_remote* remote, const farseal_access* accesses, size_t count);
 
 /* Why this thread's last failed call failed. Valid until its next failed call. */
 FARSEAL_API const char* farseal_error(void);

@@ -65,7 +65,8 @@ std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options&
       .replicas = std::max<u64>(options.replicas, 1),
       .timeout_ns = paging.timeout_ns,
       .most_bytes = options.memnode_bytes != 0 ? options.memnode_bytes : fabric::Cluster::largest_bytes,
-      .transport = {dma_memory, offload, text_of(options.nic_keys)}};
+      .transport = {dma_memory, offload, text_of(options.nic_keys)},
+      .allocation = allocation_named(options.allocation)};
   std::istringstream urls(text_of(options.memnodes));
   for (std::string url; std::getline(urls >> std::ws, url, ',');) settings.nodes.push_back(url);
 
@@ -81,6 +82,10 @@ std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options&
 }
 
 }  // namespace
+
+fabric::Allocation allocation_named(const char* name) {
+  return named<fabric::Allocation>("allocation", fabric::allocation_names, name);
+}
 
 Rig::Rig(const farseal_options& options, size_t dma_bytes)
     : settings_(checked_settings(options)),

@@ -38,4 +38,7 @@ class Rig {
   rnic::Engine engine_;
 };
 
+// Null is the default. Throws if there is none of that name.
+fabric::Allocation allocation_named(const char* name);
+
 }  // namespace farseal::launch

@@ -4,7 +4,7 @@ target_link_libraries(farseal_process_host PUBLIC farseal_launch farseal_rnic_dr
 
 add_library(farseal SHARED
   api.cc chained_signal.cc fault_signal.cc interpose_locks.cc interpose_signals.cc interpose_sleep.cc
-  lender.cc region_map.cc runtime.cc worker.cc)
+  lender.cc region_map.cc remote_api.cc runtime.cc worker.cc)
 target_link_libraries(farseal PRIVATE farseal_process_host farseal_adios ${CMAKE_DL_LIBS})
 # Bound at load and never unloaded, since its signal handlers stay installed.
 target_link_options(farseal PRIVATE -Wl,-z,now -Wl,-z,nodelete -Wl,--no-undefined)

@@ -1,11 +1,13 @@
 // include/farseal.h on Linux.
 #include "farseal.h"
+#include "linux/options.h"
 #include "linux/runtime.h"
 #include "posix/error.h"
 
 namespace {
 
 using farseal::linux_host::Runtime;
+using farseal::linux_host::with_later_fields;
 using farseal::posix::fail;
 using farseal::posix::or_error;
 
@@ -16,16 +18,6 @@ Runtime& runtime_of(farseal_pager* pager) {
   auto& runtime = *reinterpret_cast<Runtime*>(pager);
   if (!runtime.belongs_to_this_process()) fail("a child of fork() cannot use its parent's pager");
   return runtime;
-}
-
-// A program built against an earlier header has a shorter struct.
-farseal_options with_later_fields(const farseal_options& given) {
-  if (given.struct_size != sizeof(farseal_options) &&
-      given.struct_size != offsetof(farseal_options, memnodes))
-    fail("the options did not start as FARSEAL_OPTIONS_INIT, or are those of a later release");
-  farseal_options whole = FARSEAL_OPTIONS_INIT;
-  std::memcpy(&whole, &given, given.struct_size);
-  return whole;
 }
 
 }  // namespace

@@ -110,16 +110,16 @@ std::string Daemon::status_json() {
            R"(, "pages": ")", pool_.page_kind(), R"(", "draining": )", landlord_.draining() ? 1 : 0,
            R"(, "sessions": )", counted.sessions.load(), R"(, "resumed": )", counted.resumed.load(),
            R"(, "abandoned": )", counted.abandoned.load(), R"(, "refused": )", counted.refused.load(),
-           R"(, "bad_messages": )", counted.bad_messages.load(), R"(, "tenants": {)")
+           R"(, "bad_messages": )", counted.bad_messages.load(), R"(, "empty_queues": )",
+           store().empty_queues(), R"(, "control_cpu_ns": )", store().control_cpu_ns(), R"(, "tenants": {)")
           .c_str();
   const char* separator = "";
   for (const Account& account : ledger_.accounts()) {
-    json +=
-        Text(std::exchange(separator, ", "), "\"", account.credential.name, R"(": {"quota_bytes": )",
-             std::min<u64>(account.credential.quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
-             account.held_bytes.load(), R"(, "sessions": )", account.sessions.load(), R"(, "read_bytes": )",
-             account.read_bytes.load(), R"(, "written_bytes": )", account.written_bytes.load(), "}")
-            .view();
+    json += Text(std::exchange(separator, ", "), "\"", account.credential.name, R"(": {"quota_bytes": )",
+                 std::min<u64>(account.credential.quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
+                 account.within_quota(), R"(, "sessions": )", account.sessions.load(), R"(, "read_bytes": )",
+                 account.read_bytes.load(), R"(, "written_bytes": )", account.written_bytes.load(), "}")
+                .view();
   }
   return json + "}}";
 }

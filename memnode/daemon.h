@@ -32,6 +32,7 @@ class Daemon {
     if (announcement_) announcement_->hurry();
   }
   const Landlord::Counts& counts() const { return landlord_.counts(); }
+  const Store& store() const { return landlord_.store(); }
   std::string status_json();
 
  private:

@@ -47,7 +47,10 @@ struct Landlord::Visit {
 
   template <typename Body>
   void send(const Body& body) {
-    const Message message = Message::of(body);
+    send(Message::of(body));
+  }
+
+  void send(const Message& message) {
     fabric::send_message(socket, conversation ? conversation->sign(message) : message,
                          posix::Deadline(message_ns, cancel));
   }
@@ -62,7 +65,7 @@ struct Landlord::Visit {
 };
 
 Landlord::Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns)
-    : pool_(pool),
+    : store_(pool, ledger),
       ledger_(ledger),
       abandon_after_ns_(abandon_after_ns),
       identity_(posix::random_value<u64>()) {}
@@ -91,11 +94,12 @@ void Landlord::serve(const posix::Descriptor& socket, const std::function<void()
 }
 
 void Landlord::attach_data(int socket, const Message& attach) {
+  const wire::Ticket ticket{attach.header, expect<wire::Attach>(attach), attach.tag};
   const auto serve_on_thread = [&](Domain& domain, const wire::Block& answer) {
     posix::Descriptor own(posix::checked(fcntl(socket, F_DUPFD_CLOEXEC, 0), "keep a data connection"));
-    return static_cast<TcpDomain&>(domain).serve(std::move(own), answer);
+    return static_cast<TcpDomain&>(domain).serve(std::move(own), ticket.attach.channel, answer);
   };
-  admit({attach.header, expect<wire::Attach>(attach), attach.tag}, wire::Fabric::tcp, serve_on_thread);
+  admit(ticket, wire::Fabric::tcp, serve_on_thread);
 }
 
 bool Landlord::admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) {
@@ -178,7 +182,7 @@ std::optional<Reason> Landlord::open_session(Visit& visit) {
     return Reason::too_many_sessions;
   while (visit.session == 0 || sessions_.contains(visit.session)) visit.session = posix::random_value<u64>();
   sessions_[visit.session] =
-      std::make_shared<Tenancy>(ledger_, pool_, *visit.account, std::move(domain), hello);
+      std::make_shared<Tenancy>(store_, *visit.account, visit.session, std::move(domain), hello);
   ++visit.account->sessions;
   ++counts_.sessions;
   return std::nullopt;
@@ -189,17 +193,47 @@ void Landlord::converse(Visit& visit) {
   posix::keep_alive(visit.socket, abandon_after_ns_);
   visit.send(wire::Welcome{visit.session, identity_, visit.account->credential.quota_bytes,
                            agreed_transfer_bytes(visit.hello),
-                           std::min<u32>(visit.hello.channels, wire::max_channels)});
+                           std::min<u32>(visit.hello.channels, wire::channels_with_management)});
+  u64 counted_ns = 0;
   for (Message message = visit.receive(); !message.as<wire::Leave>(); message = visit.receive()) {
-    if (message.as<wire::Ping>()) {
-      visit.send(wire::Status{ledger_.available_to(*visit.account), draining_ ? 1U : 0U});
-      continue;
-    }
-    const auto ask = expect<wire::Ask>(message);
-    if (ask.units == 0 || ask.unit_bytes == 0 || ask.unit_bytes % page_bytes != 0)
-      throw BadMessage("it asked for no whole page");
-    visit.send(visit.tenancy->grant(visit.turn, ask));
+    visit.send(answer(visit, message));
+    store_.count_control_time(counted_ns);
   }
+}
+
+Message Landlord::answer(Visit& visit, const Message& request) {
+  Tenancy& tenancy = *visit.tenancy;
+  if (request.as<wire::Ping>())
+    return Message::of(wire::Status{ledger_.available_to(*visit.account), draining_ ? 1U : 0U});
+  if (const auto ask = request.as<wire::Ask>()) {
+    if (ask->units == 0 || ask->unit_bytes == 0 || ask->unit_bytes % page_bytes != 0)
+      throw BadMessage("it asked for no whole page");
+    return Message::of(tenancy.grant(visit.turn, *ask));
+  }
+  if (const auto open = request.as<wire::Open>()) {
+    if (!wire::is_sound(*open)) throw BadMessage("it asked for chunks of no size that there can be");
+    return Message::of(wire::Opened{tenancy.open_chunks(visit.turn, *open) ? 1U : 0U});
+  }
+  if (const auto survey = request.as<wire::Survey>())
+    return Message::of(
+        tenancy.with_holdings(visit.turn, [&](Holdings& own) { return own.survey(survey->from); }));
+  return Message::of(deal_in_chunks(visit, request));
+}
+
+wire::Chunk Landlord::deal_in_chunks(Visit& visit, const Message& request) {
+  if (const auto claim = request.as<wire::Claim>()) {
+    const std::shared_ptr<Tenancy> owner = find(claim->session);
+    return owner ? visit.tenancy->claim(visit.turn, *owner, *claim) : wire::Chunk{};
+  }
+  return visit.tenancy->with_holdings(visit.turn, [&](Holdings& own) {
+    if (request.as<wire::Allocate>()) return own.allocate();
+    if (const auto free = request.as<wire::Free>()) return own.free(free->handle);
+    if (const auto bind = request.as<wire::Bind>()) return own.bind(*bind);
+    const auto offer = expect<wire::Offer>(request);
+    if (offer.gift > wire::Gift::read_only || offer.tenant.back() != 0)
+      throw BadMessage("its offer is garbled");
+    return own.offer(offer);
+  });
 }
 
 void Landlord::part(Visit& visit, bool left) {

@@ -34,6 +34,7 @@ class Landlord final : public Gate {
   void close();
 
   const Counts& counts() const { return counts_; }
+  const Store& store() const { return store_; }
 
  private:
   struct Visit;
@@ -44,11 +45,13 @@ class Landlord final : public Gate {
   std::optional<wire::Reason> open_session(Visit& visit);
   // Returns when the tenant leaves.
   void converse(Visit& visit);
+  wire::Message answer(Visit& visit, const wire::Message& request);
+  wire::Chunk deal_in_chunks(Visit& visit, const wire::Message& request);
   void refuse(Visit& visit, wire::Reason reason);
   void part(Visit& visit, bool left);
   std::shared_ptr<Tenancy> find(u64 session);
 
-  PoolMemory& pool_;
+  Store store_;
   Ledger& ledger_;
   u64 abandon_after_ns_;
   u64 identity_;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <mutex>
 
 #include "memnode/capacity.h"
 #include "posix/error.h"
@@ -98,7 +99,13 @@ void PoolMemory::map_backing(const std::string& path) {
   file_ = std::move(file);
 }
 
+void PoolMemory::keep_pages() {
+  const std::lock_guard lock(dropping_);
+  can_drop_pages_ = false;
+}
+
 void PoolMemory::zero(std::span<u8> range) const {
+  const std::shared_lock lock(dropping_);
   if (can_drop_pages_ && madvise(range.data(), range.size(), MADV_DONTNEED) == 0) return;
   std::memset(range.data(), 0, range.size());
 }

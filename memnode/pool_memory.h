@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <shared_mutex>
 #include <string>
 
 #include "memnode/truncation_guard.h"
@@ -21,6 +22,8 @@ class PoolMemory {
 
   // Takes whole pages.
   void zero(std::span<u8> range) const;
+  // A NIC may be about to pin the pool, after which a dropped page would stay the NIC's, and stay as it was.
+  void keep_pages();
 
  private:
   void map_anonymous();
@@ -28,6 +31,7 @@ class PoolMemory {
 
   u64 bytes_;
   const char* page_kind_ = "ordinary";
+  mutable std::shared_mutex dropping_;
   bool can_drop_pages_ = false;
   posix::Descriptor file_;  // if it is a regular file
   posix::Mapping mapping_;

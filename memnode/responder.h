@@ -1,10 +1,12 @@
-// What a fabric gives the memory node: a way for each session to reach its own grants and nothing else.
+// What a fabric gives the memory node: a way for each session to reach its own grants and chunks, and nothing
+// else.
 #pragma once
 
 #include <functional>
 #include <memory>
 
 #include "fabric/channel.h"
+#include "fabric/wire/chunk_messages.h"
 
 namespace farseal::memnode {
 
@@ -14,12 +16,40 @@ class DataConnection {
   virtual ~DataConnection() = default;
 };
 
+struct Tenure;
+
+// A session's right to one chunk.
+struct Lease {
+  wire::Handle handle;
+  u64 address;  // in the pool
+  u64 bytes;
+  bool writable;
+};
+
+// Puts windows on a session's chunks for the node's CPU.
+class Binder {
+ public:
+  // Gives channel 0's key if all the windows are now bound, or else 0.
+  virtual u32 admit(const Lease& lease) = 0;
+  // Binds that window if it must. Throws.
+  virtual u32 key_for(const Lease& lease, u32 channel) = 0;
+  // Once this returns, nothing touches the chunk through the session's windows.
+  virtual void revoke(wire::Handle handle) = 0;
+  // True if a chain had allocated that chunk to the session. Only the CPU can free it from now on.
+  virtual bool take_from_chains(wire::Handle /*handle*/) { return false; }
+
+ protected:
+  ~Binder() = default;
+};
+
 // One session's view of the pool. It is destroyed after its connections, and its memory is then unreachable.
 class Domain {
  public:
   virtual ~Domain() = default;
   // `memory` is whole pages. Throws if the fabric can take no more.
   virtual fabric::Remote expose(std::span<u8> memory) = 0;
+  // Once, while it has no connections. Throws if the fabric has no windows. The tenure is for the chains.
+  virtual Binder& open_chunks(std::span<u8> pool, Tenure* tenure) = 0;
 };
 
 class Gate {

@@ -39,8 +39,8 @@ class SpinPermit {
 
 class TcpDomain::Connection final : public DataConnection {
  public:
-  Connection(TcpDomain& domain, posix::Descriptor socket, const wire::Block& answer)
-      : domain_(domain), socket_(std::move(socket)), answer_(answer) {
+  Connection(TcpDomain& domain, posix::Descriptor socket, u32 channel, const wire::Block& answer)
+      : domain_(domain), socket_(std::move(socket)), channel_(channel), answer_(answer) {
     thread_ = posix::start_quiet_thread("farseal-tcp", [this] { run(); });
   }
 
@@ -53,8 +53,13 @@ class TcpDomain::Connection final : public DataConnection {
  private:
   void run() {
     queue(answer_);
-    while (send_replies() && receive() && execute_all()) {
+    try {
+      while (send_replies() && receive() && execute_all()) {
+      }
+    } catch (const std::bad_alloc&) {
+      // That costs only this connection.
     }
+    set_accessing(false);
     shutdown(socket_.get(), SHUT_RDWR);
   }
 
@@ -76,30 +81,79 @@ class TcpDomain::Connection final : public DataConnection {
     return received > 0 && !closing_;
   }
 
-  // False ends the connection.
+  // False ends the connection. The requests behind an error are flushed with it.
   bool execute_all() {
     while (input_.held().size() >= sizeof(wire::Request)) {
       const auto request = input_.peek<wire::Request>();
-      const bool writing = request.operation == wire::Operation::write;
-      if ((!writing && request.operation != wire::Operation::read) || request.serial != next_serial_ ||
-          request.length == 0 || request.length > domain_.transfer_bytes_) {
-        return refuse(wire::Outcome::bad_request);
-      }
-      u8* memory = domain_.locate(request);
-      if (memory == nullptr) return refuse(wire::Outcome::access_error);
-      const size_t frame_bytes = sizeof(request) + (writing ? request.length : 0);
+      if (!is_well_formed(request)) return refuse(wire::Outcome::bad_request);
+      const size_t frame_bytes =
+          sizeof(request) + (request.operation != wire::Operation::read ? request.length : 0);
       if (input_.held().size() < frame_bytes) break;
 
       // Reads are sent straight from the pool, so they must leave before a write can change it.
+      const bool writing = request.operation == wire::Operation::write;
       const bool send_first = reply_count_ == replies_.size() || (writing && read_bytes_ != 0);
       if (send_first && !send_replies()) return false;
-      if (writing) std::memcpy(memory, input_.held().data() + sizeof(request), request.length);
-      reply(wire::Outcome::done);
-      if (!writing) queue({memory, request.length});
-      (writing ? written_bytes_ : read_bytes_) += request.length;
+      const std::span<const u8> payload = input_.held().first(frame_bytes).subspan(sizeof(request));
+      if (!(is_for_management() ? trigger_chain(payload) : access(request, payload)))
+        return refuse(wire::Outcome::access_error);
       input_.consume(frame_bytes);
     }
     return true;
+  }
+
+  bool is_for_management() const { return channel_ >= wire::max_channels; }
+
+  bool is_well_formed(const wire::Request& request) const {
+    if (request.serial != next_serial_) return false;
+    if (is_for_management())
+      return request.operation == wire::Operation::send && request.length == sizeof(wire::Handle) &&
+             domain_.group_;
+    return (request.operation == wire::Operation::read || request.operation == wire::Operation::write) &&
+           request.length != 0 && request.length <= domain_.transfer_bytes_;
+  }
+
+  bool access(const wire::Request& request, std::span<const u8> payload) {
+    set_accessing(true);
+    u8* memory = domain_.locate(channel_, request);
+    if (memory == nullptr) return false;
+    std::ranges::copy(payload, memory);
+    reply(wire::Outcome::done);
+    if (payload.empty()) queue({memory, request.length});
+    (payload.empty() ? read_bytes_ : written_bytes_) += request.length;
+    return true;
+  }
+
+  bool trigger_chain(std::span<const u8> message) {
+    if (!domain_.group_) return false;
+    if (channel_ == wire::freeing_channel) {
+      const bool freed = domain_.group_->free(message);
+      if (freed) reply(wire::Outcome::done);
+      return freed;
+    }
+    const wire::Chunk& chunk = chunks_[reply_count_] = domain_.group_->allocate(message);
+    reply(wire::Outcome::done);
+    queue(wire::bytes_of(chunk));
+    return true;
+  }
+
+  void set_accessing(bool accessing) {
+    if (std::exchange(is_accessing_, accessing) == accessing) return;
+    rnic::QueuePair& queue_pair = domain_.queue_pairs_[channel_];
+    accessing ? queue_pair.begin_accesses() : queue_pair.end_accesses();
+  }
+
+  // A tenant that is slow to take its replies must hold up no unbind, nor see what the next owner writes.
+  void set_unsent_aside(msghdr& message) {
+    if (!is_accessing_) return;
+    unsent_.clear();
+    for (const iovec& piece : std::span(message.msg_iov, message.msg_iovlen)) {
+      const auto* start = static_cast<const u8*>(piece.iov_base);
+      unsent_.insert(unsent_.end(), start, start + piece.iov_len);
+    }
+    *message.msg_iov = {unsent_.data(), unsent_.size()};
+    message.msg_iovlen = 1;
+    set_accessing(false);
   }
 
   bool refuse(wire::Outcome outcome) {
@@ -125,9 +179,11 @@ class TcpDomain::Connection final : public DataConnection {
     while (message.msg_iovlen > 0) {
       const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
       if (sent < 0 && errno != EAGAIN && errno != EINTR) return false;
-      if (sent < 0) wait_for(POLLOUT);
       skip(message, std::max<ssize_t>(sent, 0));
+      if (message.msg_iovlen > 0) set_unsent_aside(message);
+      if (sent < 0) wait_for(POLLOUT);
     }
+    set_accessing(false);
     if (read_bytes_ != 0) domain_.account_.read_bytes += std::exchange(read_bytes_, 0);
     if (written_bytes_ != 0) domain_.account_.written_bytes += std::exchange(written_bytes_, 0);
     return true;
@@ -148,11 +204,15 @@ class TcpDomain::Connection final : public DataConnection {
 
   TcpDomain& domain_;
   posix::Descriptor socket_;
+  u32 channel_;
   wire::Block answer_;
   fabric::StreamBuffer input_{input_bytes};
   u32 next_serial_ = 0;
   std::array<wire::Reply, replies_per_send> replies_{};
+  std::array<wire::Chunk, replies_per_send> chunks_{};
   size_t reply_count_ = 0;
+  bool is_accessing_ = false;
+  std::vector<u8> unsent_;
   std::array<iovec, 2 * replies_per_send> pieces_{};
   size_t piece_count_ = 0;
   u64 read_bytes_ = 0;  // of the replies that are not yet sent
@@ -175,14 +235,20 @@ fabric::Remote TcpDomain::expose(std::span<u8> memory) {
   return {0, key};
 }
 
-u8* TcpDomain::locate(const wire::Request& request) const {
-  if (request.key >= grant_count_.load(std::memory_order_acquire)) return nullptr;
+Binder& TcpDomain::open_chunks(std::span<u8> /*pool*/, Tenure* tenure) {
+  return group_.emplace(*tenure, queue_pairs_);
+}
+
+u8* TcpDomain::locate(u32 channel, const wire::Request& request) const {
+  if (request.key >= grant_count_.load(std::memory_order_acquire))
+    return group_ ? group_->locate(channel, request) : nullptr;
   const std::span<u8> grant = grants()[request.key];
   return fits_within(request.address, request.length, grant.size()) ? &grant[request.address] : nullptr;
 }
 
-std::unique_ptr<DataConnection> TcpDomain::serve(posix::Descriptor socket, const wire::Block& answer) {
-  return std::make_unique<Connection>(*this, std::move(socket), answer);
+std::unique_ptr<DataConnection> TcpDomain::serve(posix::Descriptor socket, u32 channel,
+                                                 const wire::Block& answer) {
+  return std::make_unique<Connection>(*this, std::move(socket), channel, answer);
 }
 
 }  // namespace farseal::memnode

@@ -1,16 +1,17 @@
 #include "memnode/tenancy.h"
 
+#include "fabric/tcp/control_socket.h"
 #include "posix/log.h"
 
 namespace farseal::memnode {
 
-Tenancy::Tenancy(Ledger& ledger, PoolMemory& pool, Account& account, std::unique_ptr<Domain> domain,
+Tenancy::Tenancy(Store& store, Account& account, u64 session, std::unique_ptr<Domain> domain,
                  const wire::Hello& hello)
-    : ledger_(ledger),
-      pool_(pool),
+    : store_(store),
       account_(account),
+      session_(session),
       fabric_(hello.fabric),
-      channels_(std::min<u32>(hello.channels, wire::max_channels)),
+      channels_(std::min<u32>(hello.channels, wire::channels_with_management)),
       domain_(std::move(domain)) {}
 
 void Tenancy::close_data_connections() {
@@ -19,12 +20,9 @@ void Tenancy::close_data_connections() {
 
 std::optional<Tenancy::Turn> Tenancy::take_over(int control_socket, const wire::Conversation& conversation) {
   const std::lock_guard lock(mutex_);
-  if (!domain_) return std::nullopt;
-  if (control_socket_ >= 0) {
-    shutdown(control_socket_, SHUT_RDWR);
-  } else {
-    ledger_.count_as_leaving(account_, held_bytes_, false);
-  }
+  if (has_ended_) return std::nullopt;
+  if (control_socket_ >= 0) shutdown(control_socket_, SHUT_RDWR);
+  set_leaving(false);
   close_data_connections();
   control_socket_ = control_socket;
   conversation_ = conversation;
@@ -35,7 +33,7 @@ std::optional<Tenancy::Turn> Tenancy::take_over(int control_socket, const wire::
 
 bool Tenancy::admit(const wire::Ticket& ticket, const Gate::Accept& accept) {
   const std::lock_guard lock(mutex_);
-  if (!domain_ || !conversation_ || !conversation_->is_genuine(ticket) ||
+  if (has_ended_ || !conversation_ || !conversation_->is_genuine(ticket) ||
       ticket.attach.serial <= last_serial_ || ticket.attach.channel >= channels_) {
     return false;
   }
@@ -50,29 +48,63 @@ wire::Grant Tenancy::grant(Turn turn, const wire::Ask& ask) {
   const std::lock_guard lock(mutex_);
   if (turn != turn_) return {0, 0, 0, wire::Shortage::later};
   if (ranges_.size() == wire::max_grants) return {0, 0, 0, wire::Shortage::registration};
-  const auto [range, shortage] = ledger_.take(account_, ask.unit_bytes, ask.units);
-  if (range.bytes == 0) return {0, 0, 0, shortage};
+  Ledger::Allotment allotment = store_.ledger.take(account_, ask.unit_bytes, ask.units);
+  if (allotment.range.bytes == 0 && store_.ledger.available_to(account_) >= ask.unit_bytes) {
+    store_.recall_all();
+    allotment = store_.ledger.take(account_, ask.unit_bytes, ask.units);
+  }
+  const Range range = allotment.range;
+  if (range.bytes == 0) return {0, 0, 0, allotment.shortage};
   try {
-    const fabric::Remote remote = domain_->expose(pool_.bytes().subspan(range.offset, range.bytes));
+    const fabric::Remote remote = domain_->expose(store_.pool.bytes().subspan(range.offset, range.bytes));
     ranges_.push_back(range);
-    held_bytes_ += range.bytes;
+    granted_bytes_ += range.bytes;
     return {remote.address, range.bytes, remote.key, wire::Shortage::none};
   } catch (const std::runtime_error& error) {
     posix::log(error.what());
-    ledger_.give_back(account_, range, false);
+    store_.ledger.give_back(account_, range);
     return {0, 0, 0, wire::Shortage::registration};
   }
+}
+
+bool Tenancy::open_chunks(Turn turn, const wire::Open& terms) {
+  const std::lock_guard lock(mutex_);
+  if (turn != turn_) return false;
+  if (!holdings_) {
+    close_data_connections();
+    holdings_ = Holdings::open(store_, account_, session_, fabric_, *domain_, terms);
+  }
+  return holdings_ && holdings_->tenure().terms == terms;
+}
+
+Holdings& Tenancy::holdings_in(Turn turn) {
+  if (turn != turn_) posix::fail("another connection has taken over");
+  if (!holdings_) throw fabric::BadMessage("it has not opened chunks");
+  return *holdings_;
+}
+
+wire::Chunk Tenancy::claim(Turn turn, Tenancy& owner, const wire::Claim& claim) {
+  if (&owner == this) return {};
+  const std::scoped_lock lock(mutex_, owner.mutex_);
+  Holdings& own = holdings_in(turn);
+  return owner.holdings_ && !owner.has_ended_ ? own.claim(*owner.holdings_, claim) : wire::Chunk{};
+}
+
+void Tenancy::set_leaving(bool leaving) {
+  if (leaving) leaving_bytes_ = granted_bytes_ + (holdings_ ? holdings_->tenure().held_bytes.load() : 0);
+  store_.ledger.count_as_leaving(account_, leaving ? leaving_bytes_ : std::exchange(leaving_bytes_, 0),
+                                 leaving);
 }
 
 bool Tenancy::lapse(Turn turn, u64 grace_ns) {
   std::unique_lock lock(mutex_);
   if (turn != turn_) return false;
   control_socket_ = -1;
-  ledger_.count_as_leaving(account_, held_bytes_, true);
+  set_leaving(true);
   changed_.wait_for(lock, std::chrono::nanoseconds(grace_ns), [&] { return turn != turn_ || hurried_; });
   if (turn != turn_) return false;
   close_data_connections();
-  domain_.reset();
+  has_ended_ = true;
   return true;
 }
 
@@ -83,10 +115,13 @@ void Tenancy::cut_grace_short() {
 }
 
 void Tenancy::reclaim() {
+  if (holdings_) holdings_->free_all();
+  domain_.reset();
   for (const Range& range : std::exchange(ranges_, {})) {
-    pool_.zero(pool_.bytes().subspan(range.offset, range.bytes));
-    ledger_.give_back(account_, range, true);
+    store_.pool.zero(store_.pool.bytes().subspan(range.offset, range.bytes));
+    store_.ledger.give_back(account_, range);
   }
+  set_leaving(false);
 }
 
 }  // namespace farseal::memnode

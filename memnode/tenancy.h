@@ -4,9 +4,7 @@
 #include <condition_variable>
 
 #include "fabric/wire/conversation.h"
-#include "memnode/ledger.h"
-#include "memnode/pool_memory.h"
-#include "memnode/responder.h"
+#include "memnode/chunks/holdings.h"
 
 namespace farseal::memnode {
 
@@ -16,7 +14,7 @@ class Tenancy {
  public:
   using Turn = u64;
 
-  Tenancy(Ledger& ledger, PoolMemory& pool, Account& account, std::unique_ptr<Domain> domain,
+  Tenancy(Store& store, Account& account, u64 session, std::unique_ptr<Domain> domain,
           const wire::Hello& hello);
 
   Account& account() const { return account_; }
@@ -26,6 +24,16 @@ class Tenancy {
   std::optional<Turn> take_over(int control_socket, const wire::Conversation& conversation);
   bool admit(const wire::Ticket& ticket, const Gate::Accept& accept);
   wire::Grant grant(Turn turn, const wire::Ask& ask);
+  // False if it cannot have chunks, or has them on other terms. The first time, it closes the data
+  // connections.
+  bool open_chunks(Turn turn, const wire::Open& terms);
+  // Gives what `deal` makes of its holdings. Throws if it has none, or the turn is over.
+  template <typename Deal>
+  auto with_holdings(Turn turn, Deal deal) {
+    const std::lock_guard lock(mutex_);
+    return deal(holdings_in(turn));
+  }
+  wire::Chunk claim(Turn turn, Tenancy& owner, const wire::Claim& claim);
 
   // For when the turn's connection is over. Waits that long for another to take over; if none does, ends the
   // session and returns true.
@@ -36,19 +44,24 @@ class Tenancy {
 
  private:
   void close_data_connections();
+  Holdings& holdings_in(Turn turn);
+  void set_leaving(bool leaving);
 
-  Ledger& ledger_;
-  PoolMemory& pool_;
+  Store& store_;
   Account& account_;
+  u64 session_;
   wire::Fabric fabric_;
   u32 channels_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::unique_ptr<Domain> domain_;  // null once it has ended
-  std::array<std::unique_ptr<DataConnection>, wire::max_channels> connections_;
+  std::unique_ptr<Holdings> holdings_;
+  std::unique_ptr<Domain> domain_;
+  std::array<std::unique_ptr<DataConnection>, wire::channels_with_management> connections_;
   std::vector<Range> ranges_;
-  u64 held_bytes_ = 0;
+  u64 granted_bytes_ = 0;
+  u64 leaving_bytes_ = 0;
+  bool has_ended_ = false;
   Turn turn_ = 0;
   int control_socket_ = -1;  // -1 after a lapse
   std::optional<wire::Conversation> conversation_;

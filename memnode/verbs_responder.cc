@@ -1,9 +1,9 @@
-// rdma:// for a memory node. Once a connection is made, the NIC serves it and our CPU has no part in it.
+// rdma:// for a memory node. Once a connection is made and its windows are bound, the NIC serves it alone.
 #include <map>
 #include <mutex>
 
 #include "fabric/verbs/connection.h"
-#include "memnode/responder.h"
+#include "memnode/verbs_windows.h"
 #include "posix/flag.h"
 #include "posix/log.h"
 #include "posix/threads.h"
@@ -17,69 +17,148 @@ using verbs::QueuePair;
 constexpr int backlog = 1024;
 constexpr u64 pause_after_error_ns = 100'000'000;
 
-// A key works only on queue pairs of its own protection domain, which is what keeps tenants apart.
-class VerbsDomain final : public Domain {
+// A device, and the one protection domain of all the sessions that have chunks on it.
+class Card {
  public:
-  explicit VerbsDomain(const verbs::Device& device) : device_(device), domain_(device.create_domain()) {}
+  explicit Card(const std::string& name) : device(name, verbs::Device::Interface::verbs) {}
+
+  // Soft-RoCE checks an access against the window's region, but not against the window's own bounds. So there
+  // each chunk gets a region of its own, and this gives null.
+  ibv_mr* register_pool(std::span<u8> pool) {
+    if (!device.has_type_2_windows()) posix::fail(device.name(), " has no type-2 memory windows");
+    const std::lock_guard locked(mutex_);
+    if (!pool_ && !device.is_soft_roce()) pool_ = verbs::register_for_windows(common.get(), pool, 0);
+    return pool_.get();
+  }
+
+  const verbs::Device device;
+  const verbs::ProtectionDomain common = device.create_domain();
+
+ private:
+  std::mutex mutex_;
+  verbs::Region pool_;
+};
+
+class VerbsConnection;
+
+// A region's key works on every queue pair of its protection domain, so a session with grants has a domain of
+// its own. A type-2 window's works on one queue pair.
+class VerbsDomain final : public Domain, public Binder {
+ public:
+  explicit VerbsDomain(Card& card) : card_(card), own_(card.device.create_domain()) {}
 
   fabric::Remote expose(std::span<u8> memory) override {
+    if (!own_) posix::fail("on RDMA, a session that has chunks can have no grants");
     // The tenant need not learn where our memory lies, but the NIC can use huge pages only if the low bits
     // agree.
     const u64 address = reinterpret_cast<u64>(memory.data()) % gib;
-    verbs::Region region = verbs::register_remote(domain_.get(), memory, address);
-    const std::lock_guard locked(mutex_);
-    return {address, regions_.emplace_back(std::move(region))->rkey};
+    return {address, grants_.emplace_back(verbs::register_remote(get(), memory, address))->rkey};
   }
 
-  const verbs::Device& device() const { return device_; }
-  ibv_pd* get() const { return domain_.get(); }
+  Binder& open_chunks(std::span<u8> pool, Tenure* /*tenure*/) override {
+    if (!grants_.empty()) posix::fail("on RDMA, a session that has grants can have no chunks");
+    pool_region_ = card_.register_pool(pool);
+    pool_ = pool;
+    own_.reset();
+    return *this;
+  }
+
+  u32 admit(const Lease& /*lease*/) override { return 0; }
+  u32 key_for(const Lease& lease, u32 channel) override;
+  void revoke(wire::Handle handle) override;
+
+  const verbs::Device& device() const { return card_.device; }
+  ibv_pd* get() const { return own_ ? own_.get() : card_.common.get(); }
+
+  std::array<VerbsConnection*, wire::channels_with_management> connections{};
 
  private:
-  const verbs::Device& device_;
-  verbs::ProtectionDomain domain_;
-  std::mutex mutex_;
-  std::vector<verbs::Region> regions_;
+  Card& card_;
+  verbs::ProtectionDomain own_;
+  std::vector<verbs::Region> grants_;
+  std::span<u8> pool_;
+  ibv_mr* pool_region_ = nullptr;
+  std::map<wire::Handle, verbs::Region> chunk_regions_;
 };
 
 // The listener's thread hears of a connection's end, while any thread may be destroying that connection.
 class OpenConnections {
  public:
-  void add(rdma_cm_id* id, QueuePair& queue_pair) {
+  void add(rdma_cm_id* id, VerbsConnection& connection) {
     const std::lock_guard locked(mutex_);
-    queue_pairs_[id] = &queue_pair;
+    connections_[id] = &connection;
   }
 
   void remove(rdma_cm_id* id) {
     const std::lock_guard locked(mutex_);
-    queue_pairs_.erase(id);
+    connections_.erase(id);
   }
 
-  void end(rdma_cm_id* id) {
-    const std::lock_guard locked(mutex_);
-    if (const auto found = queue_pairs_.extract(id)) {
-      found.mapped()->stop();
-      rdma_disconnect(id);  // the reply that the peer waits for; it fails harmlessly if none is due
-    }
-  }
+  void end(rdma_cm_id* id);
 
  private:
   std::mutex mutex_;
-  std::map<rdma_cm_id*, QueuePair*> queue_pairs_;
+  std::map<rdma_cm_id*, VerbsConnection*> connections_;
 };
 
 class VerbsConnection final : public DataConnection {
  public:
-  VerbsConnection(OpenConnections& open, ConnectionId id, QueuePair queue_pair)
-      : open_(open), id_(std::move(id)), queue_pair_(std::move(queue_pair)) {
-    open_.add(id_.get(), queue_pair_);
+  VerbsConnection(OpenConnections& open, VerbsConnection*& place, ConnectionId id, QueuePair queue_pair)
+      : open_(open), place_(place), id_(std::move(id)), queue_pair_(std::move(queue_pair)) {
+    open_.add(id_.get(), *this);
+    place_ = this;
   }
-  ~VerbsConnection() override { open_.remove(id_.get()); }
+  ~VerbsConnection() override {
+    open_.remove(id_.get());
+    if (place_ == this) place_ = nullptr;
+  }
+
+  void stop() {
+    const std::lock_guard locked(mutex_);
+    queue_pair_.stop();
+  }
+  u32 bind(const Lease& lease, ibv_mr& region) {
+    const std::lock_guard locked(mutex_);
+    return windows_.bind(lease, region);
+  }
+  void unbind(wire::Handle handle) {
+    const std::lock_guard locked(mutex_);
+    windows_.unbind(handle);
+  }
 
  private:
   OpenConnections& open_;
+  VerbsConnection*& place_;
   ConnectionId id_;
+  std::mutex mutex_;
   QueuePair queue_pair_;
+  BoundWindows windows_{queue_pair_};
 };
+
+void OpenConnections::end(rdma_cm_id* id) {
+  const std::lock_guard locked(mutex_);
+  if (const auto found = connections_.extract(id)) {
+    found.mapped()->stop();
+    rdma_disconnect(id);  // the reply that the peer waits for; it fails harmlessly if none is due
+  }
+}
+
+u32 VerbsDomain::key_for(const Lease& lease, u32 channel) {
+  if (connections[channel] == nullptr)
+    posix::fail("cannot bind a memory window: its channel has no connection");
+  if (pool_region_ != nullptr) return connections[channel]->bind(lease, *pool_region_);
+  verbs::Region& region = chunk_regions_[lease.handle];
+  if (!region)
+    region = verbs::register_for_windows(get(), pool_.subspan(lease.address, lease.bytes), lease.address);
+  return connections[channel]->bind(lease, *region);
+}
+
+void VerbsDomain::revoke(wire::Handle handle) {
+  for (VerbsConnection* connection : connections) {
+    if (connection != nullptr) connection->unbind(handle);
+  }
+  chunk_regions_.erase(handle);
+}
 
 class Listener final : public VerbsResponder {
  public:
@@ -94,7 +173,7 @@ class Listener final : public VerbsResponder {
                       : std::strerror(error));
     }
     if (local.is_loopback()) verbs::require_loopback_route(local);
-    if (id_->verbs != nullptr) device_named(verbs::device_name_of(*id_));  // to fail now if we cannot use it
+    if (id_->verbs != nullptr) card_named(verbs::device_name_of(*id_));  // to fail now if we cannot use it
     thread_ = posix::start_quiet_thread("farseal-rdma", [this] { serve(); });
   }
 
@@ -104,13 +183,13 @@ class Listener final : public VerbsResponder {
   }
 
   std::unique_ptr<Domain> open_domain(const posix::SocketAddress& local_address) override {
-    return std::make_unique<VerbsDomain>(device_named(verbs::device_name_at(local_address)));
+    return std::make_unique<VerbsDomain>(card_named(verbs::device_name_at(local_address)));
   }
 
  private:
-  const verbs::Device& device_named(const std::string& name) {
-    const std::lock_guard locked(devices_mutex_);
-    return devices_.try_emplace(name, name, verbs::Device::Interface::verbs).first->second;
+  Card& card_named(const std::string& name) {
+    const std::lock_guard locked(cards_mutex_);
+    return cards_.try_emplace(name, name).first->second;
   }
 
   void serve() {
@@ -140,15 +219,15 @@ class Listener final : public VerbsResponder {
   void consider(ConnectionId id, const rdma_conn_param& offer) {
     if (const std::optional<wire::Ticket> ticket = verbs::message_in<wire::Ticket>(offer)) {
       gate_.admit(*ticket, wire::Fabric::rdma, [&](Domain& domain, const wire::Block& answer) {
-        return accept(id, offer, static_cast<VerbsDomain&>(domain), answer);
+        return accept(id, offer, static_cast<VerbsDomain&>(domain), ticket->attach.channel, answer);
       });
     }
     if (id != nullptr) rdma_reject(id.get(), nullptr, 0);
   }
 
   // Takes the id only if it succeeds.
-  std::unique_ptr<DataConnection> accept(ConnectionId& id, const rdma_conn_param& offer,
-                                         const VerbsDomain& domain, const wire::Block& answer) {
+  std::unique_ptr<DataConnection> accept(ConnectionId& id, const rdma_conn_param& offer, VerbsDomain& domain,
+                                         u32 channel, const wire::Block& answer) {
     if (const std::string name = verbs::device_name_of(*id); name != domain.device().name()) {
       posix::fail("a tenant's RDMA connection came in on ", name, ", but its control connection on ",
                   domain.device().name());
@@ -161,7 +240,8 @@ class Listener final : public VerbsResponder {
     reply.qp_num = queue_pair.number();
     queue_pair.connect(verbs::path_of(*id), reply.responder_resources);
     posix::checked(rdma_accept(id.get(), &reply), "accept an RDMA connection");
-    return std::make_unique<VerbsConnection>(open_, std::move(id), std::move(queue_pair));
+    return std::make_unique<VerbsConnection>(open_, domain.connections[channel], std::move(id),
+                                             std::move(queue_pair));
   }
 
   Gate& gate_;
@@ -169,8 +249,8 @@ class Listener final : public VerbsResponder {
   ConnectionId id_ = events_.create_id();
   OpenConnections open_;
 
-  std::mutex devices_mutex_;
-  std::map<std::string, verbs::Device> devices_;
+  std::mutex cards_mutex_;
+  std::map<std::string, Card> cards_;
 
   posix::Flag stopping_;
   std::thread thread_;

@@ -30,6 +30,11 @@ void ControlQueue::drop_key(u32 key) {
   execute({&drop, 1});
 }
 
+void ControlQueue::release_extent(u64 remote) {
+  const WorkRequest release{.opcode = Opcode::release, .remote = remote};
+  if (link_.takes_extents_back()) execute({&release, 1});
+}
+
 void ControlQueue::seal(u32 key, Tweak tweak, const u8* page, u8* sealed) {
   std::copy_n(page, page_bytes, buffer_.data);
   offload(Opcode::write, key, tweak);
@@ -76,6 +81,7 @@ void ControlQueue::offload(Opcode opcode, u32 key, Tweak tweak) {
 }
 
 void ControlQueue::execute(std::span<const WorkRequest> chain) {
+  const Locked locked(executing_);
   if (!queue_pair_.post(chain)) platform_.stop(Text("the RNIC's control queue is full"));
   patience_.renew();
   for (u64 turns = 0;; ++turns) {

@@ -1,8 +1,9 @@
-// Rare requests to the RNIC that are waited for on the spot: keys, and single offloaded pages.
+// Rare requests to the RNIC that are waited for on the spot: keys, extents, and single offloaded pages.
 #pragma once
 
 #include "base/patience.h"
 #include "base/platform.h"
+#include "base/spin_lock.h"
 #include "fabric/queue_pair.h"
 #include "secure_path/page_format.h"
 
@@ -15,6 +16,7 @@ class ControlQueue {
 
   void load_key(u32 key, std::span<const u8> raw, Cipher cipher);
   void drop_key(u32 key);
+  void release_extent(u64 remote);
 
   // Seal or open one page in the RNIC by way of the node's first slot, so only while no page lives there.
   void seal(u32 key, Tweak tweak, const u8* page, u8* sealed);
@@ -34,6 +36,7 @@ class ControlQueue {
   fabric::ContextId context_ = fabric::no_context;  // until it is needed, since not every link has any
   DmaBuffer buffer_;
   Patience patience_;
+  SpinLock executing_;
 };
 
 }  // namespace farseal::secure

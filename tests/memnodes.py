@@ -16,7 +16,7 @@ from farseal import child, native
 from farseal.units import MIB
 from helpers import STOPPED, program
 
-EXTENT = 256 * 4112
+EXTENT = MIB
 SECRET = "000102030405060708090a0b0c0d0e0f"
 
 

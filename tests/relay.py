@@ -37,16 +37,25 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 tenant, _ = self._listener.accept()
-                is_data = tenant.recv(8, socket.MSG_PEEK | socket.MSG_WAITALL)[6:7] == b"\x0b"
-                node = socket.create_connection(("127.0.0.1", self._port))
-                for source, sink in [(tenant, node), (node, tenant)]:
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    self._sockets.append((source, is_data))
-                    thread = threading.Thread(
-                        target=self._copy, args=(source, sink, is_data and source is node)
-                    )
-                    self._threads.append(thread)
-                    thread.start()
+                self._sockets.append((tenant, False))
+                self._start(self._connect, tenant)
+
+    def _start(self, target, *arguments):
+        thread = threading.Thread(target=target, args=arguments)
+        thread.start()
+        self._threads.append(thread)
+
+    def _connect(self, tenant):
+        """On a thread of its own, since a tenant may connect well before it speaks."""
+        with contextlib.suppress(OSError):
+            header = tenant.recv(8, socket.MSG_PEEK | socket.MSG_WAITALL)
+            is_data = header[6:7] == b"\x0b"
+            node = socket.create_connection(("127.0.0.1", self._port))
+            for end in (tenant, node):
+                self._sockets.append((end, is_data))
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._start(self._copy, node, tenant, is_data)
+            self._copy(tenant, node, False)
 
     def _copy(self, source, sink, alters):
         with contextlib.suppress(OSError):

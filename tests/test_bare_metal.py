@@ -9,7 +9,7 @@ from farseal import native
 from farseal.guest import EMULATED_CPU
 from guests import HOST, UEFI, Machine, free_port
 from helpers import STOPPED, program, run_farseal
-from memnodes import SECRET, Node, wait_until
+from memnodes import EXTENT, SECRET, Node, wait_until
 from relay import Relay
 
 STOP = f"farseal: exit status {STOPPED}\n"
@@ -64,6 +64,17 @@ def test_an_iso_pages_over_its_own_nic(firmware, node, make_iso):
     assert lines == [*(f"ok {name}" for name in names), "farseal: exit status 0"]
     assert node.metric("tenant_written_bytes_total", "alice") > 4 << 20
     assert node.held() == 0
+
+
+def test_freed_memory_goes_back_to_the_node(node, make_iso):
+    with Machine(pages_iso(make_iso, node)) as machine:
+        filled(machine, 2500)
+        peak = node.held()
+        command(machine, "unmap 0 0")
+        wait_until(lambda: node.held() < peak - 6 * EXTENT)
+        for line in ("map 1000 0", "fill 2 0", "check 2 0"):
+            command(machine, line)
+        assert machine.console().count("done\n") == 6
 
 
 def test_the_console_is_a_terminal_and_the_clock_is_the_batterys(node, make_iso):
@@ -121,7 +132,7 @@ def test_a_broken_connection_is_resumed_and_an_altered_page_is_caught(node, make
         for only_data in (True, False):
             machine.type("fill 2 0\r")
             relay.cut(only_data)
-            wait_until(lambda: machine.console().endswith("fill 2 0\ndone\n"), 180)
+            wait_until(lambda: machine.console().endswith(("fill 2 0\ndone\n", STOP)), 180)
             command(machine, "check 2 0")
             assert machine.console().endswith("check 2 0\ndone\n")
         relay.alter = lambda data: data[:-1] + bytes([data[-1] ^ 1])
@@ -159,7 +170,16 @@ def test_the_rocksdb_iso_can_be_swept(node, make_iso, tmp_path):
     with Machine(iso, nic=f"model=e1000e,hostfwd=udp:127.0.0.1:{port}-:7000") as machine:
         machine.expect("listening on udp://10.0.2.15:7000")
         read_before = node.metric("tenant_read_bytes_total")
-        target = ("--target", f"udp://127.0.0.1:{port}", "--rates", "50,100", "--duration", "2s")
+        target = (
+            "--target",
+            f"udp://127.0.0.1:{port}",
+            "--size",
+            "16M",
+            "--rates",
+            "50,100",
+            "--duration",
+            "2s",
+        )
         result = run_farseal("sweep", "--app", "rocksdb", *target, "--out", tmp_path / "out")
         assert result.returncode == 0, result.stderr
     points = json.loads((tmp_path / "out/results.json").read_text())["points"]

@@ -45,7 +45,7 @@ def test_a_full_node_is_passed_over():
     with Node("2M") as small, Node() as large, Tenant([small, large]) as tenant:
         tenant.fill(PAGES)
         tenant.do("check", 1)
-        assert small.held() == EXTENT
+        assert small.held() == 2 * EXTENT
 
 
 @pytest.mark.parametrize(("mishap", "crypto"), [("kill", "auto"), ("kill", "rnic"), ("freeze", "auto")])

@@ -59,7 +59,7 @@ def is_turned_away(node, ticket):
 
 def test_sizes_are_negotiated(node):
     with joined(node, "first", transfer_bytes=1 << 30, channels=999) as session:
-        assert (session.transfer_bytes, session.channels, session.quota) == (64 * KIB, 32, MIB)
+        assert (session.transfer_bytes, session.channels, session.quota) == (64 * KIB, 34, MIB)
     with joined(node, "first", transfer_bytes=100, channels=1) as session, session.channel() as channel:
         assert (session.transfer_bytes, session.channels) == (100, 1)
         assert is_turned_away(node, session.ticket(channel=1))

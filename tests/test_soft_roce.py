@@ -125,6 +125,15 @@ def test_the_unikernel_pages_over_rdma(guest, nodes):
     assert counters["memory_nodes"] == 1
 
 
+def test_freed_chunks_go_back_to_the_node(guest, nodes):
+    with Tenant(guest, [nodes["lasting"]]) as first, Tenant(guest, [nodes["lasting"]]) as second:
+        for generation, tenant in enumerate([first, second, first], 1):
+            for command in (f"map {PAGES} 0", f"fill {generation} 0", f"check {generation} 0", "unmap 0 0"):
+                tenant.do(command)
+        assert first.counter("reconnects") == 0
+    assert "no chunks" not in str(nodes["lasting"])
+
+
 def test_a_tenants_key_is_refused_on_anothers_connection(guest, nodes):
     run = guest.run([program("foreign-keys"), nodes["lasting"].url, "alice", "bob"], timeout=PATIENCE)
     assert run.returncode == 0, str(run)
@@ -137,6 +146,7 @@ def test_a_tenants_key_is_refused_on_anothers_connection(guest, nodes):
         "other reads a byte beyond its own": REFUSED,
         "owner reads its own": "A",
         "other reads its own": "B",
+        "surprises with windows": "0",
     }
 
 

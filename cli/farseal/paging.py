@@ -17,8 +17,10 @@ FETCH_POLICIES = ("busy", "yield")
 ENGINES = ("auto", "aesni", "vaes", "gcrypt", "rnic")
 CIPHERS = ("xts-crc64", "aes-gcm")
 PREFETCHERS = ("auto", "none", "readahead", "trend")
+ALLOCATIONS = ("onesided", "rpc", "static")
 EMBEDDED = "shm://"
-HOST_ONLY = ("pool", "replicas", "nic_keys", "backing", "link_delay", "stats")  # what bare metal lacks
+# What bare metal lacks.
+HOST_ONLY = ("pool", "replicas", "nic_keys", "backing", "link_delay", "stats", "allocation")
 DEFAULT_SHED_AFTER_NS = 200 * 10**6
 DEFAULT_TIMEOUT_NS = 5 * 10**9
 
@@ -52,6 +54,7 @@ class Paging:
     credential: Path | None = None
     replicas: int = 1
     nic_keys: Path | None = None
+    allocation: str | None = None
 
     @property
     def fabric(self) -> str:
@@ -81,6 +84,7 @@ class PagingFlags:
     credential: Path | None = None
     replicas: int = 1
     nic_keys: Path | None = None
+    allocation: str | None = None
 
     def combinations(self, default_local_bytes: int) -> list[Paging]:
         local = self.local or max(default_local_bytes, SMALLEST_LOCAL_BYTES)
@@ -103,6 +107,7 @@ class PagingFlags:
                 self.credential,
                 self.replicas,
                 self.nic_keys,
+                self.allocation,
             )
             for fetch, crypto in itertools.product(self.fetch, self.crypto)
         ]
@@ -139,6 +144,8 @@ class PagingFlags:
             raise click.UsageError(f"--replicas {self.replicas} needs as many --memnode addresses, or --pool")
         if (nodes or self.pool) and self.backing:
             raise click.UsageError("--backing is for the embedded node; `farseal memnode` has its own")
+        if not (nodes or self.pool) and self.allocation:
+            raise click.UsageError("--allocation needs --memnode with an address, or --pool")
         if not (nodes or self.pool) and (self.credential or self.nic_keys):
             raise click.UsageError("--credential and --nic-keys need --memnode with an address, or --pool")
 
@@ -249,6 +256,11 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
         option("--pool", type=POOL_URL, help="Also use the memory nodes in this pool: etcd://HOST:PORT."),
         credential_option,
         option("--replicas", type=click.IntRange(1, MOST_REPLICAS), default=1, help="Copies of each page."),
+        option(
+            "--allocation",
+            type=click.Choice(ALLOCATIONS, case_sensitive=False),
+            help="How memory nodes hand out memory.  [default: onesided]",
+        ),
         option("--nic-keys", type=_FILE_TO_READ, help="For a NIC that takes only wrapped keys."),
         option("--memnode-size", type=SIZE, help="Size of the embedded memory node; with others, a cap."),
         option("--backing", type=file, help="Keep the memory node's pool in this new file."),

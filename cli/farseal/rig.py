@@ -23,6 +23,7 @@ class _Options(ctypes.Structure):
         *((name, c_uint64) for name in ("workers", "shed_after_ns")),
         *((name, c_char_p) for name in ("memnodes", "pool", "credential", "nic_keys")),
         ("replicas", c_uint64),
+        ("allocation", c_char_p),
     )
 
 
@@ -43,7 +44,7 @@ def options_of(paging: Paging) -> ctypes.Structure:
         replicas=paging.replicas,
         **{
             name: os.fsencode(value)
-            for name in ("backing", "pool", "credential", "nic_keys")
+            for name in ("backing", "pool", "credential", "nic_keys", "allocation")
             if (value := getattr(paging, name))
         },
     )

@@ -35,7 +35,11 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
     : name_(checked_name(settings)),
       most_bytes_(std::min(settings.most_bytes, largest_bytes)),
       commons_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
-               settings.replicas, settings.timeout_ns, counters, Providers(settings.transport, counters)} {
+               settings.replicas,
+               settings.timeout_ns,
+               settings.allocation,
+               counters,
+               Providers(settings.transport, counters)} {
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
     follower_ =
@@ -92,7 +96,7 @@ void Cluster::keep() {
   for (u64 ticked_ns = posix::monotonic_ns(); !commons_.stopping.wait(0);) {
     commons_.wake_keeper.wait_and_lower(commons_.tick_ns());
     try {
-      roster_.place_ahead();
+      roster_.keep_spares();
     } catch (const std::exception& error) {
       posix::log(error.what());  // a write that needs the room gives up in its own time
     }

@@ -19,6 +19,7 @@ class Cluster final : public Link {
     u64 timeout_ns = 5'000'000'000;
     u64 most_bytes = largest_bytes;  // of one copy
     Transport::Settings transport{};
+    Allocation allocation = Allocation::onesided;
   };
 
   // Throws unless the nodes can be used.
@@ -29,6 +30,7 @@ class Cluster final : public Link {
   const char* node_name() const override { return name_.c_str(); }
   u64 node_bytes() const override { return most_bytes_; }
   bool watches_its_nodes() const override { return true; }
+  bool takes_extents_back() const override { return true; }
 
   // Whether every node is reached through a NIC that does the cryptography.
   bool offloads_in_hardware() const;
@@ -36,7 +38,8 @@ class Cluster final : public Link {
   u64 available_bytes() const;
 
  private:
-  // The keeper's thread: moves the clock, places extents, and looks after queues that nobody polls.
+  // The keeper's thread: moves the clock, places and vacates extents, and looks after queues that nobody
+  // polls.
   void keep();
   void stop();
 
@@ -45,7 +48,7 @@ class Cluster final : public Link {
   Commons commons_;
   Roster roster_{commons_};
   std::mutex creating_;
-  std::array<std::unique_ptr<ClusterQueue>, wire::max_channels - 1> queues_;
+  std::array<std::unique_ptr<ClusterQueue>, paging_channels - 1> queues_;
   std::atomic<size_t> queue_count_{0};
   std::unique_ptr<pool::Task> follower_;
   std::optional<Rebuilder> rebuilder_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "fabric/cluster/allocator.h"
 #include "fabric/cluster/extents.h"
 #include "fabric/cluster/providers.h"
 #include "fabric/credential.h"
@@ -14,6 +15,7 @@ struct Commons {
   Credential credential;
   u64 replicas;
   u64 timeout_ns;
+  Allocation allocation;
   NodeCounters& counters;
   Providers providers;
   ExtentTable extents{};
@@ -21,7 +23,7 @@ struct Commons {
   // Moves once a tick, and stands still while this process does (Ctrl-Z, a debugger), so that no node is
   // blamed for that. Never 0.
   std::atomic<u64> clock_ns{1};
-  std::atomic<u64> unplaceable{~u64{0}};  // the extent that no node can or will take
+  std::atomic<u64> hopeless_waits{0};  // no node can or will find an extent for the waits up to this number
 
   posix::Flag stopping{};
   posix::Flag channels_unused{};  // after `stopping`, once the keeper and the rebuilder have ended

@@ -1,12 +1,15 @@
 // Where each part of the pager's one long row of slots is kept.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <vector>
 
 #include "base/spin_lock.h"
 #include "fabric/channel.h"
 #include "fabric/extent_size.h"
+#include "fabric/wire/chunk_messages.h"
 #include "posix/mapping.h"
 
 namespace farseal::fabric {
@@ -16,6 +19,13 @@ inline constexpr size_t max_copies =
     8;  // the replicas, and as many again that are doubted or on their way out
 inline constexpr u64 max_replicas = 4;
 
+// An extent's worth of a node's memory: a chunk, or with no handle a part of a grant.
+struct Room {
+  u64 address = 0;
+  u32 key = 0;
+  wire::Handle handle = 0;
+};
+
 struct Copy {
   enum class State : u8 {
     none,
@@ -24,7 +34,7 @@ struct Copy {
     stale,    // it has missed a write
   };
 
-  Remote remote;
+  Room room;
   u32 generation = 0;  // its node's, when it was made or became stale
   u8 node = 0;
   State state = State::none;
@@ -33,45 +43,78 @@ struct Copy {
   bool is_current() const { return state == State::trusted || state == State::doubted; }
 };
 
-// Starts as zero bytes. Its last current copy never stops being one.
+using Copies = std::array<Copy, max_copies>;
+
+// Starts as zero bytes. Its last current copy stops being one only when the extent is vacated.
 struct Extent {
   SpinLock lock;  // guards the rest
-  bool copying;   // no write may begin
-  u16 writers;    // while there are any, no copy is added
-  std::array<Copy, max_copies> copies;
+  bool is_being_rebuilt;
+  bool copying;  // no write may begin
+  u16 writers;   // while there are any, no copy is added
+  Copies copies;
+  Extent* next;  // the table's
+
+  bool is_vacant() const { return std::ranges::count(copies, Copy::State::none, &Copy::state) == max_copies; }
 };
 
-// Extents are placed in order, by one thread, ahead of the highest that has been used.
+// Finding room blocks, and the fault path may not. So the keeper places a few spare extents, and a part of
+// the row takes one at its first use.
 class ExtentTable {
  public:
   static constexpr u64 block_extents = 4096;
   static constexpr u64 max_extents = block_extents * 4096;
 
-  u64 placed() const { return placed_.load(std::memory_order_acquire); }
+  // These are safe on the fault path.
+
+  Extent* find(u64 part) const { return row()[part].load(std::memory_order_acquire); }
+  // Null if there is no spare.
+  Extent* take(u64 part);
+  // Its bytes are no longer needed, and no transfer for it is outstanding.
+  void release(u64 part);
+  // A write has begun to wait for a spare. Gives its number, which counts from 1.
+  u64 note_wait() { return ++waits_; }
+
+  // Any thread may look through all the extents, of which some are vacant.
+  u64 size() const { return size_.load(std::memory_order_acquire); }
   Extent& operator[](u64 index) const {
     return reinterpret_cast<Extent*>(blocks_[index / block_extents].data())[index % block_extents];
   }
 
-  Extent& next() {
-    if (posix::Mapping& block = blocks_[placed() / block_extents]; block.size() == 0)
-      block = posix::Mapping::anonymous(block_extents * sizeof(Extent));
-    return (*this)[placed()];
-  }
-  void publish_next() { placed_.fetch_add(1, std::memory_order_release); }
+  // The rest are the keeper's.
 
-  // True if that is news.
-  bool note_use(u64 index) {
-    u64 known = used();
-    while (known <= index && !used_.compare_exchange_weak(known, index + 1)) {
-    }
-    return known <= index;
-  }
-  u64 used() const { return used_.load(std::memory_order_relaxed); }
+  u64 in_use() const { return in_use_; }
+  u64 ever_taken() const { return ever_taken_; }
+  u64 spares() const { return spares_.count; }
+  u64 waits() const { return waits_; }
+  bool is_awaited() const { return is_awaited_; }
+
+  void add_spare(const Copies& copies);
+  // Vacates the released extents, and the spares beyond so many. Gives their copies.
+  std::vector<Copy> vacate(u64 spares_to_keep);
 
  private:
+  struct Stack {
+    void push(Extent& extent);
+    Extent* pop();
+
+    Extent* top = nullptr;
+    std::atomic<u64> count{0};
+  };
+
+  std::atomic<Extent*>* row() const { return reinterpret_cast<std::atomic<Extent*>*>(row_.data()); }
+
+  posix::Mapping row_ = posix::Mapping::anonymous(max_extents * sizeof(void*));
   std::array<posix::Mapping, max_extents / block_extents> blocks_;
-  std::atomic<u64> placed_{0};
-  std::atomic<u64> used_{0};
+  std::atomic<u64> size_{0};
+  std::atomic<u64> in_use_{0};
+  std::atomic<u64> ever_taken_{0};
+  std::atomic<u64> waits_{0};
+  std::atomic<bool> is_awaited_{false};
+
+  SpinLock lock_;  // guards these two, and changes to the row
+  Stack spares_;
+  Stack released_;
+  Stack vacant_;
 };
 
 }  // namespace farseal::fabric

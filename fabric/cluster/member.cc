@@ -12,7 +12,6 @@ constexpr u64 ms = 1'000'000;
 constexpr u64 first_retry_ns = 10 * ms;
 constexpr u64 rejoin_every_ns = 500 * ms;
 constexpr u64 longest_farewell_ns = 1000 * ms;
-constexpr wire::Ask scratch_ask{round_up(secure::sealed_bytes, page_bytes), 1};
 
 }  // namespace
 
@@ -71,21 +70,11 @@ void Member::connect() {
   const posix::Deadline in_time = deadline();
   wants_new_generation_ = false;
   session_->connect(in_time);
-  while (!scratch_ && session_->address().fabric == wire::Fabric::rdma) {
-    const wire::Grant grant = session_->ask(scratch_ask, in_time);
-    if (grant.bytes != 0) {
-      scratch_ = Remote{grant.address, grant.key};
-    } else if (grant.shortage != wire::Shortage::later || in_time.left_ms() == 0 ||
-               commons_.stopping.wait(first_retry_ns)) {
-      posix::fail("it is full");
-    }
-  }
+  open_allocator(in_time);
   if (verified_) {
     commons_.counters.reconnects.add();
   } else {
-    const Dial trial = session_->dial(0, scratch_.value_or(Remote{}), in_time);
-    offloads_ =
-        commons_.providers.connect(session_->address().fabric, trial)->offloads(secure::Cipher::xts_crc64);
+    offloads_ = connect_channel(0, in_time)->offloads(secure::Cipher::xts_crc64);
     verified_ = true;
   }
   heard_ns_ = commons_.now_ns();
@@ -99,12 +88,23 @@ void Member::connect() {
   commons_.wake_keeper.raise();
 }
 
+std::unique_ptr<Channel> Member::connect_channel(u32 index, const posix::Deadline& in_time) {
+  Dial dial = session_->dial(index, in_time);
+  dial.scratch = [this, index] { return scratch_on(index); };
+  return commons_.providers.connect(session_->address().fabric, dial);
+}
+
 void Member::serve() {
   for (u64 next_beat_ns = posix::monotonic_ns() + heartbeat_ns(); !commons_.stopping.wait(0);) {
     wake_.wait_and_lower(0);
     if (wants_new_generation_) posix::fail("a transfer went astray");
     open_ports();
-    if (wants_stock_since_ns_ != 0) restock();
+    fetch_wanted_keys();
+    if (wants_stock_since_ns_ != 0) {
+      restock();
+    } else if (wants_trim_.exchange(false)) {
+      free_surplus();
+    }
     if (draining_ && commons_.counters.memory_nodes.get() > 1 && stock_.clear(generation() + 2, true)) {
       ++generation_;
       session_->leave(deadline());
@@ -135,23 +135,10 @@ void Member::heartbeat() {
   const wire::Status status = session_->ping(deadline());
   hear();
   available_bytes_ = status.available_bytes;
-  const bool has_room_again = status.available_bytes >= extent_bytes &&
+  const bool has_room_again = status.available_bytes >= paging_chunk_bytes &&
                               shortage_.exchange(wire::Shortage::none) != wire::Shortage::none;
   const bool draining = status.draining != 0;
   if (draining_.exchange(draining) != draining || has_room_again) commons_.wake_rebuilder.raise();
-}
-
-void Member::restock() {
-  if (!stock_.has_any()) {
-    const wire::Grant grant = session_->ask(stock_.next_ask(), deadline());
-    hear();
-    stock_.add(grant);
-    shortage_ = grant.shortage;
-    if (grant.shortage == wire::Shortage::later) return;  // so it is asked again after each heartbeat
-  }
-  wants_stock_since_ns_ = 0;
-  commons_.wake_keeper.raise();
-  if (commons_.counters.unprotected_bytes.get() != 0) commons_.wake_rebuilder.raise();
 }
 
 void Member::open_ports() {
@@ -164,8 +151,8 @@ void Member::open_ports() {
     if (tried_just_now) commons_.stopping.wait(first_retry_ns);
     const bool replaces_broken_one = port.generation == generation();
     port.opened_ns = posix::monotonic_ns();
-    port.channel = commons_.providers.connect(session_->address().fabric,
-                                              session_->dial(index, scratch_.value_or(Remote{}), deadline()));
+    port.channel = connect_channel(index, deadline());
+    if (allocator_ && session_->address().fabric == wire::Fabric::rdma) port.keys.forget_all();
     hear();
     if (replaces_broken_one) commons_.counters.reconnects.add();
     port.generation = generation();
@@ -188,6 +175,7 @@ bool Member::end_session(const char* why, bool if_unused) {
   set_trouble(trouble_, why);
   session_start_ = generation() + 1;
   const NodeAddress address = session_->address();
+  allocator_.reset();
   session_.emplace(address, commons_.credential, commons_.timeout_ns);
   scratch_.reset();
   verified_ = false;

@@ -1,11 +1,11 @@
 // One memory node, as its tenant sees it. A thread of its own does everything that blocks: the session,
-// heartbeats, grants and new data connections.
+// heartbeats, chunks and new data connections.
 #pragma once
 
 #include <thread>
 
 #include "fabric/cluster/commons.h"
-#include "fabric/cluster/session.h"
+#include "fabric/cluster/port.h"
 #include "fabric/cluster/stock.h"
 
 namespace farseal::fabric {
@@ -16,20 +16,6 @@ enum class Reach : u8 {
   awaited,  // its connection is being made again, which usually takes a moment
   absent,   // other copies stand in for it, but it is waited for if there is none
   overdue,  // silent for the whole timeout, or known to have lost the memory
-};
-
-// Where a member hands a channel to its one user, and gets it back.
-struct Port {
-  enum class State : u8 { closed, wanted, ready };
-
-  std::atomic<State> state{State::closed};
-  // The user's while it is ready, and otherwise the member's.
-  std::unique_ptr<Channel> channel;
-  u32 generation = 0;
-  u32 session_start = 0;
-  u64 opened_ns = 0;
-
-  bool reaches(const Copy& copy) const { return copy.generation >= session_start; }
 };
 
 class Member {
@@ -49,6 +35,8 @@ class Member {
   Reach reach(const Copy& copy) const { return has_lost(copy) ? Reach::overdue : reach(); }
   // Null until it has been opened. Its generation may be an old one.
   Port* port(size_t index);
+  // The start of the copy, for a port that is ready and reaches it. Nothing while its window is being bound.
+  std::optional<Remote> locate(size_t index, const Copy& copy);
   void give_up_port(size_t index);
   // For a node that answers heartbeats but not transfers: it counts as overdue for a time.
   void shun(const char* reason);
@@ -61,8 +49,10 @@ class Member {
 
   // These are not.
 
-  // Asks for more if there is none.
-  Supply supply();
+  // Asks for so many rooms if there is none.
+  Supply supply(u64 wanted = 1);
+  // Has the chunks that are in stock freed.
+  void trim();
   Stock& stock() { return stock_; }
   void start_new_generation();
   bool is_draining() const { return draining_; }
@@ -82,7 +72,6 @@ class Member {
   void connect();
   void serve();
   void heartbeat();
-  void restock();
   void open_ports();
   void hear();
   void disconnect(const char* trouble);
@@ -91,6 +80,16 @@ class Member {
   void set_trouble(Text& field, const char* text);
   posix::Deadline deadline() const;
   u64 heartbeat_ns() const;
+  std::unique_ptr<Channel> connect_channel(u32 index, const posix::Deadline& in_time);
+
+  // member_supply.cc
+  void open_allocator(const posix::Deadline& in_time);
+  wire::Shortage acquire(u64 count);
+  void restock();
+  void free_surplus();
+  void fetch_key(u32 index, wire::Handle handle);
+  void fetch_wanted_keys();
+  Remote scratch_on(u32 channel);
 
   Commons& commons_;
   u8 number_;
@@ -111,7 +110,10 @@ class Member {
   std::atomic<u64> available_bytes_{0};
   std::atomic<u64> wants_stock_since_ns_{0};
   std::atomic<wire::Shortage> shortage_{wire::Shortage::none};
-  std::array<Port, wire::max_channels> ports_;
+  std::atomic<u64> waits_at_shortage_{0};
+  std::atomic<u64> wanted_rooms_{0};
+  std::atomic<bool> wants_trim_{false};
+  std::array<Port, paging_channels> ports_;
   Stock stock_;
 
   mutable SpinLock text_lock_;
@@ -122,7 +124,8 @@ class Member {
 
   std::mutex assignment_;  // held by the thread except while it is vacant
   std::optional<Session> session_;
-  std::optional<Remote> scratch_;
+  std::optional<Allocator> allocator_;  // if the session has chunks
+  std::optional<Room> scratch_;
   bool verified_ = false;  // a data connection of this session has worked
   posix::Flag wake_;
   std::thread thread_;

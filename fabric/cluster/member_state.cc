@@ -28,6 +28,16 @@ Port* Member::port(size_t index) {
   return state == Port::State::ready ? &port : nullptr;
 }
 
+std::optional<Remote> Member::locate(size_t index, const Copy& copy) {
+  const Room& room = copy.room;
+  if (room.handle == 0) return Remote{room.address, room.key};
+  if (room.key != 0) return Remote{room.address, wire::key_on_channel(room.key, static_cast<u32>(index))};
+  Port& port = ports_[index];
+  if (const u32 key = port.keys.find(room.handle)) return Remote{room.address, key};
+  if (port.wants_key_for.exchange(room.handle) != room.handle) wake_.raise();
+  return std::nullopt;
+}
+
 void Member::give_up_port(size_t index) {
   ports_[index].channel->abandon();
   ports_[index].state.store(Port::State::closed, std::memory_order_release);
@@ -56,22 +66,31 @@ void Member::retire(Copy& copy) const {
   copy.state = Copy::State::stale;
 }
 
-Member::Supply Member::supply() {
+Member::Supply Member::supply(u64 wanted) {
   const Reach now = reach();
   if (now == Reach::overdue) return Supply::none;
   if (now == Reach::absent) return Supply::late;
   if (now == Reach::up && stock_.has_any()) return Supply::stocked;
+  // Somebody may have freed memory since, so a refusal does not answer a write that began to wait later.
+  const bool is_fresh = waits_at_shortage_ == commons_.extents.waits();
   const wire::Shortage shortage = shortage_;
-  if (shortage != wire::Shortage::none && shortage != wire::Shortage::later) return Supply::none;
-  if (u64 unasked = 0; wants_stock_since_ns_.compare_exchange_strong(unasked, commons_.now_ns()))
+  if (is_fresh && shortage != wire::Shortage::none && !may_pass(shortage)) return Supply::none;
+  wanted_rooms_ = wanted;
+  if (u64 unasked = 0; wants_stock_since_ns_.compare_exchange_strong(unasked, commons_.now_ns()) || !is_fresh)
     wake_.raise();
+  if (shortage == wire::Shortage::contended) return Supply::late;
   const u64 asked_ns = wants_stock_since_ns_;
   return asked_ns == 0 || commons_.since(asked_ns) < commons_.timeout_ns / 4 ? Supply::coming : Supply::late;
+}
+
+void Member::trim() {
+  if (stock_.has_chunks() && !wants_trim_.exchange(true)) wake_.raise();
 }
 
 bool Member::try_reassign(const NodeAddress& address) {
   const std::unique_lock vacant(assignment_, std::try_to_lock);
   if (!vacant || listed_ || stock_.copies() != 0) return false;
+  allocator_.reset();
   session_.emplace(address, commons_.credential, commons_.timeout_ns);
   set_trouble(name_, address.url().c_str());
   shunned_until_ns_ = identity_ = times_shunned_ = 0;

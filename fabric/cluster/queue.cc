@@ -85,6 +85,9 @@ Status ClusterQueue::check(Operation& operation) {
     case Opcode::load_gcm_key:
       if (!fits_within(request.local, request.length, local_bytes)) return Status::local_access_error;
       return request.key < max_keys && request.length != 0 ? Status::success : Status::bad_request;
+    case Opcode::release:
+      return request.remote < node_bytes_ && request.remote % extent_bytes == 0 ? Status::success
+                                                                                : Status::bad_request;
     case Opcode::drop_key:
       return request.key < max_keys ? Status::success : Status::bad_request;
   }
@@ -167,10 +170,10 @@ void ClusterQueue::collect(u8 node, bool drain) {
 
 void ClusterQueue::settle(Operation& operation) {
   operation.done = true;
-  if (!std::exchange(operation.is_writer, false)) return;
-  Extent& extent = commons_.extents[operation.request.remote / extent_bytes];
-  const Locked locked(extent.lock);
-  --extent.writers;
+  if (Extent* extent = std::exchange(operation.writes_to, nullptr)) {
+    const Locked locked(extent->lock);
+    --extent->writers;
+  }
 }
 
 // Holding a request while at least as many are on the wire makes batches without ever leaving the wire idle.

@@ -41,7 +41,7 @@ class ClusterQueue final : public QueuePair {
     bool done = false;
     bool issued = false;  // it waits only for what is in flight
     bool intact = true;
-    bool is_writer = false;  // counted in its extent
+    Extent* writes_to = nullptr;  // while it is counted there
     CopySet in_flight = 0;
     CopySet finished = 0;
     std::array<u8, max_copies> nodes{};  // of the copies in flight
@@ -73,7 +73,7 @@ class ClusterQueue final : public QueuePair {
   void issue_all();
   bool issue(u64 number);
   bool issue_key_change(Operation& operation);
-  bool await_placement(Operation& operation, u64 extent);
+  bool await_spare(Operation& operation);
   bool issue_read(u64 number, Extent& extent);
   bool issue_write(u64 number, Extent& extent);
   bool send(u64 number, const Extent& extent, size_t place);
@@ -98,6 +98,7 @@ class ClusterQueue final : public QueuePair {
   u64 idle_since_ns_ = 0;
   u64 watched_ns_ = 0;
   u64 unplaced_since_ns_ = 0;
+  u64 wait_number_ = 0;
   NodeSet busy_ = 0;
   NodeSet awaited_ = 0;  // by the operation that cannot be issued
   ContextId context_count_ = 0;

@@ -37,6 +37,11 @@ bool ClusterQueue::issue(u64 number) {
   Operation& operation = at(number);
   const WorkRequest& request = operation.request;
   if (request.opcode == Opcode::configure || request.opcode == Opcode::create_context) return true;
+  if (request.opcode == Opcode::release) {
+    commons_.extents.release(request.remote / extent_bytes);
+    commons_.wake_keeper.raise();
+    return true;
+  }
   if (request.opcode != Opcode::read && request.opcode != Opcode::write) return issue_key_change(operation);
 
   const bool reading = request.opcode == Opcode::read;
@@ -45,14 +50,15 @@ bool ClusterQueue::issue(u64 number) {
     if (!key.loaded() || (!reading && !tweak_fits(key.cipher(), operation.context.tweak)))
       return fail(operation, Status::bad_request, {});
   }
-  const u64 index = request.remote / extent_bytes;
-  if (commons_.extents.note_use(index)) commons_.wake_keeper.raise();
-  if (index >= commons_.extents.placed()) return await_placement(operation, index);
+  Extent* extent = commons_.extents.find(request.remote / extent_bytes);
+  if (extent == nullptr) {
+    extent = commons_.extents.take(request.remote / extent_bytes);
+    if (extent == nullptr) return await_spare(operation);
+    commons_.wake_keeper.raise();
+  }
   unplaced_since_ns_ = 0;
-
-  Extent& extent = commons_.extents[index];
-  const Locked locked(extent.lock);
-  return reading ? issue_read(number, extent) : issue_write(number, extent);
+  const Locked locked(extent->lock);
+  return reading ? issue_read(number, *extent) : issue_write(number, *extent);
 }
 
 bool ClusterQueue::issue_key_change(Operation& operation) {
@@ -68,13 +74,17 @@ bool ClusterQueue::issue_key_change(Operation& operation) {
          fail(operation, Status::bad_request, Text("a key could not be changed: ", posix::last_error));
 }
 
-bool ClusterQueue::await_placement(Operation& operation, u64 extent) {
-  if (unplaced_since_ns_ == 0) unplaced_since_ns_ = commons_.now_ns();
-  const u64 placed = commons_.extents.placed();
-  // The keeper's verdict may be older than this need, so it gets a few ticks to change it.
+bool ClusterQueue::await_spare(Operation& operation) {
+  if (unplaced_since_ns_ == 0) {
+    unplaced_since_ns_ = commons_.now_ns();
+    wait_number_ = commons_.extents.note_wait();
+    commons_.wake_keeper.raise();
+  }
+  // An extent may be on its way back, so the keeper gets a few ticks to change its verdict.
   const bool hopeless =
-      commons_.unplaceable == placed && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
-  if (extent < placed || (!hopeless && !commons_.has_waited_in_vain(unplaced_since_ns_))) return false;
+      commons_.hopeless_waits >= wait_number_ && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
+  if (commons_.extents.spares() != 0 || (!hopeless && !commons_.has_waited_in_vain(unplaced_since_ns_)))
+    return false;
   return fail(operation, Status::no_room, Text("there is no room for more far memory: ", roster_.explain()));
 }
 
@@ -110,10 +120,10 @@ void ClusterQueue::doubt(Extent& extent, CopySet bad_copies) {
 
 bool ClusterQueue::issue_write(u64 number, Extent& extent) {
   Operation& operation = at(number);
-  if (!operation.is_writer) {
+  if (operation.writes_to == nullptr) {
     if (extent.copying) return false;
     ++extent.writers;
-    operation.is_writer = true;
+    operation.writes_to = &extent;
   }
   State best_written = State::none;
   for (size_t place = 0; place < max_copies; ++place) {
@@ -151,8 +161,10 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   if (lane.port == nullptr && generation % 2 == 1) lane.port = member.port(port_index_);
   if (lane.port != nullptr && lane.port->generation != generation && lane.in_flight == 0)
     reset_lane(copy.node);
-  if (lane.port == nullptr || lane.port->generation != generation || !lane.port->reaches(copy) ||
-      lane.in_flight == Channel::depth) {
+  const bool is_open =
+      lane.port != nullptr && lane.port->generation == generation && lane.port->reaches(copy);
+  const std::optional<Remote> remote = is_open ? member.locate(port_index_, copy) : std::nullopt;
+  if (!remote || lane.in_flight == Channel::depth) {
     awaited_ |= NodeSet{1} << copy.node;
     return false;
   }
@@ -164,7 +176,7 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
                              .reading = request.opcode == Opcode::read,
                              .local = commons_.providers.local_memory().data() + request.local,
                              .length = static_cast<u32>(request.length),
-                             .remote = copy.remote.at(request.remote % extent_bytes),
+                             .remote = remote->at(request.remote % extent_bytes),
                              .key = offloaded ? &commons_.providers.key(operation.context.key) : nullptr,
                              .key_number = operation.context.key,
                              .tweak = operation.context.tweak});

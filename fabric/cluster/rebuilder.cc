@@ -41,7 +41,7 @@ void Rebuilder::run() {
     commons_.wake_rebuilder.wait_and_lower(lacking != 0 ? retry_every_ns : rest_ns);
     doubt_the_distrusted();
     lacking = survey();
-    for (u64 index = 0; lacking != 0 && index < commons_.extents.placed() && !commons_.stopping.wait(0);
+    for (u64 index = 0; lacking != 0 && index < commons_.extents.size() && !commons_.stopping.wait(0);
          ++index) {
       while (prune(commons_.extents[index]) && add_copy(commons_.extents[index])) lacking_since_ns_ = 0;
     }
@@ -57,7 +57,7 @@ void Rebuilder::doubt_the_distrusted() {
     posix::log("warning: memory node ", roster_[node].name(),
                " returned a page that failed its integrity check; its copies are being replaced");
     commons_.counters.unprotected_bytes.set(roster_[node].stock().copies() * extent_bytes);
-    for (u64 index = 0; index < commons_.extents.placed(); ++index) {
+    for (u64 index = 0; index < commons_.extents.size(); ++index) {
       Extent& extent = commons_.extents[index];
       const Locked locked(extent.lock);
       for (Copy& copy : extent.copies) {
@@ -69,18 +69,19 @@ void Rebuilder::doubt_the_distrusted() {
 
 u64 Rebuilder::survey() {
   u64 lacking = 0;
-  for (u64 index = 0; index < commons_.extents.placed(); ++index)
+  for (u64 index = 0; index < commons_.extents.size(); ++index)
     lacking += prune(commons_.extents[index]) ? 1 : 0;
   commons_.counters.unprotected_bytes.set(lacking * extent_bytes);
   return lacking;
 }
 
 bool Rebuilder::prune(Extent& extent) {
-  std::array<Copy, max_copies> dropped{};
+  Copies dropped{};
   u64 sound = 0;
   u64 awaited = 0;
   {
     const Locked locked(extent.lock);
+    if (extent.is_vacant()) return false;
     bool survives = false;
     std::array<bool, max_copies> is_leaving{};
     for (size_t index = 0; index < max_copies; ++index) {
@@ -143,11 +144,15 @@ std::optional<u8> Rebuilder::choose_target(Extent& extent) {
 }
 
 bool Rebuilder::add_copy(Extent& extent) {
+  {
+    const Locked locked(extent.lock);
+    if (extent.is_vacant()) return false;
+    extent.is_being_rebuilt = true;
+  }
   const std::optional<u8> target = choose_target(extent);
-  if (!target) return false;
-  const bool copied = keep_writers_out(extent) && copy_to(extent, *target);
+  const bool copied = target && keep_writers_out(extent) && copy_to(extent, *target);
   const Locked locked(extent.lock);
-  extent.copying = false;
+  extent.copying = extent.is_being_rebuilt = false;
   return copied;
 }
 
@@ -201,10 +206,10 @@ bool Rebuilder::move_bytes(const Copy& copy, bool reading) {
     }
     if (port != nullptr) {
       if (!port->reaches(copy)) break;
-      for (; started < slots_per_extent && started - finished < Channel::depth; ++started) {
+      const std::optional<Remote> remote = member.locate(port_index, copy);
+      for (; remote && started < slots_per_extent && started - finished < Channel::depth; ++started) {
         const u64 offset = started * secure::sealed_bytes;
-        port->channel->start(
-            {0, reading, buffer_.data() + offset, secure::sealed_bytes, copy.remote.at(offset)});
+        port->channel->start({0, reading, buffer_.data() + offset, secure::sealed_bytes, remote->at(offset)});
       }
       port->channel->flush();
       for (; port->channel->poll(); turns = 0) ++finished;

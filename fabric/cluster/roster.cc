@@ -115,19 +115,42 @@ std::vector<u8> Roster::by_preference() const {
   return numbers;
 }
 
-void Roster::place_ahead() {
-  const u64 used = commons_.extents.used();
-  const u64 wanted = std::min(used + std::min(1 + used / 16, most_extents_ahead), ExtentTable::max_extents);
-  while (used != 0 && commons_.extents.placed() < wanted && place_next()) {
-  }
+// One, and more while they are going fast.
+u64 Roster::spares_wanted() {
+  const ExtentTable& extents = commons_.extents;
+  if (const u64 now_ns = commons_.now_ns(); std::exchange(paced_ns_, now_ns) != now_ns)
+    taken_at_ticks_ = {extents.ever_taken(), taken_at_ticks_[0]};
+  if (extents.ever_taken() == 0 && extents.waits() == 0) return 0;
+  const u64 soon = std::min(
+      {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 16, most_extents_ahead});
+  if (commons_.allocation != Allocation::fixed) return soon;
+  // Grants are kept anyway, so they may as well be ready.
+  u64 least_stock = ExtentTable::max_extents;
+  for (size_t number = 0; number < size(); ++number)
+    least_stock = std::min(least_stock, (*this)[number].stock().size());
+  return std::max(soon, extents.spares() + least_stock);
 }
 
-bool Roster::place_next() {
+void Roster::keep_spares() {
+  ExtentTable& extents = commons_.extents;
+  const u64 wanted = spares_wanted();
+  // With some slack, or a spare would be freed just before it is needed.
+  for (const Copy& copy : extents.vacate(wanted + 1)) (*this)[copy.node].stock().give_back(copy);
+  while (extents.spares() < wanted && place_next(wanted - extents.spares())) {
+  }
+  if (extents.spares() < wanted || commons_.counters.unprotected_bytes.get() != 0) return;
+  for (size_t number = 0; number < size(); ++number) (*this)[number].trim();
+}
+
+bool Roster::place_next(u64 wanted) {
+  ExtentTable& extents = commons_.extents;
+  const u64 waits = extents.waits();
+  const u64 share = (wanted * commons_.replicas + size() - 1) / std::max<u64>(size(), 1);
   std::vector<u8> chosen;
   bool all_stocked = true;
   bool has_hope = false;
   const auto consider = [&](u8 number) {
-    const Member::Supply supply = (*this)[number].supply();
+    const Member::Supply supply = (*this)[number].supply(share);
     has_hope |= supply != Member::Supply::none;
     all_stocked &= supply != Member::Supply::coming;
     if (supply <= Member::Supply::coming) chosen.push_back(number);
@@ -139,19 +162,18 @@ bool Roster::place_next() {
   for (size_t number = 0; number < size() && chosen.size() < commons_.replicas; ++number) {
     if ((*this)[number].is_draining()) consider(static_cast<u8>(number));
   }
-  ExtentTable& extents = commons_.extents;
-  commons_.unplaceable = has_hope ? ~u64{0} : extents.placed();
+  commons_.hopeless_waits = has_hope ? 0 : waits;
   if (!all_stocked) return false;
   // Fewer copies than were asked for are a last resort, so not for an extent that nobody needs yet.
-  if (chosen.size() < commons_.replicas && extents.placed() >= extents.used()) return false;
+  if (chosen.size() < commons_.replicas && !extents.is_awaited()) return false;
 
-  Extent& extent = extents.next();
+  Copies copies{};
   size_t count = 0;
   for (const u8 number : chosen) {
-    if (const std::optional<Copy> copy = (*this)[number].stock().take(number)) extent.copies[count++] = *copy;
+    if (const std::optional<Copy> copy = (*this)[number].stock().take(number)) copies[count++] = *copy;
   }
   if (count == 0) return false;
-  extents.publish_next();
+  extents.add_spare(copies);
   if (count < commons_.replicas || (*this)[chosen.back()].is_draining()) commons_.wake_rebuilder.raise();
   return true;
 }

@@ -26,19 +26,22 @@ class Roster {
 
   // Members that are not draining: those that hold the least first, and the distrusted last.
   std::vector<u8> by_preference() const;
-  // Places extents ahead of those in use.
-  void place_ahead();
+  // Gives back the extents that were released, and places as many spares as will soon be needed.
+  void keep_spares();
   // Logs the members that have gone or come back.
   void report_changes();
 
  private:
-  bool place_next();
+  u64 spares_wanted();
+  bool place_next(u64 wanted);
   void add(const NodeAddress& address);
 
   Commons& commons_;
   std::array<std::unique_ptr<Member>, max_nodes> members_;
   std::atomic<size_t> size_{0};
   size_t named_ = 0;
+  u64 paced_ns_ = 0;
+  std::array<u64, 2> taken_at_ticks_{};  // the last, and the one before
   std::array<bool, max_nodes> in_reach_{};
   std::array<bool, max_nodes> reported_lost_{};
 };

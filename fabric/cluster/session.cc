@@ -36,13 +36,8 @@ void Session::connect(const posix::Deadline& deadline) {
   disconnect();
   conversation_.reset();
   open_socket(deadline);
-  wire::Hello hello{posix::random_value<wire::Block>(),
-                    welcome_.session,
-                    timeout_ns_,
-                    secure::sealed_bytes,
-                    wire::max_channels,
-                    address_.fabric,
-                    {}};
+  wire::Hello hello{posix::random_value<wire::Block>(), welcome_.session, timeout_ns_, secure::sealed_bytes,
+                    wire::channels_with_management,     address_.fabric,  {}};
   credential_.name.copy(hello.tenant.data(), wire::longest_tenant_name);
   send_message(socket(), Message::of(hello), deadline);
   const Message challenge = receive_message(socket(), deadline);
@@ -65,12 +60,21 @@ void Session::connect(const posix::Deadline& deadline) {
   serial_ = 0;
 }
 
-Message Session::exchange(const Message& request, const posix::Deadline& deadline) {
+std::vector<Message> Session::exchange_all(std::span<const Message> requests,
+                                           const posix::Deadline& deadline) {
   if (!conversation_) posix::fail("there is no connection");
-  send_message(socket(), conversation_->sign(request), deadline);
-  const Message reply = receive_message(socket(), deadline);
-  if (!conversation_->accept(reply)) posix::fail("its message failed authentication");
-  return reply;
+  std::vector<Message> messages;
+  for (const Message& request : requests) messages.push_back(conversation_->sign(request));
+  send_messages(socket(), messages, deadline);
+  for (Message& reply : messages) {
+    reply = receive_message(socket(), deadline);
+    if (!conversation_->accept(reply)) posix::fail("its message failed authentication");
+  }
+  return messages;
+}
+
+Message Session::exchange(const Message& request, const posix::Deadline& deadline) {
+  return exchange_all({&request, 1}, deadline).front();
 }
 
 wire::Status Session::ping(const posix::Deadline& deadline) {
@@ -83,18 +87,18 @@ wire::Grant Session::ask(const wire::Ask& ask, const posix::Deadline& deadline) 
   return grant;
 }
 
-Dial Session::dial(u32 channel, Remote scratch, const posix::Deadline& deadline) {
+Dial Session::dial(u32 channel, const posix::Deadline& deadline) {
   if (!conversation_) posix::fail("there is no connection");
   const wire::Ticket ticket = conversation_->ticket({welcome_.session, channel, ++serial_});
-  return {resolved_, ticket, conversation_->answer_to(ticket), scratch, deadline};
+  return {resolved_, ticket, conversation_->answer_to(ticket), deadline};
 }
 
 void Session::leave(const posix::Deadline& deadline) {
   try {
     if (!conversation_ || socket() < 0) return;
     send_message(socket(), conversation_->sign(Message::of(wire::Leave{})), deadline);
-    // An exchange that was cut off may have left its reply unread.
-    std::array<u8, 2 * sizeof(Message)> unread{};
+    // An exchange that was cut off may have left its replies unread.
+    std::array<u8, 128 * sizeof(Message)> unread{};
     posix::receive_exactly(socket(), unread, deadline);
   } catch (const std::runtime_error&) {
     // Either the node closed the connection, as it should, or its grace period will do the rest.

@@ -28,7 +28,11 @@ class Session {
 
   wire::Status ping(const posix::Deadline& deadline);
   wire::Grant ask(const wire::Ask& ask, const posix::Deadline& deadline);
-  Dial dial(u32 channel, Remote scratch, const posix::Deadline& deadline);
+  wire::Message exchange(const wire::Message& request, const posix::Deadline& deadline);
+  // In one round trip, so they must be few.
+  std::vector<wire::Message> exchange_all(std::span<const wire::Message> requests,
+                                          const posix::Deadline& deadline);
+  Dial dial(u32 channel, const posix::Deadline& deadline);
 
   const NodeAddress& address() const { return address_; }
   bool is_open() const { return welcome_.session != 0; }
@@ -37,7 +41,6 @@ class Session {
 
  private:
   void open_socket(const posix::Deadline& deadline);
-  wire::Message exchange(const wire::Message& request, const posix::Deadline& deadline);
 
   NodeAddress address_;
   const Credential& credential_;

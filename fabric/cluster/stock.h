@@ -1,4 +1,4 @@
-// The room for extents that one node has granted.
+// The room for extents that one node has given, and that no extent is using.
 #pragma once
 
 #include <algorithm>
@@ -6,27 +6,26 @@
 #include <vector>
 
 #include "fabric/cluster/extents.h"
-#include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 
 // Any thread may call anything, but not on the fault path.
 class Stock {
  public:
-  wire::Ask next_ask() {
+  void add(const Room& room) {
     const std::lock_guard lock(mutex_);
-    return {extent_bytes, wire::units_to_ask(granted_)};
+    ready_.push_back(room);
   }
 
-  void add(const wire::Grant& grant) {
+  u64 size() {
     const std::lock_guard lock(mutex_);
-    for (u64 offset = grant.bytes; offset > 0; ++granted_)
-      ready_.push_back({grant.address + (offset -= extent_bytes), grant.key});
+    return ready_.size();
   }
+  bool has_any() { return size() != 0; }
 
-  bool has_any() {
+  bool has_chunks() {
     const std::lock_guard lock(mutex_);
-    return !ready_.empty();
+    return std::ranges::any_of(ready_, &Room::handle);
   }
 
   std::optional<Copy> take(u8 node) {
@@ -38,13 +37,26 @@ class Stock {
     return copy;
   }
 
-  // A transfer for the old copy may still be on its way, so its room waits for a later generation.
+  // A transfer for a stale copy may still be on its way, so its room waits for a later generation.
   void give_back(const Copy& copy) {
     const std::lock_guard lock(mutex_);
     --copies_;
     if (copy.generation < session_start_) return;
+    if (copy.is_current()) return ready_.push_back(copy.room);
     quarantined_.push_back(copy);
     release_quarantined();
+  }
+
+  // The room that was just taken holds no copy.
+  void discount() { --copies_; }
+
+  // Takes out the rooms that can be freed.
+  std::vector<wire::Handle> take_chunks() {
+    const std::lock_guard lock(mutex_);
+    std::vector<wire::Handle> handles;
+    std::erase_if(
+        ready_, [&](const Room& room) { return room.handle != 0 && handles.emplace_back(room.handle) != 0; });
+    return handles;
   }
 
   // The node has closed every connection of the generations before this one.
@@ -60,7 +72,6 @@ class Stock {
     if (if_unused && copies_ != 0) return false;
     ready_.clear();
     quarantined_.clear();
-    granted_ = 0;
     session_start_ = next_session_start;
     return true;
   }
@@ -71,15 +82,14 @@ class Stock {
  private:
   void release_quarantined() {
     std::erase_if(quarantined_, [this](const Copy& copy) {
-      if (copy.generation < generation_) ready_.push_back(copy.remote);
+      if (copy.generation < generation_) ready_.push_back(copy.room);
       return copy.generation < generation_;
     });
   }
 
   std::mutex mutex_;
-  std::vector<Remote> ready_;
+  std::vector<Room> ready_;
   std::vector<Copy> quarantined_;
-  u64 granted_ = 0;
   u32 generation_ = 0;
   u32 session_start_ = 0;
   std::atomic<u64> copies_{0};

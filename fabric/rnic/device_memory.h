@@ -53,6 +53,7 @@ struct DeviceMemory {
   u64 node_bytes;
   std::array<char, 128> node_name;
   bool watches_its_nodes;
+  bool takes_extents_back;
   std::atomic<u32> queue_pairs_open;
   alignas(cache_line_bytes) std::atomic<u32> engine_asleep;
   alignas(cache_line_bytes) std::atomic<u32> server_asleep;  // a futex, on Linux

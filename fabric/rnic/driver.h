@@ -24,6 +24,7 @@ class Driver final : public fabric::Link {
   const char* node_name() const override { return device_.node_name.data(); }
   u64 node_bytes() const override { return device_.node_bytes; }
   bool watches_its_nodes() const override { return device_.watches_its_nodes; }
+  bool takes_extents_back() const override { return device_.takes_extents_back; }
 
  private:
   class alignas(cache_line_bytes) RingQueuePair final : public fabric::QueuePair {

@@ -1,7 +1,6 @@
 #include "fabric/rnic/forwarder.h"
 
 #include "posix/clock.h"
-#include "posix/error.h"
 
 namespace farseal::rnic {
 namespace {
@@ -21,13 +20,10 @@ void store_text(std::array<char, Size>& place, std::string_view text) {
 }  // namespace
 
 Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns)
-    : device_(device), link_delay_ns_(link_delay_ns) {
-  for (Queue& queue : queues_) {
-    queue.onward = link.create_queue_pair(ring_entries);
-    if (queue.onward == nullptr) posix::fail("the link to ", link.node_name(), " has too few queue pairs");
-  }
+    : device_(device), link_(link), link_delay_ns_(link_delay_ns) {
   device.node_bytes = link.node_bytes();
   device.watches_its_nodes = link.watches_its_nodes();
+  device.takes_extents_back = link.takes_extents_back();
   store_text(device.node_name, link.node_name());
 }
 
@@ -37,6 +33,9 @@ bool Forwarder::poll() {
   bool busy = false;
   for (size_t index = 0; index < open; ++index) {
     Queue& queue = queues_[index];
+    // Only now, since a program may use the link's queue pairs without us.
+    if (queue.onward == nullptr) queue.onward = link_.create_queue_pair(ring_entries);
+    if (queue.onward == nullptr) break;
     forward(device_.queue_pairs[index], queue);
     busy |= queue.seen != queue.done;
     if (queue.forwarded != queue.done) complete(device_.queue_pairs[index], queue);

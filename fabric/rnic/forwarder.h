@@ -29,6 +29,7 @@ class Forwarder final : public RingServer {
   void complete(QueuePairRings& rings, Queue& queue);
 
   DeviceMemory& device_;
+  fabric::Link& link_;
   u64 link_delay_ns_;
   std::array<Queue, max_queue_pairs> queues_;
 };

@@ -84,6 +84,8 @@ Requester::Outcome Requester::execute(const WorkRequest& request, Queue& queue) 
     case Opcode::load_gcm_key:
     case Opcode::drop_key:
       return {change_key(request)};
+    case Opcode::release:
+      break;
   }
   return {Status::bad_request};
 }

@@ -6,12 +6,16 @@
 
 namespace farseal::fabric {
 
-void send_message(int socket, const wire::Message& message, const posix::Deadline& deadline) {
-  std::array<u8, sizeof(wire::Message)> bytes{};
-  u8* end = std::ranges::copy(wire::bytes_of(message.header), bytes.data()).out;
-  end = std::copy_n(message.body.begin(), message.header.body_bytes, end);
-  end = std::ranges::copy(message.tag, end).out;
-  posix::send_all(socket, {bytes.data(), end}, deadline);
+void send_messages(int socket, std::span<const wire::Message> messages, const posix::Deadline& deadline) {
+  std::vector<u8> bytes;
+  bytes.reserve(messages.size_bytes());
+  for (const wire::Message& message : messages) {
+    for (const std::span<const u8> part : {wire::bytes_of(message.header),
+                                           std::span(message.body).first(message.header.body_bytes),
+                                           {message.tag}})
+      bytes.insert(bytes.end(), part.begin(), part.end());
+  }
+  posix::send_all(socket, bytes, deadline);
 }
 
 wire::Header receive_header(int socket, const posix::Deadline& deadline) {

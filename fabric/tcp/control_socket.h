@@ -13,7 +13,10 @@ struct BadMessage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-void send_message(int socket, const wire::Message& message, const posix::Deadline& deadline);
+void send_messages(int socket, std::span<const wire::Message> messages, const posix::Deadline& deadline);
+inline void send_message(int socket, const wire::Message& message, const posix::Deadline& deadline) {
+  send_messages(socket, {&message, 1}, deadline);
+}
 
 wire::Header receive_header(int socket, const posix::Deadline& deadline);
 // Checks the header first, so nothing oversized is read.

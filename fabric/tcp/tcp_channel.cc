@@ -13,16 +13,20 @@ constexpr size_t largest_frame = sizeof(wire::Request) + secure::sealed_bytes;
 class TcpTransport final : public Transport {
  public:
   std::unique_ptr<Channel> connect(const Dial& dial) override {
-    posix::Descriptor socket = posix::connect_tcp(dial.address, dial.deadline);
-    posix::send_all(socket.get(), wire::bytes_of(dial.ticket), dial.deadline);
-    wire::Block answer{};
-    posix::receive_exactly(socket.get(), answer, dial.deadline);
-    if (!wire::same_tag(answer, dial.answer)) posix::fail("a data connection failed authentication");
-    return std::make_unique<TcpChannel>(std::move(socket));
+    return std::make_unique<TcpChannel>(attach_tcp(dial));
   }
 };
 
 }  // namespace
+
+posix::Descriptor attach_tcp(const Dial& dial) {
+  posix::Descriptor socket = posix::connect_tcp(dial.address, dial.deadline);
+  posix::send_all(socket.get(), wire::bytes_of(dial.ticket), dial.deadline);
+  wire::Block answer{};
+  posix::receive_exactly(socket.get(), answer, dial.deadline);
+  if (!wire::same_tag(answer, dial.answer)) posix::fail("a data connection failed authentication");
+  return socket;
+}
 
 std::unique_ptr<Transport> make_tcp_transport() { return std::make_unique<TcpTransport>(); }
 

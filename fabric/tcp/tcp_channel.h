@@ -7,6 +7,9 @@
 
 namespace farseal::fabric {
 
+// Gives a socket that the node has admitted. Throws.
+posix::Descriptor attach_tcp(const Dial& dial);
+
 class TcpChannel final : public Channel {
  public:
   // The node has admitted the socket.

@@ -83,4 +83,8 @@ Region register_remote(ibv_pd* domain, std::span<u8> memory, u64 address) {
                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
 
+Region register_for_windows(ibv_pd* domain, std::span<u8> memory, u64 address) {
+  return register_memory(domain, memory, address, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+}
+
 }  // namespace farseal::verbs

@@ -28,6 +28,10 @@ class Device {
   ibv_context* context() const { return context_.get(); }
   bool is_mlx5() const { return is_mlx5_; }
   bool has_devx() const { return has_devx_; }
+  bool has_type_2_windows() const {
+    return (limits_.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  }
+  bool is_soft_roce() const { return limits_.vendor_id == 0xffffff; }
   u8 ports() const { return limits_.phys_port_cnt; }
 
   // How many READs one queue pair can have on the wire, as requester and as responder.
@@ -48,6 +52,9 @@ class Device {
 Region register_local(ibv_pd* domain, std::span<u8> memory);
 // For the domain's peers to read and write, from `address` on.
 Region register_remote(ibv_pd* domain, std::span<u8> memory, u64 address);
+
+// For windows, from `address` on. Its own key reaches nothing.
+Region register_for_windows(ibv_pd* domain, std::span<u8> memory, u64 address);
 
 // Memory of its own that is registered as local.
 class LocalBuffer {

@@ -38,7 +38,7 @@ class Offload {
       std::atomic<bool>& proven = crc_by == CrcBy::nic ? nic_crc_proven_ : cpu_crc_proven_;
       try {
         if (!proven)
-          std::make_unique<SelfTest>(nic_, crc_by, endpoint, dial.scratch, dial.deadline)->require_all();
+          std::make_unique<SelfTest>(nic_, crc_by, endpoint, dial.scratch(), dial.deadline)->require_all();
         proven = true;
         return crc_by;
       } catch (const WrongAnswer& wrong) {

@@ -24,8 +24,8 @@ Cmac derive_key(const Block& secret, const Hello& hello, const Challenge& challe
 
 bool is_valid(const Header& header) {
   return header.magic == magic && header.version == version &&
-         is_one_of<Hello, Challenge, Proof, Welcome, Refusal, Ask, Grant, Ping, Status, Leave, Attach>(
-             header);
+         is_one_of<Hello, Challenge, Proof, Welcome, Refusal, Ask, Grant, Ping, Status, Leave, Attach, Open,
+                   Opened, Allocate, Chunk, Free, Bind, Offer, Claim, Survey, Listing>(header);
 }
 
 Conversation::Conversation(Side side, const Block& secret, const Hello& hello, const Challenge& challenge)

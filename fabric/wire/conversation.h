@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "fabric/wire/messages.h"
+#include "fabric/wire/chunk_messages.h"
 
 namespace farseal::wire {
 

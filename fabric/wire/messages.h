@@ -13,7 +13,7 @@ inline constexpr u16 version = 1;
 
 inline constexpr size_t longest_tenant_name = 63;
 inline constexpr u32 largest_transfer_bytes = 64 * kib;
-inline constexpr u32 max_channels = 32;  // of one session
+inline constexpr u32 max_channels = 32;  // of one session, for reading and writing
 inline constexpr u32 max_grants = 65536;
 
 enum class Type : u8 {
@@ -27,7 +27,18 @@ enum class Type : u8 {
   ping,
   status,
   leave,
-  attach
+  attach,
+  // chunk_messages.h has the rest.
+  open,
+  opened,
+  allocate,
+  chunk,
+  free,
+  bind,
+  offer,
+  claim,
+  survey,
+  listing,
 };
 
 // A control message is a header, the body of its type, and a tag. Every version starts with this header.
@@ -40,6 +51,9 @@ struct Header {
 
 enum class Fabric : u16 { tcp = 1, rdma };
 
+// Padded with zeros; empty without a credential.
+using TenantName = std::array<char, longest_tenant_name + 1>;
+
 struct Hello {
   static constexpr Type type = Type::hello;
   Block nonce;
@@ -48,7 +62,7 @@ struct Hello {
   u32 transfer_bytes;  // the largest that the tenant will make
   u16 channels;
   Fabric fabric;
-  std::array<char, longest_tenant_name + 1> tenant;  // padded with zeros; empty without a credential
+  TenantName tenant;
 };
 
 struct Challenge {
@@ -100,6 +114,7 @@ enum class Shortage : u32 {
   space,
   later,         // memory is about to come back from a tenant that has left or lost its connection
   registration,  // the node cannot give its NIC any more memory
+  contended,     // of chunks only: there is no space, but other sessions may free some
 };
 
 // Zeroed memory that is the session's until it ends. Transfers name it by `key`, from `address` on.
@@ -147,8 +162,9 @@ struct Ticket {
 static_assert(sizeof(Ticket) <= 56, "RDMA's connection manager carries no more");
 
 // A TCP data connection then carries requests, each answered in order by a reply. A write's bytes follow its
-// request, and a read's its reply. The node closes the connection after an error.
-enum class Operation : u32 { read = 1, write };
+// request, and a read's its reply. A send carries a chunk's handle in the same way. The node closes the
+// connection after an error.
+enum class Operation : u32 { read = 1, write, send };
 
 struct Request {
   Operation operation;

@@ -50,6 +50,8 @@ const char* describe(Shortage shortage) {
       return " is full until it reclaims the memory of a program that has gone";
     case Shortage::registration:
       return " is full: it cannot register any more memory (its log says why)";
+    case Shortage::contended:
+      return " is full, and its other tenants have freed too little";
     default:
       return " is full";
   }
@@ -58,9 +60,9 @@ const char* describe(Shortage shortage) {
 Text fault_in(const Welcome& welcome, const Hello& hello) {
   if (welcome.session == 0 || (hello.session != 0 && welcome.session != hello.session))
     return Text("it welcomed another session");
-  if (welcome.transfer_bytes >= hello.transfer_bytes && welcome.channels >= hello.channels) return {};
+  if (welcome.transfer_bytes >= hello.transfer_bytes && welcome.channels >= max_channels) return {};
   return Text("it allows ", welcome.channels, " connections and transfers of ", welcome.transfer_bytes,
-              " bytes, and we need ", hello.channels, " and ", hello.transfer_bytes);
+              " bytes, and we need ", max_channels, " and ", hello.transfer_bytes);
 }
 
 const char* fault_in(const Grant& grant, const Ask& ask) {

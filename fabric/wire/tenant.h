@@ -14,6 +14,11 @@ const char* describe(Reason reason);
 // What follows the node's name.
 const char* describe(Shortage shortage);
 
+// Whether to ask again.
+constexpr bool may_pass(Shortage shortage) {
+  return shortage == Shortage::later || shortage == Shortage::contended;
+}
+
 // Clauses too; empty or null if the answer is sound.
 Text fault_in(const Welcome& welcome, const Hello& hello);
 const char* fault_in(const Grant& grant, const Ask& ask);

@@ -26,10 +26,12 @@ farseal_options parse_options(char**& words) {
                                                  {"timeout_ns", &options.timeout_ns},
                                                  {"replicas", &options.replicas}};
   const std::map<std::string_view, const char**> texts{
-      {"crypto", &options.crypto},     {"fetch", &options.fetch},   {"backing", &options.backing},
-      {"stats", &options.stats},       {"cipher", &options.cipher}, {"prefetch", &options.prefetch},
-      {"memnodes", &options.memnodes}, {"pool", &options.pool},     {"credential", &options.credential},
-      {"nic_keys", &options.nic_keys}};
+      {"crypto", &options.crypto},         {"fetch", &options.fetch},
+      {"backing", &options.backing},       {"stats", &options.stats},
+      {"cipher", &options.cipher},         {"prefetch", &options.prefetch},
+      {"memnodes", &options.memnodes},     {"pool", &options.pool},
+      {"credential", &options.credential}, {"nic_keys", &options.nic_keys},
+      {"allocation", &options.allocation}};
   for (; *words != nullptr && std::string_view(*words) != "--"; ++words) {
     const char* equals = std::strchr(*words, '=');
     if (equals == nullptr) posix::fail("this program is for `farseal run` to start");

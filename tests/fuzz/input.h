@@ -39,7 +39,8 @@ class Input {
   // Of any type, and of that type's size.
   wire::Message message() {
     using namespace wire;
-    return one_of<Hello, Challenge, Proof, Welcome, Refusal, Ask, Grant, Ping, Status, Leave, Attach>();
+    return one_of<Hello, Challenge, Proof, Welcome, Refusal, Ask, Grant, Ping, Status, Leave, Attach, Open,
+                  Opened, Allocate, Chunk, Free, Bind, Offer, Claim, Survey, Listing>();
   }
 
  private:

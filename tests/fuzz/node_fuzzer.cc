@@ -1,5 +1,5 @@
-// Whatever a tenant sends, the node touches nothing beyond that tenant's grants, and gets them all back
-// zeroed.
+// Whatever a tenant sends, the node touches nothing beyond that tenant's grants and chunks, and gets them all
+// back zeroed.
 #include <thread>
 
 #include "fabric/tcp/control_socket.h"
@@ -32,14 +32,21 @@ struct Visit {
 };
 
 void be_a_tenant(memnode::Landlord& landlord, const Visit& control, Input& input) {
-  const wire::Hello hello{{}, 0, 0, input.next<u32>() | 1, 1, wire::Fabric::tcp, {"fuzz"}};
+  const wire::Hello hello{
+      {}, 0, 0, input.next<u32>() | 1, wire::channels_with_management, wire::Fabric::tcp, {"fuzz"}};
   const auto challenge = fabric::expect<wire::Challenge>(control.exchange(Message::of(hello)));
   wire::Conversation talk(wire::Side::tenant, {}, hello, challenge);
   const auto welcome = fabric::expect<wire::Welcome>(control.exchange(talk.sign(Message::of(wire::Proof{}))));
   control.exchange(talk.sign(Message::of(wire::Ask{page_bytes, 2})));
+  if (input.next<u8>() % 4 != 0) {
+    control.exchange(talk.sign(Message::of(wire::Open{2 * page_bytes, 2})));
+    control.exchange(talk.sign(Message::of(wire::Allocate{})));
+  }
   if (input.next<u8>() % 2 == 0) {
+    constexpr std::array<u32, 4> channels{0, 1, wire::allocating_channel, wire::freeing_channel};
     const Visit data(landlord);
-    const wire::Ticket ticket = talk.ticket({welcome.session, 0, 1});
+    const wire::Ticket ticket =
+        talk.ticket({welcome.session, channels[input.next<u8>() % channels.size()], 1});
     posix::send_all(data.socket(), wire::bytes_of(ticket), in_time());
     return finish(data.socket(), input.take_all());
   }

@@ -1,15 +1,20 @@
 #include "unikernel/net/node_link.h"
 
+#include "fabric/extent_size.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/paging.h"
+#include "unikernel/net/node_chunks.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
 namespace {
 
+constexpr size_t buffer_bytes = 256 * kib;
+
 NodeSession* session;
+NodeChunks* chunks;
 constinit Text name;
 
 u64 timeout_ns() { return shared_block().paging.timeout_ns; }
@@ -24,7 +29,7 @@ Text explain_failure() {
 class Channel final : public fabric::QueuePair {
  public:
   Channel(u32 number, size_t depth)
-      : number_(number),
+      : line_(*session, number, buffer_bytes),
         requests_(static_cast<fabric::WorkRequest*>(
                       kernel_platform().allocate_table(depth * sizeof(fabric::WorkRequest))),
                   depth) {}
@@ -40,17 +45,23 @@ class Channel final : public fabric::QueuePair {
 
   void flush() override {
     const NetworkLocked locked;
-    if (is_open()) send_requests();
+    if (line_.is_open()) send_requests();
   }
 
   std::optional<fabric::Completion> poll() override {
     if (posted_ == finished_) return std::nullopt;
     poll_network();
     const NetworkLocked locked;
-    const u64 id = requests_[finished_ % requests_.size()].id;
-    session->advance();
-    if (session->is_ready() && open()) send_requests();
-    if (is_open() && receive_reply()) {
+    const fabric::WorkRequest& oldest = requests_[finished_ % requests_.size()];
+    const u64 id = oldest.id;
+    if (oldest.opcode == fabric::Opcode::release) {
+      chunks->release(oldest.remote);
+      ++finished_;
+      return fabric::Completion{id, fabric::Status::success};
+    }
+    chunks->advance();
+    if (line_.open()) send_requests();
+    if (line_.is_open() && receive_reply(oldest)) {
       silent_ns_ = 0;
       session->forget_trouble();
       return fabric::Completion{id, fabric::Status::success};
@@ -65,62 +76,26 @@ class Channel final : public fabric::QueuePair {
   bool context_saw_intact_page(fabric::ContextId /*context*/) override { return false; }
 
  private:
-  bool is_open() const {
-    return connection_ != nullptr && generation_ == session->generation() && is_admitted_;
-  }
-
-  bool open() {
-    if (connection_ == nullptr || generation_ != session->generation()) {
-      if (connection_ != nullptr) connection_->abandon(true);
-      generation_ = session->generation();
-      connection_ = session->dial();
-      answer_.reset();
-      is_admitted_ = false;
-      sent_ = first_serial_ = finished_;
-    }
-    if (connection_ == nullptr) return false;
-    if (!answer_) answer_ = session->present_ticket(*connection_, number_);
-    if (wire::Block heard{}; answer_ && !is_admitted_ && connection_->receive_whole(heard)) {
-      if (!wire::same_tag(heard, *answer_)) return fail("a data connection failed authentication");
-      session->note_answer();
-      is_admitted_ = true;
-    }
-    if (connection_->is_closed() || connection_->peer_has_finished())
-      return fail("the connection was closed");
-    return is_admitted_;
-  }
-
-  static bool fail(const char* why) {
-    session->fail(Text(why));
-    return false;
-  }
-
   void send_requests() {
-    const u64 before = sent_;
-    for (; sent_ != posted_; ++sent_) {
-      const fabric::WorkRequest& request = requests_[sent_ % requests_.size()];
+    const u32 before = line_.outstanding();
+    for (u64 next = finished_ + before; next != posted_; ++next) {
+      const fabric::WorkRequest& request = requests_[next % requests_.size()];
+      if (request.opcode == fabric::Opcode::release) break;
       const bool writing = request.opcode == fabric::Opcode::write;
-      const std::optional<NodeSession::Place> place = session->locate(request.remote);
-      if (!place || connection_->room() < sizeof(wire::Request) + request.length) break;
-      connection_->send(wire::bytes_of(wire::Request{
-          writing ? wire::Operation::write : wire::Operation::read, static_cast<u32>(sent_ - first_serial_),
-          static_cast<u32>(place->key), static_cast<u32>(request.length), place->address}));
-      if (writing) connection_->send({direct(request.local), request.length});
+      const std::optional<NodeChunks::Place> place = chunks->locate(request.remote);
+      if (!place || !line_.send({writing ? wire::Operation::write : wire::Operation::read, 0,
+                                 wire::key_on_channel(place->key, line_.channel()),
+                                 static_cast<u32>(request.length), place->address},
+                                {direct(request.local), writing ? request.length : 0})) {
+        break;
+      }
     }
-    if (sent_ != before) pump_network();
+    if (line_.outstanding() != before) pump_network();
   }
 
-  bool receive_reply() {
-    wire::Reply reply{};
-    if (connection_->peek(wire::writable_bytes_of(reply)) < sizeof(reply)) return false;
-    if (finished_ == sent_ || reply.serial != static_cast<u32>(finished_ - first_serial_))
-      return fail("it sent a garbled reply");
-    if (reply.outcome != wire::Outcome::done) return fail("it refused a transfer");
-    const fabric::WorkRequest& request = requests_[finished_ % requests_.size()];
-    const size_t bytes = request.opcode == fabric::Opcode::read ? request.length : 0;
-    if (connection_->received() < sizeof(reply) + bytes) return false;
-    connection_->consume(sizeof(reply));
-    connection_->receive_whole({direct(request.local), bytes});
+  bool receive_reply(const fabric::WorkRequest& request) {
+    if (!line_.receive({direct(request.local), request.opcode == fabric::Opcode::read ? request.length : 0}))
+      return false;
     // The window may have closed, with nothing else to reopen it.
     if (++finished_ % 16 == 0) pump_network();
     return true;
@@ -135,17 +110,10 @@ class Channel final : public fabric::QueuePair {
     return silent_ns_ > timeout_ns();
   }
 
-  u32 number_;
+  NodeLine line_;
   std::span<fabric::WorkRequest> requests_;
   u64 posted_ = 0;
-  u64 sent_ = 0;
   u64 finished_ = 0;
-  u64 first_serial_ = 0;
-
-  Connection* connection_ = nullptr;
-  u32 generation_ = 0;
-  std::optional<wire::Block> answer_;
-  bool is_admitted_ = false;
   u64 silent_ns_ = 0;
   u64 last_look_ns_ = 0;
   Text failure_;
@@ -154,12 +122,14 @@ class Channel final : public fabric::QueuePair {
 class NodeLink final : public fabric::Link {
  public:
   fabric::QueuePair* create_queue_pair(size_t work_requests) override {
-    return channels_ < wire::max_channels ? &kernel_platform().construct<Channel>(channels_++, work_requests)
-                                          : nullptr;
+    return channels_ < fabric::paging_channels
+               ? &kernel_platform().construct<Channel>(channels_++, work_requests)
+               : nullptr;
   }
   const char* node_name() const override { return name.c_str(); }
   u64 node_bytes() const override { return most_bytes; }
   bool watches_its_nodes() const override { return true; }
+  bool takes_extents_back() const override { return true; }
 
   u64 most_bytes = 0;
 
@@ -177,6 +147,7 @@ fabric::Link& connect_to_node(const NodeSettings& settings) {
   const NetworkLocked locked;
   name = Text("tcp://", describe(settings.address));
   session = &kernel_platform().construct<NodeSession>(kernel_platform(), settings, timeout_ns());
+  chunks = &kernel_platform().construct<NodeChunks>(kernel_platform(), *session);
   const u64 deadline = monotonic_ns() + patience_ns;
   for (u64 turns = 0; !session->is_ready(); ++turns) {
     pump_network();
@@ -196,7 +167,7 @@ fabric::Link& connect_to_node(const NodeSettings& settings) {
 void keep_node() {
   if (session == nullptr) return;
   const NetworkLocked locked;
-  session->advance();
+  chunks->advance();
 }
 
 void leave_node() {

@@ -15,22 +15,25 @@ constexpr u64 rest_ns = 50 * ns_per_millisecond;
 constexpr u64 leaving_ns = 500 * ns_per_millisecond;
 constexpr u32 keep_alive_s = 10;
 constexpr size_t control_buffer_bytes = 4 * kib;
-constexpr size_t data_buffer_bytes = 256 * kib;
 
 }  // namespace
 
 NodeSession::NodeSession(Platform& platform, const NodeSettings& settings, u64 timeout_ns)
     : settings_(settings),
-      hello_{{}, 0, timeout_ns, secure::sealed_bytes, wire::max_channels, wire::Fabric::tcp, settings.tenant},
-      conversation_(static_cast<wire::Conversation*>(platform.allocate_secret(sizeof(wire::Conversation)))),
-      extents_(platform) {}
+      hello_{{},
+             0,
+             timeout_ns,
+             secure::sealed_bytes,
+             wire::channels_with_management,
+             wire::Fabric::tcp,
+             settings.tenant},
+      conversation_(static_cast<wire::Conversation*>(platform.allocate_secret(sizeof(wire::Conversation)))) {}
 
 void NodeSession::fail(const Text& why) {
   trouble_ = Text(": ", why);
   if (control_ != nullptr) std::exchange(control_, nullptr)->abandon(true);
   step_ = Step::resting;
   rest_until_ns_ = monotonic_ns() + rest_ns;
-  asked_.reset();
   awaits_answer_ = false;
   ++generation_;
 }
@@ -40,7 +43,7 @@ void NodeSession::give_up(const Text& why) {
   is_hopeless_ = true;
 }
 
-Connection* NodeSession::open_connection(size_t buffer_bytes) {
+Connection* NodeSession::dial(size_t buffer_bytes) {
   PortClaim claim;  // the connection itself then keeps others off the port
   Connection* connection = nullptr;
   if (has_route_to(settings_.address.address) && claim.take(Protocol::tcp, {own_address().address, 0}))
@@ -82,7 +85,7 @@ std::optional<Message> NodeSession::receive() {
 void NodeSession::advance() {
   if (step_ == Step::resting) {
     if (is_hopeless_ || monotonic_ns() < rest_until_ns_) return;
-    control_ = open_connection(control_buffer_bytes);
+    control_ = dial(control_buffer_bytes);
     if (control_ == nullptr) return;
     step_ = Step::connecting;
   }
@@ -98,11 +101,6 @@ void NodeSession::advance() {
                      : control_->timed_out() ? "the connection timed out"
                                              : "the connection was refused"));
   }
-  // One extent ahead of need, while the node has them to spare.
-  const bool wants_more = needed_ > granted_ || (needed_ == granted_ && !is_short_);
-  if (is_ready() && !asked_ && wants_more && monotonic_ns() >= rest_until_ns_)
-    send(
-        conversation_->sign(Message::of(asked_.emplace(fabric::extent_bytes, wire::units_to_ask(granted_)))));
 }
 
 void NodeSession::handle(const Message& message) {
@@ -117,14 +115,18 @@ void NodeSession::handle(const Message& message) {
   } else if (const auto welcome = message.as<wire::Welcome>(); welcome && step_ == Step::proving) {
     if (const Text fault = wire::fault_in(*welcome, hello_); !fault.empty()) return give_up(fault);
     hello_.session = welcome->session;
+    if (welcome->channels < hello_.channels)
+      return give_up(Text("it is of an earlier release, and has no chunks"));
+    send(conversation_->sign(Message::of(wire::Open{fabric::paging_chunk_bytes, fabric::paging_channels})));
+    step_ = Step::opening;
+  } else if (const auto opened = message.as<wire::Opened>(); opened && step_ == Step::opening) {
+    if (opened->accepted == 0) return give_up(Text("it gives no chunks (its log says why)"));
     send(conversation_->sign(Message::of(wire::Ping{})));
     step_ = Step::measuring;
   } else if (const auto status = message.as<wire::Status>(); status && step_ == Step::measuring) {
     available_bytes_ = status->available_bytes;
     step_ = Step::ready;
     if (std::exchange(was_ready_, true)) shared_block().status.counters.reconnects.add();
-  } else if (const auto grant = message.as<wire::Grant>(); grant && asked_) {
-    handle_grant(*grant);
   } else {
     fail(Text("it sent a message out of turn"));
   }
@@ -136,19 +138,10 @@ void NodeSession::handle_refusal(wire::Reason reason, bool is_genuine) {
   fail(Text(describe(reason)));
 }
 
-void NodeSession::handle_grant(const wire::Grant& grant) {
-  if (const char* fault = wire::fault_in(grant, *std::exchange(asked_, std::nullopt)))
-    return fail(Text(fault));
-  for (u64 offset = 0; offset < grant.bytes; offset += fabric::extent_bytes)
-    extents_[granted_++] = {grant.address + offset, grant.key};
-  const bool was_short = std::exchange(is_short_, grant.bytes == 0);
-  if (!is_short_ || needed_ <= granted_) return;
-  trouble_ = Text(": it", describe(grant.shortage));
-  rest_until_ns_ = monotonic_ns() + (was_short ? rest_ns : 0);
-  is_hopeless_ = grant.shortage != wire::Shortage::later;
+void NodeSession::note_trouble(const Text& trouble, bool is_final) {
+  trouble_ = trouble;
+  is_hopeless_ |= is_final;
 }
-
-Connection* NodeSession::dial() { return open_connection(data_buffer_bytes); }
 
 std::optional<wire::Block> NodeSession::present_ticket(Connection& connection, u32 channel) {
   if (connection.room() == 0 || std::exchange(awaits_answer_, true)) return std::nullopt;
@@ -156,13 +149,6 @@ std::optional<wire::Block> NodeSession::present_ticket(Connection& connection, u
   connection.send(wire::bytes_of(ticket));
   pump_network();
   return conversation_->answer_to(ticket);
-}
-
-std::optional<NodeSession::Place> NodeSession::locate(u64 remote) {
-  const u64 extent = remote / fabric::extent_bytes;
-  needed_ = std::max(needed_, extent + 1);
-  if (extent >= granted_) return std::nullopt;
-  return Place{extents_[extent].address + remote % fabric::extent_bytes, extents_[extent].key};
 }
 
 void NodeSession::leave() {

@@ -2,7 +2,7 @@
 // whoever waits for the node calls advance(). All of it needs the network's lock.
 #pragma once
 
-#include "base/sparse_array.h"
+#include "base/platform.h"
 #include "fabric/wire/conversation.h"
 #include "unikernel/net/connection.h"
 
@@ -10,18 +10,13 @@ namespace farseal::kernel {
 
 struct NodeSettings {
   Endpoint address;
-  std::array<char, wire::longest_tenant_name + 1> tenant{};
+  wire::TenantName tenant{};
   wire::Block secret{};
   u64 most_bytes = 0;  // 0 for whatever the node allows
 };
 
 class NodeSession {
  public:
-  struct Place {
-    u64 address;
-    u64 key;
-  };
-
   NodeSession(Platform& platform, const NodeSettings& settings, u64 timeout_ns);
 
   void advance();
@@ -37,27 +32,24 @@ class NodeSession {
   bool is_hopeless() const { return is_hopeless_; }
   // What follows the node's name in a message about it; empty while all is well.
   const Text& trouble() const { return trouble_; }
+  void note_trouble(const Text& trouble, bool is_final);
   void forget_trouble() { trouble_ = {}; }
   u64 available_bytes() const { return available_bytes_; }
 
-  // Starts a data connection. Null on failure.
-  Connection* dial();
+  // Starts a connection. Null on failure.
+  Connection* dial(size_t buffer_bytes);
   // Sends its ticket, and gives the answer to expect. The node takes tickets only in order, so this gives
   // nothing until the last one has been answered.
   std::optional<wire::Block> present_ticket(Connection& connection, u32 channel);
   void note_answer() { awaits_answer_ = false; }
-  // Where a place in the pager's row of slots is, once the node has granted it.
-  std::optional<Place> locate(u64 remote);
 
  private:
-  enum class Step : u8 { resting, connecting, greeting, proving, measuring, ready };
+  enum class Step : u8 { resting, connecting, greeting, proving, opening, measuring, ready };
 
-  Connection* open_connection(size_t buffer_bytes);
   void send(const wire::Message& message);
   std::optional<wire::Message> receive();
   void handle(const wire::Message& message);
   void handle_refusal(wire::Reason reason, bool is_genuine);
-  void handle_grant(const wire::Grant& grant);
   void give_up(const Text& why);
 
   const NodeSettings& settings_;
@@ -72,13 +64,7 @@ class NodeSession {
   bool was_ready_ = false;
   bool is_hopeless_ = false;
   Text trouble_;
-
-  SparseArray<Place, 32> extents_;
   u64 available_bytes_ = 0;
-  u64 granted_ = 0;
-  u64 needed_ = 0;
-  bool is_short_ = false;
-  std::optional<wire::Ask> asked_;
 };
 
 }  // namespace farseal::kernel

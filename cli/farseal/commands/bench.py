@@ -24,6 +24,11 @@ _RATIOS = {
     "tcp": [("read.sealed", "read.floor"), ("stream.sealed", "stream.floor")],
     "run": [("sealed", "floor"), ("fits.run", "fits.plain")],
     "scale": [("miss.10g", "miss.1g"), ("metadata.10g", "metadata.1g")],
+    "alloc": [
+        (f"{prefix}ops.{design}", f"{prefix}ops.static")
+        for prefix in ("", "kv.")
+        for design in ("rpc", "onesided")
+    ],
     "load": [("generator", "floor")],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
@@ -57,7 +62,8 @@ def bench(name: str, as_json: bool) -> None:
         click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
         return
     for case, result in cases.items():
-        click.echo(f"{case:<32}{float(result['value']):>12,.0f} {result['unit']}")
+        places = 3 if result["unit"] in ("ratio", "%") else 0
+        click.echo(f"{case:<32}{float(result['value']):>12,.{places}f} {result['unit']}")
     click.echo()
     for top, bottom in _RATIOS[name]:
         if top in cases and bottom in cases:

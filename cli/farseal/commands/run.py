@@ -14,7 +14,7 @@ from farseal.paging import Paging, PagingFlags, paging_options
 def supervisor_command(paging: Paging, program: list[str]) -> list[str]:
     """linux/run/main.cc reads it."""
     names = ("local_bytes", "memnode_bytes", "link_delay_ns", "timeout_ns", "replicas", "crypto", "fetch")
-    more = ("backing", "stats", "cipher", "prefetch", "pool", "credential", "nic_keys")
+    more = ("backing", "stats", "cipher", "prefetch", "pool", "credential", "nic_keys", "allocation")
     options = {name: getattr(paging, name) for name in (*names, *more)} | {
         "memnodes": ",".join(paging.memnodes)
     }

@@ -29,10 +29,12 @@ _OF_NODE: dict[str, tuple[_Kind, str, str]] = {
     ),
     "refused": (_COUNTER, "refusals", "Connections turned away: a wrong credential, ticket or version."),
     "bad_messages": (_COUNTER, "bad_messages", "Connections closed for breaking the protocol."),
+    "empty_queues": (_COUNTER, "empty_queues", "Allocation chains that found the free queue empty."),
+    "control_cpu_ns": (_COUNTER, "control_cpu_nanoseconds", "CPU time of the control threads."),
 }
 _OF_TENANT: dict[str, tuple[_Kind, str, str]] = {
     "quota_bytes": (_GAUGE, "tenant_quota_bytes", "The most that the tenant may hold."),
-    "held_bytes": (_GAUGE, "tenant_held_bytes", "Memory granted to the tenant."),
+    "held_bytes": (_GAUGE, "tenant_held_bytes", "The tenant's chunks and grants."),
     "sessions": (_GAUGE, "tenant_sessions", "The tenant's programs."),
     "read_bytes": (_COUNTER, "tenant_read_bytes", "Read over TCP. The node does not see RDMA transfers."),
     "written_bytes": (_COUNTER, "tenant_written_bytes", "Written over TCP."),

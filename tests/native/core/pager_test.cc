@@ -1,3 +1,6 @@
+#include <map>
+#include <set>
+
 #include "dilos/pager.h"
 
 #include <gmock/gmock.h>
@@ -177,6 +180,36 @@ RC_GTEST_PROP(Pager, AgreesWithAModelAndNeverReusesATweak, (u64 seed)) {
   RC_ASSERT(space.host.free_frames.size() == local_pages && space.counters.remote_bytes.get() == 0U);
 }
 
+TEST(SlotTable, AnExtentIsGivenBackExactlyWhenItsLastSlotGoes) {
+  constexpr u64 capacity = 4 * fabric::slots_per_extent + 1;
+  TestRig rig(page_bytes);
+  dilos::SlotTable slots(rig, capacity * secure::sealed_bytes);
+  std::mt19937 random;
+  std::vector<dilos::Slot> held;
+  std::map<u64, std::set<dilos::Slot>> by_extent;
+  const auto extent_of = [](dilos::Slot slot) {
+    return round_down(dilos::SlotTable::remote_address(slot), fabric::extent_bytes);
+  };
+  for (int step = 0; step < 40'000; ++step) {
+    const bool is_growing = step / 2500 % 2 == 0;
+    if (held.empty() || random() % 5 < (is_growing ? 4 : 1)) {
+      const dilos::Slot slot = slots.make_writable(dilos::no_slot);
+      ASSERT_EQ(slot == dilos::no_slot, held.size() == capacity);
+      if (slot == dilos::no_slot) continue;
+      ASSERT_LE(slot, capacity);
+      ASSERT_TRUE(by_extent[extent_of(held.emplace_back(slot))].insert(slot).second);
+      continue;
+    }
+    std::swap(held[random() % held.size()], held.back());
+    const u64 extent = extent_of(held.back());
+    std::optional<u64> given_back;
+    slots.release(held.back(), [&](u64 remote) { given_back = remote; });
+    by_extent[extent].erase(held.back());
+    held.pop_back();
+    ASSERT_EQ(given_back, by_extent[extent].empty() ? std::optional(extent) : std::nullopt);
+  }
+}
+
 TEST(SlotTable, ASharedSlotIsNeverOverwritten) {
   TestRig rig;
   dilos::SlotTable slots(rig, 2 * secure::sealed_bytes);
@@ -187,9 +220,9 @@ TEST(SlotTable, ASharedSlotIsNeverOverwritten) {
   const dilos::Slot second = slots.make_writable(first);
   EXPECT_THAT(second, testing::AllOf(testing::Ne(first), testing::Ne(dilos::no_slot)));
   EXPECT_EQ(slots.make_writable(first), dilos::no_slot);  // still shared, and the node is full
-  slots.release(first);
+  slots.release(first, [](u64 /*extent*/) {});
   EXPECT_EQ(slots.make_writable(first), first);
-  slots.release(second);
+  slots.release(second, [](u64 /*extent*/) {});
   EXPECT_EQ(slots.used_bytes(), secure::sealed_bytes);
   EXPECT_EQ(slots.make_writable(dilos::no_slot), second);
 }

@@ -140,7 +140,7 @@ TEST(Ledger, NeverGrantsAPageTwiceAndMergesWhatComesBack) {
       if (range.bytes != 0) held.emplace_back(&account, range);
     } else {
       std::swap(held[random() % held.size()], held.back());
-      ledger.give_back(*held.back().first, held.back().second, false);
+      ledger.give_back(*held.back().first, held.back().second);
       flip(held.back().second, false);
       held.pop_back();
     }
@@ -150,11 +150,14 @@ TEST(Ledger, NeverGrantsAPageTwiceAndMergesWhatComesBack) {
   EXPECT_EQ(ledger.take(*ledger.find("b"), pages * page_bytes, ~u64{0}).range.bytes, pages * page_bytes);
 }
 
-TEST(Stock, RoomIsReusedOnlyInALaterGenerationOfItsSession) {
+TEST(Stock, AStaleCopysRoomIsReusedOnlyInALaterGenerationOfItsSession) {
   fabric::Stock stock;
   stock.begin(1);
-  stock.add({0, fabric::extent_bytes, 0, {}});
+  stock.add({});
   stock.give_back(stock.take(0).value());
+  fabric::Copy stale = stock.take(0).value();
+  stale.state = fabric::Copy::State::stale;
+  stock.give_back(stale);
   EXPECT_FALSE(stock.has_any());
   stock.begin(3);
   const fabric::Copy copy = stock.take(0).value();

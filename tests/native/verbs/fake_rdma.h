@@ -35,6 +35,7 @@ struct Nic {
   int reads_sent = 16;  // at once, by one queue pair
   int reads_served = 16;
   bool port_up = true;
+  bool has_windows = true;
 };
 
 // What every wrapped-only NIC holds. Import KEK 6 is these 16 bytes and the next 16 that count up.
@@ -65,6 +66,7 @@ struct Census {
   size_t objects = 0;  // of every kind, still open
   size_t keys = 0;
   size_t remote_regions = 0;
+  size_t bound_windows = 0;
   size_t locked_bytes = 0;
 
   // Since install().

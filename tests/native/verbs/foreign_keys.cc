@@ -1,9 +1,8 @@
 // foreign-keys URL OWNER_CREDENTIAL OTHER_CREDENTIAL: what a real device lets one tenant of a memory node do
 // with another's key. Prints a line for each transfer, for tests/test_soft_roce.py.
-#include <algorithm>
 #include <iostream>
 
-#include "fabric/cluster/session.h"
+#include "tests/native/verbs/window_probe.h"
 
 namespace farseal::test {
 namespace {
@@ -31,18 +30,9 @@ class Tenant {
  private:
   static posix::Deadline deadline() { return posix::Deadline(patience_ns); }
 
-  // On a new connection, since a refusal ends one. Gives the letter that fills the page, or the fault.
+  // On a new connection, since a refusal ends one.
   std::string transfer(Remote remote, bool reading, char letter) {
-    std::vector<u8> bytes(page_bytes, letter);
-    const auto channel = transport_->connect(session_.dial(0, {}, deadline()));
-    channel->start({.reading = reading, .local = bytes.data(), .length = page_bytes, .remote = remote});
-    channel->flush();
-    for (const posix::Deadline in_time = deadline(); !channel->poll();) {
-      if (channel->fault() != nullptr) return channel->fault();
-      if (in_time.left_ms() == 0) return "silence";
-    }
-    if (std::ranges::count(bytes, bytes[0]) != page_bytes) return "a mixture";
-    return {static_cast<char>(bytes[0])};
+    return move_page(*transport_->connect(session_.dial(0, deadline())), remote, reading, letter);
   }
 
   fabric::Credential credential_;
@@ -63,6 +53,12 @@ void run(const std::string& url, const std::string& owners, const std::string& o
             << "other reads a byte beyond its own: " << other.read(other.page().at(1)) << "\n"
             << "owner reads its own: " << owner.read(owner.page()) << "\n"
             << "other reads its own: " << other.read(other.page()) << "\n";
+
+  WindowTenant chunk_owner(url, owners);
+  WindowTenant chunk_other(url, others);
+  const auto surprises = probe_windows(chunk_owner, chunk_other, 4);
+  std::cout << "surprises with windows: " << surprises.size() << "\n";
+  for (const auto& [step, outcome] : surprises) std::cout << step << ": " << outcome << "\n";
 }
 
 }  // namespace

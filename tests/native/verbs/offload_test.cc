@@ -294,7 +294,7 @@ TEST_F(Offload, AFailedMkeyCheckIsABadPageAndEndsTheChannel) {
 TEST_F(Offload, TroubleWithTheNodeIsNotHeldAgainstTheNic) {
   prepare({});
   fabric::Dial dial = node->dial();
-  dial.scratch = node->grant(1);
+  dial.scratch = [&] { return node->grant(1); };
   EXPECT_EQ(error_of([&] { transport->connect(dial); }), "it refused access to its memory");
 
   fake_rdma::stall(true);

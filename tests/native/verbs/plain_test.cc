@@ -199,7 +199,7 @@ TEST_F(Verbs, ConnectingGivesUpInTimeAndTheLateAnswerHarmsNobody) {
 
 TEST_F(Verbs, AMachineWithNoUsableDeviceSaysWhatToDo) {
   fake_rdma::install({});
-  const fabric::Dial dial{address_of("127.0.0.1"), {}, {}, {}, posix::Deadline(second_ns)};
+  const fabric::Dial dial{address_of("127.0.0.1"), {}, {}, posix::Deadline(second_ns)};
   EXPECT_THAT(error_of_dialling(dial), HasSubstr("no RDMA device (load"));
   EXPECT_THAT(error_of([] { Node("0.0.0.0"); }), HasSubstr("rdma link add"));
   fake_rdma::install({{.kind = Nic::Kind::iwarp}});

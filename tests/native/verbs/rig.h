@@ -104,8 +104,8 @@ class Node final : public memnode::Gate {
   fabric::Dial dial(u64 session = 0, u32 channel = 0) const {
     wire::Ticket ticket{};
     ticket.attach = {.session = session, .channel = channel, .serial = 0};
-    return {address_, ticket, right_answer, grant(session % 2).at(grant_bytes - 2 * page_bytes),
-            posix::Deadline(20 * second_ns)};
+    return {address_, ticket, right_answer, posix::Deadline(20 * second_ns),
+            [scratch = grant(session % 2).at(grant_bytes - 2 * page_bytes)] { return scratch; }};
   }
 
   Remote grant(size_t session = 0) const { return sessions_[session].grant; }

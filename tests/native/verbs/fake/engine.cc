@@ -34,6 +34,7 @@ std::span<u8> reach_remote(const QueuePair& requester, const Work& work) {
   try {
     require(!reading || requester.reads_sent <= peer->reads_served, IBV_WC_REM_INV_REQ_ERR);
     require((peer->access & access) != 0, IBV_WC_REM_ACCESS_ERR);
+    if (const std::span<u8> bytes = reach_through_window(*peer, work, access); !bytes.empty()) return bytes;
     return reach(peer->qp_base.pd, {work.remote_address, work.local.length, work.remote_key}, access,
                  IBV_WC_REM_ACCESS_ERR);
   } catch (const Failure&) {
@@ -183,6 +184,8 @@ size_t run_unfenced(QueuePair& queue_pair, std::span<const Work> works) {
       require(queue_pair.qp_base.state == IBV_QPS_RTS, IBV_WC_WR_FLUSH_ERR);
       if (works[index].moves_data()) {
         transfer(queue_pair, works[index], now, completions[index]);
+      } else if (works[index].kind >= Work::Kind::bind) {
+        require(change_window(queue_pair, works[index]), IBV_WC_MW_BIND_ERR);
       } else {
         change_mkey(queue_pair, works[index]);
       }

@@ -192,6 +192,15 @@ int post_send(ibv_qp* base, ibv_send_wr* chain, ibv_send_wr** refused) {
   if (queue_pair_of(base).batch) return report("ibv_post_send was called inside a batch");
   std::vector<Work> works;
   for (const ibv_send_wr* request = chain; request != nullptr; request = request->next) {
+    if (request->opcode == IBV_WR_BIND_MW || request->opcode == IBV_WR_LOCAL_INV) {
+      const bool binds = request->opcode == IBV_WR_BIND_MW;
+      works.push_back({.kind = binds ? Work::Kind::bind : Work::Kind::unbind,
+                       .id = request->wr_id,
+                       .flags = request->send_flags,
+                       .remote_key = binds ? request->bind_mw.rkey : request->invalidate_rkey,
+                       .binding = request->bind_mw.bind_info});
+      continue;
+    }
     if (request->num_sge != 1 ||
         (request->opcode != IBV_WR_RDMA_READ && request->opcode != IBV_WR_RDMA_WRITE))
       return EINVAL;

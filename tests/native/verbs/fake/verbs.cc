@@ -71,6 +71,8 @@ Context* open_context(ibv_device* device) {
   context->device = device;
   context->ops.post_send = post_send;
   context->ops.poll_cq = poll_cq;
+  context->ops.alloc_mw = allocate_window;
+  context->ops.dealloc_mw = free_window;
   return context;
 }
 
@@ -132,6 +134,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   device_attr->max_qp_init_rd_atom = card_of(context).nic.reads_sent;
   device_attr->max_qp_rd_atom = card_of(context).nic.reads_served;
   device_attr->phys_port_cnt = 1;
+  if (card_of(context).nic.has_windows) device_attr->device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   return 0;
 }
 
@@ -198,6 +201,8 @@ int ibv_dereg_mr(ibv_mr* mr) {
                             [&](const Work& work) { return work.local.lkey == mr->lkey; }))
       violation("a region was deregistered under a request that had not run");
   }
+  if (count_windows([=](const Window& window) { return window.binding.mr == mr; }) != 0)
+    return violation("a region was deregistered under a bound window", EBUSY);
   world().regions.erase(mr->lkey);
   world().census.locked_bytes -= mr->length;
   --static_cast<Domain*>(mr->pd)->users;
@@ -250,6 +255,8 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
 
 int ibv_destroy_qp(ibv_qp* qp) {
   const auto locked = lock_world();
+  if (count_windows([=](const Window& window) { return window.queue_pair == qp->qp_num; }) != 0)
+    return violation("a queue pair was destroyed with windows bound to it", EBUSY);
   forget_requests(queue_pair_of(qp));
   world().queue_pairs.erase(qp->qp_num);
   --static_cast<Domain*>(qp->pd)->users;

@@ -111,6 +111,7 @@ std::vector<std::string> take_violations() {
 Census census() {
   const auto locked = lock_world();
   Census counted = world().census;
+  counted.bound_windows = count_windows([](const Window& /*window*/) { return true; });
   counted.keys = world().keys.size();
   for (const auto& [number, region] : world().regions) {
     if ((region->access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) != 0) ++counted.remote_regions;

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -40,6 +41,13 @@ struct Domain : ibv_pd {
 struct Region : ibv_mr {
   u64 iova = 0;
   unsigned access = 0;
+};
+
+// Of type 2.
+struct Window : ibv_mw {
+  u32 valid_key = 0;   // the library's copy is the caller's to keep up
+  u32 queue_pair = 0;  // 0 while it is unbound
+  ibv_mw_bind_info binding{};
 };
 
 struct Key {
@@ -85,7 +93,7 @@ struct Mkey : mlx5dv_mkey {
 };
 
 struct Work {
-  enum class Kind : u8 { read, write, configure, reload_seed, invalidate };
+  enum class Kind : u8 { read, write, configure, reload_seed, invalidate, bind, unbind };
 
   Kind kind = Kind::read;
   u64 id = 0;
@@ -94,6 +102,7 @@ struct Work {
   u32 remote_key = 0;
   u64 remote_address = 0;
   Setting setting{};
+  ibv_mw_bind_info binding{};
   u64 entry = 0;  // its number in the send queue
 
   bool moves_data() const { return kind == Kind::read || kind == Kind::write; }
@@ -145,6 +154,7 @@ struct World {
   std::mutex mutex;
   std::vector<std::unique_ptr<Card>> cards;
   std::map<u32, Region*> regions;
+  std::map<u32, Window*> windows;  // by index
   std::map<u32, Mkey*> mkeys;
   std::map<u32, Key*> keys;
   std::map<u32, QueuePair*> queue_pairs;
@@ -203,6 +213,14 @@ QueuePair* create_queue_pair(ibv_pd* domain, const ibv_qp_init_attr& wanted);
 int post_send(ibv_qp* base, ibv_send_wr* chain, ibv_send_wr** refused);
 void attach_builders(QueuePair& queue_pair);
 bool is_in_flight(const Mkey& mkey);
+
+// windows.cc
+ibv_mw* allocate_window(ibv_pd* domain, ibv_mw_type type);
+int free_window(ibv_mw* base);
+bool change_window(const QueuePair& queue_pair, const Work& work);
+// Empty if the key is no window's that allows it.
+std::span<u8> reach_through_window(const QueuePair& responder, const Work& work, unsigned access);
+size_t count_windows(const std::function<bool(const Window&)>& matches);
 
 // engine.cc
 void run(QueuePair& queue_pair);

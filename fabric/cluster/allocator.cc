@@ -1,0 +1,153 @@
+#include "fabric/cluster/allocator.h"
+
+#include <algorithm>
+
+#include "fabric/tcp/control_socket.h"
+#include "fabric/tcp/tcp_channel.h"
+
+namespace farseal::fabric {
+namespace {
+
+using wire::Handle;
+using wire::Message;
+
+// Few enough that the requests fit the socket while nobody reads their answers.
+constexpr size_t most_at_once = 64;
+
+template <typename Visit>
+void in_batches(std::span<const Handle> handles, Visit visit) {
+  for (size_t start = 0; start < handles.size(); start += most_at_once)
+    visit(handles.subspan(start, std::min(most_at_once, handles.size() - start)));
+}
+
+}  // namespace
+
+bool Allocator::open(const posix::Deadline& deadline) {
+  allocating_.socket.reset();
+  freeing_.socket.reset();
+  if (!was_opened_) {
+    if (session_.welcome().channels < wire::channels_with_management) return false;
+    was_opened_ = expect<wire::Opened>(session_.exchange(Message::of(terms_), deadline)).accepted != 0;
+  }
+  if (is_in_doubt_) free_unknown(deadline);
+  return was_opened_;
+}
+
+void Allocator::free_unknown(const posix::Deadline& deadline) {
+  wire::Survey survey{};
+  do {
+    const auto listing = expect<wire::Listing>(session_.exchange(Message::of(survey), deadline));
+    if (listing.next != 0 && listing.next <= survey.from) posix::fail("its list of our chunks has no end");
+    std::vector<Handle> unknown;
+    std::ranges::copy_if(listing.handles, std::back_inserter(unknown),
+                         [this](Handle handle) { return handle != 0 && !holds(handle); });
+    free_by_request(unknown, deadline);
+    survey.from = listing.next;
+    if (deadline.left_ms() == 0) posix::fail("no answer");
+  } while (survey.from != 0);
+  is_in_doubt_ = false;
+}
+
+void Allocator::trigger(Line& line, std::span<const Handle> messages, std::span<wire::Chunk> answers,
+                        const posix::Deadline& deadline) {
+  if (line.socket.get() < 0) {
+    line.socket.reset(attach_tcp(session_.dial(line.channel, deadline)));
+    line.serial = 0;
+  }
+  std::vector<u8> bytes;
+  for (u32 serial = line.serial; const Handle& message : messages) {
+    const wire::Request request{wire::Operation::send, serial++, 0, sizeof(message), 0};
+    for (const std::span<const u8> part : {wire::bytes_of(request), wire::bytes_of(message)})
+      bytes.insert(bytes.end(), part.begin(), part.end());
+  }
+  posix::send_all(line.socket.get(), bytes, deadline);
+
+  const size_t reply_bytes = sizeof(wire::Reply) + (answers.empty() ? 0 : sizeof(wire::Chunk));
+  bytes.resize(messages.size() * reply_bytes);
+  posix::receive_exactly(line.socket.get(), bytes, deadline);
+  for (size_t index = 0; index < messages.size(); ++index) {
+    wire::Reply reply{};
+    std::memcpy(&reply, &bytes[index * reply_bytes], sizeof(reply));
+    if (reply.serial != line.serial++) posix::fail("it sent a garbled reply");
+    if (reply.outcome != wire::Outcome::done) posix::fail("it refused a transfer");
+    if (!answers.empty())
+      std::memcpy(&answers[index], &bytes[index * reply_bytes + sizeof(reply)], sizeof(wire::Chunk));
+  }
+}
+
+Allocator::Supply Allocator::allocate(u64 count, const posix::Deadline& deadline) {
+  std::vector<wire::Chunk> answers(std::min(count, most_at_once));
+  is_in_doubt_ = true;
+  if (uses_chains_) {
+    trigger(allocating_, std::vector<Handle>(answers.size()), answers, deadline);
+  } else {
+    const std::vector<Message> requests(answers.size(), Message::of(wire::Allocate{}));
+    std::ranges::transform(session_.exchange_all(requests, deadline), answers.begin(), expect<wire::Chunk>);
+  }
+  Supply supply;
+  for (const wire::Chunk& chunk : answers) {
+    if ((chunk.handle == 0) == (chunk.shortage == wire::Shortage::none) || holds(chunk.handle))
+      posix::fail("it granted something that was not asked for");
+    if (chunk.handle != 0) supply.chunks.push_back(chunk);
+    if (chunk.handle == 0) supply.shortage = chunk.shortage;
+  }
+  for (const wire::Chunk& chunk : supply.chunks) held_.insert(chunk.handle);
+  is_in_doubt_ = false;
+  return supply;
+}
+
+void Allocator::free_by_request(std::span<const Handle> handles, const posix::Deadline& deadline) {
+  in_batches(handles, [&](std::span<const Handle> batch) {
+    std::vector<Message> requests;
+    for (const Handle handle : batch) requests.push_back(Message::of(wire::Free{handle, 0}));
+    std::ranges::for_each(session_.exchange_all(requests, deadline), expect<wire::Chunk>);
+  });
+}
+
+void Allocator::free(std::span<const Handle> handles, const posix::Deadline& deadline) {
+  std::vector<Handle> by_chain;
+  std::vector<Handle> by_request;
+  for (const Handle handle : handles) {
+    if (held_.erase(handle) != 0)
+      (off_chains_.erase(handle) == 0 && uses_chains_ ? by_chain : by_request).push_back(handle);
+  }
+  const bool was_in_doubt = std::exchange(is_in_doubt_, true);
+  in_batches(by_chain, [&](std::span<const Handle> batch) { trigger(freeing_, batch, {}, deadline); });
+  free_by_request(by_request, deadline);
+  is_in_doubt_ = was_in_doubt;
+}
+
+void Allocator::disown(std::span<const Handle> handles) {
+  for (const Handle handle : handles) {
+    held_.erase(handle);
+    off_chains_.erase(handle);
+  }
+  is_in_doubt_ = true;
+}
+
+u32 Allocator::bind(Handle handle, u32 channel, const posix::Deadline& deadline) {
+  const auto chunk =
+      expect<wire::Chunk>(session_.exchange(Message::of(wire::Bind{handle, channel}), deadline));
+  if (chunk.handle != handle || chunk.key == 0)
+    posix::fail("it cannot bind a memory window (its log says why)");
+  return chunk.key;
+}
+
+bool Allocator::offer(const wire::Offer& offer, const posix::Deadline& deadline) {
+  if (!holds(offer.handle)) return false;
+  off_chains_.insert(offer.handle);
+  return expect<wire::Chunk>(session_.exchange(Message::of(offer), deadline)).handle != 0;
+}
+
+wire::Chunk Allocator::claim(const wire::Claim& claim, const posix::Deadline& deadline) {
+  is_in_doubt_ = true;
+  const auto chunk = expect<wire::Chunk>(session_.exchange(Message::of(claim), deadline));
+  if (chunk.handle != 0) {
+    held_.insert(chunk.handle);
+    off_chains_.insert(chunk.handle);
+  }
+  is_in_doubt_ = false;
+  return chunk;
+}
+
+}  // namespace farseal::fabric

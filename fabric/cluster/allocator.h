@@ -1,0 +1,71 @@
+// A tenant's chunks on one memory node.
+#pragma once
+
+#include <unordered_set>
+
+#include "fabric/cluster/session.h"
+
+namespace farseal::fabric {
+
+// Who hands out memory: the node's RNIC, where it has chains; its CPU; or its CPU, in large grants that are
+// kept.
+enum class Allocation : u8 { onesided, rpc, fixed };
+inline constexpr std::array<const char*, 3> allocation_names{"onesided", "rpc", "static"};
+
+// Calls block and throw, as the session's do. After that, the session must be resumed and open() called
+// again.
+class Allocator {
+ public:
+  struct Supply {
+    std::vector<wire::Chunk> chunks;
+    wire::Shortage shortage = wire::Shortage::none;  // why there are fewer than were asked for
+  };
+
+  Allocator(Session& session, const wire::Open& terms, bool may_use_chains)
+      : session_(session),
+        terms_(terms),
+        uses_chains_(may_use_chains && session.address().fabric == wire::Fabric::tcp) {}
+
+  // After each connect(), before any data connection. False if the node has no chunks. It frees whatever a
+  // broken connection left in doubt.
+  [[nodiscard]] bool open(const posix::Deadline& deadline);
+
+  Supply allocate(u64 count, const posix::Deadline& deadline);
+  // They are no longer ours even if it throws.
+  void free(std::span<const wire::Handle> handles, const posix::Deadline& deadline);
+  // The next open() frees them.
+  void disown(std::span<const wire::Handle> handles);
+  // For a chunk whose key is 0: the key on that channel's present connection.
+  u32 bind(wire::Handle handle, u32 channel, const posix::Deadline& deadline);
+  bool holds(wire::Handle handle) const { return held_.contains(handle); }
+
+  // False if the chunk is no longer ours, since it has been claimed whole.
+  bool offer(const wire::Offer& offer, const posix::Deadline& deadline);
+  // Its handle is 0 if the node refused.
+  wire::Chunk claim(const wire::Claim& claim, const posix::Deadline& deadline);
+
+ private:
+  // A management queue pair.
+  struct Line {
+    u32 channel;
+    posix::UninheritedDescriptor socket{};
+    u32 serial = 0;
+  };
+
+  void trigger(Line& line, std::span<const wire::Handle> messages, std::span<wire::Chunk> answers,
+               const posix::Deadline& deadline);
+  void free_by_request(std::span<const wire::Handle> handles, const posix::Deadline& deadline);
+  void free_unknown(const posix::Deadline& deadline);
+
+  Session& session_;
+  wire::Open terms_;
+  bool uses_chains_;
+  bool was_opened_ = false;
+  bool is_in_doubt_ = false;
+  Line allocating_{wire::allocating_channel};
+  Line freeing_{wire::freeing_channel};
+  std::unordered_set<wire::Handle> held_;
+  std::unordered_set<wire::Handle> off_chains_;  // those of them that only the node's CPU can free
+};
+
+}  // namespace farseal::fabric

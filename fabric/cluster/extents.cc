@@ -1,0 +1,84 @@
+#include "fabric/cluster/extents.h"
+
+#include "posix/error.h"
+
+namespace farseal::fabric {
+
+void ExtentTable::Stack::push(Extent& extent) {
+  extent.next = std::exchange(top, &extent);
+  ++count;
+}
+
+Extent* ExtentTable::Stack::pop() {
+  if (top == nullptr) return nullptr;
+  --count;
+  return std::exchange(top, top->next);
+}
+
+Extent* ExtentTable::take(u64 part) {
+  if (spares() == 0) {
+    is_awaited_ = true;
+    return find(part);
+  }
+  const Locked locked(lock_);
+  if (find(part) == nullptr && spares() != 0) {
+    row()[part].store(spares_.pop(), std::memory_order_release);
+    ++in_use_;
+    ++ever_taken_;
+    is_awaited_ = false;
+  }
+  return find(part);
+}
+
+void ExtentTable::release(u64 part) {
+  const Locked locked(lock_);
+  if (Extent* extent = row()[part].exchange(nullptr)) {
+    released_.push(*extent);
+    --in_use_;
+  }
+}
+
+void ExtentTable::add_spare(const Copies& copies) {
+  Extent* extent = vacant_.pop();
+  if (extent == nullptr) {
+    if (size() == max_extents) posix::fail("a program can have at most ", max_extents, " extents");
+    if (posix::Mapping& block = blocks_[size() / block_extents]; block.size() == 0)
+      block = posix::Mapping::anonymous(block_extents * sizeof(Extent));
+    extent = &(*this)[size_++];
+  }
+  {
+    const Locked locked(extent->lock);
+    extent->copies = copies;
+  }
+  const Locked locked(lock_);
+  spares_.push(*extent);
+  is_awaited_ = false;
+}
+
+std::vector<Copy> ExtentTable::vacate(u64 spares_to_keep) {
+  Stack leaving;
+  {
+    const Locked locked(lock_);
+    leaving.top = std::exchange(released_.top, nullptr);
+    while (spares() > spares_to_keep) leaving.push(*spares_.pop());
+  }
+  std::vector<Copy> freed;
+  while (Extent* extent = leaving.pop()) {
+    std::optional<Copies> copies;
+    {
+      const Locked locked(extent->lock);
+      if (!extent->is_being_rebuilt && extent->writers == 0) copies = std::exchange(extent->copies, {});
+    }
+    if (copies) {
+      vacant_.push(*extent);
+      std::ranges::copy_if(*copies, std::back_inserter(freed),
+                           [](const Copy& copy) { return copy.state != Copy::State::none; });
+    } else {
+      const Locked locked(lock_);
+      released_.push(*extent);
+    }
+  }
+  return freed;
+}
+
+}  // namespace farseal::fabric

@@ -1,0 +1,110 @@
+// How a member's thread takes memory from its node, and gives it back.
+#include "fabric/cluster/member.h"
+#include "fabric/wire/tenant.h"
+
+namespace farseal::fabric {
+namespace {
+
+using wire::Shortage;
+
+constexpr u64 extents_in_a_static_grant = 64;
+
+}  // namespace
+
+void Member::open_allocator(const posix::Deadline& in_time) {
+  if (!allocator_ && !verified_ && commons_.allocation != Allocation::fixed && session_) {
+    allocator_.emplace(*session_, wire::Open{paging_chunk_bytes, paging_channels},
+                       commons_.allocation == Allocation::onesided);
+  }
+  if (allocator_ && !allocator_->open(in_time)) allocator_.reset();
+}
+
+// Grants stand in for chunks on a node that has none, or has run out of windows.
+Shortage Member::acquire(u64 count) {
+  if (allocator_) {
+    const Allocator::Supply supply = allocator_->allocate(count, deadline());
+    for (const wire::Chunk& chunk : supply.chunks) {
+      for (u32 index = 0; chunk.key == 0 && index < ports_.size(); ++index) fetch_key(index, chunk.handle);
+      stock_.add({chunk.address, chunk.key, chunk.handle});
+    }
+    if (!supply.chunks.empty()) return Shortage::none;
+    if (supply.shortage != Shortage::registration) return supply.shortage;
+  }
+  const bool is_static = commons_.allocation == Allocation::fixed;
+  const wire::Grant grant = session_->ask(
+      {paging_chunk_bytes, is_static ? extents_in_a_static_grant : wire::units_to_ask(stock_.copies())},
+      deadline());
+  for (u64 offset = grant.bytes; offset > 0;)
+    stock_.add({grant.address + (offset -= paging_chunk_bytes), grant.key});
+  return grant.shortage;
+}
+
+void Member::restock() {
+  if (!stock_.has_any()) {
+    const u64 waits = commons_.extents.waits();
+    const Shortage shortage = acquire(std::max<u64>(wanted_rooms_, 1));
+    hear();
+    if (shortage_.exchange(shortage) != shortage) commons_.wake_keeper.raise();
+    waits_at_shortage_ = waits;
+    // It is then asked again after each heartbeat.
+    if (may_pass(shortage)) return;
+  }
+  wants_stock_since_ns_ = 0;
+  commons_.wake_keeper.raise();
+  if (commons_.counters.unprotected_bytes.get() != 0) commons_.wake_rebuilder.raise();
+}
+
+void Member::free_surplus() {
+  if (!allocator_) return;
+  const std::vector<wire::Handle> handles = stock_.take_chunks();
+  if (handles.empty()) return;
+  for (Port& port : ports_) {
+    for (size_t index = 0; port.keys.exists() && index < handles.size(); ++index)
+      port.keys.set(handles[index], 0);
+  }
+  // A slice at a time, since the node zeroes each chunk and must not seem silent meanwhile.
+  constexpr size_t slice = 32;
+  std::span<const wire::Handle> rest = handles;
+  try {
+    for (; !rest.empty(); hear()) {
+      const size_t count = std::min(slice, rest.size());
+      allocator_->free(std::exchange(rest, rest.subspan(count)).first(count), deadline());
+    }
+  } catch (const std::exception&) {
+    allocator_->disown(rest);
+    throw;
+  }
+  shortage_ = Shortage::none;
+}
+
+void Member::fetch_key(u32 index, wire::Handle handle) {
+  Port& port = ports_[index];
+  if (port.state.load(std::memory_order_acquire) == Port::State::ready && port.generation == generation() &&
+      port.keys.exists() && allocator_ && allocator_->holds(handle)) {
+    port.keys.set(handle, allocator_->bind(handle, index, deadline()));
+  }
+}
+
+void Member::fetch_wanted_keys() {
+  for (u32 index = 0; index < ports_.size(); ++index) {
+    if (const wire::Handle handle = ports_[index].wants_key_for.exchange(0)) fetch_key(index, handle);
+  }
+}
+
+// Only a NIC's known-answer test needs it, while that channel is being connected.
+Remote Member::scratch_on(u32 channel) {
+  for (const posix::Deadline in_time = deadline(); !scratch_;) {
+    if (const std::optional<Copy> copy = stock_.take(number_)) {
+      scratch_ = copy->room;
+      stock_.discount();
+    } else if (const Shortage shortage = acquire(1); shortage != Shortage::none) {
+      if (shortage != Shortage::later || in_time.left_ms() == 0 || commons_.stopping.wait(commons_.tick_ns()))
+        posix::fail("it is full");
+    }
+  }
+  const bool is_chunk = scratch_->handle != 0 && allocator_;
+  return {scratch_->address,
+          is_chunk ? allocator_->bind(scratch_->handle, channel, deadline()) : scratch_->key};
+}
+
+}  // namespace farseal::fabric

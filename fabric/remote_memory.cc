@@ -1,0 +1,176 @@
+#include "fabric/remote_memory.h"
+
+#include <poll.h>
+#include <sched.h>
+
+#include <thread>
+
+#include "fabric/wire/tenant.h"
+#include "posix/clock.h"
+#include "posix/error.h"
+
+namespace farseal::fabric {
+namespace {
+
+constexpr u64 spin_ns = 200'000;
+constexpr std::chrono::milliseconds retry_after{10};
+
+const RemoteMemory::Settings& checked(const RemoteMemory::Settings& settings) {
+  if (!wire::is_sound({settings.chunk_bytes, 1}))
+    posix::fail("a chunk's size must be a multiple of ", page_bytes, " bytes, up to 1 GiB");
+  if (settings.allocation == Allocation::fixed)
+    posix::fail("remote blocks need chunks, so their allocation is \"onesided\" or \"rpc\"");
+  return settings;
+}
+
+}  // namespace
+
+RemoteMemory::RemoteMemory(const Settings& settings)
+    : settings_(checked(settings)),
+      credential_(settings.credential.empty() ? Credential{} : read_credential(settings.credential)),
+      session_(NodeAddress::parse(settings.node), credential_, settings.timeout_ns),
+      allocator_(session_, {settings.chunk_bytes, 1}, settings.allocation == Allocation::onesided),
+      transport_(session_.address().fabric == wire::Fabric::tcp ? make_tcp_transport()
+                                                                : make_verbs_transport({})) {
+  try {
+    connect();
+  } catch (const std::runtime_error& error) {
+    session_.leave(deadline());
+    posix::fail("memory node ", session_.address().url(), " cannot be used: ", error.what());
+  }
+}
+
+RemoteMemory::~RemoteMemory() {
+  channel_.reset();
+  session_.leave(deadline());
+}
+
+void RemoteMemory::connect() {
+  session_.connect(deadline());
+  if (!allocator_.open(deadline()))
+    posix::fail("it gives no chunks: it is of an earlier release, or its log says why");
+  channel_ = transport_->connect(session_.dial(0, deadline()));
+  ++connections_;
+}
+
+void RemoteMemory::persist(const std::function<void()>& step) {
+  for (const posix::Deadline patience(settings_.timeout_ns);; std::this_thread::sleep_for(retry_after)) {
+    try {
+      if (!channel_) connect();
+      return step();
+    } catch (const Session::Lost& error) {
+      posix::fail("memory node ", session_.address().url(), " is lost: ", error.what());
+    } catch (const std::runtime_error& error) {
+      if (channel_) channel_->abandon();
+      channel_.reset();
+      if (patience.left_ms() != 0) continue;
+      posix::fail("memory node ", session_.address().url(), " has been out of reach for ",
+                  settings_.timeout_ns / 1'000'000, " ms: ", error.what());
+    }
+  }
+}
+
+u64 RemoteMemory::allocate(u64 bytes) {
+  if (bytes == 0) posix::fail("a block needs at least one byte");
+  const std::lock_guard lock(mutex_);
+  const u64 count = (bytes - 1) / settings_.chunk_bytes + 1;
+  Block block{bytes, {}};
+  try {
+    for (const posix::Deadline patience(settings_.timeout_ns); block.parts.size() < count;) {
+      Allocator::Supply supply;
+      persist([&] { supply = allocator_.allocate(count - block.parts.size(), deadline()); });
+      for (const wire::Chunk& chunk : supply.chunks) block.parts.push_back({chunk});
+      if (supply.shortage == wire::Shortage::none) continue;
+      if (supply.shortage != wire::Shortage::later || patience.left_ms() == 0) {
+        free_parts(std::exchange(block, {}));
+        posix::fail("memory node ", session_.address().url(), describe(supply.shortage));
+      }
+      std::this_thread::sleep_for(retry_after);
+    }
+  } catch (...) {
+    for (const Part& part : block.parts) allocator_.disown({&part.chunk.handle, 1});
+    throw;
+  }
+  blocks_.emplace(++last_block_, std::move(block));
+  return last_block_;
+}
+
+RemoteMemory::Block& RemoteMemory::find(u64 block) {
+  const auto found = blocks_.find(block);
+  if (found == blocks_.end()) posix::fail("there is no block ", block, "; perhaps it has been freed");
+  return found->second;
+}
+
+void RemoteMemory::free_parts(const Block& block) {
+  constexpr u64 most_bytes_at_once = 64 * mib;  // which the node zeroes before it answers
+  std::vector<wire::Handle> handles;
+  for (const Part& part : block.parts) {
+    handles.push_back(part.chunk.handle);
+    if (handles.size() * settings_.chunk_bytes < most_bytes_at_once && &part != &block.parts.back()) continue;
+    persist([&] { allocator_.free(handles, deadline()); });
+    handles.clear();
+  }
+}
+
+void RemoteMemory::free(u64 block) {
+  const std::lock_guard lock(mutex_);
+  free_parts(find(block));
+  blocks_.erase(block);
+}
+
+void RemoteMemory::transfer(std::span<const Access> accesses) {
+  const std::lock_guard lock(mutex_);
+  for (const Access& access : accesses) {
+    if (const u64 bytes = find(access.block).bytes; !fits_within(access.offset, access.bytes.size(), bytes))
+      posix::fail(access.bytes.size(), " bytes at offset ", access.offset, " are not within a block of ",
+                  bytes);
+  }
+  std::vector<Piece> pieces;
+  const auto flush = [&] {
+    persist([&] { move(pieces); });
+    pieces.clear();
+  };
+  for (const Access& access : accesses) {
+    Block& block = find(access.block);
+    for (u64 done = 0; done < access.bytes.size(); done += pieces.back().transfer.length) {
+      // Repeating a batch must not let a read see the write behind it.
+      const bool follows_read = access.writing && !pieces.empty() && pieces.back().transfer.reading;
+      if (pieces.size() == Channel::depth || follows_read) flush();
+      const u64 offset = (access.offset + done) % settings_.chunk_bytes;
+      const u64 length =
+          std::min({access.bytes.size() - done, settings_.chunk_bytes - offset, u64{page_bytes}});
+      pieces.push_back({&block.parts[(access.offset + done) / settings_.chunk_bytes],
+                        {0, !access.writing, &access.bytes[done], static_cast<u32>(length), {offset, 0}}});
+    }
+  }
+  if (!pieces.empty()) flush();
+}
+
+void RemoteMemory::move(std::span<const Piece> pieces) {
+  for (const auto& [part, relative] : pieces) {
+    wire::Chunk& chunk = part->chunk;
+    if (session_.address().fabric == wire::Fabric::rdma && part->bound_on != connections_) {
+      chunk.key = allocator_.bind(chunk.handle, 0, deadline());
+      part->bound_on = connections_;
+    }
+    Transfer transfer = relative;
+    transfer.remote = {chunk.address + relative.remote.address, chunk.key};
+    channel_->start(transfer);
+  }
+  channel_->flush();
+  for (size_t left = pieces.size(); left > 0; --left) await_one();
+}
+
+void RemoteMemory::await_one() {
+  const u64 start_ns = posix::monotonic_ns();
+  for (u64 polls = 1; !channel_->poll(); ++polls) {
+    if (channel_->fault() != nullptr) posix::fail(channel_->fault());
+    if (polls % 16 != 0) continue;
+    const u64 waited_ns = posix::monotonic_ns() - start_ns;
+    if (waited_ns > settings_.timeout_ns / 2) posix::fail("no answer");
+    pollfd watched{channel_->descriptor(), POLLIN, 0};
+    waited_ns < spin_ns ? sched_yield() : ::poll(&watched, 1, 1);
+  }
+}
+
+}  // namespace farseal::fabric

@@ -1,0 +1,1 @@
+add_native_test(chunks_test SOURCES engine_test.cc remote_test.cc LIBRARIES kv_store farseal_daemon)

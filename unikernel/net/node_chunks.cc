@@ -1,0 +1,69 @@
+#include "unikernel/net/node_chunks.h"
+
+#include "fabric/extent_size.h"
+#include "fabric/wire/tenant.h"
+#include "unikernel/net/stack.h"
+
+namespace farseal::kernel {
+namespace {
+
+constexpr size_t buffer_bytes = 4 * kib;
+constexpr u64 rest_ns = 50 * ns_per_millisecond;
+
+void trigger(NodeLine& line, const wire::Handle& message) {
+  line.send({wire::Operation::send, 0, 0, sizeof(message), 0}, wire::bytes_of(message));
+  pump_network();
+}
+
+}  // namespace
+
+NodeChunks::NodeChunks(Platform& platform, NodeSession& session)
+    : session_(session),
+      allocating_(session, wire::allocating_channel, buffer_bytes),
+      freeing_(session, wire::freeing_channel, buffer_bytes),
+      extents_(platform),
+      spares_(platform) {}
+
+void NodeChunks::advance() {
+  session_.advance();
+  if (was_used_ && allocating_.open()) allocate();
+  if (was_used_ && freeing_.open()) free_surplus();
+}
+
+void NodeChunks::allocate() {
+  if (allocating_.outstanding() == 0) {
+    if (spare_count_ != 0 || (is_short_ && (!is_awaited_ || monotonic_ns() < rest_until_ns_))) return;
+    asked_in_need_ = is_awaited_ && freeing_.outstanding() == 0;
+    return trigger(allocating_, 0);
+  }
+  wire::Chunk chunk{};
+  if (!allocating_.receive(wire::writable_bytes_of(chunk))) return;
+  is_short_ = chunk.handle == 0;
+  if (!is_short_) spares_[spare_count_++] = {chunk.address, chunk.key, chunk.handle};
+  if (!is_short_ || !asked_in_need_ || !is_awaited_) return;
+  rest_until_ns_ = monotonic_ns() + rest_ns;
+  session_.note_trouble(Text(": it", describe(chunk.shortage)), !wire::may_pass(chunk.shortage));
+}
+
+void NodeChunks::free_surplus() {
+  if (freeing_.outstanding() != 0 && !freeing_.receive({})) return;
+  if (spare_count_ > 1) trigger(freeing_, spares_[--spare_count_].handle);
+}
+
+std::optional<NodeChunks::Place> NodeChunks::locate(u64 remote) {
+  Place& extent = extents_[remote / fabric::extent_bytes];
+  if (extent.handle == 0) {
+    was_used_ = true;
+    is_awaited_ = spare_count_ == 0;
+    if (is_awaited_) return std::nullopt;
+    extent = spares_[--spare_count_];
+  }
+  return Place{extent.address + remote % fabric::extent_bytes, extent.key, extent.handle};
+}
+
+void NodeChunks::release(u64 remote) {
+  Place& extent = extents_[remote / fabric::extent_bytes];
+  if (extent.handle != 0) spares_[spare_count_++] = std::exchange(extent, {});
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,44 @@
+// The chunks behind the pager's extents, for a machine that pages over its own NIC. It keeps one spare.
+// Nothing here blocks, and all of it needs the network's lock.
+#pragma once
+
+#include "base/sparse_array.h"
+#include "unikernel/net/node_line.h"
+#include "unikernel/net/node_session.h"
+
+namespace farseal::kernel {
+
+class NodeChunks {
+ public:
+  struct Place {
+    u64 address;
+    u32 key;
+    wire::Handle handle;
+  };
+
+  NodeChunks(Platform& platform, NodeSession& session);
+
+  // An answer that is lost with its connection leaves that one chunk with the node until the session ends.
+  void advance();
+  // Where a place in the pager's row of slots is, once the node has given a chunk for it.
+  std::optional<Place> locate(u64 remote);
+  void release(u64 remote);
+
+ private:
+  void allocate();
+  void free_surplus();
+
+  NodeSession& session_;
+  NodeLine allocating_;
+  NodeLine freeing_;
+  SparseArray<Place, 32> extents_;
+  SparseArray<Place, 32> spares_;
+  u64 spare_count_ = 0;
+  bool was_used_ = false;
+  bool is_awaited_ = false;
+  bool asked_in_need_ = false;
+  bool is_short_ = false;
+  u64 rest_until_ns_ = 0;
+};
+
+}  // namespace farseal::kernel
