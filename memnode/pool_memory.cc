@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "memnode/capacity.h"
+#include "memnode/zeros.h"
 #include "posix/error.h"
 
 namespace farseal::memnode {
@@ -107,7 +108,7 @@ void PoolMemory::keep_pages() {
 void PoolMemory::zero(std::span<u8> range) const {
   const std::shared_lock lock(dropping_);
   if (can_drop_pages_ && madvise(range.data(), range.size(), MADV_DONTNEED) == 0) return;
-  std::memset(range.data(), 0, range.size());
+  write_zeros(range);
 }
 
 }  // namespace farseal::memnode

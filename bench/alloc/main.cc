@@ -15,7 +15,7 @@ constexpr std::array designs{"static", "rpc", "onesided"};
 constexpr size_t rounds = 7;
 constexpr int look_every_ms = 5;
 
-constexpr size_t records = 8000;
+constexpr size_t records = 5000;
 constexpr size_t record_bytes = 1000;  // key and value, so that its cell has 1 KiB
 constexpr u64 small_chunk_bytes = 4 * kib;
 constexpr u64 static_chunk_bytes = 16 * mib;

@@ -74,6 +74,9 @@ class ExtentTable {
   // A write has begun to wait for a spare. Gives its number, which counts from 1.
   u64 note_wait() { return ++waits_; }
 
+  // The keeper wants to be woken once there are no more spares than this.
+  std::atomic<u64> low_water{0};
+
   // Any thread may look through all the extents, of which some are vacant.
   u64 size() const { return size_.load(std::memory_order_acquire); }
   Extent& operator[](u64 index) const {

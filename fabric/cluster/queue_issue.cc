@@ -54,7 +54,7 @@ bool ClusterQueue::issue(u64 number) {
   if (extent == nullptr) {
     extent = commons_.extents.take(request.remote / extent_bytes);
     if (extent == nullptr) return await_spare(operation);
-    commons_.wake_keeper.raise();
+    if (commons_.extents.spares() <= commons_.extents.low_water) commons_.wake_keeper.raise();
   }
   unplaced_since_ns_ = 0;
   const Locked locked(extent->lock);

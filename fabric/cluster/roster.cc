@@ -122,7 +122,7 @@ u64 Roster::spares_wanted() {
     taken_at_ticks_ = {extents.ever_taken(), taken_at_ticks_[0]};
   if (extents.ever_taken() == 0 && extents.waits() == 0) return 0;
   const u64 soon = std::min(
-      {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 16, most_extents_ahead});
+      {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 32, most_extents_ahead});
   if (commons_.allocation != Allocation::fixed) return soon;
   // Grants are kept anyway, so they may as well be ready.
   u64 least_stock = ExtentTable::max_extents;
@@ -134,11 +134,15 @@ u64 Roster::spares_wanted() {
 void Roster::keep_spares() {
   ExtentTable& extents = commons_.extents;
   const u64 wanted = spares_wanted();
-  // With some slack, or a spare would be freed just before it is needed.
-  for (const Copy& copy : extents.vacate(wanted + 1)) (*this)[copy.node].stock().give_back(copy);
-  while (extents.spares() < wanted && place_next(wanted - extents.spares())) {
+  // With slack either way while they are going, so that a round trip brings several and none is freed in vain.
+  const bool is_growing = extents.ever_taken() != taken_at_ticks_[1];
+  for (const Copy& copy : extents.vacate(is_growing ? 2 * wanted : wanted)) (*this)[copy.node].stock().give_back(copy);
+  extents.low_water = wanted / 2;
+  is_refilling_ |= extents.spares() <= wanted / 2;
+  while (is_refilling_ && extents.spares() < wanted && place_next(wanted - extents.spares())) {
   }
-  if (extents.spares() < wanted || commons_.counters.unprotected_bytes.get() != 0) return;
+  is_refilling_ &= extents.spares() < wanted;
+  if (is_refilling_ || commons_.counters.unprotected_bytes.get() != 0) return;
   for (size_t number = 0; number < size(); ++number) (*this)[number].trim();
 }
 

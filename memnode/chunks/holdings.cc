@@ -1,7 +1,6 @@
 #include "memnode/chunks/holdings.h"
 
-#include <cstring>
-
+#include "memnode/zeros.h"
 #include "posix/log.h"
 
 namespace farseal::memnode {
@@ -99,7 +98,7 @@ Chunk Holdings::free(Handle handle) {
   if (hold->loan) {
     tenure_.shelf->give_back_blank(handle);
   } else {
-    std::memset(&tenure_.store.pool.bytes()[tenure_.shelf->address_of(handle)], 0, tenure_.terms.chunk_bytes);
+    write_zeros(tenure_.store.pool.bytes().subspan(tenure_.shelf->address_of(handle), tenure_.terms.chunk_bytes));
     tenure_.shelf->give_back(handle);
   }
   holds_.erase(handle);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "memnode/zeros.h"
+
 namespace farseal::memnode::rnic {
 namespace {
 
@@ -63,7 +65,7 @@ bool Chain::access(const WorkRequest& request) {
     additions_.emplace_back(word, request.addend);
     scatter(&old, request.pieces);
   } else if (request.pieces.empty()) {
-    std::memset(element + request.offset, 0, request.bytes);
+    write_zeros({element + request.offset, request.bytes});
   } else {
     for (const Piece& piece : request.pieces) std::memcpy(element + piece.offset, piece.place, piece.bytes);
   }
