@@ -45,7 +45,7 @@ def join(node):
 
 @pytest.fixture
 def victim(join):
-    """A chunk of alice's. Whatever the test does, its bytes, her connections and her chains must outlive it."""
+    """A chunk of alice's. Its bytes, her connections and her chains must outlive the test."""
     alice = join("alice")
     assert alice.free(alice.allocate().handle)
     chunk = alice.allocate()
