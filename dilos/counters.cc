@@ -35,6 +35,11 @@ constexpr std::array fields{
     Field{"rebuilt_bytes", &Counters::rebuilt_bytes},
     Field{"unprotected_bytes", &Counters::unprotected_bytes},
     Field{"nic_sealed_pages", &Counters::nic_sealed_pages},
+    Field{"tree_fetches", &Counters::tree_fetches},
+    Field{"tree_writebacks", &Counters::tree_writebacks},
+    Field{"tree_overflows", &Counters::tree_overflows},
+    Field{"tree_root_bytes", &Counters::tree_root_bytes},
+    Field{"tree_cache_bytes", &Counters::tree_cache_bytes},
 };
 static_assert(fields.size() == sizeof(Counters) / sizeof(Counter), "a counter has no name");
 

@@ -34,6 +34,11 @@ struct Counters : fabric::NodeCounters {
   Counter yields;
   Counter yield_fallbacks;
   Counter preemptions;
+  Counter tree_fetches;
+  Counter tree_writebacks;
+  Counter tree_overflows;
+  Counter tree_root_bytes;
+  Counter tree_cache_bytes;
 
   std::optional<u64> find(std::string_view name) const;
   Json to_json(const char* crypto) const;

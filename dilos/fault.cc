@@ -18,6 +18,10 @@ constexpr int fetches_per_poll = 2;
 
 bool Pager::begin(Fault& fault) {
   counters_.faults.add();
+  if (const char* why = forbidden_[fault.writing ? 1 : 0].load(std::memory_order_relaxed)) {
+    platform_.stop(Text("the program may not ", fault.writing ? "write" : "read", " the page at ", Hex{address_of(fault.page)},
+                        ": its region ", why));
+  }
   fault.entry = &table_[fault.page];
   fault.era = era_;
   const PageState state = fault.entry->state.load(std::memory_order_relaxed);
@@ -105,7 +109,7 @@ bool Pager::claim(PageNumber page, PageEntry& entry, PageState state) {
 void Pager::start_fetch(Lane& lane, PageNumber page, const PageEntry& entry, bool writing) {
   lane.queue->read({.frame = host_.take_frame(),
                     .remote = SlotTable::remote_address(entry.slot),
-                    .tweak = {entry.page_id, versions_.expected(entry.page_id, entry.version)},
+                    .tweak = versions_.expected(entry.slot),
                     .epoch = entry.epoch,
                     .cookie = page | (writing ? for_writing : 0)});
   lane.fetching.store(true, std::memory_order_relaxed);

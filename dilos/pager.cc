@@ -23,9 +23,10 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       counters_(counters),
       table_(platform),
       resident_(platform, cells_for(platform, settings.local_bytes), counters),
-      slots_(platform, link.node_bytes()),
+      slots_(platform, settings.versions != nullptr ? settings.versions->room_for_pages(link.node_bytes()) : link.node_bytes()),
       control_(platform, link, settings.timeout_ns),
       keys_(platform, control_, settings.route, settings.seals_per_epoch, settings.cipher),
+      local_versions_(platform),
       versions_(settings.versions != nullptr ? *settings.versions : local_versions_),
       lane_depth_(std::min<size_t>(resident_.capacity() / frames_per_fault, deepest_lane)),
       lane_count_(std::clamp<size_t>(settings.lanes, 1, max_lanes)),
@@ -78,8 +79,6 @@ void Pager::renumber(PageNumber from, PageNumber to, u64 count) {
     moved.slot = std::exchange(old.slot, no_slot);
     moved.cell = old.cell;
     moved.evicted_at = old.evicted_at;
-    moved.page_id = old.page_id;
-    moved.version = old.version;
     if (is_resident(state)) resident_.rename(moved.cell, page - from + to);
     moved.unlock(state);
     forget(old);
@@ -95,8 +94,6 @@ u64 Pager::duplicate(PageNumber from, PageNumber to, u64 count) {
     PageEntry& copy = table_[page - from + to];
     copy.epoch = original.epoch;
     copy.slot = original.slot;
-    copy.page_id = original.page_id;
-    copy.version = original.version;
     if (copy.slot != no_slot) {
       slots_.retain(copy.slot);
       keys_.retain(copy.epoch);
@@ -114,6 +111,22 @@ void Pager::adopt(PageNumber first, u64 count) {
     table_[page].unlock(PageState::dirty);
   }
   counters_.zero_fills.add(count);
+}
+
+void Pager::evict_all() {
+  for (u64 turns = 0; finish_all_fetches() || reclaim(resident_.capacity()); ++turns) platform_.relax(turns);
+}
+
+void Pager::adopt_sealed(PageNumber first, Slot first_slot, u64 count, secure::Epoch epoch, bool frozen) {
+  slots_.adopt(first_slot, count, frozen);
+  keys_.retain(epoch, count);
+  for (u64 index = 0; index < count; ++index) {
+    PageEntry& entry = table_[first + index];
+    entry.epoch = epoch;
+    entry.slot = first_slot + static_cast<Slot>(index);
+    entry.unlock(PageState::remote);
+  }
+  counters_.remote_bytes.set(slots_.used_bytes());
 }
 
 u32 Pager::take_cell(PageNumber page) {
@@ -146,7 +159,6 @@ void Pager::release_slot(PageEntry& entry) {
 // Empties a locked page that has no frame.
 void Pager::forget(PageEntry& entry) {
   release_slot(entry);
-  entry.page_id = entry.version = 0;
   entry.unlock(PageState::empty);
 }
 

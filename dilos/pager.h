@@ -29,7 +29,7 @@ struct PagerSettings {
   u64 timeout_ns = 5'000'000'000;
   size_t lanes = 1;  // demand queues, so that threads can fetch side by side
   u64 seals_per_epoch = secure::default_seals_per_epoch;
-  secure::VersionStore* versions = nullptr;  // null keeps them in the side table
+  secure::VersionStore* versions = nullptr;  // null keeps them in trusted memory
   secure::Techniques techniques{};
 };
 
@@ -93,6 +93,26 @@ class Pager {
   // Frees the tables of pages that are all empty, and that no Fault is for.
   void trim(PageNumber first, u64 count) { table_.release(first, first + count); }
 
+  // And these are for hand-offs.
+
+  void evict_all();
+  // Calls visit(page, slot, epoch) for the pages that have a sealed copy.
+  template <typename Visit>
+  void for_each_sealed(PageNumber first, u64 count, Visit visit) {
+    table_.for_each_present(first, first + count, [&](PageNumber page, const PageEntry& entry) {
+      if (entry.slot != no_slot) visit(page, entry.slot, entry.epoch);
+    });
+  }
+  // For a pager that has written nothing yet: empty pages become remote ones.
+  void adopt_sealed(PageNumber first, Slot first_slot, u64 count, secure::Epoch epoch, bool frozen);
+  // Somebody else may be reading the slots in use, so their extents are never written again.
+  void freeze_slots() { slots_.freeze(); }
+  // Each is null, or the reason with which such a fault stops the program. It is a literal.
+  void forbid(const char* reading, const char* writing) {
+    forbidden_[0].store(reading, std::memory_order_relaxed);
+    forbidden_[1].store(writing, std::memory_order_relaxed);
+  }
+
   // For each of several workers. With more faults in progress, each could lose its pages to the others before
   // it uses them.
   size_t concurrent_fault_limit(size_t workers) const {
@@ -137,6 +157,7 @@ class Pager {
   bool reclaim(size_t free_wanted);
   void choose_victims();
   void settle_victims();
+  secure::Tweak prepare_slot(PageEntry& entry);
   void write_back(const Victim& victim, PageEntry& entry);
   void finish_eviction(PageEntry& entry);
 
@@ -159,6 +180,7 @@ class Pager {
   secure::VersionStore& versions_;
 
   u32 era_ = 0;
+  std::array<std::atomic<const char*>, 2> forbidden_{};
   size_t lane_depth_;
   size_t lane_count_;
   std::array<Lane, max_lanes> lanes_;
@@ -174,7 +196,6 @@ class Pager {
   secure::PageQueue writebacks_;
   std::array<Victim, max_batch> victims_;
   size_t victim_count_ = 0;
-  u64 last_page_id_ = 0;
 };
 
 }  // namespace farseal::dilos

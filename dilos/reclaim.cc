@@ -83,17 +83,26 @@ void Pager::settle_victims() {
   counters_.remote_bytes.set(slots_.used_bytes());
 }
 
+// A page leaves a slot that is shared, frozen, or has no versions left.
+secure::Tweak Pager::prepare_slot(PageEntry& entry) {
+  if (entry.slot != no_slot && slots_.is_frozen(entry.slot)) release_slot(entry);
+  if (entry.slot != no_slot) keys_.release(entry.epoch);
+  for (Slot previous = entry.slot;; previous = no_slot) {
+    entry.slot = slots_.make_writable(previous);
+    if (entry.slot == no_slot) {
+      platform_.stop(Text("memory node ", link_.node_name(), " is full: its ", link_.node_bytes(),
+                          " bytes cannot hold the program's far memory (raise --memnode-size)"));
+    }
+    if (entry.slot != previous && slots_.take_renewal(entry.slot)) versions_.renew(entry.slot);
+    if (const std::optional<secure::Tweak> tweak = versions_.advance(entry.slot, previous)) return *tweak;
+    slots_.retire(entry.slot, [this](u64 extent) { control_.release_extent(extent); });
+  }
+}
+
 // The page stays locked until the write completes, so no read can overtake it on another queue pair.
 void Pager::write_back(const Victim& victim, PageEntry& entry) {
-  if (entry.slot != no_slot) keys_.release(entry.epoch);
-  entry.slot = slots_.make_writable(entry.slot);
-  if (entry.slot == no_slot) {
-    platform_.stop(Text("memory node ", link_.node_name(), " is full: its ", link_.node_bytes(),
-                        " bytes cannot hold the program's far memory (raise --memnode-size)"));
-  }
-  if (entry.page_id == 0) entry.page_id = ++last_page_id_;
+  const secure::Tweak tweak = prepare_slot(entry);
   entry.epoch = keys_.acquire_for_sealing();
-  const secure::Tweak tweak{entry.page_id, versions_.advance(entry.page_id, entry.version)};
   if (!tweak_fits(keys_.key(entry.epoch).cipher(), tweak)) {
     platform_.stop(
         Text("page id ", tweak.page_id, " or version ", tweak.version, " overflows AES-GCM's nonce"));

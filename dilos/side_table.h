@@ -30,15 +30,13 @@ struct PageEntry {
   Slot slot;            // where the sealed copy is, if there is one
   u32 cell;             // in the resident set, while the page is local
   u32 evicted_at;       // the pager's count of evictions then
-  u64 page_id;          // given at the first write-back; follows neither the address nor the slot
-  u64 version;          // the version store's word
 
   bool try_lock(PageState expected) {
     return state.compare_exchange_strong(expected, PageState::locked, std::memory_order_acquire);
   }
   void unlock(PageState next) { state.store(next, std::memory_order_release); }
 };
-static_assert(sizeof(PageEntry) == 32, "metadata must stay under 1% of the far size");
+static_assert(sizeof(PageEntry) == 16, "with the tweaks, metadata must stay under 1% of the far size");
 
 constexpr bool is_resident(PageState state) { return state == PageState::clean || state == PageState::dirty; }
 

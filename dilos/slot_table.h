@@ -22,8 +22,22 @@ class SlotTable {
   template <typename GiveBack>
   void release(Slot slot, GiveBack give_back) {
     const Locked locked(lock_);
-    if (drop_reference(slot)) give_back(round_down(remote_address(slot), fabric::extent_bytes));
+    if (drop_reference(slot, true)) give_back(round_down(remote_address(slot), fabric::extent_bytes));
   }
+  // The same for a slot that cannot be written again until its extent is empty and has been renewed.
+  template <typename GiveBack>
+  void retire(Slot slot, GiveBack give_back) {
+    const Locked locked(lock_);
+    if (drop_reference(slot, false)) give_back(round_down(remote_address(slot), fabric::extent_bytes));
+  }
+  // True, once, if that is due and this new slot is the only one in use there.
+  bool take_renewal(Slot slot);
+
+  // No slot of a frozen extent is written, until it is empty.
+  void freeze();
+  bool is_frozen(Slot slot) { return has_frozen_ && extents_[number_of(slot)].is_frozen; }
+  // Before the first make_writable(). The rest of their extents stay unused while they last.
+  void adopt(Slot first, u64 count, bool frozen);
 
   u64 used_bytes() const { return used_.load(std::memory_order_relaxed) * secure::sealed_bytes; }
 
@@ -34,15 +48,18 @@ class SlotTable {
     u8 used;
     u8 first_free;  // a place in the extent plus 1, or 0 if only untouched places are free
     u8 touched;
+    bool is_frozen;
     Number next;
-    Number previous;  // in the ring of those that are partly used
-    u32 unused;
+    Number previous;  // in the ring of those that have room and are not empty
+    bool is_in_ring;
+    bool is_worn;
   };
   static_assert(fabric::slots_per_extent <= 255);
 
   Slot take_slot();
   // True if its extent is now empty.
-  bool drop_reference(Slot slot);
+  bool drop_reference(Slot slot, bool reusable);
+  static Number number_of(Slot slot) { return static_cast<Number>((slot - 1) / fabric::slots_per_extent + 1); }
   u64 slots_in(Number number) const;
   void link_partial(Number number);
   void unlink_partial(Number number);
@@ -52,6 +69,7 @@ class SlotTable {
   SparseArray<Extent, 25> extents_;  // element 0 heads the ring
   Slot capacity_;
   Number highest_used_ = 0;
+  bool has_frozen_ = false;
   Number first_empty_ = 0;
   std::atomic<u64> used_{0};
 };

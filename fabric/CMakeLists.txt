@@ -4,13 +4,15 @@ add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/engine.cc rnic/forwar
 target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_posix)
 
 add_core_library(farseal_wire wire/cmac.cc wire/conversation.cc wire/tenant.cc)
+target_link_libraries(farseal_wire PUBLIC farseal_engines)
+target_link_libraries(farseal_wire_kernel PUBLIC farseal_engines_kernel)
 
 # What both ends of a network need.
 add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_socket.cc tcp/tcp_channel.cc)
 target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 
 add_library(farseal_cluster STATIC
-  cluster/allocator.cc cluster/cluster.cc cluster/extents.cc cluster/member.cc cluster/member_state.cc
+  cluster/allocator.cc cluster/cluster.cc cluster/extents.cc cluster/lending.cc cluster/member.cc cluster/member_state.cc
   cluster/member_supply.cc cluster/providers.cc cluster/queue.cc
   cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc remote_memory.cc)
 target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_pool farseal_gcrypt)

@@ -1,2 +1,2 @@
 add_library(farseal_launch STATIC rig.cc)
-target_link_libraries(farseal_launch PUBLIC farseal_rnic_engine farseal_cluster farseal_memnode)
+target_link_libraries(farseal_launch PUBLIC farseal_rnic_engine farseal_cluster farseal_memnode farseal_forest)

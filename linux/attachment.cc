@@ -65,12 +65,13 @@ void Attachment::accept_offer(const char* offer) {
   launcher_doorbell_ = posix::Descriptor(doorbell_);
 }
 
-dilos::PagerSettings Attachment::pager_settings() const {
+dilos::PagerSettings Attachment::pager_settings(Platform& platform) {
   const launch::PagingSettings& paging = block_->paging;
   const auto [route, refusal] = secure::choose_route(paging.crypto, secure::gcrypt_engine, false);
   if (refusal != nullptr) posix::fail("the ", name_of(paging.crypto), " engine cannot work here: ", refusal);
   block_->status.crypto_in_use = route.crypto;
-  return paging.for_pager(route, std::max<size_t>(std::thread::hardware_concurrency(), paging.workers));
+  forest_ = paging.plant_forest(platform, link(), block_->status.counters);
+  return paging.for_pager(route, std::max<size_t>(std::thread::hardware_concurrency(), paging.workers), forest_);
 }
 
 void Attachment::wake_engine() {

@@ -19,7 +19,7 @@ constexpr size_t largest_region_bytes = 65536 * gib;
 Runtime::Runtime(const farseal_options* options)
     : attachment_(options),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
-      pager_(platform_, host_, attachment_.link(), attachment_.pager_settings(),
+      pager_(platform_, host_, attachment_.link(), attachment_.pager_settings(platform_),
              attachment_.block().status.counters) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
   if (options != nullptr && options->stats != nullptr)

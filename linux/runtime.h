@@ -24,6 +24,8 @@ class Runtime {
   void serve(farseal_handler handler, void* context);
 
   dilos::Pager& pager() { return pager_; }
+  Attachment& attachment() { return attachment_; }
+  Platform& platform() { return platform_; }
   // A child of fork() has the object, but none of its threads or memory.
   bool belongs_to_this_process() const { return getpid() == owner_; }
 

@@ -25,9 +25,18 @@ Epoch KeyRing::acquire_for_sealing() {
   return newest_;
 }
 
-void KeyRing::retain(Epoch epoch) {
+void KeyRing::retain(Epoch epoch, u64 pages) {
   const Locked locked(lock_);
-  ++pages_[epoch];
+  pages_[epoch] += pages;
+}
+
+std::optional<Epoch> KeyRing::take_foreign(std::span<const u8> raw, Cipher cipher) {
+  const Locked locked(lock_);
+  auto* key = std::find_if(keys_.begin(), keys_.end(), [](const PageKey& other) { return !other.loaded(); });
+  if (live_epochs() + 2 > keys_.size() || !key->load(raw, cipher)) return std::nullopt;
+  const auto epoch = static_cast<Epoch>(key - keys_.begin());
+  if (route_.may_offload()) rnic_.load_key(epoch, key->raw(), cipher);
+  return epoch;
 }
 
 void KeyRing::release(Epoch epoch) {

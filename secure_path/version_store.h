@@ -1,35 +1,44 @@
-// Where a page's expected write version comes from. It is never the memory node's word.
+// Where a page's tweak comes from. It is never the memory node's word.
 #pragma once
 
-#include <atomic>
+#include <optional>
 
-#include "base/bytes.h"
+#include "base/sparse_array.h"
+#include "secure_path/page_format.h"
 
 namespace farseal::secure {
 
-// `word` is eight trusted bytes beside the page, zero at first, for the store's own use. The caller holds the
-// page's lock.
+// Slots count from 1. The caller holds the lock of a page in the slot, and only one thread advances or renews.
 class VersionStore {
  public:
-  // A version that this page has never been sealed under.
-  virtual u64 advance(u64 page_id, u64& word) = 0;
+  // A tweak that has never been used, for a page that was in `previous`, which may be the same slot or 0. Nothing
+  // if the slot's counter is worn out.
+  virtual std::optional<Tweak> advance(u32 slot, u32 previous) = 0;
   // What advance() last returned for it.
-  virtual u64 expected(u64 page_id, const u64& word) = 0;
+  virtual Tweak expected(u32 slot) = 0;
+  // Gives fresh counters to all the slots of this one's extent, in which no page has been sealed since it was empty.
+  virtual void renew(u32 /*slot*/) {}
+  // The store may keep the rest for itself.
+  virtual u64 room_for_pages(u64 node_bytes) const { return node_bytes; }
 
  protected:
   ~VersionStore() = default;
 };
 
-// Keeps each version in the page's own word. They come from one counter, so none ever repeats.
+// Keeps every tweak in trusted memory. Versions come from one counter, so none ever repeats.
 class LocalVersions final : public VersionStore {
  public:
-  u64 advance(u64 /*page_id*/, u64& word) override {
-    return word = last_.fetch_add(1, std::memory_order_relaxed) + 1;
+  explicit LocalVersions(Platform& platform) : tweaks_(platform) {}
+
+  std::optional<Tweak> advance(u32 slot, u32 previous) override {
+    return tweaks_[slot] = {previous != 0 ? tweaks_[previous].page_id : ++last_page_id_, ++last_version_};
   }
-  u64 expected(u64 /*page_id*/, const u64& word) override { return word; }
+  Tweak expected(u32 slot) override { return tweaks_[slot]; }
 
  private:
-  std::atomic<u64> last_{0};
+  SparseArray<Tweak, 32> tweaks_;
+  u64 last_page_id_ = 0;
+  u64 last_version_ = 0;
 };
 
 }  // namespace farseal::secure

@@ -255,7 +255,7 @@ def test_an_offer_can_be_withdrawn_and_a_claim_needs_room_in_the_budget(join):
     assert alice.write(chunk, b"still mine")
 
 
-def test_a_reader_cannot_write_or_pass_on_and_keeps_the_bytes_after_the_owner(join):
+def test_a_reader_cannot_write_or_give_away_and_keeps_the_bytes_after_the_owner(join):
     alice, bob = join("alice"), join("bob")
     chunk = alice.allocate()
     assert alice.write(chunk, b"precious")
@@ -329,7 +329,7 @@ def test_each_chunk_always_has_one_owner_or_none(node, join, seed):
         receiver = generator.choice([other for other in tenants if other is not tenant])
         gift = generator.choice([WHOLE, READ_ONLY])
         offered = tenant.offer(hold.chunk, gift, receiver.name)
-        assert offered == (allowed and not hold.chunk.read_only)
+        assert offered == (allowed and not (hold.chunk.read_only and gift == WHOLE))
         if offered:
             holds.append(Hold(receiver, receiver.claim(tenant, hold.chunk), False))
             hold.by_chain = False

@@ -64,8 +64,8 @@ class SealedClient {
   }
 
   linux_host::Attachment attachment_;
-  dilos::PagerSettings settings_ = attachment_.pager_settings();
   linux_host::ProcessPlatform platform_{attachment_.dma_memory(), attachment_.block().status.counters};
+  dilos::PagerSettings settings_ = attachment_.pager_settings(platform_);
   secure::ControlQueue control_{platform_, attachment_.link(), settings_.timeout_ns};
   secure::KeyRing keys_{platform_, control_, settings_.route, settings_.seals_per_epoch};
   secure::Epoch epoch_ = keys_.acquire_for_sealing();

@@ -33,6 +33,9 @@ def paging_words(paging: PagingFlags, given: Collection[str]) -> list[str]:
         "cipher": paging.cipher,
         "prefetch": paging.prefetch,
         "workers": paging.workers,
+        "freshness": paging.freshness,
+        "tree_depth": paging.tree_depth,
+        "tree_cache": _quantity(paging.tree_cache or 0, _SIZE_UNITS),
     }
     return [f"{name.replace('_', '-')}={value}" for name, value in values.items() if name in given]
 

@@ -29,15 +29,15 @@ from farseal.units import SIZE, TIME, Quantity
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(native.built("lib/libfarseal.so")))
-    library.farseal_open.restype = library.farseal_map.restype = c_void_p
-    library.farseal_error.restype = c_char_p
-    return library
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(native.built("lib/libfarseal.so")))
+    loaded.farseal_open.restype = loaded.farseal_map.restype = c_void_p
+    loaded.farseal_error.restype = c_char_p
+    return loaded
 
 
-def _failure() -> FarsealError:
-    return FarsealError(_library().farseal_error().decode(errors="replace"))
+def failure() -> FarsealError:
+    return FarsealError(library().farseal_error().decode(errors="replace"))
 
 
 def _parsed(kind: Quantity, value: int | str) -> int:
@@ -50,58 +50,74 @@ def _parsed(kind: Quantity, value: int | str) -> int:
     return amount
 
 
-def _release(owner: int, function: str, *arguments: Any) -> None:
+def release(owner: int, function: str, *arguments: Any) -> None:
     if os.getpid() == owner:  # a child of fork() has none of it
-        _library()[function](*arguments)
+        library()[function](*arguments)
+
+
+def paging_of(
+    local: int | str = "256M",
+    *,
+    memnodes: str | Sequence[str] = (),
+    pool: str | None = None,
+    credential: str | Path | None = None,
+    replicas: int = 1,
+    timeout: int | str = "5s",
+    crypto: str = "auto",
+    cipher: str = "xts-crc64",
+    prefetch: str = "auto",
+    freshness: str = "local",
+    tree_depth: int | None = None,
+    tree_cache: int | str | None = None,
+) -> Paging:
+    """The paging options of the same names. Sizes and times are text, as there, or bytes and nanoseconds."""
+    return Paging(
+        local_bytes=_parsed(SIZE, local),
+        memnodes=(memnodes,) if isinstance(memnodes, str) else tuple(memnodes),
+        pool=pool,
+        credential=Path(credential) if credential else None,
+        replicas=replicas,
+        timeout_ns=_parsed(TIME, timeout),
+        crypto=crypto,
+        cipher=cipher,
+        prefetch=prefetch,
+        freshness=freshness,
+        tree_depth=tree_depth,
+        tree_cache_bytes=None if tree_cache is None else _parsed(SIZE, tree_cache),
+    )
+
+
+def counter(pager: c_void_p, name: str) -> int:
+    value = c_uint64()
+    if library().farseal_counter(pager, name.encode(), ctypes.byref(value)) != 0:
+        raise failure()
+    return value.value
 
 
 class _Region:
     """The base of an array and its views. It keeps the pager open."""
 
     def __init__(self, memory: "FarMemory", pager: c_void_p, size: int) -> None:
-        start = _library().farseal_map(pager, c_size_t(max(size, 1)))
+        start = library().farseal_map(pager, c_size_t(max(size, 1)))
         if not start:
-            raise _failure()
+            raise failure()
         self._memory = memory
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
-        weakref.finalize(self, _release, os.getpid(), "farseal_unmap", pager, c_void_p(start)).atexit = False
+        weakref.finalize(self, release, os.getpid(), "farseal_unmap", pager, c_void_p(start)).atexit = False
 
 
 class FarMemory:
     """A pager, with one cap on local memory for all its arrays. It closes once it and they are unreferenced.
 
-    The arguments are the paging options of the same names. Sizes and times are text, as there, or else bytes
-    and nanoseconds.
+    The arguments are those of paging_of().
     """
 
-    def __init__(
-        self,
-        local: int | str = "256M",
-        *,
-        memnodes: str | Sequence[str] = (),
-        pool: str | None = None,
-        credential: str | Path | None = None,
-        replicas: int = 1,
-        timeout: int | str = "5s",
-        crypto: str = "auto",
-        cipher: str = "xts-crc64",
-        prefetch: str = "auto",
-    ) -> None:
-        paging = Paging(
-            local_bytes=_parsed(SIZE, local),
-            memnodes=(memnodes,) if isinstance(memnodes, str) else tuple(memnodes),
-            pool=pool,
-            credential=Path(credential) if credential else None,
-            replicas=replicas,
-            timeout_ns=_parsed(TIME, timeout),
-            crypto=crypto,
-            cipher=cipher,
-            prefetch=prefetch,
-        )
-        self._pager = c_void_p(_library().farseal_open(ctypes.byref(options_of(paging))))
+    def __init__(self, local: int | str = "256M", **options: Any) -> None:
+        paging = paging_of(local, **options)
+        self._pager = c_void_p(library().farseal_open(ctypes.byref(options_of(paging))))
         if not self._pager:
-            raise _failure()
-        weakref.finalize(self, _release, os.getpid(), "farseal_close", self._pager).atexit = False
+            raise failure()
+        weakref.finalize(self, release, os.getpid(), "farseal_close", self._pager).atexit = False
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
         """Its far memory is given back when it and its views are unreferenced."""
@@ -123,7 +139,4 @@ class FarMemory:
 
     def counter(self, name: str) -> int:
         """One of those that --stats writes."""
-        value = c_uint64()
-        if _library().farseal_counter(self._pager, name.encode(), ctypes.byref(value)) != 0:
-            raise _failure()
-        return value.value
+        return counter(self._pager, name)

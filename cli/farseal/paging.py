@@ -55,6 +55,9 @@ class Paging:
     replicas: int = 1
     nic_keys: Path | None = None
     allocation: str | None = None
+    freshness: str = "local"
+    tree_depth: int | None = None
+    tree_cache_bytes: int | None = None
 
     @property
     def fabric(self) -> str:
@@ -85,6 +88,9 @@ class PagingFlags:
     replicas: int = 1
     nic_keys: Path | None = None
     allocation: str | None = None
+    freshness: str = "local"
+    tree_depth: int | None = None
+    tree_cache: int | None = None
 
     def combinations(self, default_local_bytes: int) -> list[Paging]:
         local = self.local or max(default_local_bytes, SMALLEST_LOCAL_BYTES)
@@ -108,6 +114,9 @@ class PagingFlags:
                 self.replicas,
                 self.nic_keys,
                 self.allocation,
+                self.freshness,
+                self.tree_depth,
+                self.tree_cache,
             )
             for fetch, crypto in itertools.product(self.fetch, self.crypto)
         ]
@@ -128,6 +137,10 @@ class PagingFlags:
             )
         if self.link_delay >= self.timeout:
             raise click.UsageError("--timeout must be longer than --link-delay, and than zero")
+        if self.freshness != "tree" and (self.tree_depth or self.tree_cache is not None):
+            raise click.UsageError("--tree-depth and --tree-cache need --freshness tree")
+        if self.tree_cache is not None and not 4 * KIB <= self.tree_cache <= 16 * GIB:
+            raise click.UsageError("--tree-cache must be between 4K and 16G")
         self._check_nodes()
         if self.backing and size is None:
             raise click.UsageError("--backing needs --memnode-size")
@@ -240,6 +253,14 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             default="auto",
             help="What is fetched ahead of need.",
         ),
+        option(
+            "--freshness",
+            type=click.Choice(("local", "tree"), case_sensitive=False),
+            default="local",
+            help="Keep pages' versions here, or in counter trees on the memory nodes.",
+        ),
+        option("--tree-depth", type=click.IntRange(1, 4), help="Levels of nodes under each root.  [default: 2]"),
+        option("--tree-cache", type=SIZE, help="The trees' cache.  [default: 1/128 of --local]"),
         option(
             "--workers",
             type=click.IntRange(1, MOST_WORKERS),

@@ -23,7 +23,8 @@ class _Options(ctypes.Structure):
         *((name, c_uint64) for name in ("workers", "shed_after_ns")),
         *((name, c_char_p) for name in ("memnodes", "pool", "credential", "nic_keys")),
         ("replicas", c_uint64),
-        ("allocation", c_char_p),
+        *((name, c_char_p) for name in ("allocation", "freshness")),
+        *((name, c_uint64) for name in ("tree_depth", "tree_cache_bytes")),
     )
 
 
@@ -42,6 +43,9 @@ def options_of(paging: Paging) -> ctypes.Structure:
         shed_after_ns=paging.shed_after_ns or (1 << 64) - 1,
         memnodes=",".join(paging.memnodes).encode(),
         replicas=paging.replicas,
+        freshness=paging.freshness.encode(),
+        tree_depth=paging.tree_depth or 0,
+        tree_cache_bytes=paging.tree_cache_bytes or 0,
         **{
             name: os.fsencode(value)
             for name in ("backing", "pool", "credential", "nic_keys", "allocation")

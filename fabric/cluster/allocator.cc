@@ -14,13 +14,24 @@ using wire::Message;
 // Few enough that the requests fit the socket while nobody reads their answers.
 constexpr size_t most_at_once = 64;
 
-template <typename Visit>
-void in_batches(std::span<const Handle> handles, Visit visit) {
+template <typename Item, typename Visit>
+void in_batches(std::span<const Item> handles, Visit visit) {
   for (size_t start = 0; start < handles.size(); start += most_at_once)
     visit(handles.subspan(start, std::min(most_at_once, handles.size() - start)));
 }
 
 }  // namespace
+
+template <typename Request>
+std::vector<wire::Chunk> Allocator::ask_cpu(std::span<const Request> requests, const posix::Deadline& deadline) {
+  std::vector<wire::Chunk> answers;
+  in_batches(requests, [&](std::span<const Request> batch) {
+    std::vector<Message> messages;
+    std::ranges::transform(batch, std::back_inserter(messages), Message::of<Request>);
+    std::ranges::transform(session_.exchange_all(messages, deadline), std::back_inserter(answers), expect<wire::Chunk>);
+  });
+  return answers;
+}
 
 bool Allocator::open(const posix::Deadline& deadline) {
   allocating_.socket.reset();
@@ -81,8 +92,7 @@ Allocator::Supply Allocator::allocate(u64 count, const posix::Deadline& deadline
   if (uses_chains_) {
     trigger(allocating_, std::vector<Handle>(answers.size()), answers, deadline);
   } else {
-    const std::vector<Message> requests(answers.size(), Message::of(wire::Allocate{}));
-    std::ranges::transform(session_.exchange_all(requests, deadline), answers.begin(), expect<wire::Chunk>);
+    answers = ask_cpu<wire::Allocate>(std::vector<wire::Allocate>(answers.size()), deadline);
   }
   Supply supply;
   for (const wire::Chunk& chunk : answers) {
@@ -97,11 +107,9 @@ Allocator::Supply Allocator::allocate(u64 count, const posix::Deadline& deadline
 }
 
 void Allocator::free_by_request(std::span<const Handle> handles, const posix::Deadline& deadline) {
-  in_batches(handles, [&](std::span<const Handle> batch) {
-    std::vector<Message> requests;
-    for (const Handle handle : batch) requests.push_back(Message::of(wire::Free{handle, 0}));
-    std::ranges::for_each(session_.exchange_all(requests, deadline), expect<wire::Chunk>);
-  });
+  std::vector<wire::Free> requests;
+  for (const Handle handle : handles) requests.push_back({handle, 0});
+  ask_cpu<wire::Free>(requests, deadline);
 }
 
 void Allocator::free(std::span<const Handle> handles, const posix::Deadline& deadline) {
@@ -112,7 +120,7 @@ void Allocator::free(std::span<const Handle> handles, const posix::Deadline& dea
       (off_chains_.erase(handle) == 0 && uses_chains_ ? by_chain : by_request).push_back(handle);
   }
   const bool was_in_doubt = std::exchange(is_in_doubt_, true);
-  in_batches(by_chain, [&](std::span<const Handle> batch) { trigger(freeing_, batch, {}, deadline); });
+  in_batches<Handle>(by_chain, [&](std::span<const Handle> batch) { trigger(freeing_, batch, {}, deadline); });
   free_by_request(by_request, deadline);
   is_in_doubt_ = was_in_doubt;
 }
@@ -133,21 +141,21 @@ u32 Allocator::bind(Handle handle, u32 channel, const posix::Deadline& deadline)
   return chunk.key;
 }
 
-bool Allocator::offer(const wire::Offer& offer, const posix::Deadline& deadline) {
-  if (!holds(offer.handle)) return false;
-  off_chains_.insert(offer.handle);
-  return expect<wire::Chunk>(session_.exchange(Message::of(offer), deadline)).handle != 0;
+void Allocator::offer(std::span<const wire::Offer> offers, const posix::Deadline& deadline) {
+  for (const wire::Offer& each : offers) off_chains_.insert(each.handle);
+  ask_cpu(offers, deadline);
 }
 
-wire::Chunk Allocator::claim(const wire::Claim& claim, const posix::Deadline& deadline) {
+std::vector<wire::Chunk> Allocator::claim(std::span<const wire::Claim> claims, const posix::Deadline& deadline) {
   is_in_doubt_ = true;
-  const auto chunk = expect<wire::Chunk>(session_.exchange(Message::of(claim), deadline));
-  if (chunk.handle != 0) {
+  std::vector<wire::Chunk> chunks = ask_cpu(claims, deadline);
+  for (const wire::Chunk& chunk : chunks) {
+    if (chunk.handle == 0) continue;
     held_.insert(chunk.handle);
     off_chains_.insert(chunk.handle);
   }
   is_in_doubt_ = false;
-  return chunk;
+  return chunks;
 }
 
 }  // namespace farseal::fabric

@@ -39,10 +39,11 @@ class Allocator {
   u32 bind(wire::Handle handle, u32 channel, const posix::Deadline& deadline);
   bool holds(wire::Handle handle) const { return held_.contains(handle); }
 
-  // False if the chunk is no longer ours, since it has been claimed whole.
-  bool offer(const wire::Offer& offer, const posix::Deadline& deadline);
-  // Its handle is 0 if the node refused.
-  wire::Chunk claim(const wire::Claim& claim, const posix::Deadline& deadline);
+  // A refused offer shows when it is claimed.
+  void offer(std::span<const wire::Offer> offers, const posix::Deadline& deadline);
+  // A handle is 0 where the node refused.
+  std::vector<wire::Chunk> claim(std::span<const wire::Claim> claims, const posix::Deadline& deadline);
+  u64 session_id() const { return session_.welcome().session; }
 
  private:
   // A management queue pair.
@@ -54,6 +55,8 @@ class Allocator {
 
   void trigger(Line& line, std::span<const wire::Handle> messages, std::span<wire::Chunk> answers,
                const posix::Deadline& deadline);
+  template <typename Request>
+  std::vector<wire::Chunk> ask_cpu(std::span<const Request> requests, const posix::Deadline& deadline);
   void free_by_request(std::span<const wire::Handle> handles, const posix::Deadline& deadline);
   void free_unknown(const posix::Deadline& deadline);
 

@@ -2,6 +2,7 @@
 // of each, and rides out the loss of connections and nodes. docs/memory-nodes.md has the rules.
 #pragma once
 
+#include "fabric/cluster/loan.h"
 #include "fabric/cluster/queue.h"
 #include "fabric/cluster/rebuilder.h"
 
@@ -36,6 +37,14 @@ class Cluster final : public Link {
   bool offloads_in_hardware() const;
   // What the nodes could take, in one copy, when they were last heard.
   u64 available_bytes() const;
+
+  const std::string& tenant() const { return commons_.credential.name; }
+  std::vector<u64> node_identities() const;
+  // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one there.
+  std::vector<Loan> lend(std::span<const u64> parts, std::span<const u64> memory_nodes, const wire::TenantName& tenant,
+                         const wire::Block& secret);
+  // Makes the loans these parts, which must never be written. False, with nothing changed, unless each gets a copy.
+  bool borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret);
 
  private:
   // The keeper's thread: moves the clock, places and vacates extents, and looks after queues that nobody

@@ -38,7 +38,8 @@ void ExtentTable::release(u64 part) {
   }
 }
 
-void ExtentTable::add_spare(const Copies& copies) {
+Extent& ExtentTable::occupy(const Copies& copies) {
+  const std::lock_guard lock(occupying_);
   Extent* extent = vacant_.pop();
   if (extent == nullptr) {
     if (size() == max_extents) posix::fail("a program can have at most ", max_extents, " extents");
@@ -46,12 +47,22 @@ void ExtentTable::add_spare(const Copies& copies) {
       block = posix::Mapping::anonymous(block_extents * sizeof(Extent));
     extent = &(*this)[size_++];
   }
-  {
-    const Locked locked(extent->lock);
-    extent->copies = copies;
-  }
+  const Locked locked(extent->lock);
+  extent->copies = copies;
+  return *extent;
+}
+
+void ExtentTable::install(u64 part, const Copies& copies) {
+  Extent& extent = occupy(copies);
+  release(part);
+  row()[part].store(&extent, std::memory_order_release);
+  ++in_use_;
+}
+
+void ExtentTable::add_spare(const Copies& copies) {
+  Extent& extent = occupy(copies);
   const Locked locked(lock_);
-  spares_.push(*extent);
+  spares_.push(extent);
   is_awaited_ = false;
 }
 
@@ -70,6 +81,7 @@ std::vector<Copy> ExtentTable::vacate(u64 spares_to_keep) {
       if (!extent->is_being_rebuilt && extent->writers == 0) copies = std::exchange(extent->copies, {});
     }
     if (copies) {
+      const std::lock_guard lock(occupying_);
       vacant_.push(*extent);
       std::ranges::copy_if(*copies, std::back_inserter(freed),
                            [](const Copy& copy) { return copy.state != Copy::State::none; });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <mutex>
 #include <vector>
 
 #include "base/spin_lock.h"
@@ -24,6 +25,7 @@ struct Room {
   u64 address = 0;
   u32 key = 0;
   wire::Handle handle = 0;
+  bool is_shared = false;  // with another session, so it is never used for anything else
 };
 
 struct Copy {
@@ -83,7 +85,9 @@ class ExtentTable {
     return reinterpret_cast<Extent*>(blocks_[index / block_extents].data())[index % block_extents];
   }
 
-  // The rest are the keeper's.
+  // The rest are the keeper's, but for install(), which replaces a part's extent.
+
+  void install(u64 part, const Copies& copies);
 
   u64 in_use() const { return in_use_; }
   u64 ever_taken() const { return ever_taken_; }
@@ -104,6 +108,7 @@ class ExtentTable {
     std::atomic<u64> count{0};
   };
 
+  Extent& occupy(const Copies& copies);
   std::atomic<Extent*>* row() const { return reinterpret_cast<std::atomic<Extent*>*>(row_.data()); }
 
   posix::Mapping row_ = posix::Mapping::anonymous(max_extents * sizeof(void*));
@@ -117,6 +122,8 @@ class ExtentTable {
   SpinLock lock_;  // guards these two, and changes to the row
   Stack spares_;
   Stack released_;
+
+  std::mutex occupying_;
   Stack vacant_;
 };
 

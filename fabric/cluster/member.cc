@@ -100,6 +100,7 @@ void Member::serve() {
     if (wants_new_generation_) posix::fail("a transfer went astray");
     open_ports();
     fetch_wanted_keys();
+    do_errand();
     if (wants_stock_since_ns_ != 0) {
       restock();
     } else if (wants_trim_.exchange(false)) {

@@ -2,6 +2,7 @@
 // heartbeats, chunks and new data connections.
 #pragma once
 
+#include <condition_variable>
 #include <thread>
 
 #include "fabric/cluster/commons.h"
@@ -53,6 +54,9 @@ class Member {
   Supply supply(u64 wanted = 1);
   // Has the chunks that are in stock freed.
   void trim();
+  // Has the thread do that, and waits. False if the node is out of reach, has no chunks, or the errand throws.
+  using Errand = std::function<void(Allocator&, const posix::Deadline&)>;
+  bool run_errand(const Errand& errand);
   Stock& stock() { return stock_; }
   void start_new_generation();
   bool is_draining() const { return draining_; }
@@ -87,6 +91,7 @@ class Member {
   wire::Shortage acquire(u64 count);
   void restock();
   void free_surplus();
+  void do_errand();
   void fetch_key(u32 index, wire::Handle handle);
   void fetch_wanted_keys();
   Remote scratch_on(u32 channel);
@@ -121,6 +126,11 @@ class Member {
   Text trouble_;
   Text shun_reason_;
   Text loss_;
+
+  std::mutex errand_mutex_;  // held while one is being done
+  std::condition_variable errand_taken_;
+  const Errand* errand_ = nullptr;
+  bool errand_succeeded_ = false;
 
   std::mutex assignment_;  // held by the thread except while it is vacant
   std::optional<Session> session_;

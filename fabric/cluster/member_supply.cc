@@ -77,6 +77,27 @@ void Member::free_surplus() {
   shortage_ = Shortage::none;
 }
 
+bool Member::run_errand(const Errand& errand) {
+  std::unique_lock lock(errand_mutex_);
+  errand_ = &errand;
+  errand_succeeded_ = false;
+  wake_.raise();
+  errand_taken_.wait_for(lock, std::chrono::nanoseconds(commons_.timeout_ns / 2), [this] { return errand_ == nullptr; });
+  errand_ = nullptr;
+  return errand_succeeded_;
+}
+
+void Member::do_errand() {
+  const std::lock_guard lock(errand_mutex_);
+  const Errand* errand = std::exchange(errand_, nullptr);
+  if (errand == nullptr) return;
+  errand_taken_.notify_one();
+  if (!allocator_) return;
+  (*errand)(*allocator_, deadline());
+  errand_succeeded_ = true;
+  hear();
+}
+
 void Member::fetch_key(u32 index, wire::Handle handle) {
   Port& port = ports_[index];
   if (port.state.load(std::memory_order_acquire) == Port::State::ready && port.generation == generation() &&

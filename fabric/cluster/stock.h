@@ -25,7 +25,7 @@ class Stock {
 
   bool has_chunks() {
     const std::lock_guard lock(mutex_);
-    return std::ranges::any_of(ready_, &Room::handle);
+    return !unwanted_.empty() || std::ranges::any_of(ready_, &Room::handle);
   }
 
   std::optional<Copy> take(u8 node) {
@@ -42,9 +42,17 @@ class Stock {
     const std::lock_guard lock(mutex_);
     --copies_;
     if (copy.generation < session_start_) return;
+    if (copy.room.is_shared) return unwanted_.push_back(copy.room.handle);
     if (copy.is_current()) return ready_.push_back(copy.room);
     quarantined_.push_back(copy);
     release_quarantined();
+  }
+
+  // For a room that has come from elsewhere with its bytes.
+  Copy count_in(const Room& room, u8 node) {
+    const std::lock_guard lock(mutex_);
+    ++copies_;
+    return {room, generation_, node, Copy::State::trusted};
   }
 
   // The room that was just taken holds no copy.
@@ -53,7 +61,7 @@ class Stock {
   // Takes out the rooms that can be freed.
   std::vector<wire::Handle> take_chunks() {
     const std::lock_guard lock(mutex_);
-    std::vector<wire::Handle> handles;
+    std::vector<wire::Handle> handles = std::exchange(unwanted_, {});
     std::erase_if(
         ready_, [&](const Room& room) { return room.handle != 0 && handles.emplace_back(room.handle) != 0; });
     return handles;
@@ -71,6 +79,7 @@ class Stock {
     const std::lock_guard lock(mutex_);
     if (if_unused && copies_ != 0) return false;
     ready_.clear();
+    unwanted_.clear();
     quarantined_.clear();
     session_start_ = next_session_start;
     return true;
@@ -89,6 +98,7 @@ class Stock {
 
   std::mutex mutex_;
   std::vector<Room> ready_;
+  std::vector<wire::Handle> unwanted_;
   std::vector<Copy> quarantined_;
   u32 generation_ = 0;
   u32 session_start_ = 0;

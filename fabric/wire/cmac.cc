@@ -1,7 +1,11 @@
 #include "fabric/wire/cmac.h"
 
+#include <wmmintrin.h>
+
 #include <algorithm>
 #include <bit>
+
+#include "secure_path/engines/cpu_features.h"
 
 namespace farseal::wire {
 namespace {
@@ -64,9 +68,22 @@ Block doubled(const Block& block) {
   return result;
 }
 
+// Encrypts the state, after each of the message's whole blocks has been added to it, or once if there is none.
+[[gnu::target("aes")]] Block chain_with_aesni(const std::array<Block, 11>& keys, const Block& start, std::span<const u8> blocks) {
+  const auto load = [](const u8* bytes) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)); };
+  __m128i state = load(start.data());
+  for (size_t offset = 0; offset == 0 || offset < blocks.size(); offset += sizeof(Block)) {
+    if (!blocks.empty()) state ^= load(&blocks[offset]);
+    state ^= load(keys[0].data());
+    for (size_t round = 1; round < 10; ++round) state = _mm_aesenc_si128(state, load(keys[round].data()));
+    state = _mm_aesenclast_si128(state, load(keys[10].data()));
+  }
+  return std::bit_cast<Block>(state);
+}
+
 }  // namespace
 
-Cmac::Cmac(const Block& key) {
+Cmac::Cmac(const Block& key, bool may_use_aesni) : uses_aesni_(may_use_aesni && secure::cpu_features().aesni) {
   round_keys_[0] = key;
   u64 round_constant = 1;
   for (size_t round = 1; round < round_keys_.size(); ++round, round_constant = times_x(round_constant)) {
@@ -81,6 +98,7 @@ Cmac::Cmac(const Block& key) {
 }
 
 Block Cmac::encrypt(Block block) const {
+  if (uses_aesni_) return chain_with_aesni(round_keys_, block, {});
   add(block, round_keys_[0]);
   for (size_t round = 1; round < round_keys_.size(); ++round) {
     block = shift_rows(on_words(block, substitute));
@@ -92,6 +110,11 @@ Block Cmac::encrypt(Block block) const {
 
 Block Cmac::tag(std::span<const u8> message) const {
   Block state{};
+  if (uses_aesni_ && message.size() > state.size()) {
+    const size_t all_but_last = round_down(message.size() - 1, state.size());
+    state = chain_with_aesni(round_keys_, state, message.first(all_but_last));
+    message = message.subspan(all_but_last);
+  }
   for (; message.size() > state.size(); message = message.subspan(state.size())) {
     add(state, message.first(state.size()));
     state = encrypt(state);

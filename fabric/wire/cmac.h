@@ -1,5 +1,5 @@
-// AES-128-CMAC (RFC 4493) in portable, constant-time code with no library, so that any kernel on any CPU can
-// speak the control protocol. A block takes microseconds, which suits control messages and nothing else.
+// AES-128-CMAC (RFC 4493) with no library, so that any kernel on any CPU can compute it. Without AES-NI it is in
+// portable, constant-time code, where a block takes microseconds.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@ using Block = std::array<u8, 16>;
 
 class Cmac {
  public:
-  explicit Cmac(const Block& key);
+  explicit Cmac(const Block& key, bool may_use_aesni = true);
   Cmac(const Cmac&) = default;
   Cmac& operator=(const Cmac&) = default;
   ~Cmac() { wipe(this, sizeof(*this)); }
@@ -25,6 +25,7 @@ class Cmac {
   std::array<Block, 11> round_keys_{};
   Block whole_block_key_{};
   Block padded_block_key_{};
+  bool uses_aesni_;
 };
 
 // Takes the same time wherever they differ.

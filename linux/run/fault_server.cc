@@ -43,8 +43,8 @@ void add_to(int epoll, int descriptor, u64 name) {
 
 FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kernel)
     : counters_(attachment.block().status.counters),
-      settings_(with_one_lane(attachment.pager_settings())),
       platform_(attachment.dma_memory(), counters_),
+      settings_(with_one_lane(attachment.pager_settings(platform_))),
       host_(kernel),
       pager_(platform_, host_, attachment.link(), settings_, counters_),
       local_pages_(settings_.local_bytes / page_bytes),

@@ -78,8 +78,8 @@ class FaultServer {
   void check_progress(u64 turns);
 
   dilos::Counters& counters_;
-  dilos::PagerSettings settings_;
   linux_host::ProcessPlatform platform_;
+  dilos::PagerSettings settings_;
   JobHost host_;
   dilos::Pager pager_;
   u64 local_pages_;

@@ -121,7 +121,8 @@ Chunk Holdings::bind(const wire::Bind& request) {
 
 Chunk Holdings::offer(const wire::Offer& offer) {
   Hold* hold = find(offer.handle);
-  if (hold == nullptr || !hold->writable) return {};
+  // A reader could copy the bytes, so it may as well pass its right on.
+  if (hold == nullptr || (!hold->writable && offer.gift == wire::Gift::whole)) return {};
   const Lease lease = lease_of(offer.handle, true);
   if (!hold->loan) hold->loan = std::make_shared<Loan>(tenure_.store, Range{lease.address, lease.bytes});
   hold->offer = offer;

@@ -15,7 +15,8 @@ def supervisor_command(paging: Paging, program: list[str]) -> list[str]:
     """linux/run/main.cc reads it."""
     names = ("local_bytes", "memnode_bytes", "link_delay_ns", "timeout_ns", "replicas", "crypto", "fetch")
     more = ("backing", "stats", "cipher", "prefetch", "pool", "credential", "nic_keys", "allocation")
-    options = {name: getattr(paging, name) for name in (*names, *more)} | {
+    trees = ("freshness", "tree_depth", "tree_cache_bytes")
+    options = {name: getattr(paging, name) for name in (*names, *more, *trees)} | {
         "memnodes": ",".join(paging.memnodes)
     }
     words = (f"{name}={value}" for name, value in options.items() if value)

@@ -75,8 +75,8 @@ TEST(Pager, PrefetchesHaveTheirOwnQueuePairAndAreCheckedToo) {
 
 TEST(Pager, AVersionBeyondGcmsNonceIsAnError) {
   struct NearTheEnd final : secure::VersionStore {
-    u64 advance(u64 /*page_id*/, u64& word) override { return word = next++; }
-    u64 expected(u64 /*page_id*/, const u64& word) override { return word; }
+    std::optional<secure::Tweak> advance(u32 slot, u32 /*previous*/) override { return secure::Tweak{slot, next++}; }
+    secure::Tweak expected(u32 slot) override { return {slot, next}; }
     u64 next = (u64{1} << 56) - 10;
   } store;
   AddressSpace space(
@@ -114,14 +114,14 @@ TEST(Pager, PagesOutliveTheirEpochAndOldKeysGoWithTheirPages) {
 
 TEST(Pager, TheVersionStoreCanBeReplaced) {
   struct Elsewhere final : secure::VersionStore {
-    u64 advance(u64 page_id, u64& /*word*/) override { return ++versions[page_id]; }
-    u64 expected(u64 page_id, const u64& /*word*/) override { return versions.at(page_id); }
+    std::optional<secure::Tweak> advance(u32 slot, u32 /*previous*/) override { return secure::Tweak{slot, ++versions[slot]}; }
+    secure::Tweak expected(u32 slot) override { return {slot, versions.at(slot)}; }
     std::map<u64, u64> versions;
   } store;
   AddressSpace space({.route = {secure::Crypto::rnic}, .versions = &store});
   space.fill(4 * local_pages);
   EXPECT_EQ(space.read(base), 1);
-  for (auto& [page_id, version] : store.versions) ++version;
+  for (auto& [slot, version] : store.versions) ++version;
   EXPECT_THAT([&] { space.read(base + 1); }, ThrowsMessage<Stopped>(HasSubstr("integrity")));
 }
 

@@ -54,6 +54,7 @@ TEST(Cmac, AgreesWithLibgcrypt) {
     gcry_mac_setkey(handle, key.data(), key.size());
     gcry_mac_write(handle, message.data(), message.size());
     EXPECT_EQ(gcry_mac_verify(handle, wire::Cmac(key).tag(message).data(), key.size()), 0) << length;
+    EXPECT_EQ(wire::Cmac(key, false).tag(message), wire::Cmac(key).tag(message)) << length;
     gcry_mac_close(handle);
   }
 }

@@ -50,9 +50,9 @@ class WindowTenant {
   wire::Chunk give(const wire::Chunk& chunk, WindowTenant& receiver, wire::Gift gift) {
     wire::Offer offer{{1, 2, 3}, chunk.handle, gift, {}};
     receiver.credential.name.copy(offer.tenant.data(), wire::longest_tenant_name);
-    allocator.offer(offer, in_a_minute());
-    return receiver.allocator.claim({offer.secret, session.welcome().session, chunk.handle, 0},
-                                    in_a_minute());
+    allocator.offer({&offer, 1}, in_a_minute());
+    const wire::Claim claim{offer.secret, session.welcome().session, chunk.handle, 0};
+    return receiver.allocator.claim({&claim, 1}, in_a_minute()).at(0);
   }
 
   fabric::Credential credential;

@@ -1,0 +1,17 @@
+// A region's closure: its root, slot map, tree nodes and sealed pages. This moves one, and the monitor decides whose the
+// region then is. Both calls throw on failure.
+#pragma once
+
+#include "mmt/region.h"
+#include "mmt/sealed_link.h"
+
+namespace farseal::mmt {
+
+// The region is read-only. Whatever the outcome, it seals under a new key from now on, and overwrites nothing that it
+// has lent.
+void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend);
+
+// The region is waiting, and still is afterwards. After a failure it is of no more use.
+Mode receive_closure(Region& region, SealedLink& link);
+
+}  // namespace farseal::mmt

@@ -1,0 +1,99 @@
+// The integrity forest: each slot's write counter, in trees that live on the memory nodes behind a bounded cache. Only
+// the roots are trusted. A page's tweak is its slot's number and that counter.
+#pragma once
+
+#include "dilos/counters.h"
+#include "mmt/tree.h"
+#include "secure_path/offload.h"
+#include "secure_path/version_store.h"
+
+namespace farseal::mmt {
+
+enum class Freshness : u8 { local, tree };
+inline constexpr std::array<const char*, 2> freshness_names{"local", "tree"};
+inline constexpr u64 smallest_cache_bytes = 4 * kib;
+inline constexpr u64 largest_cache_bytes = 16 * gib;
+
+struct ForestSettings {
+  Freshness freshness = Freshness::local;
+  u32 depth = default_depth;
+  u64 cache_bytes = 0;  // 0 for a share of the local memory
+  u16 highest_local_counter = 0xffff;
+};
+
+// Any thread may call anything. A miss in the cache is waited for on the spot, and any failure stops the program.
+class Forest final : public secure::VersionStore {
+ public:
+  // Null unless the settings ask for one.
+  static Forest* plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes, u64 timeout_ns,
+                       dilos::Counters& counters);
+  Forest(Platform& platform, fabric::Link& link, const ForestSettings& settings, u64 timeout_ns, dilos::Counters& counters);
+
+  std::optional<secure::Tweak> advance(u32 slot, u32 previous) override;
+  secure::Tweak expected(u32 slot) override;
+  void renew(u32 slot) override;
+  u64 room_for_pages(u64 /*node_bytes*/) const override { return zone_; }
+
+  u32 depth() const { return depth_; }
+
+  // An image is a forest's first nodes, with every root and inner counter at 1. This makes one of any depth, under a key
+  // of its own, so that its receiver can forge nothing of ours.
+  void make_image(u32 depth, const wire::Block& key, std::span<StoredNode> image);
+  // Makes a forest that has never been used into that one. False, with nothing done, unless every node is genuine.
+  [[nodiscard]] bool take_image(const wire::Block& key, std::span<const StoredNode> image);
+
+ private:
+  // A node is cached only while its parent is, so writing it back needs no other.
+  struct Entry {
+    Node node;
+    u32 number;
+    u32 next_in_bucket;  // entries count from 1
+    u32 parent;
+    u16 cached_children;
+    bool is_dirty;
+    bool was_used;
+  };
+
+  static constexpr u64 entries_per_block = page_bytes / sizeof(Entry);
+  struct alignas(page_bytes) Block {
+    std::array<Entry, entries_per_block> entries;
+  };
+
+  class Turn;
+
+  Entry& entry(u32 index) { return blocks_[index / entries_per_block].entries[index % entries_per_block]; }
+  u32& bucket_of(u64 number) { return buckets_[number % capacity_]; }
+  u32 find(u64 number);
+  u32 load(u64 number);
+  Entry& leaf(u64 index) { return entry(load(shape_.number_of_leaf(index))); }
+  u32 free_entry();
+  void write_back(Entry& dirty);
+  void restart_counters(Entry& parent, u64 first_child, u64 except);
+
+  Node fetch(u64 number, u64 counter);
+  void store(u64 number, u64 counter, const Node& node);
+  fabric::Completion move(fabric::Opcode opcode, u64 number, u64 count, fabric::CopySet bad_copies = 0);
+  u64& root(u64 subtree);
+
+  Platform& platform_;
+  fabric::Link& link_;
+  dilos::Counters& counters_;
+  u32 depth_;
+  Shape shape_;
+  u16 highest_local_;
+  u64 zone_;  // the remote address of node 0
+  u32 capacity_;
+  fabric::QueuePair& queue_pair_;
+  Patience patience_;
+  DmaBuffer buffer_;
+  wire::Cmac* key_;
+
+  SpinLock lock_;
+  SparseArray<u64, 27> roots_;
+  SparseArray<Block, 27> blocks_;
+  SparseArray<u32, 27> buckets_;
+  u32 used_ = 0;
+  u32 hand_ = 0;
+};
+
+}  // namespace farseal::mmt

@@ -1,0 +1,89 @@
+// A TCP connection between two holders of certificates. TLS 1.3 authenticates them and agrees on a key, and then steps
+// aside: messages are sealed under that key, and bytes that protect themselves pass between them untouched.
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "fabric/wire/messages.h"
+#include "mmt/certificates.h"
+#include "posix/socket.h"
+
+namespace farseal::mmt {
+
+// Our own identity, and the root of those that we accept.
+class Trust {
+ public:
+  Trust(const Identity& own, X509& root);
+  SSL_CTX* get() const { return context_.get(); }
+
+ private:
+  Owned<SSL_CTX, SSL_CTX_free> context_;
+};
+
+// Calls block, each for the patience at most, and throw a clause.
+class SealedLink {
+ public:
+  enum class Role : u8 { caller, listener };
+
+  // `cancel` is a descriptor that ends every wait once it is readable, or -1.
+  SealedLink(posix::Descriptor socket, const Trust& trust, Role role, u64 patience_ns, int cancel = -1);
+  static SealedLink call(const std::string& url, const Trust& trust, u64 patience_ns);
+
+  const X509& peer() const { return *peer_; }
+
+  // Whether the peer has sent something, or hung up.
+  bool has_news() const;
+
+  // A message cannot be altered, replayed, reordered, reflected, or taken to another connection.
+  void send_bytes(std::span<const u8> bytes);
+  void receive_bytes(std::span<u8> bytes);
+
+  template <wire::IsOnWire Message>
+  void send(const Message& message) {
+    send_bytes(wire::bytes_of(message));
+  }
+  template <wire::IsOnWire Message>
+  Message receive() {
+    Message message;
+    receive_bytes(wire::writable_bytes_of(message));
+    return message;
+  }
+
+  // Its length goes ahead of it.
+  template <wire::IsOnWire Item>
+  void send_list(const std::vector<Item>& items) {
+    send(u64{items.size()});
+    send_bytes({reinterpret_cast<const u8*>(items.data()), items.size() * sizeof(Item)});
+  }
+  template <wire::IsOnWire Item>
+  std::vector<Item> receive_list(u64 most) {
+    std::vector<Item> items(checked_count(receive<u64>(), most));
+    receive_bytes({reinterpret_cast<u8*>(items.data()), items.size() * sizeof(Item)});
+    return items;
+  }
+
+  // The peer's answer to a step: empty for yes, or else why not.
+  void send_verdict(std::string_view refusal) { send_list(std::vector<char>(refusal.begin(), refusal.end())); }
+  std::string receive_verdict();
+
+  void send_raw(std::span<const u8> bytes) const { posix::send_all(socket_.get(), bytes, deadline()); }
+  void receive_raw(std::span<u8> bytes) const { posix::receive_exactly(socket_.get(), bytes, deadline()); }
+
+ private:
+  using Cipher = Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
+
+  static u64 checked_count(u64 count, u64 most);
+  void shake_hands(SSL& tls, Role role);
+  posix::Deadline deadline() const { return posix::Deadline(patience_ns_, cancel_); }
+
+  posix::Descriptor socket_;
+  u64 patience_ns_;
+  int cancel_;
+  Certificate peer_;
+  Cipher sealing_{EVP_CIPHER_CTX_new()};
+  Cipher opening_{EVP_CIPHER_CTX_new()};
+  u64 sent_ = 0;
+  u64 received_ = 0;
+};
+
+}  // namespace farseal::mmt
