@@ -23,6 +23,9 @@ target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)
 add_executable(bench-alloc alloc/main.cc alloc/paging_tenants.cc)
 target_link_libraries(bench-alloc PRIVATE kv_store farseal_daemon)
 
+add_executable(bench-handoff handoff/baselines.cc handoff/main.cc)
+target_link_libraries(bench-handoff PRIVATE farseal_runtime farseal_handoff farseal_daemon)
+
 add_executable(bench-run run.cc)
 target_link_libraries(bench-run PRIVATE farseal_posix)
 

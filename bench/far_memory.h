@@ -16,11 +16,14 @@ inline constexpr size_t local_pages = region_pages / 5;
 
 class FarMemory {
  public:
-  FarMemory(const char* crypto, const char* prefetch) {
+  FarMemory(const char* crypto, const char* prefetch, const char* freshness = nullptr,
+            u64 tree_cache_bytes = 0) {
     farseal_options options = FARSEAL_OPTIONS_INIT;
     options.local_bytes = local_pages * page_bytes;
     options.crypto = crypto;
     options.prefetch = prefetch;
+    options.freshness = freshness;
+    options.tree_cache_bytes = tree_cache_bytes;
     pager_ = farseal_open(&options);
     start_ = pager_ != nullptr ? static_cast<u64*>(farseal_map(pager_, region_pages * page_bytes)) : nullptr;
     if (start_ == nullptr) posix::fail(farseal_error());
@@ -30,10 +33,11 @@ class FarMemory {
 
   volatile u64* start() const { return start_; }
   static u64 expected(size_t page) { return page + 1; }
-  u64 misses() const {
-    u64 faults = 0;
-    farseal_counter(pager_, "faults", &faults);
-    return faults;
+  u64 misses() const { return counter("faults"); }
+  u64 counter(const char* name) const {
+    u64 value = 0;
+    if (farseal_counter(pager_, name, &value) != 0) posix::fail(farseal_error());
+    return value;
   }
 
  private:

@@ -1,21 +1,49 @@
-// ns per miss on the Linux host, for uniform reads.
+// ns per miss on the Linux host, for uniform reads; and the trusted memory that freshness takes.
 #include "bench/bare_faults.h"
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
 
-int main() {
-  using namespace farseal::bench;
-  const auto misses = [](const auto& memory) {
-    return sample_reads(memory, Order::uniform, Per::miss, 4000);
-  };
-  const auto far = [=](const char* crypto) {
-    return [=] { return misses(std::make_shared<FarMemory>(crypto, "auto")); };
-  };
-  const auto bare = [=] { return misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
-  // A process each, so that the floor has no running thread to interrupt and no handler but its own.
-  return report_failure([=] {
-    print_json(measure({in_subprocess("sealed", "ns", far("vaes")), in_subprocess("plain", "ns", far("none")),
-                        in_subprocess("floor", "ns", bare)},
-                       101));
+namespace farseal::bench {
+namespace {
+
+constexpr u64 small_cache_bytes = 16 * kib;
+
+template <typename Memory>
+std::function<double()> sample_misses(std::shared_ptr<Memory> memory) {
+  return sample_reads(memory, Order::uniform, Per::miss, 4000);
+}
+
+// A process each, so that the floor has no running thread to interrupt and no handler but its own.
+Case far_case(const char* name, const char* crypto, const char* freshness = "local", u64 cache_bytes = 0) {
+  return in_subprocess(name, "ns", [=] {
+    return sample_misses(std::make_shared<FarMemory>(crypto, "auto", freshness, cache_bytes));
   });
 }
+
+void run() {
+  const auto bare = [] { return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
+  std::vector<Result> results = measure(
+      {far_case("sealed", "vaes"), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
+       far_case("tree", "vaes", "tree"), far_case("tree.small_cache", "vaes", "tree", small_cache_bytes)},
+      101);
+
+  const FarMemory local("vaes", "auto");
+  const FarMemory tree("vaes", "auto", "tree");
+  for (size_t page = 0; page < region_pages; ++page) {  // so that every page has been far
+    if (local.start()[page * page_bytes / sizeof(u64)] != tree.start()[page * page_bytes / sizeof(u64)])
+      posix::fail("read a wrong word");
+  }
+  const auto add = [&](const char* name, u64 bytes) {
+    results.push_back({name, "B/GiB", static_cast<double>(bytes * gib) / (region_pages * page_bytes)});
+  };
+  add("trusted.sealed", local.counter("metadata_bytes"));
+  add("trusted.tree", tree.counter("metadata_bytes"));
+  add("trusted.tree.roots", tree.counter("tree_root_bytes"));
+  add("trusted.tree.cache", tree.counter("tree_cache_bytes"));
+  print_json(results);
+}
+
+}  // namespace
+}  // namespace farseal::bench
+
+int main() { return farseal::bench::report_failure(farseal::bench::run); }

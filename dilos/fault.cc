@@ -19,8 +19,8 @@ constexpr int fetches_per_poll = 2;
 bool Pager::begin(Fault& fault) {
   counters_.faults.add();
   if (const char* why = forbidden_[fault.writing ? 1 : 0].load(std::memory_order_relaxed)) {
-    platform_.stop(Text("the program may not ", fault.writing ? "write" : "read", " the page at ", Hex{address_of(fault.page)},
-                        ": its region ", why));
+    platform_.stop(Text("the program may not ", fault.writing ? "write" : "read", " the page at ",
+                        Hex{address_of(fault.page)}, ": its region ", why));
   }
   fault.entry = &table_[fault.page];
   fault.era = era_;

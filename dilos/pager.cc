@@ -23,7 +23,8 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       counters_(counters),
       table_(platform),
       resident_(platform, cells_for(platform, settings.local_bytes), counters),
-      slots_(platform, settings.versions != nullptr ? settings.versions->room_for_pages(link.node_bytes()) : link.node_bytes()),
+      slots_(platform, settings.versions != nullptr ? settings.versions->room_for_pages(link.node_bytes())
+                                                    : link.node_bytes()),
       control_(platform, link, settings.timeout_ns),
       keys_(platform, control_, settings.route, settings.seals_per_epoch, settings.cipher),
       local_versions_(platform),

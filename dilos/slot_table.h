@@ -59,7 +59,9 @@ class SlotTable {
   Slot take_slot();
   // True if its extent is now empty.
   bool drop_reference(Slot slot, bool reusable);
-  static Number number_of(Slot slot) { return static_cast<Number>((slot - 1) / fabric::slots_per_extent + 1); }
+  static Number number_of(Slot slot) {
+    return static_cast<Number>((slot - 1) / fabric::slots_per_extent + 1);
+  }
   u64 slots_in(Number number) const;
   void link_partial(Number number);
   void unlink_partial(Number number);

@@ -3,16 +3,20 @@
 #include <poll.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "fabric/wire/tenant.h"
 #include "posix/clock.h"
 #include "posix/error.h"
+#include "posix/threads.h"
 
 namespace farseal::fabric {
 namespace {
 
 constexpr u64 spin_ns = 200'000;
+constexpr u64 longest_heartbeat_ns = 250'000'000;
+constexpr u64 settling_ns = 20'000'000;
 constexpr std::chrono::milliseconds retry_after{10};
 
 const RemoteMemory::Settings& checked(const RemoteMemory::Settings& settings) {
@@ -38,9 +42,12 @@ RemoteMemory::RemoteMemory(const Settings& settings)
     session_.leave(deadline());
     posix::fail("memory node ", session_.address().url(), " cannot be used: ", error.what());
   }
+  watcher_ = posix::start_quiet_thread("farseal-blocks", [this] { watch(); });
 }
 
 RemoteMemory::~RemoteMemory() {
+  stopping_.raise();
+  watcher_.join();
   channel_.reset();
   session_.leave(deadline());
 }
@@ -53,6 +60,28 @@ void RemoteMemory::connect() {
   ++connections_;
 }
 
+void RemoteMemory::disconnect() {
+  if (channel_) channel_->abandon();
+  channel_.reset();
+}
+
+// The node frees everything soon after the control connection breaks, which reads and writes do not notice.
+void RemoteMemory::watch() {
+  while (!stopping_.wait(std::min(settings_.timeout_ns / 10, longest_heartbeat_ns))) {
+    const std::lock_guard lock(mutex_);
+    try {
+      if (!channel_) connect();
+      session_.ping(deadline());
+      for (const posix::Deadline turn(settling_ns); allocator_.is_in_doubt() && turn.left_ms() != 0;)
+        allocator_.settle_some(deadline());
+    } catch (const Session::Lost&) {
+      return disconnect();
+    } catch (const std::exception&) {
+      disconnect();
+    }
+  }
+}
+
 void RemoteMemory::persist(const std::function<void()>& step) {
   for (const posix::Deadline patience(settings_.timeout_ns);; std::this_thread::sleep_for(retry_after)) {
     try {
@@ -61,8 +90,7 @@ void RemoteMemory::persist(const std::function<void()>& step) {
     } catch (const Session::Lost& error) {
       posix::fail("memory node ", session_.address().url(), " is lost: ", error.what());
     } catch (const std::runtime_error& error) {
-      if (channel_) channel_->abandon();
-      channel_.reset();
+      disconnect();
       if (patience.left_ms() != 0) continue;
       posix::fail("memory node ", session_.address().url(), " has been out of reach for ",
                   settings_.timeout_ns / 1'000'000, " ms: ", error.what());
@@ -81,6 +109,10 @@ u64 RemoteMemory::allocate(u64 bytes) {
       persist([&] { supply = allocator_.allocate(count - block.parts.size(), deadline()); });
       for (const wire::Chunk& chunk : supply.chunks) block.parts.push_back({chunk});
       if (supply.shortage == wire::Shortage::none) continue;
+      if (allocator_.is_in_doubt()) {
+        while (allocator_.is_in_doubt()) persist([&] { allocator_.settle_some(deadline()); });
+        continue;
+      }
       if (supply.shortage != wire::Shortage::later || patience.left_ms() == 0) {
         free_parts(std::exchange(block, {}));
         posix::fail("memory node ", session_.address().url(), describe(supply.shortage));
@@ -88,7 +120,7 @@ u64 RemoteMemory::allocate(u64 bytes) {
       std::this_thread::sleep_for(retry_after);
     }
   } catch (...) {
-    for (const Part& part : block.parts) allocator_.disown({&part.chunk.handle, 1});
+    disown(block);
     throw;
   }
   blocks_.emplace(++last_block_, std::move(block));
@@ -101,21 +133,32 @@ RemoteMemory::Block& RemoteMemory::find(u64 block) {
   return found->second;
 }
 
+void RemoteMemory::disown(const Block& block) {
+  for (const Part& part : block.parts) allocator_.disown({&part.chunk.handle, 1});
+}
+
 void RemoteMemory::free_parts(const Block& block) {
   constexpr u64 most_bytes_at_once = 64 * mib;  // which the node zeroes before it answers
   std::vector<wire::Handle> handles;
-  for (const Part& part : block.parts) {
-    handles.push_back(part.chunk.handle);
-    if (handles.size() * settings_.chunk_bytes < most_bytes_at_once && &part != &block.parts.back()) continue;
-    persist([&] { allocator_.free(handles, deadline()); });
-    handles.clear();
+  try {
+    for (const Part& part : block.parts) {
+      handles.push_back(part.chunk.handle);
+      if (handles.size() * settings_.chunk_bytes < most_bytes_at_once && &part != &block.parts.back())
+        continue;
+      persist([&] { allocator_.free(handles, deadline()); });
+      handles.clear();
+    }
+  } catch (...) {
+    disown(block);
+    throw;
   }
 }
 
 void RemoteMemory::free(u64 block) {
   const std::lock_guard lock(mutex_);
-  free_parts(find(block));
+  const Block freed = std::move(find(block));
   blocks_.erase(block);
+  free_parts(freed);
 }
 
 void RemoteMemory::transfer(std::span<const Access> accesses) {
@@ -133,12 +176,17 @@ void RemoteMemory::transfer(std::span<const Access> accesses) {
   for (const Access& access : accesses) {
     Block& block = find(access.block);
     for (u64 done = 0; done < access.bytes.size(); done += pieces.back().transfer.length) {
-      // Repeating a batch must not let a read see the write behind it.
-      const bool follows_read = access.writing && !pieces.empty() && pieces.back().transfer.reading;
-      if (pieces.size() == Channel::depth || follows_read) flush();
       const u64 offset = (access.offset + done) % settings_.chunk_bytes;
       const u64 length =
           std::min({access.bytes.size() - done, settings_.chunk_bytes - offset, u64{page_bytes}});
+      // A batch may be repeated. So no read may see a write behind it, nor land on what an earlier one sends.
+      const u8* start = &access.bytes[done];
+      const auto clashes = [&](const Piece& earlier) {
+        const Transfer& other = earlier.transfer;
+        if (access.writing) return other.reading;
+        return !other.reading && start < other.local + other.length && other.local < start + length;
+      };
+      if (pieces.size() == Channel::depth || std::ranges::any_of(pieces, clashes)) flush();
       pieces.push_back({&block.parts[(access.offset + done) / settings_.chunk_bytes],
                         {0, !access.writing, &access.bytes[done], static_cast<u32>(length), {offset, 0}}});
     }

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 
 #include "fabric/cluster/allocator.h"
+#include "posix/flag.h"
 
 namespace farseal::fabric {
 
@@ -54,8 +56,11 @@ class RemoteMemory {
 
   void connect();
   void persist(const std::function<void()>& step);
+  void disconnect();
+  void watch();
   void move(std::span<const Piece> pieces);
   void await_one();
+  void disown(const Block& block);
   void free_parts(const Block& block);
   Block& find(u64 block);
   posix::Deadline deadline() const { return posix::Deadline(settings_.timeout_ns / 2); }
@@ -71,6 +76,8 @@ class RemoteMemory {
   std::mutex mutex_;
   std::unordered_map<u64, Block> blocks_;
   u64 last_block_ = 0;
+  posix::Flag stopping_;
+  std::thread watcher_;
 };
 
 }  // namespace farseal::fabric

@@ -46,15 +46,16 @@ typedef struct farseal_options {
   const char* nic_keys;   /* file for a NIC that takes only wrapped keys; none */
   uint64_t replicas;      /* copies of each page, on as many nodes, up to 4; 1 */
   const char* allocation; /* how nodes hand out memory: "onesided", "rpc" or "static"; "onesided" */
-  const char* freshness; /* where write versions are kept: "local", or "tree" on the memory nodes; "local" */
-  uint64_t tree_depth; /* levels of nodes under each root, up to 4; 2 */
+  const char* freshness;  /* where write versions are kept: "local", or "tree" on the memory nodes; "local" */
+  uint64_t tree_depth;    /* levels of nodes under each root, up to 4; 2 */
   uint64_t tree_cache_bytes; /* 1/128 of the local memory, and at least 64 KiB */
 } farseal_options;
 
 #define FARSEAL_OPTIONS_INIT                                                                               \
   {                                                                                                        \
     sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, \
-        0, NULL, NULL, 0, 0 }
+        0, NULL, NULL, 0, 0                                                                                \
+  }
 
 /* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the
  * defaults. In the unikernel the kernel's pager is the only one, and `options` must be NULL. */
@@ -118,14 +119,15 @@ typedef struct farseal_access {
 /* Several reads and writes, in order, which share their round trips. */
 FARSEAL_API int farseal_remote_transfer(farseal_remote* remote, const farseal_access* accesses, size_t count);
 
-/* Regions that can be handed to another compute node, still sealed. Linux only; docs/handoff.md has the rules. */
+/* Regions that can be handed to another compute node, still sealed. Linux only; docs/handoff.md has the
+ * rules. */
 typedef struct farseal_monitor farseal_monitor;
 typedef struct farseal_region farseal_region;
 
-/* Has the authority admit this process. Addresses are "tcp://HOST:PORT"; `listen` may have port 0, or be NULL for a
- * node that only sends. Each region is a pager with these options, which may be NULL. */
-FARSEAL_API farseal_monitor* farseal_join(const farseal_options* options, const char* authority, const char* machine_file,
-                                          const char* listen);
+/* Has the authority admit this process. Addresses are "tcp://HOST:PORT"; `listen` may have port 0, or be NULL
+ * for a node that only sends. Each region is a pager with these options, which may be NULL. */
+FARSEAL_API farseal_monitor* farseal_join(const farseal_options* options, const char* authority,
+                                          const char* machine_file, const char* listen);
 /* The node lasts until its regions are closed too. */
 FARSEAL_API void farseal_leave(farseal_monitor* monitor);
 FARSEAL_API uint64_t farseal_monitor_id(farseal_monitor* monitor); /* 0 on failure */
@@ -139,8 +141,8 @@ typedef struct farseal_region_facts {
   int state;
   int in_doubt;
   uint64_t home_node, number; /* its global address: the id of the node that made it, and that node's count */
-  const char* sender; /* the machine that it came from, or "" */
-  farseal_pager* pager; /* only for farseal_counter() and farseal_prefetch(), until the next receive */
+  const char* sender;         /* the machine that it came from, or "" */
+  farseal_pager* pager;       /* only for farseal_counter() and farseal_prefetch(), until the next receive */
 } farseal_region_facts;
 
 /* A valid region of zeros, or with 0 bytes a waiting one. */
@@ -153,9 +155,11 @@ enum {
   FARSEAL_SEND_MOVE_PAGES = 2,     /* even if the two share a memory node */
 };
 
-/* Transfers the region to the machine of that name. No other thread may touch the region meanwhile. After a failure it is
- * as it was, unless it is in doubt: then it is read-only until farseal_region_resolve() succeeds. */
-FARSEAL_API int farseal_region_send(farseal_region* region, const char* name, const char* url, unsigned flags);
+/* Transfers the region to the machine of that name. No other thread may touch the region meanwhile. After a
+ * failure it is as it was, unless it is in doubt: then it is read-only until farseal_region_resolve()
+ * succeeds. */
+FARSEAL_API int farseal_region_send(farseal_region* region, const char* name, const char* url,
+                                    unsigned flags);
 FARSEAL_API int farseal_region_resolve(farseal_region* region);
 /* Fills a waiting region with the next one that is sent here. After a failure it is still waiting. */
 FARSEAL_API int farseal_region_receive(farseal_region* region, uint64_t timeout_ns);

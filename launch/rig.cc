@@ -40,8 +40,8 @@ PagingSettings checked_settings(const farseal_options& options) {
                  .depth = options.tree_depth != 0 ? static_cast<u32>(options.tree_depth) : mmt::default_depth,
                  .cache_bytes = options.tree_cache_bytes}};
   if (options.tree_depth > mmt::deepest) posix::fail("a counter tree can be at most ", mmt::deepest, " deep");
-  if (options.tree_cache_bytes != 0 &&
-      (options.tree_cache_bytes < mmt::smallest_cache_bytes || options.tree_cache_bytes > mmt::largest_cache_bytes))
+  if (options.tree_cache_bytes != 0 && (options.tree_cache_bytes < mmt::smallest_cache_bytes ||
+                                        options.tree_cache_bytes > mmt::largest_cache_bytes))
     posix::fail("the counter trees' cache must be from 4 KiB to 16 GiB");
   if (settings.workers > adios::max_workers)
     posix::fail("there can be at most ", adios::max_workers, " workers");

@@ -71,7 +71,8 @@ dilos::PagerSettings Attachment::pager_settings(Platform& platform) {
   if (refusal != nullptr) posix::fail("the ", name_of(paging.crypto), " engine cannot work here: ", refusal);
   block_->status.crypto_in_use = route.crypto;
   forest_ = paging.plant_forest(platform, link(), block_->status.counters);
-  return paging.for_pager(route, std::max<size_t>(std::thread::hardware_concurrency(), paging.workers), forest_);
+  return paging.for_pager(route, std::max<size_t>(std::thread::hardware_concurrency(), paging.workers),
+                          forest_);
 }
 
 void Attachment::wake_engine() {

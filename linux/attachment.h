@@ -20,7 +20,8 @@ class Attachment final : public rnic::Waker {
 
   // The software RNIC, unless this process reaches the memory itself and has nothing for it to do.
   fabric::Link& link();
-  // Throws if the engine that was asked for cannot work here. Once, since it plants the forest if there is to be one.
+  // Throws if the engine that was asked for cannot work here. Once, since it plants the forest if there is to
+  // be one.
   dilos::PagerSettings pager_settings(Platform& platform);
   mmt::Forest* forest() const { return forest_; }
   // Null unless this process reaches nodes on the network itself.

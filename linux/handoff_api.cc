@@ -44,7 +44,8 @@ int with_region(farseal_region* region, Call call) {
 
 farseal::mmt::Measurement measure_this_library() {
   Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(&measure_this_library), &library) == 0) fail("cannot find libfarseal's own file");
+  if (dladdr(reinterpret_cast<void*>(&measure_this_library), &library) == 0)
+    fail("cannot find libfarseal's own file");
   return farseal::mmt::measure(library.dli_fname);
 }
 
@@ -89,7 +90,8 @@ int farseal_region_send(farseal_region* region, const char* name, const char* ur
     using farseal::mmt::Mode;
     if (name == nullptr || url == nullptr) fail("the receiver's name or address is NULL");
     if ((flags & ~(FARSEAL_SEND_READ_ONLY_COPY | FARSEAL_SEND_MOVE_PAGES)) != 0) fail("a flag is unknown");
-    own.monitor->send(*own.region, {name, url}, (flags & FARSEAL_SEND_READ_ONLY_COPY) != 0 ? Mode::read_only_copy : Mode::transfer,
+    own.monitor->send(*own.region, {name, url},
+                      (flags & FARSEAL_SEND_READ_ONLY_COPY) != 0 ? Mode::read_only_copy : Mode::transfer,
                       (flags & FARSEAL_SEND_MOVE_PAGES) == 0);
   });
 }

@@ -60,7 +60,7 @@ void Ledger::deposit(Range range) {
 }
 
 Ledger::Allotment Ledger::take(Account& account, u64 unit_bytes, u64 units) {
-  // No more than the pool could give, so that an absurd request does not fill the account meanwhile.
+  const std::lock_guard turn(account.charging);
   units = account.charge(unit_bytes, std::min(units, std::max<u64>(free_bytes_ / unit_bytes, 1)));
   if (units == 0) return {{}, has_memory_leaving(&account) ? Shortage::later : Shortage::quota};
   const Range taken = withdraw(unit_bytes, units);

@@ -18,6 +18,7 @@ struct Account {
   u64 within_quota() const { return std::min(held_bytes.load(), credential.quota_bytes); }
 
   fabric::Credential credential;
+  std::mutex charging;  // held around a charge that may be taken back, or it would get another one refused
   std::atomic<u64> held_bytes{0};
   std::atomic<u64> leaving_bytes{0};  // held by sessions that have ended or lost their connection
   std::atomic<u64> sessions{0};

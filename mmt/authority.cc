@@ -34,8 +34,10 @@ struct Application {
 };
 
 void append(const std::string& path, int flags, const std::string& text) {
-  const posix::Descriptor file(posix::checked(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0600), "open ", path));
-  const bool written = write(file.get(), text.data(), text.size()) == std::ssize(text) && fsync(file.get()) == 0;
+  const posix::Descriptor file(
+      posix::checked(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0600), "open ", path));
+  const bool written =
+      write(file.get(), text.data(), text.size()) == std::ssize(text) && fsync(file.get()) == 0;
   posix::checked(written ? 0 : -1, "write ", path);
 }
 
@@ -90,17 +92,21 @@ void Authority::create(const std::string& folder) {
 }
 
 void Authority::enrol(const std::string& folder, const std::string& name, const std::string& machine_file) {
-  const auto is_plain = [](char c) { return (c > 0 && std::isalnum(c) != 0) || c == '.' || c == '-' || c == '_'; };
+  const auto is_plain = [](char c) {
+    return (c > 0 && std::isalnum(c) != 0) || c == '.' || c == '-' || c == '_';
+  };
   if (name.empty() || name.size() > 63 || !std::ranges::all_of(name, is_plain))
     posix::fail("a machine's name is up to 63 letters, digits, dots, dashes and underscores");
   const Identity machines = IdentityFile::read(folder + machines_file).identity;
   Identity machine{generate_key(), nullptr};
   machine.certificate = machines.issue(*machine.key, name, posix::random_value<u64>());
-  IdentityFile::write(machine_file, machine, IdentityFile::read(folder + own_file).identity.certificate.get());
+  IdentityFile::write(machine_file, machine,
+                      IdentityFile::read(folder + own_file).identity.certificate.get());
 }
 
 void Authority::allow(const std::string& folder, const Measurement& measurement) {
-  if (!is_allowed(folder, measurement)) append(folder + measurements_file, 0, "\n" + to_hex(measurement) + "\n");
+  if (!is_allowed(folder, measurement))
+    append(folder + measurements_file, 0, "\n" + to_hex(measurement) + "\n");
 }
 
 Authority::Authority(std::string folder, const std::string& listen)
@@ -111,17 +117,20 @@ Authority::Authority(std::string folder, const std::string& listen)
         admit({std::move(socket), trust_, SealedLink::Role::listener, caller_patience_ns, cancel});
       }) {}
 
-// On disk before it is given out, and under a lock, so that neither a crash nor a second authority repeats one.
+// On disk before it is given out, and under a lock, so that neither a crash nor a second authority repeats
+// one.
 u64 Authority::next_node_id() const {
   const std::string path = folder_ + last_id_file;
   const posix::Descriptor file(posix::checked(open(path.c_str(), O_RDWR | O_CLOEXEC), "open ", path));
   posix::checked(flock(file.get(), LOCK_EX), "lock ", path);
   std::string text(2 * padded(0).size(), '\0');
   text.resize(posix::checked(read(file.get(), text.data(), text.size()), "read ", path));
-  const u64 last = text.size() > format_line.size() ? std::strtoull(&text[format_line.size()], nullptr, 10) : 0;
+  const u64 last =
+      text.size() > format_line.size() ? std::strtoull(&text[format_line.size()], nullptr, 10) : 0;
   if (last == 0 || text != padded(last)) posix::fail(path, " is damaged, so no id is known to be unused");
   text = padded(last + 1);
-  const bool written = pwrite(file.get(), text.data(), text.size(), 0) == std::ssize(text) && fdatasync(file.get()) == 0;
+  const bool written =
+      pwrite(file.get(), text.data(), text.size(), 0) == std::ssize(text) && fdatasync(file.get()) == 0;
   posix::checked(written ? 0 : -1, "write ", path);
   return last + 1;
 }
@@ -145,17 +154,21 @@ void Authority::admit(SealedLink link) {
   link.send_list(encode(*issued));
 }
 
-Admission join(const std::string& authority_url, const std::string& machine_file, const Measurement& measurement,
-               u64 patience_ns) {
+Admission join(const std::string& authority_url, const std::string& machine_file,
+               const Measurement& measurement, u64 patience_ns) {
   IdentityFile machine = IdentityFile::read(machine_file);
-  if (!machine.authority) posix::fail(machine_file, " is not a machine's file; `farseal authority enrol` makes one");
+  if (!machine.authority)
+    posix::fail(machine_file, " is not a machine's file; `farseal authority enrol` makes one");
   try {
-    SealedLink link = SealedLink::call(authority_url, Trust(machine.identity, *machine.authority), patience_ns);
-    if (X509_cmp(&link.peer(), machine.authority.get()) != 0) posix::fail("it is a node, and not the authority");
+    SealedLink link =
+        SealedLink::call(authority_url, Trust(machine.identity, *machine.authority), patience_ns);
+    if (X509_cmp(&link.peer(), machine.authority.get()) != 0)
+      posix::fail("it is a node, and not the authority");
     Key key = generate_key();
     link.send(Application{protocol_version, measurement, public_part(*key)});
     if (const std::string refusal = link.receive_verdict(); !refusal.empty()) posix::fail(refusal);
-    return {{std::move(key), decode(link.receive_list<u8>(longest_certificate))}, std::move(machine.authority)};
+    return {{std::move(key), decode(link.receive_list<u8>(longest_certificate))},
+            std::move(machine.authority)};
   } catch (const std::runtime_error& error) {
     posix::fail("the authority at ", authority_url, " did not admit this node: ", error.what());
   }

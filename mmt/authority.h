@@ -1,5 +1,5 @@
-// The authority, which admits a compute node by its machine's certificate and its software's measurement, and gives it
-// an id that no other has had. docs/handoff.md has its folder.
+// The authority, which admits a compute node by its machine's certificate and its software's measurement, and
+// gives it an id that no other has had. docs/handoff.md has its folder.
 #pragma once
 
 #include <mutex>
@@ -43,7 +43,7 @@ struct Admission {
   Certificate authority;
 };
 
-Admission join(const std::string& authority_url, const std::string& machine_file, const Measurement& measurement,
-               u64 patience_ns);
+Admission join(const std::string& authority_url, const std::string& machine_file,
+               const Measurement& measurement, u64 patience_ns);
 
 }  // namespace farseal::mmt

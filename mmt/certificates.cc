@@ -18,11 +18,13 @@ constexpr std::string_view format_line = "Farseal identity, format 1";
 constexpr long day_seconds = 24 * 3600;
 constexpr int lifetime_days = 20 * 365;
 
-Certificate sign(EVP_PKEY& subject, const std::string& name, u64 serial, EVP_PKEY& signer, const X509* issuer) {
+Certificate sign(EVP_PKEY& subject, const std::string& name, u64 serial, EVP_PKEY& signer,
+                 const X509* issuer) {
   Certificate made(X509_new());
   X509* const raw = made.get();
-  const Owned<X509_EXTENSION, X509_EXTENSION_free> constraint(X509V3_EXT_conf_nid(
-      nullptr, nullptr, NID_basic_constraints, issuer != nullptr ? "critical,CA:FALSE" : "critical,CA:TRUE,pathlen:0"));
+  const Owned<X509_EXTENSION, X509_EXTENSION_free> constraint(
+      X509V3_EXT_conf_nid(nullptr, nullptr, NID_basic_constraints,
+                          issuer != nullptr ? "critical,CA:FALSE" : "critical,CA:TRUE,pathlen:0"));
   require(made && constraint && X509_set_version(raw, X509_VERSION_3) == 1 &&
               ASN1_INTEGER_set_uint64(X509_get_serialNumber(raw), serial) == 1 &&
               X509_gmtime_adj(X509_getm_notBefore(raw), -day_seconds) != nullptr &&
@@ -82,7 +84,8 @@ std::string name_in(const X509& certificate) {
 
 u64 serial_of(const X509& certificate) {
   u64 serial = 0;
-  require(ASN1_INTEGER_get_uint64(&serial, X509_get0_serialNumber(&certificate)) == 1, "read a serial number");
+  require(ASN1_INTEGER_get_uint64(&serial, X509_get0_serialNumber(&certificate)) == 1,
+          "read a serial number");
   return serial;
 }
 
@@ -117,7 +120,8 @@ IdentityFile IdentityFile::read(const std::string& path) {
   found.identity.certificate.reset(PEM_read_bio_X509(stream.get(), nullptr, no_password, nullptr));
   found.authority.reset(PEM_read_bio_X509(stream.get(), nullptr, no_password, nullptr));
   const Identity& own = found.identity;
-  const bool is_whole = own.key && own.certificate && X509_check_private_key(own.certificate.get(), own.key.get()) == 1;
+  const bool is_whole =
+      own.key && own.certificate && X509_check_private_key(own.certificate.get(), own.key.get()) == 1;
   ERR_clear_error();
   if (!is_whole) posix::fail(path, " is damaged: it needs a key and that key's certificate");
   return found;
@@ -127,11 +131,12 @@ void IdentityFile::write(const std::string& path, const Identity& identity, cons
   const posix::Descriptor file(
       posix::checked(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "create ", path));
   const Stream stream(BIO_new_fd(file.get(), BIO_NOCLOSE));
-  const bool written =
-      stream && BIO_printf(stream.get(), "%s\n", std::string(format_line).c_str()) > 0 &&
-      PEM_write_bio_PrivateKey(stream.get(), identity.key.get(), nullptr, nullptr, 0, nullptr, nullptr) == 1 &&
-      PEM_write_bio_X509(stream.get(), identity.certificate.get()) == 1 &&
-      (authority == nullptr || PEM_write_bio_X509(stream.get(), authority) == 1) && fsync(file.get()) == 0;
+  const bool written = stream && BIO_printf(stream.get(), "%s\n", std::string(format_line).c_str()) > 0 &&
+                       PEM_write_bio_PrivateKey(stream.get(), identity.key.get(), nullptr, nullptr, 0,
+                                                nullptr, nullptr) == 1 &&
+                       PEM_write_bio_X509(stream.get(), identity.certificate.get()) == 1 &&
+                       (authority == nullptr || PEM_write_bio_X509(stream.get(), authority) == 1) &&
+                       fsync(file.get()) == 0;
   if (written) return;
   const int error = errno;
   unlink(path.c_str());

@@ -28,7 +28,9 @@ struct Layout {
     nodes.resize(Shape(depth).nodes_for(is_used.size() * leaves_per_extent));
   }
 
-  std::span<u8> node_bytes() { return {reinterpret_cast<u8*>(nodes.data()), nodes.size() * sizeof(StoredNode)}; }
+  std::span<u8> node_bytes() {
+    return {reinterpret_cast<u8*>(nodes.data()), nodes.size() * sizeof(StoredNode)};
+  }
 
   std::vector<u64> extents;
   std::vector<StoredNode> nodes;
@@ -49,15 +51,17 @@ std::vector<Slot> slots_of(const std::vector<Run>& runs) {
 
 std::vector<Run> runs_of(Region& region) {
   std::vector<Run> runs;
-  region.pager().for_each_sealed(region.first_page(), region.page_count(), [&](u64 page, Slot slot, secure::Epoch epoch) {
-    page -= region.first_page();
-    if (Run* last = runs.empty() ? nullptr : &runs.back(); last != nullptr && last->page + last->count == page &&
-        last->slot + last->count == slot && last->epoch == epoch && last->count != 0xffff) {
-      ++last->count;
-    } else {
-      runs.push_back({page, slot, 1, epoch});
-    }
-  });
+  region.pager().for_each_sealed(
+      region.first_page(), region.page_count(), [&](u64 page, Slot slot, secure::Epoch epoch) {
+        page -= region.first_page();
+        if (Run* last = runs.empty() ? nullptr : &runs.back();
+            last != nullptr && last->page + last->count == page && last->slot + last->count == slot &&
+            last->epoch == epoch && last->count != 0xffff) {
+          ++last->count;
+        } else {
+          runs.push_back({page, slot, 1, epoch});
+        }
+      });
   return runs;
 }
 
@@ -91,7 +95,8 @@ void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) 
   std::array<std::optional<secure::Epoch>, fabric::max_keys> epochs;
   for (Run& run : runs) {
     const PageKeyBytes& key = root.keys[run.epoch];
-    if (!epochs[run.epoch]) epochs[run.epoch] = keys.take_foreign(std::span(key.raw).first(key.length), key.cipher);
+    if (!epochs[run.epoch])
+      epochs[run.epoch] = keys.take_foreign(std::span(key.raw).first(key.length), key.cipher);
     if (!epochs[run.epoch]) posix::fail("it has a bad key, or too many");
     run.epoch = *epochs[run.epoch];
   }
@@ -100,7 +105,8 @@ void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) 
 // Each page is checked on its way, so that the sender does not give up the only good copy.
 void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& runs) {
   const std::vector<Slot> slots = slots_of(runs);
-  const auto epochs = for_each_slot<secure::Epoch>(runs, [](const Run& run, u32 /*index*/) { return run.epoch; });
+  const auto epochs =
+      for_each_slot<secure::Epoch>(runs, [](const Run& run, u32 /*index*/) { return run.epoch; });
   secure::CpuEngine& engine = secure::require_cpu_engine();
   const posix::Mapping scratch = posix::Mapping::secret(page_bytes);
   bool intact = true;
@@ -120,7 +126,8 @@ void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& run
 void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend) {
   const posix::SignalsBlocked quiet;
   const auto waiting = link.receive<Waiting>();
-  if (waiting.depth < 1 || waiting.depth > deepest || waiting.tenant.back() != 0) posix::fail("its answer is garbled");
+  if (waiting.depth < 1 || waiting.depth > deepest || waiting.tenant.back() != 0)
+    posix::fail("its answer is garbled");
   const auto depth = static_cast<u32>(waiting.depth);
   const std::vector<Run> runs = runs_of(region);
   Layout layout(runs, depth);
@@ -168,11 +175,14 @@ Mode receive_closure(Region& region, SealedLink& link) {
   check(root, runs, region);
   Layout layout(runs, region.forest().depth());
   link.receive_raw(layout.node_bytes());
-  if (!region.forest().take_image(root.tree_key, layout.nodes)) posix::fail("a tree node failed its integrity check");
+  if (!region.forest().take_image(root.tree_key, layout.nodes))
+    posix::fail("a tree node failed its integrity check");
   take_keys(region.pager().keys(), root, runs);
 
-  const bool borrowed = cluster != nullptr && !loans.empty() && cluster->borrow(layout.extents, loans, root.loan_secret);
-  for (const Run& run : runs) region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);
+  const bool borrowed =
+      cluster != nullptr && !loans.empty() && cluster->borrow(layout.extents, loans, root.loan_secret);
+  for (const Run& run : runs)
+    region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);
   link.send_verdict("");
   link.send(borrowed ? Pages::borrowed : Pages::to_be_copied);
   if (!borrowed) receive_pages(region, link, runs);

@@ -1,5 +1,5 @@
-// A region's closure: its root, slot map, tree nodes and sealed pages. This moves one, and the monitor decides whose the
-// region then is. Both calls throw on failure.
+// A region's closure: its root, slot map, tree nodes and sealed pages. This moves one, and the monitor
+// decides whose the region then is. Both calls throw on failure.
 #pragma once
 
 #include "mmt/region.h"
@@ -7,8 +7,8 @@
 
 namespace farseal::mmt {
 
-// The region is read-only. Whatever the outcome, it seals under a new key from now on, and overwrites nothing that it
-// has lent.
+// The region is read-only. Whatever the outcome, it seals under a new key from now on, and overwrites nothing
+// that it has lent.
 void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend);
 
 // The region is waiting, and still is afterwards. After a failure it is of no more use.

@@ -12,7 +12,8 @@ u64 zone_for(Platform& platform, const fabric::Link& link, Shape shape) {
   const u64 nodes = shape.nodes_for((slots / fabric::slots_per_extent + 1) * leaves_per_extent);
   const u64 left = slots - std::min(slots, nodes / nodes_per_slot + 1);
   const u64 for_pages = link.takes_extents_back() ? round_down(left, fabric::slots_per_extent) : left;
-  if (for_pages == 0) platform.stop(Text("memory node ", link.node_name(), " has too little room for counter trees"));
+  if (for_pages == 0)
+    platform.stop(Text("memory node ", link.node_name(), " has too little room for counter trees"));
   return for_pages * sealed_bytes;
 }
 
@@ -37,10 +38,11 @@ class [[nodiscard]] Forest::Turn {
   SpinLock& lock_;
 };
 
-Forest* Forest::plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes, u64 timeout_ns,
-                      dilos::Counters& counters) {
+Forest* Forest::plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes,
+                      u64 timeout_ns, dilos::Counters& counters) {
   if (settings.freshness != Freshness::tree) return nullptr;
-  if (settings.cache_bytes == 0) settings.cache_bytes = std::clamp(local_bytes / 128, 64 * kib, largest_cache_bytes);
+  if (settings.cache_bytes == 0)
+    settings.cache_bytes = std::clamp(local_bytes / 128, 64 * kib, largest_cache_bytes);
   return &platform.construct<Forest>(platform, link, settings, timeout_ns, counters);
 }
 
@@ -53,7 +55,8 @@ Forest::Forest(Platform& platform, fabric::Link& link, const ForestSettings& set
       shape_(settings.depth),
       highest_local_(settings.highest_local_counter),
       zone_(zone_for(platform, link, shape_)),
-      capacity_(static_cast<u32>(std::max(settings.cache_bytes, smallest_cache_bytes) / page_bytes * entries_per_block - 1)),
+      capacity_(static_cast<u32>(
+          std::max(settings.cache_bytes, smallest_cache_bytes) / page_bytes * entries_per_block - 1)),
       queue_pair_(secure::require_queue_pair(platform, link, 1)),
       patience_(secure::patience_with(platform, link, timeout_ns)),
       buffer_(platform.allocate_dma(sealed_bytes)),
@@ -118,10 +121,11 @@ u32 Forest::load(u64 number) {
   const u32 parent = shape_.is_top(number) ? 0 : load(shape_.parent_of(number));
   if (parent != 0) ++entry(parent).cached_children;
   const u32 index = free_entry();  // first, since that may change the parent's counters
-  const u64 counter =
-      parent != 0 ? entry(parent).node.counter_of(shape_.place_in_parent(number)) : root(shape_.subtree_of(number));
+  const u64 counter = parent != 0 ? entry(parent).node.counter_of(shape_.place_in_parent(number))
+                                  : root(shape_.subtree_of(number));
   const Node node = counter != 0 ? fetch(number, counter) : Node{};
-  entry(index) = {node, static_cast<u32>(number), std::exchange(bucket_of(number), index), parent, 0, false, true};
+  entry(index) = {node, static_cast<u32>(number), std::exchange(bucket_of(number), index), parent, 0, false,
+                  true};
   return index;
 }
 
@@ -159,7 +163,8 @@ void Forest::restart_counters(Entry& parent, u64 first_child, u64 except) {
   for (u64 place = 0; place < inner_arity; ++place) {
     if (place == except || old.local[place] == 0) continue;
     parent.node.local[place] = 1;
-    store(first_child + place, parent.node.counter_of(place), fetch(first_child + place, old.counter_of(place)));
+    store(first_child + place, parent.node.counter_of(place),
+          fetch(first_child + place, old.counter_of(place)));
   }
 }
 
@@ -173,7 +178,8 @@ fabric::Completion Forest::move(Opcode opcode, u64 number, u64 count, fabric::Co
   if (!queue_pair_.post({&request, 1})) platform_.stop(Text("the counter trees' queue is full"));
   patience_.renew();
   for (u64 turns = 0;; ++turns) {
-    if (const auto completion = secure::poll_or_stop(platform_, link_, queue_pair_, patience_)) return *completion;
+    if (const auto completion = secure::poll_or_stop(platform_, link_, queue_pair_, patience_))
+      return *completion;
     platform_.relax(turns);
   }
 }
@@ -192,7 +198,8 @@ Node Forest::fetch(u64 number, u64 counter) {
   }
   const Text node("integrity check failed for node ", number, " of the counter trees: ");
   if (const char* blame = queue_pair_.failure()) platform_.stop(Text(node, blame));
-  platform_.stop(Text(node, "memory node ", link_.node_name(), " returned altered, misplaced or stale bytes"));
+  platform_.stop(
+      Text(node, "memory node ", link_.node_name(), " returned altered, misplaced or stale bytes"));
 }
 
 void Forest::store(u64 number, u64 counter, const Node& node) {

@@ -1,5 +1,5 @@
-// The integrity forest: each slot's write counter, in trees that live on the memory nodes behind a bounded cache. Only
-// the roots are trusted. A page's tweak is its slot's number and that counter.
+// The integrity forest: each slot's write counter, in trees that live on the memory nodes behind a bounded
+// cache. Only the roots are trusted. A page's tweak is its slot's number and that counter.
 #pragma once
 
 #include "dilos/counters.h"
@@ -21,13 +21,15 @@ struct ForestSettings {
   u16 highest_local_counter = 0xffff;
 };
 
-// Any thread may call anything. A miss in the cache is waited for on the spot, and any failure stops the program.
+// Any thread may call anything. A miss in the cache is waited for on the spot, and any failure stops the
+// program.
 class Forest final : public secure::VersionStore {
  public:
   // Null unless the settings ask for one.
-  static Forest* plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes, u64 timeout_ns,
-                       dilos::Counters& counters);
-  Forest(Platform& platform, fabric::Link& link, const ForestSettings& settings, u64 timeout_ns, dilos::Counters& counters);
+  static Forest* plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes,
+                       u64 timeout_ns, dilos::Counters& counters);
+  Forest(Platform& platform, fabric::Link& link, const ForestSettings& settings, u64 timeout_ns,
+         dilos::Counters& counters);
 
   std::optional<secure::Tweak> advance(u32 slot, u32 previous) override;
   secure::Tweak expected(u32 slot) override;
@@ -36,10 +38,11 @@ class Forest final : public secure::VersionStore {
 
   u32 depth() const { return depth_; }
 
-  // An image is a forest's first nodes, with every root and inner counter at 1. This makes one of any depth, under a key
-  // of its own, so that its receiver can forge nothing of ours.
+  // An image is a forest's first nodes, with every root and inner counter at 1. This makes one of any depth,
+  // under a key of its own, so that its receiver can forge nothing of ours.
   void make_image(u32 depth, const wire::Block& key, std::span<StoredNode> image);
-  // Makes a forest that has never been used into that one. False, with nothing done, unless every node is genuine.
+  // Makes a forest that has never been used into that one. False, with nothing done, unless every node is
+  // genuine.
   [[nodiscard]] bool take_image(const wire::Block& key, std::span<const StoredNode> image);
 
  private:

@@ -8,7 +8,8 @@ namespace farseal::mmt {
 
 inline constexpr u64 handoff_version = 1;
 
-// Unique among all the regions of an authority's nodes: the id of the node that made it, and that node's count.
+// Unique among all the regions of an authority's nodes: the id of the node that made it, and that node's
+// count.
 struct GlobalAddress {
   u64 node;
   u64 number;

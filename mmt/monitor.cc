@@ -26,8 +26,9 @@ Monitor::Monitor(const Settings& settings, const farseal_options& options)
     posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
   if (options.crypto != nullptr && std::string_view(options.crypto) == "none")
     posix::fail("a region that is not sealed cannot be handed over");
-  for (const char** text : {&options_.crypto, &options_.fetch, &options_.cipher, &options_.prefetch, &options_.memnodes,
-                            &options_.pool, &options_.credential, &options_.nic_keys, &options_.allocation}) {
+  for (const char** text :
+       {&options_.crypto, &options_.fetch, &options_.cipher, &options_.prefetch, &options_.memnodes,
+        &options_.pool, &options_.credential, &options_.nic_keys, &options_.allocation}) {
     if (*text != nullptr) *text = texts_.emplace_back(*text).c_str();
   }
   options_.freshness = "tree";
@@ -50,14 +51,18 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
   const bool is_owner = region.state() == State::valid;
   if (region.doubt) posix::fail("the region's last hand-off is in doubt; resolve that first");
   if (!is_owner && (region.state() != State::read_only || mode == Mode::transfer))
-    posix::fail(region.state() == State::read_only ? "a read-only copy can be copied, but not transferred" : "the region holds nothing");
+    posix::fail(region.state() == State::read_only ? "a read-only copy can be copied, but not transferred"
+                                                   : "the region holds nothing");
   if (region.pager().keys().live_epochs() + 2 > fabric::max_keys)
-    posix::fail("the region has pages under too many keys, from as many hand-offs; rewrite it, or copy it to a new one");
+    posix::fail(
+        "the region has pages under too many keys, from as many hand-offs; rewrite it, or copy it to a new "
+        "one");
 
   std::string failure;
   try {
     SealedLink link = SealedLink::call(destination.url, trust_, patience_ns_);
-    if (const std::string name = name_in(link.peer()); name != destination.name) posix::fail("the node there is ", name);
+    if (const std::string name = name_in(link.peer()); name != destination.name)
+      posix::fail("the node there is ", name);
     const u64 receiver = serial_of(link.peer());
     if (is_owner) region.make_read_only(being_sent);
 
@@ -84,7 +89,8 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
     if (region.state() == State::invalid) return;
   }
   if (is_owner && region.state() == State::read_only) region.make_valid();
-  if (!failure.empty()) posix::fail("the hand-off to ", destination.name, " at ", destination.url, " failed: ", failure);
+  if (!failure.empty())
+    posix::fail("the hand-off to ", destination.name, " at ", destination.url, " failed: ", failure);
 }
 
 void Monitor::settle(Region& region, bool accepted) {
@@ -110,7 +116,8 @@ void Monitor::resolve(Region& region) {
 
 void Monitor::answer(SealedLink link) {
   const auto opening = link.receive<Opening>();
-  if (opening.version != handoff_version) return link.send_verdict("it speaks another version of the protocol");
+  if (opening.version != handoff_version)
+    return link.send_verdict("it speaks another version of the protocol");
   std::unique_lock lock(mutex_);
   if (opening.purpose == Purpose::resolve) {
     History& history = senders_[serial_of(link.peer())];
@@ -149,7 +156,8 @@ void Monitor::receive(std::unique_ptr<Region>& region, u64 patience_ns) {
   if (!server_) posix::fail("this node has joined with no address to listen on");
   if (!region->bytes().empty()) region = create(0);  // which failed after the last bad closure
   constexpr u64 longest_ns = u64{1} << 60;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(std::min(patience_ns, longest_ns));
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::chrono::nanoseconds(std::min(patience_ns, longest_ns));
   for (bool received = false; !received;) {
     std::unique_lock lock(mutex_);
     if (!called_.wait_until(lock, deadline, [this] { return !callers_.empty(); }))

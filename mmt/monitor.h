@@ -1,7 +1,8 @@
 // The trusted monitor of one compute node: it joins the authority, and hands regions to other monitors.
 //
-// A receiver owns a region from the moment that it accepts the commit, and the sender gives the region up only once it
-// hears of that. In between, and for as long as it cannot find out, the sender keeps the region read-only.
+// A receiver owns a region from the moment that it accepts the commit, and the sender gives the region up
+// only once it hears of that. In between, and for as long as it cannot find out, the sender keeps the region
+// read-only.
 #pragma once
 
 #include <condition_variable>

@@ -29,7 +29,8 @@ class Region {
 
   // Once, while it is waiting.
   void map(u64 bytes);
-  // Each writes out what is local, if it was valid, and makes the pager stop any access that the state forbids.
+  // Each writes out what is local, if it was valid, and makes the pager stop any access that the state
+  // forbids.
   void make_valid();
   void make_read_only(const char* why);
   // This one also wipes the keys.

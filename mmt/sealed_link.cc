@@ -16,10 +16,12 @@ constexpr std::string_view exporter_label = "EXPORTER-farseal-link-1";
 // In place or not, in pieces whose lengths fit an int.
 bool transform(EVP_CIPHER_CTX* cipher, u64 number, std::span<const u8> from, u8* to) {
   const std::array<u64, 2> nonce{number, 0};
-  bool ok = EVP_CipherInit_ex(cipher, nullptr, nullptr, nullptr, reinterpret_cast<const u8*>(nonce.data()), -1) == 1;
+  bool ok = EVP_CipherInit_ex(cipher, nullptr, nullptr, nullptr, reinterpret_cast<const u8*>(nonce.data()),
+                              -1) == 1;
   for (size_t done = 0; ok && done < from.size(); done += gib) {
     int written = 0;
-    ok = EVP_CipherUpdate(cipher, to + done, &written, &from[done], static_cast<int>(std::min(from.size() - done, gib))) == 1;
+    ok = EVP_CipherUpdate(cipher, to + done, &written, &from[done],
+                          static_cast<int>(std::min(from.size() - done, gib))) == 1;
   }
   return ok;
 }
@@ -45,11 +47,12 @@ SealedLink::SealedLink(posix::Descriptor socket, const Trust& trust, Role role, 
 
   std::array<u8, 2 * key_bytes> keys{};
   const size_t own = role == Role::caller ? 0 : key_bytes;
-  const bool ok = peer_ &&
-                  SSL_export_keying_material(tls.get(), keys.data(), keys.size(), exporter_label.data(),
-                                             exporter_label.size(), nullptr, 0, 0) == 1 &&
-                  EVP_EncryptInit_ex(sealing_.get(), EVP_aes_256_gcm(), nullptr, &keys[own], nullptr) == 1 &&
-                  EVP_DecryptInit_ex(opening_.get(), EVP_aes_256_gcm(), nullptr, &keys[key_bytes - own], nullptr) == 1;
+  const bool ok =
+      peer_ &&
+      SSL_export_keying_material(tls.get(), keys.data(), keys.size(), exporter_label.data(),
+                                 exporter_label.size(), nullptr, 0, 0) == 1 &&
+      EVP_EncryptInit_ex(sealing_.get(), EVP_aes_256_gcm(), nullptr, &keys[own], nullptr) == 1 &&
+      EVP_DecryptInit_ex(opening_.get(), EVP_aes_256_gcm(), nullptr, &keys[key_bytes - own], nullptr) == 1;
   wipe(keys.data(), keys.size());
   require(ok, "derive the connection's keys");
 }
@@ -103,10 +106,11 @@ void SealedLink::shake_hands(SSL& tls, Role role) {
 void SealedLink::send_bytes(std::span<const u8> bytes) {
   std::vector<u8> sealed(bytes.size() + tag_bytes);
   int none = 0;
-  require(transform(sealing_.get(), sent_++, bytes, sealed.data()) &&
-              EVP_EncryptFinal_ex(sealing_.get(), &sealed[bytes.size()], &none) == 1 &&
-              EVP_CIPHER_CTX_ctrl(sealing_.get(), EVP_CTRL_GCM_GET_TAG, tag_bytes, &sealed[bytes.size()]) == 1,
-          "seal a message");
+  require(
+      transform(sealing_.get(), sent_++, bytes, sealed.data()) &&
+          EVP_EncryptFinal_ex(sealing_.get(), &sealed[bytes.size()], &none) == 1 &&
+          EVP_CIPHER_CTX_ctrl(sealing_.get(), EVP_CTRL_GCM_GET_TAG, tag_bytes, &sealed[bytes.size()]) == 1,
+      "seal a message");
   send_raw(sealed);
 }
 

@@ -1,5 +1,6 @@
-// A TCP connection between two holders of certificates. TLS 1.3 authenticates them and agrees on a key, and then steps
-// aside: messages are sealed under that key, and bytes that protect themselves pass between them untouched.
+// A TCP connection between two holders of certificates. TLS 1.3 authenticates them and agrees on a key, and
+// then steps aside: messages are sealed under that key, and bytes that protect themselves pass between them
+// untouched.
 #pragma once
 
 #include <openssl/ssl.h>
@@ -63,7 +64,9 @@ class SealedLink {
   }
 
   // The peer's answer to a step: empty for yes, or else why not.
-  void send_verdict(std::string_view refusal) { send_list(std::vector<char>(refusal.begin(), refusal.end())); }
+  void send_verdict(std::string_view refusal) {
+    send_list(std::vector<char>(refusal.begin(), refusal.end()));
+  }
   std::string receive_verdict();
 
   void send_raw(std::span<const u8> bytes) const { posix::send_all(socket_.get(), bytes, deadline()); }

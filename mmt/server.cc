@@ -13,7 +13,8 @@ constexpr u64 pause_ns = 10'000'000;
 }  // namespace
 
 std::vector<posix::SocketAddress> resolve_tcp(const std::string& url) {
-  if (url.starts_with("rdma") || url.find("://") == std::string::npos) posix::fail("'", url, "' is not tcp://HOST:PORT");
+  if (url.starts_with("rdma") || url.find("://") == std::string::npos)
+    posix::fail("'", url, "' is not tcp://HOST:PORT");
   const fabric::NodeAddress address = fabric::NodeAddress::parse(url);
   return posix::resolve(address.host, address.port);
 }

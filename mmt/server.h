@@ -1,6 +1,7 @@
 // Listens on TCP, and gives each caller a thread.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <thread>

@@ -15,7 +15,8 @@ SlotMover::SlotMover(Platform& platform, fabric::Link& link, u64 timeout_ns)
       buffer_(platform.allocate_dma(batch * batches * sealed_bytes)) {}
 
 std::span<u8> SlotMover::bytes_of_batch(size_t first, size_t slots) const {
-  return {buffer_.data + first % (batch * batches) * sealed_bytes, std::min(batch, slots - first) * sealed_bytes};
+  return {buffer_.data + first % (batch * batches) * sealed_bytes,
+          std::min(batch, slots - first) * sealed_bytes};
 }
 
 void SlotMover::post(Opcode opcode, std::span<const dilos::Slot> slots, size_t first) {

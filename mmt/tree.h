@@ -35,21 +35,29 @@ wire::Block mac_of(const wire::Cmac& key, u64 number, u64 counter, const Node& n
 // A subtree's nodes are numbered from its top, level by level, and the subtrees one after another.
 class Shape {
  public:
-  explicit constexpr Shape(u32 depth) : leaves_(u64{1} << 3 * (depth - 1)), nodes_((leaves_ * inner_arity - 1) / (inner_arity - 1)) {}
+  explicit constexpr Shape(u32 depth)
+      : leaves_(u64{1} << 3 * (depth - 1)), nodes_((leaves_ * inner_arity - 1) / (inner_arity - 1)) {}
 
   // Where a slot's counter is among all the leaves' counters. An extent has whole leaves.
   static constexpr u64 position_of(u64 slot) {
-    return (slot - 1) / fabric::slots_per_extent * leaves_per_extent * leaf_arity + (slot - 1) % fabric::slots_per_extent;
+    return (slot - 1) / fabric::slots_per_extent * leaves_per_extent * leaf_arity +
+           (slot - 1) % fabric::slots_per_extent;
   }
 
   constexpr u64 nodes_for(u64 leaves) const { return round_up(leaves, leaves_) / leaves_ * nodes_; }
   constexpr u64 subtree_of(u64 number) const { return number / nodes_; }
-  constexpr u64 number_of_leaf(u64 leaf) const { return leaf / leaves_ * nodes_ + nodes_ - leaves_ + leaf % leaves_; }
+  constexpr u64 number_of_leaf(u64 leaf) const {
+    return leaf / leaves_ * nodes_ + nodes_ - leaves_ + leaf % leaves_;
+  }
   constexpr bool is_leaf(u64 number) const { return number % nodes_ >= nodes_ - leaves_; }
-  constexpr u64 leaf_at(u64 number) const { return subtree_of(number) * leaves_ + number % nodes_ - (nodes_ - leaves_); }
+  constexpr u64 leaf_at(u64 number) const {
+    return subtree_of(number) * leaves_ + number % nodes_ - (nodes_ - leaves_);
+  }
   constexpr bool is_top(u64 number) const { return number % nodes_ == 0; }
   // Not for a top.
-  constexpr u64 parent_of(u64 number) const { return round_down(number, nodes_) + (number % nodes_ - 1) / inner_arity; }
+  constexpr u64 parent_of(u64 number) const {
+    return round_down(number, nodes_) + (number % nodes_ - 1) / inner_arity;
+  }
   constexpr u64 place_in_parent(u64 number) const { return (number % nodes_ - 1) % inner_arity; }
 
  private:

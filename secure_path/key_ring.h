@@ -28,8 +28,8 @@ class KeyRing {
   void retain(Epoch epoch, u64 pages = 1);  // for more references to sealed pages
   void release(Epoch epoch);
 
-  // Gives an open-only epoch for another node's key, which the caller then retains. Nothing if it is no key, or would
-  // leave no room for a new one of ours.
+  // Gives an open-only epoch for another node's key, which the caller then retains. Nothing if it is no key,
+  // or would leave no room for a new one of ours.
   std::optional<Epoch> take_foreign(std::span<const u8> raw, Cipher cipher);
   // Makes the current key open-only.
   void start_epoch();

@@ -8,15 +8,17 @@
 
 namespace farseal::secure {
 
-// Slots count from 1. The caller holds the lock of a page in the slot, and only one thread advances or renews.
+// Slots count from 1. The caller holds the lock of a page in the slot, and only one thread advances or
+// renews.
 class VersionStore {
  public:
-  // A tweak that has never been used, for a page that was in `previous`, which may be the same slot or 0. Nothing
-  // if the slot's counter is worn out.
+  // A tweak that has never been used, for a page that was in `previous`, which may be the same slot or 0.
+  // Nothing if the slot's counter is worn out.
   virtual std::optional<Tweak> advance(u32 slot, u32 previous) = 0;
   // What advance() last returned for it.
   virtual Tweak expected(u32 slot) = 0;
-  // Gives fresh counters to all the slots of this one's extent, in which no page has been sealed since it was empty.
+  // Gives fresh counters to all the slots of this one's extent, in which no page has been sealed since it was
+  // empty.
   virtual void renew(u32 /*slot*/) {}
   // The store may keep the rest for itself.
   virtual u64 room_for_pages(u64 node_bytes) const { return node_bytes; }

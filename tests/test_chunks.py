@@ -103,7 +103,7 @@ def test_the_chains_leave_the_control_threads_idle(node, join):
     alice = join("alice")
     assert all(alice.free(alice.allocate().handle) for _ in range(50))
     before = node.metric("control_cpu_nanoseconds_total")
-    for _ in range(600):  # the tags go round, and so does the queue
+    for _ in range(600):  # the tags go round
         assert alice.free(alice.allocate().handle)
     assert node.metric("control_cpu_nanoseconds_total") == before
     assert alice.free(alice.allocate(False).handle, False)
@@ -272,6 +272,37 @@ def test_a_reader_cannot_write_or_give_away_and_keeps_the_bytes_after_the_owner(
     assert alice.read(alice.allocate()) == ZEROS
 
 
+def test_a_chunk_with_readers_is_not_handed_over_whole(join):
+    mallory, spy, alice = join("mallory"), join("mallory"), join("alice")
+    chunk = mallory.allocate()
+    assert mallory.offer(chunk, READ_ONLY, "mallory")
+    view = spy.claim(mallory, chunk)
+    assert mallory.offer(chunk, WHOLE, "alice")
+    assert not alice.claim(mallory, chunk).handle
+    assert spy.free(view.handle, by_chain=False)
+    assert alice.claim(mallory, chunk).handle
+
+
+def test_churn_in_small_chunks_leaves_room_for_large_ones(join):
+    mallory = join("mallory")
+    for turn in range(2 * POOL // SIZE):
+        chunk = mallory.allocate()
+        assert turn % 16 == 0 or mallory.free(chunk.handle)
+    assert join("alice", chunk_bytes=MIB).allocate().handle
+
+
+def test_a_sessions_refusals_cause_none_in_the_tenants_other_sessions(join):
+    modest, greedy = join("small"), join("small", chunk_bytes=MIB)
+    line, count = greedy.line(chunks.ALLOCATING), 1000
+    for first in range(0, 100 * count, count):
+        line.socket.sendall(
+            b"".join(struct.pack("<IIIIQI", wire.SEND, first + n, 0, 4, 0, 0) for n in range(count))
+        )
+        for _ in range(5):
+            assert modest.free(modest.allocate().handle)
+        line.receive(32 * count)
+
+
 @pytest.mark.parametrize("terms", [(0, 1), (5000, 1), (4096, 0), (4096, 2), (MIB, 33), (2**31, 1)])
 def test_impossible_terms_cost_only_their_connection(node, victim, terms):
     with wire.Session(node.port, "mallory", secret_of("mallory")) as session:
@@ -331,9 +362,13 @@ def test_each_chunk_always_has_one_owner_or_none(node, join, seed):
         offered = tenant.offer(hold.chunk, gift, receiver.name)
         assert offered == (allowed and not (hold.chunk.read_only and gift == WHOLE))
         if offered:
-            holds.append(Hold(receiver, receiver.claim(tenant, hold.chunk), False))
             hold.by_chain = False
-            if gift == WHOLE:
+            claimed = receiver.claim(tenant, hold.chunk)
+            is_shared = sum(other.chunk.address == hold.chunk.address for other in holds) > 1
+            assert bool(claimed.handle) == (gift == READ_ONLY or not is_shared)
+            if claimed.handle:
+                holds.append(Hold(receiver, claimed, False))
+            if claimed.handle and gift == WHOLE:
                 end(hold)
 
     for _ in range(1500):

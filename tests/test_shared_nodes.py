@@ -53,6 +53,26 @@ def test_every_copy_is_given_back():
         wait_until(lambda: sum(node.held() for node in group) <= 2 * SPARE)
 
 
+def test_memory_is_given_back_while_a_replica_is_missing():
+    with nodes(2) as group, Tenant(group, replicas=2, timeout=1) as tenant:
+        tenant.fill(PAGES)
+        group[0].kill()
+        wait_until(lambda: tenant.counter("unprotected_bytes"))
+        tenant.do("unmap")
+        wait_until(lambda: group[1].held() <= 2 * SPARE)
+
+
+def test_a_node_that_held_only_a_spare_is_not_missed():
+    with nodes(2) as group, Tenant(group, timeout=2) as tenant:
+        tenant.fill(PAGES)
+        tenant.do("unmap")
+        wait_until(lambda: sum(node.held() for node in group) == EXTENT)
+        max(group, key=Node.held).kill()
+        wait_until(lambda: tenant.counter("nodes_lost"))
+        tenant.fill(PAGES, 2)
+        tenant.do("check", 2)
+
+
 def test_tenants_take_turns_at_more_than_the_node_has():
     with Node("24M") as node, Tenant([node], timeout=60) as one, Tenant([node], timeout=60) as other:
         for generation, tenant in enumerate([one, other] * 3, 1):

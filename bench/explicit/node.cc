@@ -20,7 +20,8 @@ dilos::PagerSettings one_lane(dilos::PagerSettings settings, secure::Techniques 
 ExplicitNode::ExplicitNode(const farseal_options* options, size_t pages, secure::Techniques techniques)
     : attachment_(options, options != nullptr ? options->local_bytes : 0),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
-      pager_(platform_, *this, attachment_.link(), one_lane(attachment_.pager_settings(platform_), techniques),
+      pager_(platform_, *this, attachment_.link(),
+             one_lane(attachment_.pager_settings(platform_), techniques),
              attachment_.block().status.counters),
       table_(pages),
       stacks_(posix::Mapping::anonymous(adios::unithreads_per_worker * stack_bytes)) {

@@ -1,10 +1,9 @@
 // Sealed reads from a memory node in another process, over loopback, beside bare socket loops.
 #include "bench/cores.h"
-#include "bench/measure.h"
+#include "bench/forked_node.h"
 #include "bench/tcp/bare_sockets.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
-#include "memnode/daemon.h"
 
 namespace farseal::bench {
 namespace {
@@ -12,24 +11,6 @@ namespace {
 constexpr size_t stream_depth = 32;
 constexpr size_t single_reads = 1500;
 constexpr size_t streamed_reads = 10'000;
-
-// Returns its URL. It ends with this process.
-std::string fork_memory_node() {
-  std::array<int, 2> ends{};
-  posix::checked(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), "create a socket");
-  std::array<char, 128> url{};
-  if (posix::checked(fork(), "fork") == 0) {
-    close(ends[0]);
-    _exit(report_failure([&] {
-      const memnode::Daemon node({"tcp://127.0.0.1:0", 2 * tcp_slots * secure::sealed_bytes});
-      send(ends[1], node.url().data(), node.url().size(), 0);
-      recv(ends[1], url.data(), url.size(), 0);
-    }));
-  }
-  close(ends[1]);
-  if (recv(ends[0], url.data(), url.size() - 1, 0) <= 0) posix::fail("the memory node did not start");
-  return url.data();
-}
 
 // The library's own path with its default options, from the secure path down. Every page is checked.
 class SealedClient {
@@ -83,7 +64,7 @@ double ns_per_read(size_t count, Read read) {
 
 void run() {
   auto [url, bare] = with_server_on_its_own_core([] {
-    std::string node = fork_memory_node();
+    std::string node = fork_memory_node(2 * tcp_slots * secure::sealed_bytes);
     return std::pair(node, std::make_shared<BareClient>());
   });
   farseal_options options = FARSEAL_OPTIONS_INIT;

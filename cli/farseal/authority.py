@@ -31,7 +31,9 @@ def allow(folder: Path, library: Path | None = None) -> None:
 @contextlib.contextmanager
 def serving(folder: Path, listen: str = "tcp://127.0.0.1:0") -> Iterator[str]:
     """On threads of this process. Gives its URL."""
-    handle = c_void_p(native.call("farseal_authority_start", c_void_p, os.fsencode(folder), os.fsencode(listen)))
+    handle = c_void_p(
+        native.call("farseal_authority_start", c_void_p, os.fsencode(folder), os.fsencode(listen))
+    )
     if not handle:
         raise native.last_error()
     try:

@@ -64,14 +64,21 @@ class _View:
 
     def __init__(self, region: "Region", start: int, size: int, read_only: bool) -> None:
         self._region = region
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, read_only)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (start, read_only),
+        }
 
 
 class Region:
     """It closes once it and its arrays are unreferenced."""
 
     def __init__(self, monitor: c_void_p, size: int) -> None:
-        self._handle = _owned(self, _library().farseal_region_create(monitor, c_size_t(size)), "farseal_region_close")
+        self._handle = _owned(
+            self, _library().farseal_region_create(monitor, c_size_t(size)), "farseal_region_close"
+        )
 
     def _call(self, name: str, *arguments: Any) -> None:
         if _library()[f"farseal_region_{name}"](self._handle, *arguments) != 0:
@@ -134,7 +141,9 @@ class Region:
 class Monitor:
     """This process as an admitted node. The other arguments are FarMemory's, and hold for each region."""
 
-    def __init__(self, authority: str, machine_file: str | Path, listen: str | None = None, **paging: Any) -> None:
+    def __init__(
+        self, authority: str, machine_file: str | Path, listen: str | None = None, **paging: Any
+    ) -> None:
         options = ctypes.byref(options_of(far.paging_of(**paging)))
         words = (authority.encode(), os.fsencode(machine_file), listen.encode() if listen else None)
         self._handle = _owned(self, _library().farseal_join(options, *words), "farseal_leave")

@@ -259,7 +259,9 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             default="local",
             help="Keep pages' versions here, or in counter trees on the memory nodes.",
         ),
-        option("--tree-depth", type=click.IntRange(1, 4), help="Levels of nodes under each root.  [default: 2]"),
+        option(
+            "--tree-depth", type=click.IntRange(1, 4), help="Levels of nodes under each root.  [default: 2]"
+        ),
         option("--tree-cache", type=SIZE, help="The trees' cache.  [default: 1/128 of --local]"),
         option(
             "--workers",

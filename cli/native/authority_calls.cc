@@ -1,4 +1,5 @@
-// The authority, as cli/farseal/authority.py calls it. A failed call leaves its reason for farseal_rig_error().
+// The authority, as cli/farseal/authority.py calls it. A failed call leaves its reason for
+// farseal_rig_error().
 #include "farseal.h"
 #include "mmt/authority.h"
 

@@ -23,12 +23,14 @@ void in_batches(std::span<const Item> handles, Visit visit) {
 }  // namespace
 
 template <typename Request>
-std::vector<wire::Chunk> Allocator::ask_cpu(std::span<const Request> requests, const posix::Deadline& deadline) {
+std::vector<wire::Chunk> Allocator::ask_cpu(std::span<const Request> requests,
+                                            const posix::Deadline& deadline) {
   std::vector<wire::Chunk> answers;
   in_batches(requests, [&](std::span<const Request> batch) {
     std::vector<Message> messages;
     std::ranges::transform(batch, std::back_inserter(messages), Message::of<Request>);
-    std::ranges::transform(session_.exchange_all(messages, deadline), std::back_inserter(answers), expect<wire::Chunk>);
+    std::ranges::transform(session_.exchange_all(messages, deadline), std::back_inserter(answers),
+                           expect<wire::Chunk>);
   });
   return answers;
 }
@@ -40,23 +42,19 @@ bool Allocator::open(const posix::Deadline& deadline) {
     if (session_.welcome().channels < wire::channels_with_management) return false;
     was_opened_ = expect<wire::Opened>(session_.exchange(Message::of(terms_), deadline)).accepted != 0;
   }
-  if (is_in_doubt_) free_unknown(deadline);
   return was_opened_;
 }
 
-void Allocator::free_unknown(const posix::Deadline& deadline) {
-  wire::Survey survey{};
-  do {
-    const auto listing = expect<wire::Listing>(session_.exchange(Message::of(survey), deadline));
-    if (listing.next != 0 && listing.next <= survey.from) posix::fail("its list of our chunks has no end");
-    std::vector<Handle> unknown;
-    std::ranges::copy_if(listing.handles, std::back_inserter(unknown),
-                         [this](Handle handle) { return handle != 0 && !holds(handle); });
-    free_by_request(unknown, deadline);
-    survey.from = listing.next;
-    if (deadline.left_ms() == 0) posix::fail("no answer");
-  } while (survey.from != 0);
-  is_in_doubt_ = false;
+void Allocator::settle_some(const posix::Deadline& deadline) {
+  if (!survey_) return;
+  const auto listing = expect<wire::Listing>(session_.exchange(Message::of(*survey_), deadline));
+  if (listing.next != 0 && listing.next <= survey_->from) posix::fail("its list of our chunks has no end");
+  std::vector<Handle> unknown;
+  std::ranges::copy_if(listing.handles, std::back_inserter(unknown),
+                       [this](Handle handle) { return handle != 0 && !holds(handle); });
+  free_by_request(unknown, deadline);
+  survey_->from = listing.next;
+  if (listing.next == 0) survey_.reset();
 }
 
 void Allocator::trigger(Line& line, std::span<const Handle> messages, std::span<wire::Chunk> answers,
@@ -88,7 +86,7 @@ void Allocator::trigger(Line& line, std::span<const Handle> messages, std::span<
 
 Allocator::Supply Allocator::allocate(u64 count, const posix::Deadline& deadline) {
   std::vector<wire::Chunk> answers(std::min(count, most_at_once));
-  is_in_doubt_ = true;
+  const auto earlier_doubt = std::exchange(survey_, wire::Survey{});
   if (uses_chains_) {
     trigger(allocating_, std::vector<Handle>(answers.size()), answers, deadline);
   } else {
@@ -102,7 +100,10 @@ Allocator::Supply Allocator::allocate(u64 count, const posix::Deadline& deadline
     if (chunk.handle == 0) supply.shortage = chunk.shortage;
   }
   for (const wire::Chunk& chunk : supply.chunks) held_.insert(chunk.handle);
-  is_in_doubt_ = false;
+  survey_ = earlier_doubt;
+  const bool lacks_memory =
+      supply.shortage != wire::Shortage::none && supply.shortage != wire::Shortage::registration;
+  if (lacks_memory && is_in_doubt()) supply.shortage = wire::Shortage::later;
   return supply;
 }
 
@@ -119,10 +120,11 @@ void Allocator::free(std::span<const Handle> handles, const posix::Deadline& dea
     if (held_.erase(handle) != 0)
       (off_chains_.erase(handle) == 0 && uses_chains_ ? by_chain : by_request).push_back(handle);
   }
-  const bool was_in_doubt = std::exchange(is_in_doubt_, true);
-  in_batches<Handle>(by_chain, [&](std::span<const Handle> batch) { trigger(freeing_, batch, {}, deadline); });
+  const auto earlier_doubt = std::exchange(survey_, wire::Survey{});
+  in_batches<Handle>(by_chain,
+                     [&](std::span<const Handle> batch) { trigger(freeing_, batch, {}, deadline); });
   free_by_request(by_request, deadline);
-  is_in_doubt_ = was_in_doubt;
+  survey_ = earlier_doubt;
 }
 
 void Allocator::disown(std::span<const Handle> handles) {
@@ -130,7 +132,7 @@ void Allocator::disown(std::span<const Handle> handles) {
     held_.erase(handle);
     off_chains_.erase(handle);
   }
-  is_in_doubt_ = true;
+  survey_.emplace();
 }
 
 u32 Allocator::bind(Handle handle, u32 channel, const posix::Deadline& deadline) {
@@ -146,15 +148,16 @@ void Allocator::offer(std::span<const wire::Offer> offers, const posix::Deadline
   ask_cpu(offers, deadline);
 }
 
-std::vector<wire::Chunk> Allocator::claim(std::span<const wire::Claim> claims, const posix::Deadline& deadline) {
-  is_in_doubt_ = true;
+std::vector<wire::Chunk> Allocator::claim(std::span<const wire::Claim> claims,
+                                          const posix::Deadline& deadline) {
+  const auto earlier_doubt = std::exchange(survey_, wire::Survey{});
   std::vector<wire::Chunk> chunks = ask_cpu(claims, deadline);
   for (const wire::Chunk& chunk : chunks) {
     if (chunk.handle == 0) continue;
     held_.insert(chunk.handle);
     off_chains_.insert(chunk.handle);
   }
-  is_in_doubt_ = false;
+  survey_ = earlier_doubt;
   return chunks;
 }
 

@@ -26,14 +26,16 @@ class Allocator {
         terms_(terms),
         uses_chains_(may_use_chains && session.address().fabric == wire::Fabric::tcp) {}
 
-  // After each connect(), before any data connection. False if the node has no chunks. It frees whatever a
-  // broken connection left in doubt.
+  // After each connect(), before any data connection. False if the node has no chunks.
   [[nodiscard]] bool open(const posix::Deadline& deadline);
+  // After a broken call the node may hold chunks that we know nothing of. Each step frees some of them.
+  bool is_in_doubt() const { return survey_.has_value(); }
+  void settle_some(const posix::Deadline& deadline);
 
   Supply allocate(u64 count, const posix::Deadline& deadline);
   // They are no longer ours even if it throws.
   void free(std::span<const wire::Handle> handles, const posix::Deadline& deadline);
-  // The next open() frees them.
+  // settle_some() then frees them.
   void disown(std::span<const wire::Handle> handles);
   // For a chunk whose key is 0: the key on that channel's present connection.
   u32 bind(wire::Handle handle, u32 channel, const posix::Deadline& deadline);
@@ -58,13 +60,12 @@ class Allocator {
   template <typename Request>
   std::vector<wire::Chunk> ask_cpu(std::span<const Request> requests, const posix::Deadline& deadline);
   void free_by_request(std::span<const wire::Handle> handles, const posix::Deadline& deadline);
-  void free_unknown(const posix::Deadline& deadline);
 
   Session& session_;
   wire::Open terms_;
   bool uses_chains_;
   bool was_opened_ = false;
-  bool is_in_doubt_ = false;
+  std::optional<wire::Survey> survey_;  // where to go on looking for unknown chunks
   Line allocating_{wire::allocating_channel};
   Line freeing_{wire::freeing_channel};
   std::unordered_set<wire::Handle> held_;

@@ -40,10 +40,12 @@ class Cluster final : public Link {
 
   const std::string& tenant() const { return commons_.credential.name; }
   std::vector<u64> node_identities() const;
-  // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one there.
-  std::vector<Loan> lend(std::span<const u64> parts, std::span<const u64> memory_nodes, const wire::TenantName& tenant,
-                         const wire::Block& secret);
-  // Makes the loans these parts, which must never be written. False, with nothing changed, unless each gets a copy.
+  // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one
+  // there.
+  std::vector<Loan> lend(std::span<const u64> parts, std::span<const u64> memory_nodes,
+                         const wire::TenantName& tenant, const wire::Block& secret);
+  // Makes the loans these parts, which must never be written. False, with nothing changed, unless each gets a
+  // copy.
   bool borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret);
 
  private:

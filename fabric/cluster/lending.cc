@@ -33,19 +33,21 @@ std::vector<Loan> Cluster::lend(std::span<const u64> parts, std::span<const u64>
     }
     if (lent.empty()) return {};
     for (const Copy& copy : lent)
-      by_node[copy.node].push_back({roster_[copy.node].identity(), 0, static_cast<u32>(part), copy.room.handle});
+      by_node[copy.node].push_back(
+          {roster_[copy.node].identity(), 0, static_cast<u32>(part), copy.room.handle});
   }
 
   std::vector<Loan> loans;
   for (auto& [node, own] : by_node) {
-    const bool offered = roster_[node].run_errand([&, &wanted = own](Allocator& allocator, const posix::Deadline& in_time) {
-      std::vector<wire::Offer> offers;
-      for (Loan& loan : wanted) {
-        loan.session = allocator.session_id();
-        offers.push_back({secret, loan.handle, wire::Gift::read_only, tenant});
-      }
-      allocator.offer(offers, in_time);
-    });
+    const bool offered =
+        roster_[node].run_errand([&, &wanted = own](Allocator& allocator, const posix::Deadline& in_time) {
+          std::vector<wire::Offer> offers;
+          for (Loan& loan : wanted) {
+            loan.session = allocator.session_id();
+            offers.push_back({secret, loan.handle, wire::Gift::read_only, tenant});
+          }
+          allocator.offer(offers, in_time);
+        });
     if (offered) std::ranges::copy(own, std::back_inserter(loans));
   }
   return loans;
@@ -56,7 +58,8 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
   for (size_t number = 0; number < roster_.size(); ++number) {
     Member& member = roster_[number];
     std::vector<Loan> own;
-    std::ranges::copy_if(loans, std::back_inserter(own), [&](const Loan& loan) { return loan.memory_node == member.identity(); });
+    std::ranges::copy_if(loans, std::back_inserter(own),
+                         [&](const Loan& loan) { return loan.memory_node == member.identity(); });
     if (own.empty()) continue;
     member.run_errand([&](Allocator& allocator, const posix::Deadline& in_time) {
       std::vector<wire::Claim> claims;
@@ -64,19 +67,23 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
       for (size_t index = 0; const wire::Chunk& chunk : allocator.claim(claims, in_time)) {
         const u32 part = own[index++].part;
         if (chunk.handle != 0)
-          by_part[part].push_back(member.stock().count_in({chunk.address, chunk.key, chunk.handle, true}, static_cast<u8>(number)));
+          by_part[part].push_back(member.stock().count_in({chunk.address, chunk.key, chunk.handle, true},
+                                                          static_cast<u8>(number)));
       }
     });
   }
 
-  const auto is_sound = [](const auto& each) { return each.first < ExtentTable::max_extents && each.second.size() <= max_copies; };
+  const auto is_sound = [](const auto& each) {
+    return each.first < ExtentTable::max_extents && each.second.size() <= max_copies;
+  };
   const bool is_whole = by_part.size() == parts.size() && std::ranges::all_of(by_part, is_sound) &&
                         std::ranges::all_of(parts, [&](u64 part) { return by_part.contains(part); });
   for (const auto& [part, found] : by_part) {
     Copies copies{};
     if (is_whole) std::ranges::copy(found, copies.begin());
     if (is_whole) commons_.extents.install(part, copies);
-    for (size_t index = 0; !is_whole && index < found.size(); ++index) roster_[found[index].node].stock().give_back(found[index]);
+    for (size_t index = 0; !is_whole && index < found.size(); ++index)
+      roster_[found[index].node].stock().give_back(found[index]);
   }
   commons_.wake_keeper.raise();
   if (commons_.replicas > 1) commons_.wake_rebuilder.raise();

@@ -118,7 +118,7 @@ void Member::serve() {
     std::array<pollfd, 3> watched{{{session_->socket(), POLLIN, 0},
                                    {wake_.descriptor(), POLLIN, 0},
                                    {commons_.stopping.descriptor(), POLLIN, 0}}};
-    const u64 rest_ns = next_beat_ns - std::min(next_beat_ns, posix::monotonic_ns());
+    const u64 rest_ns = settle_doubts() ? 0 : next_beat_ns - std::min(next_beat_ns, posix::monotonic_ns());
     poll(watched.data(), watched.size(), posix::Deadline(rest_ns).left_ms());
     if (watched[0].revents == 0 && posix::monotonic_ns() < next_beat_ns) continue;
     heartbeat();

@@ -52,9 +52,10 @@ class Member {
 
   // Asks for so many rooms if there is none.
   Supply supply(u64 wanted = 1);
-  // Has the chunks that are in stock freed.
-  void trim();
-  // Has the thread do that, and waits. False if the node is out of reach, has no chunks, or the errand throws.
+  // Has the chunks that are in stock freed, but for so many.
+  void trim(u64 kept);
+  // Has the thread do that, and waits. False if the node is out of reach, has no chunks, or the errand
+  // throws.
   using Errand = std::function<void(Allocator&, const posix::Deadline&)>;
   bool run_errand(const Errand& errand);
   Stock& stock() { return stock_; }
@@ -91,6 +92,7 @@ class Member {
   wire::Shortage acquire(u64 count);
   void restock();
   void free_surplus();
+  bool settle_doubts();
   void do_errand();
   void fetch_key(u32 index, wire::Handle handle);
   void fetch_wanted_keys();
@@ -118,6 +120,7 @@ class Member {
   std::atomic<u64> waits_at_shortage_{0};
   std::atomic<u64> wanted_rooms_{0};
   std::atomic<bool> wants_trim_{false};
+  std::atomic<u64> kept_rooms_{0};
   std::array<Port, paging_channels> ports_;
   Stock stock_;
 

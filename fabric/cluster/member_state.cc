@@ -83,8 +83,9 @@ Member::Supply Member::supply(u64 wanted) {
   return asked_ns == 0 || commons_.since(asked_ns) < commons_.timeout_ns / 4 ? Supply::coming : Supply::late;
 }
 
-void Member::trim() {
-  if (stock_.has_chunks() && !wants_trim_.exchange(true)) wake_.raise();
+void Member::trim(u64 kept) {
+  kept_rooms_ = kept;
+  if (stock_.has_chunks(kept) && !wants_trim_.exchange(true)) wake_.raise();
 }
 
 bool Member::try_reassign(const NodeAddress& address) {

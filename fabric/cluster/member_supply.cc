@@ -23,9 +23,9 @@ void Member::open_allocator(const posix::Deadline& in_time) {
 Shortage Member::acquire(u64 count) {
   if (allocator_) {
     const Allocator::Supply supply = allocator_->allocate(count, deadline());
+    for (const wire::Chunk& chunk : supply.chunks) stock_.add({chunk.address, chunk.key, chunk.handle});
     for (const wire::Chunk& chunk : supply.chunks) {
       for (u32 index = 0; chunk.key == 0 && index < ports_.size(); ++index) fetch_key(index, chunk.handle);
-      stock_.add({chunk.address, chunk.key, chunk.handle});
     }
     if (!supply.chunks.empty()) return Shortage::none;
     if (supply.shortage != Shortage::registration) return supply.shortage;
@@ -56,7 +56,7 @@ void Member::restock() {
 
 void Member::free_surplus() {
   if (!allocator_) return;
-  const std::vector<wire::Handle> handles = stock_.take_chunks();
+  const std::vector<wire::Handle> handles = stock_.take_chunks(kept_rooms_);
   if (handles.empty()) return;
   for (Port& port : ports_) {
     for (size_t index = 0; port.keys.exists() && index < handles.size(); ++index)
@@ -77,12 +77,21 @@ void Member::free_surplus() {
   shortage_ = Shortage::none;
 }
 
+// One step, since a large holder's list takes longer than the timeout. True if there are more.
+bool Member::settle_doubts() {
+  if (!allocator_ || !allocator_->is_in_doubt()) return false;
+  allocator_->settle_some(deadline());
+  hear();
+  return true;
+}
+
 bool Member::run_errand(const Errand& errand) {
   std::unique_lock lock(errand_mutex_);
   errand_ = &errand;
   errand_succeeded_ = false;
   wake_.raise();
-  errand_taken_.wait_for(lock, std::chrono::nanoseconds(commons_.timeout_ns / 2), [this] { return errand_ == nullptr; });
+  errand_taken_.wait_for(lock, std::chrono::nanoseconds(commons_.timeout_ns / 2),
+                         [this] { return errand_ == nullptr; });
   errand_ = nullptr;
   return errand_succeeded_;
 }

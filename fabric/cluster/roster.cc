@@ -131,19 +131,24 @@ u64 Roster::spares_wanted() {
   return std::max(soon, extents.spares() + least_stock);
 }
 
+void Roster::keep_at_most(u64 spares) {
+  for (const Copy& copy : commons_.extents.vacate(spares)) (*this)[copy.node].stock().give_back(copy);
+}
+
 void Roster::keep_spares() {
   ExtentTable& extents = commons_.extents;
   const u64 wanted = spares_wanted();
-  // With slack either way while they are going, so that a round trip brings several and none is freed in vain.
+  // With slack either way while they are going, so that a round trip brings several and none is freed in
+  // vain.
   const bool is_growing = extents.ever_taken() != taken_at_ticks_[1];
-  for (const Copy& copy : extents.vacate(is_growing ? 2 * wanted : wanted)) (*this)[copy.node].stock().give_back(copy);
+  keep_at_most(is_growing ? 2 * wanted : wanted);
   extents.low_water = wanted / 2;
   is_refilling_ |= extents.spares() <= wanted / 2;
   while (is_refilling_ && extents.spares() < wanted && place_next(wanted - extents.spares())) {
   }
   is_refilling_ &= extents.spares() < wanted;
-  if (is_refilling_ || commons_.counters.unprotected_bytes.get() != 0) return;
-  for (size_t number = 0; number < size(); ++number) (*this)[number].trim();
+  const bool is_stock_needed = is_refilling_ || commons_.counters.unprotected_bytes.get() != 0;
+  for (size_t number = 0; number < size(); ++number) (*this)[number].trim(is_stock_needed ? wanted + 1 : 0);
 }
 
 bool Roster::place_next(u64 wanted) {
@@ -189,6 +194,8 @@ void Roster::report_changes() {
     if (reach == Reach::awaited || in_reach_[number] == (reach == Reach::up)) continue;
     in_reach_[number] = reach == Reach::up;
     commons_.wake_rebuilder.raise();
+    // Or a program could come to depend on a node that it had nothing on.
+    if (!in_reach_[number]) keep_at_most(0);
     if (in_reach_[number]) {
       if (std::exchange(reported_lost_[number], false)) posix::log("memory node ", member.name(), " is back");
     } else if (!member.is_draining() || member.stock().copies() != 0) {

@@ -33,6 +33,7 @@ class Roster {
 
  private:
   u64 spares_wanted();
+  void keep_at_most(u64 spares);
   bool place_next(u64 wanted);
   void add(const NodeAddress& address);
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "fabric/cluster/extents.h"
@@ -23,9 +24,9 @@ class Stock {
   }
   bool has_any() { return size() != 0; }
 
-  bool has_chunks() {
+  bool has_chunks(u64 beyond) {
     const std::lock_guard lock(mutex_);
-    return !unwanted_.empty() || std::ranges::any_of(ready_, &Room::handle);
+    return !unwanted_.empty() || std::cmp_greater(std::ranges::count_if(ready_, &Room::handle), beyond);
   }
 
   std::optional<Copy> take(u8 node) {
@@ -58,12 +59,16 @@ class Stock {
   // The room that was just taken holds no copy.
   void discount() { --copies_; }
 
-  // Takes out the rooms that can be freed.
-  std::vector<wire::Handle> take_chunks() {
+  // Takes out the rooms that can be freed, but for so many.
+  std::vector<wire::Handle> take_chunks(u64 kept) {
     const std::lock_guard lock(mutex_);
     std::vector<wire::Handle> handles = std::exchange(unwanted_, {});
-    std::erase_if(
-        ready_, [&](const Room& room) { return room.handle != 0 && handles.emplace_back(room.handle) != 0; });
+    u64 seen = 0;
+    std::erase_if(ready_, [&](const Room& room) {
+      const bool goes = room.handle != 0 && ++seen > kept;
+      if (goes) handles.push_back(room.handle);
+      return goes;
+    });
     return handles;
   }
 

@@ -68,8 +68,10 @@ Block doubled(const Block& block) {
   return result;
 }
 
-// Encrypts the state, after each of the message's whole blocks has been added to it, or once if there is none.
-[[gnu::target("aes")]] Block chain_with_aesni(const std::array<Block, 11>& keys, const Block& start, std::span<const u8> blocks) {
+// Encrypts the state, after each of the message's whole blocks has been added to it, or once if there is
+// none.
+[[gnu::target("aes")]] Block chain_with_aesni(const std::array<Block, 11>& keys, const Block& start,
+                                              std::span<const u8> blocks) {
   const auto load = [](const u8* bytes) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)); };
   __m128i state = load(start.data());
   for (size_t offset = 0; offset == 0 || offset < blocks.size(); offset += sizeof(Block)) {
@@ -83,7 +85,8 @@ Block doubled(const Block& block) {
 
 }  // namespace
 
-Cmac::Cmac(const Block& key, bool may_use_aesni) : uses_aesni_(may_use_aesni && secure::cpu_features().aesni) {
+Cmac::Cmac(const Block& key, bool may_use_aesni)
+    : uses_aesni_(may_use_aesni && secure::cpu_features().aesni) {
   round_keys_[0] = key;
   u64 round_constant = 1;
   for (size_t round = 1; round < round_keys_.size(); ++round, round_constant = times_x(round_constant)) {

@@ -1,5 +1,5 @@
-// AES-128-CMAC (RFC 4493) with no library, so that any kernel on any CPU can compute it. Without AES-NI it is in
-// portable, constant-time code, where a block takes microseconds.
+// AES-128-CMAC (RFC 4493) with no library, so that any kernel on any CPU can compute it. Without AES-NI it is
+// in portable, constant-time code, where a block takes microseconds.
 #pragma once
 
 #include <array>

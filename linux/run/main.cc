@@ -24,14 +24,16 @@ farseal_options parse_options(char**& words) {
                                                  {"memnode_bytes", &options.memnode_bytes},
                                                  {"link_delay_ns", &options.link_delay_ns},
                                                  {"timeout_ns", &options.timeout_ns},
-                                                 {"replicas", &options.replicas}, {"tree_depth", &options.tree_depth}, {"tree_cache_bytes", &options.tree_cache_bytes}};
+                                                 {"replicas", &options.replicas},
+                                                 {"tree_depth", &options.tree_depth},
+                                                 {"tree_cache_bytes", &options.tree_cache_bytes}};
   const std::map<std::string_view, const char**> texts{
       {"crypto", &options.crypto},         {"fetch", &options.fetch},
       {"backing", &options.backing},       {"stats", &options.stats},
       {"cipher", &options.cipher},         {"prefetch", &options.prefetch},
       {"memnodes", &options.memnodes},     {"pool", &options.pool},
       {"credential", &options.credential}, {"nic_keys", &options.nic_keys},
-      {"freshness", &options.freshness}, {"allocation", &options.allocation}};
+      {"freshness", &options.freshness},   {"allocation", &options.allocation}};
   for (; *words != nullptr && std::string_view(*words) != "--"; ++words) {
     const char* equals = std::strchr(*words, '=');
     if (equals == nullptr) posix::fail("this program is for `farseal run` to start");

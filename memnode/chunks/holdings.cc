@@ -65,6 +65,7 @@ Lease Holdings::lease_of(Handle handle, bool writable) const {
 }
 
 bool Holdings::charge() {
+  const std::lock_guard turn(tenure_.account.charging);
   if (tenure_.account.charge(tenure_.terms.chunk_bytes, 1) == 0) return false;
   tenure_.held_bytes += tenure_.terms.chunk_bytes;
   return true;
@@ -98,7 +99,8 @@ Chunk Holdings::free(Handle handle) {
   if (hold->loan) {
     tenure_.shelf->give_back_blank(handle);
   } else {
-    write_zeros(tenure_.store.pool.bytes().subspan(tenure_.shelf->address_of(handle), tenure_.terms.chunk_bytes));
+    write_zeros(
+        tenure_.store.pool.bytes().subspan(tenure_.shelf->address_of(handle), tenure_.terms.chunk_bytes));
     tenure_.shelf->give_back(handle);
   }
   holds_.erase(handle);
@@ -139,6 +141,8 @@ Chunk Holdings::claim(Holdings& owner, const wire::Claim& claim) {
   }
 
   const bool whole = offer.gift == wire::Gift::whole;
+  // Its readers would see what the claimant writes.
+  if (whole && found->second.loan.use_count() > 1) return {};
   std::shared_ptr<Loan> loan = found->second.loan;
   const Handle handle = tenure_.shelf->take_blank(tenure_.session, loan->range.offset);
   if (handle == 0) return tenure_.refusal(Shortage::registration);

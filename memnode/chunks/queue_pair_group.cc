@@ -45,14 +45,12 @@ void QueuePairGroup::post_allocation() {
   budget_check_ = &check;
 
   // An empty queue's element is the null pointer, which the read of the entry trips over.
-  WorkRequest& advance = post(adding(Region::of(shelf_.head), 1));
+  WorkRequest& advance = post(adding(Region::of(shelf_.top), -1));
   WorkRequest& read_element = post({.opcode = Opcode::read, .region = shelf_.queue()});
   WorkRequest& read_entry = post({.opcode = Opcode::read, .region = shelf_.table()});
-  WorkRequest& clear_element =
-      post({.opcode = Opcode::write, .region = shelf_.queue(), .bytes = sizeof(u32)});
   WorkRequest& next_tag = post(adding(shelf_.table(), 1));
   WorkRequest& own = post({.opcode = Opcode::write, .region = shelf_.table()});
-  advance.pieces = {{0, sizeof(u64), &read_element.index}, {0, sizeof(u64), &clear_element.index}};
+  advance.pieces = {{0, sizeof(u64), &read_element.index}};
   read_element.pieces = {into_index(0, staged_.handle)};
   for (WorkRequest* user : {&read_entry, &next_tag, &own})
     read_element.pieces.push_back({0, sizeof(u32), &user->index});
@@ -104,9 +102,10 @@ void QueuePairGroup::post_freeing() {
   for (void* place : std::array<void*, 3>{&read_entry.index, &disown.index, &freed_entry_})
     receive.pieces.push_back({1, 3, place});
 
-  WorkRequest& advance = post(adding(Region::of(shelf_.tail), 1));
-  WorkRequest& enqueue =
-      post({.opcode = Opcode::write, .region = shelf_.queue(), .pieces = {{0, sizeof(u32), &freed_entry_}}});
+  WorkRequest& advance = post(adding(Region::of(shelf_.top), 1));
+  WorkRequest& enqueue = post({.opcode = Opcode::write,
+                               .region = shelf_.queue(),
+                               .pieces = {{sizeof(u32), sizeof(u32), &freed_entry_}}});
   advance.pieces = {{0, sizeof(u64), &enqueue.index}};
   post(adding(Region::of(tenure_.store.ledger.shelved_bytes), bytes));
   post(adding(Region::of(tenure_.held_bytes), -bytes));
@@ -120,6 +119,7 @@ u8* QueuePairGroup::locate(u32 channel, const wire::Request& request) const {
 }
 
 wire::Chunk QueuePairGroup::allocate(std::span<const u8> message) {
+  const std::lock_guard turn(tenure_.account.charging);
   while (const WorkRequest* failed = allocating_.deliver(message)) {
     const wire::Shortage shortage =
         failed == budget_check_ ? wire::Shortage::quota : tenure_.store.report_empty_queue(shelf_);

@@ -8,9 +8,12 @@ namespace {
 using wire::Handle;
 using wire::tag_bits;
 
-constexpr u64 smallest_delivery_bytes = 64 * mib;
 constexpr u64 largest_delivery = 65536;  // in chunks; the chains wait meanwhile
 constexpr u64 entries_per_listing = 4096;
+
+u64 smallest_delivery(u64 chunk_bytes) {
+  return std::max<u64>(std::clamp(64 * chunk_bytes, mib, 64 * mib) / chunk_bytes, 1);
+}
 
 // A chunk that is shared has an entry for each holder.
 u64 capacity_for(Shelf::Geometry geometry, u64 pool_bytes) {
@@ -30,13 +33,13 @@ Shelf::Shelf(Geometry wanted, std::span<u8> pool, Ledger& ledger)
       windows_(pool, static_cast<u32>(first_window + capacity_ * wanted.windows)) {}
 
 void Shelf::push(u32 index) {
-  slot(tail++) = index;
+  slot(++top) = index;
   ledger_.shelved_bytes += geometry.chunk_bytes;
 }
 
 u32 Shelf::pop() {
   ledger_.shelved_bytes -= geometry.chunk_bytes;
-  return std::exchange(slot(head++), 0);
+  return slot(top--);
 }
 
 u32 Shelf::blank_entry(u64 address) {
@@ -58,20 +61,19 @@ u32 Shelf::key_of(Handle handle, u32 window) const {
 // cold.
 wire::Shortage Shelf::restock() {
   const std::lock_guard lock(mutex);
-  if (head != tail) return wire::Shortage::none;
+  if (top != 0) return wire::Shortage::none;
   if (blanks_left() == 0) return wire::Shortage::registration;
-  const u64 wanted =
-      std::max<u64>({(used_ - blanks_.size()) / 2, smallest_delivery_bytes / geometry.chunk_bytes, 1});
+  const u64 wanted = std::max<u64>((used_ - blanks_.size()) / 2, smallest_delivery(geometry.chunk_bytes));
   const Range range =
       ledger_.withdraw(geometry.chunk_bytes, std::min({wanted, largest_delivery, blanks_left()}));
-  for (u64 offset = 0; offset < range.bytes; offset += geometry.chunk_bytes)
-    push(blank_entry(range.offset + offset));
+  for (u64 end = range.bytes; end > 0; end -= geometry.chunk_bytes)
+    push(blank_entry(range.offset + end - geometry.chunk_bytes));
   return range.bytes != 0 ? wire::Shortage::none : wire::Shortage::space;
 }
 
 void Shelf::recall() {
   const std::lock_guard lock(mutex);
-  while (head != tail) ledger_.deposit({entry(blanks_.emplace_back(pop())).address, geometry.chunk_bytes});
+  while (top != 0) ledger_.deposit({entry(blanks_.emplace_back(pop())).address, geometry.chunk_bytes});
 }
 
 Handle Shelf::assign(u32 index, u64 owner) {
@@ -81,7 +83,7 @@ Handle Shelf::assign(u32 index, u64 owner) {
 
 Handle Shelf::take(u64 owner) {
   const std::lock_guard lock(mutex);
-  return head != tail ? assign(pop(), owner) : 0;
+  return top != 0 ? assign(pop(), owner) : 0;
 }
 
 Handle Shelf::take_blank(u64 owner, u64 address) {

@@ -55,13 +55,13 @@ class Shelf {
   std::mutex mutex;
   rnic::WindowTable& windows() { return windows_; }
   rnic::Region table() const { return {entries_.data(), stride_, 1, capacity_}; }
-  rnic::Region queue() const { return {queue_.data(), sizeof(u32), 0, capacity_, true}; }
-  u64 head = 0;
-  u64 tail = 0;
+  // Last in, first out, so that churn does not scatter small chunks over the pool. Element 0 stays null.
+  rnic::Region queue() const { return {queue_.data(), sizeof(u32), 0, capacity_}; }
+  u64 top = 0;
 
  private:
   Entry& entry(u64 index) const { return *reinterpret_cast<Entry*>(entries_.data() + index * stride_); }
-  u32& slot(u64 position) const { return reinterpret_cast<u32*>(queue_.data())[position % capacity_]; }
+  u32& slot(u64 position) const { return reinterpret_cast<u32*>(queue_.data())[position]; }
   u64 blanks_left() const { return blanks_.size() + capacity_ - used_; }
   u32 blank_entry(u64 address);
   wire::Handle assign(u32 index, u64 owner);

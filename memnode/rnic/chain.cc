@@ -53,9 +53,8 @@ bool Chain::execute(const WorkRequest& request) {
 
 bool Chain::access(const WorkRequest& request) {
   const Region& region = request.region;
-  const u64 index = region.wraps ? request.index % region.end : request.index;
-  if (index < region.first || index >= region.end) return false;
-  u8* element = region.base + index * region.stride;
+  if (request.index < region.first || request.index >= region.end) return false;
+  u8* element = region.base + request.index * region.stride;
 
   if (request.opcode == Opcode::read) {
     scatter(element, request.pieces);

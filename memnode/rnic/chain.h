@@ -17,7 +17,6 @@ struct Region {
   u64 stride = 0;
   u64 first = 0;  // any index outside [first, end) is a protection error
   u64 end = 1;
-  bool wraps = false;  // indexes count modulo `end`
 
   template <typename T>
   static Region of(T& object) {

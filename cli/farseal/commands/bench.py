@@ -12,7 +12,7 @@ Cases = dict[str, dict[str, float | str]]
 # Each benchmark's headline ratios, as (numerator, denominator).
 _RATIOS = {
     "seal": [("seal.baseline", "seal.vaes"), ("open.baseline", "open.vaes")],
-    "fault": [("sealed", "floor"), ("sealed", "plain")],
+    "fault": [("sealed", "floor"), ("sealed", "plain"), ("tree", "sealed"), ("tree.small_cache", "sealed")],
     "yield": [("yield.3us", "busy.3us"), ("yield.25us", "busy.25us")],
     "scan": [("none", "prefetch"), ("random.prefetch", "random.none")],
     "path": [
@@ -29,6 +29,7 @@ _RATIOS = {
         for prefix in ("", "kv.")
         for design in ("rpc", "onesided")
     ],
+    "handoff": [("copied", "plain"), ("channel", "copied"), ("channel", "shared_node")],
     "load": [("generator", "floor")],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
@@ -62,7 +63,7 @@ def bench(name: str, as_json: bool) -> None:
         click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
         return
     for case, result in cases.items():
-        places = 3 if result["unit"] in ("ratio", "%") else 0
+        places = 3 if result["unit"] in ("ratio", "%", "ms") else 0
         click.echo(f"{case:<32}{float(result['value']):>12,.{places}f} {result['unit']}")
     click.echo()
     for top, bottom in _RATIOS[name]:

@@ -69,6 +69,16 @@ class DistantHost final : public dilos::Host {
   int polls_until_flush = 0;
 };
 
+// Gives the page's last word.
+inline u64& touch(DistantHost& host, dilos::Pager& pager, dilos::Prefetcher& prefetcher, PageNumber page,
+                  bool writing) {
+  while (!host.mapped.contains(page) || (writing && !host.mapped.at(page).writable)) {
+    Fault fault{.page = page, .writing = writing, .prefetcher = &prefetcher};
+    if (!pager.begin(fault)) pager.busy_wait(fault);
+  }
+  return reinterpret_cast<u64*>(host.mapped.at(page).frame.data)[page_bytes / sizeof(u64) - 1];
+}
+
 struct AddressSpace {
   explicit AddressSpace(dilos::PagerSettings settings = {.route = {secure::Crypto::rnic}},
                         size_t pool_bytes = 8 * mib)
@@ -79,13 +89,7 @@ struct AddressSpace {
     return settings;
   }
 
-  u64& word(PageNumber page, bool writing) {
-    while (!host.mapped.contains(page) || (writing && !host.mapped.at(page).writable)) {
-      Fault fault{.page = page, .writing = writing, .prefetcher = &prefetcher};
-      if (!pager.begin(fault)) pager.busy_wait(fault);
-    }
-    return reinterpret_cast<u64*>(host.mapped.at(page).frame.data)[page_bytes / sizeof(u64) - 1];
-  }
+  u64& word(PageNumber page, bool writing) { return touch(host, pager, prefetcher, page, writing); }
   u64 read(PageNumber page) { return word(page, false); }
   void write(PageNumber page, u64 value) { word(page, true) = value; }
   void fill(size_t count, u64 generation = 1) {

@@ -1,11 +1,9 @@
-#include <map>
-#include <set>
-
 #include "dilos/pager.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <map>
 #include <set>
 
 #include "tests/native/core/distant_host.h"
@@ -75,7 +73,9 @@ TEST(Pager, PrefetchesHaveTheirOwnQueuePairAndAreCheckedToo) {
 
 TEST(Pager, AVersionBeyondGcmsNonceIsAnError) {
   struct NearTheEnd final : secure::VersionStore {
-    std::optional<secure::Tweak> advance(u32 slot, u32 /*previous*/) override { return secure::Tweak{slot, next++}; }
+    std::optional<secure::Tweak> advance(u32 slot, u32 /*previous*/) override {
+      return secure::Tweak{slot, next++};
+    }
     secure::Tweak expected(u32 slot) override { return {slot, next}; }
     u64 next = (u64{1} << 56) - 10;
   } store;
@@ -114,7 +114,9 @@ TEST(Pager, PagesOutliveTheirEpochAndOldKeysGoWithTheirPages) {
 
 TEST(Pager, TheVersionStoreCanBeReplaced) {
   struct Elsewhere final : secure::VersionStore {
-    std::optional<secure::Tweak> advance(u32 slot, u32 /*previous*/) override { return secure::Tweak{slot, ++versions[slot]}; }
+    std::optional<secure::Tweak> advance(u32 slot, u32 /*previous*/) override {
+      return secure::Tweak{slot, ++versions[slot]};
+    }
     secure::Tweak expected(u32 slot) override { return {slot, versions.at(slot)}; }
     std::map<u64, u64> versions;
   } store;

@@ -1,0 +1,48 @@
+// Two admitted nodes in one process, on loopback.
+#pragma once
+
+#include <filesystem>
+
+#include "mmt/monitor.h"
+
+namespace farseal::bench {
+
+class TwoNodes {
+ public:
+  static constexpr u64 patience_ns = 30'000'000'000;
+
+  explicit TwoNodes(const farseal_options& options) {
+    const Folder folder;
+    mmt::Authority::create(folder.path);
+    mmt::Authority::allow(folder.path, {});
+    const mmt::Authority authority(folder.path, anywhere);
+    for (const char* name : names) {
+      const std::string file = folder.path + "/" + name;
+      mmt::Authority::enrol(folder.path, name, file);
+      monitors_.emplace_back(mmt::Monitor::Settings{authority.url(), file, anywhere, {}}, options);
+    }
+  }
+
+  mmt::Monitor& operator[](size_t index) { return monitors_[index]; }
+  mmt::Monitor::Destination destination(size_t index) const { return {names[index], monitors_[index].url()}; }
+
+ private:
+  static constexpr const char* anywhere = "tcp://127.0.0.1:0";
+  static constexpr std::array names{"first", "second"};
+
+  struct Folder {
+    Folder() { posix::checked(mkdtemp(path.data()) != nullptr ? 0 : -1, "create ", path); }
+    Folder(const Folder&) = delete;
+    Folder& operator=(const Folder&) = delete;
+    ~Folder() {
+      std::error_code ignored;
+      std::filesystem::remove_all(path, ignored);
+    }
+
+    std::string path = std::filesystem::temp_directory_path() / "farseal-XXXXXX";
+  };
+
+  std::deque<mmt::Monitor> monitors_;
+};
+
+}  // namespace farseal::bench

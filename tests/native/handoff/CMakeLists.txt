@@ -1,0 +1,1 @@
+add_native_test(handoff_test SOURCES keys_test.cc LIBRARIES farseal_runtime farseal_handoff farseal_daemon)
