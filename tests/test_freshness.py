@@ -27,6 +27,8 @@ def churn(program):
 def test_data_survives_with_its_counters_far(host, crypto, depth, tmp_path):
     with pages(host, **TREE, crypto=crypto, tree_depth=depth, stats=tmp_path / "stats") as program:
         churn(program)
+        program.do("unmap")
+        program.do("map", PAGES)
         program.do("race", 4, 500)
     counters = json.loads((tmp_path / "stats").read_text())
     assert min(counters["tree_fetches"], counters["tree_writebacks"]) > 64

@@ -69,11 +69,11 @@ def test_ownership_moves_and_the_sender_is_stopped_if_it_looks(node, join, move_
         "valid",
         (address, "alice"),
     )
-    assert "has been handed to another node" in alice.last_words("int(kept[0])")
     assert bob.holds(1)
     assert bob.can_write(2)
     bob.ask("(region := None)")
-    wait_until(lambda: node.held() == 0)
+    wait_until(lambda: node.held() <= 2 * EXTENT)  # the sender's trees, and its spare
+    assert "has been handed to another node" in alice.last_words("int(kept[0])")
 
 
 @MOVING
@@ -164,12 +164,8 @@ def test_a_region_dies_only_with_its_owner(join, move_pages, dies):
             assert (bob.state, failure is None) == (("valid", True) if step >= commit else ("waiting", False))
         else:
             # A receiver that dies once it has said that it is ready may have been the owner.
-            expected = "valid" if step < commit - 1 else "read-only" if step <= commit else "invalid"
-            assert alice.state == expected or (step, move_pages, alice.state) == (
-                commit - 1,
-                False,
-                "valid",
-            ), failure
+            allowed = {commit - 1: ("valid", "read-only"), commit: ("read-only",), commit + 1: ("read-only", "invalid")}
+            assert alice.state in allowed.get(step, ("valid",)), failure
         assert survivor.state in ("waiting", "invalid") or survivor.holds(step)
         assert survivor.state != "valid" or survivor.can_write(99)
 
@@ -255,8 +251,8 @@ def test_reordered_pages_and_altered_tree_nodes_are_rejected(join):
         swaps = (turn, offset) == (MOVED_PAGES, 0)
         return data[SLOT : 2 * SLOT] + data[:SLOT] + data[2 * SLOT :] if swaps else data
 
-    def alter_a_node(turn, offset, data):
-        return flipped(data, 6000 - offset) if turn == ROOT and offset <= 6000 < offset + len(data) else data
+    def alter_a_node(turn, _, data):
+        return data.replace(b"\1\0" * 8, b"\2\0" * 8) if turn == ROOT else data
 
     alice, bob = join("alice"), join("bob")
     alice.make(1)

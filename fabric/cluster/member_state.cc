@@ -70,7 +70,10 @@ Member::Supply Member::supply(u64 wanted) {
   const Reach now = reach();
   if (now == Reach::overdue) return Supply::none;
   if (now == Reach::absent) return Supply::late;
-  if (now == Reach::up && stock_.has_any()) return Supply::stocked;
+  if (now == Reach::up && stock_.has_any()) {
+    wants_stock_since_ns_ = 0;  // a request that crossed its answer would bring a second lot
+    return Supply::stocked;
+  }
   // Somebody may have freed memory since, so a refusal does not answer a write that began to wait later.
   const bool is_fresh = waits_at_shortage_ == commons_.extents.waits();
   const wire::Shortage shortage = shortage_;

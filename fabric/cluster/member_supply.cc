@@ -40,7 +40,7 @@ Shortage Member::acquire(u64 count) {
 }
 
 void Member::restock() {
-  if (!stock_.has_any()) {
+  if (!stock_.has_any() && wants_stock_since_ns_ != 0) {
     const u64 waits = commons_.extents.waits();
     const Shortage shortage = acquire(std::max<u64>(wanted_rooms_, 1));
     hear();
