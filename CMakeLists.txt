@@ -23,9 +23,10 @@ add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -ffile-prefix-map=
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 include(cmake/targets.cmake)
 
-foreach(part posix secure_path fabric dilos adios mmt launch memnode linux unikernel apps loadgen cli bench)
+foreach(part posix secure_path fabric dilos adios pki mmt smt launch memnode linux unikernel apps loadgen cli bench)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

@@ -38,4 +38,10 @@ inline void copy_secret(void* destination, const void* secret, size_t bytes) {
   asm volatile("rep movsb" : "+D"(destination), "+S"(secret), "+c"(bytes) : : "memory");
 }
 
+// For bulk, since gcc 12's std::ranges::copy goes a byte at a time from a span. Gives the end of the copy.
+inline u8* copy_bytes(std::span<const u8> from, u8* to) {
+  if (!from.empty()) __builtin_memcpy(to, from.data(), from.size());
+  return to + from.size();
+}
+
 }  // namespace farseal

@@ -15,7 +15,10 @@ inline std::string fork_memory_node(u64 pool_bytes) {
   if (posix::checked(fork(), "fork") == 0) {
     close(ends[0]);
     _exit(report_failure([&] {
-      const memnode::Daemon node({"tcp://127.0.0.1:0", pool_bytes});
+      memnode::Daemon node({"tcp://127.0.0.1:0", pool_bytes});
+      // Or whichever case first reached a page would pay for its fault.
+      node.store().pool.keep_pages();
+      std::ranges::fill(node.store().pool.bytes(), 0);
       send(ends[1], node.url().data(), node.url().size(), 0);
       recv(ends[1], url.data(), url.size(), 0);
     }));

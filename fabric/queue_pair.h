@@ -112,6 +112,8 @@ class Link {
   virtual bool watches_its_nodes() const { return false; }
   // If so, its nodes are shared, and it holds an extent only from its first use until its release.
   virtual bool takes_extents_back() const { return false; }
+  // A hint that so many new extents are about to be written. It replaces the last one.
+  virtual void expect_extents(u64 /*count*/) {}
 
  protected:
   ~Link() = default;

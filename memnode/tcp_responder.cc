@@ -117,7 +117,7 @@ class TcpDomain::Connection final : public DataConnection {
     set_accessing(true);
     u8* memory = domain_.locate(channel_, request);
     if (memory == nullptr) return false;
-    std::ranges::copy(payload, memory);
+    copy_bytes(payload, memory);
     reply(wire::Outcome::done);
     if (payload.empty()) queue({memory, request.length});
     (payload.empty() ? read_bytes_ : written_bytes_) += request.length;

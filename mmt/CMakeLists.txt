@@ -2,9 +2,8 @@ add_core_library(farseal_forest forest.cc tree.cc)
 target_link_libraries(farseal_forest PUBLIC farseal_wire farseal_dilos)
 target_link_libraries(farseal_forest_kernel PUBLIC farseal_wire_kernel farseal_dilos_kernel)
 
-find_package(OpenSSL 3 REQUIRED)
-add_library(farseal_trust STATIC authority.cc certificates.cc sealed_link.cc server.cc)
-target_link_libraries(farseal_trust PUBLIC farseal_network OpenSSL::SSL)
+add_library(farseal_trust STATIC authority.cc sealed_link.cc server.cc)
+target_link_libraries(farseal_trust PUBLIC farseal_network farseal_pki OpenSSL::SSL)
 
 # Regions are pagers of the Linux host, so whatever links this links that too.
 add_library(farseal_handoff OBJECT closure.cc monitor.cc region.cc slot_mover.cc)

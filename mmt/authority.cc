@@ -30,7 +30,7 @@ constexpr std::string_view format_line = "format 1\n";
 struct Application {
   u64 version;
   Measurement measurement;
-  PublicKey key;
+  pki::PublicKey key;
 };
 
 void append(const std::string& path, int flags, const std::string& text) {
@@ -62,13 +62,13 @@ bool is_allowed(const std::string& folder, const Measurement& measurement) {
 
 Measurement measure(const std::string& path) {
   const posix::Descriptor file(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
-  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> hash(EVP_MD_CTX_new());
-  require(hash && EVP_DigestInit(hash.get(), EVP_sha256()) == 1, "start a hash");
+  const pki::Owned<EVP_MD_CTX, EVP_MD_CTX_free> hash(EVP_MD_CTX_new());
+  pki::require(hash && EVP_DigestInit(hash.get(), EVP_sha256()) == 1, "start a hash");
   std::vector<u8> block(256 * kib);
   while (const ssize_t bytes = posix::checked(read(file.get(), block.data(), block.size()), "read ", path))
-    require(EVP_DigestUpdate(hash.get(), block.data(), bytes) == 1, "hash a file");
+    pki::require(EVP_DigestUpdate(hash.get(), block.data(), bytes) == 1, "hash a file");
   Measurement digest{};
-  require(EVP_DigestFinal(hash.get(), digest.data(), nullptr) == 1, "hash a file");
+  pki::require(EVP_DigestFinal(hash.get(), digest.data(), nullptr) == 1, "hash a file");
   return digest;
 }
 
@@ -85,8 +85,8 @@ void Authority::create(const std::string& folder) {
     if (!std::filesystem::is_directory(folder, unknown) || !std::filesystem::is_empty(folder, unknown))
       posix::fail(folder, " is not a new or empty folder");
   }
-  IdentityFile::write(folder + own_file, Identity::create_root("Farseal authority"));
-  IdentityFile::write(folder + machines_file, Identity::create_root("Farseal machines"));
+  pki::IdentityFile::write(folder + own_file, pki::Identity::create_root("Farseal authority"));
+  pki::IdentityFile::write(folder + machines_file, pki::Identity::create_root("Farseal machines"));
   append(folder + measurements_file, O_CREAT | O_EXCL, std::string(format_line));
   append(folder + last_id_file, O_CREAT | O_EXCL, padded(1));  // which is the authority's own
 }
@@ -97,11 +97,11 @@ void Authority::enrol(const std::string& folder, const std::string& name, const 
   };
   if (name.empty() || name.size() > 63 || !std::ranges::all_of(name, is_plain))
     posix::fail("a machine's name is up to 63 letters, digits, dots, dashes and underscores");
-  const Identity machines = IdentityFile::read(folder + machines_file).identity;
-  Identity machine{generate_key(), nullptr};
+  const pki::Identity machines = pki::IdentityFile::read(folder + machines_file).identity;
+  pki::Identity machine{pki::generate_key(), nullptr};
   machine.certificate = machines.issue(*machine.key, name, posix::random_value<u64>());
-  IdentityFile::write(machine_file, machine,
-                      IdentityFile::read(folder + own_file).identity.certificate.get());
+  pki::IdentityFile::write(machine_file, machine,
+                           pki::IdentityFile::read(folder + own_file).identity.certificate.get());
 }
 
 void Authority::allow(const std::string& folder, const Measurement& measurement) {
@@ -111,8 +111,8 @@ void Authority::allow(const std::string& folder, const Measurement& measurement)
 
 Authority::Authority(std::string folder, const std::string& listen)
     : folder_(std::move(folder)),
-      identity_(IdentityFile::read(folder_ + own_file).identity),
-      trust_(identity_, *IdentityFile::read(folder_ + machines_file).identity.certificate),
+      identity_(pki::IdentityFile::read(folder_ + own_file).identity),
+      trust_(identity_, *pki::IdentityFile::read(folder_ + machines_file).identity.certificate),
       server_(listen, [this](posix::Descriptor socket, int cancel) {
         admit({std::move(socket), trust_, SealedLink::Role::listener, caller_patience_ns, cancel});
       }) {}
@@ -137,37 +137,37 @@ u64 Authority::next_node_id() const {
 
 void Authority::admit(SealedLink link) {
   const auto application = link.receive<Application>();
-  const std::string name = name_in(link.peer());
-  Certificate issued;
+  const std::string name = pki::name_in(link.peer());
+  pki::Certificate issued;
   try {
     if (application.version != protocol_version) posix::fail("it speaks another version of the protocol");
     if (!is_allowed(folder_, application.measurement)) {
       posix::fail("the software's measurement, ", to_hex(application.measurement),
                   ", is not allowed; `farseal authority allow` adds one");
     }
-    issued = identity_.issue(*key_from(application.key), name, next_node_id());
+    issued = identity_.issue(*pki::key_from(application.key), name, next_node_id());
   } catch (const std::runtime_error& error) {
     posix::log("refused ", name, ": ", error.what());
     return link.send_verdict(error.what());
   }
   link.send_verdict("");
-  link.send_list(encode(*issued));
+  link.send_list(pki::encode(*issued));
 }
 
 Admission join(const std::string& authority_url, const std::string& machine_file,
                const Measurement& measurement, u64 patience_ns) {
-  IdentityFile machine = IdentityFile::read(machine_file);
+  pki::IdentityFile machine = pki::IdentityFile::read(machine_file);
   if (!machine.authority)
     posix::fail(machine_file, " is not a machine's file; `farseal authority enrol` makes one");
   try {
     SealedLink link =
-        SealedLink::call(authority_url, Trust(machine.identity, *machine.authority), patience_ns);
+        SealedLink::call(authority_url, pki::Trust(machine.identity, *machine.authority), patience_ns);
     if (X509_cmp(&link.peer(), machine.authority.get()) != 0)
       posix::fail("it is a node, and not the authority");
-    Key key = generate_key();
-    link.send(Application{protocol_version, measurement, public_part(*key)});
+    pki::Key key = pki::generate_key();
+    link.send(Application{protocol_version, measurement, pki::public_part(*key)});
     if (const std::string refusal = link.receive_verdict(); !refusal.empty()) posix::fail(refusal);
-    return {{std::move(key), decode(link.receive_list<u8>(longest_certificate))},
+    return {{std::move(key), pki::decode(link.receive_list<u8>(longest_certificate))},
             std::move(machine.authority)};
   } catch (const std::runtime_error& error) {
     posix::fail("the authority at ", authority_url, " did not admit this node: ", error.what());

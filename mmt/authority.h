@@ -32,15 +32,15 @@ class Authority {
   u64 next_node_id() const;
 
   std::string folder_;
-  Identity identity_;
-  Trust trust_;
+  pki::Identity identity_;
+  pki::Trust trust_;
   Server server_;
 };
 
 // A node's key for this run, with the certificate that gives its name and, as the serial number, its id.
 struct Admission {
-  Identity identity;
-  Certificate authority;
+  pki::Identity identity;
+  pki::Certificate authority;
 };
 
 Admission join(const std::string& authority_url, const std::string& machine_file,

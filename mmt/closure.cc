@@ -15,7 +15,7 @@ constexpr u64 most_slots = ~Slot{0};
 
 // What both sides work out from the runs.
 struct Layout {
-  Layout(const std::vector<Run>& runs, u32 depth) {
+  Layout(const std::vector<Run>& runs, u32 depth) : shape(depth) {
     std::vector<bool> is_used;
     for (const Run& run : runs) {
       const u64 last = (u64{run.slot} + run.count - 2) / slots_per_extent;
@@ -25,13 +25,19 @@ struct Layout {
     for (u64 extent = 0; extent < is_used.size(); ++extent) {
       if (is_used[extent]) extents.push_back(extent);
     }
-    nodes.resize(Shape(depth).nodes_for(is_used.size() * leaves_per_extent));
+    nodes.resize(shape.nodes_for(is_used.size() * leaves_per_extent));
   }
 
   std::span<u8> node_bytes() {
     return {reinterpret_cast<u8*>(nodes.data()), nodes.size() * sizeof(StoredNode)};
   }
 
+  secure::Tweak tweak_of(Slot slot) const {
+    const u64 position = Shape::position_of(slot);
+    return {slot, nodes[shape.number_of_leaf(position / leaf_arity)].node.counter_of(position % leaf_arity)};
+  }
+
+  Shape shape;
   std::vector<u64> extents;
   std::vector<StoredNode> nodes;
 };
@@ -103,7 +109,7 @@ void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) 
 }
 
 // Each page is checked on its way, so that the sender does not give up the only good copy.
-void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& runs) {
+void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& runs, const Layout& layout) {
   const std::vector<Slot> slots = slots_of(runs);
   const auto epochs =
       for_each_slot<secure::Epoch>(runs, [](const Run& run, u32 /*index*/) { return run.epoch; });
@@ -113,7 +119,7 @@ void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& run
   region.mover().write(slots, [&](size_t first, std::span<u8> bytes) {
     link.receive_raw(bytes);
     for (size_t offset = 0, index = first; offset < bytes.size(); offset += sealed_bytes, ++index) {
-      intact &= engine.open(region.pager().keys().key(epochs[index]), region.forest().expected(slots[index]),
+      intact &= engine.open(region.pager().keys().key(epochs[index]), layout.tweak_of(slots[index]),
                             &bytes[offset], scratch.data());
     }
   });
@@ -185,7 +191,7 @@ Mode receive_closure(Region& region, SealedLink& link) {
     region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);
   link.send_verdict("");
   link.send(borrowed ? Pages::borrowed : Pages::to_be_copied);
-  if (!borrowed) receive_pages(region, link, runs);
+  if (!borrowed) receive_pages(region, link, runs, layout);
   return root.mode;
 }
 

@@ -113,7 +113,7 @@ u32 Forest::find(u64 number) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree
-u32 Forest::load(u64 number) {
+u32 Forest::load(u64 number, const Node* known) {
   if (const u32 index = find(number)) {
     entry(index).was_used = true;
     return index;
@@ -123,7 +123,7 @@ u32 Forest::load(u64 number) {
   const u32 index = free_entry();  // first, since that may change the parent's counters
   const u64 counter = parent != 0 ? entry(parent).node.counter_of(shape_.place_in_parent(number))
                                   : root(shape_.subtree_of(number));
-  const Node node = counter != 0 ? fetch(number, counter) : Node{};
+  const Node node = known != nullptr ? *known : counter != 0 ? fetch(number, counter) : Node{};
   entry(index) = {node, static_cast<u32>(number), std::exchange(bucket_of(number), index), parent, 0, false,
                   true};
   return index;
@@ -231,6 +231,8 @@ bool Forest::take_image(const wire::Block& key, std::span<const StoredNode> imag
     move(Opcode::write, first, count);
   }
   for (u64 subtree = 0; subtree < shape_.subtree_of(image.size()); ++subtree) root(subtree) = 1;
+  for (u64 number = 0; number < std::min<u64>(image.size(), capacity_); ++number)
+    load(number, &image[number].node);
   return true;
 }
 

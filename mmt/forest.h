@@ -38,6 +38,9 @@ class Forest final : public secure::VersionStore {
 
   u32 depth() const { return depth_; }
 
+  // For one that has never been used: gets its first extent and its connection ahead of need.
+  void take_room() { store(0, 0, {}); }
+
   // An image is a forest's first nodes, with every root and inner counter at 1. This makes one of any depth,
   // under a key of its own, so that its receiver can forge nothing of ours.
   void make_image(u32 depth, const wire::Block& key, std::span<StoredNode> image);
@@ -67,7 +70,7 @@ class Forest final : public secure::VersionStore {
   Entry& entry(u32 index) { return blocks_[index / entries_per_block].entries[index % entries_per_block]; }
   u32& bucket_of(u64 number) { return buckets_[number % capacity_]; }
   u32 find(u64 number);
-  u32 load(u64 number);
+  u32 load(u64 number, const Node* known = nullptr);
   Entry& leaf(u64 index) { return entry(load(shape_.number_of_leaf(index))); }
   u32 free_entry();
   void write_back(Entry& dirty);

@@ -1,6 +1,7 @@
 #include "mmt/monitor.h"
 
 #include "posix/log.h"
+#include "posix/threads.h"
 
 namespace farseal::mmt {
 namespace {
@@ -8,6 +9,7 @@ namespace {
 using State = Region::State;
 
 constexpr size_t most_waiting_callers = 256;
+constexpr u64 reuse_within_ns = 10'000'000'000;  // a receiver listens for three times as long
 constexpr std::chrono::milliseconds retry_after{20};
 
 constexpr const char* being_sent = "is being handed over, or in doubt, and so is read-only";
@@ -33,14 +35,42 @@ Monitor::Monitor(const Settings& settings, const farseal_options& options)
   }
   options_.freshness = "tree";
   if (settings.listen.empty()) return;
-  server_.emplace(settings.listen, [this](posix::Descriptor socket, int cancel) {
-    answer({std::move(socket), trust_, SealedLink::Role::listener, patience_ns_, cancel});
+  server_.emplace(settings.listen, [this](posix::Descriptor socket, int /*cancel*/) {
+    answer({std::move(socket), trust_, SealedLink::Role::listener, patience_ns_, stopping_.descriptor()});
   });
+}
+
+Monitor::~Monitor() { stopping_.raise(); }
+
+SealedLink Monitor::link_to(const std::string& url) {
+  std::unique_lock lock(numbering_);
+  std::erase_if(idle_links_, [](const auto& each) { return each.second.fresh.left_ms() == 0; });
+  auto idle = idle_links_.extract(url);
+  lock.unlock();
+  if (idle && !idle.mapped().link.has_news()) return std::move(idle.mapped().link);
+  return SealedLink::call(url, trust_, patience_ns_);
+}
+
+// If that fails the link closes, and the sender makes another.
+void Monitor::listen_again(SealedLink link) {
+  const posix::SignalsBlocked quiet;
+  const std::lock_guard lock(mutex_);
+  idle_listeners_.remove_if([](const std::future<void>& each) {
+    return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  idle_listeners_.push_back(std::async(std::launch::async, [this, own = std::move(link)]() mutable {
+    SealedLink idle = std::move(own);
+    idle.await_news(3 * reuse_within_ns);
+    answer(std::move(idle));
+  }));
 }
 
 std::unique_ptr<Region> Monitor::create(u64 bytes) {
   auto region = std::make_unique<Region>(options_);
-  if (bytes == 0) return region;
+  if (bytes == 0) {
+    region->forest().take_room();
+    return region;
+  }
   region->map(bytes);
   region->address = {node_id(), ++regions_made_};
   region->make_valid();
@@ -60,10 +90,10 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
 
   std::string failure;
   try {
-    SealedLink link = SealedLink::call(destination.url, trust_, patience_ns_);
-    if (const std::string name = name_in(link.peer()); name != destination.name)
+    SealedLink link = link_to(destination.url);
+    if (const std::string name = pki::name_in(link.peer()); name != destination.name)
       posix::fail("the node there is ", name);
-    const u64 receiver = serial_of(link.peer());
+    const u64 receiver = pki::serial_of(link.peer());
     if (is_owner) region.make_read_only(being_sent);
 
     std::unique_lock numbering(numbering_);
@@ -80,6 +110,9 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
     link.send(Commit{number});
     failure = link.receive_verdict();
     if (region.doubt) settle(region, failure.empty());
+    numbering.lock();
+    if (failure.empty())
+      idle_links_.emplace(destination.url, IdleLink{std::move(link), posix::Deadline(reuse_within_ns)});
   } catch (const std::runtime_error& error) {
     failure = error.what();
   }
@@ -103,7 +136,7 @@ void Monitor::resolve(Region& region) {
     const Region::Doubt& doubt = *region.doubt;
     try {
       SealedLink link = SealedLink::call(doubt.url, trust_, patience_ns_);
-      if (serial_of(link.peer()) != doubt.receiver) posix::fail("another node has its address now");
+      if (pki::serial_of(link.peer()) != doubt.receiver) posix::fail("another node has its address now");
       link.send(Opening{handoff_version, Purpose::resolve, doubt.number});
       return settle(region, link.receive_verdict().empty());
     } catch (const std::runtime_error& error) {
@@ -120,7 +153,7 @@ void Monitor::answer(SealedLink link) {
     return link.send_verdict("it speaks another version of the protocol");
   std::unique_lock lock(mutex_);
   if (opening.purpose == Purpose::resolve) {
-    History& history = senders_[serial_of(link.peer())];
+    History& history = senders_[pki::serial_of(link.peer())];
     history.highest = std::max(history.highest, opening.number);
     const bool accepted = history.accepted.contains(opening.number);
     lock.unlock();
@@ -141,12 +174,12 @@ bool Monitor::take(Region& region, Caller& caller) {
   const u64 number = link.receive<Commit>().number;
   {
     const std::lock_guard lock(mutex_);
-    History& history = senders_[serial_of(link.peer())];
+    History& history = senders_[pki::serial_of(link.peer())];
     if (number != caller.number || number <= history.highest) posix::fail(too_late);
     if (mode == Mode::transfer) history.accepted.insert(number);
     history.highest = number;
   }
-  region.sender = name_in(link.peer());
+  region.sender = pki::name_in(link.peer());
   mode == Mode::transfer ? region.make_valid() : region.make_read_only(is_a_copy);
   return true;
 }
@@ -175,11 +208,12 @@ void Monitor::receive(std::unique_ptr<Region>& region, u64 patience_ns) {
     // If this is lost, the sender asks again.
     posix::or_error(false, [&] {
       if (received || !refusal.empty()) caller.link.send_verdict(refusal);
+      if (received) listen_again(std::move(caller.link));
       return true;
     });
     if (refusal.empty()) continue;
     region = create(0);
-    posix::fail("the closure from ", name_in(caller.link.peer()), " was rejected: ", refusal);
+    posix::fail("the closure from ", pki::name_in(caller.link.peer()), " was rejected: ", refusal);
   }
 }
 

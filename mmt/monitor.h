@@ -7,6 +7,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <future>
 #include <set>
 
 #include "mmt/authority.h"
@@ -31,8 +32,9 @@ class Monitor {
 
   // Each region's pager gets these options.
   Monitor(const Settings& settings, const farseal_options& options);
+  ~Monitor();
 
-  u64 node_id() const { return serial_of(*admission_.identity.certificate); }
+  u64 node_id() const { return pki::serial_of(*admission_.identity.certificate); }
   const char* url() const { return server_ ? server_->url().c_str() : ""; }
 
   // A valid one, or with 0 bytes a waiting one.
@@ -55,6 +57,14 @@ class Monitor {
     std::set<u64> accepted;
   };
 
+  // A link outlasts a hand-off that went well, since a handshake costs as much as all the rest.
+  struct IdleLink {
+    SealedLink link;
+    posix::Deadline fresh;
+  };
+
+  SealedLink link_to(const std::string& url);
+  void listen_again(SealedLink link);
   void answer(SealedLink link);
   bool take(Region& region, Caller& caller);
   void settle(Region& region, bool accepted);
@@ -63,17 +73,20 @@ class Monitor {
   farseal_options options_;
   u64 patience_ns_;
   Admission admission_;
-  Trust trust_;
+  pki::Trust trust_;
   std::atomic<u64> regions_made_{0};
 
   std::mutex numbering_;
-  std::map<u64, std::mutex> sending_to_;  // by receiver, so that each gets its numbers in order
+  std::map<u64, std::mutex> sending_to_;        // by receiver, so that each gets its numbers in order
+  std::map<std::string, IdleLink> idle_links_;  // by URL
   std::atomic<u64> handoffs_{0};
 
   std::mutex mutex_;
   std::condition_variable called_;
   std::deque<Caller> callers_;
   std::map<u64, History> senders_;
+  posix::Flag stopping_;
+  std::list<std::future<void>> idle_listeners_;
   std::optional<Server> server_;
 };
 

@@ -28,20 +28,11 @@ bool transform(EVP_CIPHER_CTX* cipher, u64 number, std::span<const u8> from, u8*
 
 }  // namespace
 
-Trust::Trust(const Identity& own, X509& root) : context_(SSL_CTX_new(TLS_method())) {
-  require(context_ && SSL_CTX_set_min_proto_version(get(), TLS1_3_VERSION) == 1 &&
-              SSL_CTX_use_certificate(get(), own.certificate.get()) == 1 &&
-              SSL_CTX_use_PrivateKey(get(), own.key.get()) == 1 && SSL_CTX_set_num_tickets(get(), 0) == 1 &&
-              X509_STORE_add_cert(SSL_CTX_get_cert_store(get()), &root) == 1,
-          "set TLS up");
-  SSL_CTX_set_mode(get(), SSL_MODE_NO_AUTO_CHAIN);
-  SSL_CTX_set_verify(get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-}
-
-SealedLink::SealedLink(posix::Descriptor socket, const Trust& trust, Role role, u64 patience_ns, int cancel)
+SealedLink::SealedLink(posix::Descriptor socket, const pki::Trust& trust, Role role, u64 patience_ns,
+                       int cancel)
     : socket_(std::move(socket)), patience_ns_(patience_ns), cancel_(cancel) {
-  const Owned<SSL, SSL_free> tls(SSL_new(trust.get()));
-  require(tls && sealing_ && opening_, "set TLS up");
+  const pki::Owned<SSL, SSL_free> tls(SSL_new(trust.get()));
+  pki::require(tls && sealing_ && opening_, "set TLS up");
   shake_hands(*tls, role);
   peer_.reset(SSL_get1_peer_certificate(tls.get()));
 
@@ -54,10 +45,10 @@ SealedLink::SealedLink(posix::Descriptor socket, const Trust& trust, Role role, 
       EVP_EncryptInit_ex(sealing_.get(), EVP_aes_256_gcm(), nullptr, &keys[own], nullptr) == 1 &&
       EVP_DecryptInit_ex(opening_.get(), EVP_aes_256_gcm(), nullptr, &keys[key_bytes - own], nullptr) == 1;
   wipe(keys.data(), keys.size());
-  require(ok, "derive the connection's keys");
+  pki::require(ok, "derive the connection's keys");
 }
 
-SealedLink SealedLink::call(const std::string& url, const Trust& trust, u64 patience_ns) {
+SealedLink SealedLink::call(const std::string& url, const pki::Trust& trust, u64 patience_ns) {
   const std::vector<posix::SocketAddress> candidates = resolve_tcp(url);
   for (size_t index = 0;; ++index) {
     posix::Descriptor socket;
@@ -77,7 +68,7 @@ void SealedLink::shake_hands(SSL& tls, Role role) {
   BIO* incoming = BIO_new(BIO_s_mem());
   BIO* outgoing = BIO_new(BIO_s_mem());
   SSL_set_bio(&tls, incoming, outgoing);
-  require(incoming != nullptr && outgoing != nullptr, "set TLS up");
+  pki::require(incoming != nullptr && outgoing != nullptr, "set TLS up");
   role == Role::caller ? SSL_set_connect_state(&tls) : SSL_set_accept_state(&tls);
 
   // The listener's one byte tells the caller that its certificate was accepted.
@@ -91,7 +82,7 @@ void SealedLink::shake_hands(SSL& tls, Role role) {
     if (error == SSL_ERROR_NONE) return;
     if (const long verdict = SSL_get_verify_result(&tls); verdict != X509_V_OK)
       posix::fail("its certificate is not from our authority (", X509_verify_cert_error_string(verdict), ")");
-    require(error == SSL_ERROR_WANT_READ, "authenticate");
+    pki::require(error == SSL_ERROR_WANT_READ, "authenticate");
 
     constexpr size_t header_bytes = 5;
     bytes.resize(header_bytes);
@@ -106,7 +97,7 @@ void SealedLink::shake_hands(SSL& tls, Role role) {
 void SealedLink::send_bytes(std::span<const u8> bytes) {
   std::vector<u8> sealed(bytes.size() + tag_bytes);
   int none = 0;
-  require(
+  pki::require(
       transform(sealing_.get(), sent_++, bytes, sealed.data()) &&
           EVP_EncryptFinal_ex(sealing_.get(), &sealed[bytes.size()], &none) == 1 &&
           EVP_CIPHER_CTX_ctrl(sealing_.get(), EVP_CTRL_GCM_GET_TAG, tag_bytes, &sealed[bytes.size()]) == 1,

@@ -3,23 +3,13 @@
 // untouched.
 #pragma once
 
-#include <openssl/ssl.h>
+#include <poll.h>
 
 #include "fabric/wire/messages.h"
-#include "mmt/certificates.h"
+#include "pki/trust.h"
 #include "posix/socket.h"
 
 namespace farseal::mmt {
-
-// Our own identity, and the root of those that we accept.
-class Trust {
- public:
-  Trust(const Identity& own, X509& root);
-  SSL_CTX* get() const { return context_.get(); }
-
- private:
-  Owned<SSL_CTX, SSL_CTX_free> context_;
-};
 
 // Calls block, each for the patience at most, and throw a clause.
 class SealedLink {
@@ -27,13 +17,16 @@ class SealedLink {
   enum class Role : u8 { caller, listener };
 
   // `cancel` is a descriptor that ends every wait once it is readable, or -1.
-  SealedLink(posix::Descriptor socket, const Trust& trust, Role role, u64 patience_ns, int cancel = -1);
-  static SealedLink call(const std::string& url, const Trust& trust, u64 patience_ns);
+  SealedLink(posix::Descriptor socket, const pki::Trust& trust, Role role, u64 patience_ns, int cancel = -1);
+  static SealedLink call(const std::string& url, const pki::Trust& trust, u64 patience_ns);
 
   const X509& peer() const { return *peer_; }
 
   // Whether the peer has sent something, or hung up.
   bool has_news() const;
+  void await_news(u64 patience_ns) const {
+    posix::Deadline(patience_ns, cancel_).wait_for(socket_.get(), POLLIN);
+  }
 
   // A message cannot be altered, replayed, reordered, reflected, or taken to another connection.
   void send_bytes(std::span<const u8> bytes);
@@ -73,7 +66,7 @@ class SealedLink {
   void receive_raw(std::span<u8> bytes) const { posix::receive_exactly(socket_.get(), bytes, deadline()); }
 
  private:
-  using Cipher = Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
+  using Cipher = pki::Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
 
   static u64 checked_count(u64 count, u64 most);
   void shake_hands(SSL& tls, Role role);
@@ -82,7 +75,7 @@ class SealedLink {
   posix::Descriptor socket_;
   u64 patience_ns_;
   int cancel_;
-  Certificate peer_;
+  pki::Certificate peer_;
   Cipher sealing_{EVP_CIPHER_CTX_new()};
   Cipher opening_{EVP_CIPHER_CTX_new()};
   u64 sent_ = 0;

@@ -55,6 +55,7 @@ void SlotMover::read(std::span<const dilos::Slot> slots, const Handle& take) {
 
 void SlotMover::write(std::span<const dilos::Slot> slots, const Handle& fill) {
   await_all_but(0);
+  link_.expect_extents(slots.size() / fabric::slots_per_extent);
   for (size_t first = 0; first < slots.size(); first += batch) {
     await_all_but(batches - 1);
     fill(first, bytes_of_batch(first, slots.size()));

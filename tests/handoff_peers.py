@@ -108,7 +108,7 @@ class Wire:
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self.is_open = True
         self.turns = []  # the bytes of each
-        self.ends = None
+        self._ends = []
         self._threads = [threading.Thread(target=self._accept, args=(meddle,))]
         self._threads[0].start()
 
@@ -117,9 +117,15 @@ class Wire:
 
     def __exit__(self, *_):
         self._listener.shutdown(socket.SHUT_RDWR)
+        for end in self._ends:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
             thread.join()
         self._listener.close()
+
+    def hang_up_on_sender(self):
+        self._ends[0].shutdown(socket.SHUT_RDWR)
 
     def _accept(self, meddle):
         with contextlib.suppress(OSError):
@@ -134,7 +140,7 @@ class Wire:
             ends = (caller, callee)
             for end in ends:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self.ends = self.ends or ends
+            self._ends += ends
             while (meddle or self.is_open) and (ready := select.select(ends, [], [], 60)[0]):
                 side = ends.index(ready[0])
                 data = ends[side].recv(1 << 18)

@@ -164,7 +164,11 @@ def test_a_region_dies_only_with_its_owner(join, move_pages, dies):
             assert (bob.state, failure is None) == (("valid", True) if step >= commit else ("waiting", False))
         else:
             # A receiver that dies once it has said that it is ready may have been the owner.
-            allowed = {commit - 1: ("valid", "read-only"), commit: ("read-only",), commit + 1: ("read-only", "invalid")}
+            allowed = {
+                commit - 1: ("valid", "read-only"),
+                commit: ("read-only",),
+                commit + 1: ("read-only", "invalid"),
+            }
             assert alice.state in allowed.get(step, ("valid",)), failure
         assert survivor.state in ("waiting", "invalid") or survivor.holds(step)
         assert survivor.state != "valid" or survivor.can_write(99)
@@ -199,7 +203,7 @@ def test_a_commit_that_arrives_after_the_question_about_it_is_refused(join):
 
     def hold_back(turn, _, data):
         if turn == TURNS[False] - 2:
-            wire.ends[0].shutdown(socket.SHUT_RDWR)
+            wire.hang_up_on_sender()
             outcome.append(alice.answer())
         return data
 
@@ -210,6 +214,17 @@ def test_a_commit_that_arrives_after_the_question_about_it_is_refused(join):
         assert "overtaken by a later one, or given up" in bob.answer()
     assert "failed" in outcome[0]
     assert (alice.state, bob.state) == ("valid", "waiting")
+
+
+def test_a_second_hand_off_needs_no_handshake(join):
+    alice, bob = join("alice"), join("bob")
+    with Wire(bob.url) as wire:
+        for seed in (1, 2):
+            alice.make(seed)
+            bob.start_receiving()
+            alice.start_sending(bob, wire.url)
+            assert (alice.answer(), bob.answer(), bob.holds(seed)) == (None, None, True)
+    assert len(wire.turns) == 2 * TURNS[False] - OPENING
 
 
 def test_a_replayed_closure_is_rejected(join):

@@ -13,7 +13,7 @@ using mmt::Region;
 
 constexpr u64 region_bytes = 256 * mib;
 constexpr u64 pages = region_bytes / page_bytes;
-constexpr size_t repeats = 9;
+constexpr size_t repeats = 15;
 
 volatile u64& word(Region& region, u64 page) {
   return *reinterpret_cast<u64*>(&region.bytes()[page * page_bytes]);
@@ -32,7 +32,7 @@ std::unique_ptr<Region> far_region(mmt::Monitor& monitor) {
 
 // Until both are done. The pause lets the memory node finish zeroing what the last case freed.
 double milliseconds(const std::function<void()>& send, const std::function<void()>& receive) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(250));
+  std::this_thread::sleep_for(std::chrono::milliseconds(150));
   return nanoseconds_each(1,
                           [&](size_t /*once*/) {
                             std::future<void> received = std::async(std::launch::async, receive);
@@ -72,7 +72,7 @@ class Traveller {
 };
 
 void run() {
-  const std::string url = fork_memory_node(6 * region_bytes);
+  const std::string url = fork_memory_node(9 * region_bytes / 2);
   farseal_options options = FARSEAL_OPTIONS_INIT;
   options.memnodes = url.c_str();
   options.local_bytes = region_bytes / 5;

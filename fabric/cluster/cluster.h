@@ -38,6 +38,11 @@ class Cluster final : public Link {
   // What the nodes could take, in one copy, when they were last heard.
   u64 available_bytes() const;
 
+  void expect_extents(u64 count) override {
+    commons_.extents.forecast = commons_.extents.ever_taken() + count;
+    commons_.wake_keeper.raise();
+  }
+
   const std::string& tenant() const { return commons_.credential.name; }
   std::vector<u64> node_identities() const;
   // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one

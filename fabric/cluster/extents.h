@@ -78,6 +78,8 @@ class ExtentTable {
 
   // The keeper wants to be woken once there are no more spares than this.
   std::atomic<u64> low_water{0};
+  // What ever_taken() is expected to reach soon.
+  std::atomic<u64> forecast{0};
 
   // Any thread may look through all the extents, of which some are vacant.
   u64 size() const { return size_.load(std::memory_order_acquire); }

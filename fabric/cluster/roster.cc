@@ -120,7 +120,10 @@ u64 Roster::spares_wanted() {
   const ExtentTable& extents = commons_.extents;
   if (const u64 now_ns = commons_.now_ns(); std::exchange(paced_ns_, now_ns) != now_ns)
     taken_at_ticks_ = {extents.ever_taken(), taken_at_ticks_[0]};
-  if (extents.ever_taken() == 0 && extents.waits() == 0) return 0;
+  const u64 taken = extents.ever_taken();
+  if (const u64 forecast = extents.forecast; forecast > taken && commons_.allocation != Allocation::fixed)
+    return std::min(forecast - taken, most_extents_ahead);
+  if (taken == 0 && extents.waits() == 0) return 0;
   const u64 soon = std::min(
       {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 32, most_extents_ahead});
   if (commons_.allocation != Allocation::fixed) return soon;

@@ -25,7 +25,7 @@ std::optional<UdpPort::Received> UdpPort::receive(std::span<u8, fabric::max_pack
   if (delivered_ >= collected_) return std::nullopt;
   const msghdr& message = replies_.message(delivered_);
   const std::span<const u8> datagram = replies_.received(delivered_++);
-  std::ranges::copy(datagram, reply.begin());
+  copy_bytes(datagram, reply.data());
   if (const u64 id = id_of(datagram); is_stamped(id)) {
     loop_.stamp_received(id, stamp_of(message, settings_.stamper));
   }
@@ -39,7 +39,7 @@ std::optional<UdpPort::Received> UdpPort::receive(std::span<u8, fabric::max_pack
 
 std::optional<u64> UdpPort::send(std::span<const u8> request, u64 /*tag*/) {
   if (staged_ == batch_size || flushed_ > 0) return std::nullopt;
-  std::ranges::copy(request, requests_.buffer(staged_).begin());
+  copy_bytes(request, requests_.buffer(staged_).data());
   msghdr& message = requests_.prepare(staged_++, request.size());
   if (is_stamped(id_of(request))) {
     udp::set_control(message, SOL_SOCKET, SO_TIMESTAMPING, send_flags(settings_.stamper));

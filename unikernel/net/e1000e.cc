@@ -97,7 +97,7 @@ class E1000e final : public Nic {
   void transmit(std::span<const u8> bytes) override {
     constexpr u8 end_frame_add_crc_and_report = 0x0b;
     Descriptor& descriptor = outgoing_[sent_++ % ring_size];
-    std::ranges::copy(bytes, direct(descriptor.address));
+    copy_bytes(bytes, direct(descriptor.address));
     descriptor.bytes = bytes.size();
     descriptor.command = end_frame_add_crc_and_report;
     descriptor.status.store(0, std::memory_order_relaxed);

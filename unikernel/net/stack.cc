@@ -224,7 +224,8 @@ void kernel_transmit(Bytes bytes) {
   if (!kernel_can_transmit()) return;
   if (is_addressed_to(frame, mac) || mentions_loopback(frame)) {
     Loop::Frame& looped = loop->frames[loop->pushed++ % loop->frames.size()];
-    looped.size = std::ranges::copy(frame, looped.bytes.begin()).out - looped.bytes.begin();
+    copy_bytes(frame, looped.bytes.data());
+    looped.size = frame.size();
   } else if (nic != nullptr) {
     nic->transmit(frame);
   }

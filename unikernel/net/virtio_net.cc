@@ -167,7 +167,7 @@ class VirtioNet final : public Nic {
   }
   void transmit(std::span<const u8> bytes) override {
     const u16 descriptor = spare_[--spare_count_];
-    std::ranges::copy(bytes, outgoing_.buffer(descriptor) + header_bytes);
+    copy_bytes(bytes, outgoing_.buffer(descriptor) + header_bytes);
     outgoing_.offer(descriptor, header_bytes + bytes.size(), false);
   }
 

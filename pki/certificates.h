@@ -11,7 +11,7 @@
 
 #include "base/bytes.h"
 
-namespace farseal::mmt {
+namespace farseal::pki {
 
 template <auto destroy>
 struct Destroy {
@@ -55,4 +55,4 @@ struct IdentityFile {
   Certificate authority;
 };
 
-}  // namespace farseal::mmt
+}  // namespace farseal::pki

@@ -1,4 +1,4 @@
-#include "mmt/certificates.h"
+#include "pki/certificates.h"
 
 #include <fcntl.h>
 #include <openssl/err.h>
@@ -9,7 +9,7 @@
 #include "posix/descriptor.h"
 #include "posix/error.h"
 
-namespace farseal::mmt {
+namespace farseal::pki {
 namespace {
 
 using Stream = Owned<BIO, BIO_free>;
@@ -143,4 +143,4 @@ void IdentityFile::write(const std::string& path, const Identity& identity, cons
   posix::fail("cannot write ", path, ": ", std::strerror(error));
 }
 
-}  // namespace farseal::mmt
+}  // namespace farseal::pki
