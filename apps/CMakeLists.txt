@@ -5,11 +5,21 @@ foreach(library rocksdb snappy z bz2 lz4 zstd gflags)
 endforeach()
 find_library(rocksdb_shared rocksdb REQUIRED)
 
-set(common service.cc program.cc command_line.cc)
+find_library(ssl_archive libssl.a REQUIRED)
+find_library(crypto_archive libcrypto.a REQUIRED)
+add_library(app_common OBJECT command_line.cc program.cc service.cc smt_front.cc)
 
-add_farseal_program(array SOURCES array/main.cc ${common})
-add_farseal_program(rocksdb
-  SOURCES rocksdb/main.cc rocksdb/database.cc rocksdb/far_file_system.cc ${common}
+function(add_application name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINUX_LIBRARIES;STATIC_LIBRARIES" ${ARGN})
+  add_farseal_program(${name}
+    SOURCES ${ARG_SOURCES}
+    LINUX_LIBRARIES app_common ${ARG_LINUX_LIBRARIES} farseal_smt_core OpenSSL::SSL
+    STATIC_LIBRARIES app_common ${ARG_STATIC_LIBRARIES} farseal_smt_core farseal_pki ${ssl_archive} ${crypto_archive})
+endfunction()
+
+add_application(array SOURCES array/main.cc)
+add_application(rocksdb
+  SOURCES rocksdb/main.cc rocksdb/database.cc rocksdb/far_file_system.cc
   LINUX_LIBRARIES ${rocksdb_shared}
   STATIC_LIBRARIES ${rocksdb_archives})
 
@@ -25,8 +35,8 @@ add_library(vector_index STATIC
 target_compile_options(vector_index PRIVATE -ffp-contract=off)
 target_link_libraries(vector_index PUBLIC ${faiss_archive} ${lapack_archive} ${blas_archive} gfortran quadmath gomp)
 
-add_farseal_program(faiss
-  SOURCES faiss/main.cc faiss/far_lists.cc ${common}
+add_application(faiss
+  SOURCES faiss/main.cc faiss/far_lists.cc
   LINUX_LIBRARIES vector_index
   STATIC_LIBRARIES vector_index)
 # libgfortran calls this at exit through a weak reference, which a static link would leave null.

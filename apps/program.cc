@@ -1,5 +1,7 @@
 #include "apps/program.h"
 
+#include "apps/smt_front.h"
+
 namespace farseal::apps {
 namespace {
 
@@ -7,10 +9,13 @@ size_t handle_packet(void* service, const void* request, size_t request_bytes, v
   return static_cast<const Service*>(service)->handle(request, request_bytes, reply);
 }
 
-void load_and_serve(const DataSet& data, const Loader& load) {
+void load_and_serve(const DataSet& data, const Loader& load, const SmtFront::Options& smt) {
+  // First, so that a bad address or file is found before the loading.
+  const std::unique_ptr<SmtFront> front = smt.listen.empty() ? nullptr : std::make_unique<SmtFront>(smt);
   const std::unique_ptr<farseal_pager, decltype(&farseal_close)> pager(farseal_open(nullptr), farseal_close);
   if (!pager) throw std::runtime_error(farseal_error());
   const std::unique_ptr<Service> service = load(pager.get(), data);
+  if (front) front->serve(*service);
   if (farseal_serve(pager.get(), handle_packet, service.get()) != 0) {
     throw std::runtime_error(farseal_error());
   }
@@ -19,8 +24,12 @@ void load_and_serve(const DataSet& data, const Loader& load) {
 }  // namespace
 
 int run_program(const char* name, int argc, char** argv, const Loader& load, std::vector<Flag> flags) {
+  SmtFront::Options smt;
+  flags.insert(flags.end(), {text_flag("--listen", "smt://HOST:PORT", smt.listen),
+                             text_flag("--identity", "FILE", smt.identity),
+                             number_flag("--pad-to", 1, smt::largest_padding, smt.pad_to)});
   return run_command(name, argc, argv, std::move(flags),
-                     [&](const DataSet& data) { load_and_serve(data, load); });
+                     [&](const DataSet& data) { load_and_serve(data, load, smt); });
 }
 
 }  // namespace farseal::apps

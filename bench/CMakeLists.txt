@@ -26,6 +26,9 @@ target_link_libraries(bench-alloc PRIVATE kv_store farseal_daemon)
 add_executable(bench-handoff handoff/baselines.cc handoff/main.cc)
 target_link_libraries(bench-handoff PRIVATE farseal_runtime farseal_handoff farseal_daemon)
 
+add_executable(bench-rpc rpc/main.cc rpc/message_echo.cc rpc/stream_echo.cc)
+target_link_libraries(bench-rpc PRIVATE farseal_smt_core OpenSSL::SSL)
+
 add_executable(bench-run run.cc)
 target_link_libraries(bench-run PRIVATE farseal_posix)
 

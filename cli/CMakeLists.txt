@@ -1,7 +1,8 @@
 # What the `farseal` command loads.
 add_library(farseal_rig SHARED
-  native/authority_calls.cc native/bridge_calls.cc native/guest_link.cc native/memnode_calls.cc native/page_calls.cc native/rig_calls.cc)
-target_link_libraries(farseal_rig PRIVATE farseal_daemon farseal_process_host farseal_trust farseal_udp)
+  native/authority_calls.cc native/bridge_calls.cc native/guest_link.cc native/memnode_calls.cc native/page_calls.cc native/rig_calls.cc
+  native/smt_calls.cc)
+target_link_libraries(farseal_rig PRIVATE farseal_daemon farseal_process_host farseal_smt_api farseal_smt_services farseal_trust farseal_udp)
 if(TARGET farseal_load)
   target_link_libraries(farseal_rig PRIVATE farseal_load)
 endif()

@@ -1,7 +1,9 @@
 add_core_library(farseal_rnic_driver rnic/driver.cc)
 
-add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/engine.cc rnic/forwarder.cc rnic/requester.cc)
-target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_posix)
+add_library(farseal_rnic_thread STATIC rnic/engine.cc)
+target_link_libraries(farseal_rnic_thread PUBLIC farseal_posix)
+add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/forwarder.cc rnic/requester.cc)
+target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_rnic_thread)
 
 add_core_library(farseal_wire wire/cmac.cc wire/conversation.cc wire/tenant.cc)
 target_link_libraries(farseal_wire PUBLIC farseal_engines)

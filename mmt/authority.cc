@@ -92,11 +92,7 @@ void Authority::create(const std::string& folder) {
 }
 
 void Authority::enrol(const std::string& folder, const std::string& name, const std::string& machine_file) {
-  const auto is_plain = [](char c) {
-    return (c > 0 && std::isalnum(c) != 0) || c == '.' || c == '-' || c == '_';
-  };
-  if (name.empty() || name.size() > 63 || !std::ranges::all_of(name, is_plain))
-    posix::fail("a machine's name is up to 63 letters, digits, dots, dashes and underscores");
+  pki::check_name(name);
   const pki::Identity machines = pki::IdentityFile::read(folder + machines_file).identity;
   pki::Identity machine{pki::generate_key(), nullptr};
   machine.certificate = machines.issue(*machine.key, name, posix::random_value<u64>());

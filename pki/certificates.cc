@@ -6,6 +6,8 @@
 #include <openssl/x509v3.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "posix/descriptor.h"
 #include "posix/error.h"
 
@@ -74,6 +76,14 @@ Identity Identity::create_root(const std::string& name) {
 
 Certificate Identity::issue(EVP_PKEY& subject, const std::string& name, u64 serial) const {
   return sign(subject, name, serial, *key, certificate.get());
+}
+
+void check_name(const std::string& name) {
+  const auto is_plain = [](char c) {
+    return (c > 0 && std::isalnum(c) != 0) || c == '.' || c == '-' || c == '_';
+  };
+  if (name.empty() || name.size() > 63 || !std::ranges::all_of(name, is_plain))
+    posix::fail("a machine's name is up to 63 letters, digits, dots, dashes and underscores");
 }
 
 std::string name_in(const X509& certificate) {

@@ -40,6 +40,7 @@ struct Identity {
   Certificate certificate;
 };
 
+void check_name(const std::string& name);
 std::string name_in(const X509& certificate);
 u64 serial_of(const X509& certificate);
 std::vector<u8> encode(const X509& certificate);

@@ -8,7 +8,7 @@ from farseal import native
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("end", ["node", "tenant"])
+@pytest.mark.parametrize("end", ["node", "tenant", "smt"])
 def test_no_input_breaks_either_end(end, tmp_path):
     options = ["-seed=1", "-runs=10000", "-max_len=1024", "-len_control=0", "-timeout=120"]
     fuzzer = native.built(f"fuzz/{end}_fuzzer")

@@ -59,10 +59,10 @@ def _work(site: _Site, name: str, job: Callable[[Node], None], leader: Connectio
 @contextlib.contextmanager
 def _memory_node() -> Iterator[str]:
     command = [str(native.built("bin/farseal")), "memnode", "--listen", ANYWHERE, "--size", "2G"]
-    with child.start(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+    with child.start(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             assert process.stdout is not None
-            yield process.stdout.readline().split()[2]
+            yield process.stdout.readline().decode().split()[2]
         finally:
             process.kill()
 

@@ -1,8 +1,7 @@
 // Two admitted nodes in one process, on loopback.
 #pragma once
 
-#include <filesystem>
-
+#include "bench/temporary_folder.h"
 #include "mmt/monitor.h"
 
 namespace farseal::bench {
@@ -12,7 +11,7 @@ class TwoNodes {
   static constexpr u64 patience_ns = 30'000'000'000;
 
   explicit TwoNodes(const farseal_options& options) {
-    const Folder folder;
+    const TemporaryFolder folder;
     mmt::Authority::create(folder.path);
     mmt::Authority::allow(folder.path, {});
     const mmt::Authority authority(folder.path, anywhere);
@@ -29,18 +28,6 @@ class TwoNodes {
  private:
   static constexpr const char* anywhere = "tcp://127.0.0.1:0";
   static constexpr std::array names{"first", "second"};
-
-  struct Folder {
-    Folder() { posix::checked(mkdtemp(path.data()) != nullptr ? 0 : -1, "create ", path); }
-    Folder(const Folder&) = delete;
-    Folder& operator=(const Folder&) = delete;
-    ~Folder() {
-      std::error_code ignored;
-      std::filesystem::remove_all(path, ignored);
-    }
-
-    std::string path = std::filesystem::temp_directory_path() / "farseal-XXXXXX";
-  };
 
   std::deque<mmt::Monitor> monitors_;
 };

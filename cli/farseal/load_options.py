@@ -34,7 +34,7 @@ def parse_rate(word: str) -> float:
 
 def listening_address(_context: click.Context, _option: click.Parameter, url: str) -> UdpAddress:
     try:
-        return UdpAddress.parse(url)
+        return UdpAddress.parse(url, ("udp", "smt+ip", "smt"))
     except LoadError as error:
         raise click.BadParameter(str(error)) from error
 

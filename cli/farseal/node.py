@@ -1,6 +1,7 @@
 """A compute node: a program on one of the two hosts, with its RNIC and its memory node."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -53,11 +54,20 @@ class ComputeNode:
         self.extra_stats: dict[str, int] = {}  # written to --stats with the node's own
         self._guest = None
         if host == "unikernel":
-            self._guest = Guest(
-                argv if isinstance(argv, Image) else Image.of_program(argv), paging, accelerator, hardware
-            )
+            self._image = argv if isinstance(argv, Image) else Image.of_program(argv)
+            self._guest = Guest(self._image, paging, accelerator, hardware)
         self.accelerator = self._guest.accelerator if self._guest else "native"
         self.ram_bytes = self._guest.ram_bytes if self._guest else None
+
+    @property
+    def is_guest(self) -> bool:
+        return self._guest is not None
+
+    def refit_guest(self, arguments: Sequence[str], files: Sequence[str], hardware: Hardware) -> None:
+        """Before it starts: adds to its program's arguments and files, and replaces its machine."""
+        image = dataclasses.replace(self._image, argv=(*self._image.argv, *arguments)).with_files(files)
+        self._guest = Guest(image, self._paging, self.accelerator, hardware)
+        self.ram_bytes = self._guest.ram_bytes
 
     def __enter__(self) -> "ComputeNode":
         with contextlib.ExitStack() as stack:

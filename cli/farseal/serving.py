@@ -1,4 +1,4 @@
-"""Serves one of the applications over UDP until a signal ends it."""
+"""Serves one of the applications over UDP or SMT until a signal ends it."""
 
 import signal
 import time
@@ -6,8 +6,10 @@ from types import FrameType
 
 import click
 
+from farseal import smt_serving
 from farseal.bridge import bridged
 from farseal.node import ComputeNode
+from farseal.smt_options import SmtOptions
 from farseal.sweeping import load_errors_reported
 from farseal_loadgen.address import UdpAddress
 
@@ -18,12 +20,8 @@ def serve_until_signal(node: ComputeNode, address: UdpAddress, description: str)
     with load_errors_reported(), address.bind() as bound, node:
         click.echo(f"farseal: loading {description}", err=True)
         node.wait_until_serving()
-        signals = _catch_stop_signals()
         with bridged(node, bound):
-            click.echo(f"listening on {UdpAddress(*bound.getsockname()[:2])}")
-            while not signals:
-                node.check_alive()
-                time.sleep(_CHECK_SECONDS)
+            _announce_and_wait(node, str(UdpAddress(*bound.getsockname()[:2])))
         counters = node.counters() | node.extra_stats
     counters["full"] = counters["udp_queue_full"] + counters["udp_socket_full"]
     click.echo(
@@ -31,6 +29,22 @@ def serve_until_signal(node: ComputeNode, address: UdpAddress, description: str)
         " {udp_oversized:,} as oversized and {full:,} at a full queue, and shed {shed:,}".format(**counters),
         err=True,
     )
+
+
+def serve_smt_until_signal(
+    node: ComputeNode, address: UdpAddress, options: SmtOptions, description: str
+) -> None:
+    serving = smt_serving.from_guest if node.is_guest else smt_serving.from_rnic
+    with load_errors_reported(), serving(node, address, options, description) as url:
+        _announce_and_wait(node, url)
+
+
+def _announce_and_wait(node: ComputeNode, url: str) -> None:
+    signals = _catch_stop_signals()
+    click.echo(f"listening on {url}")
+    while not signals:
+        node.check_alive()
+        time.sleep(_CHECK_SECONDS)
 
 
 def _catch_stop_signals() -> list[int]:

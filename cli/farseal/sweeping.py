@@ -7,13 +7,14 @@ from pathlib import Path
 
 import click
 
-from farseal import native
+from farseal import native, smt_load
 from farseal.errors import FarsealError
 from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.load_options import ECHO
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal.report import Report
+from farseal.smt_options import SmtOptions
 from farseal.units import format_size
 from farseal_loadgen import remote, results
 from farseal_loadgen.accounting import Fields
@@ -38,6 +39,7 @@ class Remote:
     address: UdpAddress
     pcap: Path | None = None
     configure_nic: bool = False
+    smt: SmtOptions | None = None  # for an smt:// address
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,15 +180,11 @@ def _sweep_node(sweep: Sweep, paging: Paging, workload: Workload, report: Report
 def _sweep_remote(sweep: Sweep, server: Remote, workload: Workload, report: Report) -> None:
     options = PointOptions(sweep.warm_up_ns, report.log)
     conditions = _conditions(sweep, workload, _ServerFacts())
-    with remote.connect(
-        native.library(),
-        server.address,
-        sweep.app,
-        workload,
-        sweep.seed,
-        options,
-        server.pcap,
-        server.configure_nic,
+    load = (server.address, sweep.app, workload, sweep.seed, options)
+    with (
+        smt_load.connect(server.smt, *load)
+        if server.smt
+        else remote.connect(native.library(), *load, server.pcap, server.configure_nic)
     ) as generator:
         _measure_points(
             sweep, str(server.address), generator, conditions, report, generator.check_still_there

@@ -25,20 +25,24 @@ def socket_drops(opened: socket.socket) -> int:
 class UdpAddress:
     host: str
     port: int
+    scheme: str = "udp"  # bind() and connect() are for this one
 
     @staticmethod
-    def parse(url: str) -> "UdpAddress":
+    def parse(url: str, schemes: tuple[str, ...] = ("udp",)) -> "UdpAddress":
         try:
             parts = urlsplit(url)
             extras = parts.path.strip("/") or parts.query or parts.fragment or parts.username
-            if parts.scheme == "udp" and parts.hostname and parts.port is not None and not extras:
-                return UdpAddress(parts.hostname, parts.port)
+            if parts.scheme in schemes and parts.hostname and parts.port is not None and not extras:
+                return UdpAddress(parts.hostname, parts.port, parts.scheme)
         except ValueError:
             pass
-        raise LoadError(f"{url!r} is not an address such as udp://127.0.0.1:7000 or udp://[::1]:7000")
+        raise LoadError(
+            f"{url!r} is not an address such as {schemes[0]}://127.0.0.1:7000 or {schemes[-1]}://[::1]:7000"
+        )
 
     def __str__(self) -> str:
-        return f"udp://[{self.host}]:{self.port}" if ":" in self.host else f"udp://{self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.port}"
 
     def bind(self) -> socket.socket:
         return self._open("listen on", socket.socket.bind)

@@ -1,6 +1,7 @@
 """scapy layers for the request protocol. Importing this teaches scapy to find them in UDP on any port."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from scapy.fields import (
     ByteEnumField,
@@ -51,13 +52,17 @@ class FarsealReply(Packet):
         return self.sprintf("Farseal reply %id%: %operation% %status%")
 
 
-class _ByMagic(Packet):
+class DatagramGuesser(Packet):
+    others: ClassVar[list[Callable[[bytes], type[Packet] | None]]] = []  # for datagrams with no magic of ours
+
     @classmethod
     def dispatch_hook(cls, datagram: bytes = b"", *_arguments: Any, **_options: Any) -> type[Packet]:
         magic = int.from_bytes(datagram[:4], "little")
         if magic == REQUEST_MAGIC and len(datagram) >= REQUEST.itemsize:
             return FarsealRequest
-        return FarsealReply if magic == REPLY_MAGIC and len(datagram) >= HEADER.size else Raw
+        if magic == REPLY_MAGIC and len(datagram) >= HEADER.size:
+            return FarsealReply
+        return next(filter(None, (guess(datagram) for guess in cls.others)), Raw)
 
 
-bind_bottom_up(UDP, _ByMagic)
+bind_bottom_up(UDP, DatagramGuesser)

@@ -1,8 +1,7 @@
 """Checks that a server is there and holds the data that we expect, before any load is put on it."""
 
-import socket
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,13 +16,21 @@ _SAMPLES = 4
 _MOST_ITEMS = 1 << 40
 
 
+class Connected(Protocol):
+    """What is needed of a socket."""
+
+    def settimeout(self, seconds: float, /) -> None: ...
+    def send(self, request: bytes, /) -> object: ...
+    def recv(self, most_bytes: int, /) -> bytes: ...
+
+
 class _Reply(NamedTuple):
     status: int | None  # None if it is not in our protocol
     body: bytes
 
 
 class _Probe:
-    def __init__(self, connected: socket.socket, address: UdpAddress) -> None:
+    def __init__(self, connected: Connected, address: UdpAddress) -> None:
         self._socket = connected
         self._address = address
         self._id = 0
@@ -65,7 +72,7 @@ class _Probe:
         return beyond
 
 
-def check_server(connected: socket.socket, address: UdpAddress, app: str, workload: Workload) -> None:
+def check_server(connected: Connected, address: UdpAddress, app: str, workload: Workload) -> None:
     probe = _Probe(connected, address)
     batch = workload.draw(_SAMPLES, np.random.default_rng(0))
     replies = [probe.ask(request.tobytes()) for request in batch.requests]

@@ -23,6 +23,7 @@ _IFREQ = struct.Struct("16sP16x")
 class Stamper(IntEnum):
     KERNEL = 0
     NIC = 1
+    TRANSPORT = 2  # SMT, as it takes a request and gives its response
 
 
 class StampConfig(NamedTuple):

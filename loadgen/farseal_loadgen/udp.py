@@ -57,11 +57,15 @@ class UdpTarget:
         self._socket = connected
         self._runner: int | None = None
 
-    @contextmanager
-    def attach(self, client: int) -> Iterator[None]:
+    def _start(self, client: int) -> int | None:
         capture_file = -1 if self.capture_file is None else self.capture_file
         settings = _Settings(self._socket.fileno(), capture_file, self.stamper, self.stamp_every)
-        self._runner = self._library.farseal_udp_start(settings, client)
+        runner: int | None = self._library.farseal_udp_start(settings, client)
+        return runner
+
+    @contextmanager
+    def attach(self, client: int) -> Iterator[None]:
+        self._runner = self._start(client)
         if not self._runner:
             raise LoadError(self._library.farseal_udp_failure(None).decode())
         try:

@@ -2,8 +2,11 @@
 #include <new>
 
 #include "farseal.h"
+#include "loadgen/native/smt_port.h"
+#include "loadgen/native/udp_port.h"
 #include "loadgen/native/udp_runner.h"
 #include "posix/error.h"
+#include "smt/handle.h"
 
 using farseal::u64;
 using farseal::fabric::PacketClient;
@@ -43,8 +46,16 @@ FARSEAL_API void farseal_load_destroy(PacketClient* loop) { delete loop; }
 
 // Returns NULL with a reason for farseal_udp_failure(NULL).
 FARSEAL_API UdpRunner* farseal_udp_start(const UdpSettings* settings, PacketClient* loop) {
+  LoadLoop& own = *static_cast<LoadLoop*>(loop);
   return farseal::posix::or_error<UdpRunner*>(
-      nullptr, [&] { return new UdpRunner(*settings, *static_cast<LoadLoop*>(loop)); });
+      nullptr, [&] { return new UdpRunner(std::make_unique<UdpPort>(*settings, own), own); });
+}
+
+// The endpoint is the runner's until that has stopped.
+FARSEAL_API UdpRunner* farseal_udp_start_on_smt(farseal_smt* smt, u64 session, PacketClient* loop) {
+  LoadLoop& own = *static_cast<LoadLoop*>(loop);
+  return farseal::posix::or_error<UdpRunner*>(
+      nullptr, [&] { return new UdpRunner(std::make_unique<SmtPort>(smt->station, session, own), own); });
 }
 
 FARSEAL_API const char* farseal_udp_failure(const UdpRunner* runner) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loadgen/native/load_loop.h"
+#include "loadgen/native/network_port.h"
 #include "loadgen/native/packet_capture.h"
 #include "loadgen/native/timestamps.h"
 
@@ -15,19 +16,16 @@ struct UdpSettings {
   u32 stamp_every;  // a send stamp costs a third as much as the send, so fast runs take one in this many
 };
 
-// Call collect(), advance the loop, and call flush(). They throw if the socket or the capture fails.
-class UdpPort final : public fabric::PacketPort {
+class UdpPort final : public NetworkPort {
  public:
-  static constexpr size_t batch_size = 32;
-
   UdpPort(const UdpSettings& settings, LoadLoop& loop);
 
-  void collect();
-  void flush();
-  void finish();
-  bool has_unsent() const { return staged_ > 0; }
-  // How often the network has said that nothing is at the address.
-  u64 refusals() const { return refusals_; }
+  void collect() override;
+  void flush() override;
+  void finish() override;
+  bool has_unsent() const override { return staged_ > 0; }
+  u64 refusals() const override { return refusals_; }
+  int descriptor() const override { return settings_.socket; }
 
   u64 now_ns() override { return now_ns_; }
   std::optional<u64> send(std::span<const u8> request, u64 tag) override;

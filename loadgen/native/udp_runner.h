@@ -1,17 +1,18 @@
-// A thread that runs a load loop over a UDP socket.
+// A thread that runs a load loop over a network.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <thread>
 
-#include "loadgen/native/udp_port.h"
+#include "loadgen/native/load_loop.h"
+#include "loadgen/native/network_port.h"
 
 namespace farseal::loadgen {
 
 class UdpRunner {
  public:
-  // Throws if the socket cannot be set up.
-  UdpRunner(const UdpSettings& settings, LoadLoop& loop);
+  UdpRunner(std::unique_ptr<NetworkPort> port, LoadLoop& loop);
   ~UdpRunner() { stop(); }
 
   // Why the thread has ended early, or null.
@@ -23,9 +24,8 @@ class UdpRunner {
   void run();
   void idle(u64 idle_ns);
 
-  int socket_;
   LoadLoop& loop_;
-  UdpPort port_;
+  std::unique_ptr<NetworkPort> port_;
   std::string failure_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stopping_ = false;

@@ -1,4 +1,4 @@
-# libFuzzer programs for both ends of the memory node protocol. They need clang, so this is a project of its own:
+# libFuzzer programs for SMT and for both ends of the memory node protocol. They need clang, so this is a project of its own:
 # see `make fuzzers`.
 cmake_minimum_required(VERSION 3.22)
 project(farseal_fuzzers LANGUAGES CXX)
@@ -18,6 +18,14 @@ set(sources
   posix/threads.cc posix/typed_file.cc secure_path/engines/cpu_features.cc)
 list(TRANSFORM sources PREPEND ${root}/)
 add_library(protocol STATIC ${sources})
+
+find_package(OpenSSL 3 REQUIRED)
+file(GLOB smt_sources ${root}/smt/endpoint*.cc ${root}/smt/transport*.cc ${root}/pki/*.cc)
+foreach(name credentials inbox packet record_nic records secrets session ticket tls_handshake zero_rtt)
+  list(APPEND smt_sources ${root}/smt/${name}.cc)
+endforeach()
+add_executable(smt_fuzzer smt_fuzzer.cc ${smt_sources} ${root}/fabric/rnic/engine.cc)
+target_link_libraries(smt_fuzzer PRIVATE protocol OpenSSL::SSL)
 
 foreach(name node_fuzzer tenant_fuzzer)
   add_executable(${name} ${name}.cc)

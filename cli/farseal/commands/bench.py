@@ -30,6 +30,12 @@ _RATIOS = {
         for design in ("rpc", "onesided")
     ],
     "handoff": [("copied", "plain"), ("channel", "copied"), ("channel", "shared_node")],
+    "rpc": [
+        *((f"{case}.smt", f"{case}.tls") for case in ("rate", "rtt")),
+        ("rate.smt", "rate.tls_pipelined"),
+        ("loss_p999.tls", "loss_p999.smt"),
+        ("setup.0rtt", "setup.1rtt"),
+    ],
     "load": [("generator", "floor")],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }

@@ -6,6 +6,7 @@ import click
 
 from farseal import load_options
 from farseal.faiss_options import FaissOptions, faiss_options
+from farseal.smt_options import SmtOptions, smt_options
 from farseal_loadgen.address import UdpAddress
 
 
@@ -33,6 +34,7 @@ from farseal_loadgen.address import UdpAddress
 @load_options.pcap_option
 @load_options.nic_option
 @faiss_options
+@smt_options(client=True)
 def load(
     url: UdpAddress,
     app: str,
@@ -46,8 +48,9 @@ def load(
     pcap: Path | None,
     configure_nic: bool,
     faiss: FaissOptions,
+    smt: SmtOptions,
 ) -> None:
-    """Put open-loop load on a UDP server at one rate.
+    """Put open-loop load on a udp:// or smt:// server at one rate.
 
     --size and --seed must be the ones that the server was started with.
 
@@ -55,9 +58,10 @@ def load(
     Example:
       farseal load udp://127.0.0.1:7000 --app rocksdb --rate 10k --duration 10s
     """
+    secure = smt.checked_for(url, pcap or configure_nic)
     size = faiss.data_size(size)
 
     from farseal.sweeping import Remote, Sweep, run_sweep
 
-    remote = Remote(url, pcap, configure_nic)
+    remote = Remote(url, pcap, configure_nic, secure)
     run_sweep(Sweep(app, None, size, [], [rate], duration, seed, out, faiss, warm_up, zipf_theta, remote))

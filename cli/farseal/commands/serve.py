@@ -6,6 +6,7 @@ from farseal import load_options
 from farseal.accelerator import accel_option, check_host
 from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
+from farseal.smt_options import SmtOptions, smt_options
 from farseal.units import format_size
 from farseal_loadgen.address import UdpAddress
 
@@ -16,7 +17,7 @@ from farseal_loadgen.address import UdpAddress
     "--listen",
     required=True,
     callback=load_options.listening_address,
-    metavar="udp://HOST:PORT",
+    metavar="udp|smt://HOST:PORT",
     help="Port 0 takes any free one.",
 )
 @load_options.host_option
@@ -24,6 +25,7 @@ from farseal_loadgen.address import UdpAddress
 @load_options.size_option
 @load_options.seed_option
 @faiss_options
+@smt_options(client=False)
 @paging_options()
 def serve(
     app: str,
@@ -32,24 +34,32 @@ def serve(
     size: int,
     seed: int,
     faiss: FaissOptions,
+    smt: SmtOptions,
     paging: PagingFlags,
     accel: str | None = None,
 ) -> None:
-    """Serve an application over UDP, until SIGINT or SIGTERM.
+    """Serve an application over UDP or SMT, until SIGINT or SIGTERM.
 
     Prints `listening on URL` once the data is loaded. A fifth of it is local unless --local is given.
-    Requests and replies are neither encrypted nor authenticated.
+    Over udp://, requests and replies are neither encrypted nor authenticated; over smt:// they are both.
 
     \b
     Example:
       farseal serve rocksdb --host linux --listen udp://127.0.0.1:7000
     """
     check_host(accel, host)
+    secure = smt.checked_for(listen)
+    if secure and host == "unikernel" and (listen.scheme != "smt" or smt.record_crypto != "cpu"):
+        raise click.UsageError("smt+ip:// and --record-crypto rnic need --host linux")
     size = faiss.data_size(size)
     (settings,) = paging.combinations(default_local_bytes=size // 5)
 
-    from farseal.serving import serve_until_signal
+    from farseal.serving import serve_smt_until_signal, serve_until_signal
     from farseal.sweeping import application_node
 
     node = application_node(app, host, size, seed, settings, faiss, accel)
-    serve_until_signal(node, listen, f"{format_size(size)} of data into {app}")
+    description = f"{format_size(size)} of data into {app}"
+    if secure:
+        serve_smt_until_signal(node, listen, secure, description)
+    else:
+        serve_until_signal(node, listen, description)

@@ -8,6 +8,7 @@ from farseal import load_options
 from farseal.accelerator import accel_option, check_host
 from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
+from farseal.smt_options import SmtOptions, smt_options
 from farseal_loadgen.address import UdpAddress
 
 
@@ -39,12 +40,13 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option(
     "--target",
     callback=load_options.server_address,
-    metavar="udp://HOST:PORT",
+    metavar="udp|smt://HOST:PORT",
     help="Sweep this server, which is already up with the same --size and --seed.",
 )
 @load_options.pcap_option
 @load_options.nic_option
 @faiss_options
+@smt_options(client=True)
 @paging_options(lists=True)
 def sweep(
     app: str,
@@ -60,6 +62,7 @@ def sweep(
     pcap: Path | None,
     configure_nic: bool,
     faiss: FaissOptions,
+    smt: SmtOptions,
     paging: PagingFlags,
     accel: str | None = None,
 ) -> None:
@@ -84,12 +87,13 @@ def sweep(
         if is_given and not target:
             raise click.UsageError(f"{option} needs --target")
     check_host(accel, host)
+    secure = smt.checked_for(target, pcap or configure_nic)
     size = faiss.data_size(size)
     pagings = [] if target else paging.combinations(default_local_bytes=size // 5)
 
     from farseal.sweeping import Remote, Sweep, run_sweep
 
-    remote = Remote(target, pcap, configure_nic) if target else None
+    remote = Remote(target, pcap, configure_nic, secure) if target else None
     run_sweep(
         Sweep(app, host, size, pagings, rates, duration, seed, out, faiss, warm_up, zipf_theta, remote, accel)
     )

@@ -1,0 +1,86 @@
+#include <arpa/nameser.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <resolv.h>
+
+#include "posix/socket.h"
+#include "smt/fields.h"
+#include "smt/ticket.h"
+
+namespace farseal::smt {
+namespace {
+
+constexpr size_t longest_text = 64 * kib;
+
+Bytes from_file(const std::string& path) {
+  const posix::Descriptor file(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
+  std::string text(longest_text, '\0');
+  text.resize(posix::checked(read(file.get(), text.data(), text.size()), "read ", path));
+  try {
+    return Ticket::from_text(text);
+  } catch (const std::runtime_error& error) {
+    posix::fail(path, ": ", error.what());
+  }
+}
+
+sockaddr_in name_server_at(const std::string& place) {
+  const size_t colon = place.find(':');
+  const auto port =
+      static_cast<u16>(colon == std::string::npos ? NS_DEFAULTPORT : std::atoi(&place[colon + 1]));
+  for (const posix::SocketAddress& found : posix::resolve(place.substr(0, colon), port)) {
+    if (found.storage.ss_family == AF_INET && port != 0)
+      return *reinterpret_cast<const sockaddr_in*>(found.get());
+  }
+  posix::fail("the name server ", place, " is not an IPv4 ADDRESS or ADDRESS:PORT");
+}
+
+Bytes ask_for_text(const std::string& name, const std::optional<sockaddr_in>& server) {
+  struct __res_state resolver {};
+  if (res_ninit(&resolver) != 0) posix::fail("cannot start the DNS resolver");
+  resolver.options |= RES_USE_EDNS0;
+  if (server) {
+    resolver.nsaddr_list[0] = *server;
+    resolver.nscount = 1;
+  }
+  Bytes answer(NS_MAXMSG);
+  const int size = res_nquery(&resolver, name.c_str(), ns_c_in, ns_t_txt, answer.data(), NS_MAXMSG);
+  const int error = resolver.res_h_errno;
+  res_nclose(&resolver);
+  if (size < 0) posix::fail("cannot look up the TXT record of ", name, ": ", hstrerror(error));
+  answer.resize(std::min(size, NS_MAXMSG));
+  return answer;
+}
+
+Bytes from_dns(const std::string& place) {
+  const size_t at = place.find('@');
+  const std::string name = place.substr(0, at);
+  const Bytes answer = ask_for_text(
+      name, at == std::string::npos ? std::nullopt : std::optional(name_server_at(place.substr(at + 1))));
+  ns_msg message{};
+  ns_rr record{};
+  if (ns_initparse(answer.data(), static_cast<int>(answer.size()), &message) != 0)
+    posix::fail("the DNS answer for ", name, " is garbled");
+  for (int index = 0; ns_parserr(&message, ns_s_an, index, &record) == 0; ++index) {
+    if (ns_rr_type(record) != ns_t_txt) continue;
+    try {
+      std::string text;
+      for (FieldReader strings({ns_rr_rdata(record), ns_rr_rdlen(record)});
+           strings.so_far().size() < ns_rr_rdlen(record);) {
+        const std::span<const u8> part = strings.raw(strings.number<u8>());
+        text.append(part.begin(), part.end());
+      }
+      return Ticket::from_text(text);
+    } catch (const std::runtime_error&) {
+      continue;  // a name may have other TXT records
+    }
+  }
+  posix::fail(name, " has no TXT record with an SMT-ticket");
+}
+
+}  // namespace
+
+Bytes fetch_ticket(const std::string& source) {
+  return source.starts_with("dns:") ? from_dns(source.substr(4)) : from_file(source);
+}
+
+}  // namespace farseal::smt
