@@ -114,6 +114,7 @@ class Streams final : public EchoServer, public EchoClient {
       connections_[index % count_].queue(stamp(request_, posix::monotonic_ns()));
     for (Connection& connection : connections_) connection.flush();
     for (size_t outstanding = load_.in_flight; outstanding != 0;) {
+      if (posix::monotonic_ns() > end_ns + 60'000'000'000) posix::fail("a stream has stalled");
       serve_ready([&](Connection& own, std::span<const u8> reply) {
         const u64 now_ns = posix::monotonic_ns();
         latencies_ns.push_back(check_and_time(reply, request_, now_ns));
@@ -127,6 +128,9 @@ class Streams final : public EchoServer, public EchoClient {
   void add(posix::Descriptor socket) {
     Connection& added = connections_.emplace_back(
         std::move(socket), load_.encrypted ? credentials_.tls() : nullptr, listener_.get() >= 0);
+    // The handshake's last read may have taken a request with it.
+    added.read(load_.bytes, [&](std::span<const u8> request) { added.queue(request); });
+    added.flush();
     if (load_.lossy) make_lossy(added.descriptor());
     epoll_event wanted{EPOLLIN, {&added}};
     if (count_ > 1)

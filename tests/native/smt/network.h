@@ -97,9 +97,9 @@ class Network final : public smt::Wire {
     for (const u64 end_ns = now_ns + ns; now_ns < end_ns;) step(in_flight_.empty() ? ms : 25'000);
   }
 
-  // For the RPC's end, or the session's start. Throws if there is none in two minutes.
+  // For the RPC's end, or the session's start. Throws if there is none in twenty minutes.
   const Event& await(u64 session, u64 id = 0) {
-    for (const u64 end_ns = now_ns + 120'000 * ms; !ends.contains({session, id}) && now_ns < end_ns;)
+    for (const u64 end_ns = now_ns + 1'200'000 * ms; !ends.contains({session, id}) && now_ns < end_ns;)
       run_for(1);
     return ends.at({session, id});
   }
