@@ -25,7 +25,7 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 find_package(Threads REQUIRED)
 include(cmake/targets.cmake)
 
-foreach(part posix secure_path fabric dilos adios mmt launch memnode linux unikernel apps loadgen cli bench)
+foreach(part posix secure_path fabric dilos adios mmt netsm4 launch memnode linux unikernel apps loadgen cli bench)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

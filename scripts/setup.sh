@@ -5,7 +5,8 @@ set -eu
 packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system-x86
   libgcrypt20-dev libisal-dev librocksdb-dev libsnappy-dev zlib1g-dev libbz2-dev liblz4-dev libzstd-dev
   libgflags-dev libfaiss-dev libblas-dev liblapack-dev gfortran
-  libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev libssl-dev nlohmann-json3-dev"
+  libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev libssl-dev nlohmann-json3-dev
+  clang libbpf-dev iproute2"
 testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
   etcd-server iproute2 nftables kmod redis-server memcached rocksdb-tools sqlite3
   dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso"

@@ -15,7 +15,7 @@ from farseal.errors import FarsealError
 # Each command's module in farseal.commands.
 _MODULES = {
     **{name: name for name in ("bench", "boot", "demo", "figures", "load", "memnode", "page", "run")},
-    **{name: name for name in ("authority", "serve", "sweep", "top")},
+    **{name: name for name in ("authority", "gateway", "serve", "sweep", "top")},
     **{"check-nic": "check_nic", "drain": "memnode", "image": "boot", "tenant": "memnode"},
 }
 

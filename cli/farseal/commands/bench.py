@@ -30,6 +30,7 @@ _RATIOS = {
         for design in ("rpc", "onesided")
     ],
     "handoff": [("copied", "plain"), ("channel", "copied"), ("channel", "shared_node")],
+    "gateway": [("dataplane", case) for case in ("serial", "gcrypt", "plain")],
     "load": [("generator", "floor")],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
@@ -38,6 +39,7 @@ _RATIOS = {
 _IN_PYTHON = {
     **{name: (f"bench_{name}", "run") for name in ("yield", "rocksdb", "load", "run", "guest")},
     "scale": ("bench_run", "scale"),
+    "gateway": ("bench_gateway", "run"),
 }
 
 
@@ -63,7 +65,9 @@ def bench(name: str, as_json: bool) -> None:
         click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
         return
     for case, result in cases.items():
-        places = 3 if result["unit"] in ("ratio", "%", "ms") else 0
+        if case.startswith("setting.") and not case.endswith(".4096"):
+            continue  # the gateway has hundreds, which the JSON keeps
+        places = 3 if result["unit"] in ("ratio", "%", "ms", "us") else 0
         click.echo(f"{case:<32}{float(result['value']):>12,.{places}f} {result['unit']}")
     click.echo()
     for top, bottom in _RATIOS[name]:

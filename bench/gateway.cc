@@ -1,0 +1,160 @@
+// Times RoCEv2-shaped packets over links that `farseal bench gateway` has made.
+// Usage: bench-gateway NAME:KIND:SENDING_INTERFACE:RECEIVING_INTERFACE...
+//
+// A veth delivers inside the sender's system call, so one core does all the work, one packet at a time.
+#include <arpa/inet.h>
+#include <gcrypt.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <sched.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+#include <random>
+#include <span>
+#include <sstream>
+
+#include "bench/measure.h"
+#include "netsm4/formats.h"
+#include "posix/descriptor.h"
+#include "posix/error.h"
+
+namespace farseal::bench {
+namespace {
+
+using posix::checked;
+using Frame = std::vector<uint8_t>;
+
+constexpr size_t payload_sizes[] = {64, 128, 256, 512, 1024, 2048, 4096};
+constexpr size_t packets_in_sample = 100;
+constexpr size_t repeats = 61;
+constexpr size_t udp_offset = ETH_HLEN + sizeof(iphdr);
+constexpr size_t payload_offset = udp_offset + sizeof(udphdr);
+
+Frame make_frame(size_t payload_bytes) {
+  Frame frame(payload_offset + payload_bytes);
+  std::generate(frame.begin(), frame.end(), std::mt19937(1));
+  const ethhdr ethernet{{2, 0, 0, 0, 0, 2}, {2, 0, 0, 0, 0, 1}, htons(ETH_P_IP)};
+  iphdr ip{};
+  ip.version = 4;
+  ip.ihl = sizeof ip / 4;
+  ip.tot_len = htons(frame.size() - ETH_HLEN);
+  ip.ttl = 64;
+  ip.protocol = IPPROTO_UDP;
+  ip.saddr = inet_addr("10.1.0.2");
+  ip.daddr = inet_addr("10.2.0.2");
+  uint32_t sum = 0;
+  for (const uint16_t word : std::bit_cast<std::array<uint16_t, sizeof ip / 2>>(ip)) sum += word;
+  ip.check = ~(sum % 0xffff);
+  const std::array<uint16_t, 4> udp{htons(49152), htons(4791), htons(frame.size() - udp_offset), 0};
+  std::memcpy(frame.data(), &ethernet, sizeof ethernet);
+  std::memcpy(&frame[ETH_HLEN], &ip, sizeof ip);
+  std::memcpy(&frame[udp_offset], udp.data(), sizeof udp);
+  return frame;
+}
+
+posix::Descriptor open_interface(const std::string& name, uint16_t receives) {
+  posix::Descriptor opened(checked(socket(AF_PACKET, SOCK_RAW, 0), "open a packet socket"));
+  sockaddr_ll address{};
+  address.sll_family = AF_PACKET;
+  address.sll_protocol = htons(receives);
+  address.sll_ifindex = static_cast<int>(if_nametoindex(name.c_str()));
+  checked(bind(opened.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind to ", name.c_str());
+  const timeval patience{.tv_sec = 5, .tv_usec = 0};
+  checked(setsockopt(opened.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience), "set a time limit");
+  return opened;
+}
+
+class LibraryCipher {
+ public:
+  LibraryCipher() {
+    const std::array<uint8_t, block_bytes> key{1};
+    gcry_check_version(nullptr);
+    if (gcry_cipher_open(&handle_, GCRY_CIPHER_SM4, GCRY_CIPHER_MODE_CTR, 0) != 0 ||
+        gcry_cipher_setkey(handle_, key.data(), key.size()) != 0)
+      posix::fail("this libgcrypt has no SM4");
+  }
+  LibraryCipher(const LibraryCipher&) = delete;
+  ~LibraryCipher() { gcry_cipher_close(handle_); }
+
+  void encrypt(std::span<const uint8_t> text, uint8_t* result) {
+    const std::array<uint64_t, 2> counter_block{++packets_, 0};
+    gcry_cipher_setctr(handle_, counter_block.data(), sizeof counter_block);
+    gcry_cipher_encrypt(handle_, result, text.size(), text.data(), text.size());
+  }
+
+ private:
+  gcry_cipher_hd_t handle_ = nullptr;
+  uint64_t packets_ = 0;
+};
+
+// The kinds: `intact` arrives as it was sent; `encrypted` has met one gateway; `gcrypt` is encrypted here.
+class Path {
+ public:
+  explicit Path(const std::string& description) {
+    std::istringstream fields(description);
+    std::string from, to;
+    for (std::string* field : {&name_, &kind_, &from, &to}) std::getline(fields, *field, ':');
+    sender_ = open_interface(from, 0);
+    receiver_ = open_interface(to, ETH_P_IP);
+    if (kind_ == "gcrypt") cipher_ = std::make_unique<LibraryCipher>();
+  }
+
+  const std::string& name() const { return name_; }
+
+  double nanoseconds_for_packet(const Frame& frame) {
+    Frame sent = frame, received(frame.size() + 2 * added_bytes);
+    const size_t expected = frame.size() + (kind_ == "encrypted" ? added_bytes : 0);
+    const auto carry = [&](size_t) {
+      if (cipher_) cipher_->encrypt(std::span(frame).subspan(udp_offset), &sent[udp_offset]);
+      checked(send(sender_.get(), sent.data(), sent.size(), 0), "send on ", name_.c_str());
+      const size_t length =
+          checked(recv(receiver_.get(), received.data(), received.size(), 0), "receive on ", name_.c_str());
+      if (length != expected) posix::fail(name_.c_str(), " delivered ", length, " bytes, not ", expected);
+    };
+    nanoseconds_each(packets_in_sample / 10, carry);  // the other cases have had the caches
+    const double each = nanoseconds_each(packets_in_sample, carry);
+    const bool is_readable = std::equal(frame.begin() + payload_offset, frame.end(),
+                                        &received[expected - (frame.size() - payload_offset)]);
+    if (is_readable != (kind_ == "intact")) posix::fail(name_.c_str(), " delivered the wrong bytes");
+    return each;
+  }
+
+ private:
+  std::string name_;
+  std::string kind_;
+  posix::Descriptor sender_;
+  posix::Descriptor receiver_;
+  std::unique_ptr<LibraryCipher> cipher_;
+};
+
+void stay_on_this_core() {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  checked(sched_setaffinity(0, sizeof one, &one), "keep to one core");
+}
+
+void run(std::span<char*> descriptions) {
+  stay_on_this_core();
+  std::vector<Path> paths(descriptions.begin(), descriptions.end());
+  std::vector<Case> cases;
+  for (const size_t size : payload_sizes) {
+    for (Path& path : paths) {
+      cases.push_back({path.name() + "." + std::to_string(size), "ns",
+                       [&path, frame = make_frame(size)] { return path.nanoseconds_for_packet(frame); }});
+    }
+  }
+  print_json(measure(cases, repeats));
+}
+
+}  // namespace
+}  // namespace farseal::bench
+
+int main(int argc, char** argv) {
+  return farseal::bench::report_failure([&] { farseal::bench::run({argv + 1, argv + argc}); });
+}

@@ -1,0 +1,141 @@
+"""`farseal gateway`"""
+
+import json
+import secrets
+import stat
+from pathlib import Path
+
+import click
+
+from farseal.gateway import config, control
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _read(file: Path) -> config.Config:
+    settings = config.read(file)
+    mode = file.stat().st_mode
+    if stat.S_ISREG(mode) and mode & stat.S_IROTH:
+        click.echo(f"farseal: warning: every user can read the keys in {file}: `chmod 600` it", err=True)
+    return settings
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _describe_rule(rule: config.Rule) -> str:
+    if rule.kind not in ("tcp", "udp"):
+        return rule.kind
+    return f"{rule.kind}:{rule.ports[0]}" + (f"-{rule.ports[-1]}" if len(rule.ports) > 1 else "")
+
+
+def _summary(settings: config.Config) -> str:
+    keys = _counted(sum(len(peer.secrets) for peer in settings.peers), "key")
+    traffic = ", ".join(map(_describe_rule, settings.protect))
+    peers = _counted(len(settings.peers), "peer")
+    return f"{settings.name} on {settings.interface}, protecting {traffic} with {peers} and {keys}"
+
+
+@click.group()
+def gateway() -> None:
+    """Encrypt RDMA and paging traffic between sites, with SM4 in the kernel (NET-SM4).
+
+    \b
+    Example:
+      farseal gateway key                 # once; both sites get the same key
+      farseal gateway attach paris.toml   # as root, on each site's router
+      farseal gateway status wan0
+      farseal gateway detach wan0
+
+    \b
+    paris.toml, whose mirror image is berlin.toml:
+      format = 1
+      name = "paris"
+      interface = "wan0"
+      protect = ["roce", "tcp:7100"]
+      [peers.berlin]
+      networks = ["10.2.0.0/16"]
+      keys.1 = "THE KEY"
+    """
+
+
+@gateway.command()
+def key() -> None:
+    """Print a new random key.
+
+    \b
+    Example:
+      farseal gateway key
+    """
+    click.echo(secrets.token_hex(config.SECRET_BYTES))
+
+
+@gateway.command()
+@click.argument("file", type=_FILE)
+def check(file: Path) -> None:
+    """Check a file, and change nothing. Needs no privilege.
+
+    \b
+    Example:
+      farseal gateway check paris.toml
+    """
+    click.echo(f"valid: {_summary(_read(file))}")
+
+
+@gateway.command()
+@click.argument("file", type=_FILE)
+def attach(file: Path) -> None:
+    """Start a gateway, or change a running one with no packet lost. It stays until `detach`.
+
+    \b
+    Example:
+      farseal gateway attach paris.toml
+    """
+    settings = _read(file)
+    verb = "updated" if control.attach(settings) else "attached"
+    largest = control.status(settings.interface)["largest_packet"]
+    click.echo(f"{verb} {_summary(settings)}; protected packets can have up to {largest} bytes")
+
+
+@gateway.command()
+@click.argument("interface")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
+def status(interface: str, as_json: bool) -> None:
+    """Show a gateway's counters, and the keys in use.
+
+    \b
+    Example:
+      farseal gateway status wan0
+    """
+    found = control.status(interface)
+    if as_json:
+        click.echo(json.dumps(found))
+        return
+    click.echo(
+        f"{found['name']} on {interface}: UDP port {found['port']}, packets of up to {found['largest_packet']} "
+        f"bytes, {_counted(found['blocks'], 'block')} and {_counted(found['rounds'], 'round')} a pass\n"
+    )
+    dropped = {f"dropped: {name}": count for name, count in found["dropped"].items()}
+    for name, count in (found["counters"] | dropped).items():
+        click.echo(f"{name:<24}{count:>18,}")
+    click.echo(f"\n{'peer':<24}{'key':>6}{'encrypted':>16}{'decrypted':>16}")
+    in_use = [each for each in found["keys"] if each["sending"] or each["decrypted"]]
+    for each in in_use:
+        counts = f"{each['switch_id']:>6}{each['encrypted']:>16,}{each['decrypted']:>16,}"
+        click.echo(f"{each['peer']:<24}{counts}{'  sending' if each['sending'] else ''}")
+    if idle := len(found["keys"]) - len(in_use):
+        click.echo(f"and {_counted(idle, 'key')} not used since the last attach")
+
+
+@gateway.command()
+@click.argument("interface")
+def detach(interface: str) -> None:
+    """Remove a gateway. The traffic that it protected then crosses in the clear.
+
+    \b
+    Example:
+      farseal gateway detach wan0
+    """
+    control.detach(interface)
+    click.echo(f"detached from {interface}, whose traffic is no longer protected")

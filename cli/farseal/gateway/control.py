@@ -1,0 +1,70 @@
+"""Attaches, inspects and detaches a gateway. It lives in the kernel, so no crash can leave the link open."""
+
+import contextlib
+import fcntl
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from farseal.errors import FarsealError
+from farseal.gateway import data_plane, links
+from farseal.gateway.config import Config
+
+
+@contextlib.contextmanager
+def _whole_change() -> Iterator[None]:
+    """One at a time in a network namespace, and a signal waits for its end."""
+    data_plane.check_machine()
+    with open("/proc/thread-self/ns/net") as namespace:
+        try:
+            fcntl.flock(namespace, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FarsealError("another `farseal gateway` command is at work: try again") from None
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _remove(interface: str) -> bool:
+    link = links.all_links().get(interface)
+    had_filters = link is not None and data_plane.detach(link.index)
+    found = links.remove_loop(interface) or had_filters
+    if link and found:
+        links.remove_unused_hooks(interface)
+    return found
+
+
+def attach(config: Config) -> bool:
+    """Returns whether it replaced a gateway. A failure leaves that one at work."""
+    with _whole_change():
+        link = links.find(config.interface)
+        if not link.is_ethernet:
+            raise FarsealError(f"{link.name} is not an Ethernet interface")
+        replaces = data_plane.status(link.index) is not None
+        try:
+            wiring = data_plane.Wiring(link.index, *links.make_loop(link), link.mtu)
+            with data_plane.loaded(config, wiring) as plane:
+                links.add_hooks(link.name)
+                plane.attach()
+        except (FarsealError, OSError):
+            if not replaces:
+                _remove(link.name)
+            raise
+        return replaces
+
+
+def detach(interface: str) -> None:
+    with _whole_change():
+        if not _remove(interface):
+            raise FarsealError(f"no gateway is attached to {interface}")
+
+
+def status(interface: str) -> dict[str, Any]:
+    data_plane.check_machine()
+    link = links.find(interface)
+    if not (found := data_plane.status(link.index)):
+        raise FarsealError(f"no gateway is attached to {interface}")
+    found["keys"].sort(key=lambda key: (key["peer"], key["switch_id"]))
+    return {"format": 1, "interface": interface, **found}

@@ -1,0 +1,154 @@
+// The C functions behind `farseal gateway`. Each returns -1 or null on failure; netsm4_error() says why.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "netsm4/data_plane.h"
+#include "netsm4/hooks.h"
+#include "posix/error.h"
+
+namespace farseal::netsm4 {
+namespace {
+
+struct Prepared {
+  Settings settings{};
+  std::unique_ptr<DataPlane> plane;
+};
+
+template <class Result, class Body>
+Result call(Result failure, Body body) {
+  direct_libbpf_log();
+  return posix::or_error(failure, body);
+}
+
+template <class Body>
+int call(Body body) {
+  return call(-1, [&] {
+    body();
+    return 0;
+  });
+}
+
+void copy_name(const std::string& name, char (&destination)[name_bytes]) {
+  name.copy(destination, name_bytes - 1);
+}
+
+nlohmann::ordered_json describe(const Attached& gateway) {
+  const Settings& settings = gateway.settings();
+  const Counters count = gateway.counters();
+  auto keys = nlohmann::ordered_json::array();
+  for (const auto& [id, use] : gateway.key_uses()) {
+    keys.push_back({{"peer", use.peer},
+                    {"switch_id", id.switch_id},
+                    {"sending", use.is_sending != 0},
+                    {"encrypted", use.encrypted},
+                    {"decrypted", use.decrypted}});
+  }
+  return {{"name", settings.name},
+          {"port", settings.port},
+          {"blocks", settings.blocks},
+          {"rounds", settings.rounds},
+          {"mtu", settings.mtu},
+          {"largest_packet", settings.mtu - added_bytes},
+          {"counters",
+           {{"encrypted", count.encrypted},
+            {"encrypted_bytes", count.encrypted_bytes},
+            {"decrypted", count.decrypted},
+            {"decrypted_bytes", count.decrypted_bytes},
+            {"passed", count.passed}}},
+          {"dropped",
+           {{"no_peer", count.no_peer},
+            {"unknown_key", count.unknown_key},
+            {"wrong_key", count.wrong_key},
+            {"oversized", count.oversized},
+            {"fragment", count.fragment},
+            {"cleartext", count.cleartext},
+            {"bad_checksum", count.bad_checksum},
+            {"malformed", count.malformed},
+            {"no_memory", count.no_memory}}},
+          {"keys", keys}};
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+const char* netsm4_error() { return posix::last_error.c_str(); }
+
+// `options` is a JSON object; `ports` has a byte of reasons for every port. A `link` of 0 is none.
+void* netsm4_load(const char* object_file, const char* options, const uint8_t* ports) {
+  return call<void*>(nullptr, [&] {
+    const auto given = nlohmann::json::parse(options);
+    auto prepared = std::make_unique<Prepared>();
+    Settings& settings = prepared->settings;
+    settings.version = maps_version;
+    settings.link = given.at("link");
+    settings.loop_entry = given.at("loop_entry");
+    settings.loop_exit = given.at("loop_exit");
+    settings.mtu = std::min<uint32_t>(given.at("mtu").get<uint32_t>(), largest_packet);
+    settings.port = given.at("port");
+    settings.blocks = given.at("blocks");
+    settings.rounds = given.at("rounds");
+    settings.protects_all = given.at("protects_all").get<bool>();
+    copy_name(given.at("name"), settings.name);
+    std::copy_n(ports, sizeof settings.ports, settings.ports);
+    const auto earlier = settings.link != 0 ? Attached::find(settings.link) : nullptr;
+    prepared->plane = std::make_unique<DataPlane>(object_file, settings, given.at("keys"), given.at("networks"),
+                                                  earlier ? earlier->counters_map() : -1);
+    return prepared.release();
+  });
+}
+
+// What is attached stays.
+void netsm4_close(Prepared* prepared) { delete prepared; }
+
+int netsm4_add_network(Prepared* prepared, const uint8_t* address, uint32_t address_bytes, uint32_t prefix_bits,
+                       uint32_t peer, uint32_t switch_id) {
+  return call([&] {
+    Network network{};
+    network.prefix_bits = 8 * sizeof network.ip_version + prefix_bits;
+    network.ip_version = address_bytes == 4 ? 4 : 6;
+    std::copy_n(address, std::min<size_t>(address_bytes, sizeof network.address), network.address);
+    prepared->plane->add_network(network, {peer, switch_id});
+  });
+}
+
+int netsm4_add_key(Prepared* prepared, uint32_t peer, const char* peer_name, uint32_t switch_id, int is_sending,
+                   const DirectionKey* send, const DirectionKey* receive) {
+  return call([&] {
+    KeyUse use{};
+    copy_name(peer_name, use.peer);
+    use.is_sending = is_sending;
+    prepared->plane->add_key({peer, switch_id}, use, *send, *receive);
+  });
+}
+
+int netsm4_apply_keystream(const Prepared* prepared, const Block* key, const Block* counter_block, uint8_t* text,
+                           uint32_t length) {
+  return call([&] { prepared->plane->apply_keystream(*key, *counter_block, {text, length}); });
+}
+
+int netsm4_attach(const Prepared* prepared) {
+  return call([&] { attach(*prepared->plane, prepared->settings); });
+}
+
+// 1 if there was a gateway, and 0 if not.
+int netsm4_detach(uint32_t link) {
+  return call(-1, [&] { return detach(link) ? 1 : 0; });
+}
+
+// JSON, valid until this thread's next call: `null` if the link has no gateway.
+const char* netsm4_status(uint32_t link) {
+  thread_local std::string text;
+  return call<const char*>(nullptr, [&] {
+    const auto gateway = Attached::find(link);
+    text = gateway ? describe(*gateway).dump() : "null";
+    return text.c_str();
+  });
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+
+}  // namespace farseal::netsm4

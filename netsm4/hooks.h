@@ -1,0 +1,36 @@
+// The gateway's tc filters. They hold the programs and the tables, so no process has to stay.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "netsm4/data_plane.h"
+#include "posix/descriptor.h"
+
+namespace farseal::netsm4 {
+
+// Each filter takes the place of the last in one step, so no packet finds none. The interfaces already have
+// their clsact qdiscs.
+void attach(const DataPlane& plane, const Settings& settings);
+// Returns whether there was anything to remove.
+bool detach(uint32_t link);
+
+// The tables of the gateway on a link.
+class Attached {
+ public:
+  // Null if the link has none.
+  static std::unique_ptr<Attached> find(uint32_t link);
+
+  const Settings& settings() const { return settings_; }
+  int counters_map() const { return counters_.get(); }
+  Counters counters() const;
+  std::vector<std::pair<KeyId, KeyUse>> key_uses() const;
+
+ private:
+  Settings settings_{};
+  posix::Descriptor counters_;
+  posix::Descriptor key_uses_;
+};
+
+}  // namespace farseal::netsm4
