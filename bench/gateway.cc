@@ -30,7 +30,8 @@ using posix::checked;
 using Frame = std::vector<uint8_t>;
 
 constexpr size_t payload_sizes[] = {64, 128, 256, 512, 1024, 2048, 4096};
-constexpr size_t packets_in_sample = 100;
+constexpr int batch_packets = 8;  // for each system call; any socket's buffer holds as many
+constexpr size_t batches_in_sample = 12;
 constexpr size_t repeats = 61;
 constexpr size_t udp_offset = ETH_HLEN + sizeof(iphdr);
 constexpr size_t payload_offset = udp_offset + sizeof(udphdr);
@@ -68,6 +69,21 @@ posix::Descriptor open_interface(const std::string& name, uint16_t receives) {
   checked(setsockopt(opened.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience), "set a time limit");
   return opened;
 }
+
+struct Batch {
+  explicit Batch(const Frame& frame) {
+    for (size_t i = 0; i < batch_packets; ++i) {
+      frames[i] = frame;
+      buffers[i] = {frames[i].data(), frame.size()};
+      messages[i].msg_hdr.msg_iov = &buffers[i];
+      messages[i].msg_hdr.msg_iovlen = 1;
+    }
+  }
+
+  std::array<Frame, batch_packets> frames;
+  std::array<iovec, batch_packets> buffers{};
+  std::array<mmsghdr, batch_packets> messages{};
+};
 
 class LibraryCipher {
  public:
@@ -107,20 +123,24 @@ class Path {
   const std::string& name() const { return name_; }
 
   double nanoseconds_for_packet(const Frame& frame) {
-    Frame sent = frame, received(frame.size() + 2 * added_bytes);
     const size_t expected = frame.size() + (kind_ == "encrypted" ? added_bytes : 0);
+    Batch sent(frame), received(Frame(expected + 1));
     const auto carry = [&](size_t) {
-      if (cipher_) cipher_->encrypt(std::span(frame).subspan(udp_offset), &sent[udp_offset]);
-      checked(send(sender_.get(), sent.data(), sent.size(), 0), "send on ", name_.c_str());
-      const size_t length =
-          checked(recv(receiver_.get(), received.data(), received.size(), 0), "receive on ", name_.c_str());
-      if (length != expected) posix::fail(name_.c_str(), " delivered ", length, " bytes, not ", expected);
+      if (cipher_) {
+        for (Frame& each : sent.frames) cipher_->encrypt(std::span(frame).subspan(udp_offset), &each[udp_offset]);
+      }
+      if (sendmmsg(sender_.get(), sent.messages.data(), batch_packets, 0) != batch_packets ||
+          recvmmsg(receiver_.get(), received.messages.data(), batch_packets, 0, nullptr) != batch_packets)
+        posix::fail(name_.c_str(), " lost a packet");
     };
-    nanoseconds_each(packets_in_sample / 10, carry);  // the other cases have had the caches
-    const double each = nanoseconds_each(packets_in_sample, carry);
-    const bool is_readable = std::equal(frame.begin() + payload_offset, frame.end(),
-                                        &received[expected - (frame.size() - payload_offset)]);
-    if (is_readable != (kind_ == "intact")) posix::fail(name_.c_str(), " delivered the wrong bytes");
+    carry(0);  // the other cases have had the caches
+    const double each = nanoseconds_each(batches_in_sample, carry) / batch_packets;
+    for (size_t i = 0; i < batch_packets; ++i) {
+      const bool is_readable = std::equal(frame.begin() + payload_offset, frame.end(),
+                                          &received.frames[i][expected - (frame.size() - payload_offset)]);
+      if (received.messages[i].msg_len != expected || is_readable != (kind_ == "intact"))
+        posix::fail(name_.c_str(), " delivered the wrong bytes");
+    }
     return each;
   }
 

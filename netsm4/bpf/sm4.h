@@ -6,15 +6,18 @@
 
 enum { group_bytes = BLOCKS * block_bytes };
 
-// One shift and one mask make a byte offset, since eBPF has no scaled addressing.
-static __always_inline __u64 substitute(const volatile void* four_tables, __u64 word) {
-  const char* base = (const char*)four_tables;
-  const __u64 entry_mask = 255 * sizeof(__u32);
-  const __u64 first = *(const __u32*)(base + ((word >> 22) & entry_mask));
-  const __u64 second = *(const __u32*)(base + ((word >> 14) & entry_mask) + 1024);
-  const __u64 third = *(const __u32*)(base + ((word >> 6) & entry_mask) + 2048);
-  const __u64 fourth = *(const __u32*)(base + ((word << 2) & entry_mask) + 3072);
-  return (first ^ second) ^ (third ^ fourth);
+// eBPF has no scaled addressing, so a shift and a mask make the byte offset. Left alone, clang would spend a
+// register on each table.
+static __always_inline __u64 look_up(const volatile void* four_tables, int table, __u64 scaled_byte) {
+  const __u64 entry = opaque((scaled_byte & 255 * sizeof(__u32)) + (__u64)four_tables);
+  return ((const volatile __u32*)entry)[256 * table];
+}
+
+static __always_inline __u64 add_substitute(__u64 sum, const volatile void* four_tables, __u64 word) {
+  sum = opaque(sum ^ look_up(four_tables, 0, word >> 22));
+  sum = opaque(sum ^ look_up(four_tables, 1, word >> 14));
+  const __u64 third = look_up(four_tables, 2, word >> 6);
+  return sum ^ opaque(third ^ look_up(four_tables, 3, word << 2));
 }
 
 static __always_inline void rotate_in(__u64 state[4], __u64 word) {
@@ -26,7 +29,7 @@ static __always_inline void rotate_in(__u64 state[4], __u64 word) {
 
 // The newest word comes last, since the others are ready long before it.
 static __always_inline void run_round(__u64 state[4], const volatile void* four_tables, __u64 round_key) {
-  rotate_in(state, state[0] ^ substitute(four_tables, opaque(state[1] ^ state[2] ^ round_key) ^ state[3]));
+  rotate_in(state, add_substitute(state[0], four_tables, opaque(state[1] ^ state[2] ^ round_key) ^ state[3]));
 }
 
 // XORs BLOCKS blocks of the text with their keystream.
