@@ -12,6 +12,10 @@ enum {
   largest_packet = 16000,  // with the added headers; tc cannot resize a larger one
 };
 
+struct CipherBlock {
+  __be32 words[4];
+};
+
 // A packet's key is the encryption of this block under its direction's key.
 struct KeySeed {
   __be32 key_check;  // derived beside the direction's key, so that a wrong one is told from the right one
@@ -29,16 +33,22 @@ struct EncHeader {
 
 enum { udp_header_bytes = 8, added_bytes = udp_header_bytes + sizeof(struct EncHeader) };
 
+// A 32-bit word of SM4 with each byte in a 16-bit lane of its own, the first in the lowest, times 8. XOR works
+// as before, and each lane is a ready offset into a table, where eBPF would need a shift and a mask.
+typedef __u64 WideWord;
+enum { lane_shift = 3 };
+
 // None depends on a key.
 struct CipherTables {
-  __u32 round[4][256];  // the S-box and the linear transform, for each byte of a word from the highest
-  __u32 key_round[4][256];
-  __u32 key_mask[4];
-  __u32 key_constants[cipher_rounds];
+  WideWord round[4][256];  // the S-box and the linear transform, for each byte of a word from the highest
+  WideWord key_round[4][256];
+  WideWord key_mask[4];
+  WideWord key_constants[cipher_rounds];
+  __u8 unreached[1 << 16];  // the verifier knows only that a lane has 16 bits
 };
 
 struct RoundKeys {
-  __u32 words[cipher_rounds];
+  WideWord words[cipher_rounds];
 };
 
 // Why traffic on a port is protected.
@@ -103,6 +113,6 @@ struct Counters {
 
 // The start of what the program `apply_keystream` is given, after an Ethernet header. The text follows.
 struct KeystreamRequest {
-  __be32 key[4];
-  __be32 counter_block[4];
+  struct CipherBlock key;
+  struct CipherBlock counter_block;
 };

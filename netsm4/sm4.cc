@@ -1,12 +1,13 @@
 #include "netsm4/sm4.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 
 namespace farseal::netsm4 {
 namespace {
 
-using Words = std::array<uint32_t, 4>;
+using Words = std::array<WideWord, 4>;
 
 // In GF(2^8), modulo x^8 + x^7 + x^6 + x^5 + x^4 + x^2 + 1.
 uint8_t multiply(unsigned left, unsigned right) {
@@ -35,30 +36,43 @@ uint8_t affine(uint8_t x) {
 // The standard lists it as a table; this is that table's algebraic form.
 uint8_t sbox(uint8_t value) { return affine(invert(affine(value))); }
 
+WideWord widen(uint32_t word) {
+  WideWord wide = 0;
+  for (int lane = 0; lane < 4; ++lane) wide |= WideWord{word >> (24 - 8 * lane) & 255} << (16 * lane + lane_shift);
+  return wide;
+}
+
+uint8_t byte_of(WideWord word, size_t lane) { return word >> (16 * lane + lane_shift); }
+
 CipherTables make_tables() {
-  CipherTables tables{{}, {}, {0xa3b1bac6, 0x56aa3350, 0x677d9197, 0xb27022dc}, {}};
-  for (int position = 0; position < 4; ++position) {
+  CipherTables tables{};
+  for (int lane = 0; lane < 4; ++lane) {
     for (int value = 0; value < 256; ++value) {
-      const uint32_t b = uint32_t{sbox(value)} << (24 - 8 * position);
-      tables.round[position][value] = b ^ std::rotl(b, 2) ^ std::rotl(b, 10) ^ std::rotl(b, 18) ^ std::rotl(b, 24);
-      tables.key_round[position][value] = b ^ std::rotl(b, 13) ^ std::rotl(b, 23);
+      const uint32_t b = uint32_t{sbox(value)} << (24 - 8 * lane);
+      tables.round[lane][value] = widen(b ^ std::rotl(b, 2) ^ std::rotl(b, 10) ^ std::rotl(b, 18) ^ std::rotl(b, 24));
+      tables.key_round[lane][value] = widen(b ^ std::rotl(b, 13) ^ std::rotl(b, 23));
     }
   }
-  for (unsigned byte = 0; byte < 4 * cipher_rounds; ++byte)
-    tables.key_constants[byte / 4] = tables.key_constants[byte / 4] << 8 | 7 * byte % 256;
+  constexpr uint32_t key_mask[] = {0xa3b1bac6, 0x56aa3350, 0x677d9197, 0xb27022dc};
+  std::ranges::transform(key_mask, tables.key_mask, widen);
+  for (unsigned round = 0; round < cipher_rounds; ++round) {
+    uint32_t constant = 0;
+    for (unsigned byte = 0; byte < 4; ++byte) constant = constant << 8 | 7 * (4 * round + byte) % 256;
+    tables.key_constants[round] = widen(constant);
+  }
   return tables;
 }
 
-void run_round(Words& state, const __u32 (&tables)[4][256], uint32_t round_key) {
-  const uint32_t input = state[1] ^ state[2] ^ state[3] ^ round_key;
-  uint32_t word = state[0];
-  for (int position = 0; position < 4; ++position) word ^= tables[position][input >> (24 - 8 * position) & 255];
+void run_round(Words& state, const WideWord (&tables)[4][256], WideWord round_key) {
+  const WideWord input = state[1] ^ state[2] ^ state[3] ^ round_key;
+  WideWord word = state[0];
+  for (size_t lane = 0; lane < 4; ++lane) word ^= tables[lane][byte_of(input, lane)];
   state = {state[1], state[2], state[3], word};
 }
 
 Words to_words(const Block& block) {
   Words words{};
-  for (size_t i = 0; i < block.size(); ++i) words[i / 4] = words[i / 4] << 8 | block[i];
+  for (size_t i = 0; i < block.size(); ++i) words[i / 4] |= WideWord{block[i]} << (16 * (i % 4) + lane_shift);
   return words;
 }
 
@@ -83,9 +97,9 @@ RoundKeys expand_key(const Block& key) {
 
 Block encrypt_block(const RoundKeys& round_keys, const Block& block) {
   Words state = to_words(block);
-  for (const uint32_t round_key : round_keys.words) run_round(state, cipher_tables().round, round_key);
+  for (const WideWord round_key : round_keys.words) run_round(state, cipher_tables().round, round_key);
   Block result{};
-  for (size_t i = 0; i < result.size(); ++i) result[i] = state[3 - i / 4] >> (24 - 8 * (i % 4));
+  for (size_t i = 0; i < result.size(); ++i) result[i] = byte_of(state[3 - i / 4], i % 4);
   return result;
 }
 

@@ -67,10 +67,8 @@ VERIFIED_ONCE int store_packet(struct __sk_buff* frame, const struct Packet* pac
 }
 
 static __always_inline void crypt_packet(struct Workspace* work, const struct EncHeader* enc, __u64 length) {
-  work->counter_block[0] = bpf_ntohl(enc->counter[0]);
-  work->counter_block[1] = bpf_ntohl(enc->counter[1]);
-  work->counter_block[2] = work->counter_block[3] = 0;
-  crypt_text(work, length);
+  const struct CipherBlock counter_block = {{enc->counter[0], enc->counter[1], 0, 0}};
+  crypt_text(work, &counter_block, length);
 }
 
 SEC("tc")
@@ -133,8 +131,7 @@ int encrypt(struct __sk_buff* frame) {
 
 static __always_inline void derive_round_keys(struct Workspace* work, const struct KeyPair* key,
                                               const struct KeySeed* seed) {
-  struct Block block = {
-      {bpf_ntohl(seed->key_check), bpf_ntohl(seed->salt[0]), bpf_ntohl(seed->salt[1]), bpf_ntohl(seed->salt[2])}};
+  struct CipherBlock block = {{seed->key_check, seed->salt[0], seed->salt[1], seed->salt[2]}};
   encrypt_block(&key->receive, &block);
   expand_key(&block, &work->round_keys);
 }
@@ -192,12 +189,7 @@ int apply_keystream(struct __sk_buff* frame) {
   if (!work || bpf_skb_load_bytes(frame, ETH_HLEN, &request, sizeof request) ||
       bpf_skb_load_bytes(frame, text_offset, work->text, text_bytes))
     return TC_ACT_SHOT;
-  struct Block key;
-  for (int i = 0; i < 4; ++i) {
-    key.words[i] = bpf_ntohl(request.key[i]);
-    work->counter_block[i] = bpf_ntohl(request.counter_block[i]);
-  }
-  expand_key(&key, &work->round_keys);
-  crypt_text(work, text_bytes);
+  expand_key(&request.key, &work->round_keys);
+  crypt_text(work, &request.counter_block, text_bytes);
   return bpf_skb_store_bytes(frame, text_offset, work->text, text_bytes, 0) ? TC_ACT_SHOT : TC_ACT_OK;
 }

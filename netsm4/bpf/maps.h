@@ -23,7 +23,9 @@ enum { text_room = 1 << 14, text_slack = 256, largest_ip_header = 60 };
 // A core's copy of the packet in hand.
 struct Workspace {
   struct RoundKeys round_keys;
-  __u32 counter_block[4];
+  WideWord nonce[3];  // with first_block, the first counter block
+  __u64 first_block;
+  WideWord words[4 + cipher_rounds][BLOCKS];  // the counter blocks, then what each round makes
   __u8 ip_header[largest_ip_header + 4];
   __u8 text[text_room + text_slack] __attribute__((aligned(8)));
 };

@@ -45,8 +45,8 @@ class Config:
     peers: Sequence[Peer]
     protect: Sequence[Rule] = (ROCE,)
     port: int = 4794
-    blocks: int = 4
-    rounds: int = 8
+    blocks: int = 8
+    rounds: int = 2
 
 
 class _Table:
