@@ -64,7 +64,8 @@ posix::Descriptor open_interface(const std::string& name, uint16_t receives) {
   address.sll_family = AF_PACKET;
   address.sll_protocol = htons(receives);
   address.sll_ifindex = static_cast<int>(if_nametoindex(name.c_str()));
-  checked(bind(opened.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind to ", name.c_str());
+  checked(bind(opened.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), "bind to ",
+          name.c_str());
   const timeval patience{.tv_sec = 5, .tv_usec = 0};
   checked(setsockopt(opened.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience), "set a time limit");
   return opened;
@@ -127,7 +128,8 @@ class Path {
     Batch sent(frame), received(Frame(expected + 1));
     const auto carry = [&](size_t) {
       if (cipher_) {
-        for (Frame& each : sent.frames) cipher_->encrypt(std::span(frame).subspan(udp_offset), &each[udp_offset]);
+        for (Frame& each : sent.frames)
+          cipher_->encrypt(std::span(frame).subspan(udp_offset), &each[udp_offset]);
       }
       if (sendmmsg(sender_.get(), sent.messages.data(), batch_packets, 0) != batch_packets ||
           recvmmsg(receiver_.get(), received.messages.data(), batch_packets, 0, nullptr) != batch_packets)

@@ -49,7 +49,7 @@ nlohmann::ordered_json describe(const Attached& gateway) {
           {"blocks", settings.blocks},
           {"rounds", settings.rounds},
           {"mtu", settings.mtu},
-          {"largest_packet", settings.mtu - added_bytes},
+          {"largest_packet", std::min<uint32_t>(settings.mtu, largest_packet) - added_bytes},
           {"counters",
            {{"encrypted", count.encrypted},
             {"encrypted_bytes", count.encrypted_bytes},
@@ -86,7 +86,7 @@ void* netsm4_load(const char* object_file, const char* options, const uint8_t* p
     settings.link = given.at("link");
     settings.loop_entry = given.at("loop_entry");
     settings.loop_exit = given.at("loop_exit");
-    settings.mtu = std::min<uint32_t>(given.at("mtu").get<uint32_t>(), largest_packet);
+    settings.mtu = given.at("mtu");
     settings.port = given.at("port");
     settings.blocks = given.at("blocks");
     settings.rounds = given.at("rounds");
@@ -94,8 +94,9 @@ void* netsm4_load(const char* object_file, const char* options, const uint8_t* p
     copy_name(given.at("name"), settings.name);
     std::copy_n(ports, sizeof settings.ports, settings.ports);
     const auto earlier = settings.link != 0 ? Attached::find(settings.link) : nullptr;
-    prepared->plane = std::make_unique<DataPlane>(object_file, settings, given.at("keys"), given.at("networks"),
-                                                  earlier ? earlier->counters_map() : -1);
+    prepared->plane =
+        std::make_unique<DataPlane>(object_file, settings, given.at("keys"), given.at("networks"),
+                                    earlier ? earlier->counters_map() : -1);
     return prepared.release();
   });
 }
@@ -103,8 +104,8 @@ void* netsm4_load(const char* object_file, const char* options, const uint8_t* p
 // What is attached stays.
 void netsm4_close(Prepared* prepared) { delete prepared; }
 
-int netsm4_add_network(Prepared* prepared, const uint8_t* address, uint32_t address_bytes, uint32_t prefix_bits,
-                       uint32_t peer, uint32_t switch_id) {
+int netsm4_add_network(Prepared* prepared, const uint8_t* address, uint32_t address_bytes,
+                       uint32_t prefix_bits, uint32_t peer, uint32_t switch_id) {
   return call([&] {
     Network network{};
     network.prefix_bits = 8 * sizeof network.ip_version + prefix_bits;
@@ -114,8 +115,8 @@ int netsm4_add_network(Prepared* prepared, const uint8_t* address, uint32_t addr
   });
 }
 
-int netsm4_add_key(Prepared* prepared, uint32_t peer, const char* peer_name, uint32_t switch_id, int is_sending,
-                   const DirectionKey* send, const DirectionKey* receive) {
+int netsm4_add_key(Prepared* prepared, uint32_t peer, const char* peer_name, uint32_t switch_id,
+                   int is_sending, const DirectionKey* send, const DirectionKey* receive) {
   return call([&] {
     KeyUse use{};
     copy_name(peer_name, use.peer);
@@ -124,8 +125,8 @@ int netsm4_add_key(Prepared* prepared, uint32_t peer, const char* peer_name, uin
   });
 }
 
-int netsm4_apply_keystream(const Prepared* prepared, const Block* key, const Block* counter_block, uint8_t* text,
-                           uint32_t length) {
+int netsm4_apply_keystream(const Prepared* prepared, const Block* key, const Block* counter_block,
+                           uint8_t* text, uint32_t length) {
   return call([&] { prepared->plane->apply_keystream(*key, *counter_block, {text, length}); });
 }
 

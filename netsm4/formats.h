@@ -33,8 +33,8 @@ struct EncHeader {
 
 enum { udp_header_bytes = 8, added_bytes = udp_header_bytes + sizeof(struct EncHeader) };
 
-// A 32-bit word of SM4 with each byte in a 16-bit lane of its own, the first in the lowest, times 8. XOR works
-// as before, and each lane is a ready offset into a table, where eBPF would need a shift and a mask.
+// A 32-bit word of SM4 with each byte in a 16-bit lane of its own, the first in the lowest, times 8. XOR
+// works as before, and each lane is a ready offset into a table, where eBPF would need a shift and a mask.
 typedef __u64 WideWord;
 enum { lane_shift = 3 };
 

@@ -38,7 +38,8 @@ uint8_t sbox(uint8_t value) { return affine(invert(affine(value))); }
 
 WideWord widen(uint32_t word) {
   WideWord wide = 0;
-  for (int lane = 0; lane < 4; ++lane) wide |= WideWord{word >> (24 - 8 * lane) & 255} << (16 * lane + lane_shift);
+  for (int lane = 0; lane < 4; ++lane)
+    wide |= WideWord{word >> (24 - 8 * lane) & 255} << (16 * lane + lane_shift);
   return wide;
 }
 
@@ -49,7 +50,8 @@ CipherTables make_tables() {
   for (int lane = 0; lane < 4; ++lane) {
     for (int value = 0; value < 256; ++value) {
       const uint32_t b = uint32_t{sbox(value)} << (24 - 8 * lane);
-      tables.round[lane][value] = widen(b ^ std::rotl(b, 2) ^ std::rotl(b, 10) ^ std::rotl(b, 18) ^ std::rotl(b, 24));
+      tables.round[lane][value] =
+          widen(b ^ std::rotl(b, 2) ^ std::rotl(b, 10) ^ std::rotl(b, 18) ^ std::rotl(b, 24));
       tables.key_round[lane][value] = widen(b ^ std::rotl(b, 13) ^ std::rotl(b, 23));
     }
   }

@@ -1,7 +1,7 @@
 """Runs commands under Debian's stock kernel, for features and privileges that this machine may lack.
 
 The guest sees this machine's files at their usual paths, so it runs the real build. What it writes stays
-in its own memory, except under `shared`. It has no network device.
+in its own memory, except under `shared`. It has no network device unless it is given a tap.
 
     with linux_guest.booted(folder) as guest:
         guest.shell("modprobe dummy")
@@ -220,8 +220,12 @@ def _qemu_command(kernel, initramfs, shared, commands, memory_mib, cpus):
 
 
 @contextlib.contextmanager
-def booted(folder, memory_mib=2048, cpus=2):
-    """Yields a Guest whose files are in the empty `folder`. It ends with the block, or with this thread."""
+def booted(folder, memory_mib=2048, cpus=2, prefix=(), tap=None):
+    """Yields a Guest whose files are in the empty `folder`. It ends with the block, or with this thread.
+
+    `prefix` runs QEMU in a namespace, where `tap` names the far end of a virtio-net device.
+    """
+    network = ["-nic", f"tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci"] if tap else []
     require_kernel()
     kernel = debian_kernel.fetch()
     shared, initramfs, console = (folder.resolve() / name for name in ("shared", "initramfs", "console"))
@@ -232,7 +236,11 @@ def booted(folder, memory_mib=2048, cpus=2):
     with commands:
         with qemu_end, console.open("wb") as log:
             qemu = child.start(
-                _qemu_command(kernel, initramfs, shared, qemu_end.fileno(), memory_mib, cpus),
+                [
+                    *prefix,
+                    *_qemu_command(kernel, initramfs, shared, qemu_end.fileno(), memory_mib, cpus),
+                    *network,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

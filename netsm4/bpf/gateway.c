@@ -78,7 +78,8 @@ int divert(struct __sk_buff* frame) {
   if (!count) return TC_ACT_SHOT;
   struct Packet packet = {};
   const enum Parsed parsed = parse_frame(frame, &packet);
-  if (parsed != parsed_ip) return pass_or_drop(count, parsed == parsed_other ? verdict_open : verdict_malformed);
+  if (parsed != parsed_ip)
+    return pass_or_drop(count, parsed == parsed_other ? verdict_open : verdict_malformed);
   const int verdict = judge(frame, &packet, bpf_map_lookup_elem(&networks, &packet.datagram.destination));
   if (verdict != verdict_protected) return pass_or_drop(count, verdict);
   frame->cb[0] = frame->priority;  // which the loop clears
@@ -97,7 +98,9 @@ int encrypt(struct __sk_buff* frame) {
   const struct KeyPair* key = bpf_map_lookup_elem(&keys, id);
   struct KeyUse* use = bpf_map_lookup_elem(&key_uses, id);
   if (!key || !use) return drop(&count->unknown_key);
-  if (frame->gso_size || packet.ip_bytes + added_bytes > settings.mtu) return drop(&count->oversized);
+  const __u32 grown_bytes = packet.ip_bytes + added_bytes;
+  if (frame->gso_size || grown_bytes > settings.mtu || grown_bytes > largest_packet)
+    return drop(&count->oversized);
   const __u32 text_bytes = load_packet(frame, &packet, work, 0);
   if (!text_bytes) return drop(&count->malformed);
 
@@ -119,13 +122,13 @@ int encrypt(struct __sk_buff* frame) {
   added.checksum = checksum ? checksum : 0xffff;
 
   packet.first_protocol = IPPROTO_UDP;
-  packet.ip_bytes += added_bytes;
+  packet.ip_bytes = grown_bytes;
   if (!store_packet(frame, &packet, work, added_bytes) ||
       bpf_skb_store_bytes(frame, packet.ip_offset + packet.ip_header_bytes, &added, sizeof added, 0))
     return drop(&count->no_memory);
   frame->priority = frame->cb[0];
   __sync_fetch_and_add(&use->encrypted, 1);
-  count->encrypted_bytes += packet.ip_bytes - added_bytes;
+  count->encrypted_bytes += grown_bytes - added_bytes;
   return counted(&count->encrypted, (int)bpf_redirect(settings.link, 0));
 }
 
@@ -171,7 +174,8 @@ int decrypt(struct __sk_buff* frame) {
   if (!count) return TC_ACT_SHOT;
   struct Packet packet = {};
   const enum Parsed parsed = parse_frame(frame, &packet);
-  if (parsed != parsed_ip) return pass_or_drop(count, parsed == parsed_other ? verdict_open : verdict_malformed);
+  if (parsed != parsed_ip)
+    return pass_or_drop(count, parsed == parsed_other ? verdict_open : verdict_malformed);
   const struct KeyId* sender = bpf_map_lookup_elem(&networks, &packet.datagram.source);
   if (is_for_gateway(&packet) && !packet.is_fragment)
     return sender ? restore(frame, &packet, sender->peer, count) : drop(&count->no_peer);

@@ -25,7 +25,8 @@ static __always_inline WideWord look_up(const volatile void* four_tables, int ta
 }
 
 // Arranged for the shortest chain of dependent instructions. The newest word is the last to be ready.
-static __always_inline void run_round(WideWord state[4], const volatile void* four_tables, WideWord round_key) {
+static __always_inline void run_round(WideWord state[4], const volatile void* four_tables,
+                                      WideWord round_key) {
   const WideWord input = opaque(state[1] ^ state[2] ^ round_key) ^ state[3];
   WideWord word = opaque(state[0] ^ look_up(four_tables, 0, (__u16)input));
   word = opaque(word ^ look_up(four_tables, 3, input >> 48));
@@ -47,7 +48,8 @@ VERIFIED_ONCE int crypt_group(struct Workspace* work, __u64 offset) {
   __u32* volatile text_for_later = (__u32*)(work->text + offset);  // frees a register for the rounds
   WideWord states[BLOCKS][4];
 #pragma unroll
-  for (int i = 0; i < 4 * BLOCKS; ++i) states[i / 4][i % 4] = counter_word(work, offset / block_bytes + i / 4, i % 4);
+  for (int i = 0; i < 4 * BLOCKS; ++i)
+    states[i / 4][i % 4] = counter_word(work, offset / block_bytes + i / 4, i % 4);
   const WideWord* round_keys = work->round_keys.words;
 #pragma nounroll
   for (int pass = 0; pass < cipher_rounds / ROUNDS; ++pass, round_keys += ROUNDS) {
@@ -72,7 +74,8 @@ union Lanes {
 
 // Makes each block's next word, and its input to the next round.
 static __always_inline void run_round_in_memory(volatile WideWord words[5][BLOCKS],
-                                                volatile union Lanes inputs[BLOCKS], WideWord next_round_key) {
+                                                volatile union Lanes inputs[BLOCKS],
+                                                WideWord next_round_key) {
 #pragma unroll
   for (int block = 0; block < BLOCKS; ++block) {
     WideWord word = words[0][block];
@@ -123,7 +126,8 @@ VERIFIED_ONCE int encrypt_block(const struct RoundKeys* round_keys, struct Ciphe
   WideWord state[4];
   for (int i = 0; i < 4; ++i) state[i] = widen(block->words[i]);
 #pragma unroll 4
-  for (int round = 0; round < cipher_rounds; ++round) run_round(state, tables.round, round_keys->words[round]);
+  for (int round = 0; round < cipher_rounds; ++round)
+    run_round(state, tables.round, round_keys->words[round]);
   for (int i = 0; i < 4; ++i) block->words[i] = narrow(state[3 - i]);
   return 0;
 }

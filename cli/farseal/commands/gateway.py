@@ -109,12 +109,15 @@ def status(interface: str, as_json: bool) -> None:
       farseal gateway status wan0
     """
     found = control.status(interface)
+    for warning in found["warnings"]:
+        click.echo(f"farseal: warning: {warning}", err=True)
     if as_json:
         click.echo(json.dumps(found))
         return
     click.echo(
-        f"{found['name']} on {interface}: UDP port {found['port']}, packets of up to {found['largest_packet']} "
-        f"bytes, {_counted(found['blocks'], 'block')} and {_counted(found['rounds'], 'round')} a pass\n"
+        f"{found['name']} on {interface}: UDP port {found['port']}, "
+        f"packets of up to {found['largest_packet']} bytes, "
+        f"{_counted(found['blocks'], 'block')} and {_counted(found['rounds'], 'round')} a pass\n"
     )
     dropped = {f"dropped: {name}": count for name, count in found["dropped"].items()}
     for name, count in (found["counters"] | dropped).items():

@@ -18,7 +18,12 @@ SECRET_BYTES = 16
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _Value = TypeVar("_Value")
-_KINDS = {str: "text in quotes", int: "a whole number, without quotes", list: "a list in [ ]", dict: "a table"}
+_KINDS = {
+    str: "text in quotes",
+    int: "a whole number, without quotes",
+    list: "a list in [ ]",
+    dict: "a table",
+}
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,9 @@ def _secrets(peer: _Table) -> dict[int, bytes]:
         peer.require(is_id, "a key is named by its switch_id, from 1 to 65535", "keys", label)
         peer.require(int(label) not in secrets, f"key {int(label)} is given twice", "keys", label)
         digits = re.sub(r"[\s:]", "", text).lower().removeprefix("0x") if isinstance(text, str) else ""
-        cause = f"key {label} must be {2 * SECRET_BYTES} hex digits in quotes; `farseal gateway key` makes one"
+        cause = (
+            f"key {label} must be {2 * SECRET_BYTES} hex digits in quotes; `farseal gateway key` makes one"
+        )
         peer.require(re.fullmatch(f"[0-9a-f]{{{2 * SECRET_BYTES}}}", digits), cause, "keys", label)
         secrets[int(label)] = bytes.fromhex(digits)
     peer.require(secrets, "`keys` is empty", "keys")

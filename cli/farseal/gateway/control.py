@@ -61,10 +61,19 @@ def detach(interface: str) -> None:
             raise FarsealError(f"no gateway is attached to {interface}")
 
 
+def _warnings(link: links.Link, attached_mtu: int) -> Iterator[str]:
+    """Changes since the attach that lose packets where no counter sees it."""
+    working = {name for name, each in links.all_links().items() if each.is_up}
+    if not {link.loop_entry, link.loop_exit} <= working:
+        yield f"{link.loop_entry} is down or gone, so protected traffic is dropped: attach again"
+    if link.mtu != attached_mtu:
+        yield f"the MTU of {link.name} has changed from {attached_mtu} to {link.mtu}: attach again"
+
+
 def status(interface: str) -> dict[str, Any]:
     data_plane.check_machine()
     link = links.find(interface)
     if not (found := data_plane.status(link.index)):
         raise FarsealError(f"no gateway is attached to {interface}")
     found["keys"].sort(key=lambda key: (key["peer"], key["switch_id"]))
-    return {"format": 1, "interface": interface, **found}
+    return {"format": 1, "interface": interface, "warnings": list(_warnings(link, found["mtu"])), **found}

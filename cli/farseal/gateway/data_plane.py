@@ -35,7 +35,9 @@ def _library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(native.built("lib/libfarseal_netsm4.so")))
     except FarsealError:
-        raise FarsealError("this build has no gateway: install clang and libbpf 1.0, and run `make`") from None
+        raise FarsealError(
+            "this build has no gateway: install clang and libbpf 1.0, then run `cmake -B build` and `make`"
+        ) from None
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
@@ -55,7 +57,9 @@ def check_machine() -> None:
         raise FarsealError(f"the gateway needs {' and '.join(missing)}: run it as root")
     users = Path("/proc/self/uid_map")
     if users.exists() and users.read_text().split() != _FIRST_USER_NAMESPACE:
-        raise FarsealError("the gateway needs the machine's own root, since a user namespace cannot load eBPF")
+        raise FarsealError(
+            "the gateway needs the machine's own root, since a user namespace cannot load eBPF"
+        )
 
 
 def _direction_key(secret: bytes, sender: str, receiver: str, switch_id: int) -> bytes:

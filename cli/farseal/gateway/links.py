@@ -34,6 +34,7 @@ class Link:
     index: int
     mtu: int
     is_ethernet: bool
+    is_up: bool
     alias: str
 
     @property
@@ -48,7 +49,12 @@ class Link:
 def all_links() -> dict[str, Link]:
     return {
         each["ifname"]: Link(
-            each["ifname"], each["ifindex"], each["mtu"], each["link_type"] == "ether", each.get("ifalias", "")
+            each["ifname"],
+            each["ifindex"],
+            each["mtu"],
+            each.get("link_type") == "ether",
+            "UP" in each["flags"],
+            each.get("ifalias", ""),
         )
         for each in run("ip", "link", "show")
     }
@@ -83,7 +89,9 @@ def remove_unused_hooks(name: str) -> None:
 def _stop_checksum_offload(name: str) -> None:
     request = ctypes.create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
-        fcntl.ioctl(any_socket, _SIOCETHTOOL, struct.pack("16sP16x", name.encode(), ctypes.addressof(request)))
+        fcntl.ioctl(
+            any_socket, _SIOCETHTOOL, struct.pack("16sP16x", name.encode(), ctypes.addressof(request))
+        )
 
 
 def _loop_alias(link_name: str) -> str:

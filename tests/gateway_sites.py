@@ -1,0 +1,234 @@
+"""Two sites joined by a watched link, each part in a network namespace of our own.
+
+paris's host -- paris's gateway -- middle -- berlin's gateway -- berlin's host
+"""
+
+import concurrent.futures
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+import platform
+import re
+import socket
+import subprocess
+
+import pytest
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+
+from farseal import native
+from farseal.errors import FarsealError
+from farseal.gateway import config, control, data_plane
+from memnodes import wait_until
+from sm4_oracle import Enc
+from test_node_networks import Host
+
+SECRET = bytes(range(16))
+ADDED = 36
+MTU = 9000
+_EVERY_PROTOCOL = 3
+_SO_RCVBUFFORCE = 33
+_NAMES = {1: "paris", 2: "berlin"}
+
+
+@functools.cache
+def require_gateway():
+    """Skips for what the machine lacks. A program that a fit kernel's verifier refuses is a failure."""
+    try:
+        data_plane.check_machine()
+    except FarsealError as error:
+        pytest.skip(str(error))
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (6, 1):
+        pytest.skip("the gateway needs Linux 6.1")
+    with Host() as host:
+        try:
+            host.run(
+                "ip link add type veth; ip link add type bridge;"
+                "tc qdisc add dev lo clsact; tc filter add dev lo egress bpf bytecode '1,6 0 0 0'"
+            )
+        except subprocess.CalledProcessError:
+            pytest.skip("this kernel lacks veth, bridges or tc's BPF filter")
+    try:
+        with data_plane.loaded(config.Config("probe", "none", []), data_plane.Wiring()):
+            pass
+    except FarsealError as error:
+        if not any(os.strerror(number) in str(error) for number in (errno.EPERM, errno.ENOSYS)):
+            raise
+        pytest.skip(str(error))
+
+
+def inside(host, function, *arguments):
+    """Calls it on a thread that has entered the host's namespace."""
+
+    def call():
+        with open(f"/proc/{host.process.pid}/ns/net") as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+        return function(*arguments)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result()
+
+
+class Port:
+    """Sends frames from an interface, and keeps those that arrive there."""
+
+    def __init__(self, host, interface):
+        self._socket = inside(host, socket.socket, socket.AF_PACKET, socket.SOCK_RAW)
+        self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 128 << 20)
+        inside(host, self._socket.bind, (interface, _EVERY_PROTOCOL))
+        self._socket.settimeout(60)
+
+    def close(self):
+        self._socket.close()
+
+    def send(self, frame):
+        self._socket.send(bytes(frame))
+
+    def receive(self):
+        while True:
+            frame, address = self._socket.recvfrom(1 << 17)
+            if address[2] != socket.PACKET_OUTGOING:
+                return frame
+
+    def drain(self):
+        frames = []
+        self._socket.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                frames.append(self.receive())
+        self._socket.settimeout(60)
+        return frames
+
+
+@contextlib.contextmanager
+def on_core(core):
+    """A core forwards its packets in order."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def ethernet(sender=1):
+    return Ether(src=f"02:00:00:00:00:0{sender}", dst=f"02:00:00:00:00:0{3 - sender}")
+
+
+def enc_of(frame):
+    return Enc.parse(bytes(Ether(frame)[UDP].payload))
+
+
+class Site:
+    """Site 1 has 10.1.0.0/16 and fd00:1::/64, and site 2 likewise."""
+
+    def __init__(self, stack, number, middle, folder):
+        self.number, self.name, self.file = number, _NAMES[number], folder / f"{_NAMES[number]}.toml"
+        self.host, self.gateway = stack.enter_context(Host()), stack.enter_context(Host())
+        self.gateway.run(
+            f"ip link add lan mtu {MTU} type veth peer name wire mtu {MTU} netns {self.host.process.pid};"
+            f"ip link add wan mtu {MTU} type veth peer name to{number} mtu {MTU} netns {middle.process.pid};"
+            "ip link set lan up; ip link set wan up"
+        )
+        self.host.run("ip link set wire up")
+        middle.run(f"ip link set to{number} master bridge up")
+
+    def write(self, keys=None, send_key=1, top="", more_peers=""):
+        other = 3 - self.number
+        lines = "".join(f'keys.{label} = "{key.hex()}"\n' for label, key in (keys or {1: SECRET}).items())
+        self.file.touch(0o600)
+        self.file.write_text(
+            f'format = 1\nname = "{self.name}"\ninterface = "wan"\n{top}\n'
+            f'[peers.{_NAMES[other]}]\nnetworks = ["10.{other}.0.0/16", "fd00:{other}::/64"]\n'
+            f"send_key = {send_key}\n{lines}{more_peers}"
+        )
+
+    def attach(self, *arguments, **options):
+        self.write(*arguments, **options)
+        inside(self.gateway, control.attach, config.read(self.file))
+
+    def status(self):
+        return inside(self.gateway, control.status, "wan")
+
+    def drops(self):
+        return {cause: count for cause, count in self.status()["dropped"].items() if count}
+
+    def command(self, *words, status=0):
+        """Returns what `farseal gateway` printed."""
+        argv = [*self.gateway.prefix, native.built("bin/farseal"), "gateway", *words]
+        done = subprocess.run(argv, capture_output=True, text=True, timeout=120, check=False)
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else done.stdout
+
+
+class Sites:
+    def __init__(self, stack, folder):
+        self._stack = stack
+        self.middle = stack.enter_context(Host())
+        self.middle.run("ip link add bridge up type bridge mcast_snooping 0")
+        self.paris, self.berlin = self.both = [Site(stack, number, self.middle, folder) for number in _NAMES]
+        for site in self.both:
+            site.wire, site.link = self._port(site.host, "wire"), self._port(self.middle, f"to{site.number}")
+
+    def _port(self, host, interface):
+        return self._stack.enter_context(contextlib.closing(Port(host, interface)))
+
+    def bridge(self):
+        """The gateways become bumps in the wire, which leave even the TTL alone."""
+        for site in self.both:
+            site.gateway.run(
+                "ip link add bridge up type bridge mcast_snooping 0;"
+                "ip link set lan master bridge; ip link set wan master bridge"
+            )
+        self._wait_for_carriers()
+
+    def _wait_for_carriers(self):
+        """Linux may take a second to notice one, unless it is asked about that very interface."""
+        for host in (self.middle, *(host for site in self.both for host in (site.host, site.gateway))):
+            each = "$(ip -brief link show type veth | cut -d@ -f1)"
+            listing = f"for name in {each}; do ip link show $name; done; bridge link"
+            wait_until(lambda: not re.search("state (?!UP|forwarding)", host.run(listing)))  # noqa: B023
+
+    def route(self):
+        """The gateways become routers, and each host gets the address 10.N.0.2."""
+        for site in self.both:
+            own, other = site.number, 3 - site.number
+            site.gateway.run(
+                f"ip address add 10.{own}.0.1/16 dev lan; ip address add 192.0.2.{own}/24 dev wan;"
+                f"ip route add 10.{other}.0.0/16 via 192.0.2.{other}; echo 1 >/proc/sys/net/ipv4/ip_forward"
+            )
+            site.host.run(f"ip address add 10.{own}.0.2/16 dev wire; ip route add default via 10.{own}.0.1")
+        self._wait_for_carriers()
+
+    def carry(self, frames, sender=1, from_link=False, core=None):
+        """Returns what the link saw of the frames, and what reached the other site's host.
+
+        With `from_link` they start on the link. A marker that follows them shows when all have arrived.
+        """
+        near, far = self.both[sender - 1], self.both[2 - sender]
+        marker = bytes(ethernet(sender) / IP(src="198.51.100.1", dst="198.51.100.2") / UDP(sport=9, dport=9))
+
+        def until_marker(port):
+            return [frame for frame in iter(port.receive, marker) if frame[6:12] == marker[6:12]]
+
+        def send_marker():
+            (far.link if from_link else near.wire).send(marker)
+
+        with on_core(min(os.sched_getaffinity(0)) if core is None else core):
+            for frame in frames:
+                (far.link if from_link else near.wire).send(frame)
+            # The first marker skips the loop, so it may overtake by one hop. The second cannot.
+            send_marker()
+            arrived = until_marker(far.wire)
+            send_marker()
+            arrived += until_marker(far.wire)
+        return [] if from_link else until_marker(near.link) + until_marker(near.link), arrived
+
+
+@contextlib.contextmanager
+def sites(folder):
+    require_gateway()
+    with contextlib.ExitStack() as stack:
+        yield Sites(stack, folder)

@@ -1,0 +1,255 @@
+"""Attaching, changing and detaching gateways, and paging over tcp:// through them."""
+
+import concurrent.futures
+import json
+import random
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+import pytest
+from scapy.layers.inet import IP, UDP
+from scapy.utils import checksum
+
+import gateway_sites
+from farseal import child, native
+from gateway_sites import SECRET, enc_of, ethernet, inside
+from memnodes import SECRET as TENANT_SECRET
+from memnodes import Node, Tenant
+
+NEW_SECRET = bytes(range(100, 116))
+
+
+_ROCE = bytes(ethernet() / IP(src="10.1.0.2", dst="10.2.0.2") / UDP(dport=4791, chksum=0) / bytes(64))
+
+
+def roce(destination="10.2.0.2"):
+    """Patched, since scapy takes seconds to build thousands."""
+    header = _ROCE[14:24] + bytes(2) + _ROCE[26:30] + socket.inet_aton(destination)
+    return _ROCE[:14] + header[:10] + checksum(header).to_bytes(2, "big") + header[12:] + _ROCE[34:]
+
+
+def network_state(site):
+    return site.gateway.run("ip -brief link | cut -d' ' -f1; tc qdisc; tc filter show dev wan egress")
+
+
+@pytest.fixture
+def sites(tmp_path):
+    with gateway_sites.sites(tmp_path) as made:
+        yield made
+
+
+def test_attach_status_and_a_clean_detach(sites):
+    sites.bridge()
+    before = network_state(sites.paris)
+    for site in sites.both:
+        site.write()
+        assert site.command("attach", site.file).startswith(f"attached {site.name} on wan, protecting roce")
+    on_link, arrived = sites.carry([roce()] * 3)
+    assert roce() not in on_link
+    assert arrived == [roce()] * 3
+
+    assert sites.paris.command("attach", sites.paris.file).startswith("updated")
+    status = json.loads(sites.paris.command("status", "wan", "--json"))
+    assert (status["counters"]["encrypted"], status["counters"]["encrypted_bytes"]) == (3, 3 * 92)
+    assert not any(status["dropped"].values())
+    assert sites.berlin.command("status", "wan").splitlines()[-1].split() == [
+        "paris",
+        "1",
+        "0",
+        "3",
+        "sending",
+    ]
+
+    for site in sites.both:
+        site.command("detach", "wan")
+    assert network_state(sites.paris) == before
+    assert sites.carry([roce()]) == ([roce()], [roce()])
+    for verb in ("status", "detach"):
+        assert sites.paris.command(verb, "wan", status=1) == "farseal: no gateway is attached to wan\n"
+
+
+def test_a_detach_leaves_other_filters(sites):
+    sites.paris.gateway.run(
+        "tc qdisc add dev wan clsact; tc filter add dev wan egress bpf bytecode '1,6 0 0 0'"
+    )
+    before = network_state(sites.paris)
+    sites.paris.attach()
+    sites.paris.command("detach", "wan")
+    assert network_state(sites.paris) == before
+
+
+def test_a_failed_attach_leaves_nothing(sites):
+    sites.paris.write()
+    sites.paris.gateway.run("tc qdisc add dev wan ingress")
+    before = network_state(sites.paris)
+    assert "use `clsact` instead" in sites.paris.command("attach", sites.paris.file, status=1)
+    assert network_state(sites.paris) == before
+    for interface, cause in (("lo", "not an Ethernet interface"), ("wam", "no interface wam")):
+        (file := sites.berlin.file).write_text(sites.paris.file.read_text().replace("wan", interface))
+        assert cause in sites.paris.command("attach", file, status=1)
+
+
+def test_the_loop_of_a_link_that_is_gone_can_be_removed(sites):
+    sites.paris.attach()
+    sites.paris.gateway.run("ip link delete wan")
+    sites.paris.command("detach", "wan")
+    assert "sm4" not in sites.paris.gateway.run("ip link")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_bad_file_or_an_ended_command_leaves_the_link_protected(sites, ending):
+    sites.bridge()
+    for site in sites.both:
+        site.attach()
+    argv = [*sites.paris.gateway.prefix, native.built("bin/farseal"), "gateway", "attach", sites.paris.file]
+    for delay in (0.1, 0.15, 0.2, 0.3):
+        with child.start(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as command:
+            time.sleep(delay)
+            command.send_signal(ending)
+    sites.paris.write(send_key=9)
+    assert "line 7: peer berlin has no key 9" in sites.paris.command("attach", sites.paris.file, status=1)
+    [seen], arrived = sites.carry([roce()])
+    assert enc_of(seen).decrypt(SECRET, "paris", "berlin") == roce()[34:]
+    assert arrived == [roce()]
+
+
+def test_without_its_loop_a_gateway_sends_nothing_protected(sites):
+    sites.bridge()
+    sites.paris.attach()
+    sites.paris.gateway.run("ip link delete sm4in$(ip -oneline link show wan | cut -d: -f1)")
+    assert sites.carry([roce()]) == ([], [])
+    assert "is down or gone" in sites.paris.status()["warnings"][0]
+    sites.paris.attach()
+    assert sites.paris.status()["warnings"] == []
+    assert len(sites.carry([roce()])[0]) == 1
+
+
+def test_the_largest_packet_on_a_link_with_a_larger_mtu(sites):
+    sites.bridge()
+    sites.middle.run("ip link set to1 mtu 65535; ip link set to2 mtu 65535")
+    for site in sites.both:
+        site.attach()
+        site.host.run("ip link set wire mtu 65535")
+        site.gateway.run("ip link set lan mtu 65535; ip link set wan mtu 65535")
+        assert "changed from 9000 to 65535" in site.status()["warnings"][0]
+        site.attach()
+    largest = sites.paris.status()["largest_packet"]
+    headers = ethernet() / IP(src="10.1.0.2", dst="10.2.0.2") / UDP(dport=4791)
+    fits, too_large = (bytes(headers / bytes(size - 28)) for size in (largest, largest + 1))
+    assert largest == 16000 - 36
+    assert sites.carry([fits, too_large])[1] == [fits]
+    assert sites.paris.drops() == {"oversized": 1}
+
+
+def test_keys_that_differ_deliver_nothing(sites):
+    sites.bridge()
+    sites.paris.attach()
+    sites.berlin.attach({1: NEW_SECRET})
+    assert sites.carry([roce()])[1] == []
+    assert sites.berlin.drops() == {"wrong_key": 1}
+
+
+def test_more_than_4096_keys_are_each_used(sites):
+    sites.bridge()
+    generator = random.Random(1)
+    peers = {f"10.{100 + n // 256}.{n % 256}.1": generator.randbytes(16) for n in range(4096)}
+    tables = (
+        f'[peers.site{n}]\nnetworks = ["{address}"]\nkeys.{n + 1} = "{secret.hex()}"\n'
+        for n, (address, secret) in enumerate(peers.items())
+    )
+    sites.paris.attach(more_peers="".join(tables))
+    frames = [roce(address) for address in peers]
+    on_link = [seen for at in range(0, 4096, 256) for seen in sites.carry(frames[at : at + 256])[0]]
+    for n, (seen, secret) in enumerate(zip(on_link, peers.values(), strict=True)):
+        assert gateway_sites.Enc.parse(seen[42:]).decrypt(secret, "paris", f"site{n}") == frames[n][34:]
+    assert len(sites.paris.status()["keys"]) == 4097
+
+    many = {label: generator.randbytes(16) for label in range(1, 5001)}
+    sites.berlin.attach(many)
+    sites.paris.attach({5000: many[5000]}, 5000)
+    assert sites.carry([roce()])[1] == [roce()]
+
+
+def test_rotation_under_traffic_loses_no_packet(sites):
+    sites.bridge()
+    for site in sites.both:
+        site.attach()
+    is_done, template = threading.Event(), roce()
+
+    def stream():
+        """Always has packets on the way, but too few to fill a queue."""
+        sent = 0
+        while not is_done.is_set():
+            frames = [template[:-4] + number.to_bytes(4, "big") for number in range(sent, sent + 200)]
+            on_link, arrived = sites.carry(frames)
+            assert arrived == frames
+            starts.update(seen[44:62] for seen in on_link)
+            sent += len(frames)
+        return sent
+
+    starts = set()
+    both = {1: SECRET, 2: NEW_SECRET}
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        streaming = thread.submit(stream)
+        try:
+            for step, (keys, send_key) in enumerate([(both, 1), (both, 2), ({2: NEW_SECRET}, 2)], 1):
+                for site in sites.both:
+                    site.write(keys, send_key, top=f"blocks = {2**step}")
+                    site.command("attach", site.file)
+        finally:
+            is_done.set()
+        sent = streaming.result()
+    assert {start[:2] for start in starts} == {b"\0\1", b"\0\2"}
+    assert sites.berlin.status()["counters"]["decrypted"] == sent
+    assert sites.paris.drops() == sites.berlin.drops() == {}
+
+
+def test_paging_over_tcp_through_routers_whose_link_has_no_mtu_to_spare(sites, tmp_path):
+    sites.route()
+    (credential := tmp_path / "tenant").write_text(f"a-tenant-of-paris {TENANT_SECRET}\n")
+    for site in sites.both:
+        other = 3 - site.number
+        site.host.run("ip link set wire mtu 1500")
+        site.gateway.run(
+            f"ip link set wan mtu 1500; ip route change 10.{other}.0.0/16 via 192.0.2.{other} mtu 1464"
+        )
+        site.attach(top='protect = ["tcp:7100"]')
+    with (
+        Node(listen="tcp://10.2.0.2:7100", prefix=sites.berlin.host.prefix, tenants=credential) as node,
+        Tenant([node], timeout=60, credential=credential, prefix=sites.paris.host.prefix) as tenant,
+    ):
+        tenant.fill(1024)
+        tenant.do("check", 1)
+        assert tenant.counter("fetches") >= 512
+    for site in sites.both:
+        frames = [frame for frame in site.link.drain() if frame[12:14] == b"\x08\0" and frame[26] == 10]
+        assert sum(map(len, frames)) > 512 * 4096
+        assert max(map(len, frames)) == 1514
+        assert {(frame[23], frame[36:38]) for frame in frames} == {(socket.IPPROTO_UDP, b"\x12\xba")}
+        assert site.drops() == {}
+
+
+def test_a_gateway_protects_its_own_machines_sockets(sites):
+    sites.route()
+    for site in sites.both:
+        site.attach()
+    with (
+        inside(sites.paris.gateway, socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as sender,
+        inside(sites.berlin.gateway, socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as receiver,
+    ):
+        sender.bind(("10.1.0.1", 0))
+        receiver.bind(("10.2.0.1", 4791))
+        receiver.settimeout(60)
+        sender.sendto(b"its checksum was left to the NIC", receiver.getsockname())
+        assert receiver.recv(100) == b"its checksum was left to the NIC"
+    assert sites.berlin.status()["counters"]["decrypted"] == 1
+
+
+def test_without_privilege_the_error_says_so(sites):
+    sites.paris.write()
+    sites.paris.gateway.prefix += ["setpriv", "--bounding-set", "-net_admin"]
+    error = sites.paris.command("attach", sites.paris.file, status=1)
+    assert error == "farseal: the gateway needs CAP_NET_ADMIN: run it as root\n"
