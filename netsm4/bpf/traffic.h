@@ -128,10 +128,13 @@ static __always_inline bool is_for_gateway(const struct Packet* packet) {
   return packet->datagram.protocol == IPPROTO_UDP && bpf_ntohs(packet->destination_port) == settings.port;
 }
 
+// Older verifiers forget a value's size at a byte swap, so the mask reminds them.
+static __always_inline __u8 reasons_of(__be16 port) { return settings.ports[opaque(bpf_ntohs(port)) & 0xffff]; }
+
 VERIFIED_ONCE int has_protected_port(const struct Packet* packet) {
   if (!packet) return true;
-  const __u8 from = settings.ports[bpf_ntohs(packet->source_port)];
-  const __u8 to = settings.ports[bpf_ntohs(packet->destination_port)];
+  const __u8 from = reasons_of(packet->source_port);
+  const __u8 to = reasons_of(packet->destination_port);
   if (packet->datagram.protocol == IPPROTO_UDP) return (from & udp_from_port) | (to & udp_to_port);
   return packet->datagram.protocol == IPPROTO_TCP ? (from | to) & tcp_on_port : 0;
 }
