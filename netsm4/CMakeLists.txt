@@ -33,7 +33,7 @@ add_custom_target(netsm4_programs DEPENDS ${objects})
 
 # Never built: it gives clang-tidy and editors a command for the eBPF source.
 add_library(netsm4_program_for_lint OBJECT EXCLUDE_FROM_ALL bpf/gateway.c)
-target_compile_definitions(netsm4_program_for_lint PRIVATE BLOCKS=8 ROUNDS=2)
+target_compile_definitions(netsm4_program_for_lint PRIVATE BLOCKS=8 ROUNDS=4)
 
 add_library(farseal_netsm4 SHARED calls.cc data_plane.cc hooks.cc sm4.cc)
 target_include_directories(farseal_netsm4 SYSTEM PRIVATE ${BPF_INCLUDE_DIR})

@@ -20,7 +20,7 @@ from scapy.layers.l2 import Ether
 
 from farseal import native
 from farseal.errors import FarsealError
-from farseal.gateway import config, control, data_plane
+from farseal.gateway import config, control, data_plane, links
 from memnodes import wait_until
 from sm4_oracle import Enc
 from test_node_networks import Host
@@ -132,6 +132,8 @@ class Site:
             f"ip link add wan mtu {MTU} type veth peer name to{number} mtu {MTU} netns {middle.process.pid};"
             "ip link set lan up; ip link set wan up"
         )
+        # Otherwise a veth would carry an unfinished checksum across, which no wire does.
+        inside(self.gateway, links.stop_checksum_offload, "wan")
         self.host.run("ip link set wire up")
         middle.run(f"ip link set to{number} master bridge up")
 

@@ -2,19 +2,19 @@
 
 import concurrent.futures
 import json
+import os
 import random
 import signal
 import socket
 import subprocess
 import threading
-import time
 
 import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.utils import checksum
 
 import gateway_sites
-from farseal import child, native
+from farseal import native
 from gateway_sites import SECRET, enc_of, ethernet, inside
 from memnodes import SECRET as TENANT_SECRET
 from memnodes import Node, Tenant
@@ -99,16 +99,33 @@ def test_the_loop_of_a_link_that_is_gone_can_be_removed(sites):
     assert "sm4" not in sites.paris.gateway.run("ip link")
 
 
+def attach_until_signal(site, ending):
+    """The signal comes in the middle of the change, from a stand-in for `tc` that then runs the real one."""
+    stand_in = site.file.with_name("tc")
+    stand_in.write_text(f'#!/bin/sh\nkill -{int(ending)} $PPID\nPATH=/usr/sbin:/sbin:/usr/bin exec tc "$@"\n')
+    stand_in.chmod(0o755)
+    argv = [*site.gateway.prefix, native.built("bin/farseal"), "gateway", "attach", site.file]
+    environment = {**os.environ, "PATH": f"{stand_in.parent}:{os.environ['PATH']}"}
+    done = subprocess.run(argv, env=environment, capture_output=True, timeout=120, check=False)
+    assert done.returncode in (-ending, 128 + ending), done.stderr
+
+
+def test_an_interrupted_first_attach_leaves_nothing(sites):
+    sites.paris.write()
+    before = network_state(sites.paris)
+    attach_until_signal(sites.paris, signal.SIGINT)
+    assert network_state(sites.paris) == before
+    attach_until_signal(sites.paris, signal.SIGKILL)
+    sites.paris.command("detach", "wan")
+    assert network_state(sites.paris) == before
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_bad_file_or_an_ended_command_leaves_the_link_protected(sites, ending):
     sites.bridge()
     for site in sites.both:
         site.attach()
-    argv = [*sites.paris.gateway.prefix, native.built("bin/farseal"), "gateway", "attach", sites.paris.file]
-    for delay in (0.1, 0.15, 0.2, 0.3):
-        with child.start(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as command:
-            time.sleep(delay)
-            command.send_signal(ending)
+    attach_until_signal(sites.paris, ending)
     sites.paris.write(send_key=9)
     assert "line 7: peer berlin has no key 9" in sites.paris.command("attach", sites.paris.file, status=1)
     [seen], arrived = sites.carry([roce()])
@@ -232,8 +249,11 @@ def test_paging_over_tcp_through_routers_whose_link_has_no_mtu_to_spare(sites, t
         assert site.drops() == {}
 
 
-def test_a_gateway_protects_its_own_machines_sockets(sites):
+def test_a_gateway_protects_its_own_machines_sockets_and_keeps_their_priority(sites):
     sites.route()
+    sites.paris.gateway.run(
+        "tc qdisc add dev wan root handle 1: htb; tc class add dev wan classid 1:5 htb rate 1gbit quantum 9000"
+    )
     for site in sites.both:
         site.attach()
     with (
@@ -241,11 +261,13 @@ def test_a_gateway_protects_its_own_machines_sockets(sites):
         inside(sites.berlin.gateway, socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as receiver,
     ):
         sender.bind(("10.1.0.1", 0))
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, 0x10005)
         receiver.bind(("10.2.0.1", 4791))
         receiver.settimeout(60)
         sender.sendto(b"its checksum was left to the NIC", receiver.getsockname())
         assert receiver.recv(100) == b"its checksum was left to the NIC"
     assert sites.berlin.status()["counters"]["decrypted"] == 1
+    assert "bytes 1 pkt" in sites.paris.gateway.run("tc -statistics class show dev wan")
 
 
 def test_without_privilege_the_error_says_so(sites):

@@ -129,7 +129,9 @@ static __always_inline bool is_for_gateway(const struct Packet* packet) {
 }
 
 // Older verifiers forget a value's size at a byte swap, so the mask reminds them.
-static __always_inline __u8 reasons_of(__be16 port) { return settings.ports[opaque(bpf_ntohs(port)) & 0xffff]; }
+static __always_inline __u8 reasons_of(__be16 port) {
+  return settings.ports[opaque(bpf_ntohs(port)) & 0xffff];
+}
 
 VERIFIED_ONCE int has_protected_port(const struct Packet* packet) {
   if (!packet) return true;

@@ -51,7 +51,7 @@ class Config:
     protect: Sequence[Rule] = (ROCE,)
     port: int = 4794
     blocks: int = 8
-    rounds: int = 2
+    rounds: int = 4
 
 
 class _Table:

@@ -10,6 +10,8 @@ from farseal.errors import FarsealError
 from farseal.gateway import data_plane, links
 from farseal.gateway.config import Config
 
+_ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
 
 @contextlib.contextmanager
 def _whole_change() -> Iterator[None]:
@@ -20,7 +22,7 @@ def _whole_change() -> Iterator[None]:
             fcntl.flock(namespace, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise FarsealError("another `farseal gateway` command is at work: try again") from None
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
         try:
             yield
         finally:
@@ -52,6 +54,10 @@ def attach(config: Config) -> bool:
             if not replaces:
                 _remove(link.name)
             raise
+        if not replaces and any(
+            signal.getsignal(each) != signal.SIG_IGN for each in signal.sigpending() & _ENDINGS
+        ):
+            _remove(link.name)  # the command is about to report that it was interrupted
         return replaces
 
 

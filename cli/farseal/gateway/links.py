@@ -86,7 +86,7 @@ def remove_unused_hooks(name: str) -> None:
         run("tc", "qdisc", "delete", "dev", name, "clsact")
 
 
-def _stop_checksum_offload(name: str) -> None:
+def stop_checksum_offload(name: str) -> None:
     request = ctypes.create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
         fcntl.ioctl(
@@ -108,7 +108,7 @@ def make_loop(link: Link) -> tuple[int, int]:
         run("ip", "link", "set", end, "arp", "off", "multicast", "off", "alias", _loop_alias(link.name))
         if os.path.exists("/proc/net/if_inet6"):
             run("ip", "link", "set", end, "addrgenmode", "none")
-    _stop_checksum_offload(link.loop_entry)
+    stop_checksum_offload(link.loop_entry)
     add_hooks(link.loop_exit)
     for end in ends:
         run("ip", "link", "set", end, "mtu", 65535, "gso_max_segs", 1, "up")
