@@ -252,7 +252,7 @@ def test_paging_over_tcp_through_routers_whose_link_has_no_mtu_to_spare(sites, t
 def test_a_gateway_protects_its_own_machines_sockets_and_keeps_their_priority(sites):
     sites.route()
     sites.paris.gateway.run(
-        "tc qdisc add dev wan root handle 1: htb; tc class add dev wan classid 1:5 htb rate 1gbit quantum 9000"
+        "tc qdisc add dev wan root handle 1: htb;tc class add dev wan classid 1:5 htb rate 1gbit quantum 9000"
     )
     for site in sites.both:
         site.attach()
@@ -264,8 +264,8 @@ def test_a_gateway_protects_its_own_machines_sockets_and_keeps_their_priority(si
         sender.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, 0x10005)
         receiver.bind(("10.2.0.1", 4791))
         receiver.settimeout(60)
-        sender.sendto(b"its checksum was left to the NIC", receiver.getsockname())
-        assert receiver.recv(100) == b"its checksum was left to the NIC"
+        sender.sendto(b"from the gateway itself", receiver.getsockname())
+        assert receiver.recv(100) == b"from the gateway itself"
     assert sites.berlin.status()["counters"]["decrypted"] == 1
     assert "bytes 1 pkt" in sites.paris.gateway.run("tc -statistics class show dev wan")
 
