@@ -5,6 +5,7 @@ Also the gateway on Debian's own kernel, whose verifier may be stricter than thi
 
 import contextlib
 import json
+import os
 import socket
 
 import pytest
@@ -37,6 +38,8 @@ def start_guest(stack, site, folder):
 
 def test_paging_over_soft_roce_crosses_the_link_encrypted(tmp_path):
     linux_guest.require(rdma="iproute2")
+    if not os.path.exists("/dev/net/tun"):
+        pytest.skip("the guests need /dev/net/tun")
     with gateway_sites.sites(tmp_path) as sites, contextlib.ExitStack() as stack:
         sites.bridge()
         for site in sites.both:
