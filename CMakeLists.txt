@@ -26,7 +26,7 @@ find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 include(cmake/targets.cmake)
 
-foreach(part posix secure_path fabric dilos adios pki mmt smt launch memnode linux unikernel apps loadgen cli bench)
+foreach(part posix secure_path fabric dilos adios pki mmt smt netsm4 launch memnode linux unikernel apps loadgen cli bench)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

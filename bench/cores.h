@@ -8,10 +8,7 @@
 
 namespace farseal::bench {
 
-// Gives what `make` starts (an RNIC, a memory node) and the caller a core each, where there are two. A new
-// thread inherits its parent's core.
-template <typename Make>
-auto with_server_on_its_own_core(Make make) {
+inline const std::vector<int>& cpus_at_start() {
   static const std::vector<int> cpus = [] {
     cpu_set_t allowed;
     sched_getaffinity(0, sizeof(allowed), &allowed);
@@ -21,6 +18,14 @@ auto with_server_on_its_own_core(Make make) {
     }
     return found;
   }();
+  return cpus;
+}
+
+// Gives what `make` starts (an RNIC, a memory node) and the caller a core each, where there are two. A new
+// thread inherits its parent's core.
+template <typename Make>
+auto with_server_on_its_own_core(Make make) {
+  const std::vector<int>& cpus = cpus_at_start();
   posix::pin_thread(pthread_self(), cpus.front());
   auto made = make();
   posix::pin_thread(pthread_self(), cpus.back());

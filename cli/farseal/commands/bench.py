@@ -36,6 +36,7 @@ _RATIOS = {
         ("loss_p999.tls", "loss_p999.smt"),
         ("setup.0rtt", "setup.1rtt"),
     ],
+    "gateway": [("dataplane", case) for case in ("serial", "gcrypt", "plain")],
     "load": [("generator", "floor")],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
@@ -44,6 +45,7 @@ _RATIOS = {
 _IN_PYTHON = {
     **{name: (f"bench_{name}", "run") for name in ("yield", "rocksdb", "load", "run", "guest")},
     "scale": ("bench_run", "scale"),
+    "gateway": ("bench_gateway", "run"),
 }
 
 
@@ -69,7 +71,9 @@ def bench(name: str, as_json: bool) -> None:
         click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
         return
     for case, result in cases.items():
-        places = 3 if result["unit"] in ("ratio", "%", "ms") else 0
+        if case.startswith("setting.") and not case.endswith(".4096"):
+            continue  # the gateway has hundreds, which the JSON keeps
+        places = 3 if result["unit"] in ("ratio", "%", "ms", "us") else 0
         click.echo(f"{case:<32}{float(result['value']):>12,.{places}f} {result['unit']}")
     click.echo()
     for top, bottom in _RATIOS[name]:
