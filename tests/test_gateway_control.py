@@ -16,6 +16,7 @@ from scapy.utils import checksum
 import gateway_sites
 from farseal import native
 from gateway_sites import SECRET, enc_of, ethernet, inside
+from helpers import run_farseal
 from memnodes import SECRET as TENANT_SECRET
 from memnodes import Node, Tenant
 
@@ -39,6 +40,28 @@ def network_state(site):
 def sites(tmp_path):
     with gateway_sites.sites(tmp_path) as made:
         yield made
+
+
+def test_a_bridge_is_refused_and_a_link_that_was_made_again_is_named(sites):
+    site = sites.paris
+    site.write()
+    site.file.write_text(site.file.read_text().replace('"wan"', '"spare"'))
+    site.gateway.run("ip link add spare type bridge")
+    assert "name its port" in site.command("attach", site.file, status=1)
+    remake = "ip link delete spare; ip link add spare type veth"
+    site.gateway.run(remake)
+    site.command("attach", site.file)
+    site.gateway.run(remake)
+    assert "crosses in the clear" in site.command("status", "spare", status=1)
+    site.command("attach", site.file)
+    assert site.gateway.run("ip -brief link | grep -c ^sm4in") == "1\n"
+
+
+@pytest.mark.long
+def test_the_benchmark_gives_its_cases():
+    gateway_sites.require_gateway()
+    cases = json.loads(run_farseal("bench", "gateway", "--json").stdout)["cases"]
+    assert all(cases[name]["value"] > 0 for name in ("dataplane", "serial", "gcrypt", "plain"))
 
 
 def test_attach_status_and_a_clean_detach(sites):

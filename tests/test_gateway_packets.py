@@ -1,6 +1,7 @@
 """Packets built by scapy, through two gateways: unreadable in the middle, and identical at the end."""
 
 import collections
+import concurrent.futures
 import contextlib
 import os
 import random
@@ -12,6 +13,8 @@ from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_Router_Alert, fragmen
 from scapy.layers.inet6 import (
     ICMPv6DestUnreach,
     ICMPv6ND_NA,
+    ICMPv6ND_Redirect,
+    ICMPv6NDOptRedirectedHdr,
     IPv6,
     IPv6ExtHdrDestOpt,
     IPv6ExtHdrFragment,
@@ -125,6 +128,10 @@ def test_other_shapes_of_protected_packet(bridged):
             ethernet() / ip() / UDP(sport=5001, dport=40000) / TEXT,
             ethernet() / ip() / ICMP(type="dest-unreach", code=3) / bytes(quoted),
             ethernet() / ip(6) / ICMPv6DestUnreach() / bytes(ip(6, sender=2) / raw_roce()),
+            ethernet()
+            / ip(6)
+            / ICMPv6ND_Redirect()
+            / ICMPv6NDOptRedirectedHdr(pkt=ip(6, sender=2) / raw_roce()),
         ],
     )
 
@@ -134,6 +141,9 @@ def test_vlan_tags_hide_nothing_from_the_gateway(bridged):
     [seen], arrived = bridged.carry([frame])
     assert TEXT not in seen
     assert arrived == [frame[:12] + frame[16:]]  # a packet socket is not shown the outer tag
+    legacy = frame[:12] + b"\x91\0" + frame[14:]
+    [seen], arrived = bridged.carry([legacy])
+    assert (TEXT in seen, arrived) == (False, [legacy])
     with dropping(bridged.paris, malformed=1):
         tags = Dot1Q() / Dot1Q() / Dot1Q() / Dot1Q()
         assert bridged.carry([ethernet() / tags / ip() / roce()]) == ([], [])
@@ -152,6 +162,10 @@ def test_other_traffic_passes_untouched(bridged):
         ip() / ICMP() / TEXT,
         ARP(hwsrc=ethernet().src, psrc="10.1.0.2", pdst="10.2.0.2"),
         *fragment(ip(id=5) / UDP(sport=53, dport=53) / bytes(3000), 1000),
+        *fragment6(
+            ip(6) / IPv6ExtHdrFragment(id=5) / IPv6ExtHdrDestOpt() / UDP(sport=53, dport=53) / bytes(3000),
+            1280,
+        ),
     ]
     frames = [bytes(ethernet() / packet) for packet in packets]
     assert bridged.carry(frames) == (frames, frames)
@@ -164,6 +178,8 @@ def test_protecting_all_leaves_only_neighbour_discovery(bridged):
         assert_protected(bridged, [ethernet() / ip() / ICMP() / TEXT, ethernet() / ip(proto=253) / TEXT])
         frames = [bytes(ethernet() / ip(6) / ICMPv6ND_NA(tgt="fd00:1::2"))]
         assert bridged.carry(frames) == (frames, frames)
+        with dropping(bridged.paris, no_peer=1):
+            assert bridged.carry([ethernet() / ip(dst="10.3.0.2") / roce()]) == ([], [])
     finally:
         for site in bridged.both:
             site.attach(top=PROTECT)
@@ -175,6 +191,15 @@ def test_fragments_are_dropped_in_any_order(bridged):
     frames = [ethernet() / piece for piece in pieces]
     with dropping(bridged.paris, fragment=2 * len(frames)):
         assert bridged.carry(frames[::-1] + frames) == ([], [])
+
+
+def test_a_first_fragment_that_ends_before_its_ports_clears_nothing(bridged):
+    first = IPv6ExtHdrFragment(id=3, m=1, nh=60) / bytes(IPv6ExtHdrDestOpt(nh=60))
+    second = IPv6ExtHdrFragment(id=3, offset=1, nh=60) / bytes(
+        IPv6ExtHdrDestOpt(nh=17) / UDP(dport=4791, chksum=1) / TEXT
+    )
+    with dropping(bridged.paris, malformed=1, fragment=1):
+        assert bridged.carry([ethernet() / ip(6) / piece for piece in (first, second)]) == ([], [])
 
 
 def test_an_open_datagram_does_not_clear_a_protected_one_with_its_id(bridged):
@@ -237,3 +262,22 @@ def test_no_counter_repeats_under_a_key_across_cores_directions_and_starts(bridg
     assert len({key for key, _ in used}) == 4
     assert len(set(used)) == len(used)
     assert len(set(keystreams)) == len(keystreams)
+
+
+def test_nor_when_cores_send_at_once(bridged):
+    frame, cores, each = (
+        bytes(ethernet() / ip() / raw_roce(bytes(8))),
+        sorted(os.sched_getaffinity(0))[:4],
+        10_000,
+    )
+
+    def flood(core):
+        with gateway_sites.on_core(core):
+            for _ in range(each):
+                bridged.paris.wire.send(frame)
+
+    with concurrent.futures.ThreadPoolExecutor(len(cores)) as threads:
+        list(threads.map(flood, cores))
+    on_link, _ = bridged.carry([])
+    counters = [seen[62:70] for seen in on_link]
+    assert len(set(counters)) == len(counters) > each // 2

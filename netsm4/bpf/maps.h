@@ -37,10 +37,8 @@ struct Datagram {
   __u32 protocol;
 };
 
-// BPF_F_WRONLY keeps keys from being read back by the system call.
 struct {
   __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-  __uint(map_flags, BPF_F_WRONLY);
   __uint(max_entries, 1);
   __type(key, __u32);
   __type(value, struct Workspace);
@@ -48,7 +46,6 @@ struct {
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(map_flags, BPF_F_WRONLY);
   __type(key, struct KeyId);
   __type(value, struct KeyPair);
 } keys SEC(".maps");

@@ -104,6 +104,10 @@ VERIFIED_ONCE int parse_ip(struct __sk_buff* frame, __u32 offset, int is_version
   if (packet->is_later_fragment) return true;
   const __u32 protocol = packet->datagram.protocol;
   __be16 ports[2];
+  // A first fragment that ends before its ports could be anything's.
+  if (packet->is_fragment && (packet->transport_offset + sizeof ports > offset + packet->ip_bytes ||
+                              (!is_version_4 && is_extension_header(protocol))))
+    return false;
   if (bpf_skb_load_bytes(frame, packet->transport_offset, ports, sizeof ports))
     return protocol != IPPROTO_UDP && protocol != IPPROTO_TCP;
   packet->source_port = ports[0];
@@ -113,13 +117,18 @@ VERIFIED_ONCE int parse_ip(struct __sk_buff* frame, __u32 offset, int is_version
 
 enum Parsed { parsed_ip, parsed_other, parsed_malformed };
 
+static __always_inline bool is_vlan_tag(__be16 type) {
+  return type == bpf_htons(ETH_P_8021Q) || type == bpf_htons(ETH_P_8021AD) ||
+         type == bpf_htons(ETH_P_QINQ1) || type == bpf_htons(ETH_P_QINQ2) || type == bpf_htons(ETH_P_QINQ3);
+}
+
 static __always_inline enum Parsed parse_frame(struct __sk_buff* frame, struct Packet* packet) {
   for (__u32 offset = ETH_HLEN; offset <= ETH_HLEN + 4 * most_vlan_tags; offset += 4) {
     __be16 type;
     if (bpf_skb_load_bytes(frame, offset - sizeof type, &type, sizeof type)) break;
     if (type == bpf_htons(ETH_P_IP) || type == bpf_htons(ETH_P_IPV6))
       return parse_ip(frame, offset, type == bpf_htons(ETH_P_IP), packet) ? parsed_ip : parsed_malformed;
-    if (type != bpf_htons(ETH_P_8021Q) && type != bpf_htons(ETH_P_8021AD)) return parsed_other;
+    if (!is_vlan_tag(type)) return parsed_other;
   }
   return parsed_malformed;
 }
@@ -150,6 +159,8 @@ static __always_inline int icmp_type(const struct Packet* packet) {
 VERIFIED_ONCE int quotes_protected_packet(struct __sk_buff* frame, const struct Packet* packet) {
   if (!packet) return true;
   const int type = icmp_type(packet);
+  // An IPv6 redirect may have its quote in any of its options.
+  if (!is_ipv4(packet) && type == 137) return true;
   const bool is_error =
       is_ipv4(packet) ? (type >= 3 && type <= 5) || type == 11 || type == 12 : type >= 1 && type <= 4;
   if (!is_error) return false;
@@ -166,7 +177,8 @@ static __always_inline bool is_neighbour_discovery(const struct Packet* packet) 
 VERIFIED_ONCE int judge_fragment(const struct Packet* packet, int is_protected) {
   if (!packet) return verdict_fragment;
   const __u64 now = bpf_ktime_get_ns(), until = now + 1000000000;
-  const struct Datagram datagram = packet->datagram;
+  struct Datagram datagram = packet->datagram;
+  datagram.protocol = packet->first_protocol;  // later fragments do not show the last one
   if (is_protected || is_for_gateway(packet)) {
     bpf_map_delete_elem(&open_datagrams, &datagram);
     return verdict_fragment;

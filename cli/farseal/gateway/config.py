@@ -121,6 +121,8 @@ def _networks(peer: _Table, owners: dict[Network, str | int]) -> list[Network]:
         network = address.network
         if address.ip != network.network_address:
             peer.file.refuse(place, f"{text!r} has host bits set: write {network} or {address.ip}")
+        if isinstance(address.ip, ipaddress.IPv6Address) and address.ip.ipv4_mapped:
+            peer.file.refuse(place, f"{text!r} would match no packet: write it as IPv4")
         if network in owners:
             peer.file.refuse(place, f"{network} is already listed for peer {owners[network]}")
         owners[network] = peer.place[-1]

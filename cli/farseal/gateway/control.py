@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import signal
 from collections.abc import Iterator
 from typing import Any
@@ -10,18 +11,16 @@ from farseal.errors import FarsealError
 from farseal.gateway import data_plane, links
 from farseal.gateway.config import Config
 
+_LOCK = "/run/farseal-gateway.lock"  # root's alone, so that no other user can hold up a change
 _ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 @contextlib.contextmanager
 def _whole_change() -> Iterator[None]:
-    """One at a time in a network namespace, and a signal waits for its end."""
+    """One at a time, and a signal waits for its end."""
     data_plane.check_machine()
-    with open("/proc/thread-self/ns/net") as namespace:
-        try:
-            fcntl.flock(namespace, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FarsealError("another `farseal gateway` command is at work: try again") from None
+    with open(os.open(_LOCK, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
         try:
             yield
@@ -44,6 +43,13 @@ def attach(config: Config) -> bool:
         link = links.find(config.interface)
         if not link.is_ethernet:
             raise FarsealError(f"{link.name} is not an Ethernet interface")
+        if link.kind in ("bridge", "openvswitch"):
+            raise FarsealError(
+                f"{link.name} is a bridge, and what it forwards passes it by: name its port that faces the other site"
+            )
+        if link.master_kind in ("bond", "team"):
+            raise FarsealError(f"{link.name} is only one part of a {link.master_kind}: name the whole")
+        links.remove_loop(link.name, only_stale=True)
         replaces = data_plane.status(link.index) is not None
         try:
             wiring = data_plane.Wiring(link.index, *links.make_loop(link), link.mtu)
@@ -80,6 +86,11 @@ def status(interface: str) -> dict[str, Any]:
     data_plane.check_machine()
     link = links.find(interface)
     if not (found := data_plane.status(link.index)):
-        raise FarsealError(f"no gateway is attached to {interface}")
+        lost = (
+            ": it was made again since the attach, so its traffic crosses in the clear"
+            if links.loops_of(interface)
+            else ""
+        )
+        raise FarsealError(f"no gateway is attached to {interface}{lost}")
     found["keys"].sort(key=lambda key: (key["peer"], key["switch_id"]))
     return {"format": 1, "interface": interface, "warnings": list(_warnings(link, found["mtu"])), **found}

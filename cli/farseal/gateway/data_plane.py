@@ -13,7 +13,7 @@ from typing import Any
 
 from farseal import native
 from farseal.errors import FarsealError
-from farseal.gateway.config import Config, Rule
+from farseal.gateway.config import ROCE, Config, Rule
 
 _PORT_REASONS = {"roce": 1, "udp": 1 | 2, "tcp": 4}  # as in netsm4/formats.h
 _CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21}
@@ -70,7 +70,7 @@ def _direction_key(secret: bytes, sender: str, receiver: str, switch_id: int) ->
 
 def _port_table(rules: Sequence[Rule]) -> bytes:
     table = bytearray(1 << 16)
-    for rule in rules:
+    for rule in (ROCE if each.kind == "all" else each for each in rules):
         for port in rule.ports:
             table[port] |= _PORT_REASONS[rule.kind]
     return bytes(table)

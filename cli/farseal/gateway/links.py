@@ -36,6 +36,8 @@ class Link:
     is_ethernet: bool
     is_up: bool
     alias: str
+    kind: str
+    master_kind: str
 
     @property
     def loop_entry(self) -> str:
@@ -55,8 +57,10 @@ def all_links() -> dict[str, Link]:
             each.get("link_type") == "ether",
             "UP" in each["flags"],
             each.get("ifalias", ""),
+            each.get("linkinfo", {}).get("info_kind", ""),
+            each.get("linkinfo", {}).get("info_slave_kind", ""),
         )
-        for each in run("ip", "link", "show")
+        for each in run("ip", "-details", "link", "show")
     }
 
 
@@ -115,15 +119,21 @@ def make_loop(link: Link) -> tuple[int, int]:
     return socket.if_nametoindex(ends[0]), socket.if_nametoindex(ends[1])
 
 
-def remove_loop(link_name: str) -> bool:
-    """Also finds the loop of a link that is gone. Returns whether there was one."""
+def loops_of(link_name: str, only_stale: bool = False) -> list[str]:
+    """Their entries. A stale one is that of an earlier link of this name."""
     links = all_links()
     own_entry = links[link_name].loop_entry if link_name in links else None
-    entries = [
+    stale = [
         name
         for name, each in links.items()
-        if name == own_entry or (name.startswith("sm4in") and each.alias == _loop_alias(link_name))
+        if name != own_entry and name.startswith("sm4in") and each.alias == _loop_alias(link_name)
     ]
+    return [*stale, own_entry] if own_entry and own_entry in links and not only_stale else stale
+
+
+def remove_loop(link_name: str, only_stale: bool = False) -> bool:
+    """Returns whether there was one."""
+    entries = loops_of(link_name, only_stale)
     for name in entries:
         run("ip", "link", "delete", name)
     return bool(entries)

@@ -19,6 +19,11 @@ Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
 _LARGEST_FILE_BYTES = 16 << 20
 
 
+def _masked(cause: str) -> str:
+    """A key may have been pasted anywhere."""
+    return re.sub(r"[0-9A-Fa-f]{16,}|([0-9A-Fa-f]{2}[ :]){8,}[0-9A-Fa-f]{2}", "...", cause)
+
+
 def _holds(document: Any, place: Place) -> bool:
     try:
         for step in place:
@@ -45,7 +50,10 @@ class TomlFile:
         except tomllib.TOMLDecodeError as error:
             cause, _, position = str(error).rpartition(" (at ")
             line = found[1] if (found := re.match(r"line (\d+)", position)) else self._last_line()
-            raise FarsealError(f"{path}, line {line}: not TOML: {cause}") from None
+            raise FarsealError(f"{path}, line {line}: not TOML: {_masked(cause)}") from None
+        except (ValueError, RecursionError):
+            line = max(range(len(self._lines)), key=lambda index: len(self._lines[index])) + 1
+            raise FarsealError(f"{path}, line {line}: a value is too long, or nested too deeply") from None
 
     def _last_line(self) -> int:
         return "\n".join(self._lines).rstrip().count("\n") + 1
@@ -66,4 +74,4 @@ class TomlFile:
         """The parser keeps no positions, so the line is where the shortest start that has `place` ends."""
         counts = range(1, len(self._lines) + 1)
         line = 1 + bisect.bisect_left(counts, True, key=lambda count: self._start_holds(count, place))
-        raise FarsealError(f"{self._path}, line {line}: {cause}")
+        raise FarsealError(f"{self._path}, line {line}: {_masked(cause)}")
