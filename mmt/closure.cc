@@ -108,6 +108,17 @@ void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) 
   }
 }
 
+// Running out half way would stop this program, and not only the hand-off. Memory that has just been freed
+// shows after a heartbeat.
+void await_room(fabric::Cluster& cluster, u64 extents) {
+  for (const posix::Deadline patience(500'000'000); cluster.room_in_extents() < extents;
+       std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+    if (patience.left_ms() == 0)
+      posix::fail("it needs ", extents, " MiB, and the receiver's memory nodes and quota have room for ",
+                  cluster.room_in_extents());
+  }
+}
+
 // Each page is checked on its way, so that the sender does not give up the only good copy.
 void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& runs, const Layout& layout) {
   const std::vector<Slot> slots = slots_of(runs);
@@ -124,7 +135,7 @@ void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& run
     }
   });
   wipe(scratch.data(), scratch.size());
-  if (!intact) posix::fail("a page failed its integrity check");
+  if (!intact) posix::fail(bad_page);
 }
 
 }  // namespace
@@ -149,8 +160,10 @@ void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend) {
   region.forest().make_image(depth, root.tree_key, layout.nodes);
 
   std::vector<fabric::Loan> loans;
+  // Nobody checks a lent page, so a transfer must not leave a replica behind.
   if (may_lend && region.cluster() != nullptr)
-    loans = region.cluster()->lend(layout.extents, waiting.memory_nodes, waiting.tenant, root.loan_secret);
+    loans = region.cluster()->lend(layout.extents, waiting.memory_nodes, waiting.tenant, root.loan_secret,
+                                   mode == Mode::transfer);
   if (!loans.empty()) region.pager().freeze_slots();
 
   link.send_bytes({reinterpret_cast<const u8*>(&root), sizeof(root)});
@@ -187,6 +200,7 @@ Mode receive_closure(Region& region, SealedLink& link) {
 
   const bool borrowed =
       cluster != nullptr && !loans.empty() && cluster->borrow(layout.extents, loans, root.loan_secret);
+  if (!borrowed && cluster != nullptr) await_room(*cluster, layout.extents.size());
   for (const Run& run : runs)
     region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);
   link.send_verdict("");

@@ -7,6 +7,8 @@
 
 namespace farseal::mmt {
 
+inline constexpr std::string_view bad_page = "a page failed its integrity check";
+
 // The region is read-only. Whatever the outcome, it seals under a new key from now on, and overwrites nothing
 // that it has lent.
 void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend);

@@ -58,11 +58,8 @@ void Monitor::listen_again(SealedLink link) {
   idle_listeners_.remove_if([](const std::future<void>& each) {
     return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   });
-  idle_listeners_.push_back(std::async(std::launch::async, [this, own = std::move(link)]() mutable {
-    SealedLink idle = std::move(own);
-    idle.await_news(3 * reuse_within_ns);
-    answer(std::move(idle));
-  }));
+  idle_listeners_.push_back(
+      std::async(std::launch::async, [this, own = std::move(link)]() mutable { answer(std::move(own)); }));
 }
 
 std::unique_ptr<Region> Monitor::create(u64 bytes) {
@@ -83,6 +80,8 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
   if (!is_owner && (region.state() != State::read_only || mode == Mode::transfer))
     posix::fail(region.state() == State::read_only ? "a read-only copy can be copied, but not transferred"
                                                    : "the region holds nothing");
+  // Which also writes out its local pages, before any receiver is kept waiting, and frees their old keys.
+  if (is_owner) region.compact();
   if (region.pager().keys().live_epochs() + 2 > fabric::max_keys)
     posix::fail(
         "the region has pages under too many keys, from as many hand-offs; rewrite it, or copy it to a new "
@@ -122,6 +121,10 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
     if (region.state() == State::invalid) return;
   }
   if (is_owner && region.state() == State::read_only) region.make_valid();
+  if (failure == bad_page && region.cluster() != nullptr && region.cluster()->replicas() > 1) {
+    region.check_pages();
+    failure += "; every page has now been checked, so send it again";
+  }
   if (!failure.empty())
     posix::fail("the hand-off to ", destination.name, " at ", destination.url, " failed: ", failure);
 }
@@ -148,6 +151,7 @@ void Monitor::resolve(Region& region) {
 }
 
 void Monitor::answer(SealedLink link) {
+  link.await_news(std::max(3 * reuse_within_ns, patience_ns_));
   const auto opening = link.receive<Opening>();
   if (opening.version != handoff_version)
     return link.send_verdict("it speaks another version of the protocol");

@@ -28,6 +28,43 @@ void Region::make_invalid(const char* why) {
   pager().keys().start_epoch();  // which wipes the last of those that had pages
 }
 
+void Region::compact() {
+  const posix::SignalsBlocked quiet;
+  pager().evict_all();
+  const auto extent_of = [](dilos::Slot slot) { return (slot - 1) / fabric::slots_per_extent; };
+  std::vector<u32> used;
+  u64 pages = 0;
+  pager().for_each_sealed(first_page(), page_count(),
+                          [&](u64 /*page*/, dilos::Slot slot, secure::Epoch /*epoch*/) {
+                            if (extent_of(slot) >= used.size()) used.resize(extent_of(slot) + 1);
+                            ++used[extent_of(slot)];
+                            ++pages;
+                          });
+  if (used.size() - std::ranges::count(used, 0) <= 2 * (pages / fabric::slots_per_extent + 2)) return;
+
+  std::vector<u64> stragglers;
+  pager().for_each_sealed(first_page(), page_count(),
+                          [&](u64 page, dilos::Slot slot, secure::Epoch /*epoch*/) {
+                            if (used[extent_of(slot)] <= fabric::slots_per_extent / 2)
+                              stragglers.push_back(page);
+                          });
+  pager().freeze_slots();
+  for (const u64 page : stragglers) {
+    auto* first = reinterpret_cast<volatile u8*>(page * page_bytes);
+    const u8 same = *first;
+    *first = same;
+  }
+}
+
+void Region::check_pages() {
+  std::vector<u64> pages;
+  pager().for_each_sealed(
+      first_page(), page_count(),
+      [&](u64 page, dilos::Slot /*slot*/, secure::Epoch /*epoch*/) { pages.push_back(page); });
+  for (const u64 page : pages)
+    [[maybe_unused]] const u8 first = *reinterpret_cast<volatile u8*>(page * page_bytes);
+}
+
 SlotMover& Region::mover() {
   linux_host::Attachment& attachment = runtime_.attachment();
   if (!mover_) mover_.emplace(runtime_.platform(), attachment.link(), attachment.block().paging.timeout_ns);

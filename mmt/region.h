@@ -36,6 +36,12 @@ class Region {
   // This one also wipes the keys.
   void make_invalid(const char* why);
 
+  // While it is valid. Rewrites the pages that keep mostly empty extents alive, once those take most of its
+  // room.
+  void compact();
+  // Reads every page, so that the pager finds any bad copy and turns to another.
+  void check_pages();
+
   linux_host::Runtime& runtime() { return runtime_; }
   dilos::Pager& pager() { return runtime_.pager(); }
   Forest& forest() { return *runtime_.attachment().forest(); }

@@ -216,6 +216,43 @@ def test_a_commit_that_arrives_after_the_question_about_it_is_refused(join):
     assert (alice.state, bob.state) == ("valid", "waiting")
 
 
+def test_a_region_that_does_not_fit_is_refused(join):
+    with Node("4M") as small:
+        alice, bob = join("alice"), join("bob", memnodes=small.url)
+        alice.ask(f"fill(region := monitor.create({8 << 20}), 1)")
+        bob.start_receiving()
+        alice.start_sending(bob)
+        assert "have room for" in bob.answer()
+        assert "have room for" in alice.answer()
+        assert (alice.holds(1), bob.state) == (True, "waiting")
+
+
+def test_a_bad_replica_costs_one_try_and_no_page(join, tmp_path):
+    with Node(backing=tmp_path / "pool") as bad, Node() as good:
+        alice, bob = join("alice", memnodes=(bad.url, good.url), replicas=2), join("bob", memnodes=bad.url)
+        alice.make(1)
+        with (tmp_path / "pool").open("r+b") as pool:
+            for extent in range(16):
+                pool.seek(extent * EXTENT + 5 * SLOT)
+                pool.write(b"spoilt")
+        bob.start_receiving()
+        alice.start_sending(bob)
+        assert "send it again" in alice.answer()
+        assert "a page failed" in bob.answer()
+        alice.give(bob)
+        assert bob.holds(1)
+
+
+def test_many_hand_offs_use_up_neither_room_nor_keys(node, join):
+    alice, bob = join("alice", local="8M"), join("bob")
+    alice.make(1)
+    for turn in range(70):
+        alice.ask(f"region.array().__setitem__({turn * PAGE}, region.array()[{turn * PAGE}])")
+        alice.give(bob, copy=True)
+    assert bob.holds(1)
+    wait_until(lambda: node.held() <= 24 * EXTENT)
+
+
 def test_a_second_hand_off_needs_no_handshake(join):
     alice, bob = join("alice"), join("bob")
     with Wire(bob.url) as wire:

@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 import os
+import time
 import weakref
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
@@ -25,7 +26,8 @@ from farseal.rig import options_of
 
 STATES = ("valid", "read-only", "waiting", "invalid")
 _READ_ONLY_COPY, _MOVE_PAGES = 1, 2
-_FOR_EVER = (1 << 64) - 1
+_SLICE_SECONDS = 0.2  # so that Ctrl-C works
+_NONE_CAME = "no region has come"
 
 
 class _Facts(ctypes.Structure):
@@ -130,8 +132,18 @@ class Region:
 
     def receive(self, timeout: float = math.inf) -> "Region":
         """For a waiting region. The timeout is in seconds."""
-        self._call("receive", c_uint64(int(min(max(timeout, 0) * 1e9, _FOR_EVER))))
-        return self
+        end = time.monotonic() + timeout
+        while True:
+            try:
+                self._call(
+                    "receive", c_uint64(int(min(max(end - time.monotonic(), 0), _SLICE_SECONDS) * 1e9))
+                )
+                return self
+            except FarsealError as error:
+                if not str(error).startswith(_NONE_CAME):
+                    raise
+            if time.monotonic() >= end:
+                raise FarsealError(f"{_NONE_CAME} in {timeout:g} s")
 
     def resolve(self) -> None:
         """Asks again whether a hand-off that is in doubt was accepted."""

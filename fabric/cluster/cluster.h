@@ -45,10 +45,13 @@ class Cluster final : public Link {
 
   const std::string& tenant() const { return commons_.credential.name; }
   std::vector<u64> node_identities() const;
-  // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one
-  // there.
+  // How many more extents the nodes had room for at their last heartbeats.
+  u64 room_in_extents();
+  u64 replicas() const { return commons_.replicas; }
+  // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one, or
+  // with `every_copy` all of them, there.
   std::vector<Loan> lend(std::span<const u64> parts, std::span<const u64> memory_nodes,
-                         const wire::TenantName& tenant, const wire::Block& secret);
+                         const wire::TenantName& tenant, const wire::Block& secret, bool every_copy);
   // Makes the loans these parts, which must never be written. False, with nothing changed, unless each gets a
   // copy.
   bool borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret);

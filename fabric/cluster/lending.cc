@@ -13,8 +13,18 @@ std::vector<u64> Cluster::node_identities() const {
   return identities;
 }
 
+u64 Cluster::room_in_extents() {
+  u64 rooms = 0;
+  for (size_t number = 0; number < roster_.size(); ++number) {
+    Member& member = roster_[number];
+    if (member.reach() == Reach::up)
+      rooms += member.available_bytes() / paging_chunk_bytes + member.stock().size();
+  }
+  return rooms / commons_.replicas + commons_.extents.spares();
+}
+
 std::vector<Loan> Cluster::lend(std::span<const u64> parts, std::span<const u64> memory_nodes,
-                                const wire::TenantName& tenant, const wire::Block& secret) {
+                                const wire::TenantName& tenant, const wire::Block& secret, bool every_copy) {
   std::map<u8, std::vector<Loan>> by_node;
   for (const u64 part : parts) {
     Extent* extent = commons_.extents.find(part);
@@ -25,8 +35,10 @@ std::vector<Loan> Cluster::lend(std::span<const u64> parts, std::span<const u64>
       const Locked locked(extent->lock);
       for (Copy& copy : extent->copies) {
         if (copy.state != Copy::State::trusted || copy.room.handle == 0 || roster_.reach(copy) != Reach::up ||
-            std::ranges::count(memory_nodes, roster_[copy.node].identity()) == 0)
+            std::ranges::count(memory_nodes, roster_[copy.node].identity()) == 0) {
+          if (every_copy && copy.state == Copy::State::trusted) return {};
           continue;
+        }
         copy.room.is_shared = true;
         lent.push_back(copy);
       }
