@@ -39,8 +39,8 @@ FARSEAL_API farseal_smt* farseal_smt_open(const farseal_smt_options* options);
 FARSEAL_API void farseal_smt_close(farseal_smt* smt);
 /* With the real port. */
 FARSEAL_API const char* farseal_smt_url(farseal_smt* smt);
-/* For an event loop: call farseal_smt_next() when it is readable, and every millisecond while RPCs are
- * outstanding. */
+/* For an event loop: call farseal_smt_next() when it is readable, every few seconds in any case, and every
+ * millisecond while RPCs are outstanding. */
 FARSEAL_API int farseal_smt_descriptor(farseal_smt* smt);
 
 enum { FARSEAL_SMT_NO_FORWARD_SECRECY = 1 };
@@ -62,7 +62,8 @@ FARSEAL_API const char* farseal_smt_peer(farseal_smt* smt, uint64_t session);
 /* Gives the RPC's id. It ends in one event, a response or a failure, and the server sees it at most once.
  * With too much outstanding this fails with errno set to EAGAIN. */
 FARSEAL_API uint64_t farseal_smt_call(farseal_smt* smt, uint64_t session, const void* request, size_t bytes);
-/* Gives 1, or 0 if the RPC has been answered or its client has gone. */
+/* Gives 1, or 0 if the RPC has been answered, its client has gone, or 128 MiB of responses are unconfirmed.
+ */
 FARSEAL_API int farseal_smt_respond(farseal_smt* smt, uint64_t session, uint64_t id, const void* response,
                                     size_t bytes);
 

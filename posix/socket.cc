@@ -99,15 +99,24 @@ std::vector<SocketAddress> resolve(const std::string& host, u16 port) {
   return addresses;
 }
 
-Descriptor connect_tcp(const SocketAddress& address, const Deadline& deadline) {
+Descriptor start_connecting(const SocketAddress& address) {
   Descriptor socket = open_socket(address);
-  int error = connect(socket.get(), address.get(), address.length) == 0 ? 0 : errno;
-  if (error == EINPROGRESS) {
-    deadline.wait_for(socket.get(), POLLOUT);
-    socklen_t length = sizeof(error);
-    getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length);
-  }
+  if (connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS)
+    fail(std::strerror(errno));
+  return socket;
+}
+
+void finish_connecting(int socket) {
+  int error = 0;
+  socklen_t length = sizeof(error);
+  getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &length);
   if (error != 0) fail(std::strerror(error));
+}
+
+Descriptor connect_tcp(const SocketAddress& address, const Deadline& deadline) {
+  Descriptor socket = start_connecting(address);
+  deadline.wait_for(socket.get(), POLLOUT);
+  finish_connecting(socket.get());
   return socket;
 }
 

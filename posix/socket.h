@@ -44,6 +44,9 @@ std::vector<SocketAddress> resolve(const std::string& host, u16 port);
 
 // These sockets are non-blocking, and send without delay.
 Descriptor connect_tcp(const SocketAddress& address, const Deadline& deadline);
+// The same in two halves, between which the socket must become writable.
+Descriptor start_connecting(const SocketAddress& address);
+void finish_connecting(int socket);
 Descriptor listen_tcp(const SocketAddress& address);
 Descriptor accept_tcp(int listener);  // holds -1 if that failed
 

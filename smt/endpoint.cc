@@ -60,9 +60,10 @@ u64 Endpoint::next_work_ns() const {
 }
 
 std::optional<Event> Endpoint::next_event() {
-  if (events_.empty()) return std::nullopt;
-  Event event = std::move(events_.front());
-  events_.pop_front();
+  if (!has_event()) return std::nullopt;
+  std::deque<Event>& line = events_.empty() ? requests_ : events_;
+  Event event = std::move(line.front());
+  line.pop_front();
   return event;
 }
 

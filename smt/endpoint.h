@@ -54,7 +54,7 @@ class Endpoint final : Transport::Owner {
   void receive(const Address& from, std::span<const u8> packet) { transport_.receive(from, packet); }
   void advance();
   u64 next_work_ns() const;
-  bool has_event() const { return !events_.empty(); }
+  bool has_event() const { return !events_.empty() || (!requests_.empty() && transport_.wants_responses()); }
   std::optional<Event> next_event();
   // Makes one key ahead of need. False if there was none to make.
   bool use_idle_time() { return office_.pregenerate(); }
@@ -64,6 +64,7 @@ class Endpoint final : Transport::Owner {
   u64 connect(const Address& server, const std::string& server_name);
   u64 connect(const Address& server, Prepared prepared);
   Prepared prepare(std::span<const u8> ticket, const std::string& server_name, bool forward_secret) const;
+  Prepared prepare(const Ticket& checked, const std::string& server_name, bool forward_secret) const;
   // The ticket comes as an event, and the session ends.
   u64 ask_for_ticket(const Address& server, const std::string& server_name);
   // Gives the RPC's id; or nothing if too much is outstanding, until some of that has ended.
@@ -74,7 +75,7 @@ class Endpoint final : Transport::Owner {
   void forget_resumptions() { resumptions_.clear(); }
 
   bool awaits_response(const RpcId& rpc) const { return transport_.awaits_response(rpc); }
-  // False if the RPC has been answered, or its client has gone.
+  // False if the RPC has been answered, its client has gone, or there is no memory for the response.
   bool respond(const RpcId& rpc, std::span<const u8> response);
   const Bytes& ticket() { return office_.ticket(calendar_s_); }
 
@@ -117,6 +118,7 @@ class Endpoint final : Transport::Owner {
   Bytes open_session(const Message& message);
   Bytes finish_handshake(const Message& message);
   void make_room_for_a_session();
+  void retire(u64 number);
   void tend_server_sessions();
 
   Wire& wire_;
@@ -129,13 +131,17 @@ class Endpoint final : Transport::Owner {
   u64 calendar_s_ = 0;
   u64 next_tending_ns_ = 0;
   std::deque<Event> events_;
+  std::deque<Event> requests_;
   Preface opened_;
 
   std::unordered_map<u64, ClientSession> calling_;
   std::vector<std::pair<u64, std::string>> doomed_;
   std::map<std::string, Resumption> resumptions_;  // by the server's name and address
   u64 awaiting_keys_bytes_ = 0;
-  std::unordered_map<u64, ServerSession> serving_;
+  std::unordered_map<u64, ServerSession, RpcId::Hash> serving_;
+  // So that no other client takes the number of a session that the application may still know.
+  std::set<u64> retired_;
+  std::deque<u64> retired_in_order_;
 };
 
 // A client that has nothing to say says so this often, and a server forgets one that has missed a few.

@@ -8,8 +8,7 @@ namespace farseal::smt {
 namespace {
 
 constexpr size_t most_resumptions = 1024;
-// As long as its answer, so that a forged source address gains an attacker nothing.
-constexpr size_t opening_bytes = 1200;
+
 constexpr size_t longest_refusal = 300;
 
 std::string resumption_key(const ClientSession& session) {
@@ -57,8 +56,11 @@ u64 Endpoint::connect(const Address& server, const std::string& server_name) {
 
 Prepared Endpoint::prepare(std::span<const u8> ticket, const std::string& server_name,
                            bool forward_secret) const {
+  return prepare(Ticket::open(ticket, credentials_, server_name, calendar_s_), server_name, forward_secret);
+}
+
+Prepared Endpoint::prepare(const Ticket& checked, const std::string& server_name, bool forward_secret) const {
   const u64 number = new_session_number();
-  const Ticket checked = Ticket::open(ticket, credentials_, server_name, calendar_s_);
   return {number, checked, server_name,
           EarlyHello(credentials_, checked, settings_.suite, forward_secret,
                      context_of(number, Opening::zero_rtt, settings_.id_bits))};
@@ -239,9 +241,7 @@ void Endpoint::end(u64 number, const char* why) {
 
 void Endpoint::close(u64 session) {
   end(session, "");
-  std::erase_if(events_, [&](const Event& event) {
-    return event.rpc.session == session && event.kind != Event::Kind::request;
-  });
+  std::erase_if(events_, [&](const Event& event) { return event.rpc.session == session; });
 }
 
 void Endpoint::close_all() {

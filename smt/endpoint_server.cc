@@ -7,6 +7,8 @@ namespace farseal::smt {
 
 using Admission = Transport::Admission;
 
+constexpr size_t most_retired = 1 << 16;
+
 Admission Endpoint::admit(const RpcId& rpc) {
   const auto found = serving_.find(rpc.session);
   if (found == serving_.end())
@@ -50,6 +52,7 @@ Bytes Endpoint::open_session(const Message& message) {
     session.install(accepted.secrets, true);
     answer = std::move(accepted.answer);
   }
+  if (retired_.contains(message.rpc.session)) posix::fail("its session's number has been used");
   serving_.emplace(message.rpc.session, std::move(session));
   return answer;
 }
@@ -69,6 +72,7 @@ Bytes Endpoint::finish_handshake(const Message& message) {
 Endpoint::Damage Endpoint::take_request(const Message& message) {
   const RpcId& rpc = message.rpc;
   if (message.content == Content::handshake) {
+    if (rpc.id == 0 && message.bytes.size() < opening_bytes) return {{0, 0}};
     FieldWriter answer;
     try {
       const Bytes flight = rpc.id == 0 ? open_session(message) : finish_handshake(message);
@@ -94,11 +98,11 @@ Endpoint::Damage Endpoint::take_request(const Message& message) {
     if (id != rpc.id) transport_.release({rpc.session, id});
   }
   if (opened_.is_notice) {
-    if (opened_.closes) serving_.erase(rpc.session);
+    if (opened_.closes) retire(rpc.session);
     return {};
   }
   *transport_.memo_of(rpc) = session.sending->key_for(rpc.id);
-  events_.push_back(std::move(event));
+  requests_.push_back(std::move(event));
   return {};
 }
 
@@ -107,19 +111,33 @@ bool Endpoint::respond(const RpcId& rpc, std::span<const u8> response) {
     posix::fail("a message can have at most ", largest_message, " bytes");
   std::shared_ptr<void>* memo = transport_.memo_of(rpc);
   if (memo == nullptr || *memo == nullptr) return false;
+  if (!transport_.has_room_to_respond()) {
+    transport_.release(rpc);
+    return false;
+  }
   // The key is taken, since a second response would be sealed under the first one's nonces.
   seal(std::static_pointer_cast<RecordKey>(std::exchange(*memo, nullptr)), {}, response,
        {rpc, true, Content::sealed, {}});
   return true;
 }
 
+void Endpoint::retire(u64 number) {
+  if (!serving_.extract(number).mapped().receiving) return;
+  retired_.insert(retired_in_order_.emplace_back(number));
+  if (retired_in_order_.size() <= most_retired) return;
+  retired_.erase(retired_in_order_.front());
+  retired_in_order_.pop_front();
+}
+
 void Endpoint::tend_server_sessions() {
   for (auto each = serving_.begin(); each != serving_.end();) {
-    ServerSession& session = each->second;
+    auto& [number, session] = *each++;
     if (now_ns_ - session.opened_ns > 4 * settings_.limits.timeout_ns) session.early.reset();
-    const u64 patience_ns = session.receiving ? 4 * heartbeat_ns : 2 * settings_.limits.timeout_ns;
-    each = now_ns_ - session.active_ns > patience_ns ? serving_.erase(each) : std::next(each);
+    if (now_ns_ - session.active_ns >
+        (session.receiving ? 4 * heartbeat_ns : 2 * settings_.limits.timeout_ns))
+      retire(number);
   }
+  std::erase_if(requests_, [this](const Event& request) { return !awaits_response(request.rpc); });
 }
 
 }  // namespace farseal::smt

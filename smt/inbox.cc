@@ -16,6 +16,10 @@ u32 start_of(u32 length) { return std::min(length, unscheduled_bytes); }
 
 }  // namespace
 
+bool Inbox::has_room() const {
+  return unscheduled_held_ + unscheduled_bytes + bookkeeping_bytes <= budget_bytes_ / 2;
+}
+
 Inbox::Partial* Inbox::find(const RpcId& rpc) {
   if (partials_.empty()) return nullptr;
   const auto found = partials_.find(rpc);
@@ -33,7 +37,7 @@ Inbox::Partial* Inbox::add(const Address& from, const Packet& packet, u64 now_ns
   }
   if (partial == nullptr) {
     const u32 start = start_of(header.length);
-    if (unscheduled_held_ + start + bookkeeping_bytes > budget_bytes_ / 2) return nullptr;
+    if (!has_room()) return nullptr;
     const std::vector<bool> none((header.length + payload_bytes - 1) / payload_bytes);
     partial = &partials_
                    .emplace(header.rpc,

@@ -12,7 +12,7 @@ struct Range {
   u32 bytes;
 };
 
-// A transport has one for requests and one for responses.
+// A transport has one each for requests, responses and strangers' handshakes.
 class Inbox {
  public:
   struct Partial {
@@ -34,6 +34,7 @@ class Inbox {
   Inbox(Wire& wire, bool at_server, u64 budget_bytes)
       : wire_(wire), at_server_(at_server), budget_bytes_(budget_bytes) {}
 
+  bool has_room() const;
   Partial* find(const RpcId& rpc);
   // Null if the packet was dropped, or was not new.
   Partial* add(const Address& from, const Packet& packet, u64 now_ns);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "posix/random.h"
 
 namespace farseal::smt {
 
@@ -47,7 +48,10 @@ struct RpcId {
 
   bool operator==(const RpcId&) const = default;
   struct Hash {
-    size_t operator()(const RpcId& rpc) const { return rpc.session * 0x9e3779b97f4a7c15 + rpc.id; }
+    size_t operator()(const RpcId& rpc) const { return (*this)(rpc.session) + rpc.id; }
+    size_t operator()(u64 number) const { return (number * key ^ number * key >> 32) * key; }
+
+    u64 key = posix::random_value<u64>() | 1;  // since strangers choose the sessions' numbers
   };
 };
 

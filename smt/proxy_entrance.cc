@@ -24,6 +24,9 @@ class Entrance {
         each = streams_.erase(each);
       }
     }
+    std::erase_if(endings_, [this](const auto& each) {
+      return !station_.endpoint.has_session(session_) || call(each.first, each.second);
+    });
     if (!await_work(station_, watched_)) return false;
     for (size_t index = 2; auto& [number, stream] : streams_) {
       if (const pollfd& own = watched_[index++]; own.revents != 0) move_bytes(stream, own.events);
@@ -42,7 +45,9 @@ class Entrance {
     bool is_open = false;
     bool is_writing = false;
     bool is_reading = false;
-    bool has_ended = false;
+    bool has_ended = false;  // the client's direction
+    bool server_has_ended = false;
+    bool is_broken = false;
   };
 
   void accept() {
@@ -51,7 +56,9 @@ class Entrance {
       return std::this_thread::sleep_for(std::chrono::milliseconds(1));  // out of descriptors, perhaps
     try {
       if (!station_.endpoint.has_session(session_)) {
+        for (const auto& [number, stream] : streams_) reset_on_close(stream.socket.get());
         streams_.clear();
+        endings_.clear();
         calls_.clear();
         session_ = connect_();
       }
@@ -70,27 +77,33 @@ class Entrance {
 
   // False once the stream is over.
   bool send_due(u64 number, Stream& stream) {
-    if (!station_.endpoint.has_session(session_)) return false;
+    stream.is_broken |= !station_.endpoint.has_session(session_);
+    if (stream.is_broken) reset_on_close(stream.socket.get());
+    if (stream.is_broken ||
+        (stream.has_ended && stream.server_has_ended && !stream.due && !stream.is_writing)) {
+      endings_.emplace_back(number, stream.is_broken ? Verb::abort : Verb::close);
+      return false;
+    }
     if (stream.due && call(number, *stream.due, stream.to_server)) {
-      if (std::exchange(stream.due, std::nullopt) == Verb::close) return false;
+      stream.due.reset();
       stream.is_writing = true;
       stream.to_server.clear();
     }
-    if (stream.is_open && !stream.is_reading && stream.to_client.empty())
+    if (stream.is_open && !stream.is_reading && !stream.server_has_ended && stream.to_client.empty())
       stream.is_reading = call(number, Verb::read);
     return true;
   }
 
-  static void finish(Stream& stream) { stream = {.socket{}, .due = Verb::close}; }
-
-  static void move_bytes(Stream& stream, short events) {
-    if ((events & POLLOUT) != 0 && !write_some(stream.socket.get(), stream.to_client)) return finish(stream);
+  static void move_bytes(Stream& stream, short events) try {
+    if ((events & POLLOUT) != 0) stream.is_broken |= !write_some(stream.socket.get(), stream.to_client);
     if ((events & POLLIN) == 0) return;
     if (std::optional<Bytes> bytes = read_some(stream.socket.get())) {
       stream.has_ended = bytes->empty();
       stream.due = stream.has_ended ? Verb::shut : Verb::write;
       stream.to_server = std::move(*bytes);
     }
+  } catch (const std::runtime_error&) {
+    stream.is_broken = true;
   }
 
   void handle(const Event& event) {
@@ -98,25 +111,31 @@ class Entrance {
       posix::log("the session has ended: ", event.text());
     const auto call =
         event.rpc.session == session_ ? calls_.extract(event.rpc.id) : decltype(calls_)::node_type();
-    const auto found = call ? streams_.find(call.mapped().first) : streams_.end();
-    if (found == streams_.end() || found->second.due == Verb::close) return;
-    Stream& stream = found->second;
+    if (!call) return;
+    const auto [number, verb] = call.mapped();
     const bool has_failed = event.kind == Event::Kind::failure || event.bytes().empty();
+    if (verb >= Verb::close && has_failed) endings_.emplace_back(number, verb);
+    const auto found = streams_.find(number);
+    if (found == streams_.end()) return;
+    Stream& stream = found->second;
     const auto outcome = has_failed ? Outcome::failed : static_cast<Outcome>(event.bytes().front());
-    if (outcome == Outcome::failed)
-      posix::log("a connection has ended: ", event.text().substr(has_failed ? 0 : 1));
-    if (call.mapped().second != Verb::read) {
-      // The server's last words may still be on their way, so only a read ends an open stream in order.
-      if (outcome == Outcome::failed) return finish(stream);
+    if (outcome == Outcome::failed) {
+      if (!std::exchange(stream.is_broken, true))
+        posix::log("a connection has broken: ", event.text().substr(has_failed ? 0 : 1));
+    } else if (verb != Verb::read) {
+      // The server's last words may still be on their way, so a write that it refuses ends only that
+      // direction.
       stream.has_ended |= outcome == Outcome::ended;
       stream.is_open = true;
       stream.is_writing = false;
-      return;
+    } else if (outcome == Outcome::ended) {
+      stream.server_has_ended = true;
+      shutdown(stream.socket.get(), SHUT_WR);
+    } else {
+      stream.is_reading = false;
+      stream.to_client.assign(event.bytes().begin() + 1, event.bytes().end());
+      stream.is_broken |= !write_some(stream.socket.get(), stream.to_client);
     }
-    if (outcome != Outcome::done) return finish(stream);
-    stream.is_reading = false;
-    stream.to_client.assign(event.bytes().begin() + 1, event.bytes().end());
-    if (!write_some(stream.socket.get(), stream.to_client)) finish(stream);
   }
 
   Station& station_;
@@ -126,6 +145,7 @@ class Entrance {
   u64 last_stream_ = 0;
   std::map<u64, Stream> streams_;
   std::unordered_map<u64, std::pair<u64, Verb>> calls_;
+  std::vector<std::pair<u64, Verb>> endings_;  // that the exit has yet to hear of
   std::vector<pollfd> watched_;
 };
 

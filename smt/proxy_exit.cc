@@ -4,7 +4,6 @@
 namespace farseal::smt::proxy {
 namespace {
 
-constexpr u64 connect_within_ns = 1'000'000'000;
 constexpr u64 sweep_period_ns = 1'000'000'000;
 
 class Exit {
@@ -15,12 +14,14 @@ class Exit {
   bool step(int stop) {
     watched_ = {{stop, POLLIN, 0}};
     for (const auto& [key, stream] : streams_) {
-      const auto events = static_cast<short>((stream.read ? POLLIN : 0) | (stream.write ? POLLOUT : 0));
+      const auto events =
+          static_cast<short>((stream.read ? POLLIN : 0) | (stream.write || stream.open ? POLLOUT : 0));
       watched_.push_back({events != 0 ? stream.socket.get() : -1, events, 0});
     }
     if (!await_work(station_, watched_)) return false;
     for (size_t index = 1; auto& [key, stream] : streams_) {
       if (watched_[index++].revents == 0) continue;
+      if (stream.open) go_on_opening(stream);
       if (stream.write) go_on_writing(stream);
       if (stream.read) go_on_reading(stream);
     }
@@ -42,7 +43,9 @@ class Exit {
 
  private:
   struct Stream {
-    posix::Descriptor socket;
+    posix::Descriptor socket{};
+    size_t addresses_tried = 0;
+    std::optional<RpcId> open{};
     std::optional<RpcId> read{};
     std::optional<RpcId> write{};
     Bytes unwritten{};
@@ -58,27 +61,40 @@ class Exit {
       answer(*std::exchange(stream.write, std::nullopt), is_alive ? Outcome::done : Outcome::ended);
   }
 
-  void go_on_reading(Stream& stream) {
+  void go_on_reading(Stream& stream) try {
     if (const std::optional<Bytes> bytes = read_some(stream.socket.get()))
       answer(*std::exchange(stream.read, std::nullopt), bytes->empty() ? Outcome::ended : Outcome::done,
              *bytes);
+  } catch (const std::runtime_error& error) {
+    answer(*std::exchange(stream.read, std::nullopt), Outcome::failed, bytes_in(error.what()));
   }
 
-  posix::Descriptor connect() const {
-    for (size_t index = 0;; ++index) {
+  // At first, and then whenever an attempt has ended.
+  void go_on_opening(Stream& stream) {
+    std::string trouble;
+    for (bool has_begun = stream.addresses_tried != 0; has_begun || stream.addresses_tried < target_.size();
+         has_begun = false) {
       try {
-        return posix::connect_tcp(target_[index], posix::Deadline(connect_within_ns));
+        if (has_begun) {
+          posix::finish_connecting(stream.socket.get());
+          answer(*std::exchange(stream.open, std::nullopt), Outcome::done);
+        } else {
+          stream.socket = posix::start_connecting(target_[stream.addresses_tried++]);
+        }
+        return;
       } catch (const std::runtime_error& error) {
-        if (index + 1 == target_.size()) posix::fail("the far proxy cannot reach its server: ", error.what());
+        trouble = error.what();
       }
     }
+    answer(*std::exchange(stream.open, std::nullopt), Outcome::failed,
+           bytes_in("the far proxy cannot reach its server: " + trouble));
   }
 
   void handle(const RpcId& rpc, std::span<const u8> request) {
     FieldReader fields(request);
     const auto verb = static_cast<Verb>(fields.number<u8>());
     const std::pair key(rpc.session, fields.number<u64>());
-    if (verb == Verb::open) streams_[key] = {connect()};
+    if (verb == Verb::open) return go_on_opening(streams_[key] = {.open = rpc});
     const auto found = streams_.find(key);
     if (found == streams_.end()) return answer(rpc, Outcome::ended);
     Stream& stream = found->second;
@@ -93,8 +109,9 @@ class Exit {
       return go_on_writing(stream);
     }
     if (verb == Verb::shut) shutdown(stream.socket.get(), SHUT_WR);
-    if (verb == Verb::close) {
-      for (const std::optional<RpcId>& waiting : {stream.read, stream.write}) {
+    if (verb == Verb::abort) reset_on_close(stream.socket.get());
+    if (verb >= Verb::close) {
+      for (const std::optional<RpcId>& waiting : {stream.open, stream.read, stream.write}) {
         if (waiting) answer(*waiting, Outcome::ended);
       }
       streams_.erase(found);

@@ -20,7 +20,12 @@ std::optional<Bytes> read_some(int socket) {
   static thread_local Bytes buffer(most_bytes_at_once);
   const ssize_t size = recv(socket, buffer.data(), buffer.size(), MSG_DONTWAIT);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-  return Bytes(buffer.begin(), buffer.begin() + std::max<ssize_t>(size, 0));
+  return Bytes(buffer.begin(), buffer.begin() + posix::checked(size, "read"));
+}
+
+void reset_on_close(int socket) {
+  const linger at_once{1, 0};
+  setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
 }
 
 bool write_some(int socket, Bytes& bytes) {

@@ -15,6 +15,9 @@ enum class Opening : u8 { tls = 1, zero_rtt, ticket };
 // And of each of the server's answers. A refusal's text follows it.
 enum class Verdict : u8 { accepted = 1, refused };
 
+// It is about as long as its answer, so that a forged source address gains little.
+inline constexpr size_t opening_bytes = 1200;
+
 inline constexpr u8 fewest_id_bits = 8;
 inline constexpr u8 most_id_bits = 18;  // at most 2^24.2 records, which is within AES-GCM's limit for TLS
 inline constexpr size_t most_receipts = 128;

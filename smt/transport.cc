@@ -16,7 +16,14 @@ Transport::Transport(Wire& wire, Owner& owner, const Limits& limits)
       owner_(owner),
       limits_(limits),
       responses_(wire, false, limits.budget_bytes),
-      requests_(wire, true, limits.budget_bytes) {}
+      requests_(wire, true, limits.budget_bytes),
+      handshakes_(wire, true, limits.budget_bytes) {}
+
+void Transport::set_time(u64 now_ns) {
+  const u64 passed_ns = now_ns - paused_ns_ - now_ns_;
+  paused_ns_ += passed_ns - std::min(passed_ns, limits_.timeout_ns / 4);
+  now_ns_ = now_ns - paused_ns_;
+}
 
 void Transport::receive(const Address& from, std::span<const u8> bytes) {
   if (const std::optional<Packet> packet = parse_packet(bytes))
@@ -33,13 +40,15 @@ void Transport::advance() {
 }
 
 u64 Transport::next_work_ns() const {
-  if (!queue_.empty()) return now_ns_;
-  const bool has_clients = !served_.empty() || requests_.held_bytes() != 0;
-  return std::min(calls_.empty() ? never : next_probe_ns_, has_clients ? next_sweep_ns_ : never);
+  if (!queue_.empty()) return now_ns_ + paused_ns_;
+  const bool has_clients = !served_.empty() || requests_.held_bytes() + handshakes_.held_bytes() != 0;
+  if (calls_.empty() && !has_clients) return never;
+  return paused_ns_ + std::min(calls_.empty() ? never : next_probe_ns_, has_clients ? next_sweep_ns_ : never);
 }
 
 u64 Transport::held_bytes() const {
-  return call_bytes_ + served_bytes_[0] + served_bytes_[1] + requests_.held_bytes() + responses_.held_bytes();
+  return call_bytes_ + served_bytes_[0] + served_bytes_[1] + requests_.held_bytes() +
+         handshakes_.held_bytes() + responses_.held_bytes();
 }
 
 void Transport::enqueue(const RpcId& rpc, bool from_server, Outgoing& message) {

@@ -46,8 +46,8 @@ class Transport {
 
   Transport(Wire& wire, Owner& owner, const Limits& limits);
 
-  // Sets the time for the calls that follow.
-  void set_time(u64 now_ns) { now_ns_ = now_ns; }
+  // Sets the time for the calls that follow. A long pause of ours is not held against any peer.
+  void set_time(u64 now_ns);
   void receive(const Address& from, std::span<const u8> bytes);
   // Runs the timers, and sends what may be sent, shortest first.
   void advance();
@@ -62,6 +62,9 @@ class Transport {
   bool awaits_response(const RpcId& rpc) const;
   // The owner's, for as long as the RPC is being served. Null if it is not.
   std::shared_ptr<void>* memo_of(const RpcId& rpc);
+  // Requests should wait while many responses are unconfirmed. With too many more, a response is dropped.
+  bool wants_responses() const { return response_bytes_ < limits_.budget_bytes; }
+  bool has_room_to_respond() const { return response_bytes_ < 4 * limits_.budget_bytes; }
   void respond(const RpcId& rpc, Content content, Bytes response);
   // Its client needs the response no more.
   void release(const RpcId& rpc);
@@ -98,6 +101,7 @@ class Transport {
     u64 heard_ns;
     u64 charge;
     std::shared_ptr<void> memo{};
+    u8 resends = 0;
   };
 
   struct Turn {
@@ -128,12 +132,15 @@ class Transport {
   Damage hand_over_request(const Message& message);
   Admission admission_of(const RpcId& rpc);
   u64& served_bytes(const RpcId& rpc) { return served_bytes_[rpc.id < first_sealed_id ? 0 : 1]; }
+  Inbox& inbox_for(const RpcId& rpc) { return rpc.id < first_sealed_id ? handshakes_ : requests_; }
+  void refund(const RpcId& rpc, const Served& served);
   void forget_silent_clients();
 
   Wire& wire_;
   Owner& owner_;
   Limits limits_;
   u64 now_ns_ = 0;
+  u64 paused_ns_ = 0;  // by which our clock is behind the caller's
   std::vector<Turn> queue_;
   u64 resent_packets_ = 0;
 
@@ -146,6 +153,8 @@ class Transport {
 
   std::unordered_map<RpcId, Served, RpcId::Hash> served_;
   Inbox requests_;
+  Inbox handshakes_;
+  u64 response_bytes_ = 0;
   std::array<u64, 2> served_bytes_{};  // apart, so that strangers' handshakes cannot crowd out sessions
   u64 next_sweep_ns_ = 0;
 };

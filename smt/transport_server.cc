@@ -1,6 +1,12 @@
 #include "smt/transport.h"
 
 namespace farseal::smt {
+namespace {
+
+// Its source address is unproven, so it must not be able to draw much traffic.
+constexpr u8 most_resends_to_a_stranger = 8;
+
+}  // namespace
 
 Transport::Admission Transport::admission_of(const RpcId& rpc) {
   const Admission admission = owner_.admit(rpc);
@@ -20,18 +26,21 @@ void Transport::receive_as_server(const Address& from, const Packet& packet) {
     Served& served = found->second;
     served.heard_ns = now_ns_;
     if (header.type == Type::busy || served.response.bytes.empty()) return answer(Type::busy, 1);
+    if (header.rpc.id == 0 && served.resends == most_resends_to_a_stranger) return;
+    ++served.resends;
     return obey(header, served.response);
   }
   if (header.type != Type::resend) return;
   const Admission admission = admission_of(header.rpc);
   if (admission == Admission::seen) return;
   if (admission == Admission::no_session) return answer(Type::no_session);
-  Inbox::Partial* partial = requests_.find(header.rpc);
+  Inbox& inbox = inbox_for(header.rpc);
+  Inbox::Partial* partial = inbox.find(header.rpc);
   if (partial != nullptr) partial->heard_ns = now_ns_;
   if (admission == Admission::later) return answer(Type::busy);
-  if (partial == nullptr) return answer(Type::unknown);
-  requests_.ask_again(header.rpc, *partial);
-  requests_.reconsider_grants();
+  if (partial == nullptr) return answer(inbox.has_room() ? Type::unknown : Type::busy);
+  inbox.ask_again(header.rpc, *partial);
+  inbox.reconsider_grants();
 }
 
 void Transport::receive_request(const Address& from, const Packet& packet) {
@@ -45,7 +54,7 @@ void Transport::receive_request(const Address& from, const Packet& packet) {
   if (admission_of(header.rpc) != Admission::yes) return;
   if (header.content == Content::handshake && served_.contains(header.rpc))
     return;  // a refusal leaves no session
-  assemble(requests_, from, packet, &Transport::hand_over_request);
+  assemble(inbox_for(header.rpc), from, packet, &Transport::hand_over_request);
 }
 
 Transport::Damage Transport::hand_over_request(const Message& message) {
@@ -71,8 +80,7 @@ std::shared_ptr<void>* Transport::memo_of(const RpcId& rpc) {
 void Transport::respond(const RpcId& rpc, Content content, Bytes response) {
   const auto found = served_.find(rpc);
   if (found == served_.end()) return;
-  // Small requests can have large responses. Its client then hears nothing, and says so.
-  if (served_bytes(rpc) >= 4 * limits_.budget_bytes) return release(rpc);
+  if (content != Content::handshake) response_bytes_ += response.size();
   Served& served = found->second;
   const u64 charge = response.size() + rpc_bookkeeping_bytes;
   served_bytes(rpc) += charge - std::exchange(served.charge, charge);
@@ -81,10 +89,15 @@ void Transport::respond(const RpcId& rpc, Content content, Bytes response) {
   enqueue(rpc, true, served.response);
 }
 
+void Transport::refund(const RpcId& rpc, const Served& served) {
+  served_bytes(rpc) -= served.charge;
+  if (rpc.id >= first_sealed_id) response_bytes_ -= served.response.bytes.size();
+}
+
 void Transport::release(const RpcId& rpc) {
   const auto found = served_.find(rpc);
   if (found == served_.end()) return;
-  served_bytes(rpc) -= found->second.charge;
+  refund(rpc, found->second);
   served_.erase(found);
 }
 
@@ -92,10 +105,11 @@ void Transport::forget_silent_clients() {
   next_sweep_ns_ = now_ns_ + limits_.timeout_ns / 8;
   const u64 then_ns = now_ns_ - std::min(now_ns_, limits_.timeout_ns);
   requests_.erase_silent_since(then_ns);
+  handshakes_.erase_silent_since(then_ns);
   requests_.reconsider_grants();
   std::erase_if(served_, [&](const auto& each) {
     const bool is_silent = each.second.heard_ns < then_ns;
-    if (is_silent) served_bytes(each.first) -= each.second.charge;
+    if (is_silent) refund(each.first, each.second);
     return is_silent;
   });
 }

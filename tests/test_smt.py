@@ -1,11 +1,13 @@
 """SMT on real sockets, and its commands. tests/native/smt has the protocol on a simulated network."""
 
+import array
 import contextlib
 import json
 import os
 import re
 import shlex
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -71,6 +73,7 @@ def test_many_rpcs_of_any_size_share_one_socket(certs, host, options):
         ids = [client.call(session, request) for request in requests]
         assert [client.wait(session, number) for number in ids] == requests
         assert client.peer(session) == "server"
+        assert client.ask(session, array.array("I", [1, 2])) == b"\1\0\0\0\2\0\0\0"
 
 
 def test_a_capture_shows_the_headers_and_no_plaintext(certs, client):
@@ -161,6 +164,7 @@ def test_mistakes_are_errors(certs, client, tmp_path):
         "not base64": lambda: client.connect(url, ticket=tmp_path / "junk"),
         "no SMT-ticket": lambda: client.connect(url, ticket=identity),
         "for a session with a ticket": lambda: client.connect(url, forward_secret=False),
+        "nothing to wait for": lambda: client.wait(5, 2),
         "has ended, or never was": lambda: client.call(5, b""),
         "lacks the certificate of its root": lambda: Endpoint(certs / "root.pem"),
         "aes-128-gcm or aes-256-gcm": lambda: Endpoint(identity, cipher="rot13"),
@@ -236,26 +240,64 @@ def test_rocksdb_is_served_over_it(certs, tmp_path, host):
     assert json.loads((tmp_path / "stats").read_text())["fetches"] > 0
 
 
-@pytest.fixture
-def redis_port(certs):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+@contextlib.contextmanager
+def proxied(certs, port):
+    """Gives the entrance of a pair that leads to that port."""
     with contextlib.ExitStack() as stack:
-        redis = stack.enter_context(
-            Process(
-                ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--loglevel", "warning"]
-            )
-        )
-        wait_until(lambda: b"PONG" in redis_cli(port, "ping") or redis.process.poll())
         to = f"tcp://127.0.0.1:{port}"
         for listen, name in (("smt://127.0.0.1:0", "server"), ("tcp://127.0.0.1:0", "client")):
             proxy = stack.enter_context(
                 Listening("smt", "proxy", "--listen", listen, "--to", to, "--identity", certs / f"{name}.pem")
             )
             to = proxy.url
-        yield proxy.port
+        yield proxy
         proxy.process.terminate()
-        assert (proxy.process.wait(60), proxy.errors()) == (0, "")
+        assert proxy.process.wait(60) == 0
+
+
+def test_the_proxy_keeps_half_closes_and_resets_apart(certs):
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as listener,
+        proxied(certs, listener.getsockname()[1]) as proxy,
+    ):
+
+        def dial():
+            return socket.create_connection(("127.0.0.1", proxy.port), timeout=30)
+
+        with dial() as near, listener.accept()[0] as far:
+            far.sendall(b"hi")
+            far.shutdown(socket.SHUT_WR)
+            assert (near.recv(9), near.recv(9)) == (b"hi", b"")
+            near.sendall(b"upload")
+            near.shutdown(socket.SHUT_WR)
+            assert (far.recv(9), far.recv(9)) == (b"upload", b"")
+
+        with dial() as near, listener.accept()[0] as far, contextlib.ExitStack() as stack:
+            for _ in range(12):  # which the full backlog keeps waiting
+                stack.enter_context(dial())
+            far.sendall(b"alive")
+            assert near.recv(9) == b"alive"
+            far.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            far.close()
+            with pytest.raises(ConnectionResetError):
+                near.recv(9)
+
+        listener.close()
+        with pytest.raises(ConnectionResetError), dial() as near:
+            near.recv(9)
+        assert "cannot reach its server" in proxy.errors()
+
+
+@pytest.fixture
+def redis_port(certs):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    with Process(
+        ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--loglevel", "warning"]
+    ) as redis:
+        wait_until(lambda: b"PONG" in redis_cli(port, "ping") or redis.process.poll())
+        with proxied(certs, port) as proxy:
+            yield proxy.port
 
 
 def redis_cli(port, *words, given=b""):

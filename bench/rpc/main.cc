@@ -84,19 +84,19 @@ struct Pair {
   std::vector<u64> latencies_ns;
 };
 
-// µs from connect() to the first response. As in the paper, the ticket is checked and the client's key made
-// beforehand.
+// µs from connect() to the first response. As in the paper, a ticket is checked beforehand.
 class SetUps {
  public:
-  enum class Kind : u8 { full, resumed, forward_secret, smt_key };
+  enum class Kind : u8 { full, resumed, forward_secret, smt_key, prepared };
 
   explicit SetUps(const std::string& folder)
       : server_(serve_messages({}, folder)),
         client_(folder + "/client.pem", smt::Url::parse("smt://127.0.0.1:0"), {}),
         address_(client_.address_of(server_->url())) {
     client_.endpoint.ask_for_ticket(address_, "server");
-    ticket_ = smt::Ticket::from_text(
+    const smt::Bytes bytes = smt::Ticket::from_text(
         while_serving(*server_, [&] { return await(client_, smt::Event::Kind::ticket).text(); }));
+    ticket_ = smt::Ticket::open(bytes, client_.credentials, "server", time(nullptr));
   }
 
   double sample(Kind kind) {
@@ -120,13 +120,14 @@ class SetUps {
     smt::Endpoint& endpoint = client_.endpoint;
     if (kind == Kind::full) endpoint.forget_resumptions();
     std::optional<smt::Prepared> prepared;
-    if (kind >= Kind::forward_secret)
-      prepared = endpoint.prepare(ticket_, "server", kind == Kind::forward_secret);
+    if (kind == Kind::prepared) prepared = endpoint.prepare(ticket_, "server", true);
     std::this_thread::sleep_for(std::chrono::microseconds(300));  // for the server's standby key
     const smt::Bytes request(kib);
     u64 session = 0;
     client_.read_clocks();
     const double ns = nanoseconds_each(1, [&](size_t /*once*/) {
+      if (kind == Kind::forward_secret || kind == Kind::smt_key)
+        prepared = endpoint.prepare(ticket_, "server", kind == Kind::forward_secret);
       session =
           prepared ? endpoint.connect(address_, std::move(*prepared)) : endpoint.connect(address_, "server");
       endpoint.call(session, request);
@@ -142,7 +143,7 @@ class SetUps {
   std::unique_ptr<EchoServer> server_;
   smt::Station client_;
   smt::Address address_;
-  smt::Bytes ticket_;
+  smt::Ticket ticket_;
 };
 
 class Bench {
@@ -170,7 +171,8 @@ class Bench {
     for (const auto& [name, kind] : {std::pair{"setup.1rtt", Kind::full},
                                      {"setup.resumed", Kind::resumed},
                                      {"setup.0rtt", Kind::forward_secret},
-                                     {"setup.0rtt_no_fs", Kind::smt_key}})
+                                     {"setup.0rtt_no_fs", Kind::smt_key},
+                                     {"setup.0rtt_prepared", Kind::prepared}})
       cases.push_back({name, "us", [&, own = kind] { return set_ups.sample(own); }});
     results_ = measure(cases, 11);
 

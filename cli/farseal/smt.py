@@ -70,6 +70,11 @@ def ticket_arguments(
     return name.encode(), None if ticket is None else os.fsencode(ticket), c_uint(not forward_secret)
 
 
+def _message(buffer: bytes) -> tuple[bytes, c_size_t]:
+    data = memoryview(buffer).tobytes()
+    return data, c_size_t(len(data))
+
+
 class Endpoint:
     """One socket. Times are in seconds."""
 
@@ -95,12 +100,17 @@ class Endpoint:
             raise native.last_error()
         self.url: str = self._call("url", c_char_p).decode()
         self._set_aside: deque[Event] = deque()
+        self._awaited: set[tuple[int, int]] = set()  # the sessions and ids whose events have not come
 
     def _call(self, name: str, result: Any, *arguments: Any) -> Any:
         value = native.call(f"farseal_smt_{name}", result, self.handle, *arguments)
         if value in (None, -1) or (result is c_uint64 and value == 0):
             raise native.last_error()
         return value
+
+    def _expect(self, session: int, number: int = 0) -> int:
+        self._awaited.add((session, number))
+        return number or session
 
     def close(self) -> None:
         if self.handle:
@@ -123,7 +133,7 @@ class Endpoint:
         self, url: str, name: str = "server", ticket: str | Path | None = None, forward_secret: bool = True
     ) -> int:
         """Gives a session, which can be called at once. `ticket` is a file, or "dns:NAME"."""
-        return int(
+        return self._expect(
             self._call("connect", c_uint64, url.encode(), *ticket_arguments(name, ticket, forward_secret))
         )
 
@@ -133,17 +143,18 @@ class Endpoint:
 
     def disconnect(self, session: int) -> None:
         self._call("disconnect", c_int, c_uint64(session))
+        self._awaited = {each for each in self._awaited if each[0] != session}
 
     def peer(self, session: int) -> str:
         return str(self._call("peer", c_char_p, c_uint64(session)).decode())
 
     def call(self, session: int, request: bytes) -> int:
         """Gives the id that its response or failure will have."""
-        return int(self._call("call", c_uint64, c_uint64(session), bytes(request), c_size_t(len(request))))
+        return self._expect(session, self._call("call", c_uint64, c_uint64(session), *_message(request)))
 
     def respond(self, request: Event, response: bytes) -> bool:
         rpc = (c_uint64(request.session), c_uint64(request.id))
-        return bool(self._call("respond", c_int, *rpc, bytes(response), c_size_t(len(response))))
+        return bool(self._call("respond", c_int, *rpc, *_message(response)))
 
     def next(self, timeout: float = math.inf) -> Event | None:
         """Packets move only in here, and in the calls below."""
@@ -154,6 +165,7 @@ class Endpoint:
         while True:
             seconds = min(max(end - time.monotonic(), 0), _SLICE_SECONDS)
             if self._call("next", c_int, c_uint64(int(seconds * 1e9)), ctypes.byref(event)):
+                self._awaited.discard((event.session, event.id))
                 return Event(
                     KINDS[event.kind], event.session, event.id, ctypes.string_at(event.data, event.bytes)
                 )
@@ -167,6 +179,10 @@ class Endpoint:
             return (event.session, event.id) == (session, number) and event.kind != "request"
 
         found = next(filter(is_wanted, self._set_aside), None)
+        if not found and (session, number) not in self._awaited:
+            raise FarsealError(
+                "there is nothing to wait for: its event has been taken, or its session closed"
+            )
         while not found:
             if event := self._receive(math.inf):
                 self._set_aside.append(event)
@@ -181,4 +197,6 @@ class Endpoint:
 
     def fetch_ticket(self, url: str, name: str = "server") -> str:
         """The server's SMT-ticket, checked, as the text of a file or a TXT record."""
-        return self.wait(self._call("ask_for_ticket", c_uint64, url.encode(), name.encode())).decode()
+        return self.wait(
+            self._expect(self._call("ask_for_ticket", c_uint64, url.encode(), name.encode()))
+        ).decode()

@@ -132,6 +132,18 @@ TEST(SmtKeys, AReplayedFirstFlightIsRefused) {
   }
 }
 
+TEST(SmtKeys, AClosedSessionsNumberIsNotGivenToAnother) {
+  Network network;
+  const u64 session = network.connect();
+  const Bytes opening = network.history.front();
+  network.client.close(session);
+  network.run_for(10'000 * ms);
+  network.launch(opening);
+  network.run_for(10 * ms);
+  EXPECT_THAT(std::string(network.history.back().begin(), network.history.back().end()),
+              HasSubstr("number has been used"));
+}
+
 TEST(SmtKeys, HalfOpenSessionsGiveWayAndProvenOnesDoNot) {
   Network network({}, {.most_sessions = 2});
   network.filter = [](const Header& header, Bytes&) { return !header.from_server; };

@@ -77,7 +77,7 @@ class Network final : public smt::Wire {
       for (smt::Endpoint* each : {&client, &server}) each->receive({}, packet);
     }
     while (std::optional<Event> event = server.next_event()) {
-      if (echoes) server.respond(event->rpc, event->bytes());
+      if (echoes) server.respond(event->rpc, fixed_response ? *fixed_response : event->bytes());
       requests.push_back(std::move(*event));
     }
     while (std::optional<Event> event = client.next_event()) {
@@ -119,6 +119,7 @@ class Network final : public smt::Wire {
   Weather weather;
   std::function<bool(const smt::Header&, Bytes&)> filter;  // false drops the packet
   bool echoes = true;
+  std::optional<Bytes> fixed_response;
   u64 now_ns = 1000 * ms;
   u64 calendar_s = 1'800'000'000;
 

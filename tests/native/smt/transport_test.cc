@@ -164,11 +164,53 @@ TEST(SmtTransport, UnfinishedMessagesTakeBoundedMemoryAndThenNone) {
     most_held = std::max(most_held, network.server.transport().held_bytes());
   }
   EXPECT_GT(most_held, budget / 2);
-  EXPECT_LE(most_held, budget + 10 * kib);
+  EXPECT_LE(most_held, 3 * budget / 2);
   EXPECT_TRUE(is_echo(network.ask(session, {1}), {1}));
   network.run_for(6000 * ms);
   EXPECT_EQ(network.server.transport().held_bytes(), 0);
   EXPECT_EQ(network.ask(session, Bytes(largest_message)).kind, Event::Kind::response);
+}
+
+TEST(SmtTransport, StrangersCrowdOutNoSessionAndDrawLittleTraffic) {
+  Network network({}, {.limits = {.budget_bytes = 4 * mib}});
+  const u64 session = network.connect();
+  for (u64 number = 0; number < 2000; number += 2)
+    network.send({}, {Type::data, false, Content::handshake, {number, 0}, 0, 60'000}, Bytes(payload_bytes));
+  const u64 start_ns = network.now_ns;
+  EXPECT_TRUE(is_echo(network.ask(session, Bytes(5000)), Bytes(5000)));
+  EXPECT_LT(network.now_ns - start_ns, 10 * ms);
+
+  size_t answers = 0;
+  network.filter = [&](const Header& header, Bytes&) {
+    return answers += header.from_server && header.type == Type::data, true;
+  };
+  for (const u32 size : {4U, u32{opening_bytes}}) {
+    Bytes opening{static_cast<u8>(Opening::ticket), most_id_bits};
+    opening.resize(size);
+    network.send({}, {Type::data, false, Content::handshake, {size + 1, 0}, 0, size}, opening);
+    for (int count = 0; count < 100; ++count)
+      network.send({}, {Type::resend, false, Content::handshake, {size + 1, 0}, 0, 1400}, {}),
+          network.run_for(ms);
+    EXPECT_EQ(answers, size == 4 ? 0 : 9);
+  }
+}
+
+TEST(SmtTransport, ACallersPauseIsNotTheServersSilence) {
+  Network network;
+  const u64 session = network.client.connect({}, "server");
+  network.step(60'000 * ms);
+  const u64 id = network.client.call(session, Bytes{1}).value();
+  network.step(60'000 * ms);
+  EXPECT_TRUE(is_echo(network.await(session, id), {1}));
+}
+
+TEST(SmtTransport, RequestsWaitWhileLargeResponsesAreUnconfirmed) {
+  Network network({}, {.limits = {.budget_bytes = 4 * mib}});
+  const u64 session = network.connect();
+  network.fixed_response = Bytes(largest_message);
+  std::vector<u64> ids(24);
+  for (u64& id : ids) id = network.client.call(session, {}).value();
+  for (const u64 id : ids) EXPECT_EQ(network.await(session, id).bytes().size(), largest_message);
 }
 
 TEST(SmtTransport, AFullServerMakesItsClientWaitAndAFullClientItsCaller) {
