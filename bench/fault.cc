@@ -10,7 +10,7 @@ constexpr u64 small_cache_bytes = 16 * kib;
 
 template <typename Memory>
 std::function<double()> sample_misses(std::shared_ptr<Memory> memory) {
-  return sample_reads(memory, Order::uniform, Per::miss, 4000);
+  return sample_reads(std::move(memory), Order::uniform, Per::miss, 4000);
 }
 
 // A process each, so that the floor has no running thread to interrupt and no handler but its own.

@@ -19,7 +19,7 @@ constexpr u64 longest_heartbeat_ns = 250'000'000;
 constexpr u64 settling_ns = 20'000'000;
 constexpr std::chrono::milliseconds retry_after{10};
 
-const RemoteMemory::Settings& checked(const RemoteMemory::Settings& settings) {
+RemoteMemory::Settings checked(const RemoteMemory::Settings& settings) {
   if (!wire::is_sound({settings.chunk_bytes, 1}))
     posix::fail("a chunk's size must be a multiple of ", page_bytes, " bytes, up to 1 GiB");
   if (settings.allocation == Allocation::fixed)

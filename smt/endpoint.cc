@@ -8,7 +8,7 @@ namespace {
 
 constexpr u64 tending_period_ns = 50'000'000;
 
-const Settings& checked(const Settings& settings) {
+Settings checked(const Settings& settings) {
   if (settings.id_bits < fewest_id_bits || settings.id_bits > most_id_bits)
     posix::fail("a key serves from 2^", u64{fewest_id_bits}, " to 2^", u64{most_id_bits}, " messages");
   if (settings.pad_to == 0 || settings.pad_to > largest_padding)

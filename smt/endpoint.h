@@ -68,7 +68,7 @@ class Endpoint final : Transport::Owner {
   // The ticket comes as an event, and the session ends.
   u64 ask_for_ticket(const Address& server, const std::string& server_name);
   // Gives the RPC's id; or nothing if too much is outstanding, until some of that has ended.
-  std::optional<u64> call(u64 session, std::span<const u8> request);
+  std::optional<u64> call(u64 number, std::span<const u8> request);
   // Its RPCs end with no event.
   void close(u64 session);
   void close_all();

@@ -64,8 +64,8 @@ Bytes from_dns(const std::string& place) {
     if (ns_rr_type(record) != ns_t_txt) continue;
     try {
       std::string text;
-      for (FieldReader strings({ns_rr_rdata(record), ns_rr_rdlen(record)});
-           strings.so_far().size() < ns_rr_rdlen(record);) {
+      const std::span<const u8> data(record.rdata, record.rdlength);
+      for (FieldReader strings(data); strings.so_far().size() < data.size();) {
         const std::span<const u8> part = strings.raw(strings.number<u8>());
         text.append(part.begin(), part.end());
       }

@@ -98,8 +98,8 @@ class Peer(Process):
 class Wire:
     """A relay. In its first connection, a turn lasts until the other side speaks.
 
-    `meddle(turn, offset, data)` gives the bytes to pass on, or None to cut the connection. Turns count from 0, and the
-    even ones are the sender's. Later connections pass untouched while `is_open`.
+    `meddle(turn, offset, data)` gives the bytes to pass on, or None to cut the connection. Turns count
+    from 0, and the even ones are the sender's. Later connections pass untouched while `is_open`.
     """
 
     def __init__(self, url, meddle=lambda turn, offset, data: data):

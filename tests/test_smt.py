@@ -95,7 +95,8 @@ def test_a_capture_shows_the_headers_and_no_plaintext(certs, client):
 @pytest.mark.parametrize(("scheme", "percent"), [("smt", 5), ("smt+ip", 5)])
 def test_real_loss_between_namespaces(certs, scheme, percent):
     def peer(host, *addresses):
-        script = f"import pathlib, smt_peers; smt_peers.main(pathlib.Path({str(certs)!r}), {scheme!r}, *{addresses})"
+        arguments = f"pathlib.Path({str(certs)!r}), {scheme!r}, *{addresses}"
+        script = f"import pathlib, smt_peers; smt_peers.main({arguments})"
         return Process([sys.executable, "-c", script], host.prefix, env=PYTHON_PATH)
 
     with (

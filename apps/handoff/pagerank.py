@@ -1,4 +1,4 @@
-"""PageRank by gather, apply and scatter. Each round, a worker gives the others a read-only copy of what it scatters."""
+"""PageRank by gather, apply and scatter. Each round, a worker lends the others what it scatters."""
 
 import functools
 import queue

@@ -75,6 +75,7 @@ Round insert_and_delete(std::string_view design, const Node& node) {
   options.allocation = design == "rpc" ? "rpc" : "onesided";
   kv::Store store(options, design == "static" ? static_chunk_bytes : small_chunk_bytes);
   std::vector<std::string> keys;
+  keys.reserve(records);
   for (size_t index = 0; index < records; ++index) keys.push_back(std::to_string(1'000'000 + index));
   const auto value_of = [](const std::string& key) {
     return key + std::string(record_bytes - 2 * key.size(), 'v');

@@ -173,7 +173,7 @@ class Endpoint:
                 return None
 
     def wait(self, session: int, number: int = 0) -> bytes:
-        """For that RPC's response or, by default, until the session is ready. Other events are kept for next()."""
+        """For that RPC's response or, by default, until the session is ready. next() has other events."""
 
         def is_wanted(event: Event) -> bool:
             return (event.session, event.id) == (session, number) and event.kind != "request"

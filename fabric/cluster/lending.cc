@@ -75,6 +75,7 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
     if (own.empty()) continue;
     member.run_errand([&](Allocator& allocator, const posix::Deadline& in_time) {
       std::vector<wire::Claim> claims;
+      claims.reserve(own.size());
       for (const Loan& loan : own) claims.push_back({secret, loan.session, loan.handle, 0});
       for (size_t index = 0; const wire::Chunk& chunk : allocator.claim(claims, in_time)) {
         const u32 part = own[index++].part;

@@ -1,4 +1,4 @@
-"""scapy layers for SMT. Importing this teaches scapy to find it in UDP on any port, and as its own IP protocol."""
+"""scapy layers for SMT. Once imported, scapy finds it in UDP on any port, and as its own IP protocol."""
 
 from scapy.fields import (
     BitEnumField,

@@ -166,7 +166,8 @@ void Holdings::free_all() {
     for (const Handle handle : listing.handles) {
       if (handle != 0) free(handle);
     }
-    if ((from = listing.next) == 0) return;
+    from = listing.next;
+    if (from == 0) return;
   }
 }
 

@@ -30,7 +30,7 @@ class Shelf {
   // Keys with lower indexes are those of grants.
   static constexpr u32 first_window = wire::max_grants >> wire::tag_bits;
 
-  Shelf(Geometry geometry, std::span<u8> pool, Ledger& ledger);
+  Shelf(Geometry wanted, std::span<u8> pool, Ledger& ledger);
   ~Shelf() { recall(); }
 
   const Geometry geometry;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <stdexcept>
 
 #include "fabric/wire/conversation.h"
 #include "posix/socket.h"

@@ -45,7 +45,8 @@ def attach(config: Config) -> bool:
             raise FarsealError(f"{link.name} is not an Ethernet interface")
         if link.kind in ("bridge", "openvswitch"):
             raise FarsealError(
-                f"{link.name} is a bridge, and what it forwards passes it by: name its port that faces the other site"
+                f"{link.name} is a bridge, and what it forwards passes it by:"
+                " name its port that faces the other site"
             )
         if link.master_kind in ("bond", "team"):
             raise FarsealError(f"{link.name} is only one part of a {link.master_kind}: name the whole")

@@ -65,7 +65,7 @@ TEST_F(Responder, EarlierRequestsPatchLaterOnesAndAFailureFlushesTheRest) {
   EXPECT_EQ(chain.deliver(std::array<u8, 3>{}), &receive);
   EXPECT_EQ(next, 2);
   EXPECT_EQ(finished, 2);
-  next = 3;
+  next = 3;  // NOLINT(clang-analyzer-deadcode.DeadStores): the chain reads it
   EXPECT_EQ(chain.deliver(std::array<u8, 4>{1, 3}), &read);
 }
 

@@ -99,6 +99,7 @@ inline std::map<std::string, std::string> probe_windows(WindowTenant& owner, Win
   const wire::Chunk shared = owner.give(own, other, wire::Gift::read_only);
   expect("a reader reads", other.read(other.window_on(shared)), "A");
   expect("a reader writes", other.write(other.window_on(shared), 'X'), refused);
+  other.allocator.free({&shared.handle, 1}, in_a_minute());  // nothing is given whole while it has readers
   const wire::Chunk given = owner.give(own, other, wire::Gift::whole);
   expect("the old owner reads", owner.read(window), refused);
   expect("the new owner reads", other.read(other.window_on(given)), "A");

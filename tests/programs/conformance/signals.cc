@@ -198,7 +198,10 @@ BEHAVIOUR(signals, waiting) {
 BEHAVIOUR(signals, two_for_two_waiters) {
   const sigset_t both = block({SIGUSR1, SIGUSR2});
   const auto sender = soon([] { CHECK(kill(getpid(), SIGUSR1) == 0 && kill(getpid(), SIGUSR2) == 0); });
-  in_parallel(2, [&](int) { CHECK(sigwaitinfo(&both, nullptr) > 0); });
+  in_parallel(2, [&](int) {
+    // Linux may wake a waiter for a signal that the other then takes.
+    while (sigwaitinfo(&both, nullptr) < 0) CHECK(errno == EINTR);
+  });
 }
 
 BEHAVIOUR(signals, truncated_pointers_fault) {
