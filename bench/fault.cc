@@ -1,5 +1,6 @@
 // ns per miss on the Linux host, for uniform reads; and the trusted memory that freshness takes.
 #include "bench/bare_faults.h"
+#include "bench/cpu_engine.h"
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
 
@@ -21,14 +22,15 @@ Case far_case(const char* name, const char* crypto, const char* freshness = "loc
 }
 
 void run() {
+  const char* cpu = fastest_cpu_engine();
   const auto bare = [] { return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
-  std::vector<Result> results = measure(
-      {far_case("sealed", "vaes"), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
-       far_case("tree", "vaes", "tree"), far_case("tree.small_cache", "vaes", "tree", small_cache_bytes)},
-      101);
+  std::vector<Result> results =
+      measure({far_case("sealed", cpu), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
+               far_case("tree", cpu, "tree"), far_case("tree.small_cache", cpu, "tree", small_cache_bytes)},
+              101);
 
-  const FarMemory local("vaes", "auto");
-  const FarMemory tree("vaes", "auto", "tree");
+  const FarMemory local(cpu, "auto");
+  const FarMemory tree(cpu, "auto", "tree");
   for (size_t page = 0; page < region_pages; ++page) {  // so that every page has been far
     if (local.start()[page * page_bytes / sizeof(u64)] != tree.start()[page * page_bytes / sizeof(u64)])
       posix::fail("read a wrong word");

@@ -66,7 +66,7 @@ const Bytes& TicketOffice::ticket(u64 now_s) {
   wipe_expired(now_s);
   if (issued_.empty() || issued_.back().expires_s - now_s < (life_s_ + 1) / 2 ||
       issued_.back().hellos.size() == most_hellos_per_ticket) {
-    Issued& made = issued_.emplace_back(KeyShare(), now_s + life_s_);
+    Issued& made = issued_.emplace_back(Issued{KeyShare(), now_s + life_s_});
     made.bytes = Ticket::issue(server_, made.share.public_part(), now_s, life_s_);
     if (issued_.size() > 3) issued_.pop_front();
   }

@@ -29,8 +29,7 @@ def program(name):
 
 
 def require_engine(crypto):
-    needed = {"aesni": {"aes", "pclmulqdq"}, "vaes": {"vaes", "vpclmulqdq", "avx2"}}.get(crypto, set())
-    if not needed <= machine.cpu_flags():
+    if not machine.has_engine(crypto):
         pytest.skip(f"this CPU cannot run the {crypto} engine")
 
 

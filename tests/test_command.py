@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from farseal import machine
 from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.units import SIZE, TIME
@@ -144,31 +145,34 @@ def test_any_text_is_a_quantity_or_a_usage_error(text):
             assert 0 <= kind.convert(text, None, None) < 1 << 63
 
 
+CPU = machine.fastest_cpu_engine()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "cases"),
     [
         (
             "seal",
-            {f"{way}.{engine}" for way in ("seal", "open") for engine in ("vaes", "aesni", "baseline")}
-            | {"floor"},
+            {f"{way}.{engine}" for way in ("seal", "open") for engine in (CPU, "aesni", "baseline")}
+            | ({"floor"} if CPU == "vaes" else set()),
         ),
         ("scan", {"prefetch", "none"}),
         (
             "path",
-            {f"{way}.{engine}" for way in ("busy", "yield", "idle") for engine in ("vaes", "rnic")}
+            {f"{way}.{engine}" for way in ("busy", "yield", "idle") for engine in (CPU, "rnic")}
             | {"yield.auto", "idle.auto"},
         ),
-        ("rocksdb", {"plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic", "auto"}),
+        ("rocksdb", {"plain", f"busy.{CPU}", "busy.rnic", f"yield.{CPU}", "yield.rnic", "auto"}),
         ("load", {"generator", "floor"}),
         ("tcp", {"read.sealed", "read.floor", "stream.sealed", "stream.floor"}),
         pytest.param("run", {"sealed", "floor", "fits.run", "fits.plain"}, marks=needs_privilege),
-        ("fault", {"sealed", "plain", "floor"}),
+        ("fault", {"sealed", "plain", "floor", "tree", "trusted.tree.roots"}),
         ("yield", {"busy.3us", "yield.3us", "busy.25us", "yield.25us"}),
     ],
 )
 def test_a_benchmark_reports_its_cases(name, cases):
-    require_engine("vaes")
+    require_engine(CPU)
     result = run_farseal("bench", name, "--json")
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)

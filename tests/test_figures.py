@@ -21,7 +21,7 @@ from farseal.figures.spread import Spread
 from farseal.figures.store import open_store
 from farseal.figures.verdict import Verdict, judge
 from farseal.units import GIB, MIB
-from helpers import require_engine, run_farseal
+from helpers import run_farseal
 
 SETTINGS = Settings(PROFILES["quick"], 3300)
 
@@ -377,7 +377,6 @@ def test_the_rocksdb_benchmark_cancels_drift():
 
 @pytest.mark.long
 def test_every_figure_from_real_servers(tmp_path):
-    require_engine("vaes")
     tiny = Experiment(4 * MIB, MIB, point_ns=20_000_000, peak_ns=20_000_000, rate_step=4)
     profile = dataclasses.replace(
         PROFILES["quick"],

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "bench/cores.h"
+#include "bench/cpu_engine.h"
 #include "bench/explicit/latency.h"
 #include "bench/explicit/node.h"
 #include "bench/measure.h"
@@ -89,11 +90,12 @@ Case yield_case(const std::string& name, const SharedReader& reader) {
 void compare_engines() {
   farseal_options link = FARSEAL_OPTIONS_INIT;
   link.link_delay_ns = papers_link_delay_ns;
-  const SharedReader vaes = start_reader("vaes", link);
+  const char* engine = fastest_cpu_engine();
+  const SharedReader cpu = start_reader(engine, link);
   const SharedReader rnic = start_reader("rnic", link);
   const SharedReader automatic = start_reader("auto", link);
-  print_json(measure({busy_case("vaes", vaes), busy_case("rnic", rnic), yield_case("vaes", vaes),
-                      yield_case("rnic", rnic), yield_case("auto", automatic), idle_case("vaes", vaes),
+  print_json(measure({busy_case(engine, cpu), busy_case("rnic", rnic), yield_case(engine, cpu),
+                      yield_case("rnic", rnic), yield_case("auto", automatic), idle_case(engine, cpu),
                       idle_case("rnic", rnic), idle_case("auto", automatic)},
                      101));
 }

@@ -4,17 +4,19 @@ import contextlib
 import random
 import time
 
+from farseal import machine
 from farseal.drift import without_drift
 from farseal.figures.profiles import PAPER_LINK_DELAY_NS, SEED
-from farseal.figures.servers import Server, Servers, has_engine
+from farseal.figures.servers import Server, Servers
 from farseal.sweeping import load_errors_reported
 
 _CURVES = {
     "plain": "yield.none",
-    "busy.vaes": "busy.vaes",
-    "busy.rnic": "busy.rnic",
-    "yield.vaes": "yield.vaes",
-    "yield.rnic": "yield.rnic",
+    **{
+        f"{fetch}.{engine}": f"{fetch}.{engine}"
+        for fetch in ("busy", "yield")
+        for engine in (machine.fastest_cpu_engine(), "rnic")
+    },
     "auto": "yield.auto",
 }
 _DATA_BYTES = 140 << 20
@@ -28,7 +30,7 @@ def run() -> dict[str, dict[str, float | str]]:
     cases = {
         case: Server("rocksdb", curve, _DATA_BYTES, _DATA_BYTES // 5)
         for case, curve in _CURVES.items()
-        if has_engine(curve.split(".")[1])
+        if machine.has_engine(curve.split(".")[1])
     }
     rates: dict[str, list[float]] = {case: [] for case in cases}
     order = random.Random(SEED)

@@ -4,7 +4,7 @@ import statistics
 import time
 from contextlib import ExitStack
 
-from farseal import native
+from farseal import machine, native
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 from farseal.sweeping import application_node, load_errors_reported
@@ -42,7 +42,8 @@ def _take_turn(load: LoadGenerator) -> float:
 
 
 def _start(nodes: ExitStack, fetch: str, link_delay_ns: int) -> LoadGenerator:
-    paging = Paging(local_bytes=_LOCAL_BYTES, fetch=fetch, crypto="vaes", link_delay_ns=link_delay_ns)
+    engine = machine.fastest_cpu_engine()
+    paging = Paging(local_bytes=_LOCAL_BYTES, fetch=fetch, crypto=engine, link_delay_ns=link_delay_ns)
     node = nodes.enter_context(application_node("array", "linux", _DATA_BYTES, _SEED, paging))
     node.wait_until_serving()
     generator = LoadGenerator(native.library(), node, ArrayWorkload(_DATA_BYTES, _SEED), _SEED)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from farseal import __version__
 
+_ENGINE_NEEDS = {"aesni": {"aes", "pclmulqdq"}, "vaes": {"vaes", "vpclmulqdq", "avx2"}}
+
 
 @functools.cache
 def _first_cpu() -> dict[str, str]:
@@ -16,6 +18,14 @@ def _first_cpu() -> dict[str, str]:
 
 def cpu_flags() -> set[str]:
     return set(_first_cpu().get("flags", "").split())
+
+
+def has_engine(engine: str) -> bool:
+    return _ENGINE_NEEDS.get(engine, set()) <= cpu_flags()
+
+
+def fastest_cpu_engine() -> str:
+    return "vaes" if has_engine("vaes") else "aesni"
 
 
 def ram_bytes() -> int:

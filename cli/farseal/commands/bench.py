@@ -9,6 +9,8 @@ from farseal import bench_native, machine
 
 Cases = dict[str, dict[str, float | str]]
 
+_ENGINES = ("vaes", "aesni", "rnic")
+
 # Each benchmark's headline ratios, as (numerator, denominator).
 _RATIOS = {
     "seal": [("seal.baseline", "seal.vaes"), ("open.baseline", "open.vaes")],
@@ -17,10 +19,13 @@ _RATIOS = {
     "scan": [("none", "prefetch"), ("random.prefetch", "random.none")],
     "path": [
         ("yield.rnic", "busy.rnic"),
-        *(("yield.auto", f"yield.{engine}") for engine in ("vaes", "rnic")),
-        *(("idle.auto", f"idle.{engine}") for engine in ("vaes", "rnic")),
+        *(("yield.auto", f"yield.{engine}") for engine in _ENGINES),
+        *(("idle.auto", f"idle.{engine}") for engine in _ENGINES),
     ],
-    "rocksdb": [("auto", case) for case in ("plain", "busy.vaes", "busy.rnic", "yield.vaes", "yield.rnic")],
+    "rocksdb": [
+        ("auto", "plain"),
+        *(("auto", f"{fetch}.{engine}") for fetch in ("busy", "yield") for engine in _ENGINES),
+    ],
     "tcp": [("read.sealed", "read.floor"), ("stream.sealed", "stream.floor")],
     "run": [("sealed", "floor"), ("fits.run", "fits.plain")],
     "scale": [("miss.10g", "miss.1g"), ("metadata.10g", "metadata.1g")],

@@ -11,6 +11,7 @@ from farseal import machine, native, sweeping
 from farseal.errors import FarsealError
 from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.figures.profiles import CONTROL, CURVES, Settings
+from farseal.machine import has_engine
 from farseal.node import ComputeNode
 from farseal.paging import SMALLEST_LOCAL_BYTES, Paging
 from farseal.units import MIB, format_size
@@ -23,7 +24,6 @@ HAND_OVER_SECONDS = 0.06
 
 _USABLE_SHARE_OF_RAM = 0.85
 _OVERHEAD_SHARE = 1.15  # sealing trailers, indexes and the pager's tables
-_ENGINE_NEEDS = {"aesni": {"aes", "pclmulqdq"}, "vaes": {"vaes", "vpclmulqdq", "avx2"}}
 
 
 class Load(Protocol):
@@ -52,10 +52,6 @@ class Server:
             return 0
         far_too = 0 if self.curve == CONTROL else self.local_bytes
         return int(_OVERHEAD_SHARE * self.data_bytes) + far_too
-
-
-def has_engine(engine: str) -> bool:
-    return _ENGINE_NEEDS.get(engine, set()) <= machine.cpu_flags()
 
 
 def servers_for(program: str, settings: Settings, local_share: float | None = None) -> dict[str, Server]:
