@@ -143,6 +143,15 @@ def test_scapy_is_imported_only_for_its_layers():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_the_layers_hide_no_protocol_that_is_imported_later():
+    script = (
+        f"import sys; sys.path[:] = {sys.path!r}; import farseal_loadgen.layers as ours\n"
+        "from scapy.contrib.roce import BTH\n"
+        "assert BTH in ours.UDP(bytes(ours.UDP(sport=40_000, dport=4791) / bytes(16)))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_the_layers_are_found_by_their_magic():
     def dissect(payload):
         return UDP(bytes(UDP(sport=40_000, dport=40_001) / payload))

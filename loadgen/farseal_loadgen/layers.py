@@ -12,7 +12,7 @@ from scapy.fields import (
 )
 from scapy.layers.inet import UDP
 from scapy.layers.inet6 import IPv6  # noqa: F401  (so that captures over IPv6 are dissected too)
-from scapy.packet import Packet, Raw, bind_bottom_up
+from scapy.packet import Packet, Raw
 
 from farseal_loadgen.protocol import HEADER, REPLY_MAGIC, REQUEST, REQUEST_MAGIC, VERSION, Operation, Status
 
@@ -65,4 +65,5 @@ class DatagramGuesser(Packet):
         return next(filter(None, (guess(datagram) for guess in cls.others)), Raw)
 
 
-bind_bottom_up(UDP, DatagramGuesser)
+# Not a binding: one for every port would hide those that are made later, such as RoCE's.
+UDP.default_payload_class = lambda _layer, _payload: DatagramGuesser  # type: ignore[method-assign, assignment]
