@@ -188,6 +188,7 @@ TEST(SmtTransport, StrangersCrowdOutNoSessionAndDrawLittleTraffic) {
     Bytes opening{static_cast<u8>(Opening::ticket), most_id_bits};
     opening.resize(size);
     network.send({}, {Type::data, false, Content::handshake, {size + 1, 0}, 0, size}, opening);
+    network.run_for(ms);
     for (int count = 0; count < 100; ++count)
       network.send({}, {Type::resend, false, Content::handshake, {size + 1, 0}, 0, 1400}, {}),
           network.run_for(ms);

@@ -4,6 +4,7 @@ add_library(fake_rdma OBJECT
   fake/connection_manager.cc fake/engine.cc fake/mlx5.cc fake/send_queue.cc fake/verbs.cc fake/windows.cc
   fake/world.cc)
 set_target_properties(fake_rdma PROPERTIES CXX_VISIBILITY_PRESET default)
+target_compile_options(fake_rdma PRIVATE ${NATIVE_TEST_OPTIONS})
 target_link_libraries(fake_rdma PUBLIC ${GCRYPT_LIBRARY} Threads::Threads)
 target_link_options(fake_rdma INTERFACE -Wl,--as-needed)
 
