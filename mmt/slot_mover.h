@@ -21,7 +21,7 @@ class SlotMover {
 
  private:
   static constexpr size_t batch = 32;
-  static constexpr size_t batches = 2;
+  static constexpr size_t batches = 4;
 
   std::span<u8> bytes_of_batch(size_t first, size_t slots) const;
   void post(fabric::Opcode opcode, std::span<const dilos::Slot> slots, size_t first);

@@ -13,7 +13,7 @@ using mmt::Region;
 
 constexpr u64 region_bytes = 256 * mib;
 constexpr u64 pages = region_bytes / page_bytes;
-constexpr size_t repeats = 15;
+constexpr size_t repeats = 11;
 
 volatile u64& word(Region& region, u64 page) {
   return *reinterpret_cast<u64*>(&region.bytes()[page * page_bytes]);
