@@ -251,7 +251,7 @@ def test_it_runs_under_kvm_on_an_emulated_amd_cpu(tmp_path):
         "signals.registers_and_red_zone_survive",
         "threads.no_write_after_mprotect",
     ]
-    # About one run in five resets or hangs, at times with the Linux around it, whose clock is unstable. The
+    # About one run in seven resets or hangs, at times with the Linux around it, whose clock is unstable. The
     # cause is not known. A run that gives no verdict is made again, with a warning; a failed check is final.
     for attempt in range(5):
         result = run_under_emulated_kvm(tmp_path / str(attempt), program("conformance-static"), *names)
