@@ -1,8 +1,8 @@
 // ns per miss on the Linux host, for uniform reads; and the trusted memory that freshness takes.
 #include "bench/bare_faults.h"
-#include "bench/cpu_engine.h"
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
+#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::bench {
 namespace {
@@ -22,7 +22,7 @@ Case far_case(const char* name, const char* crypto, const char* freshness = "loc
 }
 
 void run() {
-  const char* cpu = fastest_cpu_engine();
+  const char* cpu = secure::require_cpu_engine().name();
   const auto bare = [] { return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
   std::vector<Result> results =
       measure({far_case("sealed", cpu), far_case("plain", "none"), in_subprocess("floor", "ns", bare),

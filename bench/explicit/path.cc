@@ -10,12 +10,12 @@
 #include <random>
 
 #include "bench/cores.h"
-#include "bench/cpu_engine.h"
 #include "bench/explicit/latency.h"
 #include "bench/explicit/node.h"
 #include "bench/measure.h"
 #include "linux/stop.h"
 #include "posix/error.h"
+#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::bench {
 namespace {
@@ -90,7 +90,7 @@ Case yield_case(const std::string& name, const SharedReader& reader) {
 void compare_engines() {
   farseal_options link = FARSEAL_OPTIONS_INIT;
   link.link_delay_ns = papers_link_delay_ns;
-  const char* engine = fastest_cpu_engine();
+  const char* engine = secure::require_cpu_engine().name();
   const SharedReader cpu = start_reader(engine, link);
   const SharedReader rnic = start_reader("rnic", link);
   const SharedReader automatic = start_reader("auto", link);
