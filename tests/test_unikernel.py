@@ -255,7 +255,7 @@ def test_it_runs_under_kvm_on_an_emulated_amd_cpu(tmp_path):
     # cause is not known. A run that gives no verdict is made again, with a warning; a failed check is final.
     for attempt in range(5):
         result = run_under_emulated_kvm(tmp_path / str(attempt), program("conformance-static"), *names)
-        if result.returncode == 0 or " failed: " in result.stderr:
+        if result.returncode == 0 or re.search(" failed: |integrity", result.stderr):
             break
         warnings.warn(f"no verdict from {result}", stacklevel=1)
     assert (result.returncode, result.stdout) == (0, "".join(f"ok {name}\n" for name in names)), str(result)
