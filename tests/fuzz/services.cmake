@@ -1,0 +1,6 @@
+find_package(OpenSSL 3 REQUIRED)
+file(GLOB smt_sources RELATIVE ${root} ${root}/smt/endpoint*.cc ${root}/smt/transport*.cc ${root}/pki/*.cc)
+foreach(name credentials inbox packet record_nic records secrets session ticket tls_handshake zero_rtt)
+  list(APPEND smt_sources smt/${name}.cc)
+endforeach()
+add_fuzzer(smt SOURCES ${smt_sources} fabric/rnic/engine.cc LIBRARIES protocol OpenSSL::SSL)
