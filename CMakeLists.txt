@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(farseal VERSION 0.1.0 LANGUAGES C CXX ASM)
+file(READ cli/farseal/__init__.py package_text)
+string(REGEX MATCH "__version__ = \"([0-9.]+)\"" version_line "${package_text}")
+project(farseal VERSION ${CMAKE_MATCH_1} LANGUAGES C CXX ASM)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/farseal/__init__.py)
 
 option(FARSEAL_TESTS "Build the tests" OFF)
 
@@ -22,15 +25,23 @@ add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${FARSEAL_TESTS}>:-Werror>)
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -ffile-prefix-map=${PROJECT_BINARY_DIR}=build)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
+# pip installs no system packages. It shows this if the build then fails.
+if(SKBUILD)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup.sh build --list OUTPUT_VARIABLE missing_packages
+    OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(missing_packages)
+    message(WARNING "Packages are missing. Run: sudo apt install ${missing_packages}")
+  endif()
+endif()
+
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 include(cmake/targets.cmake)
 
 foreach(part posix secure_path fabric dilos adios pki mmt smt netsm4 launch memnode linux unikernel apps loadgen cli bench)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()
+include(cmake/install.cmake)
 if(FARSEAL_TESTS)
   add_subdirectory(tests)
 endif()

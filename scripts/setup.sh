@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for `build`, `test`, `fuzz` or `lint`.
+# With --list after that, it only prints them.
 set -eu
 
 packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system-x86
@@ -7,7 +8,7 @@ packages="g++ make cmake ninja-build pkg-config python3 python3-venv qemu-system
   libgflags-dev libfaiss-dev libblas-dev liblapack-dev gfortran
   libibverbs-dev librdmacm-dev ibverbs-providers libcurl4-openssl-dev libssl-dev nlohmann-json3-dev
   clang libbpf-dev iproute2"
-testing="libgtest-dev libgmock-dev librapidcheck-dev busybox-static
+testing="git libgtest-dev libgmock-dev librapidcheck-dev busybox-static
   etcd-server iproute2 nftables kmod redis-server memcached rocksdb-tools sqlite3
   dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso"
 # Version 22 skips system headers, which makes it three times as fast.
@@ -26,7 +27,7 @@ case "${1:-}" in
   test) packages="$packages $testing" ;;
   fuzz) packages="cmake ninja-build clang libclang-rt-dev" ;;
   lint) packages="$packages $testing clang-format $(tidy_package)" ;;
-  *) echo "usage: $0 build|test|fuzz|lint" >&2; exit 2 ;;
+  *) echo "usage: $0 build|test|fuzz|lint [--list]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then
@@ -39,6 +40,11 @@ for package in $packages; do
   [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
 done
 [ -z "$missing" ] && has_rust "$1" && exit 0
+if [ "${2:-}" = --list ]; then
+  has_rust "$1" || missing="$missing $(rust_packages)"
+  echo $missing
+  exit 0
+fi
 
 as_root=
 if [ "$(id -u)" != 0 ]; then

@@ -14,7 +14,7 @@ from farseal.errors import FarsealError
 
 # Each command's module in farseal.commands.
 _MODULES = {
-    **{name: name for name in ("bench", "boot", "demo", "figures", "load", "memnode", "page", "run")},
+    **{name: name for name in ("bench", "boot", "demo", "doctor", "figures", "load", "memnode", "page", "run")},
     **{name: name for name in ("authority", "gateway", "serve", "smt", "sweep", "top")},
     **{"check-nic": "check_nic", "drain": "memnode", "image": "boot", "tenant": "memnode"},
 }

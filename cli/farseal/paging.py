@@ -215,6 +215,7 @@ credential_option = click.option(
     type=_FILE_TO_READ,
     help="The tenant's name and secret, for nodes that have a tenants file.",
 )
+nic_keys_option = click.option("--nic-keys", type=_FILE_TO_READ, help="For a NIC that takes only wrapped keys.")
 
 
 def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
@@ -284,7 +285,7 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             type=click.Choice(ALLOCATIONS, case_sensitive=False),
             help="How memory nodes hand out memory.  [default: onesided]",
         ),
-        option("--nic-keys", type=_FILE_TO_READ, help="For a NIC that takes only wrapped keys."),
+        nic_keys_option,
         option("--memnode-size", type=SIZE, help="Size of the embedded memory node; with others, a cap."),
         option("--backing", type=file, help="Keep the memory node's pool in this new file."),
         option("--link-delay", type=TIME, default="0", help="Added wire delay, for experiments."),

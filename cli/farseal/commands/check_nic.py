@@ -1,41 +1,13 @@
 """`farseal check-nic`"""
 
 import json
-import subprocess
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from farseal import native
+from farseal import nic_check
 from farseal.errors import FarsealError
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    detail: str
-
-
-def _run_checks(device: str, nic_keys: Path | None) -> tuple[list[Check], str | None]:
-    """Returns the checks that were made, and what kept the others from being made."""
-    result = subprocess.run(
-        [native.built("libexec/check-nic"), device, nic_keys or ""],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        close_fds=False,  # the key file may be a shell's <(...)
-        check=False,
-    )
-    # libmlx5 prints its own lines about failed requests.
-    rows = [line.split("\t", 2) for line in result.stdout.splitlines()]
-    checks = [Check(row[0], row[1] == "pass", row[2]) for row in rows if len(row) == 3]
-    if result.returncode < 0:
-        return checks, f"the check was ended by signal {-result.returncode}"
-    if result.returncode > 0:
-        return checks, result.stderr.strip() or f"the check ended with status {result.returncode}"
-    return checks, None
 
 
 @click.command("check-nic")
@@ -53,7 +25,7 @@ def check_nic(device: str, nic_keys: Path | None, as_json: bool) -> None:
     Example:
       farseal check-nic --device mlx5_0
     """
-    checks, error = _run_checks(device, nic_keys)
+    checks, error = nic_check.run(device, nic_keys)
     failed = [check.name for check in checks if not check.passed]
     if as_json:
         passed = not failed and error is None
