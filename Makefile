@@ -4,8 +4,10 @@ PYTHON ?= python3
 CONFIGURE := cmake -G Ninja -B build --log-level=WARNING
 CLANG_TIDY = $$(command -v clang-tidy-22 || echo clang-tidy)
 CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
+UNDER_ASAN ?= threads_test core_test fabric_test chunks_test
+UNDER_TSAN ?= threads_test fabric_test
 
-.PHONY: all demo images test test-full test-build fuzzers lint format clean
+.PHONY: all demo images test test-full test-build soak sanitize fuzzers lint format clean
 
 all: $(VENV)/.run
 	@test -f build/build.ninja || $(CONFIGURE)
@@ -28,6 +30,14 @@ test-build: $(VENV)/.develop
 	@scripts/setup.sh test
 	@$(CONFIGURE) -DFARSEAL_TESTS=ON
 	@ninja -C build
+
+soak: test-build
+	PYTHONPATH=cli:loadgen:tests $(VENV)/bin/python -m soak $(SOAK)
+
+sanitize: $(VENV)/.develop
+	@scripts/setup.sh test
+	scripts/sanitize.sh address,undefined $(UNDER_ASAN)
+	scripts/sanitize.sh thread $(UNDER_TSAN)
 
 fuzzers:
 	@scripts/setup.sh fuzz

@@ -20,10 +20,10 @@ EXTENT = MIB
 SECRET = "000102030405060708090a0b0c0d0e0f"
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, failure="waited in vain"):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, failure
         time.sleep(0.02)
     return result
 
@@ -66,13 +66,13 @@ class Process:
 class Node(Process):
     """`farseal memnode`. Other options are keywords, with underscores for dashes."""
 
-    def __init__(self, size="64M", listen="tcp://127.0.0.1:0", prefix=(), env=None, **options):
+    def __init__(self, size="64M", listen="tcp://127.0.0.1:0", prefix=(), env=None, patience=120, **options):
         flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
         command = [native.built("bin/farseal"), "memnode", "--listen", listen, "--size", size]
         super().__init__(
             [*command, *([] if "metrics" in options else ["--metrics", "0"]), *flags], prefix, env=env
         )
-        self.greeting = self.read_line()
+        self.greeting = self.read_line(patience)
         found = re.match(r"listening on (\S+) .* at (\S+)$", self.greeting)
         assert found, self.errors()
         self.url, self.metrics_url = found.groups()

@@ -6,8 +6,10 @@ import threading
 
 
 class Relay:
-    def __init__(self, port):
-        self._port = port
+    def __init__(self, port, host="127.0.0.1"):
+        self._node = (host, port)
+        self.flowing = threading.Event()  # while it is clear, nothing gets through
+        self.flowing.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -19,6 +21,7 @@ class Relay:
         return self
 
     def __exit__(self, *_):
+        self.flowing.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._threads[0].join()
         self.cut()
@@ -50,7 +53,12 @@ class Relay:
         with contextlib.suppress(OSError):
             header = tenant.recv(8, socket.MSG_PEEK | socket.MSG_WAITALL)
             is_data = header[6:7] == b"\x0b"
-            node = socket.create_connection(("127.0.0.1", self._port))
+            self.flowing.wait()
+            try:
+                node = socket.create_connection(self._node)
+            except OSError:
+                tenant.shutdown(socket.SHUT_RDWR)
+                raise
             for end in (tenant, node):
                 self._sockets.append((end, is_data))
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -62,6 +70,8 @@ class Relay:
             if alters:
                 sink.sendall(source.recv(16, socket.MSG_WAITALL))
             while data := source.recv(1 << 18):
+                self.flowing.wait()
                 sink.sendall(self.alter(data) if alters else data)
+        self.flowing.wait()
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

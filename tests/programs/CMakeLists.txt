@@ -1,6 +1,10 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/programs)
 
 add_farseal_program(pages SOURCES pages.cc)
+add_library(soak_main OBJECT soak/main.cc)
+add_farseal_program(soak SOURCES soak/library.cc LINUX_LIBRARIES soak_main STATIC_LIBRARIES soak_main)
+add_executable(soak-unmodified soak/unmodified.cc)
+target_link_libraries(soak-unmodified PRIVATE soak_main Threads::Threads)
 add_farseal_program(yielding SOURCES yielding.cc forced_faults.S)
 
 # Knows nothing of Farseal, so Linux itself can show what the right results are.

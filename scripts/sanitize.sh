@@ -1,0 +1,19 @@
+#!/bin/sh
+# sanitize.sh SANITIZERS PROGRAM...: builds those GoogleTest programs and all under them with gcc's sanitizers,
+# and runs them.
+set -eu
+cd "$(dirname "$0")/.."
+
+sanitizers=$1
+shift
+build=build/sanitize-${sanitizers%%,*}
+# With a sanitizer gcc warns of things that are not so.
+flags="-O1 -g1 -w -fsanitize=$sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"
+cmake -G Ninja -B "$build" --log-level=WARNING -DFARSEAL_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
+ninja -C "$build" "$@"
+
+export RC_PARAMS="${RC_PARAMS:-seed=1 max_success=10}" TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
+for program in "$@"; do
+  # gcc 12's sanitizers cannot cope with the wider randomization of newer kernels.
+  setarch --addr-no-randomize "$build/tests/$program" --gtest_brief=1
+done

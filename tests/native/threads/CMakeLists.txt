@@ -1,0 +1,2 @@
+add_native_test(threads_test SOURCES threads_test.cc
+  LIBRARIES farseal_adios farseal_forest farseal_rnic_driver farseal_rnic_engine)

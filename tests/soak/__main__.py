@@ -1,0 +1,119 @@
+"""Runs trials until enough faults have been injected, and prints what came of them."""
+
+import argparse
+import itertools
+import json
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+import linux_guest
+from soak import leaks
+from soak.subject import HOSTS
+from soak.trial import Plan, Trial
+from soak.victims import RDMA_LINK
+
+
+def _plans(fabrics, seed, length):
+    """A round has every host on every fabric. `length` is the faults in a trial with two copies."""
+    shapes = {
+        "shm": [(1, 0)] * max(length // 6, 1),
+        "tcp": [(2, length), *[(1, length // 8)] * max(length // 12, 1)],
+        "rdma": [(2, length), (1, 0)],
+    }
+    one_round = [(host, fabric, *shape) for fabric in fabrics for shape in shapes[fabric] for host in HOSTS]
+    return (Plan(seed * 100_000 + number, *each) for number, each in enumerate(itertools.cycle(one_round)))
+
+
+def _attempt(plan, outcomes):
+    def record(fault, outcome):
+        outcomes[plan.fabric, plan.host, fault, outcome] += 1
+
+    with tempfile.TemporaryDirectory(prefix="farseal-soak-", dir="/dev/shm") as folder:
+        trial = Trial(plan, Path(folder), record)
+        try:
+            trial.run()
+        except Exception:
+            record(trial.history[-1].split(" tcp")[0].split(" rdma")[0] if trial.history else "none", "FAILED")
+            print(f"FAILED: --trial {plan.seed}: {plan}\n{trial.options}", *trial.history[-6:], sep="\n")
+            print(traceback.format_exc(), getattr(trial, "messages", "")[-3000:], sep="", flush=True)
+
+
+def _campaign(arguments, fabrics, faults, length):
+    outcomes = Counter()
+    plans = _plans(fabrics, arguments.seed, length)
+    if arguments.trial is not None:
+        _attempt(next(plan for plan in plans if plan.seed == arguments.trial), outcomes)
+        return outcomes
+    while outcomes.total() < faults:
+        plan, began = next(plans), time.monotonic()
+        _attempt(plan, outcomes)
+        took = f"{time.monotonic() - began:.1f} s"
+        print(f"{outcomes.total():5} of {faults}: trial {plan.seed}, {plan.host} on {plan.fabric}, {took}", flush=True)
+    return outcomes
+
+
+def _campaign_in_a_guest(arguments):
+    """Soft-RoCE is in Debian's kernel, and may not be in this machine's."""
+    root = Path(__file__).resolve().parents[2]
+    with tempfile.TemporaryDirectory() as folder, linux_guest.booted(Path(folder)) as guest:
+        guest.shell(
+            f"""
+            modprobe -a dummy rdma_rxe rdma_ucm
+            ip link add {RDMA_LINK} type dummy
+            ip link set {RDMA_LINK} up
+            rdma link add rxe0 type rxe netdev {RDMA_LINK}
+            """
+        )
+        run = guest.run(
+            [sys.executable, "-m", "soak", *sys.argv[1:], "--report", "outcomes"],
+            {"PYTHONPATH": ":".join(str(root / part) for part in ("cli", "loadgen", "tests"))},
+            timeout=600 + 300 * arguments.rdma_faults,
+        )
+        print(run.stdout, run.stderr, sep="", end="")
+        return Counter({tuple(key): count for *key, count in json.loads((guest.shared / "outcomes").read_text())})
+
+
+def _show(outcomes):
+    for title, part in (("fabric and host", slice(0, 2)), ("fault", slice(2, 3))):
+        rows = {}
+        for key, count in sorted(outcomes.items()):
+            rows.setdefault(" ".join(key[part]), Counter())[key[3]] += count
+        columns = ("survived", "unread", "stopped", "FAILED")
+        print(f"{title:<20}", *(f"{column:>9}" for column in columns))
+        for name, row in rows.items():
+            print(f"{name:<20}", *(f"{row[column]:>9}" for column in columns))
+        print()
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="soak", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--faults", type=int, default=1000, help="on shm:// and tcp://")
+    parser.add_argument("--rdma-faults", type=int, default=18, help="on Soft-RoCE, in an emulated guest")
+    parser.add_argument("--length", type=int, default=24, help="faults in a long trial")
+    parser.add_argument("--trial", type=int, help="runs only this one, with the other options as they were")
+    parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)  # we are in that guest
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    leaks.adopt_orphans()
+    if arguments.report:
+        outcomes = _campaign(arguments, ["rdma"], arguments.rdma_faults, 5)
+        arguments.report.write_text(json.dumps([[*key, count] for key, count in outcomes.items()]))
+        return
+    outcomes = Counter()
+    if arguments.faults:
+        outcomes += _campaign(arguments, ["shm", "tcp"], arguments.faults, arguments.length)
+    if arguments.rdma_faults:
+        outcomes += _campaign_in_a_guest(arguments)
+    _show(outcomes)
+    failures = sum(count for key, count in outcomes.items() if key[3] == "FAILED")
+    print(f"{outcomes.total()} faults, {failures} failed trials")
+    sys.exit(failures != 0)
+
+
+main()

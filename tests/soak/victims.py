@@ -1,0 +1,107 @@
+"""Memory nodes, with the means to harm them."""
+
+import subprocess
+
+from farseal.units import MIB
+from helpers import PAGE, SLOT
+from memnodes import Node
+from relay import Relay
+
+POOL_BYTES = 24 * MIB
+DAMAGES = ("flipped", "zeroed", "moved", "stale")
+RDMA_LINK = "wire"  # a dummy one, in a guest of our own
+
+
+class Pool:
+    """A node's backing file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def read(self):
+        with self.path.open("rb") as file:
+            return file.read(POOL_BYTES)
+
+    def damage(self, how, earlier, random):
+        """`earlier` is what read() gave some time ago."""
+        data = bytearray(self.read())
+        match how:
+            case "flipped":
+                start, bit = random.randrange(PAGE), 1 << random.randrange(8)
+                data[start::PAGE] = bytes(byte ^ bit for byte in data[start::PAGE])
+            case "zeroed":
+                data = bytes(len(data))
+            case "moved":
+                data = data[SLOT:] + data[:SLOT]
+            case "stale":
+                data = earlier
+        with self.path.open("r+b") as file:
+            file.write(data)
+
+
+class Victim:
+    def __init__(self, folder, name, listen, patience):
+        self.pool = Pool(folder / name)
+        self._options = {"backing": self.pool.path, "tenants": folder / "tenants", "patience": patience}
+        self.node = Node(POOL_BYTES, listen, **self._options)
+
+    def restart(self):
+        self.node.__exit__()
+        self.node = Node(POOL_BYTES, self.node.url, **self._options)
+
+    def close(self):
+        self.node.__exit__()
+
+
+class TcpVictim(Victim):
+    """The program reaches it through a relay, which is the network."""
+
+    def __init__(self, folder, number, patience):
+        # An address of its own, so that no connection can take its port while it is down.
+        super().__init__(folder, f"pool-{number}", f"tcp://127.0.0.{10 + number}:0", patience)
+        self._relay = Relay(self.node.port, f"127.0.0.{10 + number}")
+        self.url = self._relay.url
+
+    def break_connections(self, only_data):
+        self._relay.cut(only_data)
+
+    def cut_off(self):
+        self._relay.flowing.clear()
+
+    def reconnect(self):
+        """What was on the way arrives now, however late."""
+        self._relay.flowing.set()
+
+    def garble(self, place):
+        """Flips one bit on the wire. Returns a function that tells whether it has."""
+        flipped = []
+
+        def alter(data):
+            if flipped:
+                return data
+            flipped.append(at := int(place * len(data)))
+            return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+        self._relay.alter = alter
+        return lambda: flipped
+
+    def close(self):
+        self._relay.__exit__()
+        super().close()
+
+
+class RdmaVictim(Victim):
+    def __init__(self, folder, number, patience):
+        self._host = f"192.0.2.{10 + number}"
+        self.reconnect()
+        super().__init__(folder, f"pool-{number}", f"rdma://{self._host}:0", patience)
+        self.url = self.node.url
+
+    def _address(self, verb):
+        subprocess.run(["ip", "address", verb, f"{self._host}/32", "dev", RDMA_LINK], check=True)
+
+    def cut_off(self):
+        self._address("delete")
+
+    def reconnect(self):
+        self._address("replace")
