@@ -57,4 +57,22 @@ fi
 $as_root apt-get update -qq
 has_rust "$1" || missing="$missing $(rust_packages)"
 echo "farseal: installing$missing" >&2
-$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+apt_install() { $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"; }
+apt_install $missing
+
+# Debian 12 keeps its newest Rust in the security suite, which a root made by debootstrap does not list. It is
+# used for this one installation, and the machine's own lists stay as they are.
+if ! has_rust "$1" && grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+  echo "farseal: taking a newer Rust from bookworm-security" >&2
+  scratch=$($as_root mktemp -d)
+  trap '$as_root rm -rf "$scratch"' EXIT
+  $as_root install -d -m 755 "$scratch" "$scratch/lists/partial"
+  {
+    cat /etc/apt/sources.list 2>/dev/null || true
+    echo "deb http://deb.debian.org/debian-security bookworm-security main"
+  } | $as_root tee "$scratch/sources.list" >/dev/null
+  with_security="-o Dir::Etc::SourceList=$scratch/sources.list -o Dir::State::Lists=$scratch/lists -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache="
+  $as_root apt-get $with_security update -qq
+  apt_install $with_security rustc-web $(rust_packages)
+fi
+has_rust "$1" || "$(dirname "$0")/cargo.sh"
