@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farseal import child, forward_backlog, machine
-from farseal.accelerator import choose_accelerator as choose_accelerator
+from farseal.accelerator import choose_accelerator
 from farseal.errors import FarsealError
 from farseal.guest_network import LOOPBACK, Network, Port, check_free
 from farseal.image import Image

@@ -1,8 +1,7 @@
 """The options that describe the guest's machine, for `boot` and `image --iso`."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,7 +9,7 @@ import click
 from farseal.errors import FarsealError
 from farseal.guest import MOST_CPUS, SMALLEST_KERNEL_BYTES, Hardware
 from farseal.guest_network import NICS, Addressing, Forward, Network, parse_ip, parse_peer
-from farseal.paging import Command
+from farseal.options import Command, Parsed, as_usage_error, with_options
 from farseal.units import GIB, SIZE, format_size
 
 PORT = click.IntRange(1, 65535)
@@ -18,34 +17,10 @@ PORT = click.IntRange(1, 65535)
 _LARGEST_KERNEL_BYTES = 1024 * GIB
 
 
-class _Parsed(click.ParamType):  # type: ignore[type-arg]
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except FarsealError as error:
-            self.fail(str(error), param, ctx)
-
-
-@contextlib.contextmanager
-def as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except FarsealError as error:
-        raise click.UsageError(str(error)) from error
-
-
 def cpus_option(default: str) -> Callable[[Command], Command]:
     return click.option(
         "--cpus", type=click.IntRange(1, MOST_CPUS), metavar="N", help=f"Cores. By default, {default}."
     )
-
-
-def _with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
-    return functools.reduce(lambda decorated, add: add(decorated), reversed(options), command)
 
 
 def addressing_options(command: Command) -> Command:
@@ -58,12 +33,12 @@ def addressing_options(command: Command) -> Command:
             addressing.check()
         return command(addressing=addressing, **arguments)
 
-    peer = _Parsed("A.B.C.D", parse_peer)
-    return _with_options(
+    peer = Parsed("A.B.C.D", parse_peer)
+    return with_options(
         with_addressing,
         click.option(
             "--ip",
-            type=_Parsed("ip", parse_ip),
+            type=Parsed("ip", parse_ip),
             metavar="dhcp|A.B.C.D/N",
             help="The guest's address.  [default: dhcp]",
         ),
@@ -98,12 +73,12 @@ def hardware_options(command: Command) -> Command:
             network = _network(*(arguments.pop(name) for name in ("nic", "forward", "tap", "addressing")))
         return command(hardware=Hardware(cpus, network, kernel_memory, gdb), **arguments)
 
-    return _with_options(
+    return with_options(
         with_hardware,
         cpus_option("one for each worker"),
         click.option(
             "--forward",
-            type=_Parsed("forward", Forward.parse),
+            type=Parsed("forward", Forward.parse),
             metavar="tcp|udp:[HOST_ADDRESS:]HOST_PORT:GUEST_PORT",
             multiple=True,
             help="Lead a port to the guest, from 127.0.0.1 unless an address is given. Repeatable.",

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from types import FrameType
 
 from farseal.node import ComputeNode
+from farseal.signals import ENDING, STOPPING
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM)
-_PASSED_ON = (*_STOPPING, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = (*ENDING, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @contextlib.contextmanager
@@ -20,9 +20,9 @@ def passed_on(node: ComputeNode) -> Iterator[None]:
 
     def pass_on(number: int, frame: FrameType | None) -> None:
         nonlocal was_asked_to_stop
-        is_second = was_asked_to_stop and number in _STOPPING
-        was_asked_to_stop |= number in _STOPPING
-        if is_second or (number in (*_STOPPING, signal.SIGHUP) and node.is_paused()):
+        is_second = was_asked_to_stop and number in STOPPING
+        was_asked_to_stop |= number in STOPPING
+        if is_second or (number in ENDING and node.is_paused()):
             if callable(handler := before[number]):
                 handler(number, frame)
             sys.exit(128 + number)

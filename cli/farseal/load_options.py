@@ -3,13 +3,15 @@
 import math
 import re
 from dataclasses import fields
-from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
-from farseal.paging import PagingFlags
-from farseal.units import SIZE, TIME
+from farseal import machine
+from farseal.errors import FarsealError
+from farseal.options import FILE, FOLDER
+from farseal.paging import PagingFlags, network_nodes
+from farseal.units import SIZE, TIME, format_size
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
 
@@ -19,8 +21,6 @@ ECHO = "echo"
 _RATE = re.compile(r"(\d+\.?\d*|\.\d+)([km]?)", re.IGNORECASE)
 _RATE_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 _HIGHEST_RATE = 100_000_000
-_SMALLEST_SIZE, _LARGEST_SIZE = 1 << 20, 1 << 40
-_SHORTEST_DURATION_NS, _LONGEST_DURATION_NS = 10**7, 24 * 3600 * 10**9
 _DEFAULT_THETA, _HIGHEST_THETA = 0.99, 5
 
 
@@ -56,22 +56,14 @@ def given_node_options(context: click.Context) -> list[str]:
     ]
 
 
-def _check_size(_context: click.Context, _option: click.Parameter, size: int) -> int:
-    if not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
-        raise click.BadParameter("must be from 1M to 1T")
-    return size
-
-
-def _check_duration(_context: click.Context, _option: click.Parameter, duration_ns: int) -> int:
-    if not _SHORTEST_DURATION_NS <= duration_ns <= _LONGEST_DURATION_NS:
-        raise click.BadParameter("must be from 10ms to 24h")
-    return duration_ns
-
-
-def _check_warm_up(_context: click.Context, _option: click.Parameter, warm_up_ns: int | None) -> int | None:
-    if (warm_up_ns or 0) > _LONGEST_DURATION_NS:
-        raise click.BadParameter("can be at most 24h")
-    return warm_up_ns
+def check_room(size_bytes: int, paging: PagingFlags) -> None:
+    """Otherwise loading the data would end with Linux killing something."""
+    is_in_memory = not (network_nodes(paging.memnode) or paging.pool or paging.backing)
+    if is_in_memory and size_bytes > (room := machine.ram_bytes() + machine.swap_bytes()):
+        raise FarsealError(
+            f"{format_size(size_bytes)} of data does not fit in this machine's {format_size(room)}, where the"
+            " embedded memory node would keep it; lower --size, or give --memnode"
+        )
 
 
 def _parse_keys(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
@@ -91,10 +83,14 @@ def _parse_keys(_context: click.Context, _option: click.Parameter, text: str) ->
 
 
 host_option = click.option(
-    "--host", type=click.Choice(["unikernel", "linux"]), default="unikernel", show_default=True
+    "--host",
+    type=click.Choice(["unikernel", "linux"]),
+    default="unikernel",
+    show_default=True,
+    help="Where the server runs.",
 )
 size_option = click.option(
-    "--size", type=SIZE, default="280M", callback=_check_size, show_default=True, help="The server's data."
+    "--size", type=SIZE.within("1M", "1T"), default="280M", show_default=True, help="The server's data."
 )
 seed_option = click.option(
     "--seed",
@@ -104,12 +100,11 @@ seed_option = click.option(
     help="Of the server's data, and of the load.  [default: 1]",
 )
 duration_option = click.option(
-    "--duration", type=TIME, default="3s", callback=_check_duration, show_default=True, help="Of each point."
+    "--duration", type=TIME.within("10ms", "24h"), default="3s", show_default=True, help="Of each point."
 )
 warm_up_option = click.option(
     "--warm-up",
-    type=TIME,
-    callback=_check_warm_up,
+    type=TIME.within("0", "24h"),
     help="Unmeasured load before each point. By default a tenth of it, and at most 1s.",
 )
 keys_option = click.option(
@@ -122,16 +117,12 @@ keys_option = click.option(
 )
 out_option = click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     default="farseal-results",
     show_default=True,
     help="Where the results and the plot go.",
 )
-pcap_option = click.option(
-    "--pcap",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write each point's datagrams to this file.",
-)
+pcap_option = click.option("--pcap", type=FILE, help="Write each point's datagrams to this file.")
 nic_option = click.option(
     "--enable-nic-timestamps",
     "configure_nic",

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import re
 from pathlib import Path
 
 from farseal import __version__
@@ -30,6 +31,11 @@ def fastest_cpu_engine() -> str:
 
 def ram_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def swap_bytes() -> int:
+    found = re.search(r"SwapTotal:\s*(\d+)", Path("/proc/meminfo").read_text())
+    return int(found[1]) << 10 if found else 0
 
 
 def describe() -> dict[str, object]:

@@ -130,6 +130,11 @@ class ComputeNode:
     def counters(self) -> dict[str, int]:
         return {name: value for name, value in self._rig.stats().items() if name not in ("format", "crypto")}
 
+    def held_bytes(self) -> int:
+        """The program's far memory, here and on the memory nodes."""
+        counters = self.counters()
+        return counters["local_bytes"] + counters["remote_bytes"]
+
     def wait(self) -> int:
         """Waits for the program to end. Returns its exit status as a shell would give it."""
         status = self._process.wait()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from farseal import scratch
 from farseal.errors import FarsealError
 
 
@@ -19,9 +20,8 @@ def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
                 yield file
             return
         final = Path(os.path.realpath(path))
-        draft = final.with_name(f".farseal-{os.urandom(6).hex()}")
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
-        try:
+        with scratch.name_in(final.parent) as draft:
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
             with open(descriptor, "wb") as file:
                 if final.exists() and not private:
                     os.fchmod(descriptor, stat.S_IMODE(final.stat().st_mode))
@@ -29,7 +29,5 @@ def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(descriptor)
             draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise FarsealError(f"cannot write {path}: {error.strerror}") from error

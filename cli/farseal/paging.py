@@ -5,13 +5,18 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import checked_pool, checked_url
-from farseal.units import GIB, KIB, SIZE, TIME, format_size
+from farseal.options import EXISTING_FILE, with_options
+from farseal.options import Command as Command
+from farseal.units import GIB, KIB, MIB, SIZE, TIME, format_size
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 FETCH_POLICIES = ("busy", "yield")
 ENGINES = ("auto", "aesni", "vaes", "gcrypt", "rnic")
@@ -21,6 +26,7 @@ ALLOCATIONS = ("onesided", "rpc", "static")
 EMBEDDED = "shm://"
 # What bare metal lacks.
 HOST_ONLY = ("pool", "replicas", "nic_keys", "backing", "link_delay", "stats", "allocation")
+DEFAULT_LOCAL_BYTES = 256 * MIB
 DEFAULT_SHED_AFTER_NS = 200 * 10**6
 DEFAULT_TIMEOUT_NS = 5 * 10**9
 
@@ -96,27 +102,27 @@ class PagingFlags:
         local = self.local or max(default_local_bytes, SMALLEST_LOCAL_BYTES)
         return [
             Paging(
-                local,
-                fetch,
-                crypto,
-                self.link_delay,
-                self.timeout,
-                self.memnode_size,
-                self.backing,
-                self.stats,
-                self.cipher,
-                self.prefetch,
-                self.workers,
-                self.shed_after,
-                network_nodes(self.memnode),
-                self.pool,
-                self.credential,
-                self.replicas,
-                self.nic_keys,
-                self.allocation,
-                self.freshness,
-                self.tree_depth,
-                self.tree_cache,
+                local_bytes=local,
+                fetch=fetch,
+                crypto=crypto,
+                link_delay_ns=self.link_delay,
+                timeout_ns=self.timeout,
+                memnode_bytes=self.memnode_size,
+                backing=self.backing,
+                stats=self.stats,
+                cipher=self.cipher,
+                prefetch=self.prefetch,
+                workers=self.workers,
+                shed_after_ns=self.shed_after,
+                memnodes=network_nodes(self.memnode),
+                pool=self.pool,
+                credential=self.credential,
+                replicas=self.replicas,
+                nic_keys=self.nic_keys,
+                allocation=self.allocation,
+                freshness=self.freshness,
+                tree_depth=self.tree_depth,
+                tree_cache_bytes=self.tree_cache,
             )
             for fetch, crypto in itertools.product(self.fetch, self.crypto)
         ]
@@ -182,6 +188,13 @@ class Names(click.ParamType):  # type: ignore[type-arg]
                 self.fail(f"{name!r} is not one of {', '.join(self._names)}", param, ctx)
         return tuple(dict.fromkeys(name.lower() for name in given))
 
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(name) for name in self._names if name.startswith(incomplete)]
+
 
 class Url(click.ParamType):  # type: ignore[type-arg]
     """One that the library accepts, or one of some words."""
@@ -200,10 +213,10 @@ class Url(click.ParamType):  # type: ignore[type-arg]
             self.fail("".join([str(error), *(f", or {word}" for word in self._words)]), param, ctx)
 
 
+_WAIT = TIME.within("0", "24h")
 NODE_URL = Url(checked_url)
 POOL_URL = Url(checked_pool)
 
-_FILE_TO_READ = click.Path(dir_okay=False, exists=True, path_type=Path)
 memnode_option = click.option(
     "--memnode",
     type=Url(checked_url, EMBEDDED),
@@ -212,7 +225,7 @@ memnode_option = click.option(
 )
 credential_option = click.option(
     "--credential",
-    type=_FILE_TO_READ,
+    type=EXISTING_FILE,
     help="The tenant's name and secret, for nodes that have a tenants file.",
 )
 
@@ -223,9 +236,6 @@ def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
     if twice := next((url for url in memnodes if memnodes.count(url) > 1), None):
         raise click.UsageError(f"--memnode {twice} is given twice")
     return () if EMBEDDED in memnodes else memnodes
-
-
-Command = Callable[..., Any]
 
 
 def paging_options(lists: bool = False) -> Callable[[Command], Command]:
@@ -271,7 +281,7 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
         ),
         option(
             "--shed-after",
-            type=TIME,
+            type=_WAIT,
             default="200ms",
             help="Shed requests once their queue has been long for this time; 0 never does.",
         ),
@@ -284,11 +294,11 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             type=click.Choice(ALLOCATIONS, case_sensitive=False),
             help="How memory nodes hand out memory.  [default: onesided]",
         ),
-        option("--nic-keys", type=_FILE_TO_READ, help="For a NIC that takes only wrapped keys."),
+        option("--nic-keys", type=EXISTING_FILE, help="For a NIC that takes only wrapped keys."),
         option("--memnode-size", type=SIZE, help="Size of the embedded memory node; with others, a cap."),
         option("--backing", type=file, help="Keep the memory node's pool in this new file."),
-        option("--link-delay", type=TIME, default="0", help="Added wire delay, for experiments."),
-        option("--timeout", type=TIME, default="5s", help="How long a silent memory node is waited for."),
+        option("--link-delay", type=_WAIT, default="0", help="Added wire delay, for experiments."),
+        option("--timeout", type=_WAIT, default="5s", help="How long a silent memory node is waited for."),
         option("--stats", type=file, help="Write the counters to this file as JSON at exit."),
     ]
 
@@ -299,6 +309,6 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
             paging.check()
             return command(paging=paging, **arguments)
 
-        return functools.reduce(lambda decorated, add: add(decorated), reversed(options), with_paging)
+        return with_options(with_paging, *options)
 
     return decorate

@@ -1,25 +1,34 @@
 """Serves one of the applications over UDP or SMT until a signal ends it."""
 
-import signal
-import time
-from types import FrameType
+import select
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import click
 
-from farseal import smt_serving
-from farseal.bridge import bridged
+from farseal.bridge import bridged, bridged_to_smt
+from farseal.errors import FarsealError
+from farseal.guest import Hardware
+from farseal.guest_network import LOOPBACK, Forward, Network, Port
 from farseal.node import ComputeNode
+from farseal.signals import stop_requests
+from farseal.smt import Endpoint
 from farseal.smt_options import SmtOptions
 from farseal.sweeping import load_errors_reported
+from farseal.units import format_size
 from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.progress import stage
 
+_GUEST_PORT = 7000
+_GUEST_IDENTITY = "/etc/farseal-identity.pem"
 _CHECK_SECONDS = 0.25
 
 
-def serve_until_signal(node: ComputeNode, address: UdpAddress, description: str) -> None:
+def serve_until_signal(node: ComputeNode, address: UdpAddress, data_bytes: int) -> None:
     with load_errors_reported(), address.bind() as bound, node:
-        click.echo(f"farseal: loading {description}", err=True)
-        node.wait_until_serving()
+        with _loading(node, data_bytes) as show:
+            node.wait_until_serving(show)
         with bridged(node, bound):
             _announce_and_wait(node, str(UdpAddress(*bound.getsockname()[:2])))
         counters = node.counters() | node.extra_stats
@@ -32,28 +41,70 @@ def serve_until_signal(node: ComputeNode, address: UdpAddress, description: str)
 
 
 def serve_smt_until_signal(
-    node: ComputeNode, address: UdpAddress, options: SmtOptions, description: str
+    node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
 ) -> None:
-    serving = smt_serving.from_guest if node.is_guest else smt_serving.from_rnic
-    with load_errors_reported(), serving(node, address, options, description) as url:
+    serving = _smt_from_guest if node.is_guest else _smt_from_rnic
+    with load_errors_reported(), serving(node, address, options, data_bytes) as url:
         _announce_and_wait(node, url)
 
 
 def _announce_and_wait(node: ComputeNode, url: str) -> None:
-    signals = _catch_stop_signals()
-    click.echo(f"listening on {url}")
-    while not signals:
-        node.check_alive()
-        time.sleep(_CHECK_SECONDS)
+    with stop_requests() as stop:
+        click.echo(f"listening on {url}")
+        while not select.select([stop], [], [], _CHECK_SECONDS)[0]:
+            node.check_alive()
 
 
-def _catch_stop_signals() -> list[int]:
-    """They are the normal way to end a server, and so no error. The list fills as they come."""
-    signals: list[int] = []
+@contextmanager
+def _loading(node: ComputeNode, data_bytes: int) -> Iterator[Callable[[], None]]:
+    with stage(f"loading {format_size(data_bytes)} of data") as show:
+        yield lambda: show(node.held_bytes() / data_bytes)
 
-    def note(number: int, _frame: FrameType | None) -> None:
-        signals.append(number)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, note)
-    return signals
+@contextmanager
+def _smt_from_rnic(
+    node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
+) -> Iterator[str]:
+    """Gives the URL, once requests are being answered."""
+    with options.server(address) as server, node:
+        with _loading(node, data_bytes) as show:
+            node.wait_until_serving(show)
+        with bridged_to_smt(node, server):
+            yield server.url
+
+
+@contextmanager
+def _smt_from_guest(
+    node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
+) -> Iterator[str]:
+    """The application has the keys, and QEMU forwards only sealed packets."""
+    assert options.identity
+    with address.bind() as bound:
+        if bound.family != socket.AF_INET:
+            raise FarsealError("the unikernel has no IPv6")
+        host, port = bound.getsockname()
+    flags = [
+        "--listen",
+        f"smt://0.0.0.0:{_GUEST_PORT}",
+        "--identity",
+        _GUEST_IDENTITY,
+        "--pad-to",
+        str(options.pad_to),
+    ]
+    network = Network(forwards=(Forward(Port("udp", host, port), _GUEST_PORT),))
+    with Endpoint(options.identity, timeout=0.5) as prober:
+        node.refit_guest(flags, [f"{options.identity}:{_GUEST_IDENTITY}"], Hardware(network=network))
+        with node:
+            with _loading(node, data_bytes) as show:
+                while not _answers(prober, f"smt://{LOOPBACK if host == '0.0.0.0' else host}:{port}"):
+                    node.check_alive()
+                    show()
+            yield f"smt://{host}:{port}"
+
+
+def _answers(prober: Endpoint, url: str) -> bool:
+    try:
+        prober.fetch_ticket(url)
+    except FarsealError as error:
+        return str(error) != "no answer"  # it may well have another name
+    return True

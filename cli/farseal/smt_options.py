@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from farseal.errors import FarsealError
-from farseal.paging import Command
+from farseal.options import EXISTING_FILE, Command, with_options
 from farseal.smt import Endpoint, address_to_reach
 from farseal_loadgen.address import UdpAddress
 
@@ -78,7 +78,7 @@ def smt_options(client: bool) -> Callable[[Command], Command]:
     options = [
         option(
             "--identity",
-            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            type=EXISTING_FILE,
             help="SMT: this end's key and certificate.",
         ),
         option(
@@ -94,9 +94,17 @@ def smt_options(client: bool) -> Callable[[Command], Command]:
     if client:
         options += [
             option("--server-name", default="server", help="SMT: the name in the server's certificate."),
-            option("--record-cipher", type=choice(["aes-128-gcm", "aes-256-gcm"]), default="aes-128-gcm"),
             option(
-                "--ticket", metavar="FILE|dns:NAME", help="SMT: use the 0-RTT exchange, with this SMT-ticket."
+                "--record-cipher",
+                type=choice(["aes-128-gcm", "aes-256-gcm"]),
+                default="aes-128-gcm",
+                help="SMT: how records are sealed.",
+            ),
+            option(
+                "--ticket",
+                type=click.Path(readable=False),
+                metavar="FILE|dns:NAME",
+                help="SMT: use the 0-RTT exchange, with this SMT-ticket.",
             ),
             option("--no-forward-secrecy", is_flag=True, help="SMT: keep to the ticket's key."),
         ]
@@ -107,6 +115,6 @@ def smt_options(client: bool) -> Callable[[Command], Command]:
             given = {name: arguments.pop(name) for name in vars(SmtOptions()) if name in arguments}
             return command(smt=SmtOptions(**given), **arguments)
 
-        return functools.reduce(lambda decorated, add: add(decorated), reversed(options), with_smt)
+        return with_options(with_smt, *options)
 
     return decorate

@@ -153,7 +153,7 @@ def _sweep_node(sweep: Sweep, paging: Paging, workload: Workload, report: Report
     ) as node:
         name = f"{paging.fetch}, {paging.crypto}"
         with stage(f"{name}: loading {format_size(sweep.size_bytes)} of data") as show:
-            node.wait_until_serving(lambda: show(_held_bytes(node) / workload.data_bytes))
+            node.wait_until_serving(lambda: show(node.held_bytes() / workload.data_bytes))
 
         options = PointOptions(sweep.warm_up_ns, report.log)
         generator = LoadGenerator(native.library(), node, workload, sweep.seed, options)
@@ -205,7 +205,8 @@ def _measure_points(
             peak_rps = round(generator.peak(min(sweep.duration_ns, _LONGEST_PEAK_NS)), 1)
         rates = [float(f"{share * peak_rps:.3g}") for share in _SHARES_OF_PEAK]
     extent = " to ".join(f"{rate:,.10g}" for rate in sorted({min(rates), max(rates)}))
-    with stage(f"{name}: {extent} requests/s") as show:
+    seconds = len(rates) * (sweep.duration_ns + (sweep.warm_up_ns or 0)) / NS_PER_SECOND
+    with stage(f"{name}: {extent} requests/s", seconds) as show:
         for done, rate in enumerate(rates, start=1):
             report.add(conditions | generator.measure(rate, sweep.duration_ns) | {"peak_rps": peak_rps})
             check()
@@ -222,8 +223,3 @@ def _conditions(sweep: Sweep, workload: Workload, facts: _ServerFacts) -> Fields
         "keys": f"zipf:{sweep.zipf_theta:g}" if sweep.zipf_theta else "uniform",
         "seed": sweep.seed,
     }
-
-
-def _held_bytes(node: ComputeNode) -> int:
-    counters = node.counters()
-    return counters["local_bytes"] + counters["remote_bytes"]

@@ -15,23 +15,36 @@ _QUANTITY = re.compile(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\S*)\s*")
 class Quantity(click.ParamType):  # type: ignore[type-arg]
     """A number and a unit, in any case, as a whole number of the smallest unit."""
 
-    def __init__(self, name: str, units: dict[str, int], examples: str) -> None:
+    def __init__(
+        self, name: str, units: dict[str, int], examples: str, limits: tuple[str, str] | None = None
+    ) -> None:
         self.name = name
         self._units = units
         self._examples = examples
+        self._limits = limits
+
+    def within(self, least: str, most: str) -> "Quantity":
+        return Quantity(self.name, self._units, self._examples, (least, most))
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
         if isinstance(value, int):
             return value
-        match = _QUANTITY.fullmatch(str(value).lower())
-        if match and Decimal(match[1]) == 0 and not match[2]:
-            return 0
-        if not match or match[2] not in self._units:
-            self.fail(f"{value!r} is not a {self.name} such as {self._examples}", param, ctx)
-        amount = round(Decimal(match[1]) * self._units[match[2]])
+        amount = self._parse(str(value), param, ctx)
+        if self._limits:
+            least, most = (self._parse(limit, param, ctx) for limit in self._limits)
+            if not least <= amount <= most:
+                self.fail("must be from {} to {}".format(*self._limits), param, ctx)
         if amount >= 1 << 63:
             self.fail(f"{value!r} is too large", param, ctx)
         return amount
+
+    def _parse(self, text: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = _QUANTITY.fullmatch(text.lower())
+        if match and Decimal(match[1]) == 0 and not match[2]:
+            return 0
+        if not match or match[2] not in self._units:
+            self.fail(f"{text!r} is not a {self.name} such as {self._examples}", param, ctx)
+        return round(Decimal(match[1]) * self._units[match[2]])
 
 
 SIZE = Quantity(

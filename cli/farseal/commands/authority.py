@@ -1,18 +1,20 @@
-"""farseal authority"""
+"""`farseal authority`"""
 
-import signal
+import select
 from pathlib import Path
 
 import click
 
 from farseal import authority as service
+from farseal.options import EXISTING_FILE, FILE, FOLDER, Group
+from farseal.signals import stop_requests
 
-_FOLDER = click.Path(file_okay=False, exists=True, path_type=Path)
+_EXISTING_FOLDER = click.Path(file_okay=False, exists=True, path_type=Path)
 
 
-@click.group()
+@click.group(cls=Group)
 def authority() -> None:
-    """Admit compute nodes, so that they can hand regions to each other.
+    """Admit the compute nodes that hand regions to each other.
 
     \b
     Example:
@@ -23,36 +25,54 @@ def authority() -> None:
 
 
 @authority.command()
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", type=FOLDER)
 def create(folder: Path) -> None:
-    """Make an authority's keys in a new folder, and allow this build's library."""
+    """Make an authority's keys in a new folder. It allows this build's library.
+
+    \b
+    Example:
+      farseal authority create ours
+    """
     service.create(folder)
 
 
 @authority.command()
-@click.argument("folder", type=_FOLDER)
+@click.argument("folder", type=_EXISTING_FOLDER)
 @click.argument("name")
-@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A new file.")
+@click.option("--out", required=True, type=FILE, help="A new file.")
 def enrol(folder: Path, name: str, out: Path) -> None:
-    """Make a machine's key and certificate."""
+    """Make a machine's key and certificate.
+
+    \b
+    Example:
+      farseal authority enrol ours mapper --out mapper.pem
+    """
     service.enrol(folder, name, out)
 
 
 @authority.command()
-@click.argument("folder", type=_FOLDER)
-@click.argument("library", required=False, type=click.Path(dir_okay=False, exists=True, path_type=Path))
+@click.argument("folder", type=_EXISTING_FOLDER)
+@click.argument("library", required=False, type=EXISTING_FILE)
 def allow(folder: Path, library: Path | None) -> None:
-    """Allow the measurement of a libfarseal.so; by default, this build's."""
+    """Allow the measurement of a libfarseal.so. By default, this build's.
+
+    \b
+    Example:
+      farseal authority allow ours
+    """
     service.allow(folder, library)
 
 
 @authority.command()
-@click.argument("folder", type=_FOLDER)
+@click.argument("folder", type=_EXISTING_FOLDER)
 @click.option("--listen", required=True, metavar="URL", help="tcp://HOST:PORT. Port 0 takes any free one.")
 def serve(folder: Path, listen: str) -> None:
-    """Admit nodes until SIGINT or SIGTERM. Prints `listening on URL` when it is ready."""
-    endings = {signal.SIGINT, signal.SIGTERM}
-    signal.pthread_sigmask(signal.SIG_BLOCK, endings)
-    with service.serving(folder, listen) as url:
+    """Admit nodes until SIGINT or SIGTERM. Prints `listening on URL` when it is ready.
+
+    \b
+    Example:
+      farseal authority serve ours --listen tcp://127.0.0.1:7200
+    """
+    with service.serving(folder, listen) as url, stop_requests() as stop:
         click.echo(f"listening on {url}")
-        signal.sigwait(endings)
+        select.select([stop], [], [])

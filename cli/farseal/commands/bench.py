@@ -5,7 +5,8 @@ import json
 
 import click
 
-from farseal import bench_native, machine
+from farseal import bench_native, machine, scratch
+from farseal_loadgen.progress import stage
 
 Cases = dict[str, dict[str, float | str]]
 
@@ -71,7 +72,8 @@ def bench(name: str, as_json: bool) -> None:
     Example:
       farseal bench seal
     """
-    cases = _measure(name)
+    with stage(f"measuring {name}"), scratch.for_temporary_files():
+        cases = _measure(name)
     if as_json:
         click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from farseal import native
+from farseal import child, native
 from farseal.errors import FarsealError
 
 
@@ -20,21 +20,20 @@ class Check:
 
 def _run_checks(device: str, nic_keys: Path | None) -> tuple[list[Check], str | None]:
     """Returns the checks that were made, and what kept the others from being made."""
-    result = subprocess.run(
-        [native.built("libexec/check-nic"), device, nic_keys or ""],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        close_fds=False,  # the key file may be a shell's <(...)
-        check=False,
-    )
+    argv = [str(native.built("libexec/check-nic")), device, str(nic_keys or "")]
+    # Our descriptors stay open, since the key file may be a shell's <(...).
+    with child.start(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False) as process:
+        try:
+            output, errors = (text.decode(errors="replace") for text in process.communicate())
+        finally:
+            process.kill()
     # libmlx5 prints its own lines about failed requests.
-    rows = [line.split("\t", 2) for line in result.stdout.splitlines()]
+    rows = [line.split("\t", 2) for line in output.splitlines()]
     checks = [Check(row[0], row[1] == "pass", row[2]) for row in rows if len(row) == 3]
-    if result.returncode < 0:
-        return checks, f"the check was ended by signal {-result.returncode}"
-    if result.returncode > 0:
-        return checks, result.stderr.strip() or f"the check ended with status {result.returncode}"
+    if process.returncode < 0:
+        return checks, f"the check was ended by signal {-process.returncode}"
+    if process.returncode > 0:
+        return checks, errors.strip() or f"the check ended with status {process.returncode}"
     return checks, None
 
 
@@ -45,7 +44,7 @@ def _run_checks(device: str, nic_keys: Path | None) -> tuple[list[Check], str | 
 @click.option("--nic-keys", type=click.Path(path_type=Path), help="For a NIC that takes only wrapped keys.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def check_nic(device: str, nic_keys: Path | None, as_json: bool) -> None:
-    """Check that this machine's mlx5 NIC seals and opens pages as the CPU does.
+    """Check that an mlx5 NIC seals and opens pages as the CPU does.
 
     It needs no memory node, and exits with 1 unless every check passes.
 

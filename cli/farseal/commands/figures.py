@@ -1,4 +1,4 @@
-"""farseal figures"""
+"""`farseal figures`"""
 
 import shlex
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from farseal.figures.profiles import CURVES, FIGURES, PROFILES, Settings
+from farseal.options import FOLDER
 from farseal.paging import DEFAULT_TIMEOUT_NS, EMBEDDED, credential_option, memnode_option, network_nodes
 from farseal.units import TIME
 
@@ -59,7 +60,7 @@ def _command(settings: Settings, out: Path) -> str:
 )
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     default="farseal-figures",
     show_default=True,
     help="Where the plots, the data and the page of claims go.",
@@ -95,7 +96,9 @@ def figures(
     if link_delay is None:
         link_delay = PROFILES[profile].link_delay_ns
     if link_delay >= DEFAULT_TIMEOUT_NS:
-        raise click.BadParameter("must be shorter than the memory node's timeout", param_hint="--link-delay")
+        raise click.BadParameter(
+            "must be shorter than the memory node's timeout, 5s", param_hint="--link-delay"
+        )
     nodes = ",".join(network_nodes(memnode))
     if credential and not nodes:
         raise click.UsageError("--credential needs --memnode with an address")

@@ -8,8 +8,7 @@ from pathlib import Path
 import click
 
 from farseal.gateway import config, control
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
+from farseal.options import FILE, Group
 
 
 def _read(file: Path) -> config.Config:
@@ -37,9 +36,11 @@ def _summary(settings: config.Config) -> str:
     return f"{settings.name} on {settings.interface}, protecting {traffic} with {peers} and {keys}"
 
 
-@click.group()
+@click.group(cls=Group)
 def gateway() -> None:
-    """Encrypt RDMA and paging traffic between sites, with SM4 in the kernel (NET-SM4).
+    """Encrypt RDMA and paging traffic between sites.
+
+    It is NET-SM4's design, with SM4 in the kernel.
 
     \b
     Example:
@@ -72,7 +73,7 @@ def key() -> None:
 
 
 @gateway.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=FILE)
 def check(file: Path) -> None:
     """Check a file, and change nothing. Needs no privilege.
 
@@ -84,9 +85,9 @@ def check(file: Path) -> None:
 
 
 @gateway.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=FILE)
 def attach(file: Path) -> None:
-    """Start a gateway, or change a running one with no packet lost. It stays until `detach`.
+    """Start a gateway, or change a running one. No packet is lost, and it stays until `detach`.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""farseal load"""
+"""`farseal load`"""
 
 from pathlib import Path
 

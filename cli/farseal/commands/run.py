@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from farseal import native
-from farseal.commands.boot import DEFAULT_LOCAL_BYTES, TakesProgram
-from farseal.paging import Paging, PagingFlags, paging_options
+from farseal.options import TakesProgram
+from farseal.paging import DEFAULT_LOCAL_BYTES, Paging, PagingFlags, paging_options
 
 
 def supervisor_command(paging: Paging, program: list[str]) -> list[str]:
@@ -31,16 +31,16 @@ def _callers_environment() -> dict[bytes, bytes]:
 
 @click.command(cls=TakesProgram, options_metavar="[OPTIONS] -- PROGRAM ARGS...")
 @paging_options()
-@click.argument("words", nargs=-1)
+@click.argument("words", nargs=-1, type=click.Path(readable=False))
 def run(paging: PagingFlags, words: tuple[str, ...], program: list[str]) -> None:
-    """Run an unmodified Linux program with its heap and anonymous memory far.
+    """Run an unmodified Linux program with its memory far.
 
-    --local is 256M unless given, and covers all its processes together. The standard streams, signals and
-    exit status are the program's. It needs CAP_SYS_PTRACE, as root has.
+    That is its heap and anonymous memory. --local is 256M unless given, and covers all its processes
+    together. The standard streams, signals and exit status are the program's. It needs CAP_SYS_PTRACE.
 
     \b
     Example:
-      farseal run --local 256M -- redis-server
+      sudo farseal run --local 256M -- redis-server
     """
     if words or not program:
         raise click.UsageError("give a program after `--`")

@@ -1,4 +1,4 @@
-"""farseal serve"""
+"""`farseal serve`"""
 
 import click
 
@@ -7,7 +7,6 @@ from farseal.accelerator import accel_option, check_host
 from farseal.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
 from farseal.smt_options import SmtOptions, smt_options
-from farseal.units import format_size
 from farseal_loadgen.address import UdpAddress
 
 
@@ -36,12 +35,13 @@ def serve(
     faiss: FaissOptions,
     smt: SmtOptions,
     paging: PagingFlags,
-    accel: str | None = None,
+    accel: str | None,
 ) -> None:
-    """Serve an application over UDP or SMT, until SIGINT or SIGTERM.
+    """Serve an application over UDP or SMT.
 
-    Prints `listening on URL` once the data is loaded. A fifth of it is local unless --local is given.
-    Over udp://, requests and replies are neither encrypted nor authenticated; over smt:// they are both.
+    It prints `listening on URL` once the data is loaded, and runs until SIGINT or SIGTERM. A fifth of the
+    data is local unless --local is given. Over udp://, requests and replies are neither encrypted nor
+    authenticated; over smt:// they are both.
 
     \b
     Example:
@@ -52,14 +52,14 @@ def serve(
     if secure and host == "unikernel" and (listen.scheme != "smt" or smt.record_crypto != "cpu"):
         raise click.UsageError("smt+ip:// and --record-crypto rnic need --host linux")
     size = faiss.data_size(size)
+    load_options.check_room(size, paging)
     (settings,) = paging.combinations(default_local_bytes=size // 5)
 
     from farseal.serving import serve_smt_until_signal, serve_until_signal
     from farseal.sweeping import application_node
 
     node = application_node(app, host, size, seed, settings, faiss, accel)
-    description = f"{format_size(size)} of data into {app}"
     if secure:
-        serve_smt_until_signal(node, listen, secure, description)
+        serve_smt_until_signal(node, listen, secure, size)
     else:
-        serve_until_signal(node, listen, description)
+        serve_until_signal(node, listen, size)

@@ -1,10 +1,6 @@
-"""farseal smt"""
+"""`farseal smt`"""
 
-import contextlib
-import os
-import signal
 import socket
-from collections.abc import Iterator
 from ctypes import c_bool, c_uint16
 from pathlib import Path
 
@@ -12,6 +8,8 @@ import click
 
 from farseal import native
 from farseal.errors import FarsealError
+from farseal.options import EXISTING_FILE, FOLDER, Group
+from farseal.signals import stop_requests
 from farseal.smt import make_certificates, ticket_arguments
 from farseal.smt_options import SCHEMES, SmtOptions, smt_options
 from farseal_loadgen.address import UdpAddress
@@ -28,7 +26,7 @@ def _address(_context: click.Context, _option: click.Parameter, url: str) -> Udp
         raise click.BadParameter(str(error)) from error
 
 
-@click.group()
+@click.group(cls=Group)
 def smt() -> None:
     """Certificates, tickets and a proxy for encrypted RPCs.
 
@@ -40,10 +38,10 @@ def smt() -> None:
 
 
 @smt.command()
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", type=FOLDER)
 @click.argument("names", nargs=-1)
 def certs(folder: Path, names: tuple[str, ...]) -> None:
-    """Make FOLDER/NAME.pem for a trial, under one root; by default, server and client.
+    """Make FOLDER/NAME.pem for a trial, under one root. The names are server and client unless given.
 
     \b
     Example:
@@ -56,11 +54,11 @@ def certs(folder: Path, names: tuple[str, ...]) -> None:
 
 @smt.command()
 @click.argument("url", callback=_address)
-@click.option("--identity", required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--identity", required=True, type=EXISTING_FILE, help="This end's key and certificate.")
 @click.option("--server-name", default="server", show_default=True, help="The name in its certificate.")
 @click.option("--zone", metavar="NAME", help="Print a zone file's TXT record for this DNS name.")
 def ticket(url: UdpAddress, identity: Path, server_name: str, zone: str | None) -> None:
-    """Print a server's SMT-ticket, which is good for at least half an hour.
+    """Print a server's SMT-ticket. It is good for at least half an hour.
 
     \b
     Example:
@@ -77,16 +75,6 @@ def ticket(url: UdpAddress, identity: Path, server_name: str, zone: str | None) 
     click.echo(f"{zone.rstrip('.')}. {_TXT_SECONDS} IN TXT {strings}" if zone else text)
 
 
-@contextlib.contextmanager
-def _stop_signals() -> Iterator[int]:
-    """Gives a descriptor that becomes readable at SIGINT or SIGTERM."""
-    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
-    signal.set_wakeup_fd(writable)
-    yield readable
-
-
 def _enter(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
     family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
     with (
@@ -97,7 +85,7 @@ def _enter(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
         listener.setblocking(False)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         session = ticket_arguments(options.server_name, options.ticket, not options.no_forward_secrecy)
-        with _stop_signals() as stop:
+        with stop_requests() as stop:
             click.echo(f"listening on {UdpAddress(listen.host, listener.getsockname()[1], 'tcp')}")
             return bool(
                 native.call(
@@ -113,7 +101,7 @@ def _enter(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
 
 
 def _exit(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
-    with options.server(listen) as server, _stop_signals() as stop:
+    with options.server(listen) as server, stop_requests() as stop:
         click.echo(f"listening on {server.url}")
         return bool(
             native.call(
@@ -124,15 +112,15 @@ def _exit(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
 
 @smt.command()
 @click.option("--listen", required=True, callback=_address, metavar="URL", help="Port 0 takes any free one.")
-@click.option("--to", required=True, callback=_address, metavar="URL")
+@click.option("--to", required=True, callback=_address, metavar="URL", help="The other proxy, or the server.")
 @smt_options(client=True)
 def proxy(listen: UdpAddress, to: UdpAddress, smt: SmtOptions) -> None:
     """Carry TCP connections, such as Redis's, over SMT. One runs at each end, until SIGINT or SIGTERM.
 
     \b
     Example:
-      farseal smt proxy --listen smt://0.0.0.0:7000 --to tcp://127.0.0.1:6379 --identity trial/server.pem
-      farseal smt proxy --listen tcp://127.0.0.1:6380 --to smt://HOST:7000 --identity trial/client.pem
+      farseal smt proxy --listen smt://127.0.0.1:7000 --to tcp://127.0.0.1:6379 --identity trial/server.pem
+      farseal smt proxy --listen tcp://127.0.0.1:6380 --to smt://127.0.0.1:7000 --identity trial/client.pem
     """
     is_entrance = listen.scheme == "tcp"
     if is_entrance == (to.scheme == "tcp"):

@@ -1,4 +1,4 @@
-"""farseal sweep"""
+"""`farseal sweep`"""
 
 from pathlib import Path
 
@@ -64,7 +64,7 @@ def sweep(
     faiss: FaissOptions,
     smt: SmtOptions,
     paging: PagingFlags,
-    accel: str | None = None,
+    accel: str | None,
 ) -> None:
     """Measure latency against open-loop load.
 
@@ -89,6 +89,8 @@ def sweep(
     check_host(accel, host)
     secure = smt.checked_for(target, pcap or configure_nic)
     size = faiss.data_size(size)
+    if not target:
+        load_options.check_room(size, paging)
     pagings = [] if target else paging.combinations(default_local_bytes=size // 5)
 
     from farseal.sweeping import Remote, Sweep, run_sweep

@@ -37,26 +37,31 @@ def _readings(pid: int | None) -> dict[int, jobs.Reading]:
 
 @click.command()
 @click.argument("pid", type=int, required=False)
-@click.option("--interval", type=TIME, default="1s", show_default=True, help="The time between rows.")
+@click.option(
+    "--interval",
+    type=TIME.within("10ms", "24h"),
+    default="1s",
+    show_default=True,
+    help="The time between rows.",
+)
 @click.option("--count", type=click.IntRange(1), help="Stop after this many intervals.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each row.")
 def top(pid: int | None, interval: int, count: int | None, as_json: bool) -> None:
-    """Watch the fault rate, residency and fetch latency of `farseal run` jobs, until they end.
+    """Watch `farseal run` jobs until they end.
 
-    PID is that of the command or of its program. Without it, every job that you may see is shown.
+    It shows their fault rate, residency and fetch latency. PID is that of the command or of its program.
+    Without it, every job that you may see is shown.
 
     \b
     Example:
       sudo farseal top
     """
-    if not 10**7 <= interval <= 86400 * 10**9:
-        raise click.BadParameter("must be from 10ms to 24h", param_hint="--interval")
     before = _readings(pid)
     if not before:
         which = "no `farseal run` job" if pid is None else f"no `farseal run` job with process id {pid}"
         raise FarsealError(f"there is {which}, or it is another user's (try sudo)")
     rows = itertools.count()
-    for _ in itertools.islice(itertools.count(), count):
+    for _ in range(count) if count else itertools.count():
         time.sleep(interval / 1e9)
         after = _readings(pid)
         if not after:

@@ -10,9 +10,9 @@ from typing import Any
 from farseal.errors import FarsealError
 from farseal.gateway import data_plane, links
 from farseal.gateway.config import Config
+from farseal.signals import ENDING
 
 _LOCK = "/run/farseal-gateway.lock"  # root's alone, so that no other user can hold up a change
-_ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 @contextlib.contextmanager
@@ -21,7 +21,7 @@ def _whole_change() -> Iterator[None]:
     data_plane.check_machine()
     with open(os.open(_LOCK, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING)
         try:
             yield
         finally:
@@ -62,7 +62,7 @@ def attach(config: Config) -> bool:
                 _remove(link.name)
             raise
         if not replaces and any(
-            signal.getsignal(each) != signal.SIG_IGN for each in signal.sigpending() & _ENDINGS
+            signal.getsignal(each) != signal.SIG_IGN for each in signal.sigpending() & set(ENDING)
         ):
             _remove(link.name)  # the command is about to report that it was interrupted
         return replaces

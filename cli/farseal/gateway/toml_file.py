@@ -1,13 +1,13 @@
 """A TOML file whose faults are reported with their lines."""
 
 import bisect
-import codecs
 import re
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
 from farseal.errors import FarsealError
+from farseal.typed_file import read_lines
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -36,15 +36,7 @@ def _holds(document: Any, place: Place) -> bool:
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            with path.open("rb") as file:
-                raw = file.read(_LARGEST_FILE_BYTES + 1)
-        except OSError as error:
-            raise FarsealError(f"cannot read {path}: {error.strerror}") from error
-        if len(raw) > _LARGEST_FILE_BYTES:
-            raise FarsealError(f"{path} is too large to be a gateway's file")
-        encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        self._lines = re.split(r"\r\n|\r|\n", raw.decode(encoding, errors="replace"))
+        self._lines = read_lines(path, "gateway file", _LARGEST_FILE_BYTES)
         try:
             self.document = self._parse(len(self._lines))
         except tomllib.TOMLDecodeError as error:

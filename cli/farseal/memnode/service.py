@@ -6,12 +6,12 @@ import resource
 import select
 import signal
 import socket
-from collections.abc import Iterator
 
 import click
 
 from farseal.memnode.daemon import Daemon
 from farseal.memnode.operator import Desk
+from farseal.signals import stop_requests
 from farseal.units import format_size
 
 _DRAIN_POLL_SECONDS = 0.1
@@ -35,26 +35,11 @@ def _log(message: str) -> None:
         click.echo(f"farseal: {message}", err=True)
 
 
-@contextlib.contextmanager
-def _signals_as_bytes(*numbers: signal.Signals) -> Iterator[int]:
-    """Gives a descriptor that reads their numbers. They stay caught, so none can cut a shutdown short."""
-    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(writable)
-    for number in numbers:
-        signal.signal(number, lambda *_: None)
-    try:
-        yield readable
-    finally:
-        signal.set_wakeup_fd(-1)
-        os.close(readable)
-        os.close(writable)
-
-
 def run_until_stopped(daemon: Daemon, metrics_url: str | None) -> None:
     """Returns on SIGINT or SIGTERM, or once a drain has ended."""
     with (
         contextlib.closing(Desk(daemon.url)) as desk,
-        _signals_as_bytes(signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) as signals,
+        stop_requests(signal.SIGUSR1) as signals,
     ):
         status = daemon.status()
         metrics = f", with metrics at {metrics_url}" if metrics_url else ""

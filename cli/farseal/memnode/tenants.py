@@ -1,40 +1,56 @@
 """Adds a tenant to a tenants file."""
 
-import codecs
 import fcntl
 import os
+import re
 import secrets
 from pathlib import Path
 
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import tenant_names
+from farseal.typed_file import encoding_of
+from farseal.units import MIB, format_size
 
 _HEADING = "format 1\n# NAME SECRET [QUOTA]\n"
+_LARGEST_FILE_BYTES = MIB  # that a node reads: see posix/typed_file.cc
 
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def _addition(before: bytes, entry: str) -> bytes:
+    """In the file's own encoding and line ending."""
+    encoding = encoding_of(before)
+    text = before.decode(encoding, errors="replace").lstrip("\N{BYTE ORDER MARK}")
+    ending = found[0] if (found := re.search(r"\r\n|\r|\n", text)) else "\n"
+    lead = _HEADING if not text else "" if text.endswith(("\r", "\n")) else "\n"
+    return f"{lead}{entry}\n".replace("\n", ending).encode(encoding)
+
+
 def add_tenant(name: str, quota_bytes: int | None, tenants: Path, credential: Path) -> None:
     """Changes nothing unless a node would accept the result."""
-    line = f"{name} {secrets.token_hex(16)}"
-    if len(line.split()) != 2 or "#" in name or not name.isascii():
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", name.strip()):
         raise FarsealError(f"{name!r} is not a name: use letters, digits, dots, dashes and underscores")
-    entry = line + (f" {quota_bytes}\n" if quota_bytes is not None else "\n")
-    tenant_names(tenants, (_HEADING + entry).encode())
-    if credential.exists() or credential.resolve() == tenants.resolve():
+    line = f"{name.strip()} {secrets.token_hex(16)}"
+    entry = line if quota_bytes is None else f"{line} {quota_bytes}"
+    tenant_names(tenants, _addition(b"", entry))
+    if credential.exists() or os.path.realpath(credential) == os.path.realpath(tenants):
         raise FarsealError(f"{credential} would be overwritten; name a new file")
+    if not credential.parent.is_dir():
+        raise FarsealError(f"cannot write {credential}: there is no folder {credential.parent}")
+    if tenants.exists() and not tenants.is_file():
+        raise FarsealError(f"{tenants} is not a regular file, so no tenant can be added to it")
 
     with open(tenants, "ab+", opener=_private) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
-        before = file.read()
-        encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(
-            before[:2], "ascii"
-        )
-        lead = "" if before.endswith("\n".encode(encoding)) else "\n" if before else _HEADING
-        added = (lead + entry).encode(encoding)
+        before = file.read(_LARGEST_FILE_BYTES)
+        added = _addition(before, entry)
+        if len(before + added) > _LARGEST_FILE_BYTES:
+            raise FarsealError(
+                f"{tenants} would be too large: a tenants file can have {format_size(_LARGEST_FILE_BYTES)}"
+            )
         tenant_names(tenants, before + added)
         with open(credential, "x", opener=_private) as own:
             own.write(f"format 1\n{line}\n")

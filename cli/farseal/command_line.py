@@ -1,0 +1,90 @@
+"""Finds the command that was typed, runs it, and reports its failure."""
+
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+import click
+
+from farseal import __version__
+from farseal.errors import FarsealError
+from farseal.options import Group
+
+COMPLETION_VARIABLE = "_FARSEAL_COMPLETE"
+
+Sections = Mapping[str, Sequence[str]]
+
+_HELP = """Secure far memory: page to memory nodes that can neither read your data nor change it unnoticed.
+
+\b
+Examples:
+  farseal demo
+  sudo farseal run --local 256M -- redis-server
+"""
+
+
+class Root(Group):
+    """Imports only the command that is used, since a short program's run pays for the start."""
+
+    def __init__(self, sections: Sections) -> None:
+        super().__init__(
+            "farseal",
+            help=_HELP,
+            epilog="`farseal COMMAND --help` gives a command's options, and an example.",
+            context_settings={"help_option_names": ["-h", "--help"]},
+        )
+        click.version_option(__version__, message="farseal %(version)s")(self)
+        self._sections = sections
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in self._sections.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(cmd_name) if cmd_name in self.list_commands(ctx) else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for heading, names in self._sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(name.ljust(width), _load(name).get_short_help_str(sys.maxsize)) for name in names]
+                )
+
+
+def _load(name: str) -> click.Command:
+    identifier = name.replace("-", "_")
+    command: click.Command = getattr(importlib.import_module(f"farseal.commands.{identifier}"), identifier)
+    return command
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    with contextlib.suppress(OSError):
+        click.echo(f"farseal: {message}", err=True)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again at exit, complain, and change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
+
+
+def run(sections: Sections) -> None:
+    if COMPLETION_VARIABLE in os.environ:
+        _load("completion")  # for its way of reading bash's words
+    try:
+        Root(sections).main(prog_name="farseal", complete_var=COMPLETION_VARIABLE, standalone_mode=False)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "farseal"
+        _fail(f"{error.format_message()}\nTry `{command} --help`.", 2)
+    except FarsealError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        cause = error.strerror or str(error)
+        _fail(f"{error.filename}: {cause}" if error.filename else cause, 1)
+    except UnicodeError as error:
+        _fail(f"a name cannot be used: {error}", 1)
+    except MemoryError:
+        _fail("this machine has run out of memory", 1)

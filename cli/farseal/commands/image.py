@@ -1,0 +1,85 @@
+"""`farseal image`"""
+
+from dataclasses import fields
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from farseal import scratch
+from farseal.guest import Hardware
+from farseal.guest_network import Addressing
+from farseal.guest_options import PORT, addressing_options, cpus_option
+from farseal.image_options import USAGE, environment_option, file_option, image_argument, image_of
+from farseal.options import FILE, TakesProgram, as_usage_error
+from farseal.output_file import replacing
+from farseal.paging import HOST_ONLY, PagingFlags, paging_options
+from farseal_loadgen.progress import stage
+
+_ISO_OPTIONS = {*(field.name for field in (*fields(PagingFlags), *fields(Addressing))), "cpus", "listen"}
+
+
+@click.command(cls=TakesProgram, options_metavar=USAGE)
+@click.option("-o", "--output", type=FILE, required=True, help="The image.")
+@environment_option
+@file_option
+@click.option("--iso", is_flag=True, help="Make an ISO for BIOS and UEFI. The options below are for it.")
+@cpus_option("all")
+@addressing_options
+@click.option(
+    "--listen", type=PORT, metavar="PORT", help="Where array, rocksdb and faiss answer UDP.  [default: 7000]"
+)
+@paging_options()
+@image_argument
+def image(
+    output: Path,
+    env: tuple[str, ...],
+    program: list[str],
+    files: tuple[str, ...],
+    iso: bool,
+    cpus: int | None,
+    addressing: Addressing,
+    listen: int | None,
+    paging: PagingFlags,
+    image_file: Path | None,
+) -> None:
+    """Pack the kernel, a program and its libraries into an image.
+
+    An ISO boots a machine of its own, which pages over its NIC to one --memnode at tcp://IPV4:PORT.
+
+    \b
+    Examples:
+      farseal image -o hello.img -- busybox echo hello
+      farseal image -o hello.iso --iso --memnode tcp://192.0.2.7:7100 --credential hello.cred hello.img
+    """
+    source = click.get_current_context().get_parameter_source
+    given = sorted(name for name in _ISO_OPTIONS if source(name) != ParameterSource.DEFAULT)
+    if not iso:
+        if given:
+            option = f"--{given[0].replace('_', '-')}"
+            raise click.UsageError(f"{option} needs --iso; other images get theirs from `farseal boot`")
+        with stage("packing the image"):
+            pieces = image_of(image_file, program, env, files).pieces()
+            with replacing(output) as file:
+                file.writelines(pieces)
+        return
+
+    from farseal import bare_metal
+    from farseal.iso import write
+
+    with as_usage_error():
+        Hardware(cpus).cpus_for(paging.workers)
+    words = bare_metal.paging_words(paging, given) + addressing.kernel_options()
+    words += [f"{name}={value}" for name, value in (("cpus", cpus), ("listen", listen)) if value]
+    with stage("packing the ISO"), scratch.for_temporary_files():
+        packed = image_of(image_file, program, env, files)
+        with replacing(output, private=bool(paging.credential)) as file:
+            write(packed, words, file)
+    if paging.credential:
+        click.echo(f"farseal: {output} holds the tenant's secret, so only you may read it", err=True)
+
+
+# `image` takes these only to say why an ISO cannot have them.
+for _option in image.params:
+    if isinstance(_option, click.Option) and _option.name in HOST_ONLY:
+        _option.hidden = True
