@@ -16,6 +16,7 @@ from farseal.image import Image
 from farseal.paging import Paging
 from farseal.units import MIB
 from helpers import run_farseal
+from in_process import usage_error
 
 
 def free_port():
@@ -149,9 +150,7 @@ def test_the_kernels_share_of_ram():
     ],
 )
 def test_a_bad_option_is_a_usage_error(options, cause):
-    result = run_farseal("boot", *options.split(), "--", "busybox", "true")
-    assert result.returncode == 2
-    assert cause in result.stderr.decode()
+    assert cause in usage_error("boot", *options.split(), "--", "busybox", "true")
 
 
 def test_what_the_host_lacks_is_named():
@@ -213,9 +212,8 @@ def test_every_command_that_boots_takes_accel(launch, command):
 
 @pytest.mark.parametrize("command", ["serve array --listen udp://127.0.0.1:0", "sweep --app array"])
 def test_accel_needs_a_guest(command):
-    result = run_farseal(*command.split(), "--host", "linux", "--accel", "tcg")
-    assert result.returncode == 2
-    assert b"--accel is for --host unikernel" in result.stderr
+    message = usage_error(*command.split(), "--host", "linux", "--accel", "tcg")
+    assert message == "--accel is for --host unikernel"
 
 
 # Signals

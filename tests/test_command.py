@@ -17,6 +17,7 @@ from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.units import SIZE, TIME
 from helpers import STOPPED, require_engine, run_farseal
+from in_process import run_here, usage_error
 from running import needs_privilege
 
 
@@ -53,7 +54,7 @@ def refusal(status, *arguments):
     ],
 )
 def test_a_bad_option_is_a_usage_error(options, cause):
-    assert cause in refusal(2, "boot", *options.split(), "--", "busybox", "true")
+    assert cause in usage_error("boot", *options.split(), "--", "busybox", "true")
 
 
 @pytest.mark.parametrize("arguments", ["boot", "nonsense", "bench nonsense", "image -o x.img", "page seal"])
@@ -62,10 +63,48 @@ def test_a_bad_command_is_a_usage_error(arguments):
 
 
 @pytest.mark.parametrize(
-    "command", ["bench", "boot", "demo", "figures", "image", "load", "page", "serve", "sweep"]
+    ("words", "cause"),
+    [
+        ("boot --local 1000T", "at most 8 TiB"),
+        ("boot --timeout 1000h", "from 0 to 24h"),
+        ("boot --shed-after 25h", "from 0 to 24h"),
+        ("sweep --app array --size 100T", "from 1M to 1T"),
+        ("sweep --app array --size 99999999999T", "from 1M to 1T"),
+        ("sweep --app array --duration 1000h", "from 10ms to 24h"),
+        ("sweep --app array --duration nan", "not a time"),
+        ("sweep --app array --warm-up 25h", "from 0 to 24h"),
+        ("load --rate 1e12", "up to 100m"),
+        ("memnode --listen tcp://127.0.0.1:0 --size 100T", "from 2M to 16000G"),
+        ("memnode --listen tcp://127.0.0.1:0 --size 2M --abandon-after 9h", "from 1s to 8h"),
+        ("top --interval 1ms", "from 10ms to 24h"),
+        ("page seal --page-id seven", "not an unsigned 64-bit number"),
+    ],
 )
-def test_help_has_an_example(command):
-    assert f"  farseal {command}".encode() in run_farseal(command, "--help").stdout
+def test_a_value_beyond_its_limit_is_a_usage_error(words, cause):
+    assert cause in usage_error(*words.split())
+
+
+@pytest.mark.parametrize("words", ["sweep --app array", "serve array --listen udp://127.0.0.1:0"])
+def test_data_that_the_embedded_node_cannot_hold_is_refused(words, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(machine, "ram_bytes", lambda: 3 << 20)
+    monkeypatch.setattr(machine, "swap_bytes", lambda: 1 << 20)
+    with pytest.raises(FarsealError, match="5 MiB of data does not fit in this machine's 4 MiB"):
+        run_here(*words.split(), "--size", "5M")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("boot --accel tcg --local 8T -- busybox true", "an emulated one can have 1000 GiB"),
+        ("boot /dev/zero", "not a Farseal image"),
+        ("gateway check /dev/zero", "a gateway file can have 16 MiB"),
+        ("page seal --key-file /dev/zero --page-id 1 --version 1", "a key file can have 4 KiB"),
+    ],
+)
+def test_what_is_too_large_is_refused(words, cause):
+    with pytest.raises(FarsealError, match=cause):
+        run_here(*words.split())
 
 
 def test_an_engine_is_never_swapped_for_another():

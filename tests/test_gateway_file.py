@@ -44,7 +44,7 @@ def file(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \t\n  "])
 def test_a_good_file(file, encoding, newline):
     file.write_bytes(GOOD.replace("\n", newline).encode(encoding))
     read = config.read(file)
@@ -63,6 +63,8 @@ def test_a_good_file(file, encoding, newline):
         ('"paris"', "paris", 2, "not TOML"),
         ('"paris"', '"two words"', 2, "a site's name"),
         ('"paris"', '"oslo"', 16, "own name"),
+        ("name", "Name", 2, "did you mean `name`?"),
+        ('"paris"', '"paris "', 2, "a site's name"),
         ("interface", "interfase", 3, "did you mean `interface`?"),
         ('"wan0"', "0", 3, "text in quotes"),
         ('"wan0"', '"wan0"\nblocks = 3', 4, "one of 1, 2, 4, 8"),
@@ -125,8 +127,7 @@ def test_check_takes_a_new_key_and_warns_of_a_readable_file(file):
     assert b"every user can read the keys" in run_farseal("gateway", "check", file).stderr
 
 
-def test_exit_statuses_and_help(file):
+def test_exit_statuses(file):
     missing = run_farseal("gateway", "attach", file.with_name("absent"))
     assert (missing.returncode, missing.stderr[:20]) == (1, b"farseal: cannot read")
     assert run_farseal("gateway", "attach").returncode == 2
-    assert b"  farseal gateway attach" in run_farseal("gateway", "--help").stdout

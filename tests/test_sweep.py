@@ -1,24 +1,23 @@
 """farseal sweep and farseal demo, end to end."""
 
 import json
-import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
 from farseal import native, sweeping
 from farseal.errors import FarsealError
 from farseal.paging import Paging
+from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.interval_log import LOG_NAMES
 from farseal_loadgen.results import FILE_NAMES
 from farseal_loadgen.workloads import WORKLOADS, ArrayWorkload
+from in_process import usage_error
 
-COMMAND = Path(os.environ.get("FARSEAL_BUILD", Path(__file__).parents[1] / "build")).resolve() / "bin/farseal"
-MIB = 1 << 20
+COMMAND = native.built("bin/farseal").resolve()
 
 
 def farseal(words, folder):
@@ -46,6 +45,7 @@ def test_a_small_sweep(tmp_path, host, app, classes):
     )
     assert run.returncode == 0, run.stderr
     assert all(line.startswith("farseal: ") for line in run.stderr.splitlines())
+    assert "loading" not in run.stderr  # progress is for terminals
     assert "P99.9" in run.stdout
     document = read_results(tmp_path / "farseal-results")
     assert document["complete"]
@@ -180,10 +180,9 @@ def test_a_node_that_fails_keeps_the_earlier_nodes_points(tmp_path):
         "--crypto rot13",
     ],
 )
-def test_a_bad_option_is_a_usage_error(tmp_path, option):
-    run = farseal(f"sweep --app array {option}", tmp_path)
-    assert run.returncode == 2
-    assert option.split()[0] in run.stderr
+def test_a_bad_option_is_a_usage_error(tmp_path, monkeypatch, option):
+    monkeypatch.chdir(tmp_path)
+    assert option.split()[0] in usage_error("sweep", "--app", "array", *option.split())
     assert not list(tmp_path.iterdir())
 
 

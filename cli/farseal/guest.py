@@ -16,7 +16,7 @@ from farseal.guest_network import LOOPBACK, Network, Port, check_free
 from farseal.image import Image
 from farseal.paging import Paging
 from farseal.rig import Rig
-from farseal.units import MIB
+from farseal.units import GIB, MIB, format_size
 
 QEMU = "qemu-system-x86_64"
 MOST_CPUS = 64
@@ -27,6 +27,7 @@ _KERNEL_BYTES_PER_CPU = MIB
 _KERNEL_BYTES_FOR_A_NIC = 128 * MIB  # the sockets' buffers
 _KERNEL_BYTES_PER_ENTRY = 512
 _FAR_PER_RAM_ON_A_NETWORK = 4  # what the guest has tables for, unless --memnode-size says
+_LARGEST_EMULATED_RAM_BYTES = 1000 * GIB  # the CPU has 40 address bits, and devices need some
 _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
 # QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. Its `rep movsb` goes a byte at
@@ -78,6 +79,11 @@ class Guest:
         far = paging.local_bytes + (paging.memnode_bytes or remote)
         needed = sum(map(len, self._pieces)) + kernel + paging.local_bytes + int(far * _TABLE_SHARE)
         self.ram_bytes = -(-needed // (2 * MIB)) * 2 * MIB
+        if self.accelerator == "tcg" and self.ram_bytes > _LARGEST_EMULATED_RAM_BYTES:
+            raise FarsealError(
+                f"the guest would need {format_size(self.ram_bytes)} of RAM, and an emulated one can have"
+                f" {format_size(_LARGEST_EMULATED_RAM_BYTES)}; lower --local or --kernel-memory"
+            )
         self._console: threading.Thread | None = None
         self._monitor: socket.socket | None = None
 

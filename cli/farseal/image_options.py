@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from farseal.errors import FarsealError
 from farseal.image import Image, starts_like_an_image
 
 
@@ -46,4 +47,6 @@ def image_of(
         raise click.UsageError("give either an image, or a program after `--`")
     if image_file and env:
         raise click.UsageError("an image has its own environment; give --env when you pack its program")
+    if image_file and image_file.is_char_device():
+        raise FarsealError(f"{image_file} is a device, and not a Farseal image")
     return Image.load(image_file).with_files(files) if image_file else Image.of_program(program, env, files)

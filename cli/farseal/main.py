@@ -1,8 +1,7 @@
-"""The `farseal` command. It imports little until Ctrl-C is provided for."""
+"""The `farseal` command. It imports nothing until Ctrl-C is provided for."""
 
 import os
-
-from farseal import signals
+import sys
 
 # As `farseal --help` lists them. Each is in the module of farseal.commands that has its name.
 COMMANDS = {
@@ -22,7 +21,11 @@ def _fill_closed_streams() -> None:
 
 
 def main() -> None:
-    with signals.unwinding():
+    try:
+        from farseal.signals import unwinding
+    except KeyboardInterrupt:
+        sys.exit(130)
+    with unwinding():
         _fill_closed_streams()
         from farseal.command_line import run
 

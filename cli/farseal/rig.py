@@ -1,12 +1,13 @@
 """The software RNIC and its way to the memory nodes, which run as threads of this process."""
 
+import contextlib
 import ctypes
 import json
 import os
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from farseal import native
+from farseal import native, signals
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 
@@ -63,7 +64,9 @@ class Rig:
 
     def __init__(self, paging: Paging, guest_ram_bytes: int | None) -> None:
         options = options_of(paging)
-        self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))
+        # A silent node keeps it waiting for the whole timeout.
+        with contextlib.nullcontext() if paging.fabric == "shm" else signals.ending_at_once():
+            self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))
         if not self._address:
             raise native.last_error()
         self.block_file = self._checked("block_file")

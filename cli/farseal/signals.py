@@ -12,11 +12,26 @@ ENDING = (*STOPPING, signal.SIGHUP)
 
 _RESEND_SECONDS = 0.01
 
+_received: list[int] = []
+
 
 class _Ended(SystemExit):
     def __init__(self, number: int) -> None:
         super().__init__(128 + number)
         self.number = number
+
+
+def _unwind(number: int, _frame: FrameType | None) -> None:
+    _received.append(number)
+    raise _Ended(number)
+
+
+def _stop_unwinding() -> list[signal.Signals]:
+    """Returns the signals that did unwind. A program that only imports us keeps its own handlers."""
+    ours = [number for number in ENDING if signal.getsignal(number) is _unwind]
+    for number in ours:
+        signal.signal(number, signal.SIG_DFL)
+    return ours
 
 
 def _resend_if_lost(lost: "sys.UnraisableHookArgs") -> None:
@@ -34,29 +49,32 @@ def _resend_if_lost(lost: "sys.UnraisableHookArgs") -> None:
 @contextlib.contextmanager
 def unwinding() -> Iterator[None]:
     """An ending signal exits by an exception, so that results and statistics are still written."""
-    received: list[int] = []
-
-    def unwind(number: int, _frame: FrameType | None) -> None:
-        received.append(number)
-        raise _Ended(number)
-
     sys.unraisablehook = _resend_if_lost
     for number in ENDING:
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, unwind)
+            signal.signal(number, _unwind)
     try:
         yield
     except Exception:
-        if not received:
+        if not _received:
             raise
-        raise _Ended(received[0]) from None  # an extension that was loading has made it an ImportError
+        raise _Ended(_received[0]) from None  # an extension that was loading has made it an ImportError
     finally:
-        for number in ENDING:
-            if signal.getsignal(number) is unwind:
-                signal.signal(number, signal.SIG_DFL)
-        if signal.SIGINT in received:
+        _stop_unwinding()
+        if signal.SIGINT in _received:
             with contextlib.suppress(OSError):
                 os.write(2, b"\n" * os.isatty(2) + b"farseal: interrupted\n")
+
+
+@contextlib.contextmanager
+def ending_at_once() -> Iterator[None]:
+    """For a native call that may wait long, since Python runs no handler until it returns."""
+    ours = _stop_unwinding()
+    try:
+        yield
+    finally:
+        for number in ours:
+            signal.signal(number, _unwind)
 
 
 @contextlib.contextmanager

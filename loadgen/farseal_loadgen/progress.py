@@ -71,10 +71,12 @@ class _Messages(io.TextIOWrapper):
     _is_mid_line = False
 
     def write(self, text: str) -> int:
+        if text and not self._is_mid_line:
+            super().write(_ERASE)
+        written = super().write(text)
         if text:
-            super().write(text if self._is_mid_line else _ERASE + text)
             self._is_mid_line = not text.endswith("\n")
-        return len(text)
+        return written
 
 
 @contextlib.contextmanager
