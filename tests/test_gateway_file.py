@@ -44,7 +44,7 @@ def file(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \t\n  "])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", " \t\n \N{NO-BREAK SPACE}"])
 def test_a_good_file(file, encoding, newline):
     file.write_bytes(GOOD.replace("\n", newline).encode(encoding))
     read = config.read(file)
@@ -59,6 +59,7 @@ def test_a_good_file(file, encoding, newline):
     ("old", "new", "line", "cause"),
     [
         ("format = 1", "format = 2", 1, "reads `format = 1`"),
+        ("format = 1", 'format = "1"', 1, "without quotes"),
         ("format = 1", "", 1, "must start with `format = 1`"),
         ('"paris"', "paris", 2, "not TOML"),
         ('"paris"', '"two words"', 2, "a site's name"),

@@ -84,11 +84,12 @@ def working_in(folder):
 
 
 @contextlib.contextmanager
-def started(argv, folder, **variables):
+def started(argv, folder):
     """In an empty folder, which also takes its temporary files. No process or file may be left there."""
     (work := folder / "work").mkdir()
-    environment = {**os.environ, "TMPDIR": str(work), **variables}
+    environment = {**os.environ, "TMPDIR": str(work)}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    argv = ["env", "--default-signal", *argv]  # the tests may be running under nohup
     with subprocess.Popen(argv, cwd=work, env=environment, text=True, **pipes) as process:
         try:
             process.folder = work

@@ -22,5 +22,5 @@ def read_lines(path: Path, kind: str, largest_bytes: int) -> list[str]:
         raise FarsealError(f"cannot read the {kind} {path}: {error.strerror}") from error
     if len(raw) > largest_bytes:
         raise FarsealError(f"{path} is too large: a {kind} can have {format_size(largest_bytes)}")
-    text = raw.decode(encoding_of(raw), errors="replace")
+    text = raw.decode(encoding_of(raw), errors="replace").replace("\N{NO-BREAK SPACE}", " ")
     return re.split(r"\r\n|\r|\n", text.lstrip("\N{BYTE ORDER MARK}"))

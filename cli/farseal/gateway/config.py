@@ -162,7 +162,7 @@ def _peer(top: _Table, name: str, own_name: str, owners: dict[Network, str | int
 
 def read(path: Path) -> Config:
     file = TomlFile(path)
-    if (version := file.document.get("format", FORMAT)) != FORMAT:
+    if isinstance(version := file.document.get("format"), int) and version != FORMAT:
         file.refuse(("format",), f"this Farseal reads `format = {FORMAT}`, not {version!r}")
     known = ("format", "name", "interface", "protect", "port", "blocks", "rounds", "peers")
     top = _Table(file, (), file.document, known)
