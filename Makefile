@@ -49,6 +49,7 @@ lint: test-build
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	scripts/cargo.sh fmt --check
 	scripts/cargo.sh clippy --quiet --release --locked --target-dir $(CURDIR)/build/clippy -- -D warnings
+	$(VENV)/bin/python scripts/check_includes.py
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy

@@ -17,7 +17,7 @@ from farseal.errors import FarsealError
 @click.option("--nic-keys", type=click.Path(path_type=Path), help="For a NIC that takes only wrapped keys.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def check_nic(device: str, nic_keys: Path | None, as_json: bool) -> None:
-    """Check that this machine's mlx5 NIC seals and opens pages as the CPU does.
+    """Check that an mlx5 NIC seals and opens pages as the CPU does.
 
     It needs no memory node, and exits with 1 unless every check passes.
 
