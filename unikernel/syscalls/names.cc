@@ -35,6 +35,8 @@ i64 find_or_create(Path& path, int flags, u64 mode) {
 
 i64 open(Path path, int flags, u64 mode) {
   if ((flags & O_PATH) != 0) flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+  // Before the file is made or emptied.
+  if (path.error() == 0 && !has_free_descriptor()) return -EMFILE;
   if (const i64 error = find_or_create(path, flags, mode)) return error;
   const Ref<File> file = path.found->open(flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC));
   if (file && file->kind == File::Kind::regular) {

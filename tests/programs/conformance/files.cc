@@ -227,12 +227,14 @@ BEHAVIOUR(files, too_many_descriptors) {
   rlimit original{};
   CHECK(getrlimit(RLIMIT_NOFILE, &original) == 0);
   const rlimit low{64, original.rlim_max};
-  const int file = create_file("a");
+  const int file = create_file("a", "kept");
   CHECK(setrlimit(RLIMIT_NOFILE, &low) == 0);
   int last = -1;
   for (int copy = dup(file); copy >= 0; copy = dup(file)) last = copy;
   CHECK(errno == EMFILE && last > file && last < 64);
-  CHECK_FAILS(open("a", O_RDONLY), EMFILE);
+  CHECK_FAILS(open("a", O_WRONLY | O_TRUNC), EMFILE);
+  CHECK_FAILS(open("b", O_WRONLY | O_CREAT, 0600), EMFILE);
+  CHECK(reads(file, "kept") && access("b", F_OK) == -1);
   CHECK_FAILS(dup2(file, 64), EBADF);
   int ends[2];
   CHECK(close(last) == 0);
