@@ -90,4 +90,5 @@ def test_a_flood_of_connections_is_refused_and_leaves_ram_for_tables_and_threads
     result = run_farseal("boot", "--memnode-size", "256M", "--", program("network-static"), "flood")
     assert result.returncode == 0, result.stderr
     assert b"No buffer space" in result.stderr
+    assert result.stderr.count(b"--kernel-memory") == 1
     assert int(result.stdout.split()[0]) > 10

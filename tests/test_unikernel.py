@@ -10,6 +10,7 @@ import select
 import shlex
 import shutil
 import signal
+import struct
 import subprocess
 import time
 import warnings
@@ -86,6 +87,39 @@ def test_a_crash_has_its_cause_and_linuxs_status(crash, tmp_path):
     assert CRASHES[crash] in cause
     outer = "recurse" if crash == "stack_overflow" else " main+"
     assert any(outer in frame for frame in frames) or crash == "execute_data", frames
+
+
+def test_each_limit_is_as_the_manual_says_and_a_shortage_of_ram_is_named_once():
+    limits = (
+        "mappings",
+        "descriptors",
+        "a_file",
+        "queued_signals",
+        "a_local_datagram",
+        "arguments",
+        "threads",
+    )
+    options = ("--local", "2M", "--memnode-size", "256M")
+    result = boot(program("linux_calls-static"), *(f"limit_on_{name}" for name in limits), options=options)
+    assert result.returncode == 0, result.stderr
+    (message,) = result.stderr.splitlines()
+    assert message.endswith(b"raise --kernel-memory")
+
+
+def test_a_padded_interpreter_name_and_an_empty_segment_load(tmp_path):
+    data = bytearray(Path(shutil.which("echo")).read_bytes())
+    entry, table, count = struct.unpack_from("<24xQQ16xH", data)
+    segments = {struct.unpack_from("<I", data, at)[0]: at for at in range(table, table + 56 * count, 56)}
+    interpreter, note = segments[3], segments[4]
+    name_at, name_bytes = struct.unpack_from("<8xQ16xQ", data, interpreter)
+    padded_name = data[name_at : name_at + name_bytes] + bytes(9)
+    struct.pack_into("<Q16xQ", data, interpreter + 8, len(data), len(padded_name))
+    struct.pack_into("<IIQQ8xQQ", data, note, 1, 4, entry + 1, entry + 1, 0, 0)  # an empty one, amid the code
+    odd = tmp_path / "odd"
+    odd.write_bytes(data + padded_name)
+    odd.chmod(0o755)
+    result = boot(odd, "loaded")
+    assert (result.returncode, result.stdout) == (0, b"loaded\n"), result.stderr
 
 
 def test_a_fault_that_outlives_its_mapping_leaves_nothing_behind():

@@ -1,9 +1,9 @@
 #include "unikernel/image.h"
 
+#include <sys/stat.h>
+
 #include <utility>
 
-#include "unikernel/memory/page_table.h"
-#include "unikernel/shutdown.h"
 #include "unikernel/support/views.h"
 
 namespace farseal::kernel {
@@ -11,6 +11,7 @@ namespace {
 
 constexpr u32 image_format = 2;
 constexpr std::array<char, 8> image_magic{"FARSEAL"};
+constexpr u64 largest_bytes = 1792 * mib;
 
 // zlib's, eight bytes at a time.
 u32 crc32(std::span<const u8> bytes) {
@@ -32,23 +33,58 @@ u32 crc32(std::span<const u8> bytes) {
   return ~sum;
 }
 
-}  // namespace
-
-const Payload& payload_at(u64 physical_address) {
-  const auto& payload = *reinterpret_cast<const Payload*>(direct(physical_address));
-  if (payload.magic != image_magic)
-    stop(Text("this kernel has no program with it; make an image with `farseal image`"));
-  if (payload.format != image_format)
-    stop(Text("the payload has format ", payload.format, ", and this kernel reads ", image_format));
-  return payload;
+bool has_sound_strings(const Payload& payload) {
+  if (!fits_within(sizeof(payload), payload.strings_bytes, payload.bytes)) return false;
+  const std::string_view all = payload.text(sizeof(payload), payload.strings_bytes);
+  return all.ends_with('\0') && std::cmp_equal(std::ranges::count(all, '\0'),
+                                               u64{1} + payload.argument_count + payload.variable_count);
 }
 
-void check_sum(const Payload& payload, u64 loaded_bytes) {
+// A file's pages are mapped where they lie.
+bool is_sound(const Payload::Entry& entry, u64 payload_bytes) {
+  return fits_within(entry.path_offset, entry.path_bytes, payload_bytes) &&
+         fits_within(entry.data_offset, entry.data_bytes, payload_bytes) &&
+         (S_ISREG(entry.mode) ? entry.data_offset % page_bytes == 0
+                              : S_ISDIR(entry.mode) || S_ISLNK(entry.mode));
+}
+
+bool has_sound_entries(const Payload& payload) {
+  return payload.entries_offset % alignof(Payload::Entry) == 0 && payload.entries_offset <= payload.bytes &&
+         payload.entry_count <= (payload.bytes - payload.entries_offset) / sizeof(Payload::Entry) &&
+         std::ranges::all_of(payload.entries(),
+                             [&](const Payload::Entry& entry) { return is_sound(entry, payload.bytes); });
+}
+
+Text damaged(const char* how) { return Text("the image is damaged: ", how); }
+
+}  // namespace
+
+Payload::Strings Payload::strings() const {
+  std::string_view rest = text(sizeof(*this), strings_bytes);
+  const std::string_view path = take_until(rest, '\0');
+  const std::string_view from_arguments = rest;
+  for (u32 count = 0; count < argument_count; ++count) take_until(rest, '\0');
+  return {path, prefix_of(from_arguments, from_arguments.size() - rest.size()), rest};
+}
+
+Text fault_in_header(const Payload& payload) {
+  if (payload.magic != image_magic)
+    return Text("this kernel has no program with it; make an image with `farseal image`");
+  if (payload.format != image_format)
+    return Text("the payload has format ", payload.format, ", and this kernel reads ", image_format);
+  if (payload.bytes == 0 || payload.bytes % page_bytes != 0 || payload.bytes > largest_bytes)
+    return damaged("its size is wrong");
+  return {};
+}
+
+Text fault_in_contents(const Payload& payload, u64 loaded_bytes, bool checks_sum) {
   constexpr size_t first = offsetof(Payload, argument_count);
-  if (payload.bytes < sizeof(payload) || payload.bytes > loaded_bytes ||
-      crc32(bytes_in(payload.text(first, payload.bytes - first))) != payload.crc32) {
-    stop(Text("the image is damaged: its checksum is wrong"));
-  }
+  if (payload.bytes > loaded_bytes) return damaged("it is cut short");
+  if (checks_sum && crc32(bytes_in(payload.text(first, payload.bytes - first))) != payload.crc32)
+    return damaged("its checksum is wrong");
+  if (!has_sound_strings(payload)) return damaged("its arguments and variables do not match their counts");
+  if (!has_sound_entries(payload)) return damaged("its list of files does not match its contents");
+  return {};
 }
 
 }  // namespace farseal::kernel

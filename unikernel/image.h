@@ -4,10 +4,11 @@
 #include <array>
 #include <string_view>
 
-#include "base/bytes.h"
+#include "base/text.h"
 
 namespace farseal::kernel {
 
+// Its methods are for one that has passed both checks below.
 struct Payload {
   struct Entry {
     u64 path_offset;
@@ -17,12 +18,16 @@ struct Payload {
     u32 path_bytes;
     u32 mode;
   };
+  struct Strings {
+    std::string_view path;       // the program's
+    std::string_view arguments;  // each ends in a zero byte
+    std::string_view variables;  // likewise
+  };
 
   std::string_view text(u64 offset, u64 count) const {
     return {reinterpret_cast<const char*>(this) + offset, count};
   }
-  // The program's path, its arguments and then its variables, each ending in a zero byte.
-  std::string_view strings() const { return text(sizeof(*this), strings_bytes); }
+  Strings strings() const;
   std::span<const Entry> entries() const {
     return {reinterpret_cast<const Entry*>(text(entries_offset, 0).data()), entry_count};
   }
@@ -39,8 +44,8 @@ struct Payload {
 };
 static_assert(sizeof(Payload) == 56 && sizeof(Payload::Entry) == 40);
 
-// Both stop the kernel if the payload is no good. A launcher has checked the sum already.
-const Payload& payload_at(u64 physical_address);
-void check_sum(const Payload& payload, u64 loaded_bytes);
+// Each returns what is wrong, or nothing. The first reads only the header, and comes first.
+Text fault_in_header(const Payload& payload);
+Text fault_in_contents(const Payload& payload, u64 loaded_bytes, bool checks_sum);
 
 }  // namespace farseal::kernel

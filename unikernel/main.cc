@@ -17,7 +17,6 @@
 #include "unikernel/process/serving.h"
 #include "unikernel/process/threads.h"
 #include "unikernel/shutdown.h"
-#include "unikernel/support/views.h"
 
 extern "C" const char image_payload[];
 
@@ -28,14 +27,21 @@ constinit BootFacts facts{};
 constinit Options options;
 const Payload* payload;
 
+void stop_on(const Text& fault) {
+  if (!fault.empty()) stop(fault);
+}
+
+std::span<u8> read_physical(u64 address, u64 bytes) {
+  static_assert(direct_map_base + physical_limit <= kernel_stacks_base);
+  if (!fits_within(address, bytes, physical_limit)) return {};
+  extend_direct_map(address, address + bytes);
+  return {direct(address), bytes};
+}
+
 void load_program() {
   const KernelLocked locked;
-  std::string_view strings = payload->strings();
-  Invocation invocation{Buffer(take_until(strings, '\0')), {}, {}};
-  const std::string_view from_arguments = strings;
-  for (u32 count = 0; count < payload->argument_count; ++count) take_until(strings, '\0');
-  invocation.arguments.append(prefix_of(from_arguments, from_arguments.size() - strings.size()));
-  invocation.variables.append(strings);
+  const auto [path, arguments, variables] = payload->strings();
+  Invocation invocation{Buffer(path), Buffer(arguments), Buffer(variables)};
   Text fault;
   if (execute(invocation, current_thread().frame(), fault) != 0)
     stop(Text("cannot load the program: ", fault));
@@ -50,7 +56,7 @@ void start_program(adios::Unithread& thread) {
 void read_options() {
   const Text fault = parse_options(std::span(facts.command_line).first(facts.command_line_bytes), options);
   wipe(facts.command_line.data(), facts.command_line.size());
-  if (!fault.empty()) stop(fault);
+  stop_on(fault);
 }
 
 // With no launcher, the kernel finds out or decides whatever one would have told it.
@@ -70,20 +76,21 @@ fabric::Link& start_alone() {
 }  // namespace
 
 extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_information) {
-  constexpr u32 from_qemu = 0x2bad'b002;
-  if (multiboot_magic != from_qemu) set_up_serial_terminal();
+  if (multiboot_magic != multiboot_1_magic) set_up_serial_terminal();  // QEMU uses version 1
   start_cpu(0);
-  read_multiboot(multiboot_magic, multiboot_information, facts);
+  stop_on(read_multiboot(multiboot_magic, multiboot_information, read_physical, facts));
   const u64 kernel_end = reinterpret_cast<u64>(image_payload) - kernel_base;
   const bool is_module = facts.module.end != 0;
-  payload = &payload_at(is_module ? facts.module.start : kernel_end);
+  payload = reinterpret_cast<const Payload*>(direct(is_module ? facts.module.start : kernel_end));
+  stop_on(fault_in_header(*payload));
   start_physical_memory(facts, kernel_end + (is_module ? 0 : payload->bytes));
 
   find_launcher();
-  read_acpi(facts);
+  read_acpi(facts, read_physical);
   read_options();
-  if (!has_launcher())
-    check_sum(*payload, is_module ? facts.module.end - facts.module.start : payload->bytes);
+  // A launcher has checked the sum already.
+  stop_on(fault_in_contents(*payload, is_module ? facts.module.end - facts.module.start : payload->bytes,
+                            !has_launcher()));
   start_apic();
   // QEMU starts the counter at zero, a moment after the launcher has read its clock.
   const launch::GuestFacts& told = shared_block().guest;

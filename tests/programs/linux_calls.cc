@@ -1,8 +1,11 @@
-// An ordinary Linux program. Its argument names one behaviour to check, or one way to end.
+// An ordinary Linux program. Each argument names a behaviour to check, or a way to end.
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -265,6 +268,64 @@ void unknown_calls() {
   CHECK(fork() == -1 && errno == ENOSYS);
 }
 
+// The unikernel's own limits, as docs/unikernel.md gives them.
+void limit_on_mappings() {
+  constexpr size_t pages = 70'000;
+  char* start = map(pages * page);
+  size_t index = 1;
+  while (index < pages && mprotect(start + index * page, page, PROT_NONE) == 0) index += 2;
+  CHECK(errno == ENOMEM && index > 65'500 && index < 65'536);
+  CHECK(mmap(nullptr, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED && errno == ENOMEM);
+  CHECK(munmap(start, pages * page) == 0 && munmap(map(page), page) == 0);
+}
+
+void limit_on_descriptors() {
+  CHECK(dup2(STDIN_FILENO, 65'535) == 65'535 && dup2(STDIN_FILENO, 65'536) == -1 && errno == EBADF);
+  const rlimit most{1 << 20, 1 << 20};
+  const rlimit more{1 << 20, (1 << 20) + 1};
+  CHECK(setrlimit(RLIMIT_NOFILE, &more) == -1 && errno == EPERM && setrlimit(RLIMIT_NOFILE, &most) == 0);
+}
+
+void limit_on_a_file() {
+  constexpr off_t most = off_t{1} << 40;
+  const int file = memfd_create("large", 0);
+  CHECK(pwrite(file, "x", 1, most - 1) == 1 && pwrite(file, "x", 1, most) == -1 && errno == EFBIG);
+  CHECK(ftruncate(file, most + 1) == -1 && errno == EFBIG && close(file) == 0);
+}
+
+void limit_on_queued_signals() {
+  sigset_t blocked;
+  CHECK(sigemptyset(&blocked) == 0 && sigaddset(&blocked, SIGRTMIN) == 0);
+  CHECK(sigprocmask(SIG_BLOCK, &blocked, nullptr) == 0);
+  for (int count = 0; count < 4096; ++count) CHECK(sigqueue(getpid(), SIGRTMIN, {}) == 0);
+  CHECK(sigqueue(getpid(), SIGRTMIN, {}) == -1 && errno == EAGAIN);
+}
+
+void limit_on_a_local_datagram() {
+  std::array<int, 2> ends{};
+  const char* bytes = map(65'533);
+  CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0);
+  CHECK(write(ends[0], bytes, 65'533) == -1 && errno == EMSGSIZE && write(ends[0], bytes, 65'532) == 65'532);
+}
+
+// A call that has passed the limit goes on to look for its program.
+void limit_on_arguments() {
+  std::string longest((2 << 20) - sizeof(char*) - 1, 'x');
+  CHECK(execle("/missing", longest.c_str(), nullptr, nullptr) == -1 && errno == ENOENT);
+  CHECK(execle("/missing", longest.append("x").c_str(), nullptr, nullptr) == -1 && errno == E2BIG);
+}
+
+void limit_on_threads() {
+  pthread_attr_t small;
+  CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 16 * page) == 0);
+  const auto wait = [](void* nothing) { return pause() == 0 ? nothing : nullptr; };
+  int count = 0;
+  for (pthread_t thread{}; (errno = pthread_create(&thread, &small, wait, nullptr)) == 0;) ++count;
+  CHECK(errno == EAGAIN && count > 100);
+  pthread_t another{};
+  CHECK(pthread_create(&another, &small, wait, nullptr) == EAGAIN);
+}
+
 int recurse(int depth) {  // NOLINT(misc-no-recursion): that is the point
   std::array<volatile char, page> frame{};
   return depth < 0 ? 0 : recurse(depth + 1) + frame[0];
@@ -288,6 +349,13 @@ const std::map<std::string, void (*)()> behaviours{
     {"descriptors", descriptors},
     {"entropy", print_entropy},
     {"unknown_calls", unknown_calls},
+    {"limit_on_mappings", limit_on_mappings},
+    {"limit_on_descriptors", limit_on_descriptors},
+    {"limit_on_a_file", limit_on_a_file},
+    {"limit_on_queued_signals", limit_on_queued_signals},
+    {"limit_on_a_local_datagram", limit_on_a_local_datagram},
+    {"limit_on_arguments", limit_on_arguments},
+    {"limit_on_threads", limit_on_threads},
     {"exit_from_thread", [] { std::thread([] { std::exit(9); }).join(); }},
     {"abort", [] { std::abort(); }},
     {"write_read_only", [] { stamp(map(page, PROT_READ), page); }},
@@ -309,6 +377,9 @@ const std::map<std::string, void (*)()> behaviours{
 }  // namespace
 
 int main(int argc, char** argv) {
-  CHECK(argc == 2 && behaviours.contains(argv[1]));
-  behaviours.at(argv[1])();
+  CHECK(argc > 1);
+  for (int index = 1; index < argc; ++index) {
+    CHECK(behaviours.contains(argv[index]));
+    behaviours.at(argv[index])();
+  }
 }

@@ -1,39 +1,46 @@
 #include "unikernel/machine/acpi.h"
 
-#include "unikernel/memory/page_table.h"
-#include "unikernel/support/views.h"
+#include <numeric>
 
 namespace farseal::kernel {
 namespace {
 
+using Table = std::span<const u8>;
+
 constexpr size_t header_bytes = 36;
+constexpr size_t largest_table_bytes = 16 * mib;
 
 Acpi found;
 
-bool is_named(const u8* bytes, std::string_view name) { return std::equal(name.begin(), name.end(), bytes); }
-
-std::span<const u8> table_at(u64 address) {
-  extend_direct_map(address, address + header_bytes);
-  const u32 bytes = load<u32>(direct(address + 4));
-  extend_direct_map(address, address + bytes);
-  return {direct(address), bytes};
+bool is_named(Table table, std::string_view name) {
+  return std::ranges::equal(part_of(table, 0, name.size()), bytes_in(name));
 }
 
-const u8* find_root_in_bios() {
-  for (u64 address = 0xe'0000; address < mib; address += 16) {
-    if (is_named(direct(address), "RSD PTR ")) return direct(address);
+// Empty if there is none.
+Table table_at(u64 address, PhysicalReader read) {
+  const u32 bytes = address != 0 ? field_of<u32>(read(address, header_bytes), 4) : 0;
+  return bytes >= header_bytes && bytes <= largest_table_bytes ? read(address, bytes) : Table();
+}
+
+// The BIOS's own code may hold the name too, so the sum decides.
+Table find_root_in_bios(PhysicalReader read) {
+  constexpr size_t summed_bytes = 20;
+  const Table bios = read(0xe'0000, 128 * kib);
+  for (size_t offset = 0; offset + summed_bytes <= bios.size(); offset += 16) {
+    const Table root = bios.subspan(offset);
+    if (is_named(root, "RSD PTR ") && std::accumulate(root.data(), root.data() + summed_bytes, 0) % 256 == 0)
+      return root;
   }
-  return nullptr;
+  return {};
 }
 
-void read_cores(std::span<const u8> table) {
+void read_cores(Table table) {
   enum Type : u8 { local_apic = 0, local_x2apic = 9 };
-  for (size_t offset = 44; offset + 8 <= table.size() && table[offset + 1] != 0;
-       offset += table[offset + 1]) {
-    const u8* entry = &table[offset];
+  for (size_t offset = 44; field_of<u8>(table, offset + 1) != 0; offset += table[offset + 1]) {
+    const Table entry = part_of(table, offset, table[offset + 1]);
     if (entry[0] != local_apic && entry[0] != local_x2apic) continue;
-    const u32 id = entry[0] == local_apic ? entry[3] : load<u32>(entry + 4);
-    const bool enabled = (entry[entry[0] == local_apic ? 4 : 8] & 1) != 0;
+    const u32 id = entry[0] == local_apic ? field_of<u8>(entry, 3) : field_of<u32>(entry, 4);
+    const bool enabled = (field_of<u32>(entry, entry[0] == local_apic ? 4 : 8) & 1) != 0;
     const auto known = std::span(found.apic_ids).first(found.core_count);
     if (enabled && known.size() < max_cores && std::ranges::find(known, id) == known.end())
       found.apic_ids[found.core_count++] = id;
@@ -41,37 +48,35 @@ void read_cores(std::span<const u8> table) {
 }
 
 // The package for the "soft off" state has a fixed form, which spares us an interpreter.
-void read_power_off(std::span<const u8> code) {
+void read_power_off(Table code) {
   constexpr u8 byte_prefix = 0x0a;
   constexpr u16 sleep_now = 1 << 13;
   for (size_t offset = header_bytes; offset + 12 <= code.size(); ++offset) {
-    if (!is_named(&code[offset], "_S5_\x12")) continue;
+    if (!is_named(code.subspan(offset), "_S5_\x12")) continue;
     const u8* element = &code[offset + 7 + (code[offset + 5] >> 6)];
     found.power_off_value = (element[element[0] == byte_prefix ? 1 : 0] & 7) << 10 | sleep_now;
     return;
   }
 }
 
-void read_fixed_hardware(std::span<const u8> table) {
-  found.power_port = load<u32>(&table[64]);
-  found.timer_port = load<u32>(&table[76]);
-  const u64 wide_address = table.size() >= 148 ? load<u64>(&table[140]) : 0;
-  read_power_off(table_at(wide_address != 0 ? wide_address : load<u32>(&table[40])));
+void read_fixed_hardware(Table table, PhysicalReader read) {
+  found.power_port = field_of<u32>(table, 64);
+  found.timer_port = field_of<u32>(table, 76);
+  const u64 wide_address = field_of<u64>(table, 140);
+  read_power_off(table_at(wide_address != 0 ? wide_address : field_of<u32>(table, 40), read));
 }
 
 }  // namespace
 
-void read_acpi(const BootFacts& facts) {
-  const u8* root = facts.acpi_root[0] != 0 ? facts.acpi_root.data() : find_root_in_bios();
-  if (root == nullptr) return;
-  const bool wide = root[15] >= 2 && load<u64>(root + 24) != 0;
-  const std::span<const u8> index = table_at(wide ? load<u64>(root + 24) : load<u32>(root + 16));
+void read_acpi(const BootFacts& facts, PhysicalReader read) {
+  found = {};
+  const Table root = facts.acpi_root[0] != 0 ? facts.acpi_root : find_root_in_bios(read);
+  const bool wide = field_of<u8>(root, 15) >= 2 && field_of<u64>(root, 24) != 0;
+  const Table index = table_at(wide ? field_of<u64>(root, 24) : field_of<u32>(root, 16), read);
   for (size_t offset = header_bytes; offset < index.size(); offset += wide ? 8 : 4) {
-    const u64 address = wide ? load<u64>(&index[offset]) : load<u32>(&index[offset]);
-    if (address == 0) continue;
-    const std::span<const u8> table = table_at(address);
-    if (is_named(table.data(), "APIC")) read_cores(table);
-    if (is_named(table.data(), "FACP")) read_fixed_hardware(table);
+    const Table table = table_at(wide ? field_of<u64>(index, offset) : field_of<u32>(index, offset), read);
+    if (is_named(table, "APIC")) read_cores(table);
+    if (is_named(table, "FACP")) read_fixed_hardware(table, read);
   }
 }
 

@@ -14,7 +14,7 @@ struct Acpi {
   u16 power_off_value;
 };
 
-void read_acpi(const BootFacts& facts);
+void read_acpi(const BootFacts& facts, PhysicalReader read);
 const Acpi& acpi();
 
 }  // namespace farseal::kernel

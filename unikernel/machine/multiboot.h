@@ -4,8 +4,13 @@
 #include <array>
 
 #include "base/text.h"
+#include "unikernel/machine/firmware.h"
 
 namespace farseal::kernel {
+
+// What the loader leaves in EAX.
+inline constexpr u32 multiboot_1_magic = 0x2bad'b002;
+inline constexpr u32 multiboot_2_magic = 0x36d7'6289;
 
 // Physical addresses.
 struct Range {
@@ -14,14 +19,14 @@ struct Range {
 };
 
 struct BootFacts {
-  std::array<Range, 128> ram;
+  std::array<Range, 128> ram;    // in order and apart; some are empty
   Range module;                  // the payload, if it does not follow the kernel
   std::array<u8, 36> acpi_root;  // zeros if the loader gave none
   std::array<char, 2048> command_line;
   size_t command_line_bytes;
 };
 
-// Wipes the loader's copy of the command line, which may hold a secret.
-void read_multiboot(u32 magic, u64 information, BootFacts& facts);
+// Wipes the loader's copy of the command line, which may hold a secret. Returns what is wrong, or nothing.
+Text read_multiboot(u32 magic, u64 information, PhysicalReader read, BootFacts& facts);
 
 }  // namespace farseal::kernel

@@ -40,7 +40,7 @@ bool mentions_loopback(std::span<const u8> frame) {
          is_loopback(number_at(frame, is_arp ? arp_target + sizeof(Mac) : ip_destination, 4));
 }
 
-std::optional<Call> tcp_call_in(std::span<const u8> frame) {
+std::optional<TcpCall> tcp_call_in(std::span<const u8> frame) {
   constexpr u32 tcp = 6;
   constexpr u32 syn = 0x02;
   constexpr u32 syn_reset_and_ack = 0x16;
@@ -48,8 +48,8 @@ std::optional<Call> tcp_call_in(std::span<const u8> frame) {
   const size_t segment = ip_start + 4 * (number_at(frame, ip_start, 1) & 15);
   const bool is_fragment = (number_at(frame, ip_fragment, 2) & 0x3fff) != 0;
   if (is_fragment || (number_at(frame, segment + 13, 1) & syn_reset_and_ack) != syn) return std::nullopt;
-  return Call{{number_at(frame, ip_source, 4), static_cast<u16>(number_at(frame, segment, 2))},
-              {number_at(frame, ip_destination, 4), static_cast<u16>(number_at(frame, segment + 2, 2))}};
+  return TcpCall{{number_at(frame, ip_source, 4), static_cast<u16>(number_at(frame, segment, 2))},
+                 {number_at(frame, ip_destination, 4), static_cast<u16>(number_at(frame, segment + 2, 2))}};
 }
 
 std::array<u8, 42> arp_reply(const Mac& mac, u32 address) {

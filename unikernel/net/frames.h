@@ -11,11 +11,11 @@ bool is_addressed_to(std::span<const u8> frame, const Mac& mac);
 bool mentions_loopback(std::span<const u8> frame);
 
 // A TCP segment that opens a connection.
-struct Call {
+struct TcpCall {
   Endpoint from;
   Endpoint to;
 };
-std::optional<Call> tcp_call_in(std::span<const u8> frame);
+std::optional<TcpCall> tcp_call_in(std::span<const u8> frame);
 
 // From a machine to itself.
 std::array<u8, 42> arp_reply(const Mac& mac, u32 address);

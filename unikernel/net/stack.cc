@@ -66,7 +66,7 @@ void introduce_ourselves(u64 now) {
 }
 
 void receive(std::span<const u8> frame, u64 now) {
-  const std::optional<Call> call = tcp_call_in(frame);
+  const std::optional<TcpCall> call = tcp_call_in(frame);
   if (!call || prepare_to_answer(call->to, call->from)) smoltcp_receive(the_stack, lend(frame), now);
   if (call) Connection::sweep(now);
 }

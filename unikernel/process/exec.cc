@@ -19,7 +19,6 @@
 namespace farseal::kernel {
 namespace {
 
-constexpr u64 position_independent_base = 0x5555'0000'0000;
 constexpr int most_nested_scripts = 4;
 constexpr std::string_view terminator("\0", 1);
 
@@ -41,26 +40,10 @@ i64 find_executable(std::string_view path, Ref<RegularFile>& file, Text& fault) 
   return 0;
 }
 
-std::string_view trimmed(std::string_view text) {
-  const auto is_blank = [](char character) { return character == ' ' || character == '\t'; };
-  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
-  return text;
-}
-
-// If the file is a script, makes this an invocation of its interpreter.
-bool hand_to_interpreter(RegularFile& file, Invocation& invocation) {
-  std::array<char, 256> start{};
-  std::string_view text(start.data(), file.pages.read(0, bytes_of(start)));
-  if (!text.starts_with("#!")) return false;
-  text.remove_prefix(2);
-  std::string_view line = take_until(text, '\n');
-  line = trimmed(take_until(line, '\0'));
-  const std::string_view interpreter = prefix_of(line, line.find_first_of(" \t"));
-  line.remove_prefix(interpreter.size());
-
+// Makes it an invocation of the script's interpreter.
+void hand_to_interpreter(const Script& script, Invocation& invocation) {
   Buffer arguments;
-  for (const std::string_view word : {interpreter, trimmed(line), invocation.path.text()}) {
+  for (const std::string_view word : {script.interpreter, script.argument, invocation.path.text()}) {
     arguments.append(word);
     if (!word.empty()) arguments.append(terminator);
   }
@@ -68,14 +51,28 @@ bool hand_to_interpreter(RegularFile& file, Invocation& invocation) {
   take_until(rest, '\0');
   arguments.append(rest);
   invocation.arguments = std::move(arguments);
-  invocation.path = Buffer(interpreter);
-  return true;
+  invocation.path = Buffer(script.interpreter);
 }
 
-i64 read_elf(RegularFile& file, std::string_view path, ElfFile& elf, Text& fault) {
-  const char* wrong = elf.read(file);
-  if (wrong != nullptr) fault = Text(path, ": ", wrong);
-  return wrong != nullptr ? -ENOEXEC : 0;
+// Follows scripts to the ELF program that will run them.
+i64 find_program(Invocation& invocation, Ref<RegularFile>& file, Text& fault) {
+  for (int scripts = 0; scripts <= most_nested_scripts; ++scripts) {
+    if (invocation.path.failed() || invocation.arguments.failed() || invocation.variables.failed()) {
+      fault = Text("the kernel's RAM is short");
+      return -ENOMEM;
+    }
+    if (const i64 error = find_executable(invocation.path.text(), file, fault)) return error;
+    std::array<char, script_start_bytes> start{};
+    const std::optional<Script> script = parse_script({start.data(), file->pages.read(0, bytes_of(start))});
+    if (!script) return 0;
+    if (script->interpreter.empty()) {
+      fault = Text(invocation.path.text(), " names no interpreter in its first ", start.size(), " bytes");
+      return -ENOEXEC;
+    }
+    hand_to_interpreter(*script, invocation);
+  }
+  fault = Text("its scripts nest more than ", most_nested_scripts, " deep");
+  return -ELOOP;
 }
 
 void forget_old_program(std::string_view path) {
@@ -123,12 +120,12 @@ u64 build_stack(const Invocation& invocation, const ElfFile& program, u64 base, 
 
   auto auxiliary = std::to_array<std::array<u64, 2>>({{AT_PHDR, base + program.segment_table()},
                                                       {AT_PHENT, sizeof(Elf64_Phdr)},
-                                                      {AT_PHNUM, program.segment_count()},
+                                                      {AT_PHNUM, program.segments().size()},
                                                       {AT_PAGESZ, page_bytes},
                                                       {AT_BASE, interpreter_base},
                                                       {AT_ENTRY, base + program.entry()},
                                                       {AT_HWCAP, cpu_features()},
-                                                      {AT_CLKTCK, 100},
+                                                      {AT_CLKTCK, ns_per_second / ns_per_clock_tick},
                                                       {AT_UID, 0},
                                                       {AT_EUID, 0},
                                                       {AT_GID, 0},
@@ -156,31 +153,23 @@ u64 build_stack(const Invocation& invocation, const ElfFile& program, u64 base, 
 
 i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault) {
   Ref<RegularFile> file;
-  for (int scripts = 0;; ++scripts) {
-    fault = Text("its scripts nest too deeply, or the kernel's RAM is short");
-    if (scripts > most_nested_scripts) return -ELOOP;
-    if (invocation.path.failed() || invocation.arguments.failed() || invocation.variables.failed())
-      return -ENOMEM;
-    if (const i64 error = find_executable(invocation.path.text(), file, fault)) return error;
-    if (!hand_to_interpreter(*file, invocation)) break;
-  }
+  Ref<RegularFile> loader;
+  if (const i64 error = find_program(invocation, file, fault)) return error;
   ElfFile program;
   ElfFile interpreter;
   if (const i64 error = read_elf(*file, invocation.path.text(), program, fault)) return error;
   const bool is_dynamic = !program.interpreter().empty();
   if (is_dynamic) {
-    Ref<RegularFile> loader;
     if (const i64 error = find_executable(program.interpreter(), loader, fault)) return error;
     if (const i64 error = read_elf(*loader, program.interpreter(), interpreter, fault)) return error;
   }
   if (!end_other_threads()) return -EBUSY;
 
   forget_old_program(invocation.path.text());
-  const u64 base = program.is_position_independent() ? position_independent_base : 0;
-  const u64 interpreter_base =
-      interpreter.is_position_independent() ? highest_mapping - interpreter.end() : 0;
-  program.map(base);
-  if (is_dynamic) interpreter.map(interpreter_base);
+  const u64 base = program.base_as_program();
+  const u64 interpreter_base = interpreter.base_as_interpreter();
+  map_elf(*file, program, base);
+  if (is_dynamic) map_elf(*loader, interpreter, interpreter_base);
   heap = {base + program.end(), base + program.end()};
 
   frame = {};

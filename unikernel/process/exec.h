@@ -8,7 +8,8 @@ namespace farseal::kernel {
 
 inline constexpr u64 main_stack_bytes = 8 * mib;
 inline constexpr u64 main_stack_top = 0x7fff'ff00'0000;
-inline constexpr size_t largest_strings_bytes = 2 * mib;
+// The arguments and variables, with their pointers. C libraries tell programs that it is this share.
+inline constexpr size_t largest_strings_bytes = main_stack_bytes / 4;
 
 // Each string ends in a zero byte.
 struct Invocation {

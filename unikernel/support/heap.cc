@@ -5,7 +5,9 @@
 #include <bit>
 
 #include "base/spin_lock.h"
+#include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/physical.h"
+#include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
 namespace {
@@ -37,11 +39,7 @@ void* split_larger_block(size_t block) {
   return nullptr;
 }
 
-}  // namespace
-
-void* heap_allocate(size_t bytes, bool essential) {
-  if (bytes > largest_block) return nullptr;
-  const size_t block = block_for(bytes);
+void* take_block(size_t block, bool essential) {
   const Locked locked(lock);
   FreeBlock*& first = free_blocks[std::countr_zero(block)];
   if (first == nullptr) {
@@ -58,35 +56,28 @@ void* heap_allocate(size_t bytes, bool essential) {
   return std::exchange(first, first->next);
 }
 
+// A program that hears only ENOMEM or EAGAIN would blame its own memory, which is far and plentiful.
+[[gnu::noinline]] void report_shortage() {
+  static constinit std::atomic<bool> reported{false};
+  if (reported.exchange(true)) return;
+  report(Text("the kernel's RAM is short, so calls that need more of it fail; ",
+              has_launcher() ? "raise --kernel-memory" : "lower local=, or add RAM"));
+}
+
+}  // namespace
+
+void* heap_allocate(size_t bytes, bool essential) {
+  if (bytes > largest_block) return nullptr;
+  void* block = take_block(block_for(bytes), essential);
+  if (block == nullptr) report_shortage();
+  return block;
+}
+
 void heap_free(void* memory, size_t bytes) {
   if (memory == nullptr) return;
   const Locked locked(lock);
   FreeBlock*& first = free_blocks[std::countr_zero(block_for(bytes))];
   first = new (memory) FreeBlock{first};
-}
-
-Buffer& Buffer::operator=(Buffer&& other) noexcept {
-  std::swap(data_, other.data_);
-  std::swap(size_, other.size_);
-  std::swap(capacity_, other.capacity_);
-  std::swap(failed_, other.failed_);
-  return *this;
-}
-
-bool Buffer::resize(size_t bytes, bool essential) {
-  if (bytes > capacity_) {
-    auto* larger = static_cast<u8*>(heap_allocate(bytes, essential));
-    failed_ |= larger == nullptr;
-    if (larger == nullptr) return false;
-    std::copy_n(data_, size_, larger);
-    heap_free(std::exchange(data_, larger), std::exchange(capacity_, block_for(bytes)));
-  }
-  size_ = bytes;
-  return true;
-}
-
-void Buffer::append(std::string_view more) {
-  if (resize(size_ + more.size())) std::copy(more.begin(), more.end(), data_ + size_ - more.size());
 }
 
 }  // namespace farseal::kernel

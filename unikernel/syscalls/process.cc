@@ -17,13 +17,18 @@ namespace {
 
 u64 hard_descriptor_limit = most_descriptors;
 
-i64 read_strings(u64 array, Buffer& strings) {
+// `room` is what is left on the new stack for strings and their pointers.
+i64 read_strings(u64 array, Buffer& strings, size_t& room) {
   for (; array != 0; array += sizeof(u64)) {
     const std::optional<u64> address = read_program<u64>(array);
     if (!address) return -EFAULT;
     if (*address == 0) break;
-    const i64 error = append_string(strings, *address, largest_strings_bytes / 2);
+    constexpr size_t overhead = sizeof(u64) + 1;
+    if (room < overhead) return -E2BIG;
+    const size_t before = strings.size();
+    const i64 error = append_string(strings, *address, before + room - overhead);
     if (error != 0) return error == -ENAMETOOLONG ? -E2BIG : error;
+    room -= strings.size() - before + overhead;
     strings.append({"\0", 1});
   }
   return 0;
@@ -31,9 +36,10 @@ i64 read_strings(u64 array, Buffer& strings) {
 
 i64 execve(u64 path, u64 arguments, u64 variables) {
   Invocation invocation;
+  size_t room = largest_strings_bytes;
   if (const i64 error = append_string(invocation.path, path, PATH_MAX - 1)) return error;
-  if (const i64 error = read_strings(arguments, invocation.arguments)) return error;
-  if (const i64 error = read_strings(variables, invocation.variables)) return error;
+  if (const i64 error = read_strings(arguments, invocation.arguments, room)) return error;
+  if (const i64 error = read_strings(variables, invocation.variables, room)) return error;
   if (invocation.arguments.size() == 0) invocation.arguments.append({"\0", 1});
   Text fault;
   return execute(invocation, current_thread().frame(), fault);

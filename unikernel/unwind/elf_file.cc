@@ -1,5 +1,7 @@
 #include "unikernel/unwind/elf_file.h"
 
+#include <algorithm>
+
 namespace farseal::unwind {
 namespace {
 
@@ -28,6 +30,12 @@ ElfFile::ElfFile(std::span<const u8> bytes) : bytes_(bytes), header_(Cursor(byte
   if (__builtin_memcmp(header_.e_ident, ELFMAG, SELFMAG) != 0 || header_.e_ident[EI_CLASS] != ELFCLASS64) {
     header_ = {};
   }
+  // Each frame goes through these tables several times, so a damaged count would be slow.
+  const auto keep_to_file = [&](Elf64_Half& count, u64 offset, size_t entry_bytes) {
+    count = std::min<size_t>(count, Cursor(bytes).from(offset).rest().size() / entry_bytes);
+  };
+  keep_to_file(header_.e_phnum, header_.e_phoff, sizeof(Elf64_Phdr));
+  keep_to_file(header_.e_shnum, header_.e_shoff, sizeof(Elf64_Shdr));
 }
 
 Cursor ElfFile::bytes(u64 offset, u64 size, u64 address) const {

@@ -87,7 +87,23 @@ BEHAVIOUR(process, execve_refusals) {
   CHECK(chmod("junk", 0700) == 0);
   const int expected = access("junk", X_OK) == 0 ? ENOEXEC : EACCES;  // the folder may be mounted noexec
   CHECK_FAILS(execute("junk"), expected);
+  char long_line[300] = "#!";
+  memset(long_line + 2, '/', sizeof(long_line) - 3);
+  for (const char* line : {"#! \n", static_cast<const char*>(long_line)}) {
+    CHECK(close(create_file("script", line)) == 0 && chmod("script", 0700) == 0);
+    CHECK_FAILS(execute("script"), expected);
+    CHECK(unlink("script") == 0);
+  }
   CHECK(reads(file, "neither ELF nor a script\n"));
+}
+
+BEHAVIOUR(process, pointers_count_as_arguments) {
+  constexpr size_t count = 800'000;  // their pointers pass 6 MiB, which Linux never allows
+  auto* words = reinterpret_cast<char**>(map((count + 1) * sizeof(char*)));
+  char empty = '\0';
+  for (size_t index = 0; index < count; ++index) words[index] = &empty;
+  CHECK_FAILS(execve("/proc/self/exe", words, words), E2BIG);
+  unmap(static_cast<void*>(words), (count + 1) * sizeof(char*));
 }
 
 BEHAVIOUR(process, execve) {
