@@ -1,0 +1,20 @@
+set(sources
+  fabric/wire/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc secure_path/engines/cpu_features.cc
+  unikernel/net/addresses.cc unikernel/support/buffer.cc tests/fuzz/kernel_heap.cc)
+list(TRANSFORM sources PREPEND ${root}/)
+add_library(kernel_common STATIC ${sources})
+file(GLOB unwind_sources RELATIVE ${root} ${root}/unikernel/unwind/*.cc)
+
+add_fuzzer(kernel_executable SOURCES unikernel/process/executable.cc LIBRARIES kernel_common)
+add_fuzzer(kernel_firmware SOURCES unikernel/machine/acpi.cc unikernel/machine/multiboot.cc)
+add_fuzzer(kernel_frames SOURCES unikernel/net/frames.cc)
+add_fuzzer(kernel_node LIBRARIES kernel_common
+  SOURCES unikernel/net/node_chunks.cc unikernel/net/node_line.cc unikernel/net/node_session.cc)
+add_fuzzer(kernel_options SOURCES unikernel/options.cc LIBRARIES kernel_common)
+add_fuzzer(kernel_payload SOURCES unikernel/image.cc)
+add_fuzzer(kernel_unwind SOURCES ${unwind_sources})
+
+# net/smoltcp.h returns a structure with default values, which change no layout.
+foreach(name kernel_node kernel_options)
+  target_compile_options(${name}_fuzzer PRIVATE -Wno-return-type-c-linkage)
+endforeach()

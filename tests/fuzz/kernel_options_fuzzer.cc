@@ -1,0 +1,45 @@
+// Whatever the command line holds, options that are accepted are in range, and no message shows a secret.
+#include <vector>
+
+#include "tests/fuzz/input.h"
+#include "unikernel/machine/cpu.h"
+#include "unikernel/options.h"
+
+namespace farseal::kernel {
+namespace {
+
+using fuzz::require;
+
+size_t longest_hexadecimal_run(std::string_view text) {
+  size_t longest = 0;
+  for (size_t run = 0; const char character : text) {
+    run = std::isxdigit(static_cast<u8>(character)) != 0 ? run + 1 : 0;
+    longest = std::max(longest, run);
+  }
+  return longest;
+}
+
+void examine(std::vector<char> line) {
+  Options options;
+  const Text fault = parse_options(line, options);
+  require(longest_hexadecimal_run(fault.view()) <= 16);
+  if (!fault.empty()) return;
+
+  const auto& [cpus, addressing, listen_port, node, paging] = options;
+  require(cpus <= max_cores && paging.workers >= 1 && paging.workers <= max_cores && listen_port != 0);
+  for (const u32 address :
+       {addressing.address, addressing.gateway, addressing.name_server, node.address.address})
+    require(address == 0 || is_unicast(address));
+  require(addressing.prefix <= 32 && (addressing.address == 0 || addressing.prefix != 0));
+  require((node.address.address == 0) == (node.address.port == 0) && node.tenant.back() == '\0');
+  require(paging.local_bytes == 0 || paging.local_bytes >= dilos::smallest_local_bytes);
+  require(paging.timeout_ns != 0 && paging.forest.depth <= mmt::deepest);
+}
+
+}  // namespace
+}  // namespace farseal::kernel
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {  // NOLINT: libFuzzer's name
+  farseal::kernel::examine({data, data + size});
+  return 0;
+}

@@ -1,0 +1,119 @@
+"""The unikernel's parsers, each from valid inputs."""
+
+import stat
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from farseal.packing import payload
+from fuzzing import fuzz
+
+pytestmark = pytest.mark.long
+
+
+def elf(kind, base):
+    name = b"/lib/ld.so\0"
+    # Type, flags, offset, bytes in the file, and bytes in memory.
+    segments = [
+        (3, 4, 288, len(name), 0),
+        (1, 5, 0, 290, 290),
+        (1, 6, 290, 4, 9000),
+        (0x6474E551, 6, 0, 0, 0),
+    ]
+    header = struct.pack("<7s9xHHIQQQIHHH6x", b"\x7fELF\2\1\1", kind, 62, 1, base + 8, 64, 0, 0, 64, 56, 4)
+    table = [struct.pack("<IIQQ8xQQ8x", *head, at, base + at, a, b) for *head, at, a, b in segments]
+    return b"".join([header, *table, name])
+
+
+def test_no_file_breaks_the_loader(tmp_path):
+    scripts = [b"#! /bin/sh -e \necho", b"#!" + b"/" * 300]
+    fuzz("kernel_executable", 100_000, tmp_path, [elf(2, 0x400000), elf(3, 0), *scripts], max_length=512)
+
+
+def test_no_payload_breaks_the_unpacker(tmp_path):
+    entries = [
+        payload.Entry("/bin", stat.S_IFDIR),
+        payload.Entry("/bin/app", stat.S_IFREG, b"code"),
+        payload.Entry("/app", stat.S_IFLNK, b"bin/app"),
+    ]
+    summed = b"".join(payload.pack(payload.Payload("/app", ("app", "one"), ("A=b",), entries))).rstrip(b"\0")
+    unsummed = summed[:12] + bytes(4) + summed[16:]
+    fuzz("kernel_payload", 20_000, tmp_path, [summed, unsummed], max_length=len(summed))
+
+
+def test_no_file_or_stack_breaks_the_unwinder(tmp_path):
+    source, library = Path(__file__).parent / "native/unwind/frames.S", tmp_path / "frames.so"
+    seeds = []
+    for index in ("--eh-frame-hdr", "--no-eh-frame-hdr"):
+        flags = f"-Wl,{index},--build-id=none,-z,noseparate-code,-z,norelro,-z,max-page-size=16"
+        subprocess.run(["cc", "-shared", "-nostdlib", flags, "-o", library, source], check=True)
+        symbols = subprocess.run(["nm", library], capture_output=True, text=True, check=True).stdout
+        functions = [int(line.split()[0], 16) for line in symbols.splitlines() if " T " in line]
+        seeds += [struct.pack("<HH", at + 12, 0) + library.read_bytes() for at in functions]
+    fuzz("kernel_unwind", 50_000, tmp_path, seeds, max_length=max(map(len, seeds)))
+
+
+def test_no_command_line_breaks_the_options(tmp_path):
+    lines = [
+        f"memnode=tcp://10.0.2.2:7100 credential=alice:{'0f' * 16} local=56m memnode-size=1.5GiB",
+        f"credential=bob:{'a1' * 32}\tip=10.0.2.15/24 gateway=10.0.2.2 dns=10.0.2.3 ip=dhcp listen=7000",
+        "cpus=4 workers=2 timeout=2500ms shed-after=0 fetch=busy crypto=aesni cipher=aes-gcm",
+        "freshness=tree tree-depth=3 tree-cache=64k prefetch=trend",
+    ]
+    fuzz("kernel_options", 30_000, tmp_path, map(str.encode, lines), max_length=256)
+
+
+def acpi_table(name, body):
+    return struct.pack("<4sI28x", name, 36 + len(body)) + body
+
+
+def machine_memory(information, revision):
+    """With the loader's information at 0, ACPI's root at 256, and a table each 256 bytes from there on."""
+    root = struct.pack("<8s7xBIIQ4x", b"RSD PTR ", revision, 512, 36, 512)
+    root = root[:8] + bytes([-sum(root[:20]) % 256]) + root[9:]
+    parts = [
+        information(root),
+        root,
+        acpi_table(b"XSDT", struct.pack("<QQ" if revision else "<II", 768, 1024)),
+        acpi_table(b"APIC", bytes(8) + struct.pack("<BBBBI BBxxIII", 0, 8, 0, 0, 1, 9, 16, 300, 1, 0)),
+        acpi_table(b"FACP", struct.pack("<4xI20xI8xI60xQ", 1280, 0x604, 0x608, 1280 if revision else 0)),
+        acpi_table(b"DSDT", b"\x08_S5_\x12\x08\x04\x0a\x05\x0a\x05\0\0"),
+    ]
+    return b"".join(part.ljust(256, b"\0") for part in parts)
+
+
+RAM = [struct.pack("<QQI", 0, 0x9F000, 1), struct.pack("<QQI", 1 << 20, 1 << 30, 1)]
+
+
+def multiboot_1(_root):
+    entries = b"".join(struct.pack("<I", len(entry)) + entry for entry in RAM)
+    return struct.pack("<I12xI24xII", 0x44, 52 + len(entries), len(entries), 52) + entries + b"kernel cpus=2"
+
+
+def multiboot_2(root):
+    ram = struct.pack("<II", 24, 0) + b"".join(entry + bytes(4) for entry in RAM)
+    bodies = {1: b"cpus=2\0", 3: struct.pack("<II", 2 << 20, 3 << 20), 6: ram, 15: root, 0: b""}
+    tags = b"".join(
+        struct.pack("<II", kind, 8 + len(body)) + body + bytes(-len(body) % 8)
+        for kind, body in bodies.items()
+    )
+    return struct.pack("<II", 8 + len(tags), 0) + tags
+
+
+def test_no_firmware_breaks_the_start(tmp_path):
+    seeds = [machine_memory(multiboot_1, 0), machine_memory(multiboot_2, 2)]
+    fuzz("kernel_firmware", 5_000, tmp_path, seeds, max_length=2560)
+
+
+def test_no_frame_breaks_the_look_before_smoltcp(tmp_path):
+    packet = struct.pack("!B5xHxB2x4s4s HH9xB6x", 0x45, 0, 6, b"\n\0\2\2", b"\n\0\2\x0f", 4000, 80, 2)
+    fuzz("kernel_frames", 50_000, tmp_path, [b"\2\0\0\0\0\1" + bytes(6) + b"\x08\0" + packet], max_length=128)
+
+
+def test_no_memory_node_breaks_a_kernel_that_pages_by_itself(tmp_path):
+    answer_all, close, wait, read, release = b"\1", b"\4", b"\5", b"\6", b"\7"
+    honest = answer_all * 5 + (read + answer_all * 8) * 2 + release + answer_all * 4
+    seeds = [b"\1" + honest, b"\1" + honest + close + wait + honest, b"\0" + honest]
+    fuzz("kernel_node", 2_000, tmp_path, seeds, max_length=256)
