@@ -1,0 +1,34 @@
+"""The check that `make lint` makes of the direction of includes."""
+
+import pytest
+
+from check_includes import LAYERS, below, violations
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "is_allowed"),
+    [
+        ("adios/a.cc", "base/b.h", True),
+        ("dilos/a.cc", "fabric/queue_pair.h", True),
+        ("tests/a.cc", "linux/b.h", True),
+        ("dilos/a.cc", "adios/b.h", False),
+        ("dilos/a.cc", "posix/b.h", False),
+        ("secure_path/a.cc", "fabric/cluster/b.h", False),
+        ("unikernel/a.cc", "linux/b.h", False),
+        ("fabric/a.cc", "memnode/b.h", False),
+        ("apps/a.cc", "dilos/b.h", False),
+        ("linux/a.cc", "tests/b.h", False),
+    ],
+)
+@pytest.mark.parametrize("spelling", ['"{}"', "<{}>", '"../{}"'])
+def test_an_include_must_point_down(path, header, is_allowed, spelling):
+    sources = {path: f"#include <array>\n\n#include {spelling.format(header)}\n", header: ""}
+    assert [found.split(": ")[0] for found in violations(sources)] == ([] if is_allowed else [f"{path}:3"])
+
+
+def test_a_new_folder_needs_a_layer():
+    assert list(violations({"new/a.cc": ""})) == ["new/a.cc: it is in no layer"]
+
+
+def test_the_layers_have_no_cycle():
+    assert all(one not in below(other) for one in LAYERS for other in below(one) - {one})
