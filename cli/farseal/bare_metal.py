@@ -81,7 +81,7 @@ def _credential(path: Path) -> str:
         raise FarsealError(f"credential file {path}: a credential is one tenant's line, and no more")
 
     encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    text = raw.decode(encoding, errors="ignore").replace("\ufeff", " ").lower()
-    words = re.sub(r"#[^\r\n]*", "", text).split()
+    # Outside comments, all that the library lets through beyond ASCII is some kind of space.
+    words = re.sub(r"#[^\r\n]*|[^\0-\x7f]", " ", raw.decode(encoding, errors="replace")).lower().split()
     name, secret, *_ = words[2:] if words[0] == "format" else words
     return f"{name}:{secret}"

@@ -1,5 +1,6 @@
 """Reads ELF files, so that the user hears why one cannot be loaded before anything boots."""
 
+import itertools
 import os
 import struct
 from typing import NamedTuple
@@ -16,7 +17,8 @@ _FIXED, _RELOCATABLE = 2, 3
 _LOAD, _DYNAMIC, _INTERPRETER = 1, 2, 3
 _NEEDED, _STRINGS, _SONAME, _RPATH, _RUNPATH = 1, 5, 14, 15, 29
 _WRITABLE = 2
-_LONGEST_STRING = 1 << 16
+_LONGEST_PATH, _LONGEST_SEARCH_PATH = 1 << 12, 1 << 20
+_MOST_TAGS = 1 << 14
 
 
 class _Segment(NamedTuple):
@@ -70,20 +72,26 @@ def linking(data: bytes | memoryview, name: str) -> Linking:
     """Of a file that is_x86_64(). Raises FarsealError if it is damaged."""
     segments = _segments(data, name)
     interpreter = next((_string(data, s.offset, name) for s in segments if s.kind == _INTERPRETER), None)
-    tags = _tags(data, segments)
-    named = [(tag, value) for tag, value in tags if tag in (_NEEDED, _SONAME, _RPATH, _RUNPATH)]
-    if not named:
+    tags = _tags(data, segments, name)
+    last = dict(tags)
+    if last.keys().isdisjoint((_NEEDED, _SONAME, _RPATH, _RUNPATH)):
         return Linking(interpreter)
 
-    address = dict(tags).get(_STRINGS, -1)
+    address = last.get(_STRINGS, -1)
     holders = [s for s in segments if s.kind == _LOAD and 0 <= address - s.address < s.file_bytes]
     if not holders:
         raise _damaged(name)
     table = holders[0].offset + address - holders[0].address
-    strings = [(tag, _string(data, table + value, name)) for tag, value in named]
-    needed = tuple(string for tag, string in strings if tag == _NEEDED)
-    last = dict(strings)
-    return Linking(interpreter, needed, last.get(_SONAME), last.get(_RPATH), last.get(_RUNPATH))
+    needed = tuple(_string(data, table + value, name) for tag, value in tags if tag == _NEEDED)
+    soname, rpath, runpath = (
+        _string(data, table + last[tag], name, longest) if tag in last else None
+        for tag, longest in (
+            (_SONAME, _LONGEST_PATH),
+            (_RPATH, _LONGEST_SEARCH_PATH),
+            (_RUNPATH, _LONGEST_SEARCH_PATH),
+        )
+    )
+    return Linking(interpreter, needed, soname, rpath, runpath)
 
 
 def _damaged(name: str) -> FarsealError:
@@ -103,19 +111,20 @@ def _segments(data: bytes | memoryview, name: str) -> list[_Segment]:
     return used
 
 
-def _tags(data: bytes | memoryview, segments: list[_Segment]) -> list[tuple[int, int]]:
-    tags = []
-    for segment in (segment for segment in segments if segment.kind == _DYNAMIC):
-        end = segment.offset + segment.file_bytes // _TAG.size * _TAG.size
-        for tag, value in _TAG.iter_unpack(data[segment.offset : end]):
-            if tag == 0:
-                break
-            tags.append((tag, value))
+def _tags(data: bytes | memoryview, segments: list[_Segment], name: str) -> list[tuple[int, int]]:
+    """Of the last dynamic segment, which is the one that ld.so reads."""
+    segment = next((s for s in reversed(segments) if s.kind == _DYNAMIC), None)
+    if segment is None:
+        return []
+    end = segment.offset + min(segment.file_bytes // _TAG.size, _MOST_TAGS + 1) * _TAG.size
+    tags = list(itertools.takewhile(lambda tag: tag[0] != 0, _TAG.iter_unpack(data[segment.offset : end])))
+    if len(tags) > _MOST_TAGS:
+        raise _damaged(name)
     return tags
 
 
-def _string(data: bytes | memoryview, offset: int, name: str) -> str:
-    string, ended, _ = bytes(data[offset : offset + _LONGEST_STRING]).partition(b"\0")
+def _string(data: bytes | memoryview, offset: int, name: str, longest: int = _LONGEST_PATH) -> str:
+    string, ended, _ = bytes(data[offset : offset + longest]).partition(b"\0")
     if not ended:
         raise _damaged(name)
     return os.fsdecode(string)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,22 +21,62 @@ LARGEST_IMAGE_BYTES = payload.LARGEST_BYTES
 
 _LOCATOR = struct.Struct("<32x8sI")  # after the multiboot header: the magic, and where the payload starts
 _ISO_MARK_AT, _ISO_MARK = 0x8001, b"CD001"
+_START_BYTES = _ISO_MARK_AT + len(_ISO_MARK)
+_PIECE_BYTES = 1 << 20
+_LARGEST_KERNEL_BYTES = 256 << 20
 
 
-def _read(path: str | Path, limit: int, rule: str) -> bytes:
+def _read(path: str | Path, limit_for: Callable[[bytes], int], rule: str) -> bytes:
+    """`limit_for` sees the start, so that the wrong kind of file is refused before the rest is read."""
     try:
         with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size <= limit and len(data := file.read(limit + 1)) <= limit:
-                return data
+            start = file.read(_START_BYTES)
+            limit, size = limit_for(start), os.fstat(file.fileno()).st_size
+            if size <= limit:
+                if size:
+                    file.seek(0)
+                    return file.read(size)
+                data = bytearray(start)  # a pipe does not tell its size
+                while len(data) <= limit and (piece := file.read(_PIECE_BYTES)):
+                    data += piece
+                if len(data) <= limit:
+                    return bytes(data)
     except OSError as error:
         raise unreadable(path, error) from error
     raise FarsealError(f"{path} is too large: {rule}")
 
 
+def _read_program(path: str) -> bytes:
+    def limit_for(start: bytes) -> int:
+        if not _starts_like_a_program(start):
+            raise FarsealError(f"{path} is not an ELF program")
+        return LARGEST_PROGRAM_BYTES
+
+    return _read(path, limit_for, f"a program can have {LARGEST_PROGRAM_BYTES >> 30} GiB")
+
+
+def _read_payload(path: Path) -> memoryview:
+    def limit_for(start: bytes) -> int:
+        if not _has_locator(start):
+            raise _not_an_image(path, start)
+        return min(_payload_at(start), _LARGEST_KERNEL_BYTES) + LARGEST_IMAGE_BYTES
+
+    data = _read(path, limit_for, f"an image can have {LARGEST_IMAGE_BYTES / 2**30:g} GiB")
+    return memoryview(data)[_payload_at(data) :]
+
+
+def _starts_like_a_program(data: bytes) -> bool:
+    return data.startswith(elf.MAGIC) or is_script(data)
+
+
+def _payload_at(data: bytes) -> int:
+    return int(_LOCATOR.unpack_from(data)[1])
+
+
 def kernel() -> bytes:
     """Padded to where the payload starts."""
     data = native.built("lib/farseal-kernel.bin").read_bytes()
-    return data.ljust(_LOCATOR.unpack_from(data)[1], b"\0")
+    return data.ljust(_payload_at(data), b"\0")
 
 
 def starts_like_an_image(path: str) -> bool:
@@ -56,8 +96,7 @@ def _not_an_image(path: Path, data: bytes) -> FarsealError:
             f"{path} is an ISO, which a machine's firmware boots. Write it to a USB stick, or try it with\n"
             f"  qemu-system-x86_64 -cpu max,-vaes -m 1G -nographic -nic user,model=e1000e -cdrom {path}"
         )
-    is_program = data.startswith(elf.MAGIC) or is_script(data)
-    hint = f"; to run a program, write `-- {path}`" if is_program else ""
+    hint = f"; to run a program, write `-- {path}`" if _starts_like_a_program(data) else ""
     return FarsealError(f"{path} is not a Farseal image{hint}")
 
 
@@ -77,7 +116,7 @@ class Image:
         found = find_program(argv[0])
         if found is None:
             raise FarsealError(f"{argv[0]} is not in PATH; for a file in this folder write ./{argv[0]}")
-        program = _read(found, LARGEST_PROGRAM_BYTES, f"a program can have {LARGEST_PROGRAM_BYTES >> 30} GiB")
+        program = _read_program(found)
         packer = Packer(environment)
         path = packer.add_program(found, program)
         packer.add_files(files)
@@ -90,12 +129,7 @@ class Image:
     @classmethod
     def load(cls, path: Path) -> "Image":
         """Takes the payload alone, so that an image made by any release boots on today's kernel."""
-        data = _read(
-            path, 2 * LARGEST_PROGRAM_BYTES, f"an image can have {LARGEST_IMAGE_BYTES / 2**30:g} GiB"
-        )
-        if not _has_locator(data):
-            raise _not_an_image(path, data)
-        found = payload.unpack(memoryview(data)[_LOCATOR.unpack_from(data)[1] :], str(path))
+        found = payload.unpack(_read_payload(path), str(path))
         if not found.path:
             return cls(bytes(found.entries[0].data), found.argv, found.environment)
         tree = Tree(found.entries)

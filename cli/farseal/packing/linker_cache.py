@@ -25,12 +25,12 @@ def system_folders() -> list[str]:
 
 
 def _configured(path: str, seen: set[str]) -> list[str]:
-    if os.path.realpath(path) in seen:
+    if not os.path.isfile(path) or os.path.realpath(path) in seen:
         return []
     seen.add(os.path.realpath(path))
     try:
         with open(path, errors="surrogateescape") as file:
-            lines = [line.partition("#")[0].strip() for line in file]
+            lines = [re.split(r"[#\0]", line)[0].strip() for line in file]  # ldconfig reads C strings
     except OSError:
         return []
     folders = []
@@ -70,6 +70,6 @@ def add_cache(tree: Tree, folders: Sequence[str]) -> None:
 
 
 def _order(name: str) -> list[tuple[bool, int]]:
-    """ld.so bisects the table, comparing runs of digits as numbers, which follow every other character."""
-    parts = re.findall(rb"[0-9]+|.", os.fsencode(name), re.DOTALL)
-    return [(part.isdigit(), int(part) if part.isdigit() else part[0]) for part in parts]
+    """ld.so bisects the table, comparing signed characters, all of which come before a run of digits."""
+    parts = re.findall(rb"[0-9]+|.", os.fsencode(name) + b"\0", re.DOTALL)
+    return [(True, int(part)) if part.isdigit() else (False, struct.unpack("b", part)[0]) for part in parts]

@@ -13,6 +13,8 @@ FORMAT = 2
 MAGIC = b"FARSEAL\0"
 LARGEST_STRINGS_BYTES = 1 << 20
 LARGEST_BYTES = 1792 << 20  # it is loaded in one piece, below 2 GiB
+LONGEST_PATH = 4095  # and the longest target of a link
+LONGEST_NAME = 255
 
 _PAGE = 4096
 _PREFIX = struct.Struct("<8sII")  # the magic, the format, and the checksum of what follows
@@ -42,6 +44,10 @@ class Payload(NamedTuple):
 
 def whole_pages(size: int) -> int:
     return size + -size % _PAGE
+
+
+def fits_the_guest(path: bytes) -> bool:
+    return len(path) <= LONGEST_PATH and len(os.path.basename(path)) <= LONGEST_NAME
 
 
 def check_size(size: int, cause: str = "its files") -> None:
@@ -114,6 +120,7 @@ def _part(data: memoryview, offset: int, size: int) -> memoryview:
 
 
 def _strings(data: memoryview) -> tuple[str, ...]:
+    _require(len(data) <= LARGEST_STRINGS_BYTES + LONGEST_PATH + 1)
     return tuple(os.fsdecode(string) for string in bytes(data).split(b"\0")[:-1])
 
 
@@ -137,10 +144,16 @@ def _unpack_2(data: memoryview, checksum: int) -> Payload:
     kinds = {"/": stat.S_IFDIR}
     for fields in _ENTRY.iter_unpack(_part(data, table_at, count * _ENTRY.size)):
         path_at, data_at, data_bytes, modified, path_bytes, mode = fields
-        path = os.fsdecode(bytes(_part(data, path_at, path_bytes)))
+        _require(path_bytes <= LONGEST_PATH)
+        encoded, content = bytes(_part(data, path_at, path_bytes)), _part(data, data_at, data_bytes)
+        path = os.fsdecode(encoded)
+        _require(fits_the_guest(encoded))
         _require(path == os.path.normpath(path) and path not in kinds and "\0" not in path)
         _require(kinds.get(os.path.dirname(path)) == stat.S_IFDIR and mode < 1 << 16)
         kinds[path] = stat.S_IFMT(mode)
-        _require(kinds[path] in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK))
-        entries.append(Entry(path, mode, _part(data, data_at, data_bytes), modified))
+        if kinds[path] == stat.S_IFLNK:
+            _require(0 < data_bytes <= LONGEST_PATH and 0 not in content)
+        else:
+            _require(kinds[path] == stat.S_IFREG or (kinds[path] == stat.S_IFDIR and not content))
+        entries.append(Entry(path, mode, content, modified))
     return Payload(strings[0], strings[1 : 1 + argc], strings[1 + argc :], entries)

@@ -11,8 +11,6 @@ from farseal.packing.payload import Bytes, Entry
 PROGRAM_MODE = stat.S_IFREG | 0o755
 MOST_LINKS = 40  # on the way to one file, as on Linux
 
-_LONGEST_NAME, _LONGEST_PATH = 255, 4095
-
 
 def is_reserved(path: str) -> bool:
     """Whether the kernel fills that place itself."""
@@ -82,13 +80,13 @@ class Tree:
 
     def put(self, entry: Entry, source: str | None = None, unread_bytes: int | None = None) -> None:
         """Adds or replaces. With `unread_bytes`, the data is still to be read from `source`."""
-        path, encoded = entry.path, os.fsencode(entry.path)
+        path = entry.path
         if is_reserved(path):
             raise FarsealError(
                 f"the guest has its own /{path.split('/')[1]}, so nothing can be packed there;"
                 " choose another place with --file HOST_PATH:GUEST_PATH"
             )
-        if len(encoded) > _LONGEST_PATH or len(os.path.basename(encoded)) > _LONGEST_NAME:
+        if not payload.fits_the_guest(os.fsencode(path)):
             raise FarsealError(f"{path} is too long a name for the guest")
         if stat.S_ISREG(entry.mode):
             size = payload.whole_pages(len(entry.data) if unread_bytes is None else unread_bytes)
