@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import os
 import random
 
 import pytest
@@ -84,7 +85,7 @@ class World:
             return Queue(self._facts["faiss"].get(server.curve, 800), self._jitter)
         return Queue(self._facts["peaks"][server.curve], self._jitter)
 
-    def _path(self, mode, _link_delay_ns):
+    def _path(self, mode, _settings):
         self.path_calls += 1
         if self.path_calls == self.fail_at_call:
             raise self.failure
@@ -196,6 +197,18 @@ def test_achievable_throughput_is_the_highest_load_under_the_bound():
     assert min(tail or math.inf for _, tail in failed) >= 100 > passed[1]
     assert found["achievable_rps"] == passed[0] < min(rate for rate, _ in failed)
     assert achievable(Queue(1000), experiment, bound_us=1)["achievable_rps"] is None
+
+
+def test_a_peak_of_zero_and_a_missing_engine_are_still_judged(tmp_path, world, no_plots):
+    run(tmp_path, "fig4", "fig6")
+    panels = saved_panels(tmp_path)
+    for repeat in panels["faiss"]["repeats"]:
+        repeat["yield.rnic"]["peak_rps"] = 0
+    for repeat in panels["latency"]["repeats"]:
+        repeat["read"] = {engine: repeat["read"][engine] for engine in ("none", "rnic")}
+    reasons = {claim.paper: found.why for claim, found in judge_claims(panels)}
+    assert "Adios-RNIC ∞ µs" in reasons["Minimal difference"]
+    assert reasons["About 1 µs"] == "The data lacks a CPU engine."
 
 
 def test_a_bound_that_nothing_meets_decides_nothing(tmp_path, world, no_plots):
@@ -312,6 +325,9 @@ def test_measurements_are_never_mixed(tmp_path, world, no_plots, monkeypatch):
         ("data/run.json", '{"format": 2}', "not in format 1"),
         ("data/run.json", '{"form', "damaged"),
         ("data/run.json", '{"format": 1}', "damaged"),
+        ("data/run.json", '{"format": 1, "command": "", "settings": [], "machine": {}}', "its 'settings'"),
+        ("data/run.json", '{"format": 1, "unread": 1e999}', "not a finite number"),
+        pytest.param("data/run.json", "[" * 100_000, "damaged", id="deep"),
     ],
 )
 def test_files_that_are_not_ours_are_left_alone(tmp_path, world, name, text, words):
@@ -320,6 +336,41 @@ def test_files_that_are_not_ours_are_left_alone(tmp_path, world, name, text, wor
     with pytest.raises(FarsealError, match=words):
         run(tmp_path, "fig4")
     assert contents(tmp_path) == {tmp_path / name: text.encode()}
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "words"),
+    [
+        ("array", lambda panel: panel["repeats"].clear(), "its 'repeats'"),
+        ("array", lambda panel: panel["repeats"][1].pop("local"), "not measure the same"),
+        ("array", lambda panel: panel["repeats"][1]["local"]["points"].pop(), "not measure the same"),
+        ("array", lambda panel: panel["repeats"][0].update(lazy={}), "unknown curve 'lazy'"),
+        ("array", lambda panel: panel["repeats"][2]["local"].update(peak_rps="9"), "its 'peak_rps'"),
+        ("array-achievable", lambda panel: panel.pop("bound_us"), "no 'bound_us'"),
+    ],
+)
+def test_a_damaged_panel_is_named(tmp_path, world, no_plots, name, damage, words):
+    run(tmp_path, "fig5")
+    path = tmp_path / f"data/{name}.json"
+    damage(panel := json.loads(path.read_text()))
+    path.write_text(json.dumps(panel))
+    with pytest.raises(FarsealError, match=f"{name}.json is damaged: .*{words}"):
+        run(tmp_path, "fig5")
+
+
+def test_a_figure_whose_latencies_were_deleted_is_not_drawn(tmp_path, world, monkeypatch):
+    with monkeypatch.context() as quick:
+        quick.setattr(plots, "render_figures", lambda *_: {})
+        run(tmp_path, "fig5")
+    panels = {name: panel for name, panel in saved_panels(tmp_path).items() if name.endswith("-achievable")}
+    assert len(panels) == 2
+    assert plots.render_figures({}, panels) == {}
+
+
+def test_a_folder_whose_name_is_not_utf_8_gets_its_page(tmp_path, world, no_plots):
+    name = os.fsdecode(b"caf\xe9")
+    run_figures(["fig4"], SETTINGS, tmp_path / name, f"farseal figures --out {name}")
+    assert "--out caf? fig4" in (tmp_path / name / "README.md").read_text()
 
 
 def test_the_papers_sizes_are_refused_before_anything_runs(tmp_path, world, monkeypatch):

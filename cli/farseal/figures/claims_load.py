@@ -20,7 +20,8 @@ def _peak(panel: Record, curve: str) -> Spread:
 
 def _costs(panel: Record, *curves: str) -> str:
     """What a request costs each server, which is where a difference in throughput comes from."""
-    costs = (f"{curve_name(curve)} {number(1e6 / _peak(panel, curve).median)} µs" for curve in curves)
+    peaks = {curve_name(curve): _peak(panel, curve).median for curve in curves}
+    costs = (f"{name} {number(1e6 / peak if peak else math.inf)} µs" for name, peak in peaks.items())
     return f"Time for each request at peak: {', '.join(costs)}."
 
 

@@ -1,6 +1,6 @@
 """The paper's claims about the secure path alone: its section 5.1 and its three techniques."""
 
-from farseal.figures.series import quantity
+from farseal.figures.series import NotMeasuredError, quantity
 from farseal.figures.spread import Spread
 from farseal.figures.store import Panels
 from farseal.figures.verdict import Finding, finding, judge
@@ -56,6 +56,8 @@ def _cipher_time(panels: Panels) -> Spread:
     engines = [
         name for name in ("vaes", "aesni", "gcrypt") if name in panels["latency"]["repeats"][0]["read"]
     ]
+    if not engines:
+        raise NotMeasuredError("a CPU engine")
     return quantity(panels["latency"], "read", engines[0], "crypto_ns")
 
 

@@ -10,47 +10,41 @@ from farseal.errors import FarsealError
 from farseal.figures.bound import choose_bound
 from farseal.figures.measure_load import achievable_repeat, latency_repeat
 from farseal.figures.measure_path import path_repeat
-from farseal.figures.profiles import CONTROL, FIGURES, Profile, Settings
+from farseal.figures.profiles import CONTROL, FIGURES, PATH_PANELS, Profile, Settings, program_of
 from farseal.figures.servers import Servers, require_room, servers_for
 from farseal.figures.store import Record, Store
 from farseal.sweeping import load_errors_reported
 from farseal_loadgen.progress import stage
 
-_PATH_PANELS = ("latency", "ablation")
-
 
 def panels_of(figures: Sequence[str], settings: Settings) -> list[str]:
     """With --target, a panel of servers is measured only if it has one."""
     panels = [panel for figure in figures for panel in FIGURES[figure]]
-    return [panel for panel in panels if panel in _PATH_PANELS or _has_curves(panel, settings)]
-
-
-def _program(panel: str) -> str:
-    return panel.removesuffix("-achievable")
+    return [panel for panel in panels if panel in PATH_PANELS or _has_curves(panel, settings)]
 
 
 def _has_curves(panel: str, settings: Settings) -> bool:
-    curves = set(servers_for(_program(panel), settings))
-    return bool(curves if panel == _program(panel) else curves - {CONTROL})
+    curves = set(servers_for(program_of(panel), settings))
+    return bool(curves if panel == program_of(panel) else curves - {CONTROL})
 
 
 def check_room(panels: Sequence[str], settings: Settings) -> None:
     for panel in panels:
-        if panel not in _PATH_PANELS:
-            share = None if panel == _program(panel) else max(settings.profile.local_shares)
-            for server in servers_for(_program(panel), settings, share).values():
+        if panel not in PATH_PANELS:
+            share = None if panel == program_of(panel) else max(settings.profile.local_shares)
+            for server in servers_for(program_of(panel), settings, share).values():
                 require_room(server)
 
 
 def measure_panel(name: str, settings: Settings, store: Store) -> None:
     panel = store.load(name)
-    if name in _PATH_PANELS:
+    if name in PATH_PANELS:
         repeat_until_done(name, panel, settings.profile, store, lambda: path_repeat(name, settings))
         return
-    program = _program(name)
+    program = program_of(name)
     if name != program and "bound_us" not in panel:
         finished = store.finished_panels()
-        if missing := [p for p in panels_of(["fig5"], settings) if p == _program(p) and p not in finished]:
+        if missing := [p for p in panels_of(["fig5"], settings) if p == program_of(p) and p not in finished]:
             raise FarsealError(f"its bound needs the control of {missing[0]}, which is unfinished")
         panel["bound_us"] = choose_bound(finished).us
     panel["experiment"] = dataclasses.asdict(settings.profile.experiments[program])

@@ -7,19 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from farseal.figures import wording
+from farseal.figures.profiles import ENGINES, VARIANTS
 from farseal.figures.series import quantity, repeats_at, too_few_samples
 from farseal.figures.spread import Spread
 from farseal.figures.store import Panels, Record
 
 _TRANSFER, _CRYPTO, _P99, _P999, _WITHOUT = "#0072b2", "#e69f00", "#56b4e9", "#009e73", "#999999"
 _WIDEST_LINEAR_RANGE = 20
-_VARIANTS = {
-    "all": "All three",
-    "no_batching": "No\nbatching",
-    "no_unsignaled": "Signaled\nconfigure",
-    "no_pool": "No\npool",
-    "none_of_them": "None of\nthem",
-}
+_VARIANT_LABELS = ("All three", "No\nbatching", "Signaled\nconfigure", "No\npool", "None of\nthem")
 
 
 def draw_breakdown(figure: Figure, panels: Panels) -> None:
@@ -34,7 +29,7 @@ def draw_breakdown(figure: Figure, panels: Panels) -> None:
     ]
     few_samples = False
     for column, operation in enumerate(("read", "write")):
-        engines = [engine for engine in wording.ENGINES if engine in panel["repeats"][0][operation]]
+        engines = [engine for engine in ENGINES if engine in panel["repeats"][0][operation]]
         _draw_means(grid[0][column], panel, operation, engines)
         few_samples |= _draw_tails(grid[1][column], panel, operation, engines)
         for row, what in enumerate(("mean", "tail")):
@@ -85,11 +80,11 @@ def draw_ablation(figure: Figure, panels: Panels) -> None:
         ("yield", "(b) A yielding worker at full load", "Throughput (thousand pages/s)"),
     )
     for axes, (regime, title, label) in zip(figure.subplots(1, 2), halves, strict=True):
-        for place, variant in enumerate(_VARIANTS):
+        for place, variant in enumerate(VARIANTS):
             value = quantity(panels["ablation"], "cases", f"{regime}.{variant}", "value")
             axes.bar(place, value.median / 1000, 0.6, color=_TRANSFER if variant == "all" else _WITHOUT)
             _whisker(axes, place, value, 1e-3)
-        axes.set_xticks(range(len(_VARIANTS)), list(_VARIANTS.values()))
+        axes.set_xticks(range(len(VARIANTS)), _VARIANT_LABELS)
         axes.set(title=title, ylabel=label)
         axes.grid(axis="y")
         axes.margins(y=0.1)

@@ -6,7 +6,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from farseal.figures import plot_load, plot_path, wording
-from farseal.figures.profiles import FIGURES
+from farseal.figures.profiles import FIGURES, program_of
 from farseal.figures.store import Panels, Record
 
 _DRAW = {
@@ -35,7 +35,8 @@ def render_figures(run: Record, panels: Panels) -> dict[str, bytes]:
         }
     ):
         for name, draw in _DRAW.items():
-            if not any(panel in panels for panel in FIGURES[name]):
+            # Achievable throughput is drawn only under its program's latencies.
+            if not any(program_of(panel) in panels for panel in FIGURES[name]):
                 continue
             figure = Figure(layout="constrained")
             draw(figure, panels)

@@ -9,6 +9,7 @@ from farseal.units import GIB, KIB, MIB
 
 PAPER_LINK_DELAY_NS = 3_300  # the paper's RDMA READ latency (its section 3.3)
 CONTROL = "local"
+TARGET = "target"  # the curve of a --target that names none
 SEED = 1
 
 # A panel is one data file. Those of a figure are measured in this order.
@@ -18,6 +19,10 @@ FIGURES = {
     "fig6": ("rocksdb", "faiss"),
     "ablation": ("ablation",),
 }
+PATH_PANELS = ("latency", "ablation")  # these time the secure path alone, with no server
+
+ENGINES = ("none", "aesni", "vaes", "gcrypt", "rnic")
+VARIANTS = ("all", "no_batching", "no_unsignaled", "no_pool", "none_of_them")  # the ablation's
 
 # A curve is FETCH.ENGINE, with .prefetch if that is on.
 PAIRS = tuple(f"{fetch}.{engine}" for fetch in ("busy", "yield") for engine in ("aesni", "vaes", "rnic"))
@@ -29,6 +34,10 @@ CURVES = {
 }
 
 _MS = 10**6
+
+
+def program_of(panel: str) -> str:
+    return panel.removesuffix("-achievable")
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ def _report(store: Store) -> None:
     for name, image in images.items():
         store.write(name, image)
     claims = judge_claims(panels)
-    store.write("README.md", page.render_page(store.run, panels, claims, images).encode())
+    text = page.render_page(store.run, panels, claims, images)
+    store.write("README.md", text.encode(errors="replace"))  # the folder's name need not be UTF-8
     click.echo(page.render_verdicts(store.run, panels, claims))
-    click.echo(f"\nThe plots, the data and the reasons are in {store.folder}: start with README.md")
+    folder = click.format_filename(store.folder)
+    click.echo(f"\nThe plots, the data and the reasons are in {folder}: start with README.md")

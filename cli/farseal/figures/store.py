@@ -2,18 +2,23 @@
 
 import dataclasses
 import fcntl
+import functools
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from farseal import machine
 from farseal.errors import FarsealError
+from farseal.figures import shapes
 from farseal.figures.profiles import FIGURES, Settings
+from farseal.output_file import replacing
 
 FORMAT = 1
+LARGEST_FILE_BYTES = 64 << 20
 
 Record = dict[str, Any]
 Panels = dict[str, Record]
@@ -35,13 +40,14 @@ class Store:
             name: value for name, value in dataclasses.asdict(settings).items() if name != "credential"
         }
         wanted = json.loads(json.dumps(recorded))
-        saved = self._read("run", ("command", "settings", "machine"))
+        saved = self._read("run", shapes.check_run)
         if saved is None:
             for name in _OUTPUTS:
                 if os.path.lexists(folder / name):
                     raise FarsealError(f"{folder / name} would be overwritten; give another --out")
         elif saved["settings"] != wanted:
-            differing = ", ".join(name for name in wanted if saved["settings"].get(name) != wanted[name])
+            names = wanted | saved["settings"]
+            differing = ", ".join(name for name in names if saved["settings"].get(name) != wanted.get(name))
             raise FarsealError(
                 f"{folder} was measured with other settings ({differing}), by `{saved['command']}`;"
                 " use those, or give another --out"
@@ -58,8 +64,8 @@ class Store:
             )
 
     def load(self, panel: str) -> Record:
-        new = {"finished": False, "seconds": 0.0, "repeats": []}
-        return self._read(panel, tuple(new)) or new
+        saved = self._read(panel, functools.partial(shapes.check_panel, panel))
+        return saved or {"finished": False, "seconds": 0.0, "repeats": []}
 
     def finished_panels(self) -> Panels:
         return {panel: record for panel in _PANELS if (record := self.load(panel))["finished"]}
@@ -73,37 +79,40 @@ class Store:
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old file or the new one, even after a crash."""
         path = self.folder / name
-        draft = path.with_name(f".{path.name}.draft")
         try:
             path.parent.mkdir(exist_ok=True)
-            try:
-                with draft.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
         except OSError as error:
             raise FarsealError(f"cannot write {path}: {error.strerror}") from error
+        with replacing(path) as file:
+            file.write(content)
 
     def _write_json(self, name: str, record: Record) -> None:
         text = json.dumps({"format": FORMAT, **record}, separators=(",", ":"), allow_nan=False)
         self.write(f"data/{name}.json", text.encode() + b"\n")
 
-    def _read(self, name: str, required: tuple[str, ...]) -> Record | None:
+    def _read(self, name: str, check: Callable[[Record], None]) -> Record | None:
         path = self.folder / "data" / f"{name}.json"
         try:
-            record = json.loads(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValueError as error:
+            if not path.exists():
+                return None
+            if not path.is_file() or path.stat().st_size > LARGEST_FILE_BYTES:
+                raise FarsealError(f"{path} is not a file of at most {LARGEST_FILE_BYTES >> 20} MiB")
+            record = json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite)
+            if not isinstance(record, dict) or record.get("format") != FORMAT:
+                raise FarsealError(f"{path} is not in format {FORMAT}, which is the one this release reads")
+            check(record)
+        except OSError as error:
+            raise FarsealError(f"cannot read {path}: {error.strerror}") from error
+        except (ValueError, RecursionError) as error:
             raise FarsealError(f"{path} is damaged: {error}") from error
-        if not isinstance(record, dict) or record.get("format") != FORMAT:
-            raise FarsealError(f"{path} is not in format {FORMAT}, which is the one this release reads")
-        if missing := [key for key in required if key not in record]:
-            raise FarsealError(f"{path} is damaged: it has no {missing[0]!r}")
         return record
+
+
+def _finite(text: str) -> float:
+    """Any other number could not be saved again."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 @contextmanager

@@ -1,0 +1,137 @@
+"""What the data files must hold for the plots and the claims to be made from them. See docs/figures.md."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from farseal.figures.profiles import CURVES, ENGINES, PATH_PANELS, TARGET, VARIANTS, program_of
+
+_LARGEST = 1e18
+_SMALLEST = 1e-9  # but for zero, so that no ratio overflows
+
+
+class ShapeError(ValueError):
+    """Its text completes "FILE is damaged: "."""
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and (value == 0 or _SMALLEST <= value <= _LARGEST)
+
+
+def _is_positive(value: Any) -> bool:
+    return _is_amount(value) and value > 0
+
+
+def _is_amount_or_null(value: Any) -> bool:
+    return value is None or _is_amount(value)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, dict)
+
+
+def _is_filled_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value)
+
+
+def _field(record: Any, name: str, is_valid: Callable[[Any], bool]) -> Any:
+    if not isinstance(record, dict) or name not in record:
+        raise ShapeError(f"it has no {name!r} where one belongs")
+    if not is_valid(record[name]):
+        raise ShapeError(f"its {name!r} has a value that it cannot have")
+    return record[name]
+
+
+def _fields(record: Any, names: Iterable[str], is_valid: Callable[[Any], bool]) -> None:
+    for name in names:
+        _field(record, name, is_valid)
+
+
+def _names(record: Any, kind: str, known: Collection[str]) -> list[str]:
+    if not isinstance(record, dict) or not record:
+        raise ShapeError(f"a repeat has no {kind}")
+    if unknown := [name for name in record if name not in known]:
+        raise ShapeError(f"it has the unknown {kind} {unknown[0]!r}")
+    return list(record)
+
+
+def check_run(run: dict[str, Any]) -> None:
+    """The settings are checked by being compared with the command's."""
+    _field(run, "command", _is_text)
+    _field(run, "settings", _is_object)
+    machine = _field(run, "machine", _is_object)
+    _fields(machine, ("cpu", "kernel", "farseal"), _is_text)
+    _fields(machine, ("cores", "ram_bytes"), _is_positive)
+    _field(machine, "virtual_machine", _is_flag)
+
+
+def check_panel(name: str, panel: dict[str, Any]) -> None:
+    """A panel is saved only once it has a repeat."""
+    _field(panel, "finished", _is_flag)
+    _field(panel, "seconds", _is_amount)
+    repeats = _field(panel, "repeats", _is_filled_list)
+    if name in PATH_PANELS:
+        outlines = [(_latency if name == "latency" else _ablation)(repeat) for repeat in repeats]
+    else:
+        _fields(_field(panel, "experiment", _is_object), ("data_bytes", "local_bytes"), _is_positive)
+        outline_of = _loads if name == program_of(name) else _achievable
+        known = (*CURVES[program_of(name)], TARGET)
+        outlines = [outline_of(panel, repeat, _names(repeat, "curve", known)) for repeat in repeats]
+    if any(outline != outlines[0] for outline in outlines):
+        raise ShapeError("its repeats did not measure the same things")
+
+
+# Each of these checks one repeat, and returns what all repeats must have in common.
+
+
+def _latency(repeat: Any) -> object:
+    engines = {}
+    for operation in ("read", "write"):
+        engines[operation] = set(_names(_field(repeat, operation, _is_object), "engine", ENGINES))
+        for measured in repeat[operation].values():
+            _fields(measured, ("mean_ns", "p99_ns", "p999_ns", "samples"), _is_positive)
+            _field(measured, "crypto_ns", _is_amount)
+    return engines
+
+
+def _ablation(repeat: Any) -> object:
+    cases = _field(repeat, "cases", _is_object)
+    for regime in ("idle", "yield"):
+        for variant in VARIANTS:
+            _field(_field(cases, f"{regime}.{variant}", _is_object), "value", _is_positive)
+    return None
+
+
+def _loads(panel: dict[str, Any], repeat: Any, curves: list[str]) -> object:
+    _field(panel, "rates_rps", lambda rates: _is_filled_list(rates) and all(map(_is_positive, rates)))
+    _fields(_field(panel, "highest_rps", _is_object), curves, _is_amount)
+    loads = {}
+    for curve in curves:
+        _field(repeat[curve], "peak_rps", _is_amount)
+        points = _field(repeat[curve], "points", _is_filled_list)
+        loads[curve] = [_field(point, "offered_rps", _is_positive) for point in points]
+        for point in points:
+            _field(point, "samples", _is_amount)
+            _fields(point, ("p50_us", "p999_us"), _is_amount_or_null)
+            _fields(point, point.keys() & {"recall", "fetches_per_request"}, _is_amount)
+            _fields(point, point.keys() & {"fell_behind"}, _is_flag)
+    return loads
+
+
+def _achievable(panel: dict[str, Any], repeat: Any, curves: list[str]) -> object:
+    _field(panel, "bound_us", _is_positive)
+    shares = {}
+    for curve in curves:
+        searches = _field(repeat, curve, _is_filled_list)
+        shares[curve] = [_field(found, "local_share", _is_amount) for found in searches]
+        for found in searches:
+            _field(found, "achievable_rps", _is_amount_or_null)
+            _field(found, "samples", _is_amount)
+    return shares
