@@ -57,3 +57,26 @@ def test_a_baseline_that_cannot_run_is_left_out_with_its_package(monkeypatch, tm
     monkeypatch.setattr(debian_kernel, "SYSTEM_PATH", str(tmp_path))
     assert bench_guest._possible_baselines() == []
     assert f"farseal: leaving out linux.swap: {QEMU} is missing: install qemu" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("chosen", "used"), [("{}/chosen", "chosen"), ("", ".cache"), ("relative", ".cache")]
+)
+def test_the_kernel_is_fetched_once_into_the_users_cache(chosen, used, monkeypatch, tmp_path):
+    unpacked = []
+
+    def run_tool(tool, *arguments):
+        if tool == "dpkg":
+            (arguments[-1] / "usr/lib/modules/6.1").mkdir(parents=True)
+            unpacked.append(arguments[-1])
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", chosen.format(tmp_path))
+    monkeypatch.setattr(debian_kernel, "check_machine", lambda: None)
+    monkeypatch.setattr(debian_kernel, "_download", lambda folder: folder / "kernel.deb")
+    monkeypatch.setattr(debian_kernel, "_output", run_tool)
+    cache = tmp_path / used / "farseal/linux-guest"
+    (cache / "draft/half").mkdir(parents=True)
+    assert debian_kernel.fetch().modules == debian_kernel.fetch().modules == cache / "kernel/lib/modules/6.1"
+    assert sorted(os.listdir(cache)) == ["kernel", "lock"]
+    assert [folder.parent.exists() for folder in unpacked] == [False]

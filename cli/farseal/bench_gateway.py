@@ -7,10 +7,9 @@ import itertools
 import os
 
 from farseal import bench_native
+from farseal.bench_native import Cases
 from farseal.errors import FarsealError
 from farseal.gateway import config, control, data_plane, links
-
-Cases = dict[str, dict[str, float | str]]
 
 _CLONE_NEWNET = 0x40000000
 _HEADLINE_BYTES = 4096

@@ -12,13 +12,12 @@ import click
 from farseal import bench_guest_linux, child, native
 from farseal.accelerator import choose_accelerator
 from farseal.bench_guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
+from farseal.bench_native import Cases
 from farseal.drift import without_drift
 from farseal.errors import FarsealError
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal.units import MIB
-
-Cases = dict[str, dict[str, float | str]]
 
 _ENGINES = ("rnic", "aesni")
 _IS_ENCRYPTED = {"linux.swap": False, "linux.dmcrypt": True}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from farseal import child, native
+from farseal.bench_native import Cases
 from farseal.errors import FarsealError
 from farseal.sweeping import remote_generator
 from farseal_loadgen.address import UdpAddress
@@ -17,7 +18,7 @@ _REPEATS = 9
 _REPEAT_NS = 800_000_000
 
 
-def run() -> dict[str, dict[str, float | str]]:
+def run() -> Cases:
     with echo_server() as address, _off_the_servers_core():
         rounds = [{"generator": _generator(address), "floor": _floor(address)} for _ in range(_REPEATS)]
     return {

@@ -7,6 +7,8 @@ from typing import Any
 from farseal import child, native
 from farseal.errors import FarsealError
 
+Cases = dict[str, dict[str, float | str]]  # what every benchmark gives: by name, a value and its unit
+
 
 def run(name: str, *arguments: str) -> dict[str, Any]:
     """Returns the JSON object that it prints."""

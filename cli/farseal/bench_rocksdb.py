@@ -5,6 +5,7 @@ import random
 import time
 
 from farseal import machine
+from farseal.bench_native import Cases
 from farseal.drift import without_drift
 from farseal.figures.profiles import PAPER_LINK_DELAY_NS, SEED
 from farseal.figures.servers import Server, Servers
@@ -25,7 +26,7 @@ _FEWEST_ROUNDS = 9
 _SECONDS = 48
 
 
-def run() -> dict[str, dict[str, float | str]]:
+def run() -> Cases:
     deadline = time.monotonic() + _SECONDS
     cases = {
         case: Server("rocksdb", curve, _DATA_BYTES, _DATA_BYTES // 5)

@@ -12,13 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from farseal import child, jobs, machine, native
+from farseal.bench_native import Cases
 from farseal.commands.run import supervisor_command
 from farseal.drift import without_drift
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 from farseal.units import GIB, MIB
-
-Cases = dict[str, dict[str, float | str]]
 
 _PAGE = 4096
 

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 
 from farseal import machine, native
+from farseal.bench_native import Cases
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 from farseal.sweeping import application_node, load_errors_reported
@@ -19,7 +20,7 @@ _REPEAT_NS = 400_000_000
 _SEED = 1
 
 
-def run() -> dict[str, dict[str, float | str]]:
+def run() -> Cases:
     with load_errors_reported(), ExitStack() as nodes:
         generators = {
             f"{fetch}.{delay}": _start(nodes, fetch, delay_ns)

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farseal import native
 from farseal.errors import FarsealError
 from farseal.guest import QEMU
 
@@ -130,27 +129,40 @@ def _download(folder: Path) -> Path:
     return package
 
 
+def cache_folder() -> Path:
+    """By the XDG rules, which ignore a relative path."""
+    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(base):
+            return Path(base, "farseal")
+    raise FarsealError("there is no home folder to keep Debian's kernel in: set XDG_CACHE_HOME")
+
+
 def fetch() -> Kernel:
-    """It is kept in the build folder."""
     check_machine()
-    cache = native.built(".").resolve() / "linux-guest"
+    cache = cache_folder() / "linux-guest"
     kernel = Kernel(cache / "kernel")
     try:
-        cache.mkdir(exist_ok=True)
+        cache.mkdir(parents=True, exist_ok=True)
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not kernel.folder.exists():
                 _unpack(kernel.folder)
     except OSError as error:
-        raise FarsealError(f"cannot keep Debian's kernel in {cache}: {error.strerror}") from error
+        raise FarsealError(f"cannot keep Debian's kernel in {cache}: {error.strerror or error}") from error
     return kernel
 
 
 def _unpack(destination: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+    draft = destination.with_name("draft")
+    shutil.rmtree(draft, ignore_errors=True)  # of a run that was killed
+    with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "files")
         _output("dpkg", "-x", _download(Path(scratch)), files)
         if not (files / "lib").exists():
             (files / "lib").symlink_to("usr/lib")
         _output("depmod", "-b", files, Kernel(files).modules.name)
-        files.rename(destination)
+        try:
+            shutil.move(files, draft)  # a copy, if the cache is on another file system
+            draft.rename(destination)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
