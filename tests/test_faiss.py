@@ -1,6 +1,7 @@
 """FAISS on both hosts against its all-local run, and that run against numpy."""
 
 import json
+import os
 import struct
 import subprocess
 
@@ -243,9 +244,9 @@ def sweep_one_point(out, *options):
 
 
 def test_sweep_loads_a_whole_file_and_names_it(tmp_path):
-    base = write(tmp_path / "sift.bvecs", random_rows(3000, 128, ".bvecs", 7))
+    base = write(tmp_path / os.fsdecode(b"$_$ \xff.bvecs"), random_rows(3000, 128, ".bvecs", 7))
     point = sweep_one_point(tmp_path, "--host", "linux", "--vectors", base, "--nprobe", 3)
-    assert (point["dataset"], point["nprobe"]) == ("sift.bvecs", 3)
+    assert (point["dataset"], point["nprobe"]) == ("$_$ \N{REPLACEMENT CHARACTER}.bvecs", 3)
     assert point["data_bytes"] == 3000 * 520
     assert point["local_bytes"] < point["data_bytes"]
 

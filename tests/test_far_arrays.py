@@ -11,6 +11,7 @@ PRELUDE = """
 import numpy as np, pytest
 from farseal.errors import FarsealError
 from farseal.far import FarMemory
+from farseal.smt import Endpoint
 """
 
 
@@ -32,6 +33,7 @@ far.sort(axis=1)
 assert np.array_equal(far, np.sort(plain, axis=1))
 assert memory.counter("fetches") > 4000 and memory.counter("peak_local_bytes") <= 4 << 20
 assert memory.zeros((0, 3), "i2").shape == (0, 3) and memory.zeros((), "f4") == 0
+assert memory.zeros(np.array([2, 3])).shape == (2, 3)
 """)
 
 
@@ -57,6 +59,8 @@ for cause, attempt in [
     ("not a size", lambda: FarMemory("lots")),
     ("too small", lambda: FarMemory(4096)),
     ("more than zero", lambda: FarMemory(0)),
+    ("too large", lambda: FarMemory((1 << 64) + (1 << 20))),
+    ("cannot be -1 s", lambda: Endpoint("client.pem", timeout=-1)),
     ("unknown cipher", lambda: FarMemory(cipher="des")),
     ("fixed size", lambda: memory.zeros(3, object)),
     ("not a shape", lambda: memory.zeros((-1, -2))),

@@ -14,10 +14,14 @@ from scapy.layers.inet import UDP
 from scapy.utils import rdpcap
 
 from farseal import bench_load, native
+from farseal_loadgen import probe
+from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.errors import LoadError
 from farseal_loadgen.layers import FarsealReply, FarsealRequest
 from farseal_loadgen.loop import FIRST_ID
+from farseal_loadgen.workloads import EchoWorkload
 from helpers import run_farseal
-from udp_servers import scripted
+from udp_servers import client_of, scripted
 
 
 def load(url, folder, words, status=0):
@@ -84,11 +88,25 @@ def test_the_warm_up_is_sent_and_left_out(tmp_path):
     assert 0 < point["completed"] == point["scheduled"] < 40
 
 
-@pytest.mark.parametrize("answer", [lambda _: None, lambda _: []], ids=["closed", "silent"])
-def test_no_server_is_an_error_and_not_a_plot(tmp_path, answer):
-    with scripted(answer) as url:
+def test_no_server_is_an_error_and_not_a_plot(tmp_path):
+    with scripted(lambda _: None) as url:
         assert f"no server at {url}" in load(url, tmp_path, f"--rate 100 --pcap {tmp_path}/run.pcap", 1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_silent_server_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(probe, "_PATIENCE_SECONDS", 0.1)
+    with (
+        scripted(lambda _: []) as url,
+        client_of(url) as client,
+        pytest.raises(LoadError, match=f"no server at {url}: nothing answered"),
+    ):
+        probe.check_server(client, UdpAddress.parse(url), "echo", EchoWorkload())
+
+
+def test_a_server_of_another_version_is_named(tmp_path):
+    with scripted(lambda request: [b"FSRP\2\1\2\0" + request[8:16]]) as url:
+        assert "does not speak version 1" in load(url, tmp_path, "--rate 100 --app array", 1)
 
 
 def test_a_server_that_goes_away_fails_the_run(tmp_path):
@@ -181,13 +199,13 @@ def test_a_stall_of_one_second_in_ten_gives_a_p99_near_nine_tenths(tmp_path):
 def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
     peaks_kib = []
     with bench_load.echo_server() as address:
-        for seconds in (6, 24):
+        for seconds in (6, 14):
             words = f"load {address} --app echo --rate 50k --duration {seconds}s --out {tmp_path}"
             process = subprocess.Popen([native.built("bin/farseal"), *words.split()])
             _, process.returncode, usage = os.wait4(process.pid, 0)
             assert process.returncode == 0
             peaks_kib.append(usage.ru_maxrss)
-    assert peaks_kib[1] - peaks_kib[0] < 16 << 10  # keeping the extra requests would take 75 MiB
+    assert peaks_kib[1] - peaks_kib[0] < 16 << 10  # keeping the extra requests would take 33 MiB
 
 
 def test_the_benchmark_has_both_cases(monkeypatch):

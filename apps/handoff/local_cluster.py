@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from farseal import authority, child, native
+from farseal.errors import FarsealError
 from farseal.handoff import Monitor, Region
 
 ANYWHERE = "tcp://127.0.0.1:0"
@@ -62,7 +63,9 @@ def _memory_node() -> Iterator[str]:
     with child.start(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             assert process.stdout is not None
-            yield process.stdout.readline().decode().split()[2]
+            if not (line := process.stdout.readline().decode()):
+                raise FarsealError(f"the memory node ended with status {process.wait()}")
+            yield line.split()[2]
         finally:
             process.kill()
 

@@ -72,8 +72,8 @@ class FaissOptions:
         given = {flag: path for flag, path in files.items() if path}
         flags = self._index_flags(size_bytes, seed) + [str(word) for pair in given.items() for word in pair]
         reference = _run_reference(tuple(flags), tuple(path.stat().st_mtime_ns for path in given.values()))
-        workload = FaissWorkload(reference, self.vectors.name if self.vectors else "synthetic")
-        workload.conditions["ground_truth"] = self.ground_truth.name if self.ground_truth else "brute force"
+        workload = FaissWorkload(reference, _name_of(self.vectors, "synthetic"))
+        workload.conditions["ground_truth"] = _name_of(self.ground_truth, "brute force")
         return workload
 
     def _index_flags(self, size_bytes: int, seed: int) -> list[str]:
@@ -119,6 +119,11 @@ def _run_reference(flags: tuple[str, ...], _file_versions: tuple[int, ...]) -> b
         reason = errors.decode(errors="replace").strip().removeprefix("farseal: faiss-reference: ")
         raise FarsealError(reason or f"the all-local run of faiss ended with status {process.returncode}")
     return output
+
+
+def _name_of(path: Path | None, otherwise: str) -> str:
+    """For the results, which are UTF-8 though a file's name need not be."""
+    return click.format_filename(path.name) if path else otherwise
 
 
 def _loaded_bytes(path: Path) -> int:

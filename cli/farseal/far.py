@@ -47,12 +47,19 @@ def _parsed(kind: Quantity, value: int | str) -> int:
         raise FarsealError(error.message) from error
     if amount <= 0:
         raise FarsealError(f"a {kind.name} must be more than zero")
+    if amount >= 1 << 63:
+        raise FarsealError(f"{amount} is too large a {kind.name}")
     return amount
 
 
-def release(owner: int, function: str, *arguments: Any) -> None:
-    if os.getpid() == owner:  # a child of fork() has none of it
-        library()[function](*arguments)
+def release_with(owner: object, destructor: str, *arguments: c_void_p) -> None:
+    """Calls that function of the library once `owner` is unreferenced."""
+    weakref.finalize(owner, _release, os.getpid(), destructor, *arguments).atexit = False
+
+
+def _release(process: int, destructor: str, *arguments: c_void_p) -> None:
+    if os.getpid() == process:  # a child of fork() has none of it
+        library()[destructor](*arguments)
 
 
 def paging_of(
@@ -94,16 +101,17 @@ def counter(pager: c_void_p, name: str) -> int:
     return value.value
 
 
-class _Region:
-    """The base of an array and its views. It keeps the pager open."""
+class Mapped:
+    """The base of an array of bytes and its views. It keeps `owner` alive."""
 
-    def __init__(self, memory: "FarMemory", pager: c_void_p, size: int) -> None:
-        start = library().farseal_map(pager, c_size_t(max(size, 1)))
-        if not start:
-            raise failure()
-        self._memory = memory
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
-        weakref.finalize(self, release, os.getpid(), "farseal_unmap", pager, c_void_p(start)).atexit = False
+    def __init__(self, owner: object, start: int, size: int, read_only: bool = False) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (start, read_only),
+        }
 
 
 class FarMemory:
@@ -117,18 +125,23 @@ class FarMemory:
         self._pager = c_void_p(library().farseal_open(ctypes.byref(options_of(paging))))
         if not self._pager:
             raise failure()
-        weakref.finalize(self, release, os.getpid(), "farseal_close", self._pager).atexit = False
+        release_with(self, "farseal_close", self._pager)
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = float) -> NDArray[Any]:
         """Its far memory is given back when it and its views are unreferenced."""
         kind = np.dtype(dtype)
-        sides = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+        sides = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
         size = math.prod(sides) * kind.itemsize
         if kind.hasobject or kind.itemsize == 0:
             raise FarsealError(f"far memory holds elements of a fixed size, which {kind} is not")
         if min(sides, default=0) < 0 or size >= 1 << 63:
             raise FarsealError(f"{shape} is not a shape that an array can have")
-        return np.asarray(_Region(self, self._pager, size)).view(kind.base).reshape(sides + kind.shape)
+        start = library().farseal_map(self._pager, c_size_t(max(size, 1)))
+        if not start:
+            raise failure()
+        region = Mapped(self, start, size)
+        release_with(region, "farseal_unmap", self._pager, c_void_p(start))
+        return np.asarray(region).view(kind.base).reshape(sides + kind.shape)
 
     def array(self, source: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A far copy. A numpy.memmap is read as it is copied, so it need not fit in memory."""

@@ -12,7 +12,6 @@ import math
 import operator
 import os
 import time
-import weakref
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -57,21 +56,8 @@ def _library() -> ctypes.CDLL:
 def _owned(owner: object, pointer: int | None, destructor: str) -> c_void_p:
     if not pointer:
         raise far.failure()
-    weakref.finalize(owner, far.release, os.getpid(), destructor, c_void_p(pointer)).atexit = False
+    far.release_with(owner, destructor, c_void_p(pointer))
     return c_void_p(pointer)
-
-
-class _View:
-    """The base of a region's arrays. It keeps the region open."""
-
-    def __init__(self, region: "Region", start: int, size: int, read_only: bool) -> None:
-        self._region = region
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (start, read_only),
-        }
 
 
 class Region:
@@ -117,7 +103,7 @@ class Region:
             raise FarsealError(f"a region that is {self.state} has no bytes")
         if kind.hasobject or kind.itemsize == 0 or facts.bytes % kind.itemsize:
             raise FarsealError(f"{facts.bytes} bytes are not a whole number of {kind}")
-        return np.asarray(_View(self, facts.start, facts.bytes, self.state != "valid")).view(kind)
+        return np.asarray(far.Mapped(self, facts.start, facts.bytes, self.state != "valid")).view(kind)
 
     def counter(self, name: str) -> int:
         return far.counter(c_void_p(self._facts().pager), name)

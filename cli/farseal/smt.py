@@ -70,6 +70,13 @@ def ticket_arguments(
     return name.encode(), None if ticket is None else os.fsencode(ticket), c_uint(not forward_secret)
 
 
+def _nanoseconds(name: str, seconds: float) -> int:
+    """ctypes would wrap a number that does not fit."""
+    if not 0 <= seconds * 1e9 < 1 << 63:
+        raise FarsealError(f"the {name} cannot be {seconds} s")
+    return int(seconds * 1e9)
+
+
 def _message(buffer: bytes) -> tuple[bytes, c_size_t]:
     data = memoryview(buffer).tobytes()
     return data, c_size_t(len(data))
@@ -93,7 +100,8 @@ class Endpoint:
     ) -> None:
         self.handle = c_void_p()
         words = (os.fsencode(identity), address.encode(), cipher.encode(), crypto.encode())
-        numbers = (serves, int(timeout * 1e9), int((deadline or 0) * 1e9), pad_to, ticket_life)
+        times = (_nanoseconds("timeout", timeout), _nanoseconds("deadline", deadline or 0))
+        numbers = (serves, *times, pad_to, ticket_life)
         options = _Options(ctypes.sizeof(_Options), *words, *numbers)
         self.handle = c_void_p(native.call("farseal_smt_open", c_void_p, ctypes.byref(options)))
         if not self.handle:

@@ -39,8 +39,7 @@ class IntervalLog:
 def _write_heading(file: TextIO, base_time: float) -> None:
     writer = HistogramLogWriter(file)
     writer.output_log_format_version()
-    writer.output_comment(
-        f"[StartTime: {base_time:f} (seconds since epoch)]"
-    )  # its own method for this fails
+    # The package's own method for this line fails.
+    writer.output_comment(f"[StartTime: {base_time:f} (seconds since epoch)]")
     writer.output_base_time(1000 * base_time)
     writer.output_legend()

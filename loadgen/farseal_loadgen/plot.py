@@ -67,7 +67,8 @@ def render_plot(points: Sequence[Fields], image_format: str) -> bytes:
         figure.legend(
             list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False
         )
-        figure.suptitle(f"{describe_experiment(points[0])}\n{describe_conditions(points[0])}", fontsize=10)
+        title = f"{describe_experiment(points[0])}\n{describe_conditions(points[0])}"
+        figure.suptitle(title, fontsize=10, parse_math=False)  # a file's name may have dollar signs
         image = io.BytesIO()
         figure.savefig(image, format=image_format, dpi=200)
     return image.getvalue()

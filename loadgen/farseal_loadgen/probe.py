@@ -7,7 +7,16 @@ import numpy as np
 
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
-from farseal_loadgen.protocol import HEADER, REPLY_MAGIC, WORD_BYTES, Operation, Status, digest, make_requests
+from farseal_loadgen.protocol import (
+    HEADER,
+    REPLY_MAGIC,
+    VERSION,
+    WORD_BYTES,
+    Operation,
+    Status,
+    digest,
+    make_requests,
+)
 from farseal_loadgen.workloads import KeyedWorkload, Workload
 
 _PATIENCE_SECONDS = 4
@@ -84,6 +93,8 @@ def check_server(connected: Connected, address: UdpAddress, app: str, workload: 
         return
     if statuses == {None}:
         raise LoadError(f"{server} does not speak Farseal's protocol; for an echo server give --app echo")
+    if statuses == {Status.BAD_VERSION}:
+        raise LoadError(f"{server} does not speak version {VERSION} of the request protocol")
     if statuses <= {Status.BAD_OPERATION, Status.BAD_LENGTH}:
         raise LoadError(f"{server} does not serve {app}: check --app")
     if isinstance(workload, KeyedWorkload):
