@@ -4,8 +4,7 @@ find_library(MLX5_LIBRARY mlx5 REQUIRED)
 
 add_library(farseal_verbs STATIC
   channel.cc check/loopback.cc connection.cc crypto_nic.cc device.cc mkey_pool.cc nic_keys.cc queue_pair.cc
-  self_test.cc transport.cc ${PROJECT_SOURCE_DIR}/memnode/verbs_responder.cc
-  ${PROJECT_SOURCE_DIR}/memnode/verbs_windows.cc)
+  self_test.cc transport.cc)
 target_link_libraries(farseal_verbs PUBLIC
   farseal_gcrypt farseal_posix ${RDMACM_LIBRARY} ${MLX5_LIBRARY} ${IBVERBS_LIBRARY})
 
