@@ -5,9 +5,11 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <mutex>
 
@@ -34,6 +36,17 @@ bool may_overwrite(int file) {
   if (first_data < 0 && errno == ENXIO) return true;
   return std::ranges::all_of(bytes.subspan(std::max<off_t>(first_data, 0)),
                              [](u8 byte) { return byte == 0; });
+}
+
+// Any other device that can be mapped would be overwritten with zeros too.
+void require_dax(const std::string& path, dev_t device, u64 bytes) {
+  const std::filesystem::path facts = Text("/sys/dev/char/", major(device), ":", minor(device)).c_str();
+  std::error_code unreadable;
+  if (std::filesystem::read_symlink(facts / "subsystem", unreadable).filename() != "dax")
+    posix::fail("the backing file ", path, " is a device, but not a DAX device");
+  u64 device_bytes = 0;
+  if (std::ifstream(facts / "size") >> device_bytes && device_bytes < bytes)
+    posix::fail("--size is more than the ", device_bytes / mib, " MiB of ", path);
 }
 
 bool has_transparent_huge_pages() {
@@ -83,6 +96,7 @@ void PoolMemory::map_backing(const std::string& path) {
   posix::checked(fstat(file.get(), &status) | fstatfs(file.get(), &file_system), "examine ", path);
 
   if (S_ISCHR(status.st_mode)) {  // DAX, which keeps its bytes and has no size to set
+    require_dax(path, status.st_rdev, round_up(bytes_, huge_page_bytes));
     mapping_ = posix::Mapping::shared(file.get(), round_up(bytes_, huge_page_bytes));
     return zero(bytes());
   }

@@ -114,6 +114,12 @@ def test_a_node_that_is_not_there_is_named(node):
         assert "named twice" in tenant.refusal()
 
 
+def test_too_many_nodes_or_copies_are_refused(node):
+    for group, replicas, cause in [(65, 1, "at most 64 memory nodes"), (5, 5, "between 1 and 4")]:
+        with Tenant([node] * group, replicas=replicas) as tenant:
+            assert cause in tenant.refusal()
+
+
 def test_a_full_node_and_a_used_quota_stop_the_program(tmp_path):
     small, large = make_tenant(tmp_path, "small", "--quota", "3M"), make_tenant(tmp_path, "large")
     with Node("8M", tenants=tmp_path / "tenants", abandon_after="1s") as node:
@@ -213,6 +219,8 @@ def test_a_backing_file_is_reused_only_if_it_is_a_pool(tmp_path):
         (1, "--listen tcp://127.0.0.1:0 --size 15000G", "more than this machine's"),
         (1, "--listen tcp://192.0.2.1:7100 --size 8M", "needs --tenants"),
         (1, "--listen tcp://127.0.0.1:0 --size 8M --tenants /no/such/file", "No such file"),
+        (1, "--listen tcp://127.0.0.1:0 --size 8M --tenants /dev/zero", "larger than 1 MiB"),
+        (1, "--listen tcp://127.0.0.1:0 --size 8M --backing /dev/zero", "not a DAX device"),
         (1, "--listen tcp://127.0.0.1:{port} --size 8M", "already in use"),
         (1, "--listen tcp://127.0.0.1:0 --size 8M --metrics {port}", "cannot serve metrics"),
     ],
