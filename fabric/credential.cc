@@ -9,8 +9,17 @@ namespace farseal::fabric {
 namespace {
 
 bool is_name(const std::string& word) {
-  return word.size() <= wire::longest_tenant_name && word != "format" &&
+  return word.size() <= wire::longest_tenant_name &&
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") == std::string::npos;
+}
+
+// The unit may stand apart, but not more digits. Bytes have no fractions: 500.000 is somebody's half million.
+std::optional<u64> parse_quota(const std::string& number, const std::string& unit) {
+  const std::string text = number + unit;
+  const bool is_in_bytes = text.find_first_of("kmgt") == std::string::npos;
+  if ((!unit.empty() && unit[0] < 'a') || (is_in_bytes && text.find('.') != std::string::npos))
+    return std::nullopt;
+  return parse_size(text);
 }
 
 Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line& line) {
@@ -18,18 +27,15 @@ Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line
   if (words.size() < 2 || words.size() > 4) file.reject(line, "expected NAME SECRET, and perhaps a QUOTA");
   if (!is_name(words[0])) {
     file.reject(line, "a name is up to ", wire::longest_tenant_name,
-                " letters, digits, dots, dashes and underscores, and is not `format`");
+                " letters, digits, dots, dashes and underscores");
   }
   Credential credential{.name = words[0]};
   if (!wire::parse_secret(words[1], credential.secret))
     file.reject(line, "a secret is 32 or 64 hexadecimal digits");
   if (words.size() == 2) return credential;
 
-  // The unit may stand apart, but not more digits.
-  const bool has_unit_apart = words.size() == 4 && words[3][0] >= 'a';
-  const auto quota = parse_size(has_unit_apart ? words[2] + words[3] : words[2]);
-  if (!quota || (words.size() == 4 && !has_unit_apart))
-    file.reject(line, "a quota is a size, such as 512M or 1.5G");
+  const std::optional<u64> quota = parse_quota(words[2], words.size() == 4 ? words[3] : "");
+  if (!quota) file.reject(line, "a quota is a size, such as 512M or 1.5G");
   credential.quota_bytes = *quota;
   return credential;
 }

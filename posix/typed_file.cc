@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t largest_bytes = mib;
 
+// At most one byte too many, since the file may have no end.
 std::string contents_of(const char* kind, const std::string& path) {
   const Descriptor file(checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read the ", kind, " ", path));
   std::string contents(largest_bytes + 1, '\0');
@@ -18,7 +19,6 @@ std::string contents_of(const char* kind, const std::string& path) {
   while (const ssize_t count =
              checked(read(file.get(), &contents[size], contents.size() - size), "read the ", kind, " ", path))
     size += count;
-  if (size > largest_bytes) fail(kind, " ", path, ": it is larger than ", largest_bytes / mib, " MiB");
   contents.resize(size);
   return contents;
 }
@@ -66,6 +66,7 @@ TypedFile::TypedFile(const char* kind, const std::string& path)
 
 TypedFile::TypedFile(const char* kind, const std::string& path, std::string contents)
     : name_(kind + (" " + path)) {
+  if (contents.size() > largest_bytes) reject("it is larger than ", largest_bytes / mib, " MiB");
   std::string_view rest = to_plain(contents);
   for (size_t number = 1; !rest.empty(); ++number) {
     const size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
@@ -75,10 +76,13 @@ TypedFile::TypedFile(const char* kind, const std::string& path, std::string cont
   }
   wipe(contents.data(), contents.size());
 
-  if (lines_.empty() || lines_[0].words[0] != "format") return;
-  if (lines_[0].words != std::vector<std::string>{"format", "1"})
-    reject(lines_[0], "this release reads only `format 1`");
-  lines_.erase(lines_.begin());
+  // On any line, so that files can be joined.
+  const auto names_format = [](const Line& line) { return line.words[0] == "format"; };
+  for (const Line& line : lines_) {
+    if (names_format(line) && line.words != std::vector<std::string>{"format", "1"})
+      reject(line, "this release reads only `format 1`, and `format` cannot be a name");
+  }
+  std::erase_if(lines_, names_format);
 }
 
 TypedFile::~TypedFile() {

@@ -15,8 +15,8 @@ class TypedFile {
     std::vector<std::string> words;  // in lower case; never empty
   };
 
-  // Leaves out blank lines, `#` comments and a first line of `format 1`; any other format is refused. `kind`
-  // is what messages call the file. Throws.
+  // Leaves out blank lines, `#` comments and `format 1`. Throws for any other format, and beyond 1 MiB.
+  // `kind` is what messages call the file.
   TypedFile(const char* kind, const std::string& path);
   TypedFile(const char* kind, const std::string& path, std::string contents);
   ~TypedFile();  // wipes the words, which may be secrets

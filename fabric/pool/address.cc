@@ -24,6 +24,12 @@ bool is_plain_word(std::string_view word) {
   });
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
 bool is_bracketed_ipv6(std::string_view host) {
   in6_addr unused{};
   return host.starts_with('[') && host.ends_with(']') &&
@@ -53,8 +59,10 @@ std::string parse_endpoint(const std::string& url, std::string_view text) {
 }  // namespace
 
 Address Address::parse(const std::string& url) {
-  if (strncasecmp(url.c_str(), scheme.data(), scheme.size()) != 0) reject(url, "the scheme is wrong");
-  std::string_view hosts = std::string_view(url).substr(scheme.size());
+  std::string_view hosts = trimmed(url);
+  if (hosts.size() < scheme.size() || strncasecmp(hosts.data(), scheme.data(), scheme.size()) != 0)
+    reject(url, "the scheme is wrong");
+  hosts.remove_prefix(scheme.size());
   Address address{.endpoints = {}, .name = "default"};
   if (const size_t slash = hosts.find('/'); slash != std::string_view::npos) {
     if (slash + 1 < hosts.size()) address.name = hosts.substr(slash + 1);
@@ -63,7 +71,7 @@ Address Address::parse(const std::string& url) {
   if (!is_plain_word(address.name)) reject(url, "a name has only letters, digits, '.', '-' and '_'");
   for (size_t start = 0; start <= hosts.size();) {
     const size_t end = std::min(hosts.find(',', start), hosts.size());
-    address.endpoints.push_back(parse_endpoint(url, hosts.substr(start, end - start)));
+    address.endpoints.push_back(parse_endpoint(url, trimmed(hosts.substr(start, end - start))));
     start = end + 1;
   }
   return address;

@@ -6,6 +6,7 @@
 
 #include "fabric/cluster/stock.h"
 #include "fabric/node_address.h"
+#include "fabric/pool/address.h"
 #include "fabric/wire/conversation.h"
 #include "memnode/ledger.h"
 
@@ -78,11 +79,18 @@ TEST(Conversation, TakesEachMessageOnceInOrderAndFromThePeer) {
 
 TEST(NodeAddress, ReadsWhatPeopleType) {
   EXPECT_EQ(fabric::NodeAddress::parse(" TCP://Node-1:7100/ ").url(), "tcp://node-1:7100");
-  EXPECT_EQ(fabric::NodeAddress::parse("rdma://[fe80::1%eth0]:1").host, "fe80::1%eth0");
+  EXPECT_EQ(fabric::NodeAddress::parse("\ttcp://node:1\r\n").url(), "tcp://node:1");
+  EXPECT_EQ(fabric::NodeAddress::parse("rdma://[FE80::1%enP1s0]:1").host, "fe80::1%enP1s0");
   for (const char* bad : {"", "node:1", "udp://a:1", "tcp://a", "tcp://:1", "tcp://a:65536", "tcp://a:-1",
                           "tcp://a:", "tcp://::1:1", "tcp://[a]:1", "tcp://a:1/b", "tcp://a,b:1"}) {
     EXPECT_THROW(fabric::NodeAddress::parse(bad), std::runtime_error) << bad;
   }
+}
+
+TEST(PoolAddress, ReadsWhatPeopleType) {
+  const auto address = pool::Address::parse(" ETCD://one, two:7 ,[::1]/Rack-1\r\n");
+  EXPECT_THAT(address.endpoints, testing::ElementsAre("one:2379", "two:7", "[::1]:2379"));
+  EXPECT_EQ(address.name, "Rack-1");
 }
 
 std::vector<fabric::Credential> tenants(const std::string& text) {
@@ -105,14 +113,43 @@ TEST(Tenants, EveryWayOfSavingGivesTheSame) {
   }
 }
 
+TEST(Tenants, CredentialsCanBeJoined) {
+  const std::string secret(32, '0');
+  const auto found = tenants("format 1\na " + secret + "\n\xef\xbb\xbf" + "format 1\r\nb " + secret + " 1k");
+  ASSERT_EQ(found.size(), 2);
+  EXPECT_EQ(found[0].quota_bytes, fabric::Credential::no_quota);
+  EXPECT_EQ(found[1].name, "b");
+  EXPECT_EQ(found[1].quota_bytes, kib);
+}
+
+TEST(Tenants, AFileHasAtMostOneMib) {
+  std::string text = std::string(wire::longest_tenant_name, 'a') + " " + std::string(32, '0');
+  text.resize(mib, ' ');
+  EXPECT_EQ(tenants(text).size(), 1);
+  const auto is_too_large = testing::ThrowsMessage<std::runtime_error>(HasSubstr("larger than 1 MiB"));
+  EXPECT_THAT([&] { tenants(text + " "); }, is_too_large);
+  EXPECT_THAT([] { fabric::read_tenants("/dev/zero"); }, is_too_large);
+  EXPECT_THAT([] { fabric::read_credential("/dev/zero"); }, is_too_large);
+}
+
 TEST(Tenants, AFaultIsNamedWithItsLineAndNoSecret) {
   const std::string good = "a " + std::string(32, 'e');
   const std::vector<std::pair<std::string, const char*>> faults{
-      {"# nobody", "names no tenant"},        {"format 2\n" + good, "line 1: this release reads only"},
-      {"\n\na", "line 3: expected NAME"},     {good + "e", "32 or 64 hexadecimal"},
-      {good + " 1x", "a quota is a size"},    {good + " -1", "a quota is a size"},
-      {good + " 1 000", "a quota is a size"}, {good + " nan", "a quota is a size"},
-      {"\xc3\xa9" + good, "a name is"},       {good + "\r\n" + good, "line 2: a is listed twice"}};
+      {good + " 500.000", "a quota is a size"},
+      {good + " 1,5g", "a quota is a size"},
+      {std::string(63, 'n') + good, "up to 63 letters"},
+      {good + "\nformat 2", "line 2: this release reads only"},
+      {"format " + std::string(32, 'e'), "`format` cannot be a name"},
+      {"# nobody", "names no tenant"},
+      {"format 2\n" + good, "line 1: this release reads only"},
+      {"\n\na", "line 3: expected NAME"},
+      {good + "e", "32 or 64 hexadecimal"},
+      {good + " 1x", "a quota is a size"},
+      {good + " -1", "a quota is a size"},
+      {good + " 1 000", "a quota is a size"},
+      {good + " nan", "a quota is a size"},
+      {"\xc3\xa9" + good, "a name is"},
+      {good + "\r\n" + good, "line 2: a is listed twice"}};
   for (const auto& [text, cause] : faults) {
     EXPECT_THAT([text = text] { tenants(text); },
                 testing::ThrowsMessage<std::runtime_error>(AllOf(HasSubstr(cause), Not(HasSubstr("eeee")))));
