@@ -14,6 +14,7 @@
 namespace farseal::fabric {
 namespace {
 
+constexpr u64 most_chunks = u64{1} << (32 - wire::tag_bits);  // that handles can name
 constexpr u64 spin_ns = 200'000;
 constexpr u64 longest_heartbeat_ns = 250'000'000;
 constexpr u64 settling_ns = 20'000'000;
@@ -102,6 +103,13 @@ u64 RemoteMemory::allocate(u64 bytes) {
   if (bytes == 0) posix::fail("a block needs at least one byte");
   const std::lock_guard lock(mutex_);
   const u64 count = (bytes - 1) / settings_.chunk_bytes + 1;
+  // Trying would take all of the node's memory from its other tenants first.
+  if (count > most_chunks)
+    posix::fail("a block can have at most ", most_chunks, " chunks, and ", bytes, " bytes need ", count);
+  if (count * settings_.chunk_bytes > session_.welcome().quota_bytes) {
+    posix::fail("a block of ", bytes, " bytes does not fit this tenant's quota of ",
+                session_.welcome().quota_bytes, " on memory node ", session_.address().url());
+  }
   Block block{bytes, {}};
   try {
     for (const posix::Deadline patience(settings_.timeout_ns); block.parts.size() < count;) {

@@ -2,13 +2,12 @@
 
 import contextlib
 import ctypes
-import time
 from ctypes import c_uint64 as u64
 
 from farseal import far
 from farseal.rig import options_of
 from farseal.units import MIB
-from memnodes import Node, wait_until
+from memnodes import SECRET, Node, wait_until
 from relay import Relay
 
 
@@ -23,10 +22,10 @@ class Access(ctypes.Structure):
 
 
 class Blocks:
-    def __init__(self, url, timeout):
+    def __init__(self, url, timeout, **paging):
         self.library = far.library()
         self.library.farseal_remote_open.restype = ctypes.c_void_p
-        options = options_of(far.paging_of(memnodes=url, timeout=int(timeout * 1e9)))
+        options = options_of(far.paging_of(memnodes=url, timeout=int(timeout * 1e9), **paging))
         self.remote = ctypes.c_void_p(self.library.farseal_remote_open(ctypes.byref(options), u64(4096)))
 
     def call(self, name, *arguments):
@@ -74,10 +73,10 @@ def test_a_repeated_batch_writes_what_it_was_given():
 
 
 def test_an_idle_program_keeps_its_blocks_through_a_cut():
-    with blocks(timeout=1) as (_, relay, memory):
+    with blocks() as (node, relay, memory):
         block = memory.holding(b"precious")
         relay.cut()
-        time.sleep(3)  # the node's grace period, and more
+        wait_until(lambda: node.metric("sessions_resumed_total"))
         assert memory.read(block, 8) == b"precious"
 
 
@@ -88,6 +87,18 @@ def test_a_large_holder_goes_on_while_its_chunks_are_surveyed():
         memory.holding(b"after")
         assert memory.read(block, 8) == b"precious"
         wait_until(lambda: node.held() == 256 * MIB + 4096, 60)
+
+
+def test_a_block_beyond_the_quota_is_refused_before_any_of_it_is_taken(tmp_path):
+    (credential := tmp_path / "tenant").write_text(f"small {SECRET} 1M\n")
+    with (
+        Node(tenants=credential) as node,
+        contextlib.closing(Blocks(node.url, 60, credential=credential)) as memory,
+    ):
+        assert not memory.call("allocate", u64(MIB + 1), ctypes.byref(u64()))
+        assert f"does not fit this tenant's quota of {MIB} on memory node {node.url}" in str(far.failure())
+        assert node.metric("empty_queues_total") == 0
+        assert memory.read(memory.holding(b"precious", MIB), 8) == b"precious"
 
 
 def test_a_block_is_gone_even_if_freeing_it_fails():

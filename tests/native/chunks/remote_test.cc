@@ -66,9 +66,10 @@ TEST_P(OnANode, BadCallsAreRefusedAndChangeNothing) {
   u64 block = 0;
   std::array<char, 4> bytes{"abc"};
   EXPECT_THAT(refusal(farseal_remote_allocate(remote.get(), 0, &block)), HasSubstr("one byte"));
-  for (const size_t too_much : {pool_bytes + 1, SIZE_MAX})
-    EXPECT_THAT(refusal(farseal_remote_allocate(remote.get(), too_much, &block)),
-                HasSubstr(url + " is full"));
+  EXPECT_THAT(refusal(farseal_remote_allocate(remote.get(), SIZE_MAX, &block)),
+              HasSubstr("at most 16777216 chunks"));
+  EXPECT_THAT(refusal(farseal_remote_allocate(remote.get(), pool_bytes + 1, &block)),
+              HasSubstr(url + " is full"));
   ASSERT_EQ(farseal_remote_allocate(remote.get(), pool_bytes, &block), 0) << farseal_error();
 
   const std::array<farseal_access, 2> accesses{
