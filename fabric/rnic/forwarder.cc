@@ -1,5 +1,6 @@
 #include "fabric/rnic/forwarder.h"
 
+#include "fabric/rnic/posted_request.h"
 #include "posix/clock.h"
 
 namespace farseal::rnic {
@@ -49,8 +50,8 @@ void Forwarder::forward(const QueuePairRings& rings, Queue& queue) {
   const u64 now = link_delay_ns_ == 0 ? 0 : posix::monotonic_ns();
   for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen) {
     const size_t index = queue.seen % ring_entries;
-    const Opcode opcode = (queue.requests[index] = rings.requests[index].request).opcode;
-    queue.due_ns[index] = opcode == Opcode::read || opcode == Opcode::write ? now + link_delay_ns_ : 0;
+    queue.requests[index] = posted_request(rings, queue.seen);
+    queue.due_ns[index] = crosses_link(queue.requests[index].opcode) ? now + link_delay_ns_ : 0;
   }
 
   // Each is signaled onward, under its number, since the engine may sleep only once it knows that all are

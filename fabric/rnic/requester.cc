@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "fabric/rnic/posted_request.h"
 #include "posix/clock.h"
 
 namespace farseal::rnic {
@@ -37,15 +38,12 @@ bool Requester::serve(QueuePairRings& rings, Queue& queue) {
   const u64 now = wiring_.link_delay_ns == 0 ? 0 : posix::monotonic_ns();
   while (queue.seen != posted && queue.seen - queue.done < ring_entries) {
     const Opcode opcode = rings.requests[queue.seen % ring_entries].request.opcode;
-    const bool crosses_link = opcode == Opcode::read || opcode == Opcode::write;
-    queue.due_ns[queue.seen++ % ring_entries] = crosses_link ? now + wiring_.link_delay_ns : 0;
+    queue.due_ns[queue.seen++ % ring_entries] = crosses_link(opcode) ? now + wiring_.link_delay_ns : 0;
   }
 
   for (int turn = 0; turn < requests_per_turn && queue.done != queue.seen; ++turn) {
     if (queue.due_ns[queue.done % ring_entries] > now) break;
-    // A copy, so that the driver cannot change a request between its check and its use.
-    const WorkRequest request = rings.requests[queue.done++ % ring_entries].request;
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    const WorkRequest request = posted_request(rings, queue.done++);
     if (request.opcode == Opcode::read) warm_next_read(rings, queue, now);
     const Outcome outcome = queue.failed ? Outcome{Status::flushed} : execute(request, queue);
     queue.failed = outcome.status != Status::success;

@@ -9,3 +9,15 @@ add_library(protocol STATIC ${sources})
 
 add_fuzzer(node LIBRARIES protocol)
 add_fuzzer(tenant LIBRARIES protocol)
+
+add_fuzzer(rings LIBRARIES protocol SOURCES
+  fabric/rnic/driver.cc fabric/rnic/forwarder.cc fabric/rnic/requester.cc secure_path/engines/page_key.cc)
+# The sanitizer cannot see an index that strays from one array of the device's memory into the next.
+target_compile_definitions(rings_fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
+
+find_package(nlohmann_json 3.10 REQUIRED)
+add_fuzzer(etcd SOURCES fabric/pool/entry.cc fabric/pool/etcd.cc LIBRARIES nlohmann_json::nlohmann_json)
+
+find_library(GCRYPT_LIBRARY gcrypt REQUIRED)
+add_fuzzer(typed SOURCES fabric/credential.cc fabric/pool/address.cc fabric/verbs/nic_keys.cc
+  LIBRARIES protocol ${GCRYPT_LIBRARY})
