@@ -21,6 +21,16 @@ PATIENCE = 400
 PACKETS = "/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts"
 REFUSED = "it refused access to its memory"
 
+# The device loses its address, but the route stays. Linux takes the route just before it tells the device,
+# and a disconnect sent in between would put in error the one queue pair that makes every connection.
+OUTAGE = f"""
+    ip route add local {HOST} dev lo metric 1
+    ip address delete {HOST}/24 dev wire
+    sleep 1
+    ip address add {HOST}/24 dev wire
+    ip route delete local {HOST} dev lo metric 1
+"""
+
 
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
@@ -184,7 +194,7 @@ def test_a_broken_connection_is_made_again_with_nothing_lost(guest, nodes):
     with Tenant(guest, [nodes["lasting"]]) as tenant:
         tenant.do(f"map {PAGES} 0")
         tenant.churn()
-        guest.shell(f"ip address delete {HOST}/24 dev wire; sleep 3; ip address add {HOST}/24 dev wire")
+        guest.shell(OUTAGE)
         tenant.do("stop")
         assert tenant.counter("reconnects") > 0
 

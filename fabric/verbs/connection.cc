@@ -11,7 +11,7 @@
 namespace farseal::verbs {
 namespace {
 
-constexpr u8 most_retries = 7;
+constexpr u8 most_retries = 7;     // which Soft-RoCE takes for no limit
 constexpr int nobody_listens = 8;  // InfiniBand's reason for a rejection: "invalid service id"
 constexpr u64 local_lookup_ns = 2'000'000'000;
 
