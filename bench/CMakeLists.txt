@@ -29,6 +29,11 @@ target_link_libraries(bench-handoff PRIVATE farseal_runtime farseal_handoff fars
 add_executable(bench-rpc rpc/main.cc rpc/message_echo.cc rpc/stream_echo.cc)
 target_link_libraries(bench-rpc PRIVATE farseal_smt_core OpenSSL::SSL)
 
+if(TARGET farseal_netsm4)
+  add_executable(bench-gateway gateway.cc)
+  target_link_libraries(bench-gateway PRIVATE farseal_posix ${GCRYPT_LIBRARY})
+endif()
+
 add_executable(bench-run run.cc)
 target_link_libraries(bench-run PRIVATE farseal_posix)
 

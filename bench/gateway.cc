@@ -22,6 +22,7 @@
 #include "netsm4/formats.h"
 #include "posix/descriptor.h"
 #include "posix/error.h"
+#include "posix/threads.h"
 
 namespace farseal::bench {
 namespace {
@@ -154,15 +155,8 @@ class Path {
   std::unique_ptr<LibraryCipher> cipher_;
 };
 
-void stay_on_this_core() {
-  cpu_set_t one;
-  CPU_ZERO(&one);
-  CPU_SET(sched_getcpu(), &one);
-  checked(sched_setaffinity(0, sizeof one, &one), "keep to one core");
-}
-
 void run(std::span<char*> descriptions) {
-  stay_on_this_core();
+  posix::pin_thread(pthread_self(), sched_getcpu());
   std::vector<Path> paths(descriptions.begin(), descriptions.end());
   std::vector<Case> cases;
   for (const size_t size : payload_sizes) {

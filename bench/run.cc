@@ -15,6 +15,7 @@
 
 #include "bench/cores.h"
 #include "bench/measure.h"
+#include "linux/descriptors.h"
 #include "posix/error.h"
 #include "posix/mapping.h"
 
@@ -35,14 +36,14 @@ void drop(std::span<iovec> pages, int own_process) {
 // UFFDIO_COPY from one cached page, and the oldest pages dropped together. No transfer, cipher or table.
 [[noreturn]] void handle(int faults, size_t local_pages) {
   alignas(page_bytes) static const std::array<u64, page_words> contents{1};
-  const auto own_process = static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0));
+  const posix::Descriptor own_process = linux_host::open_pidfd(getpid());
   std::vector<iovec> resident(round_down(local_pages, batch));
   for (uffd_msg message{};;) {
     if (read(faults, &message, sizeof(message)) < 0) continue;
     const u64 address = message.arg.pagefault.address;
     const size_t place = misses % resident.size();
     if (misses++ >= resident.size() && place % batch == 0)
-      drop(std::span(resident).subspan(place, batch), own_process);
+      drop(std::span(resident).subspan(place, batch), own_process.get());
     resident[place] = {reinterpret_cast<void*>(address), page_bytes};
     uffdio_copy copy{address, reinterpret_cast<u64>(contents.data()), page_bytes, 0, 0};
     ioctl(faults, UFFDIO_COPY, &copy);

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/names.h"
 #include "linux/stop.h"
 #include "posix/error.h"
 #include "posix/raw_syscall.h"
@@ -13,7 +14,7 @@
 
 namespace farseal::linux_host {
 
-Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes) {
+Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes, SpareCore spare) {
   if (const char* offer = std::getenv(launch::launch_variable); offer != nullptr && options == nullptr) {
     accept_offer(offer);
     unsetenv(launch::launch_variable);
@@ -24,19 +25,27 @@ Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes) {
   block_ = &rig.block();
   dma_memory_ = rig.dma_memory();
   doorbell_ = rig.engine().doorbell();
-  if (options != nullptr && options->link_delay_ns == 0) direct_link_ = choose_direct_link(rig);
+  if (options == nullptr) return;
+
+  // Only the software RNIC adds a link delay. Otherwise it saves a small share of a miss at best, which is
+  // worth neither a core that is in use nor a hop ahead of a network in software.
+  const bool is_delayed = options->link_delay_ns != 0;
+  fabric::Cluster* cluster = rig.cluster();
+  if (cluster != nullptr ? !is_delayed && !cluster->offloads_in_hardware() : spare == SpareCore::no)
+    prefer_cpu();
+  if (!is_delayed) direct_link_ = choose_direct_link(rig);
+}
+
+void Attachment::prefer_cpu() {
+  secure::Crypto& crypto = block_->paging.crypto;
+  if (crypto == secure::Crypto::automatic)
+    crypto = parse_name<secure::Crypto>(secure::crypto_names, secure::require_cpu_engine().name()).value();
 }
 
 fabric::Link* Attachment::choose_direct_link(launch::Rig& rig) {
-  secure::Crypto& crypto = block_->paging.crypto;
   fabric::Cluster* cluster = rig.cluster();
   if (cluster != nullptr && cluster->offloads_in_hardware()) return cluster;
-  // Beside a round trip in software the cipher is cheap, and not worth a second core.
-  if (cluster != nullptr && crypto == secure::Crypto::automatic) {
-    if (secure::aesni_engine().engine != nullptr) crypto = secure::Crypto::aesni;
-    if (secure::vaes_engine().engine != nullptr) crypto = secure::Crypto::vaes;
-  }
-  if (secure::Route{crypto}.may_offload()) return nullptr;
+  if (secure::Route{block_->paging.crypto}.may_offload()) return nullptr;
   if (cluster != nullptr) return cluster;
   return &mapped_link_.emplace(dma_memory_, rig.pool());
 }

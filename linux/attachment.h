@@ -9,10 +9,14 @@
 
 namespace farseal::linux_host {
 
+// Whether the software RNIC can count on a core. Beside a program and its supervisor it cannot.
+enum class SpareCore : bool { no, yes };
+
 class Attachment final : public rnic::Waker {
  public:
   // Null `options` takes the launcher's offer, if there is one that no other pager has taken. Throws.
-  explicit Attachment(const farseal_options* options, size_t extra_dma_bytes = 0);
+  explicit Attachment(const farseal_options* options, size_t extra_dma_bytes = 0,
+                      SpareCore spare = SpareCore::yes);
 
   bool launched() const { return !own_rig_.has_value(); }
   launch::SharedBlock& block() const { return *block_; }
@@ -31,6 +35,7 @@ class Attachment final : public rnic::Waker {
 
  private:
   void accept_offer(const char* offer);
+  void prefer_cpu();
   fabric::Link* choose_direct_link(launch::Rig& rig);
 
   std::optional<launch::Rig> own_rig_;

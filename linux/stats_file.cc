@@ -6,6 +6,7 @@
 
 #include "posix/descriptor.h"
 #include "posix/error.h"
+#include "posix/log.h"
 #include "posix/threads.h"
 
 namespace farseal::linux_host {
@@ -44,8 +45,7 @@ void StatsFile::write() const {
   const auto json = status_.counters.to_json(name_of(status_.crypto_in_use));
   const posix::Descriptor file(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (::write(file.get(), json.c_str(), json.view().size()) != static_cast<ssize_t>(json.view().size())) {
-    const Text line("farseal: cannot write statistics to ", path_.c_str(), "\n");
-    [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.c_str(), line.view().size());
+    posix::log("cannot write statistics to ", path_);
   }
 }
 

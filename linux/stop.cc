@@ -7,6 +7,7 @@
 
 #include "farseal.h"
 #include "linux/stats_file.h"
+#include "posix/log.h"
 
 namespace farseal::linux_host {
 
@@ -14,8 +15,7 @@ void stop_program(const Text& cause) {
   static std::atomic<bool> stopping{false};
   while (stopping.exchange(true)) pause();  // the first cause is the one to report
 
-  const BoundedText<512> line("farseal: ", cause, "\n");
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.c_str(), line.view().size());
+  posix::log(cause);
   StatsFile::write_all();
   _exit(FARSEAL_EXIT_STOPPED);
 }

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "linux/descriptors.h"
 #include "linux/stop.h"
 #include "posix/error.h"
 #include "posix/raw_syscall.h"
@@ -47,7 +48,7 @@ std::span<iovec> as_runs(std::span<const dilos::PageNumber> pages, std::span<iov
 
 Userfault::Userfault()
     : file_(open_userfaultfd()),
-      own_process_(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))),
+      own_process_(open_pidfd(getpid())),
       keeper_(posix::start_quiet_thread("farseal-keeper", [this] { keep_open(); })) {
   while (keeper_ready_ == 0) posix::futex_wait(keeper_ready_, 0);
 }

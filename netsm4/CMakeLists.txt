@@ -40,6 +40,3 @@ target_include_directories(farseal_netsm4 SYSTEM PRIVATE ${BPF_INCLUDE_DIR})
 target_link_libraries(farseal_netsm4 PRIVATE ${BPF_LIBRARY})
 target_link_options(farseal_netsm4 PRIVATE -Wl,--no-undefined)
 add_dependencies(farseal_netsm4 netsm4_programs)
-
-add_executable(bench-gateway ../bench/gateway.cc)
-target_link_libraries(bench-gateway PRIVATE ${GCRYPT_LIBRARY})

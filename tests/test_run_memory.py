@@ -165,6 +165,23 @@ else:
 
 
 @needs_privilege
+@pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so io_uring is refused")
+def test_the_kernel_holding_every_local_page_stops_the_program(tmp_path):
+    result = run_far(
+        scenario("alone_registered_buffer", 256), tmp_path, local_bytes=256 * KIB, timeout_ns=10**9
+    )
+    if result.stdout.startswith("refused"):
+        pytest.skip("this kernel has no io_uring for us")
+    assert (result.returncode, "the kernel holds them all" in result.stderr) == (STOPPED, True)
+
+
+@needs_privilege
+@pytest.mark.parametrize(("asked", "used"), [("auto", ("vaes", "aesni", "gcrypt")), ("rnic", ("rnic",))])
+def test_the_software_rnic_is_used_only_when_it_is_asked_for(asked, used, tmp_path):
+    assert run_far(["true"], tmp_path, local_bytes=MIB, crypto=asked).stats["crypto"] in used
+
+
+@needs_privilege
 def test_mlockall_is_refused_aloud(tmp_path):
     result = run_far(
         python("import ctypes; print(ctypes.CDLL(None).mlockall(3))"), tmp_path, local_bytes=8 * MIB

@@ -2,13 +2,11 @@
 
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include <csignal>
 #include <random>
 
-#include "bench/measure.h"
+#include "bench/child.h"
 #include "farseal.h"
 #include "posix/error.h"
 
@@ -34,13 +32,8 @@ PagingTenants::PagingTenants(const char* allocation) {
   if (shared == MAP_FAILED) posix::fail("cannot map memory for the tenants' progress");
   progress_ = {static_cast<Progress*>(shared), count};
   for (size_t index = 0; index < count; ++index) {
-    std::array<int, 2> ends{};
-    posix::checked(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), "create a socket");
-    sockets_.emplace_back(ends[0]);
-    const posix::Descriptor theirs(ends[1]);
-    if (posix::checked(fork(), "fork") != 0) continue;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    _exit(report_failure([&] { be_a_tenant(theirs.get(), allocation, index, progress_[index]); }));
+    sockets_.push_back(
+        start_child([&](int socket) { be_a_tenant(socket, allocation, index, progress_[index]); }));
   }
 }
 

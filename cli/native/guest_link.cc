@@ -9,6 +9,7 @@
 
 #include <climits>
 
+#include "linux/descriptors.h"
 #include "posix/clock.h"
 #include "posix/error.h"
 #include "posix/threads.h"
@@ -16,27 +17,9 @@
 namespace farseal::cli {
 namespace {
 
-posix::Descriptor new_eventfd() {
-  return posix::Descriptor(posix::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create a doorbell"));
-}
-
-// One message of the ivshmem server protocol: a number, perhaps with a descriptor.
-void send_number(int socket, i64 number, int file = -1) {
-  iovec data{&number, sizeof(number)};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{};
-  message.msg_iov = &data;
-  message.msg_iovlen = 1;
-  if (file >= 0) {
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(sizeof(int));
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), &file, sizeof(file));
-  }
-  posix::checked(sendmsg(socket, &message, 0), "talk to QEMU's ivshmem device");
+// One message of the ivshmem server protocol, of those that have no descriptor.
+void send_number(int socket, i64 number) {
+  posix::checked(send(socket, &number, sizeof(number), MSG_NOSIGNAL), "talk to QEMU's ivshmem device");
 }
 
 // A guest's time-stamp counter runs at the host's rate, emulated or not.
@@ -74,46 +57,41 @@ size_t safe_write_bytes(int file) {
 }  // namespace
 
 GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams)
-    : secrets_(rig.block().guest_secrets), closing_(new_eventfd()) {
+    : secrets_(rig.block().guest_secrets), ends_(linux_host::socket_pair(SOCK_STREAM)) {
   posix::checked(mlock(secrets_.data(), secrets_.size()),
                  "lock the guest's keys in memory (raise `ulimit -l`)");
   launch::SharedBlock& block = rig.block();
   block.guest.tsc_hz = measure_tsc_hz();
   block.guest.wall_clock_ns = posix::clock_ns(CLOCK_REALTIME);
   block.guest.cpu_is_emulated = emulated;
-  for (posix::Descriptor& doorbell : doorbells_) doorbell = new_eventfd();
   greet(rig);
   for (size_t index = 0; index < streams.size(); ++index) {
     block.streams[index].is_terminal = isatty(streams[index]) != 0;
     threads_[index] =
         posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
-          serve(block.streams[index], doorbells_[index].get(), file, index == STDIN_FILENO);
+          serve(block.streams[index], doorbells_[index].descriptor(), file, index == STDIN_FILENO);
         });
   }
 }
 
 GuestLink::~GuestLink() {
-  eventfd_write(closing_.get(), 1);
+  closing_.raise();
   for (std::thread& thread : threads_) thread.join();
   wipe(secrets_.data(), secrets_.size());
 }
 
 void GuestLink::greet(launch::Rig& rig) {
-  std::array<int, 2> ends{};
-  posix::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create a socket for QEMU");
-  own_end_ = posix::Descriptor(ends[0]);
-  qemu_end_ = posix::Descriptor(ends[1]);
-
   constexpr i64 protocol_version = 0;
   constexpr i64 guest_peer = 1;
   constexpr i64 shared_memory = -1;
-  send_number(own_end_.get(), protocol_version);
-  send_number(own_end_.get(), guest_peer);
+  const int own_end = ends_[0].get();
+  send_number(own_end, protocol_version);
+  send_number(own_end, guest_peer);
   // QEMU handles these before the guest starts only if they come before the memory.
-  send_number(own_end_.get(), launch::launcher_peer, rig.engine().doorbell());
-  for (const posix::Descriptor& doorbell : doorbells_)
-    send_number(own_end_.get(), launch::launcher_peer, doorbell.get());
-  send_number(own_end_.get(), shared_memory, rig.block_file());
+  linux_host::send_descriptor<i64>(own_end, rig.engine().doorbell(), launch::launcher_peer);
+  for (const posix::Flag& doorbell : doorbells_)
+    linux_host::send_descriptor<i64>(own_end, doorbell.descriptor(), launch::launcher_peer);
+  linux_host::send_descriptor<i64>(own_end, rig.block_file(), shared_memory);
 }
 
 void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input) {
@@ -142,7 +120,7 @@ void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input
 
 // False once the link is closing.
 bool GuestLink::await(int file, short events) {
-  std::array<pollfd, 2> files{{{closing_.get(), POLLIN, 0}, {file, events, 0}}};
+  std::array<pollfd, 2> files{{{closing_.descriptor(), POLLIN, 0}, {file, events, 0}}};
   while (poll(files.data(), files.size(), -1) <= 0) continue;
   return files[0].revents == 0;
 }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "launch/rig.h"
+#include "posix/flag.h"
 
 namespace farseal::cli {
 
@@ -16,7 +17,7 @@ class GuestLink {
   ~GuestLink();
 
   // QEMU's end, with the whole of the ivshmem server protocol already waiting in it.
-  int socket() const { return qemu_end_.get(); }
+  int socket() const { return ends_[1].get(); }
 
  private:
   void greet(launch::Rig& rig);
@@ -24,10 +25,9 @@ class GuestLink {
   bool await(int file, short events);
 
   std::span<u8> secrets_;
-  posix::Descriptor own_end_;
-  posix::Descriptor qemu_end_;
-  posix::Descriptor closing_;
-  std::array<posix::Descriptor, launch::stream_count> doorbells_;
+  std::array<posix::Descriptor, 2> ends_;  // ours, and QEMU's
+  posix::Flag closing_;
+  std::array<posix::Flag, launch::stream_count> doorbells_;
   std::array<std::thread, launch::stream_count> threads_;
 };
 

@@ -8,8 +8,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "linux/descriptors.h"
 #include "linux/run/filter.h"
-#include "linux/run/rights.h"
 
 // It starts with a syscall instruction for borrowed threads. The loop needs no stack, and ends at a negative
 // number.
@@ -42,6 +42,8 @@ extern "C" [[gnu::visibility("hidden")]] const char agent_code[], agent_loop[], 
 
 namespace farseal::run {
 namespace {
+
+using linux_host::Rights;
 
 u64 checked_result(i64 result, const char* action) {
   if (result < 0) posix::fail("cannot ", action, ": ", std::strerror(static_cast<int>(-result)));
@@ -112,8 +114,8 @@ Agent::Agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhil
     registers.orig_rax = ~u64{0};
     agent.set_registers(registers);
     pid_ = agent.tid;
-    handle_ =
-        posix::Descriptor(static_cast<int>(posix::checked(syscall(SYS_pidfd_open, pid_, 0), "open a pidfd")));
+    handle_ = linux_host::open_pidfd(pid_);
+    posix::checked(handle_.get(), "open a pidfd");
     add(SYS_setsid, {});
     add(SYS_chdir, {place("/")});
     add(SYS_prctl, {PR_SET_NAME, place("farseal-agent")});
@@ -202,15 +204,14 @@ u64 Agent::give(int descriptor) {
   require("create a socket", SYS_socketpair, {AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair});
   const auto ends = placed<std::array<u32, 2>>(pair);
 
-  send_descriptor(take(ends[0]).get(), descriptor);
+  linux_host::send_descriptor(take(ends[0]).get(), descriptor);
   const u64 received = place(Rights{});
   const msghdr message{nullptr, 0, nullptr, 0, pointer<void>(received), sizeof(Rights), 0};
   add(SYS_recvmsg, {ends[1], place(message)});
   for (const u32 end : ends) add(SYS_close, {end});
   run();
-  return checked_result(
-      placed<Rights>(received).descriptor < 0 ? -EMFILE : placed<Rights>(received).descriptor,
-      "pass a descriptor");
+  const int given = placed<Rights>(received).descriptor;
+  return checked_result(given < 0 ? -EMFILE : given, "pass a descriptor");
 }
 
 void Agent::confine() {

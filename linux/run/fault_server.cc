@@ -26,8 +26,10 @@ constexpr u64 spare_share = 8;
 
 constexpr u64 pages_for_newborn = 8;
 constexpr u64 guesses_per_look = 8;
-constexpr u64 turns_per_check = 256;
-constexpr u64 longest_gap_ns = 100'000'000;  // a longer one means that we were not running
+constexpr u64 turns_per_yield = 256;
+
+// A silent memory node is the link's to report, so this must take longer.
+u64 longest_stall_ns(u64 timeout_ns) { return 3 * std::clamp<u64>(timeout_ns, 1'000'000'000, ~u64{0} / 3); }
 
 dilos::PagerSettings with_one_lane(dilos::PagerSettings settings) {
   settings.lanes = 1;
@@ -50,7 +52,8 @@ FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kerne
       local_pages_(settings_.local_bytes / page_bytes),
       most_fetches_(
           attachment.block().paging.fetch == adios::FetchPolicy::busy ? 1 : pager_.concurrent_fault_limit(1)),
-      epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
+      epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")),
+      patience_(platform_, longest_stall_ns(settings_.timeout_ns)) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
   add_to(epoll_.get(), placement_.descriptor(), placements_tick);
 }
@@ -208,15 +211,11 @@ void FaultServer::advance_fetches() {
   });
 }
 
-// A silent memory node is the link's to report, and it does so sooner.
 void FaultServer::check_progress(u64 turns) {
-  if (turns % turns_per_check != turns_per_check - 1) return;
-  sched_yield();
+  if (turns % turns_per_yield == turns_per_yield - 1) sched_yield();
   const u64 progress = counters_.evictions.get() + counters_.fetches.get() + counters_.zero_fills.get();
-  const u64 now_ns = posix::monotonic_ns();
-  stalled_ns_ += std::min(now_ns - std::exchange(checked_ns_, now_ns), longest_gap_ns);
-  if (std::exchange(progress_, progress) != progress) stalled_ns_ = 0;
-  if (stalled_ns_ / 3 > std::max(settings_.timeout_ns, 10 * longest_gap_ns)) {
+  if (std::exchange(progress_, progress) != progress) patience_.renew();
+  if (patience_.exhausted()) {
     posix::fail(
         "no page can be evicted, since the kernel holds them all (for direct I/O, registered buffers or "
         "priority-inheriting locks); raise --local");

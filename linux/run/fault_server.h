@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "base/patience.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "linux/run/job_host.h"
@@ -97,8 +98,7 @@ class FaultServer {
   bool has_chores_ = false;
   u64 idle_turns_ = 0;
   u64 progress_ = 0;
-  u64 stalled_ns_ = 0;
-  u64 checked_ns_ = 0;
+  Patience patience_;
 };
 
 }  // namespace farseal::run

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "farseal.h"
+#include "linux/descriptors.h"
 #include "linux/run/program.h"
 #include "posix/error.h"
 #include "posix/log.h"
@@ -48,7 +49,7 @@ Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, nullptr);
   const int signals = signalfd(-1, &all, 0);
-  const auto handle = static_cast<int>(syscall(SYS_pidfd_open, program, 0));
+  const posix::Descriptor handle = linux_host::open_pidfd(program);
   send_report(link, {Report::Kind::started});
   for (std::array<pollfd, 2> watched{{{signals, POLLIN, 0}, {link, POLLIN, 0}}};;) {
     if (poll(watched.data(), watched.size(), -1) < 0) continue;
@@ -59,7 +60,7 @@ Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
     const bool is_hang_up = received.ssi_signo == SIGHUP && getsid(0) == getpid();
     const auto sender = static_cast<pid_t>(received.ssi_pid);
     if ((received.ssi_code <= 0 || is_hang_up) && sender != supervisor && sender != program)
-      syscall(SYS_pidfd_send_signal, handle, received.ssi_signo, nullptr, 0);
+      syscall(SYS_pidfd_send_signal, handle.get(), received.ssi_signo, nullptr, 0);
   }
 }
 
@@ -86,14 +87,13 @@ Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
 
 Front Front::split_off() {
   const std::vector<int> inherited = inherited_descriptors();
-  std::array<int, 2> ends{};
-  posix::checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
+  auto ends = linux_host::socket_pair(SOCK_SEQPACKET);
   const pid_t front = getpid();
   const pid_t supervisor = posix::checked(fork(), "start the supervisor");
-  close(ends[supervisor == 0 ? 0 : 1]);
-  if (supervisor == 0) return {front, posix::Descriptor(ends[1])};
+  if (supervisor == 0) return {front, std::move(ends[1])};
+  ends[1] = {};
   let_go_of(inherited);
-  stand_in(ends[0], supervisor);
+  stand_in(ends[0].get(), supervisor);
 }
 
 void Front::introduce(pid_t program) const {

@@ -9,6 +9,7 @@
 
 #include <cstdlib>
 
+#include "linux/descriptors.h"
 #include "posix/error.h"
 #include "posix/mapping.h"
 
@@ -27,7 +28,7 @@ bool may_trace_anything() {
 
 bool can_drop_by_list() {
   const posix::Mapping page = posix::Mapping::anonymous(page_bytes);
-  const posix::Descriptor self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+  const posix::Descriptor self = linux_host::open_pidfd(getpid());
   const iovec list{page.data(), page.size()};
   return syscall(SYS_process_madvise, self.get(), &list, 1, MADV_DONTNEED, 0) > 0;
 }

@@ -12,7 +12,6 @@
 #include "posix/error.h"
 #include "posix/log.h"
 #include "posix/threads.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::run {
 namespace {
@@ -50,13 +49,6 @@ farseal_options parse_options(char**& words) {
   return options;
 }
 
-// The software RNIC would be a third busy thread beside the program and us, to save a twentieth of a miss.
-void prefer_cpu_to_software_rnic(farseal_options& options) {
-  const bool is_embedded = options.memnodes == nullptr && options.pool == nullptr;
-  if (!is_embedded || (options.crypto != nullptr && std::string_view(options.crypto) != "auto")) return;
-  options.crypto = secure::require_cpu_engine().name();
-}
-
 // Away from the terminal's signals, with room for five descriptors a process, and as the agents' parent.
 void become_supervisor() {
   sigset_t signals = posix::asynchronous_signals();
@@ -71,10 +63,9 @@ void become_supervisor() {
   setsid();
 }
 
-void supervise(farseal_options& options, const Kernel& kernel, Front& front, Program& program,
+void supervise(const farseal_options& options, const Kernel& kernel, Front& front, Program& program,
                const std::vector<int>& inherited) {
-  prefer_cpu_to_software_rnic(options);
-  linux_host::Attachment attachment(&options);
+  linux_host::Attachment attachment(&options, 0, linux_host::SpareCore::no);
   FaultServer server(attachment, kernel);
   std::optional<linux_host::StatsFile> stats;
   if (options.stats != nullptr) stats.emplace(options.stats, attachment.block().status);
@@ -95,7 +86,7 @@ void supervise(farseal_options& options, const Kernel& kernel, Front& front, Pro
 }
 
 void run(char** words) {
-  farseal_options options = parse_options(words);
+  const farseal_options options = parse_options(words);
   const Kernel kernel = Kernel::probe();
   const bool ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
   const std::vector<int> inherited = inherited_descriptors();

@@ -8,23 +8,19 @@
 
 #include <csignal>
 
-#include "linux/run/rights.h"
+#include "linux/descriptors.h"
 
 namespace farseal::run {
 
 class Tripwire {
  public:
-  Tripwire(pid_t process, int faults) {
-    std::array<int, 2> ends{};
-    posix::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
-    ends_ = {posix::Descriptor(ends[0]), posix::Descriptor(ends[1])};
-    send_descriptor(ends[0], faults);
-    for (const int end : ends) {
+  Tripwire(pid_t process, int faults) : ends_(linux_host::socket_pair(SOCK_STREAM)) {
+    linux_host::send_descriptor(ends_[0].get(), faults);
+    for (const int end : {ends_[0].get(), ends_[1].get()}) {
       if (fcntl(end, F_SETOWN, process) != 0 && errno == ESRCH) return;
       posix::checked(fcntl(end, F_SETSIG, SIGKILL) | fcntl(end, F_SETFL, O_ASYNC), "guard a process");
     }
   }
-
   ~Tripwire() {
     for (const posix::Descriptor& end : ends_) fcntl(end.get(), F_SETFL, 0);
   }

@@ -78,8 +78,7 @@ int divert(struct __sk_buff* frame) {
   if (!count) return TC_ACT_SHOT;
   struct Packet packet = {};
   const enum Parsed parsed = parse_frame(frame, &packet);
-  if (parsed != parsed_ip)
-    return pass_or_drop(count, parsed == parsed_other ? verdict_open : verdict_malformed);
+  if (parsed != parsed_ip) return pass_or_drop(count, judge_unparsed(parsed));
   const int verdict = judge(frame, &packet, bpf_map_lookup_elem(&networks, &packet.datagram.destination));
   if (verdict != verdict_protected) return pass_or_drop(count, verdict);
   frame->cb[0] = frame->priority;  // which the loop clears
@@ -174,8 +173,7 @@ int decrypt(struct __sk_buff* frame) {
   if (!count) return TC_ACT_SHOT;
   struct Packet packet = {};
   const enum Parsed parsed = parse_frame(frame, &packet);
-  if (parsed != parsed_ip)
-    return pass_or_drop(count, parsed == parsed_other ? verdict_open : verdict_malformed);
+  if (parsed != parsed_ip) return pass_or_drop(count, judge_unparsed(parsed));
   const struct KeyId* sender = bpf_map_lookup_elem(&networks, &packet.datagram.source);
   if (is_for_gateway(&packet) && !packet.is_fragment)
     return sender ? restore(frame, &packet, sender->peer, count) : drop(&count->no_peer);

@@ -191,6 +191,10 @@ VERIFIED_ONCE int judge_fragment(const struct Packet* packet, int is_protected) 
   return open_until && now < *open_until ? verdict_open : verdict_fragment;
 }
 
+static __always_inline int judge_unparsed(enum Parsed parsed) {
+  return parsed == parsed_other ? verdict_open : verdict_malformed;
+}
+
 // `peer` is the owner of its address beyond the link, or null.
 VERIFIED_ONCE int judge(struct __sk_buff* frame, const struct Packet* packet, const struct KeyId* peer) {
   if (!packet) return verdict_malformed;

@@ -1,6 +1,7 @@
 // The kernel's own reads and writes of absent pages; threads, signals and descriptors.
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/io_uring.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -182,6 +183,16 @@ SCENARIO(alone_direct_io) {
     CHECK(pread(file, buffer.words, buffer.bytes(), offset) == size_of(buffer));
     buffer.check(round % blocks + 1);
   }
+}
+
+// The kernel pins every page of it.
+SCENARIO(alone_registered_buffer) {
+  io_uring_params parameters{};
+  const long ring = syscall(SYS_io_uring_setup, 1, &parameters);
+  if (ring < 0) return static_cast<void>(std::puts("refused"));
+  const Pages pages = Pages::map(many_pages).fill(1);
+  const iovec buffer{pages.words, pages.bytes()};
+  CHECK(syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &buffer, 1) == 0);
 }
 
 // Says that it is ready, and then checks its pages for ever.
