@@ -1,6 +1,6 @@
 #include "mmt/closure.h"
 
-#include "posix/random.h"
+#include "mmt/manifest.h"
 #include "posix/threads.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
@@ -8,52 +8,7 @@ namespace farseal::mmt {
 namespace {
 
 using dilos::Slot;
-using fabric::slots_per_extent;
 using secure::sealed_bytes;
-
-constexpr u64 most_slots = ~Slot{0};
-
-// What both sides work out from the runs.
-struct Layout {
-  Layout(const std::vector<Run>& runs, u32 depth) : shape(depth) {
-    std::vector<bool> is_used;
-    for (const Run& run : runs) {
-      const u64 last = (u64{run.slot} + run.count - 2) / slots_per_extent;
-      is_used.resize(std::max(is_used.size(), last + 1));
-      for (u64 extent = (run.slot - 1) / slots_per_extent; extent <= last; ++extent) is_used[extent] = true;
-    }
-    for (u64 extent = 0; extent < is_used.size(); ++extent) {
-      if (is_used[extent]) extents.push_back(extent);
-    }
-    nodes.resize(shape.nodes_for(is_used.size() * leaves_per_extent));
-  }
-
-  std::span<u8> node_bytes() {
-    return {reinterpret_cast<u8*>(nodes.data()), nodes.size() * sizeof(StoredNode)};
-  }
-
-  secure::Tweak tweak_of(Slot slot) const {
-    const u64 position = Shape::position_of(slot);
-    return {slot, nodes[shape.number_of_leaf(position / leaf_arity)].node.counter_of(position % leaf_arity)};
-  }
-
-  Shape shape;
-  std::vector<u64> extents;
-  std::vector<StoredNode> nodes;
-};
-
-template <typename Value>
-std::vector<Value> for_each_slot(const std::vector<Run>& runs, Value (*value_of)(const Run&, u32)) {
-  std::vector<Value> values;
-  for (const Run& run : runs) {
-    for (u32 index = 0; index < run.count; ++index) values.push_back(value_of(run, index));
-  }
-  return values;
-}
-
-std::vector<Slot> slots_of(const std::vector<Run>& runs) {
-  return for_each_slot<Slot>(runs, [](const Run& run, u32 index) { return run.slot + index; });
-}
 
 std::vector<Run> runs_of(Region& region) {
   std::vector<Run> runs;
@@ -82,20 +37,6 @@ void copy_keys(secure::KeyRing& keys, const std::vector<Run>& runs, Root& root) 
   }
 }
 
-void check(const Root& root, const std::vector<Run>& runs, Region& region) {
-  if (root.mode != Mode::transfer && root.mode != Mode::read_only_copy) posix::fail("its mode is unknown");
-  u64 next_page = 0;
-  for (const Run& run : runs) {
-    if (run.page < next_page || run.count == 0 || run.slot == dilos::no_slot ||
-        !fits_within(run.page, run.count, region.page_count()) || run.epoch >= root.keys.size() ||
-        root.keys[run.epoch].length == 0 || root.keys[run.epoch].length > secure::xts256_key_bytes)
-      posix::fail("its slot map is garbled");
-    if ((u64{run.slot} + run.count - 1) * sealed_bytes > region.forest().room_for_pages(0))
-      posix::fail("the receiver's memory node is too small for it (raise --memnode-size)");
-    next_page = run.page + run.count;
-  }
-}
-
 // Gives the runs the epochs that their keys have here.
 void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) {
   std::array<std::optional<secure::Epoch>, fabric::max_keys> epochs;
@@ -120,17 +61,16 @@ void await_room(fabric::Cluster& cluster, u64 extents) {
 }
 
 // Each page is checked on its way, so that the sender does not give up the only good copy.
-void receive_pages(Region& region, SealedLink& link, const std::vector<Run>& runs, const Layout& layout) {
-  const std::vector<Slot> slots = slots_of(runs);
-  const auto epochs =
-      for_each_slot<secure::Epoch>(runs, [](const Run& run, u32 /*index*/) { return run.epoch; });
+void receive_pages(Region& region, SealedLink& link, const Manifest& manifest) {
+  const std::vector<Slot> slots = manifest.slots();
+  const std::vector<secure::Epoch> epochs = manifest.epochs();
   secure::CpuEngine& engine = secure::require_cpu_engine();
   const posix::Mapping scratch = posix::Mapping::secret(page_bytes);
   bool intact = true;
   region.mover().write(slots, [&](size_t first, std::span<u8> bytes) {
     link.receive_raw(bytes);
     for (size_t offset = 0, index = first; offset < bytes.size(); offset += sealed_bytes, ++index) {
-      intact &= engine.open(region.pager().keys().key(epochs[index]), layout.tweak_of(slots[index]),
+      intact &= engine.open(region.pager().keys().key(epochs[index]), manifest.tweak_of(slots[index]),
                             &bytes[offset], scratch.data());
     }
   });
@@ -146,33 +86,31 @@ void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend) {
   if (waiting.depth < 1 || waiting.depth > deepest || waiting.tenant.back() != 0)
     posix::fail("its answer is garbled");
   const auto depth = static_cast<u32>(waiting.depth);
-  const std::vector<Run> runs = runs_of(region);
-  Layout layout(runs, depth);
+  Manifest manifest(depth);
+  manifest.runs = runs_of(region);
+  manifest.nodes.resize(manifest.node_count());
 
-  Root root;
+  Root& root = manifest.root;
   root.address = region.address;
   root.mode = mode;
   root.bytes = region.bytes().size();
   region.runtime().platform().fill_random(root.tree_key);
   region.runtime().platform().fill_random(root.loan_secret);
-  copy_keys(region.pager().keys(), runs, root);
+  copy_keys(region.pager().keys(), manifest.runs, root);
   region.pager().keys().start_epoch();
-  region.forest().make_image(depth, root.tree_key, layout.nodes);
+  region.forest().make_image(depth, root.tree_key, manifest.nodes);
 
-  std::vector<fabric::Loan> loans;
   // Nobody checks a lent page, so a transfer must not leave a replica behind.
   if (may_lend && region.cluster() != nullptr)
-    loans = region.cluster()->lend(layout.extents, waiting.memory_nodes, waiting.tenant, root.loan_secret,
-                                   mode == Mode::transfer);
-  if (!loans.empty()) region.pager().freeze_slots();
+    manifest.loans = region.cluster()->lend(manifest.extents(), waiting.memory_nodes, waiting.tenant,
+                                            root.loan_secret, mode == Mode::transfer);
+  if (!manifest.loans.empty()) region.pager().freeze_slots();
 
-  link.send_bytes({reinterpret_cast<const u8*>(&root), sizeof(root)});
-  link.send_list(runs);
-  link.send_list(loans);
-  link.send_raw(layout.node_bytes());
+  manifest.send(link);
   if (const std::string refusal = link.receive_verdict(); !refusal.empty()) posix::fail(refusal);
   if (link.receive<Pages>() == Pages::to_be_copied)
-    region.mover().read(slots_of(runs), [&](size_t /*first*/, std::span<u8> bytes) { link.send_raw(bytes); });
+    region.mover().read(manifest.slots(),
+                        [&](size_t /*first*/, std::span<u8> bytes) { link.send_raw(bytes); });
 }
 
 Mode receive_closure(Region& region, SealedLink& link) {
@@ -185,27 +123,24 @@ Mode receive_closure(Region& region, SealedLink& link) {
   }
   link.send(waiting);
 
-  Root root;
-  link.receive_bytes({reinterpret_cast<u8*>(&root), sizeof(root)});
-  std::vector<Run> runs = link.receive_list<Run>(std::min(most_slots, root.bytes / page_bytes + 1));
-  const auto loans = link.receive_list<fabric::Loan>(most_slots / slots_per_extent * fabric::max_copies);
+  Manifest manifest(region.forest().depth());
+  manifest.receive(link, region.forest().room_for_pages(0));
+  const Root& root = manifest.root;
   region.map(root.bytes);
   region.address = root.address;
-  check(root, runs, region);
-  Layout layout(runs, region.forest().depth());
-  link.receive_raw(layout.node_bytes());
-  if (!region.forest().take_image(root.tree_key, layout.nodes))
+  if (!region.forest().take_image(root.tree_key, manifest.nodes))
     posix::fail("a tree node failed its integrity check");
-  take_keys(region.pager().keys(), root, runs);
+  take_keys(region.pager().keys(), root, manifest.runs);
 
-  const bool borrowed =
-      cluster != nullptr && !loans.empty() && cluster->borrow(layout.extents, loans, root.loan_secret);
-  if (!borrowed && cluster != nullptr) await_room(*cluster, layout.extents.size());
-  for (const Run& run : runs)
+  const std::vector<u64> extents = manifest.extents();
+  const bool borrowed = cluster != nullptr && !manifest.loans.empty() &&
+                        cluster->borrow(extents, manifest.loans, root.loan_secret);
+  if (!borrowed && cluster != nullptr) await_room(*cluster, extents.size());
+  for (const Run& run : manifest.runs)
     region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);
   link.send_verdict("");
   link.send(borrowed ? Pages::borrowed : Pages::to_be_copied);
-  if (!borrowed) receive_pages(region, link, runs, layout);
+  if (!borrowed) receive_pages(region, link, manifest);
   return root.mode;
 }
 

@@ -1,4 +1,4 @@
-// A region's closure: its root, slot map, tree nodes and sealed pages. This moves one, and the monitor
+// A region's closure: its manifest and its sealed pages. This moves one, and the monitor
 // decides whose the region then is. Both calls throw on failure.
 #pragma once
 

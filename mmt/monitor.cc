@@ -17,17 +17,22 @@ constexpr const char* is_a_copy = "is a read-only copy";
 constexpr const char* was_handed_over = "has been handed to another node";
 constexpr std::string_view too_late = "the hand-off was overtaken by a later one, or given up";
 
-}  // namespace
-
-Monitor::Monitor(const Settings& settings, const farseal_options& options)
-    : options_(options),
-      patience_ns_(options.timeout_ns != 0 ? options.timeout_ns : launch::default_timeout_ns),
-      admission_(join(settings.authority, settings.machine_file, settings.measurement, patience_ns_)),
-      trust_(admission_.identity, *admission_.authority) {
+// Before joining, which uses up a node id.
+const farseal_options& fit_for_regions(const farseal_options& options) {
   if (options.backing != nullptr || options.stats != nullptr)
     posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
   if (options.crypto != nullptr && std::string_view(options.crypto) == "none")
     posix::fail("a region that is not sealed cannot be handed over");
+  return options;
+}
+
+}  // namespace
+
+Monitor::Monitor(const Settings& settings, const farseal_options& options)
+    : options_(fit_for_regions(options)),
+      patience_ns_(options.timeout_ns != 0 ? options.timeout_ns : launch::default_timeout_ns),
+      admission_(join(settings.authority, settings.machine_file, settings.measurement, patience_ns_)),
+      trust_(admission_.identity, *admission_.authority) {
   for (const char** text :
        {&options_.crypto, &options_.fetch, &options_.cipher, &options_.prefetch, &options_.memnodes,
         &options_.pool, &options_.credential, &options_.nic_keys, &options_.allocation}) {
@@ -153,7 +158,8 @@ void Monitor::resolve(Region& region) {
 void Monitor::answer(SealedLink link) {
   link.await_news(std::max(3 * reuse_within_ns, patience_ns_));
   const auto opening = link.receive<Opening>();
-  if (opening.version != handoff_version)
+  if (opening.version != handoff_version ||
+      (opening.purpose != Purpose::hand_off && opening.purpose != Purpose::resolve))
     return link.send_verdict("it speaks another version of the protocol");
   std::unique_lock lock(mutex_);
   if (opening.purpose == Purpose::resolve) {

@@ -106,8 +106,12 @@ void SealedLink::send_bytes(std::span<const u8> bytes) {
 }
 
 void SealedLink::receive_bytes(std::span<u8> bytes) {
-  std::array<u8, tag_bytes> tag{};
   receive_raw(bytes);
+  open(bytes);
+}
+
+void SealedLink::open(std::span<u8> bytes) {
+  std::array<u8, tag_bytes> tag{};
   receive_raw(tag);
   int none = 0;
   if (transform(opening_.get(), received_++, bytes, bytes.data()) &&

@@ -47,12 +47,12 @@ class SealedLink {
   template <wire::IsOnWire Item>
   void send_list(const std::vector<Item>& items) {
     send(u64{items.size()});
-    send_bytes({reinterpret_cast<const u8*>(items.data()), items.size() * sizeof(Item)});
+    send_bytes(bytes_of(items));
   }
   template <wire::IsOnWire Item>
   std::vector<Item> receive_list(u64 most) {
-    std::vector<Item> items(checked_count(receive<u64>(), most));
-    receive_bytes({reinterpret_cast<u8*>(items.data()), items.size() * sizeof(Item)});
+    std::vector<Item> items = receive_raw_items<Item>(checked_count(receive<u64>(), most));
+    open(bytes_of(items));
     return items;
   }
 
@@ -64,12 +64,33 @@ class SealedLink {
 
   void send_raw(std::span<const u8> bytes) const { posix::send_all(socket_.get(), bytes, deadline()); }
   void receive_raw(std::span<u8> bytes) const { posix::receive_exactly(socket_.get(), bytes, deadline()); }
+  // The count is only the peer's word, so memory is taken as the items come.
+  template <wire::IsOnWire Item>
+  std::vector<Item> receive_raw_items(u64 count) const {
+    std::vector<Item> items;
+    for (u64 held = 0; held < count; held = items.size()) {
+      items.resize(std::min(count, 2 * held + mib / sizeof(Item)));
+      receive_raw(bytes_of(items).subspan(held * sizeof(Item)));
+    }
+    return items;
+  }
+
+  template <typename Item>
+  static std::span<const u8> bytes_of(const std::vector<Item>& items) {
+    return {reinterpret_cast<const u8*>(items.data()), items.size() * sizeof(Item)};
+  }
+  template <typename Item>
+  static std::span<u8> bytes_of(std::vector<Item>& items) {
+    return {reinterpret_cast<u8*>(items.data()), items.size() * sizeof(Item)};
+  }
 
  private:
   using Cipher = pki::Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
 
   static u64 checked_count(u64 count, u64 most);
   void shake_hands(SSL& tls, Role role);
+  // In place, with the tag that comes next.
+  void open(std::span<u8> bytes);
   posix::Deadline deadline() const { return posix::Deadline(patience_ns_, cancel_); }
 
   posix::Descriptor socket_;
