@@ -1,6 +1,7 @@
 // The calls of include/farseal_smt.h.
 #include "posix/error.h"
 #include "smt/handle.h"
+#include "smt/ticket_source.h"
 
 using farseal::u64;
 using farseal::u8;

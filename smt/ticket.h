@@ -23,7 +23,4 @@ struct Ticket {
   pki::PublicKey share{};
 };
 
-// From a file, or from dns:NAME or dns:NAME@ADDRESS:PORT. It is in ticket_source.cc, which needs libresolv.
-Bytes fetch_ticket(const std::string& source);
-
 }  // namespace farseal::smt

@@ -1,7 +1,11 @@
+#include "smt/ticket_source.h"
+
 #include <arpa/nameser.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <resolv.h>
+
+#include <charconv>
 
 #include "posix/socket.h"
 #include "smt/fields.h"
@@ -14,8 +18,16 @@ constexpr size_t longest_text = 64 * kib;
 
 Bytes from_file(const std::string& path) {
   const posix::Descriptor file(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
-  std::string text(longest_text, '\0');
-  text.resize(posix::checked(read(file.get(), text.data(), text.size()), "read ", path));
+  std::string text(longest_text + 1, '\0');
+  size_t filled = 0;
+  // A pipe gives it in pieces.
+  while (const ssize_t got =
+             posix::checked(read(file.get(), &text[filled], text.size() - filled), "read ", path)) {
+    filled += got;
+    if (filled > longest_text)
+      posix::fail(path, " is no SMT-ticket: it has more than ", longest_text, " bytes");
+  }
+  text.resize(filled);
   try {
     return Ticket::from_text(text);
   } catch (const std::runtime_error& error) {
@@ -23,13 +35,18 @@ Bytes from_file(const std::string& path) {
   }
 }
 
+// 0 unless it is one.
+u16 port_in(std::string_view text) {
+  u16 port = 0;
+  return std::from_chars(text.begin(), text.end(), port).ptr == text.end() ? port : 0;
+}
+
 sockaddr_in name_server_at(const std::string& place) {
   const size_t colon = place.find(':');
-  const auto port =
-      static_cast<u16>(colon == std::string::npos ? NS_DEFAULTPORT : std::atoi(&place[colon + 1]));
-  for (const posix::SocketAddress& found : posix::resolve(place.substr(0, colon), port)) {
-    if (found.storage.ss_family == AF_INET && port != 0)
-      return *reinterpret_cast<const sockaddr_in*>(found.get());
+  if (const u16 port = colon == std::string::npos ? NS_DEFAULTPORT : port_in(place.substr(colon + 1))) {
+    for (const posix::SocketAddress& found : posix::resolve(place.substr(0, colon), port)) {
+      if (found.storage.ss_family == AF_INET) return *reinterpret_cast<const sockaddr_in*>(found.get());
+    }
   }
   posix::fail("the name server ", place, " is not an IPv4 ADDRESS or ADDRESS:PORT");
 }
@@ -51,11 +68,9 @@ Bytes ask_for_text(const std::string& name, const std::optional<sockaddr_in>& se
   return answer;
 }
 
-Bytes from_dns(const std::string& place) {
-  const size_t at = place.find('@');
-  const std::string name = place.substr(0, at);
-  const Bytes answer = ask_for_text(
-      name, at == std::string::npos ? std::nullopt : std::optional(name_server_at(place.substr(at + 1))));
+}  // namespace
+
+Bytes ticket_in_answer(std::span<const u8> answer, const std::string& name) {
   ns_msg message{};
   ns_rr record{};
   if (ns_initparse(answer.data(), static_cast<int>(answer.size()), &message) != 0)
@@ -77,10 +92,15 @@ Bytes from_dns(const std::string& place) {
   posix::fail(name, " has no TXT record with an SMT-ticket");
 }
 
-}  // namespace
-
 Bytes fetch_ticket(const std::string& source) {
-  return source.starts_with("dns:") ? from_dns(source.substr(4)) : from_file(source);
+  constexpr std::string_view scheme = "dns:";
+  if (!source.starts_with(scheme)) return from_file(source);
+  const std::string place = source.substr(scheme.size());
+  const size_t at = place.find('@');
+  const std::string name = place.substr(0, at);
+  const auto server =
+      at == std::string::npos ? std::nullopt : std::optional(name_server_at(place.substr(at + 1)));
+  return ticket_in_answer(ask_for_text(name, server), name);
 }
 
 }  // namespace farseal::smt

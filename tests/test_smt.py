@@ -126,6 +126,15 @@ def test_a_ticket_comes_from_a_file_however_it_was_saved(certs, client, tmp_path
         client.ask(client.connect(url, ticket=tmp_path / "moved"), b"early")
 
 
+def test_or_from_a_pipe_in_pieces(certs, client):
+    reading, writing = os.pipe2(os.O_DIRECT)  # where each write takes a read of its own
+    with echo_server(certs) as url, open(reading, "rb"):
+        text = client.fetch_ticket(url).encode()
+        with open(writing, "wb", buffering=0) as pipe:
+            pipe.writelines([text[:99], text[99:]])
+        assert client.ask(client.connect(url, ticket=f"/dev/fd/{reading}"), b"early") == b"early"
+
+
 def test_or_from_dns(certs, client):
     with echo_server(certs) as url:
         name, seconds, _, kind, *strings = shlex.split(ticket_of(url, certs, "--zone", "db.farseal.test"))
@@ -136,6 +145,9 @@ def test_or_from_dns(certs, client):
             )
             with pytest.raises(FarsealError, match=r"cannot look up the TXT record of other\.farseal\.test"):
                 client.connect(url, ticket=f"dns:other.farseal.test@127.0.0.1:{port}")
+            for wrong in (port + 65536, f"{port}x"):
+                with pytest.raises(FarsealError, match="is not an IPv4 ADDRESS or ADDRESS:PORT"):
+                    client.connect(url, ticket=f"dns:{name}@127.0.0.1:{wrong}")
 
 
 def test_an_expired_ticket_is_refused(certs, client, tmp_path):
@@ -158,12 +170,14 @@ def test_a_restarted_server_is_named(certs):
 
 def test_mistakes_are_errors(certs, client, tmp_path):
     (tmp_path / "junk").write_text("v=smt1 ****")
+    (tmp_path / "long").write_text("v=smt1 AAAA".ljust(65537))
     url, identity = "smt://127.0.0.1:9", certs / "client.pem"
     for cause, mistake in {
         "is not an address": lambda: client.connect("smt://127.0.0.1"),
         "another kind of address": lambda: client.connect("smt+ip://127.0.0.1:9"),
         "not base64": lambda: client.connect(url, ticket=tmp_path / "junk"),
         "no SMT-ticket": lambda: client.connect(url, ticket=identity),
+        "more than 65536 bytes": lambda: client.connect(url, ticket=tmp_path / "long"),
         "for a session with a ticket": lambda: client.connect(url, forward_secret=False),
         "nothing to wait for": lambda: client.wait(5, 2),
         "has ended, or never was": lambda: client.call(5, b""),
