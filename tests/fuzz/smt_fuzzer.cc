@@ -27,10 +27,6 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {  // NOLINT(
     Bytes payload(bytes.begin(), bytes.end());
     if (kind == 0) {
       network.launch(payload);
-      posix::or_error(0, [&] { return Ticket::open(payload, network.client_credentials, "server", 0), 0; });
-      posix::or_error(0, [&] {
-        return Ticket::from_text({reinterpret_cast<const char*>(payload.data()), payload.size()}), 0;
-      });
       continue;
     }
     payload.resize(header.type == Type::data ? std::min(payload_bytes, header.length - header.offset) : 0);

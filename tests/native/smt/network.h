@@ -5,6 +5,7 @@
 #include <random>
 
 #include "smt/endpoint.h"
+#include "tests/native/smt/root.h"
 
 namespace farseal::test {
 
@@ -12,23 +13,6 @@ using smt::Bytes;
 using smt::Event;
 
 inline constexpr u64 ms = 1'000'000;
-
-struct Root {
-  smt::Credentials issue(const std::string& name, const Root* trusted = nullptr) const {
-    pki::IdentityFile file{
-        {pki::generate_key(), nullptr},
-        pki::Certificate(X509_dup((trusted != nullptr ? trusted : this)->identity.certificate.get()))};
-    file.identity.certificate = identity.issue(*file.identity.key, name, 2);
-    return smt::Credentials(std::move(file));
-  }
-
-  pki::Identity identity = pki::Identity::create_root("test");
-};
-
-inline const Root& our_root() {
-  static const Root root;
-  return root;
-}
 
 // Shares of all packets.
 struct Weather {
