@@ -25,7 +25,7 @@ has_rust() { [ "$1" = fuzz ] || "$(dirname "$0")/cargo.sh" 2>/dev/null; }
 case "${1:-}" in
   build) ;;
   test) packages="$packages $testing" ;;
-  fuzz) packages="cmake ninja-build clang libclang-rt-dev" ;;
+  fuzz) packages="cmake ninja-build clang libclang-rt-dev libgcrypt20-dev libssl-dev nlohmann-json3-dev" ;;
   lint) packages="$packages $testing clang-format $(tidy_package)" ;;
   *) echo "usage: $0 build|test|fuzz|lint [--list]" >&2; exit 2 ;;
 esac

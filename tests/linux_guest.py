@@ -90,7 +90,8 @@ class Process:
         (self._folder / "script").write_text(
             f"cd {shlex.quote(str(self._folder))}\n"
             f"{f'mkfifo {self._input}' if takes_input else f'ln -s /dev/null {self._input}'}\n"
-            f"(cd ..; exec {command}) <>{self._input} >stdout 2>stderr &\n"
+            f"exec 3<>{self._input}\n"  # before the pid is known, or an early write would find no reader
+            f"(cd ..; exec {command}) <&3 3<&- >stdout 2>stderr &\n"
             "echo $! >pid\nwait $! 2>/dev/null\necho $? >status\n"
         )
         guest.send(f"sh {shlex.quote(str(self._folder / 'script'))} &")

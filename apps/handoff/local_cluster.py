@@ -59,7 +59,7 @@ def _work(site: _Site, name: str, job: Callable[[Node], None], leader: Connectio
 
 @contextlib.contextmanager
 def _memory_node() -> Iterator[str]:
-    command = [str(native.built("bin/farseal")), "memnode", "--listen", ANYWHERE, "--size", "2G"]
+    command = [*native.command(), "memnode", "--listen", ANYWHERE, "--size", "2G"]
     with child.start(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             assert process.stdout is not None

@@ -88,7 +88,7 @@ def _miss_costs(
 
 
 def _boot_ms() -> float:
-    argv = [str(native.built("bin/farseal")), "boot", "--", str(native.built("libexec/bench-guest-hello"))]
+    argv = [*native.command(), "boot", "--", str(native.built("libexec/bench-guest-hello"))]
     start = time.monotonic()
     with child.start(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         try:

@@ -92,11 +92,11 @@ def _sorting_ms() -> dict[str, float]:
 
         def timed(argv: list[str]) -> float:
             start = time.monotonic()
-            if subprocess.run(argv, check=False).returncode != 0:
+            if child.run(argv).returncode != 0:
                 raise FarsealError("sort failed")
             return (time.monotonic() - start) * 1000
 
-        far = [str(native.built("bin/farseal")), "run", "--local=1G", "--", *sort]
+        far = [*native.command(), "run", "--local=1G", "--", *sort]
         return _medians({"fits.run": lambda: timed(far), "fits.plain": lambda: timed(sort)}, 5)
 
 

@@ -28,3 +28,13 @@ def start(argv: Sequence[str], cpus: Sequence[int] = (), **popen_options: Any) -
         return subprocess.Popen(argv, preexec_fn=prepare, start_new_session=True, **popen_options)
     except OSError as error:
         raise FarsealError(f"cannot run {argv[0]}: {error.strerror}") from error
+
+
+def run(argv: Sequence[str], **popen_options: Any) -> "subprocess.CompletedProcess[bytes]":
+    """Waits for it, and gives what it wrote to any stream that is a pipe."""
+    with start(argv, **popen_options) as process:
+        try:
+            output, errors = process.communicate()
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(argv, process.returncode, output, errors)

@@ -30,7 +30,7 @@ from farseal.units import SIZE, TIME, Quantity
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(native.built("lib/libfarseal.so")))
+    loaded = native.load("libfarseal.so")
     loaded.farseal_open.restype = loaded.farseal_map.restype = c_void_p
     loaded.farseal_error.restype = c_char_p
     return loaded

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from farseal import child
 from farseal.errors import FarsealError
 from farseal.image import Image, kernel
 from farseal.packing.times import source_date
@@ -104,13 +105,13 @@ def _make_iso(work: Path, date: int, identity: str) -> None:
 
 
 def _run(work: Path, date: int, *argv: object) -> None:
-    result = subprocess.run(
+    result = child.run(
         [str(word) for word in argv],
         cwd=work,
         env={**os.environ, "SOURCE_DATE_EPOCH": str(date), "TZ": "UTC"},
         stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=False,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     )
     if result.returncode != 0:
         raise FarsealError(f"{argv[0]} failed: {result.stderr.decode(errors='replace').strip()}")

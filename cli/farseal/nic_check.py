@@ -18,11 +18,8 @@ def run(device: str, nic_keys: Path | None) -> tuple[list[Check], str | None]:
     """Returns the checks that were made, and what kept the others from being made."""
     argv = [str(native.built("libexec/check-nic")), device, str(nic_keys or "")]
     # Our descriptors stay open, since the key file may be a shell's <(...).
-    with child.start(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False) as process:
-        try:
-            output, errors = (text.decode(errors="replace") for text in process.communicate())
-        finally:
-            process.kill()
+    process = child.run(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False)
+    output, errors = (text.decode(errors="replace") for text in (process.stdout, process.stderr))
     # libmlx5 prints its own lines about failed requests.
     rows = [line.split("\t", 2) for line in output.splitlines()]
     checks = [Check(row[0], row[1] == "pass", row[2]) for row in rows if len(row) == 3]

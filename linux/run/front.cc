@@ -1,6 +1,7 @@
 #include "linux/run/front.h"
 
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -90,7 +91,12 @@ Front Front::split_off() {
   auto ends = linux_host::socket_pair(SOCK_SEQPACKET);
   const pid_t front = getpid();
   const pid_t supervisor = posix::checked(fork(), "start the supervisor");
-  if (supervisor == 0) return {front, std::move(ends[1])};
+  if (supervisor == 0) {
+    // Until introduce(), it may be waiting for a memory node and not watching us.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != front) _exit(1);
+    return {front, std::move(ends[1])};
+  }
   ends[1] = {};
   let_go_of(inherited);
   stand_in(ends[0].get(), supervisor);
@@ -99,6 +105,7 @@ Front Front::split_off() {
 void Front::introduce(pid_t program) const {
   send_report(descriptor(), {Report::Kind::started, program});
   if (receive_report(descriptor()).kind != Report::Kind::started) _exit(1);  // interrupted while we started
+  prctl(PR_SET_PDEATHSIG, 0);
 }
 
 void Front::follow_job_control(bool is_stopped) {
