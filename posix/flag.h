@@ -4,6 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include <atomic>
+
 #include "posix/descriptor.h"
 #include "posix/error.h"
 #include "posix/raw_syscall.h"
@@ -19,6 +21,7 @@ class Flag {
 
   void raise() const {
     const u64 one = 1;
+    order_.fetch_add(1, std::memory_order_release);
     raw_syscall(SYS_write, descriptor(), &one, sizeof(one));
   }
 
@@ -27,7 +30,9 @@ class Flag {
     pollfd watched{descriptor(), POLLIN, 0};
     const timespec timeout{static_cast<time_t>(timeout_ns / 1'000'000'000),
                            static_cast<long>(timeout_ns % 1'000'000'000)};
-    return ppoll(&watched, 1, &timeout, nullptr) > 0;
+    if (ppoll(&watched, 1, &timeout, nullptr) <= 0) return false;
+    order_.load(std::memory_order_acquire);
+    return true;
   }
 
   void wait_and_lower(u64 timeout_ns) const {
@@ -37,6 +42,8 @@ class Flag {
 
  private:
   Descriptor event_;
+  // The kernel orders raise() before wait(), but C++ and TSan know nothing of that.
+  mutable std::atomic<u32> order_{0};
 };
 
 }  // namespace farseal::posix

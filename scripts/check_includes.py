@@ -49,7 +49,9 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
 def layer_of(path: str) -> str | None:
-    layers = (name for name, (files, _) in LAYERS.items() if any(fnmatch(path, each) for each in files.split()))
+    layers = (
+        name for name, (files, _) in LAYERS.items() if any(fnmatch(path, each) for each in files.split())
+    )
     return next(layers, None)
 
 

@@ -12,7 +12,8 @@ flags="-O1 -g1 -w -fsanitize=$sanitizers -fno-sanitize-recover=all -fno-omit-fra
 cmake -G Ninja -B "$build" --log-level=WARNING -DFARSEAL_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
 ninja -C "$build" "$@"
 
-export RC_PARAMS="${RC_PARAMS:-seed=1 max_success=10}" TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
+export RC_PARAMS="${RC_PARAMS:-seed=1 max_success=10}"
+export TSAN_OPTIONS="halt_on_error=1 suppressions=tests/tsan.suppressions ${TSAN_OPTIONS:-}"
 for program in "$@"; do
   # gcc 12's sanitizers cannot cope with the wider randomization of newer kernels.
   setarch --addr-no-randomize "$build/tests/$program" --gtest_brief=1

@@ -84,7 +84,12 @@ def test_one_core_is_too_few():
 def test_an_old_cpu(monkeypatch):
     monkeypatch.setattr(machine, "cpu_flags", lambda: {"aes", "pclmulqdq"})
     statuses = {finding.name: finding.status for finding in (*basics.cpu(), *guests.kvm())}
-    assert [statuses[name] for name in ("aesni", "vaes", "rdrand", "kvm")] == ["ok", "lacks", "lacks", "lacks"]
+    assert [statuses[name] for name in ("aesni", "vaes", "rdrand", "kvm")] == [
+        "ok",
+        "lacks",
+        "lacks",
+        "lacks",
+    ]
 
 
 def test_kvm_must_open_and_boot(monkeypatch, tmp_path):

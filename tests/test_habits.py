@@ -14,6 +14,7 @@ from farseal import authority, native
 from farseal.smt import make_certificates
 from helpers import run_farseal
 from memnodes import wait_until
+from running import needs_privilege
 from terminal import on_terminal
 
 ARRAY = "array --host linux --size 2M"
@@ -134,10 +135,11 @@ def test_a_signal_stops_a_server(tmp_path, words, ending, status):
         assert process.wait(60) == status
 
 
-def test_ctrl_c_ends_the_wait_for_a_silent_node(tmp_path):
+@pytest.mark.parametrize("verb", ["boot", pytest.param("run", marks=needs_privilege)])
+def test_ctrl_c_ends_the_wait_for_a_silent_node(tmp_path, verb):
     with socket.create_server(("127.0.0.1", 0)) as node:
         node.settimeout(60)
-        words = f"boot --memnode tcp://127.0.0.1:{node.getsockname()[1]} --timeout 1h -- busybox true"
+        words = f"{verb} --memnode tcp://127.0.0.1:{node.getsockname()[1]} --timeout 1h -- busybox true"
         with started(farseal(words), tmp_path) as process, node.accept()[0]:
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == -signal.SIGINT

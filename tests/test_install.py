@@ -61,7 +61,9 @@ def test_pkg_config_is_enough(prefix, tmp_path):
 
     source = EXAMPLE / "example.c"
     check_both_hosts(build(source, "farseal"), build(source, "farseal-guest", "-static"), env=env)
-    (tmp_path / "smt.c").write_text("#include <farseal_smt.h>\nint main(void) { return !!farseal_smt_open(0); }\n")
+    (tmp_path / "smt.c").write_text(
+        "#include <farseal_smt.h>\nint main(void) { return !!farseal_smt_open(0); }\n"
+    )
     output(build(tmp_path / "smt.c", "farseal-smt"), env=env)
     assert output("pkg-config", "--modversion", "farseal", env=env).strip() == __version__
 

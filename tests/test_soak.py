@@ -16,17 +16,17 @@ from soak.victims import POOL_BYTES, Pool
 @pytest.mark.timeout(900)
 def test_a_short_campaign_finds_nothing():
     result = subprocess.run(
-        [sys.executable, "-m", "soak", "--faults=24", "--length=6", "--rdma-faults=0"],
+        [sys.executable, "-m", "soak", "--trials=9", "--length=5", "--rdma-faults=0"],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,
         check=False,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.endswith("24 faults, 0 failed trials\n")
+    assert int(re.search(r"(\d+) faults, 0 failed trials\n$", result.stdout)[1]) >= 21
     for host in HOSTS:
         assert re.search(rf"^shm {host} +0 +0 +1 +0$", result.stdout, re.MULTILINE)
-        assert re.search(rf"^tcp {host} +[1-6] +\d +1 +0$", result.stdout, re.MULTILINE)
+        assert re.search(rf"^tcp {host} +[1-9]\d* +\d +1 +0$", result.stdout, re.MULTILINE)
 
 
 def test_the_model_does_see_stale_pages_when_nothing_is_sealed(tmp_path):

@@ -223,7 +223,9 @@ memnode_option = click.option(
     multiple=True,
     help="A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable.  [default: shm://, embedded]",
 )
-nic_keys_option = click.option("--nic-keys", type=EXISTING_FILE, help="For a NIC that takes only wrapped keys.")
+nic_keys_option = click.option(
+    "--nic-keys", type=EXISTING_FILE, help="For a NIC that takes only wrapped keys."
+)
 credential_option = click.option(
     "--credential",
     type=EXISTING_FILE,

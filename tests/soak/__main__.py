@@ -38,7 +38,9 @@ def _attempt(plan, outcomes):
         try:
             trial.run()
         except Exception:
-            record(trial.history[-1].split(" tcp")[0].split(" rdma")[0] if trial.history else "none", "FAILED")
+            record(
+                trial.history[-1].split(" tcp")[0].split(" rdma")[0] if trial.history else "none", "FAILED"
+            )
             print(f"FAILED: --trial {plan.seed}: {plan}\n{trial.options}", *trial.history[-6:], sep="\n")
             print(traceback.format_exc(), getattr(trial, "messages", "")[-3000:], sep="", flush=True)
 
@@ -49,11 +51,16 @@ def _campaign(arguments, fabrics, faults, length):
     if arguments.trial is not None:
         _attempt(next(plan for plan in plans if plan.seed == arguments.trial), outcomes)
         return outcomes
-    while outcomes.total() < faults:
-        plan, began = next(plans), time.monotonic()
+    for plan in itertools.islice(plans, arguments.trials):
+        if outcomes.total() >= faults:
+            break
+        began = time.monotonic()
         _attempt(plan, outcomes)
         took = f"{time.monotonic() - began:.1f} s"
-        print(f"{outcomes.total():5} of {faults}: trial {plan.seed}, {plan.host} on {plan.fabric}, {took}", flush=True)
+        print(
+            f"{outcomes.total():5} of {faults}: trial {plan.seed}, {plan.host} on {plan.fabric}, {took}",
+            flush=True,
+        )
     return outcomes
 
 
@@ -75,7 +82,9 @@ def _campaign_in_a_guest(arguments):
             timeout=600 + 300 * arguments.rdma_faults,
         )
         print(run.stdout, run.stderr, sep="", end="")
-        return Counter({tuple(key): count for *key, count in json.loads((guest.shared / "outcomes").read_text())})
+        return Counter(
+            {tuple(key): count for *key, count in json.loads((guest.shared / "outcomes").read_text())}
+        )
 
 
 def _show(outcomes):
@@ -96,6 +105,7 @@ def main():
     parser.add_argument("--faults", type=int, default=1000, help="on shm:// and tcp://")
     parser.add_argument("--rdma-faults", type=int, default=18, help="on Soft-RoCE, in an emulated guest")
     parser.add_argument("--length", type=int, default=24, help="faults in a long trial")
+    parser.add_argument("--trials", type=int, help="stops after so many, even with fewer faults")
     parser.add_argument("--trial", type=int, help="runs only this one, with the other options as they were")
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)  # we are in that guest
     arguments = parser.parse_args()

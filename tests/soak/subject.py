@@ -17,7 +17,9 @@ class Ended(Exception):  # noqa: N818
 
 def _command(host, seed, options):
     if host == "library":
-        words = (f"{name}={','.join(value) if name == 'memnode' else value}" for name, value in options.items())
+        words = (
+            f"{name}={','.join(value) if name == 'memnode' else value}" for name, value in options.items()
+        )
         return [program("soak-linux"), seed, *words]
     flags = [f"--memnode={url}" for url in options.get("memnode", ())]
     flags += [f"--{name}={value}" for name, value in options.items() if name != "memnode"]

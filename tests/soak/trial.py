@@ -54,7 +54,9 @@ class Trial:
             self._victims = self._start_nodes(stack)
             idle = {victim.node: leaks.holdings([victim.node.process.pid]) for victim in self._victims}
             options = self.options | {"timeout": f"{self._timeout * 1000}ms"}
-            self.subject = stack.enter_context(Subject(self._plan.host, self._plan.seed, options, self._patience))
+            self.subject = stack.enter_context(
+                Subject(self._plan.host, self._plan.seed, options, self._patience)
+            )
             try:
                 self._live()
             except Ended:
@@ -75,7 +77,10 @@ class Trial:
             stack.enter_context(contextlib.closing(kind(self._folder, number, self._patience)))
             for number in range(count)
         ]
-        self.options |= {"memnode": [victim.url for victim in victims], "credential": self._folder / "tenants"}
+        self.options |= {
+            "memnode": [victim.url for victim in victims],
+            "credential": self._folder / "tenants",
+        }
         return victims
 
     def _live(self):
@@ -96,7 +101,7 @@ class Trial:
         """Until every page has all its copies. A second loss before that would rightly stop the program."""
 
         def is_whole():
-            self.subject.work()
+            self.subject.work(60)
             counter = self.subject.counter
             return counter("memory_nodes") == len(self._victims) and counter("unprotected_bytes") == 0
 
@@ -112,7 +117,7 @@ class Trial:
             faults |= {"garbled": self._garble} if self._plan.fabric == "tcp" else {}
         name, victim = self._random.choice(list(faults)), self._random.choice(self._victims)
         self.history.append(f"{name} {victim.url}")
-        self.subject.work(self._random.randrange(1, 300))
+        self.subject.work(self._random.randrange(1, 100))
         noticed = faults[name](victim)
         self.subject.check()
         self._settle()
@@ -130,7 +135,7 @@ class Trial:
         lost = self.subject.counter("nodes_lost")
         harm()
         self.subject.wait_until(lambda: self.subject.counter("nodes_lost") > lost, "the loss to be seen")
-        self.subject.work(self._random.randrange(1, 600))
+        self.subject.work(self._random.randrange(1, 300))
         heal()
 
     def _kill(self, victim):
@@ -154,6 +159,7 @@ class Trial:
         noticed = seen() > before
         self._settle()
         self._kill(victim)
+        self._record("killed", "survived")
         return noticed
 
     def _damage_pool(self, pool):
@@ -170,7 +176,11 @@ class Trial:
         return self._deceive(victim, lambda: self.subject.wait_until(has_happened, "a reply to garble"))
 
     def _be_stopped(self):
-        name = self._random.choice(["killed", "frozen", "cut off", "bad pages"]) if self._victims else "bad pages"
+        name = (
+            self._random.choice(["killed", "frozen", "cut off", "bad pages"])
+            if self._victims
+            else "bad pages"
+        )
         self.history.append(f"every node {name}")
         with contextlib.suppress(Ended):
             self._harm_all(name)

@@ -14,7 +14,18 @@ from farseal.errors import FarsealError
 from farseal.paging import credential_option, memnode_option, network_nodes, nic_keys_option
 from farseal.units import TIME
 
-_TOPICS = ("install", "cpu", "qemu", "kvm", "userfaultfd", "memlock", "hugepages", "rdma", "timestamps", "memnode")
+_TOPICS = (
+    "install",
+    "cpu",
+    "qemu",
+    "kvm",
+    "userfaultfd",
+    "memlock",
+    "hugepages",
+    "rdma",
+    "timestamps",
+    "memnode",
+)
 _COLOURS = {"ok": "green", "lacks": "yellow", "fail": "red"}
 
 _Check = Callable[[], Iterable[Finding]]
@@ -87,6 +98,8 @@ def doctor(
     failed = list(dict.fromkeys(finding.name for finding in findings if finding.status == "fail"))
     if as_json:
         rows = [asdict(finding) for finding in findings]
-        click.echo(json.dumps({"format": 1, "passed": not failed, "machine": machine.describe(), "checks": rows}))
+        click.echo(
+            json.dumps({"format": 1, "passed": not failed, "machine": machine.describe(), "checks": rows})
+        )
     if failed:
         raise FarsealError(f"these checks failed: {', '.join(failed)}")

@@ -20,12 +20,16 @@ def _rdma_device(name: str, nic_keys: Path | None) -> Iterator[Finding]:
         return
     checks, error = nic_check.run(name, nic_keys)
     if not checks or not checks[0].passed:
-        fix = "install ibverbs-providers, let this user open /dev/infiniband, and give the interface an address"
+        fix = (
+            "install ibverbs-providers, let this user open /dev/infiniband, and give the interface an address"
+        )
         yield lacks("rdma", f"{name} does not work: {checks[0].detail if checks else error}", fix)
         return
     yield ok("rdma", checks[0].detail)
     if problem := next((check.detail for check in checks if not check.passed), error):
-        fix = f"use a ConnectX-6 Dx or later with crypto enabled (`farseal check-nic` says more); {_NO_OFFLOAD}"
+        fix = (
+            f"use a ConnectX-6 Dx or later with crypto enabled (`farseal check-nic` says more); {_NO_OFFLOAD}"
+        )
         yield lacks("rdma-crypto", problem, fix)
     else:
         yield ok("rdma-crypto", f"{name} seals and opens pages as the CPU does")

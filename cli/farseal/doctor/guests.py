@@ -39,6 +39,8 @@ def kvm() -> Iterator[Finding]:
         cause, _, fix = problem.partition("; ")
         yield lacks("kvm", f"{cause}, so guests are emulated", fix or "use a kernel with today's KVM")
     elif problem := _boot("kvm"):
-        yield fail("kvm", f"it would be chosen, but the unikernel does not boot: {problem}", "give --accel tcg")
+        yield fail(
+            "kvm", f"it would be chosen, but the unikernel does not boot: {problem}", "give --accel tcg"
+        )
     else:
         yield ok("kvm", "it boots the unikernel")

@@ -72,7 +72,9 @@ def userfaultfd() -> Iterator[Finding]:
     if features & _FEATURE_MOVE:
         yield ok("uffd-move", "`farseal run` can serve programs that use O_DIRECT")
     else:
-        yield lacks("uffd-move", "without UFFDIO_MOVE, `farseal run` refuses O_DIRECT", "use Linux 6.8 or later")
+        yield lacks(
+            "uffd-move", "without UFFDIO_MOVE, `farseal run` refuses O_DIRECT", "use Linux 6.8 or later"
+        )
 
 
 def _may_lock_anything() -> bool:
@@ -88,7 +90,9 @@ def locked_memory() -> Iterator[Finding]:
     if limit == resource.RLIM_INFINITY or _may_lock_anything():
         yield ok("memlock", "there is no limit on locked memory")
     elif limit < _LOCKED_FOR_KEYS:
-        yield fail("memlock", f"{limit // KIB} KiB of locked memory is too little for the keys", _RAISE_THE_LIMIT)
+        yield fail(
+            "memlock", f"{limit // KIB} KiB of locked memory is too little for the keys", _RAISE_THE_LIMIT
+        )
     else:
         detail = f"{format_size(limit)} is enough for the keys, but rdma:// locks a node's whole pool"
         yield lacks("memlock", detail, _RAISE_THE_LIMIT)

@@ -74,10 +74,14 @@ def memory_node(url: str, credential: Path | None, timeout_ns: int) -> Finding:
     try:
         waited = _try(Paging(MIB, memnodes=(url,), credential=credential, timeout_ns=timeout_ns))
     except _WrongBytesError:
-        return fail("memnode", f"{url} gave back other bytes than it was given", "replace the node or its link")
+        return fail(
+            "memnode", f"{url} gave back other bytes than it was given", "replace the node or its link"
+        )
     except FarsealError as error:
         if "gives no chunks" in str(error):
-            detail = f"{url} lets us in, but gives no chunks, so it takes memory back only when a program ends"
+            detail = (
+                f"{url} lets us in, but gives no chunks, so it takes memory back only when a program ends"
+            )
             return lacks("memnode", detail, "upgrade the node; on rdma://, raise its locked-memory limit")
         return fail("memnode", str(error), next(fix for words, fix in _FIXES.items() if words in str(error)))
     return ok("memnode", f"{url} lets us in, and gives a page back in {waited:.0f} µs")

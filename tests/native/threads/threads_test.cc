@@ -67,7 +67,9 @@ class Worker final : public adios::Processor {
 
   u64 add(Thread& thread, dilos::PageNumber page, u64 amount) {
     u64 sum = 0;
-    const auto access = [&](u64* words) { sum = amount == 0 ? words[page % 512] : words[page % 512] += amount; };
+    const auto access = [&](u64* words) {
+      sum = amount == 0 ? words[page % 512] : words[page % 512] += amount;
+    };
     while (!host_.try_access(page, amount != 0, access)) {
       dilos::Fault fault{.page = page, .writing = amount != 0, .prefetcher = &thread.prefetcher};
       scheduler_.handle_fault(fault, true);
@@ -120,7 +122,8 @@ class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
             .timeout_ns = timeout_ns,
             .lanes = worker_count,
             .seals_per_epoch = 2000,
-            .versions = mmt::Forest::plant(platform, driver, forest, local_pages * page_bytes, timeout_ns, counters)};
+            .versions =
+                mmt::Forest::plant(platform, driver, forest, local_pages * page_bytes, timeout_ns, counters)};
   }
 
   // Returns what each page's word should be afterwards.
@@ -147,7 +150,7 @@ class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
   rnic::Engine engine{*device, requester};
   rnic::Driver driver{*device, *this};
   dilos::Counters counters;
-  SharedHost host{platform, far_pages + worker_count * scratch_pages, local_pages};
+  SharedHost host{platform, far_pages + worker_count* scratch_pages, local_pages};
 };
 
 TEST_P(Threads, WorkersThatShareAPagerLoseNoWrite) {
@@ -164,7 +167,8 @@ TEST_P(Threads, WorkersThatShareAPagerLoseNoWrite) {
   threads.clear();
 
   for (dilos::PageNumber page = 0; page < far_pages; ++page) {
-    while (!host.try_access(page, false, [&](const u64* words) { EXPECT_EQ(words[page % 512], model[page]); })) {
+    while (
+        !host.try_access(page, false, [&](const u64* words) { EXPECT_EQ(words[page % 512], model[page]); })) {
       dilos::Fault fault{.page = page};
       if (!pager.begin(fault)) pager.busy_wait(fault);
     }
@@ -177,7 +181,8 @@ TEST_P(Threads, WorkersThatShareAPagerLoseNoWrite) {
 
 INSTANTIATE_TEST_SUITE_P(
     Core, Threads,
-    testing::Values(Setting{"automatic", secure::Crypto::automatic, adios::FetchPolicy::yield, mmt::Freshness::local},
+    testing::Values(Setting{"automatic", secure::Crypto::automatic, adios::FetchPolicy::yield,
+                            mmt::Freshness::local},
                     Setting{"busy", secure::Crypto::gcrypt, adios::FetchPolicy::busy, mmt::Freshness::local},
                     Setting{"tree", secure::Crypto::rnic, adios::FetchPolicy::yield, mmt::Freshness::tree}),
     [](const auto& setting) { return setting.param.name; });

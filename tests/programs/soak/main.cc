@@ -34,7 +34,8 @@ class Region {
   void check(size_t first, size_t count) const {
     for (size_t index = first * cell_words; index < (first + count) * cell_words; ++index) {
       if (const uint64_t found = words_[index]; found != expected(index)) {
-        std::fprintf(stderr, "WRONG BYTES at %p: %" PRIx64 " for %" PRIx64 "\n", &words_[index], found, expected(index));
+        std::fprintf(stderr, "WRONG BYTES at %p: %" PRIx64 " for %" PRIx64 "\n", &words_[index], found,
+                     expected(index));
         std::_Exit(1);
       }
     }
@@ -110,7 +111,8 @@ uint64_t obey(std::deque<Writer>& writers, const std::string& command, uint64_t 
     writer.check_wanted = command == "check";
   }
   for (const Writer& writer : writers) {
-    while (writer.steps_wanted > 0 || writer.check_wanted) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    while (writer.steps_wanted > 0 || writer.check_wanted)
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   return 0;
 }
@@ -123,7 +125,8 @@ int main(int argc, char** argv) {
   std::deque<Writer> writers;
   while (writers.size() < thread_count) writers.emplace_back(std::stoull(argv[1]) + writers.size());
   std::string command;
-  for (uint64_t count = 0; std::cin >> command >> count;) std::cout << obey(writers, command, count) << std::endl;
+  for (uint64_t count = 0; std::cin >> command >> count;)
+    std::cout << obey(writers, command, count) << std::endl;
   writers.clear();
   close_memory();
 }
