@@ -172,8 +172,14 @@ class Trial:
         return self._deceive(victim, lambda: self._damage_pool(victim.pool))
 
     def _garble(self, victim):
-        has_happened = victim.garble(self._random.random())
-        return self._deceive(victim, lambda: self.subject.wait_until(has_happened, "a reply to garble"))
+        place = self._random.random()
+
+        def lie():
+            # A node that has just come back may hold nothing, and then has no reply to garble.
+            with victim.garbling(place):
+                self.subject.work(300)
+
+        return self._deceive(victim, lie)
 
     def _be_stopped(self):
         name = (

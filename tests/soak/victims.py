@@ -1,5 +1,6 @@
 """Memory nodes, with the means to harm them."""
 
+import contextlib
 import subprocess
 
 from farseal.units import MIB
@@ -72,8 +73,9 @@ class TcpVictim(Victim):
         """What was on the way arrives now, however late."""
         self._relay.flowing.set()
 
-    def garble(self, place):
-        """Flips one bit on the wire. Returns a function that tells whether it has."""
+    @contextlib.contextmanager
+    def garbling(self, place):
+        """Flips one bit of the next reply."""
         flipped = []
 
         def alter(data):
@@ -83,7 +85,8 @@ class TcpVictim(Victim):
             return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
         self._relay.alter = alter
-        return lambda: flipped
+        yield
+        self._relay.alter = lambda data: data
 
     def close(self):
         self._relay.__exit__()
