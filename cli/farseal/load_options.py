@@ -100,11 +100,11 @@ seed_option = click.option(
     help="Of the server's data, and of the load.  [default: 1]",
 )
 duration_option = click.option(
-    "--duration", type=TIME.within("10ms", "24h"), default="3s", show_default=True, help="Of each point."
+    "--duration", type=TIME.within("10ms", "100000h"), default="3s", show_default=True, help="Of each point."
 )
 warm_up_option = click.option(
     "--warm-up",
-    type=TIME.within("0", "24h"),
+    type=TIME.within("0", "100000h"),
     help="Unmeasured load before each point. By default a tenth of it, and at most 1s.",
 )
 keys_option = click.option(

@@ -213,7 +213,7 @@ class Url(click.ParamType):  # type: ignore[type-arg]
             self.fail("".join([str(error), *(f", or {word}" for word in self._words)]), param, ctx)
 
 
-_WAIT = TIME.within("0", "24h")
+_WAIT = TIME.within("0", "100000h")
 NODE_URL = Url(checked_url)
 POOL_URL = Url(checked_pool)
 

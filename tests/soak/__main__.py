@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import math
 import signal
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from soak.subject import HOSTS
 from soak.trial import Plan, Trial
 from soak.victims import RDMA_LINK
 
+_TRIALS_PER_SEED = 100_000
+
 
 def _plans(fabrics, seed, length):
     """A round has every host on every fabric. `length` is the faults in a trial with two copies."""
@@ -26,7 +29,10 @@ def _plans(fabrics, seed, length):
         "rdma": [(2, length), (1, 0)],
     }
     one_round = [(host, fabric, *shape) for fabric in fabrics for shape in shapes[fabric] for host in HOSTS]
-    return (Plan(seed * 100_000 + number, *each) for number, each in enumerate(itertools.cycle(one_round)))
+    return (
+        Plan(seed * _TRIALS_PER_SEED + number, *each)
+        for number, each in enumerate(itertools.cycle(one_round))
+    )
 
 
 def _attempt(plan, outcomes):
@@ -45,23 +51,27 @@ def _attempt(plan, outcomes):
             print(traceback.format_exc(), getattr(trial, "messages", "")[-3000:], sep="", flush=True)
 
 
-def _campaign(arguments, fabrics, faults, length):
+def _campaign(plans, faults=math.inf):
     outcomes = Counter()
-    plans = _plans(fabrics, arguments.seed, length)
-    if arguments.trial is not None:
-        _attempt(next(plan for plan in plans if plan.seed == arguments.trial), outcomes)
-        return outcomes
-    for plan in itertools.islice(plans, arguments.trials):
+    for plan in plans:
         if outcomes.total() >= faults:
             break
         began = time.monotonic()
         _attempt(plan, outcomes)
         took = f"{time.monotonic() - began:.1f} s"
         print(
-            f"{outcomes.total():5} of {faults}: trial {plan.seed}, {plan.host} on {plan.fabric}, {took}",
+            f"{outcomes.total():5} faults: trial {plan.seed}, {plan.host} on {plan.fabric}, {took}",
             flush=True,
         )
     return outcomes
+
+
+def _chosen(arguments, fabrics, length, trials):
+    plans = _plans(fabrics, arguments.seed, length)
+    if arguments.trial is None:
+        return itertools.islice(plans, trials)
+    number = arguments.trial % _TRIALS_PER_SEED
+    return itertools.islice(plans, number, number + 1)
 
 
 def _campaign_in_a_guest(arguments):
@@ -79,7 +89,7 @@ def _campaign_in_a_guest(arguments):
         run = guest.run(
             [sys.executable, "-m", "soak", *sys.argv[1:], "--report", "outcomes"],
             {"PYTHONPATH": ":".join(str(root / part) for part in ("cli", "loadgen", "tests"))},
-            timeout=600 + 300 * arguments.rdma_faults,
+            timeout=600 + 1200 * arguments.rdma_trials,
         )
         print(run.stdout, run.stderr, sep="", end="")
         return Counter(
@@ -103,7 +113,7 @@ def main():
     parser = argparse.ArgumentParser(prog="soak", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=1000, help="on shm:// and tcp://")
-    parser.add_argument("--rdma-faults", type=int, default=18, help="on Soft-RoCE, in an emulated guest")
+    parser.add_argument("--rdma-trials", type=int, default=6, help="on Soft-RoCE, in an emulated guest")
     parser.add_argument("--length", type=int, default=24, help="faults in a long trial")
     parser.add_argument("--trials", type=int, help="stops after so many, even with fewer faults")
     parser.add_argument("--trial", type=int, help="runs only this one, with the other options as they were")
@@ -112,13 +122,15 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     leaks.adopt_orphans()
     if arguments.report:
-        outcomes = _campaign(arguments, ["rdma"], arguments.rdma_faults, 5)
+        outcomes = _campaign(_chosen(arguments, ["rdma"], 5, arguments.rdma_trials))
         arguments.report.write_text(json.dumps([[*key, count] for key, count in outcomes.items()]))
         return
     outcomes = Counter()
     if arguments.faults:
-        outcomes += _campaign(arguments, ["shm", "tcp"], arguments.faults, arguments.length)
-    if arguments.rdma_faults:
+        outcomes += _campaign(
+            _chosen(arguments, ["shm", "tcp"], arguments.length, arguments.trials), arguments.faults
+        )
+    if arguments.rdma_trials:
         outcomes += _campaign_in_a_guest(arguments)
     _show(outcomes)
     failures = sum(count for key, count in outcomes.items() if key[3] == "FAILED")

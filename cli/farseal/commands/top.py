@@ -39,7 +39,7 @@ def _readings(pid: int | None) -> dict[int, jobs.Reading]:
 @click.argument("pid", type=int, required=False)
 @click.option(
     "--interval",
-    type=TIME.within("10ms", "24h"),
+    type=TIME.within("10ms", "100000h"),
     default="1s",
     show_default=True,
     help="The time between rows.",
