@@ -101,7 +101,11 @@ def check_server(connected: Connected, address: UdpAddress, app: str, workload: 
         _check_size(probe, server, workload)
     expected = zip(batch.body_bytes.tolist(), batch.body_digests.tolist(), strict=True)
     if not any(_summary(reply.body) == right for reply, right in zip(replies, expected, strict=True)):
-        flags = "--seed" if isinstance(workload, KeyedWorkload) else "--size and --seed"
+        flags = (
+            "--seed"
+            if isinstance(workload, KeyedWorkload)
+            else "--vectors, --lists, --nprobe, --size and --seed"
+        )
         raise LoadError(f"{server} holds other data than ours: give the {flags} that it was started with")
 
 
