@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
-# From the bottom: each layer's files, and the layers that it may include, with all that those may. A file is in
-# the first layer that has it.
+# From the bottom: each layer's files, and the layers that it may include, with all that those may. A file is
+# in the first layer that has it.
 LAYERS: dict[str, tuple[str, str]] = {
     "base": ("base/* posix/raw_syscall.h", ""),
     "public headers": ("include/*", ""),

@@ -11,7 +11,7 @@ from memnodes import Process
 HOSTS = ("library", "run", "unikernel")
 
 
-class Ended(Exception):  # noqa: N818
+class Ended(Exception):
     """The program has, and did not answer."""
 
 

@@ -34,8 +34,8 @@ def fail(name: str, detail: str, fix: str) -> Finding:
 
 def trial(argv: Sequence[str]) -> str | None:
     """Runs a command. Returns what went wrong, in its own last words if it has any."""
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with child.start(argv, **streams) as process:
+    nothing = subprocess.DEVNULL
+    with child.start(argv, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE) as process:
         try:
             _, errors = process.communicate(timeout=_TRIAL_SECONDS)
         except subprocess.TimeoutExpired:

@@ -32,7 +32,7 @@ def kvm() -> Iterator[Finding]:
     if not machine.cpu_flags() & {"vmx", "svm"}:
         yield lacks(
             "kvm",
-            f"the CPU shows neither vmx nor svm, so {accelerator.KVM_DEVICE} is of no use and guests are emulated",
+            "the CPU shows neither vmx nor svm, so guests are emulated",
             "turn on virtualization in the firmware, or nested virtualization for this virtual machine",
         )
     elif problem := accelerator.kvm_problem():

@@ -110,5 +110,6 @@ def huge_pages() -> Iterator[Finding]:
         yield lacks(
             "hugepages",
             "none are reserved, and transparent ones are off, so a memory node is slower",
-            f"echo madvise | sudo tee {TRANSPARENT_HUGE_PAGES}, or sudo sysctl vm.nr_hugepages=512 for each GiB",
+            f"echo madvise | sudo tee {TRANSPARENT_HUGE_PAGES}, "
+            "or sudo sysctl vm.nr_hugepages=512 for each GiB",
         )
