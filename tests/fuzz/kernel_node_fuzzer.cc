@@ -114,6 +114,8 @@ struct Tenant {
 
   void advance() {
     chunks.advance();
+    session.forget_trouble();  // as a reply on another channel does
+    require(!session.is_hopeless() || !session.trouble().empty());
     if (!line.open()) return;
     const u32 asked = line.outstanding();
     std::vector<u8> place(read_bytes);

@@ -30,7 +30,7 @@ NodeSession::NodeSession(Platform& platform, const NodeSettings& settings, u64 t
       conversation_(static_cast<wire::Conversation*>(platform.allocate_secret(sizeof(wire::Conversation)))) {}
 
 void NodeSession::fail(const Text& why) {
-  trouble_ = Text(": ", why);
+  note_trouble(Text(": ", why), false);
   if (control_ != nullptr) std::exchange(control_, nullptr)->abandon(true);
   step_ = Step::resting;
   rest_until_ns_ = monotonic_ns() + rest_ns;
@@ -139,8 +139,9 @@ void NodeSession::handle_refusal(wire::Reason reason, bool is_genuine) {
 }
 
 void NodeSession::note_trouble(const Text& trouble, bool is_final) {
+  if (is_hopeless_) return;  // whatever another channel sees next, the stop must name the first cause
   trouble_ = trouble;
-  is_hopeless_ |= is_final;
+  is_hopeless_ = is_final;
 }
 
 std::optional<wire::Block> NodeSession::present_ticket(Connection& connection, u32 channel) {

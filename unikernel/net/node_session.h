@@ -33,7 +33,7 @@ class NodeSession {
   // What follows the node's name in a message about it; empty while all is well.
   const Text& trouble() const { return trouble_; }
   void note_trouble(const Text& trouble, bool is_final);
-  void forget_trouble() { trouble_ = {}; }
+  void forget_trouble() { note_trouble({}, false); }
   u64 available_bytes() const { return available_bytes_; }
 
   // Starts a connection. Null on failure.
