@@ -18,7 +18,7 @@ constexpr const char* was_handed_over = "has been handed to another node";
 constexpr std::string_view too_late = "the hand-off was overtaken by a later one, or given up";
 
 // Before joining, which uses up a node id.
-const farseal_options& fit_for_regions(const farseal_options& options) {
+farseal_options fit_for_regions(const farseal_options& options) {
   if (options.backing != nullptr || options.stats != nullptr)
     posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
   if (options.crypto != nullptr && std::string_view(options.crypto) == "none")

@@ -1,6 +1,7 @@
 """Ways to run the command and the programs of tests/programs."""
 
 import contextlib
+import json
 import os
 import select
 import subprocess
@@ -21,7 +22,14 @@ SLOT = 4112
 def run_farseal(*arguments, **options):
     command = [native.built("bin/farseal"), *map(str, arguments)]
     options.setdefault("input", b"")
-    return subprocess.run(command, capture_output=True, timeout=120, check=False, **options)
+    return subprocess.run(command, capture_output=True, check=False, **{"timeout": 120, **options})
+
+
+def bench_report(name):
+    """A benchmark does a fixed amount of work, which takes long on a busy machine."""
+    result = run_farseal("bench", name, "--json", timeout=290)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
 def program(name):

@@ -1,7 +1,6 @@
 """Bad input to the command gets a clear error, and loses nothing."""
 
 import contextlib
-import json
 import shutil
 import struct
 import zlib
@@ -16,7 +15,7 @@ from farseal import machine
 from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.units import SIZE, TIME
-from helpers import STOPPED, require_engine, run_farseal
+from helpers import STOPPED, bench_report, require_engine, run_farseal
 from in_process import run_here, usage_error
 from running import needs_privilege
 
@@ -212,9 +211,7 @@ CPU = machine.fastest_cpu_engine()
 )
 def test_a_benchmark_reports_its_cases(name, cases):
     require_engine(CPU)
-    result = run_farseal("bench", name, "--json")
-    assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout)
+    report = bench_report(name)
     assert report["bench"] == name
     assert report["machine"]["cores"] >= 1
     assert all(report["cases"][case]["value"] > 0 for case in cases)

@@ -16,7 +16,7 @@ from scapy.utils import checksum
 import gateway_sites
 from farseal import native
 from gateway_sites import SECRET, enc_of, ethernet, inside
-from helpers import run_farseal
+from helpers import bench_report
 from memnodes import SECRET as TENANT_SECRET
 from memnodes import Node, Tenant
 
@@ -60,7 +60,7 @@ def test_a_bridge_is_refused_and_a_link_that_was_made_again_is_named(sites):
 @pytest.mark.long
 def test_the_benchmark_gives_its_cases():
     gateway_sites.require_gateway()
-    cases = json.loads(run_farseal("bench", "gateway", "--json").stdout)["cases"]
+    cases = bench_report("gateway")["cases"]
     assert all(cases[name]["value"] > 0 for name in ("dataplane", "serial", "gcrypt", "plain"))
 
 

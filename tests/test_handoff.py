@@ -1,7 +1,6 @@
 """Regions handed between processes, over a network that loses, alters and replays."""
 
 import contextlib
-import json
 import os
 import socket
 import subprocess
@@ -12,7 +11,7 @@ import pytest
 
 from farseal import authority, native
 from handoff_peers import PAGES, Peer, Wire
-from helpers import PAGE, SLOT, run_farseal
+from helpers import PAGE, SLOT, bench_report, run_farseal
 from memnodes import EXTENT, Node, Process, wait_until
 
 # By whether the pages move. The last two are the commit and its answer.
@@ -406,6 +405,6 @@ def test_the_examples_agree_with_a_single_process(example, flags):
 
 @pytest.mark.long
 def test_the_benchmark_gives_its_cases():
-    cases = json.loads(run_farseal("bench", "handoff", "--json").stdout)["cases"]
+    cases = bench_report("handoff")["cases"]
     for case in ("shared_node", "copied", "channel", "plain", "first_read.copied"):
         assert (cases[case]["unit"], cases[case]["value"] > 0) == ("ms", True)

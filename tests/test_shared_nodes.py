@@ -1,13 +1,12 @@
 """Programs that take a node's memory as they need it, and give it back."""
 
-import json
 import subprocess
 
 import pytest
 
 from farseal import native
 from farseal.units import MIB
-from helpers import PAGE, pages, run_farseal
+from helpers import PAGE, bench_report, pages, run_farseal
 from memnodes import EXTENT, Node, Tenant, nodes, wait_until
 from relay import Relay
 
@@ -158,7 +157,7 @@ def test_the_example_store_is_a_shell():
 
 @pytest.mark.long
 def test_the_benchmark_gives_its_cases():
-    cases = json.loads(run_farseal("bench", "alloc", "--json").stdout)["cases"]
+    cases = bench_report("alloc")["cases"]
     for design in ("static", "rpc", "onesided"):
         assert cases[f"ops.{design}"]["value"] > 0
         assert cases[f"control_cpu.{design}"]["unit"] == "%"

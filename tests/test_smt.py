@@ -20,7 +20,7 @@ from farseal import native
 from farseal.errors import FarsealError
 from farseal.smt import Endpoint, address_to_reach, make_certificates
 from farseal_loadgen.smt_layers import IP_PROTOCOL, SMT, SMTRecord
-from helpers import run_farseal
+from helpers import bench_report, run_farseal
 from memnodes import Process, wait_until
 from smt_peers import Listening, echo_server, name_server, tapped
 from test_node_networks import _OWN_USER, Host, NodeHost
@@ -360,7 +360,7 @@ def test_the_manuals_c_example_runs(certs, tmp_path):
 
 @pytest.mark.long
 def test_the_benchmark_gives_its_cases():
-    cases = json.loads(run_farseal("bench", "rpc", "--json").stdout)["cases"]
+    cases = bench_report("rpc")["cases"]
     for name in (
         "rate.smt",
         "rate.tls",

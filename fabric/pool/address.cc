@@ -1,9 +1,9 @@
 #include "fabric/pool/address.h"
 
 #include <arpa/inet.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 
 #include "fabric/pool/pool.h"
@@ -60,8 +60,8 @@ std::string parse_endpoint(const std::string& url, std::string_view text) {
 
 Address Address::parse(const std::string& url) {
   std::string_view hosts = trimmed(url);
-  if (hosts.size() < scheme.size() || strncasecmp(hosts.data(), scheme.data(), scheme.size()) != 0)
-    reject(url, "the scheme is wrong");
+  const auto same = [](unsigned char given, char wanted) { return std::tolower(given) == wanted; };
+  if (!std::ranges::equal(hosts.substr(0, scheme.size()), scheme, same)) reject(url, "the scheme is wrong");
   hosts.remove_prefix(scheme.size());
   Address address{.endpoints = {}, .name = "default"};
   if (const size_t slash = hosts.find('/'); slash != std::string_view::npos) {
