@@ -22,7 +22,8 @@ SLOT = 4112
 def run_farseal(*arguments, **options):
     command = [native.built("bin/farseal"), *map(str, arguments)]
     options.setdefault("input", b"")
-    return subprocess.run(command, capture_output=True, check=False, **{"timeout": 120, **options})
+    options.setdefault("timeout", 120)
+    return subprocess.run(command, capture_output=True, check=False, **options)
 
 
 def bench_report(name):

@@ -11,7 +11,7 @@ from farseal import machine
 from farseal.errors import FarsealError
 from farseal.options import FILE, FOLDER
 from farseal.paging import PagingFlags, network_nodes
-from farseal.units import SIZE, TIME, format_size
+from farseal.units import LONGEST_TIME, SIZE, TIME, format_size
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
 
@@ -100,11 +100,15 @@ seed_option = click.option(
     help="Of the server's data, and of the load.  [default: 1]",
 )
 duration_option = click.option(
-    "--duration", type=TIME.within("10ms", "100000h"), default="3s", show_default=True, help="Of each point."
+    "--duration",
+    type=TIME.within("10ms", LONGEST_TIME),
+    default="3s",
+    show_default=True,
+    help="Of each point.",
 )
 warm_up_option = click.option(
     "--warm-up",
-    type=TIME.within("0", "100000h"),
+    type=TIME.within("0", LONGEST_TIME),
     help="Unmeasured load before each point. By default a tenth of it, and at most 1s.",
 )
 keys_option = click.option(

@@ -13,7 +13,7 @@ from farseal.errors import FarsealError
 from farseal.memnode.daemon import checked_pool, checked_url
 from farseal.options import EXISTING_FILE, with_options
 from farseal.options import Command as Command
-from farseal.units import GIB, KIB, MIB, SIZE, TIME, format_size
+from farseal.units import GIB, KIB, LONGEST_TIME, MIB, SIZE, TIME, format_size
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -213,7 +213,7 @@ class Url(click.ParamType):  # type: ignore[type-arg]
             self.fail("".join([str(error), *(f", or {word}" for word in self._words)]), param, ctx)
 
 
-_WAIT = TIME.within("0", "100000h")
+_WAIT = TIME.within("0", LONGEST_TIME)
 NODE_URL = Url(checked_url)
 POOL_URL = Url(checked_pool)
 

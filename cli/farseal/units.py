@@ -58,6 +58,7 @@ SIZE = Quantity(
     "64M, 64MiB or 1.5G",
 )
 
+LONGEST_TIME = "100000h"  # as good as never, and sums of such times still fit in 64 bits of nanoseconds
 TIME = Quantity(
     "time",
     {"ns": 1, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}

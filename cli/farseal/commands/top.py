@@ -9,7 +9,7 @@ import click
 
 from farseal import jobs
 from farseal.errors import FarsealError
-from farseal.units import TIME, format_size
+from farseal.units import LONGEST_TIME, TIME, format_size
 
 _ROW = "{:>7} {:<15} {:>5} {:>21} {:>10} {:>9} {:>9} {:>9} {:>7} {:>7}"
 _HEADING = _ROW.format(
@@ -39,7 +39,7 @@ def _readings(pid: int | None) -> dict[int, jobs.Reading]:
 @click.argument("pid", type=int, required=False)
 @click.option(
     "--interval",
-    type=TIME.within("10ms", "100000h"),
+    type=TIME.within("10ms", LONGEST_TIME),
     default="1s",
     show_default=True,
     help="The time between rows.",
