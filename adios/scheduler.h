@@ -48,6 +48,7 @@ class Scheduler {
   [[noreturn]] void finish();
   // Returns when the access can be retried. Without `may_yield` it busy-waits whatever the policy. With it,
   // the unithread still keeps the core if its page is about to arrive, or for as long as no other is ready.
+  // An access yields at most once for each of its pages.
   void handle_fault(dilos::Fault& fault, bool may_yield);
 
   // Whether another unithread is ready, or will be without anybody's help.

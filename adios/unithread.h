@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dilos/recent_misses.h"
 #include "dilos/side_table.h"
 
 namespace farseal::adios {
@@ -19,6 +20,7 @@ struct Unithread {
   Unithread* next = nullptr;
   Condition* awaited = nullptr;
   const dilos::PageEntry* awaited_page = nullptr;  // while it is locked, there is no need to ask `awaited`
+  dilos::RecentMisses recent_misses;
   bool finished = false;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "linux/userfault.h"
+#include "posix/error.h"
 #include "posix/mapping.h"
 
 namespace farseal::bench {
@@ -18,7 +19,8 @@ class BareFaults {
       : region_(posix::Mapping::anonymous(region_pages * page_bytes)),
         resident_(round_down(local_pages, dilos::max_batch)) {
     contents_.fill(expected(0));
-    userfault_.watch(region_.bytes());
+    if (userfault_.watch(linux_host::PageRange::of(region_.data(), region_.size())) != 0)
+      posix::fail("cannot watch the region");
     instance = this;
     struct sigaction action {};
     action.sa_sigaction = [](int, siginfo_t* info, void*) {
@@ -38,16 +40,21 @@ class BareFaults {
     if (misses() >= resident_.size() && place % dilos::max_batch == 0) {
       const auto oldest = std::span(resident_).subspan(place, dilos::max_batch);
       std::sort(oldest.begin(), oldest.end());
-      userfault_.drop(oldest);
+      std::array<iovec, dilos::max_batch> pages{};
+      std::ranges::transform(oldest, pages.begin(), [](u64 page) {
+        return iovec{linux_host::PageRange::one(page).start(), page_bytes};
+      });
+      if (!userfault_.drop(pages)) std::abort();
     }
     resident_[place] = address / page_bytes;
-    userfault_.install(resident_[place], reinterpret_cast<const u8*>(contents_.data()), true);
+    userfault_.install(linux_host::PageRange::one(resident_[place]),
+                       reinterpret_cast<const u8*>(contents_.data()), true);
     misses_.store(misses() + 1, std::memory_order_relaxed);
   }
 
   static inline BareFaults* instance = nullptr;
 
-  linux_host::Userfault userfault_;
+  linux_host::Userfault userfault_{linux_host::Userfault::Delivery::signal};
   posix::Mapping region_;
   std::vector<dilos::PageNumber> resident_;
   std::atomic<u64> misses_{0};

@@ -50,6 +50,14 @@ void Pager::busy_wait(Fault& fault) {
   }
 }
 
+bool Pager::resolve_ahead(PageNumber page, bool writing) {
+  if (forbidden_[writing ? 1 : 0].load(std::memory_order_relaxed) != nullptr) return false;
+  reclaim(batch_);
+  // Marked as stalled already, since nobody waits for this page.
+  Fault fault{.page = page, .writing = writing, .entry = &table_[page], .stalled = true};
+  return step(fault, false);
+}
+
 bool Pager::step(Fault& fault, bool may_fetch) {
   PageEntry& entry = *fault.entry;
   const PageState state = entry.state.load(std::memory_order_acquire);
@@ -88,7 +96,7 @@ bool Pager::bring_in(Fault& fault, PageState state) {
     return false;
   }
   const Frame frame = host_.take_frame();
-  __builtin_memset(frame.data, 0, page_bytes);
+  host_.fill(fault.page, frame);
   counters_.zero_fills.add();
   make_resident(fault.page, entry, frame, fault.writing);
   return true;

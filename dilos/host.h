@@ -30,7 +30,7 @@ struct Victim {
   enum class Fate : u8 {
     evicted,
     zeros,  // evicted, and needs no copy anywhere
-    kept,   // a device is using it
+    kept,   // the host cannot let it go yet, as when a device is using it
   };
 
   PageNumber page = 0;
@@ -45,6 +45,9 @@ class Host {
   // The pager holds at most Pager::frames_in_flight() frames, and never more than the cap on resident pages.
   virtual Frame take_frame() = 0;
   virtual void release_frame(Frame frame) = 0;
+
+  // Gives an empty page its first bytes.
+  virtual void fill(PageNumber /*page*/, Frame frame) { __builtin_memset(frame.data, 0, page_bytes); }
 
   // Makes the frame's bytes appear at `page`, and takes the frame back. A host without dirty bits leaves the
   // page write-protected unless `writing`, and reports the first write as a fault.

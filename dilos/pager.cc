@@ -106,6 +106,19 @@ u64 Pager::duplicate(PageNumber from, PageNumber to, u64 count) {
   return resident;
 }
 
+void Pager::share_sealed(PageNumber from, PageNumber to, u64 count) {
+  table_.for_each_present(from, from + count, [&](PageNumber page, const PageEntry& original) {
+    if (original.slot == no_slot || original.state.load(std::memory_order_acquire) == PageState::dirty)
+      return;
+    PageEntry& copy = table_[page - from + to];
+    copy.epoch = original.epoch;
+    copy.slot = original.slot;
+    slots_.retain(copy.slot);
+    keys_.retain(copy.epoch);
+    copy.unlock(PageState::remote);
+  });
+}
+
 void Pager::adopt(PageNumber first, u64 count) {
   for (PageNumber page = first; page < first + count; ++page) {
     table_[page].cell = take_cell(page);

@@ -60,6 +60,9 @@ class Pager {
   bool advance(Fault& fault);
   void busy_wait(Fault& fault);
 
+  // Does what a fault on the page would, if that needs no transfer and no wait. False otherwise.
+  bool resolve_ahead(PageNumber page, bool writing);
+
   // Starts to fetch pages that the thread is about to read in order.
   void hint(Prefetcher& prefetcher, PageNumber first, u64 count);
 
@@ -90,6 +93,17 @@ class Pager {
   // For fork(), after settle(): makes empty pages copies of others. The host has made room for the resident
   // ones, and mapped them. Returns their number.
   u64 duplicate(PageNumber from, PageNumber to, u64 count);
+  // After settle(): makes empty pages remote ones that share the sealed copies of others. The copy of a dirty
+  // page stays empty.
+  void share_sealed(PageNumber from, PageNumber to, u64 count);
+  // Calls visit(page, state) for the pages that are not empty.
+  template <typename Visit>
+  void for_each_used(PageNumber first, u64 count, Visit visit) {
+    table_.for_each_present(first, first + count, [&](PageNumber page, const PageEntry& entry) {
+      const PageState state = entry.state.load(std::memory_order_acquire);
+      if (state != PageState::empty) visit(page, state);
+    });
+  }
   // Frees the tables of pages that are all empty, and that no Fault is for.
   void trim(PageNumber first, u64 count) { table_.release(first, first + count); }
 

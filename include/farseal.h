@@ -49,12 +49,13 @@ typedef struct farseal_options {
   const char* freshness;  /* where write versions are kept: "local", or "tree" on the memory nodes; "local" */
   uint64_t tree_depth;    /* levels of nodes under each root, up to 4; 2 */
   uint64_t tree_cache_bytes; /* 1/128 of the local memory, and at least 64 KiB */
+  const char* faults;        /* "auto", or the quicker "signal", which has limits; "auto" */
 } farseal_options;
 
 #define FARSEAL_OPTIONS_INIT                                                                               \
   {                                                                                                        \
     sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, \
-        0, NULL, NULL, 0, 0                                                                                \
+        0, NULL, NULL, 0, 0, NULL                                                                          \
   }
 
 /* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the

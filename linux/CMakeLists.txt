@@ -1,11 +1,14 @@
 # Apart from the rest, because `farseal page` and the benchmarks want a host but not our signal handling.
-add_library(farseal_process_host STATIC attachment.cc process_host.cc process_platform.cc stats_file.cc stop.cc userfault.cc
+add_library(farseal_process_host STATIC attachment.cc process_platform.cc stats_file.cc stop.cc userfault.cc
   userfault_ranges.cc)
 target_link_libraries(farseal_process_host PUBLIC farseal_launch farseal_rnic_driver farseal_dilos)
 
 add_library(farseal_runtime OBJECT
-  chained_signal.cc fault_signal.cc interpose_locks.cc interpose_signals.cc interpose_sleep.cc lender.cc region_map.cc
-  runtime.cc worker.cc)
+  chained_signal.cc evictor.cc fault_messages.cc fault_signal.cc fault_thread.cc grace_period.cc harmless_calls.cc keeper.cc
+  lender.cc process_host.cc region_map.cc runtime.cc system_call_watch.cc watcher.cc worker.cc
+  fork/fork_handlers.cc fork/heir.cc fork/origin.cc fork/snapshot.cc
+  interpose/locks.cc interpose/rebind.cc interpose/signals.cc interpose/sleep.cc interpose/system_calls.cc
+  interpose/transfers.cc)
 target_link_libraries(farseal_runtime PUBLIC farseal_process_host farseal_adios ${CMAKE_DL_LIBS})
 
 add_library(farseal SHARED api.cc handoff_api.cc remote_api.cc)

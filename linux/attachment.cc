@@ -14,9 +14,13 @@
 
 namespace farseal::linux_host {
 
+bool Attachment::takes_offer(const farseal_options* options) {
+  return options == nullptr && std::getenv(launch::launch_variable) != nullptr;
+}
+
 Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes, SpareCore spare) {
-  if (const char* offer = std::getenv(launch::launch_variable); offer != nullptr && options == nullptr) {
-    accept_offer(offer);
+  if (takes_offer(options)) {
+    accept_offer(std::getenv(launch::launch_variable));
     unsetenv(launch::launch_variable);
     return;
   }
@@ -25,11 +29,11 @@ Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes, S
   block_ = &rig.block();
   dma_memory_ = rig.dma_memory();
   doorbell_ = rig.engine().doorbell();
-  if (options == nullptr) return;
+  if (options == nullptr && spare == SpareCore::yes) return;
 
   // Only the software RNIC adds a link delay. Otherwise it saves a small share of a miss at best, which is
   // worth neither a core that is in use nor a hop ahead of a network in software.
-  const bool is_delayed = options->link_delay_ns != 0;
+  const bool is_delayed = options != nullptr && options->link_delay_ns != 0;
   fabric::Cluster* cluster = rig.cluster();
   if (cluster != nullptr ? !is_delayed && !cluster->offloads_in_hardware() : spare == SpareCore::no)
     prefer_cpu();

@@ -9,7 +9,7 @@
 
 namespace farseal::linux_host {
 
-// Whether the software RNIC can count on a core. Beside a program and its supervisor it cannot.
+// Whether the software RNIC can count on a core. It cannot where another thread serves the faults.
 enum class SpareCore : bool { no, yes };
 
 class Attachment final : public rnic::Waker {
@@ -17,6 +17,7 @@ class Attachment final : public rnic::Waker {
   // Null `options` takes the launcher's offer, if there is one that no other pager has taken. Throws.
   explicit Attachment(const farseal_options* options, size_t extra_dma_bytes = 0,
                       SpareCore spare = SpareCore::yes);
+  static bool takes_offer(const farseal_options* options);
 
   bool launched() const { return !own_rig_.has_value(); }
   launch::SharedBlock& block() const { return *block_; }

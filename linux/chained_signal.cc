@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "linux/next_definition.h"
+#include "linux/interpose/next_definition.h"
 #include "posix/error.h"
 #include "posix/threads.h"
 
@@ -14,7 +14,7 @@ void ChainedSignal::take(Handler handler) {
   if (taken_) return;
   struct sigaction ours {};
   ours.sa_sigaction = handler;
-  ours.sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART;
+  ours.sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART | SA_ONSTACK;  // Go's stacks have no room for a frame
   // A handler of the program's that faulted inside ours would wait for locks that its own thread holds.
   ours.sa_mask = posix::asynchronous_signals();
   sigdelset(&ours.sa_mask, SIGURG);

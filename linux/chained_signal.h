@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <optional>
 
 namespace farseal::linux_host {
 
@@ -13,7 +14,7 @@ class ChainedSignal {
   constexpr explicit ChainedSignal(int number) : number_(number) {}
 
   // Only the first call does anything. The handler may switch to another unithread, so the signal is not
-  // blocked while it runs and it uses no alternate stack.
+  // blocked while it runs. It must not switch on an alternate stack, which unithreads would share.
   void take(Handler handler);
   // Does what the program asked for, with a signal that was not meant for us.
   void pass_on(siginfo_t* info, void* context);
@@ -26,6 +27,13 @@ class ChainedSignal {
   std::atomic<bool> taken_{false};
   struct sigaction programs_ {};
 };
+
+// The room left on the thread's alternate stack, if the handler that got this context runs there.
+inline std::optional<size_t> room_on_alternate_stack(const void* context) {
+  const stack_t& stack = static_cast<const ucontext_t*>(context)->uc_stack;
+  const size_t room = reinterpret_cast<size_t>(context) - reinterpret_cast<size_t>(stack.ss_sp);
+  return room < stack.ss_size ? std::optional(room) : std::nullopt;
+}
 
 inline constinit ChainedSignal fault_signal{SIGBUS};
 inline constinit ChainedSignal preempt_signal{SIGURG};

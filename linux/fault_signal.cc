@@ -5,9 +5,9 @@
 #include <cerrno>
 
 #include "linux/chained_signal.h"
-#include "linux/process_host.h"
+#include "linux/evictor.h"
 #include "linux/region_map.h"
-#include "linux/stop.h"
+#include "linux/spare_memory.h"
 #include "linux/thread_state.h"
 
 namespace farseal::linux_host {
@@ -18,57 +18,82 @@ constexpr greg_t fault_was_a_write = 2;  // in the x86 error code
 // Losing a race with another thread's fetch explains a few faults in a row on a resident page, not this many.
 constexpr u32 most_futile_faults = 1000;
 
+constexpr size_t least_stack_bytes = 20 * kib;
+
 constinit std::atomic<u32> lanes_given{0};
 
-[[noreturn]] void report_lost_page(u64 address) {
-  stop_program(Text("the far page at ", Hex{address},
-                    " was dropped behind the pager's back; a far region must "
-                    "not be given to madvise(), mmap() or munmap()"));
-}
+struct Access {
+  dilos::Pager& pager;
+  PageNumber page;
+  bool writing;
+  bool may_yield;
+};
 
-void serve_fault(dilos::Pager& pager, u64 address, bool writing) {
+void serve(const Access& access) {
   ThreadState& thread = this_thread;
-  dilos::Fault fault{.page = address / page_bytes, .writing = writing, .prefetcher = &thread.prefetcher};
+  dilos::Pager& pager = access.pager;
+  dilos::Fault fault{.page = access.page, .writing = access.writing, .prefetcher = &thread.prefetcher};
   if (thread.scheduler_pager == &pager) {
-    thread.scheduler->handle_fault(fault, thread.locks_held == 0);
+    thread.scheduler->handle_fault(fault, access.may_yield && thread.locks_held == 0);
   } else {
     if (thread.lane == 0) thread.lane = ++lanes_given;
     fault.lane = thread.lane;
     if (!pager.begin(fault)) pager.busy_wait(fault);
   }
 
-  const bool repeated = fault.was_resident && std::exchange(thread.last_futile_address, address) == address;
+  const bool repeated =
+      fault.was_resident && std::exchange(thread.last_futile_page, access.page) == access.page;
   thread.futile_faults = repeated ? thread.futile_faults + 1 : 0;
-  if (thread.futile_faults == most_futile_faults) report_lost_page(address);
+  if (thread.futile_faults == most_futile_faults) report_lost_page(access.page);
 }
 
-// The signal frame holds the vector registers and lies below the red zone, so this may yield.
+// For an alternate stack as small as Rust's. Every signal is blocked meanwhile, since Linux would take the
+// alternate stack for unused.
+[[gnu::noinline]] void serve_on_spare_stack(const Access& access) {
+  const SpareMemory stack;
+  auto& [back, there] = *new (stack.data()) std::pair<ucontext_t, ucontext_t>;
+  getcontext(&there);
+  sigfillset(&there.uc_sigmask);
+  there.uc_stack = {stack.data() + 2 * page_bytes, 0, stack.size() - 2 * page_bytes};
+  there.uc_link = &back;
+  makecontext(&there, reinterpret_cast<void (*)()>(&serve), 1, &access);
+  swapcontext(&back, &there);
+}
+
 void on_sigbus(int /*number*/, siginfo_t* info, void* context) {
-  const bool was_in_handler = this_thread.in_handler;
-  this_thread.in_handler = false;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-
-  const auto address = reinterpret_cast<u64>(info->si_addr);
-  const std::optional<dilos::Pager*> pager = info->si_code == BUS_ADRERR ? find_pager(address) : std::nullopt;
-  if (!pager) {
-    this_thread.in_handler = was_in_handler;
-    return fault_signal.pass_on(info, context);
-  }
-  if (*pager == nullptr) {
-    stop_program(
-        Text("the far region at ", Hex{address}, " is its parent's: a child of fork() does not inherit it"));
-  }
-  if (ProcessHost::is_copying_victim()) report_lost_page(address);
-
-  const int saved_errno = errno;
-  serve_fault(**pager, address,
-              (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & fault_was_a_write) != 0);
-  errno = saved_errno;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  this_thread.in_handler = was_in_handler;
+  if (!serve_fault_signal(*info, context)) fault_signal.pass_on(info, context);
 }
 
 }  // namespace
+
+// The signal frame holds the vector registers and lies below the red zone, so this may yield.
+bool serve_fault_signal(const siginfo_t& info, void* context) {
+  const auto address = reinterpret_cast<u64>(info.si_addr);
+  const std::optional<FarRange> far =
+      info.si_code == BUS_ADRERR ? find_far_range(PageRange::of(address, 1)) : std::nullopt;
+  if (!far) return false;
+  if (far->watcher == nullptr) {
+    stop_program(
+        Text("the far region at ", Hex{address},
+             " is its parent's, and this child of fork() did not inherit it: "
+             "the parent serves requests, chose faults = \"signal\", or had no descriptor to spare"));
+  }
+  if (far->watcher->mode() == FaultMode::thread) return false;
+
+  const bool was_in_handler = this_thread.in_handler;
+  this_thread.in_handler = false;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const int saved_errno = errno;
+  const std::optional<size_t> room = room_on_alternate_stack(context);
+  const bool writing =
+      (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & fault_was_a_write) != 0;
+  const Access access{*far->watcher->pager, address / page_bytes, writing, !room};
+  room.value_or(least_stack_bytes) < least_stack_bytes ? serve_on_spare_stack(access) : serve(access);
+  errno = saved_errno;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  this_thread.in_handler = was_in_handler;
+  return true;
+}
 
 void take_fault_signal() {
   fault_signal.take(on_sigbus);

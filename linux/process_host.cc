@@ -1,48 +1,159 @@
 #include "linux/process_host.h"
 
+#include <linux/mempolicy.h>
+
 #include <cstring>
+
+#include "linux/evictor.h"
 
 namespace farseal::linux_host {
 namespace {
 
-[[gnu::tls_model("initial-exec")]] constinit thread_local volatile bool copying_victim = false;
+using dilos::Victim;
+using posix::raw_syscall;
+using Fate = Victim::Fate;
+
+constexpr u64 longest_stall_ns = 15'000'000'000;
 
 }  // namespace
 
-bool ProcessHost::is_copying_victim() { return copying_victim; }
+ProcessHost::ProcessHost(Platform& platform, Watcher& watcher, Origin* origin,
+                         const dilos::Counters& counters)
+    : watcher_(watcher), origin_(origin), counters_(counters), patience_(platform, longest_stall_ns) {}
 
-void ProcessHost::install_prefetched(std::span<const dilos::Arrival> arrivals) {
-  frames_.install_in_runs(arrivals, [this](const dilos::Arrival& first, size_t count) {
-    userfault_.install(first.page, first.frame.data, false, count);
+void ProcessHost::provide_frames(Platform& platform, size_t count, u64 local_bytes) {
+  frames_.provide(platform, count);
+  local_bytes_ = round_down(local_bytes, page_bytes);
+}
+
+// Calls call(part) until it has covered the range, but for pages that the program is emptying or unmapping.
+template <typename Call>
+void ProcessHost::apply(PageRange range, const char* action, Call call) {
+  FaultMessages* messages = watcher_.messages();
+  for (i64 last_error = 0; !range.empty();) {
+    const bool some_change = messages != nullptr && !messages->changes().empty();
+    if (some_change && messages->is_changing(range.first)) {
+      ++range.first;
+      continue;
+    }
+    const RangeResult result = call(some_change ? PageRange::one(range.first) : range);
+    range.first += result.pages_done;
+    const bool is_repeated =
+        std::exchange(last_error, result.error) == result.error && result.pages_done == 0;
+    // A page can be unmapped a moment before the message says so.
+    if (result.error == -EAGAIN || (result.error == -ENOENT && !is_repeated)) {
+      if (messages == nullptr || !messages->read()) raw_syscall(SYS_sched_yield);
+    } else if (result.error == -EEXIST && messages != nullptr) {
+      doubt(range.first++);  // a child of fork() has its parent's resident pages, and they are writable
+    } else if (result.error != 0) {
+      stop_program(action, result.error);
+    }
+  }
+}
+
+void ProcessHost::put(PageRange range, const u8* contents, bool writable) {
+  if (range.first >= first_unmapped_page) {
+    std::memcpy(unmapped_pages + (range.first - first_unmapped_page) * page_bytes, contents, range.bytes());
+    return;
+  }
+  apply(range, "install a far page through userfaultfd", [&](PageRange part) {
+    return watcher_.userfault().install(part, contents + (part.first - range.first) * page_bytes, writable);
   });
 }
 
-void ProcessHost::install(dilos::PageNumber page, dilos::Frame frame, bool writing) {
-  userfault_.install(page, frame.data, writing);
+void ProcessHost::fill(PageNumber page, dilos::Frame frame) {
+  if (origin_ == nullptr || origin_->is_emptied(page)) return Host::fill(page, frame);
+  origin_->read(page, frame.data);
+}
+
+void ProcessHost::install_prefetched(std::span<const dilos::Arrival> arrivals) {
+  frames_.install_in_runs(arrivals, [this](const dilos::Arrival& first, size_t count) {
+    put({first.page, first.page + count}, first.frame.data, false);
+  });
+}
+
+void ProcessHost::install(PageNumber page, dilos::Frame frame, bool writing) {
+  put(PageRange::one(page), frame.data, writing);
   release_frame(frame);
 }
 
-// Protect, copy, drop: a write that races with this faults, and waits for the page's lock.
-void ProcessHost::detach(std::span<dilos::Victim> victims) {
-  std::array<dilos::PageNumber, dilos::max_batch> all{};
-  std::array<dilos::PageNumber, dilos::max_batch> dirty{};
-  size_t all_count = 0;
-  size_t dirty_count = 0;
-  for (const dilos::Victim& victim : victims) {
-    all[all_count++] = victim.page;
-    if (victim.dirty) dirty[dirty_count++] = victim.page;
-  }
-  userfault_.forbid_writes(std::span(dirty).first(dirty_count));
+void ProcessHost::allow_writes(PageNumber page) {
+  apply(PageRange::one(page), "change a far page's protection through userfaultfd",
+        [this](PageRange part) { return watcher_.userfault().set_writable(part, true); });
+}
 
-  copying_victim = true;
-  for (dilos::Victim& victim : victims) {
-    if (!victim.dirty) continue;
-    victim.contents = take_frame();
-    std::memcpy(victim.contents.data, reinterpret_cast<const void*>(victim.page * page_bytes), page_bytes);
+void ProcessHost::replace_if_missing(PageNumber page) {
+  if (is_present(page)) return;
+  put(PageRange::one(page), zero_page.data(), true);
+  doubt(page);
+}
+
+void ProcessHost::detach(std::span<Victim> victims) {
+  while (!victims.empty() && victims.back().page >= first_unmapped_page)
+    victims = victims.first(victims.size() - 1);
+  if (!doubted_.empty()) examine_doubted(victims);
+
+  HeldPages& held = watcher_.held_pages();
+  held.begin_eviction();
+  for (Victim& victim : victims) {
+    if (held.is_held(victim.page) || (victim.dirty && keeps_dirty_pages)) victim.fate = Fate::kept;
   }
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  copying_victim = false;
-  userfault_.drop(std::span(all).first(all_count));
+  Evictor(watcher_, *this, has_forked).evict(victims);
+  held.end_eviction();
+
+  for (const Victim& victim : victims) {
+    if (victim.fate != Fate::kept && !doubted_.empty()) doubted_.erase(victim.page);
+  }
+  check_progress(victims);
+}
+
+// Were a page evicted just before Linux came to empty it, its old bytes would come back.
+void ProcessHost::examine_doubted(std::span<Victim> victims) {
+  bool has_looked = false;
+  for (Victim& victim : victims) {
+    const auto found = doubted_.find(victim.page);
+    if (found == doubted_.end()) continue;
+    victim.dirty = true;
+    if (!is_present(victim.page)) continue;
+    if (!grace_.has_ended(found->second) && !std::exchange(has_looked, true))
+      grace_.advance(watcher_.messages()->faults());
+    if (!grace_.has_ended(found->second)) victim.fate = Fate::kept;
+  }
+}
+
+void ProcessHost::check_progress(std::span<const Victim> victims) {
+  const bool is_needed = must_evict_all || counters_.local_bytes.get() >= local_bytes_;
+  is_stuck_ =
+      !victims.empty() && std::ranges::count(victims, Fate::kept, &Victim::fate) == std::ssize(victims);
+  if (!is_needed || !is_stuck_) return patience_.renew();
+  // Linux holds on to a core's newest pages until something like this asks every core for them.
+  if (const int node = 0; !watcher_.userfault().can_move())
+    raw_syscall(SYS_move_pages, 0, 0, nullptr, &node, nullptr, MPOL_MF_MOVE);
+  if (!patience_.exhausted()) return;
+  stop_program(
+      Text("no far page can be evicted, since they are held for direct I/O, registered buffers, locks or "
+           "mlock(); ",
+           must_evict_all ? "release them before a hand-off" : "raise local_bytes"));
+}
+
+void ProcessHost::drop(std::span<const PageNumber> pages) {
+  if (watcher_.messages() != nullptr) {
+    for (const PageNumber page : pages) doubted_.erase(page);
+    return;
+  }
+  std::array<iovec, dilos::max_batch> runs{};
+  size_t count = 0;
+  for (size_t index = 0; index < pages.size(); ++index) {
+    if (index == 0 || pages[index] != pages[index - 1] + 1)
+      runs[count++].iov_base = PageRange::one(pages[index]).start();
+    runs[count - 1].iov_len += page_bytes;
+  }
+  if (watcher_.userfault().drop(std::span(runs).first(count))) return;
+  for (const iovec& run : std::span(runs).first(count)) {
+    raw_syscall(SYS_munlock, run.iov_base, run.iov_len);
+    if (const i64 error = raw_syscall(SYS_madvise, run.iov_base, run.iov_len, MADV_DONTNEED))
+      stop_program("drop a far page (did the program unmap it?)", error);
+  }
 }
 
 }  // namespace farseal::linux_host

@@ -1,32 +1,70 @@
 // The pager's host in a Linux process. There are no accessed or dirty bits, only write-protect faults.
 #pragma once
 
+#include <map>
+
+#include "base/patience.h"
+#include "linux/fork/origin.h"
 #include "linux/frame_pool.h"
-#include "linux/userfault.h"
+#include "linux/grace_period.h"
+#include "linux/watcher.h"
 
 namespace farseal::linux_host {
 
+// Where faults arrive as messages, one thread at a time may use the host and its pager.
 class ProcessHost final : public dilos::Host {
  public:
-  void provide_frames(Platform& platform, size_t count) { frames_.provide(platform, count); }
-  Userfault& userfault() { return userfault_; }
+  // Pages from here on are in no mapping. Whatever is installed there goes to `unmapped_pages`.
+  static constexpr PageNumber first_unmapped_page = u64{1} << dilos::page_number_bits;
 
-  // True on a thread that is reading a far page in order to evict it, where a fault could never be served.
-  static bool is_copying_victim();
+  // A child of fork() has an origin, which gives empty pages their bytes.
+  ProcessHost(Platform& platform, Watcher& watcher, Origin* origin, const dilos::Counters& counters);
+  void provide_frames(Platform& platform, size_t count, u64 local_bytes);
 
   dilos::Frame take_frame() override { return frames_.take(); }
   void release_frame(dilos::Frame frame) override { frames_.release(frame); }
-  void install(dilos::PageNumber page, dilos::Frame frame, bool writing) override;
+  void fill(PageNumber page, dilos::Frame frame) override;
+  void install(PageNumber page, dilos::Frame frame, bool writing) override;
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
-  void allow_writes(dilos::PageNumber page) override { userfault_.allow_writes(page); }
-  bool take_accessed(dilos::PageNumber /*page*/) override { return false; }
+  void allow_writes(PageNumber page) override;
+  bool take_accessed(PageNumber /*page*/) override { return false; }
   void detach(std::span<dilos::Victim> victims) override;
   bool flushed() override { return true; }
-  void drop(std::span<const dilos::PageNumber> pages) override { userfault_.drop(pages); }
+  // Where faults arrive as messages, the caller of Pager::discard() unmaps the pages itself.
+  void drop(std::span<const PageNumber> pages) override;
+
+  // The program has given this resident page to madvise(). It may lose its bytes or be written without a
+  // fault.
+  void doubt(PageNumber page) { doubted_[page] = grace_.next(); }
+  const std::pmr::map<PageNumber, u64>& doubted() const { return doubted_; }
+  // For a resident page on which a thread has found nothing.
+  void replace_if_missing(PageNumber page);
+  // Whether every page of the last batch had to stay.
+  bool is_stuck() const { return is_stuck_; }
+
+  u8* unmapped_pages = nullptr;
+  bool keeps_dirty_pages = false;  // during a fork
+  bool has_forked = false;
+  bool must_evict_all = false;
 
  private:
-  Userfault userfault_;
+  void put(PageRange range, const u8* contents, bool writable);
+  template <typename Call>
+  void apply(PageRange range, const char* action, Call call);
+  void examine_doubted(std::span<dilos::Victim> victims);
+  void check_progress(std::span<const dilos::Victim> victims);
+
+  Watcher& watcher_;
+  Origin* origin_;
+  const dilos::Counters& counters_;
+  u64 local_bytes_ = 0;
   FramePool frames_;
+  Patience patience_;
+  bool is_stuck_ = false;
+
+  GracePeriod grace_;
+  OwnHeap heap_;
+  std::pmr::map<PageNumber, u64> doubted_{heap_.get()};  // with the period by whose end the madvise() is over
 };
 
 }  // namespace farseal::linux_host

@@ -3,33 +3,69 @@
 #include <sys/mman.h>
 
 #include "linux/fault_signal.h"
-#include "linux/region_map.h"
+#include "linux/fork/fork_handlers.h"
+#include "linux/interpose/rebind.h"
+#include "linux/system_call_watch.h"
 #include "linux/thread_state.h"
 #include "linux/worker.h"
 #include "posix/error.h"
-#include "posix/threads.h"
 
 namespace farseal::linux_host {
 namespace {
 
 constexpr size_t largest_region_bytes = 65536 * gib;
 
+std::unique_ptr<Watcher> watcher_for(const farseal_options* options) {
+  const std::string_view faults = options != nullptr && options->faults != nullptr ? options->faults : "auto";
+  if (faults != "auto" && faults != "signal")
+    posix::fail("unknown faults '", faults, "': use one of auto, signal");
+  stop_watching_system_calls();
+  // Only a handler of a signal can yield to another unithread.
+  if (faults == "signal" || Attachment::takes_offer(options))
+    return std::make_unique<Watcher>(FaultMode::signal);
+  return std::make_unique<Watcher>(can_watch_system_calls() ? FaultMode::signal_first : FaultMode::thread);
+}
+
 }  // namespace
 
-Runtime::Runtime(const farseal_options* options)
-    : attachment_(options),
+Runtime::Exclusive::Exclusive(Runtime& runtime) {
+  if (runtime.fault_thread_) lock_ = std::unique_lock(*runtime.fault_thread_);
+}
+
+Runtime::Runtime(const farseal_options* options, std::unique_ptr<Watcher> watcher, Origin* origin)
+    : options_(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT),
+      watcher_(std::move(watcher)),
+      origin_(origin),
+      attachment_(options, 0, watcher_->mode() == FaultMode::thread ? SpareCore::no : SpareCore::yes),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
+      host_(platform_, *watcher_, origin, attachment_.block().status.counters),
       pager_(platform_, host_, attachment_.link(), attachment_.pager_settings(platform_),
              attachment_.block().status.counters) {
-  host_.provide_frames(platform_, pager_.frames_in_flight());
+  host_.provide_frames(platform_, pager_.frames_in_flight(), attachment_.block().paging.local_bytes);
+  host_.has_forked = origin != nullptr;
+  watcher_->pager = &pager_;
   if (options != nullptr && options->stats != nullptr)
     stats_.emplace(options->stats, attachment_.block().status);
-  take_fault_signal();
+  if (watcher_->messaging() != nullptr) fault_thread_.emplace(pager_, host_, *watcher_, origin);
+}
+
+Runtime::Runtime(const farseal_options& options, std::unique_ptr<Watcher> watcher, Origin& origin)
+    : Runtime(&options, std::move(watcher), &origin) {}
+
+Runtime::Runtime(const farseal_options* options) : Runtime(options, watcher_for(options), nullptr) {
+  if (watcher_->messaging() == nullptr || !watcher_->messaging()->serves_system_calls())
+    stand_in_front_of_c_library();
+  follow_forks(*this);
+  if (watcher_->mode() == FaultMode::signal) take_fault_signal();
+  if (watcher_->mode() == FaultMode::signal_first) watch_system_calls(*watcher_);
 }
 
 Runtime::~Runtime() {
+  stop_watching_system_calls(watcher_.get());
+  stop_following_forks(*this);
   stats_.reset();
   for (const auto& [start, region] : regions_) release(region);
+  fault_thread_.reset();
   pager_.keys().wipe_all();
 }
 
@@ -38,21 +74,26 @@ void* Runtime::map(size_t bytes) {
     posix::fail("a region takes between 1 byte and ", largest_region_bytes / gib, " GiB, not ", bytes,
                 " bytes");
   }
-  // Inaccessible until it is watched, or mlockall(MCL_FUTURE) would fill it with pages we know nothing of.
-  posix::Mapping region = posix::Mapping::reserved(round_up(bytes, page_bytes));
-  munlock(region.data(), region.size());
-  madvise(region.data(), region.size(), MADV_NOHUGEPAGE);
-  madvise(region.data(), region.size(), MADV_DONTDUMP);  // a dump would show absent pages as zeros
-  host_.userfault().watch(region.bytes());
+  const Unwatched unwatched;
+  posix::Mapping region = reserve_unlocked(round_up(bytes, page_bytes));
+  const PageRange pages = PageRange::of(region.data(), region.size());
   posix::checked(mprotect(region.data(), region.size(), PROT_READ | PROT_WRITE), "map ", bytes, " bytes");
 
   const std::lock_guard lock(regions_mutex_);
-  void* start = region.data();
-  add_far_region(regions_.emplace(start, std::move(region)).first->second.bytes(), pager_);
-  return start;
+  regions_[pages.start()] = pages;
+  const Exclusive exclusive(*this);
+  if (watcher_->messages() != nullptr) settle();  // the program may just have unmapped a region from here
+  add_far_range({pages, pages.first, watcher_.get()});
+  if (const i64 error = watcher_->userfault().watch(pages)) {
+    remove_far_pages(pages, watcher_.get());
+    regions_.erase(pages.start());
+    posix::fail("cannot register a region with userfaultfd: ", std::strerror(static_cast<int>(-error)));
+  }
+  return region.release();
 }
 
 void Runtime::unmap(void* region) {
+  const Unwatched unwatched;
   const std::lock_guard lock(regions_mutex_);
   const auto found = regions_.find(region);
   if (found == regions_.end()) {
@@ -62,21 +103,49 @@ void Runtime::unmap(void* region) {
   regions_.erase(found);
 }
 
-void Runtime::release(const posix::Mapping& region) {
-  const posix::SignalsBlocked quiet;  // a handler that faulted would wait for locks that this thread holds
-  pager_.discard(reinterpret_cast<u64>(region.data()) / page_bytes, region.size() / page_bytes);
-  remove_far_region(region.bytes());
+// Parts that the program has unmapped or mapped over are no longer the region's.
+void Runtime::release(PageRange region) {
+  const Exclusive exclusive(*this);
+  if (watcher_->messages() != nullptr) settle();
+  for_each_far_range(region, [&](const FarRange& far) {
+    if (far.watcher != watcher_.get() || far.region != region.first) return;
+    pager_.discard(far.pages.first, far.pages.pages());
+    remove_far_pages(far.pages, far.watcher);
+    watcher_->userfault().unwatch(far.pages);  // or the next call would wait for its message to be read
+    posix::raw_syscall(SYS_munmap, far.pages.start(), far.pages.bytes());
+  });
 }
 
 void Runtime::prefetch(const void* start, size_t bytes) {
   if (bytes == 0) return;
-  const auto first = reinterpret_cast<u64>(start);
-  const u64 last = first + bytes - 1;
-  const posix::SignalsBlocked quiet;
-  if (last < first || find_pager(first) != &pager_ || find_pager(last) != &pager_) {
-    posix::fail("the ", bytes, " bytes at ", Hex{first}, " are not in this pager's regions");
+  const PageRange pages = PageRange::of(start, bytes);
+  for (const PageNumber page : {pages.first, pages.end - 1}) {
+    if (const std::optional<FarRange> far = find_far_range(PageRange::one(page));
+        !far || far->watcher != watcher_.get())
+      posix::fail("the ", bytes, " bytes at ", Hex{reinterpret_cast<u64>(start)},
+                  " are not in this pager's regions");
   }
-  pager_.hint(this_thread.prefetcher, first / page_bytes, last / page_bytes - first / page_bytes + 1);
+  const Unwatched unwatched;
+  const Exclusive exclusive(*this);
+  pager_.hint(
+      watcher_->messages() != nullptr ? fault_thread_->prefetcher_of(gettid()) : this_thread.prefetcher,
+      pages.first, pages.pages());
+}
+
+void Runtime::settle() { watcher_->messages() != nullptr ? fault_thread_->settle() : pager_.settle(); }
+
+void Runtime::evict_all() {
+  const Unwatched unwatched;
+  const Exclusive exclusive(*this);
+  host_.must_evict_all = true;
+  watcher_->messages() != nullptr ? fault_thread_->evict_all() : pager_.evict_all();
+  host_.must_evict_all = false;
+}
+
+bool Runtime::can_be_inherited() {
+  bool has_ranges = false;
+  for_each_range([&](const FarRange& /*far*/) { has_ranges = true; });
+  return has_ranges && watcher_->mode() == FaultMode::thread;
 }
 
 void Runtime::serve(farseal_handler handler, void* context) {

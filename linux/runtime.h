@@ -6,8 +6,10 @@
 
 #include "dilos/pager.h"
 #include "linux/attachment.h"
-#include "linux/process_host.h"
+#include "linux/fault_thread.h"
+#include "linux/options.h"
 #include "linux/process_platform.h"
+#include "linux/region_map.h"
 #include "linux/stats_file.h"
 
 namespace farseal::linux_host {
@@ -15,33 +17,66 @@ namespace farseal::linux_host {
 // Every call throws on failure.
 class Runtime {
  public:
+  // Holds off the program's signal handlers, which might fault, and the fault thread if one is at work.
+  // Whoever does more with the pager than read its counters needs one.
+  class [[nodiscard]] Exclusive {
+   public:
+    explicit Exclusive(Runtime& runtime);
+
+   private:
+    posix::SignalsBlocked quiet_;
+    std::unique_lock<FaultThread> lock_;
+  };
+
   explicit Runtime(const farseal_options* options);
+  // For regions that a child of fork() has inherited.
+  Runtime(const farseal_options& options, std::unique_ptr<Watcher> watcher, Origin& origin);
   ~Runtime();
 
   void* map(size_t bytes);
   void unmap(void* region);
   void prefetch(const void* start, size_t bytes);
   void serve(farseal_handler handler, void* context);
+  // Stops the program if a page is held for long.
+  void evict_all();
+
+  // Under an Exclusive: waits for every transfer, and follows every madvise() and munmap() so far.
+  void settle();
+  template <typename Visit>
+  void for_each_range(Visit visit) {
+    for_each_far_range(all_pages,
+                       [&](const FarRange& far) { far.watcher == watcher_.get() ? visit(far) : void(); });
+  }
+  bool can_be_inherited();
 
   dilos::Pager& pager() { return pager_; }
   Attachment& attachment() { return attachment_; }
   Platform& platform() { return platform_; }
+  ProcessHost& host() { return host_; }
+  Watcher& watcher() { return *watcher_; }
+  Origin* origin() { return origin_; }
+  const farseal_options& options() const { return options_.get(); }
   // A child of fork() has the object, but none of its threads or memory.
   bool belongs_to_this_process() const { return getpid() == owner_; }
 
  private:
-  void release(const posix::Mapping& region);
+  Runtime(const farseal_options* options, std::unique_ptr<Watcher> watcher, Origin* origin);
+  void release(PageRange region);
 
   pid_t owner_ = getpid();
+  KeptOptions options_;
+  std::unique_ptr<Watcher> watcher_;
+  Origin* origin_;
   Attachment attachment_;
   ProcessPlatform platform_;
   ProcessHost host_;
   dilos::Pager pager_;
+  std::optional<FaultThread> fault_thread_;
   std::optional<StatsFile> stats_;
   std::atomic<bool> serving_{false};
 
   std::mutex regions_mutex_;
-  std::map<void*, posix::Mapping> regions_;
+  std::map<void*, PageRange> regions_;
 };
 
 }  // namespace farseal::linux_host

@@ -13,7 +13,7 @@ struct ThreadState {
 
   dilos::Prefetcher prefetcher;
   u32 lane = 0;  // 0 until the first fault
-  u64 last_futile_address = 0;
+  u64 last_futile_page = 0;
   u32 futile_faults = 0;
 };
 

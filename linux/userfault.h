@@ -1,39 +1,52 @@
-// userfaultfd in its SIGBUS mode: a fault becomes a signal on the faulting thread, which needs no privilege
-// and no trip to another core.
+// One userfaultfd, and its calls on pages.
 #pragma once
 
-#include <atomic>
-#include <thread>
+#include <sys/uio.h>
 
-#include "dilos/host.h"
+#include <array>
+#include <atomic>
+
+#include "linux/page_range.h"
+#include "linux/userfault_ranges.h"
 #include "posix/descriptor.h"
 
 namespace farseal::linux_host {
 
-// Setting up throws. The rest is safe in a signal handler, and stops the program if it fails.
+alignas(page_bytes) inline constinit std::array<u8, page_bytes> zero_page{};  // never written
+
+// The constructor throws. The rest is safe in a signal handler, and reports a failure as -errno. No call
+// wakes a waiting thread but wake().
 class Userfault {
  public:
-  Userfault();
-  ~Userfault();
+  enum class Delivery : bool {
+    signal,   // a fault is a SIGBUS on the faulting thread, or EFAULT in a system call
+    message,  // the faulting thread waits while another reads of its fault, or of its madvise() or munmap()
+  };
 
-  void watch(std::span<u8> range);
+  explicit Userfault(Delivery delivery);
 
-  void install(dilos::PageNumber first, const u8* contents, bool writable, size_t count = 1);
-  void allow_writes(dilos::PageNumber page);
-  // Both take at most dilos::max_batch pages, sorted.
-  void forbid_writes(std::span<const dilos::PageNumber> pages);
-  void drop(std::span<const dilos::PageNumber> pages);
+  int descriptor() const { return file_.get(); }
+  // Whether a fault inside a system call waits too, which needs privilege.
+  bool serves_system_calls() const { return serves_system_calls_; }
+  bool can_move() const { return can_move_; }
+
+  i64 watch(PageRange range) const;
+  i64 unwatch(PageRange range) const;
+  i64 wake(PageRange range) const;
+
+  RangeResult install(PageRange range, const u8* contents, bool writable) const;
+  RangeResult set_writable(PageRange range, bool writable) const;
+  // Linux refuses a page that a device holds, or another process shares, with EBUSY.
+  RangeResult move(PageRange from, PageNumber to) const;
+  // MADV_DONTNEED on sorted runs. False if Linux refused any.
+  bool drop(std::span<const iovec> runs);
 
  private:
-  void set_protection(u64 address, u64 bytes, u64 mode);
-  void keep_open();
-
+  bool serves_system_calls_ = false;
+  bool can_move_ = false;
+  std::atomic<bool> can_drop_in_one_call_{true};
   posix::Descriptor file_;
   posix::Descriptor own_process_;
-  std::atomic<bool> can_drop_in_one_call_{true};
-  std::atomic<u32> keeper_ready_{0};
-  std::atomic<u32> closing_{0};
-  std::thread keeper_;
 };
 
 }  // namespace farseal::linux_host

@@ -25,7 +25,7 @@ void on_preempt_signal(int /*number*/, siginfo_t* info, void* context) {
   if (info->si_code != SI_QUEUE || info->si_value.sival_ptr != &preempt_signal) {
     return preempt_signal.pass_on(info, context);
   }
-  if (!thread.in_handler) return;
+  if (!thread.in_handler || room_on_alternate_stack(context)) return;
   thread.in_handler = false;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   thread.scheduler->preempt();

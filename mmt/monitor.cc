@@ -18,11 +18,12 @@ constexpr const char* was_handed_over = "has been handed to another node";
 constexpr std::string_view too_late = "the hand-off was overtaken by a later one, or given up";
 
 // Before joining, which uses up a node id.
-farseal_options fit_for_regions(const farseal_options& options) {
+farseal_options fit_for_regions(farseal_options options) {
   if (options.backing != nullptr || options.stats != nullptr)
     posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
   if (options.crypto != nullptr && std::string_view(options.crypto) == "none")
     posix::fail("a region that is not sealed cannot be handed over");
+  options.freshness = "tree";
   return options;
 }
 
@@ -33,12 +34,6 @@ Monitor::Monitor(const Settings& settings, const farseal_options& options)
       patience_ns_(options.timeout_ns != 0 ? options.timeout_ns : launch::default_timeout_ns),
       admission_(join(settings.authority, settings.machine_file, settings.measurement, patience_ns_)),
       trust_(admission_.identity, *admission_.authority) {
-  for (const char** text :
-       {&options_.crypto, &options_.fetch, &options_.cipher, &options_.prefetch, &options_.memnodes,
-        &options_.pool, &options_.credential, &options_.nic_keys, &options_.allocation}) {
-    if (*text != nullptr) *text = texts_.emplace_back(*text).c_str();
-  }
-  options_.freshness = "tree";
   if (settings.listen.empty()) return;
   server_.emplace(settings.listen, [this](posix::Descriptor socket, int /*cancel*/) {
     answer({std::move(socket), trust_, SealedLink::Role::listener, patience_ns_, stopping_.descriptor()});
@@ -68,7 +63,7 @@ void Monitor::listen_again(SealedLink link) {
 }
 
 std::unique_ptr<Region> Monitor::create(u64 bytes) {
-  auto region = std::make_unique<Region>(options_);
+  auto region = std::make_unique<Region>(options_.get());
   if (bytes == 0) {
     region->forest().take_room();
     return region;

@@ -69,8 +69,7 @@ class Monitor {
   bool take(Region& region, Caller& caller);
   void settle(Region& region, bool accepted);
 
-  std::deque<std::string> texts_;
-  farseal_options options_;
+  linux_host::KeptOptions options_;
   u64 patience_ns_;
   Admission admission_;
   pki::Trust trust_;

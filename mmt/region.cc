@@ -1,6 +1,6 @@
 #include "mmt/region.h"
 
-#include "posix/threads.h"
+#include "linux/fork/fork_handlers.h"
 
 namespace farseal::mmt {
 
@@ -15,22 +15,22 @@ void Region::make_valid() {
 
 // A local page may be writable, so none stays.
 void Region::make_read_only(const char* why) {
-  const posix::SignalsBlocked quiet;
   pager().forbid(nullptr, why);
-  if (std::exchange(state_, State::read_only) == State::valid) pager().evict_all();
+  if (std::exchange(state_, State::read_only) == State::valid) runtime_.evict_all();
 }
 
 void Region::make_invalid(const char* why) {
-  const posix::SignalsBlocked quiet;
+  linux_host::stop_following_forks(runtime_);
   pager().forbid(why, why);
   state_ = State::invalid;
+  runtime_.evict_all();
+  const linux_host::Runtime::Exclusive exclusive(runtime_);
   pager().discard(first_page(), page_count());
   pager().keys().start_epoch();  // which wipes the last of those that had pages
 }
 
 void Region::compact() {
-  const posix::SignalsBlocked quiet;
-  pager().evict_all();
+  runtime_.evict_all();
   const auto extent_of = [](dilos::Slot slot) { return (slot - 1) / fabric::slots_per_extent; };
   std::vector<u32> used;
   u64 pages = 0;

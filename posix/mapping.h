@@ -34,6 +34,8 @@ class Mapping {
   u8* data() const { return range_.data(); }
   size_t size() const { return range_.size(); }
   std::span<u8> bytes() const { return range_; }
+  // Leaves the unmapping to the caller.
+  u8* release() { return std::exchange(range_, {}).data(); }
 
  private:
   Mapping(size_t bytes, int protection, int flags, int file);

@@ -14,8 +14,8 @@ i64 raw_syscall(i64 number, Arguments... arguments) {
   i64 result = 0;
   asm volatile("mov %5, %%r10; mov %6, %%r8; mov %7, %%r9; syscall"
                : "=a"(result)
-               : "a"(number), "D"(values[0]), "S"(values[1]), "d"(values[2]), "g"(values[3]), "g"(values[4]),
-                 "g"(values[5])
+               : "a"(number), "D"(values[0]), "S"(values[1]), "d"(values[2]), "rmn"(values[3]),
+                 "rmn"(values[4]), "rmn"(values[5])
                : "rcx", "r8", "r9", "r10", "r11", "memory");
   return result;
 }

@@ -1,9 +1,11 @@
-"""farseal.far. Each case is a process, since pytest has a SIGBUS handler of its own."""
+"""farseal.far. Each case is a process, so that it can give up its privilege and fork."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from memnodes import Node
 
@@ -18,7 +20,7 @@ from farseal.smt import Endpoint
 def passes(source):
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent / "cli")}
     result = subprocess.run(
-        [sys.executable, "-c", PRELUDE + source], env=environment, capture_output=True, text=True
+        [sys.executable, "-c", PRELUDE + source], env=environment, capture_output=True, text=True, timeout=100
     )
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -50,6 +52,65 @@ del memory
 assert view.sum() == np.arange(0, 1 << 20, 2).sum()
 """)
         assert node.metric("tenant_read_bytes_total") > 4 << 20
+
+
+# Modules are imported first, since `nobody` may not be able to read them.
+BECOME_NOBODY = """
+import faulthandler, io, multiprocessing.pool, multiprocessing.popen_fork, multiprocessing.synchronize
+import multiprocessing.queues, ctypes, os, pickle, tempfile, zipfile, encodings.cp437
+import farseal.far
+farseal.far.library()
+if {nobody} and os.getuid() == 0:
+    os.setuid(65534)
+plain = np.arange(1 << 19)
+far = FarMemory("512K").array(plain)
+"""
+
+privileges = pytest.mark.parametrize("nobody", [False, True], ids=["as_is", "nobody"])
+
+
+@privileges
+def test_an_array_is_saved_and_read_as_any_other(nobody):
+    passes(
+        BECOME_NOBODY.format(nobody=nobody)
+        + """
+faulthandler.enable()
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    np.save("a.npy", far)
+    np.savez("a.npz", far)
+    far.tofile("a.raw")
+    assert np.array_equal(np.load("a.npy"), plain) and np.array_equal(np.load("a.npz")["arr_0"], plain)
+    for protocol in 4, 5:
+        with open("a.pickle", "wb") as file:
+            pickle.dump(far, file, protocol)
+        with open("a.pickle", "rb") as file:
+            assert np.array_equal(pickle.load(file), plain)
+    for buffering in 0, -1:
+        far[:] = 0
+        with open("a.raw", "rb", buffering) as file:
+            assert file.readinto(far) == far.nbytes and np.array_equal(far, plain)
+    # A function that is looked up now, as those of a module that is imported later are.
+    late = ctypes.CDLL("libc.so.6").pwrite
+    with open("a.raw", "wb") as file:
+        assert late(file.fileno(), ctypes.c_void_p(far.ctypes.data), far.nbytes, 0) == far.nbytes
+"""
+    )
+
+
+@privileges
+def test_a_pools_workers_have_copies_of_an_array(nobody):
+    passes(
+        BECOME_NOBODY.format(nobody=nobody)
+        + """
+def doubled_sum(part):
+    far[part << 17 : (part + 1) << 17] *= 2
+    return far[part << 17 : (part + 1) << 17].sum()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map(doubled_sum, range(4)) == list(2 * plain.reshape(4, -1).sum(axis=1))
+assert np.array_equal(far, plain)
+"""
+    )
 
 
 def test_bad_arguments_are_named():

@@ -10,6 +10,7 @@ import signal
 import pytest
 
 import linux_guest
+import regions
 from farseal import native
 from farseal.commands.run import supervisor_command
 from farseal.paging import Paging
@@ -54,6 +55,16 @@ def test_the_library_pages_a_region_of_many_mappings(guest):
     result = guest.run([suite, f"--gtest_filter={name}"], timeout=PATIENCE)
     assert result.returncode == 0, str(result)
     assert f"OK ] {name}" in result.stdout
+
+
+# The scenarios in which it matters that this kernel evicts in another way.
+@pytest.mark.parametrize("way", ["threads", "signal"])
+def test_the_librarys_regions_are_ordinary_memory(guest, way):
+    names = ["registered_buffer", "direct_reads", "emptying", "mapping_over"]
+    names += ["unsignalled_child_has_a_copy"] * (way == "threads")
+    script = f'cd {guest.shared} && for name; do {regions.PROGRAM} "$name" {way} || exit; done'
+    result = guest.run(["sh", "-c", script, "sh", *names], timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (0, "passed\n" * len(names)), str(result)
 
 
 def test_direct_io_is_refused(guest):

@@ -26,7 +26,7 @@ void check(Region& region, u64 page) {
 std::unique_ptr<Region> far_region(mmt::Monitor& monitor) {
   std::unique_ptr<Region> region = monitor.create(region_bytes);
   for (u64 page = 0; page < pages; ++page) word(*region, page) = page + 1;
-  region->pager().evict_all();
+  region->runtime().evict_all();
   return region;
 }
 
@@ -56,7 +56,7 @@ class Traveller {
         [&] { nodes_[to].receive(arrived, TwoNodes::patience_ns); });
     first_reads_ms.push_back(nanoseconds_each(1, [&](size_t /*once*/) { check(*arrived, pages / 2); }) / 1e6);
     for (u64 page = 0; page < pages; page += 97) check(*arrived, page);
-    arrived->pager().evict_all();
+    arrived->runtime().evict_all();
     region_ = std::move(arrived);
     home_ = to;
     return ms;

@@ -26,6 +26,7 @@ class _Options(ctypes.Structure):
         ("replicas", c_uint64),
         *((name, c_char_p) for name in ("allocation", "freshness")),
         *((name, c_uint64) for name in ("tree_depth", "tree_cache_bytes")),
+        ("faults", c_char_p),
     )
 
 

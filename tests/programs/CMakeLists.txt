@@ -47,3 +47,9 @@ foreach(linking dynamic static)
   target_link_libraries(conformance-${linking} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 target_link_options(conformance-static PRIVATE -static)
+
+# Far regions as ordinary memory.
+add_executable(regions regions/forks.cc regions/main.cc regions/mappings.cc regions/threads.cc regions/transfers.cc)
+target_compile_options(regions PRIVATE ${NATIVE_TEST_OPTIONS})
+target_link_libraries(regions PRIVATE farseal uring Threads::Threads)
+target_link_options(regions PRIVATE -Wl,-z,now)  # a lazy look-up needs more than a tiny stack

@@ -152,6 +152,7 @@ TEST(Library, BadCallsAreRefusedWithAReason) {
   EXPECT_THAT(refusal([](auto& options) { options.local_bytes = 4096; }),
               HasSubstr("too small to make progress"));
   EXPECT_THAT(refusal([](auto& options) { options.crypto = "rot13"; }), HasSubstr("'rot13'"));
+  EXPECT_THAT(refusal([](auto& options) { options.faults = "none"; }), HasSubstr("unknown faults 'none'"));
   EXPECT_THAT(refusal([](auto& options) { options.fetch = "sleep"; }), HasSubstr("'sleep'"));
   EXPECT_THAT(refusal([](auto& options) { options.memnode_bytes = 1; }), HasSubstr("memory node's size"));
   EXPECT_THAT(refusal([](auto& options) { options.link_delay_ns = ~u64{0}; }), HasSubstr("timeout"));
@@ -196,15 +197,6 @@ TEST(Library, ThreadsThatBlockEverySignalAndSignalHandlersCanFault) {
   setitimer(ITIMER_REAL, &often, nullptr);
 }
 
-TEST(Library, ASystemCallOnAnAbsentPageFailsRatherThanReadZeros) {
-  const Region region;
-  region.fill(1);
-  std::array<int, 2> ends{};
-  ASSERT_EQ(pipe(ends.data()), 0);
-  EXPECT_EQ(write(ends[1], region.start, 8), -1);
-  EXPECT_EQ(errno, EFAULT);
-}
-
 // Each of these opens its pager inside the child that GoogleTest forks.
 TEST(LibraryDeathTest, ItNeedsNoPrivilege) {
   const auto as_nobody = [] {
@@ -216,39 +208,17 @@ TEST(LibraryDeathTest, ItNeedsNoPrivilege) {
   EXPECT_EXIT(as_nobody(), ExitedWithCode(0), "");
 }
 
-TEST(LibraryDeathTest, AChildOfForkStopsRatherThanReadZerosAndItsParentCarriesOn) {
+TEST(LibraryDeathTest, AChildOfForkMayOpenAPagerOfItsOwn) {
   GTEST_FLAG_SET(death_test_style, "fast");
   const Region region;
   region.fill(1);
-  EXPECT_EXIT(region.holds(1), ExitedWithCode(FARSEAL_EXIT_STOPPED), "farseal: .*child of fork");
   const auto with_its_own = [&] {
     const Region own;
     own.fill(2);
-    _exit(own.holds(2) && farseal_map(region.pager, 1) == nullptr ? 0 : 1);
+    _exit(own.holds(2) && region.holds(1) && farseal_map(region.pager, 1) == nullptr ? 0 : 1);
   };
   EXPECT_EXIT(with_its_own(), ExitedWithCode(0), "");
   EXPECT_TRUE(region.holds(1));
-}
-
-TEST(LibraryDeathTest, ClosingEveryDescriptorStopsRatherThanReadZeros) {
-  const auto close_all = [] {
-    const Region region;
-    region.fill(1);
-    close_range(3, ~0U, 0);
-    _exit(region.word(0) == 0 ? 1 : 2);
-  };
-  EXPECT_EXIT(close_all(), ExitedWithCode(FARSEAL_EXIT_STOPPED), "farseal: cannot .*Bad file descriptor");
-}
-
-TEST(LibraryDeathTest, APageDroppedByTheProgramIsReported) {
-  const auto drop_then = [](bool touch_it) {
-    const Region region;
-    region.word(0) = 1;
-    madvise(region.start, page_bytes, MADV_DONTNEED);
-    for (size_t page = touch_it ? 0 : 1; page < Region::pages; ++page) region.word(page) = 1;
-  };
-  EXPECT_EXIT(drop_then(true), ExitedWithCode(FARSEAL_EXIT_STOPPED), "behind the pager's back");
-  EXPECT_EXIT(drop_then(false), ExitedWithCode(FARSEAL_EXIT_STOPPED), "behind the pager's back");
 }
 
 TEST(LibraryDeathTest, OtherBusErrorsStayThePrograms) {

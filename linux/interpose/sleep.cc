@@ -5,7 +5,7 @@
 #include <ctime>
 
 #include "farseal.h"
-#include "linux/next_definition.h"
+#include "linux/interpose/next_definition.h"
 #include "linux/thread_state.h"
 #include "posix/clock.h"
 

@@ -1,0 +1,236 @@
+#include "linux/fault_thread.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <mutex>
+
+#include "linux/region_map.h"
+#include "posix/clock.h"
+#include "posix/error.h"
+
+namespace farseal::linux_host {
+namespace {
+
+using dilos::PageState;
+using posix::raw_syscall;
+using Change = FaultMessages::Change;
+
+constexpr u64 spin_ns = 100'000;  // staying awake saves one of a fault's two wake-ups
+constexpr u64 turns_per_yield = 64;
+constexpr u64 longest_hold_ns = 1'000'000'000;
+constexpr u64 pages_ahead_per_fetch = 4;  // which keeps the window to a quarter of local memory
+
+}  // namespace
+
+FaultThread::FaultThread(dilos::Pager& pager, ProcessHost& host, Watcher& watcher, Origin* origin)
+    : pager_(pager),
+      host_(host),
+      watcher_(watcher),
+      origin_(origin),
+      most_fetches_(pager.concurrent_fault_limit(1)),
+      nudges_(posix::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")),
+      epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
+  // The eventfd is never read, so only its edges count.
+  for (const auto& [descriptor, events] : {std::pair<int, u32>{watcher.messaging()->descriptor(), EPOLLIN},
+                                           {nudges_.get(), EPOLLIN | EPOLLET}}) {
+    epoll_event event{events, {}};
+    posix::checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
+  }
+  thread_ = posix::start_quiet_thread("farseal-faults", [this] { run(); });
+}
+
+FaultThread::~FaultThread() {
+  is_closing_ = true;
+  nudge();
+  thread_.join();
+}
+
+void FaultThread::lock() {
+  lock_.lock();
+  if (watcher_.messages() != nullptr) follow_changes();
+}
+
+void FaultThread::unlock() {
+  const bool has_read =
+      watcher_.messages() != nullptr && !(messages().faults().empty() && messages().changes().empty());
+  lock_.unlock();
+  if (has_read) nudge();
+}
+
+void FaultThread::nudge() const {
+  if (eventfd_write(nudges_.get(), 1) != 0)
+    stop_program("wake the fault thread (did the program close Farseal's descriptors?)", -errno);
+}
+
+void FaultThread::run() {
+  cpu_set_t cores;
+  const bool may_spin = sched_getaffinity(0, sizeof(cores), &cores) != 0 || CPU_COUNT(&cores) > 1;
+  u64 worked_ns = 0;
+  for (u64 turns = 0; !is_closing_; ++turns) {
+    if (take_turn()) {
+      worked_ns = posix::monotonic_ns();
+      if (turns % turns_per_yield == 0) raw_syscall(SYS_sched_yield);
+    } else if (may_spin && posix::monotonic_ns() - worked_ns < spin_ns) {
+      raw_syscall(SYS_sched_yield);
+    } else {
+      sleep();
+    }
+  }
+}
+
+void FaultThread::sleep() {
+  epoll_event event{};
+  const i64 result = raw_syscall(SYS_epoll_wait, epoll_.get(), &event, 1, -1);
+  if (result < 0 && result != -EINTR)
+    stop_program("wait for page faults (did the program close Farseal's descriptors?)", result);
+}
+
+// False if there was nothing to do.
+bool FaultThread::take_turn() {
+  const std::lock_guard held(lock_);
+  if (watcher_.messages() == nullptr) return false;
+  const bool has_read = messages().read();
+  if (!holds_.empty())
+    release_holds([now = posix::monotonic_ns()](const Hold& hold) { return now > hold.until_ns; });
+  while (follow_changes(), fetches_.size() < std::min(most_fetches_, messages().faults().size()))
+    admit_next();
+
+  if (fetches_.empty()) {
+    // Pinned pages can keep the pager from ever being tidy.
+    const u64 batches = pager_.counters().reclaim_batches.get();
+    const bool is_untidy = pager_.tidy();
+    const bool is_stuck = host_.is_stuck() && pager_.counters().reclaim_batches.get() != batches;
+    if (is_stuck) pager_.settle();
+    return has_read || (is_untidy && !is_stuck) || !messages().faults().empty() ||
+           !messages().changes().empty();
+  }
+  pager_.poll(0);
+  for (size_t index = 0; follow_changes(), index < fetches_.size();) {
+    if (pager_.advance(fetches_[index])) {
+      finish(index);
+    } else {
+      ++index;
+    }
+  }
+  return true;
+}
+
+void FaultThread::settle() {
+  // Linux refuses this call for as long as a change waits to be read.
+  while (watcher_.userfault().set_writable(watcher_.scratch(), true).error == -EAGAIN) {
+    if (!messages().read()) raw_syscall(SYS_sched_yield);
+  }
+  pager_.settle();
+  follow_changes();
+}
+
+void FaultThread::follow_changes() {
+  while (!messages().changes().empty()) {
+    // While a change is listed, the host installs nothing there.
+    pager_.settle();
+    const Change change = messages().changes().front();
+    const PageRange range = change.range;
+    if (change.kind == Change::Kind::unmapped) {
+      pager_.discard(range.first, range.pages());
+      remove_far_pages(range, &watcher_);
+    } else {
+      if (origin_ != nullptr) origin_->note_emptied(range);
+      pager_.for_each_used(range.first, range.pages(), [this](PageNumber page, PageState state) {
+        is_resident(state) ? host_.doubt(page) : pager_.discard(page, 1);
+      });
+    }
+    messages().changes().pop_front();
+    fetches_.clear();  // their requests start again
+  }
+}
+
+bool FaultThread::is_ours(PageNumber page) const {
+  const std::optional<FarRange> far = find_far_range(PageRange::one(page));
+  return far && far->watcher == &watcher_;
+}
+
+void FaultThread::admit_next() {
+  const Request request = messages().faults()[fetches_.size()];
+  if (!is_ours(request.page)) {
+    messages().faults().erase(messages().faults().begin() + std::ssize(fetches_));
+    return answer_stranger(request);
+  }
+  if (request.is_missing && !is_resident(pager_.state_of(request.page))) protect_if_lost(request);
+  dilos::Fault& fault = fetches_.emplace_back(dilos::Fault{
+      .page = request.page, .writing = request.writing, .prefetcher = &prefetcher_of(request.thread)});
+  if (pager_.begin(fault) || pager_.advance(fault)) finish(fetches_.size() - 1);
+}
+
+// The page has been unmapped since, or mlockall() is filling the scratch pages, or mremap() has grown a
+// region.
+void FaultThread::answer_stranger(const Request& request) {
+  const PageRange page = PageRange::one(request.page);
+  if (!find_far_range(page)) watcher_.userfault().install(page, zero_page.data(), true);
+  watcher_.userfault().wake(page);
+}
+
+void FaultThread::finish(size_t index) {
+  const auto offset = static_cast<ptrdiff_t>(index);
+  const Request request = messages().faults()[index];
+  const dilos::Fault fault = fetches_[index];
+  messages().faults().erase(messages().faults().begin() + offset);
+  fetches_.erase(fetches_.begin() + offset);
+
+  if (fault.was_resident)
+    request.is_missing ? host_.replace_if_missing(request.page) : host_.allow_writes(request.page);
+  resolve_ahead(request);
+  if (const i64 error = watcher_.userfault().wake(PageRange::one(request.page)))
+    stop_program("wake a faulting thread", error);
+}
+
+// A fault costs the thread two wake-ups. So one that goes through new or clean pages in order is given those
+// ahead of it, twice as many each time.
+void FaultThread::resolve_ahead(const Request& request) {
+  Stream& stream = history_of(request.thread).streams[request.writing ? 1 : 0];
+  stream.window =
+      request.page == stream.next ? std::min(2 * stream.window, pages_ahead_per_fetch * most_fetches_) : 1;
+  stream.next = request.page + 1;
+  const std::optional<FarRange> far =
+      stream.window > 1 ? find_far_range(PageRange::one(request.page)) : std::nullopt;
+  if (!far) return;
+  const PageNumber end = std::min(request.page + stream.window, far->pages.end);
+  HeldPages& held = watcher_.held_pages();
+  held.hold(request.page);
+  while (stream.next < end && messages().changes().empty() &&
+         pager_.resolve_ahead(stream.next, request.writing))
+    ++stream.next;
+  held.release(request.page);
+}
+
+// A woken thread may wait so long for a core that others' faults evict its page first. The second time, the
+// page stays until the thread has moved on.
+void FaultThread::protect_if_lost(const Request& request) {
+  if (!history_of(request.thread).misses.is_repeat(request.page))
+    return release_holds([&](const Hold& hold) { return hold.thread == request.thread; });
+  if (holds_.size() == pages_ahead_per_fetch * most_fetches_) return;
+  watcher_.held_pages().hold(request.page);
+  holds_.push_back({request.page, request.thread, posix::monotonic_ns() + longest_hold_ns});
+}
+
+template <typename Test>
+void FaultThread::release_holds(Test is_over) {
+  std::erase_if(holds_, [&](const Hold& hold) {
+    if (!is_over(hold)) return false;
+    watcher_.held_pages().release(hold.page);
+    return true;
+  });
+}
+
+void FaultThread::evict_all() {
+  release_holds([](const Hold& /*hold*/) { return true; });
+  pager_.evict_all();
+}
+
+FaultThread::History& FaultThread::history_of(pid_t thread) {
+  History& history = histories_[thread % histories_.size()];
+  if (history.thread != thread) (history = {}).thread = thread;
+  return history;
+}
+
+}  // namespace farseal::linux_host

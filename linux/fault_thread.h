@@ -1,0 +1,83 @@
+// The thread that serves one pager's faults when they arrive as messages, in the order of their coming. It
+// also follows the program's madvise() and munmap().
+#pragma once
+
+#include "dilos/recent_misses.h"
+#include "linux/process_host.h"
+#include "linux/turn_lock.h"
+
+namespace farseal::linux_host {
+
+class FaultThread {
+ public:
+  // Throws.
+  FaultThread(dilos::Pager& pager, ProcessHost& host, Watcher& watcher, Origin* origin);
+  ~FaultThread();
+
+  // Another thread has the pager and its host to itself between these two, with its signals blocked.
+  void lock();
+  void unlock();
+
+  // These need the lock. The first waits for every transfer, and follows every change so far.
+  void settle();
+  void evict_all();
+  dilos::Prefetcher& prefetcher_of(pid_t thread) { return history_of(thread).prefetcher; }
+
+ private:
+  using Request = FaultMessages::Fault;
+
+  struct Stream {
+    PageNumber next = 0;
+    u64 window = 0;
+  };
+
+  struct History {
+    pid_t thread = 0;
+    dilos::Prefetcher prefetcher;
+    dilos::RecentMisses misses;
+    std::array<Stream, 2> streams;  // of reads, and of writes
+  };
+
+  // A page that its thread has lost once already.
+  struct Hold {
+    PageNumber page;
+    pid_t thread;
+    u64 until_ns;
+  };
+
+  void run();
+  bool take_turn();
+  void sleep();
+  void nudge() const;
+
+  void follow_changes();
+  void admit_next();
+  void answer_stranger(const Request& request);
+  void finish(size_t index);
+  void resolve_ahead(const Request& request);
+  void protect_if_lost(const Request& request);
+  template <typename Test>
+  void release_holds(Test is_over);
+  History& history_of(pid_t thread);
+
+  FaultMessages& messages() { return *watcher_.messages(); }
+  bool is_ours(PageNumber page) const;
+
+  dilos::Pager& pager_;
+  ProcessHost& host_;
+  Watcher& watcher_;
+  Origin* origin_;
+  size_t most_fetches_;
+  posix::Descriptor nudges_;
+  posix::Descriptor epoll_;
+  std::atomic<bool> is_closing_{false};
+
+  TurnLock lock_;
+  OwnHeap heap_;
+  std::pmr::vector<Hold> holds_{heap_.get()};
+  std::pmr::vector<dilos::Fault> fetches_{heap_.get()};  // one for each of the first faults in messages()
+  std::array<History, 127> histories_;
+  std::thread thread_;
+};
+
+}  // namespace farseal::linux_host

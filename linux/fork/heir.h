@@ -1,0 +1,39 @@
+// The regions of one of the parent's pagers, in a child of fork(). Linux has given the child the pages that
+// were resident. A pager of the child's own, with the parent's options, serves the rest from its origin. It
+// is opened at the first fault, since most children call exec() or never touch far memory.
+#pragma once
+
+#include <atomic>
+
+#include "linux/fork/origin.h"
+#include "linux/options.h"
+#include "linux/region_map.h"
+
+namespace farseal::linux_host {
+
+class Runtime;
+
+// The parent makes it before the fork, and the child keeps it for life.
+class Heir {
+ public:
+  Heir(Runtime& parents, posix::Descriptor socket);
+
+  // In the child. Stops the program if it fails.
+  void take_over();
+  // Opens the pager now, if no fault has done so.
+  Runtime& runtime();
+
+  const Origin& origin() const { return origin_; }
+
+ private:
+  void open_when_needed();
+
+  KeptOptions options_;
+  Origin origin_;
+  std::vector<FarRange> ranges_;
+  Watcher* watcher_ = nullptr;
+  std::atomic<Runtime*> runtime_{nullptr};
+  std::atomic<u32> is_open_{0};
+};
+
+}  // namespace farseal::linux_host

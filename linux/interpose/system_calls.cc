@@ -1,0 +1,118 @@
+// Calls that empty or unmap far pages, for a pager whose faults always arrive as signals: Linux tells such a
+// pager nothing. And syscall(), by which a program also sleeps on a futex of its own.
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <cstdarg>
+
+#include "farseal.h"
+#include "linux/interpose/holding.h"
+#include "posix/threads.h"
+
+namespace {
+
+using namespace farseal;
+using namespace linux_host;
+
+using Arguments = std::array<u64, 6>;
+
+constexpr u64 advice_dontneed_locked = 24;
+constexpr u64 advice_guard_install = 102;
+
+// Calls visit(far) for the parts of the bytes whose pager must be told.
+template <typename Visit>
+void for_each_untold(u64 address, u64 bytes, Visit visit) {
+  if (address % page_bytes != 0) return;  // Linux will refuse the call
+  for_each_far_range(PageRange::of(address, bytes), [&](const FarRange& far) {
+    if (far.watcher == nullptr || far.watcher->mode() != FaultMode::signal) return;
+    const posix::SignalsBlocked quiet;  // a handler that faulted would wait for locks that this thread holds
+    visit(far);
+  });
+}
+
+void empty(const FarRange& far) { far.watcher->pager->discard(far.pages.first, far.pages.pages()); }
+
+void give_up(const FarRange& far) {
+  empty(far);
+  remove_far_pages(far.pages, far.watcher);
+  far.watcher->userfault().unwatch(far.pages);
+}
+
+// -errno if the call is refused.
+i64 before_madvise(u64 address, u64 bytes, u64 advice) {
+  // The pager is told of neither, and a child's or a guard's absent pages would keep their bytes.
+  if (advice == MADV_WIPEONFORK || advice == advice_guard_install)
+    return find_far_range(PageRange::of(address, bytes)) ? -EINVAL : 0;
+  if (advice == MADV_DONTNEED || advice == MADV_FREE || advice == advice_dontneed_locked)
+    for_each_untold(address, bytes, empty);
+  return 0;
+}
+
+long call(long number, const Arguments& arguments) {
+  const auto [a, b, c, d, e, f] = arguments;
+  i64 result = 0;
+  std::optional<Holding> holding;
+  if (number == SYS_madvise) {
+    result = before_madvise(a, b, static_cast<u32>(c));
+  } else if (number == SYS_munmap ||
+             (number == SYS_mmap && (d & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED)) {
+    for_each_untold(a, b, give_up);
+  } else if (number == SYS_mremap) {
+    if (find_far_range(PageRange::of(a, b))) result = -EINVAL;
+    if (result == 0 && (d & MREMAP_FIXED) != 0) for_each_untold(e, c, give_up);
+  } else if (const auto operation = static_cast<u32>(b) & ~FUTEX_CLOCK_REALTIME;
+             number == SYS_futex && operation != FUTEX_WAKE_PRIVATE) {
+    holding.emplace(reinterpret_cast<u32*>(a),
+                    operation != FUTEX_WAIT_PRIVATE && operation != FUTEX_WAIT_BITSET_PRIVATE);
+  }
+  // Not by the C library, whose look-up may allocate: an allocator calls these while it starts.
+  if (result == 0) result = posix::raw_syscall(number, a, b, c, d, e, f);
+  if (result >= 0 || result < -4095) return result;
+  errno = static_cast<int>(-result);
+  return -1;
+}
+
+template <typename... Values>
+long call_with(long number, Values... values) {
+  return call(number, {(u64)values...});  // the C cast takes pointers and integers alike
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved
+extern "C" {
+
+FARSEAL_API int madvise(void* start, size_t bytes, int advice) noexcept {
+  return static_cast<int>(call_with(SYS_madvise, start, bytes, advice));
+}
+
+FARSEAL_API int munmap(void* start, size_t bytes) noexcept {
+  return static_cast<int>(call_with(SYS_munmap, start, bytes));
+}
+
+FARSEAL_API void* mmap(void* start, size_t bytes, int protection, int flags, int file,
+                       off_t offset) noexcept {
+  return reinterpret_cast<void*>(call_with(SYS_mmap, start, bytes, protection, flags, file, offset));
+}
+[[gnu::alias("mmap")]] FARSEAL_API void* mmap64(void*, size_t, int, int, int, off_t) noexcept;
+
+FARSEAL_API void* mremap(void* start, size_t bytes, size_t new_bytes, int flags, ...) noexcept {
+  va_list rest;
+  va_start(rest, flags);
+  void* new_start = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(rest, void*) : nullptr;
+  va_end(rest);
+  return reinterpret_cast<void*>(call_with(SYS_mremap, start, bytes, new_bytes, flags, new_start));
+}
+
+FARSEAL_API long syscall(long number, ...) noexcept {
+  Arguments arguments{};
+  va_list rest;
+  va_start(rest, number);
+  for (u64& argument : arguments) argument = va_arg(rest, u64);
+  va_end(rest);
+  return call(number, arguments);
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

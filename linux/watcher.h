@@ -1,0 +1,59 @@
+// The userfaultfds over one pager's regions, and the way in which their faults arrive just now.
+#pragma once
+
+#include <optional>
+
+#include "dilos/pager.h"
+#include "linux/fault_messages.h"
+#include "linux/held_pages.h"
+#include "posix/mapping.h"
+
+namespace farseal::linux_host {
+
+// docs/library.md compares these.
+enum class FaultMode : u8 {
+  signal,        // on the faulting thread
+  signal_first,  // the same, until the program does something that needs the next
+  thread,        // on a thread of Farseal's
+};
+
+class Watcher {
+ public:
+  // Throws.
+  explicit Watcher(FaultMode mode);
+  ~Watcher();
+
+  FaultMode mode() const { return mode_; }
+  Userfault& userfault() { return mode_ == FaultMode::thread ? *messaging_ : *signalling_; }
+  // Null unless faults arrive as messages.
+  FaultMessages* messages() { return mode_ == FaultMode::thread ? &*messages_ : nullptr; }
+  // Null if faults will never arrive as messages.
+  const Userfault* messaging() const { return messaging_ ? &*messaging_ : nullptr; }
+  bool serves_system_calls() const { return mode_ == FaultMode::thread && messaging_->serves_system_calls(); }
+
+  // Watched pages that eviction moves its victims to.
+  PageRange scratch() const { return PageRange::of(scratch_.data(), scratch_.size()); }
+  void empty_scratch();
+
+  // Ends `signal_first`. No other thread may run in the program. Safe in a signal handler.
+  void turn_to_messages();
+
+  Keeper& keeper() { return keeper_; }
+  HeldPages& held_pages() { return held_pages_; }
+
+  dilos::Pager* pager = nullptr;  // set before a fault can arrive as a signal
+
+ private:
+  FaultMode mode_;
+  std::optional<Userfault> signalling_;
+  std::optional<Userfault> messaging_;
+  Keeper keeper_;
+  std::optional<FaultMessages> messages_;
+  posix::Mapping scratch_;
+  HeldPages held_pages_;
+};
+
+// Address space that is not yet accessible, or mlockall(MCL_FUTURE) would have filled it. Throws.
+posix::Mapping reserve_unlocked(size_t bytes);
+
+}  // namespace farseal::linux_host

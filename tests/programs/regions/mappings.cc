@@ -1,0 +1,149 @@
+// madvise(), mmap() and their kin on a far region.
+#include <liburing.h>
+
+#include <atomic>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "tests/programs/regions/region.h"
+
+namespace {
+
+constexpr size_t last = Region::pages - 1;
+
+// Empties absent, clean and dirty pages.
+template <typename Empty>
+void check_emptying(Empty empty) {
+  const Region region;
+  region.fill(1);
+  CHECK(region.holds(1, 10, 20));
+  region.fill(1, 20, 30);
+  CHECK(empty(region.at(5), 35 * page));
+  CHECK(region.is_zero(5, 15));
+  region.fill(2, 25, 27);
+  region.churn();
+  CHECK(region.holds(1, 0, 5) && region.is_zero(5, 25) && region.holds(2, 25, 27) && region.is_zero(27, 40) &&
+        region.holds(1, 40));
+  CHECK(empty(region.start, Region::bytes) && region.is_zero(0, Region::pages));
+}
+
+SCENARIO(emptying) {
+  check_emptying([](char* start, size_t bytes) { return madvise(start, bytes, MADV_DONTNEED) == 0; });
+}
+
+SCENARIO(unsignalled_emptying_by_a_raw_call) {
+  check_emptying(
+      [](char* start, size_t bytes) { return raw_syscall(SYS_madvise, start, bytes, MADV_DONTNEED) == 0; });
+}
+
+SCENARIO(unsignalled_emptying_by_io_uring) {
+  io_uring ring{};
+  if (io_uring_queue_init(1, &ring, 0) != 0) return void(std::puts("skip: io_uring is not allowed here"));
+  check_emptying([&](char* start, size_t bytes) {
+    io_uring_prep_madvise(io_uring_get_sqe(&ring), start, static_cast<off_t>(bytes), MADV_DONTNEED);
+    io_uring_cqe* answer = nullptr;
+    const bool done =
+        io_uring_submit(&ring) == 1 && io_uring_wait_cqe(&ring, &answer) == 0 && answer->res == 0;
+    io_uring_cqe_seen(&ring, answer);
+    return done;
+  });
+}
+
+// Each thread has pages of its own. What it writes after MADV_FREE stays, and MADV_DONTNEED gives zeros.
+SCENARIO(emptying_beside_other_threads_faults) {
+  const Region region;
+  constexpr size_t share = Region::pages / 3;
+  std::vector<std::jthread> threads;
+  for (size_t own = 0; own < 3 * share; own += share) {
+    threads.emplace_back([&region, own] {
+      std::mt19937 random(own);
+      std::vector<uint64_t> expected(share);
+      for (uint64_t step = 1; step < 600; ++step) {
+        const size_t first = random() % (share - 4);
+        for (size_t index = first; index < first + 4; ++index) {
+          CHECK(region.word(own + index) == expected[index]);
+          region.word(own + index) = expected[index] = step;
+        }
+        if (step % 3 == 0) continue;
+        CHECK(madvise(region.at(own + first), 3 * page, step % 3 == 1 ? MADV_DONTNEED : MADV_FREE) == 0);
+        for (size_t index = first; index < first + 3; ++index) {
+          expected[index] = step % 3 == 1 ? 0 : step + 1;
+          if (step % 3 == 2) region.word(own + index) = step + 1;
+        }
+      }
+    });
+  }
+}
+
+SCENARIO(mapping_over) {
+  char* own = nullptr;
+  {
+    const Region region;
+    region.fill(1);
+    CHECK(region.holds(1, 8, 9));
+    for (const size_t index : {size_t{0}, size_t{8}, last}) {  // absent, clean and dirty
+      CHECK(mmap(region.at(index), page, read_write, anonymous | MAP_FIXED, -1, 0) == region.at(index));
+      CHECK(std::exchange(region.word(index), 77) == 0);
+    }
+    CHECK(munmap(region.at(30), 2 * page) == 0);
+    region.churn();
+    CHECK(region.word(0) == 77 && region.word(8) == 77 && region.word(last) == 77);
+    CHECK(region.holds(1, 1, 8) && region.holds(1, 9, 30) && region.holds(1, 32, last));
+    own = region.at(8);
+  }
+  CHECK(*own == 77);  // it is not the region's to unmap
+}
+
+SCENARIO(protecting_and_locking) {
+  const Region region;
+  region.fill(1);
+  region.fill(2, 0, 40);
+  CHECK(mlock(region.at(36), 4 * page) == 0);
+  CHECK(mprotect(region.start, 16 * page, PROT_READ) == 0 &&
+        mprotect(region.at(16), 8 * page, PROT_NONE) == 0);
+  for (int round = 0; region.is_resident(0); ++round) CHECK((region.churn(), round < 1000));
+  CHECK(region.is_resident(36));
+  CHECK(mprotect(region.start, 24 * page, read_write) == 0 && munlock(region.at(36), 4 * page) == 0);
+  for (int round = 0; region.is_resident(36); ++round) CHECK((region.churn(), round < 1000));
+  CHECK(region.holds(2, 0, 40) && region.holds(1, 40));
+}
+
+SCENARIO(calls_that_are_refused) {
+  const Region region;
+  region.fill(1);
+  CHECK(mremap(region.start, Region::bytes, 2 * Region::bytes, MREMAP_MAYMOVE) == MAP_FAILED &&
+        errno == EINVAL);
+  CHECK(madvise(region.start, page, MADV_WIPEONFORK) == -1 && errno == EINVAL);
+  CHECK(region.holds(1));
+}
+
+SCENARIO(stopped_by_a_raw_move) {
+  const Region region;
+  region.fill(1);
+  void* place = mmap(nullptr, Region::bytes, PROT_NONE, anonymous, -1, 0);
+  raw_syscall(SYS_mremap, region.start, Region::bytes, Region::bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place);
+  CHECK(*static_cast<volatile uint64_t*>(place) == 1);
+}
+
+SCENARIO(stopped_by_a_raw_drop) {
+  const Region region;
+  region.word(0) = 1;
+  raw_syscall(SYS_madvise, region.start, page, MADV_DONTNEED);
+  region.churn();
+}
+
+SCENARIO(stopped_by_locking_too_much) {
+  const Region region;
+  mlock(region.start, 2 * Region::local_pages * page);
+}
+
+SCENARIO(stopped_by_closing_every_descriptor) {
+  const Region region;
+  region.fill(1);
+  close_range(3, ~0U, 0);
+  for (int reused = 0; reused < 20; ++reused) dup(STDIN_FILENO);
+  CHECK(region.holds(1));
+}
+
+}  // namespace

@@ -1,0 +1,136 @@
+// System calls that read and write far memory, and those that pin it.
+#include <fcntl.h>
+#include <liburing.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include <array>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "tests/programs/regions/region.h"
+
+namespace {
+
+constexpr auto all_bytes = static_cast<ssize_t>(Region::bytes);
+
+SCENARIO(files) {
+  const Region region;
+  const int file = memfd_create("file", 0);
+  const std::array parts{iovec{region.start, 3}, iovec{}, iovec{region.start + 3, Region::bytes - 3}};
+  const auto round_trip = [&](uint64_t salt, auto out, auto in) {
+    region.fill(salt);
+    CHECK(lseek(file, 0, SEEK_SET) == 0 && out() == all_bytes);
+    region.fill(0);
+    CHECK(lseek(file, 0, SEEK_SET) == 0 && in() == all_bytes && region.holds(salt));
+  };
+  round_trip(
+      1, [&] { return write(file, region.start, Region::bytes); },
+      [&] { return pread(file, region.start, Region::bytes, 0); });
+  round_trip(
+      2, [&] { return pwritev(file, parts.data(), 3, 0); }, [&] { return readv(file, parts.data(), 3); });
+  FILE* stream = fdopen(file, "r+");
+  region.fill(3);
+  rewind(stream);
+  CHECK(fwrite(region.start, page, Region::pages, stream) == Region::pages);
+  region.fill(0);
+  rewind(stream);
+  CHECK(fread(region.start, page, Region::pages, stream) == Region::pages && region.holds(3));
+
+  // A short read leaves the rest alone.
+  region.fill(4);
+  CHECK(pread(file, region.start, Region::bytes, all_bytes - 8) == 8 && region.word(0) == 0 &&
+        region.holds(4, 1));
+  CHECK(getrandom(region.start, 8, 0) == 8 && region.word(0) != 0);
+  CHECK(read(-1, region.start, 8) == -1 && errno == EBADF);
+}
+
+SCENARIO(sockets) {
+  const Region region;
+  region.fill(1);
+  std::array<int, 2> ends{};
+  CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0);
+  CHECK(send(ends[0], region.at(1), 2 * page, 0) == 2 * page && send(ends[0], region.at(7), 8, 0) == 8);
+  iovec part{region.at(20), 8};
+  msghdr message{nullptr, 0, &part, 1, nullptr, 0, 0};
+  CHECK(recvmsg(ends[1], &message, MSG_TRUNC) == 2 * page && (message.msg_flags & MSG_TRUNC) != 0);
+  CHECK(region.word(20) == 2 && region.word(21) == 22);
+  CHECK(recv(ends[1], region.start, Region::bytes, 0) == 8 && region.word(0) == 8);
+
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  region.fill(1);
+  constexpr ssize_t half = all_bytes / 2;
+  std::thread sender([&] { CHECK(send(ends[0], region.start, half, 0) == half); });
+  CHECK(recv(ends[1], region.start + half, half, MSG_WAITALL) == half);
+  sender.join();
+  CHECK(region.holds(1 - Region::pages / 2, Region::pages / 2));
+}
+
+SCENARIO(privileged_calls_that_pass_the_c_library_by) {
+  const Region region;
+  region.fill(1);
+  std::strcpy(region.at(3), "/dev/null");
+  region.churn();
+  auto* status = reinterpret_cast<struct stat*>(region.at(9));
+  CHECK(stat(region.at(3), status) == 0 && S_ISCHR(status->st_mode));
+  const int file = memfd_create("file", 0);
+  region.fill(2);
+  CHECK(raw_syscall(SYS_write, file, region.start, Region::bytes) == all_bytes);
+  region.fill(3);
+  CHECK(raw_syscall(SYS_pread64, file, region.start, Region::bytes, 0) == all_bytes && region.holds(2));
+}
+
+SCENARIO(registered_buffer) {
+  io_uring ring{};
+  if (io_uring_queue_init(1, &ring, 0) != 0) return void(std::puts("skip: io_uring is not allowed here"));
+  const Region region;
+  constexpr size_t pinned = 16;
+  region.fill(1, 0, pinned);
+  const iovec buffer{region.start, pinned * page};
+  CHECK(io_uring_register_buffers(&ring, &buffer, 1) == 0);
+  const int file = memfd_create("file", 0);
+  for (uint64_t salt = 2; salt < 5; ++salt) {
+    region.fill(salt, pinned);
+    CHECK(pwrite(file, region.at(pinned), buffer.iov_len, 0) == pinned * page);
+    io_uring_prep_read_fixed(io_uring_get_sqe(&ring), file, region.start, buffer.iov_len, 0, 0);
+    io_uring_cqe* answer = nullptr;
+    CHECK(io_uring_submit(&ring) == 1 && io_uring_wait_cqe(&ring, &answer) == 0 &&
+          answer->res == pinned * page);
+    io_uring_cqe_seen(&ring, answer);
+    CHECK(region.holds(salt + pinned, 0, pinned));
+  }
+  CHECK(io_uring_unregister_buffers(&ring) == 0);
+  for (int round = 0; region.is_resident(0); ++round) CHECK((region.churn(), round < 1000));
+  CHECK(region.holds(4 + pinned, 0, pinned) &&
+        region.counter("peak_local_bytes") <= Region::local_pages * page);
+}
+
+// The pages are in the device's hands while another thread's faults evict all that they can.
+SCENARIO(direct_reads) {
+  constexpr size_t count = 32;
+  const int file = open("direct", O_RDWR | O_CREAT | O_DIRECT, 0600);
+  if (file < 0) return void(std::puts("skip: this folder has no O_DIRECT"));
+  const Region region;
+  region.fill(1);
+  for (size_t first = 0; first < 8 * count; first += count)
+    CHECK(write(file, region.at(first), count * page) == count * page);
+  std::atomic<bool> done{false};
+  std::thread evictor([&] {
+    while (!done) region.churn();
+  });
+  for (size_t round = 0, served = 0; served < 60; ++round) {
+    const size_t from = round % 8 * count;
+    region.fill(0, 0, count);
+    const auto got = raw_syscall(SYS_pread64, file, region.start, count * page, from * page);
+    CHECK(got > 0 || got == -EFAULT);  // without privilege, if a page has left again already
+    CHECK(region.holds(from + 1, 0, std::max<ssize_t>(got, 0) / page));
+    served += got > 0 ? 1 : 0;
+  }
+  done = true;
+  evictor.join();
+}
+
+}  // namespace

@@ -1,0 +1,77 @@
+"""A library's far region is ordinary memory, however its faults are served."""
+
+import os
+import subprocess
+import tempfile
+
+import pytest
+
+from helpers import STOPPED
+from regions import CASES, PROGRAM
+from running import needs_privilege
+
+OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
+EVICTING = ("registered_buffer", "direct_reads", "emptying", "mapping_over", "protecting", "unsignalled_child")
+
+
+def run(words, environment=None):
+    # pytest's own folders are closed to `nobody`.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        return subprocess.run(
+            [PROGRAM, *words],
+            cwd=folder,
+            env={**os.environ, **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=20,
+        )
+
+
+def passes(words, environment=None):
+    result = run(words, environment)
+    if result.stdout.startswith("skip: "):
+        pytest.skip(result.stdout.splitlines()[0].removeprefix("skip: "))
+    assert (result.returncode, result.stdout, result.stderr) == (0, "passed\n", "")
+
+
+def parameters(cases):
+    return [
+        pytest.param(case, id="-".join(case), marks=[needs_privilege] * case[0].startswith("privileged_"))
+        for case in cases
+    ]
+
+
+@pytest.mark.parametrize("case", parameters(CASES))
+def test_scenario(case):
+    passes(case)
+
+
+@pytest.mark.parametrize("case", parameters(case for case in CASES if case[0].startswith(EVICTING)))
+def test_scenario_as_before_linux_6_8(case):
+    passes(case, OLD_WAY)
+
+
+def test_a_program_with_one_thread_takes_its_own_faults_until_it_has_two():
+    passes(["alone_takes_its_own_faults", "alone"])
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "cause"),
+    [
+        ("a_raw_move", "alone", "cannot be moved with mremap"),
+        ("a_raw_drop", "signal", "behind the pager's back"),
+        ("closing_every_descriptor", "alone", "Farseal's descriptors"),
+        ("closing_every_descriptor", "threads", "Farseal's descriptors"),
+        ("closing_every_descriptor", "signal", "userfaultfd"),
+        ("a_child_whose_parent_has_closed", "threads", "the parent has since ended, closed its pager"),
+        ("a_child_whose_parent_has_closed", "signal", "did not inherit it"),
+        pytest.param("locking_too_much", "threads", "raise local_bytes", marks=[pytest.mark.long, needs_privilege]),
+    ],
+)
+def test_what_cannot_work_stops_the_program(name, way, cause):
+    result = run([f"stopped_{'in' if 'child' in name else 'by'}_{name}", way])
+    assert (result.returncode, result.stdout) == (STOPPED, "")
+    assert result.stderr.startswith("farseal: ")
+    assert cause in result.stderr
