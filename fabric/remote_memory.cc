@@ -33,7 +33,7 @@ RemoteMemory::Settings checked(const RemoteMemory::Settings& settings) {
 RemoteMemory::RemoteMemory(const Settings& settings)
     : settings_(checked(settings)),
       credential_(settings.credential.empty() ? Credential{} : read_credential(settings.credential)),
-      session_(NodeAddress::parse(settings.node), credential_, settings.timeout_ns),
+      session_(NodeAddress::parse(settings.node), credential_, settings.outage_ns),
       allocator_(session_, {settings.chunk_bytes, 1}, settings.allocation == Allocation::onesided),
       transport_(session_.address().fabric == wire::Fabric::tcp ? make_tcp_transport()
                                                                 : make_verbs_transport({})) {
@@ -48,9 +48,10 @@ RemoteMemory::RemoteMemory(const Settings& settings)
 
 RemoteMemory::~RemoteMemory() {
   stopping_.raise();
+  silence_.stop();
   watcher_.join();
   channel_.reset();
-  session_.leave(deadline());
+  session_.leave(posix::Deadline(settings_.timeout_ns / 2));
 }
 
 void RemoteMemory::connect() {
@@ -70,12 +71,16 @@ void RemoteMemory::disconnect() {
 void RemoteMemory::watch() {
   while (!stopping_.wait(std::min(settings_.timeout_ns / 10, longest_heartbeat_ns))) {
     const std::lock_guard lock(mutex_);
+    try_ns_ = settings_.timeout_ns / 2;
+    silence_.expect_answer();
     try {
       if (!channel_) connect();
       session_.ping(deadline());
+      silence_.note_answer();
       for (const posix::Deadline turn(settling_ns); allocator_.is_in_doubt() && turn.left_ms() != 0;)
         allocator_.settle_some(deadline());
     } catch (const Session::Lost&) {
+      silence_.stop();
       return disconnect();
     } catch (const std::exception&) {
       disconnect();
@@ -84,17 +89,23 @@ void RemoteMemory::watch() {
 }
 
 void RemoteMemory::persist(const std::function<void()>& step) {
-  for (const posix::Deadline patience(settings_.timeout_ns);; std::this_thread::sleep_for(retry_after)) {
+  silence_.expect_answer();
+  const u64 start_ns = posix::monotonic_ns();
+  for (u64 waited_ns = 0;; std::this_thread::sleep_for(retry_after)) {
+    // A short first try soon replaces a dead connection, and longer ones let a slow node answer.
+    try_ns_ = std::max(settings_.timeout_ns / 2, std::min(waited_ns, settings_.outage_ns - waited_ns));
     try {
       if (!channel_) connect();
-      return step();
+      step();
+      return silence_.note_answer();
     } catch (const Session::Lost& error) {
       posix::fail("memory node ", session_.address().url(), " is lost: ", error.what());
     } catch (const std::runtime_error& error) {
       disconnect();
-      if (patience.left_ms() != 0) continue;
+      waited_ns = posix::monotonic_ns() - start_ns;
+      if (waited_ns < settings_.outage_ns) continue;
       posix::fail("memory node ", session_.address().url(), " has been out of reach for ",
-                  settings_.timeout_ns / 1'000'000, " ms: ", error.what());
+                  settings_.outage_ns / 1'000'000, " ms: ", error.what());
     }
   }
 }
@@ -169,13 +180,34 @@ void RemoteMemory::free(u64 block) {
   free_parts(freed);
 }
 
-void RemoteMemory::transfer(std::span<const Access> accesses) {
+void RemoteMemory::check_bounds(std::span<const Access> accesses) {
   const std::lock_guard lock(mutex_);
+  require_within_blocks(accesses);
+}
+
+void RemoteMemory::require_within_blocks(std::span<const Access> accesses) {
   for (const Access& access : accesses) {
     if (const u64 bytes = find(access.block).bytes; !fits_within(access.offset, access.bytes.size(), bytes))
       posix::fail(access.bytes.size(), " bytes at offset ", access.offset, " are not within a block of ",
                   bytes);
   }
+}
+
+void RemoteMemory::transfer_pages(std::span<const PageAccess> pages) {
+  const std::lock_guard lock(mutex_);
+  std::vector<Piece> pieces;
+  pieces.reserve(pages.size());
+  for (const PageAccess& access : pages) {
+    const u64 offset = access.page * page_bytes;
+    pieces.push_back({&find(access.block).parts.at(offset / settings_.chunk_bytes),
+                      {0, !access.writing, access.bytes, page_bytes, {offset % settings_.chunk_bytes, 0}}});
+  }
+  persist([&] { move(pieces); });
+}
+
+void RemoteMemory::transfer(std::span<const Access> accesses) {
+  const std::lock_guard lock(mutex_);
+  require_within_blocks(accesses);
   std::vector<Piece> pieces;
   const auto flush = [&] {
     persist([&] { move(pieces); });
@@ -223,7 +255,7 @@ void RemoteMemory::await_one() {
     if (channel_->fault() != nullptr) posix::fail(channel_->fault());
     if (polls % 16 != 0) continue;
     const u64 waited_ns = posix::monotonic_ns() - start_ns;
-    if (waited_ns > settings_.timeout_ns / 2) posix::fail("no answer");
+    if (waited_ns > try_ns_) posix::fail("no answer");
     pollfd watched{channel_->descriptor(), POLLIN, 0};
     waited_ns < spin_ns ? sched_yield() : ::poll(&watched, 1, 1);
   }

@@ -31,7 +31,8 @@ typedef struct farseal_options {
   uint64_t local_bytes;   /* hard cap on resident far memory; 256 MiB */
   uint64_t memnode_bytes; /* size of the embedded memory node; the machine's RAM. With others, a cap; none */
   uint64_t link_delay_ns; /* added wire delay, for experiments; none */
-  uint64_t timeout_ns;    /* how long a silent memory node is waited for; 5 s */
+  uint64_t timeout_ns;    /* how long a silent memory node is waited for; a minute for a page's or a block's
+                           * last copy, and a quick fail-over where there is another */
   const char* crypto;     /* "auto", "aesni", "vaes", "gcrypt", "rnic" or "none"; "auto" */
   const char* fetch;      /* "busy" or "yield"; "yield" */
   const char* backing;    /* new file to hold the memory node's pool; anonymous memory */
@@ -87,16 +88,17 @@ FARSEAL_API int farseal_counter(farseal_pager* pager, const char* name, uint64_t
 
 /* Blocks of memory on one node, which the program reads and writes by calls. Linux only.
  *
- * The bytes travel and are kept AS THEY ARE: unlike a far region, a block is not sealed or checked. A call
- * that loses its node fails too, and may then have done a part of its work. Any thread may call; calls take
- * turns. */
+ * Blocks are sealed as far regions are. A call fails if the node returns altered, misplaced or stale bytes,
+ * or is lost, and leaves no unverified byte in a buffer. It may have done a first part of its work, which
+ * stays done. Any thread may call; calls take turns. docs/chunks.md has the costs. */
 typedef struct farseal_remote farseal_remote;
 
-/* Uses `memnodes`, which names one node, `credential`, `timeout_ns` and `allocation`. The node gives memory
- * in chunks of `chunk_bytes`: a multiple of 4,096 up to 1 GiB, or 0 for 16 KiB. */
+/* Uses `memnodes`, which names one node, `credential`, `timeout_ns`, `allocation`, `cipher` and `crypto`.
+ * The CPU seals, so "rnic" means "auto"; with "none" the bytes are neither sealed nor checked. The node gives
+ * memory in chunks of `chunk_bytes`: a multiple of 4,096 up to 1 GiB, or 0 for 16 KiB. */
 FARSEAL_API farseal_remote* farseal_remote_open(const farseal_options* options, size_t chunk_bytes);
 
-/* Frees every block. */
+/* Frees every block, and wipes the keys. */
 FARSEAL_API void farseal_remote_close(farseal_remote* remote);
 
 /* Gives the number of a new block, which reads as zeros. It takes whole chunks. */

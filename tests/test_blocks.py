@@ -2,13 +2,20 @@
 
 import contextlib
 import ctypes
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_uint64 as u64
+
+import pytest
 
 from farseal import far
 from farseal.rig import options_of
 from farseal.units import MIB
 from memnodes import SECRET, Node, wait_until
 from relay import Relay
+
+PAGE = 4096
 
 
 class Access(ctypes.Structure):
@@ -25,7 +32,8 @@ class Blocks:
     def __init__(self, url, timeout, **paging):
         self.library = far.library()
         self.library.farseal_remote_open.restype = ctypes.c_void_p
-        options = options_of(far.paging_of(memnodes=url, timeout=int(timeout * 1e9), **paging))
+        options = options_of(far.paging_of(memnodes=url, **paging))
+        options.timeout_ns = int(timeout * 1e9)  # 0 is the library's default
         self.remote = ctypes.c_void_p(self.library.farseal_remote_open(ctypes.byref(options), u64(4096)))
 
     def call(self, name, *arguments):
@@ -37,39 +45,125 @@ class Blocks:
     def holding(self, data, size=None):
         block = u64()
         assert self.call("allocate", u64(size or len(data)), ctypes.byref(block))
-        assert self.call("write", block, u64(0), data, u64(len(data)))
+        assert self.write(block, 0, data)
         return block
+
+    def write(self, block, offset, data):
+        return self.call("write", block, u64(offset), data, u64(len(data)))
 
     def read(self, block, length):
         data = ctypes.create_string_buffer(length)
         return data.raw if self.call("read", block, u64(0), data, u64(length)) else None
 
 
+def traffic(node):
+    return node.metric("tenant_read_bytes_total"), node.metric("tenant_written_bytes_total")
+
+
 @contextlib.contextmanager
-def blocks(size="64M", timeout=5):
+def blocks(size="64M", timeout=5, **paging):
     with (
         Node(size) as node,
         Relay(node.port) as relay,
-        contextlib.closing(Blocks(relay.url, timeout)) as memory,
+        contextlib.closing(Blocks(relay.url, timeout, **paging)) as memory,
     ):
         yield node, relay, memory
 
 
-def test_a_repeated_batch_writes_what_it_was_given():
-    with blocks() as (_, relay, memory):
+@pytest.mark.parametrize("crypto", ["auto", "none"])
+def test_a_repeated_batch_writes_what_it_was_given(crypto):
+    with blocks(crypto=crypto) as (_, relay, memory):
         first, second = memory.holding(bytes(8192)), memory.holding(b"B" * 8192)
 
+        def cut():
+            relay.cut()
+            relay.alter = bytes
+
+        cutter = threading.Timer(0.1, cut)  # once the first page has had time to land
+
         def break_within_the_read(data):
-            if b"BBBB" not in data:
+            if len(data) < 6000:
                 return data
-            relay.alter = lambda _: relay.cut() or setattr(relay, "alter", bytes) or b""
-            return data[: data.index(b"BBBB") + 4096]
+            relay.alter = lambda _: b""
+            cutter.start()
+            return data[:6000]
 
         relay.alter = break_within_the_read
         data = ctypes.create_string_buffer(b"A" * 8192, 8192)
         batch = [Access(block, 0, ctypes.addressof(data), 8192, block is first) for block in (first, second)]
         assert memory.call("transfer", (Access * 2)(*batch), u64(2))
+        cutter.join()
         assert (memory.read(first, 8192), data.raw) == (b"A" * 8192, b"B" * 8192)
+
+
+def test_the_accesses_of_a_transfer_all_reach_the_node_before_any_answer_comes():
+    with blocks(timeout=120) as (node, relay, memory), ThreadPoolExecutor() as pool:
+        block = memory.holding(b"B" * 4 * PAGE)
+        data = ctypes.create_string_buffer(b"A" * PAGE, PAGE + 2)
+        start = ctypes.addressof(data)
+        batch = [
+            Access(block, 0, start, PAGE, True),
+            Access(block, PAGE, start + PAGE, 1, False),
+            Access(block, 3 * PAGE, start + PAGE + 1, 1, False),
+        ]
+        answering = threading.Event()
+        relay.alter = lambda answer: answering.wait() and answer
+        done = pool.submit(memory.call, "transfer", (Access * 3)(*batch), u64(3))
+        try:
+            wait_until(lambda: traffic(node) == (2 * PAGE, 5 * PAGE))
+        finally:
+            answering.set()
+        assert done.result()
+        assert data.raw == b"A" * PAGE + b"BB"
+
+
+def test_a_small_write_fetches_its_page_only_if_that_is_written_and_not_local():
+    with blocks() as (node, _, memory):
+        block = memory.holding(b"B" * 100 * PAGE, 101 * PAGE)
+        assert memory.read(block, 1) == b"B"
+        for page in (0, 100, 1):
+            assert memory.write(block, page * PAGE + 1, b"x")
+        wait_until(lambda: traffic(node)[1] == 103 * PAGE)
+        assert traffic(node)[0] == 2 * PAGE
+
+
+def test_a_write_that_never_arrived_is_finished_by_the_next_call():
+    with blocks(timeout=2) as (_, relay, memory):
+        block, freed = memory.holding(b"old and the rest"), memory.holding(b"old")
+        new = ctypes.create_string_buffer(b"new")
+        batch = [Access(each, 0, ctypes.addressof(new), 3, True) for each in (block, freed)]
+        relay.flowing.clear()
+        assert not memory.call("transfer", (Access * 2)(*batch), u64(2))
+        assert f"{relay.url} has been out of reach for 2000 ms" in str(far.failure())
+        relay.cut()
+        relay.flowing.set()
+        assert memory.call("free", freed)
+        after = memory.holding(b"in the freed chunk")
+        assert (memory.read(block, 16), memory.read(after, 18)) == (
+            b"new and the rest",
+            b"in the freed chunk",
+        )
+
+
+@pytest.mark.parametrize("seconds", [0, pytest.param(8, marks=pytest.mark.long)])
+def test_by_default_a_silent_node_is_named_and_waited_for(capfd, seconds):
+    said = []
+
+    def has_said(words):
+        said.append(capfd.readouterr().err)
+        return f"farseal: memory node {node.url} {words}" in "".join(said)
+
+    with Node() as node, contextlib.closing(Blocks(node.url, 0)) as memory, ThreadPoolExecutor() as pool:
+        block = memory.holding(b"precious")
+        node.freeze()
+        read = pool.submit(memory.read, block, 8)
+        wait_until(lambda: has_said("is silent"))
+        assert "up to 60000 ms" in "".join(said)
+        time.sleep(seconds)  # the outage, which outlasts several connections
+        assert not read.done()
+        node.thaw()
+        assert read.result() == b"precious"
+        wait_until(lambda: has_said("is back"))
 
 
 def test_an_idle_program_keeps_its_blocks_through_a_cut():

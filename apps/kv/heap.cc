@@ -34,7 +34,7 @@ u32 Heap::add_slab(size_t cell_bytes) {
   }
   const u64 bytes = round_up(cell_bytes, chunk_bytes_);
   const u64 places = std::min(bytes / cell_bytes, most_places);
-  Slab slab{0, cell_bytes, std::vector<Version>(places), std::vector<u32>(places)};
+  Slab slab{0, cell_bytes, places, std::vector<u32>(places)};
   std::iota(slab.free_places.rbegin(), slab.free_places.rend(), 0);
   check(farseal_remote_allocate(remote_.get(), bytes, &slab.block) == 0);
   remote_bytes_ += bytes;
@@ -61,7 +61,7 @@ void Heap::free(Cell cell) {
   Slab& slab = slabs_[number];
   slab.free_places.push_back(cell % most_places);
   with_room_[slab.cell_bytes].insert(number);
-  if (slab.free_places.size() < slab.versions.size()) return;
+  if (slab.free_places.size() < slab.places) return;
   check(farseal_remote_free(remote_.get(), slab.block) == 0);
   remote_bytes_ -= round_up(slab.cell_bytes, chunk_bytes_);
   with_room_[slab.cell_bytes].erase(number);

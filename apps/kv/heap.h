@@ -3,10 +3,11 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <set>
 #include <vector>
 
-#include "apps/kv/sealer.h"
+#include "base/bytes.h"
 #include "farseal.h"
 
 namespace farseal::kv {
@@ -26,8 +27,6 @@ class Heap {
   void free(Cell cell);
 
   size_t size_of(Cell cell) const { return slabs_[cell >> place_bits].cell_bytes; }
-  // What the cell was last sealed with.
-  Version& version_of(Cell cell) { return slabs_[cell >> place_bits].versions[cell % most_places]; }
   farseal_access access(Cell cell, size_t offset, std::span<u8> bytes, bool writing) const;
   void transfer(std::span<const farseal_access> accesses);
 
@@ -40,7 +39,7 @@ class Heap {
   struct Slab {
     u64 block = 0;
     size_t cell_bytes = 0;
-    std::vector<Version> versions;
+    size_t places = 0;
     std::vector<u32> free_places;
   };
 

@@ -1,17 +1,19 @@
 #include "apps/kv/store.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
 #include "posix/error.h"
+#include "posix/random.h"
 
 namespace farseal::kv {
 namespace {
 
 constexpr unsigned fingerprint_bits = 64 - cell_bits;
 
-// A record is this, the key, the value, padding and a tag.
+// A record is this, the key, the value and padding.
 struct Lengths {
   u32 key;
   u32 value;
@@ -26,23 +28,22 @@ std::span<u8> bytes_of(T& object, size_t count = 1) {
 
 }  // namespace
 
-Store::Store(const farseal_options& options, size_t chunk_bytes) : heap_(options, chunk_bytes) {
+Store::Store(const farseal_options& options, size_t chunk_bytes)
+    : hash_(posix::random_value<wire::Block>()), heap_(options, chunk_bytes) {
+  if (options.crypto != nullptr && std::string_view(options.crypto) == "none")
+    posix::fail("the store needs sealed blocks");
+  // The heap's first cell is in a new block, so its buckets are empty.
   directory_.push_back(&subtables_.emplace_back(Subtable{heap_.allocate(buckets * sizeof(Bucket)), 0}));
 }
 
-void Store::open(Subtable& subtable, size_t number, Bucket& bucket) {
-  if (subtable.versions[number] == 0) bucket = {};
-  if (subtable.versions[number] != 0)
-    sealer_.open(bytes_of(bucket), subtable.versions[number], "a bucket of the index");
-}
-
-farseal_access Store::sealed(Subtable& subtable, size_t number, Bucket& bucket) {
-  subtable.versions[number] = sealer_.seal(bytes_of(bucket));
-  return heap_.access(subtable.cell, number * sizeof(Bucket), bytes_of(bucket), true);
+farseal_access Store::write_of_found_bucket(Search& search) const {
+  return heap_.access(search.subtable->cell, search.numbers[*search.found] * sizeof(Bucket),
+                      bytes_of(search.read[*search.found]), true);
 }
 
 Store::Search Store::search(std::string_view key) {
-  const auto [first, second] = sealer_.hash(key);
+  const auto [first, second] =
+      std::bit_cast<std::array<u64, 2>>(hash_.tag({reinterpret_cast<const u8*>(key.data()), key.size()}));
   const u64 fingerprint = first >> cell_bits;
   // Two groups that differ, and a side of each.
   const size_t group = second % groups;
@@ -54,8 +55,7 @@ Store::Search Store::search(std::string_view key) {
   heap_.transfer(std::array{heap_.access(table, one * sizeof(Bucket), bytes_of(result.read[0], 2), false),
                             heap_.access(table, other * sizeof(Bucket), bytes_of(result.read[2], 2), false)});
   for (size_t index = 0; index < result.read.size() && !result.found; ++index) {
-    open(*result.subtable, result.numbers[index], result.read[index]);
-    const auto& slots = result.read[index].slots;
+    const Bucket& slots = result.read[index];
     result.slot = std::ranges::find_if(slots,
                                        [&](Slot slot) {
                                          return slot != 0 && slot >> cell_bits == fingerprint &&
@@ -70,7 +70,6 @@ Store::Search Store::search(std::string_view key) {
 bool Store::holds(Cell cell, std::string_view key, std::string& value) {
   std::vector<u8> record(heap_.size_of(cell));
   heap_.transfer(std::array{heap_.access(cell, 0, record, false)});
-  sealer_.open(record, heap_.version_of(cell), "a record");
   Lengths lengths{};
   std::memcpy(&lengths, record.data(), sizeof(lengths));
   const char* text = reinterpret_cast<const char*>(record.data()) + sizeof(lengths);
@@ -81,12 +80,12 @@ bool Store::holds(Cell cell, std::string_view key, std::string& value) {
 
 // In the emptier pair, and in its main bucket before its overflow.
 bool Store::choose_free_slot(Search& search) {
-  const auto room = [&](size_t index) { return std::ranges::count(search.read[index].slots, 0); };
+  const auto room = [&](size_t index) { return std::ranges::count(search.read[index], 0); };
   const size_t pair = room(0) + room(1) >= room(2) + room(3) ? 0 : 2;
   const size_t main = search.numbers[pair] % 3 == 0 ? pair : pair + 1;
   const size_t chosen = room(main) != 0 ? main : main ^ 1;
   search.found = chosen;
-  search.slot = std::ranges::find(search.read[chosen].slots, 0) - search.read[chosen].slots.begin();
+  search.slot = std::ranges::find(search.read[chosen], 0) - search.read[chosen].begin();
   return room(chosen) != 0;
 }
 
@@ -96,29 +95,26 @@ void Store::split(Subtable& full, u64 fingerprint) {
   std::array<Bucket, buckets> staying{};
   std::array<Bucket, buckets> moving{};
   heap_.transfer(std::array{heap_.access(full.cell, 0, bytes_of(staying), false)});
-  for (size_t number = 0; number < buckets; ++number) open(full, number, staying[number]);
-  Subtable& added = subtables_.emplace_back(Subtable{heap_.allocate(sizeof(moving)), full.depth + 1});
-
-  const u64 bit = u64{1} << full.depth++;
+  const u64 bit = u64{1} << full.depth;
   for (size_t number = 0; number < buckets; ++number) {
-    for (size_t place = 0; Slot & slot : staying[number].slots)
-      moving[number].slots[place++] = (slot >> cell_bits & bit) != 0 ? std::exchange(slot, 0) : 0;
-    full.versions[number] = sealer_.seal(bytes_of(staying[number]));
-    added.versions[number] = sealer_.seal(bytes_of(moving[number]));
+    for (size_t place = 0; Slot & slot : staying[number])
+      moving[number][place++] = (slot >> cell_bits & bit) != 0 ? std::exchange(slot, 0) : 0;
   }
-  heap_.transfer(std::array{heap_.access(added.cell, 0, bytes_of(moving), true),
-                            heap_.access(full.cell, 0, bytes_of(staying), true)});
-
+  // The slots leave the old subtable last, so that a failure at any point hides no record.
+  const Cell cell = heap_.allocate(sizeof(moving));
+  heap_.transfer(std::array{heap_.access(cell, 0, bytes_of(moving), true)});
+  Subtable& added = subtables_.emplace_back(Subtable{cell, ++full.depth});
   if (bit == directory_.size()) {
     directory_.resize(2 * bit);
     std::copy_n(directory_.begin(), bit, &directory_[bit]);
   }
   for (u64 index = fingerprint % bit + bit; index < directory_.size(); index += 2 * bit)
     directory_[index] = &added;
+  heap_.transfer(std::array{heap_.access(full.cell, 0, bytes_of(staying), true)});
 }
 
 void Store::put(std::string_view key, std::string_view value) {
-  constexpr size_t overhead = sizeof(Lengths) + tag_bytes;
+  constexpr size_t overhead = sizeof(Lengths);
   if (key.size() + value.size() > Heap::largest_cell - overhead)
     posix::fail("a key and its value can have ", Heap::largest_cell - overhead, " bytes together");
   Search place = search(key);
@@ -132,12 +128,10 @@ void Store::put(std::string_view key, std::string_view value) {
   Lengths lengths{static_cast<u32>(key.size()), static_cast<u32>(value.size())};
   std::ranges::copy(value,
                     std::ranges::copy(key, std::ranges::copy(bytes_of(lengths), record.begin()).out).out);
-  heap_.version_of(cell) = sealer_.seal(record);
 
   Bucket& bucket = place.read[*place.found];
-  const Slot old = std::exchange(bucket.slots[place.slot], place.fingerprint << cell_bits | cell);
-  heap_.transfer(std::array{heap_.access(cell, 0, record, true),
-                            sealed(*place.subtable, place.numbers[*place.found], bucket)});
+  const Slot old = std::exchange(bucket[place.slot], place.fingerprint << cell_bits | cell);
+  heap_.transfer(std::array{heap_.access(cell, 0, record, true), write_of_found_bucket(place)});
   if (old != 0) heap_.free(cell_in(old));
   if (old == 0) ++size_;
 }
@@ -151,8 +145,8 @@ bool Store::erase(std::string_view key) {
   Search place = search(key);
   if (!place.found) return false;
   Bucket& bucket = place.read[*place.found];
-  const Slot old = std::exchange(bucket.slots[place.slot], 0);
-  heap_.transfer(std::array{sealed(*place.subtable, place.numbers[*place.found], bucket)});
+  const Slot old = std::exchange(bucket[place.slot], 0);
+  heap_.transfer(std::array{write_of_found_bucket(place)});
   heap_.free(cell_in(old));
   --size_;
   return true;

@@ -2,7 +2,7 @@
 //
 // The directory is local, and the subtables are remote. A key may be in either of two main buckets, or in the
 // overflow bucket that each shares with a neighbour, so one round trip reads all four. Records and buckets
-// are sealed, and their versions are kept here, so the node can neither change a record nor hide one.
+// are in sealed blocks, so the node can neither read a record, nor change or hide one.
 #pragma once
 
 #include <deque>
@@ -10,13 +10,15 @@
 #include <string>
 
 #include "apps/kv/heap.h"
+#include "fabric/wire/cmac.h"
 
 namespace farseal::kv {
 
 // For one thread. Every call throws on failure. A put() that is refused for its size or for lack of room
-// loses nothing.
+// loses nothing. A put() or erase() that loses the node may still take effect.
 class Store {
  public:
+  // Refuses unsealed blocks, since it trusts the lengths and places that it reads back.
   Store(const farseal_options& options, size_t chunk_bytes);
 
   void put(std::string_view key, std::string_view value);
@@ -31,10 +33,7 @@ class Store {
   // goes.
   using Slot = u64;
 
-  struct Bucket {
-    std::array<Slot, 14> slots;
-    std::array<u8, tag_bytes> tag;
-  };
+  using Bucket = std::array<Slot, 16>;
 
   static constexpr size_t groups = 32;  // of a main bucket, an overflow bucket and another main one
   static constexpr size_t buckets = 3 * groups;
@@ -42,7 +41,6 @@ class Store {
   struct Subtable {
     Cell cell;
     unsigned depth;
-    std::array<Version, buckets> versions{};  // a bucket that has none is empty
   };
 
   // What a look-up has read and found.
@@ -60,10 +58,9 @@ class Store {
   bool holds(Cell cell, std::string_view key, std::string& value);
   static bool choose_free_slot(Search& search);
   void split(Subtable& full, u64 fingerprint);
-  void open(Subtable& subtable, size_t number, Bucket& bucket);
-  farseal_access sealed(Subtable& subtable, size_t number, Bucket& bucket);
+  farseal_access write_of_found_bucket(Search& search) const;
 
-  Sealer sealer_;
+  wire::Cmac hash_;  // keyed, so that nobody can choose keys that collide
   Heap heap_;
   std::deque<Subtable> subtables_;
   std::vector<Subtable*> directory_;

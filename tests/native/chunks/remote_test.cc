@@ -1,36 +1,17 @@
 // The farseal_remote calls, and the key-value store on them, against a real node.
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <random>
 
 #include "apps/kv/store.h"
-#include "memnode/daemon.h"
+#include "tests/native/chunks/node_fixture.h"
 
 namespace farseal::test {
 namespace {
 
 using testing::HasSubstr;
-using Remote = std::unique_ptr<farseal_remote, decltype(&farseal_remote_close)>;
 
-class OnANode : public testing::TestWithParam<const char*> {
+class OnANode : public NodeFixture, public testing::WithParamInterface<const char*> {
  protected:
-  static constexpr u64 pool_bytes = 16 * mib;
-
-  OnANode() {
-    options.memnodes = url.c_str();
-    options.allocation = GetParam();
-  }
-  Remote open(size_t chunk_bytes) {
-    return {farseal_remote_open(&options, chunk_bytes), farseal_remote_close};
-  }
-  u64 held_bytes() const { return pool_bytes - node->store().ledger.free_bytes(); }
-  std::span<u8> pool() const { return node->store().pool.bytes(); }
-
-  std::optional<memnode::Daemon> node{std::in_place,
-                                      memnode::Daemon::Settings{"tcp://127.0.0.1:0", pool_bytes}};
-  std::string url = node->url();
-  farseal_options options = FARSEAL_OPTIONS_INIT;
+  OnANode() { options.allocation = GetParam(); }
 };
 
 INSTANTIATE_TEST_SUITE_P(Chunks, OnANode, testing::Values("onesided", "rpc"),
@@ -60,8 +41,12 @@ TEST_P(OnANode, BlocksOfAnySizeHoldWhatWasWrittenAnywhere) {
 }
 
 TEST_P(OnANode, BadCallsAreRefusedAndChangeNothing) {
-  const auto refusal = [](int result) { return result == -1 ? std::string(farseal_error()) : "none"; };
   EXPECT_THAT(refusal(open(1000) ? 0 : -1), HasSubstr("multiple of 4096"));
+  for (const char** option : {&options.crypto, &options.cipher}) {
+    *option = "rot13";
+    EXPECT_THAT(refusal(open(0) ? 0 : -1), HasSubstr("'rot13': use one of"));
+    *option = nullptr;
+  }
   const Remote remote = open(0);
   u64 block = 0;
   std::array<char, 4> bytes{"abc"};
@@ -91,12 +76,13 @@ TEST_P(OnANode, ALostNodeIsNamed) {
   u64 block = 0;
   ASSERT_EQ(farseal_remote_allocate(remote.get(), 8, &block), 0) << farseal_error();
   node.reset();
-  EXPECT_EQ(farseal_remote_read(remote.get(), block, 0, &block, 8), -1);
+  EXPECT_EQ(farseal_remote_write(remote.get(), block, 0, &block, 8), -1);
   EXPECT_THAT(farseal_error(), HasSubstr(url + " has been out of reach for 500 ms"));
 }
 
 // The sizes differ and the node is short, so memory keeps moving between tenants and between shelves.
 TEST_P(OnANode, TenantsThatRaceSeeZerosAndThenOnlyTheirOwnBytes) {
+  options.crypto = "none";  // or the zeros would not come from the node
   std::atomic<int> allocations{0};
   std::vector<std::jthread> tenants;
   for (u8 own = 1; own <= 6; ++own) {
@@ -170,6 +156,10 @@ TEST_P(OnANode, TheNodeCanNeitherReadNorRollBackNorHideARecord) {
   EXPECT_THAT(get, failure);
   std::ranges::copy(latest, used.begin());
   EXPECT_EQ(get(), "the third value");
+
+  options.crypto = "none";
+  EXPECT_THAT([&] { kv::Store(options, page_bytes); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("needs sealed blocks")));
 }
 
 TEST_P(OnANode, AFullStoreRefusesAndLosesNothing) {

@@ -2,8 +2,9 @@
 #include <sys/mman.h>
 
 #include "fabric/cluster/cluster.h"
-#include "fabric/remote_memory.h"
+#include "fabric/sealed_blocks.h"
 #include "memnode/daemon.h"
+#include "secure_path/engines/gcrypt_engine.h"
 #include "tests/native/verbs/rig.h"
 #include "tests/native/verbs/window_probe.h"
 
@@ -100,7 +101,7 @@ TEST_F(Windows, APoolThatCannotBePinnedAtAllStopsTheStart) {
 }
 
 TEST_F(Windows, BlocksOutliveAConnectionAndTheirWindowsGoWithThem) {
-  fabric::RemoteMemory memory({start_node(), tenant.path});
+  fabric::SealedBlocks memory({start_node(), tenant.path}, {secure::require_cpu_engine()});
   std::vector<u8> written = pattern(50'000, 1);
   std::vector<u8> read(written.size());
   const u64 block = memory.allocate(written.size());

@@ -1,0 +1,50 @@
+// The keys and write versions of one farseal_remote, and the sealing of its pages in page format 1.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "posix/mapping.h"
+#include "secure_path/engines/cpu_engine.h"
+#include "secure_path/key_ring.h"
+
+namespace farseal::fabric {
+
+// What trusted memory keeps of a sealed page. The node gets the other 4,096 bytes, so they fill its chunks.
+struct PageSeal {
+  u64 version = 0;  // 0 for a page that was never written
+  std::array<u8, secure::trailer_bytes> trailer{};
+};
+
+// For one thread at a time. Each sealing takes a new version, whatever page it is for and whether or not its
+// bytes are ever sent. So the version alone is the tweak, and tells a page from all others, old or freed.
+class BlockSealer {
+ public:
+  struct Settings {
+    secure::CpuEngine& engine;
+    secure::Cipher cipher = secure::Cipher::xts_crc64;
+    u64 seals_per_key = secure::default_seals_per_epoch;
+  };
+
+  // The constructor and seal() throw if they need a new key and cannot lock it in memory.
+  explicit BlockSealer(const Settings& settings);
+  ~BlockSealer();
+  BlockSealer(const BlockSealer&) = delete;
+  BlockSealer& operator=(const BlockSealer&) = delete;
+
+  // `sealed` has room for secure::sealed_bytes, of which the first page is the node's part.
+  PageSeal seal(const u8* page, u8* sealed);
+  // `sealed` is as for seal(). After false, `page` may hold unverified bytes.
+  [[nodiscard]] bool open(const PageSeal& seal, u8* sealed, u8* page);
+
+ private:
+  void add_key();
+  const secure::PageKey& key_for(u64 version) const;
+  secure::Tweak tweak_for(u64 version) const { return {.version = version % settings_.seals_per_key}; }
+
+  const Settings settings_;
+  std::vector<posix::Mapping> keys_;  // a PageKey in each; only the last one seals
+  u64 last_version_ = 0;
+};
+
+}  // namespace farseal::fabric

@@ -1,0 +1,71 @@
+// Remote blocks that the node can neither read nor change unnoticed. They are sealed a page at a time, and
+// the caller's bytes are copied to and from local frames that hold whole, verified pages.
+#pragma once
+
+#include "fabric/block_sealer.h"
+#include "fabric/remote_memory.h"
+
+namespace farseal::fabric {
+
+// The calls are RemoteMemory's. A page has its new bytes from the moment that it is sealed. If sending it
+// fails, the next transfer first sends the same ciphertext again, so a failed write damages no page.
+class SealedBlocks {
+ public:
+  using Access = RemoteMemory::Access;
+
+  SealedBlocks(const RemoteMemory::Settings& memory, const BlockSealer::Settings& sealing);
+
+  u64 allocate(u64 bytes);
+  void free(u64 block);
+  // After a failure a first part of the accesses is done, and the rest have touched nothing.
+  void transfer(std::span<const Access> accesses);
+
+ private:
+  struct Block {
+    u64 bytes;
+    std::vector<PageSeal> seals;
+  };
+
+  // A frame keeps its page after the transfer, which spares a later write to a part of that page its fetch.
+  struct Frame {
+    u64 block = 0;  // 0 for none
+    u64 page = 0;
+    PageSeal* seal = nullptr;
+    u64 batch = 0;            // the last one that used the frame
+    bool is_current = false;  // `plain` is what `seal` stands for
+    bool must_fetch = false;  // in `batch`, before any piece is copied
+    bool is_changed = false;  // in `batch`, and not yet sealed
+    bool is_unsent = false;   // the node may lack `sealed`
+    u8* plain = nullptr;
+    u8* sealed = nullptr;
+  };
+
+  // The part of an access that lies in one page.
+  struct Piece {
+    Frame* frame;
+    u64 offset;
+    std::span<u8> bytes;
+    bool writing;
+  };
+
+  void start_batch();
+  Frame* frame_for(u64 block, u64 page);
+  bool add_to_batch(const Access& part);
+  void run_batch();
+  void copy_and_seal(std::span<const Piece> pieces);
+  void exchange(bool fetching);
+  void open_fetched();
+
+  std::mutex mutex_;
+  BlockSealer sealer_;
+  RemoteMemory memory_;
+  std::unordered_map<u64, Block> blocks_;
+
+  // A batch is the pieces that share their round trips. It has at most one page in each frame.
+  std::array<Frame, Channel::depth> frames_{};
+  posix::Mapping buffers_ = posix::Mapping::anonymous(frames_.size() * (page_bytes + secure::staging_bytes));
+  std::vector<Piece> pieces_;
+  u64 batch_ = 0;
+};
+
+}  // namespace farseal::fabric

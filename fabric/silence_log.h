@@ -1,0 +1,35 @@
+// Says on standard error when a memory node has owed an answer for a second, and when it answers again.
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <thread>
+
+#include "posix/flag.h"
+
+namespace farseal::fabric {
+
+// It has its own thread, since the thread that waits for the node is blocked. One thread at a time calls it.
+class SilenceLog {
+ public:
+  // `wait_ns` is how long the caller will wait, for the message.
+  SilenceLog(std::string url, u64 wait_ns);
+  ~SilenceLog();
+
+  void expect_answer() { phase_.store(phase() | 1, std::memory_order_relaxed); }
+  void note_answer() { phase_.store((phase() | 1) + 1, std::memory_order_relaxed); }
+  // For a node that is no longer waited for.
+  void stop() { stopping_.raise(); }
+
+ private:
+  u64 phase() const { return phase_.load(std::memory_order_relaxed); }
+  void watch() const;
+
+  const std::string url_;
+  const u64 wait_ns_;
+  std::atomic<u64> phase_{0};  // odd while an answer is owed, and never the same for two answers
+  posix::Flag stopping_;
+  std::thread thread_;
+};
+
+}  // namespace farseal::fabric
