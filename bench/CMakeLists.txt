@@ -21,7 +21,7 @@ target_link_libraries(array-explicit PRIVATE explicit_node)
 add_executable(bench-tcp tcp/bare_sockets.cc tcp/main.cc)
 target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)
 
-add_executable(bench-alloc alloc/main.cc alloc/paging_tenants.cc)
+add_executable(bench-alloc alloc/block_cases.cc alloc/main.cc alloc/paging_tenants.cc)
 target_link_libraries(bench-alloc PRIVATE kv_store farseal_daemon)
 
 add_executable(bench-handoff handoff/baselines.cc handoff/main.cc)

@@ -163,3 +163,5 @@ def test_the_benchmark_gives_its_cases():
         assert cases[f"control_cpu.{design}"]["unit"] == "%"
     assert 0 < cases["utilization.static"]["value"] < cases["utilization.onesided"]["value"] <= 1
     assert cases["kv.freed.static"]["value"] == 0 < cases["kv.freed.onesided"]["value"]
+    for case in ("read.64", "write.64", "read.1m", "write.1m"):
+        assert min(cases[f"blocks.{case}.{kind}"]["value"] for kind in ("sealed", "plain")) > 0

@@ -1,8 +1,10 @@
 // OneSidedMW beside static allocation and allocation by the node's CPU, on paging and on a key-value store.
+// Also what sealing costs the blocks under that store.
 #include <list>
 #include <random>
 
 #include "apps/kv/store.h"
+#include "bench/alloc/block_cases.h"
 #include "bench/alloc/paging_tenants.h"
 #include "bench/measure.h"
 #include "memnode/daemon.h"
@@ -13,6 +15,7 @@ namespace {
 
 constexpr std::array designs{"static", "rpc", "onesided"};
 constexpr size_t rounds = 7;
+constexpr size_t block_rounds = 21;
 constexpr int look_every_ms = 5;
 
 constexpr size_t records = 5000;
@@ -124,6 +127,7 @@ void run() {
   for (const char* design : designs)
     add_cases(storing, "kv.", "freed", design, [&, design] { return insert_and_delete(design, node); });
   std::ranges::copy(measure(storing, rounds), std::back_inserter(results));
+  std::ranges::copy(measure(block_cases(node.url()), block_rounds), std::back_inserter(results));
   print_json(results);
   std::fflush(stdout);
   _exit(0);  // before the nodes go, which their tenants would complain of
