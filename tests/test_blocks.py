@@ -138,11 +138,8 @@ def test_a_write_that_never_arrived_is_finished_by_the_next_call():
         relay.cut()
         relay.flowing.set()
         assert memory.call("free", freed)
-        after = memory.holding(b"in the freed chunk")
-        assert (memory.read(block, 16), memory.read(after, 18)) == (
-            b"new and the rest",
-            b"in the freed chunk",
-        )
+        after = memory.holding(b"after" * 20 * PAGE)  # in the freed chunk, and through every local frame
+        assert (memory.read(block, 16), memory.read(after, 5)) == (b"new and the rest", b"after")
 
 
 @pytest.mark.parametrize("seconds", [0, pytest.param(8, marks=pytest.mark.long)])

@@ -22,6 +22,8 @@ struct Protection {
   const char* cipher;
 };
 
+std::ostream& operator<<(std::ostream& out, const Protection& protection) { return out << protection.label; }
+
 constexpr std::array protections{
     Protection{"default", nullptr, nullptr}, Protection{"gcm", "auto", "aes-gcm"},
     Protection{"gcrypt", "gcrypt", "xts-crc64"}, Protection{"gcrypt_gcm", "gcrypt", "aes-gcm"},
