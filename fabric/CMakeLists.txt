@@ -16,7 +16,8 @@ target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 add_library(farseal_cluster STATIC
   cluster/allocator.cc cluster/cluster.cc cluster/extents.cc cluster/lending.cc cluster/member.cc cluster/member_state.cc
   cluster/member_supply.cc cluster/providers.cc cluster/queue.cc
-  cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc remote_memory.cc)
+  cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc
+  block_sealer.cc remote_memory.cc sealed_blocks.cc silence_log.cc)
 target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_pool farseal_gcrypt)
 
 add_subdirectory(pool)

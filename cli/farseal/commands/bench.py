@@ -35,9 +35,16 @@ _RATIOS = {
     "run": [("sealed", "floor"), ("fits.run", "fits.plain")],
     "scale": [("miss.10g", "miss.1g"), ("metadata.10g", "metadata.1g")],
     "alloc": [
-        (f"{prefix}ops.{design}", f"{prefix}ops.static")
-        for prefix in ("", "kv.")
-        for design in ("rpc", "onesided")
+        *(
+            (f"{prefix}ops.{design}", f"{prefix}ops.static")
+            for prefix in ("", "kv.")
+            for design in ("rpc", "onesided")
+        ),
+        *(
+            (f"blocks.{call}.{size}.sealed", f"blocks.{call}.{size}.plain")
+            for size in ("64", "1m")
+            for call in ("read", "write")
+        ),
     ],
     "handoff": [("copied", "plain"), ("channel", "copied"), ("channel", "shared_node")],
     "rpc": [

@@ -19,6 +19,7 @@ _READS = 21
 
 # The first whose words are in the library's message.
 _FIXES = {
+    "integrity": "replace the node or its link",
     "no tenants file": "leave out --credential, or start the node with --tenants",
     "give --credential": "make one with `farseal tenant`, restart the node, and give it as --credential",
     "authentication": "make the credential again with `farseal tenant`, and restart the node",
@@ -49,13 +50,7 @@ def _round_trip_us(remote: c_void_p) -> float:
         if library.farseal_remote_read(remote, block, start, read, size):
             raise far.failure()
         times.append(time.perf_counter() - began)
-        if read.raw != written:
-            raise _WrongBytesError
     return statistics.median(times) * 1e6
-
-
-class _WrongBytesError(Exception):
-    pass
 
 
 def _try(paging: Paging) -> float:
@@ -73,10 +68,6 @@ def _try(paging: Paging) -> float:
 def memory_node(url: str, credential: Path | None, timeout_ns: int) -> Finding:
     try:
         waited = _try(Paging(MIB, memnodes=(url,), credential=credential, timeout_ns=timeout_ns))
-    except _WrongBytesError:
-        return fail(
-            "memnode", f"{url} gave back other bytes than it was given", "replace the node or its link"
-        )
     except FarsealError as error:
         if "gives no chunks" in str(error):
             detail = (
