@@ -1,10 +1,10 @@
-"""A TOML file whose faults are reported with their lines."""
+"""A TOML file whose faults are reported with a line, or with the path of a key."""
 
-import bisect
+import json
 import re
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from farseal.errors import FarsealError
 from farseal.typed_file import read_lines
@@ -17,53 +17,61 @@ else:
 Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 _LARGEST_FILE_BYTES = 16 << 20
+_LONGEST_MESSAGE = 400
+_MOST_DOTS = 16  # in one key. The parser's time and memory grow with their square
+
+# Each closing quote is optional, so that an open string is scanned only once.
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]+|\\.|"(?!""))*"{0,5}'
+    r"|'''(?:[^']+|'(?!''))*'{0,5}"
+    r'|"(?:[^"\\\n]+|\\.)*"?'
+    r"|'[^'\n]*'?"
+    r"|#[^\n]*",
+    re.DOTALL,
+)
 
 
-def _masked(cause: str) -> str:
-    """A key may have been pasted anywhere."""
-    return re.sub(r"[0-9A-Fa-f]{16,}|([0-9A-Fa-f]{2}[ :]){8,}[0-9A-Fa-f]{2}", "...", cause)
+def _masked(message: str) -> str:
+    """A key may have been pasted anywhere, and a value may be of any length."""
+    message = re.sub(r"[0-9A-Fa-f]{16,}|([0-9A-Fa-f]{2}[ :]){8,}[0-9A-Fa-f]{2}", "...", message)
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]}...{message[-half:]}"
 
 
-def _holds(document: Any, place: Place) -> bool:
-    try:
-        for step in place:
-            document = document[step]
-    except LookupError:
-        return False
-    return True
+def _line_of_deep_key(text: str) -> int | None:
+    bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    found = re.search(rf"\.(?:[^.,=\n]*\.){{{_MOST_DOTS}}}", bare)
+    return bare.count("\n", 0, found.start()) + 1 if found else None
+
+
+def _step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f", item {step + 1}"
+    return "." + (step if re.fullmatch(r"[A-Za-z0-9_-]+", step) else json.dumps(step))
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lines = read_lines(path, "gateway file", _LARGEST_FILE_BYTES)
+        lines = read_lines(path, "gateway file", _LARGEST_FILE_BYTES)
+        text = "\n".join(lines)
+        if line := _line_of_deep_key(text):
+            raise FarsealError(f"{path}, line {line}: too many dots outside quotes")
         try:
-            self.document = self._parse(len(self._lines))
+            self.document = tomllib.loads(text + "\n")
         except tomllib.TOMLDecodeError as error:
             cause, _, position = str(error).rpartition(" (at ")
-            line = found[1] if (found := re.match(r"line (\d+)", position)) else self._last_line()
+            line = (
+                int(found[1])
+                if (found := re.match(r"line (\d+)", position))
+                else text.rstrip().count("\n") + 1
+            )
             raise FarsealError(f"{path}, line {line}: not TOML: {_masked(cause)}") from None
         except (ValueError, RecursionError):
-            line = max(range(len(self._lines)), key=lambda index: len(self._lines[index])) + 1
+            line = max(range(len(lines)), key=lambda index: len(lines[index])) + 1
             raise FarsealError(f"{path}, line {line}: a value is too long, or nested too deeply") from None
 
-    def _last_line(self) -> int:
-        return "\n".join(self._lines).rstrip().count("\n") + 1
-
-    def _parse(self, lines: int, ending: str = "") -> dict[str, Any]:
-        return tomllib.loads("\n".join([*self._lines[:lines], ending]))
-
-    def _start_holds(self, lines: int, place: Place) -> bool:
-        for count in range(lines, len(self._lines)):
-            for ending in ("", "]", "]}", '"""'):  # the cut may fall inside a value
-                try:
-                    return _holds(self._parse(count, ending), place)
-                except tomllib.TOMLDecodeError:
-                    continue
-        return True
-
     def refuse(self, place: Place, cause: str) -> NoReturn:
-        """The parser keeps no positions, so the line is where the shortest start that has `place` ends."""
-        counts = range(1, len(self._lines) + 1)
-        line = 1 + bisect.bisect_left(counts, True, key=lambda count: self._start_holds(count, place))
-        raise FarsealError(f"{self._path}, line {line}: {_masked(cause)}")
+        """The parser keeps no positions, so the message has the path of the key."""
+        key = "".join(map(_step, place)).removeprefix(".")
+        raise FarsealError(f"{self._path}: {_masked(f'{key}: {cause}' if key else cause)}")
