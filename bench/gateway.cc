@@ -89,10 +89,10 @@ struct Batch {
 
 class LibraryCipher {
  public:
-  LibraryCipher() {
+  explicit LibraryCipher(int mode) : mode_(mode) {
     const std::array<uint8_t, block_bytes> key{1};
     gcry_check_version(nullptr);
-    if (gcry_cipher_open(&handle_, GCRY_CIPHER_SM4, GCRY_CIPHER_MODE_CTR, 0) != 0 ||
+    if (gcry_cipher_open(&handle_, GCRY_CIPHER_SM4, mode, 0) != 0 ||
         gcry_cipher_setkey(handle_, key.data(), key.size()) != 0)
       posix::fail("this libgcrypt has no SM4");
   }
@@ -101,16 +101,29 @@ class LibraryCipher {
 
   void encrypt(std::span<const uint8_t> text, uint8_t* result) {
     const std::array<uint64_t, 2> counter_block{++packets_, 0};
-    gcry_cipher_setctr(handle_, counter_block.data(), sizeof counter_block);
-    gcry_cipher_encrypt(handle_, result, text.size(), text.data(), text.size());
+    const bool is_gcm = mode_ == GCRY_CIPHER_MODE_GCM;
+    if (is_gcm) {
+      constexpr size_t nonce_bytes = 12;
+      const std::array<uint8_t, 64> headers{};  // as many as the gateway's tag covers over IPv4
+      gcry_cipher_setiv(handle_, counter_block.data(), nonce_bytes);
+      gcry_cipher_authenticate(handle_, headers.data(), headers.size());
+    } else {
+      gcry_cipher_setctr(handle_, counter_block.data(), sizeof counter_block);
+    }
+    std::array<uint8_t, block_bytes> tag{};
+    if (gcry_cipher_encrypt(handle_, result, text.size(), text.data(), text.size()) != 0 ||
+        (is_gcm && gcry_cipher_gettag(handle_, tag.data(), tag.size()) != 0))
+      posix::fail("libgcrypt could not encrypt");
   }
 
  private:
+  int mode_;
   gcry_cipher_hd_t handle_ = nullptr;
   uint64_t packets_ = 0;
 };
 
-// The kinds: `intact` arrives as it was sent; `encrypted` has met one gateway; `gcrypt` is encrypted here.
+// The kinds: `intact` arrives as it was sent; `ctr` and `gcm` have met one gateway in that mode; `gcrypt_ctr`
+// and `gcrypt_gcm` are encrypted here.
 class Path {
  public:
   explicit Path(const std::string& description) {
@@ -119,13 +132,16 @@ class Path {
     for (std::string* field : {&name_, &kind_, &from, &to}) std::getline(fields, *field, ':');
     sender_ = open_interface(from, 0);
     receiver_ = open_interface(to, ETH_P_IP);
-    if (kind_ == "gcrypt") cipher_ = std::make_unique<LibraryCipher>();
+    if (kind_ == "gcrypt_ctr") cipher_ = std::make_unique<LibraryCipher>(GCRY_CIPHER_MODE_CTR);
+    if (kind_ == "gcrypt_gcm") cipher_ = std::make_unique<LibraryCipher>(GCRY_CIPHER_MODE_GCM);
+    if (kind_ == "ctr") added_bytes_ = ctr_added_bytes;
+    if (kind_ == "gcm") added_bytes_ = gcm_added_bytes;
   }
 
   const std::string& name() const { return name_; }
 
   double nanoseconds_for_packet(const Frame& frame) {
-    const size_t expected = frame.size() + (kind_ == "encrypted" ? added_bytes : 0);
+    const size_t expected = frame.size() + added_bytes_;
     Batch sent(frame), received(Frame(expected + 1));
     const auto carry = [&](size_t) {
       if (cipher_) {
@@ -150,6 +166,7 @@ class Path {
  private:
   std::string name_;
   std::string kind_;
+  size_t added_bytes_ = 0;
   posix::Descriptor sender_;
   posix::Descriptor receiver_;
   std::unique_ptr<LibraryCipher> cipher_;

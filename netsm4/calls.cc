@@ -37,10 +37,17 @@ nlohmann::ordered_json describe(const Attached& gateway) {
   const Settings& settings = gateway.settings();
   const Counters count = gateway.counters();
   auto keys = nlohmann::ordered_json::array();
+  uint32_t added_bytes = ctr_added_bytes;
   for (const auto& [id, use] : gateway.key_uses()) {
+    if (use.sends_gcm != 0) added_bytes = gcm_added_bytes;
+    auto accepted = nlohmann::ordered_json::array();
+    if (use.accepts_gcm != 0) accepted.push_back("gcm");
+    if (use.accepts_ctr != 0) accepted.push_back("ctr");
     keys.push_back({{"peer", use.peer},
                     {"switch_id", id.switch_id},
                     {"sending", use.is_sending != 0},
+                    {"mode", use.sends_gcm != 0 ? "gcm" : "ctr"},
+                    {"accept", accepted},
                     {"encrypted", use.encrypted},
                     {"decrypted", use.decrypted}});
   }
@@ -55,11 +62,18 @@ nlohmann::ordered_json describe(const Attached& gateway) {
             {"encrypted_bytes", count.encrypted_bytes},
             {"decrypted", count.decrypted},
             {"decrypted_bytes", count.decrypted_bytes},
-            {"passed", count.passed}}},
+            {"passed", count.passed},
+            {"offers_sent", count.offers_sent},
+            {"offers_received", count.offers_received}}},
           {"dropped",
            {{"no_peer", count.no_peer},
             {"unknown_key", count.unknown_key},
             {"wrong_key", count.wrong_key},
+            {"wrong_mode", count.wrong_mode},
+            {"bad_tag", count.bad_tag},
+            {"replayed", count.replayed},
+            {"too_late", count.too_late},
+            {"no_ticket", count.no_ticket},
             {"oversized", count.oversized},
             {"fragment", count.fragment},
             {"cleartext", count.cleartext},
@@ -91,12 +105,14 @@ void* netsm4_load(const char* object_file, const char* options, const uint8_t* p
     settings.blocks = given.at("blocks");
     settings.rounds = given.at("rounds");
     settings.protects_all = given.at("protects_all").get<bool>();
+    const uint64_t since_boot = clock_ns(CLOCK_BOOTTIME);  // first, so that a delay never backdates stamps
+    settings.boot_time_ns = clock_ns(CLOCK_REALTIME) - since_boot;
     copy_name(given.at("name"), settings.name);
     std::copy_n(ports, sizeof settings.ports, settings.ports);
     const auto earlier = settings.link != 0 ? Attached::find(settings.link) : nullptr;
     prepared->plane =
         std::make_unique<DataPlane>(object_file, settings, given.at("keys"), given.at("networks"),
-                                    earlier ? earlier->counters_map() : -1);
+                                    earlier ? earlier->shared_maps() : SharedMaps{});
     return prepared.release();
   });
 }
@@ -115,19 +131,28 @@ int netsm4_add_network(Prepared* prepared, const uint8_t* address, uint32_t addr
   });
 }
 
+// `sent_format` is a wire format, and `accepted_formats` has the bit 1 << F for each format F.
 int netsm4_add_key(Prepared* prepared, uint32_t peer, const char* peer_name, uint32_t switch_id,
-                   int is_sending, const DirectionKey* send, const DirectionKey* receive) {
+                   int is_sending, int sent_format, int accepted_formats, int is_new,
+                   const DerivedKeys* derived) {
   return call([&] {
     KeyUse use{};
     copy_name(peer_name, use.peer);
     use.is_sending = is_sending;
-    prepared->plane->add_key({peer, switch_id}, use, *send, *receive);
+    use.sends_gcm = sent_format == wire_ctr ? 0 : 1;
+    use.accepts_ctr = accepted_formats >> wire_ctr & 1;
+    use.accepts_gcm = accepted_formats >> wire_gcm & 1;
+    prepared->plane->add_key({peer, switch_id}, use, *derived, is_new != 0);
   });
 }
 
-int netsm4_apply_keystream(const Prepared* prepared, const Block* key, const Block* counter_block,
-                           uint8_t* text, uint32_t length) {
-  return call([&] { prepared->plane->apply_keystream(*key, *counter_block, {text, length}); });
+int netsm4_apply_cipher(const Prepared* prepared, const Block* key, const Block* counter_block,
+                        const uint8_t* associated, uint32_t associated_bytes, uint8_t* text, uint32_t length,
+                        Block* tag) {
+  return call([&] {
+    *tag =
+        prepared->plane->apply_cipher(*key, *counter_block, {associated, associated_bytes}, {text, length});
+  });
 }
 
 int netsm4_attach(const Prepared* prepared) {
@@ -139,7 +164,12 @@ int netsm4_detach(uint32_t link) {
   return call(-1, [&] { return detach(link) ? 1 : 0; });
 }
 
-// JSON, valid until this thread's next call: `null` if the link has no gateway.
+// 1 if the link has a gateway of any release, and 0 if not.
+int netsm4_has_gateway(uint32_t link) {
+  return call(-1, [&] { return has_gateway(link) ? 1 : 0; });
+}
+
+// JSON, valid until this thread's next call: `null` if the link has no gateway of this release.
 const char* netsm4_status(uint32_t link) {
   thread_local std::string text;
   return call<const char*>(nullptr, [&] {

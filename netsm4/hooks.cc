@@ -80,7 +80,10 @@ void attach(const DataPlane& plane, const Settings& settings) {
   replace(settings.loop_exit, BPF_TC_INGRESS, plane.program("encrypt"));
   replace(settings.link, BPF_TC_EGRESS, plane.program("divert"));
   replace(settings.link, BPF_TC_INGRESS, plane.program("decrypt"));
+  plane.remove_unused_sessions();
 }
+
+bool has_gateway(uint32_t link) { return Filter(link, BPF_TC_INGRESS).program_id() != 0; }
 
 bool detach(uint32_t link) {
   bool found = false;
@@ -103,8 +106,9 @@ std::unique_ptr<Attached> Attached::find(uint32_t link) {
   if (settings.value_bytes != sizeof(Settings) ||
       bpf_map_lookup_elem(settings.descriptor.get(), &first, &attached->settings_) < 0 ||
       attached->settings_.version != maps_version)
-    posix::fail("another version of Farseal attached this gateway: detach it first");
+    return nullptr;
   attached->counters_ = std::move(maps["counters"].descriptor);
+  attached->sessions_ = std::move(maps["sessions"].descriptor);
   attached->key_uses_ = std::move(maps["key_uses"].descriptor);
   return attached;
 }

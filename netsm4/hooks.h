@@ -15,21 +15,24 @@ namespace farseal::netsm4 {
 void attach(const DataPlane& plane, const Settings& settings);
 // Returns whether there was anything to remove.
 bool detach(uint32_t link);
+// Of any release.
+bool has_gateway(uint32_t link);
 
 // The tables of the gateway on a link.
 class Attached {
  public:
-  // Null if the link has none.
+  // Null if the link has none, or has one of another release, whose tables are laid out differently.
   static std::unique_ptr<Attached> find(uint32_t link);
 
   const Settings& settings() const { return settings_; }
-  int counters_map() const { return counters_.get(); }
+  SharedMaps shared_maps() const { return {counters_.get(), sessions_.get()}; }
   Counters counters() const;
   std::vector<std::pair<KeyId, KeyUse>> key_uses() const;
 
  private:
   Settings settings_{};
   posix::Descriptor counters_;
+  posix::Descriptor sessions_;
   posix::Descriptor key_uses_;
 };
 

@@ -3,6 +3,7 @@
 paris's host -- paris's gateway -- middle -- berlin's gateway -- berlin's host
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import ctypes
@@ -16,17 +17,18 @@ import subprocess
 
 import pytest
 from scapy.layers.inet import IP, UDP
+from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
+from scapy.utils import checksum
 
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.gateway import config, control, data_plane, links
 from memnodes import wait_until
-from sm4_oracle import Enc
 from test_node_networks import Host
 
 SECRET = bytes(range(16))
-ADDED = 36
+ADDED = 60
 MTU = 9000
 _EVERY_PROTOCOL = 3
 _SO_RCVBUFFORCE = 33
@@ -118,8 +120,38 @@ def ethernet(sender=1):
     return Ether(src=f"02:00:00:00:00:0{sender}", dst=f"02:00:00:00:00:0{3 - sender}")
 
 
-def enc_of(frame):
-    return Enc.parse(bytes(Ether(frame)[UDP].payload))
+@functools.cache
+def _roce_headers(version):
+    ip = IP(src="10.1.0.2", dst="10.2.0.2") if version == 4 else IPv6(src="fd00:1::2", dst="fd00:2::2")
+    return bytes(ethernet() / ip / UDP(dport=4791, chksum=0) / bytes(8))[:-8]
+
+
+def numbered(number, version=4):
+    """A frame from Paris to RoCE's port. Patched, since scapy takes seconds to build thousands."""
+    return _roce_headers(version) + b"#" + number.to_bytes(7, "big")
+
+
+def mended(frame, udp=34):
+    """With right checksums. `udp` is that header's offset."""
+    ip, datagram = frame[14:udp], frame[udp : udp + 6] + bytes(2) + frame[udp + 8 :]
+    addresses = ip[8:]
+    if frame[12:14] == b"\x08\0":
+        ip = ip[:10] + checksum(ip[:10] + ip[12:]).to_bytes(2, "big") + ip[12:]
+        addresses = ip[12:20]
+    total = checksum(addresses + b"\0\x11" + datagram[4:6] + datagram) or 0xFFFF
+    return frame[:14] + ip + datagram[:6] + total.to_bytes(2, "big") + datagram[8:]
+
+
+def is_offer(frame):
+    """It ends with a header of version 2, no protocol and no proof, a tag, and 28 bytes of text."""
+    return frame[-80:-78] == b"\x02\x3b" and frame[-52:-44] == bytes(8)
+
+
+@contextlib.contextmanager
+def dropping(site, **expected):
+    before = collections.Counter(site.drops())
+    yield
+    assert collections.Counter(site.drops()) - before == collections.Counter(expected)
 
 
 class Site:
@@ -127,7 +159,9 @@ class Site:
 
     def __init__(self, stack, number, middle, folder):
         self.number, self.name, self.file = number, _NAMES[number], folder / f"{_NAMES[number]}.toml"
+        self.record = folder / f"{self.name}.keys"
         self.host, self.gateway = stack.enter_context(Host()), stack.enter_context(Host())
+        self.gateway.prefix += ["env", f"FARSEAL_GATEWAY_RECORD={self.record}"]
         self.gateway.run(
             f"ip link add lan mtu {MTU} type veth peer name wire mtu {MTU} netns {self.host.process.pid};"
             f"ip link add wan mtu {MTU} type veth peer name to{number} mtu {MTU} netns {middle.process.pid};"
@@ -150,7 +184,7 @@ class Site:
 
     def attach(self, *arguments, **options):
         self.write(*arguments, **options)
-        inside(self.gateway, control.attach, config.read(self.file))
+        inside(self.gateway, control.attach, config.read(self.file), self.record)
 
     def status(self):
         return inside(self.gateway, control.status, "wan")
@@ -206,7 +240,7 @@ class Sites:
         self._wait_for_carriers()
 
     def carry(self, frames, sender=1, from_link=False, core=None):
-        """Returns what the link saw of the frames, and what reached the other site's host.
+        """Returns what the link saw of the frames, offers apart, and what reached the other site's host.
 
         With `from_link` they start on the link. A marker that follows them shows when all have arrived.
         """
@@ -214,7 +248,8 @@ class Sites:
         marker = bytes(ethernet(sender) / IP(src="198.51.100.1", dst="198.51.100.2") / UDP(sport=9, dport=9))
 
         def until_marker(port):
-            return [frame for frame in iter(port.receive, marker) if frame[6:12] == marker[6:12]]
+            frames = iter(port.receive, marker)
+            return [frame for frame in frames if frame[6:12] == marker[6:12] and not is_offer(frame)]
 
         def send_marker():
             (far.link if from_link else near.wire).send(marker)
@@ -228,6 +263,21 @@ class Sites:
             send_marker()
             arrived += until_marker(far.wire)
         return [] if from_link else until_marker(near.link) + until_marker(near.link), arrived
+
+    def withhold(self, frames):
+        """Returns the frames as Paris sends them on the link. Berlin does not get them."""
+        isolate = "bridge link set dev to1 isolated {0}; bridge link set dev to2 isolated {0}".format
+        self.middle.run(isolate("on"))
+        self.paris.link.drain()
+        arriving = iter(self.paris.link.receive, None)
+        sent = (seen for seen in arriving if seen[6:12] == frames[0][6:12] and not is_offer(seen))
+        on_link = []
+        with on_core(min(os.sched_getaffinity(0))):
+            for frame in frames:
+                self.paris.wire.send(frame)
+                on_link.append(next(sent))
+        self.middle.run(isolate("off"))
+        return on_link
 
 
 @contextlib.contextmanager

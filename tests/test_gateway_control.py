@@ -1,6 +1,7 @@
 """Attaching, changing and detaching gateways, and paging over tcp:// through them."""
 
 import concurrent.futures
+import itertools
 import json
 import os
 import random
@@ -15,15 +16,17 @@ from scapy.utils import checksum
 
 import gateway_sites
 from farseal import native
-from gateway_sites import SECRET, enc_of, ethernet, inside
+from gateway_sites import SECRET, ethernet, inside
 from helpers import bench_report
 from memnodes import SECRET as TENANT_SECRET
 from memnodes import Node, Tenant
+from sm4_oracle import Enc
 
 NEW_SECRET = bytes(range(100, 116))
 
 
 _ROCE = bytes(ethernet() / IP(src="10.1.0.2", dst="10.2.0.2") / UDP(dport=4791, chksum=0) / bytes(64))
+_ROCE_BACK = bytes(ethernet(2) / IP(src="10.2.0.2", dst="10.1.0.2") / UDP(dport=4791, chksum=0) / bytes(64))
 
 
 def roce(destination="10.2.0.2"):
@@ -61,7 +64,8 @@ def test_a_bridge_is_refused_and_a_link_that_was_made_again_is_named(sites):
 def test_the_benchmark_gives_its_cases():
     gateway_sites.require_gateway()
     cases = bench_report("gateway")["cases"]
-    assert all(cases[name]["value"] > 0 for name in ("dataplane", "serial", "gcrypt", "plain"))
+    names = ("gcm", "ctr", "pair", "pair_ctr", "dataplane", "serial", "gcrypt", "gcrypt_gcm", "plain")
+    assert all(cases[name]["value"] > 0 for name in names)
 
 
 def test_attach_status_and_a_clean_detach(sites):
@@ -78,13 +82,8 @@ def test_attach_status_and_a_clean_detach(sites):
     status = json.loads(sites.paris.command("status", "wan", "--json"))
     assert (status["counters"]["encrypted"], status["counters"]["encrypted_bytes"]) == (3, 3 * 92)
     assert not any(status["dropped"].values())
-    assert sites.berlin.command("status", "wan").splitlines()[-1].split() == [
-        "paris",
-        "1",
-        "0",
-        "3",
-        "sending",
-    ]
+    last_line = sites.berlin.command("status", "wan").splitlines()[-1]
+    assert " ".join(last_line.split()) == "paris 1 0 3 gcm sending gcm"
 
     for site in sites.both:
         site.command("detach", "wan")
@@ -150,9 +149,11 @@ def test_a_bad_file_or_an_ended_command_leaves_the_link_protected(sites, ending)
         site.attach()
     attach_until_signal(sites.paris, ending)
     sites.paris.write(send_key=9)
-    assert "line 7: peer berlin has no key 9" in sites.paris.command("attach", sites.paris.file, status=1)
+    assert "peers.berlin.send_key: peer berlin has no key 9" in sites.paris.command(
+        "attach", sites.paris.file, status=1
+    )
     [seen], arrived = sites.carry([roce()])
-    assert enc_of(seen).decrypt(SECRET, "paris", "berlin") == roce()[34:]
+    assert Enc.parse(seen).decrypt(SECRET, "paris", "berlin") == roce()[34:]
     assert arrived == [roce()]
 
 
@@ -179,7 +180,7 @@ def test_the_largest_packet_on_a_link_with_a_larger_mtu(sites):
     largest = sites.paris.status()["largest_packet"]
     headers = ethernet() / IP(src="10.1.0.2", dst="10.2.0.2") / UDP(dport=4791)
     fits, too_large = (bytes(headers / bytes(size - 28)) for size in (largest, largest + 1))
-    assert largest == 16000 - 36
+    assert largest == 16000 - 60
     assert sites.carry([fits, too_large])[1] == [fits]
     assert sites.paris.drops() == {"oversized": 1}
 
@@ -204,7 +205,7 @@ def test_more_than_4096_keys_are_each_used(sites):
     frames = [roce(address) for address in peers]
     on_link = [seen for at in range(0, 4096, 256) for seen in sites.carry(frames[at : at + 256])[0]]
     for n, (seen, secret) in enumerate(zip(on_link, peers.values(), strict=True)):
-        assert gateway_sites.Enc.parse(seen[42:]).decrypt(secret, "paris", f"site{n}") == frames[n][34:]
+        assert Enc.parse(seen).decrypt(secret, "paris", f"site{n}") == frames[n][34:]
     assert len(sites.paris.status()["keys"]) == 4097
 
     many = {label: generator.randbytes(16) for label in range(1, 5001)}
@@ -213,38 +214,72 @@ def test_more_than_4096_keys_are_each_used(sites):
     assert sites.carry([roce()])[1] == [roce()]
 
 
+def change_under_traffic(sites, steps):
+    """Each step is Site.write's arguments, for one site and then the other. Returns the headers' starts."""
+    is_done, template, starts = threading.Event(), roce(), set()
+
+    def stream():
+        """Always has packets on the way, but too few to fill a queue."""
+        for number in itertools.count():
+            for sender in (1, 2):
+                headers = template[:-4] if sender == 1 else _ROCE_BACK[:-4]
+                frames = [headers + (200 * number + at).to_bytes(4, "big") for at in range(200)]
+                on_link, arrived = sites.carry(frames, sender)
+                assert arrived == frames
+                assert {seen[36:38] for seen in on_link} == {b"\x12\xba"}
+                starts.update(seen[42:46] for seen in on_link)
+            if is_done.is_set():
+                return
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        streaming = thread.submit(stream)
+        try:
+            for step, site in itertools.product(steps, sites.both):
+                site.attach(**step)
+        finally:
+            is_done.set()
+        streaming.result()
+    assert sites.paris.drops() == sites.berlin.drops() == {}
+    return starts
+
+
 def test_rotation_under_traffic_loses_no_packet(sites):
     sites.bridge()
     for site in sites.both:
         site.attach()
-    is_done, template = threading.Event(), roce()
-
-    def stream():
-        """Always has packets on the way, but too few to fill a queue."""
-        sent = 0
-        while not is_done.is_set():
-            frames = [template[:-4] + number.to_bytes(4, "big") for number in range(sent, sent + 200)]
-            on_link, arrived = sites.carry(frames)
-            assert arrived == frames
-            starts.update(seen[44:62] for seen in on_link)
-            sent += len(frames)
-        return sent
-
-    starts = set()
     both = {1: SECRET, 2: NEW_SECRET}
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        streaming = thread.submit(stream)
-        try:
-            for step, (keys, send_key) in enumerate([(both, 1), (both, 2), ({2: NEW_SECRET}, 2)], 1):
-                for site in sites.both:
-                    site.write(keys, send_key, top=f"blocks = {2**step}")
-                    site.command("attach", site.file)
-        finally:
-            is_done.set()
-        sent = streaming.result()
-    assert {start[:2] for start in starts} == {b"\0\1", b"\0\2"}
-    assert sites.berlin.status()["counters"]["decrypted"] == sent
-    assert sites.paris.drops() == sites.berlin.drops() == {}
+    steps = [
+        {"keys": both, "top": "blocks = 2"},
+        {"keys": both, "send_key": 2, "top": "blocks = 4"},
+        {"keys": {2: NEW_SECRET}, "send_key": 2},
+    ]
+    assert {start[2:] for start in change_under_traffic(sites, steps)} == {b"\0\1", b"\0\2"}
+
+
+def test_the_upgrade_from_ctr_loses_no_packet_and_sends_none_in_the_clear(sites):
+    sites.bridge()
+    for site in sites.both:
+        site.attach(top='mode = "ctr"')
+    steps = [{"top": 'mode = "ctr"\naccept = ["ctr", "gcm"]'}, {"top": 'accept = ["ctr", "gcm"]'}, {}]
+    assert {start[0] for start in change_under_traffic(sites, steps)} == {1, 2}
+    assert Enc.parse(sites.carry([roce()])[0][0]).version == 2
+
+
+def test_a_gateway_of_another_release_is_replaced_in_place(sites):
+    """Its stand-in is a filter in the gateway's place whose tables this release cannot read."""
+    sites.bridge()
+    for site in sites.both:
+        site.attach(top='accept = ["ctr", "gcm"]')
+    (source := sites.paris.file.with_name("other.c")).write_text(
+        '__attribute__((section("tc"))) int pass_on(void* frame) { return -1; }'
+    )
+    sites.paris.gateway.run(
+        f"clang -target bpf -O2 -c {source} -o {source}.o;"
+        f"tc filter replace dev wan ingress protocol all pref 1 handle 0x534d34 bpf da obj {source}.o sec tc"
+    )
+    assert "replace it with `attach`" in sites.paris.command("status", "wan", status=1)
+    assert sites.paris.command("attach", sites.paris.file).startswith("updated")
+    assert sites.carry([roce()])[1] == [roce()]
 
 
 def test_paging_over_tcp_through_routers_whose_link_has_no_mtu_to_spare(sites, tmp_path):
@@ -254,7 +289,7 @@ def test_paging_over_tcp_through_routers_whose_link_has_no_mtu_to_spare(sites, t
         other = 3 - site.number
         site.host.run("ip link set wire mtu 1500")
         site.gateway.run(
-            f"ip link set wan mtu 1500; ip route change 10.{other}.0.0/16 via 192.0.2.{other} mtu 1464"
+            f"ip link set wan mtu 1500; ip route change 10.{other}.0.0/16 via 192.0.2.{other} mtu 1440"
         )
         site.attach(top='protect = ["tcp:7100"]')
     with (

@@ -1,8 +1,6 @@
 """Packets built by scapy, through two gateways: unreadable in the middle, and identical at the end."""
 
-import collections
 import concurrent.futures
-import contextlib
 import os
 import random
 import struct
@@ -23,7 +21,10 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import ARP, Dot1AD, Dot1Q, Ether
 
 import gateway_sites
-from gateway_sites import ADDED, MTU, SECRET, enc_of, ethernet
+from farseal.gateway import control
+from gateway_sites import ADDED, MTU, SECRET, dropping, ethernet, inside
+from memnodes import wait_until
+from sm4_oracle import Enc
 
 PROTECT = 'protect = ["roce", "tcp:7100", "udp:5000-5001"]'
 RDMA_WRITE_ONLY = 10
@@ -69,22 +70,15 @@ def bridged(tmp_path_factory):
         yield made
 
 
-@contextlib.contextmanager
-def dropping(site, **expected):
-    before = collections.Counter(site.drops())
-    yield
-    assert collections.Counter(site.drops()) - before == expected
-
-
-def assert_protected(sites, packets, sender=1):
+def assert_protected(sites, packets, sender=1, version=2):
     frames = [bytes(packet) for packet in packets]
     on_link, arrived = sites.carry(frames, sender)
     assert arrived == frames
     names = [site.name for site in sites.both][:: 1 if sender == 1 else -1]
     for frame, seen in zip(frames, on_link, strict=True):
-        enc = enc_of(seen)
-        assert len(seen) == len(frame) + ADDED
-        assert (enc.version, Ether(seen)[UDP].dport) == (1, 4794)
+        enc = Enc.parse(seen)
+        assert len(seen) == len(frame) + {1: 36, 2: ADDED}[version]
+        assert (enc.version, Ether(seen)[UDP].dport) == (version, 4794)
         assert enc.decrypt(SECRET, *names) == frame[-len(enc.text) :]
         assert frame[-8:] not in seen
         assert seen == rebuilt(
@@ -114,6 +108,21 @@ def test_every_length_up_to_the_mtu(bridged, version, headers):
     assert_protected(bridged, [ethernet() / ip(version) / raw_roce(generator.randbytes(n)) for n in lengths])
     with dropping(bridged.paris, oversized=1):
         assert bridged.carry([ethernet() / ip(version) / raw_roce(bytes(largest + 1))]) == ([], [])
+
+
+def test_bare_ctr_is_wire_format_1(bridged):
+    try:
+        for site in bridged.both:
+            site.attach(top='mode = "ctr"')
+        assert bridged.paris.status()["largest_packet"] == MTU - 36
+        for version, headers in ((4, 28), (6, 48)):
+            lengths = [*range(20), MTU - 36 - headers]
+            assert_protected(
+                bridged, [ethernet() / ip(version) / raw_roce(b"x" * n) for n in lengths], version=1
+            )
+    finally:
+        for site in bridged.both:
+            site.attach(top=PROTECT)
 
 
 def test_other_shapes_of_protected_packet(bridged):
@@ -224,7 +233,7 @@ def changed(frame, offset, value, mends_checksum=True):
     [
         ("unknown_key", lambda seen: changed(seen, 44, b"\0\2")),
         ("wrong_key", lambda seen: changed(seen, 46, b"\0\0\0\0")),
-        ("malformed", lambda seen: changed(seen, 42, b"\2")),
+        ("malformed", lambda seen: changed(seen, 42, b"\3")),
         ("malformed", lambda seen: seen[:-1]),
         ("malformed", lambda seen: changed(seen, 22, b"\1", mends_checksum=False)),
         ("malformed", lambda seen: rebuilt(seen[:70], (IP, "len"), (IP, "chksum"), (UDP, "len"))),
@@ -236,29 +245,37 @@ def changed(frame, offset, value, mends_checksum=True):
 )
 def test_the_far_gateway_drops_and_counts(bridged, cause, spoil):
     frame = bytes(ethernet() / ip() / roce())
-    [seen], _ = bridged.carry([frame])
+    [seen] = bridged.withhold([frame])
     with dropping(bridged.berlin, **{cause: 1}):
         assert bridged.carry([spoil(seen), seen], from_link=True)[1] == [frame]
 
 
 def test_a_hop_and_a_congestion_mark_on_the_link_reach_the_host(bridged):
-    [seen], _ = bridged.carry([ethernet() / ip(tos=2, ttl=64) / roce()])
+    [seen] = bridged.withhold([bytes(ethernet() / ip(tos=2, ttl=64) / roce())])
     marked = changed(changed(seen, 15, b"\3"), 22, bytes([63]))
     assert bridged.carry([marked], from_link=True)[1] == [bytes(ethernet() / ip(tos=3, ttl=63) / roce())]
+    [seen] = bridged.withhold([bytes(ethernet() / ip(6, tc=2, hlim=64) / raw_roce())])
+    marked = seen[:14] + b"\x6b\x31\x23\x45" + seen[18:21] + bytes([63]) + seen[22:]
+    expected = ethernet() / ip(6, tc=0xB3, fl=0x12345, hlim=63) / raw_roce()
+    assert bridged.carry([marked], from_link=True)[1] == [bytes(expected)]
 
 
 def test_no_counter_repeats_under_a_key_across_cores_directions_and_starts(bridged):
     used, keystreams = [], []
-    for _ in range(2):
+    for restarts in (False, False, True):
         for near, far in (bridged.both, bridged.both[::-1]):
+            if restarts:
+                inside(near.gateway, control.detach, "wan")
             near.attach(top=PROTECT)
             frame = bytes(ethernet(near.number) / ip(4, near.number) / raw_roce(bytes(300)))
             for core in sorted(os.sched_getaffinity(0))[:4]:
                 on_link, arrived = bridged.carry([frame] * 20, near.number, core=core)
-                assert arrived == [frame] * 20
-                for enc in map(enc_of, on_link):
+                assert len(on_link) == 20
+                assert restarts or arrived == [frame] * 20
+                for enc in map(Enc.parse, on_link):
                     used.append((enc.start_key(SECRET, near.name, far.name), enc.counter))
                     keystreams += [enc.text[at : at + 16] for at in range(16, 304, 16)]
+    wait_until(lambda: bridged.carry([ethernet() / ip() / roce()])[1])  # a ticket, for the other tests
     assert len({key for key, _ in used}) == 4
     assert len(set(used)) == len(used)
     assert len(set(keystreams)) == len(keystreams)

@@ -13,8 +13,9 @@ import pytest
 import gateway_sites
 import linux_guest
 from farseal import native
-from gateway_sites import SECRET, Enc
+from gateway_sites import SECRET
 from helpers import require_feature
+from sm4_oracle import Enc
 from test_soft_roce import PAGES, PATIENCE, Tenant, farseal
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
@@ -64,11 +65,13 @@ def test_paging_over_soft_roce_crosses_the_link_encrypted(tmp_path):
             datagrams = [
                 frame
                 for frame in near.link.drain()
-                if frame[12:14] == b"\x08\0" and frame[23] == socket.IPPROTO_UDP
+                if frame[12:14] == b"\x08\0"
+                and frame[23] == socket.IPPROTO_UDP
+                and not gateway_sites.is_offer(frame)
             ]
             assert sum(map(len, datagrams)) > PAGES / 2 * 4096
             assert {int.from_bytes(frame[36:38], "big") for frame in datagrams} == {4794}
-            inner = [Enc.parse(frame[42:]).decrypt(SECRET, near.name, far.name) for frame in datagrams]
+            inner = [Enc.parse(frame).decrypt(SECRET, near.name, far.name) for frame in datagrams]
             assert {int.from_bytes(packet[2:4], "big") for packet in inner} == {4791}
             opcodes |= {packet[8] for packet in inner}
             assert near.drops() == {}
@@ -94,10 +97,15 @@ def test_debians_kernel_runs_the_gateway(tmp_path):
             ip -n far link set wan2 up
             {gateway} attach 1.toml >&2
             ip netns exec far {gateway} attach 2.toml >&2
-            busybox ping -c 1 -s 1436 -W 60 10.0.0.2 >&2
+            busybox ping -c 1 -s 1412 -W 60 10.0.0.2 >&2
+            ip netns exec far {gateway} detach wan2 >&2
+            ip netns exec far {gateway} attach 2.toml >&2
+            for try in $(seq 30); do busybox ping -c 1 -s 1412 -W 1 10.0.0.2 >&2 && break; done
             {gateway} status wan1 --json
             """,
             PATIENCE,
         )
     counters = json.loads(status)["counters"]
-    assert counters["encrypted_bytes"] == counters["decrypted_bytes"] == 1464
+    assert counters["decrypted_bytes"] == 1440 * counters["decrypted"]
+    assert counters["encrypted"] > counters["decrypted"] >= 2  # after the restart, a ping fetched a ticket
+    assert counters["offers_received"] >= 2

@@ -1,10 +1,12 @@
-"""`farseal bench gateway`: a gateway's cost for each payload size and setting, in a namespace of our own."""
+"""`farseal bench gateway`: a gateway's cost for each size, mode and setting, in a namespace of our own."""
 
 import ctypes
 import dataclasses
 import ipaddress
 import itertools
 import os
+import tempfile
+from pathlib import Path
 
 from farseal import bench_native
 from farseal.bench_native import Cases
@@ -14,40 +16,52 @@ from farseal.gateway import config, control, data_plane, links
 _CLONE_NEWNET = 0x40000000
 _HEADLINE_BYTES = 4096
 _SETTINGS = {f"setting.{n}x{m}": (n, m) for n, m in itertools.product(config.BLOCKS, config.ROUNDS)}
+_PAIRS = {"pair": "gcm", "pair_ctr": "ctr"}
 
 
-def _site(number: int, interface: str, secret: bytes) -> config.Config:
+def _site(number: int, interface: str, secret: bytes, mode: str) -> config.Config:
     other = 3 - number
-    peer = config.Peer(f"site{other}", [ipaddress.ip_network(f"10.{other}.0.0/16")], {1: secret}, 1)
+    networks = [ipaddress.ip_network(f"10.{other}.0.0/16")]
+    peer = config.Peer(f"site{other}", networks, {1: secret}, 1, mode, frozenset({mode}))
     return config.Config(f"site{number}", interface, [peer])
 
 
-def _make_paths() -> list[str]:
+def _make_paths(record: Path) -> list[str]:
     """Each is a veth pair. They all end with this process, and so do their gateways."""
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET) != 0:
         raise FarsealError(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
-    secret = os.urandom(config.SECRET_BYTES)
-    kinds = {"plain": "intact", "gcrypt": "gcrypt", "pair": "intact"} | dict.fromkeys(_SETTINGS, "encrypted")
+    kinds = {
+        "plain": "intact",
+        "gcrypt": "gcrypt_ctr",
+        "gcrypt_gcm": "gcrypt_gcm",
+        "gcm": "gcm",
+        "ctr": "ctr",
+    }
+    kinds |= dict.fromkeys(_PAIRS, "intact") | dict.fromkeys(_SETTINGS, "ctr")  # the settings are the paper's
     paths = []
     for number, (name, kind) in enumerate(kinds.items()):
         near, far = f"near{number}", f"far{number}"
         links.run("ip", "link", "add", near, "type", "veth", "peer", "name", far)
         for end in (near, far):
             links.run("ip", "link", "set", end, "mtu", 9000, "up")
-        if name == "pair":
-            control.attach(_site(1, near, secret))
-            control.attach(_site(2, far, secret))
-        elif name in _SETTINGS:
-            blocks, rounds = _SETTINGS[name]
-            control.attach(dataclasses.replace(_site(1, near, secret), blocks=blocks, rounds=rounds))
+        secret = os.urandom(config.SECRET_BYTES)
+        if name in _PAIRS:
+            control.attach(_site(1, near, secret, _PAIRS[name]), record)
+            control.attach(_site(2, far, secret, _PAIRS[name]), record)
+        elif kind in config.WIRE_FORMATS:
+            site = _site(1, near, secret, kind)
+            blocks, rounds = _SETTINGS.get(name, (site.blocks, site.rounds))
+            control.attach(dataclasses.replace(site, blocks=blocks, rounds=rounds), record)
         paths.append(f"{name}:{kind}:{near}:{far}")
     return paths
 
 
 def run() -> Cases:
     data_plane.check_machine()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = _make_paths(Path(folder, "keys"))
     times: dict[str, dict[int, float]] = {}
-    for case, result in bench_native.run("gateway", *_make_paths())["cases"].items():
+    for case, result in bench_native.run("gateway", *paths)["cases"].items():
         name, _, size = case.rpartition(".")
         times.setdefault(name, {})[int(size)] = result["value"]
 

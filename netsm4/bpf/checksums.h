@@ -43,9 +43,11 @@ struct AddedHeaders {
   __be16 length;
   __u16 checksum;
   struct EncHeader enc;
+  struct AuthHeader auth;  // zeros in wire format 1, which does not send it
 };
 
-_Static_assert(sizeof(struct AddedHeaders) == added_bytes && added_bytes == 36, "wire format 1");
+_Static_assert(ctr_added_bytes == 36, "wire format 1");
+_Static_assert(sizeof(struct AddedHeaders) == gcm_added_bytes && gcm_added_bytes == 60, "wire format 2");
 
 // Zero for a sound datagram.
 static __always_inline __u16 udp_checksum(struct Workspace* work, const struct Packet* packet,
@@ -53,5 +55,5 @@ static __always_inline __u16 udp_checksum(struct Workspace* work, const struct P
   const __u64 pseudo_header = sum_words(packet->datagram.source.address, 4) +
                               sum_words(packet->datagram.destination.address, 4) + bpf_htons(IPPROTO_UDP) +
                               added->length;
-  return ~fold(pseudo_header + sum_words(added, added_bytes / 4) + (__u32)sum_text(work, text_bytes));
+  return ~fold(pseudo_header + sum_words(added, sizeof *added / 4) + (__u32)sum_text(work, text_bytes));
 }

@@ -1,4 +1,4 @@
-// The data plane's tables. Every attach makes new ones, except for the counters.
+// The data plane's tables. Every attach makes new ones, except for the counters and the sessions.
 #pragma once
 
 #include <linux/bpf.h>
@@ -15,10 +15,18 @@
 const volatile struct CipherTables tables SEC(".rodata.tables") = {};
 const volatile struct Settings settings SEC(".rodata.settings") = {};
 
-// One for all cores and keys. It starts at zero together with new salts.
-__u64 packets_numbered = 0;
-
 enum { text_room = 1 << 14, text_slack = 256, largest_ip_header = 60 };
+
+struct HashBlock {
+  __u64 halves[2];  // as they lie in a packet
+};
+
+// GHASH's key times a byte.
+struct Multiple {
+  __u64 zeros_before;
+  __u64 halves[2];
+  __u64 zeros_after;
+};
 
 // A core's copy of the packet in hand.
 struct Workspace {
@@ -26,6 +34,9 @@ struct Workspace {
   WideWord nonce[3];  // with first_block, the first counter block
   __u64 first_block;
   WideWord words[4 + cipher_rounds][BLOCKS];  // the counter blocks, then what each round makes
+  struct HashBlock hash;
+  struct Multiple multiples[256];
+  __u8 associated[associated_room];
   __u8 ip_header[largest_ip_header + 4];
   __u8 text[text_room + text_slack] __attribute__((aligned(8)));
 };
@@ -47,8 +58,15 @@ struct {
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
   __type(key, struct KeyId);
-  __type(value, struct KeyPair);
+  __type(value, struct Key);
 } keys SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, struct SessionId);
+  __type(value, struct Session);
+} sessions SEC(".maps");
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);

@@ -1,13 +1,16 @@
 """`farseal gateway`"""
 
 import json
+import os
 import secrets
 import stat
+import sys
 from pathlib import Path
 
 import click
 
-from farseal.gateway import config, control
+from farseal.errors import FarsealError
+from farseal.gateway import config, control, key_record
 from farseal.options import FILE, Group
 
 
@@ -16,7 +19,27 @@ def _read(file: Path) -> config.Config:
     mode = file.stat().st_mode
     if stat.S_ISREG(mode) and mode & stat.S_IROTH:
         click.echo(f"farseal: warning: every user can read the keys in {file}: `chmod 600` it", err=True)
+    if exposed := sum("ctr" in peer.accept for peer in settings.peers):
+        click.echo(
+            f'farseal: warning: {file} accepts "ctr" from {_counted(exposed, "peer")},'
+            " so altered and replayed packets are delivered",
+            err=True,
+        )
     return settings
+
+
+def _make_output_private() -> None:
+    """The shell makes the file of `> FILE` with the user's umask, or keeps the mode that it had."""
+    if sys.stdout is None:
+        raise FarsealError("standard output is closed")
+    mode = os.fstat(sys.stdout.fileno()).st_mode
+    if stat.S_ISREG(mode) and mode & (stat.S_IRWXG | stat.S_IRWXO):
+        try:
+            os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
+        except OSError as error:
+            raise FarsealError(
+                f"others can open the file that the key would go to, and `chmod` failed: {error.strerror}"
+            ) from error
 
 
 def _counted(count: int, noun: str) -> str:
@@ -38,9 +61,9 @@ def _summary(settings: config.Config) -> str:
 
 @click.group(cls=Group)
 def gateway() -> None:
-    """Encrypt RDMA and paging traffic between sites.
+    """Encrypt and authenticate RDMA and paging traffic between sites.
 
-    It is NET-SM4's design, with SM4 in the kernel.
+    It is NET-SM4's design, with SM4-GCM in the kernel.
 
     \b
     Example:
@@ -63,12 +86,13 @@ def gateway() -> None:
 
 @gateway.command()
 def key() -> None:
-    """Print a new random key.
+    """Print a new random key. A file that it goes to becomes private.
 
     \b
     Example:
       farseal gateway key
     """
+    _make_output_private()
     click.echo(secrets.token_hex(config.SECRET_BYTES))
 
 
@@ -94,7 +118,15 @@ def attach(file: Path) -> None:
       farseal gateway attach paris.toml
     """
     settings = _read(file)
-    verb = "updated" if control.attach(settings) else "attached"
+    replaced = control.attach(settings, key_record.path())
+    if replaced is control.Replaced.ANOTHER_RELEASE and any(peer.mode == "gcm" for peer in settings.peers):
+        click.echo(
+            "farseal: warning: this replaced a gateway of another release. A peer that has only bare CTR is"
+            ' cut off until it upgrades too, or until this file has `mode = "ctr"`:'
+            ' see "Upgrading two sites" in docs/gateway.md',
+            err=True,
+        )
+    verb = "attached" if replaced is control.Replaced.NOTHING else "updated"
     largest = control.status(settings.interface)["largest_packet"]
     click.echo(f"{verb} {_summary(settings)}; protected packets can have up to {largest} bytes")
 
@@ -123,11 +155,12 @@ def status(interface: str, as_json: bool) -> None:
     dropped = {f"dropped: {name}": count for name, count in found["dropped"].items()}
     for name, count in (found["counters"] | dropped).items():
         click.echo(f"{name:<24}{count:>18,}")
-    click.echo(f"\n{'peer':<24}{'key':>6}{'encrypted':>16}{'decrypted':>16}")
+    click.echo(f"\n{'peer':<24}{'key':>6}{'encrypted':>16}{'decrypted':>16}  accepts")
     in_use = [each for each in found["keys"] if each["sending"] or each["decrypted"]]
     for each in in_use:
         counts = f"{each['switch_id']:>6}{each['encrypted']:>16,}{each['decrypted']:>16,}"
-        click.echo(f"{each['peer']:<24}{counts}{'  sending' if each['sending'] else ''}")
+        sending = f"  sending {each['mode']}" if each["sending"] else ""
+        click.echo(f"{each['peer']:<24}{counts}  {','.join(each['accept']):<7}{sending}".rstrip())
     if idle := len(found["keys"]) - len(in_use):
         click.echo(f"and {_counted(idle, 'key')} not used since the last attach")
 

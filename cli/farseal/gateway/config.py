@@ -15,6 +15,7 @@ BLOCKS = (1, 2, 4, 8)
 ROUNDS = (1, 2, 4, 8, 16, 32)
 ROCE_PORT = 4791
 SECRET_BYTES = 16
+WIRE_FORMATS = {"gcm": 2, "ctr": 1}  # by mode
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _Value = TypeVar("_Value")
@@ -41,6 +42,8 @@ class Peer:
     networks: Sequence[Network]
     secrets: dict[int, bytes] = field(repr=False)  # by switch_id
     send_key: int
+    mode: str = "gcm"
+    accept: frozenset[str] = frozenset({"gcm"})
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,7 @@ class _Table:
             if name not in known:
                 close = difflib.get_close_matches(name.lower(), known, n=1)
                 hint = f"did you mean `{close[0]}`?" if close else f"this part takes {', '.join(known)}"
-                shown = "" if re.search(r"[0-9a-fA-F]{16}", name) else f" `{name}`"
-                file.refuse((*place, name), f"unknown setting{shown}: {hint}")
+                file.refuse((*place, name), f"unknown setting: {hint}")
 
     def require(self, holds: object, cause: str, *steps: str | int) -> None:
         if not holds:
@@ -75,6 +77,7 @@ class _Table:
         self.require(name in self.values, f"{owner} has no `{name}`")
         value: _Value = self.values[name]
         self.require(type(value) is kind, f"`{name}` must be {_KINDS[kind]}", name)
+        self.require(not isinstance(value, int) or value.bit_length() < 64, "the number is too long", name)
         return value
 
     def texts(self, name: str, default: list[str] | None = None) -> list[str]:
@@ -110,7 +113,25 @@ def _rule(top: _Table, index: int, text: str, own_port: int) -> Rule:
     return Rule(found[1], range(first, last + 1))
 
 
-def _networks(peer: _Table, owners: dict[Network, str | int]) -> list[Network]:
+def _mode(table: _Table, text: str, *steps: str | int) -> str:
+    mode = text.strip().lower().removeprefix("sm4-")
+    table.require(mode in WIRE_FORMATS, 'a mode is "gcm", or "ctr", which authenticates nothing', *steps)
+    return mode
+
+
+def _modes(table: _Table, mode: str, accept: frozenset[str]) -> tuple[str, frozenset[str]]:
+    """The mode to send in, and those to accept. The arguments are what the table inherits."""
+    if "mode" in table.values:
+        mode = _mode(table, table.get("mode", str), "mode")
+        accept = frozenset({mode})
+    if "accept" in table.values:
+        texts = enumerate(table.texts("accept"))
+        accept = frozenset(_mode(table, text, "accept", index) for index, text in texts)
+        table.require(mode in accept, f'`accept` must include the `mode`, which is "{mode}"', "accept")
+    return mode, accept
+
+
+def _networks(peer: _Table, owners: dict[str, str | int]) -> list[Network]:
     networks = []
     for index, text in enumerate(peer.texts("networks")):
         place = (*peer.place, "networks", index)
@@ -123,9 +144,9 @@ def _networks(peer: _Table, owners: dict[Network, str | int]) -> list[Network]:
             peer.file.refuse(place, f"{text!r} has host bits set: write {network} or {address.ip}")
         if isinstance(address.ip, ipaddress.IPv6Address) and address.ip.ipv4_mapped:
             peer.file.refuse(place, f"{text!r} would match no packet: write it as IPv4")
-        if network in owners:
-            peer.file.refuse(place, f"{network} is already listed for peer {owners[network]}")
-        owners[network] = peer.place[-1]
+        if str(network) in owners:
+            peer.file.refuse(place, f"{network} is already listed for peer {owners[str(network)]}")
+        owners[str(network)] = peer.place[-1]
         networks.append(network)
     return networks
 
@@ -146,25 +167,27 @@ def _secrets(peer: _Table) -> dict[int, bytes]:
     return secrets
 
 
-def _peer(top: _Table, name: str, own_name: str, owners: dict[Network, str | int]) -> Peer:
+def _peer(
+    top: _Table, name: str, own_name: str, modes: tuple[str, frozenset[str]], owners: dict[str, str | int]
+) -> Peer:
     values = top.values["peers"][name]
     top.require(isinstance(values, dict), "each peer is a table that starts with [peers.NAME]", "peers", name)
     top.check_site_name(name, "peers", name)
     top.require(name != own_name, "a peer cannot have this gateway's own name", "peers", name)
-    peer = _Table(top.file, ("peers", name), values, ("networks", "keys", "send_key"))
+    peer = _Table(top.file, ("peers", name), values, ("networks", "keys", "send_key", "mode", "accept"))
     networks, secrets = _networks(peer, owners), _secrets(peer)
     is_clear = len(secrets) == 1 or "send_key" in values
     peer.require(is_clear, f"peer {name} has several keys, so `send_key` must say which to send with")
     send_key = peer.get("send_key", int, min(secrets))
     peer.require(send_key in secrets, f"peer {name} has no key {send_key}", "send_key")
-    return Peer(name, networks, secrets, send_key)
+    return Peer(name, networks, secrets, send_key, *_modes(peer, *modes))
 
 
 def read(path: Path) -> Config:
     file = TomlFile(path)
     if isinstance(version := file.document.get("format"), int) and version != FORMAT:
-        file.refuse(("format",), f"this Farseal reads `format = {FORMAT}`, not {version!r}")
-    known = ("format", "name", "interface", "protect", "port", "blocks", "rounds", "peers")
+        file.refuse(("format",), f"this Farseal reads only `format = {FORMAT}`")
+    known = ("format", "name", "interface", "protect", "mode", "accept", "port", "blocks", "rounds", "peers")
     top = _Table(file, (), file.document, known)
     top.require("format" in top.values, f"the file must start with `format = {FORMAT}`")
     top.get("format", int)
@@ -177,6 +200,7 @@ def read(path: Path) -> Config:
     blocks, rounds = top.choice("blocks", BLOCKS, Config.blocks), top.choice("rounds", ROUNDS, Config.rounds)
     top.require(top.values.get("peers"), "the file has no peer: add a table [peers.NAME]")
     top.require(isinstance(top.values["peers"], dict), "each peer starts with [peers.NAME]", "peers")
-    owners: dict[Network, str | int] = {}
-    peers = [_peer(top, peer, name, owners) for peer in top.values["peers"]]
+    modes = _modes(top, Peer.mode, Peer.accept)
+    owners: dict[str, str | int] = {}
+    peers = [_peer(top, peer, name, modes, owners) for peer in top.values["peers"]]
     return Config(name, interface, peers, protect, port, blocks, rounds)

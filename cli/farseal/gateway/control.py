@@ -1,18 +1,26 @@
 """Attaches, inspects and detaches a gateway. It lives in the kernel, so no crash can leave the link open."""
 
 import contextlib
+import enum
 import fcntl
 import os
 import signal
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from farseal.errors import FarsealError
-from farseal.gateway import data_plane, links
+from farseal.gateway import data_plane, key_record, links
 from farseal.gateway.config import Config
 from farseal.signals import ENDING
 
 _LOCK = "/run/farseal-gateway.lock"  # root's alone, so that no other user can hold up a change
+
+
+class Replaced(enum.Enum):
+    NOTHING = enum.auto()
+    THIS_RELEASE = enum.auto()
+    ANOTHER_RELEASE = enum.auto()
 
 
 @contextlib.contextmanager
@@ -37,8 +45,8 @@ def _remove(interface: str) -> bool:
     return found
 
 
-def attach(config: Config) -> bool:
-    """Returns whether it replaced a gateway. A failure leaves that one at work."""
+def attach(config: Config, record: Path) -> Replaced:
+    """`record` is this site's record of keys. A failure leaves an earlier gateway at work."""
     with _whole_change():
         link = links.find(config.interface)
         if not link.is_ethernet:
@@ -51,11 +59,13 @@ def attach(config: Config) -> bool:
         if link.master_kind in ("bond", "team"):
             raise FarsealError(f"{link.name} is only one part of a {link.master_kind}: name the whole")
         links.remove_loop(link.name, only_stale=True)
-        replaces = data_plane.status(link.index) is not None
+        replaces = data_plane.has_gateway(link.index)
+        release = Replaced.THIS_RELEASE if data_plane.status(link.index) else Replaced.ANOTHER_RELEASE
         try:
             wiring = data_plane.Wiring(link.index, *links.make_loop(link), link.mtu)
             with data_plane.loaded(config, wiring) as plane:
                 links.add_hooks(link.name)
+                plane.fill(config, key_record.add(record, data_plane.session_ids(config)))
                 plane.attach()
         except (FarsealError, OSError):
             if not replaces:
@@ -65,7 +75,7 @@ def attach(config: Config) -> bool:
             signal.getsignal(each) != signal.SIG_IGN for each in signal.sigpending() & set(ENDING)
         ):
             _remove(link.name)  # the command is about to report that it was interrupted
-        return replaces
+        return release if replaces else Replaced.NOTHING
 
 
 def detach(interface: str) -> None:
@@ -87,6 +97,11 @@ def status(interface: str) -> dict[str, Any]:
     data_plane.check_machine()
     link = links.find(interface)
     if not (found := data_plane.status(link.index)):
+        if data_plane.has_gateway(link.index):
+            raise FarsealError(
+                f"another release of Farseal attached the gateway on {interface}, which is still at work:"
+                ' replace it with `attach`, as "Upgrading two sites" in docs/gateway.md says'
+            )
         lost = (
             ": it was made again since the attach, so its traffic crosses in the clear"
             if links.loops_of(interface)

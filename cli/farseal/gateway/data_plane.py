@@ -6,14 +6,14 @@ import functools
 import hmac
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from farseal import native
 from farseal.errors import FarsealError
-from farseal.gateway.config import ROCE, Config, Rule
+from farseal.gateway.config import ROCE, WIRE_FORMATS, Config, Peer, Rule
 
 _PORT_REASONS = {"roce": 1, "udp": 1 | 2, "tcp": 4}  # as in netsm4/formats.h
 _CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21}
@@ -57,17 +57,39 @@ def check_machine() -> None:
         )
 
 
-def _direction_key(secret: bytes, sender: str, receiver: str, switch_id: int) -> bytes:
-    """HKDF-SHA256 with no salt: 16 bytes of key, then 4 of check."""
-    info = f"farseal netsm4 1 {sender} {receiver} {switch_id}".encode()
-    return hmac.digest(hmac.digest(bytes(32), secret, "sha256"), info + b"\1", "sha256")[:20]
+def _derive(secret: bytes, purpose: int | str, first_site: str, second_site: str, switch_id: int) -> bytes:
+    """HKDF-SHA256 with no salt."""
+    info = f"farseal netsm4 {purpose} {first_site} {second_site} {switch_id}".encode()
+    return hmac.digest(hmac.digest(bytes(32), secret, "sha256"), info + b"\1", "sha256")
+
+
+def _session_id(site: str, peer: Peer, switch_id: int) -> bytes:
+    return _derive(peer.secrets[switch_id], "session", site, peer.name, switch_id)[:16]
+
+
+def session_ids(config: Config) -> list[bytes]:
+    """One for each key. They do not reveal the keys."""
+    return [_session_id(config.name, peer, switch_id) for peer in config.peers for switch_id in peer.secrets]
+
+
+def _direction_keys(site: str, peer: Peer, switch_id: int) -> bytes:
+    """Each has 16 bytes of key and 4 of check, in the order of DerivedKeys in netsm4/data_plane.h."""
+    return b"".join(
+        _derive(peer.secrets[switch_id], WIRE_FORMATS[mode], sender, receiver, switch_id)[:20]
+        for mode in ("ctr", "gcm")
+        for sender, receiver in ((site, peer.name), (peer.name, site))
+    )
 
 
 def _port_table(rules: Sequence[Rule]) -> bytes:
     table = bytearray(1 << 16)
-    for rule in (ROCE if each.kind == "all" else each for each in rules):
-        for port in rule.ports:
+    done_below = dict.fromkeys(_PORT_REASONS, 0)  # so that overlapping ranges cost nothing more
+    for rule in sorted(
+        (ROCE if each.kind == "all" else each for each in rules), key=lambda each: each.ports[0]
+    ):
+        for port in range(max(rule.ports.start, done_below[rule.kind]), rule.ports.stop):
             table[port] |= _PORT_REASONS[rule.kind]
+            done_below[rule.kind] = port + 1
     return bytes(table)
 
 
@@ -78,30 +100,34 @@ class DataPlane:
     def _do(self, name: str, *arguments: bytes | int | ctypes.Array[ctypes.c_char]) -> None:
         _call(name, ctypes.c_int, self._handle, *arguments)
 
-    def fill(self, config: Config) -> None:
+    def fill(self, config: Config, new_sessions: Container[bytes]) -> None:
+        """`new_sessions` has the ids of the keys that this site has never had before."""
         for number, peer in enumerate(config.peers):
             for network in peer.networks:
                 address = network.network_address.packed
                 self._do("add_network", address, len(address), network.prefixlen, number, peer.send_key)
-            for switch_id, secret in peer.secrets.items():
-                send = _direction_key(secret, config.name, peer.name, switch_id)
-                receive = _direction_key(secret, peer.name, config.name, switch_id)
-                is_sending = switch_id == peer.send_key
-                self._do("add_key", number, peer.name.encode(), switch_id, is_sending, send, receive)
+            formats = WIRE_FORMATS[peer.mode], sum(1 << WIRE_FORMATS[mode] for mode in peer.accept)
+            for switch_id in peer.secrets:
+                session = _session_id(config.name, peer, switch_id)
+                use = number, peer.name.encode(), switch_id, switch_id == peer.send_key, *formats
+                derived = session + _direction_keys(config.name, peer, switch_id)
+                self._do("add_key", *use, session in new_sessions, derived)
 
     def attach(self) -> None:
         self._do("attach")
 
-    def apply_keystream(self, key: bytes, counter_block: bytes, text: bytes) -> bytes:
-        """SM4-CTR in the kernel, on up to 3 KiB."""
-        buffer = ctypes.create_string_buffer(text, len(text))
-        self._do("apply_keystream", key, counter_block, buffer, len(text))
-        return buffer.raw
+    def apply_cipher(
+        self, key: bytes, counter_block: bytes, text: bytes, associated: bytes = b""
+    ) -> tuple[bytes, bytes]:
+        """SM4-CTR in the kernel, on up to 3 KiB, and the GCM tag for the counter block's nonce."""
+        buffer, tag = ctypes.create_string_buffer(text, len(text)), ctypes.create_string_buffer(16)
+        self._do("apply_cipher", key, counter_block, associated, len(associated), buffer, len(text), tag)
+        return buffer.raw, tag.raw
 
 
 @contextlib.contextmanager
 def loaded(config: Config, wiring: Wiring) -> Iterator[DataPlane]:
-    """What the block attaches outlives it."""
+    """Its tables are sized for `config`, and empty. What the block attaches outlives it."""
     options = asdict(wiring) | {
         "name": config.name,
         "port": config.port,
@@ -115,14 +141,18 @@ def loaded(config: Config, wiring: Wiring) -> Iterator[DataPlane]:
     ports = _port_table(config.protect)
     handle = ctypes.c_void_p(_call("load", ctypes.c_void_p, program, json.dumps(options).encode(), ports))
     try:
-        plane = DataPlane(handle)
-        plane.fill(config)
-        yield plane
+        yield DataPlane(handle)
     finally:
         _call("close", None, handle)
 
 
+def has_gateway(link: int) -> bool:
+    """Of any release."""
+    return bool(_call("has_gateway", ctypes.c_int, link))
+
+
 def status(link: int) -> dict[str, Any] | None:
+    """None unless the link has a gateway of this release."""
     found: dict[str, Any] | None = json.loads(_call("status", ctypes.c_char_p, link))
     return found
 
