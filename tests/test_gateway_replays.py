@@ -1,8 +1,8 @@
 """Wire format 2: a packet is delivered unaltered and at most once, whatever the link or a restart does."""
 
-import concurrent.futures
 import ipaddress
 import itertools
+import multiprocessing
 import os
 import random
 import time
@@ -147,14 +147,21 @@ def test_cores_that_get_the_same_packets_at_once_deliver_each_once(sites):
     frames = [numbered(number) for number in range(4000)]
     on_link = sites.withhold(frames)
 
+    forking = multiprocessing.get_context("fork")  # threads would take turns
+    ready = forking.Barrier(len(CORES))
+
     def flood(core):
         with gateway_sites.on_core(core):
+            ready.wait()
             for seen in on_link:
                 sites.berlin.link.send(seen)
 
+    floods = [forking.Process(target=flood, args=(core,)) for core in CORES]
     with dropping(sites.berlin, replayed=len(frames) * (len(CORES) - 1)):
-        with concurrent.futures.ThreadPoolExecutor(len(CORES)) as threads:
-            list(threads.map(flood, CORES))
+        for each in floods:
+            each.start()
+        for each in floods:
+            each.join()
         assert sorted(frame for core in CORES for frame in deliver(sites, [], core)) == sorted(frames)
 
 

@@ -84,6 +84,7 @@ def test_debians_kernel_runs_the_gateway(tmp_path):
         for own, other in ((1, 2), (2, 1)):
             (guest.shared / f"{own}.toml").write_text(
                 f'format = 1\nname = "site{own}"\ninterface = "wan{own}"\nprotect = ["all"]\n'
+                f"blocks = {4 * own}\nrounds = 16\n"  # the most stack, of which this verifier allows less
                 f'[peers.site{other}]\nnetworks = ["10.0.0.{other}"]\nkeys.1 = "{SECRET.hex()}"\n'
             )
         gateway = f"{native.built('bin/farseal').resolve()} gateway"

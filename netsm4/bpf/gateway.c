@@ -21,6 +21,25 @@ enum { pass_on = TC_ACT_UNSPEC };  // to any other filter
 enum { cb_priority, cb_purpose };
 enum { purpose_encrypt = 0, purpose_answer = 0x534d3441 };
 
+// Kept off the stack, of which the cipher's spills take up to half.
+struct Headers {
+  struct Packet packet;
+  struct AddedHeaders added;
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, struct Headers);
+} core_headers SEC(".maps");
+
+static __always_inline struct Headers* zeroed_headers(void) {
+  struct Headers* headers = only_entry(&core_headers);
+  if (headers) __builtin_memset(headers, 0, sizeof *headers);
+  return headers;
+}
+
 static __always_inline int counted(__u64* counter, int action) {
   ++*counter;
   return action;
@@ -78,10 +97,10 @@ static __always_inline struct CipherBlock first_counter_block(const struct EncHe
   return (struct CipherBlock){{0, enc->counter[0], enc->counter[1], bpf_htonl(gcm_first_text_block)}};
 }
 
-VERIFIED_ONCE int crypt_packet(struct Workspace* work, const struct EncHeader* enc, __u64 text_bytes) {
-  if (!enc) return 0;
+static __always_inline void crypt_packet(struct Workspace* work, const struct EncHeader* enc,
+                                         __u64 text_bytes) {
   const struct CipherBlock counter_block = first_counter_block(enc);
-  return crypt_text(work, &counter_block, text_bytes);
+  crypt_text(work, &counter_block, text_bytes);
 }
 
 // XORs `added`'s tag with the right one, and returns whether that left zeros. The workspace has the IP header
@@ -194,24 +213,23 @@ VERIFIED_ONCE int turn_around(struct __sk_buff* frame, struct Packet* packet, st
 
 // Turns a copy of a packet that `decrypt` found authentic into an offer to its sender. The swap of the
 // addresses leaves UDP's checksum as it is, so `packet` keeps the old ones.
-static __always_inline int answer(struct __sk_buff* frame, struct Packet* packet, struct Workspace* work,
-                                  struct Counters* count) {
-  struct AddedHeaders added = {};
+static __always_inline int answer(struct __sk_buff* frame, struct Packet* packet, struct AddedHeaders* added,
+                                  struct Workspace* work, struct Counters* count) {
   const struct KeyId* sender = bpf_map_lookup_elem(&networks, &packet->datagram.source);
-  if (!sender || load_added(frame, packet, &added) != gcm_added_bytes) return drop(&count->no_peer);
-  const struct KeyId id = {sender->peer, bpf_ntohs(added.enc.switch_id)};
+  if (!sender || load_added(frame, packet, added) != gcm_added_bytes) return drop(&count->no_peer);
+  const struct KeyId id = {sender->peer, bpf_ntohs(added->enc.switch_id)};
   const struct Key* key = bpf_map_lookup_elem(&keys, &id);
   struct Session* session = key ? bpf_map_lookup_elem(&sessions, &key->session) : 0;
   if (!session) return drop(&count->unknown_key);
   struct Offer* offer = (struct Offer*)work->text;
-  offer->answered_salt = added.enc.seed.salt;
-  write_halves(offer->answered_proof, read_halves(added.auth.proof));
+  offer->answered_salt = added->enc.seed.salt;
+  write_halves(offer->answered_proof, read_halves(added->auth.proof));
   write_halves(offer->ticket, *(volatile __u64*)&session->receiving.offered_ticket);
-  added = (struct AddedHeaders){.enc = {.version = wire_gcm, .switch_id = added.enc.switch_id}};
+  *added = (struct AddedHeaders){.enc = {.version = wire_gcm, .switch_id = bpf_htons(id.switch_id)}};
   if (!turn_around(frame, packet, work)) return drop(&count->no_memory);
   packet->first_protocol = IPPROTO_NONE;
   packet->ip_bytes = packet->ip_header_bytes + sizeof *offer;
-  if (!seal(frame, packet, &key->gcm, &added, __sync_fetch_and_add(&session->sending.packets_numbered, 1)))
+  if (!seal(frame, packet, &key->gcm, added, __sync_fetch_and_add(&session->sending.packets_numbered, 1)))
     return drop(&count->no_memory);
   return counted(&count->offers_sent, (int)bpf_redirect(settings.link, 0));
 }
@@ -220,33 +238,35 @@ SEC("tc")
 int encrypt(struct __sk_buff* frame) {
   struct Counters* count = only_entry(&counters);
   struct Workspace* work = only_entry(&workspaces);
-  if (!count || !work) return TC_ACT_SHOT;
-  struct Packet packet = {};
-  if (parse_frame(frame, &packet) != parsed_ip) return drop(&count->malformed);
-  if (frame->cb[cb_purpose] == purpose_answer && is_for_gateway(&packet))
-    return answer(frame, &packet, work, count);
-  const struct KeyId* id = bpf_map_lookup_elem(&networks, &packet.datagram.destination);
+  struct Headers* headers = zeroed_headers();
+  if (!count || !work || !headers) return TC_ACT_SHOT;
+  struct Packet* packet = &headers->packet;
+  struct AddedHeaders* added = &headers->added;
+  if (parse_frame(frame, packet) != parsed_ip) return drop(&count->malformed);
+  if (frame->cb[cb_purpose] == purpose_answer && is_for_gateway(packet))
+    return answer(frame, packet, added, work, count);
+  const struct KeyId* id = bpf_map_lookup_elem(&networks, &packet->datagram.destination);
   if (!id) return drop(&count->no_peer);
   const struct Key* key = bpf_map_lookup_elem(&keys, id);
   struct KeyUse* use = bpf_map_lookup_elem(&key_uses, id);
   if (!key || !use) return drop(&count->unknown_key);
   struct Session* session = bpf_map_lookup_elem(&sessions, &key->session);
   if (!session) return drop(&count->unknown_key);
-  const __u32 site_bytes = packet.ip_bytes;
+  const __u32 site_bytes = packet->ip_bytes;
   const __u32 grown_bytes = site_bytes + (key->sends_gcm ? gcm_added_bytes : ctr_added_bytes);
   if (frame->gso_size || grown_bytes > settings.mtu || grown_bytes > largest_packet)
     return drop(&count->oversized);
-  if (!load_packet(frame, &packet, work, 0)) return drop(&count->malformed);
+  if (!load_packet(frame, packet, work, 0)) return drop(&count->malformed);
 
-  struct AddedHeaders added = {.enc = {.version = wire_ctr, .switch_id = bpf_htons(id->switch_id)}};
+  *added = (struct AddedHeaders){.enc = {.version = wire_ctr, .switch_id = bpf_htons(id->switch_id)}};
   const struct FormatKeys* format = &key->ctr;
   if (key->sends_gcm) {
     const __u64 ticket = *(volatile __u64*)&session->sending.ticket;
-    write_halves(added.auth.proof, ticket ? ticket : stamp_now());
-    added.enc.version = wire_gcm;
+    write_halves(added->auth.proof, ticket ? ticket : stamp_now());
+    added->enc.version = wire_gcm;
     format = &key->gcm;
   }
-  if (!seal(frame, &packet, format, &added, __sync_fetch_and_add(&session->sending.packets_numbered, 1)))
+  if (!seal(frame, packet, format, added, __sync_fetch_and_add(&session->sending.packets_numbered, 1)))
     return drop(&count->no_memory);
   __sync_fetch_and_add(&use->encrypted, 1);
   count->encrypted_bytes += site_bytes;
@@ -286,30 +306,29 @@ static __always_inline int authenticate(struct __sk_buff* frame, const struct Pa
   return freshness == fresh ? pass_on : drop(&count->no_ticket);
 }
 
-static __always_inline int restore(struct __sk_buff* frame, struct Packet* packet, __u32 peer,
-                                   struct Counters* count) {
+static __always_inline int restore(struct __sk_buff* frame, struct Packet* packet, struct AddedHeaders* added,
+                                   __u32 peer, struct Counters* count) {
   struct Workspace* work = only_entry(&workspaces);
   if (!work) return TC_ACT_SHOT;
   if (frame->gso_size || packet->ip_bytes > largest_packet) return drop(&count->oversized);
-  struct AddedHeaders added = {};
-  const __u32 gap = load_added(frame, packet, &added);
+  const __u32 gap = load_added(frame, packet, added);
   const __u32 text_bytes = gap ? load_packet(frame, packet, work, gap) : 0;
-  if (!text_bytes || bpf_ntohs(added.length) != gap + text_bytes) return drop(&count->malformed);
-  if (udp_checksum(work, packet, &added, text_bytes)) return drop(&count->bad_checksum);
-  const struct KeyId id = {peer, bpf_ntohs(added.enc.switch_id)};
+  if (!text_bytes || bpf_ntohs(added->length) != gap + text_bytes) return drop(&count->malformed);
+  if (udp_checksum(work, packet, added, text_bytes)) return drop(&count->bad_checksum);
+  const struct KeyId id = {peer, bpf_ntohs(added->enc.switch_id)};
   const struct Key* key = bpf_map_lookup_elem(&keys, &id);
   struct KeyUse* use = bpf_map_lookup_elem(&key_uses, &id);
   if (!key || !use) return drop(&count->unknown_key);
   const bool is_gcm = gap == gcm_added_bytes;
   const struct FormatKeys* format = is_gcm ? &key->gcm : &key->ctr;
   if (!format->is_accepted) return drop(&count->wrong_mode);
-  if (added.enc.seed.key_check != format->receive_check) return drop(&count->wrong_key);
+  if (added->enc.seed.key_check != format->receive_check) return drop(&count->wrong_key);
 
-  derive_round_keys(work, format, &added.enc.seed);
-  const int action = is_gcm ? authenticate(frame, packet, work, key, &added, text_bytes, count) : pass_on;
+  derive_round_keys(work, format, &added->enc.seed);
+  const int action = is_gcm ? authenticate(frame, packet, work, key, added, text_bytes, count) : pass_on;
   if (action != pass_on) return action;
-  crypt_packet(work, &added.enc, text_bytes);
-  packet->first_protocol = added.enc.protocol;
+  crypt_packet(work, &added->enc, text_bytes);
+  packet->first_protocol = added->enc.protocol;
   packet->ip_bytes -= gap;
   if (!store_packet(frame, packet, work, 0)) return drop(&count->no_memory);
   bpf_csum_level(frame, BPF_CSUM_LEVEL_RESET);  // the NIC vouched only for the outer checksum
@@ -321,14 +340,15 @@ static __always_inline int restore(struct __sk_buff* frame, struct Packet* packe
 SEC("tc")
 int decrypt(struct __sk_buff* frame) {
   struct Counters* count = only_entry(&counters);
-  if (!count) return TC_ACT_SHOT;
-  struct Packet packet = {};
-  const enum Parsed parsed = parse_frame(frame, &packet);
+  struct Headers* headers = zeroed_headers();
+  if (!count || !headers) return TC_ACT_SHOT;
+  struct Packet* packet = &headers->packet;
+  const enum Parsed parsed = parse_frame(frame, packet);
   if (parsed != parsed_ip) return pass_or_drop(count, judge_unparsed(parsed));
-  const struct KeyId* sender = bpf_map_lookup_elem(&networks, &packet.datagram.source);
-  if (is_for_gateway(&packet) && !packet.is_fragment)
-    return sender ? restore(frame, &packet, sender->peer, count) : drop(&count->no_peer);
-  const int verdict = judge(frame, &packet, sender);
+  const struct KeyId* sender = bpf_map_lookup_elem(&networks, &packet->datagram.source);
+  if (is_for_gateway(packet) && !packet->is_fragment)
+    return sender ? restore(frame, packet, &headers->added, sender->peer, count) : drop(&count->no_peer);
+  const int verdict = judge(frame, packet, sender);
   return verdict == verdict_protected ? drop(&count->cleartext) : pass_or_drop(count, verdict);
 }
 
