@@ -130,6 +130,15 @@ def test_recall_is_the_share_of_true_neighbours_found(tmp_path):
     assert recall_against("shifted.ivecs", np.roll(ids, 1, axis=0)) < share / 2
 
 
+def test_a_query_from_the_base_gets_no_credit_for_finding_itself(tmp_path):
+    base = random_rows(2000, 16, ".fvecs", 4)
+    workload = FaissOptions(write(tmp_path / "base.fvecs", base)).workload(MIB, 1)
+    ids, _ = true_neighbours(base, workload.queries[:100])
+    share = np.mean([np.isin(*pair) for pair in zip(ids[:, 1:], workload.answers["ids"][:100], strict=True)])
+    assert 0.1 < share < 0.9
+    assert workload.conditions["recall"] == pytest.approx(share, abs=1e-5)
+
+
 def test_a_base_of_three_vectors_leaves_places_unfilled(tmp_path):
     base = write(tmp_path / "base.bvecs", [[0], [10], [250]])
     workload = FaissOptions(base, nprobe=99).workload(MIB, 1)

@@ -57,7 +57,7 @@ float farthest_distance(Nearest nearest, const float* query, size_t dimension) {
 }  // namespace
 
 double recall_by_brute_force(const VectorIndex& index, std::span<const float> queries,
-                             std::span<const Neighbours> answers) {
+                             std::span<const Neighbours> answers, bool queries_are_from_base) {
   const std::vector<Nearest> truths = true_neighbours(index, queries);
   size_t found = 0;
   size_t wanted = 0;
@@ -66,8 +66,11 @@ double recall_by_brute_force(const VectorIndex& index, std::span<const float> qu
     const float limit =
         farthest_distance(truths[query], &queries[query * index.dimension()], index.dimension());
     for (const float distance : answers[query].squared_distances) found += distance <= limit ? 1 : 0;
+    if (!queries_are_from_base) continue;
+    --wanted;
+    if (answers[query].squared_distances[0] == 0) --found;
   }
-  return static_cast<double>(found) / static_cast<double>(wanted);
+  return wanted == 0 ? 1 : static_cast<double>(found) / static_cast<double>(wanted);
 }
 
 GroundTruth::GroundTruth(const std::string& path, size_t queries) : path_(path) {

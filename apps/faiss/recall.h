@@ -5,9 +5,10 @@
 
 namespace farseal::apps {
 
-// Compares each query with every vector. A tie with the true tenth neighbour counts as found.
+// Compares each query with every vector. A tie with the true tenth neighbour counts as found. A query
+// that is one of the base's vectors always finds itself, so only its other neighbours are counted.
 double recall_by_brute_force(const VectorIndex& index, std::span<const float> queries,
-                             std::span<const Neighbours> answers);
+                             std::span<const Neighbours> answers, bool queries_are_from_base);
 
 // Row n of an .ivecs file has the ids of query n's neighbours, nearest first.
 class GroundTruth {

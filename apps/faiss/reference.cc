@@ -75,7 +75,8 @@ void print_reference(const ReferenceOptions& options, const DataSet& data) {
   if (!options.ground_truth.empty()) truth.emplace(options.ground_truth, queries.size() / dimension);
 
   const VectorIndex index(plan, make_local_lists);
-  if (queries.empty()) queries = sample_base(index);
+  const bool queries_are_from_base = queries.empty();
+  if (queries_are_from_base) queries = sample_base(index);
   std::vector<Neighbours> answers;
   for (size_t start = 0; start < queries.size(); start += dimension) {
     answers.push_back(index.search({&queries[start], dimension}));
@@ -83,7 +84,8 @@ void print_reference(const ReferenceOptions& options, const DataSet& data) {
 
   const size_t judged = truth ? answers.size() : std::min(answers.size(), brute_force_queries);
   const double recall = truth ? truth->recall(index, answers)
-                              : recall_by_brute_force(index, {queries.data(), judged * dimension}, answers);
+                              : recall_by_brute_force(index, {queries.data(), judged * dimension}, answers,
+                                                      queries_are_from_base);
   std::printf(R"({"dimension": %zu, "vectors": %)" PRIu64 R"(, "lists": %zu, "nprobe": %zu, "queries": %zu, )"
               R"("recall_queries": %zu, "recall": %.5f})"
               "\n",
