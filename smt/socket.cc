@@ -7,7 +7,6 @@
 #include <charconv>
 
 #include "fabric/udp/datagram_batch.h"
-#include "posix/random.h"
 #include "posix/socket.h"
 
 namespace farseal::smt {
@@ -67,14 +66,15 @@ socklen_t Socket::address_bytes() const {
 }
 
 Socket::Socket(const Url& local, bool may_coalesce) : url_(local) {
+  socket_ = posix::Descriptor(
+      posix::checked(socket(local.address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "create a socket"));
+  socklen_t length = address_bytes();
+  posix::checked(bind(descriptor(), &url_.address.any, length), "listen on ", local.text());
+  posix::checked(getsockname(descriptor(), &url_.address.any, &length), "read the socket's address");
   if (local.is_raw) {
+    port_claim_ = std::move(socket_);
     open_raw();
   } else {
-    socket_ = posix::Descriptor(
-        posix::checked(socket(local.address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "create a socket"));
-    socklen_t length = address_bytes();
-    posix::checked(bind(descriptor(), &url_.address.any, length), "listen on ", local.text());
-    posix::checked(getsockname(descriptor(), &url_.address.any, &length), "read the socket's address");
     segments_ = set_option(descriptor(), SOL_UDP, UDP_SEGMENT, 0);
     if (may_coalesce && set_option(descriptor(), SOL_UDP, UDP_GRO, 1)) slot_bytes_ = datagram_bytes;
   }
@@ -85,7 +85,8 @@ Socket::Socket(const Url& local, bool may_coalesce) : url_(local) {
   incoming_.resize(most_receives * slot_bytes_);
 }
 
-// The kernel knows no ports for this protocol, so a filter keeps other endpoints' packets out.
+// The kernel knows no ports for this protocol, so a filter keeps other endpoints' packets out, and UDP's port
+// of the same number keeps them from taking ours.
 void Socket::open_raw() {
   const int family = url_.address.any.sa_family;
   socket_ = posix::Descriptor(socket(family, SOCK_RAW | SOCK_CLOEXEC, ip_protocol));
@@ -95,7 +96,6 @@ void Socket::open_raw() {
   Address portless = url_.address;
   set_port(portless, 0);
   posix::checked(bind(descriptor(), &portless.any, address_bytes()), "listen on ", url_.text());
-  if (port_of(url_.address) == 0) set_port(url_.address, posix::random_value<u16>() | 0x8000);
 
   const sock_filter past_ip_header = family == AF_INET ? sock_filter BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, 0)
                                                        : sock_filter BPF_STMT(BPF_LDX | BPF_IMM, 0);

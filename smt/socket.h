@@ -62,6 +62,7 @@ class Socket final : public Wire {
 
   Url url_;
   posix::Descriptor socket_;
+  posix::Descriptor port_claim_;  // of a raw socket: the UDP port of its number
   bool segments_ = false;
   Bytes outgoing_ = Bytes(4 * datagram_bytes);
   size_t outgoing_bytes_ = 0;

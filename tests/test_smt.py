@@ -168,6 +168,18 @@ def test_a_restarted_server_is_named(certs):
             assert client.ask(client.connect(url), b"again") == b"again"
 
 
+def test_two_endpoints_cannot_take_one_port_of_the_ip_protocol(certs):
+    endpoint = f"Endpoint({str(certs / 'server.pem')!r}, 'smt+ip://0.0.0.0:7000', serves=True)"
+    script = f"from farseal.smt import Endpoint; first = {endpoint}; print('first', flush=True); {endpoint}"
+    with (
+        Host(options=_OWN_USER) as host,
+        Process([sys.executable, "-c", script], host.prefix, env=PYTHON_PATH) as both,
+    ):
+        assert both.read_line() == "first\n", both.errors()
+        assert both.process.wait(60) == 1
+        assert "Address already in use" in both.errors()
+
+
 def test_mistakes_are_errors(certs, client, tmp_path):
     (tmp_path / "junk").write_text("v=smt1 ****")
     (tmp_path / "long").write_text("v=smt1 AAAA".ljust(65537))
