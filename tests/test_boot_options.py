@@ -72,7 +72,14 @@ def test_a_forward_is_on_loopback_unless_told_otherwise(launch):
         f"hostfwd=tcp:127.0.0.2:{port}-:81,id=net"
     ]
     assert "virtio-net-pci,disable-legacy=on,netdev=net,romfile=" in qemu["-device"]
-    assert qemu["-append"] == ["cpus=1"]
+    assert qemu["-append"] == ["cpus=1 outbound=off"]
+
+
+def test_with_only_tcp_forwarded_qemu_keeps_the_guest_in_too(launch):
+    port = free_port()
+    qemu = launch(f"--forward tcp:{port}:80")
+    assert qemu["-netdev"] == [f"user,ipv6=off,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:80,id=net"]
+    assert qemu["-append"] == ["cpus=1 gateway=10.0.2.2 outbound=off"]
 
 
 @pytest.mark.parametrize(

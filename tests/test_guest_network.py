@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import random
+import select
 import socket
 
 import pytest
@@ -72,6 +73,49 @@ def test_a_guest_calls_out_from_its_leased_address(nic):
             with server.accept()[0] as caller:
                 assert b"".join(iter(lambda: caller.recv(1 << 16), b"")) == b"10.0.2.15" + b" " * 200_000
             assert guest.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("nic", [(), ("--nic", "virtio")], ids=["forward alone", "with a nic"])
+def test_only_a_nic_lets_the_guest_call_out(nic):
+    port = free_port(socket.SOCK_DGRAM)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        socket.socket(type=socket.SOCK_DGRAM) as client,
+    ):
+        udp.bind(tcp.getsockname())
+        client.settimeout(60)
+        argv = (program("network-static"), "answer", tcp.getsockname()[1])
+        with Booted((*nic, "--forward", f"udp:{port}:7"), *argv) as guest:
+            guest.read_until("listening")
+            client.sendto(b"?", ("127.0.0.1", port))
+            results = [guest.process.stdout.readline().strip().partition(": ")[2] for _ in range(7)]
+            assert results[:5] == 5 * ["sent" if nic else "Network is unreachable"]
+            assert "sent" not in results[5:]
+            assert {client.recv(9) for _ in range(2 if nic else 1)} == ({b"o", b"?"} if nic else {b"?"})
+            # What left the forwarded port did so before that reply.
+            assert select.select([tcp, udp], [], [], 0)[0] == ([tcp, udp] if nic else [])
+            assert guest.errors().count("--nic lets it call out") == (0 if nic else 1)
+
+
+def test_with_only_tcp_forwarded_the_guest_cannot_call_out():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        argv = (program("network-static"), "call", HOST, server.getsockname()[1])
+        result = run_farseal("boot", "--forward", f"tcp:{free_port()}:7", "--", *argv)
+        assert result.returncode == 1
+        assert b"Network is unreachable" in result.stderr
+        assert not select.select([server], [], [], 0)[0]
+
+
+def test_every_udp_client_is_answered_with_forward_alone():
+    port = free_port(socket.SOCK_DGRAM)
+    with echo_server(udp=port) as guest:
+        guest.read_until("listening")
+        for size in range(1, 9000, 45):
+            with socket.socket(type=socket.SOCK_DGRAM) as client:
+                client.settimeout(60)
+                client.sendto(datagram := random.Random(size).randbytes(size), ("127.0.0.1", port))
+                assert client.recv(1 << 16) == datagram
 
 
 def test_the_name_server_comes_from_dhcp_unless_given():

@@ -10,6 +10,7 @@
 #include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
 #include "unikernel/net/node_link.h"
+#include "unikernel/net/outbound.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/options.h"
 #include "unikernel/process/exec.h"
@@ -102,6 +103,7 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
   forget_boot_mapping();
 
   start_network(options.addressing);
+  if (!options.outbound) forbid_outbound();
   start_paging(facts, has_launcher() ? nullptr : &start_alone());
   if (shared_block().paging.workers > core_count()) stop(Text("there are more workers than cores"));
   start_address_space();

@@ -16,6 +16,7 @@ DHCP = "dhcp"
 NICS = {"virtio": "virtio-net-pci,disable-legacy=on", "e1000e": "e1000e"}
 
 _FORWARD = re.compile(r"(tcp|udp):(?:([^:]+):)?([0-9]{1,5}):([0-9]{1,5})")
+_USER_ROUTER = "10.0.2.2"  # in QEMU's default network
 _USER_PREFIXES = range(4, 30)  # what QEMU takes, with room for its router and its name server
 
 
@@ -98,7 +99,7 @@ class Addressing:
 
 @dataclass(frozen=True)
 class Network:
-    nic: str = "virtio"
+    nic: str | None = None  # None is virtio, and without a tap the guest then only answers its clients
     forwards: tuple[Forward, ...] = ()
     tap: str | None = None  # None is QEMU's user networking
     addressing: Addressing = Addressing()
@@ -112,17 +113,20 @@ class Network:
             raise FarsealError("without --tap, the prefix of --ip must be from 4 to 29")
 
     def kernel_options(self) -> list[str]:
-        """With a fixed address the guest asks no DHCP server, so it is told where QEMU's services are."""
-        given = self.addressing
-        if self.tap is not None or not given.static:
-            return given.kernel_options()
-        router, name_server = self._services(given.static)
-        return Addressing(given.ip, router, given.dns or name_server).kernel_options()
+        """The guest is told where QEMU's services are, if no DHCP server will tell it."""
+        told = self.addressing
+        if self.tap is None and told.static:
+            router, name_server = self._services(told.static)
+            told = Addressing(told.ip, router, told.dns or name_server)
+        elif self._qemu_restricts:
+            told = Addressing(told.ip, told.gateway or _USER_ROUTER, told.dns)
+        return told.kernel_options() + (["outbound=off"] if self._only_answers else [])
 
     def qemu_options(self) -> list[tuple[str, str]]:
         backend = self._user() if self.tap is None else self._tap(self.tap)
+        device = NICS[self.nic or "virtio"]
         # The firmware would spend time on the NIC's boot ROM.
-        return [("-netdev", f"{backend},id=net"), ("-device", f"{NICS[self.nic]},netdev=net,romfile=")]
+        return [("-netdev", f"{backend},id=net"), ("-device", f"{device},netdev=net,romfile=")]
 
     def check_tap(self) -> None:
         if self.tap is None:
@@ -133,6 +137,15 @@ class Network:
             raise FarsealError(
                 f"there is no interface {self.tap!r}; `sudo ip tuntap add NAME mode tap user $USER` makes one"
             ) from error
+
+    @property
+    def _only_answers(self) -> bool:
+        return self.nic is None and self.tap is None
+
+    @property
+    def _qemu_restricts(self) -> bool:
+        """A second guard behind the kernel's. It would drop the replies from a forwarded UDP port."""
+        return self._only_answers and all(forward.host.protocol == "tcp" for forward in self.forwards)
 
     @staticmethod
     def _tap(name: str) -> str:
@@ -149,7 +162,7 @@ class Network:
         return router, next(free)
 
     def _user(self) -> str:
-        words = ["user", "ipv6=off"]
+        words = ["user", "ipv6=off", *(["restrict=on"] if self._qemu_restricts else [])]
         own = self.addressing.static
         if own:
             router, name_server = self._services(own)

@@ -51,7 +51,7 @@ def _network(
     nic: str | None, forwards: tuple[Forward, ...], tap: str | None, addressing: Addressing
 ) -> Network | None:
     if nic or forwards or tap is not None:
-        network = Network(nic or "virtio", forwards, tap, addressing)
+        network = Network(nic, forwards, tap, addressing)
         network.check()
         return network
     if addressing != Addressing():
@@ -86,7 +86,7 @@ def hardware_options(command: Command) -> Command:
         click.option(
             "--nic",
             type=click.Choice(list(NICS), case_sensitive=False),
-            help="Give the guest this NIC. --forward and --tap imply virtio.",
+            help="Give the guest this NIC, and let it call out. With --forward alone it only answers.",
         ),
         click.option("--tap", metavar="NAME", help="Connect the NIC to this existing tap interface."),
         addressing_options,

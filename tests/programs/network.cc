@@ -1,12 +1,14 @@
 // `echo` answers TCP and UDP on port 7. `call ADDRESS PORT` tells a server its own address, after
 // trying a neighbour that does not exist. `flood` opens connections until it is refused, then uses RAM
-// otherwise.
+// otherwise. `answer PORT` echoes one datagram on port 7, after trying every way to that port of the host.
 #include <arpa/inet.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <thread>
 #include <tuple>
@@ -69,6 +71,35 @@ void call(const char* host, int port) {
   checked(write(server, own.data(), own.size()));
 }
 
+void answer(int hosts_port) {
+  const int own = bound(SOCK_DGRAM);
+  std::puts("listening");
+  std::fflush(stdout);
+  sockaddr_in client{};
+  socklen_t length = sizeof(client);
+  char byte = 0;
+  checked(recvfrom(own, &byte, 1, 0, generic(client), &length));
+
+  const auto tell = [](const char* way, long result) {
+    std::printf("%s: %s\n", way, result < 0 ? std::strerror(errno) : "sent");
+  };
+  // QEMU leads its router's address to the host's loopback.
+  sockaddr_in host{AF_INET, htons(hosts_port), client.sin_addr, {}};
+  tell("tcp", connect(socket(AF_INET, SOCK_STREAM, 0), generic(host), length));
+  tell("udp", sendto(socket(AF_INET, SOCK_DGRAM, 0), "u", 1, 0, generic(host), length));
+  tell("udp from the forwarded port", sendto(own, "f", 1, 0, generic(host), length));
+  tell("udp to the client from another port",
+       sendto(socket(AF_INET, SOCK_DGRAM, 0), "o", 1, 0, generic(client), length));
+  const int connected = socket(AF_INET, SOCK_DGRAM, 0);
+  checked(connect(connected, generic(host), length));
+  tell("connected udp", write(connected, "c", 1));
+  tell("ping", socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP));
+  tell("raw", socket(AF_INET, SOCK_RAW, IPPROTO_ICMP));
+  std::fflush(stdout);
+  checked(sendto(own, &byte, 1, 0, generic(client), length));
+  pause();
+}
+
 void flood() {
   checked(listen(bound(SOCK_STREAM), 4096));
   sockaddr_in address{AF_INET, htons(7), {htonl(INADDR_LOOPBACK)}, {}};
@@ -88,6 +119,7 @@ void flood() {
 
 int main(int argc, char** argv) {
   if (argc == 4) call(argv[2], std::atoi(argv[3]));
+  if (argc == 3) answer(std::atoi(argv[2]));
   if (argc == 2 && argv[1] == std::string("flood")) flood();
   if (argc == 2 && argv[1] == std::string("echo")) echo();
 }

@@ -1,5 +1,6 @@
 #include "unikernel/net/connection.h"
 #include "unikernel/net/internet_socket.h"
+#include "unikernel/net/outbound.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/process/waiting.h"
 
@@ -73,6 +74,7 @@ i64 TcpSocket::connect(const SocketAddress& address) {
   Endpoint remote;
   if (const i64 error = parse_remote(address, remote)) return error;
   if (!is_unicast(remote.address) && !is_loopback(remote.address)) return -ENETUNREACH;
+  if (!may_connect_to(remote)) return -ENETUNREACH;
   if (claim_port({}) != 0) return -EADDRNOTAVAIL;
   Endpoint local = claim.endpoint();
   if (local.address == 0) local.address = source_for(remote.address);

@@ -1,4 +1,5 @@
 #include "unikernel/net/internet_socket.h"
+#include "unikernel/net/outbound.h"
 #include "unikernel/net/udp_port.h"
 #include "unikernel/process/waiting.h"
 #include "unikernel/support/views.h"
@@ -50,6 +51,7 @@ class UdpSocket final : public InternetSocket {
     const bool given = transfer.give_datagram(datagram->bytes);
     is_lending_ = false;
     const NetworkLocked locked;
+    note_datagram(claim.endpoint().port, datagram->sender);
     if ((transfer.flags & MSG_PEEK) == 0) pop();
     refresh();
     return given ? 0 : -EFAULT;
@@ -66,6 +68,7 @@ class UdpSocket final : public InternetSocket {
     if (writes_no_more_) return -EPIPE;
     if (const i64 error = open()) return error;
     if (const int error = take_error()) return -error;
+    if (!may_send_datagram(claim.endpoint().port, remote)) return -ENETUNREACH;
     const Buffer passing(transfer.left());
     if (passing.failed()) return -ENOBUFS;
     if (!transfer.take(passing.bytes())) return -EFAULT;
