@@ -126,7 +126,7 @@ def test_a_program_that_cannot_boot_is_refused(tmp_path):
 def test_existing_files_are_not_lost(tmp_path):
     precious = tmp_path / "precious"
     precious.write_text("keep")
-    options = ("--memnode-size", "1M", "--backing", precious, "--stats", precious)
+    options = ("--memnode-size", "1M", "--backing", precious)
     assert "would be overwritten" in refusal(1, "boot", *options, "--", "busybox", "true")
     assert precious.read_text() == "keep"
     assert "cannot write statistics" in refusal(

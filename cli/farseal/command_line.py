@@ -1,17 +1,19 @@
 """Finds the command that was typed, runs it, and reports its failure."""
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from farseal import __version__
 from farseal.errors import FarsealError
 from farseal.options import Group
+from farseal.overwrites import refuse_overwrites
 
 COMPLETION_VARIABLE = "_FARSEAL_COMPLETE"
 
@@ -54,10 +56,27 @@ class Root(Group):
                 )
 
 
+@functools.cache
 def _load(name: str) -> click.Command:
     identifier = name.replace("-", "_")
     command: click.Command = getattr(importlib.import_module(f"farseal.commands.{identifier}"), identifier)
+    _guard(command)
     return command
+
+
+def _guard(command: click.Command) -> None:
+    """No command starts if it would write over a file that it was given."""
+    if isinstance(command, click.Group):
+        for each in command.commands.values():
+            _guard(each)
+    elif callback := command.callback:
+
+        @functools.wraps(callback)
+        def guarded(**arguments: Any) -> Any:
+            refuse_overwrites()
+            return callback(**arguments)
+
+        command.callback = guarded
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -73,9 +73,13 @@ def _payload_at(data: bytes) -> int:
     return int(_LOCATOR.unpack_from(data)[1])
 
 
+def kernel_file() -> Path:
+    return native.built("lib/farseal-kernel.bin")
+
+
 def kernel() -> bytes:
     """Padded to where the payload starts."""
-    data = native.built("lib/farseal-kernel.bin").read_bytes()
+    data = kernel_file().read_bytes()
     return data.ljust(_payload_at(data), b"\0")
 
 
@@ -107,6 +111,7 @@ class Image:
     environment: tuple[str, ...] = ()
     path: str | None = None  # the program's, in the guest; by default argv[0], under /
     files: tuple[Entry, ...] = ()  # everything but the program
+    sources: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # read from the host
 
     @classmethod
     def of_program(
@@ -124,20 +129,21 @@ class Image:
         # Python looks for its library and its virtual environment from argv[0], and the guest has no PATH.
         name = found if os.path.basename(found).startswith("python") else argv[0]
         others = _without(entries, packer.tree.resolve(path))
-        return cls(program, (name, *argv[1:]), tuple(packer.environment), path, others)
+        return cls(program, (name, *argv[1:]), tuple(packer.environment), path, others, packer.sources)
 
     @classmethod
     def load(cls, path: Path) -> "Image":
         """Takes the payload alone, so that an image made by any release boots on today's kernel."""
         found = payload.unpack(_read_payload(path), str(path))
+        sources = frozenset([str(path)])
         if not found.path:
-            return cls(bytes(found.entries[0].data), found.argv, found.environment)
+            return cls(bytes(found.entries[0].data), found.argv, found.environment, sources=sources)
         tree = Tree(found.entries)
         place = tree.file_at(found.path)
         if place is None:
             raise FarsealError(f"{path} is damaged: it does not hold its program, {found.path}")
         others = _without(found.entries, place)
-        return cls(bytes(tree.data(place)), found.argv, found.environment, found.path, others)
+        return cls(bytes(tree.data(place)), found.argv, found.environment, found.path, others, sources)
 
     def with_files(self, files: Sequence[str]) -> "Image":
         """They replace files of the same name, but not the program."""
@@ -149,7 +155,9 @@ class Image:
         entries = packer.finish()
         if packer.tree.data(place) != self.program:
             raise conflict(place, f"{packer.tree.sources[place]} would replace the program")
-        return dataclasses.replace(self, path=self._path, files=_without(entries, place))
+        return dataclasses.replace(
+            self, path=self._path, files=_without(entries, place), sources=self.sources | packer.sources
+        )
 
     def check(self) -> None:
         """Raises FarsealError if the guest could not start the program."""

@@ -1,28 +1,30 @@
 """The options that say what goes into an image, for `boot` and `image`."""
 
+import os
 from pathlib import Path
 
 import click
 
+from farseal import own_arguments
 from farseal.errors import FarsealError
 from farseal.image import Image, starts_like_an_image
 
 
-def _check_variables(
-    _ctx: click.Context, _param: click.Parameter, variables: tuple[str, ...]
-) -> tuple[str, ...]:
-    for variable in variables:
-        if variable.find("=") < 1:
-            raise click.BadParameter(f"{variable!r} is not NAME=VALUE")
-    return variables
+def _read_variables(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
+    if words:
+        own_arguments.hide_values(set(map(os.fsencode, words)))
+    for word in words:
+        if word.find("=") < 1 and word not in os.environ:
+            raise click.BadParameter(f"{word!r} is not NAME=VALUE, or the NAME of a variable that is set")
+    return tuple(word if "=" in word else f"{word}={os.environ[word]}" for word in words)
 
 
 environment_option = click.option(
     "--env",
-    metavar="NAME=VALUE",
+    metavar="NAME[=VALUE]",
     multiple=True,
-    callback=_check_variables,
-    help="Add to the program's environment.",
+    callback=_read_variables,
+    help="Add to the program's environment. NAME alone passes on its value here, as suits a secret.",
 )
 file_option = click.option(
     "--file",

@@ -15,7 +15,8 @@ from types import TracebackType
 from farseal import child
 from farseal.errors import FarsealError
 from farseal.guest import QEMU, Guest, Hardware
-from farseal.image import Image
+from farseal.image import Image, kernel_file
+from farseal.overwrites import refuse_overwrites
 from farseal.paging import Paging
 from farseal.rig import MAX_MESSAGE_BYTES, Rig
 
@@ -65,14 +66,14 @@ class ComputeNode:
 
     def refit_guest(self, arguments: Sequence[str], files: Sequence[str], hardware: Hardware) -> None:
         """Before it starts: adds to its program's arguments and files, and replaces its machine."""
-        image = dataclasses.replace(self._image, argv=(*self._image.argv, *arguments)).with_files(files)
-        self._guest = Guest(image, self._paging, self.accelerator, hardware)
+        self._image = dataclasses.replace(self._image, argv=(*self._image.argv, *arguments)).with_files(files)
+        self._guest = Guest(self._image, self._paging, self.accelerator, hardware)
         self.ram_bytes = self._guest.ram_bytes
 
     def __enter__(self) -> "ComputeNode":
         with contextlib.ExitStack() as stack:
             streams = self._streams or (stack.enter_context(open(os.devnull)).fileno(), 1, 2)
-            self._write_stats("", mode="a")  # finds a bad path now, and spoils no earlier result
+            self._check_outputs()
             self._rig = stack.enter_context(contextlib.closing(Rig(self._paging, self.ram_bytes)))
             cpus = sorted(os.sched_getaffinity(0))
             wanted = self._guest.cpus if self._guest else self._paging.workers
@@ -109,18 +110,19 @@ class ComputeNode:
             self._guest.finish_console()
             self._guest_status = self._rig.guest_exit_status()
         self._ended = True
-        self._write_stats(json.dumps(self._rig.stats() | self.extra_stats, indent=2) + "\n", mode="w")
+        if self._paging.stats:
+            from farseal.output_file import replacing
 
-    def _write_stats(self, text: str, mode: str) -> None:
-        if self._paging.stats is None:
-            return
-        try:
-            with self._paging.stats.open(mode) as file:
-                file.write(text)
-        except OSError as error:
-            raise FarsealError(
-                f"cannot write statistics to {self._paging.stats}: {error.strerror}"
-            ) from error
+            with replacing(self._paging.stats) as file:
+                file.write(json.dumps(self._rig.stats() | self.extra_stats, indent=2).encode() + b"\n")
+
+    def _check_outputs(self) -> None:
+        """Finds a bad path before the run, and not after it."""
+        refuse_overwrites(inputs=[*self._image.sources, kernel_file()] if self._guest else self._argv[:1])
+        if self._paging.stats:
+            from farseal.output_file import check_replaceable
+
+            check_replaceable(self._paging.stats, "statistics")
 
     @property
     def crypto(self) -> str:

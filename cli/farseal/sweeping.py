@@ -13,6 +13,7 @@ from farseal.errors import FarsealError
 from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.load_options import ECHO
 from farseal.node import ComputeNode
+from farseal.overwrites import File, refuse_overwrites
 from farseal.paging import Paging
 from farseal.report import Report
 from farseal.smt_options import SmtOptions
@@ -22,6 +23,7 @@ from farseal_loadgen.accounting import Fields
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.generator import LoadGenerator, PointOptions
+from farseal_loadgen.interval_log import LOG_NAMES
 from farseal_loadgen.progress import stage
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.turns import end_turn, in_turns
@@ -134,6 +136,8 @@ def run_sweep(sweep: Sweep) -> None:
     """Writes the results and prints the table, with whatever points were finished if it has to stop."""
     if sweep.zipf_theta and sweep.app in (ECHO, "faiss"):
         raise click.UsageError(f"--keys zipf is for array and rocksdb; {sweep.app} has no keys")
+    paths = [sweep.out / name for name in results.FILE_NAMES + LOG_NAMES]
+    refuse_overwrites(File(f"the result {path}", path) for path in paths)
     report = Report(sweep.out)
     with load_errors_reported():
         results.prepare_folder(sweep.out)

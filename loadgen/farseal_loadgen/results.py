@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from farseal_loadgen.accounting import Fields
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.plot import render_plot
+from farseal_loadgen.whole_file import replacing
 
 FORMAT = 1
 FILE_NAMES = ("results.json", "results.csv", "latency.png", "latency.svg")
@@ -61,13 +61,8 @@ def _flatten(fields: Fields, prefix: str = "") -> Fields:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never part of either."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        try:
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as file:
+            file.write(content)
     except OSError as error:
         raise LoadError(f"cannot write {path}: {error.strerror}") from error

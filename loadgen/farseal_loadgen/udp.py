@@ -1,16 +1,18 @@
 """A server across a UDP socket, as a target for the native loop."""
 
 import ctypes
+import os
 import socket
 import struct
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
 from farseal_loadgen.address import socket_drops
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.timestamps import Stamper
+from farseal_loadgen.whole_file import replacing
 
 # Nanosecond times, version 2.4, and records that start at the IP header.
 _PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 65535, 101)
@@ -32,14 +34,16 @@ _SIGNATURES = {
 
 @contextmanager
 def new_capture(path: Path) -> Iterator[int]:
-    """The descriptor of a pcap file with no packets yet."""
-    try:
-        file = path.open("wb", buffering=0)
-        file.write(_PCAP_HEADER)
-    except OSError as error:
-        raise LoadError(f"cannot write {path}: {error.strerror}") from error
-    with file:
-        yield file.fileno()
+    """The descriptor of a pcap file with no packets yet. It will hold the server's data, so it is private."""
+    with ExitStack() as stack:
+        try:
+            with replacing(path, private=True) as file:
+                file.write(_PCAP_HEADER)
+                descriptor = os.dup(file.fileno())
+                stack.callback(os.close, descriptor)
+        except OSError as error:
+            raise LoadError(f"cannot write {path}: {error.strerror}") from error
+        yield descriptor
 
 
 class UdpTarget:

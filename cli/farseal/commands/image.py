@@ -1,7 +1,10 @@
 """`farseal image`"""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 from click.core import ParameterSource
@@ -10,10 +13,13 @@ from farseal import scratch
 from farseal.guest import Hardware
 from farseal.guest_network import Addressing
 from farseal.guest_options import PORT, addressing_options, cpus_option
+from farseal.image import Image, kernel_file
 from farseal.image_options import USAGE, environment_option, file_option, image_argument, image_of
 from farseal.iso import SERIAL_PORTS, write
 from farseal.options import FILE, TakesProgram, as_usage_error
 from farseal.output_file import replacing
+from farseal.overwrites import refuse_overwrites
+from farseal.packing.privacy import first_secret
 from farseal.paging import HOST_ONLY, PagingFlags, paging_options
 from farseal_loadgen.progress import stage
 
@@ -23,6 +29,20 @@ _ISO_OPTIONS = {
     "listen",
     "console",
 }
+
+
+@contextlib.contextmanager
+def _writing(output: Path, packed: Image, has_credential: bool = False) -> Iterator[BinaryIO]:
+    refuse_overwrites(inputs=[*packed.sources, kernel_file()])
+    secret = (
+        "the tenant's secret"
+        if has_credential
+        else first_secret(packed.environment, packed.files, packed.sources)
+    )
+    with replacing(output, private=bool(secret)) as file:
+        yield file
+    if secret and output.is_file():
+        click.echo(f"farseal: {output} holds {secret}, so only you may read it", err=True)
 
 
 @click.command(cls=TakesProgram, options_metavar=USAGE)
@@ -71,9 +91,9 @@ def image(
             option = f"--{given[0].replace('_', '-')}"
             raise click.UsageError(f"{option} needs --iso; other images get theirs from `farseal boot`")
         with stage("packing the image"):
-            pieces = image_of(image_file, program, env, files).pieces()
-            with replacing(output) as file:
-                file.writelines(pieces)
+            packed = image_of(image_file, program, env, files)
+            with _writing(output, packed) as file:
+                file.writelines(packed.pieces())
         return
 
     from farseal import bare_metal
@@ -84,10 +104,8 @@ def image(
     words += [f"{name}={value}" for name, value in (("cpus", cpus), ("listen", listen)) if value]
     with stage("packing the ISO"), scratch.for_temporary_files():
         packed = image_of(image_file, program, env, files)
-        with replacing(output, private=bool(paging.credential)) as file:
+        with _writing(output, packed, bool(paging.credential)) as file:
             write(packed, words, file, console)
-    if paging.credential:
-        click.echo(f"farseal: {output} holds the tenant's secret, so only you may read it", err=True)
 
 
 # `image` takes these only to say why an ISO cannot have them.

@@ -8,6 +8,7 @@ import click
 from farseal.errors import FarsealError
 from farseal.key_file import read_key
 from farseal.options import Parsed
+from farseal.overwrites import refuse_output_onto_input
 from farseal.page import SEALED_BYTES, open_sealed, seal
 from farseal.paging import CIPHERS, ENGINES
 
@@ -52,6 +53,7 @@ def page(action: str, key_file: Path, page_id: int, version: int, crypto: str, c
       farseal page seal --key-file key.hex --page-id 7 --version 1 <page >sealed
       farseal page open --key-file key.hex --page-id 7 --version 1 <sealed | cmp - page
     """
+    refuse_output_onto_input()
     convert = seal if action == "seal" else open_sealed
     key = read_key(key_file, cipher)
     with open(0, "rb", closefd=False) as source:  # sys.stdin is None if we were started without one

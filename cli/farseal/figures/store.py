@@ -16,6 +16,7 @@ from farseal.errors import FarsealError
 from farseal.figures import shapes
 from farseal.figures.profiles import FIGURES, Settings
 from farseal.output_file import replacing
+from farseal.overwrites import File, refuse_overwrites
 
 FORMAT = 1
 LARGEST_FILE_BYTES = 64 << 20
@@ -79,6 +80,7 @@ class Store:
     def write(self, name: str, content: bytes) -> None:
         """A reader sees the old file or the new one, even after a crash."""
         path = self.folder / name
+        refuse_overwrites([File(f"the result {path}", path)])
         try:
             path.parent.mkdir(exist_ok=True)
         except OSError as error:

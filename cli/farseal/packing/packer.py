@@ -54,6 +54,12 @@ class Packer:
         self._pythons: list[tuple[str, Place]] = []
         self._named: list[Place] = []
         self._in_folders: list[Place] = []
+        self._tops: list[str] = []
+
+    @property
+    def sources(self) -> frozenset[str]:
+        """The host's files that were packed, and the folders that --file named."""
+        return frozenset((*self.tree.sources.values(), *self._tops))
 
     def add_program(self, path: str, program: bytes) -> str:
         """Returns the path by which the guest starts it."""
@@ -74,6 +80,7 @@ class Packer:
     def add_files(self, options: Sequence[str]) -> None:
         for option in options:
             top = place_of_option(self.tree, option)
+            self._tops.append(top.host)
             files = [place for place in copy(self.tree, top) if self.tree.kind(place.guest) == stat.S_IFREG]
             if files != [top]:
                 self._in_folders += files

@@ -1,0 +1,20 @@
+"""This process's command line, as every user sees it in `ps`."""
+
+import contextlib
+import ctypes
+from collections.abc import Collection
+from pathlib import Path
+
+_START_FIELD = 48  # of /proc/self/stat, from 1: the arguments' address
+
+
+def hide_values(variables: Collection[bytes]) -> None:
+    """Puts stars over the VALUE of each NAME=VALUE. Python has its own copy."""
+    with contextlib.suppress(FileNotFoundError):  # without /proc, there is no `ps` either
+        after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        address = int(after_name[_START_FIELD - 3])
+        for word in Path("/proc/self/cmdline").read_bytes().split(b"\0"):
+            if (variable := word.removeprefix(b"--env=")) in variables:
+                length = len(variable.partition(b"=")[2])
+                ctypes.memset(address + len(word) - length, ord("*"), length)
+            address += len(word) + 1
