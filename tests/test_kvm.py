@@ -15,6 +15,7 @@ from helpers import program
 RUNS = int(os.environ.get("FARSEAL_KVM_RUNS", "1"))
 BEHAVIOURS = [
     "files.contents_survive_eviction",
+    "signals.privileged_instructions",
     "signals.registers_and_red_zone_survive",
     "threads.no_write_after_mprotect",
 ]

@@ -48,6 +48,7 @@ CRASHES = {
     "use_after_unmap": "may not write",
     "stack_overflow": "segmentation fault",
     "illegal_instruction": "illegal instruction",
+    "privileged_instruction": "a privileged instruction",
     "divide_by_zero": "integer division",
 }
 

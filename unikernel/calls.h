@@ -14,6 +14,15 @@ enum Call : long {
   call_next_request,
   // () -> the number of workers, each of which wants a pool of threads.
   call_workers,
+  // (MachineFact, argument) -> its value, or EINVAL. It changes nothing, and is for checking a machine.
+  call_machine_fact,
+};
+
+enum MachineFact : long {
+  fact_apic_base,  // this core's register
+  fact_apic_id,    // of this core
+  fact_pci_word,   // at bus << 16 | slot << 11 | function << 8 | offset
+  fact_frame,      // the physical address of the program's page at that address, or 0 if it is not local
 };
 
 }  // namespace farseal::kernel

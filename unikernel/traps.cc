@@ -43,15 +43,30 @@ void handle_page_fault(TrapFrame& frame) {
 }
 
 void handle_exception(TrapFrame& frame) {
+  // With SI_KERNEL, Linux gives no address. A handler finds the instruction's in its context.
   const auto raise = [&](int signal, int code, const char* name) {
-    raise_fault(frame, signal, code, frame.rip, Text(name, " at ", Hex{frame.rip}));
+    raise_fault(frame, signal, code, code == SI_KERNEL ? 0 : frame.rip, Text(name, " at ", Hex{frame.rip}));
   };
-  if (frame.vector == 0) return raise(SIGFPE, FPE_INTDIV, "integer division error");
-  if (frame.vector == 1 || frame.vector == 3) return raise(SIGTRAP, TRAP_BRKPT, "breakpoint");
-  if (frame.vector == 6) return raise(SIGILL, ILL_ILLOPN, "illegal instruction");
-  if (frame.vector == 16 || frame.vector == 19) return raise(SIGFPE, FPE_FLTINV, "floating-point exception");
-  raise_fault(frame, SIGSEGV, SI_KERNEL, 0,
-              Text("segmentation fault: CPU exception ", frame.vector, " at ", Hex{frame.rip}));
+  switch (frame.vector) {
+    case division_vector:
+      return raise(SIGFPE, FPE_INTDIV, "integer division error");
+    case debug_vector:
+      return raise(SIGTRAP, (frame.rflags & single_stepping) != 0 ? TRAP_TRACE : TRAP_BRKPT, "debug trap");
+    case breakpoint_vector:
+      return raise(SIGTRAP, SI_KERNEL, "breakpoint");
+    case illegal_instruction_vector:
+      return raise(SIGILL, ILL_ILLOPN, "illegal instruction");
+    case stack_segment_vector:
+      return raise(SIGBUS, SI_KERNEL, "bus error: a wild stack or frame pointer");
+    case general_protection_vector:
+      return raise(SIGSEGV, SI_KERNEL,
+                   "segmentation fault: a privileged instruction, or a wild or misaligned address,");
+    case x87_error_vector:
+    case sse_error_vector:
+      return raise(SIGFPE, FPE_FLTINV, "floating-point exception");
+    default:
+      return raise(SIGSEGV, SI_KERNEL, Text("segmentation fault: CPU exception ", frame.vector).c_str());
+  }
 }
 
 // `sti` should hold interrupts back until `hlt` has begun, but a hypervisor that stops the core between the
@@ -77,6 +92,7 @@ bool handle_interrupt(TrapFrame& frame) {
 }
 
 [[noreturn, gnu::noinline]] void handle_kernels_trap(const TrapFrame& frame) {
+  recover_kernels_gs();
   if (cores_are_stopping()) halt_forever();
   if (frame.vector == nmi_vector) stop(Text("the machine raised a non-maskable interrupt"));
   stop(Text("the kernel crashed: CPU exception ", frame.vector, " at ", Hex{frame.rip},
@@ -90,7 +106,7 @@ void handle_trap(TrapFrame& frame) {
     handle_syscall(frame);
   } else if (frame.vector >= first_interrupt_vector) {
     if (!handle_interrupt(frame)) return;
-  } else if (frame.vector == nmi_vector || (frame.rflags & interrupts_enabled) == 0) {
+  } else if (frame.vector == nmi_vector || frame.cs == kernel_code_selector) {
     handle_kernels_trap(frame);
   } else if (frame.vector == page_fault_vector) {
     handle_page_fault(frame);

@@ -1,8 +1,9 @@
-// Prints how the unikernel has set the machine up. A program runs in ring 0 there, so it can see for itself.
+// Prints how the unikernel has set the machine up.
 #include <cpuid.h>
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <barrier>
 #include <cstdint>
@@ -11,22 +12,25 @@
 #include <vector>
 
 #include "tests/programs/check.h"
-#include "unikernel/machine/x86.h"
-#include "unikernel/memory/page_table.h"
+#include "unikernel/calls.h"
 
 namespace {
 
 using namespace farseal::kernel;
 
-constexpr Msr x2apic_id{0x802};
+uint64_t fact(MachineFact which, uint64_t argument = 0) {
+  const long value = syscall(call_machine_fact, which, argument);
+  CHECK(value >= 0);
+  return value;
+}
 
 void describe_core(unsigned core) {
   std::array<uint32_t, 4> leaf{};
   __get_cpuid(1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
   const bool offered = (leaf[2] & 1 << 21) != 0;
-  const bool used = (read_msr(Msr::apic_base) & 1 << 10) != 0;
+  const bool used = (fact(fact_apic_base) & 1 << 10) != 0;
   std::printf("core=%u offers_x2apic=%d uses_x2apic=%d id=%lu\n", core, int{offered}, int{used},
-              used ? read_msr(x2apic_id) : leaf[1] >> 24);
+              fact(fact_apic_id));
 }
 
 // A thread on each core. They sleep in turn, so that each needs its own timer and wakes the others.
@@ -53,8 +57,7 @@ void cores() {
 }
 
 uint32_t read_pci(uint32_t bus, uint32_t slot, uint32_t offset) {
-  write_port32(0xcf8, 0x8000'0000 | bus << 16 | slot << 11 | offset);
-  return read_port<uint32_t>(0xcfc);
+  return fact(fact_pci_word, bus << 16 | slot << 11 | offset);
 }
 
 void bridges() {
@@ -64,16 +67,6 @@ void bridges() {
       std::printf("bridge=%u slot=%u is_bus_master=%u\n", bus, slot, read_pci(bus, slot, 4) >> 2 & 1);
     }
   }
-}
-
-uint64_t frame_of(const volatile void* page) {
-  uint64_t entry = 0;
-  asm volatile("mov %%cr3, %0" : "=r"(entry));
-  for (int shift = 39; shift >= 12; shift -= 9) {
-    const auto* table = reinterpret_cast<const volatile uint64_t*>(Mapping{entry}.frame());
-    entry = table[reinterpret_cast<uint64_t>(page) >> shift & 511];
-  }
-  return entry & Mapping::address_bits;
 }
 
 // Writes 64 MiB and reads it back, and says which frames the pages came back to.
@@ -86,7 +79,7 @@ void frames() {
   uint64_t highest = 0;
   for (size_t index = 0; index < pages.size(); ++index) {
     CHECK(pages[index].number == index + 1);
-    highest = std::max(highest, frame_of(&pages[index]));
+    highest = std::max(highest, fact(fact_frame, reinterpret_cast<uint64_t>(&pages[index])));
   }
   std::printf("highest_frame=%#lx\n", highest);
 }

@@ -370,6 +370,7 @@ const std::map<std::string, void (*)()> behaviours{
      }},
     {"stack_overflow", [] { recurse(0); }},
     {"illegal_instruction", [] { __builtin_trap(); }},
+    {"privileged_instruction", [] { asm volatile("hlt"); }},
     {"divide_by_zero", [] { initialised_data = initialised_data / zeroed_data[0]; }},
     {"deadlock", [] { syscall(SYS_futex, &initialised_data, FUTEX_WAIT_PRIVATE, 42, nullptr); }},
 };

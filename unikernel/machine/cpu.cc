@@ -7,6 +7,7 @@
 
 #include "secure_path/engines/cpu_features.h"
 #include "unikernel/machine/x86.h"
+#include "unikernel/memory/page_table.h"
 #include "unikernel/memory/physical.h"
 #include "unikernel/shutdown.h"
 
@@ -25,7 +26,7 @@ struct [[gnu::packed]] TaskState {
   u64 trap_stack = 0;
   u64 other_stacks[7] = {};
   u16 more_reserved = 0;
-  u16 io_map = sizeof(TaskState);
+  u16 io_map = sizeof(TaskState);  // beyond the end, so the program may use no port
 };
 
 // GS points here.
@@ -33,7 +34,9 @@ struct PerCpu {
   u64 saved_rsp = 0;
   u32 index = 0;
   TaskState task;
-  std::array<u64, 5> segments{0, 0x00af9b000000ffff, 0x00cf93000000ffff};  // then two for the task state
+  // None, the kernel's code and data, two for the task state, and the program's data and code.
+  std::array<u64, 7> segments{0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0,
+                              0, 0x00cff3000000ffff, 0x00affb000000ffff};
   TrapFrame* trap_frame = nullptr;
   struct {
     std::array<u8, 16 * kib> room{};
@@ -73,22 +76,29 @@ void load_segments(PerCpu& cpu) {
   cpu.segments[4] = base >> 32;
   const TablePointer pointer{sizeof(cpu.segments) - 1, cpu.segments.data()};
   asm volatile("lgdt %0; ltr %1" : : "m"(pointer), "r"(task_selector) : "memory");
+  // A return to ring 3 clears each of these that holds a selector of ring 0, and may clear its base too.
+  asm volatile("mov %0, %%ds; mov %0, %%es; mov %1, %%fs; mov %1, %%gs"
+               :
+               : "r"(PROGRAM_DATA_SELECTOR), "r"(0));
   write_msr(Msr::gs_base, reinterpret_cast<u64>(&cpu));
+  write_msr(Msr::other_gs_base, 0);
 }
 
 void load_gates() {
   constexpr u64 interrupt_gate_on_first_stack = 0x8e01;
+  constexpr u64 open_to_the_program = 0x6000;
   for (size_t vector = 0; vector < gates.size(); ++vector) {
     const u64 entry = reinterpret_cast<u64>(trap_entries) + 16 * vector;
-    gates[vector] = {
-        (entry & 0xffff) | code_selector << 16 | interrupt_gate_on_first_stack << 32 | (entry >> 16) << 48,
-        entry >> 32};
+    const bool is_open = vector == breakpoint_vector || vector == overflow_vector;  // to `int`, as on Linux
+    const u64 kind = interrupt_gate_on_first_stack | (is_open ? open_to_the_program : 0);
+    gates[vector] = {(entry & 0xffff) | kernel_code_selector << 16 | kind << 32 | (entry >> 16) << 48,
+                     entry >> 32};
   }
   const TablePointer pointer{sizeof(gates) - 1, gates.data()};
   asm volatile("lidt %0" : : "m"(pointer) : "memory");
 
   constexpr u64 trap_interrupt_direction_nested_flags = 0x4700;
-  write_msr(Msr::syscall_segments, code_selector << 32);
+  write_msr(Msr::syscall_segments, kernel_code_selector << 32);
   write_msr(Msr::syscall_entry, reinterpret_cast<u64>(syscall_entry));
   write_msr(Msr::syscall_flag_mask, trap_interrupt_direction_nested_flags);
 }
@@ -137,6 +147,10 @@ void start_cpu(u32 index) {
   emulated = secure::cpu_features().emulated;
   set_trap_frame(nullptr);
   load_gates();
+}
+
+void recover_kernels_gs() {
+  if (read_msr(Msr::gs_base) < direct_map_base) asm volatile("swapgs" : : : "memory");
 }
 
 bool cpu_is_emulated() { return emulated; }

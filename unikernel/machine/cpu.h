@@ -17,6 +17,9 @@ inline u32 core_index() {
   return index;
 }
 
+// For a trap that may have struck in the kernel's first or last instructions, where GS is the program's.
+void recover_kernels_gs();
+
 // Whether this is QEMU's emulation, as against hardware or KVM.
 bool cpu_is_emulated();
 

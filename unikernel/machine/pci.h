@@ -9,6 +9,8 @@ namespace farseal::kernel {
 
 class PciDevice {
  public:
+  // The address is the configuration port's: 1 << 31 | bus << 16 | slot << 11 | function << 8.
+  explicit PciDevice(u32 address) : address_(address) {}
   // An identity is the device's number and then its vendor's.
   static std::optional<PciDevice> find(std::span<const u32> identities, u32 buses);
 
@@ -29,8 +31,6 @@ class PciDevice {
   bool use_msix(u8 vector) const;
 
  private:
-  explicit PciDevice(u32 address) : address_(address) {}
-
   template <typename Predicate>
   static std::optional<PciDevice> find_if(u32 buses, Predicate is_wanted);
   // None on a root bus.

@@ -4,6 +4,8 @@
 #define TRAP_VECTOR_STATE_BYTES 2752 /* XSAVE's area up to AVX-512, rounded to 64 */
 #define TRAP_SYSCALL 256             /* no real vector */
 #define TRAP_VECTORS 64
+#define PROGRAM_DATA_SELECTOR 0x2b /* ring 3; both are Linux's numbers */
+#define PROGRAM_CODE_SELECTOR 0x33
 #define CPU_SAVED_RSP 0
 #define CPU_INDEX 8
 #define CPU_TRAP_STACK 48 /* the task state's first interrupt stack */
@@ -25,11 +27,21 @@ struct alignas(64) TrapFrame {
 };
 static_assert(sizeof(TrapFrame) == TRAP_VECTOR_STATE_BYTES + 24 * 8);
 
-inline constexpr u64 code_selector = 8;
-inline constexpr u64 data_selector = 16;
-inline constexpr u64 interrupts_enabled = 0x200;  // in rflags: only the program runs so
+inline constexpr u64 kernel_code_selector = 8;
+inline constexpr u64 single_stepping = 0x100;     // in rflags
+inline constexpr u64 interrupts_enabled = 0x200;  // in rflags
+
+inline constexpr u64 division_vector = 0;
+inline constexpr u64 debug_vector = 1;
 inline constexpr u64 nmi_vector = 2;
+inline constexpr u64 breakpoint_vector = 3;
+inline constexpr u64 overflow_vector = 4;
+inline constexpr u64 illegal_instruction_vector = 6;
+inline constexpr u64 stack_segment_vector = 12;
+inline constexpr u64 general_protection_vector = 13;
 inline constexpr u64 page_fault_vector = 14;
+inline constexpr u64 x87_error_vector = 16;
+inline constexpr u64 sse_error_vector = 19;
 inline constexpr u64 first_interrupt_vector = 32;
 inline constexpr u64 timer_vector = 48;
 inline constexpr u64 kick_vector = 49;

@@ -1,11 +1,19 @@
 /* Entry and exit for traps and system calls.
  *
- * The program runs in ring 0, so the CPU would push a trap's frame over its red zone, on a stack that may itself
- * be far. Every gate therefore names the first interrupt stack, which always points at the top of the running
- * thread's kernel stack; a system call moves there by hand. The kernel runs with interrupts off and checks the
- * program's pages before it touches them, so traps never nest.
+ * The program runs in ring 3, on the same page tables as the kernel. Every gate names the first interrupt stack,
+ * which always points at the top of the running thread's kernel stack; a system call moves there by hand. The
+ * kernel runs with interrupts off and checks the program's pages before it touches them, so traps never nest.
+ * The program can load GS, so the kernel's is swapped in and out.
  */
 #include "unikernel/machine/trap_frame.h"
+
+/* From where the trap's vector is on top of the stack. */
+        .macro  swap_gs_if_programs_frame
+        testb   $3, 24(%rsp) /* the ring, in the frame's CS */
+        jz      9f
+        swapgs
+9:
+        .endm
 
         .text
 
@@ -20,22 +28,26 @@ trap_entries:
         push    $0
         .endif
         push    $vector
-        jmp     save_registers
+        jmp     gate_entry
         .set    vector, vector + 1
         .endr
 
         .globl  syscall_entry
 syscall_entry:
+        swapgs
         mov     %rsp, %gs:CPU_SAVED_RSP
         mov     %gs:CPU_TRAP_STACK, %rsp
-        push    $16
+        push    $PROGRAM_DATA_SELECTOR
         push    %gs:CPU_SAVED_RSP
         push    %r11
-        push    $8
+        push    $PROGRAM_CODE_SELECTOR
         push    %rcx
         push    $0
         push    $TRAP_SYSCALL
+        jmp     save_registers
 
+gate_entry:
+        swap_gs_if_programs_frame
 save_registers:
         .irp    register, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
         push    %\register
@@ -69,6 +81,7 @@ return_from_trap:
         .irp    register, r15, r14, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax
         pop     %\register
         .endr
+        swap_gs_if_programs_frame
         add     $16, %rsp
         iretq
 

@@ -24,6 +24,7 @@ enum class Msr : u32 {
   syscall_flag_mask = 0xc0000084,
   fs_base = 0xc0000100,
   gs_base = 0xc0000101,
+  other_gs_base = 0xc0000102,  // which `swapgs` trades it for
 };
 
 inline void write_msr(Msr msr, u64 value) {

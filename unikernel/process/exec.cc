@@ -175,8 +175,8 @@ i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault) {
   frame = {};
   frame.rsp = build_stack(invocation, program, base, interpreter_base);
   frame.rip = is_dynamic ? interpreter_base + interpreter.entry() : base + program.entry();
-  frame.cs = code_selector;
-  frame.ss = data_selector;
+  frame.cs = PROGRAM_CODE_SELECTOR;
+  frame.ss = PROGRAM_DATA_SELECTOR;
   frame.rflags = interrupts_enabled | 2;
   reset_vector_state(frame);
   running->path = Buffer(mapped_name(file->pages));

@@ -1,6 +1,10 @@
 // The calls behind libfarseal-guest.
 #include "unikernel/calls.h"
+#include "unikernel/machine/apic.h"
 #include "unikernel/machine/launcher_device.h"
+#include "unikernel/machine/pci.h"
+#include "unikernel/machine/x86.h"
+#include "unikernel/memory/page_table.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/serving.h"
 #include "unikernel/shutdown.h"
@@ -34,6 +38,17 @@ i64 next_request(u64 reply, u64 reply_bytes, u64 request) {
   return copy_to_program(request, packet.data.data(), bytes) ? static_cast<i64>(bytes) : -EFAULT;
 }
 
+i64 machine_fact(u64 fact, u64 argument) {
+  const KernelLocked locked;  // PCI's two ports serve one core at a time
+  if (fact == fact_apic_base) return static_cast<i64>(read_msr(Msr::apic_base));
+  if (fact == fact_apic_id) return apic_id();
+  if (fact == fact_pci_word) return PciDevice(1U << 31 | (argument & 0xff'ff00)).read(argument & 0xfc);
+  if (fact != fact_frame || argument >= program_end) return -EINVAL;
+  const PageTableEntry* entry = look_up(argument).entry;
+  const Mapping mapping = entry != nullptr ? entry->get() : Mapping{};
+  return mapping.has(Mapping::holds_frame) ? static_cast<i64>(mapping.bits & Mapping::address_bits) : 0;
+}
+
 }  // namespace
 
 Outcome farseal_syscall(const Syscall& call) {
@@ -46,6 +61,8 @@ Outcome farseal_syscall(const Syscall& call) {
       return next_request(call[0], call[1], call[2]);
     case call_workers:
       return shared_block().paging.workers;
+    case call_machine_fact:
+      return machine_fact(call[0], call[1]);
     default:
       return std::nullopt;
   }

@@ -72,7 +72,7 @@ i64 clone3(u64 address, u64 bytes) {
 
 i64 arch_prctl(int operation, u64 address) {
   if (operation == ARCH_GET_FS) return reply_with(address, current_thread().thread_pointer);
-  if (operation != ARCH_SET_FS) return -EINVAL;  // GS is the kernel's
+  if (operation != ARCH_SET_FS) return -EINVAL;  // threads have no GS base of their own
   if (address >= program_end) return -EPERM;
   write_msr(Msr::fs_base, current_thread().thread_pointer = address);
   return 0;

@@ -330,9 +330,72 @@ BEHAVIOUR(signals, jumping_out_of_faults) {
     const Fault division = fault_of(divide, nullptr);
     CHECK(division.number == SIGFPE && division.code == FPE_INTDIV && !is_blocked(SIGFPE));
     CHECK(fault_of([](char*) { asm volatile("ud2"); }, nullptr).number == SIGILL);
-    CHECK(fault_of([](char*) { asm volatile("int3"); }, nullptr).number == SIGTRAP);
+    CHECK((fault_of([](char*) { asm volatile("int3"); }, nullptr) == Fault{SIGTRAP, SI_KERNEL, nullptr}));
     CHECK((fault_of_load(nullptr) == Fault{SIGSEGV, SEGV_MAPERR, nullptr}));
     CHECK(fault_of_load(reinterpret_cast<char*>(uintptr_t{1} << 63)).number == SIGSEGV);  // not canonical
+  }
+}
+
+// The handler finds the instruction's address in r8, and goes on at the one in r9.
+#define CHECK_REFUSED(instruction)                                                \
+  handled = 0;                                                                    \
+  asm volatile("lea 1f(%%rip), %%r8; lea 2f(%%rip), %%r9; 1: " instruction "; 2:" \
+               :                                                                  \
+               : "a"(0), "c"(0x10), "d"(0x80)                                     \
+               : "r8", "r9", "memory");                                           \
+  CHECK(handled == 1)
+
+BEHAVIOUR(signals, privileged_instructions) {
+  handle(SIGSEGV, [](int, siginfo_t* info, void* context) {
+    greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+    CHECK(info->si_code == SI_KERNEL && info->si_addr == nullptr);
+    CHECK(registers[REG_RIP] == registers[REG_R8] && registers[REG_TRAPNO] == 13);
+    registers[REG_RIP] = registers[REG_R9];
+    ++handled;
+  });
+  CHECK_REFUSED("hlt");
+  CHECK_REFUSED("cli");
+  CHECK_REFUSED("sti");
+  CHECK_REFUSED("in %%dx, %%al");
+  CHECK_REFUSED("out %%al, $0xf4");  // QEMU's exit device
+  CHECK_REFUSED("int $2");
+  CHECK_REFUSED("int $14");
+  CHECK_REFUSED("int $48");
+  CHECK_REFUSED("int $255");
+  CHECK_REFUSED("mov %%cr3, %%rax");
+  CHECK_REFUSED("mov %%rax, %%cr3");
+  CHECK_REFUSED("mov %%rax, %%dr7");
+  CHECK_REFUSED("rdmsr");
+  CHECK_REFUSED("wrmsr");
+  CHECK_REFUSED("lidt (%%rsp)");
+  CHECK_REFUSED("invlpg (%%rsp)");
+  CHECK_REFUSED("swapgs");
+  CHECK_REFUSED("sysretq");
+}
+
+BEHAVIOUR(signals, flags_and_segments_are_the_programs_own) {
+  constexpr uint64_t interrupts = 0x200;
+  constexpr uint64_t port_privilege = 0x3000;
+  __builtin_ia32_writeeflags_u64((__builtin_ia32_readeflags_u64() & ~interrupts) | port_privilege);
+  CHECK((__builtin_ia32_readeflags_u64() & (interrupts | port_privilege)) == interrupts);
+
+  asm volatile("mov %%ss, %%eax; mov %%eax, %%gs" : : : "rax");
+  const Fault through_gs = fault_of([](char*) { asm volatile("movl $0, %%gs:8" : : : "memory"); }, nullptr);
+  CHECK((through_gs == Fault{SIGSEGV, SEGV_MAPERR, reinterpret_cast<void*>(8)}));
+  asm volatile("mov %0, %%gs" : : "r"(0));
+
+  const auto step = [](char*) { __builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() | 0x100); };
+  const Fault stepped = fault_of(step, nullptr);
+  CHECK(stepped.number == SIGTRAP && stepped.code == TRAP_TRACE);
+}
+
+BEHAVIOUR(signals, the_kernels_addresses) {
+  // The unikernel's code, its map of all RAM, and its first thread's stack.
+  for (const uintptr_t number : {0xffff'ffff'8010'0000, 0xffff'8000'0010'0000, 0xffff'c000'0000'8000}) {
+    auto* address = reinterpret_cast<char*>(number);
+    const Fault refused{SIGSEGV, SEGV_MAPERR, address};
+    CHECK(fault_of_load(address) == refused && fault_of_store(address) == refused);
+    CHECK(fault_of([](char* code) { reinterpret_cast<void (*)()>(code)(); }, address) == refused);
   }
 }
 
