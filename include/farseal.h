@@ -3,7 +3,8 @@
  * Errors. A call that can fail returns NULL or -1, changes nothing, and leaves a sentence for
  * farseal_error(). A failure during a memory access cannot be returned (a page that fails its integrity
  * check, a full or silent memory node): the program stops with a message on standard error and exit status
- * FARSEAL_EXIT_STOPPED. docs/library.md has the rules for far regions and for request handlers.
+ * FARSEAL_EXIT_STOPPED. docs/regions.md says how far regions behave, and docs/library.md has the rules for
+ * request handlers.
  */
 #ifndef FARSEAL_H
 #define FARSEAL_H

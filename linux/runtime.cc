@@ -9,6 +9,7 @@
 #include "linux/thread_state.h"
 #include "linux/worker.h"
 #include "posix/error.h"
+#include "posix/files.h"
 
 namespace farseal::linux_host {
 namespace {
@@ -44,8 +45,11 @@ Runtime::Runtime(const farseal_options* options, std::unique_ptr<Watcher> watche
   host_.provide_frames(platform_, pager_.frames_in_flight(), attachment_.block().paging.local_bytes);
   host_.has_forked = origin != nullptr;
   watcher_->pager = &pager_;
-  if (options != nullptr && options->stats != nullptr)
+  if (options != nullptr && options->stats != nullptr) {
+    for (const char* input : {options->credential, options->nic_keys, options->backing, "/proc/self/exe"})
+      posix::refuse_overwrite(options->stats, input);
     stats_.emplace(options->stats, attachment_.block().status);
+  }
   if (watcher_->messaging() != nullptr) fault_thread_.emplace(pager_, host_, *watcher_, origin);
 }
 

@@ -1,11 +1,12 @@
 #include "linux/stats_file.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <filesystem>
 
-#include "posix/descriptor.h"
 #include "posix/error.h"
+#include "posix/files.h"
 #include "posix/log.h"
 #include "posix/threads.h"
 
@@ -43,10 +44,7 @@ void StatsFile::write_all() {
 void StatsFile::write() const {
   if (getpid() != owner_) return;
   const auto json = status_.counters.to_json(name_of(status_.crypto_in_use));
-  const posix::Descriptor file(open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (::write(file.get(), json.c_str(), json.view().size()) != static_cast<ssize_t>(json.view().size())) {
-    posix::log("cannot write statistics to ", path_);
-  }
+  if (!posix::overwrite(path_.c_str(), json.view())) posix::log("cannot write statistics to ", path_);
 }
 
 }  // namespace farseal::linux_host

@@ -10,7 +10,7 @@
 
 namespace farseal::linux_host {
 
-// docs/library.md compares these.
+// docs/regions.md compares these.
 enum class FaultMode : u8 {
   signal,        // on the faulting thread
   signal_first,  // the same, until the program does something that needs the next

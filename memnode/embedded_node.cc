@@ -6,6 +6,7 @@
 
 #include "memnode/capacity.h"
 #include "posix/error.h"
+#include "posix/files.h"
 
 namespace farseal::memnode {
 namespace {
@@ -20,6 +21,7 @@ posix::Descriptor create_backing(const char* path, u64 bytes) {
   if (!S_ISREG(status.st_mode) || status.st_size != 0) {
     posix::fail("the backing file ", path, " would be overwritten; name a new or empty file");
   }
+  posix::keep_from_others(file.get(), path);
   claim_space(file.get(), bytes, path);
   return file;
 }

@@ -16,6 +16,7 @@
 #include "memnode/capacity.h"
 #include "memnode/zeros.h"
 #include "posix/error.h"
+#include "posix/files.h"
 
 namespace farseal::memnode {
 namespace {
@@ -106,6 +107,7 @@ void PoolMemory::map_backing(const std::string& path) {
   const bool huge = file_system.f_type == HUGETLBFS_MAGIC;
   if (huge) page_kind_ = "huge";
   const u64 file_bytes = round_up(bytes_ + page_bytes, huge ? file_system.f_bsize : page_bytes);
+  posix::keep_from_others(file.get(), path.c_str());
   posix::checked(ftruncate(file.get(), 0), "empty ", path);
   claim_space(file.get(), file_bytes, path.c_str());
   mapping_ = posix::Mapping::shared(file.get());

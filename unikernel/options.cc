@@ -65,6 +65,8 @@ constexpr std::array all_options{
            [](Value text, Options& to) { return set(to.addressing.gateway, parse_unicast(text)); }},
     Option{"dns", "an IPv4 address",
            [](Value text, Options& to) { return set(to.addressing.name_server, parse_unicast(text)); }},
+    Option{"outbound", "on or off",
+           [](Value text, Options& to) { return (to.outbound = text == "on") || text == "off"; }},
     Option{"listen", "a port from 1 to 65535",
            [](Value text, Options& to) { return set(to.listen_port, count_up_to(text, 65535)); }},
     // The kernel has chosen its console by now, so that errors here can reach it.

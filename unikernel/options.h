@@ -7,10 +7,11 @@
 namespace farseal::kernel {
 
 struct Options {
-  // A launcher gives only these three.
+  // A launcher gives only these four.
   u64 cpus = 0;  // all of them
   Addressing addressing;
   u16 listen_port = 7000;
+  bool outbound = true;
 
   NodeSettings node;
   launch::PagingSettings paging{.local_bytes = 0,  // half of the free RAM

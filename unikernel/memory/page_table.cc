@@ -21,17 +21,18 @@ constinit SpinLock growing;
 
 Entry& index(Entry* table, u64 address, unsigned shift) { return table[address >> shift & 511]; }
 
-[[gnu::noinline]] void add_table(Entry& entry) {
+[[gnu::noinline]] void add_table(Entry& entry, bool is_programs) {
+  const u64 flags =
+      Mapping::present | Mapping::writable | Mapping::accessed | (is_programs ? Mapping::user : 0);
   const Locked locked(growing);
-  if (entry.get().bits == 0)
-    entry.set({physical(allocate_pages(1)) | Mapping::present | Mapping::writable | Mapping::accessed});
+  if (entry.get().bits == 0) entry.set({physical(allocate_pages(1)) | flags});
 }
 
 Entry& walk(u64 address, unsigned last_shift) {
   Entry* table = root_page_table;
   for (unsigned shift = root_shift; shift > last_shift; shift -= level_bits) {
     Entry& entry = index(table, address, shift);
-    if (entry.get().bits == 0) add_table(entry);
+    if (entry.get().bits == 0) add_table(entry, address < program_end);
     table = reinterpret_cast<Entry*>(entry.get().frame());
   }
   return index(table, address, last_shift);

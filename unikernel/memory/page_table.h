@@ -25,6 +25,7 @@ inline u64 physical(const void* direct_address) {
 struct Mapping {
   static constexpr u64 present = 1;
   static constexpr u64 writable = 1 << 1;
+  static constexpr u64 user = 1 << 2;  // the program reaches a page only if every level has this
   static constexpr u64 uncached = 3 << 3;
   static constexpr u64 accessed = 1 << 5;
   static constexpr u64 dirty = 1 << 6;
@@ -37,7 +38,7 @@ struct Mapping {
   static constexpr u64 address_bits = 0x000f'ffff'ffff'f000;
 
   static Mapping of(const u8* frame, int protection, u64 flags) {
-    return Mapping{physical(frame) | holds_frame | flags}.with_protection(protection);
+    return Mapping{physical(frame) | holds_frame | user | flags}.with_protection(protection);
   }
   // As on Linux, whatever can be written or executed can be read.
   static bool permits(int protection, int access) {

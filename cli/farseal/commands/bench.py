@@ -53,7 +53,11 @@ _RATIOS = {
         ("loss_p999.tls", "loss_p999.smt"),
         ("setup.0rtt", "setup.1rtt"),
     ],
-    "gateway": [("dataplane", case) for case in ("serial", "gcrypt", "plain")],
+    "gateway": [
+        ("gcm", "ctr"),
+        ("pair", "pair_ctr"),
+        *(("dataplane", case) for case in ("serial", "gcrypt", "plain")),
+    ],
     "load": [("generator", "floor")],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }

@@ -1,9 +1,11 @@
 """Adds a tenant to a tenants file."""
 
+import contextlib
 import fcntl
 import os
 import re
 import secrets
+import stat
 from pathlib import Path
 
 from farseal.errors import FarsealError
@@ -42,7 +44,7 @@ def add_tenant(name: str, quota_bytes: int | None, tenants: Path, credential: Pa
     if tenants.exists() and not tenants.is_file():
         raise FarsealError(f"{tenants} is not a regular file, so no tenant can be added to it")
 
-    with open(tenants, "ab+", opener=_private) as file:
+    with open(tenants, "ab+", buffering=0, opener=_private) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         before = file.read(_LARGEST_FILE_BYTES)
@@ -52,6 +54,15 @@ def add_tenant(name: str, quota_bytes: int | None, tenants: Path, credential: Pa
                 f"{tenants} would be too large: a tenants file can have {format_size(_LARGEST_FILE_BYTES)}"
             )
         tenant_names(tenants, before + added)
-        with open(credential, "x", opener=_private) as own:
-            own.write(f"format 1\n{line}\n")
-        file.write(added)
+        # A node's own user may read the file through its group.
+        if (mode := os.fstat(file.fileno()).st_mode) & stat.S_IRWXO:
+            os.fchmod(file.fileno(), mode & ~stat.S_IRWXO)
+        with contextlib.ExitStack() as undo:
+            with open(credential, "x", opener=_private) as own:
+                undo.callback(credential.unlink)
+                own.write(f"format 1\n{line}\n")
+            undo.callback(file.truncate, len(before))
+            while added:
+                added = added[file.write(added) :]
+            os.fsync(file.fileno())
+            undo.pop_all()
