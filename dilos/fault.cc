@@ -90,6 +90,7 @@ bool Pager::bring_in(Fault& fault, PageState state) {
   const Frame frame = host_.take_frame();
   __builtin_memset(frame.data, 0, page_bytes);
   counters_.zero_fills.add();
+  counters_.touched_bytes.add(page_bytes);
   make_resident(fault.page, entry, frame, fault.writing);
   return true;
 }

@@ -60,7 +60,9 @@ void Pager::discard(PageNumber first, u64 count) {
   table_.for_each_present(first, first + count, [&](PageNumber page, PageEntry& entry) {
     const PageState seen = entry.state.load(std::memory_order_acquire);
     if (seen == PageState::empty) return;
-    if (!is_resident(lock_page(entry))) return forget(entry);
+    const PageState state = lock_page(entry);
+    if (state != PageState::empty) counters_.touched_bytes.subtract(page_bytes);
+    if (!is_resident(state)) return forget(entry);
     resident[resident_count++] = page;
     if (resident_count == batch_) drop_resident();
   });
@@ -93,6 +95,7 @@ u64 Pager::duplicate(PageNumber from, PageNumber to, u64 count) {
     const PageState state = original.state.load(std::memory_order_acquire);
     if (state == PageState::empty) return;
     PageEntry& copy = table_[page - from + to];
+    counters_.touched_bytes.add(page_bytes);
     copy.epoch = original.epoch;
     copy.slot = original.slot;
     if (copy.slot != no_slot) {
@@ -112,6 +115,7 @@ void Pager::adopt(PageNumber first, u64 count) {
     table_[page].unlock(PageState::dirty);
   }
   counters_.zero_fills.add(count);
+  counters_.touched_bytes.add(count * page_bytes);
 }
 
 void Pager::evict_all() {
@@ -121,6 +125,7 @@ void Pager::evict_all() {
 void Pager::adopt_sealed(PageNumber first, Slot first_slot, u64 count, secure::Epoch epoch, bool frozen) {
   slots_.adopt(first_slot, count, frozen);
   keys_.retain(epoch, count);
+  counters_.touched_bytes.add(count * page_bytes);
   for (u64 index = 0; index < count; ++index) {
     PageEntry& entry = table_[first + index];
     entry.epoch = epoch;

@@ -118,6 +118,7 @@ void Pager::write_back(const Victim& victim, PageEntry& entry) {
 void Pager::finish_eviction(PageEntry& entry) {
   counters_.evictions.add();
   entry.evicted_at = static_cast<u32>(counters_.evictions.get());
+  if (entry.slot == no_slot) counters_.touched_bytes.subtract(page_bytes);
   resident_.give_back(entry.cell);
   --leaving_;
   entry.unlock(entry.slot != no_slot ? PageState::remote : PageState::empty);

@@ -14,7 +14,8 @@ add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_soc
 target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 
 add_library(farseal_cluster STATIC
-  cluster/allocator.cc cluster/cluster.cc cluster/extents.cc cluster/lending.cc cluster/member.cc cluster/member_state.cc
+  cluster/allocator.cc cluster/checker.cc cluster/cluster.cc cluster/contents.cc cluster/extents.cc cluster/lending.cc
+  cluster/member.cc cluster/member_speed.cc cluster/member_state.cc cluster/reporter.cc
   cluster/member_supply.cc cluster/providers.cc cluster/queue.cc
   cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc remote_memory.cc)
 target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_pool farseal_gcrypt)

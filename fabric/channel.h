@@ -44,6 +44,7 @@ class Channel {
   struct Done {
     u64 id;
     bool intact = true;  // false for a read whose page failed its check
+    u64 digest = 0;      // for a write with a key, of the sealed bytes, unless a NIC made them
   };
 
   virtual ~Channel() = default;

@@ -10,6 +10,9 @@ inline constexpr u64 paging_chunk_bytes = mib;
 inline constexpr u64 slots_per_extent = paging_chunk_bytes / secure::sealed_bytes;
 inline constexpr u64 extent_bytes = slots_per_extent * secure::sealed_bytes;
 
+// Counter trees write their slots in pieces of this size, each of which is checked and repaired by itself.
+inline constexpr u64 piece_bytes = 152;
+
 // One for rebuilding, and one for each queue pair that the software RNIC has.
 inline constexpr u32 paging_channels = 17;
 

@@ -8,9 +8,14 @@ namespace farseal::fabric {
 struct NodeCounters {
   Counter memory_nodes;
   Counter nodes_lost;
+  Counter slow_nodes;
   Counter reconnects;
   Counter rebuilt_bytes;
   Counter unprotected_bytes;
+  Counter scrubbed_bytes;
+  Counter scrub_passes;
+  Counter repaired_pages;
+  Counter ruined_pages;
   Counter nic_sealed_pages;
 };
 

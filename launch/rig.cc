@@ -63,7 +63,8 @@ std::string text_of(const char* option) { return option != nullptr ? option : ""
 // Nothing for the embedded node.
 std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options& options,
                                                           const PagingSettings& paging,
-                                                          std::span<u8> dma_memory) {
+                                                          std::span<u8> dma_memory,
+                                                          const dilos::Counters& counters) {
   const bool offload =
       secure::Route{paging.crypto}.may_offload() && paging.cipher == secure::Cipher::xts_crc64;
   fabric::Cluster::Settings settings{
@@ -71,9 +72,11 @@ std::optional<fabric::Cluster::Settings> cluster_settings(const farseal_options&
       .credential = text_of(options.credential),
       .replicas = std::max<u64>(options.replicas, 1),
       .timeout_ns = paging.timeout_ns,
+      .outage_ns = options.timeout_ns != 0 ? options.timeout_ns : default_outage_ns,
       .most_bytes = options.memnode_bytes != 0 ? options.memnode_bytes : fabric::Cluster::largest_bytes,
       .transport = {dma_memory, offload, text_of(options.nic_keys)},
-      .allocation = allocation_named(options.allocation)};
+      .allocation = allocation_named(options.allocation),
+      .bytes_to_reserve = [&counters] { return counters.bytes_to_reserve(); }};
   std::istringstream urls(text_of(options.memnodes));
   for (std::string url; std::getline(urls >> std::ws, url, ',');) settings.nodes.push_back(url);
 
@@ -108,7 +111,8 @@ Rig::Rig(const farseal_options& options, size_t dma_bytes)
 
 rnic::RingServer& Rig::reach_memory(const farseal_options& options) {
   if (const std::optional<fabric::Cluster::Settings> remote =
-          cluster_settings(options, settings_, dma_memory())) {
+          cluster_settings(options, settings_, dma_memory(), block().status.counters)) {
+    settings_.timeout_ns = remote->outage_ns;
     cluster_.emplace(*remote, block().status.counters);
     block().far_bytes = cluster_->available_bytes();
     requester_ = std::make_unique<rnic::Forwarder>(block().device, *cluster_, options.link_delay_ns);

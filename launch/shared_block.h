@@ -19,11 +19,14 @@ inline constexpr const char* launch_variable = "FARSEAL_LAUNCH";
 inline constexpr size_t linux_dma_bytes = 8 * mib;
 
 inline constexpr u64 default_timeout_ns = 5'000'000'000;
+// Unless the user gives a timeout, a node on the network that no other can replace is waited for this long. A
+// node's default --abandon-after is longer.
+inline constexpr u64 default_outage_ns = 60'000'000'000;
 inline constexpr u64 default_shed_after_ns = 200'000'000;
 
 struct PagingSettings {
   u64 local_bytes;
-  u64 timeout_ns;
+  u64 timeout_ns;  // the longest that a node is waited for
   secure::Crypto crypto;
   secure::Cipher cipher;
   adios::FetchPolicy fetch;

@@ -16,7 +16,7 @@ class Daemon {
     u64 bytes = 0;
     std::string backing{};
     std::string tenants{};  // the file; without one, only loopback is served
-    u64 abandon_after_ns = 60'000'000'000;
+    u64 abandon_after_ns = 120'000'000'000;
   };
 
   // Throws.

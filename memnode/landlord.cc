@@ -239,7 +239,7 @@ wire::Chunk Landlord::deal_in_chunks(Visit& visit, const Message& request) {
 
 void Landlord::part(Visit& visit, bool left) {
   const bool closing = closing_.wait(0);
-  // A tenant that lives keeps trying to come back for as long as its own timeout.
+  // A tenant that lives keeps trying to come back for as long as it has said that it would.
   const u64 grace_ns = std::min(std::max(visit.hello.timeout_ns, shortest_grace_ns), abandon_after_ns_);
   if (!left) shutdown(visit.socket, SHUT_RDWR);
   if (!visit.tenancy->lapse(visit.turn, left || closing ? 0 : grace_ns)) return;

@@ -49,6 +49,17 @@ void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) 
   }
 }
 
+// The cluster never saw these pages written, so it checks their copies by opening them.
+std::vector<fabric::BorrowedPage> pages_to_borrow(Region& region, const Manifest& manifest) {
+  std::vector<fabric::BorrowedPage> pages;
+  for (const Run& run : manifest.runs) {
+    region.pager().keys().share_with_link(run.epoch);
+    for (Slot slot = run.slot; slot - run.slot < run.count; ++slot)
+      pages.push_back({dilos::SlotTable::remote_address(slot), run.epoch, manifest.tweak_of(slot)});
+  }
+  return pages;
+}
+
 // Running out half way would stop this program, and not only the hand-off. Memory that has just been freed
 // shows after a heartbeat.
 void await_room(fabric::Cluster& cluster, u64 extents) {
@@ -100,7 +111,7 @@ void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend) {
   region.pager().keys().start_epoch();
   region.forest().make_image(depth, root.tree_key, manifest.nodes);
 
-  // Nobody checks a lent page, so a transfer must not leave a replica behind.
+  // Nobody checks a lent page on its way, so a transfer must not leave a replica behind.
   if (may_lend && region.cluster() != nullptr)
     manifest.loans = region.cluster()->lend(manifest.extents(), waiting.memory_nodes, waiting.tenant,
                                             root.loan_secret, mode == Mode::transfer);
@@ -133,8 +144,9 @@ Mode receive_closure(Region& region, SealedLink& link) {
   take_keys(region.pager().keys(), root, manifest.runs);
 
   const std::vector<u64> extents = manifest.extents();
-  const bool borrowed = cluster != nullptr && !manifest.loans.empty() &&
-                        cluster->borrow(extents, manifest.loans, root.loan_secret);
+  const bool borrowed =
+      cluster != nullptr && !manifest.loans.empty() &&
+      cluster->borrow(extents, manifest.loans, root.loan_secret, pages_to_borrow(region, manifest));
   if (!borrowed && cluster != nullptr) await_room(*cluster, extents.size());
   for (const Run& run : manifest.runs)
     region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);

@@ -193,7 +193,7 @@ Node Forest::fetch(u64 number, u64 counter) {
     __builtin_memcpy(&stored, buffer_.data, sizeof(stored));
     if (wire::same_tag(stored.mac, mac_of(*key_, number, counter, stored.node))) return stored.node;
     counters_.integrity_failures.add();
-    if ((completion.copy & ~bad_copies) == 0) break;
+    if (completion.copy == 0) break;
     bad_copies |= completion.copy;
   }
   const Text node("integrity check failed for node ", number, " of the counter trees: ");

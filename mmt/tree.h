@@ -24,7 +24,7 @@ struct StoredNode {
   Node node;
   wire::Block mac;
 };
-static_assert(sizeof(StoredNode) == 152);
+static_assert(sizeof(StoredNode) == 152 && sizeof(StoredNode) == fabric::piece_bytes);
 
 // The tree's nodes lie one after another, so many to a slot.
 inline constexpr u64 nodes_per_slot = secure::sealed_bytes / sizeof(StoredNode);

@@ -39,6 +39,12 @@ std::optional<Epoch> KeyRing::take_foreign(std::span<const u8> raw, Cipher ciphe
   return epoch;
 }
 
+void KeyRing::share_with_link(Epoch epoch) {
+  const Locked locked(lock_);
+  if (route_.may_offload() || std::exchange(is_shared_[epoch], true)) return;
+  rnic_.load_key(epoch, keys_[epoch].raw(), keys_[epoch].cipher());
+}
+
 void KeyRing::release(Epoch epoch) {
   const Locked locked(lock_);
   --pages_[epoch];
@@ -80,7 +86,7 @@ void KeyRing::retire_if_unused(Epoch epoch) {
   if (epoch == newest_ || pages_[epoch] != 0) return;
   keys_[epoch].wipe();
   if (route_.cpu != nullptr) route_.cpu->forget_keys();
-  if (route_.may_offload()) rnic_.drop_key(epoch);
+  if (route_.may_offload() || std::exchange(is_shared_[epoch], false)) rnic_.drop_key(epoch);
 }
 
 }  // namespace farseal::secure

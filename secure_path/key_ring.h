@@ -31,6 +31,9 @@ class KeyRing {
   // Gives an open-only epoch for another node's key, which the caller then retains. Nothing if it is no key,
   // or would leave no room for a new one of ours.
   std::optional<Epoch> take_foreign(std::span<const u8> raw, Cipher cipher);
+  // Gives the link an epoch's key for as long as it lasts, so that the link can check pages that it never
+  // wrote.
+  void share_with_link(Epoch epoch);
   // Makes the current key open-only.
   void start_epoch();
   // For the end of the address space, once nothing can be sealing. Takes no lock.
@@ -54,6 +57,7 @@ class KeyRing {
 
   SpinLock lock_;
   std::array<u64, fabric::max_keys> pages_{};
+  std::array<bool, fabric::max_keys> is_shared_{};
   Epoch newest_ = 0;
   u64 seals_left_ = 0;
 };

@@ -113,7 +113,7 @@ std::optional<PageQueue::Finished> PageQueue::finish_one() {
     Record& record = records_[index];
     const bool arrived = completion->status == fabric::Status::success;
     const bool intact = arrived && (record.opcode == Opcode::write || verify(record));
-    if (arrived && !intact && (completion->copy & ~record.bad_copies) != 0) {
+    if (arrived && !intact && completion->copy != 0) {  // the link fails the read once it has no other to try
       record.bad_copies |= completion->copy;
       send(index);
       continue;

@@ -83,6 +83,9 @@ class Peer(Process):
     def state(self):
         return self.ask("region.state")
 
+    def counter(self, name):
+        return self.ask(f"region.counter({name!r})")
+
     def holds(self, seed):
         return self.ask(f"holds(region, {seed})") is True
 

@@ -69,6 +69,9 @@ class Pages:
 
     def do(self, command, first=0, second=0):
         self.start(command, first, second)
+        self.finish(command)
+
+    def finish(self, command):
         while not select.select([self._answers], [], [], 0.05)[0]:
             try:
                 self.node.check_alive()

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 
 class Relay:
@@ -10,6 +11,8 @@ class Relay:
         self._node = (host, port)
         self.flowing = threading.Event()  # while it is clear, nothing gets through
         self.flowing.set()
+        self.delay = 0  # seconds, before each piece of what the node sends
+        self.is_refusing = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -21,6 +24,7 @@ class Relay:
         return self
 
     def __exit__(self, *_):
+        self.delay = 0
         self.flowing.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._threads[0].join()
@@ -36,10 +40,18 @@ class Relay:
                 with contextlib.suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)
 
+    def refuse(self):
+        """Closes every connection, and each new one while `is_refusing`."""
+        self.is_refusing = True
+        self.cut()
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 tenant, _ = self._listener.accept()
+                if self.is_refusing:
+                    tenant.close()
+                    continue
                 self._sockets.append((tenant, False))
                 self._start(self._connect, tenant)
 
@@ -62,14 +74,17 @@ class Relay:
             for end in (tenant, node):
                 self._sockets.append((end, is_data))
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._start(self._copy, node, tenant, is_data)
-            self._copy(tenant, node, False)
+            self._start(self._copy, node, tenant, is_data, True)
+            self._copy(tenant, node, False, False)
 
-    def _copy(self, source, sink, alters):
+    def _copy(self, source, sink, alters, delays):
         with contextlib.suppress(OSError):
             if alters:
                 sink.sendall(source.recv(16, socket.MSG_WAITALL))
             while data := source.recv(1 << 18):
+                arrived = time.monotonic()
+                while delays and time.monotonic() < arrived + self.delay:
+                    time.sleep(0.01)
                 self.flowing.wait()
                 sink.sendall(self.alter(data) if alters else data)
         self.flowing.wait()

@@ -226,7 +226,7 @@ def test_a_region_that_does_not_fit_is_refused(join):
         assert (alice.holds(1), bob.state) == (True, "waiting")
 
 
-def test_a_bad_replica_costs_one_try_and_no_page(join, tmp_path):
+def test_a_bad_replica_costs_at_most_one_try_and_no_page(join, tmp_path):
     with Node(backing=tmp_path / "pool") as bad, Node() as good:
         alice, bob = join("alice", memnodes=(bad.url, good.url), replicas=2), join("bob", memnodes=bad.url)
         alice.make(1)
@@ -236,10 +236,32 @@ def test_a_bad_replica_costs_one_try_and_no_page(join, tmp_path):
                 pool.write(b"spoilt")
         bob.start_receiving()
         alice.start_sending(bob)
-        assert "send it again" in alice.answer()
-        assert "a page failed" in bob.answer()
-        alice.give(bob)
+        if (sent := alice.answer()) is None:  # the scrub came first
+            assert bob.answer() is None
+        else:
+            assert "send it again" in sent
+            assert "a page failed" in bob.answer()
+            alice.give(bob)
         assert bob.holds(1)
+
+
+def test_a_bad_copy_of_borrowed_pages_is_found_and_replaced(join, tmp_path):
+    with Node(backing=tmp_path / "pool") as bad, Node() as good:
+        both = {"memnodes": (bad.url, good.url), "replicas": 2}
+        alice, bob = join("alice", **both), join("bob", **both)
+        alice.make(1)
+        alice.give(bob)
+        assert good.metric("tenant_written_bytes_total") < 1.5 * PAGES * SLOT
+        with (tmp_path / "pool").open("r+b") as pool:
+            for extent in range(64):
+                pool.seek(extent * EXTENT + 5 * SLOT)
+                pool.write(b"spoilt")
+        wait_until(
+            lambda: bob.counter("rebuilt_bytes") >= 2 * EXTENT and not bob.counter("unprotected_bytes")
+        )
+        good.kill()
+        assert bob.holds(1)
+        assert bob.counter("integrity_failures") == 0
 
 
 def test_many_hand_offs_use_up_neither_room_nor_keys(node, join):

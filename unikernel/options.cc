@@ -83,6 +83,7 @@ constexpr std::array all_options{
            [](Value text, Options& to) { return set(to.node.most_bytes, parse_size(text)); }},
     Option{"timeout", "a time such as 5s",
            [](Value text, Options& to) {
+             to.node.has_timeout = true;
              return set(to.paging.timeout_ns, within(parse_time(text), 1, never));
            }},
     Option{"shed-after", "a time such as 200ms",

@@ -14,7 +14,7 @@ struct Options {
 
   NodeSettings node;
   launch::PagingSettings paging{.local_bytes = 0,  // half of the free RAM
-                                .timeout_ns = launch::default_timeout_ns,
+                                .timeout_ns = launch::default_outage_ns,
                                 .crypto = {},
                                 .cipher = {},
                                 .fetch = {},

@@ -29,6 +29,7 @@ HOST_ONLY = ("pool", "replicas", "nic_keys", "backing", "link_delay", "stats", "
 DEFAULT_LOCAL_BYTES = 256 * MIB
 DEFAULT_SHED_AFTER_NS = 200 * 10**6
 DEFAULT_TIMEOUT_NS = 5 * 10**9
+_TIMEOUT_TOO_SHORT = "--timeout must be longer than --link-delay, and than zero"
 
 # The library checks these too. Here they make a usage error, before anything has started.
 SMALLEST_LOCAL_BYTES = 256 * KIB
@@ -47,7 +48,7 @@ class Paging:
     fetch: str = "yield"
     crypto: str = "auto"
     link_delay_ns: int = 0
-    timeout_ns: int = DEFAULT_TIMEOUT_NS
+    timeout_ns: int = 0  # 0 is the default, under which a node that no other can replace gets a minute
     memnode_bytes: int | None = None  # None is as much as the machine has RAM
     backing: Path | None = None
     stats: Path | None = None
@@ -80,7 +81,7 @@ class PagingFlags:
     fetch: tuple[str, ...]
     crypto: tuple[str, ...]
     link_delay: int
-    timeout: int
+    timeout: int  # 0 if it was not given
     memnode_size: int | None
     backing: Path | None
     stats: Path | None
@@ -141,8 +142,8 @@ class PagingFlags:
                 f"--memnode-size must be between {format_size(SMALLEST_MEMNODE_BYTES)} "
                 f"and {format_size(LARGEST_MEMNODE_BYTES)}"
             )
-        if self.link_delay >= self.timeout:
-            raise click.UsageError("--timeout must be longer than --link-delay, and than zero")
+        if self.link_delay >= (self.timeout or DEFAULT_TIMEOUT_NS):
+            raise click.UsageError(_TIMEOUT_TOO_SHORT)
         if self.freshness != "tree" and (self.tree_depth or self.tree_cache is not None):
             raise click.UsageError("--tree-depth and --tree-cache need --freshness tree")
         if self.tree_cache is not None and not 4 * KIB <= self.tree_cache <= 16 * GIB:
@@ -241,6 +242,12 @@ def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
     return () if EMBEDDED in memnodes else memnodes
 
 
+def _timeout_or_zero(_context: click.Context, _option: click.Parameter, value: int | None) -> int:
+    if value == 0:
+        raise click.UsageError(_TIMEOUT_TOO_SHORT)
+    return value or 0
+
+
 def paging_options(lists: bool = False) -> Callable[[Command], Command]:
     """Adds the options to a command, which gets them as one `paging: PagingFlags` argument."""
     file = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -301,7 +308,12 @@ def paging_options(lists: bool = False) -> Callable[[Command], Command]:
         option("--memnode-size", type=SIZE, help="Size of the embedded memory node; with others, a cap."),
         option("--backing", type=file, help="Keep the memory node's pool in this new file."),
         option("--link-delay", type=_WAIT, default="0", help="Added wire delay, for experiments."),
-        option("--timeout", type=_WAIT, default="5s", help="How long a silent memory node is waited for."),
+        option(
+            "--timeout",
+            type=_WAIT,
+            callback=_timeout_or_zero,
+            help="How long a silent memory node is waited for.  [default: 5s; 60s for an only copy]",
+        ),
         option("--stats", type=file, help="Write the counters to this file as JSON at exit."),
     ]
 

@@ -37,9 +37,11 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
       commons_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
                settings.replicas,
                settings.timeout_ns,
+               std::max(settings.timeout_ns, settings.outage_ns),
                settings.allocation,
                counters,
-               Providers(settings.transport, counters)} {
+               Providers(settings.transport, counters),
+               settings.bytes_to_reserve} {
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
     follower_ =
@@ -73,7 +75,7 @@ QueuePair* Cluster::create_queue_pair(size_t work_requests) {
   const size_t index = queue_count_;
   if (index == queues_.size() || work_requests > ClusterQueue::deepest) return nullptr;
   queues_[index] = std::make_unique<ClusterQueue>(commons_, roster_, most_bytes_,
-                                                  Rebuilder::port_index + 1 + index, work_requests);
+                                                  Checker::port_index + 1 + index, work_requests);
   ++queue_count_;
   return queues_[index].get();
 }
@@ -101,9 +103,11 @@ void Cluster::keep() {
       posix::log(error.what());  // a write that needs the room gives up in its own time
     }
     roster_.report_changes();
+    reporter_.report();
     const u64 now_ns = posix::monotonic_ns();
     if (now_ns - ticked_ns < commons_.tick_ns()) continue;
     commons_.clock_ns += std::min(now_ns - std::exchange(ticked_ns, now_ns), longest_gap_ns);
+    roster_.compare_speeds();
     for (size_t index = 0; index < queue_count_; ++index) queues_[index]->tend();
   }
 }

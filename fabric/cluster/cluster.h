@@ -5,6 +5,7 @@
 #include "fabric/cluster/loan.h"
 #include "fabric/cluster/queue.h"
 #include "fabric/cluster/rebuilder.h"
+#include "fabric/cluster/reporter.h"
 
 namespace farseal::fabric {
 
@@ -18,9 +19,12 @@ class Cluster final : public Link {
     std::string credential{};  // the file
     u64 replicas = 1;
     u64 timeout_ns = 5'000'000'000;
+    u64 outage_ns = 0;  // how long a node that nothing can replace is waited for, if longer than the timeout
     u64 most_bytes = largest_bytes;  // of one copy
     Transport::Settings transport{};
     Allocation allocation = Allocation::onesided;
+    // How much room to hold ready, while the nodes have it, so that other tenants cannot take it.
+    std::function<u64()> bytes_to_reserve = [] { return 0; };
   };
 
   // Throws unless the nodes can be used.
@@ -53,8 +57,9 @@ class Cluster final : public Link {
   std::vector<Loan> lend(std::span<const u64> parts, std::span<const u64> memory_nodes,
                          const wire::TenantName& tenant, const wire::Block& secret, bool every_copy);
   // Makes the loans these parts, which must never be written. False, with nothing changed, unless each gets a
-  // copy.
-  bool borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret);
+  // copy. The pages are what their copies are checked against, and their keys have been loaded.
+  bool borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret,
+              std::span<const BorrowedPage> pages);
 
  private:
   // The keeper's thread: moves the clock, places and vacates extents, and looks after queues that nobody
@@ -66,6 +71,7 @@ class Cluster final : public Link {
   u64 most_bytes_;
   Commons commons_;
   Roster roster_{commons_};
+  Reporter reporter_{commons_, roster_};
   std::mutex creating_;
   std::array<std::unique_ptr<ClusterQueue>, paging_channels - 1> queues_;
   std::atomic<size_t> queue_count_{0};

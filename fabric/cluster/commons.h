@@ -14,16 +14,19 @@ namespace farseal::fabric {
 struct Commons {
   Credential credential;
   u64 replicas;
-  u64 timeout_ns;
+  u64 timeout_ns;  // after this much silence, other nodes take a node's place
+  u64 outage_ns;   // and after this much, it is given up although there is no other
   Allocation allocation;
   NodeCounters& counters;
   Providers providers;
+  std::function<u64()> bytes_to_reserve;
   ExtentTable extents{};
 
   // Moves once a tick, and stands still while this process does (Ctrl-Z, a debugger), so that no node is
   // blamed for that. Never 0.
   std::atomic<u64> clock_ns{1};
-  std::atomic<u64> hopeless_waits{0};  // no node can or will find an extent for the waits up to this number
+  std::atomic<u64> hopeless_waits{0};   // no node can or will find an extent for the waits up to this number
+  std::atomic<u64> room_awaited_ns{0};  // when a write was last seen to have waited long for an extent
 
   posix::Flag stopping{};
   posix::Flag channels_unused{};  // after `stopping`, once the keeper and the rebuilder have ended
@@ -33,8 +36,14 @@ struct Commons {
   u64 now_ns() const { return clock_ns.load(std::memory_order_relaxed); }
   u64 since(u64 then_ns) const { return std::max(now_ns(), then_ns) - then_ns; }
   u64 tick_ns() const { return std::clamp<u64>(timeout_ns / 50, 1'000'000, 20'000'000); }
-  // A little over the timeout, so that a node that is silent altogether is called that first.
-  bool has_waited_in_vain(u64 since_ns) const { return since(since_ns) > timeout_ns + 2 * tick_ns(); }
+  // How long a node may hold up a transfer that another copy could serve, before it is called slow. Only
+  // waits beyond `prompt_ns` count towards that.
+  u64 longest_lag_ns() const { return std::clamp<u64>(timeout_ns / 10, 500'000'000, 1'500'000'000); }
+  u64 prompt_ns() const { return longest_lag_ns() / 5; }
+  // When the user is told of a wait for which there is no remedy.
+  bool has_waited_long(u64 since_ns) const { return since(since_ns) > 2 * longest_lag_ns(); }
+  // A little over the limit, so that a node that is silent altogether is called that first.
+  bool has_waited_in_vain(u64 since_ns) const { return since(since_ns) > outage_ns + 2 * tick_ns(); }
 };
 
 }  // namespace farseal::fabric

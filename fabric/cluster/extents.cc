@@ -15,6 +15,10 @@ Extent* ExtentTable::Stack::pop() {
   return std::exchange(top, top->next);
 }
 
+ExtentTable::~ExtentTable() {
+  for (u64 index = 0; index < size(); ++index) (*this)[index].contents.free_tables();
+}
+
 Extent* ExtentTable::take(u64 part) {
   if (spares() == 0) {
     is_awaited_ = true;
@@ -38,7 +42,7 @@ void ExtentTable::release(u64 part) {
   }
 }
 
-Extent& ExtentTable::occupy(const Copies& copies) {
+Extent& ExtentTable::occupy(const Copies& copies, std::span<const SealedSlot> slots) {
   const std::lock_guard lock(occupying_);
   Extent* extent = vacant_.pop();
   if (extent == nullptr) {
@@ -49,11 +53,14 @@ Extent& ExtentTable::occupy(const Copies& copies) {
   }
   const Locked locked(extent->lock);
   extent->copies = copies;
+  extent->contents.clear();
+  for (const SealedSlot& slot : slots)
+    extent->contents.record_sealed(slot.remote % extent_bytes / secure::sealed_bytes, slot.seal);
   return *extent;
 }
 
-void ExtentTable::install(u64 part, const Copies& copies) {
-  Extent& extent = occupy(copies);
+void ExtentTable::install(u64 part, const Copies& copies, std::span<const SealedSlot> slots) {
+  Extent& extent = occupy(copies, slots);
   release(part);
   row()[part].store(&extent, std::memory_order_release);
   ++in_use_;

@@ -5,11 +5,12 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/spin_lock.h"
 #include "fabric/channel.h"
-#include "fabric/extent_size.h"
+#include "fabric/cluster/contents.h"
 #include "fabric/wire/chunk_messages.h"
 #include "posix/mapping.h"
 
@@ -32,7 +33,7 @@ struct Copy {
   enum class State : u8 {
     none,
     trusted,
-    doubted,  // its node has returned a bad page: it is kept up, but read last and not counted
+    doubted,  // until it has been checked: it is kept up, but read last and not counted
     stale,    // it has missed a write
   };
 
@@ -40,7 +41,13 @@ struct Copy {
   u32 generation = 0;  // its node's, when it was made or became stale
   u8 node = 0;
   State state = State::none;
+  bool is_unchecked = false;      // of a doubted one: only because of a rebuild, and not of a bad page
+  bool is_beyond_repair = false;  // of a doubted one: it is read-only, or a repair did not hold
 
+  // For a current one that has a bad page. True if nothing was known against it.
+  bool doubt() {
+    return std::exchange(is_unchecked, false) | (std::exchange(state, State::doubted) == State::trusted);
+  }
   // If so, it has every write that has completed.
   bool is_current() const { return state == State::trusted || state == State::doubted; }
 };
@@ -53,10 +60,18 @@ struct Extent {
   bool is_being_rebuilt;
   bool copying;  // no write may begin
   u16 writers;   // while there are any, no copy is added
+  u32 revision;  // counts the repairs and new copies
   Copies copies;
   Extent* next;  // the table's
+  Contents contents;
 
   bool is_vacant() const { return std::ranges::count(copies, Copy::State::none, &Copy::state) == max_copies; }
+};
+
+// A page that another compute node has sealed.
+struct SealedSlot {
+  u64 remote;
+  Seal seal;
 };
 
 // Finding room blocks, and the fault path may not. So the keeper places a few spare extents, and a part of
@@ -65,6 +80,8 @@ class ExtentTable {
  public:
   static constexpr u64 block_extents = 4096;
   static constexpr u64 max_extents = block_extents * 4096;
+
+  ~ExtentTable();
 
   // These are safe on the fault path.
 
@@ -89,7 +106,7 @@ class ExtentTable {
 
   // The rest are the keeper's, but for install(), which replaces a part's extent.
 
-  void install(u64 part, const Copies& copies);
+  void install(u64 part, const Copies& copies, std::span<const SealedSlot> slots);
 
   u64 in_use() const { return in_use_; }
   u64 ever_taken() const { return ever_taken_; }
@@ -110,7 +127,7 @@ class ExtentTable {
     std::atomic<u64> count{0};
   };
 
-  Extent& occupy(const Copies& copies);
+  Extent& occupy(const Copies& copies, std::span<const SealedSlot> slots = {});
   std::atomic<Extent*>* row() const { return reinterpret_cast<std::atomic<Extent*>*>(row_.data()); }
 
   posix::Mapping row_ = posix::Mapping::anonymous(max_extents * sizeof(void*));

@@ -33,10 +33,11 @@ std::vector<Loan> Cluster::lend(std::span<const u64> parts, std::span<const u64>
     lent.reserve(max_copies);
     {
       const Locked locked(extent->lock);
+      if (extent->contents.ruined.any()) return {};
       for (Copy& copy : extent->copies) {
         if (copy.state != Copy::State::trusted || copy.room.handle == 0 || roster_.reach(copy) != Reach::up ||
             std::ranges::count(memory_nodes, roster_[copy.node].identity()) == 0) {
-          if (every_copy && copy.state == Copy::State::trusted) return {};
+          if (every_copy && copy.is_current()) return {};
           continue;
         }
         copy.room.is_shared = true;
@@ -65,7 +66,8 @@ std::vector<Loan> Cluster::lend(std::span<const u64> parts, std::span<const u64>
   return loans;
 }
 
-bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret) {
+bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, const wire::Block& secret,
+                     std::span<const BorrowedPage> pages) {
   std::map<u64, std::vector<Copy>> by_part;
   for (size_t number = 0; number < roster_.size(); ++number) {
     Member& member = roster_[number];
@@ -91,10 +93,18 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
   };
   const bool is_whole = by_part.size() == parts.size() && std::ranges::all_of(by_part, is_sound) &&
                         std::ranges::all_of(parts, [&](u64 part) { return by_part.contains(part); });
+  std::map<u64, std::vector<SealedSlot>> slots_by_part;
+  for (auto run = pages.begin(); is_whole && run != pages.end();) {
+    const u64 part = run->remote / extent_bytes;
+    std::vector<SealedSlot>& slots = slots_by_part[part];
+    slots.reserve(slots_per_extent);
+    for (; run != pages.end() && run->remote / extent_bytes == part; ++run)
+      slots.push_back({run->remote, commons_.providers.seal_of(run->key, run->tweak)});
+  }
   for (const auto& [part, found] : by_part) {
     Copies copies{};
     if (is_whole) std::ranges::copy(found, copies.begin());
-    if (is_whole) commons_.extents.install(part, copies);
+    if (is_whole) commons_.extents.install(part, copies, slots_by_part[part]);
     for (size_t index = 0; !is_whole && index < found.size(); ++index)
       roster_[found[index].node].stock().give_back(found[index]);
   }

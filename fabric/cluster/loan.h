@@ -2,6 +2,7 @@
 
 #include "fabric/queue_pair.h"
 #include "fabric/wire/chunk_messages.h"
+#include "secure_path/page_format.h"
 
 namespace farseal::fabric {
 
@@ -11,6 +12,12 @@ struct Loan {
   u64 session;
   u32 part;  // of the row of slots
   wire::Handle handle;
+};
+
+struct BorrowedPage {
+  u64 remote;
+  u32 key;
+  secure::Tweak tweak;
 };
 
 }  // namespace farseal::fabric

@@ -20,14 +20,20 @@ Member::Member(Commons& commons, u8 number, const NodeAddress& address)
       number_(number),
       heard_ns_(commons.now_ns()),
       name_(address.url()),
-      session_(std::in_place, address, commons.credential, commons.timeout_ns),
+      session_(std::in_place, address, commons.credential, commons.outage_ns),
       thread_(posix::start_quiet_thread("farseal-node", [this] { run(); })) {}
 
 Member::~Member() { thread_.join(); }
 
-// Half the timeout, so that a connection that died in silence is replaced before the node is given up.
+// Half the timeout, so that a connection that died in silence is replaced before the node is given up. A
+// slow node gets time for the round trips of a handshake, since it may have the only copy.
+u64 Member::connection_timeout_ns() const {
+  constexpr u64 round_trips = 8;
+  return std::clamp(round_trips * last_round_trip_ns_, commons_.timeout_ns / 2, commons_.outage_ns / 2);
+}
+
 posix::Deadline Member::deadline() const {
-  return posix::Deadline(tried_ ? commons_.timeout_ns / 2 : commons_.timeout_ns,
+  return posix::Deadline(tried_ ? connection_timeout_ns() : commons_.timeout_ns,
                          commons_.stopping.descriptor());
 }
 
@@ -127,6 +133,8 @@ void Member::serve() {
     poll(watched.data(), watched.size(), posix::Deadline(rest_ns).left_ms());
     if (watched[0].revents == 0 && posix::monotonic_ns() < next_beat_ns) continue;
     heartbeat();
+    // The room of a copy that was passed over is safe to reuse only in a new generation.
+    if (!is_slow_ && !draining_ && stock_.has_quarantined()) posix::fail("its connections are being renewed");
     next_beat_ns = posix::monotonic_ns() + heartbeat_ns();
   }
 }
@@ -138,7 +146,9 @@ void Member::hear() {
 }
 
 void Member::heartbeat() {
+  const u64 sent_ns = posix::monotonic_ns();
   const wire::Status status = session_->ping(deadline());
+  note_round_trip(posix::monotonic_ns() - sent_ns);
   hear();
   available_bytes_ = status.available_bytes;
   const bool has_room_again = status.available_bytes >= paging_chunk_bytes &&
@@ -182,11 +192,13 @@ bool Member::end_session(const char* why, bool if_unused) {
   session_start_ = generation() + 1;
   const NodeAddress address = session_->address();
   allocator_.reset();
-  session_.emplace(address, commons_.credential, commons_.timeout_ns);
+  session_.emplace(address, commons_.credential, commons_.outage_ns);
   scratch_.reset();
   verified_ = false;
   shortage_ = wire::Shortage::none;
   failed_attempts_ = ~u32{0} / 2;
+  times_slow_ = 0;
+  clear_slowness();
   commons_.wake_keeper.raise();
   commons_.wake_rebuilder.raise();
   return true;

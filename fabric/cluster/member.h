@@ -15,8 +15,9 @@ namespace farseal::fabric {
 enum class Reach : u8 {
   up,
   awaited,  // its connection is being made again, which usually takes a moment
+  slow,     // other copies stand in for it, but it is used if there is none
   absent,   // other copies stand in for it, but it is waited for if there is none
-  overdue,  // silent for the whole timeout, or known to have lost the memory
+  overdue,  // silent for as long as any node is waited for, or known to have lost the memory
 };
 
 class Member {
@@ -31,9 +32,13 @@ class Member {
   // Odd while it is connected. A new control connection closes all data connections before it, so nothing
   // sent in one generation lands in a later one.
   u32 generation() const { return generation_.load(std::memory_order_acquire); }
+  // The same, but even as soon as a new one has been asked for.
+  u32 open_generation() const { return wants_new_generation_ ? 0 : generation(); }
   bool has_lost(const Copy& copy) const { return copy.generation < session_start_.load(); }
   Reach reach() const;
   Reach reach(const Copy& copy) const { return has_lost(copy) ? Reach::overdue : reach(); }
+  // How long a connection may be silent before it is replaced.
+  u64 connection_timeout_ns() const;
   // Null until it has been opened. Its generation may be an old one.
   Port* port(size_t index);
   // The start of the copy, for a port that is ready and reaches it. Nothing while its window is being bound.
@@ -41,7 +46,19 @@ class Member {
   void give_up_port(size_t index);
   // For a node that answers heartbeats but not transfers: it counts as overdue for a time.
   void shun(const char* reason);
-  void distrust();
+  // It has returned a bad page.
+  void note_bad_page();
+  // Has the rebuilder check all its copies.
+  void doubt_all_copies();
+  // A transfer has waited long for it, and no other node can help.
+  void note_awaited() { awaited_ns_ = commons_.now_ns(); }
+  // For this tick, it has held up a transfer that another node could have finished.
+  void note_lag();
+  // Until its heartbeats have been prompt for a time.
+  void call_slow();
+  bool answers_promptly() const;
+  // Its answers take much longer than another node's, so it is read last but still written.
+  bool is_distant() const { return is_distant_; }
   // Makes a copy stale, as of this generation.
   void retire(Copy& copy) const;
   Text name() const;
@@ -62,6 +79,15 @@ class Member {
   void start_new_generation();
   bool is_draining() const { return draining_; }
   bool is_distrusted() const { return distrusted_; }
+  // Counts the times that bad pages were found on it.
+  u64 bad_pages() const { return bad_pages_; }
+  bool take_doubts() { return has_doubts_.exchange(false); }
+  // A later message may have to blame it, so its place never becomes another node's.
+  void keep_name() { keeps_name_ = true; }
+  u64 awaited_ns() const { return awaited_ns_; }
+  // The least of the last few heartbeats', or 0 until there have been so many.
+  u64 usual_round_trip_ns() const { return usual_round_trip_ns_; }
+  void set_distant(bool distant) { is_distant_ = distant; }
   bool has_tried() const { return tried_; }
   bool has_joined() const { return identity_ != 0; }
   u64 identity() const { return identity_; }
@@ -88,6 +114,10 @@ class Member {
   Dial dial(u32 index, const posix::Deadline& in_time);
   std::unique_ptr<Channel> connect_channel(u32 index, const posix::Deadline& in_time);
 
+  // member_speed.cc
+  void note_round_trip(u64 round_trip_ns);
+  void clear_slowness();
+
   // member_supply.cc
   void open_allocator(const posix::Deadline& in_time);
   wire::Shortage acquire(u64 count);
@@ -110,6 +140,10 @@ class Member {
   std::atomic<u32> times_shunned_{0};
   std::atomic<bool> wants_new_generation_{false};
   std::atomic<bool> distrusted_{false};
+  std::atomic<u64> bad_pages_{0};
+  std::atomic<bool> has_doubts_{false};
+  std::atomic<bool> keeps_name_{false};
+  std::atomic<u64> awaited_ns_{0};
   std::atomic<bool> draining_{false};
   std::atomic<bool> listed_{true};
   std::atomic<bool> tried_{false};
@@ -124,6 +158,18 @@ class Member {
   std::atomic<u64> kept_rooms_{0};
   std::array<Port, paging_channels> ports_;
   Stock stock_;
+
+  std::atomic<bool> is_slow_{false};
+  std::atomic<bool> is_distant_{false};
+  std::atomic<u32> times_slow_{0};
+  std::atomic<u64> late_ns_{0};  // when it was last seen to be slow
+  std::atomic<u64> lag_noted_ns_{0};
+  std::atomic<u64> lag_forgotten_ns_{0};
+  std::atomic<u64> last_round_trip_ns_{0};
+  std::atomic<u64> usual_round_trip_ns_{0};
+  std::array<u64, 8> round_trips_ns_{};
+  u64 heartbeats_ = 0;
+  u64 beat_ns_ = 0;
 
   mutable SpinLock text_lock_;
   Text name_;

@@ -12,10 +12,13 @@ constexpr u32 most_doublings = 6;
 }  // namespace
 
 Reach Member::reach() const {
-  if (commons_.since(heard_ns_) > commons_.timeout_ns || commons_.now_ns() < shunned_until_ns_)
-    return Reach::overdue;
-  if (generation() % 2 == 1) return Reach::up;
-  return failed_attempts_ < attempts_before_absence ? Reach::awaited : Reach::absent;
+  const u64 silent_ns = commons_.since(heard_ns_);
+  if (silent_ns > commons_.outage_ns || commons_.now_ns() < shunned_until_ns_) return Reach::overdue;
+  const bool is_connected = generation() % 2 == 1;
+  if (silent_ns > commons_.timeout_ns || (!is_connected && failed_attempts_ >= attempts_before_absence))
+    return Reach::absent;
+  if (is_slow_) return Reach::slow;
+  return is_connected ? Reach::up : Reach::awaited;
 }
 
 Port* Member::port(size_t index) {
@@ -55,8 +58,17 @@ void Member::start_new_generation() {
   wake_.raise();
 }
 
-void Member::distrust() {
+void Member::note_bad_page() {
   distrusted_ = true;
+  ++bad_pages_;
+  commons_.wake_keeper.raise();
+}
+
+void Member::doubt_all_copies() {
+  has_doubts_ = true;
+  // The rebuilder may be busy, and nobody should take all for sound until it has counted.
+  if (Counter& unprotected = commons_.counters.unprotected_bytes; unprotected.get() == 0)
+    unprotected.set(stock_.copies() * extent_bytes);
   commons_.wake_rebuilder.raise();
 }
 
@@ -70,7 +82,7 @@ Member::Supply Member::supply(u64 wanted) {
   const Reach now = reach();
   if (now == Reach::overdue) return Supply::none;
   if (now == Reach::absent) return Supply::late;
-  if (now == Reach::up && stock_.has_any()) {
+  if (generation() % 2 == 1 && stock_.has_any()) {
     wants_stock_since_ns_ = 0;  // a request that crossed its answer would bring a second lot
     return Supply::stocked;
   }
@@ -93,9 +105,9 @@ void Member::trim(u64 kept) {
 
 bool Member::try_reassign(const NodeAddress& address) {
   const std::unique_lock vacant(assignment_, std::try_to_lock);
-  if (!vacant || listed_ || stock_.copies() != 0) return false;
+  if (!vacant || listed_ || keeps_name_ || stock_.copies() != 0) return false;
   allocator_.reset();
-  session_.emplace(address, commons_.credential, commons_.timeout_ns);
+  session_.emplace(address, commons_.credential, commons_.outage_ns);
   set_trouble(name_, address.url().c_str());
   shunned_until_ns_ = identity_ = times_shunned_ = 0;
   distrusted_ = false;
@@ -116,19 +128,23 @@ Text Member::name() const {
 Text Member::explain(const Copy* copy) const {
   const Locked locked(text_lock_);
   Text text("memory node ", name_);
-  const u64 timeout_ms = commons_.timeout_ns / 1'000'000;
+  const u64 timeout_ms = commons_.outage_ns / 1'000'000;
   if (copy != nullptr && has_lost(*copy)) {
     text.add(" is lost: ", loss_);
   } else if (commons_.now_ns() < shunned_until_ns_) {
     text.add(" has finished no transfer for ", timeout_ms, " ms (--timeout): ", shun_reason_);
-  } else if (has_joined() && commons_.since(heard_ns_) > commons_.timeout_ns) {
+  } else if (has_joined() && commons_.since(heard_ns_) > commons_.outage_ns) {
     text.add(" has been silent for ", timeout_ms, " ms (--timeout)", trouble_.empty() ? "" : ": ", trouble_);
+  } else if (has_joined() && commons_.since(heard_ns_) > commons_.timeout_ns) {
+    text.add(" has been silent for ", commons_.timeout_ns / 1'000'000, " ms", trouble_.empty() ? "" : ": ",
+             trouble_);
   } else if (generation() % 2 == 0) {
     text.add(has_joined() ? " is out of reach: " : " cannot be used: ", trouble_);
   } else if (copy == nullptr && shortage_ != wire::Shortage::none) {
     text.add(describe(shortage_));
   } else {
-    text.add(copy != nullptr ? " missed writes while it was out of reach" : " is slow to grant memory");
+    text.add(copy != nullptr ? " missed writes while it was slow or out of reach"
+                             : " is slow to grant memory");
   }
   return text;
 }

@@ -9,8 +9,9 @@ namespace {
 // Offload in software, around a channel that moves only bytes.
 class SealingChannel final : public Channel {
  public:
-  SealingChannel(std::unique_ptr<Channel> inner, secure::CpuEngine& cipher, Counter& nic_sealed_pages)
-      : cipher_(cipher), nic_sealed_pages_(nic_sealed_pages), inner_(std::move(inner)) {}
+  SealingChannel(std::unique_ptr<Channel> inner, secure::CpuEngine& cipher, const Digester& digester,
+                 Counter& nic_sealed_pages)
+      : cipher_(cipher), digester_(digester), nic_sealed_pages_(nic_sealed_pages), inner_(std::move(inner)) {}
 
   bool offloads(secure::Cipher cipher) const override { return inner_->offloads(cipher); }
   bool likes_batches() const override { return inner_->likes_batches(); }
@@ -24,6 +25,7 @@ class SealingChannel final : public Channel {
     const size_t index = started_++ % depth;
     const bool ours = transfer.key != nullptr && !offloads(transfer.key->cipher());
     to_open_[index].reset();
+    digests_[index] = 0;
     if (!ours) {
       if (transfer.key != nullptr) nic_sealed_pages_.add();
       return inner_->start(transfer);
@@ -32,6 +34,7 @@ class SealingChannel final : public Channel {
       to_open_[index] = transfer;
     } else {
       cipher_.seal(*transfer.key, transfer.tweak, transfer.local, staging(index));
+      digests_[index] = digester_({staging(index), secure::sealed_bytes});
     }
     inner_->start({transfer.id, transfer.reading, staging(index), transfer.length, transfer.remote});
   }
@@ -42,6 +45,7 @@ class SealingChannel final : public Channel {
     const size_t index = finished_++ % depth;
     if (const std::optional<Transfer>& read = to_open_[index])
       done->intact = cipher_.open(*read->key, read->tweak, staging(index), read->local);
+    done->digest = digests_[index];
     return done;
   }
 
@@ -49,9 +53,11 @@ class SealingChannel final : public Channel {
   u8* staging(size_t index) const { return staging_.data() + index * secure::staging_bytes; }
 
   secure::CpuEngine& cipher_;
+  const Digester& digester_;
   Counter& nic_sealed_pages_;
   posix::Mapping staging_ = posix::Mapping::anonymous(depth * secure::staging_bytes);
   std::array<std::optional<Transfer>, depth> to_open_;
+  std::array<u64, depth> digests_{};
   u64 started_ = 0;
   u64 finished_ = 0;
   std::unique_ptr<Channel> inner_;
@@ -75,8 +81,17 @@ Transport& Providers::transport_for(wire::Fabric fabric) {
 }
 
 std::unique_ptr<Channel> Providers::connect(wire::Fabric fabric, const Dial& dial) {
-  return std::make_unique<SealingChannel>(transport_for(fabric).connect(dial), cipher_,
+  return std::make_unique<SealingChannel>(transport_for(fabric).connect(dial), cipher_, digester_,
                                           counters_.nic_sealed_pages);
+}
+
+bool Providers::fails_to_open(const Seal& seal, const u8* sealed) {
+  const std::lock_guard lock(mutex_);
+  const secure::PageKey& key = keys_[seal.key_number];
+  if (key_serials_[seal.key_number] != seal.key_serial || !key.loaded()) return false;
+  const bool opens = cipher_.open(key, seal.tweak, sealed, opened_.data());
+  wipe(opened_.data(), opened_.size());
+  return !opens;
 }
 
 bool Providers::change_key(u32 number, std::span<const u8> raw, secure::Cipher cipher) {
@@ -84,6 +99,7 @@ bool Providers::change_key(u32 number, std::span<const u8> raw, secure::Cipher c
   secure::PageKey& key = keys_[number];
   return posix::or_error(false, [&] {
     if (verbs_ && key.loaded()) verbs_->drop_key(number);
+    ++key_serials_[number];
     key.wipe();
     cipher_.forget_keys();
     if (raw.empty()) return true;

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "fabric/channel.h"
+#include "fabric/cluster/contents.h"
 #include "fabric/key_table.h"
 #include "fabric/node_counters.h"
 #include "secure_path/engines/cpu_engine.h"
@@ -20,6 +21,12 @@ class Providers {
   // Replaces a key, or with no bytes drops it. False if it is no key, or a NIC refused it.
   bool change_key(u32 number, std::span<const u8> raw, secure::Cipher cipher);
   const secure::PageKey& key(u32 number) const { return keys_[number]; }
+  Seal seal_of(u32 key_number, secure::Tweak tweak) const {
+    return {tweak, key_number, key_serials_[key_number]};
+  }
+  // False also once the key has been dropped, since nobody needs its pages then.
+  bool fails_to_open(const Seal& seal, const u8* sealed);
+  const Digester& digester() const { return digester_; }
   std::span<u8> local_memory() const { return settings_.local_memory; }
 
  private:
@@ -29,6 +36,9 @@ class Providers {
   NodeCounters& counters_;
   secure::CpuEngine& cipher_;
   KeyTable keys_{cipher_};  // before the transports, which refer to them
+  std::array<std::atomic<u32>, max_keys> key_serials_{};
+  posix::Mapping opened_ = posix::Mapping::secret(page_bytes);
+  Digester digester_;
   std::unique_ptr<Transport> tcp_ = make_tcp_transport();
   std::mutex mutex_;
   std::unique_ptr<Transport> verbs_;  // from its first use

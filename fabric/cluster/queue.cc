@@ -46,7 +46,8 @@ bool ClusterQueue::post(std::span<const WorkRequest> chain) {
   const LockedPolitely locked(lock_);
   if (chain.size() > depth_ - (posted_ - freed_)) return false;
   for (const WorkRequest& request : chain) {
-    Operation& operation = at(posted_++) = {.request = request, .context = {}};
+    Operation& operation =
+        at(posted_++) = {.request = request, .context = {}, .posted_ns = commons_.now_ns()};
     operation.status = check(operation);
   }
   issue_all();
@@ -160,12 +161,35 @@ void ClusterQueue::collect(u8 node, bool drain) {
     Operation& operation = at(done->id / max_copies);
     const auto copy = static_cast<CopySet>(1U << done->id % max_copies);
     operation.in_flight &= ~copy;
+    if (operation.writes_to != nullptr && operation.finished == 0) record_write(operation, done->digest);
     operation.finished |= copy;
     operation.intact = done->intact;
     if (operation.issued && operation.in_flight == 0) settle(operation);
   }
   if (channel.fault() != nullptr) lane.last_fault = channel.fault();
-  if (channel.fault() != nullptr || lane.port->generation != roster_[node].generation()) reset_lane(node);
+  if (channel.fault() != nullptr || lane.port->generation != roster_[node].open_generation())
+    reset_lane(node);
+}
+
+// As soon as one copy has the write, so that it can be checked while another keeps the write waiting.
+void ClusterQueue::record_write(const Operation& operation, u64 digest) {
+  const WorkRequest& request = operation.request;
+  const Providers& providers = commons_.providers;
+  const u64 offset = request.remote % extent_bytes;
+  const size_t slot = offset / secure::sealed_bytes;
+  const bool offloaded = request.context != no_context;
+  const bool is_page = Contents::is_page(offset, request.length);
+  const std::span<const u8> bytes =
+      providers.local_memory().subspan(request.local, offloaded ? 0 : request.length);
+  if (is_page && !offloaded) digest = providers.digester()(bytes);
+
+  const Locked locked(operation.writes_to->lock);
+  Contents& contents = operation.writes_to->contents;
+  if (!is_page)
+    return offloaded ? contents.record_unchecked(offset, request.length)
+                     : contents.record_part(offset, bytes, providers.digester());
+  if (digest != 0) return contents.record_page(slot, request.length, digest);
+  contents.record_sealed(slot, providers.seal_of(operation.context.key, operation.context.tweak));
 }
 
 void ClusterQueue::settle(Operation& operation) {
@@ -221,11 +245,49 @@ void ClusterQueue::watch_lanes() {
       roster_[node].shun(lane.last_fault != nullptr ? lane.last_fault : "no answer");
     }
     if (start_or_clear(lane.connection_waiting_since_ns, lane.in_flight != 0) &&
-        (commons_.since(lane.connection_waiting_since_ns) > commons_.timeout_ns / 2 ||
-         roster_[node].reach() != Reach::up)) {
+        commons_.since(lane.connection_waiting_since_ns) > roster_[node].connection_timeout_ns()) {
       reset_lane(node);
     }
   }
+  watch_oldest();
+}
+
+// Completions are given in order, so the oldest operation shows which nodes hold the program up.
+void ClusterQueue::watch_oldest() {
+  const Operation& operation = at(retired_);
+  if (retired_ == posted_ || operation.done || commons_.since(operation.posted_ns) <= commons_.prompt_ns())
+    return;
+  NodeSet late = retired_ == next_to_issue_ ? awaited_ : 0;
+  for (size_t place = 0; place < max_copies; ++place) {
+    if ((operation.in_flight >> place & 1) != 0) late |= NodeSet{1} << operation.nodes[place];
+  }
+  for_each_node(late, [&](u8 node) {
+    Member& member = roster_[node];
+    if (has_stand_in(operation, node)) {
+      member.note_lag();
+      if (member.reach() >= Reach::slow && lanes_[node].in_flight != 0) reset_lane(node);
+    } else if (commons_.has_waited_long(operation.posted_ns)) {
+      member.note_awaited();
+    }
+  });
+}
+
+// Whether the transfer could be finished soon without that node.
+bool ClusterQueue::has_stand_in(const Operation& operation, u8 node) {
+  Extent* extent = commons_.extents.find(operation.request.remote / extent_bytes);
+  if (extent == nullptr) return false;
+  const bool reading = operation.request.opcode == Opcode::read;
+  const Locked locked(extent->lock);
+  for (size_t place = 0; place < max_copies; ++place) {
+    const Copy& copy = extent->copies[place];
+    const bool serves = reading
+                            ? copy.is_current() && (operation.request.bad_copies >> place & 1) == 0
+                            : copy.state == Copy::State::trusted && (operation.finished >> place & 1) != 0;
+    if (serves && copy.node != node && roster_.reach(copy) == Reach::up &&
+        roster_[copy.node].answers_promptly())
+      return true;
+  }
+  return false;
 }
 
 std::optional<Completion> ClusterQueue::retire() {

@@ -41,10 +41,13 @@ class ClusterQueue final : public QueuePair {
     bool done = false;
     bool issued = false;  // it waits only for what is in flight
     bool intact = true;
+    bool has_blamed = false;
+    u64 posted_ns = 0;
+    u32 revision = 0;             // its extent's, when it was sent
     Extent* writes_to = nullptr;  // while it is counted there
     CopySet in_flight = 0;
     CopySet finished = 0;
-    std::array<u8, max_copies> nodes{};  // of the copies in flight
+    std::array<u8, max_copies> nodes{};  // of the copies that it was sent to
   };
 
   // This queue's dealings with one node. Times are 0 until a tick finds it waiting.
@@ -62,10 +65,13 @@ class ClusterQueue final : public QueuePair {
   void rest();
   void progress(bool drain);
   void collect(u8 node, bool drain);
+  void record_write(const Operation& operation, u64 digest);
   void settle(Operation& operation);
   void flush_lanes(bool even_if_worth_holding);
   void reset_lane(u8 node);
   void watch_lanes();
+  void watch_oldest();
+  bool has_stand_in(const Operation& operation, u8 node);
   std::optional<Completion> retire();
   Operation& at(u64 number) { return operations_[number % deepest]; }
 
@@ -77,7 +83,8 @@ class ClusterQueue final : public QueuePair {
   bool issue_read(u64 number, Extent& extent);
   bool issue_write(u64 number, Extent& extent);
   bool send(u64 number, const Extent& extent, size_t place);
-  void doubt(Extent& extent, CopySet bad_copies);
+  CopySet weigh_bad_copies(u64 number, Extent& extent);
+  const Operation* earlier_read(u64 number, size_t place);
   bool fail_for_lack_of_copies(Operation& operation, const Extent& extent);
   bool fail(Operation& operation, Status status, const Text& why);
 

@@ -11,9 +11,9 @@ using State = Copy::State;
 bool contains(CopySet copies, size_t place) { return (copies >> place & 1) != 0; }
 
 // Lower is better. A trusted copy is worth a short wait, but not a long one.
-int rank_for_reading(const Copy& copy, Reach reach) {
-  if (reach == Reach::absent) return 4;
-  return (copy.state == State::trusted ? 0 : 2) + (reach == Reach::up ? 0 : 1);
+int rank_for_reading(const Copy& copy, Reach reach, bool is_distant) {
+  if (reach >= Reach::slow) return reach == Reach::slow ? 8 : 9;
+  return (is_distant ? 4 : 0) + (copy.state == State::trusted ? 0 : 2) + (reach == Reach::up ? 0 : 1);
 }
 
 }  // namespace
@@ -80,6 +80,7 @@ bool ClusterQueue::await_spare(Operation& operation) {
     wait_number_ = commons_.extents.note_wait();
     commons_.wake_keeper.raise();
   }
+  if (commons_.has_waited_long(unplaced_since_ns_)) commons_.room_awaited_ns = commons_.now_ns();
   // An extent may be on its way back, so the keeper gets a few ticks to change its verdict.
   const bool hopeless =
       commons_.hopeless_waits >= wait_number_ && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
@@ -90,8 +91,7 @@ bool ClusterQueue::await_spare(Operation& operation) {
 
 bool ClusterQueue::issue_read(u64 number, Extent& extent) {
   Operation& operation = at(number);
-  const CopySet bad_copies = operation.request.bad_copies;
-  if (bad_copies != 0) doubt(extent, bad_copies);
+  const CopySet bad_copies = operation.request.bad_copies != 0 ? weigh_bad_copies(number, extent) : 0;
 
   // Neighbouring extents start at different copies, which spreads the reads.
   const size_t first = operation.request.remote / extent_bytes % commons_.replicas;
@@ -102,20 +102,44 @@ bool ClusterQueue::issue_read(u64 number, Extent& extent) {
     const Copy& copy = extent.copies[place];
     if (!copy.is_current() || contains(bad_copies, place)) continue;
     const Reach reach = roster_.reach(copy);
-    if (reach == Reach::overdue || rank_for_reading(copy, reach) >= best_rank) continue;
+    const int rank = rank_for_reading(copy, reach, roster_[copy.node].is_distant());
+    if (reach == Reach::overdue || rank >= best_rank) continue;
     best = place;
-    best_rank = rank_for_reading(copy, reach);
+    best_rank = rank;
   }
   return best ? send(number, extent, *best) : fail_for_lack_of_copies(operation, extent);
 }
 
-void ClusterQueue::doubt(Extent& extent, CopySet bad_copies) {
+// The pager names the copies that failed its check by their places. Those may have been repaired or refilled
+// since they were read, and are then worth another try. Returns the places that are not.
+CopySet ClusterQueue::weigh_bad_copies(u64 number, Extent& extent) {
+  Operation& operation = at(number);
+  const bool blames = !std::exchange(operation.has_blamed, true) &&
+                      !extent.contents.ruined[operation.request.remote % extent_bytes / secure::sealed_bytes];
+  CopySet still_bad = 0;
   for (size_t place = 0; place < max_copies; ++place) {
+    if (!contains(operation.request.bad_copies, place)) continue;
+    const Operation* read = earlier_read(number, place);
+    if (read != nullptr && read->revision != extent.revision) continue;
+    still_bad |= 1U << place;
     Copy& copy = extent.copies[place];
-    if (!contains(bad_copies, place) || copy.state != State::trusted) continue;
-    copy.state = State::doubted;
-    roster_[copy.node].distrust();
+    if (!blames || !copy.is_current()) continue;
+    if (copy.doubt()) roster_[copy.node].doubt_all_copies();
+    roster_[copy.node].note_bad_page();
   }
+  return still_bad;
+}
+
+// The last read of the same bytes from that place, if it is still remembered.
+const ClusterQueue::Operation* ClusterQueue::earlier_read(u64 number, size_t place) {
+  const WorkRequest& request = at(number).request;
+  for (u64 earlier = number; earlier > 0 && posted_ - --earlier <= deepest;) {
+    const Operation& read = at(earlier);
+    if (read.request.opcode == Opcode::read && read.request.remote == request.remote &&
+        contains(read.finished, place))
+      return &read;
+  }
+  return nullptr;
 }
 
 bool ClusterQueue::issue_write(u64 number, Extent& extent) {
@@ -126,10 +150,12 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
     operation.writes_to = &extent;
   }
   State best_written = State::none;
+  bool has_quick_copy = false;
   for (size_t place = 0; place < max_copies; ++place) {
     const Copy& copy = extent.copies[place];
     if (contains(operation.finished, place) && copy.is_current() && best_written != State::trusted)
       best_written = copy.state;
+    has_quick_copy |= copy.state == State::trusted && roster_.reach(copy) == Reach::up;
   }
 
   bool complete = true;
@@ -139,14 +165,15 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
     if (!copy.is_current() || contains(operation.finished | operation.in_flight, place)) continue;
     const Reach reach = roster_.reach(copy);
     // A copy is passed over only once another has the write, so the last one is never given up.
-    if ((reach >= Reach::absent && best_written == State::trusted) ||
+    if ((reach >= Reach::slow && best_written == State::trusted) ||
         (reach == Reach::overdue && best_written == State::doubted)) {
       roster_[copy.node].retire(copy);
       commons_.wake_rebuilder.raise();
       continue;
     }
     has_hope |= reach != Reach::overdue;
-    complete &= reach != Reach::overdue && send(number, extent, place);
+    complete &=
+        reach != Reach::overdue && (reach < Reach::slow || !has_quick_copy) && send(number, extent, place);
   }
   if (complete || has_hope || operation.in_flight != 0) return complete;
   return fail_for_lack_of_copies(operation, extent);
@@ -157,7 +184,7 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   const Copy& copy = extent.copies[place];
   Member& member = roster_[copy.node];
   Lane& lane = lanes_[copy.node];
-  const u32 generation = member.generation();
+  const u32 generation = member.open_generation();
   if (lane.port == nullptr && generation % 2 == 1) lane.port = member.port(port_index_);
   if (lane.port != nullptr && lane.port->generation != generation && lane.in_flight == 0)
     reset_lane(copy.node);
@@ -185,6 +212,7 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   busy_ |= NodeSet{1} << copy.node;
   operation.in_flight |= 1U << place;
   operation.nodes[place] = copy.node;
+  operation.revision = extent.revision;
   return true;
 }
 
@@ -192,15 +220,24 @@ bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& e
   const CopySet bad_copies = operation.request.bad_copies;
   Text why(bad_copies != 0 ? "" : "no copy of some far memory is left: ");
   const char* separator = "";
+  // A ruined page may have been moved since, to nodes that kept it faithfully.
+  const bool is_ruined =
+      bad_copies != 0 &&
+      extent.contents.ruined[operation.request.remote % extent_bytes / secure::sealed_bytes];
+  NodeSet culprits = is_ruined ? extent.contents.culprits : 0;
+  for (size_t place = 0; place < max_copies && !is_ruined; ++place) {
+    if (contains(bad_copies, place) && extent.copies[place].state != State::none)
+      culprits |= NodeSet{1} << extent.copies[place].node;
+  }
+  for (size_t node = 0; node < roster_.size(); ++node) {
+    if ((culprits >> node & 1) == 0) continue;
+    why.add(std::exchange(separator, "; "), "memory node ", roster_[node].name(),
+            " returned altered, misplaced or stale bytes");
+  }
   for (size_t place = 0; place < max_copies; ++place) {
     const Copy& copy = extent.copies[place];
-    if (copy.state == State::none) continue;
-    why.add(std::exchange(separator, "; "));
-    if (contains(bad_copies, place)) {
-      why.add("memory node ", roster_[copy.node].name(), " returned altered, misplaced or stale bytes");
-    } else {
-      why.add(roster_[copy.node].explain(&copy));
-    }
+    if (copy.state != State::none && !contains(bad_copies, place))
+      why.add(std::exchange(separator, "; "), roster_[copy.node].explain(&copy));
   }
   return fail(operation, bad_copies != 0 ? Status::no_good_copy : Status::no_copy, why);
 }

@@ -1,39 +1,41 @@
-// Replaces the copies that are lost, doubted or on a draining node. It moves sealed bytes and needs no key.
+// The thread that looks after copies. It has the doubted ones checked, replaces those that are lost, beyond
+// repair or on a node that is slow or draining, and slowly scrubs all the others.
 #pragma once
 
-#include "fabric/cluster/roster.h"
+#include "fabric/cluster/checker.h"
 
 namespace farseal::fabric {
 
 class Rebuilder {
  public:
-  static constexpr size_t port_index = 0;
-
   Rebuilder(Commons& commons, Roster& roster);
   ~Rebuilder();  // once `stopping` is raised
 
  private:
+  struct Needs {
+    bool copy = false;
+    CopySet checks = 0;
+    bool is_unprotected = false;
+  };
+
   void run();
-  void doubt_the_distrusted();
-  // Returns the number of extents that lack a copy.
+  // True if any node had asked for that.
+  bool doubt_the_distrusted();
+  // Returns the number of extents that are not fully protected.
   u64 survey();
-  // Drops the copies that are of no more use. True if the extent lacks one.
-  bool prune(Extent& extent);
-  // False if there is no source or no node with room.
-  bool add_copy(Extent& extent);
-  std::optional<Copy> choose_source(const Extent& extent) const;
+  // Drops the copies that are of no more use.
+  Needs prune(Extent& extent);
+  void restore(Extent& extent);
   std::optional<u8> choose_target(Extent& extent);
-  bool keep_writers_out(Extent& extent);
-  bool copy_to(Extent& extent, u8 target);
-  bool move_bytes(const Copy& copy, bool reading);
-  bool pause(u64 turns, u64 since_ns) const;
-  void report(u64 lacking);
+  void scrub_next();
+  void report(u64 unprotected);
 
   Commons& commons_;
   Roster& roster_;
-  posix::Mapping buffer_ = posix::Mapping::anonymous(extent_bytes);
-  std::array<bool, max_nodes> doubted_{};
-  u64 lacking_since_ns_ = 0;
+  Checker checker_{commons_, roster_};
+  u64 scrub_index_ = 0;
+  u64 scrub_due_ns_ = 0;
+  u64 unprotected_since_ns_ = 0;
   bool warned_ = false;
   std::thread thread_;
 };

@@ -10,6 +10,8 @@ namespace {
 
 constexpr u64 most_extents_ahead = 64;
 constexpr size_t most_nodes_explained = 3;  // a message has room for no more
+constexpr u64 least_distance_ns = 5'000'000;
+constexpr u64 distance_ratio = 4;
 constexpr u64 start_poll_ns = 200'000;
 constexpr u64 wait_for_more_of_pool_ns = 200'000'000;
 
@@ -101,12 +103,13 @@ void Roster::wait_for_start(const std::string& pool_url) const {
 }
 
 std::vector<u8> Roster::by_preference() const {
-  std::vector<std::tuple<bool, u64, u8>> ranked;
+  std::vector<std::tuple<bool, bool, u64, u8>> ranked;
   std::set<u64> seen;  // a pool may list one node under two addresses
   for (size_t number = 0; number < size(); ++number) {
     Member& member = (*this)[number];
     if (member.has_joined() && !member.is_draining() && seen.insert(member.identity()).second)
-      ranked.emplace_back(member.is_distrusted(), member.stock().copies(), number);
+      ranked.emplace_back(member.reach() == Reach::slow, member.is_distrusted(), member.stock().copies(),
+                          number);
   }
   std::ranges::sort(ranked);
   std::vector<u8> numbers;
@@ -140,13 +143,15 @@ void Roster::keep_at_most(u64 spares) {
 
 void Roster::keep_spares() {
   ExtentTable& extents = commons_.extents;
-  const u64 wanted = spares_wanted();
+  const u64 reserve = round_up(commons_.bytes_to_reserve(), extent_bytes) / extent_bytes;
+  const u64 wanted = std::max(spares_wanted(), reserve);
   // With slack either way while they are going, so that a round trip brings several and none is freed in
   // vain.
   const bool is_growing = extents.ever_taken() != taken_at_ticks_[1];
-  keep_at_most(is_growing ? 2 * wanted : wanted);
+  // The reserve shrinks just before a write takes from it.
+  keep_at_most(std::max(is_growing ? 2 * wanted : wanted, reserve != 0 ? reserve + 1 : 0));
   extents.low_water = wanted / 2;
-  is_refilling_ |= extents.spares() <= wanted / 2;
+  is_refilling_ |= extents.spares() <= wanted / 2 || extents.spares() < reserve;
   while (is_refilling_ && extents.spares() < wanted && place_next(wanted - extents.spares())) {
   }
   is_refilling_ &= extents.spares() < wanted;
@@ -168,6 +173,7 @@ bool Roster::place_next(u64 wanted) {
     if (supply <= Member::Supply::coming) chosen.push_back(number);
   };
   for (const u8 number : by_preference()) {
+    if ((*this)[number].reach() == Reach::slow && !chosen.empty()) break;
     if (chosen.size() < commons_.replicas) consider(number);
   }
   // A node that is draining is better than none.
@@ -190,11 +196,26 @@ bool Roster::place_next(u64 wanted) {
   return true;
 }
 
+void Roster::compare_speeds() {
+  u64 quickest_ns = ~u64{0};
+  for (size_t number = 0; number < size(); ++number) {
+    const Member& member = (*this)[number];
+    if (member.reach() == Reach::up) quickest_ns = std::min(quickest_ns, member.usual_round_trip_ns());
+  }
+  for (size_t number = 0; number < size() && commons_.replicas > 1; ++number) {
+    Member& member = (*this)[number];
+    const u64 own_ns = member.usual_round_trip_ns();
+    member.set_distant(quickest_ns != 0 && own_ns > least_distance_ns &&
+                       own_ns / distance_ratio > quickest_ns);
+  }
+}
+
 void Roster::report_changes() {
   for (size_t number = 0; number < size(); ++number) {
     Member& member = (*this)[number];
     const Reach reach = member.reach();
-    if (reach == Reach::awaited || in_reach_[number] == (reach == Reach::up)) continue;
+    if (reach == Reach::awaited || reach == Reach::slow || in_reach_[number] == (reach == Reach::up))
+      continue;
     in_reach_[number] = reach == Reach::up;
     commons_.wake_rebuilder.raise();
     // Or a program could come to depend on a node that it had nothing on.

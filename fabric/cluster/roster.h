@@ -24,12 +24,14 @@ class Roster {
   // Throws unless all that were named, and at least one for each replica, can be used.
   void wait_for_start(const std::string& pool_url) const;
 
-  // Members that are not draining: those that hold the least first, and the distrusted last.
+  // Members that are not draining: those that hold the least first, then the distrusted, and the slow last.
   std::vector<u8> by_preference() const;
   // Gives back the extents that were released, and places as many spares as will soon be needed.
   void keep_spares();
   // Logs the members that have gone or come back.
   void report_changes();
+  // Marks the members that answer much later than the quickest.
+  void compare_speeds();
 
  private:
   u64 spares_wanted();

@@ -49,6 +49,11 @@ class Stock {
     release_quarantined();
   }
 
+  bool has_quarantined() {
+    const std::lock_guard lock(mutex_);
+    return !quarantined_.empty();
+  }
+
   // For a room that has come from elsewhere with its bytes.
   Copy count_in(const Room& room, u8 node) {
     const std::lock_guard lock(mutex_);

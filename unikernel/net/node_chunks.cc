@@ -2,6 +2,7 @@
 
 #include "fabric/extent_size.h"
 #include "fabric/wire/tenant.h"
+#include "unikernel/machine/launcher_device.h"
 #include "unikernel/net/stack.h"
 
 namespace farseal::kernel {
@@ -26,13 +27,15 @@ NodeChunks::NodeChunks(Platform& platform, NodeSession& session)
 
 void NodeChunks::advance() {
   session_.advance();
-  if (was_used_ && allocating_.open()) allocate();
-  if (was_used_ && freeing_.open()) free_surplus();
+  const u64 reserve_bytes = shared_block().status.counters.bytes_to_reserve();
+  const u64 reserve = round_up(reserve_bytes, fabric::extent_bytes) / fabric::extent_bytes;
+  if (was_used_ && allocating_.open()) allocate(reserve);
+  if (was_used_ && freeing_.open()) free_surplus(reserve);
 }
 
-void NodeChunks::allocate() {
+void NodeChunks::allocate(u64 reserve) {
   if (allocating_.outstanding() == 0) {
-    if (spare_count_ != 0 || (is_short_ && (!is_awaited_ || monotonic_ns() < rest_until_ns_))) return;
+    if (spare_count_ >= std::max<u64>(reserve, 1) || (is_short_ && monotonic_ns() < rest_until_ns_)) return;
     asked_in_need_ = is_awaited_ && freeing_.outstanding() == 0;
     return trigger(allocating_, 0);
   }
@@ -40,14 +43,15 @@ void NodeChunks::allocate() {
   if (!allocating_.receive(wire::writable_bytes_of(chunk))) return;
   is_short_ = chunk.handle == 0;
   if (!is_short_) spares_[spare_count_++] = {chunk.address, chunk.key, chunk.handle};
-  if (!is_short_ || !asked_in_need_ || !is_awaited_) return;
   rest_until_ns_ = monotonic_ns() + rest_ns;
+  if (!is_short_ || !asked_in_need_ || !is_awaited_ || spare_count_ != 0) return;
   session_.note_trouble(Text(": it", describe(chunk.shortage)), !wire::may_pass(chunk.shortage));
 }
 
-void NodeChunks::free_surplus() {
+void NodeChunks::free_surplus(u64 reserve) {
   if (freeing_.outstanding() != 0 && !freeing_.receive({})) return;
-  if (spare_count_ > 1) trigger(freeing_, spares_[--spare_count_].handle);
+  // One more, since the reserve shrinks just before a write takes from it.
+  if (spare_count_ > reserve + 1) trigger(freeing_, spares_[--spare_count_].handle);
 }
 
 std::optional<NodeChunks::Place> NodeChunks::locate(u64 remote) {

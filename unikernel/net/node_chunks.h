@@ -1,5 +1,5 @@
-// The chunks behind the pager's extents, for a machine that pages over its own NIC. It keeps one spare.
-// Nothing here blocks, and all of it needs the network's lock.
+// The chunks behind the pager's extents, for a machine that pages over its own NIC. It keeps a spare, and
+// as many as the pager should have in reserve. Nothing here blocks, and all of it needs the network's lock.
 #pragma once
 
 #include "base/sparse_array.h"
@@ -25,8 +25,8 @@ class NodeChunks {
   void release(u64 remote);
 
  private:
-  void allocate();
-  void free_surplus();
+  void allocate(u64 reserve);
+  void free_surplus(u64 reserve);
 
   NodeSession& session_;
   NodeLine allocating_;

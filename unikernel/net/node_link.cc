@@ -12,10 +12,12 @@ namespace farseal::kernel {
 namespace {
 
 constexpr size_t buffer_bytes = 256 * kib;
+constexpr u64 tell_of_wait_after_ns = ns_per_second;
 
 NodeSession* session;
 NodeChunks* chunks;
 constinit Text name;
+u32 long_waits;  // the channels that are in one
 
 u64 timeout_ns() { return shared_block().paging.timeout_ns; }
 
@@ -63,10 +65,19 @@ class Channel final : public fabric::QueuePair {
     if (line_.open()) send_requests();
     if (line_.is_open() && receive_reply(oldest)) {
       silent_ns_ = 0;
+      if (std::exchange(waits_long_, false) && --long_waits == 0)
+        report(Text("no longer waiting for memory node ", name));
       session->forget_trouble();
       return fabric::Completion{id, fabric::Status::success};
     }
-    if (!session->is_hopeless() && !has_waited_too_long()) return std::nullopt;
+    if (!session->is_hopeless() && !has_waited_too_long()) {
+      if (silent_ns_ > tell_of_wait_after_ns && !std::exchange(waits_long_, true) && long_waits++ == 0) {
+        report(Text("warning: waiting up to ", timeout_ns() / ns_per_millisecond,
+                    " ms (timeout=) for memory node ", name,
+                    session->trouble().empty() ? Text(": it does not answer") : session->trouble()));
+      }
+      return std::nullopt;
+    }
     failure_ = explain_failure();
     return fabric::Completion{id, fabric::Status::no_copy};
   }
@@ -116,6 +127,7 @@ class Channel final : public fabric::QueuePair {
   u64 finished_ = 0;
   u64 silent_ns_ = 0;
   u64 last_look_ns_ = 0;
+  bool waits_long_ = false;
   Text failure_;
 };
 
@@ -143,7 +155,8 @@ constinit NodeLink link;
 
 fabric::Link& connect_to_node(const NodeSettings& settings) {
   // A card's link may take seconds to come up, and a switch more to forward.
-  const u64 patience_ns = std::max(timeout_ns(), cpu_is_emulated() ? 0 : 45 * ns_per_second);
+  const u64 patience_ns = std::max(settings.has_timeout ? timeout_ns() : launch::default_timeout_ns,
+                                   cpu_is_emulated() ? 0 : 45 * ns_per_second);
   const NetworkLocked locked;
   name = Text("tcp://", describe(settings.address));
   session = &kernel_platform().construct<NodeSession>(kernel_platform(), settings, timeout_ns());

@@ -39,7 +39,7 @@ def _host_and_port(
 @click.option(
     "--abandon-after",
     type=TIME.within("1s", "8h"),
-    default="60s",
+    default="120s",
     show_default=True,
     help="Reclaim the memory of a tenant whose machine has been silent for this long.",
 )

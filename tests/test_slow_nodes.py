@@ -1,0 +1,103 @@
+"""Nodes that answer late, are away for a time, or have no room left."""
+
+import time
+
+import pytest
+
+from farseal.units import MIB
+from helpers import PAGE, pages
+from memnodes import Node, Tenant, nodes, wait_until
+from relay import Relay
+
+PAGES = 700
+DEFAULT = 0  # as a timeout
+
+
+@pytest.mark.parametrize("crypto", ["auto", "rnic"])
+def test_a_late_replica_is_named_passed_over_and_filled_again(crypto):
+    with (
+        nodes(2) as (late, quick),
+        Relay(late.port) as relay,
+        Tenant([relay, quick], replicas=2, timeout=DEFAULT, crypto=crypto) as tenant,
+    ):
+        tenant.fill(PAGES)
+        relay.delay = 2
+        # Waiting for it even once in a hundred pages would outlast the wait for these answers.
+        for generation in range(2, 10):
+            tenant.do("fill", generation)
+        tenant.do("check", 9)
+        assert tenant.counter("slow_nodes") == 1
+        wait_until(lambda: f"{relay.url} is slow" in tenant.errors() and tenant.counter("unprotected_bytes"))
+        relay.delay = 0
+        tenant.wait_for_rebuild()
+        quick.kill()
+        tenant.do("check", 9)
+
+
+def test_a_distant_replica_is_named_and_still_written_but_not_read():
+    with nodes(2) as (distant, near), Relay(distant.port) as relay:
+        relay.delay = 0.02
+        with Tenant([relay, near], replicas=2, timeout=15, local=MIB // 4) as tenant:
+            tenant.fill(300)
+            wait_until(lambda: f"{relay.url} is slower than the others" in tenant.errors())
+            tenant.do("check", 1)
+            before = distant.metric("tenant_read_bytes_total") - tenant.counter("scrubbed_bytes")
+            for _ in range(10):
+                tenant.do("check", 1)
+            assert distant.metric("tenant_read_bytes_total") - tenant.counter("scrubbed_bytes") < before + MIB
+            assert tenant.counter("unprotected_bytes") == tenant.counter("rebuilt_bytes") == 0
+
+
+def test_the_wait_for_an_only_copy_is_announced_and_ends_when_it_is_known_to_be_gone():
+    with Node() as node, Tenant([node], timeout=DEFAULT) as tenant:
+        tenant.fill(PAGES)
+        node.kill()
+        tenant.say("check", 1, 0)
+        wait_until(lambda: "can stand in for it; waiting up to 60000 ms" in tenant.errors())
+        with Node(listen=node.url):
+            assert f"{node.url} is lost: it no longer has" in tenant.last_words()
+
+
+@pytest.mark.long
+def test_by_default_only_copies_outlast_outages_of_over_five_seconds():
+    """One node is frozen, one is cut off, and one has its connections reset."""
+    with (
+        nodes(3) as (frozen, cut_off, reset),
+        Relay(cut_off.port) as partition,
+        Relay(reset.port) as refuser,
+        Tenant([frozen, partition, refuser], timeout=DEFAULT) as tenant,
+        pages("unikernel", local_bytes=MIB, memnodes=(frozen.url,)) as guest,
+    ):
+        guest.do("map", PAGES)
+        guest.do("fill", 1)
+        with tenant.churning(3 * PAGES):
+            wait_until(lambda: all(node.held() > MIB for node in (cut_off, reset)))
+            frozen.freeze()
+            partition.flowing.clear()
+            refuser.refuse()
+            guest.start("fill", 2)
+            time.sleep(6.5)
+            frozen.thaw()
+            partition.flowing.set()
+            refuser.is_refusing = False
+        guest.finish("fill")
+        guest.do("check", 2)
+        assert "waiting up to 60000 ms" in tenant.errors()
+
+
+@pytest.mark.parametrize("freshness", ["local", "tree"])
+def test_a_full_node_does_not_stop_an_older_program_that_only_reads(freshness):
+    paging = {"local_bytes": 4 * MIB, "timeout_ns": 2 * 10**9, "freshness": freshness}
+    with Node("16M") as node, pages("linux", memnodes=(node.url,), **paging) as older:
+        older.do("map", 10 * MIB // PAGE)
+        older.do("fill", 1)
+        wait_until(lambda: node.held() > 10 * MIB, 10)
+        with Tenant([node], timeout=60) as newer:
+            newer.do("map", 10 * MIB // PAGE)
+            newer.say("fill", 1, 0)
+            wait_until(lambda: node.metric("free_bytes") == 0)
+            older.do("check", 1)
+            older.do("check", 1)
+            older.do("unmap")
+            newer.finish()
+            newer.do("check", 1)
