@@ -63,7 +63,7 @@ def test_two_nodes_are_lost_in_turn_in_the_middle_of_writes(mishap, crypto):
             getattr(group[1], mishap)()
             wait_until(lambda: group[1].url in tenant.errors())
             wait_for_writes(group[2])
-        assert tenant.counter("nodes_lost") == 2
+        wait_until(lambda: tenant.counter("nodes_lost") == 2)
         assert tenant.counter("unprotected_bytes") > 0
         assert group[0].url in tenant.errors()
 
@@ -106,7 +106,7 @@ def test_a_node_that_restarts_is_filled_again():
 
 
 @pytest.mark.parametrize("crypto", ["auto", "rnic"])
-def test_bad_pages_are_read_from_the_other_copy_and_replaced(crypto, tmp_path):
+def test_bad_pages_are_read_from_the_other_copy_and_repaired(crypto, tmp_path):
     with (
         Node("16M", backing=tmp_path / "pool") as liar,
         nodes(2) as honest,
@@ -115,9 +115,8 @@ def test_bad_pages_are_read_from_the_other_copy_and_replaced(crypto, tmp_path):
         tenant.fill(PAGES)
         corrupt(tmp_path / "pool")
         tenant.do("check", 1)
-        assert tenant.counter("integrity_failures") > 0
-        assert liar.url in tenant.errors()
-        tenant.wait_for_rebuild()
+        wait_until(lambda: liar.url in tenant.errors())
+        wait_until(lambda: tenant.counter("repaired_pages") and not tenant.counter("unprotected_bytes"))
         honest[0].kill()
         tenant.do("check", 1)
 

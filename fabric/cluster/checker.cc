@@ -1,6 +1,6 @@
 #include "fabric/cluster/checker.h"
 
-#include <sched.h>
+#include <poll.h>
 
 namespace farseal::fabric {
 namespace {
@@ -8,8 +8,7 @@ namespace {
 using State = Copy::State;
 using secure::sealed_bytes;
 
-constexpr u64 turns_before_sleeping = 64;
-constexpr u64 sleep_ns = 50'000;
+constexpr u64 shortest_sleep_ns = 20'000;
 constexpr u64 ticks_to_wait_for_writers = 4;
 // A slot that is being written differs from its record for a moment, so it is read again.
 constexpr int readings_beside_writers = 3;
@@ -268,7 +267,8 @@ bool Checker::move_slots(const Copy& copy, const SlotSet& slots, bool reading, b
       if (turns == 0) since_ns = commons_.now_ns();
     }
     if (commons_.replicas > 1 && commons_.since(since_ns) > commons_.longest_lag_ns()) member.call_slow();
-    if (turns != 0 && !pause(turns, since_ns)) break;
+    const int descriptor = started != finished && port != nullptr ? port->channel->descriptor() : -1;
+    if (turns != 0 && !pause(turns, since_ns, descriptor)) break;
   }
   if (started == finished) return finished == offsets.size();
   if (port != nullptr) member.give_up_port(port_index);
@@ -277,10 +277,13 @@ bool Checker::move_slots(const Copy& copy, const SlotSet& slots, bool reading, b
   return false;
 }
 
-bool Checker::pause(u64 turns, u64 since_ns) const {
-  if (turns < turns_before_sleeping) sched_yield();
-  return !commons_.stopping.wait(turns < turns_before_sleeping ? 0 : sleep_ns) &&
-         commons_.since(since_ns) <= commons_.timeout_ns;
+// Sleeps lengthen, so that many programs which wait for one busy node do not keep it from the CPU.
+bool Checker::pause(u64 turns, u64 since_ns, int descriptor) const {
+  const u64 sleep_ns = std::min(shortest_sleep_ns << std::min<u64>(turns / 2, 16), commons_.tick_ns() / 2);
+  const timespec longest{0, static_cast<long>(sleep_ns)};
+  std::array<pollfd, 2> watched{{{commons_.stopping.descriptor(), POLLIN, 0}, {descriptor, POLLIN, 0}}};
+  ppoll(watched.data(), watched.size(), &longest, nullptr);
+  return watched[0].revents == 0 && commons_.since(since_ns) <= commons_.timeout_ns;
 }
 
 }  // namespace farseal::fabric

@@ -20,8 +20,9 @@ class Checker {
   // that none is dropped before those that stay have been checked.
   bool add_copy(Extent& extent, u8 target);
 
-  // For a thread that waits in a loop. False if it is time to give up.
-  bool pause(u64 turns, u64 since_ns) const;
+  // For a thread that waits in a loop; input on the descriptor ends the pause. False if it is time to give
+  // up.
+  bool pause(u64 turns, u64 since_ns, int descriptor = -1) const;
 
  private:
   class WritersKeptOut;
