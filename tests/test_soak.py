@@ -16,7 +16,7 @@ from soak.victims import POOL_BYTES, Pool
 @pytest.mark.timeout(900)
 def test_a_short_campaign_finds_nothing():
     result = subprocess.run(
-        [sys.executable, "-m", "soak", "--trials=9", "--length=5", "--rdma-trials=0"],
+        [sys.executable, "-m", "soak", "--trials=9", "--length=5", "--jobs=2", "--rdma-trials=0"],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,

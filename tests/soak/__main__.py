@@ -1,9 +1,11 @@
 """Runs trials until enough faults have been injected, and prints what came of them."""
 
 import argparse
+import concurrent.futures
 import itertools
 import json
 import math
+import multiprocessing
 import signal
 import sys
 import tempfile
@@ -21,21 +23,30 @@ from soak.victims import RDMA_LINK
 _TRIALS_PER_SEED = 100_000
 
 
-def _plans(fabrics, seed, length):
-    """A round has every host on every fabric. `length` is the faults in a trial with two copies."""
+def _plans(fabrics, hosts, seed, length):
+    """A round has every host on every fabric. `length` is the faults in a trial with several copies."""
     shapes = {
         "shm": [(1, 0)] * max(length // 6, 1),
-        "tcp": [(2, length), *[(1, length // 8)] * max(length // 12, 1)],
+        "tcp": [
+            (2, length),
+            *[(1, length // 8)] * max(length // 12, 1),
+            (3, length // 2),
+            (1, length // 4, False),
+        ],
         "rdma": [(2, length), (1, 0)],
     }
-    one_round = [(host, fabric, *shape) for fabric in fabrics for shape in shapes[fabric] for host in HOSTS]
+    one_round = [(host, fabric, *shape) for fabric in fabrics for shape in shapes[fabric] for host in hosts]
     return (
         Plan(seed * _TRIALS_PER_SEED + number, *each)
         for number, each in enumerate(itertools.cycle(one_round))
     )
 
 
-def _attempt(plan, outcomes):
+def _attempt(plan):
+    """In a process that runs no other trial meanwhile, since it takes all its descendants for this one's."""
+    leaks.adopt_orphans()
+    outcomes, began = Counter(), time.monotonic()
+
     def record(fault, outcome):
         outcomes[plan.fabric, plan.host, fault, outcome] += 1
 
@@ -44,30 +55,28 @@ def _attempt(plan, outcomes):
         try:
             trial.run()
         except Exception:
-            record(
-                trial.history[-1].split(" tcp")[0].split(" rdma")[0] if trial.history else "none", "FAILED"
-            )
+            record(trial.fault, "FAILED")
             print(f"FAILED: --trial {plan.seed}: {plan}\n{trial.options}", *trial.history[-6:], sep="\n")
             print(traceback.format_exc(), getattr(trial, "messages", "")[-3000:], sep="", flush=True)
+    return outcomes, f"trial {plan.seed}, {plan.host} on {plan.fabric}, {time.monotonic() - began:.1f} s"
 
 
-def _campaign(plans, faults=math.inf):
-    outcomes = Counter()
-    for plan in plans:
-        if outcomes.total() >= faults:
-            break
-        began = time.monotonic()
-        _attempt(plan, outcomes)
-        took = f"{time.monotonic() - began:.1f} s"
-        print(
-            f"{outcomes.total():5} faults: trial {plan.seed}, {plan.host} on {plan.fabric}, {took}",
-            flush=True,
-        )
-    return outcomes
+def _campaign(plans, faults=math.inf, jobs=1):
+    outcomes, running = Counter(), set()
+    with concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as workers:
+        while True:
+            room = jobs - len(running) if outcomes.total() < faults else 0
+            running |= {workers.submit(_attempt, plan) for plan in itertools.islice(plans, room)}
+            if not running:
+                return outcomes
+            ended, running = concurrent.futures.wait(running, return_when=concurrent.futures.FIRST_COMPLETED)
+            for more, summary in (trial.result() for trial in ended):
+                outcomes += more
+                print(f"{outcomes.total():5} faults: {summary}", flush=True)
 
 
 def _chosen(arguments, fabrics, length, trials):
-    plans = _plans(fabrics, arguments.seed, length)
+    plans = _plans(fabrics, arguments.host or HOSTS, arguments.seed, length)
     if arguments.trial is None:
         return itertools.islice(plans, trials)
     number = arguments.trial % _TRIALS_PER_SEED
@@ -117,10 +126,13 @@ def main():
     parser.add_argument("--length", type=int, default=24, help="faults in a long trial")
     parser.add_argument("--trials", type=int, help="stops after so many, even with fewer faults")
     parser.add_argument("--trial", type=int, help="runs only this one, with the other options as they were")
+    parser.add_argument("--host", action="append", choices=HOSTS, help="only this one; may be repeated")
+    parser.add_argument("--jobs", type=int, default=1, help="trials side by side, on shm:// and tcp://")
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)  # we are in that guest
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    leaks.adopt_orphans()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     if arguments.report:
         outcomes = _campaign(_chosen(arguments, ["rdma"], 5, arguments.rdma_trials))
         arguments.report.write_text(json.dumps([[*key, count] for key, count in outcomes.items()]))
@@ -128,7 +140,9 @@ def main():
     outcomes = Counter()
     if arguments.faults:
         outcomes += _campaign(
-            _chosen(arguments, ["shm", "tcp"], arguments.length, arguments.trials), arguments.faults
+            _chosen(arguments, ["shm", "tcp"], arguments.length, arguments.trials),
+            arguments.faults,
+            arguments.jobs,
         )
     if arguments.rdma_trials:
         outcomes += _campaign_in_a_guest(arguments)

@@ -46,8 +46,26 @@ class Subject(Process):
     def work(self, steps=200):
         self._ask("steps", steps)
 
+    def hurry(self, steps):
+        """Returns at once, so that what follows happens in the middle of transfers."""
+        self._ask("hurry", steps)
+
     def check(self):
         self._ask("check")
+
+    @contextlib.contextmanager
+    def resting(self):
+        """Meanwhile work() does nothing."""
+        self._ask("rest", 1)
+        yield
+        self._ask("rest", 0)
+
+    def can_pin(self):
+        return self._host != "unikernel" and self._ask("can_pin")
+
+    def pin(self, wanted):
+        """Returns how often the kernel has written to pinned memory."""
+        return self._ask("pin", int(wanted))
 
     def counter(self, name):
         if self._host != "run":
@@ -61,7 +79,7 @@ class Subject(Process):
             if self.process.poll() is not None:
                 raise Ended
             assert time.monotonic() < deadline, f"HANG in the wait for {what}"
-            time.sleep(0.01)
+            time.sleep(0.05)
         return result
 
     def status(self):

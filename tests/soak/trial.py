@@ -21,6 +21,7 @@ class Plan:
     fabric: str
     copies: int
     survivable_faults: int  # one that the program cannot survive follows them, unless it has several copies
+    has_timeout: bool = True  # without one, an only copy is waited for through an outage
 
 
 def _options(plan, random):
@@ -45,6 +46,7 @@ class Trial:
         self._random = random.Random(plan.seed)
         self.options = _options(plan, self._random)
         self.history = []
+        self.fault = "none"  # the latest
         self.subject = None
         # Soft-RoCE runs only in an emulated guest.
         self._timeout, self._patience = (15, 600) if plan.fabric == "rdma" else (2, 120)
@@ -53,7 +55,9 @@ class Trial:
         with contextlib.ExitStack() as stack:
             self._victims = self._start_nodes(stack)
             idle = {victim.node: leaks.holdings([victim.node.process.pid]) for victim in self._victims}
-            options = self.options | {"timeout": f"{self._timeout * 1000}ms"}
+            options = self.options | (
+                {"timeout": f"{self._timeout * 1000}ms"} if self._plan.has_timeout else {}
+            )
             self.subject = stack.enter_context(
                 Subject(self._plan.host, self._plan.seed, options, self._patience)
             )
@@ -103,21 +107,27 @@ class Trial:
         def is_whole():
             self.subject.work(60)
             counter = self.subject.counter
-            return counter("memory_nodes") == len(self._victims) and counter("unprotected_bytes") == 0
+            in_reach = counter("memory_nodes") - counter("slow_nodes")
+            return in_reach == len(self._victims) and counter("unprotected_bytes") == 0
 
         self.subject.wait_until(lambda: is_whole() and is_whole(), "all the copies")
 
     def _survive(self):
-        faults = {"paused": self._pause}
+        faults = {"paused": self._pause} if self._plan.has_timeout else {"outage": self._wait_out}
         if self._plan.fabric == "tcp":
             faults |= {"connections broken": self._break_connections}
+            faults |= {"pinned pages": self._pin} if self.subject.can_pin() else {}
         if self._plan.copies > 1:
             faults |= {"killed": self._kill, "frozen": self._freeze, "cut off": self._cut_off}
-            faults |= {"bad pages": self._damage}
-            faults |= {"garbled": self._garble} if self._plan.fabric == "tcp" else {}
+            faults |= {"bad pages": self._damage, "latent, restart": self._damage_and_restart}
+            if len(self._victims) > self._plan.copies:
+                faults |= {"latent, drain": self._damage_and_drain}
+            faults |= {"garbled": self._garble, "slow": self._slow_down} if self._plan.fabric == "tcp" else {}
         name, victim = self._random.choice(list(faults)), self._random.choice(self._victims)
+        self.fault = name
         self.history.append(f"{name} {victim.url}")
         self.subject.work(self._random.randrange(1, 100))
+        self.subject.hurry(300)
         noticed = faults[name](victim)
         self.subject.check()
         self._settle()
@@ -127,6 +137,34 @@ class Trial:
         victim.node.freeze()
         time.sleep(self._random.uniform(0, self._timeout / 10))
         victim.node.thaw()
+
+    def _wait_out(self, victim):
+        """Some outages are longer than the 5 s after which other copies would take over."""
+        how = self._random.choice(["frozen", "cut off", "reset"])
+        self.history.append(how)
+        {"frozen": victim.node.freeze, "cut off": victim.cut_off, "reset": victim.reset}[how]()
+        time.sleep(self._random.uniform(1, 8))
+        victim.node.thaw()
+        victim.reconnect()
+
+    def _pin(self, victim):
+        before = self.subject.pin(True)
+        self.subject.wait_until(
+            lambda: self.subject.work() or self.subject.pin(True) > before + 4, "pinned writes"
+        )
+        self._break_connections(victim)
+        self.subject.work()
+        self.subject.check()
+        self.subject.pin(False)
+
+    def _slow_down(self, victim):
+        """Every answer comes within the timeout. Waiting for them would make the work here a hang."""
+        victim.delay(self._random.uniform(0.5, 0.9))
+        self.subject.work(1500)
+        noticed = self.subject.counter("slow_nodes") > 0
+        self.subject.check()
+        victim.delay(0)
+        return noticed
 
     def _break_connections(self, victim):
         victim.break_connections(only_data=self._random.random() < 0.5)
@@ -151,7 +189,7 @@ class Trial:
         """A node that has lied is then restarted, since pages that nobody has read may still be bad."""
 
         def seen():
-            return self.subject.counter("integrity_failures") + self.subject.counter("reconnects")
+            return sum(map(self.subject.counter, ("integrity_failures", "repaired_pages", "reconnects")))
 
         before = seen()
         lie()
@@ -162,14 +200,53 @@ class Trial:
         self._record("killed", "survived")
         return noticed
 
-    def _damage_pool(self, pool):
+    def _damage_pool(self, pool, before_damage=lambda: None):
         how, earlier = self._random.choice(DAMAGES), pool.read()
         self.history.append(how)
         self.subject.work(600)
+        before_damage()
         pool.damage(how, earlier, self._random)
 
     def _damage(self, victim):
         return self._deceive(victim, lambda: self._damage_pool(victim.pool))
+
+    def _damage_unseen(self, victim, meanwhile):
+        """The program rests, so only rebuilds and the scrub can find it. Another node is then restarted."""
+        counter = self.subject.counter
+        with contextlib.ExitStack() as stack:
+            repaired = counter("repaired_pages")
+            self._damage_pool(victim.pool, lambda: stack.enter_context(self.subject.resting()))
+            passes = counter("scrub_passes")
+            is_gone = meanwhile()
+            self.subject.wait_until(
+                lambda: (
+                    is_gone or counter("repaired_pages") > repaired or counter("scrub_passes") > passes + 1
+                ),
+                "the scrub",
+            )
+            self._settle()
+            self._kill(self._random.choice([other for other in self._victims if other is not victim]))
+            self._settle()
+            assert counter("ruined_pages") == 0, "pages were lost"
+            return is_gone or counter("repaired_pages") > repaired
+
+    def _damage_and_restart(self, victim):
+        def restart_one_of_two_good_nodes():
+            if self._plan.copies > 2:
+                self._kill(self._random.choice([other for other in self._victims if other is not victim]))
+            return False
+
+        return self._damage_unseen(victim, restart_one_of_two_good_nodes)
+
+    def _damage_and_drain(self, victim):
+        def drain():
+            drained = self._random.choice([victim, *self._victims])
+            drained.begin_drain()
+            self.subject.wait_until(lambda: drained.node.process.poll() == 0, "the drain")
+            drained.restart()
+            return drained is victim
+
+        return self._damage_unseen(victim, drain)
 
     def _garble(self, victim):
         place = self._random.random()
@@ -182,11 +259,9 @@ class Trial:
         return self._deceive(victim, lie)
 
     def _be_stopped(self):
-        name = (
-            self._random.choice(["killed", "frozen", "cut off", "bad pages"])
-            if self._victims
-            else "bad pages"
-        )
+        names = ["killed", "frozen", "cut off", "bad pages"] if self._plan.has_timeout else ["restarted"]
+        name = self._random.choice(names) if self._victims else "bad pages"
+        self.fault = name
         self.history.append(f"every node {name}")
         with contextlib.suppress(Ended):
             self._harm_all(name)
@@ -205,6 +280,7 @@ class Trial:
             self._damage_pool(Pool(self.options["backing"]))
         for victim in self._victims:
             harms = {"killed": victim.node.kill, "frozen": victim.node.freeze, "cut off": victim.cut_off}
+            harms |= {"restarted": victim.restart}
             if name in harms:
                 harms[name]()
             else:

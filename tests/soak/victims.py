@@ -1,6 +1,8 @@
 """Memory nodes, with the means to harm them."""
 
 import contextlib
+import os
+import signal
 import subprocess
 
 from farseal.units import MIB
@@ -46,6 +48,9 @@ class Victim:
         self._options = {"backing": self.pool.path, "tenants": folder / "tenants", "patience": patience}
         self.node = Node(POOL_BYTES, listen, **self._options)
 
+    def begin_drain(self):
+        self.node.process.send_signal(signal.SIGUSR1)
+
     def restart(self):
         self.node.__exit__()
         self.node = Node(POOL_BYTES, self.node.url, **self._options)
@@ -59,8 +64,9 @@ class TcpVictim(Victim):
 
     def __init__(self, folder, number, patience):
         # An address of its own, so that no connection can take its port while it is down.
-        super().__init__(folder, f"pool-{number}", f"tcp://127.0.0.{10 + number}:0", patience)
-        self._relay = Relay(self.node.port, f"127.0.0.{10 + number}")
+        host = f"127.{os.getpid() >> 8 & 127}.{os.getpid() & 255}.{10 + number}"
+        super().__init__(folder, f"pool-{number}", f"tcp://{host}:0", patience)
+        self._relay = Relay(self.node.port, host)
         self.url = self._relay.url
 
     def break_connections(self, only_data):
@@ -72,6 +78,13 @@ class TcpVictim(Victim):
     def reconnect(self):
         """What was on the way arrives now, however late."""
         self._relay.flowing.set()
+        self._relay.is_refusing = False
+
+    def reset(self):
+        self._relay.refuse()
+
+    def delay(self, seconds):
+        self._relay.delay = seconds
 
     @contextlib.contextmanager
     def garbling(self, place):
