@@ -8,6 +8,7 @@
 #include "fabric/cluster/providers.h"
 #include "fabric/credential.h"
 #include "posix/flag.h"
+#include "posix/log.h"
 
 namespace farseal::fabric {
 
@@ -27,11 +28,18 @@ struct Commons {
   std::atomic<u64> clock_ns{1};
   std::atomic<u64> hopeless_waits{0};   // no node can or will find an extent for the waits up to this number
   std::atomic<u64> room_awaited_ns{0};  // when a write was last seen to have waited long for an extent
+  std::atomic<bool> has_failed{false};
 
   posix::Flag stopping{};
   posix::Flag channels_unused{};  // after `stopping`, once the keeper and the rebuilder have ended
   posix::Flag wake_keeper{};
   posix::Flag wake_rebuilder{};
+
+  // A failed transfer stops the program, and the message that names the cause should be its last.
+  template <typename... Parts>
+  void log(const Parts&... parts) const {
+    if (!has_failed) posix::log(parts...);
+  }
 
   u64 now_ns() const { return clock_ns.load(std::memory_order_relaxed); }
   u64 since(u64 then_ns) const { return std::max(now_ns(), then_ns) - then_ns; }

@@ -61,7 +61,6 @@ void Member::start_new_generation() {
 void Member::note_bad_page() {
   distrusted_ = true;
   ++bad_pages_;
-  commons_.wake_keeper.raise();
 }
 
 void Member::doubt_all_copies() {

@@ -245,6 +245,7 @@ bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& e
 bool ClusterQueue::fail(Operation& operation, Status status, const Text& why) {
   operation.status = status;
   failure_ = why;
+  commons_.has_failed = true;
   return false;
 }
 

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "posix/log.h"
 #include "posix/threads.h"
 
 namespace farseal::fabric {
@@ -208,13 +207,13 @@ void Rebuilder::scrub_next() {
 void Rebuilder::report(u64 unprotected) {
   if (unprotected == 0) {
     unprotected_since_ns_ = 0;
-    if (std::exchange(warned_, false)) posix::log("all far memory has its copies again");
+    if (std::exchange(warned_, false)) commons_.log("all far memory has its copies again");
     return;
   }
   if (unprotected_since_ns_ == 0) unprotected_since_ns_ = commons_.now_ns();
   if (commons_.since(unprotected_since_ns_) < warn_after_ns || std::exchange(warned_, true)) return;
-  posix::log("warning: ", round_up(unprotected * extent_bytes, mib) / mib,
-             " MiB of far memory is short of sound copies (--replicas ", commons_.replicas, ")");
+  commons_.log("warning: ", round_up(unprotected * extent_bytes, mib) / mib,
+               " MiB of far memory is short of sound copies (--replicas ", commons_.replicas, ")");
 }
 
 }  // namespace farseal::fabric

@@ -1,7 +1,5 @@
 #include "fabric/cluster/reporter.h"
 
-#include "posix/log.h"
-
 namespace farseal::fabric {
 namespace {
 
@@ -30,9 +28,9 @@ void Reporter::report() {
     Told& told = told_[number];
     if (const u64 bad_pages = member.bad_pages();
         bad_pages != told.bad_pages && told.of_bad_pages.allows(now_ns)) {
-      posix::log("warning: memory node ", member.name(), " returned ",
-                 std::exchange(told.bad_pages, bad_pages) == 0 ? "pages" : "more pages",
-                 " that failed their integrity check; its copies are being checked and repaired");
+      commons_.log("warning: memory node ", member.name(), " returned ",
+                   std::exchange(told.bad_pages, bad_pages) == 0 ? "pages" : "more pages",
+                   " that failed their integrity check; its copies are being checked and repaired");
     }
     report_speed(member, told);
     report_wait(member, told);
@@ -42,8 +40,8 @@ void Reporter::report() {
 
   if (const u64 ruined = commons_.counters.ruined_pages.get();
       ruined != ruined_pages_ && of_ruins_.allows(now_ns)) {
-    posix::log("warning: no good copy is left of ", ruined - std::exchange(ruined_pages_, ruined),
-               " of the pages that were checked; the program will stop if it needs one");
+    commons_.log("warning: no good copy is left of ", ruined - std::exchange(ruined_pages_, ruined),
+                 " of the pages that were checked; the program will stop if it needs one");
   }
 
   const u64 awaited_ns = commons_.room_awaited_ns;
@@ -51,8 +49,8 @@ void Reporter::report() {
     told_of_room_ = false;
   } else if (!told_of_room_ && of_room_.allows(now_ns)) {
     told_of_room_ = true;
-    posix::log("warning: waiting up to ", commons_.outage_ns / ms,
-               " ms (--timeout) for more far memory: ", roster_.explain());
+    commons_.log("warning: waiting up to ", commons_.outage_ns / ms,
+                 " ms (--timeout) for more far memory: ", roster_.explain());
   }
 }
 
@@ -60,18 +58,18 @@ void Reporter::report_speed(const Member& member, Told& told) {
   const Reach reach = member.reach();
   if (reach == Reach::slow && !told.is_slow && told.of_slowness.allows(commons_.now_ns())) {
     told.is_slow = true;
-    posix::log("warning: memory node ", member.name(), " is slow: it has held transfers up for ",
-               commons_.longest_lag_ns() / ms, " ms, so other copies are used where there are any");
+    commons_.log("warning: memory node ", member.name(), " is slow: it has held transfers up for ",
+                 commons_.longest_lag_ns() / ms, " ms, so other copies are used where there are any");
   }
   if (reach == Reach::up && std::exchange(told.is_slow, false))
-    posix::log("memory node ", member.name(), " is no longer slow");
+    commons_.log("memory node ", member.name(), " is no longer slow");
 
   told.is_distant &= member.is_distant();
   if (reach == Reach::up && member.is_distant() && !told.is_distant &&
       told.of_distance.allows(commons_.now_ns())) {
     told.is_distant = true;
-    posix::log("warning: memory node ", member.name(), " is slower than the others: it answers in ",
-               member.usual_round_trip_ns() / ms, " ms, so pages are read from other copies");
+    commons_.log("warning: memory node ", member.name(), " is slower than the others: it answers in ",
+                 member.usual_round_trip_ns() / ms, " ms, so pages are read from other copies");
   }
 }
 
@@ -80,11 +78,11 @@ void Reporter::report_wait(const Member& member, Told& told) {
   if (awaited_ns != 0 && commons_.since(awaited_ns) <= wait_is_over_after_ns) {
     if (told.is_awaited || !told.of_waits.allows(commons_.now_ns())) return;
     told.is_awaited = true;
-    posix::log("warning: memory node ", member.name(),
-               " does not answer, and no other can stand in for it; waiting up to ", commons_.outage_ns / ms,
-               " ms (--timeout)");
+    commons_.log("warning: memory node ", member.name(),
+                 " does not answer, and no other can stand in for it; waiting up to ",
+                 commons_.outage_ns / ms, " ms (--timeout)");
   } else if (member.reach() <= Reach::slow && std::exchange(told.is_awaited, false)) {
-    posix::log("no longer waiting for memory node ", member.name());
+    commons_.log("no longer waiting for memory node ", member.name());
   }
 }
 

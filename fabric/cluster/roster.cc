@@ -3,7 +3,6 @@
 #include <set>
 
 #include "posix/clock.h"
-#include "posix/log.h"
 
 namespace farseal::fabric {
 namespace {
@@ -221,11 +220,12 @@ void Roster::report_changes() {
     // Or a program could come to depend on a node that it had nothing on.
     if (!in_reach_[number]) keep_at_most(0);
     if (in_reach_[number]) {
-      if (std::exchange(reported_lost_[number], false)) posix::log("memory node ", member.name(), " is back");
+      if (std::exchange(reported_lost_[number], false))
+        commons_.log("memory node ", member.name(), " is back");
     } else if (!member.is_draining() || member.stock().copies() != 0) {
       reported_lost_[number] = true;
       commons_.counters.nodes_lost.add();
-      posix::log("warning: ", member.explain());
+      commons_.log("warning: ", member.explain());
     }
   }
   commons_.counters.memory_nodes.set(std::ranges::count(in_reach_, true));

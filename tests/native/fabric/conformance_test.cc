@@ -201,6 +201,28 @@ TEST_P(Conformance, OffloadMakesFormatOneAndCatchesBadPages) {
   EXPECT_EQ(counters.nic_sealed_pages.get() != 0, GetParam().offloads_in_hardware);
 }
 
+TEST_P(Conformance, TheScrubOpensWhatANicHasSealed) {
+  if (!GetParam().offloads_in_hardware) GTEST_SKIP() << "only a NIC hides the sealed bytes";
+  QueuePair& queue = open();
+  REQUIRE_CONTEXT(context, queue);
+  secure::PageKey key;
+  load_key(queue, 3, key, Cipher::xts_crc64);
+  ASSERT_EQ(run(queue, offloaded(transfer(Opcode::write, 0, 5), context, 3, {7, 9})), Status::success);
+  const auto rises = [](const Counter& counter) {
+    for (const posix::Deadline patience(60'000'000'000); counter.get() == 0 && patience.left_ms() != 0;)
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    return counter.get() != 0;
+  };
+  ASSERT_TRUE(rises(counters.scrubbed_bytes));
+  EXPECT_EQ(counters.ruined_pages.get(), 0);
+
+  for (const memnode::Daemon& daemon : daemons) {
+    const std::span<u8> memory = daemon.store().pool.bytes();
+    for (size_t chunk = 0; chunk < memory.size(); chunk += mib) memory[chunk + 5 * sealed_bytes] ^= 1;
+  }
+  EXPECT_TRUE(rises(counters.ruined_pages));
+}
+
 TEST_P(Conformance, OffloadNeedsAConfigureEachTimeAndAKey) {
   QueuePair& queue = open();
   REQUIRE_CONTEXT(context, queue);
