@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -253,6 +254,28 @@ def test_a_silent_node_stops_the_program(node, make_iso):
         node.freeze()
         machine.type("check 1 0\r")
         assert f"memory node tcp://{HOST}:{node.port} has been silent for 3000 ms" in machine.powered_off()
+
+
+@pytest.mark.long
+def test_by_default_an_outage_is_announced_and_waited_out(node, make_iso):
+    with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
+        filled(machine)
+        relay.refuse()
+        machine.type("check 1 0\r")
+        machine.expect("waiting up to 60000 ms (timeout=) for memory node")
+        time.sleep(5)
+        relay.is_refusing = False
+        machine.expect("no longer waiting for memory node")
+        wait_until(lambda: machine.console().endswith(("done\n", STOP)), 180)
+        assert machine.console().endswith("done\n")
+
+
+@pytest.mark.long
+def test_room_is_reserved_for_the_local_pages(node, make_iso):
+    iso = make_iso(node, program("pages-unikernel"), options=("--local", "6M"))
+    with Machine(iso) as machine:
+        filled(machine, 2000)
+        wait_until(lambda: node.held() > 2000 * 4112, 20)
 
 
 @pytest.mark.long

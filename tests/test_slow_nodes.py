@@ -13,7 +13,7 @@ PAGES = 700
 DEFAULT = 0  # as a timeout
 
 
-@pytest.mark.parametrize("crypto", ["auto", "rnic"])
+@pytest.mark.parametrize("crypto", ["auto", pytest.param("rnic", marks=pytest.mark.long)])
 def test_a_late_replica_is_named_passed_over_and_filled_again(crypto):
     with (
         nodes(2) as (late, quick),
@@ -34,6 +34,7 @@ def test_a_late_replica_is_named_passed_over_and_filled_again(crypto):
         tenant.do("check", 9)
 
 
+@pytest.mark.long
 def test_a_distant_replica_is_named_and_still_written_but_not_read():
     with nodes(2) as (distant, near), Relay(distant.port) as relay:
         relay.delay = 0.02
