@@ -101,7 +101,7 @@ def test_replicas_outlive_a_partition_and_then_the_other_node(network):
     with tenant.churning(PAGES):
         hosts[0].wait_for_traffic()
         with hosts[0].dropping(100):
-            wait_until(lambda: hosts[0].node.url in tenant.errors())
+            wait_until(lambda: f"{hosts[0].node.url} has been silent" in tenant.errors())
             hosts[1].wait_for_traffic()
         wait_until(lambda: "is back" in tenant.errors())
     tenant.wait_for_rebuild()

@@ -170,8 +170,8 @@ def test_with_two_copies_a_node_can_be_lost_in_the_middle_of_writes(guest, nodes
         tenant.do(f"map {PAGES} 0")
         tenant.churn()
         node.send_signal(signal.Signals[ending])
-        warning = f"warning: memory node {node.url} "
-        guest.wait_until(lambda: warning in tenant.process.stderr, tenant.process, PATIENCE)
+        warning = re.compile(f"warning: memory node {re.escape(node.url)} (?!is slow|does not answer)")
+        guest.wait_until(lambda: warning.search(tenant.process.stderr), tenant.process, PATIENCE)
         tenant.do("stop")
         assert tenant.counter("nodes_lost") == 1
         assert tenant.counter("unprotected_bytes") > 0

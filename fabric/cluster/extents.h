@@ -46,7 +46,8 @@ struct Copy {
 
   // For a current one that has a bad page. True if nothing was known against it.
   bool doubt() {
-    return std::exchange(is_unchecked, false) | (std::exchange(state, State::doubted) == State::trusted);
+    const bool was_trusted = std::exchange(state, State::doubted) == State::trusted;
+    return std::exchange(is_unchecked, false) || was_trusted;
   }
   // If so, it has every write that has completed.
   bool is_current() const { return state == State::trusted || state == State::doubted; }
