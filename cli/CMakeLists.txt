@@ -9,5 +9,6 @@ endif()
 target_link_options(farseal_rig PRIVATE -Wl,--no-undefined)
 
 set(FARSEAL_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH "Python with requirements.txt")
-configure_file(farseal.in ${PROJECT_BINARY_DIR}/bin/farseal @ONLY
+add_dependencies(farseal_rig farseal-launcher)
+configure_file(farseal.in ${PROJECT_BINARY_DIR}/bin/farseal-python @ONLY
   FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

@@ -61,6 +61,7 @@ def bare(tmp_path_factory):
     (build.folder / "libexec").mkdir(exist_ok=True)
     for part in ("libfarseal_rig.so", "farseal-kernel.bin"):
         (build.folder / "lib" / part).symlink_to(native.built(f"lib/{part}").resolve())
+    shutil.copy(native.built("bin/farseal"), build.folder / "bin")
     return build
 
 

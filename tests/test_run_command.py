@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from farseal.commands.run import supervisor_command
+from farseal.paging import Paging
 from farseal.units import MIB
 from helpers import STOPPED, run_farseal
 from memnodes import Node, Process, wait_until
@@ -61,6 +63,72 @@ def test_streams_environment_and_status_are_the_programs():
     plain = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **options)
     result = shell(script, **options)
     assert (result.returncode, result.stdout, result.stderr) == (42, plain.stdout, "problem\n")
+
+
+_ODD_CALLER = r"""
+import ctypes, os, resource, signal, sys
+entries = [b"z=1", b"a.b=2", b"MY-VAR=3", b"BASH_FUNC_f%%=() { :; }", b"IFS=x", b"\xff=\xfe", b"z=again",
+           b"no equals sign", b"PWD=/nowhere", b"FARSEAL_BUILD=/theirs", b"OPTIND=7"]
+for number in (signal.SIGPIPE, signal.SIGINT, signal.SIGCHLD, signal.SIGRTMAX):
+    signal.signal(number, signal.SIG_IGN)
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM, signal.SIGCHLD])
+os.umask(0o123)
+resource.setrlimit(resource.RLIMIT_NOFILE, (200, 300))
+os.dup2(1, 3), os.dup2(1, 77), os.close(0)
+strings = lambda words: (ctypes.c_char_p * (len(words) + 1))(*words)
+argv = list(map(os.fsencode, sys.argv[1:]))
+ctypes.CDLL(None).execve(argv[0], strings(argv), strings(entries))
+"""
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "/bin/grep -ahE ^Sig[BI]|^Umask|^Max|= /proc/self/status /proc/self/limits /proc/self/environ",
+        "/bin/ls /proc/self/fd",
+    ],
+    ids=["state", "descriptors"],
+)
+def test_the_program_inherits_exactly_what_the_command_did(program):
+    def seen(*prefix):
+        return subprocess.check_output([sys.executable, "-c", _ODD_CALLER, *prefix, *program.split()])
+
+    assert seen(*command("--")) == seen()
+
+
+_SIGNAL_COUNTER = """
+import os, signal, sys
+counted, last = [signal.SIGTERM, signal.SIGRTMIN], signal.SIGRTMAX
+signal.pthread_sigmask(signal.SIG_BLOCK, [*counted, last])
+if sys.argv[1] == "leaves":
+    os.setpgid(0, 0)
+print("ready", flush=True)
+while True:
+    print(int(signal.sigwait([*counted, last])), flush=True)
+"""
+
+
+@pytest.mark.parametrize("group", ["stays", "leaves"])
+def test_each_signal_arrives_once(group):
+    with Process(command("--", sys.executable, "-S", "-c", _SIGNAL_COUNTER, group)) as job:
+        next_line = job.process.stdout.readline
+        assert next_line() == "ready\n"
+        for send in (os.killpg, os.kill, os.kill, os.killpg, os.killpg, os.kill):
+            for number, count in ((signal.SIGTERM, 1), (signal.SIGRTMIN, 5)):
+                for _ in range(count):
+                    send(job.process.pid, number)
+                assert [int(next_line()) for _ in range(count)] == [number] * count
+                os.kill(job.process.pid, signal.SIGRTMAX)  # a second copy would come before this
+                assert int(next_line()) == signal.SIGRTMAX
+
+
+@pytest.mark.parametrize("limit", range(30, 35))  # each of a process's five descriptors is the last in turn
+def test_the_descriptor_limit_stops_the_job_by_name(limit):
+    words = supervisor_command(Paging(local_bytes=8 * MIB), ["sh", "-c", "sleep 60 & " * 9 + "wait"])
+    result = subprocess.run(["prlimit", f"-n{limit}", *words], capture_output=True, text=True, timeout=50)
+    assert result.returncode == STOPPED
+    assert "ulimit -n" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGSEGV, signal.SIGKILL])
@@ -167,6 +235,14 @@ def test_pid_namespaces():
     assert "No child processes" in result.stderr
     assert "farseal:" not in result.stderr
     assert "fork first" in refusal([], "unshare", "--pid", "true")[1]
+    assert "--mount-proc" in refusal(["unshare", "--pid", "--fork"], "true")[1]
+    pagemap = " ".join(scenario("pagemap_shows_every_page_that_was_used", 256))
+    crash = " ".join(scenario("alone_crash", 16))
+    script = f"unshare --pid --fork --mount-proc {pagemap}; unshare --pid --fork {crash} >/dev/null"
+    argv = command("--local", "256K", "--", "sh", "-c", script)
+    result = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+    assert result.stdout == "passed\n"
+    assert "the init of a pid namespace, was killed for its SIGSEGV" in result.stderr
 
 
 def test_the_supervisors_descriptors_kill_the_program_before_they_free_its_pages():

@@ -9,6 +9,7 @@ import signal
 
 import pytest
 
+import cores
 import linux_guest
 from farseal import native
 from farseal.commands.run import supervisor_command
@@ -62,6 +63,21 @@ def test_direct_io_is_refused(guest):
     result = guest.run(far(guest, scenario("alone_direct_io", 256, "static")), timeout=PATIENCE)
     assert result.stdout.startswith("refused: invalid"), str(result)
     assert "only from Linux 6.8" in result.stderr
+    guest.shell("mkdir -p /dev/infiniband; mknod /dev/infiniband/uverbs9 c 1 3")
+    result = guest.run(far(guest, ["cat", "/dev/infiniband/uverbs9"], MIB), timeout=PATIENCE)
+    assert (result.returncode, "a device that writes to memory" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("pattern", ["/run/dumped", "|/bin/dd of=/run/dumped bs=1M conv=sparse"])
+def test_a_core_is_whole_in_a_file_or_a_pipe(guest, pattern):
+    settings = "/proc/sys/kernel/core"
+    guest.shell(f"echo '{pattern}' >{settings}_pattern; echo 1 >{settings}_pipe_limit")
+    argv = far(guest, scenario("alone_crash", 96, "static"))
+    result = guest.run(["prlimit", "--core=unlimited", *argv], timeout=PATIENCE)
+    guest.shell(f"echo core >{settings}_pattern; cp --sparse=always /run/dumped .; rm /run/dumped")
+    assert (result.returncode, result.stderr) == (128 + signal.SIGSEGV, ""), str(result)
+    with (guest.shared / "dumped").open("rb") as file, cores.mapped(file) as core:
+        assert cores.held(core, result.stdout, 96) == {"plain", "closed"}
 
 
 def test_the_program_stops_with_the_supervisor(guest):

@@ -1,5 +1,6 @@
 """Under `farseal run`, a program's memory behaves as on Linux."""
 
+import errno
 import os
 import platform
 import subprocess
@@ -33,8 +34,18 @@ def test_the_scenario_holds_on_plain_linux(name):
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.parametrize(
     ("local", "linking", "env"),
-    [(256 * KIB, "dynamic", {}), (3 * MIB, "static", {}), (512 * KIB, "dynamic", OLD_WAY)],
-    ids=["smallest", "static", "without_move"],
+    [
+        (256 * KIB, "dynamic", {}),
+        (3 * MIB, "static", {}),
+        (512 * KIB, "dynamic", OLD_WAY),
+        pytest.param(
+            256 * KIB,
+            "dynamic",
+            {"AFTER_IO_URING": "1"},
+            marks=pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so no io_uring"),
+        ),
+    ],
+    ids=["smallest", "static", "without_move", "after_io_uring"],
 )
 def test_the_scenario_holds_in_far_memory(name, local, linking, env, tmp_path):
     pages = 4 * max(local, MIB) // PAGE if linking == "dynamic" else 2048
@@ -179,6 +190,84 @@ def test_the_kernel_holding_every_local_page_stops_the_program(tmp_path):
 @pytest.mark.parametrize(("asked", "used"), [("auto", ("vaes", "aesni", "gcrypt")), ("rnic", ("rnic",))])
 def test_the_software_rnic_is_used_only_when_it_is_asked_for(asked, used, tmp_path):
     assert run_far(["true"], tmp_path, local_bytes=MIB, crypto=asked).stats["crypto"] in used
+
+
+@needs_privilege
+@pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so io_uring is refused")
+@pytest.mark.parametrize("name", ["alone_io_uring_advice", "alone_io_uring_advice_races_with_eviction"])
+def test_advice_through_io_uring(name, tmp_path):
+    plain = subprocess.check_output(scenario(name, 256), text=True)
+    if plain == "refused\n":
+        pytest.skip("this kernel has no io_uring for us")
+    assert plain == "passed\n"
+    assert_passed(run_far(scenario(name, 256), tmp_path, local_bytes=256 * KIB), 256 * KIB)
+
+
+@needs_privilege
+def test_process_madvise_does_as_much_as_on_linux(tmp_path):
+    argv = scenario("process_madvise_on_itself", 256)
+    assert run_far(argv, tmp_path, local_bytes=256 * KIB).stdout == subprocess.check_output(argv, text=True)
+
+
+@needs_privilege
+def test_memory_is_local_only_while_it_is_locked(tmp_path):
+    result = run_far(scenario("locks_come_and_go", 512), tmp_path, local_bytes=256 * KIB)
+    assert result.stdout.splitlines() == [
+        "mlock: 16",
+        "fork: 0",
+        "munlock of half: 8",
+        "munlockall: 0",
+        "MAP_LOCKED and mremap: 16",
+        "munlock up to a hole: 0",
+        "a refused mlock: 0",
+        "passed",
+    ]
+
+
+@needs_privilege
+@pytest.mark.parametrize("pairs", [500, pytest.param(40_000, marks=pytest.mark.long)])
+def test_locking_and_unlocking_leaves_one_mapping(pairs, tmp_path):
+    assert_passed(run_far(scenario("alone_lock_pairs", pairs), tmp_path, local_bytes=MIB), MIB)
+
+
+@needs_privilege
+def test_a_thread_that_is_slow_to_run_keeps_its_pages(tmp_path):
+    result = run_far(scenario("alone_reader_among_writers", 256), tmp_path, local_bytes=256 * KIB)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert int(result.stdout.split()[0]) < 500
+
+
+@needs_privilege
+def test_every_threads_calls_are_served_in_turn(tmp_path):
+    result = run_far(scenario("alone_every_thread_maps", 1), tmp_path, local_bytes=MIB)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert int(result.stdout.split()[0]) < 20_000
+
+
+@needs_privilege
+def test_a_seccomp_listener_cannot_let_calls_past_the_filter(tmp_path):
+    source = """
+import ctypes, struct
+allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+libc = ctypes.CDLL(None, use_errno=True)
+print(libc.syscall(317, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))), ctypes.get_errno())
+"""
+    result = run_far(python(source), tmp_path, local_bytes=8 * MIB)
+    assert result.stdout == f"-1 {errno.EBUSY}\n"
+    assert "seccomp listener" in result.stderr
+
+
+@needs_privilege
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_pagemap_that_cannot_be_corrected_cannot_be_opened(tmp_path):
+    argv = ["setpriv", "--reuid=65534", "--inh-caps=-all", "head", "-c8", "/proc/self/pagemap"]
+    result = run_far(argv, tmp_path, local_bytes=8 * MIB)
+    if (
+        result.returncode == 0
+        and "NoNewPrivs:\t1" in run_far(["cat", "/proc/self/status"], tmp_path, local_bytes=MIB).stdout
+    ):
+        pytest.skip("with no_new_privs it can always be corrected")
+    assert (result.stdout, "refused the program's pagemap" in result.stderr) == ("", True)
 
 
 @needs_privilege

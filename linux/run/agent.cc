@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include <algorithm>
+
 #include "linux/descriptors.h"
 #include "linux/run/filter.h"
 
@@ -164,11 +166,27 @@ void Agent::exchange(long direction) {
     throw Dead{};
 }
 
-void Agent::run() {
+// The program can rewrite the agent's code and its list, and may have less privilege than the agent.
+bool Agent::is_at_unlisted_call() const {
+  const Tracee agent{pid_};
+  try {
+    if (agent.event_message() != agents_filter_stop) return false;
+    Registers registers = agent.registers();
+    Arguments arguments{};
+    for (size_t index = 0; index < arguments.size(); ++index)
+      arguments[index] = argument_of(registers, index);
+    return std::ranges::none_of(calls_, [&](const Call& call) {
+      return static_cast<u64>(call.number) == registers.orig_rax && call.arguments == arguments;
+    });
+  } catch (const Gone&) {
+    return true;
+  }
+}
+
+void Agent::run(const std::function<bool()>& meanwhile) {
   add(~u64{0}, {});
   has_run_ = true;
-  if (calls_.size() * sizeof(Call) > data_offset - calls_offset ||
-      data_.size() > scratch_offset - data_offset)
+  if (calls_.size() * sizeof(Call) > data_offset - calls_offset || data_.size() > spare_offset - data_offset)
     posix::fail("an agent was given too much to do");
   if (pid_ == 0) throw Dead{};
   if (const int cpu = sched_getcpu();
@@ -181,7 +199,10 @@ void Agent::run() {
   // It touches no far page, so nothing that it does waits for us. Other signals are not meant for it.
   for (Stop stop{pid_, 0}; stop.status != W_STOPCODE(SIGTRAP);) {
     ptrace(PTRACE_CONT, pid_, 0, 0);
-    if (waitpid(pid_, &stop.status, __WALL) < 0 || stop.has_ended()) note_death();
+    pid_t found = 0;
+    while (found == 0) found = waitpid(pid_, &stop.status, __WALL | (meanwhile && meanwhile() ? WNOHANG : 0));
+    if (found < 0 || stop.has_ended()) note_death();
+    if (stop.event() == PTRACE_EVENT_SECCOMP && is_at_unlisted_call()) throw Dead{};
     if (pid_ == 0 || stop.signal() == SIGSEGV || stop.signal() == SIGILL || stop.signal() == SIGSYS)
       throw Dead{};
   }

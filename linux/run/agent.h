@@ -18,6 +18,7 @@ class Agent {
   static constexpr u64 calls_offset = page_bytes;
   static constexpr u64 data_offset = calls_offset + 4 * page_bytes;
   static constexpr u64 scratch_offset = data_offset + 2 * page_bytes;
+  static constexpr u64 spare_offset = scratch_offset - 512;  // for the data of a borrowed thread's call
   static constexpr u64 scratch_bytes = dilos::max_batch * page_bytes;
   static constexpr u64 mapping_bytes = scratch_offset + 2 * scratch_bytes;
 
@@ -42,7 +43,8 @@ class Agent {
     return place_bytes(&value, sizeof(value));
   }
   u64 place_bytes(const void* bytes, size_t count);
-  void run();
+  // `meanwhile` is called until it returns false or the batch is done.
+  void run(const std::function<bool()>& meanwhile = {});
   i64 result(size_t call) const { return calls_[call].result; }
   template <typename T>
   T placed(u64 address) const {
@@ -55,7 +57,7 @@ class Agent {
 
   posix::Descriptor take(u64 descriptor) const;
   u64 give(int descriptor);
-  // Leaves it able only to evict.
+  // Leaves it able only to evict, and to make the very calls that we list.
   void confine();
 
  private:
@@ -66,6 +68,7 @@ class Agent {
   };
 
   void start_batch();
+  bool is_at_unlisted_call() const;
   void exchange(long direction);
 
   u64 mapping_;

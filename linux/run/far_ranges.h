@@ -15,12 +15,15 @@ struct Range {
   dilos::PageNumber end = 0;
   bool is_inherited = true;
   bool is_wiped_in_child = false;
+  bool is_locked = false;  // so it is local for now
 
+  bool contains(dilos::PageNumber page) const { return first <= page && page < end; }
   u64 pages() const { return end - first; }
   u64 address() const { return dilos::address_of(first); }
   u64 bytes() const { return pages() * page_bytes; }
   Range within(const Range& bounds) const {
-    return {std::max(first, bounds.first), std::min(end, bounds.end), is_inherited, is_wiped_in_child};
+    return {std::max(first, bounds.first), std::min(end, bounds.end), is_inherited, is_wiped_in_child,
+            is_locked};
   }
 };
 
@@ -32,7 +35,7 @@ class FarRanges {
                                                                  : std::nullopt;
   }
 
-  // The far parts of `bounds`, in order.
+  // The far parts of `bounds`, locked or not, in order.
   std::vector<Range> within(const Range& bounds) const {
     std::vector<Range> parts;
     if (bounds.pages() == 0) return parts;
@@ -40,6 +43,13 @@ class FarRanges {
          ++at)
       parts.push_back(at->second.within(bounds));
     return parts;
+  }
+
+  std::vector<Range> paged_within(const Range& bounds) const { return within(bounds, false); }
+  std::vector<Range> locked_within(const Range& bounds) const { return within(bounds, true); }
+  bool is_paged(dilos::PageNumber page) const {
+    const std::optional<Range> range = find(page);
+    return range && !range->is_locked;
   }
 
   void erase(const Range& gone) {
@@ -56,7 +66,7 @@ class FarRanges {
     for (const dilos::PageNumber beside : {range.first - 1, range.end}) {
       const std::optional<Range> other = find(beside);
       if (!other || other->is_inherited != range.is_inherited ||
-          other->is_wiped_in_child != range.is_wiped_in_child)
+          other->is_wiped_in_child != range.is_wiped_in_child || other->is_locked != range.is_locked)
         continue;
       by_end_.erase(other->end);
       range.first = std::min(range.first, other->first);
@@ -66,6 +76,12 @@ class FarRanges {
   }
 
  private:
+  std::vector<Range> within(const Range& bounds, bool is_locked) const {
+    std::vector<Range> parts = within(bounds);
+    std::erase_if(parts, [=](const Range& part) { return part.is_locked != is_locked; });
+    return parts;
+  }
+
   std::map<dilos::PageNumber, Range> by_end_;
 };
 

@@ -62,12 +62,23 @@ FaultServer::~FaultServer() { pager_.keys().wipe_all(); }
 
 void FaultServer::also_wait_for(int descriptor) { add_to(epoll_.get(), descriptor, not_a_space); }
 
-void FaultServer::listen_to(Space& space) { add_to(epoll_.get(), space.faults(), space.number()); }
+void FaultServer::listen_to(Space& space) {
+  add_to(epoll_.get(), space.faults(), space.number());
+  space.read_messages = [this, &space] { read_faults(space); };
+}
+
+void FaultServer::start_hearing_removals(Space& space) {
+  quiesce();
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
+  space.start_hearing_removals();
+  listen_to(space);
+}
 
 void FaultServer::close(Space& space) {
   space.note_dying();
-  last_to_fault_ = nullptr;
   quiesce();
+  last_to_fault_ = nullptr;
+  with_removals_.erase(&space);
   std::erase_if(waiting_, [&](const Request& request) { return &host_.space_of(request.page) == &space; });
   discard(space.whole());
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
@@ -101,13 +112,19 @@ void FaultServer::read_faults(Space& space) {
   const ssize_t bytes = posix::raw_syscall(SYS_read, space.faults(), messages.data(), sizeof(messages));
   if (bytes > 0) last_to_fault_ = &space;
   if (bytes < 0 && bytes != -EAGAIN)
-    posix::fail("cannot follow a fork (see ulimit -n): ", std::strerror(static_cast<int>(-bytes)));
+    posix::fail("cannot follow a fork: ", std::strerror(static_cast<int>(-bytes)));
   for (const uffd_msg& message : std::span(messages).first(std::max<ssize_t>(bytes, 0) / sizeof(uffd_msg))) {
     if (message.event == UFFD_EVENT_FORK) forked_ = posix::Descriptor(static_cast<int>(message.arg.fork.ufd));
+    if (message.event == UFFD_EVENT_REMOVE) {
+      space.note_removal(message.arg.remove.start, message.arg.remove.end);
+      if (space.has_reported_removals()) with_removals_.insert(&space);
+    }
     if (message.event != UFFD_EVENT_PAGEFAULT) continue;  // an mremap is followed by its system call
     const auto& fault = message.arg.pagefault;
     const u64 now_ns = posix::monotonic_ns();
     waiting_.push_back({space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid, now_ns});
+    if ((fault.flags & UFFD_PAGEFAULT_FLAG_WP) == 0)
+      starvation_guard_.note(space, fault.feat.ptid, waiting_.back().page);
     const auto thread = static_cast<pid_t>(fault.feat.ptid);  // which means another in a nested pid namespace
     if (space.threads.contains(thread)) placement_.note(thread, now_ns);
   }
@@ -115,19 +132,26 @@ void FaultServer::read_faults(Space& space) {
 
 bool FaultServer::serve(int most_ms) {
   const bool other_is_ready = collect(has_chores_ || !waiting_.empty() || !fetches_.empty() ? 0 : most_ms);
-  while (!waiting_.empty() && fetches_.size() < most_fetches_ && admit(waiting_.front()))
-    waiting_.pop_front();
+  if (!with_removals_.empty()) follow_removals();
+  starvation_guard_.review();
+  while (!waiting_.empty() && has_room_for_fetch() && admit(waiting_.front())) waiting_.pop_front();
   if (!fetches_.empty()) advance_fetches();
   if (!fetches_.empty() || !waiting_.empty()) check_progress(++idle_turns_);
   has_chores_ = fetches_.empty() && pager_.tidy();
   return other_is_ready;
 }
 
+// Later faults would otherwise take the free pages that an earlier one is waiting for.
+bool FaultServer::has_room_for_fetch() const {
+  const auto lacks_page = [](const Fetch& fetch) { return fetch.fault.stalled && !fetch.fault.fetched; };
+  return fetches_.size() < most_fetches_ && std::ranges::none_of(fetches_, lacks_page);
+}
+
 // False if it must wait for room.
 bool FaultServer::admit(const Request& request) {
   Space& space = host_.space_of(request.page);
   const std::optional<Range> mapping = space.far.find(request.page);
-  if (!mapping) {
+  if (!mapping || mapping->is_locked) {
     if (space.is_scratch(dilos::address_of(request.page)))
       space.install_zeros({request.page, request.page + 1});
     else if (!space.is_dying() && space.is_watched(request.page))
@@ -152,7 +176,9 @@ bool FaultServer::admit(const Request& request) {
 // Usually another thread's fault has brought the page in meanwhile.
 void FaultServer::answer_needless(Space& space, const Request& request) {
   const u64 address = dilos::address_of(request.page);
-  if (u8 byte = 0; !space.read(address, &byte, 1) && !space.is_dying()) {
+  if (space.hears_removals()) {
+    restore_if_removed(space, request.page);
+  } else if (u8 byte = 0; !space.read(address, &byte, 1) && !space.is_dying()) {
     space.advise({}, MADV_NORMAL);  // if the whole process has gone, this finds out
     if (!space.is_dying())
       posix::fail("the far page at ", Hex{address}, " was dropped in a way that Farseal cannot follow");
@@ -214,6 +240,7 @@ void FaultServer::advance_fetches() {
 void FaultServer::check_progress(u64 turns) {
   if (turns % turns_per_yield == turns_per_yield - 1) sched_yield();
   const u64 progress = counters_.evictions.get() + counters_.fetches.get() + counters_.zero_fills.get();
+  if (!with_removals_.empty()) follow_removals();
   if (std::exchange(progress_, progress) != progress) patience_.renew();
   if (patience_.exhausted()) {
     posix::fail(
@@ -225,6 +252,44 @@ void FaultServer::check_progress(u64 turns) {
 void FaultServer::quiesce() {
   pager_.settle();
   for (const Fetch& fetch : std::exchange(fetches_, {})) waiting_.push_front(fetch.request);
+  for (Space* space : with_removals_) {
+    while (space->has_reported_removals()) {
+      for (const Range& range : space->take_removals()) follow_removal(*space, range);
+    }
+  }
+}
+
+void FaultServer::follow_removals() {
+  if (std::ranges::any_of(with_removals_, &Space::has_reported_removals)) quiesce();
+  std::erase_if(with_removals_, [](Space* space) { return !space->review_removals(); });
+}
+
+// See space_removals.cc.
+void FaultServer::follow_removal(Space& space, const Range& range) {
+  std::vector<PageNumber> sealed;
+  pager_.for_each_sealed(range.first, range.pages(),
+                         [&](PageNumber page, auto... /*where*/) { sealed.push_back(page); });
+  for (const PageNumber page : sealed) {
+    if (pager_.state_of(page) == PageState::remote) {
+      pager_.discard(page, 1);
+    } else {
+      make_dirty(page);
+    }
+  }
+  space.await_workers(range);
+}
+
+// Leaves a page that the pager counts as resident present and writable, with zeros if the kernel dropped it.
+void FaultServer::restore_if_removed(Space& space, PageNumber page) {
+  make_dirty(page);
+  space.install_zeros({page, page + 1});
+  space.protect({page, page + 1}, false);
+}
+
+// For a resident page. Its sealed copy will never be used again.
+void FaultServer::make_dirty(PageNumber page) {
+  dilos::Fault write{.page = page, .writing = true};
+  if (pager_.state_of(page) == PageState::clean) pager_.begin(write);
 }
 
 void FaultServer::discard(const Range& range) {
@@ -238,7 +303,7 @@ void FaultServer::make_room_to_fork(const Space& parent) {
     pager_.make_room(parent.resident_pages + pages_for_newborn);
     check_progress(turns);
   }
-  pager_.settle();
+  quiesce();
 }
 
 void FaultServer::copy_to_child(const Space& parent, Space& child) {
@@ -252,8 +317,8 @@ void FaultServer::copy_to_child(const Space& parent, Space& child) {
   }
 }
 
-void FaultServer::bring_in(PageNumber page) {
-  dilos::Fault fault{.page = page, .writing = true};
+void FaultServer::bring_in(PageNumber page, bool writing) {
+  dilos::Fault fault{.page = page, .writing = writing, .prefetcher = writing ? nullptr : &own_prefetcher_};
   if (pager_.begin(fault)) return;
   for (u64 turns = 0; !pager_.advance(fault); ++turns) {
     pager_.poll(0);
@@ -263,18 +328,70 @@ void FaultServer::bring_in(PageNumber page) {
 
 void FaultServer::hold(PageNumber page) {
   host_.hold(page);
-  if (pager_.state_of(page) != PageState::dirty) bring_in(page);
+  Space& space = host_.space_of(page);
+  do {
+    if (space.has_reported_removals()) quiesce();
+    if (pager_.state_of(page) != PageState::dirty) bring_in(page, true);
+    if (space.hears_removals()) restore_if_removed(space, page);
+  } while (space.has_reported_removals());
 }
 
-void FaultServer::make_local(Space& space, const Range& range) {
+bool FaultServer::read(Space& space, u64 address, void* into, size_t bytes) {
+  for (size_t done = 0, part = 0; done < bytes; done += part) {
+    part = std::min(bytes - done, page_bytes - (address + done) % page_bytes);
+    const auto attempt = [&] { return space.read(address + done, static_cast<u8*>(into) + done, part); };
+    if (attempt()) continue;
+    const PageNumber page = space.range_of(address + done, 0).first;
+    if (!space.far.is_paged(page)) return false;
+    host_.hold(page);
+    bring_in(page, false);
+    host_.let_go(page);
+    if (attempt()) continue;
+    if (!space.hears_removals() || space.is_dying()) return false;
+    std::memset(static_cast<u8*>(into) + done, 0, part);
+  }
+  return true;
+}
+
+bool FaultServer::write(Space& space, u64 address, const void* from, size_t bytes) {
+  for (size_t done = 0, part = 0; done < bytes; done += part) {
+    part = std::min(bytes - done, page_bytes - (address + done) % page_bytes);
+    const PageNumber page = space.range_of(address + done, 0).first;
+    const bool is_paged = space.far.is_paged(page);
+    if (is_paged) hold(page);
+    const bool is_written = space.write(address + done, static_cast<const u8*>(from) + done, part);
+    if (is_paged) host_.let_go(page);
+    if (!is_written) return false;
+  }
+  return true;
+}
+
+bool FaultServer::make_local(Space& space, const Range& range) {
   quiesce();
   for (PageNumber page = range.first; page < range.end; ++page) {
-    if (pager_.state_of(page) == PageState::empty) continue;
+    if (is_empty(page)) continue;
     hold(page);
     pager_.discard(page, 1);
     host_.let_go(page);
   }
-  space.unwatch(range);
+  return space.unwatch(range);
+}
+
+// Once a range is watched, no page appears in it but by us.
+void FaultServer::make_far_again(Space& space, const Range& range) {
+  for (Range part : space.far.locked_within(range)) {
+    part.is_locked = false;
+    space.watch(part);
+    for (PageNumber page = part.first; page < part.end; ++page) {
+      if (u8 byte = 0; !space.read(dilos::address_of(page), &byte, 1)) continue;
+      for (u64 turns = 0; pager_.free_pages() == 0; ++turns) {
+        pager_.make_room(block_pages / 4);
+        check_progress(turns);
+      }
+      pager_.adopt(page, 1);
+      ++space.resident_pages;
+    }
+  }
 }
 
 }  // namespace farseal::run

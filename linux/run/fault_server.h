@@ -9,6 +9,7 @@
 #include "linux/run/job_host.h"
 #include "linux/run/latency_histogram.h"
 #include "linux/run/placement.h"
+#include "linux/run/starvation_guard.h"
 
 namespace farseal::run {
 
@@ -46,8 +47,23 @@ class FaultServer {
   void fill_ahead(Space& space, const Range& range);
   // Makes a far page resident and writable, and keeps it so until the host lets it go.
   void hold(dilos::PageNumber page);
-  // Brings far pages home for good.
-  void make_local(Space& space, const Range& range);
+  // For mlock: brings the pages home and takes them from the pager. False as for Space::unwatch().
+  bool make_local(Space& space, const Range& range);
+  // Gives the pager the locked parts of the range, which the kernel has unlocked.
+  void make_far_again(Space& space, const Range& range);
+  void start_hearing_removals(Space& space);
+
+  // These fetch absent pages, and are false where nothing is mapped.
+  bool read(Space& space, u64 address, void* into, size_t bytes);
+  bool write(Space& space, u64 address, const void* from, size_t bytes);
+  bool is_empty(dilos::PageNumber page) { return pager_.state_of(page) == dilos::PageState::empty; }
+  // In order, after quiesce().
+  template <typename Visit>
+  void for_each_remote(const Range& range, Visit visit) {
+    pager_.for_each_sealed(range.first, range.pages(), [&](dilos::PageNumber page, auto... /*where*/) {
+      if (pager_.state_of(page) == dilos::PageState::remote) visit(page);
+    });
+  }
 
  private:
   struct Request {
@@ -75,7 +91,12 @@ class FaultServer {
   bool is_roomy() const;
   void map_zeros(Space& space, const Range& range);
   void advance_fetches();
-  void bring_in(dilos::PageNumber page);
+  bool has_room_for_fetch() const;
+  void bring_in(dilos::PageNumber page, bool writing);
+  void restore_if_removed(Space& space, dilos::PageNumber page);
+  void make_dirty(dilos::PageNumber page);
+  void follow_removals();
+  void follow_removal(Space& space, const Range& range);
   void check_progress(u64 turns);
 
   dilos::Counters& counters_;
@@ -93,6 +114,9 @@ class FaultServer {
   posix::Descriptor forked_;
   LatencyHistogram fetch_latency_;
   Placement placement_;
+  StarvationGuard starvation_guard_{host_, local_pages_};
+  std::set<Space*> with_removals_;
+  dilos::Prefetcher own_prefetcher_;
   Space* last_to_fault_ = nullptr;
   u64 guesses_ = 0;
   bool has_chores_ = false;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/futex.h>
+#include <linux/io_uring.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -59,12 +60,20 @@ Code advice_in(u32 index, u32 verdict) {
                      verdict);
 }
 
-Code direct_io() {
-  const auto flags_in = [](u32 index) { return argument(index) + when_any_bit(O_DIRECT, trace); };
+// Any file that is opened for reading may be a pagemap.
+Code opening(bool direct_io_is_safe) {
+  const auto flags_in = [=](u32 index) {
+    return argument(index) + (direct_io_is_safe ? Code{} : when_any_bit(O_DIRECT, trace)) +
+           when_any_bit(O_WRONLY | O_DIRECTORY | O_PATH, allow) + give(trace);
+  };
   return for_call(SYS_open, flags_in(1)) + for_call(SYS_openat, flags_in(2)) +
-         for_call(SYS_open_by_handle_at, flags_in(2)) +
-         for_call(SYS_fcntl, argument(1) + when(BPF_JEQ, F_SETFL, flags_in(2))) +
-         when_one_of({SYS_io_uring_setup}, trace) + when_one_of({SYS_openat2}, fail_with(ENOSYS));
+         when_one_of({SYS_openat2}, direct_io_is_safe ? trace : fail_with(ENOSYS));
+}
+
+Code other_direct_io() {
+  const Code flags = argument(2) + when_any_bit(O_DIRECT, trace);
+  return for_call(SYS_open_by_handle_at, flags) +
+         for_call(SYS_fcntl, argument(1) + when(BPF_JEQ, F_SETFL, flags));
 }
 
 }  // namespace
@@ -77,26 +86,38 @@ Code program_filter(bool direct_io_is_safe) {
       when_one_of({FUTEX_WAKE_OP, FUTEX_LOCK_PI, FUTEX_UNLOCK_PI, FUTEX_TRYLOCK_PI, FUTEX_WAIT_REQUEUE_PI,
                    FUTEX_CMP_REQUEUE_PI, lock_pi2},
                   trace);
-  return for_x86_64(for_call(SYS_futex, futexes_that_cannot_fault) +
-                        for_call(SYS_mmap, argument(3) + when_any_bit(MAP_ANONYMOUS | MAP_FIXED, trace)) +
-                        for_call(SYS_madvise, advice_in(2, trace)) +
-                        for_call(SYS_process_madvise, advice_in(3, fail_with(EINVAL))) +
-                        for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
-                        when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall,
-                                     SYS_clone, SYS_fork, SYS_vfork, SYS_set_tid_address,
-                                     SYS_sched_getaffinity, SYS_sched_setaffinity},
-                                    trace) +
-                        when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) +
-                        (direct_io_is_safe ? Code{} : direct_io()) + give(allow),
-                    fail_with(ENOSYS));
+  return for_x86_64(
+      for_call(SYS_futex, futexes_that_cannot_fault) +
+          for_call(SYS_mmap, argument(3) + when_any_bit(MAP_ANONYMOUS | MAP_FIXED, trace) + argument(5) +
+                                 when_one_of({IORING_OFF_SQES}, trace)) +
+          for_call(SYS_madvise, advice_in(2, trace)) + for_call(SYS_process_madvise, advice_in(3, trace)) +
+          for_call(SYS_seccomp, argument(1) + when_any_bit(SECCOMP_FILTER_FLAG_NEW_LISTENER, trace)) +
+          for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
+          when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall, SYS_munlock,
+                       SYS_munlockall, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
+                       SYS_set_tid_address, SYS_sched_getaffinity, SYS_sched_setaffinity},
+                      trace) +
+          when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) + opening(direct_io_is_safe) +
+          (direct_io_is_safe ? Code{} : other_direct_io()) + give(allow),
+      fail_with(ENOSYS));
+}
+
+Code pagemap_filter(u32 descriptor) {
+  const Code calls =
+      when_one_of({SYS_read, SYS_pread64, SYS_readv, SYS_preadv, SYS_preadv2, SYS_dup, SYS_dup2, SYS_dup3},
+                  trace) +
+      for_call(SYS_fcntl, argument(1) + when_one_of({F_DUPFD, F_DUPFD_CLOEXEC}, trace)) +
+      for_call(SYS_ioctl, argument(1) + when_one_of({scan_ioctl}, trace));
+  return for_x86_64(
+      argument(0) + when(BPF_JEQ, descriptor, load(offsetof(seccomp_data, nr)) + calls) + give(allow), allow);
 }
 
 Code agent_filter() {
-  return for_x86_64(for_call(SYS_ioctl, argument(1) + when_one_of({static_cast<u32>(move_ioctl)}, allow) +
-                                            give(SECCOMP_RET_KILL_PROCESS)) +
-                        when_one_of({SYS_madvise, SYS_process_madvise}, allow) +
-                        give(SECCOMP_RET_KILL_PROCESS),
-                    SECCOMP_RET_KILL_PROCESS);
+  constexpr u32 ask = trace | agents_filter_stop;
+  return for_x86_64(
+      for_call(SYS_ioctl, argument(1) + when_one_of({static_cast<u32>(move_ioctl)}, allow) + give(ask)) +
+          when_one_of({SYS_madvise, SYS_process_madvise}, allow) + give(ask),
+      SECCOMP_RET_KILL_PROCESS);
 }
 
 }  // namespace farseal::run

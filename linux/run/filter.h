@@ -14,7 +14,11 @@ namespace farseal::run {
 inline constexpr u32 agents_mark = 0x46'53'41'47;
 
 std::vector<sock_filter> program_filter(bool direct_io_is_safe);
-// The agent keeps its privilege and shares the program's memory, so it may do nothing but evict.
+// Added to that: it stops the calls that read or duplicate one descriptor.
+std::vector<sock_filter> pagemap_filter(u32 descriptor);
+// The agent keeps its privilege and shares the program's memory, so it may do nothing but evict. Any other
+// call stops it, with this as the event's message.
+inline constexpr u32 agents_filter_stop = 1;
 std::vector<sock_filter> agent_filter();
 
 }  // namespace farseal::run

@@ -2,15 +2,13 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "farseal.h"
 #include "linux/descriptors.h"
 #include "linux/run/program.h"
+#include "linux/run/signal_relay.h"
 #include "posix/error.h"
 #include "posix/log.h"
 
@@ -34,8 +32,7 @@ Report receive_report(int link) {
 
 [[noreturn]] void end_like(int status) {
   if (!WIFSIGNALED(status)) _exit(WEXITSTATUS(status));
-  const rlimit no_core{};
-  setrlimit(RLIMIT_CORE, &no_core);
+  prctl(PR_SET_DUMPABLE, 0);  // a limit of 0 would not keep our core from a core_pattern that is a pipe
   sigset_t only{};
   sigaddset(&only, WTERMSIG(status));
   signal(WTERMSIG(status), SIG_DFL);
@@ -44,24 +41,16 @@ Report receive_report(int link) {
   _exit(128 + WTERMSIG(status));
 }
 
-// Gives the supervisor's next report. What the terminal sends reaches the program by itself.
+// Gives the supervisor's next report.
 Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
-  sigset_t all{};
-  sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, nullptr);
-  const int signals = signalfd(-1, &all, 0);
-  const posix::Descriptor handle = linux_host::open_pidfd(program);
+  SignalRelay relay(supervisor, program);
   send_report(link, {Report::Kind::started});
-  for (std::array<pollfd, 2> watched{{{signals, POLLIN, 0}, {link, POLLIN, 0}}};;) {
+  for (;;) {
+    const auto [signals, witness] = relay.descriptors();
+    std::array<pollfd, 3> watched{{{link, POLLIN, 0}, {signals, POLLIN, 0}, {witness, POLLIN, 0}}};
     if (poll(watched.data(), watched.size(), -1) < 0) continue;
-    if (watched[1].revents != 0) return receive_report(link);
-    signalfd_siginfo received{};
-    if (read(signals, &received, sizeof(received)) < 0) continue;
-    // Only a session's leader is told that its terminal has hung up.
-    const bool is_hang_up = received.ssi_signo == SIGHUP && getsid(0) == getpid();
-    const auto sender = static_cast<pid_t>(received.ssi_pid);
-    if ((received.ssi_code <= 0 || is_hang_up) && sender != supervisor && sender != program)
-      syscall(SYS_pidfd_send_signal, handle.get(), received.ssi_signo, nullptr, 0);
+    if (watched[0].revents != 0) return receive_report(link);
+    relay.relay();
   }
 }
 

@@ -39,7 +39,8 @@ void JobHost::let_go(dilos::PageNumber page) {
 }
 
 bool JobHost::take_accessed(dilos::PageNumber page) {
-  return !space_of(page).can_evict() || (!held_.empty() && held_.contains(page));
+  const Space& space = space_of(page);
+  return !space.can_evict() || space.is_being_removed(page) || (!held_.empty() && held_.contains(page));
 }
 
 void JobHost::install(dilos::PageNumber page, dilos::Frame frame, bool writing) {

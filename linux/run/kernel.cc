@@ -48,6 +48,11 @@ const char* advice_on_refusal() {
          "namespace, and no debugger attached. `farseal boot` needs none of that";
 }
 
+bool is_out_of_descriptors(std::string_view message) {
+  const auto names = [=](int error) { return message.find(std::strerror(error)) != std::string_view::npos; };
+  return names(EMFILE) || names(ETOOMANYREFS);
+}
+
 Kernel Kernel::probe() {
   const posix::Descriptor trial(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC)));
   uffdio_api api{.api = UFFD_API, .features = needed_features, .ioctls = 0};

@@ -3,6 +3,9 @@
 
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include <string_view>
 
 #include "base/bytes.h"
 #include "posix/descriptor.h"
@@ -19,10 +22,30 @@ struct MoveRequest {
 inline constexpr u64 move_ioctl = _IOWR(UFFDIO, 0x05, MoveRequest);
 inline constexpr u64 new_userfaultfd_ioctl = _IO(UFFDIO, 0x00);  // on /dev/userfaultfd
 
+struct ScanRequest {
+  u64 size;
+  u64 flags;
+  u64 start;
+  u64 end;
+  u64 walk_end;
+  u64 regions;
+  u64 most_regions;
+  u64 most_pages;
+  u64 inverted;
+  u64 all_of;
+  u64 any_of;
+  u64 returned;
+};
+inline constexpr u32 scan_ioctl = _IOWR('f', 16, ScanRequest);  // PAGEMAP_SCAN, from Linux 6.7
+
 inline constexpr u32 advice_populate_write = 23;
 inline constexpr u32 advice_dontneed_locked = 24;
 inline constexpr u32 advice_guard_install = 102;
 inline constexpr u32 mseal_call = 462;
+
+constexpr bool empties_memory(u32 advice) {
+  return advice == MADV_DONTNEED || advice == MADV_FREE || advice == advice_dontneed_locked;
+}
 
 struct Kernel {
   // Throws a message that names the fix.
@@ -37,5 +60,7 @@ struct Kernel {
 
 // What to do about a system call of ours that was refused.
 const char* advice_on_refusal();
+// Whether an error's message names the limit on descriptors as its cause.
+bool is_out_of_descriptors(std::string_view message);
 
 }  // namespace farseal::run

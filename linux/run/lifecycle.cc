@@ -3,8 +3,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include <filesystem>
-
 #include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
 #include "linux/stats_file.h"
@@ -21,9 +19,7 @@ template <typename Attach>
 void attaching(pid_t pid, Attach attach) {
   const auto fail = [&](const char* cause, const char* advice) {
     if (Tracee{pid}.is_doomed()) throw Gone{};
-    std::error_code ignored;
-    const std::string name = std::filesystem::read_symlink(proc_path(pid, "exe"), ignored);
-    posix::fail("cannot attach to ", name, ": ", cause, advice);
+    posix::fail("cannot attach to ", proc_link(pid, "exe"), ": ", cause, advice);
   };
   const char* usual_advice = prctl(PR_GET_SECCOMP) != 0
                                  ? advice_on_refusal()
@@ -39,7 +35,7 @@ void attaching(pid_t pid, Attach attach) {
   } catch (const std::invalid_argument& error) {
     fail(error.what(), "");
   } catch (const std::runtime_error& error) {
-    fail(error.what(), usual_advice);
+    fail(error.what(), is_out_of_descriptors(error.what()) ? "" : usual_advice);
   }
 }
 
@@ -69,6 +65,7 @@ void Supervisor::on_clone(Call& call) {
     argument_of(call.registers, 0) &= ~u64{CLONE_UNTRACED};
     call.tracee.set_registers(call.registers);
   }
+  if (copies_memory && call.space.hears_removals()) call.space.reread_fork_advice();
   if (copies_memory) server_.make_room_to_fork(call.space);
 
   Space* child_space = copies_memory ? nullptr : &call.space;
@@ -88,6 +85,11 @@ void Supervisor::on_clone(Call& call) {
   }
   if (child_space == nullptr) posix::fail("a fork could not be followed");
   enter(*child, *child_space);
+  if ((flags & CLONE_THREAD) != 0) {
+    threads_[*child].followed_descriptors = call.thread.followed_descriptors;
+  } else {
+    *threads_[*child].followed_descriptors = *call.thread.followed_descriptors;
+  }
   if ((flags & CLONE_THREAD) == 0) threads_[*child].tripwire.emplace(*child, child_space->faults());
   if ((flags & CLONE_CHILD_CLEARTID) != 0) threads_[*child].cleared_at_exit = call[3];
   ptrace(PTRACE_CONT, call.tracee.tid, 0, 0);  // if it has just been killed, its child still needs us
@@ -97,6 +99,7 @@ void Supervisor::on_clone(Call& call) {
     const Stop first = waiter_.await(*child, serving_);
     Borrowed thread({*child}, waiter_, serving_);
     attaching(*child, [&] { child_space->attach_child(thread, waiter_, serving_); });
+    server_.make_far_again(*child_space, child_space->whole());  // a child inherits no lock
     thread.give_back();
     if (first.signal() != SIGTRAP) thread.tracee().request(PTRACE_INTERRUPT);  // born into a job-control stop
     thread.tracee().resume();
@@ -126,10 +129,12 @@ std::optional<pid_t> Supervisor::await_birth(Call& call, bool copies_memory, Spa
 void Supervisor::on_exec(Tracee tracee) {
   const auto before = static_cast<pid_t>(tracee.event_message());  // another id, if it was not the leader
   server_.placement().release(before, tracee.tid);
+  const auto followed_descriptors = threads_[before].followed_descriptors;
   leave(before);
   leave(tracee.tid);
   Space& space = server_.host().add_space();
   enter(tracee.tid, space);
+  threads_[tracee.tid].followed_descriptors = followed_descriptors;
 
   tracee.resume_until_call();
   waiter_.await(tracee.tid, serving_);
@@ -187,6 +192,9 @@ void Supervisor::on_end(const Stop& stop) {
     if (Space* space = server_.host().find_by_agent(stop.tid)) space->lose_agent(true);
     return;
   }
+  if (Space* space = threads_[stop.tid].space;
+      space != nullptr && WCOREDUMP(stop.status) && threads_[stop.tid].tripwire)
+    after_core_dump(stop.tid, *space);
   if (stop.tid == program_) linux_host::StatsFile::write_all();
   leave(stop.tid);
   if (stop.tid != program_) return;

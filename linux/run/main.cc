@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "linux/run/proc.h"
 #include "linux/run/program.h"
 #include "linux/run/status_socket.h"
 #include "linux/run/supervisor.h"
@@ -15,6 +16,12 @@
 
 namespace farseal::run {
 namespace {
+
+void report(const std::exception& error) {
+  posix::log(error.what(), is_out_of_descriptors(error.what())
+                               ? ". Raise `ulimit -n`: the supervisor needs five descriptors for each process"
+                               : "");
+}
 
 // Leaves `words` at the program.
 farseal_options parse_options(char**& words) {
@@ -70,7 +77,7 @@ void supervise(const farseal_options& options, const Kernel& kernel, Front& fron
   std::optional<linux_host::StatsFile> stats;
   if (options.stats != nullptr) stats.emplace(options.stats, attachment.block().status);
   let_go_of(inherited);
-  Supervisor supervisor(server, front, program.pid());
+  Supervisor supervisor(kernel, server, front, program.pid());
   const StatusSocket status(
       {front.pid(), program.pid(), attachment.block(), server.fetch_latency(), supervisor.process_count()});
 
@@ -79,7 +86,7 @@ void supervise(const farseal_options& options, const Kernel& kernel, Front& fron
   try {
     supervisor.run();
   } catch (const std::exception& error) {
-    posix::log(error.what());
+    report(error);
     linux_host::StatsFile::write_all();
     _exit(FARSEAL_EXIT_STOPPED);  // and the kernel kills all that we trace
   }
@@ -88,10 +95,11 @@ void supervise(const farseal_options& options, const Kernel& kernel, Front& fron
 void run(char** words) {
   const farseal_options options = parse_options(words);
   const Kernel kernel = Kernel::probe();
-  const bool ignores_children = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+  require_own_proc();
+  const Caller caller = Caller::recall();
   const std::vector<int> inherited = inherited_descriptors();
   Front front = Front::split_off();
-  Program program(words, kernel, inherited, ignores_children);
+  Program program(words, kernel, inherited, caller);
   become_supervisor();
   supervise(options, kernel, front, program, inherited);
   front.report_finish();
@@ -104,7 +112,7 @@ int main(int /*argc*/, char** argv) {
   try {
     farseal::run::run(argv + 1);
   } catch (const std::exception& error) {
-    farseal::posix::log(error.what());
+    farseal::run::report(error);
     return 1;
   }
 }

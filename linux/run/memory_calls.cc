@@ -1,6 +1,10 @@
 // The system calls that map, move and empty memory.
+#include <linux/io_uring.h>
 #include <sys/mman.h>
 
+#include <climits>
+
+#include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
 
 namespace farseal::run {
@@ -9,7 +13,7 @@ namespace {
 // Stacks are small and hot, and the others cannot be evicted.
 bool is_far(u64 flags) {
   return (flags & MAP_TYPE) == MAP_PRIVATE && (flags & MAP_ANONYMOUS) != 0 &&
-         (flags & (MAP_STACK | MAP_GROWSDOWN | MAP_HUGETLB | MAP_LOCKED)) == 0;
+         (flags & (MAP_STACK | MAP_GROWSDOWN | MAP_HUGETLB)) == 0;
 }
 
 // Such advice is applied to all that is mapped, even if there are holes.
@@ -17,6 +21,16 @@ bool was_applied(i64 result) { return result == 0 || result == -ENOMEM; }
 
 bool is_valid_range(u64 address, u64 bytes) {
   return address % page_bytes == 0 && bytes <= ~address - page_bytes;
+}
+
+// MADV_FREE may give zeros at any time, so it can give them now.
+u32 at_once(u64 advice) { return static_cast<u32>(advice) == MADV_FREE ? MADV_DONTNEED : advice; }
+
+bool names_own_memory(pid_t tid, const Space& space, int pidfd) {
+  constexpr std::array selves{-10'000, -10'001, -20'000};  // PIDFD_SELF_THREAD, and its group's two numbers
+  if (pidfd < 0) return std::ranges::find(selves, pidfd) != selves.end();
+  const std::string named = proc_field(proc_text(tid, "fdinfo/" + std::to_string(pidfd)), "Pid:");
+  return !named.empty() && space.threads.contains(std::stoi(named));
 }
 
 }  // namespace
@@ -73,6 +87,7 @@ void Supervisor::on_mmap(Call& call) {
   const bool replaces = (flags & MAP_FIXED) != 0 && (flags & MAP_FIXED_NOREPLACE) == 0;
   const Range replaced = replaces ? space.range_of(call[0], call[1]) : Range{};
   if (would_harm_agent(call, replaced)) return;
+  if (call[5] == IORING_OFF_SQES && is_ring(call.tracee.tid, call[4]) && !allow_io_uring(call)) return;
   if (!is_far(flags) && space.far.within(replaced).empty()) return call.tracee.resume();
 
   const i64 address = complete(call, replaced, 3, is_far(flags) ? flags & ~u64{MAP_POPULATE} : flags);
@@ -80,7 +95,10 @@ void Supervisor::on_mmap(Call& call) {
     forget_unwatched(space, replaced, false);
   } else {
     forget(space, replaced);
-    if (is_far(flags)) make_far(space, space.range_of(address, call[1]), (call[2] & PROT_WRITE) != 0);
+    Range mapped = space.range_of(address, call[1]);
+    mapped.is_locked = (flags & MAP_LOCKED) != 0;
+    if (is_far(flags) && mapped.is_locked) space.far.assign(mapped);
+    if (is_far(flags) && !mapped.is_locked) make_far(space, mapped, (call[2] & PROT_WRITE) != 0);
   }
   call.tracee.resume();
 }
@@ -123,6 +141,7 @@ void Supervisor::on_mremap(Call& call) {
     part.first = part.first - from.first + to.first;
     space.far.assign(part);
   }
+  if ((call[3] & MREMAP_DONTUNMAP) != 0) make_far_where_unlocked(space, from);
   call.tracee.resume();
 }
 
@@ -138,34 +157,18 @@ void Supervisor::on_brk(Call& call) {
   call.tracee.resume();
 }
 
-// MADV_FREE may give zeros at any time, so it can give them now.
-void Supervisor::on_drop(Call& call) {
-  Space& space = call.space;
-  const Range range = space.range_of(call[0], call[1]);
-  const std::vector<Range> parts = space.far.within(range);
-  if (!is_valid_range(call[0], call[1])) return call.tracee.resume();
-  if (would_harm_agent(call, range)) return;
-  if (parts.empty()) return call.tracee.resume();
-
-  const u32 advice = static_cast<u32>(call[2]) == MADV_FREE ? MADV_DONTNEED : call[2];
-  const bool was_whole = was_applied(complete(call, range, 2, advice));
-  dilos::PageNumber reached = range.first;
-  for (const Range& part : parts) {
-    // Otherwise the kernel stopped at some mapping between ours, and asking again finds which.
-    if (!was_whole && !was_applied(space.advise({reached, part.first}, advice))) break;
-    server_.discard(part);
-    reached = part.end;
+// Brings the pager up to date with advice that the kernel has taken, or has refused partway.
+void Supervisor::follow_advice(Space& space, const Range& range, u32 advice, bool was_whole) {
+  if (empties_memory(advice)) {
+    dilos::PageNumber reached = range.first;
+    for (const Range& part : space.far.paged_within(range)) {
+      // Otherwise the kernel stopped at some mapping between ours, and asking again finds which.
+      if (!was_whole && !was_applied(space.advise({reached, part.first}, advice))) break;
+      server_.discard(part);
+      reached = part.end;
+    }
+    return;
   }
-  call.tracee.resume();
-}
-
-void Supervisor::on_fork_advice(Call& call) {
-  Space& space = call.space;
-  const Range range = space.range_of(call[0], call[1]);
-  if (!is_valid_range(call[0], call[1])) return call.tracee.resume();
-  if (would_harm_agent(call, range)) return;
-  const auto advice = static_cast<u32>(call[2]);
-  const bool was_whole = was_applied(complete(call, {}));
   for (Range part : space.far.within(range)) {
     if (!was_whole) space.advise(part, advice);  // so that we know where it holds
     if (advice == MADV_DONTFORK || advice == MADV_DOFORK) part.is_inherited = advice == MADV_DOFORK;
@@ -173,15 +176,54 @@ void Supervisor::on_fork_advice(Call& call) {
       part.is_wiped_in_child = advice == MADV_WIPEONFORK;
     space.far.assign(part);
   }
+}
+
+void Supervisor::on_madvise(Call& call) {
+  Space& space = call.space;
+  const Range range = space.range_of(call[0], call[1]);
+  const u32 advice = at_once(call[2]);
+  if (advice == advice_guard_install) return refuse(call, EINVAL, nullptr);
+  if (!is_valid_range(call[0], call[1])) return call.tracee.resume();
+  if (would_harm_agent(call, range)) return;
+  if (!space.far.within(range).empty()) {
+    const i64 result = complete(call, empties_memory(advice) ? range : Range{}, 2, advice);
+    follow_advice(space, range, advice, was_applied(result));
+  }
   call.tracee.resume();
 }
 
-void Supervisor::on_mlock(Call& call) {
-  const std::vector<Range> parts = call.space.far.within(call.space.range_of(call[0], call[1]));
-  u64 pages = 0;
-  for (const Range& part : parts) pages += part.pages();
-  if (pages > server_.local_pages()) return refuse(call, ENOMEM, "mlock of more memory than --local");
-  for (const Range& part : parts) server_.make_local(call.space, part);
+// The kernel takes this advice only from Linux 6.13, and only for the caller's own memory.
+void Supervisor::on_process_madvise(Call& call) {
+  Space& space = call.space;
+  const u32 advice = at_once(call[3]);
+  if (advice == advice_guard_install) return refuse(call, EINVAL, nullptr);
+  if (!kernel_.can_drop_in_one_call || call[2] > IOV_MAX || static_cast<u32>(call[4]) != 0 ||
+      !names_own_memory(call.tracee.tid, space, static_cast<int>(call[0])))
+    return call.tracee.resume();
+
+  // The kernel reads the list while no fault is served.
+  std::vector<std::array<u64, 2>> list(call[2]);
+  const u64 list_bytes = list.size() * sizeof(list[0]);
+  if (!server_.read(space, call[1], list.data(), list_bytes)) return call.tracee.resume();
+  for (const auto& [address, bytes] : list) {
+    if (bytes > SSIZE_MAX) return call.tracee.resume();
+    if (would_harm_agent(call, space.range_of(address, bytes))) return;
+  }
+  for (u64 at = round_down(call[1], page_bytes); at < call[1] + list_bytes; at += page_bytes)
+    hold(call.thread, at);
+  const i64 result = complete(call, space.whole(), 3, advice);
+  let_go(call.thread);
+
+  constexpr u64 most_bytes = round_down(u64{INT_MAX}, page_bytes);  // at which the kernel cuts the list short
+  u64 done = 0;
+  for (const auto& [address, asked] : list) {
+    const u64 bytes = std::min(asked, most_bytes - done);
+    done += bytes;
+    const bool has_failed = static_cast<i64>(done) > std::max<i64>(result, 0);
+    if (is_valid_range(address, bytes) && (result >= 0 || result == -ENOMEM || result == -EINVAL))
+      follow_advice(space, space.range_of(address, bytes), advice, !has_failed);
+    if (has_failed) break;
+  }
   call.tracee.resume();
 }
 

@@ -1,22 +1,41 @@
-// A thread's files in /proc.
+// A thread's files in /proc. A file that cannot be read throws, unless its thread has gone.
 #pragma once
 
 #include <sys/types.h>
 
-#include <fstream>
 #include <string>
+#include <vector>
+
+#include "base/bytes.h"
 
 namespace farseal::run {
 
-inline std::string proc_path(pid_t tid, const char* file) {
-  return "/proc/" + std::to_string(tid) + "/" + file;
-}
+// Throws unless /proc numbers processes as this process does.
+void require_own_proc();
 
-// Empty if the thread has gone.
-inline std::string proc_text(pid_t tid, const char* file) {
-  std::string text;
-  std::getline(std::ifstream(proc_path(tid, file)), text, '\0');
-  return text;
-}
+std::string proc_path(pid_t tid, const std::string& file);
+// These are empty if the thread has gone.
+std::string proc_text(pid_t tid, const std::string& file);
+std::string proc_link(pid_t tid, const std::string& file);
+std::vector<pid_t> threads_beside(pid_t tid);
+
+// What follows `label` on its line, in a file such as status. Empty if no line starts with the label.
+std::string proc_field(const std::string& text, const std::string& label);
+// The fields of stat, from the third on.
+std::vector<std::string> stat_fields(pid_t tid);
+// As ps shows it, and X if the thread has gone.
+char run_state(pid_t tid);
+bool waits_for_page(pid_t tid);
+// The thread's id in its own pid namespace.
+pid_t innermost_id(pid_t tid);
+
+struct KernelMapping {
+  u64 start = 0;
+  u64 end = 0;
+  std::string flags;  // the VmFlags of smaps
+
+  bool has(const char* flag) const { return flags.find(flag) != std::string::npos; }
+};
+std::vector<KernelMapping> mappings_of(pid_t tid);
 
 }  // namespace farseal::run

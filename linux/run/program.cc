@@ -56,8 +56,42 @@ void let_go_of(const std::vector<int>& inherited) {
   }
 }
 
-Program::Program(char** argv, const Kernel& kernel, const std::vector<int>& inherited,
-                 bool ignores_children) {
+Caller Caller::recall() {
+  Caller caller;
+  caller.ignores_children_ = signal(SIGCHLD, SIG_DFL) == SIG_IGN;
+  const char* number = std::getenv(caller_variable);
+  if (number == nullptr) return caller;
+  const posix::Descriptor file(static_cast<int>(std::strtol(number, nullptr, 10)));
+  CallerRecord record;
+  const off_t size = lseek(file.get(), 0, SEEK_END);
+  if (pread(file.get(), &record, sizeof(record), 0) != sizeof(record) ||
+      record.format != CallerRecord::current_format)
+    posix::fail(caller_variable, " is for this release's `farseal` command to set");
+  caller.record_ = record;
+  caller.environment_.resize(size - sizeof(record) + 1);
+  posix::checked(pread(file.get(), caller.environment_.data(), size - sizeof(record), sizeof(record)),
+                 "read the caller's environment");
+  return caller;
+}
+
+void Caller::restore() {
+  if (ignores_children_) signal(SIGCHLD, SIG_IGN);
+  if (!record_) return;
+  for (int number = 1; number <= signal_count; ++number) {
+    const KernelSignalAction action{(record_->ignored_signals >> (number - 1) & 1) != 0 ? SIG_IGN : SIG_DFL};
+    syscall(SYS_rt_sigaction, number, &action, nullptr, sizeof(u64));
+  }
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &record_->blocked_signals, nullptr, sizeof(u64));
+  for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
+    if ((record_->closed_streams >> stream & 1) != 0) fcntl(stream, F_SETFD, FD_CLOEXEC);
+  }
+  for (size_t at = 0; at + 1 < environment_.size(); at += std::strlen(&environment_[at]) + 1)
+    entries_.push_back(&environment_[at]);
+  entries_.push_back(nullptr);
+  environ = entries_.data();
+}
+
+Program::Program(char** argv, const Kernel& kernel, const std::vector<int>& inherited, Caller caller) {
   for (const int number : inherited) {
     struct stat status {};
     if (!kernel.can_move && (fcntl(number, F_GETFL) & O_DIRECT) != 0 && fstat(number, &status) == 0 &&
@@ -73,7 +107,7 @@ Program::Program(char** argv, const Kernel& kernel, const std::vector<int>& inhe
   pid_ = posix::checked(fork(), "start the program");
   if (pid_ == 0) {
     gate_ = {};
-    if (ignores_children) signal(SIGCHLD, SIG_IGN);
+    caller.restore();
     execute(argv, waited_on.get(), program_filter(kernel.can_move));
   }
   if (ptrace(PTRACE_SEIZE, pid_, 0, tracing_options) != 0) {

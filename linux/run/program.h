@@ -2,8 +2,10 @@
 #pragma once
 
 #include <csignal>
+#include <optional>
 #include <vector>
 
+#include "linux/run/caller.h"
 #include "linux/run/kernel.h"
 
 namespace farseal::run {
@@ -12,10 +14,24 @@ std::vector<int> inherited_descriptors();
 // So that a pipe ends when the program closes it. Standard error stays, for our messages.
 void let_go_of(const std::vector<int>& inherited);
 
+// What the program inherits from whoever started the command.
+class Caller {
+ public:
+  // Reads and closes the launcher's record. With no launcher, it is what this process inherited. Throws.
+  static Caller recall();
+  void restore();
+
+ private:
+  std::optional<CallerRecord> record_;
+  std::vector<char> environment_;
+  std::vector<char*> entries_;
+  bool ignores_children_ = false;
+};
+
 class Program {
  public:
   // Forks a traced child that waits for start(). Throws.
-  Program(char** argv, const Kernel& kernel, const std::vector<int>& inherited, bool ignores_children);
+  Program(char** argv, const Kernel& kernel, const std::vector<int>& inherited, Caller caller);
 
   pid_t pid() const { return pid_; }
   void start();

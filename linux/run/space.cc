@@ -4,8 +4,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include <filesystem>
-#include <fstream>
 #include <sstream>
 
 #include "linux/run/filter.h"
@@ -24,17 +22,16 @@ using linux_host::RangeResult;
 constexpr u64 zeros_pages = 512;
 
 u64 start_of_heap(pid_t pid) {
-  constexpr int fields_after_name = 45;
-  std::string word = proc_text(pid, "stat");
-  std::istringstream fields(word.substr(word.rfind(')') + 1));
-  for (int field = 0; field < fields_after_name; ++field) fields >> word;
-  return std::strtoull(word.c_str(), nullptr, 10);
+  constexpr size_t start_brk = 44;
+  const std::vector<std::string> fields = stat_fields(pid);
+  if (fields.empty()) throw Gone{};
+  return std::stoull(fields.at(start_brk));
 }
 
 // Right after exec, these are the uninitialised data, which nothing has touched.
 std::vector<std::pair<u64, u64>> nameless_mappings(pid_t pid) {
   std::vector<std::pair<u64, u64>> found;
-  std::ifstream maps(proc_path(pid, "maps"));
+  std::istringstream maps(proc_text(pid, "maps"));
   for (std::string line; std::getline(maps, line);) {
     char* dash = nullptr;
     const u64 start = std::strtoull(line.c_str(), &dash, 16);
@@ -48,9 +45,7 @@ std::vector<std::pair<u64, u64>> nameless_mappings(pid_t pid) {
 
 void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
   const pid_t pid = thread.tracee().tid;
-  std::error_code no_such_namespace_yet;
-  if (std::filesystem::read_symlink(proc_path(pid, "ns/pid_for_children"), no_such_namespace_yet) !=
-      std::filesystem::read_symlink(proc_path(pid, "ns/pid"), no_such_namespace_yet)) {
+  if (proc_link(pid, "ns/pid_for_children") != proc_link(pid, "ns/pid")) {
     throw std::invalid_argument(
         "its children would be in another pid namespace; fork first, as unshare --fork does");
   }
@@ -65,9 +60,7 @@ void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& me
             {scratch() + Agent::scratch_bytes, Agent::scratch_bytes, PROT_READ | PROT_WRITE | PROT_EXEC});
   agent.add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_WIPEONFORK, 0, 0, agents_mark});
   finish_attaching(agent);
-  const Range scratch_pages = range_of(scratch(), 2 * Agent::scratch_bytes);
-  watch(scratch_pages);
-  far.erase(scratch_pages);
+  register_range(range_of(scratch(), 2 * Agent::scratch_bytes));
   for (const auto& [start, end] : data) watch(range_of(start, end - start));
 }
 
@@ -86,7 +79,8 @@ void Space::create_userfaultfd(Agent& agent) {
         "it has lost the privilege to create a userfaultfd, and we have no /dev/userfaultfd to give it");
   }
   faults_ = agent.take(agents_faults_);
-  uffdio_api api{.api = UFFD_API, .features = kernel_.features, .ioctls = 0};
+  const u64 features = kernel_.features | (hears_removals_ ? UFFD_FEATURE_EVENT_REMOVE : 0);
+  uffdio_api api{.api = UFFD_API, .features = features, .ioctls = 0};
   posix::checked(ioctl(faults(), UFFDIO_API, &api), "set up a userfaultfd");
 }
 
@@ -94,6 +88,7 @@ void Space::inherit(const Space& parent, posix::Descriptor faults) {
   faults_ = std::move(faults);
   mapping_ = parent.mapping_;
   heap_end = parent.heap_end;
+  hears_removals_ = parent.hears_removals_;
 }
 
 void Space::attach_child(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
@@ -111,7 +106,7 @@ void Space::finish_attaching(Agent& agent) {
 
 void Space::open_memory(pid_t pid) {
   const std::string path = proc_path(pid, "mem");
-  memory_ = posix::Descriptor(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
+  memory_ = posix::Descriptor(posix::checked(open(path.c_str(), O_RDWR | O_CLOEXEC), "open ", path));
 }
 
 Range Space::range_of(u64 address, u64 bytes) const {
@@ -121,21 +116,33 @@ Range Space::range_of(u64 address, u64 bytes) const {
   return {first_page_ + address / page_bytes, first_page_ + round_up(end, page_bytes) / page_bytes};
 }
 
-void Space::watch(const Range& range) {
-  if (range.pages() == 0 || is_dead_) return;
+void Space::register_range(const Range& range) const {
   uffdio_register request{.range = {range.address(), range.bytes()},
                           .mode = UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_WP,
                           .ioctls = 0};
   posix::checked(ioctl(faults(), UFFDIO_REGISTER, &request), "make the memory at ", Hex{range.address()},
                  " far (see vm.max_map_count)");
+}
+
+void Space::watch(const Range& range) {
+  if (range.pages() == 0 || is_dead_) return;
+  register_range(range);
   far.assign(range);
 }
 
-void Space::unwatch(const Range& range) {
+bool Space::unwatch(Range range) {
+  range.is_locked = true;
+  far.assign(range);
   uffdio_range request{range.address(), range.bytes()};
-  posix::checked(ioctl(faults(), UFFDIO_UNREGISTER, &request), "make the memory at ", Hex{range.address()},
-                 " local");
-  far.erase(range);
+  const int result = ioctl(faults(), UFFDIO_UNREGISTER, &request);
+  if (result < 0 && errno == ENOMEM) return false;
+  posix::checked(result, "make the memory at ", Hex{range.address()}, " local");
+  return true;
+}
+
+RangeResult Space::copy(const Range& range, const u8* contents, u64 mode) {
+  if (hears_removals_) return request_and_listen(range, contents, mode);
+  return copy_pages(faults(), range.address(), range.pages(), contents, mode);
 }
 
 // `request` takes the rest of the range, and says how far it got.
@@ -155,16 +162,14 @@ void Space::apply(const Range& range, const char* action, Request request) {
 
 void Space::install(const Range& range, const u8* contents, bool writable) {
   apply(range, "install", [&](const Range& rest) {
-    return copy_pages(faults(), rest.address(), rest.pages(),
-                      contents + (rest.first - range.first) * page_bytes, writable ? 0 : UFFDIO_COPY_MODE_WP);
+    return copy(rest, contents + (rest.first - range.first) * page_bytes, writable ? 0 : UFFDIO_COPY_MODE_WP);
   });
 }
 
 void Space::install_zeros(const Range& range) {
   static const posix::Mapping zeros = posix::Mapping::anonymous(zeros_pages * page_bytes);
   apply(range, "install", [&](const Range& rest) {
-    const RangeResult result =
-        copy_pages(faults(), rest.address(), std::min(rest.pages(), zeros_pages), zeros.data(), 0);
+    const RangeResult result = copy(rest.within({0, rest.first + zeros_pages}), zeros.data(), 0);
     // A page exists if another thread touched it before its mapping was watched.
     return result.error == -EEXIST ? RangeResult{result.pages_done + 1, 0} : result;
   });
@@ -172,8 +177,9 @@ void Space::install_zeros(const Range& range) {
 
 void Space::protect(const Range& range, bool against_writes) {
   apply(range, "change the protection of", [&](const Range& rest) {
-    return linux_host::protect_pages(faults(), rest.address(), rest.pages(),
-                                     against_writes ? UFFDIO_WRITEPROTECT_MODE_WP : 0);
+    const u64 mode = against_writes ? UFFDIO_WRITEPROTECT_MODE_WP : 0;
+    if (hears_removals_) return request_and_listen(rest, nullptr, mode);
+    return linux_host::protect_pages(faults(), rest.address(), rest.pages(), mode);
   });
 }
 
@@ -185,12 +191,26 @@ void Space::wake(dilos::PageNumber page) {
 // A copy from memory that cannot be read changes nothing, and fails in another way where nothing is watched.
 bool Space::is_watched(dilos::PageNumber page) const {
   static const posix::Mapping unreadable = posix::Mapping::reserved(page_bytes);
-  const i64 error = copy_pages(faults(), dilos::address_of(page), 1, unreadable.data(), 0).error;
-  return error == -EFAULT || error == -EEXIST;
+  uffdio_copy request{dilos::address_of(page), reinterpret_cast<u64>(unreadable.data()), page_bytes, 0, 0};
+  while (ioctl(faults(), UFFDIO_COPY, &request) < 0 && errno == EAGAIN) {
+    if (hears_removals_) read_messages();
+    sched_yield();
+  }
+  return errno == EFAULT || errno == EEXIST;
 }
 
 bool Space::read(u64 address, void* into, size_t bytes) const {
   return pread(memory_.get(), into, bytes, static_cast<off_t>(address)) == static_cast<ssize_t>(bytes);
+}
+
+bool Space::write(u64 address, const void* from, size_t bytes) const {
+  return pwrite(memory_.get(), from, bytes, static_cast<off_t>(address)) == static_cast<ssize_t>(bytes);
+}
+
+pid_t Space::thread_called(pid_t own_id) const {
+  if (threads.contains(own_id)) return own_id;
+  const auto found = std::ranges::find(threads, own_id, innermost_id);
+  return found != threads.end() ? *found : own_id;
 }
 
 void Space::lose_agent(bool is_reaped) {

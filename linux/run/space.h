@@ -7,6 +7,7 @@
 #include "linux/run/agent.h"
 #include "linux/run/far_ranges.h"
 #include "linux/run/kernel.h"
+#include "linux/userfault_ranges.h"
 
 namespace farseal::run {
 
@@ -36,7 +37,8 @@ class Space {
   }
 
   void watch(const Range& range);
-  void unwatch(const Range& range);
+  // Marks the range as locked. False if the kernel has run out of mappings, and may still watch some of it.
+  bool unwatch(Range range);
   bool is_watched(dilos::PageNumber page) const;  // by the kernel's account
   // These wake the threads that wait for the pages.
   void install(const Range& range, const u8* contents, bool writable);
@@ -45,6 +47,23 @@ class Space {
   void wake(dilos::PageNumber page);
   // Ignores protections. False for an absent page.
   bool read(u64 address, void* into, size_t bytes) const;
+  bool write(u64 address, const void* from, size_t bytes) const;
+  // Our id for the thread that userfaultfd calls so, which differs in a nested pid namespace.
+  pid_t thread_called(pid_t own_id) const;
+
+  // space_removals.cc
+  bool hears_removals() const { return hears_removals_; }
+  // Replaces the userfaultfd. No thread may run meanwhile.
+  void start_hearing_removals();
+  void note_removal(u64 start, u64 end);
+  bool has_reported_removals() const { return !removals_.empty(); }
+  std::vector<Range> take_removals() { return std::exchange(removals_, {}); }
+  // Keeps the range from eviction until io_uring's workers have finished what they are doing now.
+  void await_workers(const Range& range);
+  // False once no removal is left to follow.
+  bool review_removals();
+  bool is_being_removed(dilos::PageNumber page) const;
+  void reread_fork_advice();
 
   // space_eviction.cc
   bool can_evict() const { return agent_.has_value() || is_dead_; }
@@ -52,6 +71,8 @@ class Space {
   void evict(std::span<dilos::Victim> victims);
   i64 advise(const Range& range, u32 advice);
 
+  Agent& agent() { return agent_ ? *agent_ : throw Agent::Dead{}; }
+  u64 agent_mapping() const { return mapping_; }
   pid_t agent_pid() const { return agent_ ? agent_->pid() : 0; }
   // Kills its threads, since they cannot be paged any more.
   void lose_agent(bool is_reaped);
@@ -64,23 +85,41 @@ class Space {
   std::set<pid_t> threads;
   u64 resident_pages = 0;
   u64 heap_end = 0;
+  std::function<void()> read_messages;  // from the userfaultfd; it changes no page
+  // Why a core would lack the absent pages. Null if it is not meant to hold them.
+  const char* core_problem = "the kernel gave no notice of it, as when a seccomp filter kills";
 
  private:
   using Victims = std::vector<dilos::Victim*>;
+
+  struct Unfinished {
+    Range range;
+    std::set<pid_t> workers;
+  };
 
   u64 scratch() const { return mapping_ + Agent::scratch_offset; }
   void create_userfaultfd(Agent& agent);
   void finish_attaching(Agent& agent);
   void open_memory(pid_t pid);
+  void register_range(const Range& range) const;
+  linux_host::RangeResult copy(const Range& range, const u8* contents, u64 mode);
   template <typename Request>
   void apply(const Range& range, const char* action, Request request);
 
   void evict_by_agent(std::span<dilos::Victim> victims);
   Victims move_out(const Victims& dirty, const Victims& clean);
+  Victims move_clean(const Victims& clean, size_t first_place);
   u64 add_move(const dilos::Victim& first, size_t count, u64 destination);
   void read_moved(const Victims& dirty, std::span<const u64> places);
-  void copy_out(const Victims& dirty);
+  void copy_out(Victims& dirty);
   void run_with_drop(const Victims& victims);
+  bool keep_if_reported(dilos::Victim& victim) const;
+  void keep_reported(Victims& victims) const;
+
+  bool is_reported(dilos::PageNumber page) const;
+  void run_agent_and_listen(bool are_drops_known);
+  bool drop_and_listen(const std::vector<Range>& ranges);
+  linux_host::RangeResult request_and_listen(const Range& range, const u8* contents, u64 mode);
 
   const Kernel& kernel_;
   dilos::PageNumber first_page_;
@@ -90,6 +129,10 @@ class Space {
   std::optional<Agent> agent_;
   u64 agents_faults_ = 0;
   u64 agents_handle_ = 0;
+  bool hears_removals_ = false;
+  std::vector<Range> removals_;  // reported, and not yet known to the pager
+  std::vector<Unfinished> unfinished_;
+  std::set<std::pair<u64, u64>> agents_drops_;  // whose reports are still to come
   bool is_dying_ = false;
   bool is_dead_ = false;
 };

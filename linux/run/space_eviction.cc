@@ -49,14 +49,40 @@ void Space::evict_by_agent(std::span<Victim> victims) {
   Victims dirty;
   Victims dropped;
   for (Victim& victim : victims) (victim.dirty ? dirty : dropped).push_back(&victim);
-  if (kernel_.can_move && !dirty.empty()) dirty = move_out(dirty, std::exchange(dropped, {}));
+  if (hears_removals_) {
+    const u64 area = Agent::scratch_bytes;
+    drop_and_listen({range_of(scratch(), area), range_of(scratch() + area, area)});
+    keep_reported(dirty);
+    dropped = move_clean(dropped, dirty.size());
+    if (!dirty.empty()) dirty = move_out(dirty, {});
+  } else if (kernel_.can_move && !dirty.empty()) {
+    agent_->add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_DONTNEED, 0, 0, agents_mark});
+    dirty = move_out(dirty, std::exchange(dropped, {}));
+  }
   copy_out(dirty);
   dropped.insert(dropped.end(), dirty.begin(), dirty.end());
   if (!dropped.empty()) run_with_drop(dropped);
 }
 
+// Once MADV_FREE has been reported, the program may write to the page again. The pager has yet to hear of it,
+// and will then discard what is remote.
+bool Space::keep_if_reported(Victim& victim) const {
+  if (is_reported(victim.page)) victim.fate = Fate::kept;
+  return victim.fate == Fate::kept;
+}
+
+void Space::keep_reported(Victims& victims) const {
+  std::erase_if(victims, [this](Victim* victim) { return keep_if_reported(*victim); });
+}
+
 // Runs the agent's batch, with these pages' drop added.
 void Space::run_with_drop(const Victims& victims) {
+  if (hears_removals_ && !victims.empty()) {
+    std::vector<Range> pages;
+    for (const Victim* victim : victims) pages.push_back({victim->page, victim->page + 1});
+    if (!drop_and_listen(pages) && !is_dying_) fail_to_evict(*victims.front());
+    return;
+  }
   std::vector<iovec> runs;
   for_each_run(victims, [&](size_t /*index*/, const Range& run) {
     runs.push_back({reinterpret_cast<void*>(run.address()), run.bytes()});
@@ -86,6 +112,24 @@ u64 Space::add_move(const Victim& first, size_t count, u64 destination) {
   return request;
 }
 
+// Where drops are reported, that costs less than a report for each. Returns those that have to be dropped.
+Space::Victims Space::move_clean(const Victims& clean, size_t first_place) {
+  Victims left;
+  if (clean.empty()) return left;
+  std::vector<std::pair<size_t, u64>> runs;
+  for_each_run(clean, [&](size_t index, const Range& run) {
+    runs.emplace_back(index,
+                      add_move(*clean[index], run.pages(), scratch() + (first_place + index) * page_bytes));
+  });
+  agent_->run();
+  for (const auto& [index, place] : runs) {
+    const auto request = agent_->placed<MoveRequest>(place);
+    for (u64 done = std::max<i64>(request.moved, 0); done < request.bytes; done += page_bytes)
+      left.push_back(clean[index + done / page_bytes]);
+  }
+  return left;
+}
+
 // Drops the clean ones on the same trip. Returns those that have to be copied instead.
 Space::Victims Space::move_out(const Victims& dirty, const Victims& clean) {
   struct Attempt {
@@ -99,7 +143,6 @@ Space::Victims Space::move_out(const Victims& dirty, const Victims& clean) {
     return scratch() + attempt.area + attempt.index * page_bytes;
   };
 
-  agent_->add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_DONTNEED, 0, 0, agents_mark});
   std::vector<Attempt> runs;
   for_each_run(dirty, [&](size_t index, const Range& run) {
     runs.push_back({index, add_move(*dirty[index], run.pages(), place_of({index}))});
@@ -119,6 +162,12 @@ Space::Victims Space::move_out(const Victims& dirty, const Victims& clean) {
 
   Victims to_copy;
   while (!left.empty()) {
+    if (hears_removals_) {  // a dirty page may be protected or removed, and the agent must not fault on it
+      for (const Attempt& attempt : left) {
+        if (attempt.is_unshared) protect({dirty[attempt.index]->page, dirty[attempt.index]->page + 1}, false);
+      }
+      std::erase_if(left, [&](const Attempt& attempt) { return keep_if_reported(*dirty[attempt.index]); });
+    }
     for (Attempt& attempt : left) {
       const Victim& victim = *dirty[attempt.index];
       const Arguments unshare{dilos::address_of(victim.page), page_bytes, advice_populate_write};
@@ -150,6 +199,10 @@ void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
   std::vector<iovec> theirs;
   for (size_t index = 0; index < dirty.size(); ++index) {
     if (places[index] == 0) continue;
+    if (hears_removals_) {  // after MADV_FREE the kernel may take the page, and we must not wait for it
+      if (!read(places[index], dirty[index]->contents.data, page_bytes)) dirty[index]->fate = Fate::zeros;
+      continue;
+    }
     ours.push_back({dirty[index]->contents.data, page_bytes});
     if (index > 0 && places[index] == places[index - 1] + page_bytes) {
       theirs.back().iov_len += page_bytes;
@@ -163,12 +216,13 @@ void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
 }
 
 // A write that races with this faults, and waits for the page to come back.
-void Space::copy_out(const Victims& dirty) {
+void Space::copy_out(Victims& dirty) {
   for_each_run(dirty, [&](size_t /*index*/, const Range& run) { protect(run, true); });
+  keep_reported(dirty);
   for (Victim* victim : dirty) {
     if (read(dilos::address_of(victim->page), victim->contents.data, page_bytes)) continue;
-    advise({}, MADV_NORMAL);  // if the whole process has gone, this finds out
-    if (!is_dying_) fail_to_evict(*victim);
+    if (!hears_removals_) advise({}, MADV_NORMAL);  // if the whole process has gone, this finds out
+    if (!hears_removals_ && !is_dying_) fail_to_evict(*victim);
     victim->fate = Fate::zeros;
   }
 }
@@ -176,7 +230,7 @@ void Space::copy_out(const Victims& dirty) {
 i64 Space::advise(const Range& range, u32 advice) {
   try {
     const size_t call = agent_->add(SYS_madvise, {range.address(), range.bytes(), advice, 0, 0, agents_mark});
-    agent_->run();
+    hears_removals_&& empties_memory(advice) ? run_agent_and_listen(false) : agent_->run();
     return agent_->result(call);
   } catch (const Agent::Dead&) {
     lose_agent(false);

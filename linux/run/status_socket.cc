@@ -1,5 +1,6 @@
 #include "linux/run/status_socket.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -32,6 +33,11 @@ StatusSocket::~StatusSocket() {
 void StatusSocket::serve() const {
   for (;;) {
     const posix::Descriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (caller.get() < 0 && (errno == EMFILE || errno == ENFILE)) {
+      pollfd listener{listener_.get(), 0, 0};  // until a descriptor may be free, or the listener is shut down
+      if (poll(&listener, 1, 100) <= 0) continue;
+      return;
+    }
     if (caller.get() < 0 && errno != EINTR && errno != ECONNABORTED) return;
     ucred peer{0, ~0U, 0};
     socklen_t length = sizeof(peer);

@@ -8,9 +8,15 @@
 #include "posix/log.h"
 
 namespace farseal::run {
+namespace {
 
-Supervisor::Supervisor(FaultServer& server, Front& front, pid_t program)
-    : server_(server), front_(front), program_(program) {
+constexpr u64 stops_per_turn = 4;
+constexpr u64 stops_per_look_at_front = 256;
+
+}  // namespace
+
+Supervisor::Supervisor(const Kernel& kernel, FaultServer& server, Front& front, pid_t program)
+    : kernel_(kernel), server_(server), front_(front), program_(program) {
   threads_.try_emplace(program);
   server_.also_wait_for(waiter_.descriptor());
   server_.also_wait_for(front_.descriptor());
@@ -19,7 +25,7 @@ Supervisor::Supervisor(FaultServer& server, Front& front, pid_t program)
 void Supervisor::run() {
   while (!threads_.empty()) {
     if (!server_.serve(-1)) continue;
-    while (const std::optional<Stop> stop = waiter_.next()) {
+    while (const std::optional<Stop> stop = waiter_.next(next_in_turn())) {
       try {
         handle(*stop);
       } catch (const Gone&) {
@@ -28,9 +34,18 @@ void Supervisor::run() {
           found->second.space->note_dying();
       }
       server_.serve(0);
+      if (stops_ % stops_per_look_at_front == 0) front_.check_alive();
     }
     front_.check_alive();
   }
+}
+
+// The kernel looks for a stopped thread in a fixed order, so busy ones could keep a later one waiting for
+// ever.
+pid_t Supervisor::next_in_turn() {
+  if (++stops_ % stops_per_turn != 0 || threads_.size() < 2) return 0;
+  const auto next = threads_.upper_bound(last_in_turn_);
+  return last_in_turn_ = (next != threads_.end() ? next : threads_.begin())->first;
 }
 
 void Supervisor::handle(const Stop& stop) {
@@ -43,20 +58,16 @@ void Supervisor::handle(const Stop& stop) {
     return tracee.resume();
   }
   Thread& thread = found->second;
-  if (stop.event() == PTRACE_EVENT_STOP) return on_job_control(stop);
-  if (stop.event() == 0 && !stop.is_at_call()) return tracee.resume(stop.signal());
+  if (thread.awaits_core_dump && stop.event() != PTRACE_EVENT_EXIT) return;
+  if (stop.event() == PTRACE_EVENT_STOP) return on_job_control(stop, thread);
+  if (stop.event() == 0 && !stop.is_at_call()) return on_signal(tracee, thread, stop.signal());
   if (thread.space == nullptr) return tracee.resume();
   if (stop.event() == PTRACE_EVENT_SECCOMP)
     return on_call({tracee, thread, *thread.space, tracee.registers()});
   let_go(thread);
   if (stop.event() == PTRACE_EVENT_EXIT) return on_exit(tracee, thread);
+  if (stop.is_at_call()) return on_return({tracee, thread, *thread.space, tracee.registers()});
   tracee.resume();
-}
-
-void Supervisor::on_job_control(const Stop& stop) {
-  const bool is_stopped = stop.signal() != SIGTRAP;
-  if (stop.tid == program_) front_.follow_job_control(is_stopped);
-  Tracee{stop.tid}.request(is_stopped ? PTRACE_LISTEN : PTRACE_CONT);
 }
 
 void Supervisor::on_call(Call call) {
@@ -74,12 +85,13 @@ void Supervisor::on_call(Call call) {
       return on_mremap(call);
     case SYS_brk:
       return on_brk(call);
-    case SYS_madvise: {
-      const auto advice = static_cast<u32>(call[2]);
-      if (advice == advice_guard_install) return refuse(call, EINVAL, nullptr);
-      const bool drops = advice == MADV_DONTNEED || advice == MADV_FREE || advice == advice_dontneed_locked;
-      return drops ? on_drop(call) : on_fork_advice(call);
-    }
+    case SYS_madvise:
+      return on_madvise(call);
+    case SYS_process_madvise:
+      return on_process_madvise(call);
+    case SYS_munlock:
+    case SYS_munlockall:
+      return on_munlock(call);
     case SYS_mlock:
     case SYS_mlock2:
       return on_mlock(call);
@@ -101,27 +113,49 @@ void Supervisor::on_call(Call call) {
     }
     case SYS_open:
     case SYS_openat:
+    case SYS_openat2:
+      return on_open(call);
     case SYS_open_by_handle_at:
+      return refuse_direct_io(call);
+    case SYS_read:
+    case SYS_pread64:
+    case SYS_readv:
+    case SYS_preadv:
+    case SYS_preadv2:
+    case SYS_dup:
+    case SYS_dup2:
+    case SYS_dup3:
     case SYS_fcntl:
-      return refuse(call, EINVAL, "O_DIRECT, which is safe with far memory only from Linux 6.8");
+    case SYS_ioctl:
+      return on_descriptor_call(call);
+    case SYS_seccomp:  // as when an earlier filter has one
+      return refuse(call, EBUSY, "seccomp listener, which could let calls past Farseal's filter");
     case SYS_io_uring_setup:
-      return refuse(call, ENOSYS, "io_uring, which is safe with far memory only from Linux 6.8");
+      return allow_io_uring(call) ? call.tracee.resume() : void();
     default:  // a filter of the program's own wants a tracer, and this is what it gets without one
       return refuse(call, ENOSYS, nullptr);
   }
 }
 
-void Supervisor::refuse(Call& call, int error, const char* why) {
-  if (why != nullptr && warnings_given_.insert(why).second) posix::log("refused the program's ", why);
+void Supervisor::answer(Call& call, i64 result) {
   call.registers.orig_rax = ~u64{0};
-  call.registers.rax = -error;
+  call.registers.rax = result;
   call.tracee.set_registers(call.registers);
   call.tracee.resume();
 }
 
+void Supervisor::warn_once(const char* refused) {
+  if (warnings_given_.insert(refused).second) posix::log("refused the program's ", refused);
+}
+
+void Supervisor::refuse(Call& call, int error, const char* why) {
+  if (why != nullptr) warn_once(why);
+  answer(call, -error);
+}
+
 void Supervisor::hold(Thread& thread, u64 address) {
   const dilos::PageNumber page = thread.space->range_of(address, 0).first;
-  if (thread.space->far.find(page)) server_.hold(thread.held.emplace_back(page));
+  if (thread.space->far.is_paged(page)) server_.hold(thread.held.emplace_back(page));
 }
 
 void Supervisor::let_go(Thread& thread) {

@@ -11,7 +11,7 @@ namespace farseal::run {
 class Supervisor {
  public:
   // `program` is traced, and has yet to execute.
-  Supervisor(FaultServer& server, Front& front, pid_t program);
+  Supervisor(const Kernel& kernel, FaultServer& server, Front& front, pid_t program);
 
   // Until every process of the job has ended.
   void run();
@@ -23,6 +23,10 @@ class Supervisor {
     u64 cleared_at_exit = 0;  // the address that pthread_join() waits on
     std::vector<dilos::PageNumber> held;
     std::optional<Tripwire> tripwire;  // for a process's leader
+    // The numbers that its process has a pagemap_filter() for.
+    std::shared_ptr<std::set<u32>> followed_descriptors = std::make_shared<std::set<u32>>();
+    bool was_interrupted = false;
+    bool awaits_core_dump = false;  // which another thread will make, and which ends this one
   };
 
   // A thread that is stopped before a system call.
@@ -37,12 +41,32 @@ class Supervisor {
   };
 
   // supervisor.cc
+  pid_t next_in_turn();
   void handle(const Stop& stop);
-  void on_job_control(const Stop& stop);
   void on_call(Call call);
+  static void answer(Call& call, i64 result);
+  void warn_once(const char* refused);
   void refuse(Call& call, int error, const char* why);
   void hold(Thread& thread, u64 address);
   void let_go(Thread& thread);
+
+  // signal_stops.cc
+  void stop_other_threads(Tracee tracee, Space& space);
+  void on_job_control(const Stop& stop, Thread& thread);
+  void on_signal(Tracee tracee, Thread& thread, int signal);
+  void before_core_dump(Tracee tracee, Space& space, int signal);
+  void after_core_dump(pid_t process, const Space& space);
+
+  // descriptor_calls.cc
+  void on_open(Call& call);
+  void refuse_direct_io(Call& call);
+  Space* pagemap_owner(pid_t tid, u64 descriptor);
+  void on_descriptor_call(Call& call);
+  void on_return(Call call);
+  void follow_pagemap(Call& call, u32 descriptor);
+  void correct_pagemap_read(Call& call, u64 bytes);
+  static bool is_ring(pid_t tid, u64 descriptor);
+  bool allow_io_uring(Call& call);
 
   // lifecycle.cc
   void on_clone(Call& call);
@@ -66,17 +90,25 @@ class Supervisor {
   void on_munmap(Call& call);
   void on_mremap(Call& call);
   void on_brk(Call& call);
-  void on_drop(Call& call);
-  void on_fork_advice(Call& call);
-  void on_mlock(Call& call);
+  void on_madvise(Call& call);
+  void on_process_madvise(Call& call);
+  void follow_advice(Space& space, const Range& range, u32 advice, bool was_whole);
 
+  // memory_locks.cc
+  void on_mlock(Call& call);
+  void on_munlock(Call& call);
+  void make_far_where_unlocked(Space& space, const Range& range);
+
+  const Kernel& kernel_;
   FaultServer& server_;
   Front& front_;
   pid_t program_;
   Waiter waiter_;
   Waiter::Meanwhile serving_ = [this](int most_ms) { server_.serve(most_ms); };
   Waiter::Meanwhile collecting_ = [this](int most_ms) { server_.collect(most_ms); };
-  std::unordered_map<pid_t, Thread> threads_;
+  std::map<pid_t, Thread> threads_;
+  u64 stops_ = 0;
+  pid_t last_in_turn_ = 0;
   std::set<const char*> warnings_given_;
   Counter process_count_;
 };

@@ -16,8 +16,8 @@ constexpr int longest_sleep_ms = 10;
 
 // A leader's end is not reported while its other threads wait for us.
 bool is_zombie(pid_t tid) {
-  const std::string line = proc_text(tid, "stat");
-  return line.empty() || line.compare(line.rfind(')'), 3, ") Z") == 0;
+  const char state = run_state(tid);
+  return state == 'Z' || state == 'X';
 }
 
 }  // namespace
@@ -36,11 +36,10 @@ void Tracee::request(__ptrace_request kind, u64 address, u64 data) const {
 
 bool Tracee::is_doomed() const {
   const std::string text = proc_text(tid, "status");
-  const auto has_kill = [&](const char* field) {
-    return (std::strtoull(&text[text.find(field) + std::strlen(field)], nullptr, 16) >> (SIGKILL - 1) & 1) !=
-           0;
+  const auto has_kill = [&](const char* label) {
+    return (std::strtoull(proc_field(text, label).c_str(), nullptr, 16) >> (SIGKILL - 1) & 1) != 0;
   };
-  return text.find("\nVmSize:") == std::string::npos || has_kill("\nSigPnd:") || has_kill("\nShdPnd:");
+  return proc_field(text, "VmSize:").empty() || has_kill("SigPnd:") || has_kill("ShdPnd:");
 }
 
 Registers Tracee::registers() const {
@@ -71,7 +70,7 @@ void Waiter::forget_signal() const {
   [[maybe_unused]] const ssize_t got = read(descriptor(), &ignored, sizeof(ignored));
 }
 
-std::optional<Stop> Waiter::next() {
+std::optional<Stop> Waiter::next(pid_t preferred) {
   if (to_reap_ != 0) waitpid(std::exchange(to_reap_, 0), nullptr, __WALL | WNOHANG);
   if (!put_back_.empty()) {
     const Stop stop = put_back_.front();
@@ -79,11 +78,17 @@ std::optional<Stop> Waiter::next() {
     return stop;
   }
   forget_signal();
+  const std::optional<Stop> stop = preferred != 0 ? take(P_PID, preferred) : std::nullopt;
+  return stop ? stop : take(P_ALL, 0);
+}
+
+std::optional<Stop> Waiter::take(idtype_t kind, pid_t tid) {
   for (siginfo_t found{};
-       waitid(P_ALL, 0, &found, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 && found.si_pid != 0; found = {}) {
+       waitid(kind, tid, &found, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 && found.si_pid != 0;
+       found = {}) {
     if (found.si_code == CLD_EXITED) return Stop{to_reap_ = found.si_pid, W_EXITCODE(found.si_status, 0)};
     if (found.si_code != CLD_TRAPPED && found.si_code != CLD_STOPPED)
-      return Stop{to_reap_ = found.si_pid, found.si_status};
+      return Stop{to_reap_ = found.si_pid, found.si_status | (found.si_code == CLD_DUMPED ? WCOREFLAG : 0)};
     if (Stop stop{found.si_pid, 0}; waitpid(stop.tid, &stop.status, __WALL | WNOHANG) > 0) return stop;
   }
   return std::nullopt;

@@ -45,7 +45,7 @@ struct Tracee {
   pid_t tid;
 
   void request(__ptrace_request kind, u64 address = 0, u64 data = 0) const;
-  // Killed, or on its way out. This one does not throw.
+  // Killed, or on its way out. This one does not throw Gone.
   bool is_doomed() const;
   Registers registers() const;
   void set_registers(const Registers& registers) const;
@@ -63,13 +63,15 @@ class Waiter {
   Waiter();
 
   int descriptor() const { return signals_.get(); }
-  // Any thread's, without waiting. An end is kept from the thread's parent until the next call.
-  std::optional<Stop> next();
+  // Any thread's, without waiting, and that of `preferred` first. An end is kept from the thread's parent
+  // until the next call.
+  std::optional<Stop> next(pid_t preferred);
   // One thread's. Throws Gone if it is ending instead.
   Stop await(pid_t tid, const Meanwhile& meanwhile);
 
  private:
   void forget_signal() const;
+  std::optional<Stop> take(idtype_t kind, pid_t tid);
 
   posix::Descriptor signals_;
   std::deque<Stop> put_back_;

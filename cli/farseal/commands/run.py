@@ -24,7 +24,11 @@ def supervisor_command(paging: Paging, program: list[str]) -> list[str]:
 
 
 def _callers_environment() -> dict[bytes, bytes]:
-    """Python may have changed the locale in os.environ."""
+    """Python may have changed the locale in os.environ.
+
+    The program gets this only under `python -m farseal`. The `farseal` executable makes an exact record,
+    which the supervisor reads (linux/run/caller.h).
+    """
     pairs = (entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
     return {name: value for name, _, value in pairs if name and name != b"FARSEAL_BUILD"}
 

@@ -1,0 +1,189 @@
+// The calls that give the program a pagemap, a device or an io_uring, and its reads of a pagemap.
+//
+// A filter cannot tell one file from another. So when a process opens a pagemap, it is given a further filter
+// that stops the calls on that descriptor's number.
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/seccomp.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include <climits>
+
+#include "linux/run/filter.h"
+#include "linux/run/pagemap.h"
+#include "linux/run/proc.h"
+#include "linux/run/supervisor.h"
+
+namespace farseal::run {
+namespace {
+
+std::string descriptor_file(u64 descriptor) { return "fd/" + std::to_string(static_cast<u32>(descriptor)); }
+
+std::string read_path(FaultServer& server, Space& space, u64 address) {
+  std::string path;
+  for (std::array<char, 256> piece{}; path.size() < PATH_MAX;) {
+    const u64 from = address + path.size();
+    const size_t bytes = std::min<size_t>(piece.size(), page_bytes - from % page_bytes);
+    if (!server.read(space, from, piece.data(), bytes)) break;
+    const size_t length = strnlen(piece.data(), bytes);
+    path.append(piece.data(), length);
+    if (length < bytes) break;
+  }
+  return path;
+}
+
+// RDMA, NVIDIA's GPUs, VFIO and SCSI pass-through.
+bool pins_memory(const std::string& path) {
+  constexpr std::array starts{"/dev/infiniband/uverbs", "/dev/nvidia", "/dev/vfio/", "/dev/sg", "/dev/bsg/"};
+  return std::ranges::any_of(starts, [&](const char* start) { return path.starts_with(start); }) &&
+         !path.starts_with("/dev/sgx") && access(path.c_str(), F_OK) == 0;
+}
+
+}  // namespace
+
+void Supervisor::on_open(Call& call) {
+  const size_t path = call.number() == SYS_open ? 0 : 1;
+  if (call.number() != SYS_openat2 && (call[path + 1] & O_DIRECT) != 0 && !kernel_.can_move)
+    return refuse_direct_io(call);
+  const std::string name = read_path(server_, call.space, call[path]);
+  if (!kernel_.can_move && pins_memory(name))
+    return refuse(call, EPERM, "use of a device that writes to memory, which is safe only from Linux 6.8");
+  name.ends_with("pagemap") ? call.tracee.resume_until_call() : call.tracee.resume();
+}
+
+void Supervisor::refuse_direct_io(Call& call) {
+  refuse(call, EINVAL, "O_DIRECT, which is safe with far memory only from Linux 6.8");
+}
+
+// Null unless the descriptor is the pagemap of one of the job's processes.
+Space* Supervisor::pagemap_owner(pid_t tid, u64 descriptor) {
+  const std::string target = proc_link(tid, descriptor_file(descriptor));
+  struct stat theirs {};
+  struct stat ours {};
+  if (!target.ends_with("/pagemap") ||
+      stat(proc_path(tid, descriptor_file(descriptor)).c_str(), &theirs) != 0)
+    return nullptr;
+  const size_t folder = target.rfind('/', target.size() - std::strlen("/pagemap") - 1) + 1;
+  const auto named = static_cast<pid_t>(std::strtol(&target[folder], nullptr, 10));
+  if (stat("/proc/self", &ours) == 0 && ours.st_dev == theirs.st_dev) {
+    const auto found = threads_.find(named);
+    return found != threads_.end() ? found->second.space : nullptr;
+  }
+  // Another mount of /proc numbers processes as the reader's pid namespace does.
+  struct statfs system {};
+  if (statfs(proc_path(tid, descriptor_file(descriptor)).c_str(), &system) != 0 ||
+      system.f_type != PROC_SUPER_MAGIC)
+    return nullptr;
+  const std::string readers_namespace = proc_link(tid, "ns/pid");
+  for (const auto& [other, thread] : threads_) {
+    if (innermost_id(other) == named && proc_link(other, "ns/pid") == readers_namespace) return thread.space;
+  }
+  return nullptr;
+}
+
+// The descriptor's number was a pagemap's once, and may be anything now.
+void Supervisor::on_descriptor_call(Call& call) {
+  if (call.number() == SYS_fcntl && static_cast<u32>(call[1]) == F_SETFL) return refuse_direct_io(call);
+  const Space* owner = pagemap_owner(call.tracee.tid, call[0]);
+  if (owner == nullptr) return call.tracee.resume();
+  if (call.number() != SYS_ioctl) return call.tracee.resume_until_call();
+  const std::optional<i64> result = scan_pagemap(server_, *owner, call.space, call[2]);
+  result ? answer(call, *result) : call.tracee.resume();
+}
+
+void Supervisor::on_return(Call call) {
+  const auto result = static_cast<i64>(call.registers.rax);
+  switch (result < 0 ? 0xffff'ffff : call.number()) {
+    case SYS_open:
+    case SYS_openat:
+    case SYS_openat2:
+    case SYS_dup:
+    case SYS_dup2:
+    case SYS_dup3:
+    case SYS_fcntl:
+      if (pagemap_owner(call.tracee.tid, result) != nullptr) follow_pagemap(call, result);
+      break;
+    case SYS_read:
+    case SYS_pread64:
+    case SYS_readv:
+    case SYS_preadv:
+    case SYS_preadv2:
+      correct_pagemap_read(call, result);
+      break;
+    default:
+      break;
+  }
+  call.tracee.resume();
+}
+
+void Supervisor::follow_pagemap(Call& call, u32 descriptor) {
+  if (call.thread.followed_descriptors->contains(descriptor)) return;
+  const std::vector<sock_filter> code = pagemap_filter(descriptor);
+  const u64 site = call.space.agent_mapping();
+  const u64 header_address = site + Agent::spare_offset;
+  const u64 code_address = header_address + sizeof(sock_fprog);
+  const sock_fprog header{static_cast<u16>(code.size()), reinterpret_cast<sock_filter*>(code_address)};
+  const bool is_placed = call.space.write(header_address, &header, sizeof(header)) &&
+                         call.space.write(code_address, code.data(), code.size() * sizeof(sock_filter));
+
+  Borrowed thread(call.tracee, waiter_, serving_);
+  constexpr u64 flags = SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+  const bool is_followed =
+      is_placed && thread.call(site, SYS_seccomp, {SECCOMP_SET_MODE_FILTER, flags, header_address}) == 0;
+  if (!is_followed) thread.call(site, SYS_close, {descriptor});
+  thread.give_back();
+  if (is_followed) return void(call.thread.followed_descriptors->insert(descriptor));
+  warn_once("pagemap, which Farseal can correct only with CAP_SYS_ADMIN or no_new_privs");
+  call.registers.rax = -EACCES;
+  call.tracee.set_registers(call.registers);
+}
+
+void Supervisor::correct_pagemap_read(Call& call, u64 bytes) {
+  const Space* owner = pagemap_owner(call.tracee.tid, call[0]);
+  if (owner == nullptr) return;
+  u64 offset = call[3];
+  if (call.number() == SYS_read || call.number() == SYS_readv || offset == ~u64{0}) {
+    const std::string facts =
+        proc_text(call.tracee.tid, "fdinfo/" + std::to_string(static_cast<u32>(call[0])));
+    offset = std::strtoull(proc_field(facts, "pos:").c_str(), nullptr, 10) - bytes;
+  }
+  const bool has_list = call.number() != SYS_read && call.number() != SYS_pread64;
+  iovec piece{reinterpret_cast<void*>(call[1]), bytes};
+  for (u64 done = 0, index = 0; done < bytes; done += piece.iov_len, ++index) {
+    if (has_list && (index == call[2] ||
+                     !server_.read(call.space, call[1] + index * sizeof(iovec), &piece, sizeof(piece))))
+      return;
+    correct_pagemap_entries(server_, *owner, offset + done, call.space, reinterpret_cast<u64>(piece.iov_base),
+                            std::min<u64>(piece.iov_len, bytes - done));
+  }
+}
+
+bool Supervisor::is_ring(pid_t tid, u64 descriptor) {
+  return proc_link(tid, descriptor_file(descriptor)) == "anon_inode:[io_uring]";
+}
+
+// For a call that makes a ring, or maps one that was made elsewhere. False if the call has been refused.
+bool Supervisor::allow_io_uring(Call& call) {
+  if (!kernel_.can_move) {
+    refuse(call, ENOSYS, "io_uring, which is safe with far memory only from Linux 6.8");
+    return false;
+  }
+  Space& space = call.space;
+  if (space.hears_removals()) return true;
+  stop_other_threads(call.tracee, space);  // for a moment, an absent page would read as zeros
+  try {
+    server_.start_hearing_removals(space);
+  } catch (const Agent::Dead&) {
+    space.lose_agent(false);
+    throw Gone{};
+  }
+  for (const pid_t tid : space.threads) {
+    if (std::optional<Tripwire>& tripwire = threads_[tid].tripwire) tripwire.emplace(tid, space.faults());
+  }
+  return true;
+}
+
+}  // namespace farseal::run

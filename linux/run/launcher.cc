@@ -1,0 +1,71 @@
+// The `farseal` executable. It becomes the script `farseal-python` beside it, having recorded for
+// `farseal run` what that script would change.
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "linux/run/caller.h"
+
+namespace {
+
+using namespace farseal::run;
+
+[[noreturn]] void fail(const char* action, const char* object) {
+  std::fprintf(stderr, "farseal: cannot %s %s: %s\n", action, object, std::strerror(errno));
+  _exit(1);
+}
+
+CallerRecord inherited_state() {
+  CallerRecord record;
+  syscall(SYS_rt_sigprocmask, SIG_BLOCK, nullptr, &record.blocked_signals, sizeof(uint64_t));
+  for (int number = 1; number <= signal_count; ++number) {
+    KernelSignalAction action;
+    syscall(SYS_rt_sigaction, number, nullptr, &action, sizeof(uint64_t));
+    if (action.handler == SIG_IGN) record.ignored_signals |= uint64_t{1} << (number - 1);
+  }
+  for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) record.closed_streams |= uint64_t{1} << stream;
+  }
+  return record;
+}
+
+void record_caller() {
+  const CallerRecord record = inherited_state();
+  signal(SIGXFSZ, SIG_IGN);
+  FILE* file = fdopen(memfd_create("farseal-caller", MFD_CLOEXEC), "w");
+  if (file == nullptr) fail("record", "the environment (see ulimit -n)");
+  std::fwrite(&record, sizeof(record), 1, file);
+  for (char** entry = environ; *entry != nullptr; ++entry)
+    std::fwrite(*entry, std::strlen(*entry) + 1, 1, file);
+  if (std::fflush(file) != 0 || std::ferror(file) != 0) fail("record", "the environment (see ulimit -f)");
+  const int kept = fcntl(fileno(file), F_DUPFD, STDERR_FILENO + 1);
+  if (kept < 0) fail("record", "the environment (see ulimit -n)");
+  std::fclose(file);
+  char number[16];
+  std::snprintf(number, sizeof(number), "%d", kept);
+  setenv(caller_variable, number, 1);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto* started_as = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  char folder[PATH_MAX];
+  if (realpath(started_as, folder) == nullptr) fail("find", started_as);
+  *std::strrchr(folder, '/') = '\0';
+  char script[PATH_MAX + 16];
+  std::snprintf(script, sizeof(script), "%s/farseal-python", folder);
+  if (argc > 1 && std::strcmp(argv[1], "run") == 0) record_caller();
+  argv[0] = script;
+  execv(script, argv);
+  fail("start", script);
+}

@@ -1,0 +1,15 @@
+// /proc/PID/pagemap shows an evicted page as it does an untouched one. These show it as Linux shows a page in
+// swap.
+#pragma once
+
+#include "linux/run/fault_server.h"
+
+namespace farseal::run {
+
+// `reader` has just read so many bytes into `buffer`, from that offset of the pagemap of `owner`.
+void correct_pagemap_entries(FaultServer& server, const Space& owner, u64 offset, Space& reader, u64 buffer,
+                             u64 bytes);
+// Does the ioctl for `reader`, and gives its result. Nothing if the kernel's own answer is right.
+std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, Space& reader, u64 request_address);
+
+}  // namespace farseal::run

@@ -1,0 +1,52 @@
+// A thread that has been woken may not run before other threads' faults evict its page again. One that keeps
+// faulting on the same pages joins a queue, and in its turn has them held until it has run.
+#pragma once
+
+#include <deque>
+
+#include "linux/run/job_host.h"
+
+namespace farseal::run {
+
+class StarvationGuard {
+ public:
+  StarvationGuard(JobHost& host, u64 local_pages)
+      : host_(host), most_guarded_(std::min(local_pages / (4 * pages_per_thread), u64{16})) {}
+
+  // For a fault on an absent page. `thread` is the id that userfaultfd gives.
+  void note(const Space& space, u32 thread, dilos::PageNumber page);
+  // Ends the turns of threads that have run, and starts those of the next.
+  void review() {
+    if (!guarded_.empty() || !queue_.empty()) take_turns();
+  }
+
+ private:
+  static constexpr u64 pages_per_thread = 8;  // more than any instruction needs
+
+  struct History {
+    std::array<dilos::PageNumber, pages_per_thread> pages{};
+    u32 distinct = 0;
+    u32 repeats = 0;  // since the last fault on a page that is not among those
+    bool is_queued = false;
+  };
+
+  struct Turn {
+    u64 key;
+    pid_t tid;
+    std::vector<dilos::PageNumber> held;
+    std::optional<u64> ticks_at_first_look;
+  };
+
+  void take_turns();
+  void hold(Turn& turn, dilos::PageNumber page);
+  static bool has_run(Turn& turn);
+
+  JobHost& host_;
+  size_t most_guarded_;
+  std::unordered_map<u64, History> histories_;
+  std::deque<Turn> queue_;
+  std::vector<Turn> guarded_;
+  u64 reviewed_ns_ = 0;
+};
+
+}  // namespace farseal::run
