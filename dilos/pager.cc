@@ -118,6 +118,7 @@ void Pager::share_sealed(PageNumber from, PageNumber to, u64 count) {
     copy.slot = original.slot;
     slots_.retain(copy.slot);
     keys_.retain(copy.epoch);
+    counters_.touched_bytes.add(page_bytes);
     copy.unlock(PageState::remote);
   });
 }

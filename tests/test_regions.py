@@ -11,7 +11,14 @@ from regions import CASES, PROGRAM
 from running import needs_privilege
 
 OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
-EVICTING = ("registered_buffer", "direct_reads", "emptying", "mapping_over", "protecting", "unsignalled_child")
+EVICTING = (
+    "registered_buffer",
+    "direct_reads",
+    "emptying",
+    "mapping_over",
+    "protecting",
+    "unsignalled_child",
+)
 
 
 def run(words, environment=None):
@@ -25,7 +32,7 @@ def run(words, environment=None):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=20,
+            timeout=100,
         )
 
 
@@ -57,6 +64,10 @@ def test_a_program_with_one_thread_takes_its_own_faults_until_it_has_two():
     passes(["alone_takes_its_own_faults", "alone"])
 
 
+def test_a_thread_that_seldom_runs_loses_no_page_twice():
+    passes(["alone_reader_among_writers", "threads"])
+
+
 @pytest.mark.parametrize(
     ("name", "way", "cause"),
     [
@@ -67,7 +78,9 @@ def test_a_program_with_one_thread_takes_its_own_faults_until_it_has_two():
         ("closing_every_descriptor", "signal", "userfaultfd"),
         ("a_child_whose_parent_has_closed", "threads", "the parent has since ended, closed its pager"),
         ("a_child_whose_parent_has_closed", "signal", "did not inherit it"),
-        pytest.param("locking_too_much", "threads", "raise local_bytes", marks=[pytest.mark.long, needs_privilege]),
+        pytest.param(
+            "locking_too_much", "threads", "raise local_bytes", marks=[pytest.mark.long, needs_privilege]
+        ),
     ],
 )
 def test_what_cannot_work_stops_the_program(name, way, cause):

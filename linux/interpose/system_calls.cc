@@ -8,6 +8,7 @@
 
 #include "farseal.h"
 #include "linux/interpose/holding.h"
+#include "linux/kernel_additions.h"
 #include "posix/threads.h"
 
 namespace {
@@ -16,9 +17,6 @@ using namespace farseal;
 using namespace linux_host;
 
 using Arguments = std::array<u64, 6>;
-
-constexpr u64 advice_dontneed_locked = 24;
-constexpr u64 advice_guard_install = 102;
 
 // Calls visit(far) for the parts of the bytes whose pager must be told.
 template <typename Visit>
@@ -40,12 +38,11 @@ void give_up(const FarRange& far) {
 }
 
 // -errno if the call is refused.
-i64 before_madvise(u64 address, u64 bytes, u64 advice) {
+i64 before_madvise(u64 address, u64 bytes, u32 advice) {
   // The pager is told of neither, and a child's or a guard's absent pages would keep their bytes.
   if (advice == MADV_WIPEONFORK || advice == advice_guard_install)
     return find_far_range(PageRange::of(address, bytes)) ? -EINVAL : 0;
-  if (advice == MADV_DONTNEED || advice == MADV_FREE || advice == advice_dontneed_locked)
-    for_each_untold(address, bytes, empty);
+  if (empties_memory(advice)) for_each_untold(address, bytes, empty);
   return 0;
 }
 

@@ -16,7 +16,6 @@
 namespace farseal::run {
 namespace {
 
-constexpr u64 move_feature = 1 << 16;
 constexpr u64 needed_features = UFFD_FEATURE_EVENT_FORK | UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_THREAD_ID |
                                 UFFD_FEATURE_PAGEFAULT_FLAG_WP;
 

@@ -1,26 +1,20 @@
 // What `farseal run` needs of the kernel, and what newer kernels add to Debian 12's headers.
 #pragma once
 
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-
 #include <string_view>
 
-#include "base/bytes.h"
+#include "linux/kernel_additions.h"
 #include "posix/descriptor.h"
 
 namespace farseal::run {
 
-struct MoveRequest {
-  u64 destination;
-  u64 source;
-  u64 bytes;
-  u64 mode;
-  i64 moved;
-};
-inline constexpr u64 move_ioctl = _IOWR(UFFDIO, 0x05, MoveRequest);
-inline constexpr u64 new_userfaultfd_ioctl = _IO(UFFDIO, 0x00);  // on /dev/userfaultfd
+using linux_host::advice_dontneed_locked;
+using linux_host::advice_guard_install;
+using linux_host::empties_memory;
+using linux_host::move_feature;
+using linux_host::move_ioctl;
+using linux_host::MoveRequest;
+using linux_host::new_userfaultfd_ioctl;
 
 struct ScanRequest {
   u64 size;
@@ -39,13 +33,7 @@ struct ScanRequest {
 inline constexpr u32 scan_ioctl = _IOWR('f', 16, ScanRequest);  // PAGEMAP_SCAN, from Linux 6.7
 
 inline constexpr u32 advice_populate_write = 23;
-inline constexpr u32 advice_dontneed_locked = 24;
-inline constexpr u32 advice_guard_install = 102;
 inline constexpr u32 mseal_call = 462;
-
-constexpr bool empties_memory(u32 advice) {
-  return advice == MADV_DONTNEED || advice == MADV_FREE || advice == advice_dontneed_locked;
-}
 
 struct Kernel {
   // Throws a message that names the fix.

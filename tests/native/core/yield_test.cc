@@ -103,6 +103,29 @@ TEST_F(Yielding, UnithreadsThatWantOnePageAllYieldToOneFetch) {
   EXPECT_EQ(space.counters.yields.get(), 3);
 }
 
+TEST_F(Yielding, AUnithreadThatLosesItsPageWhileItWaitsForItsTurnDoesNotYieldAgain) {
+  bool has_page = false;
+  int faults = 0;
+  space.rig.frozen = true;
+  spawn([&] {
+    for (; !has_page && faults < 10; has_page = space.host.mapped.contains(base)) {
+      Fault fault{.page = base};
+      ++faults;
+      scheduler.handle_fault(fault, true);
+    }
+  });
+  spawn([&] {
+    for (space.rig.frozen = false; !has_page && faults < 10; scheduler.yield()) space.pager.evict_all();
+  });
+  // The page arrives in the scheduler's pass, which queues its unithread behind the other.
+  on_poll = [&] { space.rig.frozen ? void() : space.pager.settle(); };
+  scheduler.run(nullptr);
+  EXPECT_TRUE(has_page);
+  EXPECT_EQ(faults, 2);
+  EXPECT_EQ(space.counters.yields.get(), 1);
+  EXPECT_EQ(space.counters.yield_fallbacks.get(), 1);
+}
+
 TEST_F(Yielding, ARequestThatComesDuringALongWaitIsAnsweredFirst) {
   rnic::DeviceMemory& device = *space.rig.device;
   std::atomic<u32> finish{0};

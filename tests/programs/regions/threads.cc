@@ -25,6 +25,13 @@ void check_shared() {
   ++checks;
 }
 
+// Each fault that another thread serves is one.
+long waits() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw;
+}
+
 sigset_t all_but(int number) {
   sigset_t signals;
   sigfillset(&signals);
@@ -181,15 +188,34 @@ SCENARIO(locks) {
     CHECK((region.churn(), round < 1000));
 }
 
+// The reader runs only when the others let it, by which time they could have evicted its pages again and
+// again.
+SCENARIO(alone_reader_among_writers) {
+  const Region region;
+  region.fill(1);
+  std::vector<std::jthread> writers(16);
+  for (size_t own = 0; own < writers.size(); ++own) {
+    writers[own] = std::jthread([&, own] {
+      for (size_t step = 0;; ++step) region.word(Region::pages / 2 + own * 32 + step * 7 % 32) = 1;
+    });
+  }
+  const sched_param none{};
+  CHECK(sched_setscheduler(0, SCHED_IDLE, &none) == 0);
+  for (size_t index = 1; index < 64; index += 16) {
+    const long before = waits();
+    uint64_t across = 0;  // one instruction, which needs both pages
+    asm volatile("mov -4(%1), %0" : "=r"(across) : "r"(region.at(index)) : "memory");
+    CHECK(across >> 32 == index + 1 && waits() - before <= 8);
+  }
+  std::puts("passed");
+  std::fflush(stdout);
+  _exit(0);
+}
+
 // A program with one thread gives no work to the fault thread, and so never waits for it.
 SCENARIO(alone_takes_its_own_faults) {
   const Region region;
   const int file = memfd_create("file", 0);
-  const auto waits = [] {
-    rusage usage{};
-    getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_nvcsw;
-  };
   const auto waits_in_a_scan = [&] {
     const long before = waits();
     for (size_t step = 0; step < Region::pages; ++step) {
