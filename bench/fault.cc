@@ -1,4 +1,6 @@
 // ns per miss on the Linux host, for uniform reads; and the trusted memory that freshness takes.
+#include <thread>
+
 #include "bench/bare_faults.h"
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
@@ -21,12 +23,21 @@ Case far_case(const char* name, const char* crypto, const char* freshness = "loc
   });
 }
 
+// With a second thread in the program, the library's fault thread serves the misses.
+Case threads_case(const char* crypto) {
+  return in_subprocess("threads", "ns", [=] {
+    std::thread(pause).detach();
+    return sample_misses(std::make_shared<FarMemory>(crypto, "auto"));
+  });
+}
+
 void run() {
   const char* cpu = secure::require_cpu_engine().name();
   const auto bare = [] { return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
   std::vector<Result> results =
       measure({far_case("sealed", cpu), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
-               far_case("tree", cpu, "tree"), far_case("tree.small_cache", cpu, "tree", small_cache_bytes)},
+               far_case("tree", cpu, "tree"), far_case("tree.small_cache", cpu, "tree", small_cache_bytes),
+               threads_case(cpu)},
               101);
 
   const FarMemory local(cpu, "auto");

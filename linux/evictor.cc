@@ -48,17 +48,23 @@ void Evictor::for_each_run(Set set, Visit visit) {
 }
 
 // Runs a job that reads victims, or gives those in `emptied` to madvise(). Either may wait for the reader of
-// the messages. Returns the victims that Linux should have reported and did not.
+// the messages.
 template <typename Job>
-Evictor::Set Evictor::run_unhindered(Set emptied, Job job) {
-  if (messages_ == nullptr) return job(), 0;
+void Evictor::run_unhindered(Set emptied, Job job) {
+  if (messages_ == nullptr) return job();
   std::array<FaultMessages::OwnPage, dilos::max_batch> pages{};
   for (size_t index = 0; index < victims_.size(); ++index)
     pages[index] = {victims_[index].page, victims_[index].contents.data, (emptied & bit(index)) != 0};
   messages_->run_aside(std::span(pages).first(victims_.size()), job);
-  Set unreported = 0;
-  for_each(emptied, [&](size_t index) { unreported |= pages[index].is_emptied ? bit(index) : 0; });
-  return unreported;
+  // Linux reports the job's advice on every page that was still the region's.
+  for_each(emptied, [&](size_t index) {
+    const PageRange page = PageRange::one(victims_[index].page);
+    if (!pages[index].is_emptied || !is_changing(index) ||
+        raw_syscall(SYS_msync, page.start(), page_bytes, MS_ASYNC) != 0)
+      return;
+    stop_program(Text("the program mapped other memory over the far page at ", Hex{page.address()},
+                      " just as that page was evicted, which only Linux 6.8 and later can make safe"));
+  });
 }
 
 void Evictor::evict(std::span<Victim> victims) {
@@ -78,7 +84,7 @@ void Evictor::evict(std::span<Victim> victims) {
   }
   if (dirty != 0) dirty = copy(protect(dirty));
   if (dirty != 0 && may_be_pinned) dirty = discard_unless_pinned(dirty);
-  drop(dirty | clean);
+  drop(keep_changing(dirty | clean));
 }
 
 // Returns those that have to leave in another way.
@@ -146,7 +152,12 @@ Evictor::Set Evictor::protect(Set set) {
       run.first += result.pages_done;
     }
   });
-  // After MADV_FREE the program may have written such a page again, so it must not be taken for emptied.
+  return keep_changing(set);
+}
+
+// After MADV_FREE the program may have written such a page again, and after mmap() it is not ours to touch.
+// Returns the others.
+Evictor::Set Evictor::keep_changing(Set set) {
   for_each(set, [&](size_t index) {
     if (!is_changing(index)) return;
     keep(index);
@@ -164,10 +175,11 @@ Evictor::Set Evictor::copy(Set set) {
   Set copied = 0;
   run_unhindered(0, [&] { copied = read_contents(set); });
   for_each(set & ~copied, [&](size_t index) {
-    if (is_present(victims_[index].page)) return keep(index);  // the program has made it unreadable
-    note_missing(index);
+    if (!is_present(victims_[index].page)) return note_missing(index);
+    allow_writes(index);  // the program has made it unreadable
+    keep(index);
   });
-  return copied;
+  return keep_changing(copied);
 }
 
 // Not by memcpy(), since a page may be missing or unreadable. Returns those that were read.
@@ -204,7 +216,8 @@ Evictor::Set Evictor::discard_unless_pinned(Set set) {
     advise(MADV_PAGEOUT);
   });
   for_each(present(set), [&](size_t index) {
-    if (!claim_by_writing(index) && !is_present(victims_[index].page)) return;
+    // A read-only page cannot be saved from MADV_FREE, so its copy has to do.
+    if (!is_changing(index) && !claim_by_writing(index)) return;
     keep(index);
     set &= ~bit(index);
   });
@@ -213,24 +226,16 @@ Evictor::Set Evictor::discard_unless_pinned(Set set) {
 
 // Pages that have been discarded are dropped as well, in case Linux has swapped one out instead.
 void Evictor::drop(Set set) {
-  for_each(set, [&](size_t index) {
-    if (victims_[index].dirty || !is_changing(index)) return;
-    keep(index);
-    set &= ~bit(index);
-  });
   if (set == 0) return;
   std::array<iovec, dilos::max_batch> runs{};
   size_t count = 0;
   for_each_run(set, [&](size_t /*index*/, PageRange run) { runs[count++] = {run.start(), run.bytes()}; });
   bool dropped = false;
-  const Set unreported =
-      run_unhindered(set, [&] { dropped = userfault_.drop(std::span(runs).first(count)); });
-  if (!dropped)
-    return for_each(present(set), [&](size_t index) { keep(index); });  // the program has locked them
-  for_each(unreported, [&](size_t index) {
-    stop_program(Text("the program mapped other memory over the far page at ",
-                      Hex{victims_[index].page * page_bytes},
-                      " just as that page was evicted, which only Linux 6.8 and later can make safe"));
+  run_unhindered(set, [&] { dropped = userfault_.drop(std::span(runs).first(count)); });
+  if (dropped) return;
+  for_each(present(set), [&](size_t index) {  // the program has locked them
+    if (victims_[index].dirty) allow_writes(index);
+    keep(index);
   });
 }
 
@@ -256,13 +261,17 @@ void Evictor::keep(size_t index) {
   victim.fate = Fate::kept;
 }
 
+void Evictor::allow_writes(size_t index) {
+  while (userfault_.set_writable(PageRange::one(victims_[index].page), true).error == -EAGAIN) {
+    if (messages_ == nullptr || !messages_->read()) raw_syscall(SYS_sched_yield);
+  }
+}
+
 // Adds zero to a word of a dirty page, which ends its sharing with a child and cancels MADV_FREE. A futex
 // does that atomically, and fails where an instruction would fault.
 bool Evictor::claim_by_writing(size_t index) {
+  allow_writes(index);
   const PageRange page = PageRange::one(victims_[index].page);
-  while (userfault_.set_writable(page, true).error == -EAGAIN) {
-    if (messages_ == nullptr || !messages_->read()) raw_syscall(SYS_sched_yield);
-  }
   const u32 no_waiters = 0;
   return raw_syscall(SYS_futex, &no_waiters, FUTEX_WAKE_OP_PRIVATE, 0, 0, page.start(),
                      FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) >= 0;

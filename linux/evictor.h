@@ -31,10 +31,11 @@ class Evictor {
   template <typename Visit>
   void for_each_run(Set set, Visit visit);
   template <typename Job>
-  Set run_unhindered(Set emptied, Job job);
+  void run_unhindered(Set emptied, Job job);
 
   Set move_out(Set set);
   Set protect(Set set);
+  Set keep_changing(Set set);
   Set copy(Set set);
   Set read_contents(Set set);
   Set discard_unless_pinned(Set set);
@@ -43,6 +44,7 @@ class Evictor {
   Set present(Set set);
   bool is_changing(size_t index);
   void keep(size_t index);
+  void allow_writes(size_t index);
   bool claim_by_writing(size_t index);
   void note_missing(size_t index);
 

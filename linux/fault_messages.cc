@@ -76,6 +76,7 @@ void FaultMessages::read_until_idle() {
       raw_syscall(SYS_poll, &readable, 1, 1);
     }
   }
+  read();  // of a munmap() that came just before the job's call
   own_pages_ = {};
 }
 

@@ -73,10 +73,10 @@ bool serve_fault_signal(const siginfo_t& info, void* context) {
       info.si_code == BUS_ADRERR ? find_far_range(PageRange::of(address, 1)) : std::nullopt;
   if (!far) return false;
   if (far->watcher == nullptr) {
-    stop_program(
-        Text("the far region at ", Hex{address},
-             " is its parent's, and this child of fork() did not inherit it: "
-             "the parent serves requests, chose faults = \"signal\", or had no descriptor to spare"));
+    stop_program(Text("the far region at ", Hex{address},
+                      " is its parent's, and this child of fork() did not inherit it: "
+                      "the parent used MADV_DONTFORK, serves requests, chose faults = \"signal\", or had no "
+                      "descriptor to spare"));
   }
   if (far->watcher->mode() == FaultMode::thread) return false;
 

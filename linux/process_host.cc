@@ -131,8 +131,8 @@ void ProcessHost::check_progress(std::span<const Victim> victims) {
     raw_syscall(SYS_move_pages, 0, 0, nullptr, &node, nullptr, MPOL_MF_MOVE);
   if (!patience_.exhausted()) return;
   stop_program(
-      Text("no far page can be evicted, since they are held for direct I/O, registered buffers, locks or "
-           "mlock(); ",
+      Text("no far page can be evicted, since they are held for direct I/O, registered buffers, locks, "
+           "mlock() or PROT_NONE; ",
            must_evict_all ? "release them before a hand-off" : "raise local_bytes"));
 }
 

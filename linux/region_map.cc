@@ -13,13 +13,15 @@ constexpr size_t most_ranges = size_t{1} << 22;
 struct Entry {
   std::atomic<PageNumber> first, end, region;
   std::atomic<Watcher*> watcher;
+  std::atomic<bool> is_inherited;
 
-  FarRange get() const { return {{first, end}, region, watcher}; }
+  FarRange get() const { return {{first, end}, region, watcher, is_inherited}; }
   void set(const FarRange& range) {
     first.store(range.pages.first, std::memory_order_release);
     end.store(range.pages.end, std::memory_order_release);
     region.store(range.region, std::memory_order_release);
     watcher.store(range.watcher, std::memory_order_release);
+    is_inherited.store(range.is_inherited, std::memory_order_release);
   }
 };
 
@@ -72,7 +74,7 @@ void cut_out(PageRange pages, const Watcher* watcher) {
     erase(index);
     for (const PageRange rest :
          {PageRange{old.pages.first, pages.first}, PageRange{pages.end, old.pages.end}}) {
-      if (!rest.empty()) insert(index, {rest, old.region, old.watcher});
+      if (!rest.empty()) insert(index, {rest, old.region, old.watcher, old.is_inherited});
     }
   }
 }
@@ -81,7 +83,7 @@ void cut_out(PageRange pages, const Watcher* watcher) {
 
 void add_far_range(const FarRange& range) {
   const Change change;
-  cut_out(range.pages, nullptr);  // Linux has given the addresses out again, so any older entry is stale
+  cut_out(range.pages, nullptr);
   insert(count_above(range.pages.first), range);
 }
 

@@ -15,11 +15,13 @@ struct FarRange {
   PageRange pages;
   PageNumber region = 0;  // the first page that farseal_map() gave
   Watcher* watcher =
-      nullptr;  // null if the range was far in the parent, and this process could not inherit it
+      nullptr;               // null if the range was far in the parent, and this process could not inherit it
+  bool is_inherited = true;  // by a child of fork()
 };
 
 inline constexpr PageRange all_pages{0, u64{1} << dilos::page_number_bits};
 
+// It replaces whatever was there.
 void add_far_range(const FarRange& range);
 // Takes those of the pages away that are the watcher's.
 void remove_far_pages(PageRange pages, const Watcher* watcher);

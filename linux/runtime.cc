@@ -16,24 +16,27 @@ namespace {
 
 constexpr size_t largest_region_bytes = 65536 * gib;
 
-std::unique_ptr<Watcher> watcher_for(const farseal_options* options) {
+std::shared_ptr<Watcher> watcher_for(const farseal_options* options) {
   const std::string_view faults = options != nullptr && options->faults != nullptr ? options->faults : "auto";
   if (faults != "auto" && faults != "signal")
     posix::fail("unknown faults '", faults, "': use one of auto, signal");
   stop_watching_system_calls();
   // Only a handler of a signal can yield to another unithread.
   if (faults == "signal" || Attachment::takes_offer(options))
-    return std::make_unique<Watcher>(FaultMode::signal);
-  return std::make_unique<Watcher>(can_watch_system_calls() ? FaultMode::signal_first : FaultMode::thread);
+    return std::make_shared<Watcher>(FaultMode::signal);
+  return std::make_shared<Watcher>(can_watch_system_calls() ? FaultMode::signal_first : FaultMode::thread);
 }
 
 }  // namespace
 
 Runtime::Exclusive::Exclusive(Runtime& runtime) {
+  if (const std::optional<FarRange> far = find_far_range(PageRange::of(this, 1));
+      far && far->watcher == &runtime.watcher())
+    stop_program(Text("a thread whose stack is in a far region cannot call fork(), or that region's pager"));
   if (runtime.fault_thread_) lock_ = std::unique_lock(*runtime.fault_thread_);
 }
 
-Runtime::Runtime(const farseal_options* options, std::unique_ptr<Watcher> watcher, Origin* origin)
+Runtime::Runtime(const farseal_options* options, std::shared_ptr<Watcher> watcher, Origin* origin)
     : options_(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT),
       watcher_(std::move(watcher)),
       origin_(origin),
@@ -53,12 +56,11 @@ Runtime::Runtime(const farseal_options* options, std::unique_ptr<Watcher> watche
   if (watcher_->messaging() != nullptr) fault_thread_.emplace(pager_, host_, *watcher_, origin);
 }
 
-Runtime::Runtime(const farseal_options& options, std::unique_ptr<Watcher> watcher, Origin& origin)
+Runtime::Runtime(const farseal_options& options, std::shared_ptr<Watcher> watcher, Origin& origin)
     : Runtime(&options, std::move(watcher), &origin) {}
 
 Runtime::Runtime(const farseal_options* options) : Runtime(options, watcher_for(options), nullptr) {
-  if (watcher_->messaging() == nullptr || !watcher_->messaging()->serves_system_calls())
-    stand_in_front_of_c_library();
+  stand_in_front_of_c_library();
   follow_forks(*this);
   if (watcher_->mode() == FaultMode::signal) take_fault_signal();
   if (watcher_->mode() == FaultMode::signal_first) watch_system_calls(*watcher_);
@@ -115,7 +117,7 @@ void Runtime::release(PageRange region) {
     if (far.watcher != watcher_.get() || far.region != region.first) return;
     pager_.discard(far.pages.first, far.pages.pages());
     remove_far_pages(far.pages, far.watcher);
-    watcher_->userfault().unwatch(far.pages);  // or the next call would wait for its message to be read
+    watcher_->unwatch(far.pages);
     posix::raw_syscall(SYS_munmap, far.pages.start(), far.pages.bytes());
   });
 }
@@ -148,7 +150,7 @@ void Runtime::evict_all() {
 
 bool Runtime::can_be_inherited() {
   bool has_ranges = false;
-  for_each_range([&](const FarRange& /*far*/) { has_ranges = true; });
+  for_each_inherited_range([&](const FarRange& /*far*/) { has_ranges = true; });
   return has_ranges && watcher_->mode() == FaultMode::thread;
 }
 

@@ -30,7 +30,7 @@ class Runtime {
 
   explicit Runtime(const farseal_options* options);
   // For regions that a child of fork() has inherited.
-  Runtime(const farseal_options& options, std::unique_ptr<Watcher> watcher, Origin& origin);
+  Runtime(const farseal_options& options, std::shared_ptr<Watcher> watcher, Origin& origin);
   ~Runtime();
 
   void* map(size_t bytes);
@@ -43,9 +43,10 @@ class Runtime {
   // Under an Exclusive: waits for every transfer, and follows every madvise() and munmap() so far.
   void settle();
   template <typename Visit>
-  void for_each_range(Visit visit) {
-    for_each_far_range(all_pages,
-                       [&](const FarRange& far) { far.watcher == watcher_.get() ? visit(far) : void(); });
+  void for_each_inherited_range(Visit visit) {
+    for_each_far_range(all_pages, [&](const FarRange& far) {
+      far.watcher == watcher_.get() && far.is_inherited ? visit(far) : void();
+    });
   }
   bool can_be_inherited();
 
@@ -60,12 +61,12 @@ class Runtime {
   bool belongs_to_this_process() const { return getpid() == owner_; }
 
  private:
-  Runtime(const farseal_options* options, std::unique_ptr<Watcher> watcher, Origin* origin);
+  Runtime(const farseal_options* options, std::shared_ptr<Watcher> watcher, Origin* origin);
   void release(PageRange region);
 
   pid_t owner_ = getpid();
   KeptOptions options_;
-  std::unique_ptr<Watcher> watcher_;
+  std::shared_ptr<Watcher> watcher_;
   Origin* origin_;
   Attachment attachment_;
   ProcessPlatform platform_;

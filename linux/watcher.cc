@@ -43,8 +43,12 @@ Watcher::Watcher(FaultMode mode)
     posix::fail("cannot register memory with userfaultfd: ", std::strerror(static_cast<int>(-error)));
 }
 
-// Unmapping watched pages would wait for a reader.
-Watcher::~Watcher() { userfault().unwatch(scratch()); }
+Watcher::~Watcher() { unwatch(scratch()); }
+
+void Watcher::unwatch(PageRange range) {
+  if (const i64 error = userfault().unwatch(range); error != 0 && mode_ == FaultMode::thread)
+    stop_program("unmap far memory (did the program close Farseal's descriptors?)", error);
+}
 
 void Watcher::empty_scratch() {
   const bool would_wait = mode_ == FaultMode::thread;

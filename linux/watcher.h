@@ -31,6 +31,9 @@ class Watcher {
   const Userfault* messaging() const { return messaging_ ? &*messaging_ : nullptr; }
   bool serves_system_calls() const { return mode_ == FaultMode::thread && messaging_->serves_system_calls(); }
 
+  // For pages that are about to be unmapped, which would otherwise wait for a reader of the message.
+  void unwatch(PageRange range);
+
   // Watched pages that eviction moves its victims to.
   PageRange scratch() const { return PageRange::of(scratch_.data(), scratch_.size()); }
   void empty_scratch();

@@ -30,6 +30,8 @@ struct Family {
   std::list<Parent> parents;
   std::vector<Heir*> heirs;  // this process's own, until they are among the parents
   std::vector<FarRange> ranges_at_fork;
+  std::optional<posix::SignalsBlocked>
+      quiet;  // in the child, absent pages read as zeros until they are watched
 };
 
 Family* family = nullptr;
@@ -45,7 +47,7 @@ u64 free_space(const std::list<Snapshot>& snapshots) {
 void set_forking(Runtime& runtime, bool is_forking) {
   runtime.host().keeps_dirty_pages = is_forking;
   runtime.host().has_forked = true;
-  runtime.for_each_range([&](const FarRange& far) {
+  runtime.for_each_inherited_range([&](const FarRange& far) {
     posix::raw_syscall(SYS_madvise, far.pages.start(), far.pages.bytes(),
                        is_forking ? MADV_DOFORK : MADV_DONTFORK);
   });
@@ -68,14 +70,17 @@ void prepare_heir(Parent& parent) {
 void before_fork() {
   stop_watching_system_calls();
   family->mutex.lock();
-  for (Heir* heir : std::exchange(family->heirs, {})) family->parents.push_back({&heir->runtime(), {}, {}});
+  for (Heir* heir : std::exchange(family->heirs, {})) {
+    if (Runtime* runtime = heir->runtime()) family->parents.push_back({runtime, {}, {}});
+  }
   for (Parent& parent : family->parents) {
     try {
       prepare_heir(parent);
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): the child says so if it touches a region
+    } catch (const std::exception&) {
+      // The child says so if it touches a region.
     }
   }
+  family->quiet.emplace();
   family->ranges_at_fork.clear();
   for_each_far_range(all_pages, [](const FarRange& far) { family->ranges_at_fork.push_back(far); });
 }
@@ -94,6 +99,7 @@ void in_parent() {
       parent.snapshots.pop_front();
     }
   }
+  family->quiet.reset();
   family->mutex.unlock();
 }
 
@@ -112,7 +118,7 @@ void in_child() {
   forget_far_ranges();
   for (const FarRange& far : parents_family.ranges_at_fork) {
     const auto is_its = [&](const Parent& parent) {
-      return parent.heir && &parent.runtime->watcher() == far.watcher;
+      return far.is_inherited && parent.heir && &parent.runtime->watcher() == far.watcher;
     };
     if (std::ranges::none_of(parents_family.parents, is_its)) guard_hole(far.pages);
   }
@@ -122,6 +128,7 @@ void in_child() {
     if (const Origin* origin = parent.runtime->origin()) close(origin->descriptor());
     if (parent.heir) family->heirs.emplace_back(parent.heir.release())->take_over();
   }
+  parents_family.quiet.reset();
 }
 
 // At load, so that a child has its regions before the program's own handlers run in it.

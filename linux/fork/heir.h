@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 
 #include "linux/fork/origin.h"
 #include "linux/options.h"
@@ -20,20 +21,22 @@ class Heir {
 
   // In the child. Stops the program if it fails.
   void take_over();
-  // Opens the pager now, if no fault has done so.
-  Runtime& runtime();
+  // Opens the pager now, if no fault has done so. Null if it cannot be opened.
+  Runtime* runtime();
 
   const Origin& origin() const { return origin_; }
 
  private:
+  void wait_for_message() const;
   void open_when_needed();
 
   KeptOptions options_;
   Origin origin_;
   std::vector<FarRange> ranges_;
-  Watcher* watcher_ = nullptr;
+  std::shared_ptr<Watcher>
+      watcher_;  // absent pages would read as zeros if it went with a pager that failed to open
   std::atomic<Runtime*> runtime_{nullptr};
-  std::atomic<u32> is_open_{0};
+  std::atomic<u32> has_tried_{0};
 };
 
 }  // namespace farseal::linux_host

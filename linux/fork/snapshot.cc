@@ -12,7 +12,7 @@ namespace farseal::linux_host {
 Snapshot::Snapshot(Runtime& runtime, u64 space, posix::Descriptor socket)
     : runtime_(runtime), space_(space), socket_(std::move(socket)) {
   dilos::Pager& pager = runtime.pager();
-  runtime.for_each_range([&](const FarRange& far) {
+  runtime.for_each_inherited_range([&](const FarRange& far) {
     pager.share_sealed(far.pages.first, base() + far.pages.first, far.pages.pages());
   });
   // The child has these from Linux if they are present, and otherwise they are zeros.

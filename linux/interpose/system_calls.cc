@@ -46,6 +46,15 @@ i64 before_madvise(u64 address, u64 bytes, u32 advice) {
   return 0;
 }
 
+// To Linux a region is always MADV_DONTFORK, but for the length of a fork() that Farseal follows.
+void after_fork_advice(u64 address, u64 bytes, bool is_inherited) {
+  for_each_far_range(PageRange::of(address, bytes), [&](FarRange far) {
+    posix::raw_syscall(SYS_madvise, far.pages.start(), far.pages.bytes(), MADV_DONTFORK);
+    far.is_inherited = is_inherited;
+    add_far_range(far);
+  });
+}
+
 long call(long number, const Arguments& arguments) {
   const auto [a, b, c, d, e, f] = arguments;
   i64 result = 0;
@@ -65,6 +74,9 @@ long call(long number, const Arguments& arguments) {
   }
   // Not by the C library, whose look-up may allocate: an allocator calls these while it starts.
   if (result == 0) result = posix::raw_syscall(number, a, b, c, d, e, f);
+  if (const auto advice = static_cast<u32>(c);
+      number == SYS_madvise && result == 0 && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
+    after_fork_advice(a, b, advice == MADV_DOFORK);
   if (result >= 0 || result < -4095) return result;
   errno = static_cast<int>(-result);
   return -1;

@@ -15,7 +15,11 @@ _ENGINES = ("vaes", "aesni", "rnic")
 # Each benchmark's headline ratios, as (numerator, denominator).
 _RATIOS = {
     "seal": [("seal.baseline", "seal.vaes"), ("open.baseline", "open.vaes")],
-    "fault": [("sealed", "floor"), ("sealed", "plain"), ("tree", "sealed"), ("tree.small_cache", "sealed")],
+    "fault": [
+        ("sealed", "floor"),
+        ("sealed", "plain"),
+        *((case, "sealed") for case in ("threads", "tree", "tree.small_cache")),
+    ],
     "yield": [
         *((f"yield.{delay}", f"busy.{delay}") for delay in ("3us", "25us")),
         *((f"unikernel.yield.{delay}", f"unikernel.busy.{delay}") for delay in ("0us", "25us")),

@@ -82,10 +82,21 @@ SCENARIO(child_closes_everything_and_execs) {
   for (int round = 0; round < 5; ++round) {
     CHECK(status_of(in_child([] {
             close_range(3, ~0U, 0);
+            if (fork() != 0) wait(nullptr);  // as a daemon does
             execl("/bin/sh", "sh", "-c", "exit 3", nullptr);
           })) == W_EXITCODE(3, 0));
   }
   CHECK(system("exit 0") == 0 && region.holds(1));  // NOLINT(cert-env33-c)
+}
+
+SCENARIO(stopped_in_a_child_that_was_denied_the_region) {
+  const Region region;
+  region.fill(1);
+  CHECK(madvise(region.start, 8 * page, MADV_DONTFORK) == 0 && madvise(region.at(4), page, MADV_DOFORK) == 0);
+  const int status = status_of(in_child([&] { CHECK(region.holds(1, 8) && region.holds(1, 4, 5)); }));
+  CHECK(status == 0);
+  const int denied = status_of(in_child([&] { CHECK(region.holds(1, 0, 1)); }));
+  _exit(WEXITSTATUS(denied));
 }
 
 SCENARIO(stopped_in_a_child_whose_parent_has_closed) {

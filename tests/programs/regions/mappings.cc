@@ -107,6 +107,14 @@ SCENARIO(protecting_and_locking) {
   CHECK(mprotect(region.start, 24 * page, read_write) == 0 && munlock(region.at(36), 4 * page) == 0);
   for (int round = 0; region.is_resident(36); ++round) CHECK((region.churn(), round < 1000));
   CHECK(region.holds(2, 0, 40) && region.holds(1, 40));
+
+  region.fill(3, 0, 8);
+  CHECK(mprotect(region.start, 8 * page, PROT_NONE) == 0);
+  region.churn();
+  CHECK(mprotect(region.start, 8 * page, read_write) == 0 && region.holds(3, 0, 8));
+  region.fill(4, 0, 8);
+  region.churn();
+  CHECK(region.holds(4, 0, 8));
 }
 
 SCENARIO(calls_that_are_refused) {
@@ -136,6 +144,11 @@ SCENARIO(stopped_by_a_raw_drop) {
 SCENARIO(stopped_by_locking_too_much) {
   const Region region;
   mlock(region.start, 2 * Region::local_pages * page);
+}
+
+SCENARIO(stopped_by_closing_every_descriptor_and_the_pager) {
+  const Region region;
+  close_range(3, ~0U, 0);
 }
 
 SCENARIO(stopped_by_closing_every_descriptor) {

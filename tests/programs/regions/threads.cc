@@ -120,6 +120,26 @@ SCENARIO(unsignalled_stack_in_a_region) {
   CHECK(checks == 1);
 }
 
+SCENARIO(stopped_by_a_call_from_a_far_stack) {
+  const Region region;
+  shared = &region;
+  run_on(region.at(32), [] { farseal_map(shared->pager, 1); });
+}
+
+SCENARIO(many_owned_locks_hold_only_their_own_pages) {
+  const Region region;
+  for (size_t index = 0; index < Region::local_pages / 2; ++index) {
+    pthread_mutexattr_t attributes;
+    auto* mutex = reinterpret_cast<pthread_mutex_t*>(region.at(index));
+    CHECK(pthread_mutexattr_init(&attributes) == 0 &&
+          pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST) == 0);
+    CHECK(pthread_mutex_init(mutex, &attributes) == 0 && pthread_mutex_lock(mutex) == 0);
+  }
+  constexpr size_t pages = 6000;
+  const auto* other = static_cast<volatile char*>(farseal_map(region.pager, pages * page));
+  for (size_t index = 0; index < pages; ++index) CHECK(other[index * page] == 0);
+}
+
 // Linux reads the futex again when the sleeper has handled a signal, by which time the page could have left.
 template <typename Wait, typename Wake>
 void check_sleeper(const Region& region, Wait wait, Wake wake) {
