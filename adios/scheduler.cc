@@ -24,11 +24,22 @@ struct FirstFrame {
 class PageArrived final : public Condition {
  public:
   PageArrived(dilos::Pager& pager, dilos::Fault& fault) : pager_(pager), fault_(fault) {}
-  bool holds() override { return pager_.advance(fault_); }
+  bool holds() override { return is_starving() || pager_.advance(fault_); }
 
  private:
+  // Others have evicted the page between two looks, or have taken every free frame for a whole lap of the
+  // clock. The access is then tried again, and its next fault does not yield.
+  bool is_starving() {
+    const dilos::PageState state = fault_.entry->state.load(std::memory_order_relaxed);
+    if (state == dilos::PageState::locked || is_resident(state)) return false;
+    const dilos::Counters& counters = pager_.counters();
+    return fault_.fetched ||
+           (counters.evictions.get() - evictions_before_) * page_bytes > counters.peak_local_bytes.get();
+  }
+
   dilos::Pager& pager_;
   dilos::Fault& fault_;
+  u64 evictions_before_ = pager_.counters().evictions.get();
 };
 
 }  // namespace
