@@ -7,14 +7,17 @@ import socket
 import stat
 import struct
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import click
 import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.output_file import replacing
+from farseal.overwrites import File, refuse_overwrites
 from farseal_loadgen import results, whole_file
 from farseal_loadgen.udp import new_capture
 from guests import Booted
@@ -194,7 +197,73 @@ def test_a_failure_leaves_the_old_file_and_no_other(words):
     assert (os.listdir(), Path("file").read_text()) == (["file"], "format 1\n")
 
 
+# Files that cannot be renamed over
+
+_WRITER = """
+import os, sys, pathlib
+from farseal.output_file import check_replaceable, replacing
+os.seteuid(int(sys.argv[1]))
+check_replaceable(path := pathlib.Path("folder/out"), "statistics")
+with replacing(path, private=sys.argv[2] == "True") as file:
+    file.write(b"new")
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount, and become another user")
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("obstacle", ["mount", "sticky folder", "closed folder"])
+def test_a_file_is_written_in_place_unless_it_is_private(obstacle, private):
+    out = write("folder/out", "old and longer", 0o666)
+    os.chmod("folder", 0o1777 if obstacle == "sticky folder" else 0o755)
+    argv = [sys.executable, "-c", _WRITER, "0" if obstacle == "mount" else "65534", str(private)]
+    if obstacle == "mount":
+        if subprocess.run(["unshare", "--mount", "true"], check=False).returncode != 0:
+            pytest.skip("this user cannot make a mount namespace")
+        argv = ["unshare", "--mount", "sh", "-c", f'mount --bind {out} {out} && exec "$@"', "sh", *argv]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=120, check=False)
+    assert ("cannot write folder/out" in result.stderr, result.returncode) == (private, private), (
+        result.stderr
+    )
+    assert (os.listdir("folder"), out.read_text()) == (["out"], "old and longer" if private else "new")
+
+
+@pytest.mark.parametrize("opener", [tempfile.TemporaryFile, tempfile.NamedTemporaryFile])
+def test_the_holder_of_a_descriptor_gets_what_is_written_to_its_name(opener):
+    with opener(dir=".") as held:
+        os.write(held.fileno(), b"old")
+        path = Path(f"/dev/fd/{held.fileno()}")
+        with pytest.raises(ZeroDivisionError), replacing(path) as file:
+            file.write(b"lost") / 0
+        assert path.read_bytes() == b"old"
+        with replacing(path) as file:
+            file.write(b"new and longer")
+        assert os.pread(held.fileno(), 99, 0) == b"new and longer"
+    assert os.listdir() == []
+
+
+def test_a_file_with_no_name_gets_no_secret():
+    with (
+        tempfile.TemporaryFile(dir=".") as held,
+        pytest.raises(FarsealError, match="it has no name"),
+        replacing(Path(f"/dev/fd/{held.fileno()}"), private=True),
+    ):
+        pass
+
+
 # Inputs
+
+
+def test_the_parameters_of_a_users_own_command_are_not_ours():
+    @click.command()
+    @click.option("--output", type=click.File("w"))
+    @click.option("--stats", is_flag=True)
+    def theirs(**_):
+        refuse_overwrites(inputs=["input"])
+        refuse_overwrites([File("ours", "input")], ["input"])
+
+    with pytest.raises(FarsealError, match="ours is the same file as the input"):
+        theirs.main(["--output", "theirs", "--stats"], standalone_mode=False)
 
 
 @pytest.mark.parametrize("alias", ["in.fvecs", "data/../in.fvecs", "symbolic", "hard"])
@@ -226,9 +295,10 @@ def test_an_output_never_replaces_an_input(words, alias):
     os.link("in.fvecs", "hard")
     os.symlink("in.fvecs", "symbolic")
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
-        udp.bind(tcp.getsockname())  # where a command that was not refused would go
+        udp.bind(("127.0.0.1", 0))  # these are where a command that was not refused would go
+        port = (udp if words.startswith("load udp:") else tcp).getsockname()[1]
         with pytest.raises(FarsealError, match="is the same file as"):
-            run_here(*words.replace("ALIAS", alias).replace("PORT", str(tcp.getsockname()[1])).split())
+            run_here(*words.replace("ALIAS", alias).replace("PORT", str(port)).split())
     assert Path(alias).read_bytes() == original
 
 

@@ -13,7 +13,7 @@ import click
 from farseal import __version__
 from farseal.errors import FarsealError
 from farseal.options import Group
-from farseal.overwrites import refuse_overwrites
+from farseal.overwrites import guarding
 
 COMPLETION_VARIABLE = "_FARSEAL_COMPLETE"
 
@@ -73,8 +73,8 @@ def _guard(command: click.Command) -> None:
 
         @functools.wraps(callback)
         def guarded(**arguments: Any) -> Any:
-            refuse_overwrites()
-            return callback(**arguments)
+            with guarding(click.get_current_context()):
+                return callback(**arguments)
 
         command.callback = guarded
 

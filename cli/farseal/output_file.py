@@ -15,7 +15,9 @@ from farseal_loadgen import whole_file
 def check_replaceable(path: Path, contents: str) -> None:
     """For a file that is written only after a long run."""
     try:
-        if path.is_file() or not path.exists():
+        if path.is_file():  # it may have to be written in place
+            os.close(os.open(path, os.O_WRONLY))
+        elif not path.exists():
             tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     except OSError as error:
         raise FarsealError(f"cannot write {contents} to {path}: {error.strerror}") from error

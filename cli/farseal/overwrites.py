@@ -1,8 +1,10 @@
 """Refuses an output that is one of the command's inputs, or another of its outputs, under any name."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,9 @@ from farseal.errors import FarsealError
 
 # The parameters that name a file to write. Any other path on a command line is an input.
 _OUTPUTS = {"output": "--output", "stats": "--stats", "backing": "--backing", "pcap": "--pcap"}
+
+# click's own current context may be that of a user's program, which calls us as a library.
+_own_context: ContextVar[click.Context | None] = ContextVar("own_context", default=None)
 
 
 class File(NamedTuple):
@@ -24,9 +29,20 @@ STANDARD_OUTPUT = File("standard output", 1)
 STANDARD_ERROR = File("standard error", 2)
 
 
+@contextlib.contextmanager
+def guarding(context: click.Context) -> Iterator[None]:
+    """Around one of Farseal's commands. Checks its line now, and again in each refuse_overwrites()."""
+    token = _own_context.set(context)
+    try:
+        refuse_overwrites()
+        yield
+    finally:
+        _own_context.reset(token)
+
+
 def refuse_overwrites(outputs: Iterable[File] = (), inputs: Iterable[str | Path] = ()) -> None:
     """Checks these files together with all that the running command's line names, and its streams."""
-    context = click.get_current_context(silent=True)
+    context = _own_context.get()
     parameters = context.params if context else {}
     named = [
         File(f"{flag} {parameters[name]}", parameters[name])
