@@ -1,10 +1,13 @@
 #include "linux/stats_file.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
 
+#include "posix/descriptor.h"
 #include "posix/error.h"
 #include "posix/files.h"
 #include "posix/log.h"
@@ -16,13 +19,25 @@ namespace {
 constinit SpinLock files_lock;
 constinit LinkedQueue<StatsFile> files;
 
+int open_to_write(const char* path) { return open(path, O_WRONLY | O_CREAT | O_NOCTTY | O_CLOEXEC, 0666); }
+
+bool names_descriptor(const char* path) {
+  const open_how how{O_PATH | O_CLOEXEC, 0, RESOLVE_NO_MAGICLINKS};
+  const posix::Descriptor found(static_cast<int>(syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how))));
+  return found.get() < 0 && errno == ELOOP;
+}
+
 [[gnu::destructor]] void write_at_exit() { StatsFile::write_all(); }
 
 }  // namespace
 
 StatsFile::StatsFile(const char* path, const launch::NodeStatus& status)
     : path_(std::filesystem::absolute(path)), status_(status), owner_(getpid()) {
-  close(posix::checked(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666), "write statistics to ", path));
+  const posix::Descriptor file(posix::checked(open_to_write(path), "write statistics to ", path));
+  posix::checked(fstat(file.get(), &opened_), "examine ", path);
+  if (!S_ISREG(opened_.st_mode) || names_descriptor(path))
+    kept_ =
+        posix::checked(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "write statistics to ", path);
   const posix::SignalsBlocked quiet;
   const Locked locked(files_lock);
   files.push_back(*this);
@@ -33,18 +48,32 @@ StatsFile::~StatsFile() {
   const posix::SignalsBlocked quiet;
   const Locked locked(files_lock);
   files.sift([this](const StatsFile& file) { return &file == this; });
+  if (is_ours(kept_)) close(kept_);
 }
 
 void StatsFile::write_all() {
   const TryLocked held(files_lock);  // a child of fork() may have inherited it locked
   if (!held) return;
-  for (const StatsFile* file = files.front(); file != nullptr; file = file->next) file->write();
+  for (StatsFile* file = files.front(); file != nullptr; file = file->next) file->write();
 }
 
-void StatsFile::write() const {
+bool StatsFile::is_ours(int descriptor) const {
+  struct stat now {};
+  return fstat(descriptor, &now) == 0 && now.st_dev == opened_.st_dev && now.st_ino == opened_.st_ino;
+}
+
+void StatsFile::write() {
   if (getpid() != owner_) return;
+  // A stream cannot take its text back, so it gets only the first, and then its end.
+  const bool is_stream = !S_ISREG(opened_.st_mode);
+  const int kept = is_stream ? kept_.exchange(-1) : kept_.load();
+  if (is_stream && kept < 0) return;
+  const bool is_open = is_ours(kept);
+  const posix::Descriptor reopened(is_open ? -1 : open_to_write(path_.c_str()));
   const auto json = status_.counters.to_json(name_of(status_.crypto_in_use));
-  if (!posix::overwrite(path_.c_str(), json.view())) posix::log("cannot write statistics to ", path_);
+  if (!posix::overwrite(is_open ? kept : reopened.get(), json.view()))
+    posix::log("cannot write statistics to ", path_);
+  if (is_stream && is_open) close(kept);
 }
 
 }  // namespace farseal::linux_host

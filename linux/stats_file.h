@@ -1,6 +1,9 @@
 // Writes a pager's counters when it closes, when the program exits, or when Farseal stops it.
 #pragma once
 
+#include <sys/stat.h>
+
+#include <atomic>
 #include <string>
 
 #include "base/linked_queue.h"
@@ -22,11 +25,16 @@ class StatsFile {
   StatsFile* next = nullptr;
 
  private:
-  void write() const;
+  void write();
+  // The program may have closed it, and opened something else at that number.
+  bool is_ours(int descriptor) const;
 
   std::string path_;
   const launch::NodeStatus& status_;
   pid_t owner_;
+  struct stat opened_ {};
+  // Kept open if the path may not lead there again: a stream, or a name such as /dev/fd/3.
+  std::atomic<int> kept_ = -1;
 };
 
 }  // namespace farseal::linux_host

@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <string_view>
 
-#include "posix/descriptor.h"
 #include "posix/error.h"
 
 namespace farseal::posix {
@@ -30,18 +29,15 @@ inline void keep_from_others(int file, const char* path) {
     checked(fchmod(file, status.st_mode & S_IRWXU), "keep other users out of ", path);
 }
 
-// Replaces a small file's text. Room is found first, so a full disk leaves the old text whole. It allocates
-// nothing, which suits a process that is ending.
-[[nodiscard]] inline bool overwrite(const char* path, std::string_view text) {
-  const Descriptor file(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+// Replaces a small file's text, or writes to a stream. Room is found first, so a full disk leaves the old
+// text whole. It allocates nothing, which suits a process that is ending.
+[[nodiscard]] inline bool overwrite(int file, std::string_view text) {
   const auto bytes = static_cast<off_t>(text.size());
   struct stat status {};
-  if (fstat(file.get(), &status) != 0) return false;
-  const bool is_regular = S_ISREG(status.st_mode);
-  if (is_regular && fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, bytes) != 0 && errno != EOPNOTSUPP)
-    return false;
-  return write(file.get(), text.data(), text.size()) == bytes &&
-         (!is_regular || ftruncate(file.get(), bytes) == 0);
+  if (fstat(file, &status) != 0) return false;
+  if (!S_ISREG(status.st_mode)) return write(file, text.data(), text.size()) == bytes;
+  if (fallocate(file, FALLOC_FL_KEEP_SIZE, 0, bytes) != 0 && errno != EOPNOTSUPP) return false;
+  return pwrite(file, text.data(), text.size(), 0) == bytes && ftruncate(file, bytes) == 0;
 }
 
 }  // namespace farseal::posix
