@@ -6,11 +6,13 @@ import fcntl
 import json
 import os
 import pty
+import select
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -103,24 +105,52 @@ counted, last = [signal.SIGTERM, signal.SIGRTMIN], signal.SIGRTMAX
 signal.pthread_sigmask(signal.SIG_BLOCK, [*counted, last])
 if sys.argv[1] == "leaves":
     os.setpgid(0, 0)
-print("ready", flush=True)
+os.write(1, bytes(1))
 while True:
-    print(int(signal.sigwait([*counted, last])), flush=True)
+    os.write(1, bytes([signal.sigwait([*counted, last])]))
 """
 
 
-@pytest.mark.parametrize("group", ["stays", "leaves"])
+def require_pid_namespaces():
+    if subprocess.run(["unshare", "--pid", "--fork", "true"], check=False).returncode != 0:
+        pytest.skip("this user cannot make a pid namespace")
+
+
+@pytest.mark.parametrize("group", ["stays", "leaves", "is outside the pid namespace"])
 def test_each_signal_arrives_once(group):
-    with Process(command("--", sys.executable, "-S", "-c", _SIGNAL_COUNTER, group)) as job:
-        next_line = job.process.stdout.readline
-        assert next_line() == "ready\n"
-        for send in (os.killpg, os.kill, os.kill, os.killpg, os.killpg, os.kill):
+    prefix = []
+    if "namespace" in group:
+        require_pid_namespaces()
+        prefix = ["env", "--ignore-signal=TERM,RTMIN", "unshare", "--pid", "--kill-child", "--mount-proc"]
+    with Process(command("--", sys.executable, "-S", "-c", _SIGNAL_COUNTER, group), prefix) as job:
+
+        def next_byte():  # read_line() would not see a line that is already in its buffer
+            assert select.select([job.process.stdout], [], [], 60)[0], f"no signal came: {job.errors()}"
+            return os.read(job.process.stdout.fileno(), 1)[0]
+
+        assert next_byte() == 0
+        leader = job.process.pid
+        front = int(Path(f"/proc/{leader}/task/{leader}/children").read_text()) if prefix else leader
+        for target in (-leader, front, front, -leader, -leader, front):
             for number, count in ((signal.SIGTERM, 1), (signal.SIGRTMIN, 5)):
                 for _ in range(count):
-                    send(job.process.pid, number)
-                assert [int(next_line()) for _ in range(count)] == [number] * count
-                os.kill(job.process.pid, signal.SIGRTMAX)  # a second copy would come before this
-                assert int(next_line()) == signal.SIGRTMAX
+                    os.kill(target, number)
+                assert [next_byte() for _ in range(count)] == [number] * count
+                os.kill(front, signal.SIGRTMAX)  # a second copy would come before this
+                assert next_byte() == signal.SIGRTMAX
+
+
+def test_statistics_reach_a_stream_once():
+    argv = command("--stats", "/dev/stdout", "--", "echo", "first")
+    first, rest = subprocess.check_output(argv, text=True, timeout=60).split("\n", 1)
+    assert (first, json.loads(rest)["format"]) == ("first", 1)
+
+
+def test_statistics_reach_a_descriptors_file():
+    with tempfile.TemporaryFile() as file:
+        argv = command("--stats", f"/dev/fd/{file.fileno()}", "--", "true")
+        subprocess.run(argv, pass_fds=[file.fileno()], timeout=60, check=True)
+        assert json.load(file)["format"] == 1
 
 
 @pytest.mark.parametrize("limit", range(30, 35))  # each of a process's five descriptors is the last in turn
@@ -228,8 +258,7 @@ def test_an_executable_is_free_once_its_process_has_ended(tmp_path):
 
 
 def test_pid_namespaces():
-    if subprocess.run(["unshare", "--pid", "--fork", "true"], check=False).returncode != 0:
-        pytest.skip("this user cannot make a pid namespace")
+    require_pid_namespaces()
     init = "import os; os.system('true'); list(iter(os.wait, None))"
     result = shell(f'unshare --pid --fork {sys.executable} -c "{init}"')
     assert "No child processes" in result.stderr

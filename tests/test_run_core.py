@@ -1,5 +1,7 @@
 """A core holds the pages that were absent. tests/test_run_guest.py tries other values of core_pattern."""
 
+import contextlib
+import os
 import re
 import signal
 import stat
@@ -10,7 +12,9 @@ import pytest
 
 import cores
 from farseal.units import KIB, MIB
-from running import needs_privilege, run_far, scenario
+from helpers import PAGE
+from memnodes import Process, wait_until
+from running import command, needs_privilege, run_far, scenario
 
 PAGES = 512
 
@@ -51,6 +55,38 @@ def test_the_limit_on_its_size_holds(blocks, tmp_path):
     assert (result.returncode, result.stderr) == (-signal.SIGSEGV, "")
     assert (core is not None) == (blocks > 0)
     assert core is None or core.stat().st_blocks <= blocks + 64
+
+
+def test_no_more_is_fetched_than_a_small_core_can_hold(tmp_path):
+    pages, limit = 8 * PAGES, 2 * PAGES * PAGE
+    argv = ["prlimit", f"--core={limit}", *scenario("alone_abort", pages, "static")]
+    result = run_far(argv, tmp_path, local_bytes=256 * KIB, prefetch="none")
+    assert (result.returncode, result.stderr) == (-signal.SIGABRT, "")
+    assert result.stats["fetches"] < pages / 2
+    core = next(tmp_path.glob("core*")).read_bytes()
+    kept = cores.memory(core, int(result.stdout.split()[1], 16), pages * PAGE, whole=False)
+    assert len(kept) > limit / 2
+    assert kept == cores.filled(pages)[: len(kept)]
+
+
+def test_killing_the_command_ends_the_copying(tmp_path):
+    def is_copying():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return any(
+                "farseal-core" in os.readlink(each) for each in Path(f"/proc/{supervisor}/fd").iterdir()
+            )
+
+    options = ("--local", "1M", "--prefetch", "none", "--link-delay", "10ms")  # the copy would take 40 s
+    argv = command(*options, "--", *scenario("alone_abort", 8 * PAGES))
+    with Process(argv, ["prlimit", "--core=unlimited"], cwd=tmp_path) as job:
+        job.read_line()
+        front = job.process.pid
+        supervisor = Path(f"/proc/{front}/task/{front}/children").read_text().split()[0]
+        wait_until(is_copying)
+        job.kill()
+        wait_until(lambda: "the farseal command was killed" in job.errors())
+        wait_until(lambda: not is_copying())
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_core_that_cannot_be_completed_is_named(tmp_path):

@@ -91,6 +91,16 @@ def test_a_core_is_whole_in_a_file_or_a_pipe(guest, pattern):
         assert cores.held(core, result.stdout, 96) == {"plain", "closed"}
 
 
+def test_a_limit_of_0_copies_nothing_and_gives_a_handler_no_core(guest):
+    settings = "/proc/sys/kernel/core"
+    guest.shell(f"echo '|/bin/dd of=/run/unwanted' >{settings}_pattern; echo 1 >{settings}_pipe_limit")
+    argv = far(guest, scenario("alone_abort", 512, "static"), prefetch="none")
+    result = guest.run(["prlimit", "--core=0", *argv], timeout=PATIENCE)
+    assert "unwanted" not in guest.shell(f"echo core >{settings}_pattern; ls /run")
+    assert (result.returncode, result.stderr) == (128 + signal.SIGABRT, ""), str(result)
+    assert json.loads((guest.shared / "stats").read_text())["fetches"] < 128
+
+
 def test_the_program_stops_with_the_supervisor(guest):
     with guest.start(far(guest, scenario("alone_endless", 256, "static"))) as job:
         program = job.wait_for_output(r"(\d+)\n", PATIENCE)[1]

@@ -3,11 +3,15 @@
 import errno
 import os
 import platform
+import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
+from farseal.commands.run import supervisor_command
+from farseal.paging import Paging
 from farseal.units import KIB, MIB
 from helpers import PAGE, SLOT, STOPPED
 from memnodes import nodes
@@ -194,7 +198,14 @@ def test_the_software_rnic_is_used_only_when_it_is_asked_for(asked, used, tmp_pa
 
 @needs_privilege
 @pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so io_uring is refused")
-@pytest.mark.parametrize("name", ["alone_io_uring_advice", "alone_io_uring_advice_races_with_eviction"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "alone_io_uring_advice",
+        "alone_io_uring_advice_races_with_eviction",
+        "alone_advice_beside_a_polling_thread",
+    ],
+)
 def test_advice_through_io_uring(name, tmp_path):
     plain = subprocess.check_output(scenario(name, 256), text=True)
     if plain == "refused\n":
@@ -231,10 +242,12 @@ def test_locking_and_unlocking_leaves_one_mapping(pairs, tmp_path):
 
 
 @needs_privilege
-def test_a_thread_that_is_slow_to_run_keeps_its_pages(tmp_path):
-    result = run_far(scenario("alone_reader_among_writers", 256), tmp_path, local_bytes=256 * KIB)
+def test_a_thread_that_keeps_losing_its_page_has_it_held(tmp_path):
+    result = run_far(
+        scenario("alone_reader_that_keeps_losing_its_page", 256), tmp_path, local_bytes=256 * KIB
+    )
     assert (result.returncode, result.stderr) == (0, "")
-    assert int(result.stdout.split()[0]) < 500
+    assert 0 < int(result.stdout.split()[0]) < 16  # which is every time
 
 
 @needs_privilege
@@ -268,6 +281,20 @@ def test_a_pagemap_that_cannot_be_corrected_cannot_be_opened(tmp_path):
     ):
         pytest.skip("with no_new_privs it can always be corrected")
     assert (result.stdout, "refused the program's pagemap" in result.stderr) == ("", True)
+
+
+@needs_privilege
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_cap_sys_ptrace_is_enough_for_the_descriptors_of_a_process_that_is_not_dumpable():
+    argv = scenario("alone_pagemap_when_not_dumpable", 256, "static")
+    supervisor, *words = supervisor_command(Paging(local_bytes=256 * KIB), argv)
+    user = ["setpriv", "--reuid=65534", "--inh-caps=-all,+sys_ptrace", "--ambient-caps=+sys_ptrace"]
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # the build may be closed to that user
+        os.chmod(folder, 0o755)
+        words[words.index(argv[0])] = shutil.copy(argv[0], folder)
+        argv = [*user, shutil.copy(supervisor, folder), *words]
+        result = subprocess.run(argv, capture_output=True, text=True, timeout=200)
+    assert (result.stdout, result.stderr) == ("passed\n", "")
 
 
 @needs_privilege

@@ -41,7 +41,46 @@ u64 protection_of(const KernelMapping& mapping) {
          (mapping.has(" ex") ? PROT_EXEC : 0);
 }
 
-// They cover the remote pages that the core would hold.
+std::string kernel_setting(const std::string& name) { return proc_text(getpid(), "../sys/kernel/" + name); }
+
+// The kernel gives a pipe or a socket the whole core, and leaves the limit to the handler.
+bool has_handler() {
+  const std::string pattern = kernel_setting("core_pattern");
+  return pattern.starts_with('|') || pattern.starts_with('@');
+}
+
+u64 core_limit(pid_t tid) {
+  const std::string limits = proc_field(proc_text(tid, "limits"), "Max core file size");
+  char* end = nullptr;
+  const u64 number = std::strtoull(limits.c_str(), &end, 10);
+  return end == limits.c_str() ? ~u64{0} : number;
+}
+
+// Linux 6.12 and 6.13 put the smallest mappings first, until that became a setting.
+bool dumps_in_order_of_address() {
+  if (const std::string sorts = kernel_setting("core_sort_vma"); !sorts.empty())
+    return sorts.starts_with('0');
+  const std::string release = kernel_setting("osrelease");
+  return !release.starts_with("6.12.") && !release.starts_with("6.13.");
+}
+
+// The mappings that the core holds, as far as it can get before its remote pages alone reach the limit.
+std::vector<KernelMapping> dumped_mappings(FaultServer& server, Space& space, pid_t tid, u64 limit) {
+  std::vector<KernelMapping> dumped;
+  u64 pages_left = has_handler() || !dumps_in_order_of_address() ? ~u64{0} : limit / page_bytes;
+  server.quiesce();
+  for (KernelMapping& mapping : mappings_of(tid)) {
+    if (pages_left == 0) break;
+    if (mapping.has(" dd")) continue;
+    server.for_each_remote(space.range_of(mapping.start, mapping.end - mapping.start), [&](PageNumber page) {
+      if (pages_left > 0 && --pages_left == 0) mapping.end = dilos::address_of(page) + page_bytes;
+    });
+    dumped.push_back(mapping);
+  }
+  return dumped;
+}
+
+// They cover the remote pages of the mappings.
 std::vector<Span> remote_spans(FaultServer& server, Space& space,
                                const std::vector<KernelMapping>& mappings) {
   server.quiesce();
@@ -49,7 +88,6 @@ std::vector<Span> remote_spans(FaultServer& server, Space& space,
     std::vector<Span> spans;
     size_t extra_spans = 0;
     for (const KernelMapping& mapping : mappings) {
-      if (mapping.has(" dd")) continue;
       for (const Range& part :
            space.far.paged_within(space.range_of(mapping.start, mapping.end - mapping.start))) {
         const size_t before = spans.size();
@@ -78,7 +116,8 @@ posix::Descriptor create_unnamed_file(pid_t tid) {
   posix::fail("cannot create a file in /var/tmp, its working folder or /tmp: ", std::strerror(errno));
 }
 
-void copy_to_file(FaultServer& server, Space& space, const Range& range, int file, u64 offset) {
+void copy_to_file(FaultServer& server, Space& space, const Range& range, int file, u64 offset,
+                  const std::function<void()>& meanwhile) {
   std::vector<u8> contents(pages_per_write * page_bytes);
   for (PageNumber page = range.first; page < range.end;) {
     Range run{page, page};
@@ -91,6 +130,7 @@ void copy_to_file(FaultServer& server, Space& space, const Range& range, int fil
       done += written(pwrite(file, &contents[done], run.bytes() - done, static_cast<off_t>(place + done)));
     }
     server.serve(0);  // for the job's other processes
+    meanwhile();
   }
 }
 
@@ -122,18 +162,17 @@ bool is_core_signal(int signal) {
 
 bool would_dump_anonymous_memory(pid_t tid) {
   if ((std::strtoull(proc_text(tid, "coredump_filter").c_str(), nullptr, 16) & 1) == 0) return false;
-  const std::string limits = proc_field(proc_text(tid, "limits"), "Max core file size");
-  char* end = nullptr;
-  const u64 number = std::strtoull(limits.c_str(), &end, 10);
-  const u64 limit = end == limits.c_str() ? ~u64{0} : number;
-  const std::string pattern = proc_text(getpid(), "../sys/kernel/core_pattern");
-  if (pattern.starts_with('|')) return limit != 1;  // a handler gets a core whatever the limit, but for this
-  return pattern.starts_with('@') || limit >= page_bytes;
+  return has_handler() || core_limit(tid) >= page_bytes;
 }
 
-void prepare_core(FaultServer& server, Space& space, pid_t tid) {
+void prepare_core(FaultServer& server, Space& space, pid_t tid, const std::function<void()>& meanwhile) {
+  const u64 limit = core_limit(tid);
+  if (limit < page_bytes) {  // a handler that ignored this would store zeros for the absent pages
+    for_core([&] { return space.agent().require("forbid a core", SYS_prctl, {PR_SET_DUMPABLE, 0}); });
+    return;
+  }
   if (space.agent().require("ask whether it dumps core", SYS_prctl, {PR_GET_DUMPABLE}) == 0) return;
-  const std::vector<KernelMapping> mappings = mappings_of(tid);
+  const std::vector<KernelMapping> mappings = dumped_mappings(server, space, tid, limit);
   posix::Descriptor file;
   u64 agents_file = 0;
   u64 size = 0;
@@ -146,7 +185,7 @@ void prepare_core(FaultServer& server, Space& space, pid_t tid) {
     for (const Span& span : spans) {
       const u64 offset = std::exchange(size, size + span.range.bytes());
       written(ftruncate(file.get(), static_cast<off_t>(size)));
-      copy_to_file(server, space, span.range, file.get(), offset);
+      copy_to_file(server, space, span.range, file.get(), offset, meanwhile);
       map_over(server, space, span, agents_file, offset);
     }
   }

@@ -17,6 +17,8 @@ struct CoreFailure {
 };
 
 // Every thread of the space is stopped, and `tid` is about to dump core. A CoreFailure harms only the core.
-void prepare_core(FaultServer& server, Space& space, pid_t tid);
+// A process whose limit allows no core is kept from dumping one, even to a handler. `meanwhile` is called
+// often.
+void prepare_core(FaultServer& server, Space& space, pid_t tid, const std::function<void()>& meanwhile);
 
 }  // namespace farseal::run

@@ -4,6 +4,7 @@
 // that stops the calls on that descriptor's number.
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -16,11 +17,10 @@
 #include "linux/run/pagemap.h"
 #include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
+#include "posix/error.h"
 
 namespace farseal::run {
 namespace {
-
-std::string descriptor_file(u64 descriptor) { return "fd/" + std::to_string(static_cast<u32>(descriptor)); }
 
 std::string read_path(FaultServer& server, Space& space, u64 address) {
   std::string path;
@@ -33,6 +33,21 @@ std::string read_path(FaultServer& server, Space& space, u64 address) {
     if (length < bytes) break;
   }
   return path;
+}
+
+// False only if the kernel's cache of names shows that there is no link on the way. To ask a file system
+// could be to wait for one of the job's own processes.
+bool may_follow_link(pid_t tid, int folder, const std::string& name) {
+  const bool is_absolute = name.starts_with('/');
+  const char* usual_start = is_absolute ? "root" : "cwd";
+  const std::string start_name =
+      is_absolute || folder == AT_FDCWD ? usual_start : "fd/" + std::to_string(folder);
+  const posix::Descriptor start(open(proc_path(tid, start_name).c_str(), O_PATH | O_CLOEXEC));
+  const u64 bounds = is_absolute ? RESOLVE_IN_ROOT : RESOLVE_BENEATH;
+  const open_how how{O_PATH | O_CLOEXEC, 0, RESOLVE_CACHED | RESOLVE_NO_SYMLINKS | bounds};
+  const posix::Descriptor found(
+      static_cast<int>(syscall(SYS_openat2, start.get(), name.c_str(), &how, sizeof(how))));
+  return found.get() < 0 && errno != ENOENT;
 }
 
 // RDMA, NVIDIA's GPUs, VFIO and SCSI pass-through.
@@ -51,7 +66,11 @@ void Supervisor::on_open(Call& call) {
   const std::string name = read_path(server_, call.space, call[path]);
   if (!kernel_.can_move && pins_memory(name))
     return refuse(call, EPERM, "use of a device that writes to memory, which is safe only from Linux 6.8");
-  name.ends_with("pagemap") ? call.tracee.resume_until_call() : call.tracee.resume();
+  const int folder = call.number() == SYS_open ? AT_FDCWD : static_cast<int>(call[0]);
+  const bool may_be_pagemap = name.ends_with("pagemap") ||
+                              call.number() == SYS_openat2 ||  // it has its own rules
+                              may_follow_link(call.tracee.tid, folder, name);
+  may_be_pagemap ? call.tracee.resume_until_call() : call.tracee.resume();
 }
 
 void Supervisor::refuse_direct_io(Call& call) {
@@ -60,12 +79,11 @@ void Supervisor::refuse_direct_io(Call& call) {
 
 // Null unless the descriptor is the pagemap of one of the job's processes.
 Space* Supervisor::pagemap_owner(pid_t tid, u64 descriptor) {
-  const std::string target = proc_link(tid, descriptor_file(descriptor));
+  const TheirDescriptor file(tid, descriptor);
+  const std::string& target = file.target();
   struct stat theirs {};
   struct stat ours {};
-  if (!target.ends_with("/pagemap") ||
-      stat(proc_path(tid, descriptor_file(descriptor)).c_str(), &theirs) != 0)
-    return nullptr;
+  if (!target.ends_with("/pagemap") || stat(file.path().c_str(), &theirs) != 0) return nullptr;
   const size_t folder = target.rfind('/', target.size() - std::strlen("/pagemap") - 1) + 1;
   const auto named = static_cast<pid_t>(std::strtol(&target[folder], nullptr, 10));
   if (stat("/proc/self", &ours) == 0 && ours.st_dev == theirs.st_dev) {
@@ -74,9 +92,7 @@ Space* Supervisor::pagemap_owner(pid_t tid, u64 descriptor) {
   }
   // Another mount of /proc numbers processes as the reader's pid namespace does.
   struct statfs system {};
-  if (statfs(proc_path(tid, descriptor_file(descriptor)).c_str(), &system) != 0 ||
-      system.f_type != PROC_SUPER_MAGIC)
-    return nullptr;
+  if (statfs(file.path().c_str(), &system) != 0 || system.f_type != PROC_SUPER_MAGIC) return nullptr;
   const std::string readers_namespace = proc_link(tid, "ns/pid");
   for (const auto& [other, thread] : threads_) {
     if (innermost_id(other) == named && proc_link(other, "ns/pid") == readers_namespace) return thread.space;
@@ -90,7 +106,13 @@ void Supervisor::on_descriptor_call(Call& call) {
   const Space* owner = pagemap_owner(call.tracee.tid, call[0]);
   if (owner == nullptr) return call.tracee.resume();
   if (call.number() != SYS_ioctl) return call.tracee.resume_until_call();
-  const std::optional<i64> result = scan_pagemap(server_, *owner, call.space, call[2]);
+  if (owner->is_dead()) return call.tracee.resume();
+  const std::string path = proc_path(owner->agent_pid(), "pagemap");
+  const posix::Descriptor pagemap =
+      is_forbidden(owner->agent_pid(), "pagemap")
+          ? TheirDescriptor(call.tracee.tid, call[0]).copy()
+          : posix::Descriptor(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
+  const std::optional<i64> result = scan_pagemap(server_, *owner, pagemap.get(), call.space, call[2]);
   result ? answer(call, *result) : call.tracee.resume();
 }
 
@@ -146,8 +168,7 @@ void Supervisor::correct_pagemap_read(Call& call, u64 bytes) {
   if (owner == nullptr) return;
   u64 offset = call[3];
   if (call.number() == SYS_read || call.number() == SYS_readv || offset == ~u64{0}) {
-    const std::string facts =
-        proc_text(call.tracee.tid, "fdinfo/" + std::to_string(static_cast<u32>(call[0])));
+    const std::string facts = TheirDescriptor(call.tracee.tid, call[0]).info();
     offset = std::strtoull(proc_field(facts, "pos:").c_str(), nullptr, 10) - bytes;
   }
   const bool has_list = call.number() != SYS_read && call.number() != SYS_pread64;
@@ -162,7 +183,7 @@ void Supervisor::correct_pagemap_read(Call& call, u64 bytes) {
 }
 
 bool Supervisor::is_ring(pid_t tid, u64 descriptor) {
-  return proc_link(tid, descriptor_file(descriptor)) == "anon_inode:[io_uring]";
+  return TheirDescriptor(tid, descriptor).target() == "anon_inode:[io_uring]";
 }
 
 // For a call that makes a ring, or maps one that was made elsewhere. False if the call has been refused.

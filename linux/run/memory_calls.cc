@@ -29,7 +29,7 @@ u32 at_once(u64 advice) { return static_cast<u32>(advice) == MADV_FREE ? MADV_DO
 bool names_own_memory(pid_t tid, const Space& space, int pidfd) {
   constexpr std::array selves{-10'000, -10'001, -20'000};  // PIDFD_SELF_THREAD, and its group's two numbers
   if (pidfd < 0) return std::ranges::find(selves, pidfd) != selves.end();
-  const std::string named = proc_field(proc_text(tid, "fdinfo/" + std::to_string(pidfd)), "Pid:");
+  const std::string named = proc_field(TheirDescriptor(tid, pidfd).info(), "Pid:");
   return !named.empty() && space.threads.contains(std::stoi(named));
 }
 
@@ -167,6 +167,7 @@ void Supervisor::follow_advice(Space& space, const Range& range, u32 advice, boo
       server_.discard(part);
       reached = part.end;
     }
+    space.note_emptied({range.first, reached});
     return;
   }
   for (Range part : space.far.within(range)) {

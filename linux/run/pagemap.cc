@@ -1,9 +1,6 @@
 #include "linux/run/pagemap.h"
 
-#include <fcntl.h>
-
-#include "linux/run/proc.h"
-#include "posix/error.h"
+#include <cerrno>
 
 namespace farseal::run {
 namespace {
@@ -53,6 +50,14 @@ class Selection {
     if (is_full_) walk_end_ = reached;
   }
 
+  // A request that asks about PRESENT and not SWAPPED is right on a machine without swap, and must be here.
+  u64 state_of_absent_pages() const {
+    constexpr u64 either = page_is_present | page_is_swapped;
+    const u64 selected = (request_.all_of | request_.any_of) & either;
+    const u64 asked = selected != 0 ? selected : request_.returned & either;
+    return asked == page_is_present ? page_is_present : page_is_swapped;
+  }
+
   bool is_full() const { return is_full_; }
   u64 walk_end() const { return walk_end_; }
   const std::vector<Region>& regions() const { return regions_; }
@@ -77,7 +82,7 @@ void offer_corrected(FaultServer& server, const Space& owner, const Region& regi
       offer_as(part, page_is_written);  // which only means that userfaultfd does not protect it
     } else {
       server.for_each_remote(part, [&](PageNumber page) {
-        offer_as({page, page + 1}, page_is_swapped | page_is_written | page_is_soft_dirty);
+        offer_as({page, page + 1}, selection.state_of_absent_pages() | page_is_written | page_is_soft_dirty);
       });
     }
   }
@@ -99,21 +104,22 @@ void correct_pagemap_entries(FaultServer& server, const Space& owner, u64 offset
       for (PageNumber page = part.first; page < part.end; ++page) {
         u64& entry = entries[page - range.first];
         entry &= ~entry_write_protected;
-        if ((entry & entry_present) == 0 && !server.is_empty(page)) entry |= entry_swapped | entry_soft_dirty;
+        // A read does not say which of the two bits its caller tests.
+        if ((entry & entry_present) == 0 && !server.is_empty(page))
+          entry |= entry_present | entry_swapped | entry_soft_dirty;
       }
     }
     server.write(reader, buffer + done, entries.data(), count * sizeof(u64));
   }
 }
 
-std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, Space& reader, u64 request_address) {
+std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, int pagemap, Space& reader,
+                                u64 request_address) {
   // The flags are for memory that the program's own userfaultfd watches, which is never far.
   ScanRequest request{};
   if (!server.read(reader, request_address, &request, sizeof(request)) || request.size != sizeof(request) ||
-      request.flags != 0 || request.regions == 0 || request.most_regions == 0 || owner.is_dead())
+      request.flags != 0 || request.regions == 0 || request.most_regions == 0)
     return std::nullopt;
-  const std::string path = proc_path(owner.agent_pid(), "pagemap");
-  const posix::Descriptor pagemap(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
 
   server.quiesce();
   Selection selection(request);
@@ -132,7 +138,7 @@ std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, Space& 
                   request.inverted | request.all_of | request.any_of | request.returned | page_is_present |
                       page_is_swapped};
   do {
-    const int count = ioctl(pagemap.get(), scan_ioctl, &all);
+    const int count = ioctl(pagemap, scan_ioctl, &all);
     if (count < 0) return -errno;
     for (const Region& region : std::span(found).first(count)) {
       if (!selection.is_full()) offer_corrected(server, owner, region, selection);

@@ -1,5 +1,5 @@
-// /proc/PID/pagemap shows an evicted page as it does an untouched one. These show it as Linux shows a page in
-// swap.
+// /proc/PID/pagemap shows an evicted page as it does an untouched one. These show that it holds data, whether
+// or not the reader allows for swap.
 #pragma once
 
 #include "linux/run/fault_server.h"
@@ -10,6 +10,7 @@ namespace farseal::run {
 void correct_pagemap_entries(FaultServer& server, const Space& owner, u64 offset, Space& reader, u64 buffer,
                              u64 bytes);
 // Does the ioctl for `reader`, and gives its result. Nothing if the kernel's own answer is right.
-std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, Space& reader, u64 request_address);
+std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, int pagemap, Space& reader,
+                                u64 request_address);
 
 }  // namespace farseal::run

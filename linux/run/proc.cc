@@ -1,6 +1,7 @@
 #include "linux/run/proc.h"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <filesystem>
@@ -62,6 +63,34 @@ std::vector<pid_t> threads_beside(pid_t tid) {
   return found;
 }
 
+bool is_forbidden(pid_t tid, const std::string& file) {
+  return faccessat(AT_FDCWD, proc_path(tid, file).c_str(), R_OK, AT_EACCESS) != 0 && errno == EACCES;
+}
+
+TheirDescriptor::TheirDescriptor(pid_t tid, u32 number) : holder_(tid), number_(number) {
+  std::error_code error;
+  target_ = std::filesystem::read_symlink(path(), error);
+  if (!error) return;
+  if (error == std::errc::permission_denied) {
+    copy_ = copy();
+    if (copy_.get() < 0) return;
+    holder_ = getpid();
+    number_ = copy_.get();
+  }
+  target_ = proc_link(holder_, "fd/" + std::to_string(number_));
+}
+
+posix::Descriptor TheirDescriptor::copy() const {
+  constexpr int of_thread = O_EXCL;  // PIDFD_THREAD, from Linux 6.9
+  long opened = syscall(SYS_pidfd_open, holder_, of_thread);
+  if (opened < 0 && errno == EINVAL) opened = syscall(SYS_pidfd_open, process_of(holder_), 0);
+  const posix::Descriptor handle(static_cast<int>(opened));
+  posix::Descriptor taken(opened < 0 ? -1 : static_cast<int>(syscall(SYS_pidfd_getfd, opened, number_, 0)));
+  if (const int error = errno; taken.get() < 0 && error != EBADF && run_state(holder_) != 'X')
+    require_gone(error, path());
+  return taken;
+}
+
 std::string proc_field(const std::string& text, const std::string& label) {
   const size_t line = text.starts_with(label) ? 0 : text.find("\n" + label);
   if (line == std::string::npos) return {};
@@ -81,6 +110,10 @@ char run_state(pid_t tid) {
 }
 
 bool waits_for_page(pid_t tid) { return proc_text(tid, "wchan").starts_with("handle_userfault"); }
+
+pid_t process_of(pid_t tid) {
+  return static_cast<pid_t>(std::strtol(proc_field(proc_text(tid, "status"), "Tgid:").c_str(), nullptr, 10));
+}
 
 pid_t innermost_id(pid_t tid) {
   const std::string ids = proc_field(proc_text(tid, "status"), "NSpid:");

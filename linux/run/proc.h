@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "posix/descriptor.h"
 
 namespace farseal::run {
 
@@ -19,6 +20,31 @@ std::string proc_text(pid_t tid, const std::string& file);
 std::string proc_link(pid_t tid, const std::string& file);
 std::vector<pid_t> threads_beside(pid_t tid);
 
+// The files of a process that is not dumpable belong to root, and CAP_SYS_PTRACE does not open the private
+// ones.
+bool is_forbidden(pid_t tid, const std::string& file);
+
+// One of a thread's descriptors, seen through a copy of our own if its /proc/PID/fd is forbidden.
+class TheirDescriptor {
+ public:
+  TheirDescriptor(pid_t tid, u32 number);
+
+  // These are empty if it is closed or the thread has gone.
+  const std::string& target() const { return target_; }
+  std::string info() const {
+    return target_.empty() ? "" : proc_text(holder_, "fdinfo/" + std::to_string(number_));
+  }
+  posix::Descriptor copy() const;
+
+  std::string path() const { return proc_path(holder_, "fd/" + std::to_string(number_)); }
+
+ private:
+  pid_t holder_;
+  u32 number_;
+  posix::Descriptor copy_;
+  std::string target_;
+};
+
 // What follows `label` on its line, in a file such as status. Empty if no line starts with the label.
 std::string proc_field(const std::string& text, const std::string& label);
 // The fields of stat, from the third on.
@@ -26,6 +52,7 @@ std::vector<std::string> stat_fields(pid_t tid);
 // As ps shows it, and X if the thread has gone.
 char run_state(pid_t tid);
 bool waits_for_page(pid_t tid);
+pid_t process_of(pid_t tid);
 // The thread's id in its own pid namespace.
 pid_t innermost_id(pid_t tid);
 

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 
 #include "linux/descriptors.h"
@@ -41,8 +42,9 @@ void take_name(const char* name) {
   }
 }
 
-// The kernel holds its list of tasks while it signals a group, and setpgid() waits for that list.
-void wait_for_group_signals() { setpgid(0, getpgrp()); }
+// The kernel holds its list of tasks while it signals a group, and setpgid() waits for that list before it
+// finds that no process has this id.
+void wait_for_group_signals() { setpgid(INT_MAX, INT_MAX); }
 
 bool is_readable(int descriptor, int most_ms) {
   pollfd watched{descriptor, POLLIN, 0};

@@ -18,14 +18,14 @@ bool has_default_action(pid_t tid, int signal) {
   return ((mask("SigIgn:") | mask("SigCgt:")) >> (signal - 1) & 1) == 0;
 }
 
-pid_t process_of(pid_t tid) {
-  return static_cast<pid_t>(std::strtol(proc_field(proc_text(tid, "status"), "Tgid:").c_str(), nullptr, 10));
-}
-
 // A parent in vfork() cannot stop yet, but will before it runs.
 bool is_still(pid_t tid) {
   const char state = run_state(tid);
   if (state != 'D') return state == 't' || state == 'Z' || state == 'X';
+  if (is_forbidden(tid, "syscall")) {
+    const std::string place = proc_text(tid, "wchan");
+    return place.starts_with("kernel_clone") || place.starts_with("wait_for_vfork_done");
+  }
   const long call = std::strtol(proc_text(tid, "syscall").c_str(), nullptr, 10);
   return call == SYS_vfork || call == SYS_clone;
 }
@@ -104,7 +104,7 @@ void Supervisor::before_core_dump(Tracee tracee, Space& space, int signal) {
   if (!has_default_action(tracee.tid, signal)) return;
   for (const pid_t tid : space.threads) threads_[tid].awaits_core_dump = tid != tracee.tid;
   try {
-    prepare_core(server_, space, tracee.tid);
+    prepare_core(server_, space, tracee.tid, [this] { front_.check_alive(); });
   } catch (const Agent::Dead&) {
     space.lose_agent(false);
   } catch (const CoreFailure& failure) {

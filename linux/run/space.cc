@@ -105,6 +105,9 @@ void Space::finish_attaching(Agent& agent) {
 }
 
 void Space::open_memory(pid_t pid) {
+  if (is_forbidden(pid, "mem"))
+    throw std::invalid_argument(
+        "it is not dumpable or is another user's, for which `farseal run` needs root");
   const std::string path = proc_path(pid, "mem");
   memory_ = posix::Descriptor(posix::checked(open(path.c_str(), O_RDWR | O_CLOEXEC), "open ", path));
 }

@@ -56,6 +56,8 @@ class Space {
   // Replaces the userfaultfd. No thread may run meanwhile.
   void start_hearing_removals();
   void note_removal(u64 start, u64 end);
+  // A system call has emptied the range and the pager knows, so the reports of that need no following.
+  void note_emptied(const Range& range);
   bool has_reported_removals() const { return !removals_.empty(); }
   std::vector<Range> take_removals() { return std::exchange(removals_, {}); }
   // Keeps the range from eviction until io_uring's workers have finished what they are doing now.

@@ -50,6 +50,11 @@ void Space::note_removal(u64 start, u64 end) {
   if (agents_drops_.erase({start, end}) == 0) removals_.push_back(range_of(start, end - start));
 }
 
+void Space::note_emptied(const Range& range) {
+  std::erase_if(removals_,
+                [&](const Range& each) { return range.first <= each.first && each.end <= range.end; });
+}
+
 bool Space::is_reported(dilos::PageNumber page) const {
   return std::ranges::any_of(removals_, [=](const Range& range) { return range.contains(page); });
 }
@@ -59,14 +64,17 @@ bool Space::is_being_removed(dilos::PageNumber page) const {
   return hears_removals_ && (is_reported(page) || std::ranges::any_of(unfinished_, covers));
 }
 
-// io_uring's workers are the threads that we do not trace.
+// io_uring's threads are those that we do not trace. One that polls for submissions may never sleep, and
+// leaves all advice to the workers.
 void Space::await_workers(const Range& range) {
   std::set<pid_t> all;
   for (const pid_t thread : threads) {
     if (all.contains(thread)) continue;
     for (const pid_t other : threads_beside(thread)) all.insert(other);
   }
-  std::erase_if(all, [this](pid_t thread) { return threads.contains(thread); });
+  std::erase_if(all, [this](pid_t thread) {
+    return threads.contains(thread) || proc_text(thread, "comm").starts_with("iou-sqp");
+  });
   unfinished_.push_back({range, std::move(all)});
 }
 

@@ -18,7 +18,9 @@ namespace {
 // One operation at a time.
 class Ring {
  public:
-  Ring() : descriptor_(static_cast<int>(syscall(SYS_io_uring_setup, 1, &parameters_))) {
+  explicit Ring(uint32_t flags = 0)
+      : parameters_(parameters_with(flags)),
+        descriptor_(static_cast<int>(syscall(SYS_io_uring_setup, 1, &parameters_))) {
     if (descriptor_ < 0) {
       std::puts("refused");
       std::exit(0);
@@ -36,17 +38,25 @@ class Ring {
     entry_->fadvise_advice = advice;
     ++word(parameters_.sq_off.tail);
     for (int unsent = 1; word(parameters_.cq_off.head) == word(parameters_.cq_off.tail); unsent = 0)
-      syscall(SYS_io_uring_enter, descriptor_, unsent, 1, IORING_ENTER_GETEVENTS, nullptr, 0);
+      syscall(SYS_io_uring_enter, descriptor_, unsent, 1, IORING_ENTER_GETEVENTS | IORING_ENTER_SQ_WAKEUP,
+              nullptr, 0);
     const auto* results = reinterpret_cast<io_uring_cqe*>(rings_ + parameters_.cq_off.cqes);
     return results[word(parameters_.cq_off.head)++ % parameters_.cq_entries].res;
   }
 
  private:
+  static io_uring_params parameters_with(uint32_t flags) {
+    io_uring_params parameters{};
+    parameters.flags = flags;
+    parameters.sq_thread_idle = 600'000;  // in ms, so a polling thread never sleeps
+    return parameters;
+  }
+
   std::atomic_ref<uint32_t> word(uint32_t offset) const {
     return std::atomic_ref(*reinterpret_cast<uint32_t*>(rings_ + offset));
   }
 
-  io_uring_params parameters_{};
+  io_uring_params parameters_;
   int descriptor_;
   char* rings_ = nullptr;
   io_uring_sqe* entry_ = nullptr;
@@ -81,6 +91,17 @@ SCENARIO(alone_io_uring_advice) {
           pages.part(16, 32).check(0);
         })) == 0);
   pages.check(5);
+}
+
+SCENARIO(alone_advice_beside_a_polling_thread) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  Ring ring(IORING_SETUP_SQPOLL);
+  CHECK(ring.advise(pages, MADV_DONTNEED) == 0);
+  pages.check(0);
+  pages.fill(2).check(2);
+  CHECK(madvise(pages.words, pages.bytes(), MADV_DONTNEED) == 0);
+  pages.check(0);
+  pages.fill(3).check(3);
 }
 
 // The other threads are already there when the ring is made.

@@ -33,6 +33,11 @@ SCENARIO(alone_crash) {
   std::thread([=] { push_out(), closed.check(1); }).join();
 }
 
+SCENARIO(alone_abort) {
+  shown("plain");
+  std::abort();
+}
+
 SCENARIO(alone_killed_by_seccomp) {
   shown("plain");
   sock_filter kill = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);

@@ -1,9 +1,9 @@
 // Threads that fault or map memory without end must not keep another from getting on.
-#include <sched.h>
-#include <sys/resource.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #include <atomic>
-#include <csignal>
 #include <cstdio>
 #include <thread>
 #include <vector>
@@ -12,39 +12,39 @@
 
 namespace {
 
-long faults_so_far() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_nvcsw;  // each fault is a sleep
-}
-
-// The reader runs only when the others let it, by which time they have usually evicted its page. It prints
-// the most times that one read had to fault.
-SCENARIO(alone_reader_among_writers) {
-  const Pages pages = Pages::map(many_pages).fill(1);
-  const auto write_for_ever = [] {
-    for (const Pages own = Pages::map(many_pages);;) {
-      for (size_t index = 0; index < own.count; ++index)
-        *static_cast<volatile uint64_t*>(own.part(index, 1).words) = 1;
-    }
+// The reader is like an instruction that needs two pages, and loses the first whenever it waits for the
+// second. The program serves the second itself, so no scheduler decides the order. It prints how often the
+// first was lost before it was kept.
+SCENARIO(alone_reader_that_keeps_losing_its_page) {
+  constexpr size_t rounds = 16;
+  const Pages first = Pages::map(1).fill(1);
+  const Pages seconds = Pages::map(rounds, read_write, anonymous | MAP_STACK);
+  const auto start = reinterpret_cast<uint64_t>(seconds.words);
+  const int faults = static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY));
+  uffdio_api api{UFFD_API, 0, 0};
+  uffdio_register watched{{start, seconds.bytes()}, UFFDIO_REGISTER_MODE_MISSING, 0};
+  CHECK(ioctl(faults, UFFDIO_API, &api) == 0 && ioctl(faults, UFFDIO_REGISTER, &watched) == 0);
+  const auto survives = [&] {
+    for (int count = 0; count < 3; ++count) push_out();
+    unsigned char state = 0;
+    CHECK(mincore(first.words, page, &state) == 0);
+    return (state & 1) != 0;
   };
-  const pid_t child = in_child(write_for_ever);
-  for (int count = 0; count < 32; ++count) std::thread(write_for_ever).detach();
-  const sched_param none{};
-  CHECK(sched_setscheduler(0, SCHED_IDLE, &none) == 0);
-  long most = 0;
-  for (size_t index = 0; index < 8; ++index) {
-    const Pages two = pages.part(index * 16, 2);
-    const long before = faults_so_far();
-    uint64_t across = 0;  // one instruction, which needs both pages
-    asm volatile("mov -4(%1), %0" : "=r"(across) : "r"(two.words + page_words) : "memory");
-    most = std::max(most, faults_so_far() - before);
-    CHECK(across == (two.expected(page_words - 1, 1) >> 32 | two.expected(page_words, 1) << 32));
+
+  std::thread reader([=] {
+    for (size_t round = 0; round < rounds; ++round) first.check(1), seconds.part(round, 1).check(0);
+  });
+  size_t losses = 0;
+  for (uffd_msg fault{}; losses < rounds; ++losses) {
+    CHECK(read(faults, &fault, sizeof(fault)) == sizeof(fault));
+    if (survives()) break;
+    uffdio_zeropage zeros{{start + losses * page, page}, 0, 0};
+    CHECK(ioctl(faults, UFFDIO_ZEROPAGE, &zeros) == 0);
   }
-  kill(child, SIGKILL);
-  std::printf("%ld\npassed\n", most);
-  std::fflush(stdout);
-  _exit(0);
+  CHECK(ioctl(faults, UFFDIO_UNREGISTER, &watched.range) == 0);
+  reader.join();
+  while (survives()) continue;  // until it is let go
+  std::printf("%zu\n", losses);
 }
 
 // Each call stops its thread for the supervisor. It prints how many were made before every thread had made

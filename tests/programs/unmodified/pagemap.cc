@@ -1,6 +1,7 @@
-// A page that holds data is present or swapped, however the program asks.
+// A page that holds data does not look untouched, however the program asks.
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/uio.h>
 
 #include <array>
@@ -30,7 +31,7 @@ SCENARIO(pagemap_shows_every_page_that_was_used) {
   std::vector<uint64_t> entries(slot.count);
   const auto check = [&](ssize_t got) {
     CHECK(got == bytes && entries.back() >> 62 == 0);
-    for (size_t index = 0; index < many_pages; ++index) CHECK(entries[index] >> 62 != 0);
+    for (size_t index = 0; index < many_pages; ++index) CHECK(entries[index] >> 63 != 0);
     entries.assign(slot.count, 0);
   };
   int pagemap = -1;
@@ -52,11 +53,19 @@ SCENARIO(pagemap_shows_every_page_that_was_used) {
           check(pread(pagemap, entries.data(), bytes, offset));  // its parent's
         })) == 0);
 
+  const std::string link = "/tmp/pages-" + std::to_string(getpid());
+  CHECK(symlink("/proc/self/pagemap", link.c_str()) == 0);
+  const int linked = open(link.c_str(), O_RDONLY);
+  unlink(link.c_str());
+  check(pread(linked, entries.data(), bytes, offset));
+  const std::string by_number = "/proc/self/fd/" + std::to_string(open("/proc/self/pagemap", O_PATH));
+  check(pread(open(by_number.c_str(), O_RDONLY), entries.data(), bytes, offset));
+
   CHECK(dup2(open("/dev/zero", O_RDONLY), pagemap) == pagemap);
   CHECK(pread(pagemap, entries.data(), bytes, offset) == bytes && entries[0] == 0);
 }
 
-SCENARIO(pagemap_scan_finds_every_page_that_was_used) {
+void scan_used_slot(int pagemap) {
   struct Region {
     uint64_t start, end, categories;
   };
@@ -72,7 +81,6 @@ SCENARIO(pagemap_scan_finds_every_page_that_was_used) {
   const auto start = reinterpret_cast<uint64_t>(slot.words);
   const uint64_t end = start + slot.bytes();
   const uint64_t used_end = start + many_pages * page;
-  const int pagemap = open("/proc/self/pagemap", O_RDONLY);
   Region found{};
   Scan request{sizeof(Scan), 0, start, end, 0, &found, 1, 0, 0, written, present_or_swapped, 0};
   const auto scan = [&] { return ioctl(pagemap, _IOWR('f', 16, Scan), &request); };
@@ -89,10 +97,33 @@ SCENARIO(pagemap_scan_finds_every_page_that_was_used) {
     CHECK(found.categories != 0 && (request.walk_end == found.end || found.end >= used_end));
   }
 
+  // As wasmtime's pool asks, which takes it that there is no swap.
+  constexpr uint64_t present = 8;
+  constexpr uint64_t file_or_zero = 4 | 32;
+  request = {
+      sizeof(Scan), 0, start, end, 0, &found, 1, 0, file_or_zero, written | present | file_or_zero, 0, 0};
+  CHECK(scan() == 1 && found.start == start && found.end >= used_end && found.end < end);
+  request = {sizeof(Scan), 0, start, used_end, 0, &found, 1, 0, 0, 0, 0, present};
+  CHECK(scan() == 1 && found.end == used_end && found.categories == present);
+
   request = {sizeof(Scan), 0, start, end, 0, &found, 1, 0, present_or_swapped, present_or_swapped, 0, 0};
   CHECK(scan() == 1 && found.start >= used_end && found.end == end);
   ++request.start;
   CHECK(scan() == -1 && errno == EINVAL);
+}
+
+SCENARIO(pagemap_scan_finds_every_page_that_was_used) {
+  scan_used_slot(open("/proc/self/pagemap", O_RDONLY));
+}
+
+SCENARIO(alone_pagemap_when_not_dumpable) {
+  const int pagemap = open("/proc/self/pagemap", O_RDONLY);
+  CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
+  scan_used_slot(dup(pagemap));
+  const Pages slot = used_slot();
+  uint64_t entry = 0;
+  CHECK(lseek(pagemap, reinterpret_cast<off_t>(slot.words) / 512, SEEK_SET) > 0);
+  CHECK(read(pagemap, &entry, sizeof(entry)) == sizeof(entry) && entry >> 63 != 0);
 }
 
 }  // namespace
