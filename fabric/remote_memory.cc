@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "fabric/try_length.h"
 #include "fabric/wire/tenant.h"
 #include "posix/clock.h"
 #include "posix/error.h"
@@ -67,15 +68,24 @@ void RemoteMemory::disconnect() {
   channel_.reset();
 }
 
+void RemoteMemory::begin_try(u64 waited_ns) {
+  try_ns_ = try_length_ns(settings_.timeout_ns, settings_.outage_ns, waited_ns, round_trip_ns_);
+}
+
 // The node frees everything soon after the control connection breaks, which reads and writes do not notice.
 void RemoteMemory::watch() {
+  u64 waited_ns = 0;  // in the tries that have failed since it last answered
   while (!stopping_.wait(std::min(settings_.timeout_ns / 10, longest_heartbeat_ns))) {
     const std::lock_guard lock(mutex_);
-    try_ns_ = settings_.timeout_ns / 2;
+    const u64 start_ns = posix::monotonic_ns();
+    begin_try(waited_ns);
     silence_.expect_answer();
     try {
       if (!channel_) connect();
+      const u64 sent_ns = posix::monotonic_ns();
       session_.ping(deadline());
+      round_trip_ns_ = posix::monotonic_ns() - sent_ns;
+      waited_ns = 0;
       silence_.note_answer();
       for (const posix::Deadline turn(settling_ns); allocator_.is_in_doubt() && turn.left_ms() != 0;)
         allocator_.settle_some(deadline());
@@ -84,6 +94,7 @@ void RemoteMemory::watch() {
       return disconnect();
     } catch (const std::exception&) {
       disconnect();
+      waited_ns += posix::monotonic_ns() - start_ns;
     }
   }
 }
@@ -92,8 +103,7 @@ void RemoteMemory::persist(const std::function<void()>& step) {
   silence_.expect_answer();
   const u64 start_ns = posix::monotonic_ns();
   for (u64 waited_ns = 0;; std::this_thread::sleep_for(retry_after)) {
-    // A short first try soon replaces a dead connection, and longer ones let a slow node answer.
-    try_ns_ = std::max(settings_.timeout_ns / 2, std::min(waited_ns, settings_.outage_ns - waited_ns));
+    begin_try(waited_ns);
     try {
       if (!channel_) connect();
       step();

@@ -81,10 +81,12 @@ class RemoteMemory {
   void disown(const Block& block);
   void free_parts(const Block& block);
   Block& find(u64 block);
-  posix::Deadline deadline() const { return posix::Deadline(try_ns_); }
+  posix::Deadline deadline() const { return posix::Deadline(try_ns_, stopping_.descriptor()); }
+  void begin_try(u64 waited_ns);
 
   const Settings settings_;
   u64 try_ns_ = settings_.timeout_ns / 2;  // how long an answer is awaited on one connection
+  u64 round_trip_ns_ = 0;                  // the last heartbeat's
   const Credential credential_;
   Session session_;
   Allocator allocator_;

@@ -81,12 +81,16 @@ def test_a_repeated_batch_writes_what_it_was_given(crypto):
 
         cutter = threading.Timer(0.1, cut)  # once the first page has had time to land
 
+        left = 6000
+
         def break_within_the_read(data):
-            if len(data) < 6000:
+            nonlocal left
+            if len(data) < left:
+                left -= len(data)
                 return data
             relay.alter = lambda _: b""
             cutter.start()
-            return data[:6000]
+            return data[:left]
 
         relay.alter = break_within_the_read
         data = ctypes.create_string_buffer(b"A" * 8192, 8192)
@@ -94,6 +98,16 @@ def test_a_repeated_batch_writes_what_it_was_given(crypto):
         assert memory.call("transfer", (Access * 2)(*batch), u64(2))
         cutter.join()
         assert (memory.read(first, 8192), data.raw) == (b"A" * 8192, b"B" * 8192)
+
+
+@pytest.mark.long
+def test_idle_blocks_keep_their_session_with_a_node_that_answers_later_than_a_first_try_allows(capfd):
+    with blocks(timeout=0) as (_, relay, memory):
+        block = memory.holding(b"B" * PAGE)
+        relay.delay = 2.6
+        wait_until(lambda: f"{relay.url} is back" in capfd.readouterr().err, 50)
+        assert memory.read(block, PAGE) == b"B" * PAGE
+        relay.delay = 0
 
 
 def test_the_accesses_of_a_transfer_all_reach_the_node_before_any_answer_comes():
