@@ -17,6 +17,7 @@ from farseal.units import MIB
 from helpers import STOPPED, program
 
 EXTENT = MIB
+REPLICAS_TIMEOUT = 15  # with which a node that waits for the CPU is least likely to be passed over as slow
 SECRET = "000102030405060708090a0b0c0d0e0f"
 
 
@@ -26,6 +27,11 @@ def wait_until(condition, seconds=60, failure="waited in vain"):
         assert time.monotonic() < deadline, failure
         time.sleep(0.02)
     return result
+
+
+def wait_until_protected(counter):
+    """Before a replica is killed, since on a busy machine the other may have been passed over as slow."""
+    wait_until(lambda: counter("slow_nodes") == 0 and counter("unprotected_bytes") == 0)
 
 
 class Process:
@@ -115,7 +121,9 @@ class Tenant(Process):
 
     _has_churned = False
 
-    def __init__(self, urls, replicas=1, timeout=5, crypto="auto", local=MIB, credential=None, prefix=()):
+    def __init__(self, urls, replicas=1, timeout=None, crypto="auto", local=MIB, credential=None, prefix=()):
+        if timeout is None:
+            timeout = REPLICAS_TIMEOUT if replicas > 1 else 5
         urls = ",".join(getattr(each, "url", each) for each in urls)
         arguments = [
             urls,
@@ -160,7 +168,8 @@ class Tenant(Process):
         self.finish()
 
     def wait_for_rebuild(self):
-        wait_until(lambda: self.counter("rebuilt_bytes") and not self.counter("unprotected_bytes"))
+        wait_until(lambda: self.counter("rebuilt_bytes"))
+        wait_until_protected(self.counter)
 
     def last_words(self, *command):
         """The message with which Farseal stops it."""

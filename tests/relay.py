@@ -13,6 +13,7 @@ class Relay:
         self.flowing.set()
         self.delay = 0  # seconds, before each piece of what the node sends
         self.is_refusing = False
+        self.muted_channels = ()  # on these data connections, what the node sends is dropped
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -63,8 +64,9 @@ class Relay:
     def _connect(self, tenant):
         """On a thread of its own, since a tenant may connect well before it speaks."""
         with contextlib.suppress(OSError):
-            header = tenant.recv(8, socket.MSG_PEEK | socket.MSG_WAITALL)
+            header = tenant.recv(20, socket.MSG_PEEK | socket.MSG_WAITALL)
             is_data = header[6:7] == b"\x0b"
+            channel = int.from_bytes(header[16:], "little") if is_data else None
             self.flowing.wait()
             try:
                 node = socket.create_connection(self._node)
@@ -74,10 +76,11 @@ class Relay:
             for end in (tenant, node):
                 self._sockets.append((end, is_data))
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._start(self._copy, node, tenant, is_data, True)
-            self._copy(tenant, node, False, False)
+            self._start(self._copy, node, tenant, channel, True)
+            self._copy(tenant, node, None, False)
 
-    def _copy(self, source, sink, alters, delays):
+    def _copy(self, source, sink, channel, delays):
+        alters = channel is not None
         with contextlib.suppress(OSError):
             if alters:
                 sink.sendall(source.recv(16, socket.MSG_WAITALL))
@@ -86,7 +89,8 @@ class Relay:
                 while delays and time.monotonic() < arrived + self.delay:
                     time.sleep(0.01)
                 self.flowing.wait()
-                sink.sendall(self.alter(data) if alters else data)
+                if channel not in self.muted_channels:
+                    sink.sendall(self.alter(data) if alters else data)
         self.flowing.wait()
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

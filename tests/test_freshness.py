@@ -8,7 +8,7 @@ import pytest
 from farseal.node import HOSTS
 from farseal.units import KIB, MIB
 from helpers import SLOT, pages, run_farseal
-from memnodes import Node, nodes
+from memnodes import Node, nodes, wait_until_protected
 from running import needs_privilege
 
 PAGES = 4096
@@ -41,6 +41,7 @@ def test_the_trees_are_replicated_like_pages():
         pages("linux", **TREE, memnodes=tuple(n.url for n in group), replicas=2) as program,
     ):
         churn(program)
+        wait_until_protected(lambda name: program.node.counters()[name])
         group[0].kill()
         program.do("check", 2)
 

@@ -7,7 +7,7 @@ import pytest
 
 from farseal.units import MIB
 from helpers import PAGE, SLOT, pages, run_farseal
-from memnodes import EXTENT, Node, Tenant, nodes, wait_until
+from memnodes import EXTENT, REPLICAS_TIMEOUT, Node, Tenant, nodes, wait_until, wait_until_protected
 from relay import Relay
 
 PAGES = 2048
@@ -50,7 +50,8 @@ def test_a_full_node_is_passed_over():
 
 @pytest.mark.parametrize(("mishap", "crypto"), [("kill", "auto"), ("kill", "rnic"), ("freeze", "auto")])
 def test_two_nodes_are_lost_in_turn_in_the_middle_of_writes(mishap, crypto):
-    with nodes(3) as group, Tenant(group, replicas=2, timeout=2, crypto=crypto) as tenant:
+    timeout = 2 if mishap == "freeze" else REPLICAS_TIMEOUT
+    with nodes(3) as group, Tenant(group, replicas=2, timeout=timeout, crypto=crypto) as tenant:
         with tenant.churning(PAGES):
             wait_for_copies(group, 2)
             wait_for_writes(group[0])
@@ -76,6 +77,7 @@ def test_a_guest_outlives_a_node():
         ) as guest:
             guest.do("map", PAGES)
             guest.do("fill", 1)
+            wait_until_protected(lambda name: guest.node.counters()[name])
             group[0].kill()
             guest.do("check", 1)
             guest.do("fill", 2)
@@ -86,6 +88,7 @@ def test_a_guest_outlives_a_node():
 def test_a_node_that_thaws_serves_no_stale_page():
     with nodes(2) as group, Tenant(group, replicas=2, timeout=1) as tenant:
         tenant.fill(PAGES)
+        wait_until_protected(tenant.counter)
         group[0].freeze()
         tenant.do("fill", 2)
         group[0].thaw()
@@ -98,6 +101,7 @@ def test_a_node_that_thaws_serves_no_stale_page():
 def test_a_node_that_restarts_is_filled_again():
     with nodes(2) as group, Tenant(group, replicas=2) as tenant:
         tenant.fill(PAGES)
+        wait_until_protected(tenant.counter)
         group[0].kill()
         with Node(listen=group[0].url):
             tenant.wait_for_rebuild()
@@ -113,7 +117,10 @@ def test_bad_pages_are_read_from_the_other_copy_and_repaired(crypto, tmp_path):
         Tenant([liar, *honest], replicas=2, crypto=crypto) as tenant,
     ):
         tenant.fill(PAGES)
+        wait_until_protected(tenant.counter)
+        liar.freeze()  # or a scrub could finish with half of the damage yet to come
         corrupt(tmp_path / "pool")
+        liar.thaw()
         tenant.do("check", 1)
         wait_until(lambda: liar.url in tenant.errors())
         wait_until(lambda: tenant.counter("repaired_pages") and not tenant.counter("unprotected_bytes"))

@@ -19,7 +19,7 @@ import pytest
 
 from farseal.units import MIB
 from helpers import PAGE, program, run_farseal
-from memnodes import SECRET, Node, Process, Tenant, wait_until
+from memnodes import SECRET, Node, Process, Tenant, wait_until, wait_until_protected
 
 LEASE_SECONDS = 5
 PAGES = 4 * MIB // PAGE
@@ -196,6 +196,7 @@ def test_a_new_node_takes_what_the_first_has_no_room_for(pool):
 def test_lost_copies_are_rebuilt_on_a_new_node(pool):
     with pool.node() as first, pool.node() as second, Tenant([pool.url], replicas=2) as tenant:
         tenant.fill(PAGES)
+        wait_until_protected(tenant.counter)
         first.kill()
         wait_until(lambda: tenant.counter("unprotected_bytes"))
         with pool.node():

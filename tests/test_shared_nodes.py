@@ -7,7 +7,7 @@ import pytest
 from farseal import native
 from farseal.units import MIB
 from helpers import PAGE, bench_report, pages, run_farseal
-from memnodes import EXTENT, Node, Tenant, nodes, wait_until
+from memnodes import EXTENT, Node, Tenant, nodes, wait_until, wait_until_protected
 from relay import Relay
 
 PAGES = 16 * MIB // PAGE
@@ -102,6 +102,7 @@ def test_and_stops_if_none_does():
 def test_memory_can_be_freed_in_the_middle_of_a_rebuild():
     with nodes(3, size="128M") as group, Tenant(group, replicas=2) as tenant:
         tenant.fill(3 * PAGES)
+        wait_until_protected(tenant.counter)
         group[0].kill()
         while not tenant.counter("rebuilt_bytes"):
             pass

@@ -26,8 +26,9 @@ def test_a_late_replica_is_named_passed_over_and_filled_again(crypto):
         for generation in range(2, 10):
             tenant.do("fill", generation)
         tenant.do("check", 9)
-        assert tenant.counter("slow_nodes") == 1
         wait_until(lambda: f"{relay.url} is slow" in tenant.errors() and tenant.counter("unprotected_bytes"))
+        relay.delay = 0.2  # still late, but well within what a heartbeat is given
+        wait_until(lambda: tenant.counter("slow_nodes") == 1)
         relay.delay = 0
         tenant.wait_for_rebuild()
         quick.kill()
@@ -47,6 +48,34 @@ def test_a_distant_replica_is_named_and_still_written_but_not_read():
                 tenant.do("check", 1)
             assert distant.metric("tenant_read_bytes_total") - tenant.counter("scrubbed_bytes") < before + MIB
             assert tenant.counter("unprotected_bytes") == tenant.counter("rebuilt_bytes") == 0
+
+
+@pytest.mark.long
+def test_an_only_copy_that_answers_later_than_a_first_try_allows_is_still_reached():
+    with Node() as node, Relay(node.port) as relay, Tenant([relay], timeout=DEFAULT) as tenant:
+        tenant.fill(PAGES)
+        relay.delay = 2.6
+        wait_until(lambda: f"{relay.url} is back" in tenant.errors(), 50)
+        relay.delay = 0
+        tenant.do("check", 1)
+
+
+def test_a_node_is_not_blamed_for_the_time_that_transfers_were_queued_behind_another():
+    with (
+        nodes(2) as group,
+        Relay(group[0].port) as away,
+        Relay(group[1].port) as healthy,
+        Tenant([away, healthy], timeout=10) as tenant,
+    ):
+        with tenant.churning(2 * PAGES, threads=8):
+            wait_until(lambda: all(node.metric("tenant_read_bytes_total") > 4 * MIB for node in group))
+            away.refuse()
+            wait_until(lambda: f"{away.url} does not answer" in tenant.errors())
+            healthy.delay = 0.1  # so that a tick finds those transfers under way
+            away.is_refusing = False
+            wait_until(lambda: "no longer waiting" in tenant.errors())
+            healthy.delay = 0
+        assert healthy.url not in tenant.errors()
 
 
 def test_the_wait_for_an_only_copy_is_announced_and_ends_when_it_is_known_to_be_gone():

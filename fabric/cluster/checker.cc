@@ -87,19 +87,36 @@ size_t Checker::check(Extent& extent, size_t place) {
   SlotSet suspects = slots_of(written_in(extent, ~SlotSet()));
   const size_t count = suspects.count();
   for (int reading = 0; reading < readings_beside_writers && suspects.any(); ++reading) {
-    if (!find_bad(extent, copy, suspects)) return 0;
+    if (find_bad(extent, copy, suspects)) continue;
+    if (reading != 0) doubt_until_checked(extent, place);
+    return 0;
   }
+  const bool seems_bad = suspects.any();
   {
     const Locked locked(extent.lock);
     suspects |= extent.contents.ruined;  // in case a node has stopped spoiling them
   }
-  if (suspects.any() && !mend(extent, place, suspects)) return count;
+  if (suspects.any() && !mend(extent, place, suspects)) {
+    if (seems_bad) doubt_until_checked(extent, place);
+    return count;
+  }
   const Locked locked(extent.lock);
-  if (Copy& checked = extent.copies[place]; checked.is_current()) {
+  // A page that the pager has reported meanwhile may have gone bad after it was read here.
+  if (Copy& checked = extent.copies[place]; checked.is_current() && checked.reports == copy.reports) {
     checked.state = State::trusted;
     checked.is_unchecked = checked.is_beyond_repair = false;
   }
   return count;
+}
+
+// Its node is not blamed yet, since a page that is being written seems bad too.
+void Checker::doubt_until_checked(Extent& extent, size_t place) {
+  const Locked locked(extent.lock);
+  Copy& copy = extent.copies[place];
+  if (copy.state != State::trusted) return;
+  copy.state = State::doubted;
+  copy.is_unchecked = true;
+  commons_.wake_rebuilder.raise();
 }
 
 // Writers are kept out.
@@ -114,7 +131,7 @@ Checker::Findings Checker::gather(Extent& extent, const SlotSet& slots, Sources 
   std::array<std::pair<int, size_t>, max_copies> order;
   for (size_t place = 0; place < max_copies; ++place) {
     const Copy& copy = copies[place];
-    const bool is_quick = copy.is_current() && roster_.reach(copy) == Reach::up;
+    const bool is_quick = (copy.is_current() || copy.is_behind()) && roster_.reach(copy) == Reach::up;
     order[place] = {!is_quick                      ? 3
                     : copy.state != State::trusted ? 2
                                                    : roster_[copy.node].is_draining(),
@@ -124,11 +141,22 @@ Checker::Findings Checker::gather(Extent& extent, const SlotSet& slots, Sources 
 
   for (const auto& [rank, place] : order) {
     const Copy& copy = copies[place];
-    if (!copy.is_current()) continue;
-    const bool reads_all = sources == Sources::every_copy && roster_.reach(copy) == Reach::up;
+    if (!copy.is_current() && !copy.is_behind()) continue;
+    const bool reads_all =
+        sources == Sources::every_copy && copy.is_current() && roster_.reach(copy) == Reach::up;
     const SlotSet wanted = reads_all ? findings.written : findings.lacking;
     if (!move_slots(copy, wanted, true, findings.lacking.any())) {
       findings.is_final &= roster_.reach(copy) == Reach::overdue;
+      continue;
+    }
+    if (copy.is_behind()) {
+      // Only a digest can show that part of a slot which missed a write is still current.
+      std::erase_if(lacking, [&](const Written& written) {
+        if ((copy.missed[written.slot()] && written.digest == 0) || !is_good(written)) return false;
+        std::memcpy(merged_.data() + written.offset, fetched_.data() + written.offset, written.length);
+        return true;
+      });
+      findings.lacking = slots_of(lacking);
       continue;
     }
     findings.has_source = true;
@@ -227,6 +255,30 @@ bool Checker::add_copy(Extent& extent, u8 target) {
     each.is_unchecked = true;
   }
   return true;
+}
+
+void Checker::catch_up(Extent& extent, size_t place) {
+  Copy copy = copies_of(extent)[place];
+  Member& member = roster_[copy.node];
+  if (!copy.is_behind() || member.reach(copy) != Reach::up) return;
+  // A write that was abandoned on its way must not land after these.
+  if (member.generation() == copy.generation) member.start_new_generation();
+  if (member.open_generation() <= copy.generation) return;
+
+  const WritersKeptOut alone(*this, extent);
+  if (!alone) return;
+  copy = copies_of(extent)[place];
+  const Findings findings = gather(extent, copy.missed, Sources::as_few_as_will_do);
+  if (!findings.is_final) return;
+  const bool has_caught_up = move_slots(copy, findings.written, false);
+  const Locked locked(extent.lock);
+  Copy& caught = extent.copies[place];
+  if (!has_caught_up) return member.retire(caught, State::behind);
+  commons_.counters.rebuilt_bytes.add(findings.written.count() * sealed_bytes);
+  caught.state = State::doubted;
+  caught.is_unchecked = true;
+  caught.missed.reset();
+  ++extent.revision;
 }
 
 // Reads go to `fetched_`, and writes come from `merged_`.

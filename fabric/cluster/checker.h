@@ -14,11 +14,14 @@ class Checker {
   Checker(Commons& commons, Roster& roster) : commons_(commons), roster_(roster) {}
 
   // The copy is trusted afterwards if all of it was read, and is good or has been made so. Writers are held
-  // up only if some page seems bad. Returns the number of slots that were read.
+  // up only if some page seems bad, and the copy is doubted if that cannot be settled. Returns the number of
+  // slots that were read.
   size_t check(Extent& extent, size_t place);
   // Makes a copy in that node's stock. All copies but a source that was good throughout are left doubted, so
   // that none is dropped before those that stay have been checked.
   bool add_copy(Extent& extent, u8 target);
+  // Gives a copy that is behind the slots that it missed, and leaves it doubted.
+  void catch_up(Extent& extent, size_t place);
 
   // For a thread that waits in a loop; input on the descriptor ends the pause. False if it is time to give
   // up.
@@ -34,7 +37,7 @@ class Checker {
     SlotSet written;
     SlotSet lacking;          // no copy that was read is good
     bool is_final = true;     // no copy that was not read can be expected back
-    bool has_source = false;  // some copy answered
+    bool has_source = false;  // some current copy answered
   };
   enum class Sources : u8 { every_copy, as_few_as_will_do };
 
@@ -43,6 +46,7 @@ class Checker {
   // Reads the slots that have been written, and leaves in `slots` those that are bad.
   bool find_bad(Extent& extent, const Copy& copy, SlotSet& slots);
   Findings gather(Extent& extent, const SlotSet& slots, Sources sources);
+  void doubt_until_checked(Extent& extent, size_t place);
   void blame(Extent& extent, const Copies& copies, const Findings& findings);
   bool mend(Extent& extent, size_t place, const SlotSet& slots);
   bool repair(Extent& extent, size_t place, const SlotSet& slots);

@@ -34,15 +34,18 @@ struct Copy {
     none,
     trusted,
     doubted,  // until it has been checked: it is kept up, but read last and not counted
-    stale,    // it has missed a write
+    behind,   // it has missed writes and gets no more, but may have the only good version of another page
+    stale,    // it is given up
   };
 
   Room room;
-  u32 generation = 0;  // its node's, when it was made or became stale
+  u32 generation = 0;  // its node's, when it was made, fell behind or became stale
   u8 node = 0;
   State state = State::none;
-  bool is_unchecked = false;      // of a doubted one: only because of a rebuild, and not of a bad page
+  bool is_unchecked = false;      // of a doubted one: no bad page has been confirmed in it
   bool is_beyond_repair = false;  // of a doubted one: it is read-only, or a repair did not hold
+  u32 reports = 0;                // of bad pages, by the pager
+  SlotSet missed{};               // of one that is behind
 
   // For a current one that has a bad page. True if nothing was known against it.
   bool doubt() {
@@ -51,6 +54,15 @@ struct Copy {
   }
   // If so, it has every write that has completed.
   bool is_current() const { return state == State::trusted || state == State::doubted; }
+  bool is_behind() const { return state == State::behind; }
+  // Whether it has every completed write to those bytes, which are no longer than a slot.
+  bool has(u64 offset, u64 length) const {
+    return is_current() || (is_behind() && !missed[offset / secure::sealed_bytes] &&
+                            !missed[(offset + length - 1) / secure::sealed_bytes]);
+  }
+  void miss(u64 offset, u64 length) {
+    missed[offset / secure::sealed_bytes] = missed[(offset + length - 1) / secure::sealed_bytes] = true;
+  }
 };
 
 using Copies = std::array<Copy, max_copies>;

@@ -1,6 +1,7 @@
 // A member's thread.
 #include "fabric/cluster/member.h"
 
+#include "fabric/try_length.h"
 #include "posix/clock.h"
 #include "posix/log.h"
 #include "posix/threads.h"
@@ -12,6 +13,7 @@ constexpr u64 ms = 1'000'000;
 constexpr u64 first_retry_ns = 10 * ms;
 constexpr u64 rejoin_every_ns = 500 * ms;
 constexpr u64 longest_farewell_ns = 1000 * ms;
+constexpr u64 handshake_round_trips = 2;
 
 }  // namespace
 
@@ -25,15 +27,12 @@ Member::Member(Commons& commons, u8 number, const NodeAddress& address)
 
 Member::~Member() { thread_.join(); }
 
-// Half the timeout, so that a connection that died in silence is replaced before the node is given up. A
-// slow node gets time for the round trips of a handshake, since it may have the only copy.
-u64 Member::connection_timeout_ns() const {
-  constexpr u64 round_trips = 8;
-  return std::clamp(round_trips * last_round_trip_ns_, commons_.timeout_ns / 2, commons_.outage_ns / 2);
+u64 Member::connection_timeout_ns(u64 waited_ns) const {
+  return try_length_ns(commons_.timeout_ns, commons_.outage_ns, waited_ns, last_round_trip_ns_);
 }
 
 posix::Deadline Member::deadline() const {
-  return posix::Deadline(tried_ ? connection_timeout_ns() : commons_.timeout_ns,
+  return posix::Deadline(tried_ ? connection_timeout_ns(commons_.since(heard_ns_)) : commons_.timeout_ns,
                          commons_.stopping.descriptor());
 }
 
@@ -75,7 +74,9 @@ void Member::rest_between_attempts() {
 void Member::connect() {
   const posix::Deadline in_time = deadline();
   wants_new_generation_ = false;
+  const u64 start_ns = posix::monotonic_ns();
   session_->connect(in_time);
+  last_round_trip_ns_ = (posix::monotonic_ns() - start_ns) / handshake_round_trips;
   open_allocator(in_time);
   if (verified_) {
     commons_.counters.reconnects.add();
@@ -83,7 +84,7 @@ void Member::connect() {
     offloads_ = connect_channel(0, in_time)->offloads(secure::Cipher::xts_crc64);
     verified_ = true;
   }
-  heard_ns_ = commons_.now_ns();
+  hear();
   heartbeat();
   identity_ = session_->welcome().node | 1;
   failed_attempts_ = 0;
@@ -133,16 +134,10 @@ void Member::serve() {
     poll(watched.data(), watched.size(), posix::Deadline(rest_ns).left_ms());
     if (watched[0].revents == 0 && posix::monotonic_ns() < next_beat_ns) continue;
     heartbeat();
-    // The room of a copy that was passed over is safe to reuse only in a new generation.
+    // The room of a copy that was given up is safe to reuse only in a new generation.
     if (!is_slow_ && !draining_ && stock_.has_quarantined()) posix::fail("its connections are being renewed");
     next_beat_ns = posix::monotonic_ns() + heartbeat_ns();
   }
-}
-
-void Member::hear() {
-  // Writes may have passed it by meanwhile, and their room is safe to reuse only in a new generation.
-  if (commons_.since(heard_ns_) > commons_.timeout_ns) posix::fail("it answered too late");
-  heard_ns_ = commons_.now_ns();
 }
 
 void Member::heartbeat() {

@@ -37,8 +37,8 @@ class Member {
   bool has_lost(const Copy& copy) const { return copy.generation < session_start_.load(); }
   Reach reach() const;
   Reach reach(const Copy& copy) const { return has_lost(copy) ? Reach::overdue : reach(); }
-  // How long a connection may be silent before it is replaced.
-  u64 connection_timeout_ns() const;
+  // How long a connection may be silent before it is replaced, if earlier ones have been for `waited_ns`.
+  u64 connection_timeout_ns(u64 waited_ns) const;
   // Null until it has been opened. Its generation may be an old one.
   Port* port(size_t index);
   // The start of the copy, for a port that is ready and reaches it. Nothing while its window is being bound.
@@ -59,8 +59,8 @@ class Member {
   bool answers_promptly() const;
   // Its answers take much longer than another node's, so it is read last but still written.
   bool is_distant() const { return is_distant_; }
-  // Makes a copy stale, as of this generation.
-  void retire(Copy& copy) const;
+  // Makes a copy stale or behind, as of this generation.
+  void retire(Copy& copy, Copy::State state = Copy::State::stale) const;
   Text name() const;
   // "memory node NAME", and what is wrong with it or with that copy.
   Text explain(const Copy* copy = nullptr) const;
@@ -104,7 +104,7 @@ class Member {
   void serve();
   void heartbeat();
   void open_ports();
-  void hear();
+  void hear() { heard_ns_ = commons_.now_ns(); }
   void disconnect(const char* trouble);
   bool end_session(const char* why, bool if_unused);
   void rest_between_attempts();

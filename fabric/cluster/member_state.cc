@@ -15,7 +15,9 @@ Reach Member::reach() const {
   const u64 silent_ns = commons_.since(heard_ns_);
   if (silent_ns > commons_.outage_ns || commons_.now_ns() < shunned_until_ns_) return Reach::overdue;
   const bool is_connected = generation() % 2 == 1;
-  if (silent_ns > commons_.timeout_ns || (!is_connected && failed_attempts_ >= attempts_before_absence))
+  // A node that takes long to answer is silent for that long between heartbeats.
+  if (silent_ns > commons_.timeout_ns + last_round_trip_ns_ ||
+      (!is_connected && failed_attempts_ >= attempts_before_absence))
     return Reach::absent;
   if (is_slow_) return Reach::slow;
   return is_connected ? Reach::up : Reach::awaited;
@@ -71,10 +73,10 @@ void Member::doubt_all_copies() {
   commons_.wake_rebuilder.raise();
 }
 
-void Member::retire(Copy& copy) const {
+void Member::retire(Copy& copy, Copy::State state) const {
   const u32 now = generation();
   if (!has_lost(copy)) copy.generation = now;
-  copy.state = Copy::State::stale;
+  copy.state = state;
 }
 
 Member::Supply Member::supply(u64 wanted) {

@@ -245,7 +245,8 @@ void ClusterQueue::watch_lanes() {
       roster_[node].shun(lane.last_fault != nullptr ? lane.last_fault : "no answer");
     }
     if (start_or_clear(lane.connection_waiting_since_ns, lane.in_flight != 0) &&
-        commons_.since(lane.connection_waiting_since_ns) > roster_[node].connection_timeout_ns()) {
+        commons_.since(lane.connection_waiting_since_ns) >
+            roster_[node].connection_timeout_ns(lane.connection_waiting_since_ns - lane.waiting_since_ns)) {
       reset_lane(node);
     }
   }
@@ -257,19 +258,32 @@ void ClusterQueue::watch_oldest() {
   const Operation& operation = at(retired_);
   if (retired_ == posted_ || operation.done || commons_.since(operation.posted_ns) <= commons_.prompt_ns())
     return;
-  NodeSet late = retired_ == next_to_issue_ ? awaited_ : 0;
+  NodeSet sent_to = 0;
   for (size_t place = 0; place < max_copies; ++place) {
-    if ((operation.in_flight >> place & 1) != 0) late |= NodeSet{1} << operation.nodes[place];
+    if ((operation.in_flight >> place & 1) != 0) sent_to |= NodeSet{1} << operation.nodes[place];
   }
-  for_each_node(late, [&](u8 node) {
+  for_each_node(sent_to | (retired_ == next_to_issue_ ? awaited_ : 0), [&](u8 node) {
+    // Time spent queued behind another node, or waiting for a spare, is not this node's doing.
+    u64 since_ns = lanes_[node].waiting_since_ns;
+    if ((sent_to >> node & 1) != 0) since_ns = std::min(since_ns, operation.sent_ns);
+    since_ns = std::max(since_ns, operation.posted_ns);
+    if (commons_.since(since_ns) <= commons_.prompt_ns()) return;
     Member& member = roster_[node];
     if (has_stand_in(operation, node)) {
       member.note_lag();
       if (member.reach() >= Reach::slow && lanes_[node].in_flight != 0) reset_lane(node);
-    } else if (commons_.has_waited_long(operation.posted_ns)) {
+    } else if (commons_.has_waited_long(since_ns)) {
       member.note_awaited();
     }
   });
+}
+
+// Tree nodes share slots, so the one that is wanted may be current in a slot that has missed a write. That is
+// worth trying once another copy has failed, since an old tree node fails its check too.
+bool ClusterQueue::can_read(const Operation& operation, const Copy& copy) {
+  const WorkRequest& request = operation.request;
+  return copy.has(request.remote % extent_bytes, request.length) ||
+         (copy.is_behind() && request.bad_copies != 0 && request.length == piece_bytes);
 }
 
 // Whether the transfer could be finished soon without that node.
@@ -281,7 +295,7 @@ bool ClusterQueue::has_stand_in(const Operation& operation, u8 node) {
   for (size_t place = 0; place < max_copies; ++place) {
     const Copy& copy = extent->copies[place];
     const bool serves = reading
-                            ? copy.is_current() && (operation.request.bad_copies >> place & 1) == 0
+                            ? can_read(operation, copy) && (operation.request.bad_copies >> place & 1) == 0
                             : copy.state == Copy::State::trusted && (operation.finished >> place & 1) != 0;
     if (serves && copy.node != node && roster_.reach(copy) == Reach::up &&
         roster_[copy.node].answers_promptly())

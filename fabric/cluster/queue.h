@@ -43,6 +43,7 @@ class ClusterQueue final : public QueuePair {
     bool intact = true;
     bool has_blamed = false;
     u64 posted_ns = 0;
+    u64 sent_ns = 0;              // to any node, most recently
     u32 revision = 0;             // its extent's, when it was sent
     Extent* writes_to = nullptr;  // while it is counted there
     CopySet in_flight = 0;
@@ -71,6 +72,7 @@ class ClusterQueue final : public QueuePair {
   void reset_lane(u8 node);
   void watch_lanes();
   void watch_oldest();
+  static bool can_read(const Operation& operation, const Copy& copy);
   bool has_stand_in(const Operation& operation, u8 node);
   std::optional<Completion> retire();
   Operation& at(u64 number) { return operations_[number % deepest]; }

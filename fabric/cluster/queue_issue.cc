@@ -100,7 +100,7 @@ bool ClusterQueue::issue_read(u64 number, Extent& extent) {
   for (size_t step = 0; step < max_copies && best_rank != 0; ++step) {
     const size_t place = (first + step) % max_copies;
     const Copy& copy = extent.copies[place];
-    if (!copy.is_current() || contains(bad_copies, place)) continue;
+    if (!can_read(operation, copy) || contains(bad_copies, place)) continue;
     const Reach reach = roster_.reach(copy);
     const int rank = rank_for_reading(copy, reach, roster_[copy.node].is_distant());
     if (reach == Reach::overdue || rank >= best_rank) continue;
@@ -123,8 +123,9 @@ CopySet ClusterQueue::weigh_bad_copies(u64 number, Extent& extent) {
     if (read != nullptr && read->revision != extent.revision) continue;
     still_bad |= 1U << place;
     Copy& copy = extent.copies[place];
-    if (!blames || !copy.is_current()) continue;
-    if (copy.doubt()) roster_[copy.node].doubt_all_copies();
+    if (!blames || !copy.has(operation.request.remote % extent_bytes, operation.request.length)) continue;
+    ++copy.reports;
+    if (copy.is_behind() ? copy.reports == 1 : copy.doubt()) roster_[copy.node].doubt_all_copies();
     roster_[copy.node].note_bad_page();
   }
   return still_bad;
@@ -162,15 +163,16 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
   bool has_hope = false;
   for (size_t place = 0; place < max_copies; ++place) {
     Copy& copy = extent.copies[place];
-    if (!copy.is_current() || contains(operation.finished | operation.in_flight, place)) continue;
+    if (copy.state == State::none || contains(operation.finished | operation.in_flight, place)) continue;
     const Reach reach = roster_.reach(copy);
     // A copy is passed over only once another has the write, so the last one is never given up.
-    if ((reach >= Reach::slow && best_written == State::trusted) ||
-        (reach == Reach::overdue && best_written == State::doubted)) {
-      roster_[copy.node].retire(copy);
+    if (copy.is_current() && ((reach >= Reach::slow && best_written == State::trusted) ||
+                              (reach == Reach::overdue && best_written == State::doubted))) {
+      roster_[copy.node].retire(copy, State::behind);
       commons_.wake_rebuilder.raise();
-      continue;
     }
+    if (copy.is_behind()) copy.miss(operation.request.remote % extent_bytes, operation.request.length);
+    if (!copy.is_current()) continue;
     has_hope |= reach != Reach::overdue;
     complete &=
         reach != Reach::overdue && (reach < Reach::slow || !has_quick_copy) && send(number, extent, place);
@@ -213,11 +215,18 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   operation.in_flight |= 1U << place;
   operation.nodes[place] = copy.node;
   operation.revision = extent.revision;
+  operation.sent_ns = commons_.now_ns();
   return true;
 }
 
 bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& extent) {
-  const CopySet bad_copies = operation.request.bad_copies;
+  CopySet bad_copies = operation.request.bad_copies;
+  const Status status = bad_copies != 0 ? Status::no_good_copy : Status::no_copy;
+  for (size_t place = 0; place < max_copies; ++place) {
+    const Copy& copy = extent.copies[place];
+    if (copy.is_behind() && !copy.has(operation.request.remote % extent_bytes, operation.request.length))
+      bad_copies &= ~(1U << place);
+  }
   Text why(bad_copies != 0 ? "" : "no copy of some far memory is left: ");
   const char* separator = "";
   // A ruined page may have been moved since, to nodes that kept it faithfully.
@@ -239,7 +248,7 @@ bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& e
     if (copy.state != State::none && !contains(bad_copies, place))
       why.add(std::exchange(separator, "; "), roster_[copy.node].explain(&copy));
   }
-  return fail(operation, bad_copies != 0 ? Status::no_good_copy : Status::no_copy, why);
+  return fail(operation, status, why);
 }
 
 bool ClusterQueue::fail(Operation& operation, Status status, const Text& why) {

@@ -108,18 +108,26 @@ Rebuilder::Needs Rebuilder::prune(Extent& extent) {
     std::array<bool, max_copies> is_leaving{};
     for (size_t place = 0; place < max_copies; ++place) {
       const Copy& copy = extent.copies[place];
-      if (!copy.is_current()) continue;
+      if (!copy.is_current() && !copy.is_behind()) continue;
       const Reach reach = roster_.reach(copy);
-      survives |= reach == Reach::up;
+      survives |= reach == Reach::up && copy.is_current();
+      if (copy.is_behind()) needs.catch_ups |= 1U << place;
       if (copy.state == State::doubted && !copy.is_beyond_repair) needs.checks |= 1U << place;
       is_leaving[place] = reach >= Reach::slow || roster_[copy.node].is_draining() || copy.is_beyond_repair;
       if (!is_leaving[place])
-        ++(copy.state == State::doubted ? doubted : reach == Reach::up ? sound : awaited);
+        ++(copy.state != State::trusted ? doubted : reach == Reach::up ? sound : awaited);
     }
     const bool has_ruins = extent.contents.ruined.any();
+    bool is_crowded = std::ranges::count(extent.copies, State::none, &Copy::state) == 0;
     for (size_t place = 0; place < max_copies; ++place) {
       Copy& copy = extent.copies[place];
-      if (is_leaving[place]) {
+      if (copy.is_behind()) {
+        // The others may have bad pages that nobody has seen, until a replacement has been made from them.
+        const bool is_replaced = sound >= commons_.replicas && !has_ruins;
+        if (is_replaced || roster_[copy.node].has_lost(copy) ||
+            (roster_.reach(copy) == Reach::overdue && std::exchange(is_crowded, false)))
+          roster_[copy.node].retire(copy);
+      } else if (is_leaving[place]) {
         const bool is_lost = roster_[copy.node].has_lost(copy);
         const bool may_bring_ruined_page = has_ruins && roster_.reach(copy) != Reach::up;
         if (is_lost ? survives : sound >= commons_.replicas && !may_bring_ruined_page)
@@ -139,6 +147,10 @@ Rebuilder::Needs Rebuilder::prune(Extent& extent) {
 void Rebuilder::restore(Extent& extent) {
   const Held held(extent);
   while (held) {
+    const CopySet catch_ups = prune(extent).catch_ups;
+    for (size_t place = 0; place < max_copies; ++place) {
+      if ((catch_ups >> place & 1) != 0) checker_.catch_up(extent, place);
+    }
     const CopySet checks = prune(extent).checks;
     for (size_t place = 0; place < max_copies; ++place) {
       if ((checks >> place & 1) != 0) checker_.check(extent, place);
@@ -163,7 +175,8 @@ std::optional<u8> Rebuilder::choose_target(Extent& extent) {
       return std::nullopt;
     std::erase_if(candidates, [&](u8 node) {
       const auto weight = [&](i64 sum, const Copy& copy) {
-        if (!copy.is_current() || copy.node != node || roster_[node].has_lost(copy)) return sum;
+        if ((!copy.is_current() && !copy.is_behind()) || copy.node != node || roster_[node].has_lost(copy))
+          return sum;
         return sum + (copy.is_beyond_repair ? 1 : most_copies_on_a_node);
       };
       return roster_[node].reach() != Reach::up || std::accumulate(extent.copies.begin(), extent.copies.end(),

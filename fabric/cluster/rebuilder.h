@@ -1,5 +1,6 @@
-// The thread that looks after copies. It has the doubted ones checked, replaces those that are lost, beyond
-// repair or on a node that is slow or draining, and slowly scrubs all the others.
+// The thread that looks after copies. It has the doubted ones checked and those that are behind caught up,
+// replaces those that are lost, beyond repair or on a node that is slow or draining, and slowly scrubs the
+// rest.
 #pragma once
 
 #include "fabric/cluster/checker.h"
@@ -14,6 +15,7 @@ class Rebuilder {
  private:
   struct Needs {
     bool copy = false;
+    CopySet catch_ups = 0;
     CopySet checks = 0;
     bool is_unprotected = false;
   };
