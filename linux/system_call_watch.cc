@@ -64,11 +64,33 @@ constexpr u64 calls_for_nothing = 50'000;
 constinit std::atomic<Watcher*> watched{nullptr};
 constinit volatile char selector = SYSCALL_DISPATCH_FILTER_ALLOW;
 constinit u64 calls_stopped = 0;
+// The signals that wait during a fault, since the program's handlers might fault too. A mask costs each fault
+// two locks in Linux, so the others are left out.
+constinit u64 held_off = 0;
 constinit KernelAction programs_sigbus{};
 constinit KernelAction programs_sigsys{};
 
 void set_action(int number, const KernelAction* action, KernelAction* previous) {
-  raw_syscall(SYS_rt_sigaction, number, action, previous, sizeof(u64));
+  const std::array<u64, 6> arguments{static_cast<u64>(number), reinterpret_cast<u64>(action),
+                                     reinterpret_cast<u64>(previous), sizeof(u64)};
+  farseal_unwatched_call(SYS_rt_sigaction, arguments.data());
+}
+
+struct Handlers {
+  u64 signals = 0;  // that have one
+  u64 blocked = 0;  // while any of them runs
+};
+
+Handlers programs_handlers() {
+  Handlers handlers;
+  for (int number = 1; number < NSIG; ++number) {
+    KernelAction action{};
+    if (number != SIGBUS && number != SIGSYS) set_action(number, nullptr, &action);
+    if (reinterpret_cast<u64>(action.handler) <= reinterpret_cast<u64>(SIG_IGN)) continue;
+    handlers.signals |= u64{1} << (number - 1);
+    handlers.blocked |= action.mask;
+  }
+  return handlers;
 }
 
 // Returns the mask as it was.
@@ -81,6 +103,13 @@ u64 change_mask(u64 how, u64 signals) {
 }
 
 u64 asynchronous_mask() { return posix::asynchronous_signals().__val[0]; }
+
+void install(int number, void (*handler)(int, siginfo_t*, void*), u64 mask) {
+  const KernelAction action{reinterpret_cast<void*>(handler),
+                            SA_SIGINFO | SA_NODEFER | SA_RESTART | SA_ONSTACK | has_restorer,
+                            farseal_unwatched_return, mask & asynchronous_mask()};
+  set_action(number, &action, nullptr);
+}
 
 // Linux takes the alternate stack from the context when a handler returns.
 void end_watch(ucontext_t* context) {
@@ -124,6 +153,10 @@ void on_sigsys(int number, siginfo_t* info, void* erased) {
       watcher != nullptr &&
       ++calls_stopped < calls_for_nothing + calls_per_fault * watcher->pager->counters().faults.get();
   if (is_worth_it && info->si_arch == AUDIT_ARCH_X86_64 && is_harmless_call(value(REG_RAX), arguments)) {
+    if (value(REG_RAX) == SYS_rt_sigaction && arguments[1] != 0) {
+      const Unwatched unwatched;
+      if (watched != nullptr) install(SIGBUS, on_sigbus, held_off |= u64{1} << (arguments[0] - 1) % 64);
+    }
     registers[REG_RAX] = farseal_unwatched_call(value(REG_RAX), arguments.data());
     if (watched == nullptr) context->uc_stack = {nullptr, SS_DISABLE, 0};  // a nested handler ended the watch
     return;
@@ -141,14 +174,8 @@ bool can_watch_system_calls() {
       status.find("\nTracerPid:\t0\n") == std::string::npos)
     return false;
   stack_t stack{};
-  u64 blocked = change_mask(SIG_BLOCK, 0);
   raw_syscall(SYS_sigaltstack, nullptr, &stack);
-  for (int number = 1; number < NSIG; ++number) {
-    KernelAction action{};
-    set_action(number, nullptr, &action);
-    const bool has_handler = reinterpret_cast<u64>(action.handler) > reinterpret_cast<u64>(SIG_IGN);
-    if (has_handler && number != SIGBUS && number != SIGSYS) blocked |= action.mask;
-  }
+  const u64 blocked = change_mask(SIG_BLOCK, 0) | programs_handlers().blocked;
   return (blocked & watch_signals) == 0 && (stack.ss_flags & SS_DISABLE) != 0;
 }
 
@@ -162,12 +189,11 @@ void watch_system_calls(Watcher& watcher) {
   // it.
   static const stack_t stack{map_own_memory(stack_bytes), off_during_handlers, stack_bytes};
   raw_syscall(SYS_sigaltstack, &stack, nullptr);
-  constexpr u64 flags = SA_SIGINFO | SA_NODEFER | SA_RESTART | SA_ONSTACK | has_restorer;
-  const KernelAction fault{reinterpret_cast<void*>(&on_sigbus), flags, farseal_unwatched_return,
-                           asynchronous_mask()};
-  const KernelAction call{reinterpret_cast<void*>(&on_sigsys), flags, farseal_unwatched_return, 0};
-  set_action(SIGBUS, &fault, &programs_sigbus);
-  set_action(SIGSYS, &call, &programs_sigsys);
+  set_action(SIGBUS, nullptr, &programs_sigbus);
+  set_action(SIGSYS, nullptr, &programs_sigsys);
+  held_off = programs_handlers().signals;
+  install(SIGBUS, on_sigbus, held_off);
+  install(SIGSYS, on_sigsys, 0);
   calls_stopped = 0;
   watched = &watcher;
   selector = SYSCALL_DISPATCH_FILTER_BLOCK;

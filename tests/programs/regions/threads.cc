@@ -87,6 +87,16 @@ SCENARIO(handlers) {
   CHECK(raise(SIGBUS) == 0 && checks == 2 && region.holds(1));
 }
 
+// The tick is likely to come while a fault is being served.
+SCENARIO(handler_that_faults) {
+  const Region region;
+  shared = &region;
+  region.fill(1);
+  signal(SIGALRM, [](int) { check_shared(); });
+  ualarm(500, 0);
+  while (checks < 1) CHECK(region.holds(1));
+}
+
 // Runs body() with the stack pointer at `top`, as Go does a goroutine, and with no system call.
 void run_on(char* top, void (*body)()) {
   asm volatile("mov %%rsp, %%rbx; mov %0, %%rsp; call *%1; mov %%rbx, %%rsp"
