@@ -116,6 +116,7 @@ bool Pager::claim(PageNumber page, PageEntry& entry, PageState state) {
 }
 
 void Pager::start_fetch(Lane& lane, PageNumber page, const PageEntry& entry, bool writing) {
+  link_.expect_read(SlotTable::remote_address(entry.slot));  // so that its cache miss overlaps the version's
   lane.queue->read({.frame = host_.take_frame(),
                     .remote = SlotTable::remote_address(entry.slot),
                     .tweak = versions_.expected(entry.slot),

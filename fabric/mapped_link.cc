@@ -8,6 +8,15 @@ QueuePair* MappedLink::create_queue_pair(size_t work_requests) {
   return work_requests <= deepest ? &queues_.emplace_back(*this, work_requests) : nullptr;
 }
 
+// A slot lies in two pages, and each of them misses the TLB as well as the cache.
+void MappedLink::expect_read(u64 remote) {
+  for (const u64 start : {remote, round_up(remote + 1, page_bytes)}) {
+    for (u64 line = 0; line < 4; ++line) {
+      if (const u64 at = start + line * cache_line_bytes; at < pool_.size()) __builtin_prefetch(&pool_[at]);
+    }
+  }
+}
+
 Status MappedLink::execute(const WorkRequest& request) const {
   const bool reading = request.opcode == Opcode::read;
   if ((!reading && request.opcode != Opcode::write) || request.context != no_context)

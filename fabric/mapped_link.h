@@ -16,6 +16,7 @@ class MappedLink final : public Link {
   QueuePair* create_queue_pair(size_t work_requests) override;
   const char* node_name() const override { return "shm://"; }
   u64 node_bytes() const override { return pool_.size(); }
+  void expect_read(u64 remote) override;
 
  private:
   static constexpr size_t deepest = 256;

@@ -114,6 +114,8 @@ class Link {
   virtual bool takes_extents_back() const { return false; }
   // A hint that so many new extents are about to be written. It replaces the last one.
   virtual void expect_extents(u64 /*count*/) {}
+  // A hint that the calling thread is about to read the slot at this address.
+  virtual void expect_read(u64 /*remote*/) {}
 
  protected:
   ~Link() = default;

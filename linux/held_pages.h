@@ -16,6 +16,7 @@ class HeldPages {
  public:
   // Once this returns, the page stays from whenever it is next resident.
   void hold(PageNumber page) {
+    was_used_ = true;
     add(page);
     const u32 seen = evictions_;
     while (seen % 2 == 1 && evictions_ == seen) posix::raw_syscall(SYS_sched_yield);
@@ -36,6 +37,7 @@ class HeldPages {
   void begin_eviction() { ++evictions_; }
   void end_eviction() { ++evictions_; }
   bool is_held(PageNumber page) {
+    if (!was_used_) return false;  // which spares most programs a cache miss for each eviction
     const Bucket& bucket = bucket_of(page);
     return bucket.others > 0 ||
            std::ranges::any_of(bucket.entries, [page](u64 entry) { return counts(entry, page); });
@@ -64,6 +66,7 @@ class HeldPages {
     ++bucket.others;
   }
 
+  std::atomic<bool> was_used_{false};
   std::atomic<u32> evictions_{0};  // odd during one
   std::array<Bucket, prime> buckets_{};
 };
