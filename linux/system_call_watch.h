@@ -1,4 +1,4 @@
-// Lets a program with one thread take its faults as signals, which is several times quicker than waking
+// Lets a program with one thread take its faults as signals, which is much quicker than waking
 // another thread, for as long as it cannot tell the difference. Linux's syscall user dispatch shows us each
 // of its system calls first. At the first that is not known to be harmless, the pager turns to its fault
 // thread for good.
