@@ -78,6 +78,7 @@ def test_a_thread_that_seldom_runs_loses_no_page_twice():
         ("closing_every_descriptor", "signal", "userfaultfd"),
         ("closing_every_descriptor_and_the_pager", "threads", "Farseal's descriptors"),
         ("a_call_from_a_far_stack", "threads", "whose stack is in a far region"),
+        ("a_child_with_an_early_handler", "threads", "a handler of fork() touched"),
         ("a_child_that_was_denied_the_region", "threads", "MADV_DONTFORK"),
         ("a_child_whose_parent_has_closed", "threads", "the parent has since ended, closed its pager"),
         ("a_child_whose_parent_has_closed", "signal", "did not inherit it"),

@@ -7,7 +7,9 @@
 namespace farseal::linux_host {
 
 Heir::Heir(Runtime& parents, posix::Descriptor socket)
-    : options_(parents.options()), origin_(std::move(socket), parents.origin()) {
+    : parents_pager_(parents.pager()),
+      options_(parents.options()),
+      origin_(std::move(socket), parents.origin()) {
   parents.for_each_inherited_range([this](const FarRange& far) { ranges_.push_back(far); });
 }
 
@@ -19,12 +21,31 @@ void Heir::take_over() {
       if (error == -EINVAL || error == -ENOMEM) continue;  // another thread unmapped it during the fork
       if (error != 0) stop_program("inherit a far region", error);
       posix::raw_syscall(SYS_madvise, far.pages.start(), far.pages.bytes(), MADV_DONTFORK);
+      require_untouched(far.pages);
       add_far_range({far.pages, far.region, watcher_.get()});
     }
     posix::start_quiet_thread("farseal-heir", [this] { open_when_needed(); }).detach();
   } catch (const std::exception& error) {
     stop_program(Text("cannot inherit the parent's far regions: ", error.what()));
   }
+}
+
+// Until the pages are watched, Linux fills an absent one with zeros. The child has a copy of the table of its
+// parent's pager, as it was at the fork.
+void Heir::require_untouched(PageRange pages) const {
+  std::array<u8, page_bytes> flags{};
+  PageRange known;
+  parents_pager_.for_each_used(pages.first, pages.pages(), [&](PageNumber page, dilos::PageState state) {
+    if (state != dilos::PageState::remote) return;
+    if (!known.contains(page)) {
+      known = pages.within({page, page + flags.size()});
+      if (mincore(known.start(), known.bytes(), flags.data()) != 0) flags = {};
+    }
+    if ((flags[page - known.first] & 1) == 0) return;
+    stop_program(
+        Text("a handler of fork() touched the far page at ", Hex{page * page_bytes},
+             " before the child had inherited it; register that handler after libfarseal is loaded"));
+  });
 }
 
 // For the keeper, since the child may close every descriptor on its way to exec().

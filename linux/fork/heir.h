@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 
+#include "dilos/pager.h"
 #include "linux/fork/origin.h"
 #include "linux/options.h"
 #include "linux/region_map.h"
@@ -27,9 +28,11 @@ class Heir {
   const Origin& origin() const { return origin_; }
 
  private:
+  void require_untouched(PageRange pages) const;
   void wait_for_message() const;
   void open_when_needed();
 
+  dilos::Pager& parents_pager_;
   KeptOptions options_;
   Origin origin_;
   std::vector<FarRange> ranges_;

@@ -62,7 +62,8 @@ class Buffers {
       u8* place = static_cast<u8*>(parts_.front().iov_base) + offset_;
       count = std::min(bytes, parts_.front().iov_len - offset_);
       if (count > 0) way == Way::in ? std::memcpy(place, piece, count) : std::memcpy(piece, place, count);
-      if ((offset_ += count) < parts_.front().iov_len) continue;
+      offset_ += count;
+      if (offset_ < parts_.front().iov_len) continue;
       parts_ = parts_.subspan(1);
       offset_ = 0;
     }

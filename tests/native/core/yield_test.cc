@@ -115,12 +115,14 @@ TEST_F(Yielding, AUnithreadThatLosesItsPageWhileItWaitsForItsTurnDoesNotYieldAga
     }
   });
   spawn([&] {
-    for (space.rig.frozen = false; !has_page && faults < 10; scheduler.yield()) space.pager.evict_all();
+    space.rig.frozen = false;
+    for (int turns = 0; turns < 100 && !has_page; ++turns, scheduler.yield()) space.pager.evict_all();
   });
   // The page arrives in the scheduler's pass, which queues its unithread behind the other.
   on_poll = [&] { space.rig.frozen ? void() : space.pager.settle(); };
   scheduler.run(nullptr);
   EXPECT_TRUE(has_page);
+  EXPECT_EQ(space.counters.fetches.get(), 2);
   EXPECT_EQ(faults, 2);
   EXPECT_EQ(space.counters.yields.get(), 1);
   EXPECT_EQ(space.counters.yield_fallbacks.get(), 1);

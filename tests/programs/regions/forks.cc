@@ -99,6 +99,25 @@ SCENARIO(stopped_in_a_child_that_was_denied_the_region) {
   _exit(WEXITSTATUS(denied));
 }
 
+const Region* touched_early = nullptr;
+
+void register_early_handler() {
+  pthread_atfork(nullptr, nullptr, [] {
+    if (touched_early != nullptr) touched_early->word(0) = 5;
+  });
+}
+
+// This runs before any library's constructor.
+[[gnu::section(".preinit_array"), gnu::used]] void (*const at_start)() = register_early_handler;
+
+SCENARIO(stopped_in_a_child_with_an_early_handler) {
+  const Region region;
+  region.fill(1);
+  touched_early = &region;
+  const int status = status_of(in_child([] {}));
+  _exit(WEXITSTATUS(status));
+}
+
 SCENARIO(stopped_in_a_child_whose_parent_has_closed) {
   const Gate closed;
   pid_t child = 0;

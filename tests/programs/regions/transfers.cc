@@ -32,13 +32,14 @@ SCENARIO(files) {
       [&] { return pread(file, region.start, Region::bytes, 0); });
   round_trip(
       2, [&] { return pwritev(file, parts.data(), 3, 0); }, [&] { return readv(file, parts.data(), 3); });
-  FILE* stream = fdopen(file, "r+");
+  FILE* stream = fdopen(dup(file), "r+");
+  CHECK(stream != nullptr && fseek(stream, 0, SEEK_SET) == 0);
   region.fill(3);
-  rewind(stream);
   CHECK(fwrite(region.start, page, Region::pages, stream) == Region::pages);
   region.fill(0);
-  rewind(stream);
+  CHECK(fseek(stream, 0, SEEK_SET) == 0);
   CHECK(fread(region.start, page, Region::pages, stream) == Region::pages && region.holds(3));
+  CHECK(fclose(stream) == 0);
 
   // A short read leaves the rest alone.
   region.fill(4);
@@ -72,7 +73,7 @@ SCENARIO(sockets) {
 SCENARIO(privileged_calls_that_pass_the_c_library_by) {
   const Region region;
   region.fill(1);
-  std::strcpy(region.at(3), "/dev/null");
+  std::memcpy(region.at(3), "/dev/null", sizeof("/dev/null"));
   region.churn();
   auto* status = reinterpret_cast<struct stat*>(region.at(9));
   CHECK(stat(region.at(3), status) == 0 && S_ISCHR(status->st_mode));
