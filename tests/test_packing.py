@@ -300,8 +300,8 @@ def test_files_are_added_to_an_image_and_replace_its_own_but_not_its_program():
     make("-o", "image", "--file", "settings", "--", BUSYBOX, "cat", "settings", "more")
     write("settings", "new ")
     write("more", "more")
-    make("-o", "image", "--file", "settings", "--file", "more", "image")
-    image = Image.load(Path("image"))
+    make("-o", "larger", "--file", "settings", "--file", "more", "image")
+    image = Image.load(Path("larger"))
     assert run_alone(image) == "new more"
     with pytest.raises(FarsealError, match="would replace the program"):
         image.with_files([f"more:{image.path}"])
