@@ -85,6 +85,7 @@ def cores_of(iso, *options, cpu=EMULATED_CPU):
     return [(core.id, core.uses_x2apic) for core in records(output, "core")]
 
 
+@pytest.mark.long
 def test_without_x2apic_the_cores_use_the_old_mode(node, make_iso):
     iso = make_iso(node, program("hardware-static"), "cores")
     assert cores_of(iso, "-smp", "2", cpu=f"{EMULATED_CPU},-x2apic") == [(0, 0), (1, 0)]
@@ -102,6 +103,7 @@ def test_a_core_with_an_id_above_255_works(node, make_iso):
     assert cores_of(iso, *sockets, *far_core) == [(0, 1), (1, 1), (257, 1)]
 
 
+@pytest.mark.long
 def test_a_nic_behind_a_switch_gets_its_bridges_and_its_link_set_up(node, make_iso, tmp_path):
     devices = [
         "pcie-root-port,id=root,addr=2,chassis=1",
@@ -171,6 +173,7 @@ def test_a_machine_with_no_clock_to_go_by_says_so_and_powers_off(image):
         assert "names no ACPI timer, and the CPU does not state" in machine.powered_off()
 
 
+@pytest.mark.long
 def test_freed_memory_goes_back_to_the_node(node, make_iso):
     with Machine(pages_iso(make_iso, node)) as machine:
         filled(machine, 2500)
@@ -182,6 +185,7 @@ def test_freed_memory_goes_back_to_the_node(node, make_iso):
         assert machine.console().count("done\n") == 6
 
 
+@pytest.mark.long
 def test_the_console_is_a_terminal_and_the_clock_is_the_batterys(node, make_iso):
     script = 'echo ready; read line; echo "[$line]"; exec date -u +%F'
     iso = make_iso(node, "busybox", "sh", "-c", script, options=("--ip", "10.0.2.99/24"))
@@ -193,12 +197,14 @@ def test_the_console_is_a_terminal_and_the_clock_is_the_batterys(node, make_iso)
     assert output.endswith("[hello]\n2031-02-03\nfarseal: exit status 0\n")
 
 
+@pytest.mark.long
 def test_without_a_random_source_it_refuses_to_start(node, make_iso):
     with Machine(make_iso(node, "busybox", "true"), cpu=f"{EMULATED_CPU},-rdrand") as machine:
         machine.expect(STOP)
         assert "no random source" in machine.console()
 
 
+@pytest.mark.long
 def test_a_wrong_secret_is_refused(node, make_iso):
     with Machine(make_iso(node, "busybox", "true", secret="ff" * 16)) as machine:
         output = machine.powered_off()
@@ -231,6 +237,7 @@ def test_a_changed_iso_is_refused_by_name(old, new, message, node, make_iso):
     assert SECRET not in output
 
 
+@pytest.mark.long
 def test_a_broken_connection_is_resumed_and_an_altered_page_is_caught(node, make_iso):
     with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
         filled(machine)
@@ -289,6 +296,7 @@ def test_a_full_node_stops_the_program(make_iso, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_the_rocksdb_iso_can_be_swept(node, make_iso, tmp_path):
     port = free_port(socket.SOCK_DGRAM)
     iso = make_iso(

@@ -14,6 +14,7 @@ from helpers import PAGE, require_engine
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_every_case_is_measured():
     """The benchmark itself checks each value read, the share of misses and what the swap disks hold."""
     linux_guest.require_kernel()
@@ -28,6 +29,7 @@ def test_every_case_is_measured():
 
 @pytest.mark.long
 @pytest.mark.parametrize("encrypted", [False, True])
+@pytest.mark.longest
 def test_a_miss_costs_the_baseline_no_write(encrypted):
     """Farseal drops a clean page for nothing, so a Linux that wrote it again would be no fair baseline."""
     linux_guest.require_kernel()

@@ -101,6 +101,7 @@ def test_a_repeated_batch_writes_what_it_was_given(crypto):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_idle_blocks_keep_their_session_with_a_node_that_answers_later_than_a_first_try_allows(capfd):
     with blocks(timeout=0) as (_, relay, memory):
         block = memory.holding(b"B" * PAGE)

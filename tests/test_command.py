@@ -221,6 +221,7 @@ CPU = machine.fastest_cpu_engine()
         ),
     ],
 )
+@pytest.mark.longest
 def test_a_benchmark_reports_its_cases(name, cases):
     require_engine(CPU)
     report = bench_report(name)

@@ -66,6 +66,7 @@ def test_the_unikernel_conforms(linking, cpus, group):
         "--local 1M --cpus 3 --link-delay 50us --prefetch none",
     ],
 )
+@pytest.mark.longest
 def test_the_unikernel_conforms_under_pressure(options):
     names = behaviours()
     assert_conforms(in_guest("dynamic", names, *options.split()), "dynamic", names)

@@ -134,6 +134,7 @@ def test_a_strict_build_of_the_tests_needs_every_feature(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_each_feature_comes_on_when_its_library_arrives_and_off_when_it_goes(tmp_path):
     for name in FEATURES:
         require_feature(name)

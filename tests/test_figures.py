@@ -293,6 +293,7 @@ def test_a_finished_folder_is_redrawn_anywhere_without_measuring(tmp_path, world
     assert contents(tmp_path) == before
 
 
+@pytest.mark.long
 def test_each_figure_is_drawn_and_shown(tmp_path, world):
     run(tmp_path)
     page = (tmp_path / "README.md").read_text()
@@ -427,6 +428,7 @@ def test_the_rocksdb_benchmark_cancels_drift():
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_every_figure_from_real_servers(tmp_path):
     tiny = Experiment(4 * MIB, MIB, point_ns=20_000_000, peak_ns=20_000_000, rate_step=4)
     profile = dataclasses.replace(

@@ -38,6 +38,7 @@ def start_guest(stack, site, folder):
     return guest, guest.start(["sh", "-ec", setup])
 
 
+@pytest.mark.longest
 def test_paging_over_soft_roce_crosses_the_link_encrypted(tmp_path):
     require_feature("rdma")
     linux_guest.require(rdma="iproute2")

@@ -61,6 +61,7 @@ def memcached_answers(port):
         return False
 
 
+@pytest.mark.long
 def test_memcached_serves_many_clients_from_two_cores(tmp_path):
     port, stats, data = free_port(), tmp_path / "stats", values(2000, 4000)
     options = ("--local", "4M", "--cpus", "2", "--forward", f"tcp:{port}:11211", "--stats", stats)

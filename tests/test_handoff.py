@@ -141,6 +141,7 @@ def test_there_is_one_owner_whichever_message_is_lost_or_altered(join, move_page
 
 @MOVING
 @pytest.mark.parametrize("dies", ["sender", "receiver"])
+@pytest.mark.long
 def test_a_region_dies_only_with_its_owner(join, move_pages, dies):
     """Each dies just after a message has been sent, and before it arrives."""
     commit = TURNS[move_pages] - 2

@@ -41,6 +41,7 @@ def on_one_core():
 @pytest.mark.long
 @pytest.mark.timeout(450)
 @pytest.mark.parametrize("run", range(RUNS))
+@pytest.mark.longest
 def test_it_runs_under_kvm_on_an_emulated_amd_cpu(run, tmp_path):
     options = "--accel kvm --cpus 2 --local 2M --memnode-size 256M --timeout 60s"
     command = [native.built("bin/farseal"), "boot", *options.split(), "--", program("conformance-static")]

@@ -141,6 +141,7 @@ def test_a_guest_stops_when_its_node_is_full():
         assert f"{node.url} is full" in program.last_words("fill", 1)
 
 
+@pytest.mark.long
 def test_64_tenants_at_once(tmp_path):
     lines = [f"tenant{number} {number + 1:032x} 4M\n" for number in range(64)]
     (tmp_path / "tenants").write_text("".join(lines))

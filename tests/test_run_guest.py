@@ -109,12 +109,15 @@ def test_the_program_stops_with_the_supervisor(guest):
         assert job.stderr == "farseal: the supervisor was killed (Killed), so the program was stopped\n"
 
 
+@pytest.mark.longest
 def test_the_program_stops_with_its_memory_node_on_huge_pages(guest):
     guest.shell("echo 8 >/proc/sys/vm/nr_hugepages")
     command = [native.built("bin/farseal").resolve(), "memnode", "--listen=tcp://127.0.0.1:0", "--size=8M"]
     with guest.start(command) as node:
         url = node.wait_for_output(r"listening on (\S+) with 8 MiB of huge pages", PATIENCE)[1]
-        with guest.start(far(guest, scenario("alone_endless", 256, "static"), memnodes=(url,))) as job:
+        with guest.start(
+            far(guest, scenario("alone_endless", 256, "static"), memnodes=(url,), timeout_ns=5 * 10**9)
+        ) as job:
             job.wait_for_output(r"\d+\n", PATIENCE)
             node.kill()
             assert job.wait(PATIENCE) == STOPPED

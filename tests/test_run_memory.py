@@ -83,6 +83,7 @@ def test_over_tcp(name, tmp_path):
 
 
 @needs_privilege
+@pytest.mark.long
 def test_100_000_small_mappings(tmp_path):
     result = run_far(scenario("alone_small_mappings", 1000), tmp_path, local_bytes=16 * MIB)
     assert_passed(result, 16 * MIB)

@@ -157,6 +157,7 @@ def test_the_example_store_is_a_shell():
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_the_benchmark_gives_its_cases():
     cases = bench_report("alloc")["cases"]
     for design in ("static", "rpc", "onesided"):

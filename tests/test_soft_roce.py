@@ -112,6 +112,7 @@ def test_conformance(guest):
     assert set(re.findall(r" OK \] \S+/(rdma\w*)", suite.stdout)) == {"rdma", "rdma_rnic", "rdma_replicated"}
 
 
+@pytest.mark.longest
 def test_rocksdb_pages_over_rdma(guest, nodes):
     require_feature("rocksdb")
     root = Path(__file__).resolve().parents[1]
@@ -126,6 +127,7 @@ def test_rocksdb_pages_over_rdma(guest, nodes):
     assert point["fetches"] > point["completed"] / 2 > 10
 
 
+@pytest.mark.longest
 def test_the_unikernel_pages_over_rdma(guest, nodes):
     options = f"--memnode {nodes['lasting'].url} --credential alice --local 2M --timeout 60s --stats stats"
     with farseal(guest, f"boot {options} --", program("pages-unikernel"), takes_input=True) as boot:
@@ -137,6 +139,7 @@ def test_the_unikernel_pages_over_rdma(guest, nodes):
     assert counters["memory_nodes"] == 1
 
 
+@pytest.mark.longest
 def test_freed_chunks_go_back_to_the_node(guest, nodes):
     with Tenant(guest, [nodes["lasting"]]) as first, Tenant(guest, [nodes["lasting"]]) as second:
         for generation, tenant in enumerate([first, second, first], 1):
@@ -165,6 +168,7 @@ def test_a_tenants_key_is_refused_on_anothers_connection(guest, nodes):
 @pytest.mark.parametrize(
     ("ending", "timeout", "status"), [("SIGKILL", 60, 137), ("SIGTERM", 60, 0), ("SIGSTOP", 8, None)]
 )
+@pytest.mark.longest
 def test_with_two_copies_a_node_can_be_lost_in_the_middle_of_writes(guest, nodes, ending, timeout, status):
     with nodes[ending] as node, Tenant(guest, [node, nodes["lasting"]], 2, timeout) as tenant:
         tenant.do(f"map {PAGES} 0")
@@ -192,6 +196,7 @@ def test_with_one_copy_the_program_stops_and_names_the_node(guest, nodes):
         assert tenant.process.stdout == "done\n" * 2
 
 
+@pytest.mark.longest
 def test_a_broken_connection_is_made_again_with_nothing_lost(guest, nodes):
     with Tenant(guest, [nodes["lasting"]]) as tenant:
         tenant.do(f"map {PAGES} 0")

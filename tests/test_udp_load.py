@@ -196,6 +196,7 @@ def test_a_stall_of_one_second_in_ten_gives_a_p99_near_nine_tenths(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
     peaks_kib = []
     with bench_load.echo_server() as address:

@@ -203,6 +203,7 @@ def test_ram_above_the_pci_hole_works():
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_frames_above_the_pci_hole_reach_the_rnic():
     result = boot(
         program("pages-unikernel"), options=("--local", "2200M"), input=b"map 600000 0\nspread 600000 0\n"
