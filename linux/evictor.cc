@@ -122,7 +122,7 @@ Evictor::Set Evictor::move_out(Set set) {
                  result.error == 0) {
         for (size_t moved = 0; moved < result.pages_done; ++moved) take_moved(index + moved);
       } else if (result.error == -EAGAIN) {
-        if (messages_ == nullptr || !messages_->read()) raw_syscall(SYS_sched_yield);
+        watcher_.let_change_finish();
       } else if (std::exchange(most, 1) == 1) {
         after_refusal(index, result.error);
         result.pages_done = 1;
@@ -141,7 +141,7 @@ Evictor::Set Evictor::protect(Set set) {
     while (!run.empty()) {
       RangeResult result = userfault_.set_writable(run, false);
       if (result.error == -EAGAIN) {
-        if (messages_ == nullptr || !messages_->read()) raw_syscall(SYS_sched_yield);
+        watcher_.let_change_finish();
       } else if (result.error == -ENOENT && messages_ != nullptr) {
         keep(index + result.pages_done);  // it has been unmapped, and the message is on its way
         set &= ~bit(index + result.pages_done++);
@@ -263,7 +263,7 @@ void Evictor::keep(size_t index) {
 
 void Evictor::allow_writes(size_t index) {
   while (userfault_.set_writable(PageRange::one(victims_[index].page), true).error == -EAGAIN) {
-    if (messages_ == nullptr || !messages_->read()) raw_syscall(SYS_sched_yield);
+    watcher_.let_change_finish();
   }
 }
 

@@ -119,7 +119,7 @@ bool FaultThread::take_turn() {
 void FaultThread::settle() {
   // Linux refuses this call for as long as a change waits to be read.
   while (watcher_.userfault().set_writable(watcher_.scratch(), true).error == -EAGAIN) {
-    if (!messages().read()) raw_syscall(SYS_sched_yield);
+    watcher_.let_change_finish();
   }
   pager_.settle();
   follow_changes();

@@ -42,7 +42,7 @@ void ProcessHost::apply(PageRange range, const char* action, Call call) {
         std::exchange(last_error, result.error) == result.error && result.pages_done == 0;
     // A page can be unmapped a moment before the message says so.
     if (result.error == -EAGAIN || (result.error == -ENOENT && !is_repeated)) {
-      if (messages == nullptr || !messages->read()) raw_syscall(SYS_sched_yield);
+      watcher_.let_change_finish();
     } else if (result.error == -EEXIST && messages != nullptr) {
       doubt(range.first++);  // a child of fork() has its parent's resident pages, and they are writable
     } else if (result.error != 0) {

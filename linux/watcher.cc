@@ -50,6 +50,10 @@ void Watcher::unwatch(PageRange range) {
     stop_program("unmap far memory (did the program close Farseal's descriptors?)", error);
 }
 
+void Watcher::let_change_finish() {
+  if (messages() == nullptr || !messages()->read()) raw_syscall(SYS_sched_yield);
+}
+
 void Watcher::empty_scratch() {
   const bool would_wait = mode_ == FaultMode::thread;
   if (would_wait) require(userfault().unwatch(scratch()));

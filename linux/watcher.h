@@ -31,6 +31,9 @@ class Watcher {
   const Userfault* messaging() const { return messaging_ ? &*messaging_ : nullptr; }
   bool serves_system_calls() const { return mode_ == FaultMode::thread && messaging_->serves_system_calls(); }
 
+  // Before another try at a call that gave EAGAIN, as Linux does until a change has been read and has ended.
+  void let_change_finish();
+
   // For pages that are about to be unmapped, which would otherwise wait for a reader of the message.
   void unwatch(PageRange range);
 

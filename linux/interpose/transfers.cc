@@ -128,6 +128,14 @@ ssize_t on_vector(Way way, int file, const iovec* parts, size_t count, int flags
                   [&](const iovec& piece, off_t done) { return call(&piece, 1, done); });
 }
 
+// Only the first piece has the message's control data.
+msghdr piece_of(msghdr message, const iovec* parts, size_t count, off_t done) {
+  message.msg_iov = const_cast<iovec*>(parts);
+  message.msg_iovlen = count;
+  if (done > 0) message.msg_controllen = 0;
+  return message;
+}
+
 off_t advanced(off_t offset, off_t done) { return offset < 0 ? offset : offset + done; }
 
 ssize_t read_at(int file, void* start, size_t bytes, off_t offset) {
@@ -238,15 +246,11 @@ FARSEAL_API ssize_t getrandom(void* start, size_t bytes, unsigned flags) {
 ON_VECTORS(Way::in, readv, preadv, preadv2)
 ON_VECTORS(Way::out, writev, pwritev, pwritev2)
 
-// Only the first piece has the message's control data.
 FARSEAL_API ssize_t sendmsg(int file, const msghdr* message, int flags) {
   if (message == nullptr) return FARSEAL_NEXT(sendmsg)(file, message, flags);
   return on_vector(Way::out, file, message->msg_iov, message->msg_iovlen, flags,
                    [&](const iovec* parts, size_t count, off_t done) {
-                     msghdr own = *message;
-                     own.msg_iov = const_cast<iovec*>(parts);
-                     own.msg_iovlen = count;
-                     if (done > 0) own.msg_controllen = 0;
+                     const msghdr own = piece_of(*message, parts, count, done);
                      return FARSEAL_NEXT(sendmsg)(file, &own, flags);
                    });
 }
@@ -255,10 +259,7 @@ FARSEAL_API ssize_t recvmsg(int file, msghdr* message, int flags) {
   if (message == nullptr) return FARSEAL_NEXT(recvmsg)(file, message, flags);
   return on_vector(Way::in, file, message->msg_iov, message->msg_iovlen, flags,
                    [&](const iovec* parts, size_t count, off_t done) {
-                     msghdr own = *message;
-                     own.msg_iov = const_cast<iovec*>(parts);
-                     own.msg_iovlen = count;
-                     if (done > 0) own.msg_controllen = 0;
+                     msghdr own = piece_of(*message, parts, count, done);
                      const ssize_t received = FARSEAL_NEXT(recvmsg)(file, &own, flags);
                      if (received < 0) return received;
                      message->msg_namelen = own.msg_namelen;
