@@ -14,6 +14,7 @@ class Relay:
         self.delay = 0  # seconds, before each piece of what the node sends
         self.is_refusing = False
         self.muted_channels = ()  # on these data connections, what the node sends is dropped
+        self.muted_pieces = 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -89,7 +90,9 @@ class Relay:
                 while delays and time.monotonic() < arrived + self.delay:
                     time.sleep(0.01)
                 self.flowing.wait()
-                if channel not in self.muted_channels:
+                if channel in self.muted_channels:
+                    self.muted_pieces += 1
+                else:
                     sink.sendall(self.alter(data) if alters else data)
         self.flowing.wait()
         with contextlib.suppress(OSError):

@@ -17,6 +17,7 @@ from helpers import STOPPED, program, run_farseal
 from memnodes import EXTENT, SECRET, Node, wait_until
 from relay import Relay
 
+ALLOCATING_CHANNEL = 32
 STOP = f"farseal: exit status {STOPPED}\n"
 
 
@@ -252,6 +253,28 @@ def test_a_broken_connection_is_resumed_and_an_altered_page_is_caught(node, make
         output = machine.powered_off()
     assert "integrity check failed" in output
     assert output.endswith(STOP)
+
+
+@pytest.mark.long
+def test_a_chunk_whose_grant_was_lost_is_freed(node, make_iso):
+    with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
+        filled(machine, 2500)
+        command(machine, "unmap 0 0")
+        wait_until(lambda: node.held() <= 3 * EXTENT)
+        command(machine, "map 2500 0")
+        relay.muted_channels = [ALLOCATING_CHANNEL]
+        machine.type("fill 2 0\r")
+        for _ in range(4):
+            before = relay.muted_pieces
+            wait_until(lambda before=before: relay.muted_pieces > before)
+            relay.cut()
+        relay.muted_channels = ()
+        relay.cut()
+        wait_until(lambda: machine.console().endswith("fill 2 0\ndone\n"), 180)
+        for line in ("check 2 0", "unmap 0 0"):
+            command(machine, line)
+        assert machine.console().count("done\n") == 7
+        wait_until(lambda: node.held() <= 3 * EXTENT, 20)
 
 
 @pytest.mark.long

@@ -82,6 +82,8 @@ class Node {
            wire::Message::of(wire::Welcome{1, 1, 1, secure::sealed_bytes, wire::channels_with_management}));
     } else if (header.type == wire::Type::open) {
       sign(peer, wire::Message::of(wire::Opened{1}));
+    } else if (header.type == wire::Type::survey) {
+      sign(peer, wire::Message::of(wire::Listing{input_.next<u8>() % 4U, {input_.next<u8>()}}));
     } else {
       sign(peer, wire::Message::of(wire::Status{gib, 0}));
     }

@@ -23,26 +23,54 @@ NodeChunks::NodeChunks(Platform& platform, NodeSession& session)
       allocating_(session, wire::allocating_channel, buffer_bytes),
       freeing_(session, wire::freeing_channel, buffer_bytes),
       extents_(platform),
-      spares_(platform) {}
+      spares_(platform),
+      held_(platform) {}
 
 void NodeChunks::advance() {
   session_.advance();
+  if (std::exchange(generation_, session_.generation()) != session_.generation() && was_used_) {
+    survey_.emplace();
+    stray_count_ = 0;
+  }
+  if (const std::optional<wire::Listing> listing = session_.take_listing()) note_strays(*listing);
+
   const u64 reserve_bytes = shared_block().status.counters.bytes_to_reserve();
   const u64 reserve = round_up(reserve_bytes, fabric::extent_bytes) / fabric::extent_bytes;
   if (was_used_ && allocating_.open()) allocate(reserve);
   if (was_used_ && freeing_.open()) free_surplus(reserve);
+
+  // A chunk that is on its way in either direction would look like a stray.
+  const bool is_quiet =
+      allocating_.is_open() && freeing_.is_open() && allocating_.outstanding() + freeing_.outstanding() == 0;
+  if (survey_ && stray_count_ == 0 && is_quiet && !session_.awaits_listing()) session_.ask(*survey_);
+}
+
+void NodeChunks::note_strays(const wire::Listing& listing) {
+  if (listing.next != 0 && listing.next <= survey_->from)
+    return session_.fail(Text("its list of our chunks has no end"));
+  for (const wire::Handle handle : listing.handles) {
+    const wire::Handle* known = held_.find(handle >> wire::tag_bits);
+    if (handle != 0 && (known == nullptr || *known != handle)) strays_[stray_count_++] = handle;
+  }
+  survey_->from = listing.next;
+  if (listing.next == 0) survey_.reset();
 }
 
 void NodeChunks::allocate(u64 reserve) {
   if (allocating_.outstanding() == 0) {
-    if (spare_count_ >= std::max<u64>(reserve, 1) || (is_short_ && monotonic_ns() < rest_until_ns_)) return;
-    asked_in_need_ = is_awaited_ && freeing_.outstanding() == 0;
+    if (spare_count_ >= std::max<u64>(reserve, 1) || (is_short_ && monotonic_ns() < rest_until_ns_) ||
+        session_.awaits_listing())
+      return;
+    asked_in_need_ = is_awaited_ && freeing_.outstanding() == 0 && !is_in_doubt();
     return trigger(allocating_, 0);
   }
   wire::Chunk chunk{};
   if (!allocating_.receive(wire::writable_bytes_of(chunk))) return;
   is_short_ = chunk.handle == 0;
-  if (!is_short_) spares_[spare_count_++] = {chunk.address, chunk.key, chunk.handle};
+  if (!is_short_) {
+    spares_[spare_count_++] = {chunk.address, chunk.key, chunk.handle};
+    held_[chunk.handle >> wire::tag_bits] = chunk.handle;
+  }
   rest_until_ns_ = monotonic_ns() + rest_ns;
   if (!is_short_ || !asked_in_need_ || !is_awaited_ || spare_count_ != 0) return;
   session_.note_trouble(Text(": it", describe(chunk.shortage)), !wire::may_pass(chunk.shortage));
@@ -50,8 +78,12 @@ void NodeChunks::allocate(u64 reserve) {
 
 void NodeChunks::free_surplus(u64 reserve) {
   if (freeing_.outstanding() != 0 && !freeing_.receive({})) return;
+  if (stray_count_ != 0) return trigger(freeing_, strays_[--stray_count_]);
   // One more, since the reserve shrinks just before a write takes from it.
-  if (spare_count_ > reserve + 1) trigger(freeing_, spares_[--spare_count_].handle);
+  if (spare_count_ <= reserve + 1 || session_.awaits_listing()) return;
+  const wire::Handle handle = spares_[--spare_count_].handle;
+  held_[handle >> wire::tag_bits] = 0;
+  trigger(freeing_, handle);
 }
 
 std::optional<NodeChunks::Place> NodeChunks::locate(u64 remote) {

@@ -18,7 +18,6 @@ class NodeChunks {
 
   NodeChunks(Platform& platform, NodeSession& session);
 
-  // An answer that is lost with its connection leaves that one chunk with the node until the session ends.
   void advance();
   // Where a place in the pager's row of slots is, once the node has given a chunk for it.
   std::optional<Place> locate(u64 remote);
@@ -27,6 +26,8 @@ class NodeChunks {
  private:
   void allocate(u64 reserve);
   void free_surplus(u64 reserve);
+  void note_strays(const wire::Listing& listing);
+  bool is_in_doubt() const { return survey_ || stray_count_ != 0; }
 
   NodeSession& session_;
   NodeLine allocating_;
@@ -34,6 +35,15 @@ class NodeChunks {
   SparseArray<Place, 32> extents_;
   SparseArray<Place, 32> spares_;
   u64 spare_count_ = 0;
+
+  // A request or its answer can be lost with a connection. So after each break the node lists our chunks, and
+  // those that we do not know of are freed.
+  SparseArray<wire::Handle, 32 - wire::tag_bits> held_;  // by index
+  u32 generation_ = 0;
+  std::optional<wire::Survey> survey_;
+  decltype(wire::Listing::handles) strays_{};
+  size_t stray_count_ = 0;
+
   bool was_used_ = false;
   bool is_awaited_ = false;
   bool asked_in_need_ = false;

@@ -34,7 +34,8 @@ void NodeSession::fail(const Text& why) {
   if (control_ != nullptr) std::exchange(control_, nullptr)->abandon(true);
   step_ = Step::resting;
   rest_until_ns_ = monotonic_ns() + rest_ns;
-  awaits_answer_ = false;
+  awaits_answer_ = awaits_listing_ = false;
+  listing_.reset();
   ++generation_;
 }
 
@@ -127,6 +128,9 @@ void NodeSession::handle(const Message& message) {
     available_bytes_ = status->available_bytes;
     step_ = Step::ready;
     if (std::exchange(was_ready_, true)) shared_block().status.counters.reconnects.add();
+  } else if (const auto listing = message.as<wire::Listing>(); listing && awaits_listing_) {
+    awaits_listing_ = false;
+    listing_ = listing;
   } else {
     fail(Text("it sent a message out of turn"));
   }
@@ -150,6 +154,11 @@ std::optional<wire::Block> NodeSession::present_ticket(Connection& connection, u
   connection.send(wire::bytes_of(ticket));
   pump_network();
   return conversation_->answer_to(ticket);
+}
+
+void NodeSession::ask(const wire::Survey& survey) {
+  awaits_listing_ = true;
+  send(conversation_->sign(Message::of(survey)));
 }
 
 void NodeSession::leave() {

@@ -44,6 +44,11 @@ class NodeSession {
   std::optional<wire::Block> present_ticket(Connection& connection, u32 channel);
   void note_answer() { awaits_answer_ = false; }
 
+  // One at a time, while the session is ready. The answer is lost with the generation.
+  void ask(const wire::Survey& survey);
+  bool awaits_listing() const { return awaits_listing_; }
+  std::optional<wire::Listing> take_listing() { return std::exchange(listing_, {}); }
+
  private:
   enum class Step : u8 { resting, connecting, greeting, proving, opening, measuring, ready };
 
@@ -61,6 +66,8 @@ class NodeSession {
   u32 generation_ = 0;
   u32 serial_ = 0;
   bool awaits_answer_ = false;
+  bool awaits_listing_ = false;
+  std::optional<wire::Listing> listing_;
   u64 rest_until_ns_ = 0;
   bool was_ready_ = false;
   bool is_hopeless_ = false;
