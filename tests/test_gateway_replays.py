@@ -202,6 +202,17 @@ def test_after_a_restart_no_clock_is_trusted(sites):
         assert deliver(sites, [ahead, as_paris(sites, 2, time.time_ns())]) == []
 
 
+def test_old_stamps_are_refused_once_a_clock_that_was_behind_is_right(sites, monkeypatch):
+    """To the gateway, the clock has gone forward by as much as the time namespace sets the boot back."""
+    monkeypatch.setattr(
+        sites.berlin.gateway, "prefix", [*sites.berlin.gateway.prefix, "unshare", "-fT", "--boottime=-70"]
+    )
+    sites.berlin.command("attach", sites.berlin.file)
+    with dropping(sites.berlin, no_ticket=1):
+        assert deliver(sites, [as_paris(sites, 1, time.time_ns())]) == []
+        assert deliver(sites, [as_paris(sites, 2, time.time_ns() + 70 * SECOND)]) == [numbered(2)]
+
+
 @pytest.mark.parametrize("error_seconds", [-86_400, 86_400])
 def test_a_peer_with_a_wrong_clock_gets_in_by_a_ticket(sites, error_seconds):
     sites.berlin.link.drain()

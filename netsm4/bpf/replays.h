@@ -10,6 +10,8 @@
 enum Freshness { fresh, already_seen, behind_window, unproven };
 
 static const __u64 stamp_lead_ns = 5000000000;  // how far a peer's clock may be ahead
+// A gateway that starts with its clock far behind would otherwise take old stamps once the clock is right.
+static const __u64 stamp_lag_ns = 60000000000;
 
 static __always_inline bool is_ticket(__u64 proof) { return proof >> ticket_bit; }
 
@@ -69,7 +71,9 @@ static __always_inline enum Freshness admit_locked(struct Receiving* from, const
 VERIFIED_ONCE int admit(const struct SessionId* id, const struct EncHeader* enc, __u64 proof) {
   if (!id || !enc) return unproven;
   struct Session* session = find_session(id);
-  if (!session || (!is_ticket(proof) && proof > stamp_now() + stamp_lead_ns)) return unproven;
+  if (!session) return unproven;
+  if (!is_ticket(proof) && stamp_now() + stamp_lead_ns - proof > stamp_lead_ns + stamp_lag_ns)
+    return unproven;
   bpf_spin_lock(&session->lock);
   const enum Freshness freshness =
       admit_locked(&session->receiving, &enc->seed.salt, read_halves(enc->counter), proof);
