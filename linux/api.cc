@@ -2,6 +2,7 @@
 #include "farseal.h"
 #include "linux/options.h"
 #include "linux/runtime.h"
+#include "linux/stop.h"
 #include "posix/error.h"
 
 namespace {
@@ -68,6 +69,11 @@ int farseal_counter(farseal_pager* pager, const char* name, uint64_t* value) {
     *value = *found;
     return 0;
   });
+}
+
+// For the Python package alone.
+extern "C" FARSEAL_API void farseal_signal_at_stop(int pidfd, int signal) {
+  farseal::linux_host::signal_at_stop(pidfd, signal);
 }
 
 const char* farseal_error() { return farseal::posix::last_error.c_str(); }

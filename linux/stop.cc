@@ -1,5 +1,6 @@
 #include "linux/stop.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -8,8 +9,22 @@
 #include "farseal.h"
 #include "linux/stats_file.h"
 #include "posix/log.h"
+#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
+namespace {
+
+struct Notice {
+  pid_t from;
+  int to;
+  int signal;
+};
+
+constinit Notice notice{};
+
+}  // namespace
+
+void signal_at_stop(int pidfd, int signal) { notice = {getpid(), pidfd, signal}; }
 
 void stop_program(const Text& cause) {
   static std::atomic<bool> stopping{false};
@@ -17,6 +32,8 @@ void stop_program(const Text& cause) {
 
   posix::log(cause);
   StatsFile::write_all();
+  if (notice.from == getpid())
+    posix::raw_syscall(SYS_pidfd_send_signal, notice.to, notice.signal, nullptr, 0);
   _exit(FARSEAL_EXIT_STOPPED);
 }
 

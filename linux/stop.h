@@ -12,4 +12,7 @@ namespace farseal::linux_host {
 // For a failed raw system call: `result` is -errno.
 [[noreturn]] void stop_program(const char* action, i64 result);
 
+// When this process is stopped, but not a child of it, the process of that pidfd gets the signal.
+void signal_at_stop(int pidfd, int signal);
+
 }  // namespace farseal::linux_host

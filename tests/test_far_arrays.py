@@ -1,6 +1,7 @@
 """farseal.far. Each case is a process, so that it can give up its privilege and fork."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -17,11 +18,15 @@ from farseal.smt import Endpoint
 """
 
 
-def passes(source):
+def python(*arguments):
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent / "cli")}
-    result = subprocess.run(
-        [sys.executable, "-c", PRELUDE + source], env=environment, capture_output=True, text=True, timeout=100
+    return subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=100
     )
+
+
+def passes(source):
+    result = python("-c", PRELUDE + source)
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -111,6 +116,38 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 assert np.array_equal(far, plain)
 """
     )
+
+
+POOL_THAT_FILLS_ITS_NODE = """
+import multiprocessing, signal, sys
+from farseal.far import FarMemory
+
+def array():
+    return FarMemory("512K", memnodes=sys.argv[1]).zeros(1 << 22)
+
+def fill(_):
+    (far if sys.argv[2] == "fork" else array())[:] = 1
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN if sys.argv[3] == "ignored" else signal.default_int_handler)
+    far = array()
+    try:
+        with multiprocessing.get_context(sys.argv[2]).Pool(1) as pool:
+            pool.map(fill, [0])
+    except KeyboardInterrupt:
+        sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("start", "sigint", "status"),
+    [("fork", "handled", 3), ("spawn", "handled", 3), ("fork", "ignored", -signal.SIGTERM)],
+)
+def test_a_pool_does_not_wait_for_a_worker_that_was_stopped(start, sigint, status, tmp_path):
+    (tmp_path / "pool.py").write_text(POOL_THAT_FILLS_ITS_NODE)
+    with Node("8M") as node:
+        result = python(tmp_path / "pool.py", node.url, start, sigint)
+    assert (result.returncode, f"{node.url} is full" in result.stderr) == (status, True), result.stderr
 
 
 def test_bad_arguments_are_named():

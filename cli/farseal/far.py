@@ -9,8 +9,10 @@ table = memory.zeros((1 << 20, 1024), "float32")
 import ctypes
 import functools
 import math
+import multiprocessing.util
 import operator
 import os
+import signal
 import weakref
 from collections.abc import Sequence
 from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
@@ -28,11 +30,24 @@ from farseal.rig import options_of
 from farseal.units import SIZE, TIME, Quantity
 
 
+def _tell_pool_of_stop(loaded: ctypes.CDLL) -> None:
+    """A multiprocessing.Pool would wait for ever for the task of a worker that Farseal has stopped."""
+    parent = multiprocessing.parent_process()
+    if parent is None or parent.pid is None or "PoolWorker" not in multiprocessing.current_process().name:
+        return
+    status = Path(f"/proc/{parent.pid}/status").read_bytes()
+    ignored = int(status.partition(b"\nSigIgn:")[2].split()[0], 16)
+    number = signal.SIGTERM if ignored >> (signal.SIGINT - 1) & 1 else signal.SIGINT
+    loaded.farseal_signal_at_stop(os.pidfd_open(parent.pid), number)
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     loaded = native.load("libfarseal.so")
     loaded.farseal_open.restype = loaded.farseal_map.restype = c_void_p
     loaded.farseal_error.restype = c_char_p
+    _tell_pool_of_stop(loaded)
+    multiprocessing.util.register_after_fork(loaded, _tell_pool_of_stop)
     return loaded
 
 
