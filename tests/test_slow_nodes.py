@@ -6,7 +6,7 @@ import pytest
 
 from farseal.units import MIB
 from helpers import PAGE, pages
-from memnodes import Node, Tenant, nodes, wait_until
+from memnodes import Node, Tenant, nodes, wait_until, wait_until_protected
 from relay import Relay
 
 PAGES = 700
@@ -57,6 +57,28 @@ def test_an_only_copy_that_answers_later_than_a_first_try_allows_is_still_reache
         relay.delay = 2.6
         wait_until(lambda: f"{relay.url} is back" in tenant.errors(), 50)
         relay.delay = 0
+        tenant.do("check", 1)
+
+
+@pytest.mark.long
+def test_a_late_replica_is_not_given_up_for_one_that_took_the_write_and_died():
+    with (
+        nodes(2) as (late, doomed),
+        Relay(late.port) as relay,
+        Tenant([relay, doomed], replicas=2, timeout=30, local=MIB // 4) as tenant,
+    ):
+        tenant.fill(200)
+        wait_until_protected(tenant.counter)
+        written = doomed.metric("tenant_written_bytes_total")
+        relay.flowing.clear()
+        tenant.say("evict", 64, 0)
+        wait_until(lambda: doomed.metric("tenant_written_bytes_total") > written)
+        doomed.kill()
+        wait_until(lambda: f"{relay.url} is slow" in tenant.errors())
+        relay.cut()  # so that the write has to be sent again
+        time.sleep(1)
+        relay.flowing.set()
+        tenant.finish()
         tenant.do("check", 1)
 
 

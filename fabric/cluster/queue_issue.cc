@@ -152,15 +152,20 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
   }
   State best_written = State::none;
   bool has_quick_copy = false;
+  bool has_hope = false;
   for (size_t place = 0; place < max_copies; ++place) {
     const Copy& copy = extent.copies[place];
-    if (contains(operation.finished, place) && copy.is_current() && best_written != State::trusted)
-      best_written = copy.state;
-    has_quick_copy |= copy.state == State::trusted && roster_.reach(copy) == Reach::up;
+    if (!copy.is_current()) continue;
+    const Reach reach = roster_.reach(copy);
+    if (contains(operation.finished, place)) {
+      has_hope |= reach != Reach::overdue;
+      // A node that has gone away since may not come back with what it took.
+      if (reach <= Reach::slow && best_written != State::trusted) best_written = copy.state;
+    }
+    has_quick_copy |= copy.state == State::trusted && reach == Reach::up;
   }
 
   bool complete = true;
-  bool has_hope = false;
   for (size_t place = 0; place < max_copies; ++place) {
     Copy& copy = extent.copies[place];
     if (copy.state == State::none || contains(operation.finished | operation.in_flight, place)) continue;
