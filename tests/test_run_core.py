@@ -69,7 +69,13 @@ def test_no_more_is_fetched_than_a_small_core_can_hold(tmp_path):
     assert kept == cores.filled(pages)[: len(kept)]
 
 
-def test_killing_the_command_ends_the_copying(tmp_path):
+def test_a_crashed_owner_gives_up_its_robust_locks(tmp_path):
+    result, _ = crash(tmp_path, "ulimit -c 8", "alone_crash_with_a_robust_lock")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("killed", ["command", "program"])
+def test_a_kill_ends_the_copying(killed, tmp_path):
     def is_copying():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             return any(
@@ -83,8 +89,14 @@ def test_killing_the_command_ends_the_copying(tmp_path):
         front = job.process.pid
         supervisor = Path(f"/proc/{front}/task/{front}/children").read_text().split()[0]
         wait_until(is_copying)
-        job.kill()
-        wait_until(lambda: "the farseal command was killed" in job.errors())
+        if killed == "command":
+            job.kill()
+            wait_until(lambda: "the farseal command was killed" in job.errors())
+        else:
+            children = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split()
+            [crashed] = [pid for pid in children if Path(f"/proc/{pid}/comm").read_text().startswith("unmod")]
+            os.kill(int(crashed), signal.SIGKILL)
+            assert job.process.wait(20) == -signal.SIGKILL
         wait_until(lambda: not is_copying())
     assert list(tmp_path.iterdir()) == []
 

@@ -223,7 +223,8 @@ def test_process_madvise_does_as_much_as_on_linux(tmp_path):
 
 @needs_privilege
 def test_memory_is_local_only_while_it_is_locked(tmp_path):
-    result = run_far(scenario("locks_come_and_go", 512), tmp_path, local_bytes=256 * KIB)
+    # The program's own faults, as it counts the pages, would prefetch some of them.
+    result = run_far(scenario("locks_come_and_go", 512), tmp_path, local_bytes=256 * KIB, prefetch="none")
     assert result.stdout.splitlines() == [
         "mlock: 16",
         "fork: 0",
@@ -285,17 +286,34 @@ def test_a_pagemap_that_cannot_be_corrected_cannot_be_opened(tmp_path):
 
 
 @needs_privilege
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-def test_cap_sys_ptrace_is_enough_for_the_descriptors_of_a_process_that_is_not_dumpable():
-    argv = scenario("alone_pagemap_when_not_dumpable", 256, "static")
+def test_pagemaps_may_be_opened_at_any_number_of_descriptors(tmp_path):
+    assert_passed(run_far(scenario("alone_pagemap_at_many_numbers", 512), tmp_path, local_bytes=MIB), MIB)
+
+
+def run_with_only_cap_sys_ptrace(name):
+    if os.geteuid() != 0:
+        pytest.skip("only root can become another user")
+    argv = scenario(name, 256, "static")
     supervisor, *words = supervisor_command(Paging(local_bytes=256 * KIB), argv)
     user = ["setpriv", "--reuid=65534", "--inh-caps=-all,+sys_ptrace", "--ambient-caps=+sys_ptrace"]
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # the build may be closed to that user
         os.chmod(folder, 0o755)
         words[words.index(argv[0])] = shutil.copy(argv[0], folder)
         argv = [*user, shutil.copy(supervisor, folder), *words]
-        result = subprocess.run(argv, capture_output=True, text=True, timeout=200)
+        return subprocess.run(argv, capture_output=True, text=True, timeout=200)
+
+
+@needs_privilege
+def test_cap_sys_ptrace_is_enough_for_the_descriptors_of_a_process_that_is_not_dumpable():
+    result = run_with_only_cap_sys_ptrace("alone_pagemap_when_not_dumpable")
     assert (result.stdout, result.stderr) == ("passed\n", "")
+
+
+@needs_privilege
+def test_a_first_io_uring_after_the_privilege_has_gone_does_not_end_the_job():
+    result = run_with_only_cap_sys_ptrace("alone_io_uring_without_privilege")
+    assert result.stdout.endswith("passed\n"), result.stderr
+    assert ("refused the program's io_uring" in result.stderr) == result.stdout.startswith("ENOSYS")
 
 
 @needs_privilege

@@ -22,6 +22,9 @@
 namespace farseal::run {
 namespace {
 
+// Linux limits a process's filters, and runs them all at each read.
+constexpr size_t most_filters = 64;
+
 std::string read_path(FaultServer& server, Space& space, u64 address) {
   std::string path;
   for (std::array<char, 256> piece{}; path.size() < PATH_MAX;) {
@@ -48,6 +51,22 @@ bool may_follow_link(pid_t tid, int folder, const std::string& name) {
   const posix::Descriptor found(
       static_cast<int>(syscall(SYS_openat2, start.get(), name.c_str(), &how, sizeof(how))));
   return found.get() < 0 && errno != ENOENT;
+}
+
+// Not the thread, since its pagemap outlives it.
+std::optional<pid_t> process_named_by_pagemap(std::string_view target) {
+  const auto take_last = [&] {
+    const size_t slash = target.rfind('/');
+    return std::exchange(target, target.substr(0, slash)).substr(slash + 1);
+  };
+  if (const std::string_view name = take_last(); name != "pagemap" && name != "pagemap (deleted)")
+    return std::nullopt;
+  std::string_view number = take_last();
+  if (target.ends_with("/task")) {
+    take_last();
+    number = take_last();
+  }
+  return static_cast<pid_t>(std::strtol(number.data(), nullptr, 10));  // NOLINT: a slash ends it
 }
 
 // RDMA, NVIDIA's GPUs, VFIO and SCSI pass-through.
@@ -80,14 +99,12 @@ void Supervisor::refuse_direct_io(Call& call) {
 // Null unless the descriptor is the pagemap of one of the job's processes.
 Space* Supervisor::pagemap_owner(pid_t tid, u64 descriptor) {
   const TheirDescriptor file(tid, descriptor);
-  const std::string& target = file.target();
+  const std::optional<pid_t> named = process_named_by_pagemap(file.target());
   struct stat theirs {};
   struct stat ours {};
-  if (!target.ends_with("/pagemap") || stat(file.path().c_str(), &theirs) != 0) return nullptr;
-  const size_t folder = target.rfind('/', target.size() - std::strlen("/pagemap") - 1) + 1;
-  const auto named = static_cast<pid_t>(std::strtol(&target[folder], nullptr, 10));
+  if (!named || stat(file.path().c_str(), &theirs) != 0) return nullptr;
   if (stat("/proc/self", &ours) == 0 && ours.st_dev == theirs.st_dev) {
-    const auto found = threads_.find(named);
+    const auto found = threads_.find(*named);
     return found != threads_.end() ? found->second.space : nullptr;
   }
   // Another mount of /proc numbers processes as the reader's pid namespace does.
@@ -95,7 +112,7 @@ Space* Supervisor::pagemap_owner(pid_t tid, u64 descriptor) {
   if (statfs(file.path().c_str(), &system) != 0 || system.f_type != PROC_SUPER_MAGIC) return nullptr;
   const std::string readers_namespace = proc_link(tid, "ns/pid");
   for (const auto& [other, thread] : threads_) {
-    if (innermost_id(other) == named && proc_link(other, "ns/pid") == readers_namespace) return thread.space;
+    if (innermost_id(other) == *named && proc_link(other, "ns/pid") == readers_namespace) return thread.space;
   }
   return nullptr;
 }
@@ -135,6 +152,9 @@ void Supervisor::on_return(Call call) {
     case SYS_preadv2:
       correct_pagemap_read(call, result);
       break;
+    case SYS_mincore:
+      correct_mincore(server_, call.space, call.space.range_of(call[0], call[1]), call[2]);
+      break;
     default:
       break;
   }
@@ -142,8 +162,10 @@ void Supervisor::on_return(Call call) {
 }
 
 void Supervisor::follow_pagemap(Call& call, u32 descriptor) {
-  if (call.thread.followed_descriptors->contains(descriptor)) return;
-  const std::vector<sock_filter> code = pagemap_filter(descriptor);
+  std::set<u32>& followed = *call.thread.followed_descriptors;
+  if (followed.contains(descriptor) || followed.contains(every_descriptor)) return;
+  const u32 covered = followed.size() < most_filters ? descriptor : every_descriptor;
+  const std::vector<sock_filter> code = pagemap_filter(covered);
   const u64 site = call.space.agent_mapping();
   const u64 header_address = site + Agent::spare_offset;
   const u64 code_address = header_address + sizeof(sock_fprog);
@@ -153,12 +175,13 @@ void Supervisor::follow_pagemap(Call& call, u32 descriptor) {
 
   Borrowed thread(call.tracee, waiter_, serving_);
   constexpr u64 flags = SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-  const bool is_followed =
-      is_placed && thread.call(site, SYS_seccomp, {SECCOMP_SET_MODE_FILTER, flags, header_address}) == 0;
-  if (!is_followed) thread.call(site, SYS_close, {descriptor});
+  const i64 result =
+      is_placed ? thread.call(site, SYS_seccomp, {SECCOMP_SET_MODE_FILTER, flags, header_address}) : -EFAULT;
+  if (result != 0) thread.call(site, SYS_close, {descriptor});
   thread.give_back();
-  if (is_followed) return void(call.thread.followed_descriptors->insert(descriptor));
-  warn_once("pagemap, which Farseal can correct only with CAP_SYS_ADMIN or no_new_privs");
+  if (result == 0) return void(followed.insert(covered));
+  warn_once(result == -EACCES ? "pagemap, which Farseal can correct only with CAP_SYS_ADMIN or no_new_privs"
+                              : "pagemap, since its own seccomp filters leave no way to correct it");
   call.registers.rax = -EACCES;
   call.tracee.set_registers(call.registers);
 }
@@ -196,7 +219,11 @@ bool Supervisor::allow_io_uring(Call& call) {
   if (space.hears_removals()) return true;
   stop_other_threads(call.tracee, space);  // for a moment, an absent page would read as zeros
   try {
-    server_.start_hearing_removals(space);
+    if (!server_.start_hearing_removals(space)) {
+      refuse(call, ENOSYS,
+             "io_uring, which needs /dev/userfaultfd in a process that has dropped its privilege");
+      return false;
+    }
   } catch (const Agent::Dead&) {
     space.lose_agent(false);
     throw Gone{};

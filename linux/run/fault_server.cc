@@ -67,11 +67,12 @@ void FaultServer::listen_to(Space& space) {
   space.read_messages = [this, &space] { read_faults(space); };
 }
 
-void FaultServer::start_hearing_removals(Space& space) {
+bool FaultServer::start_hearing_removals(Space& space) {
   quiesce();
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
   space.start_hearing_removals();
   listen_to(space);
+  return space.hears_removals();
 }
 
 void FaultServer::close(Space& space) {

@@ -51,7 +51,8 @@ class FaultServer {
   bool make_local(Space& space, const Range& range);
   // Gives the pager the locked parts of the range, which the kernel has unlocked.
   void make_far_again(Space& space, const Range& range);
-  void start_hearing_removals(Space& space);
+  // False if the process can no longer create a userfaultfd.
+  bool start_hearing_removals(Space& space);
 
   // These fetch absent pages, and are false where nothing is mapped.
   bool read(Space& space, u64 address, void* into, size_t bytes);

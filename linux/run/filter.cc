@@ -94,7 +94,7 @@ Code program_filter(bool direct_io_is_safe) {
           for_call(SYS_seccomp, argument(1) + when_any_bit(SECCOMP_FILTER_FLAG_NEW_LISTENER, trace)) +
           for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
           when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall, SYS_munlock,
-                       SYS_munlockall, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
+                       SYS_munlockall, SYS_mincore, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
                        SYS_set_tid_address, SYS_sched_getaffinity, SYS_sched_setaffinity},
                       trace) +
           when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) + opening(direct_io_is_safe) +
@@ -108,6 +108,7 @@ Code pagemap_filter(u32 descriptor) {
                   trace) +
       for_call(SYS_fcntl, argument(1) + when_one_of({F_DUPFD, F_DUPFD_CLOEXEC}, trace)) +
       for_call(SYS_ioctl, argument(1) + when_one_of({scan_ioctl}, trace));
+  if (descriptor == every_descriptor) return for_x86_64(calls + give(allow), allow);
   return for_x86_64(
       argument(0) + when(BPF_JEQ, descriptor, load(offsetof(seccomp_data, nr)) + calls) + give(allow), allow);
 }

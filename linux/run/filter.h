@@ -13,6 +13,8 @@ namespace farseal::run {
 // As an unused sixth argument, it takes the agent's advice past the program's filter, which it inherits.
 inline constexpr u32 agents_mark = 0x46'53'41'47;
 
+inline constexpr u32 every_descriptor = ~0U;
+
 std::vector<sock_filter> program_filter(bool direct_io_is_safe);
 // Added to that: it stops the calls that read or duplicate one descriptor.
 std::vector<sock_filter> pagemap_filter(u32 descriptor);

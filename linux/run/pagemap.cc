@@ -113,6 +113,19 @@ void correct_pagemap_entries(FaultServer& server, const Space& owner, u64 offset
   }
 }
 
+void correct_mincore(FaultServer& server, Space& space, const Range& range, u64 answers) {
+  std::array<u8, page_bytes> flags{};
+  for (const Range& part : space.far.paged_within(range)) {
+    for (PageNumber first = part.first; first < part.end; first += flags.size()) {
+      const u64 count = std::min<u64>(part.end - first, flags.size());
+      const u64 place = answers + (first - range.first);
+      if (!server.read(space, place, flags.data(), count)) return;
+      for (u64 index = 0; index < count; ++index) flags[index] |= server.is_empty(first + index) ? 0 : 1;
+      server.write(space, place, flags.data(), count);
+    }
+  }
+}
+
 std::optional<i64> scan_pagemap(FaultServer& server, const Space& owner, int pagemap, Space& reader,
                                 u64 request_address) {
   // The flags are for memory that the program's own userfaultfd watches, which is never far.

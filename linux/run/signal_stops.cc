@@ -104,7 +104,12 @@ void Supervisor::before_core_dump(Tracee tracee, Space& space, int signal) {
   if (!has_default_action(tracee.tid, signal)) return;
   for (const pid_t tid : space.threads) threads_[tid].awaits_core_dump = tid != tracee.tid;
   try {
-    prepare_core(server_, space, tracee.tid, [this] { front_.check_alive(); });
+    // By the time that the threads exit, no page can be fetched.
+    for (const pid_t tid : space.threads) hold_robust_locks(tid, threads_[tid]);
+    prepare_core(server_, space, tracee.tid, [&] {
+      front_.check_alive();
+      if (tracee.is_doomed()) throw Gone{};
+    });
   } catch (const Agent::Dead&) {
     space.lose_agent(false);
   } catch (const CoreFailure& failure) {

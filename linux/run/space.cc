@@ -53,7 +53,12 @@ void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& me
   heap_end = start_of_heap(pid);
   mapping_ = Agent::map_into(thread);
   Agent& agent = agent_.emplace(thread, waiter, meanwhile, mapping_);
-  create_userfaultfd(agent);
+  const std::optional<u64> created = create_userfaultfd(agent);
+  if (!created) {
+    posix::fail(
+        "it has lost the privilege to create a userfaultfd, and we have no /dev/userfaultfd to give it");
+  }
+  use_userfaultfd(agent, *created);
 
   // A page can be moved only to a mapping with its own protection.
   agent.add(SYS_mprotect,
@@ -64,20 +69,22 @@ void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& me
   for (const auto& [start, end] : data) watch(range_of(start, end - start));
 }
 
-void Space::create_userfaultfd(Agent& agent) {
+// Gives the agent's descriptor.
+std::optional<u64> Space::create_userfaultfd(Agent& agent) const {
   constexpr u64 flags = O_CLOEXEC | O_NONBLOCK;
   const size_t direct = agent.add(SYS_userfaultfd, {flags});
   agent.run();
-  if (agent.result(direct) >= 0) {
-    agents_faults_ = agent.result(direct);
-  } else if (kernel_.device.get() >= 0) {
-    const u64 device = agent.give(kernel_.device.get());
-    agents_faults_ = agent.require("create a userfaultfd", SYS_ioctl, {device, new_userfaultfd_ioctl, flags});
-    agent.add(SYS_close, {device});
-  } else {
-    posix::fail(
-        "it has lost the privilege to create a userfaultfd, and we have no /dev/userfaultfd to give it");
-  }
+  if (agent.result(direct) >= 0) return agent.result(direct);
+  if (kernel_.device.get() < 0) return std::nullopt;
+  const u64 device = agent.give(kernel_.device.get());
+  const u64 created =
+      agent.require("create a userfaultfd", SYS_ioctl, {device, new_userfaultfd_ioctl, flags});
+  agent.add(SYS_close, {device});
+  return created;
+}
+
+void Space::use_userfaultfd(Agent& agent, u64 agents_descriptor) {
+  agents_faults_ = agents_descriptor;
   faults_ = agent.take(agents_faults_);
   const u64 features = kernel_.features | (hears_removals_ ? UFFD_FEATURE_EVENT_REMOVE : 0);
   uffdio_api api{.api = UFFD_API, .features = features, .ioctls = 0};

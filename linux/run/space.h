@@ -54,6 +54,7 @@ class Space {
   // space_removals.cc
   bool hears_removals() const { return hears_removals_; }
   // Replaces the userfaultfd. No thread may run meanwhile.
+  // Changes nothing if the process can no longer create a userfaultfd.
   void start_hearing_removals();
   void note_removal(u64 start, u64 end);
   // A system call has emptied the range and the pager knows, so the reports of that need no following.
@@ -100,7 +101,8 @@ class Space {
   };
 
   u64 scratch() const { return mapping_ + Agent::scratch_offset; }
-  void create_userfaultfd(Agent& agent);
+  std::optional<u64> create_userfaultfd(Agent& agent) const;
+  void use_userfaultfd(Agent& agent, u64 agents_descriptor);
   void finish_attaching(Agent& agent);
   void open_memory(pid_t pid);
   void register_range(const Range& range) const;

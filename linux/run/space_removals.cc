@@ -27,10 +27,12 @@ bool may_be_removing(pid_t worker) {
 }  // namespace
 
 void Space::start_hearing_removals() {
+  const std::optional<u64> created = create_userfaultfd(*agent_);
+  if (!created) return;
   const posix::Descriptor old = std::move(faults_);
   const u64 agents_old = agents_faults_;
   hears_removals_ = true;
-  create_userfaultfd(*agent_);
+  use_userfaultfd(*agent_, *created);
   agent_->require("close a userfaultfd", SYS_close, {agents_old});
 
   const auto take_over = [&](const Range& range) {

@@ -115,6 +115,8 @@ void Supervisor::on_call(Call call) {
     case SYS_openat:
     case SYS_openat2:
       return on_open(call);
+    case SYS_mincore:
+      return call.tracee.resume_until_call();
     case SYS_open_by_handle_at:
       return refuse_direct_io(call);
     case SYS_read:

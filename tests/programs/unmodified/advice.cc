@@ -1,4 +1,5 @@
 // Advice that does not come by madvise().
+#include <linux/capability.h>
 #include <linux/io_uring.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -156,6 +157,18 @@ SCENARIO(process_madvise_on_itself) {
     emptied.check(is_known ? 0 : 1);
   pages.part(4, 4).check(1);
   pages.part(12, many_pages - 12).check(1);
+}
+
+SCENARIO(alone_io_uring_without_privilege) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> none{};
+  CHECK(syscall(SYS_capset, &header, none.data()) == 0);
+  CHECK(status_of(in_child([&] {
+          io_uring_params parameters{};
+          if (syscall(SYS_io_uring_setup, 1, &parameters) < 0 && errno == ENOSYS) dprintf(1, "ENOSYS\n");
+          pages.check(1);
+        })) == 0);
 }
 
 }  // namespace

@@ -38,6 +38,26 @@ SCENARIO(alone_abort) {
   std::abort();
 }
 
+// Linux finds the lock through the owner's own memory, which is absent by then.
+SCENARIO(alone_crash_with_a_robust_lock) {
+  auto* lock =
+      reinterpret_cast<pthread_mutex_t*>(Pages::map(1, read_write, MAP_SHARED | MAP_ANONYMOUS).words);
+  pthread_mutexattr_t robust;
+  pthread_mutexattr_init(&robust);
+  pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+  pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+  pthread_mutex_init(lock, &robust);
+  auto* own = reinterpret_cast<pthread_mutex_t*>(Pages::map(1).words);
+  pthread_mutex_init(own, &robust);
+  CHECK(WIFSIGNALED(status_of(in_child([=] {
+    pthread_mutex_lock(lock);
+    pthread_mutex_lock(own);
+    push_out();
+    __builtin_trap();
+  }))));
+  CHECK(pthread_mutex_trylock(lock) == EOWNERDEAD);
+}
+
 SCENARIO(alone_killed_by_seccomp) {
   shown("plain");
   sock_filter kill = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);

@@ -26,9 +26,7 @@ SCENARIO(alone_reader_that_keeps_losing_its_page) {
   CHECK(ioctl(faults, UFFDIO_API, &api) == 0 && ioctl(faults, UFFDIO_REGISTER, &watched) == 0);
   const auto survives = [&] {
     for (int count = 0; count < 3; ++count) push_out();
-    unsigned char state = 0;
-    CHECK(mincore(first.words, page, &state) == 0);
-    return (state & 1) != 0;
+    return resident_count(first) == 1;
   };
 
   std::thread reader([=] {

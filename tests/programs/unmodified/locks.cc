@@ -1,10 +1,10 @@
 // mlock, and memory that has been unlocked again.
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
-#include <vector>
 
 #include "tests/programs/unmodified/scenario.h"
 
@@ -13,12 +13,6 @@ namespace {
 size_t mapping_count() {
   std::ifstream maps("/proc/self/maps");
   return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
-}
-
-size_t resident_count(const Pages& pages) {
-  std::vector<unsigned char> states(pages.count);
-  CHECK(mincore(pages.words, pages.bytes(), states.data()) == 0);
-  return std::ranges::count(states, 1);
 }
 
 SCENARIO(alone_lock_pairs) {
@@ -62,7 +56,7 @@ SCENARIO(locks_come_and_go) {
   CHECK(status_of(in_child([&] {
           const rlimit none{};
           CHECK(setrlimit(RLIMIT_MEMLOCK, &none) == 0 && (geteuid() != 0 || setuid(65534) == 0));
-          CHECK(mlock(pages.words, pages.bytes()) == -1);
+          CHECK(prctl(PR_SET_DUMPABLE, 1) == 0 && mlock(pages.words, pages.bytes()) == -1);
           report("a refused mlock", pages);
         })) == 0);
 }

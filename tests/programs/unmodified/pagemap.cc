@@ -35,7 +35,7 @@ SCENARIO(pagemap_shows_every_page_that_was_used) {
     entries.assign(slot.count, 0);
   };
   int pagemap = -1;
-  std::thread([&] { pagemap = open("/proc/self/pagemap", O_RDONLY); }).join();
+  std::thread([&] { pagemap = open("/proc/thread-self/pagemap", O_RDONLY); }).join();
   {
     const std::jthread evictor([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) slot.part(0, many_pages).check(1);
@@ -63,6 +63,22 @@ SCENARIO(pagemap_shows_every_page_that_was_used) {
 
   CHECK(dup2(open("/dev/zero", O_RDONLY), pagemap) == pagemap);
   CHECK(pread(pagemap, entries.data(), bytes, offset) == bytes && entries[0] == 0);
+}
+
+SCENARIO(alone_pagemap_at_many_numbers) {
+  const Pages slot = used_slot();
+  const auto offset = static_cast<off_t>(reinterpret_cast<uint64_t>(slot.words) / page * sizeof(uint64_t));
+  for (int count = 0; count < 900; ++count) {
+    uint64_t entry = 0;
+    CHECK(pread(open("/proc/self/pagemap", O_RDONLY), &entry, sizeof(entry), offset) > 0 && entry >> 63 != 0);
+  }
+}
+
+SCENARIO(mincore_shows_every_page_that_was_used) {
+  const Pages slot = used_slot();
+  std::vector<unsigned char> states(slot.count);
+  CHECK(mincore(slot.words, slot.bytes(), states.data()) == 0 && states.back() == 0);
+  for (size_t index = 0; index < many_pages; ++index) CHECK(states[index] == 1);
 }
 
 void scan_used_slot(int pagemap) {

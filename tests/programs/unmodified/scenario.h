@@ -1,6 +1,7 @@
 // A program that knows nothing of Farseal, so Linux itself can show what the right results are.
 #pragma once
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -57,6 +58,19 @@ struct Pages {
       CHECK(each[index] == expected(index, generation));
   }
 };
+
+// Linux cannot read a page for /proc/self/mem that would have to be fetched.
+inline size_t resident_count(const Pages& pages) {
+  const int memory = open("/proc/self/mem", O_RDONLY);
+  CHECK(memory >= 0);
+  size_t count = 0;
+  for (size_t index = 0; index < pages.count; ++index) {
+    char byte = 0;
+    count += pread(memory, &byte, 1, reinterpret_cast<off_t>(pages.part(index, 1).words)) == 1 ? 1 : 0;
+  }
+  close(memory);
+  return count;
+}
 
 // Makes all other pages absent.
 inline void push_out() {
