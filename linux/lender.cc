@@ -5,6 +5,12 @@
 #include <sys/auxv.h>
 #include <sys/syscall.h>
 
+#if __has_include(<sys/rseq.h>)
+#include <sys/rseq.h>
+#endif
+
+#include <algorithm>
+
 #include "posix/raw_syscall.h"
 #include "posix/threads.h"
 
@@ -15,6 +21,16 @@ namespace {
 constexpr size_t kept_stack_bytes = 32 * kib;
 
 const bool has_wrfsbase = (getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE) != 0;
+
+// A unithread would take the parked thread's core for its own, and its restartable sequences would never be
+// restarted.
+void unregister_rseq() {
+#if __has_include(<sys/rseq.h>)
+  if (__rseq_size == 0) return;
+  posix::raw_syscall(SYS_rseq, static_cast<char*>(current_thread_pointer()) + __rseq_offset,
+                     std::max(__rseq_size, 32U), RSEQ_FLAG_UNREGISTER, RSEQ_SIG);
+#endif
+}
 
 }  // namespace
 
@@ -33,6 +49,7 @@ void Lender::park() {
   const auto frame = reinterpret_cast<u64>(__builtin_frame_address(0));
   stack_top_ = reinterpret_cast<void*>(round_down(frame - kept_stack_bytes, cache_line_bytes));
   thread_pointer_ = current_thread_pointer();
+  unregister_rseq();
   stage_ = parked;
   posix::futex_wake(stage_);
   while (stage_ == parked) posix::futex_wait(stage_, parked);

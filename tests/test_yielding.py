@@ -94,6 +94,21 @@ def test_a_request_may_go_unanswered(host):
         assert node.exchange([b"", b"x" * 2032, b"errno"], replies=1) in ([b"alone"], [b"overlapped"])
 
 
+def test_a_handler_knows_its_core(host):
+    force_faults(host, "own_core")
+
+
+def test_a_robust_mutex_works_or_stops_the_program(host, capfd):
+    with server(host, "yield") as node:
+        node.wait_until_serving()
+        if host == "unikernel":
+            assert node.exchange([b"robust"]) == [b"taken"]
+        else:
+            with pytest.raises(FarsealError, match=f"status {STOPPED}"):
+                node.exchange([b"robust"])
+            assert "cannot take a robust" in capfd.readouterr().err
+
+
 def test_an_oversized_reply_stops_the_program(host, capfd):
     with server(host, "yield") as node:
         node.wait_until_serving()

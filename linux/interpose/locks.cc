@@ -12,6 +12,7 @@
 #include "farseal.h"
 #include "linux/interpose/holding.h"
 #include "linux/interpose/next_definition.h"
+#include "linux/stop.h"
 #include "linux/thread_state.h"
 
 namespace {
@@ -29,6 +30,9 @@ bool is_held_while_locked(const volatile void* /*other_lock*/) { return false; }
 
 template <typename Lock, typename Call>
 int take(Lock* lock, Call call) {
+  // The C library would name the unithread's lender as the owner, and Linux knows only its worker.
+  if (this_thread.scheduler != nullptr && is_held_while_locked(lock))
+    stop_program(farseal::Text("a request's handler cannot take a robust or priority-inheritance mutex"));
   const Holding holding(lock);
   const int error = call();
   if (error == 0 || error == EOWNERDEAD) ++this_thread.locks_held;

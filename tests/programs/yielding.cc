@@ -1,6 +1,7 @@
 // A server whose every request faults in an awkward place. A request is the name of that place. The reply is
 // "overlapped" if other requests ran during the fault, "alone" if none did, and "corrupt" if state was lost.
 #include <pthread.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <array>
@@ -144,6 +145,15 @@ bool before_sleeping(Far far, uint64_t /*number*/) {
 
 bool on_one_page(Far /*far*/, uint64_t /*number*/) { return region[page_count / 2 * page_bytes] == filler; }
 
+bool on_each_core(Far far, uint64_t /*number*/) {
+  for (int core = 0; core < get_nprocs(); ++core) {
+    cpu_set_t one{};
+    CPU_SET(core, &one);
+    if (sched_setaffinity(0, sizeof(one), &one) == 0 && sched_getcpu() != core) return false;
+  }
+  return *far == filler;
+}
+
 const std::map<std::string, bool (*)(Far, uint64_t)> places{
     {"thread_local", with_thread_local},
     {"errno", with_errno},
@@ -161,6 +171,7 @@ const std::map<std::string, bool (*)(Far, uint64_t)> places{
     {"static_initialiser", in_static_initialiser},
     {"condition_variable", before_signalling},
     {"sleep", before_sleeping},
+    {"own_core", on_each_core},
     {"same_page", on_one_page},
 };
 
@@ -184,9 +195,19 @@ std::string gather() {
   return "gathered";
 }
 
+std::string take_robust_mutex() {
+  pthread_mutexattr_t robust;
+  pthread_mutexattr_init(&robust);
+  pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_t mutex;
+  pthread_mutex_init(&mutex, &robust);
+  return pthread_mutex_lock(&mutex) == 0 && pthread_mutex_unlock(&mutex) == 0 ? "taken" : "refused";
+}
+
 size_t answer(void* /*context*/, const void* request, size_t request_bytes, void* reply) {
   const std::string name(static_cast<const char*>(request), request_bytes);
   if (name == "oversized_reply") return FARSEAL_MAX_MESSAGE + 1;
+  if (name == "robust") return take_robust_mutex().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);
   if (name == "meet") return meet().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);
   if (name == "gather") return gather().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);
   const auto place = places.find(name);
