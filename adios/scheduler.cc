@@ -158,9 +158,9 @@ bool Scheduler::arrives_before_other_work(dilos::Fault& fault) {
 void Scheduler::handle_fault(dilos::Fault& fault, bool may_yield) {
   fault.lane = lane_;
   if (pager_.begin(fault)) return;
-  if (policy_ == FetchPolicy::busy) return pager_.busy_wait(fault);
   // Others may evict a page while its unithread waits for its turn, and would do so after every yield.
-  const bool lost_the_page = current_->recent_misses.is_repeat(fault.page);
+  const bool lost_the_page = current_->lost_its_page = current_->recent_misses.is_repeat(fault.page);
+  if (policy_ == FetchPolicy::busy) return pager_.busy_wait(fault);
   // Yielding to a preempted unithread would wait out a time slice for a page that takes microseconds.
   if (!may_yield || lost_the_page || preempted_ > 0 || yielded_faults_ == most_yielded_faults_) {
     pager_.counters().yield_fallbacks.add();

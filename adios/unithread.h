@@ -21,6 +21,7 @@ struct Unithread {
   Condition* awaited = nullptr;
   const dilos::PageEntry* awaited_page = nullptr;  // while it is locked, there is no need to ask `awaited`
   dilos::RecentMisses recent_misses;
+  bool lost_its_page = false;  // so its last miss was a repeat
   bool finished = false;
 };
 

@@ -32,6 +32,7 @@ BEHAVIOURS = [
     "shared_memory",
     "rewritten_code",
     "blocked_signals",
+    "residence",
     "remapping",
     "protection",
     "calls_on_absent_pages",
@@ -75,6 +76,13 @@ def test_behaves_as_linux_does(behaviour):
 def test_behaves_so_in_the_smallest_local_memory(behaviour, crypto, fetch):
     options = ("--local", "256K", "--crypto", crypto, "--fetch", fetch)
     result = boot(program("linux_calls-static-pie"), behaviour, options=options)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.long
+def test_a_fetch_that_outlasts_a_time_slice_starves_nobody():
+    options = ("--local", "256K", "--link-delay", "12ms", "--fetch", "busy", "--prefetch", "none")
+    result = boot(program("linux_calls-static"), "crowd_of_readers", options=options)
     assert (result.returncode, result.stderr) == (0, b"")
 
 

@@ -331,6 +331,31 @@ int recurse(int depth) {  // NOLINT(misc-no-recursion): that is the point
   return depth < 0 ? 0 : recurse(depth + 1) + frame[0];
 }
 
+void residence() {
+  char* start = map(large);
+  stamp(start, large / 2);
+  std::vector<unsigned char> states(large / page);
+  CHECK(mincore(start, large, states.data()) == 0 && states.back() == 0);
+  CHECK(std::count(states.begin(), states.begin() + large / 2 / page, 1) == large / 2 / page);
+}
+
+// More threads than local pages, each of which wants one.
+void crowd_of_readers() {
+  constexpr size_t count = 100;
+  volatile char* start = map(2 * count * page);
+  stamp(start, 2 * count * page);
+  std::atomic<bool> may_start = false;
+  std::vector<std::jthread> readers;
+  for (size_t index = 0; index < count; ++index) {
+    readers.emplace_back([&may_start, start, index] {
+      may_start.wait(false);
+      CHECK(start[index * page] == stamp_for(index * page));
+    });
+  }
+  may_start = true;
+  may_start.notify_all();
+}
+
 const std::map<std::string, void (*)()> behaviours{
     {"data_and_stack", data_and_stack},
     {"heap", heap},
@@ -340,6 +365,8 @@ const std::map<std::string, void (*)()> behaviours{
     {"unmap_during_a_fault", unmap_during_a_fault},
     {"blocked_signals", blocked_signals},
     {"faults_beside_a_spinner", faults_beside_a_spinner},
+    {"crowd_of_readers", crowd_of_readers},
+    {"residence", residence},
     {"remapping", remapping},
     {"protection", protection},
     {"calls_on_absent_pages", calls_on_absent_pages},

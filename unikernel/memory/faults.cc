@@ -33,6 +33,7 @@ void wait_for_page(dilos::PageNumber page, bool writing) {
   dilos::Fault fault{.page = page, .writing = writing, .prefetcher = &thread.prefetcher};
   scheduler().handle_fault(fault, true);
   thread.has_fetched |= fault.fetched;
+  if (std::exchange(thread.lost_its_page, false)) renew_time_slice();
 }
 
 // A page of a private mapping is the file's until it is written.

@@ -40,6 +40,7 @@ class alignas(cache_line_bytes) Core final : public adios::Processor {
   adios::Scheduler scheduler;
   u32 load = 0;  // its threads that are awake; under the kernel lock
   u64 entered_ns = 0;
+  size_t renewals = 0;  // of the time slice, since then
   std::atomic<bool> has_woken_thread{false};
 
  private:
@@ -66,6 +67,7 @@ void Core::enter(adios::Unithread& unithread) {
   set_trap_frame(&thread.frame());
   write_msr(Msr::fs_base, thread.thread_pointer);
   entered_ns = monotonic_ns();
+  renewals = 0;
   thread.has_fetched = false;
   thread.cpu_clock.store(2 * elapsed(cpu_time_ns(thread), entered_ns) + 1, std::memory_order_relaxed);
 }
@@ -225,6 +227,11 @@ void move_if_not_allowed() {
 void finish_thread() {
   --this_core().load;
   scheduler().finish();
+}
+
+void renew_time_slice() {
+  Core& core = this_core();
+  if (core.renewals++ < dilos::RecentMisses::most_pages) core.entered_ns = monotonic_ns();
 }
 
 void after_interrupt() {

@@ -28,6 +28,10 @@ void yield_core();
 void move_if_not_allowed();
 [[noreturn]] void finish_thread();
 
+// For a thread that has fetched a page again. A slow fetch would otherwise use up its turn, every time,
+// before the instruction could run.
+void renew_time_slice();
+
 // On the way back to the program. An interrupt gives the core's other work a turn.
 void after_interrupt();
 void give_way_to_woken_thread();

@@ -174,8 +174,10 @@ i64 tell_residence(u64 start, u64 bytes, u64 answers) {
   if (const i64 error = check_mapped(start, bytes, end)) return error;
   for (; start < end; start += page_bytes) {
     const PageTableEntry* entry = look_up(start).entry;
-    const u8 is_local = entry != nullptr && entry->get().has(Mapping::holds_frame) ? 1 : 0;
-    if (!write_program(answers++, is_local)) return -EFAULT;
+    // A program that knows of no swap would take a far page that is not resident for an untouched one.
+    const bool is_used = (entry != nullptr && entry->get().has(Mapping::holds_frame)) ||
+                         pager().state_of(start / page_bytes) != dilos::PageState::empty;
+    if (!write_program(answers++, static_cast<u8>(is_used))) return -EFAULT;
   }
   return 0;
 }
