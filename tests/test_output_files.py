@@ -16,8 +16,10 @@ import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
+from farseal.node import ComputeNode
 from farseal.output_file import replacing
 from farseal.overwrites import File, refuse_overwrites
+from farseal.paging import Paging
 from farseal_loadgen import results, whole_file
 from farseal_loadgen.udp import new_capture
 from guests import Booted
@@ -158,10 +160,22 @@ def test_variables_reach_the_guest_and_leave_the_command_line(monkeypatch):
     assert b"\0--env\0FIRST=***\0--env=SECOND=***\0--env\0THIRD\0--\0" in shown
 
 
-def test_a_tenants_file_is_closed_to_others_before_it_gets_a_secret():
-    write("tenants", "format 1\n", 0o664)
+def test_the_statistics_of_a_compute_node_do_not_replace_its_credential():
+    write("credential", "kept")
+    paging = Paging(1 << 20, credential=Path("credential"), stats=Path("credential"))
+    with (
+        pytest.raises(FarsealError, match="is the same file"),
+        ComputeNode("linux", [BUSYBOX, "true"], paging),
+    ):
+        pass
+    assert Path("credential").read_text() == "kept"
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o664, 0o600), (0o640, 0o640)])
+def test_a_tenants_file_is_closed_to_others_before_it_gets_a_secret(before, after):
+    write("tenants", "format 1\n", before)
     run_here("tenant", "alice", "--tenants", "tenants", "--credential", "credential")
-    assert mode_of("tenants") == 0o660
+    assert mode_of("tenants") == after
 
 
 def test_a_backing_file_that_was_there_is_closed_to_others():

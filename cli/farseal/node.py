@@ -16,7 +16,7 @@ from farseal import child
 from farseal.errors import FarsealError
 from farseal.guest import QEMU, Guest, Hardware
 from farseal.image import Image, kernel_file
-from farseal.overwrites import refuse_overwrites
+from farseal.overwrites import File, refuse_overwrites
 from farseal.paging import Paging
 from farseal.rig import MAX_MESSAGE_BYTES, Rig
 
@@ -118,11 +118,15 @@ class ComputeNode:
 
     def _check_outputs(self) -> None:
         """Finds a bad path before the run, and not after it."""
-        refuse_overwrites(inputs=[*self._image.sources, kernel_file()] if self._guest else self._argv[:1])
-        if self._paging.stats:
+        paging = self._paging
+        secrets = filter(None, (paging.credential, paging.nic_keys))
+        inputs = [*secrets, *([*self._image.sources, kernel_file()] if self._guest else self._argv[:1])]
+        outputs = {"--stats": paging.stats, "--backing": paging.backing}
+        refuse_overwrites([File(f"{flag} {path}", path) for flag, path in outputs.items() if path], inputs)
+        if paging.stats:
             from farseal.output_file import check_replaceable
 
-            check_replaceable(self._paging.stats, "statistics")
+            check_replaceable(paging.stats, "statistics")
 
     @property
     def crypto(self) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from farseal import scratch
 from farseal.errors import FarsealError
 from farseal_loadgen import whole_file
 
@@ -25,9 +24,9 @@ def check_replaceable(path: Path, contents: str) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
-    """As whole_file.replacing(), and no draft is left however this process ends."""
+    """As whole_file.replacing(), but a failure is a FarsealError."""
     try:
-        with whole_file.replacing(path, private, scratch.name_in) as file:
+        with whole_file.replacing(path, private) as file:
             yield file
     except OSError as error:
         raise FarsealError(f"cannot write {path}: {error.strerror}") from error

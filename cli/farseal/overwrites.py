@@ -49,7 +49,7 @@ def refuse_overwrites(outputs: Iterable[File] = (), inputs: Iterable[str | Path]
         for name, flag in _OUTPUTS.items()
         if parameters.get(name)
     ]
-    written = [*named, *outputs]
+    written = list({file.name: file for file in (*named, *outputs)}.values())
     typed = [
         _input(value) for name, value in parameters.items() if name not in _OUTPUTS and _is_path(name, value)
     ]

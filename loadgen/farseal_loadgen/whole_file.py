@@ -7,9 +7,11 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+from farseal_loadgen.draft import name_in
 
 ACCESS_LIST = "system.posix_acl_access"
 
@@ -19,25 +21,10 @@ _NAME_IS_FIXED = (errno.EBUSY, errno.EPERM, errno.EACCES, errno.EROFS)
 
 
 @contextlib.contextmanager
-def _name_in(folder: Path) -> Iterator[Path]:
-    path = folder / f".farseal-{os.urandom(8).hex()}"
-    try:
-        yield path
-    finally:
-        if os.path.lexists(path):
-            path.unlink()
-
-
-@contextlib.contextmanager
-def replacing(
-    path: Path,
-    private: bool = False,
-    name_in: Callable[[Path], contextlib.AbstractContextManager[Path]] = _name_in,
-) -> Iterator[BinaryIO]:
+def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
     """An existing file stays as it is unless the block ends well. Only its owner can read a private one.
 
     One that is not private is written in place, after the block, if its name cannot be given to a new file.
-    `name_in` gives an unused name in a folder, and removes what is left there.
     """
     if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
         with path.open("wb") as stream:

@@ -54,9 +54,9 @@ def add_tenant(name: str, quota_bytes: int | None, tenants: Path, credential: Pa
                 f"{tenants} would be too large: a tenants file can have {format_size(_LARGEST_FILE_BYTES)}"
             )
         tenant_names(tenants, before + added)
-        # A node's own user may read the file through its group.
+        # A node's own user may read the file through its group, but only where that was somebody's choice.
         if (mode := os.fstat(file.fileno()).st_mode) & stat.S_IRWXO:
-            os.fchmod(file.fileno(), mode & ~stat.S_IRWXO)
+            os.fchmod(file.fileno(), mode & stat.S_IRWXU)
         with contextlib.ExitStack() as undo:
             with open(credential, "x", opener=_private) as own:
                 undo.callback(credential.unlink)
