@@ -1,6 +1,7 @@
 """Memory nodes, with the means to harm them."""
 
 import contextlib
+import mmap
 import os
 import signal
 import subprocess
@@ -22,24 +23,23 @@ class Pool:
         self.path = path
 
     def read(self):
+        data = mmap.mmap(-1, POOL_BYTES, mmap.MAP_PRIVATE)
         with self.path.open("rb") as file:
-            return file.read(POOL_BYTES)
+            file.readinto(data)
+        return data
 
     def damage(self, how, earlier, random):
         """`earlier` is what read() gave some time ago."""
-        data = bytearray(self.read())
-        match how:
-            case "flipped":
-                start, bit = random.randrange(PAGE), 1 << random.randrange(8)
-                data[start::PAGE] = bytes(byte ^ bit for byte in data[start::PAGE])
-            case "zeroed":
-                data = bytes(len(data))
-            case "moved":
-                data = data[SLOT:] + data[:SLOT]
-            case "stale":
-                data = earlier
+        # No copy of the pool is made under Python's lock, which would hold up the relays of healthy nodes.
+        data = earlier if how == "stale" else bytes(POOL_BYTES) if how == "zeroed" else self.read()
+        pieces = [data]
+        if how == "moved":
+            pieces = [memoryview(data)[SLOT:], memoryview(data)[:SLOT]]
+        if how == "flipped":
+            start, bit = random.randrange(PAGE), 1 << random.randrange(8)
+            data[start::PAGE] = bytes(byte ^ bit for byte in data[start::PAGE])
         with self.path.open("r+b") as file:
-            file.write(data)
+            file.writelines(pieces)
 
 
 class Victim:
