@@ -72,8 +72,8 @@ int farseal_counter(farseal_pager* pager, const char* name, uint64_t* value) {
 }
 
 // For the Python package alone.
-extern "C" FARSEAL_API void farseal_signal_at_stop(int pidfd, int signal) {
-  farseal::linux_host::signal_at_stop(pidfd, signal);
+extern "C" FARSEAL_API void farseal_signal_at_stop(pid_t process, int signal) {
+  farseal::linux_host::signal_at_stop(process, signal);
 }
 
 const char* farseal_error() { return farseal::posix::last_error.c_str(); }

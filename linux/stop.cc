@@ -16,7 +16,7 @@ namespace {
 
 struct Notice {
   pid_t from;
-  int to;
+  i64 to;  // a pidfd
   int signal;
 };
 
@@ -24,7 +24,9 @@ constinit Notice notice{};
 
 }  // namespace
 
-void signal_at_stop(int pidfd, int signal) { notice = {getpid(), pidfd, signal}; }
+void signal_at_stop(pid_t process, int signal) {
+  notice = {getpid(), posix::raw_syscall(SYS_pidfd_open, process, 0), signal};
+}
 
 void stop_program(const Text& cause) {
   static std::atomic<bool> stopping{false};

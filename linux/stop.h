@@ -1,6 +1,8 @@
 // Ending the program from any context, a signal handler included.
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/text.h"
 
 namespace farseal::linux_host {
@@ -12,7 +14,7 @@ namespace farseal::linux_host {
 // For a failed raw system call: `result` is -errno.
 [[noreturn]] void stop_program(const char* action, i64 result);
 
-// When this process is stopped, but not a child of it, the process of that pidfd gets the signal.
-void signal_at_stop(int pidfd, int signal);
+// When this process is stopped, but not a child of it, that process gets the signal.
+void signal_at_stop(pid_t process, int signal);
 
 }  // namespace farseal::linux_host

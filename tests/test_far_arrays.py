@@ -122,15 +122,13 @@ POOL_THAT_FILLS_ITS_NODE = """
 import multiprocessing, signal, sys
 from farseal.far import FarMemory
 
-def array():
-    return FarMemory("512K", memnodes=sys.argv[1]).zeros(1 << 22)
+far = FarMemory("512K", memnodes=sys.argv[1]).zeros(1 << 22)
 
 def fill(_):
-    (far if sys.argv[2] == "fork" else array())[:] = 1
+    far[:] = 1
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN if sys.argv[3] == "ignored" else signal.default_int_handler)
-    far = array()
     try:
         with multiprocessing.get_context(sys.argv[2]).Pool(1) as pool:
             pool.map(fill, [0])
@@ -141,7 +139,12 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("start", "sigint", "status"),
-    [("fork", "handled", 3), ("spawn", "handled", 3), ("fork", "ignored", -signal.SIGTERM)],
+    [
+        ("fork", "handled", 3),
+        ("spawn", "handled", 3),
+        ("forkserver", "handled", 3),
+        ("fork", "ignored", -signal.SIGTERM),
+    ],
 )
 def test_a_pool_does_not_wait_for_a_worker_that_was_stopped(start, sigint, status, tmp_path):
     (tmp_path / "pool.py").write_text(POOL_THAT_FILLS_ITS_NODE)

@@ -6,6 +6,7 @@ memory = FarMemory(local="256M")
 table = memory.zeros((1 << 20, 1024), "float32")
 """
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -32,13 +33,16 @@ from farseal.units import SIZE, TIME, Quantity
 
 def _tell_pool_of_stop(loaded: ctypes.CDLL) -> None:
     """A multiprocessing.Pool would wait for ever for the task of a worker that Farseal has stopped."""
-    parent = multiprocessing.parent_process()
-    if parent is None or parent.pid is None or "PoolWorker" not in multiprocessing.current_process().name:
+    if "PoolWorker" not in multiprocessing.current_process().name:
         return
-    status = Path(f"/proc/{parent.pid}/status").read_bytes()
-    ignored = int(status.partition(b"\nSigIgn:")[2].split()[0], 16)
-    number = signal.SIGTERM if ignored >> (signal.SIGINT - 1) & 1 else signal.SIGINT
-    loaded.farseal_signal_at_stop(os.pidfd_open(parent.pid), number)
+    parent = multiprocessing.parent_process()  # none while a spawned worker imports the main module
+    pid = (parent and parent.pid) or os.getppid()
+    with contextlib.suppress(OSError):  # it has gone, or is hidden from this user
+        status = Path(f"/proc/{pid}/status").read_bytes()
+        ignored = int(status.partition(b"\nSigIgn:")[2].split()[0], 16)
+        loaded.farseal_signal_at_stop(
+            pid, signal.SIGTERM if ignored >> (signal.SIGINT - 1) & 1 else signal.SIGINT
+        )
 
 
 @functools.cache
