@@ -1,7 +1,7 @@
 # Each target installs what it is missing. Everything built goes under build/.
 VENV := build/venv
 export PYTHON ?= python3
-CONFIGURE := cmake -G Ninja -B build --log-level=WARNING
+CONFIGURE := cmake -G Ninja -B build --log-level=WARNING $(CMAKE_OPTIONS)
 CLANG_TIDY = $$(command -v clang-tidy-22 || echo clang-tidy)
 CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
 UNDER_ASAN ?= threads_test core_test fabric_test chunks_test

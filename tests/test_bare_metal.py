@@ -136,7 +136,9 @@ def test_a_nic_behind_a_switch_gets_its_bridges_and_its_link_set_up(node, make_i
 
 
 @pytest.mark.parametrize(
-    "firmware", [(), pytest.param(UEFI, marks=pytest.mark.long)], ids=["seabios", "ovmf"]
+    "firmware",
+    [(), pytest.param(UEFI, marks=[pytest.mark.long, pytest.mark.longest])],
+    ids=["seabios", "ovmf"],
 )
 def test_the_console_can_be_com2(firmware, node, make_iso, tmp_path):
     script = 'echo ready; read line; echo "[$line]"'

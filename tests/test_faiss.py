@@ -261,6 +261,7 @@ def test_sweep_loads_a_whole_file_and_names_it(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_sweep_in_the_unikernel_labels_synthetic_vectors(tmp_path):
     assert sweep_one_point(tmp_path, "--size", "16M")["dataset"] == "synthetic"
     assert "Synthetic vectors" in (tmp_path / "latency.svg").read_text()

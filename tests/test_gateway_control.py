@@ -61,6 +61,7 @@ def test_a_bridge_is_refused_and_a_link_that_was_made_again_is_named(sites):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_the_benchmark_gives_its_cases():
     gateway_sites.require_gateway()
     cases = bench_report("gateway")["cases"]

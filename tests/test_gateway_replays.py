@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import subprocess
 import time
 
 import pytest
@@ -204,9 +205,10 @@ def test_after_a_restart_no_clock_is_trusted(sites):
 
 def test_old_stamps_are_refused_once_a_clock_that_was_behind_is_right(sites, monkeypatch):
     """To the gateway, the clock has gone forward by as much as the time namespace sets the boot back."""
-    monkeypatch.setattr(
-        sites.berlin.gateway, "prefix", [*sites.berlin.gateway.prefix, "unshare", "-fT", "--boottime=-70"]
-    )
+    earlier = ["unshare", "-fT", "--boottime=-70"]
+    if subprocess.run([*earlier, "true"], check=False).returncode != 0:
+        pytest.skip("this needs time namespaces, and a machine that has been up for 70 s")
+    monkeypatch.setattr(sites.berlin.gateway, "prefix", [*sites.berlin.gateway.prefix, *earlier])
     sites.berlin.command("attach", sites.berlin.file)
     with dropping(sites.berlin, no_ticket=1):
         assert deliver(sites, [as_paris(sites, 1, time.time_ns())]) == []

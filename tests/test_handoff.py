@@ -427,6 +427,7 @@ def test_the_examples_agree_with_a_single_process(example, flags):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_the_benchmark_gives_its_cases():
     cases = bench_report("handoff")["cases"]
     for case in ("shared_node", "copied", "channel", "plain", "first_read.copied"):

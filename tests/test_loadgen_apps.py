@@ -125,7 +125,11 @@ def test_a_model_of_other_data_finds_every_reply_wrong(rocksdb):
 
 
 @pytest.mark.parametrize(
-    ("host", "size"), [("linux", 80 << 20), pytest.param("unikernel", 280 << 20, marks=pytest.mark.long)]
+    ("host", "size"),
+    [
+        ("linux", 80 << 20),
+        pytest.param("unikernel", 280 << 20, marks=[pytest.mark.long, pytest.mark.longest]),
+    ],
 )
 def test_uniform_gets_fetch_about_one_page_each(host, size):
     with serving("rocksdb", host, size) as node:

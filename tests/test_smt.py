@@ -373,6 +373,7 @@ def test_the_manuals_c_example_runs(certs, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_the_benchmark_gives_its_cases():
     cases = bench_report("rpc")["cases"]
     for name in (

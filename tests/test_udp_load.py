@@ -182,6 +182,7 @@ def test_the_layers_are_found_by_their_magic():
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_a_stall_of_one_second_in_ten_gives_a_p99_near_nine_tenths(tmp_path):
     def answer(datagram):
         if number_of(datagram) == 800:

@@ -72,7 +72,9 @@ def test_behaves_as_linux_does(behaviour):
 
 @pytest.mark.long
 @pytest.mark.parametrize("behaviour", BEHAVIOURS)
-@pytest.mark.parametrize(("crypto", "fetch"), [("aesni", "yield"), ("rnic", "busy")])
+@pytest.mark.parametrize(
+    ("crypto", "fetch"), [("aesni", "yield"), pytest.param("rnic", "busy", marks=pytest.mark.longest)]
+)
 def test_behaves_so_in_the_smallest_local_memory(behaviour, crypto, fetch):
     options = ("--local", "256K", "--crypto", crypto, "--fetch", fetch)
     result = boot(program("linux_calls-static-pie"), behaviour, options=options)

@@ -22,6 +22,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS
   *.cc files/*.cc machine/*.cc machine/*.S memory/*.cc net/*.cc process/*.cc support/*.cc syscalls/*.cc)
 add_executable(farseal-kernel ${kernel_sources})
 add_dependencies(farseal-kernel farseal_net_stack)
+target_compile_options(farseal-kernel PRIVATE -g)  # in any build, for `boot --gdb`
 set_source_files_properties(machine/string.cc PROPERTIES COMPILE_OPTIONS "-ffreestanding;-fno-lto")
 set_target_properties(farseal-kernel PROPERTIES
   POSITION_INDEPENDENT_CODE OFF SUFFIX .elf RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib

@@ -16,6 +16,7 @@ target_link_options(bochs_boot_sector PRIVATE
 
 # Knows nothing of Farseal, so Linux itself can show what the right results are.
 add_library(linux_calls_objects OBJECT linux_calls.cc)
+target_compile_options(linux_calls_objects PRIVATE -g)  # in any build, since a test runs it under gdb
 foreach(linking static static-pie)
   add_executable(linux_calls-${linking} $<TARGET_OBJECTS:linux_calls_objects>)
   target_link_libraries(linux_calls-${linking} PRIVATE Threads::Threads -${linking})

@@ -346,6 +346,7 @@ void crowd_of_readers() {
   stamp(start, 2 * count * page);
   std::atomic<bool> may_start = false;
   std::vector<std::jthread> readers;
+  readers.reserve(count);
   for (size_t index = 0; index < count; ++index) {
     readers.emplace_back([&may_start, start, index] {
       may_start.wait(false);
