@@ -160,9 +160,9 @@ Block DataPlane::apply_cipher(const Block& key, const Block& counter_block,
                         {}};
   std::ranges::copy(associated, request.associated);
   constexpr size_t text_offset = ETH_HLEN + sizeof request;
-  std::vector<uint8_t> frame(text_offset + text.size());
+  std::vector<uint8_t> frame(text_offset);
   std::memcpy(&frame[ETH_HLEN], &request, sizeof request);
-  std::ranges::copy(text, frame.data() + text_offset);
+  std::ranges::copy(text, std::back_inserter(frame));
   bpf_test_run_opts run{};
   run.sz = sizeof run;
   run.data_in = run.data_out = frame.data();

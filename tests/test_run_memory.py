@@ -245,9 +245,8 @@ def test_locking_and_unlocking_leaves_one_mapping(pairs, tmp_path):
 
 @needs_privilege
 def test_a_thread_that_keeps_losing_its_page_has_it_held(tmp_path):
-    result = run_far(
-        scenario("alone_reader_that_keeps_losing_its_page", 256), tmp_path, local_bytes=256 * KIB
-    )
+    argv = scenario("alone_reader_that_keeps_losing_its_page", 256)
+    result = run_far(argv, tmp_path, local_bytes=256 * KIB, prefetch="none")  # which could bring it back
     assert (result.returncode, result.stderr) == (0, "")
     assert 0 < int(result.stdout.split()[0]) < 16  # which is every time
 
