@@ -126,14 +126,8 @@ u64 Roster::spares_wanted() {
   if (const u64 forecast = extents.forecast; forecast > taken && commons_.allocation != Allocation::fixed)
     return std::min(forecast - taken, most_extents_ahead);
   if (taken == 0 && extents.waits() == 0) return 0;
-  const u64 soon = std::min(
+  return std::min(
       {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 32, most_extents_ahead});
-  if (commons_.allocation != Allocation::fixed) return soon;
-  // Grants are kept anyway, so they may as well be ready.
-  u64 least_stock = ExtentTable::max_extents;
-  for (size_t number = 0; number < size(); ++number)
-    least_stock = std::min(least_stock, (*this)[number].stock().size());
-  return std::max(soon, extents.spares() + least_stock);
 }
 
 void Roster::keep_at_most(u64 spares) {
@@ -143,7 +137,16 @@ void Roster::keep_at_most(u64 spares) {
 void Roster::keep_spares() {
   ExtentTable& extents = commons_.extents;
   const u64 reserve = round_up(commons_.bytes_to_reserve(), extent_bytes) / extent_bytes;
-  const u64 wanted = std::max(spares_wanted(), reserve);
+  const u64 needed = std::max(spares_wanted(), reserve);
+  const auto least_stock = [this] {
+    u64 least = ExtentTable::max_extents;
+    for (size_t number = 0; number < size(); ++number)
+      least = std::min(least, (*this)[number].stock().size());
+    return least;
+  };
+  // Grants are kept anyway, so they may as well be ready.
+  const bool keeps_grants = commons_.allocation == Allocation::fixed && needed != 0;
+  const u64 wanted = keeps_grants ? std::max(needed, extents.spares() + least_stock()) : needed;
   // With slack either way while they are going, so that a round trip brings several and none is freed in
   // vain.
   const bool is_growing = extents.ever_taken() != taken_at_ticks_[1];
@@ -151,7 +154,9 @@ void Roster::keep_spares() {
   keep_at_most(std::max(is_growing ? 2 * wanted : wanted, reserve != 0 ? reserve + 1 : 0));
   extents.low_water = wanted / 2;
   is_refilling_ |= extents.spares() <= wanted / 2 || extents.spares() < reserve;
-  while (is_refilling_ && extents.spares() < wanted && place_next(wanted - extents.spares())) {
+  // A spare that is taken meanwhile is no reason to ask for another grant.
+  const auto goal = [&] { return keeps_grants && least_stock() == 0 ? needed : wanted; };
+  while (is_refilling_ && extents.spares() < goal() && place_next(wanted - extents.spares())) {
   }
   is_refilling_ &= extents.spares() < wanted;
   const bool is_stock_needed = is_refilling_ || commons_.counters.unprotected_bytes.get() != 0;
