@@ -39,6 +39,18 @@ def test_space_is_taken_at_the_first_eviction_and_given_back_on_free(host, alloc
         assert (node.metric("empty_queues_total") > 0) == (allocation is None)
 
 
+@pytest.mark.long
+def test_a_static_grant_is_not_followed_by_another_while_it_has_room():
+    for _ in range(12):  # since it takes a race
+        with (
+            Node("128M") as node,
+            pages("linux", local_bytes=2 * MIB, memnodes=(node.url,), allocation="static") as program,
+        ):
+            program.do("map", PAGES)
+            program.do("fill", 1)
+            assert node.held() == 64 * MIB
+
+
 def test_a_program_that_evicts_nothing_takes_nothing():
     with Node() as node, Tenant([node], local=8 * MIB) as tenant:
         tenant.fill(256)
