@@ -166,9 +166,10 @@ void ClusterQueue::collect(u8 node, bool drain) {
     operation.intact = done->intact;
     if (operation.issued && operation.in_flight == 0) settle(operation);
   }
-  if (channel.fault() != nullptr) lane.last_fault = channel.fault();
-  if (channel.fault() != nullptr || lane.port->generation != roster_[node].open_generation())
-    reset_lane(node);
+  // The node rightly closes the connections that we have replaced.
+  const bool is_replaced = lane.port->generation != roster_[node].open_generation();
+  if (channel.fault() != nullptr && !is_replaced) lane.last_fault = channel.fault();
+  if (channel.fault() != nullptr || is_replaced) reset_lane(node);
 }
 
 // As soon as one copy has the write, so that it can be checked while another keeps the write waiting.
