@@ -49,7 +49,7 @@ void Member::run() {
       end_session(error.what(), false);
     } catch (const std::exception& error) {
       if (commons_.stopping.wait(0)) break;
-      if (generation() % 2 == 0) ++failed_attempts_;
+      if (!is_connected()) ++failed_attempts_;
       disconnect(error.what());
     }
     tried_ = true;
@@ -174,8 +174,8 @@ void Member::open_ports() {
 
 void Member::disconnect(const char* trouble) {
   set_trouble(trouble_, trouble);
+  if (is_connected()) ++generation_;  // first, so that no queue blames the node for what follows
   session_->disconnect();
-  if (generation() % 2 == 1) ++generation_;
   commons_.wake_keeper.raise();
 }
 

@@ -32,7 +32,8 @@ class Member {
   // Odd while it is connected. A new control connection closes all data connections before it, so nothing
   // sent in one generation lands in a later one.
   u32 generation() const { return generation_.load(std::memory_order_acquire); }
-  // The same, but even as soon as a new one has been asked for.
+  bool is_connected() const { return generation() % 2 == 1; }
+  // The generation, but even as soon as a new one has been asked for.
   u32 open_generation() const { return wants_new_generation_ ? 0 : generation(); }
   bool has_lost(const Copy& copy) const { return copy.generation < session_start_.load(); }
   Reach reach() const;

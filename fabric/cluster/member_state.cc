@@ -14,13 +14,13 @@ constexpr u32 most_doublings = 6;
 Reach Member::reach() const {
   const u64 silent_ns = commons_.since(heard_ns_);
   if (silent_ns > commons_.outage_ns || commons_.now_ns() < shunned_until_ns_) return Reach::overdue;
-  const bool is_connected = generation() % 2 == 1;
+  const bool connected = is_connected();
   // A node that takes long to answer is silent for that long between heartbeats.
   if (silent_ns > commons_.timeout_ns + last_round_trip_ns_ ||
-      (!is_connected && failed_attempts_ >= attempts_before_absence))
+      (!connected && failed_attempts_ >= attempts_before_absence))
     return Reach::absent;
   if (is_slow_) return Reach::slow;
-  return is_connected ? Reach::up : Reach::awaited;
+  return connected ? Reach::up : Reach::awaited;
 }
 
 Port* Member::port(size_t index) {
@@ -83,7 +83,7 @@ Member::Supply Member::supply(u64 wanted) {
   const Reach now = reach();
   if (now == Reach::overdue) return Supply::none;
   if (now == Reach::absent) return Supply::late;
-  if (generation() % 2 == 1 && stock_.has_any()) {
+  if (is_connected() && stock_.has_any()) {
     wants_stock_since_ns_ = 0;  // a request that crossed its answer would bring a second lot
     return Supply::stocked;
   }
@@ -139,7 +139,7 @@ Text Member::explain(const Copy* copy) const {
   } else if (has_joined() && commons_.since(heard_ns_) > commons_.timeout_ns) {
     text.add(" has been silent for ", commons_.timeout_ns / 1'000'000, " ms", trouble_.empty() ? "" : ": ",
              trouble_);
-  } else if (generation() % 2 == 0) {
+  } else if (!is_connected()) {
     text.add(has_joined() ? " is out of reach: " : " cannot be used: ", trouble_);
   } else if (copy == nullptr && shortage_ != wire::Shortage::none) {
     text.add(describe(shortage_));

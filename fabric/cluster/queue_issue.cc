@@ -160,7 +160,7 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
     if (contains(operation.finished, place)) {
       has_hope |= reach != Reach::overdue;
       // A node that has gone away since may not come back with what it took.
-      const bool is_there = reach <= Reach::slow && roster_[copy.node].generation() % 2 == 1;
+      const bool is_there = reach <= Reach::slow && roster_[copy.node].is_connected();
       if (is_there && best_written != State::trusted) best_written = copy.state;
     }
     has_quick_copy |= copy.state == State::trusted && reach == Reach::up;

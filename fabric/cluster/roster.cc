@@ -130,6 +130,12 @@ u64 Roster::spares_wanted() {
       {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 32, most_extents_ahead});
 }
 
+u64 Roster::least_stock() const {
+  u64 least = ExtentTable::max_extents;
+  for (size_t number = 0; number < size(); ++number) least = std::min(least, (*this)[number].stock().size());
+  return least;
+}
+
 void Roster::keep_at_most(u64 spares) {
   for (const Copy& copy : commons_.extents.vacate(spares)) (*this)[copy.node].stock().give_back(copy);
 }
@@ -138,12 +144,6 @@ void Roster::keep_spares() {
   ExtentTable& extents = commons_.extents;
   const u64 reserve = round_up(commons_.bytes_to_reserve(), extent_bytes) / extent_bytes;
   const u64 needed = std::max(spares_wanted(), reserve);
-  const auto least_stock = [this] {
-    u64 least = ExtentTable::max_extents;
-    for (size_t number = 0; number < size(); ++number)
-      least = std::min(least, (*this)[number].stock().size());
-    return least;
-  };
   // Grants are kept anyway, so they may as well be ready.
   const bool keeps_grants = commons_.allocation == Allocation::fixed && needed != 0;
   const u64 wanted = keeps_grants ? std::max(needed, extents.spares() + least_stock()) : needed;

@@ -35,6 +35,7 @@ class Roster {
 
  private:
   u64 spares_wanted();
+  u64 least_stock() const;
   void keep_at_most(u64 spares);
   bool place_next(u64 wanted);
   void add(const NodeAddress& address);
