@@ -37,13 +37,14 @@ std::string label(const Account& account, u64 session) {
 struct Landlord::Visit {
   int socket;
   int cancel;
+  Tenancy::Turn
+      turn;  // given before the challenge, so a proof that is held up cannot undo a later connection
   posix::Deadline handshake{message_ns, cancel};
   wire::Hello hello{};
   Account* account = nullptr;
   std::optional<wire::Conversation> conversation{};  // once the tenant has proved itself
   u64 session = 0;
-  std::shared_ptr<Tenancy> tenancy{};  // once this connection has a turn
-  Tenancy::Turn turn = 0;
+  std::shared_ptr<Tenancy> tenancy{};  // once this connection has taken it over
 
   template <typename Body>
   void send(const Body& body) {
@@ -71,7 +72,7 @@ Landlord::Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns)
       identity_(posix::random_value<u64>()) {}
 
 void Landlord::serve(const posix::Descriptor& socket, const std::function<void()>& on_known) {
-  Visit visit{socket.get(), closing_.descriptor()};
+  Visit visit{socket.get(), closing_.descriptor(), ++last_turn_};
   bool left = false;
   try {
     const wire::Header header = fabric::receive_header(visit.socket, visit.handshake);
@@ -152,11 +153,9 @@ std::optional<Reason> Landlord::join(Visit& visit) {
   }
   std::shared_ptr<Tenancy> tenancy = find(visit.session);
   if (!tenancy || &tenancy->account() != visit.account || !visit.conversation) return Reason::unknown_session;
-  const std::optional<Tenancy::Turn> turn = tenancy->take_over(visit.socket, *visit.conversation);
-  if (!turn) return Reason::unknown_session;
-  if (*turn > 1) ++counts_.resumed;
+  if (!tenancy->take_over(visit.turn, visit.socket, *visit.conversation)) return Reason::unknown_session;
+  if (visit.hello.session != 0) ++counts_.resumed;
   visit.tenancy = std::move(tenancy);
-  visit.turn = *turn;
   return std::nullopt;
 }
 

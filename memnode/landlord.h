@@ -57,6 +57,7 @@ class Landlord final : public Gate {
   u64 identity_;
   VerbsResponder* verbs_ = nullptr;
   std::atomic<bool> draining_{false};
+  std::atomic<Tenancy::Turn> last_turn_{0};
   Counts counts_;
   posix::Flag closing_;
 

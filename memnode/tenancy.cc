@@ -18,9 +18,11 @@ void Tenancy::close_data_connections() {
   for (std::unique_ptr<DataConnection>& connection : connections_) connection.reset();
 }
 
-std::optional<Tenancy::Turn> Tenancy::take_over(int control_socket, const wire::Conversation& conversation) {
+bool Tenancy::take_over(Turn turn, int control_socket, const wire::Conversation& conversation) {
   const std::lock_guard lock(mutex_);
-  if (has_ended_) return std::nullopt;
+  if (has_ended_) return false;
+  if (turn < turn_) posix::fail("another connection has taken over");
+  turn_ = turn;
   if (control_socket_ >= 0) shutdown(control_socket_, SHUT_RDWR);
   set_leaving(false);
   close_data_connections();
@@ -28,7 +30,7 @@ std::optional<Tenancy::Turn> Tenancy::take_over(int control_socket, const wire::
   conversation_ = conversation;
   last_serial_ = 0;
   changed_.notify_all();
-  return ++turn_;
+  return true;
 }
 
 bool Tenancy::admit(const wire::Ticket& ticket, const Gate::Accept& accept) {

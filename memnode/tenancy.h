@@ -20,8 +20,9 @@ class Tenancy {
   Account& account() const { return account_; }
   wire::Fabric fabric() const { return fabric_; }
 
-  // Closes every earlier connection, so nothing that was sent on one can land later. Nothing if it has ended.
-  std::optional<Turn> take_over(int control_socket, const wire::Conversation& conversation);
+  // Closes every earlier connection, so nothing that was sent on one can land later. False if the session has
+  // ended. Throws if a later turn has taken over, since the tenant has then given this connection up.
+  bool take_over(Turn turn, int control_socket, const wire::Conversation& conversation);
   bool admit(const wire::Ticket& ticket, const Gate::Accept& accept);
   wire::Grant grant(Turn turn, const wire::Ask& ask);
   // False if it cannot have chunks, or has them on other terms. The first time, it closes the data

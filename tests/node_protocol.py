@@ -91,22 +91,23 @@ class Channel(Connection):
 
 
 class Session(Connection):
-    def __init__(self, port, name="", secret=NO_TAG, **hello):
+    def __init__(self, port, name="", secret=NO_TAG, before_proof=lambda: None, **hello):
         super().__init__(port)
         self.port = port
         self._sent = self._heard = self._tickets = 0
         try:
-            self._greet(hello_body(name, **hello), secret)
+            self._greet(hello_body(name, **hello), secret, before_proof)
         except BaseException:
             self.socket.close()
             raise
 
-    def _greet(self, hello, secret):
+    def _greet(self, hello, secret, before_proof):
         self.socket.sendall(frame(HELLO, hello) + NO_TAG)
         kind, challenge, _ = self.receive_message()
         if kind == REFUSAL:
             raise RefusedError(*struct.unpack("<Q", challenge))
         self._key = cmac(secret, b"farseal node 1\0\0" + hello + challenge)
+        before_proof()
         welcome = self.exchange(PROOF, bytes(8), WELCOME)
         self.id, self.node, self.quota, self.transfer_bytes, self.channels = struct.unpack("<QQQII", welcome)
 

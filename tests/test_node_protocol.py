@@ -130,6 +130,22 @@ def test_a_ticket_works_once_and_only_until_the_session_is_resumed(node):
                 assert fresh.read(key, address, 4) == b"kept"
 
 
+def test_a_handshake_that_was_held_up_does_not_undo_a_later_one(node):
+    tenant = (node.port, "first", SECRETS["first"])
+    with Session(*tenant) as old, contextlib.ExitStack() as stack:
+        address, _, key, _ = old.ask(PAGE)
+        later = []
+
+        def resume_meanwhile():
+            session = stack.enter_context(joined(node, "first", session=old.id))
+            later.append(stack.enter_context(session.channel()))
+
+        with pytest.raises(ConnectionResetError):
+            Session(*tenant, before_proof=resume_meanwhile, session=old.id)
+        later[0].write(key, address, b"kept")
+        assert later[0].read(key, address, 4) == b"kept"
+
+
 @pytest.mark.parametrize("backed", [False, True])
 @pytest.mark.parametrize("leaves", [True, False])
 def test_memory_comes_back_zeroed(leaves, backed, tmp_path):
