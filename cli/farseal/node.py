@@ -16,13 +16,15 @@ from farseal import child
 from farseal.errors import FarsealError
 from farseal.guest import QEMU, Guest, Hardware
 from farseal.image import Image, kernel_file
-from farseal.overwrites import File, refuse_overwrites
+from farseal.overwrites import refuse_overwrites
 from farseal.paging import Paging
 from farseal.rig import MAX_MESSAGE_BYTES, Rig
 
 HOSTS = ("unikernel", "linux")
 
 _FINISH_SECONDS = 20
+# Linux runs no handler then, so the program cannot say this itself.
+_BUS_ERROR_HINT = ", a bus error. A fault on far memory causes one if a raw system call has blocked SIGBUS"
 
 
 class ComputeNode:
@@ -121,8 +123,7 @@ class ComputeNode:
         paging = self._paging
         secrets = filter(None, (paging.credential, paging.nic_keys))
         inputs = [*secrets, *([*self._image.sources, kernel_file()] if self._guest else self._argv[:1])]
-        outputs = {"--stats": paging.stats, "--backing": paging.backing}
-        refuse_overwrites([File(f"{flag} {path}", path) for flag, path in outputs.items() if path], inputs)
+        refuse_overwrites(inputs=inputs, options={"stats": paging.stats, "backing": paging.backing})
         if paging.stats:
             from farseal.output_file import check_replaceable
 
@@ -165,8 +166,10 @@ class ComputeNode:
         return bool(self._guest and self._guest.is_paused())
 
     def check_alive(self) -> None:
-        if self._process.poll() is not None:
-            raise FarsealError(f"{os.path.basename(self._argv[0])} ended with status {self.wait()}")
+        if (status := self._process.poll()) is None:
+            return
+        hint = _BUS_ERROR_HINT if status == -signal.SIGBUS and not self._guest else ""
+        raise FarsealError(f"{os.path.basename(self._argv[0])} ended with status {self.wait()}{hint}")
 
     def wait_until_serving(self, on_progress: Callable[[], None] | None = None) -> None:
         while not self._rig.is_serving():

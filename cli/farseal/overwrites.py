@@ -13,7 +13,7 @@ import click
 from farseal.errors import FarsealError
 
 # The parameters that name a file to write. Any other path on a command line is an input.
-_OUTPUTS = {"output": "--output", "stats": "--stats", "backing": "--backing", "pcap": "--pcap"}
+_OUTPUTS = ("output", "stats", "backing", "pcap")
 
 # click's own current context may be that of a user's program, which calls us as a library.
 _own_context: ContextVar[click.Context | None] = ContextVar("own_context", default=None)
@@ -40,16 +40,18 @@ def guarding(context: click.Context) -> Iterator[None]:
         _own_context.reset(token)
 
 
-def refuse_overwrites(outputs: Iterable[File] = (), inputs: Iterable[str | Path] = ()) -> None:
-    """Checks these files together with all that the running command's line names, and its streams."""
+def refuse_overwrites(
+    outputs: Iterable[File] = (),
+    inputs: Iterable[str | Path] = (),
+    options: Mapping[str, str | Path | None] | None = None,
+) -> None:
+    """Checks these files together with all that the running command's line names, and its streams.
+
+    `options` has output parameters by name, for a caller that may have no command line."""
     context = _own_context.get()
     parameters = context.params if context else {}
-    named = [
-        File(f"{flag} {parameters[name]}", parameters[name])
-        for name, flag in _OUTPUTS.items()
-        if parameters.get(name)
-    ]
-    written = list({file.name: file for file in (*named, *outputs)}.values())
+    paths = {name: (options or {}).get(name) or parameters.get(name) for name in _OUTPUTS}
+    written = [*(File(f"--{name} {path}", path) for name, path in paths.items() if path), *outputs]
     typed = [
         _input(value) for name, value in parameters.items() if name not in _OUTPUTS and _is_path(name, value)
     ]
