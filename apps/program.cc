@@ -1,5 +1,7 @@
 #include "apps/program.h"
 
+#include <cstdlib>
+
 #include "apps/smt_front.h"
 
 namespace farseal::apps {
@@ -12,6 +14,8 @@ size_t handle_packet(void* service, const void* request, size_t request_bytes, v
 void load_and_serve(const DataSet& data, const Loader& load, const SmtFront::Options& smt) {
   // First, so that a bad address or file is found before the loading.
   const std::unique_ptr<SmtFront> front = smt.listen.empty() ? nullptr : std::make_unique<SmtFront>(smt);
+  // These programs change their regions only through the C library, so on Linux they skip the check for that.
+  setenv("FARSEAL_FAULTS", "signal-unchecked", 0);
   const std::unique_ptr<farseal_pager, decltype(&farseal_close)> pager(farseal_open(nullptr), farseal_close);
   if (!pager) throw std::runtime_error(farseal_error());
   const std::unique_ptr<Service> service = load(pager.get(), data);

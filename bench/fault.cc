@@ -31,13 +31,22 @@ Case threads_case(const char* crypto) {
   });
 }
 
+// The two ways in which a serving program's faults can be served.
+Case signal_case(const char* name, const char* crypto, const char* faults) {
+  return in_subprocess(name, "ns", [=] {
+    setenv("FARSEAL_FAULTS", faults, 1);
+    return sample_misses(std::make_shared<FarMemory>(crypto, "auto"));
+  });
+}
+
 void run() {
   const char* cpu = secure::require_cpu_engine().name();
   const auto bare = [] { return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
   std::vector<Result> results =
       measure({far_case("sealed", cpu), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
                far_case("tree", cpu, "tree"), far_case("tree.small_cache", cpu, "tree", small_cache_bytes),
-               threads_case(cpu)},
+               threads_case(cpu), signal_case("signal", cpu, "signal"),
+               signal_case("signal.unchecked", cpu, "signal-unchecked")},
               101);
 
   const FarMemory local(cpu, "auto");

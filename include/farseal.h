@@ -51,7 +51,7 @@ typedef struct farseal_options {
   const char* freshness;  /* where write versions are kept: "local", or "tree" on the memory nodes; "local" */
   uint64_t tree_depth;    /* levels of nodes under each root, up to 4; 2 */
   uint64_t tree_cache_bytes; /* 1/128 of the local memory, and at least 64 KiB */
-  const char* faults;        /* "auto", or the quicker "signal", which has limits; "auto" */
+  const char* faults;        /* "auto", "signal" or "signal-unchecked"; $FARSEAL_FAULTS, or "auto" */
 } farseal_options;
 
 #define FARSEAL_OPTIONS_INIT                                                                               \

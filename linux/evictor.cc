@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "linux/page_references.h"
+
 namespace farseal::linux_host {
 namespace {
 
@@ -55,7 +57,13 @@ void Evictor::run_unhindered(Set emptied, Job job) {
   std::array<FaultMessages::OwnPage, dilos::max_batch> pages{};
   for (size_t index = 0; index < victims_.size(); ++index)
     pages[index] = {victims_[index].page, victims_[index].contents.data, (emptied & bit(index)) != 0};
+  refused_ = 0;
   messages_->run_aside(std::span(pages).first(victims_.size()), job);
+  for_each(refused_, [&](size_t index) {  // so a report that was taken for ours was the program's
+    if (!pages[index].is_emptied)
+      messages_->changes().push_back(
+          {FaultMessages::Change::Kind::emptied, PageRange::one(victims_[index].page)});
+  });
   // Linux reports the job's advice on every page that was still the region's.
   for_each(emptied, [&](size_t index) {
     const PageRange page = PageRange::one(victims_[index].page);
@@ -65,6 +73,24 @@ void Evictor::run_unhindered(Set emptied, Job job) {
     stop_program(Text("the program mapped other memory over the far page at ", Hex{page.address()},
                       " just as that page was evicted, which only Linux 6.8 and later can make safe"));
   });
+}
+
+// Within a job. False if Linux refused any page. Each must be reported exactly once, so a run goes page by
+// page if the call would end at a locked one, or on a recent kernel, which reports a part again if another
+// thread splits the mapping meanwhile. Older kernels skip that part.
+bool Evictor::advise(Set set, int advice) {
+  bool succeeded = true;
+  for_each_run(set, [&](size_t index, PageRange run) {
+    const bool is_whole = run.pages() == 1 || !watcher_.is_told_of_changes() ||
+                          (!userfault_.kernel_has_move() &&
+                           raw_syscall(SYS_msync, run.start(), run.bytes(), MS_INVALIDATE) == 0);
+    for (const u64 step = is_whole ? run.pages() : 1; !run.empty(); run.first += step, index += step) {
+      if (watcher_.advise({run.first, run.first + step}, advice) == 0) continue;
+      succeeded = false;
+      if (step == 1) refused_ |= bit(index);
+    }
+  });
+  return succeeded;
 }
 
 void Evictor::evict(std::span<Victim> victims) {
@@ -78,12 +104,15 @@ void Evictor::evict(std::span<Victim> victims) {
   const bool may_be_pinned = watcher_.mode() != FaultMode::signal_first;
   if (userfault_.can_move()) {
     // Dropping clean pages is quicker, unless each drop is a message.
-    const Set left = move_out(messages_ != nullptr ? dirty | std::exchange(clean, 0) : dirty);
+    const Set left = move_out(watcher_.is_told_of_changes() ? dirty | std::exchange(clean, 0) : dirty);
     clean |= left & ~dirty;
     dirty &= left;
   }
-  if (dirty != 0) dirty = copy(protect(dirty));
-  if (dirty != 0 && may_be_pinned) dirty = discard_unless_pinned(dirty);
+  dirty = protect(dirty);
+  const bool tests_pins = dirty != 0 && may_be_pinned && watcher_.pin_test().is_needed();
+  if (tests_pins) dirty = keep_pinned(dirty);
+  if (dirty != 0) dirty = copy(dirty);
+  if (dirty != 0 && may_be_pinned && !tests_pins) dirty = discard_unless_pinned(dirty);
   drop(keep_changing(dirty | clean));
 }
 
@@ -166,6 +195,20 @@ Evictor::Set Evictor::keep_changing(Set set) {
   return set;
 }
 
+// Nobody can newly pin a protected page for writing, so the others' bytes are final. Returns those.
+Evictor::Set Evictor::keep_pinned(Set set) {
+  for_each_run(set, [&](size_t index, PageRange run) {
+    if (!watcher_.pin_test().finds_a_pin(run)) return;
+    for (PageNumber page = run.first; page != run.end; ++page, ++index) {
+      if (run.pages() > 1 && !watcher_.pin_test().finds_a_pin(PageRange::one(page))) continue;
+      allow_writes(index);
+      keep(index);
+      set &= ~bit(index);
+    }
+  });
+  return set;
+}
+
 // Returns those that have been copied.
 Evictor::Set Evictor::copy(Set set) {
   for_each(set, [&](size_t index) {
@@ -201,37 +244,61 @@ Evictor::Set Evictor::read_contents(Set set) {
   return read;
 }
 
-// Linux discards a freed page only if nobody holds it and nobody has dirtied it since, as a device's driver
-// does when it lets go. So a copy that is taken after MADV_FREE is final if the page then goes. The earlier
-// copy is for a page that Linux discards by itself in between. Returns those that have gone.
+// Linux discards a freed page only if nobody holds it and nobody has dirtied it since, as every holder but
+// io_uring does when it lets go. So a copy that is taken after MADV_FREE is final if the page then goes. Our
+// references keep Linux from discarding it before that copy. Returns those that have gone.
 Evictor::Set Evictor::discard_unless_pinned(Set set) {
-  const auto advise = [&](int advice) {
-    for_each_run(set, [&](size_t /*index*/, PageRange run) {
-      raw_syscall(SYS_madvise, run.start(), run.bytes(), advice);
-    });
-  };
+  std::optional<PageReferences> references;  // in the descriptor table of the thread that runs the jobs
+  bool are_held = true;
+  run_unhindered(0, [&] {
+    references.emplace();
+    for_each_run(set, [&](size_t /*index*/, PageRange run) { are_held &= references->add(run); });
+    if (!are_held) references.reset();
+  });
+  if (!are_held) set = copy_again_unless_pinned(set);
+  set = keep_changing(set);
   run_unhindered(set, [&] {
-    advise(MADV_FREE);
+    advise(set, MADV_FREE);
     read_contents(set);
-    advise(MADV_PAGEOUT);
+    references.reset();
+    for_each_run(set, [](size_t /*index*/, PageRange run) {
+      raw_syscall(SYS_madvise, run.start(), run.bytes(), MADV_PAGEOUT);  // of which Linux makes no report
+    });
   });
+
+  Set read_only = 0;
   for_each(present(set), [&](size_t index) {
-    // A read-only page cannot be saved from MADV_FREE, so its copy has to do.
-    if (!is_changing(index) && !claim_by_writing(index)) return;
-    keep(index);
     set &= ~bit(index);
+    if (is_changing(index) || claim_by_writing(index)) return keep(index);
+    read_only |= bit(index);
   });
+  // These cannot be saved from MADV_FREE, so they have to leave unless they are pinned. The attempt has
+  // unprotected them, and the program may have made one writable since.
+  return read_only == 0 ? set : set | copy_again_unless_pinned(protect(read_only));
+}
+
+// For protected pages. Returns those whose copies are now final.
+Evictor::Set Evictor::copy_again_unless_pinned(Set set) {
+  set = keep_pinned(set);
+  run_unhindered(0, [&] { read_contents(set); });
   return set;
 }
 
 // Pages that have been discarded are dropped as well, in case Linux has swapped one out instead.
 void Evictor::drop(Set set) {
   if (set == 0) return;
-  std::array<iovec, dilos::max_batch> runs{};
-  size_t count = 0;
-  for_each_run(set, [&](size_t /*index*/, PageRange run) { runs[count++] = {run.start(), run.bytes()}; });
-  bool dropped = false;
-  run_unhindered(set, [&] { dropped = userfault_.drop(std::span(runs).first(count)); });
+  bool dropped = true;
+  if (watcher_.is_told_of_changes()) {
+    while (dropped && set != 0) {
+      run_unhindered(set, [&] { dropped = advise(set, MADV_DONTNEED); });
+      if (dropped) set = userfault_.kernel_has_move() ? 0 : keep_changing(present(set));  // those skipped
+    }
+  } else {
+    std::array<iovec, dilos::max_batch> runs{};
+    size_t count = 0;
+    for_each_run(set, [&](size_t /*index*/, PageRange run) { runs[count++] = {run.start(), run.bytes()}; });
+    dropped = userfault_.drop(std::span(runs).first(count));
+  }
   if (dropped) return;
   for_each(present(set), [&](size_t index) {  // the program has locked them
     if (victims_[index].dirty) allow_writes(index);

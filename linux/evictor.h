@@ -33,12 +33,16 @@ class Evictor {
   template <typename Job>
   void run_unhindered(Set emptied, Job job);
 
+  bool advise(Set set, int advice);
+
   Set move_out(Set set);
   Set protect(Set set);
   Set keep_changing(Set set);
+  Set keep_pinned(Set set);
   Set copy(Set set);
   Set read_contents(Set set);
   Set discard_unless_pinned(Set set);
+  Set copy_again_unless_pinned(Set set);
   void drop(Set set);
 
   Set present(Set set);
@@ -54,6 +58,7 @@ class Evictor {
   dilos::Host& frames_;
   bool may_be_shared_;
   std::span<dilos::Victim> victims_;
+  Set refused_ = 0;  // by Linux in the current job, so that it made no report of them
 };
 
 bool is_present(PageNumber page);

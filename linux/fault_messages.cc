@@ -1,6 +1,5 @@
 #include "linux/fault_messages.h"
 
-#include <linux/userfaultfd.h>
 #include <poll.h>
 
 namespace farseal::linux_host {
@@ -8,15 +7,9 @@ namespace farseal::linux_host {
 using posix::raw_syscall;
 
 bool FaultMessages::read() {
-  std::array<uffd_msg, 16> messages;  // NOLINT: filled below
-  // The descriptor may be some file of the program's by now, which must not be read. Only ours takes this
-  // call.
-  i64 bytes = userfault_.wake(PageRange::of(this, 1));
-  if (bytes == 0) bytes = raw_syscall(SYS_read, userfault_.descriptor(), messages.data(), sizeof(messages));
-  if (bytes == -EAGAIN) return false;
-  if (bytes < 0) stop_program("read page faults (did the program close Farseal's descriptors?)", bytes);
-
-  for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
+  std::array<uffd_msg, 16> room;  // NOLINT: filled below
+  const std::span<const uffd_msg> messages = userfault_.read(room);
+  for (const uffd_msg& message : messages) {
     const auto& [start, end] = message.arg.remove;
     if (message.event == UFFD_EVENT_REMOVE) {
       note_emptied(PageRange::of(start, end - start));
@@ -33,7 +26,7 @@ bool FaultMessages::read() {
                          (fault.flags & UFFD_PAGEFAULT_FLAG_WP) == 0});
     }
   }
-  return true;
+  return !messages.empty();
 }
 
 // A report does not say whose it is. So the first one for a page counts as ours, and any other as the

@@ -7,6 +7,7 @@
 #include "linux/chained_signal.h"
 #include "linux/evictor.h"
 #include "linux/region_map.h"
+#include "linux/signal_return.h"
 #include "linux/spare_memory.h"
 #include "linux/thread_state.h"
 
@@ -21,6 +22,7 @@ constexpr u32 most_futile_faults = 1000;
 constexpr size_t least_stack_bytes = 20 * kib;
 
 constinit std::atomic<u32> lanes_given{0};
+constinit std::atomic<bool> masks_differ{false};
 
 struct Access {
   dilos::Pager& pager;
@@ -60,8 +62,14 @@ void serve(const Access& access) {
   swapcontext(&back, &there);
 }
 
-void on_sigbus(int /*number*/, siginfo_t* info, void* context) {
-  if (!serve_fault_signal(*info, context)) fault_signal.pass_on(info, context);
+// A worker already blocks every signal that this handler does, so a unithread has no mask to put back, unless
+// one of them has faulted under a mask of its own.
+void on_sigbus(int /*number*/, siginfo_t* info, void* erased) {
+  const auto& context = *static_cast<ucontext_t*>(erased);
+  const bool is_unithread = this_thread.scheduler != nullptr;
+  if (is_unithread && context.uc_sigmask.__val[0] != this_thread.workers_signal_mask) masks_differ = true;
+  if (!serve_fault_signal(*info, erased)) return fault_signal.pass_on(info, erased);
+  if (is_unithread && !masks_differ && !room_on_alternate_stack(erased)) resume_without_sigreturn(context);
 }
 
 }  // namespace
@@ -83,6 +91,7 @@ bool serve_fault_signal(const siginfo_t& info, void* context) {
   const bool was_in_handler = this_thread.in_handler;
   this_thread.in_handler = false;
   std::atomic_signal_fence(std::memory_order_seq_cst);
+  far->watcher->before_fault_signal();
   const int saved_errno = errno;
   const std::optional<size_t> room = room_on_alternate_stack(context);
   const bool writing =

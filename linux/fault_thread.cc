@@ -1,13 +1,9 @@
 #include "linux/fault_thread.h"
 
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-
 #include <mutex>
 
 #include "linux/region_map.h"
 #include "posix/clock.h"
-#include "posix/error.h"
 
 namespace farseal::linux_host {
 namespace {
@@ -29,20 +25,13 @@ FaultThread::FaultThread(dilos::Pager& pager, ProcessHost& host, Watcher& watche
       watcher_(watcher),
       origin_(origin),
       most_fetches_(pager.concurrent_fault_limit(1)),
-      nudges_(posix::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")),
-      epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
-  // The eventfd is never read, so only its edges count.
-  for (const auto& [descriptor, events] : {std::pair<int, u32>{watcher.messaging()->descriptor(), EPOLLIN},
-                                           {nudges_.get(), EPOLLIN | EPOLLET}}) {
-    epoll_event event{events, {}};
-    posix::checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
-  }
+      wait_(*watcher.messaging()) {
   thread_ = posix::start_quiet_thread("farseal-faults", [this] { run(); });
 }
 
 FaultThread::~FaultThread() {
   is_closing_ = true;
-  nudge();
+  wait_.nudge();
   thread_.join();
 }
 
@@ -55,12 +44,7 @@ void FaultThread::unlock() {
   const bool has_read =
       watcher_.messages() != nullptr && !(messages().faults().empty() && messages().changes().empty());
   lock_.unlock();
-  if (has_read) nudge();
-}
-
-void FaultThread::nudge() const {
-  if (eventfd_write(nudges_.get(), 1) != 0)
-    stop_program("wake the fault thread (did the program close Farseal's descriptors?)", -errno);
+  if (has_read) wait_.nudge();
 }
 
 void FaultThread::run() {
@@ -74,16 +58,9 @@ void FaultThread::run() {
     } else if (may_spin && posix::monotonic_ns() - worked_ns < spin_ns) {
       raw_syscall(SYS_sched_yield);
     } else {
-      sleep();
+      wait_.sleep();
     }
   }
-}
-
-void FaultThread::sleep() {
-  epoll_event event{};
-  const i64 result = raw_syscall(SYS_epoll_wait, epoll_.get(), &event, 1, -1);
-  if (result < 0 && result != -EINTR)
-    stop_program("wait for page faults (did the program close Farseal's descriptors?)", result);
 }
 
 // False if there was nothing to do.

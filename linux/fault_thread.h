@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dilos/recent_misses.h"
+#include "linux/message_wait.h"
 #include "linux/process_host.h"
 #include "linux/turn_lock.h"
 
@@ -47,8 +48,6 @@ class FaultThread {
 
   void run();
   bool take_turn();
-  void sleep();
-  void nudge() const;
 
   void follow_changes();
   void admit_next();
@@ -68,8 +67,7 @@ class FaultThread {
   Watcher& watcher_;
   Origin* origin_;
   size_t most_fetches_;
-  posix::Descriptor nudges_;
-  posix::Descriptor epoll_;
+  MessageWait wait_;
   std::atomic<bool> is_closing_{false};
 
   TurnLock lock_;

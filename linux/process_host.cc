@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "linux/evictor.h"
+#include "linux/region_map.h"
 
 namespace farseal::linux_host {
 namespace {
@@ -141,6 +142,7 @@ void ProcessHost::drop(std::span<const PageNumber> pages) {
     for (const PageNumber page : pages) doubted_.erase(page);
     return;
   }
+  if (!find_far_range(PageRange::one(pages.front()))) return;  // their region is being unmapped
   std::array<iovec, dilos::max_batch> runs{};
   size_t count = 0;
   for (size_t index = 0; index < pages.size(); ++index) {
@@ -148,10 +150,12 @@ void ProcessHost::drop(std::span<const PageNumber> pages) {
       runs[count++].iov_base = PageRange::one(pages[index]).start();
     runs[count - 1].iov_len += page_bytes;
   }
-  if (watcher_.userfault().drop(std::span(runs).first(count))) return;
-  for (const iovec& run : std::span(runs).first(count)) {
-    raw_syscall(SYS_munlock, run.iov_base, run.iov_len);
-    if (const i64 error = raw_syscall(SYS_madvise, run.iov_base, run.iov_len, MADV_DONTNEED))
+  // A reported call on several pages goes wrong if another thread splits their mapping meanwhile.
+  if (!watcher_.is_told_of_changes() && watcher_.userfault().drop(std::span(runs).first(count))) return;
+  for (const PageNumber page : pages) {
+    if (watcher_.advise(PageRange::one(page), MADV_DONTNEED) == 0) continue;
+    raw_syscall(SYS_munlock, page * page_bytes, page_bytes);
+    if (const i64 error = watcher_.advise(PageRange::one(page), MADV_DONTNEED))
       stop_program("drop a far page (did the program unmap it?)", error);
   }
 }

@@ -30,7 +30,8 @@ class ProcessHost final : public dilos::Host {
   bool take_accessed(PageNumber /*page*/) override { return false; }
   void detach(std::span<dilos::Victim> victims) override;
   bool flushed() override { return true; }
-  // Where faults arrive as messages, the caller of Pager::discard() unmaps the pages itself.
+  // The caller of Pager::discard() unmaps the pages itself if they are no longer far, or faults arrive as
+  // messages.
   void drop(std::span<const PageNumber> pages) override;
 
   // The program has given this resident page to madvise(). It may lose its bytes or be written without a

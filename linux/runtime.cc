@@ -17,10 +17,15 @@ namespace {
 constexpr size_t largest_region_bytes = 65536 * gib;
 
 std::shared_ptr<Watcher> watcher_for(const farseal_options* options) {
-  const std::string_view faults = options != nullptr && options->faults != nullptr ? options->faults : "auto";
-  if (faults != "auto" && faults != "signal")
-    posix::fail("unknown faults '", faults, "': use one of auto, signal");
+  const bool is_given = options != nullptr && options->faults != nullptr;
+  const char* text = is_given ? options->faults : std::getenv("FARSEAL_FAULTS");
+  const std::string_view faults = text != nullptr && *text != 0 ? text : "auto";
+  if (faults != "auto" && faults != "signal" && faults != "signal-unchecked") {
+    posix::fail("unknown ", is_given ? "faults" : "FARSEAL_FAULTS", " '", faults,
+                "': use one of auto, signal, signal-unchecked");
+  }
   stop_watching_system_calls();
+  if (faults == "signal-unchecked") return std::make_shared<Watcher>(FaultMode::signal, RawCalls::go_unseen);
   // Only a handler of a signal can yield to another unithread.
   if (faults == "signal" || Attachment::takes_offer(options))
     return std::make_shared<Watcher>(FaultMode::signal);
@@ -115,8 +120,8 @@ void Runtime::release(PageRange region) {
   if (watcher_->messages() != nullptr) settle();
   for_each_far_range(region, [&](const FarRange& far) {
     if (far.watcher != watcher_.get() || far.region != region.first) return;
+    remove_far_pages(far.pages, far.watcher);  // first, which spares dropping the resident pages one by one
     pager_.discard(far.pages.first, far.pages.pages());
-    remove_far_pages(far.pages, far.watcher);
     watcher_->unwatch(far.pages);
     posix::raw_syscall(SYS_munmap, far.pages.start(), far.pages.bytes());
   });

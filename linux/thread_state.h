@@ -8,6 +8,7 @@ namespace farseal::linux_host {
 struct ThreadState {
   adios::Scheduler* scheduler = nullptr;  // set in a unithread
   dilos::Pager* scheduler_pager = nullptr;
+  u64 workers_signal_mask = 0;
   volatile bool in_handler = false;  // a unithread that is running the program's code and not ours
   int locks_held = 0;
 

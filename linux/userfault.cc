@@ -8,6 +8,7 @@
 
 #include "linux/descriptors.h"
 #include "linux/kernel_additions.h"
+#include "linux/stop.h"
 #include "posix/error.h"
 #include "posix/raw_syscall.h"
 
@@ -17,8 +18,8 @@ namespace {
 using posix::raw_syscall;
 
 constexpr int open_flags = O_CLOEXEC | O_NONBLOCK;
-constexpr u64 message_features =
-    UFFD_FEATURE_THREAD_ID | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP;
+constexpr u64 change_features =
+    UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP;
 
 // Holds -1 without CAP_SYS_PTRACE, vm.unprivileged_userfaultfd, or access to the device.
 posix::Descriptor open_full_userfaultfd() {
@@ -35,7 +36,8 @@ Userfault::Userfault(Delivery delivery) : own_process_(open_pidfd(getpid())) {
   serves_system_calls_ = file_.get() >= 0;
   if (!serves_system_calls_)
     file_ = posix::Descriptor(static_cast<int>(syscall(SYS_userfaultfd, open_flags | UFFD_USER_MODE_ONLY)));
-  const u64 features = delivery == Delivery::message ? message_features : UFFD_FEATURE_SIGBUS;
+  u64 features = delivery == Delivery::message ? UFFD_FEATURE_THREAD_ID : UFFD_FEATURE_SIGBUS;
+  if (delivery != Delivery::signal) features |= change_features;
   uffdio_api api{.api = UFFD_API, .features = features | UFFD_FEATURE_PAGEFAULT_FLAG_WP, .ioctls = 0};
   if (file_.get() < 0 || ioctl(file_.get(), UFFDIO_API, &api) < 0) {
     posix::fail(
@@ -43,7 +45,8 @@ Userfault::Userfault(Delivery delivery) : own_process_(open_pidfd(getpid())) {
         ". It needs Linux 5.11 or later, and a container's seccomp profile must allow it; the unikernel "
         "host needs neither");
   }
-  can_move_ = (api.features & move_feature) != 0 && std::getenv("FARSEAL_NO_UFFDIO_MOVE") == nullptr;
+  kernel_has_move_ = (api.features & move_feature) != 0;
+  can_move_ = kernel_has_move_ && std::getenv("FARSEAL_NO_UFFDIO_MOVE") == nullptr;
 }
 
 i64 Userfault::watch(PageRange range) const {
@@ -61,6 +64,16 @@ i64 Userfault::unwatch(PageRange range) const {
 i64 Userfault::wake(PageRange range) const {
   const uffdio_range request{range.address(), range.bytes()};
   return raw_syscall(SYS_ioctl, descriptor(), UFFDIO_WAKE, &request);
+}
+
+std::span<const uffd_msg> Userfault::read(std::span<uffd_msg> room) const {
+  // The descriptor may be some file of the program's by now, which must not be read. Only ours takes this
+  // call.
+  i64 bytes = wake(PageRange::of(this, 1));
+  if (bytes == 0) bytes = raw_syscall(SYS_read, descriptor(), room.data(), room.size_bytes());
+  if (bytes == -EAGAIN) return {};
+  if (bytes < 0) stop_program("read from userfaultfd (did the program close Farseal's descriptors?)", bytes);
+  return room.first(bytes / sizeof(uffd_msg));
 }
 
 RangeResult Userfault::install(PageRange range, const u8* contents, bool writable) const {

@@ -1,6 +1,7 @@
 // One userfaultfd, and its calls on pages.
 #pragma once
 
+#include <linux/userfaultfd.h>
 #include <sys/uio.h>
 
 #include <array>
@@ -18,8 +19,9 @@ alignas(page_bytes) inline constinit std::array<u8, page_bytes> zero_page{};  //
 // wakes a waiting thread but wake().
 class Userfault {
  public:
-  enum class Delivery : bool {
-    signal,   // a fault is a SIGBUS on the faulting thread, or EFAULT in a system call
+  enum class Delivery : u8 {
+    signal,              // a fault is a SIGBUS on the faulting thread, or EFAULT in a system call
+    signal_and_changes,  // the same, but madvise() and munmap() wait as with `message`
     message,  // the faulting thread waits while another reads of its fault, or of its madvise() or munmap()
   };
 
@@ -29,10 +31,14 @@ class Userfault {
   // Whether a fault inside a system call waits too, which needs privilege.
   bool serves_system_calls() const { return serves_system_calls_; }
   bool can_move() const { return can_move_; }
+  // Whatever the environment says.
+  bool kernel_has_move() const { return kernel_has_move_; }
 
   i64 watch(PageRange range) const;
   i64 unwatch(PageRange range) const;
   i64 wake(PageRange range) const;
+  // Fills the room with the messages that are there, without waiting. A failure stops the program.
+  std::span<const uffd_msg> read(std::span<uffd_msg> room) const;
 
   RangeResult install(PageRange range, const u8* contents, bool writable) const;
   RangeResult set_writable(PageRange range, bool writable) const;
@@ -43,6 +49,7 @@ class Userfault {
 
  private:
   bool serves_system_calls_ = false;
+  bool kernel_has_move_ = false;
   bool can_move_ = false;
   std::atomic<bool> can_drop_in_one_call_{true};
   posix::Descriptor file_;

@@ -12,6 +12,10 @@ std::optional<Userfault> open_if(bool wanted, Userfault::Delivery delivery) {
   return wanted ? std::optional<Userfault>(std::in_place, delivery) : std::optional<Userfault>();
 }
 
+bool detects(FaultMode mode, RawCalls raw_calls) {
+  return mode == FaultMode::signal && raw_calls == RawCalls::stop_the_program;
+}
+
 int descriptor_of(const std::optional<Userfault>& userfault) {
   return userfault ? userfault->descriptor() : -1;
 }
@@ -30,13 +34,16 @@ posix::Mapping reserve_unlocked(size_t bytes) {
   return mapping;
 }
 
-Watcher::Watcher(FaultMode mode)
+Watcher::Watcher(FaultMode mode, RawCalls raw_calls)
     : mode_(mode),
-      signalling_(open_if(mode != FaultMode::thread, Userfault::Delivery::signal)),
+      signalling_(open_if(mode != FaultMode::thread, detects(mode, raw_calls)
+                                                         ? Userfault::Delivery::signal_and_changes
+                                                         : Userfault::Delivery::signal)),
       messaging_(open_if(mode != FaultMode::signal, Userfault::Delivery::message)),
       keeper_({descriptor_of(signalling_), descriptor_of(messaging_)}),
       scratch_(reserve_unlocked(dilos::max_batch * page_bytes)) {
   if (messaging_) messages_.emplace(*messaging_, keeper_);
+  if (detects(mode, raw_calls)) detector_.emplace(userfault());
   posix::checked(mprotect(scratch_.data(), scratch_.size(), PROT_READ | PROT_WRITE),
                  "map the pager's scratch pages");
   if (const i64 error = userfault().watch(scratch()))
@@ -46,8 +53,13 @@ Watcher::Watcher(FaultMode mode)
 Watcher::~Watcher() { unwatch(scratch()); }
 
 void Watcher::unwatch(PageRange range) {
-  if (const i64 error = userfault().unwatch(range); error != 0 && mode_ == FaultMode::thread)
+  if (const i64 error = userfault().unwatch(range); error != 0 && is_told_of_changes())
     stop_program("unmap far memory (did the program close Farseal's descriptors?)", error);
+}
+
+i64 Watcher::advise(PageRange range, int advice) {
+  return detector_ ? detector_->advise(range, advice)
+                   : raw_syscall(SYS_madvise, range.start(), range.bytes(), advice);
 }
 
 void Watcher::let_change_finish() {
@@ -55,7 +67,7 @@ void Watcher::let_change_finish() {
 }
 
 void Watcher::empty_scratch() {
-  const bool would_wait = mode_ == FaultMode::thread;
+  const bool would_wait = is_told_of_changes();
   if (would_wait) require(userfault().unwatch(scratch()));
   const auto empty = [this] {
     return raw_syscall(SYS_madvise, scratch_.data(), scratch_.size(), MADV_DONTNEED);

@@ -6,6 +6,8 @@
 #include "dilos/pager.h"
 #include "linux/fault_messages.h"
 #include "linux/held_pages.h"
+#include "linux/pin_test.h"
+#include "linux/raw_call_detector.h"
 #include "posix/mapping.h"
 
 namespace farseal::linux_host {
@@ -17,10 +19,13 @@ enum class FaultMode : u8 {
   thread,        // on a thread of Farseal's
 };
 
+// For FaultMode::signal: what becomes of a call that changes far memory without the C library.
+enum class RawCalls : bool { stop_the_program, go_unseen };
+
 class Watcher {
  public:
   // Throws.
-  explicit Watcher(FaultMode mode);
+  explicit Watcher(FaultMode mode, RawCalls raw_calls = RawCalls::stop_the_program);
   ~Watcher();
 
   FaultMode mode() const { return mode_; }
@@ -30,6 +35,14 @@ class Watcher {
   // Null if faults will never arrive as messages.
   const Userfault* messaging() const { return messaging_ ? &*messaging_ : nullptr; }
   bool serves_system_calls() const { return mode_ == FaultMode::thread && messaging_->serves_system_calls(); }
+
+  // Whether each madvise() on far memory, ours included, waits for another thread to read its report.
+  bool is_told_of_changes() const { return mode_ == FaultMode::thread || detector_; }
+  // The pager's own madvise() that empties far memory. Returns -errno.
+  i64 advise(PageRange range, int advice);
+  void before_fault_signal() const {
+    if (detector_) detector_->wait_for_verdict();
+  }
 
   // Before another try at a call that gave EAGAIN, as Linux does until a change has been read and has ended.
   void let_change_finish();
@@ -46,6 +59,7 @@ class Watcher {
 
   Keeper& keeper() { return keeper_; }
   HeldPages& held_pages() { return held_pages_; }
+  PinTest& pin_test() { return pin_test_; }
 
   dilos::Pager* pager = nullptr;  // set before a fault can arrive as a signal
 
@@ -55,8 +69,10 @@ class Watcher {
   std::optional<Userfault> messaging_;
   Keeper keeper_;
   std::optional<FaultMessages> messages_;
+  std::optional<RawCallDetector> detector_;
   posix::Mapping scratch_;
   HeldPages held_pages_;
+  PinTest pin_test_;
 };
 
 // Address space that is not yet accessible, or mlockall(MCL_FUTURE) would have filled it. Throws.

@@ -84,10 +84,12 @@ Worker::Worker(const Service& service, adios::Dispatcher& dispatcher, size_t num
 void Worker::run() {
   own_thread_pointer_ = current_thread_pointer();
   thread_id_ = gettid();
-  sigset_t preemption;
-  sigemptyset(&preemption);
-  sigaddset(&preemption, SIGURG);
-  pthread_sigmask(SIG_UNBLOCK, &preemption, nullptr);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGURG);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  pthread_sigmask(SIG_BLOCK, nullptr, &signals);
+  signal_mask_ = signals.__val[0];
 
   for (Server& server : servers_) {
     server.worker = this;
@@ -100,6 +102,7 @@ void Worker::answer_requests(adios::Unithread& thread) {
   Worker& worker = *static_cast<Server&>(thread).worker;
   this_thread.scheduler = &worker.scheduler_;
   this_thread.scheduler_pager = &worker.service_.pager;
+  this_thread.workers_signal_mask = worker.signal_mask_;
   adios::Packet request;
   adios::Packet reply;
   while (worker.mailbox_.take(request)) {

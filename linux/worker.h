@@ -50,6 +50,7 @@ class Worker final : public adios::Processor {
   std::array<Server, adios::unithreads_per_worker> servers_;
 
   void* own_thread_pointer_ = nullptr;
+  u64 signal_mask_ = 0;
   u64 runs_ = 0;
   std::atomic<u64> current_run_{0};  // 0 between unithreads, and odd if others are suspended
   std::atomic<pid_t> thread_id_{0};

@@ -8,10 +8,22 @@ from helpers import program
 PROGRAM = str(Path(program("regions")).resolve())
 
 # How faults are served, and whether the program first gives up its privilege.
-WAYS = [("alone",), ("threads",), ("threads", "nobody"), ("signal",)]
+WAYS = [("alone",), ("threads",), ("threads", "nobody"), ("signal",), ("signal-unchecked",)]
+
+EVICTING = (
+    "registered_buffer",
+    "direct_reads",
+    "emptying",
+    "mapping_",
+    "protecting",
+    "unsignalled_child",
+)
+AMID_EVICTION = ["alone_buffer_released_during_its_eviction", "alone_freed_pages_outlast_reclaim"]
 
 
 def applies(name, way):
+    if way == ("signal-unchecked",):  # which differs from `signal` only in how pages leave
+        return name.startswith(EVICTING) and not name.startswith("unsignalled_")
     if name.startswith("privileged_"):
         return "signal" not in way and "nobody" not in way
     return not (name.startswith("unsignalled_") and "signal" in way)

@@ -7,18 +7,10 @@ import tempfile
 import pytest
 
 from helpers import STOPPED
-from regions import CASES, PROGRAM
+from regions import AMID_EVICTION, CASES, EVICTING, PROGRAM
 from running import needs_privilege
 
 OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
-EVICTING = (
-    "registered_buffer",
-    "direct_reads",
-    "emptying",
-    "mapping_over",
-    "protecting",
-    "unsignalled_child",
-)
 
 
 def run(words, environment=None):
@@ -36,11 +28,23 @@ def run(words, environment=None):
         )
 
 
-def passes(words, environment=None):
+def run_or_skip(words, environment):
     result = run(words, environment)
     if result.stdout.startswith("skip: "):
         pytest.skip(result.stdout.splitlines()[0].removeprefix("skip: "))
+    return result
+
+
+def passes(words, environment=None):
+    result = run_or_skip(words, environment)
     assert (result.returncode, result.stdout, result.stderr) == (0, "passed\n", "")
+
+
+def stops(words, cause, environment=None):
+    result = run_or_skip(words, environment)
+    assert (result.returncode, result.stdout) == (STOPPED, "")
+    assert result.stderr.startswith("farseal: ")
+    assert cause in result.stderr
 
 
 def parameters(cases):
@@ -64,6 +68,11 @@ def test_a_program_with_one_thread_takes_its_own_faults_until_it_has_two():
     passes(["alone_takes_its_own_faults", "alone"])
 
 
+@pytest.mark.parametrize("name", AMID_EVICTION)
+def test_before_linux_6_8_a_write_by_the_kernel_in_the_middle_of_an_eviction_is_kept(name):
+    passes([name, "signal"], OLD_WAY)
+
+
 def test_a_thread_that_seldom_runs_loses_no_page_twice():
     passes(["alone_reader_among_writers", "threads"])
 
@@ -72,7 +81,7 @@ def test_a_thread_that_seldom_runs_loses_no_page_twice():
     ("name", "way", "cause"),
     [
         ("a_raw_move", "alone", "cannot be moved with mremap"),
-        ("a_raw_drop", "signal", "behind the pager's back"),
+        ("a_raw_drop", "signal-unchecked", "behind the pager's back"),
         ("closing_every_descriptor", "alone", "Farseal's descriptors"),
         ("closing_every_descriptor", "threads", "Farseal's descriptors"),
         ("closing_every_descriptor", "signal", "userfaultfd"),
@@ -88,7 +97,26 @@ def test_a_thread_that_seldom_runs_loses_no_page_twice():
     ],
 )
 def test_what_cannot_work_stops_the_program(name, way, cause):
-    result = run([f"stopped_{'in' if 'child' in name else 'by'}_{name}", way])
-    assert (result.returncode, result.stdout) == (STOPPED, "")
-    assert result.stderr.startswith("farseal: ")
-    assert cause in result.stderr
+    stops([f"stopped_{'in' if 'child' in name else 'by'}_{name}", way], cause)
+
+
+@pytest.mark.parametrize("environment", [None, OLD_WAY], ids=["now", "before_linux_6_8"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "unsignalled_emptying_by_a_raw_call",
+        "unsignalled_emptying_by_io_uring",
+        "stopped_by_a_raw_drop_beside_evictions",
+        "stopped_by_a_raw_mapping_over",
+        "stopped_by_a_raw_move",
+    ],
+)
+def test_with_signals_a_call_that_goes_round_the_c_library_stops_the_program(name, environment):
+    stops([name, "signal"], "by a raw system call or io_uring", environment)
+
+
+def test_the_environment_chooses_the_way_unless_the_program_has():
+    name = "unsignalled_emptying_by_a_raw_call"
+    stops([name, "threads"], "by a raw system call", {"FARSEAL_FAULTS": "signal"})
+    stops([name, "signal"], "by a raw system call", {"FARSEAL_FAULTS": "signal-unchecked"})
+    passes([name, "threads"], {"FARSEAL_FAULTS": ""})

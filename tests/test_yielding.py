@@ -12,6 +12,7 @@ from helpers import STOPPED, program
 REQUESTS = 12
 POOL_THREADS = 32
 STATE = ["thread_local", "errno", "exception", "rounding_mode", "vector_registers", "red_zone", "flags"]
+STATE += ["integer_registers", "signal_mask"]
 PTHREAD_LOCKS = ["mutex", "recursive_mutex", "rwlock"]
 OTHER_WAITS = ["spin_lock", "sleeping_lock", "stdio_lock", "static_initialiser", "condition_variable"]
 
@@ -115,3 +116,24 @@ def test_an_oversized_reply_stops_the_program(host, capfd):
         with pytest.raises(FarsealError, match=f"status {STOPPED}"):
             node.exchange([b"oversized_reply"])
     assert "a reply holds at most 2032" in capfd.readouterr().err
+
+
+def test_a_raw_madvise_on_an_absent_page_empties_it_or_stops_the_program(host, capfd):
+    with server(host, "yield") as node:
+        node.wait_until_serving()
+        if host == "unikernel":
+            assert node.exchange([b"raw_madvise"]) == [b"\0"]
+        else:
+            with pytest.raises(FarsealError, match=f"status {STOPPED}"):
+                node.exchange([b"raw_madvise"])
+            assert "by a raw system call or io_uring" in capfd.readouterr().err
+
+
+def test_a_fault_with_sigbus_blocked_works_or_is_explained(host):
+    with server(host, "yield") as node:
+        node.wait_until_serving()
+        if host == "unikernel":
+            assert node.exchange([b"raw_sigprocmask"]) == [b"\x5a"]
+        else:
+            with pytest.raises(FarsealError, match=r"status 135, a bus error.* blocked SIGBUS"):
+                node.exchange([b"raw_sigprocmask"])

@@ -1,5 +1,5 @@
-// Calls that empty or unmap far pages, for a pager whose faults always arrive as signals: Linux tells such a
-// pager nothing. And syscall(), by which a program also sleeps on a futex of its own.
+// Calls that empty or unmap far pages, for a pager whose faults always arrive as signals: such a pager cannot
+// follow them through Linux. And syscall(), by which a program also sleeps on a futex of its own.
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -37,13 +37,22 @@ void give_up(const FarRange& far) {
   far.watcher->userfault().unwatch(far.pages);
 }
 
-// -errno if the call is refused.
-i64 before_madvise(u64 address, u64 bytes, u32 advice) {
-  // The pager is told of neither, and a child's or a guard's absent pages would keep their bytes.
-  if (advice == MADV_WIPEONFORK || advice == advice_guard_install)
-    return find_far_range(PageRange::of(address, bytes)) ? -EINVAL : 0;
-  if (empties_memory(advice)) for_each_untold(address, bytes, empty);
-  return 0;
+// Linux gets only the pages that no pager empties itself. The first error is returned.
+i64 empty_in_parts(u64 address, u64 bytes, u32 advice) {
+  i64 result = 0;
+  u64 done = 0;
+  const auto pass_on_until = [&](u64 end) {
+    const i64 error = posix::raw_syscall(SYS_madvise, address + done, end - done, advice);
+    if (result == 0) result = error;
+  };
+  const bool wraps = bytes > ~address - page_bytes;  // Linux will refuse the call
+  for_each_untold(address, wraps ? 0 : bytes, [&](const FarRange& far) {
+    pass_on_until(far.pages.address() - address);
+    empty(far);
+    done = far.pages.address() + far.pages.bytes() - address;
+  });
+  pass_on_until(std::max(bytes, done));
+  return result;
 }
 
 // To Linux a region is always MADV_DONTFORK, but for the length of a fork() that Farseal follows.
@@ -55,28 +64,39 @@ void after_fork_advice(u64 address, u64 bytes, bool is_inherited) {
   });
 }
 
-long call(long number, const Arguments& arguments) {
+i64 advise(u64 address, u64 bytes, u32 advice) {
+  if (empties_memory(advice)) return empty_in_parts(address, bytes, advice);
+  // The pager is told of neither, and a child's or a guard's absent pages would keep their bytes.
+  if ((advice == MADV_WIPEONFORK || advice == advice_guard_install) &&
+      find_far_range(PageRange::of(address, bytes)))
+    return -EINVAL;
+  const i64 result = posix::raw_syscall(SYS_madvise, address, bytes, advice);
+  if (result == 0 && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
+    after_fork_advice(address, bytes, advice == MADV_DOFORK);
+  return result;
+}
+
+// Returns -errno. It avoids the C library, whose look-up may allocate: an allocator calls these while it
+// starts.
+i64 call_linux(long number, const Arguments& arguments) {
   const auto [a, b, c, d, e, f] = arguments;
-  i64 result = 0;
+  if (number == SYS_madvise) return advise(a, b, static_cast<u32>(c));
   std::optional<Holding> holding;
-  if (number == SYS_madvise) {
-    result = before_madvise(a, b, static_cast<u32>(c));
-  } else if (number == SYS_munmap ||
-             (number == SYS_mmap && (d & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED)) {
+  if (number == SYS_munmap || (number == SYS_mmap && (d & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED)) {
     for_each_untold(a, b, give_up);
   } else if (number == SYS_mremap) {
-    if (find_far_range(PageRange::of(a, b))) result = -EINVAL;
-    if (result == 0 && (d & MREMAP_FIXED) != 0) for_each_untold(e, c, give_up);
+    if (find_far_range(PageRange::of(a, b))) return -EINVAL;
+    if ((d & MREMAP_FIXED) != 0) for_each_untold(e, c, give_up);
   } else if (const auto operation = static_cast<u32>(b) & ~FUTEX_CLOCK_REALTIME;
              number == SYS_futex && operation != FUTEX_WAKE_PRIVATE) {
     holding.emplace(reinterpret_cast<u32*>(a),
                     operation != FUTEX_WAIT_PRIVATE && operation != FUTEX_WAIT_BITSET_PRIVATE);
   }
-  // Not by the C library, whose look-up may allocate: an allocator calls these while it starts.
-  if (result == 0) result = posix::raw_syscall(number, a, b, c, d, e, f);
-  if (const auto advice = static_cast<u32>(c);
-      number == SYS_madvise && result == 0 && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
-    after_fork_advice(a, b, advice == MADV_DOFORK);
+  return posix::raw_syscall(number, a, b, c, d, e, f);
+}
+
+long call(long number, const Arguments& arguments) {
+  const i64 result = call_linux(number, arguments);
   if (result >= 0 || result < -4095) return result;
   errno = static_cast<int>(-result);
   return -1;

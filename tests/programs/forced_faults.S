@@ -29,6 +29,29 @@ fault_with_red_zone:
         .endr
         ret
 
+/* void fault_with_integers(const char* far, uint64_t words[14]): every register but rsp and rdi, which is far */
+        .globl  fault_with_integers
+fault_with_integers:
+        .irp    name, rbx, rbp, r12, r13, r14, r15, rsi
+        push    %\name
+        .endr
+        .set    offset, 0
+        .irp    name, rax, rbx, rcx, rdx, rbp, r8, r9, r10, r11, r12, r13, r14, r15, rsi
+        mov     offset(%rsi), %\name
+        .set    offset, offset + 8
+        .endr
+        cmpb    $0, (%rdi)
+        pop     %rdi
+        .set    offset, 0
+        .irp    name, rax, rbx, rcx, rdx, rbp, r8, r9, r10, r11, r12, r13, r14, r15, rsi
+        mov     %\name, offset(%rdi)
+        .set    offset, offset + 8
+        .endr
+        .irp    name, r15, r14, r13, r12, rbp, rbx
+        pop     %\name
+        .endr
+        ret
+
 /* uint64_t fault_with_flags(const char* far): the flags, after setting carry and direction */
         .globl  fault_with_flags
 fault_with_flags:

@@ -1,6 +1,8 @@
 // A server whose every request faults in an awkward place. A request is the name of that place. The reply is
 // "overlapped" if other requests ran during the fault, "alone" if none did, and "corrupt" if state was lost.
 #include <pthread.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -20,10 +22,12 @@
 #include <thread>
 
 #include "farseal.h"
+#include "posix/raw_syscall.h"
 #include "tests/programs/check.h"
 
 extern "C" void fault_with_vectors(const volatile char* far, void* registers);
 extern "C" void fault_with_red_zone(const volatile char* far, void* words);
+extern "C" void fault_with_integers(const volatile char* far, void* words);
 extern "C" uint64_t fault_with_flags(const volatile char* far);
 
 namespace {
@@ -33,6 +37,7 @@ constexpr size_t page_count = 4096;  // well over --local, so that the first one
 constexpr size_t pool_threads = 32;
 constexpr char filler = 0x5a;
 
+using farseal::posix::raw_syscall;
 using Far = const volatile char*;
 
 volatile char* region;
@@ -154,12 +159,27 @@ bool on_each_core(Far far, uint64_t /*number*/) {
   return *far == filler;
 }
 
+// Every other request faults with one more signal let through.
+bool with_signal_mask(Far far, uint64_t number) {
+  sigset_t extra;
+  sigset_t before;
+  sigset_t after;
+  sigemptyset(&extra);
+  sigaddset(&extra, SIGUSR2);
+  pthread_sigmask(number % 2 == 0 ? SIG_BLOCK : SIG_UNBLOCK, &extra, &before);
+  const bool is_filled = *far == filler;
+  pthread_sigmask(SIG_SETMASK, &before, &after);
+  return is_filled && (sigismember(&after, SIGUSR2) == 1) == (number % 2 == 0);
+}
+
 const std::map<std::string, bool (*)(Far, uint64_t)> places{
     {"thread_local", with_thread_local},
     {"errno", with_errno},
     {"exception", with_exception},
     {"rounding_mode", with_rounding_mode},
     {"vector_registers", with_words<64, fault_with_vectors>},
+    {"integer_registers", with_words<14, fault_with_integers>},
+    {"signal_mask", with_signal_mask},
     {"red_zone", with_words<16, fault_with_red_zone>},
     {"flags", with_flags},
     {"mutex", under_lock<std::mutex>},
@@ -204,9 +224,18 @@ std::string take_robust_mutex() {
   return pthread_mutex_lock(&mutex) == 0 && pthread_mutex_unlock(&mutex) == 0 ? "taken" : "refused";
 }
 
+// The C library, which Farseal stands in front of, sees neither call.
+char read_after_raw_call(std::string_view name) {
+  const uint64_t every_signal = ~uint64_t{0};
+  CHECK((name == "raw_madvise" ? raw_syscall(SYS_madvise, region, page_bytes, MADV_DONTNEED)
+                               : raw_syscall(SYS_rt_sigprocmask, SIG_BLOCK, &every_signal, nullptr, 8)) == 0);
+  return *region;
+}
+
 size_t answer(void* /*context*/, const void* request, size_t request_bytes, void* reply) {
   const std::string name(static_cast<const char*>(request), request_bytes);
   if (name == "oversized_reply") return FARSEAL_MAX_MESSAGE + 1;
+  if (name.starts_with("raw_")) return *static_cast<char*>(reply) = read_after_raw_call(name), 1;
   if (name == "robust") return take_robust_mutex().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);
   if (name == "meet") return meet().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);
   if (name == "gather") return gather().copy(static_cast<char*>(reply), FARSEAL_MAX_MESSAGE);

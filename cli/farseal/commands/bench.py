@@ -19,6 +19,7 @@ _RATIOS = {
         ("sealed", "floor"),
         ("sealed", "plain"),
         *((case, "sealed") for case in ("threads", "tree", "tree.small_cache")),
+        ("signal", "signal.unchecked"),
     ],
     "yield": [
         *((f"yield.{delay}", f"busy.{delay}") for delay in ("3us", "25us")),

@@ -1,5 +1,6 @@
 // regions SCENARIO WAY [nobody], or with no arguments a list of the scenarios. Each uses far regions as it
-// would ordinary memory. WAY is `alone` for a program that starts with one thread, `threads`, or `signal`.
+// would ordinary memory. WAY is `alone` for a program that starts with one thread, `threads`, `signal` or
+// `signal-unchecked`.
 #include <thread>
 
 #include "tests/programs/regions/region.h"

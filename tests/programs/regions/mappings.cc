@@ -1,6 +1,4 @@
 // madvise(), mmap() and their kin on a far region.
-#include <liburing.h>
-
 #include <atomic>
 #include <random>
 #include <thread>
@@ -42,12 +40,25 @@ SCENARIO(unsignalled_emptying_by_io_uring) {
   if (io_uring_queue_init(1, &ring, 0) != 0) return void(std::puts("skip: io_uring is not allowed here"));
   check_emptying([&](char* start, size_t bytes) {
     io_uring_prep_madvise(io_uring_get_sqe(&ring), start, static_cast<off_t>(bytes), MADV_DONTNEED);
-    io_uring_cqe* answer = nullptr;
-    const bool done =
-        io_uring_submit(&ring) == 1 && io_uring_wait_cqe(&ring, &answer) == 0 && answer->res == 0;
-    io_uring_cqe_seen(&ring, answer);
-    return done;
+    return submit_and_wait(ring) == 0;
   });
+}
+
+SCENARIO(emptying_far_and_ordinary_pages_in_one_call) {
+  const Region region;
+  region.fill(1);
+  for (const size_t index : {4, 7, 10})
+    CHECK(mmap(region.at(index), page, read_write, anonymous | MAP_FIXED, -1, 0) == region.at(index));
+  region.fill(1, 0, 12);
+  region.churn();
+  CHECK(madvise(region.at(4), 6 * page + 1, MADV_DONTNEED) == 0);
+  CHECK(region.holds(1, 0, 4) && region.is_zero(4, 11) && region.holds(1, 11));
+
+  CHECK(madvise(region.at(20) + 1, page, MADV_DONTNEED) == -1 && errno == EINVAL);
+  CHECK(madvise(region.at(20), -page, MADV_DONTNEED) == -1 && errno == EINVAL);
+  CHECK(munmap(region.at(21), page) == 0 && region.holds(1, 20, 21));
+  CHECK(madvise(region.at(20), 3 * page, MADV_DONTNEED) == -1 && errno == ENOMEM);
+  CHECK(region.is_zero(20, 21) && region.is_zero(22, 23) && region.holds(1, 23));
 }
 
 // Each thread has pages of its own. What it writes after MADV_FREE stays, and MADV_DONTNEED gives zeros.
@@ -117,6 +128,26 @@ SCENARIO(protecting_and_locking) {
   CHECK(region.holds(4, 0, 8));
 }
 
+// Each call splits the mapping or joins it again, in the middle of runs that are being evicted or emptied.
+SCENARIO(mapping_splits_beside_evictions) {
+  const Region region;
+  region.fill(1);
+  CHECK(mprotect(region.start, Region::bytes / 4, PROT_READ) == 0);
+  const std::jthread splitter([&](const std::stop_token& stop) {
+    for (size_t step = 0; !stop.stop_requested(); ++step) {
+      char* part = region.at(step * 3 % (Region::pages / 2));
+      CHECK(madvise(part, 3 * page, MADV_RANDOM) == 0 && madvise(part, 3 * page, MADV_NORMAL) == 0);
+    }
+  });
+  for (uint64_t salt = 2; salt < 8; ++salt) {
+    CHECK(region.holds(1, 0, Region::pages / 4));
+    region.fill(salt, Region::pages / 4, Region::pages / 2);
+    CHECK(region.holds(salt, Region::pages / 4, Region::pages / 2));
+    CHECK(madvise(region.at(Region::pages / 4), Region::bytes / 4, MADV_DONTNEED) == 0);
+    CHECK(region.is_zero(Region::pages / 4, Region::pages / 2));
+  }
+}
+
 SCENARIO(calls_that_are_refused) {
   const Region region;
   region.fill(1);
@@ -139,6 +170,26 @@ SCENARIO(stopped_by_a_raw_drop) {
   region.word(0) = 1;
   raw_syscall(SYS_madvise, region.start, page, MADV_DONTNEED);
   region.churn();
+}
+
+SCENARIO(stopped_by_a_raw_mapping_over) {
+  const Region region;
+  region.fill(1);
+  raw_syscall(SYS_mmap, region.start, page, read_write, anonymous | MAP_FIXED, -1, 0);
+}
+
+// The pager is emptying pages of its own just then.
+SCENARIO(stopped_by_a_raw_drop_beside_evictions) {
+  const Region region;
+  region.fill(1);
+  std::thread([&] {
+    while (true) region.churn();
+  }).detach();
+  for (const uint64_t before = region.counter("evictions");
+       region.counter("evictions") < before + Region::pages;)
+    std::this_thread::yield();
+  raw_syscall(SYS_madvise, region.start, page, MADV_DONTNEED);
+  _exit(region.word(0) == 0 ? 0 : 1);
 }
 
 SCENARIO(stopped_by_locking_too_much) {

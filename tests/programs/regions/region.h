@@ -1,6 +1,7 @@
 // A far region that is eight times its local memory, and what the scenarios do with it.
 #pragma once
 
+#include <liburing.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -17,6 +18,15 @@ using farseal::posix::raw_syscall;  // as Go or liburing make a call, with no C 
 // How the program was asked to have its faults served.
 inline std::string_view way;
 
+// The result of the ring's one request.
+inline int submit_and_wait(io_uring& ring) {
+  io_uring_cqe* answer = nullptr;
+  CHECK(io_uring_submit(&ring) == 1 && io_uring_wait_cqe(&ring, &answer) == 0);
+  const int result = answer->res;
+  io_uring_cqe_seen(&ring, answer);
+  return result;
+}
+
 class Region {
  public:
   static constexpr size_t local_pages = 128;
@@ -27,7 +37,7 @@ class Region {
     farseal_options options = FARSEAL_OPTIONS_INIT;
     options.local_bytes = local_pages * page;
     options.crypto = "gcrypt";
-    options.faults = way == "signal" ? "signal" : nullptr;
+    options.faults = way.starts_with("signal") ? way.data() : nullptr;
     pager = farseal_open(&options);
     CHECK(pager != nullptr);
     start = static_cast<char*>(farseal_map(pager, bytes));

@@ -1,6 +1,8 @@
 // System calls that read and write far memory, and those that pin it.
 #include <fcntl.h>
-#include <liburing.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -8,6 +10,8 @@
 
 #include <array>
 #include <atomic>
+#include <csignal>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -97,16 +101,86 @@ SCENARIO(registered_buffer) {
     region.fill(salt, pinned);
     CHECK(pwrite(file, region.at(pinned), buffer.iov_len, 0) == pinned * page);
     io_uring_prep_read_fixed(io_uring_get_sqe(&ring), file, region.start, buffer.iov_len, 0, 0);
-    io_uring_cqe* answer = nullptr;
-    CHECK(io_uring_submit(&ring) == 1 && io_uring_wait_cqe(&ring, &answer) == 0 &&
-          answer->res == pinned * page);
-    io_uring_cqe_seen(&ring, answer);
+    CHECK(submit_and_wait(ring) == pinned * page);
     CHECK(region.holds(salt + pinned, 0, pinned));
   }
   CHECK(io_uring_unregister_buffers(&ring) == 0);
   for (int round = 0; region.is_resident(0); ++round) CHECK((region.churn(), round < 1000));
-  CHECK(region.holds(4 + pinned, 0, pinned) &&
-        region.counter("peak_local_bytes") <= Region::local_pages * page);
+  CHECK(region.holds(4 + pinned, 0, pinned));
+  CHECK(region.counter("peak_local_bytes") <= Region::local_pages * page);
+}
+
+constexpr uint32_t passed_on = 0x5eed;  // in an argument that madvise() ignores
+
+// Calls instead(start, bytes) in place of each madvise() with that advice on this thread. It must succeed.
+void intercept_advice(uint32_t advice, std::function<void(char*, size_t)> instead) {
+  static std::function<void(char*, size_t)> hook;
+  hook = std::move(instead);
+  struct sigaction action {};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int, siginfo_t*, void* context) {
+    greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+    hook(reinterpret_cast<char*>(registers[REG_RDI]), registers[REG_RSI]);
+    registers[REG_RAX] = 0;
+  };
+  std::array<sock_filter, 8> code{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 5),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, advice, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[3])),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, passed_on, 1, 0),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog filter{code.size(), code.data()};
+  CHECK(sigaction(SIGSYS, &action, nullptr) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
+// io_uring lets go of a buffer without marking it dirty. Here it writes and lets go at the worst moment for a
+// kernel without UFFDIO_MOVE: after the pager has copied the page, and before Linux discards it.
+SCENARIO(alone_buffer_released_during_its_eviction) {
+  io_uring ring{};
+  if (io_uring_queue_init(1, &ring, 0) != 0) return void(std::puts("skip: io_uring is not allowed here"));
+  const Region region;
+  const uint64_t written = 77;
+  const int file = memfd_create("file", 0);
+  CHECK(write(file, &written, sizeof(written)) == sizeof(written));
+  region.word(0) = 1;
+  const iovec buffer{region.start, page};
+  CHECK(io_uring_register_buffers(&ring, &buffer, 1) == 0);
+
+  volatile bool is_released = false;
+  const auto write_and_release = [&] {
+    io_uring_prep_read_fixed(io_uring_get_sqe(&ring), file, region.start, sizeof(written), 0, 0);
+    CHECK(submit_and_wait(ring) == sizeof(written) && io_uring_unregister_buffers(&ring) == 0);
+    is_released = true;
+  };
+  intercept_advice(MADV_PAGEOUT, [&](const char* start, size_t bytes) {
+    if (start == region.start && !is_released) write_and_release();
+    CHECK(raw_syscall(SYS_madvise, start, bytes, MADV_PAGEOUT, passed_on) == 0);
+  });
+  region.fill(1, 1);
+  CHECK(region.counter("evictions") > Region::local_pages);
+  if (!is_released) write_and_release();
+  for (int round = 0; region.is_resident(0); ++round) CHECK((region.churn(), round < 1000));
+  CHECK(region.word(0) == written && region.holds(1, 1));
+}
+
+// A direct read that ended just before MADV_FREE is in the page alone, until the pager has copied it again.
+SCENARIO(alone_freed_pages_outlast_reclaim) {
+  const Region region;
+  volatile size_t calls = 0;
+  intercept_advice(MADV_FREE, [&](char* start, size_t bytes) {
+    for (const int advice : {MADV_FREE, MADV_PAGEOUT})
+      CHECK(raw_syscall(SYS_madvise, start, bytes, advice, passed_on) == 0);
+    CHECK(region.is_resident((start - region.start) / page));
+    calls = calls + 1;
+    if (calls == 8) std::puts("passed"), std::fflush(stdout), _exit(0);  // no page would ever leave
+  });
+  region.fill(1);
+  CHECK(calls == 8);
 }
 
 // The pages are in the device's hands while another thread's faults evict all that they can.

@@ -1,0 +1,39 @@
+// Holds references to pages of this process by splicing them into a pipe, so that Linux cannot reclaim them.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include <array>
+
+#include "linux/page_range.h"
+#include "posix/raw_syscall.h"
+
+namespace farseal::linux_host {
+
+// For up to one batch of pages. Safe in a signal handler.
+class PageReferences {
+ public:
+  PageReferences() {
+    posix::raw_syscall(SYS_pipe2, ends_.data(), O_CLOEXEC | O_NONBLOCK);
+    posix::raw_syscall(SYS_fcntl, ends_[1], F_SETPIPE_SZ, dilos::max_batch * page_bytes);
+  }
+  // Not by close(), at which a thread that is serving its own fault could be cancelled.
+  ~PageReferences() {
+    for (const int end : ends_) posix::raw_syscall(SYS_close, end);
+  }
+  PageReferences(const PageReferences&) = delete;
+
+  // False if any page is unreadable, or Linux refuses the pipe, its size or the call.
+  bool add(PageRange range) const {
+    const iovec pages{range.start(), range.bytes()};
+    return posix::raw_syscall(SYS_vmsplice, ends_[1], &pages, 1, SPLICE_F_NONBLOCK) ==
+           static_cast<i64>(range.bytes());
+  }
+
+ private:
+  std::array<int, 2> ends_{-1, -1};
+};
+
+}  // namespace farseal::linux_host

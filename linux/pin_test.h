@@ -1,0 +1,28 @@
+// For kernels without UFFDIO_MOVE: finds the pages that io_uring holds as registered buffers. Other holders
+// mark a page dirty when they let go, which cancels its eviction. io_uring does not, so what it wrote after
+// the evictor's copy would be lost.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "linux/page_range.h"
+
+namespace farseal::linux_host {
+
+// For one thread at a time. Safe in a signal handler.
+class PinTest {
+ public:
+  // Whether the process has ever shown a sign of an io_uring, or /proc cannot be read just now.
+  bool is_needed();
+  // Whether any of these write-protected pages is pinned. It is slow, since it has Linux migrate them.
+  // Where that is not allowed it finds none, or stops a program that is known to need it.
+  bool finds_a_pin(PageRange range) const;
+
+ private:
+  bool is_needed_ = false;
+  std::array<std::optional<u64>, 2>
+      sizes_;  // of mapped and of pinned memory, when we last looked for an io_uring
+};
+
+}  // namespace farseal::linux_host
