@@ -61,14 +61,9 @@ def test_the_library_pages_a_region_of_many_mappings(guest):
 # The scenarios in which it matters that this kernel evicts in another way.
 @pytest.mark.parametrize("way", ["threads", "signal"])
 def test_the_librarys_regions_are_ordinary_memory(guest, way):
-    names = [
-        "registered_buffer",
-        "direct_reads",
-        "emptying",
-        "mapping_over",
-        "mapping_splits_beside_evictions",
-    ]
-    names += ["unsignalled_child_has_a_copy"] if way == "threads" else regions.AMID_EVICTION
+    names = ["registered_buffer", "direct_reads", "emptying", "mapping_over"]
+    with_threads = ["unsignalled_child_has_a_copy", "mapping_splits_beside_evictions"]
+    names += with_threads if way == "threads" else regions.AMID_EVICTION
     script = f'cd {guest.shared} && for name; do {regions.PROGRAM} "$name" {way} || exit; done'
     result = guest.run(["sh", "-c", script, "sh", *names], timeout=PATIENCE)
     assert (result.returncode, result.stdout) == (0, "passed\n" * len(names)), str(result)

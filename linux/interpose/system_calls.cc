@@ -7,6 +7,7 @@
 #include <cstdarg>
 
 #include "farseal.h"
+#include "linux/evictor.h"
 #include "linux/interpose/holding.h"
 #include "linux/kernel_additions.h"
 #include "posix/threads.h"
@@ -37,6 +38,21 @@ void give_up(const FarRange& far) {
   far.watcher->userfault().unwatch(far.pages);
 }
 
+// Older kernels skip the rest of a mapping that another thread splits while the call waits for the fault
+// thread. They have reported those pages, so only resident ones can be left, and a single page cannot be
+// split.
+void empty_skipped(PageRange range, u32 advice) {
+  for_each_far_range(range, [&](const FarRange& far) {
+    if (far.watcher == nullptr || far.watcher->mode() != FaultMode::thread || far.watcher->pager == nullptr)
+      return;
+    far.watcher->pager->for_each_used(
+        far.pages.first, far.pages.pages(), [&](PageNumber page, dilos::PageState state) {
+          if (state != dilos::PageState::remote && is_present(page))
+            posix::raw_syscall(SYS_madvise, page * page_bytes, page_bytes, advice);
+        });
+  });
+}
+
 // Linux gets only the pages that no pager empties itself. The first error is returned.
 i64 empty_in_parts(u64 address, u64 bytes, u32 advice) {
   i64 result = 0;
@@ -52,6 +68,8 @@ i64 empty_in_parts(u64 address, u64 bytes, u32 advice) {
     done = far.pages.address() + far.pages.bytes() - address;
   });
   pass_on_until(std::max(bytes, done));
+  if (result == 0 && advice != MADV_FREE && bytes > page_bytes)
+    empty_skipped(PageRange::of(address, bytes), advice);
   return result;
 }
 
