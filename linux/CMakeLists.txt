@@ -4,9 +4,9 @@ add_library(farseal_process_host STATIC attachment.cc process_platform.cc stats_
 target_link_libraries(farseal_process_host PUBLIC farseal_launch farseal_rnic_driver farseal_dilos)
 
 add_library(farseal_runtime OBJECT
-  chained_signal.cc evictor.cc fault_messages.cc fault_signal.cc fault_thread.cc grace_period.cc harmless_calls.cc keeper.cc
-  lender.cc message_wait.cc pin_test.cc process_host.cc raw_call_detector.cc region_map.cc runtime.cc
-  signal_return.cc system_call_watch.cc watcher.cc worker.cc
+  chained_signal.cc evictor.cc evictor_copy.cc fault_messages.cc fault_signal.cc fault_thread.cc grace_period.cc
+  harmless_calls.cc keeper.cc lender.cc message_wait.cc pin_test.cc process_host.cc raw_call_detector.cc
+  region_map.cc runtime.cc signal_return.cc system_call_watch.cc watcher.cc worker.cc
   fork/fork_handlers.cc fork/heir.cc fork/origin.cc fork/snapshot.cc
   interpose/locks.cc interpose/rebind.cc interpose/signals.cc interpose/sleep.cc interpose/system_calls.cc
   interpose/transfers.cc)

@@ -2,8 +2,10 @@
 //
 // Where it can, it moves a page to scratch, which Linux does atomically and refuses while the page is pinned.
 // Otherwise it protects and copies a dirty page, and asks Linux to discard it as freed memory, which Linux
-// also refuses while the page is pinned.
+// also refuses while the page is pinned. Where that is not enough, it tests for a pin first.
 #pragma once
+
+#include <bit>
 
 #include "linux/watcher.h"
 
@@ -25,6 +27,7 @@ class Evictor {
  private:
   using Set = u64;  // of victims, with a bit for each
   static_assert(dilos::max_batch <= 64);
+  static constexpr Set bit(size_t index) { return Set{1} << index; }
 
   template <typename Visit>
   void for_each(Set set, Visit visit);
@@ -33,11 +36,14 @@ class Evictor {
   template <typename Job>
   void run_unhindered(Set emptied, Job job);
 
+  void stop_if_mapped_over(Set emptied);
   bool advise(Set set, int advice);
+  Set unlocked(Set set);
 
   Set move_out(Set set);
   Set protect(Set set);
   Set keep_changing(Set set);
+  Set copy_unless_pinned(Set set);
   Set keep_pinned(Set set);
   Set copy(Set set);
   Set read_contents(Set set);
@@ -58,8 +64,39 @@ class Evictor {
   dilos::Host& frames_;
   bool may_be_shared_;
   std::span<dilos::Victim> victims_;
-  Set refused_ = 0;  // by Linux in the current job, so that it made no report of them
 };
+
+template <typename Visit>
+void Evictor::for_each(Set set, Visit visit) {
+  for (; set != 0; set &= set - 1) visit(static_cast<size_t>(std::countr_zero(set)));
+}
+
+// Calls visit(index, range) for each run of neighbouring pages.
+template <typename Visit>
+void Evictor::for_each_run(Set set, Visit visit) {
+  while (set != 0) {
+    const auto first = static_cast<size_t>(std::countr_zero(set));
+    PageRange run{victims_[first].page, victims_[first].page};
+    for (size_t index = first;
+         index < victims_.size() && (set & bit(index)) != 0 && victims_[index].page == run.end; ++index) {
+      set &= ~bit(index);
+      ++run.end;
+    }
+    visit(first, run);
+  }
+}
+
+// Runs a job that reads victims, or gives those in `emptied` to madvise(). Either may wait for the reader of
+// the messages.
+template <typename Job>
+void Evictor::run_unhindered(Set emptied, Job job) {
+  if (messages_ == nullptr) return job();
+  std::array<FaultMessages::OwnPage, dilos::max_batch> pages{};
+  for (size_t index = 0; index < victims_.size(); ++index)
+    pages[index] = {victims_[index].page, victims_[index].contents.data, (emptied & bit(index)) != 0};
+  messages_->run_aside(std::span(pages).first(victims_.size()), job);
+  stop_if_mapped_over(emptied);
+}
 
 bool is_present(PageNumber page);
 

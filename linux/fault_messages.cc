@@ -47,6 +47,12 @@ bool FaultMessages::is_changing(PageNumber page) const {
   return std::ranges::any_of(changes_, [page](const Change& change) { return change.range.contains(page); });
 }
 
+bool FaultMessages::is_being_unmapped(PageNumber page) const {
+  return std::ranges::any_of(changes_, [page](const Change& change) {
+    return change.kind == Change::Kind::unmapped && change.range.contains(page);
+  });
+}
+
 void FaultMessages::read_until_idle() {
   constexpr u64 turns_before_sleeping = 64;
   for (u64 idle_turns = 0; keeper_.is_working();) {

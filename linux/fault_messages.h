@@ -40,6 +40,7 @@ class FaultMessages {
   // Takes in what is there without waiting, and says whether there was anything.
   bool read();
   bool is_changing(PageNumber page) const;
+  bool is_being_unmapped(PageNumber page) const;
 
   // Has the keeper do a job on these sorted pages, and reads messages meanwhile.
   template <typename Job>

@@ -17,6 +17,8 @@ using posix::raw_syscall;
 
 constexpr u64 unreadable = ~u64{0};
 
+bool is_forbidden(i64 result) { return result == -ENOSYS || result == -EPERM; }
+
 // The number after the first `label` in a file, or 0 if none follows. Nothing if the label is not there.
 // Streams would call malloc().
 std::optional<u64> number_after(std::string_view label, const char* path) {
@@ -57,8 +59,17 @@ bool PinTest::is_needed() {
   return is_needed_ = ring || (sizes[1] > 0U && !number_after("/dev/infiniband/", maps));
 }
 
+bool PinTest::is_allowed() const {
+  i64 result = raw_syscall(SYS_get_mempolicy, nullptr, nullptr, 0, nullptr, 0);
+  if (result == 0) result = raw_syscall(SYS_mbind, nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0);
+  if (is_forbidden(result) && is_needed_)
+    stop_program("use mbind() to find io_uring's registered buffers, for a page that Linux cannot move",
+                 result);
+  return !is_forbidden(result);
+}
+
 // No page counts as being on a node of MPOL_LOCAL's, so Linux moves each one, and fails if one is pinned.
-bool PinTest::finds_a_pin(PageRange range) const {
+bool PinTest::finds_a_pin(PageRange range) {
   constexpr u64 node_bits = 1024;
   std::array<u64, node_bits / 64> nodes{};
   int policy = 0;
@@ -68,10 +79,7 @@ bool PinTest::finds_a_pin(PageRange range) const {
                          MPOL_MF_MOVE | MPOL_MF_STRICT);
     raw_syscall(SYS_mbind, range.start(), range.bytes(), policy, nodes.data(), node_bits + 1, 0);
   }
-  const bool is_forbidden = result == -ENOSYS || result == -EPERM;
-  if (is_forbidden && is_needed_)
-    stop_program("use mbind() to find io_uring's registered buffers, as is needed before Linux 6.8", result);
-  return result != 0 && !is_forbidden;
+  return result != 0 && !is_forbidden(result);
 }
 
 }  // namespace farseal::linux_host

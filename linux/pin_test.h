@@ -1,6 +1,6 @@
-// For kernels without UFFDIO_MOVE: finds the pages that io_uring holds as registered buffers. Other holders
-// mark a page dirty when they let go, which cancels its eviction. io_uring does not, so what it wrote after
-// the evictor's copy would be lost.
+// For pages that cannot leave by UFFDIO_MOVE: finds those that are pinned, above all as io_uring's buffers.
+// Other holders mark a page dirty when they let go, which cancels its eviction. io_uring does not, so what it
+// wrote after the evictor's copy would be lost.
 #pragma once
 
 #include <array>
@@ -15,9 +15,11 @@ class PinTest {
  public:
   // Whether the process has ever shown a sign of an io_uring, or /proc cannot be read just now.
   bool is_needed();
-  // Whether any of these write-protected pages is pinned. It is slow, since it has Linux migrate them.
-  // Where that is not allowed it finds none, or stops a program that is known to need it.
-  bool finds_a_pin(PageRange range) const;
+  // Whether the process may call mbind(). If not, this stops one that is known to need the test.
+  bool is_allowed() const;
+  // Whether any of these write-protected pages is pinned. It is slow, since it has Linux migrate them. Where
+  // it is not allowed, it finds none.
+  static bool finds_a_pin(PageRange range);
 
  private:
   bool is_needed_ = false;

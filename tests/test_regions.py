@@ -69,7 +69,7 @@ def test_a_program_with_one_thread_takes_its_own_faults_until_it_has_two():
 
 
 @pytest.mark.parametrize("name", AMID_EVICTION)
-def test_before_linux_6_8_a_write_by_the_kernel_in_the_middle_of_an_eviction_is_kept(name):
+def test_before_linux_6_8_a_transfer_in_the_middle_of_an_eviction_loses_nothing(name):
     passes([name, "signal"], OLD_WAY)
 
 

@@ -183,6 +183,18 @@ SCENARIO(alone_freed_pages_outlast_reclaim) {
   CHECK(calls == 8);
 }
 
+// Linux would discard a freed page that is read-only as soon as a write to disk had let go of it.
+SCENARIO(alone_read_only_pages_are_not_freed) {
+  const Region region;
+  region.fill(1, 0, 8);
+  CHECK(mprotect(region.start, 8 * page, PROT_READ) == 0);
+  intercept_advice(MADV_FREE, [&](char* start, size_t bytes) {
+    CHECK(start >= region.at(8) && raw_syscall(SYS_madvise, start, bytes, MADV_FREE, passed_on) == 0);
+  });
+  region.fill(1, 8, 3 * Region::local_pages);
+  CHECK(!region.is_resident(0) && region.holds(1, 0, 8));
+}
+
 // The pages are in the device's hands while another thread's faults evict all that they can.
 SCENARIO(direct_reads) {
   constexpr size_t count = 32;
