@@ -30,6 +30,12 @@ RawCallDetector::~RawCallDetector() {
 
 i64 RawCallDetector::advise(PageRange range, int advice) {
   const std::lock_guard held(own_call_lock_);
+  // The two threads hand over more quickly on one core. A failure costs only that.
+  if (const int core = sched_getcpu(); std::exchange(detectors_core_, core) != core) {
+    cpu_set_t only{};
+    CPU_SET(core, &only);
+    pthread_setaffinity_np(thread_.native_handle(), sizeof(only), &only);
+  }
   own_call_first_ = range.first;
   own_call_end_ = range.end;
   ++own_call_number_;

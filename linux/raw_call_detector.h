@@ -31,6 +31,7 @@ class RawCallDetector {
   std::atomic<bool> is_reading_{false};
 
   TurnLock own_call_lock_;
+  int detectors_core_ = -1;
   std::atomic<u64> own_call_number_{0};  // odd during a call
   std::atomic<PageNumber> own_call_first_{0};
   std::atomic<PageNumber> own_call_end_{0};
