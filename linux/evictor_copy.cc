@@ -95,11 +95,24 @@ Evictor::Set Evictor::read_contents(Set set) {
 Evictor::Set Evictor::discard_unless_pinned(Set set) {
   std::optional<PageReferences> references;  // in the descriptor table of the thread that runs the jobs
   bool are_held = true;
+  bool is_forbidden = false;
   run_unhindered(0, [&] {
     references.emplace();
     for_each_run(set, [&](size_t /*index*/, PageRange run) { are_held &= references->add(run); });
+    is_forbidden = references->is_forbidden();
     if (!are_held) references.reset();
   });
+  if (!are_held && !watcher_.pin_test().is_allowed()) {
+    if (is_forbidden)
+      stop_program(
+          Text("a page that Linux cannot move is safe to evict only with vmsplice() or mbind(), and this "
+               "process may use neither"));
+    for_each(set, [this](size_t index) {
+      allow_writes(index);
+      keep(index);
+    });
+    return 0;
+  }
   if (!are_held) set = copy_again_unless_pinned(set);
   set = keep_changing(set);
   const Set freed = unlocked(set);

@@ -73,6 +73,13 @@ def test_before_linux_6_8_a_transfer_in_the_middle_of_an_eviction_loses_nothing(
     passes([name, "signal"], OLD_WAY)
 
 
+@pytest.mark.parametrize("way", ["threads", "signal"])
+def test_before_linux_6_8_eviction_needs_one_of_two_calls(way):
+    passes(["alone_without_vmsplice", way], OLD_WAY)
+    passes(["alone_without_mbind", way], OLD_WAY)
+    stops(["alone_without_either", way], "may use neither", OLD_WAY)
+
+
 def test_a_thread_that_seldom_runs_loses_no_page_twice():
     passes(["alone_reader_among_writers", "threads"])
 

@@ -12,6 +12,7 @@
 #include <atomic>
 #include <csignal>
 #include <functional>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -110,6 +111,34 @@ SCENARIO(registered_buffer) {
   CHECK(region.counter("peak_local_bytes") <= Region::local_pages * page);
 }
 
+void add_filter(std::span<sock_filter> code) {
+  const sock_fprog filter{static_cast<unsigned short>(code.size()), code.data()};
+  CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
+// On this thread and those that it starts, as a container does.
+void forbid(uint32_t call) {
+  std::array<sock_filter, 4> code{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  add_filter(code);
+}
+
+void page_without(std::initializer_list<uint32_t> calls) {
+  for (const uint32_t call : calls) forbid(call);
+  const Region region;
+  region.fill(1);
+  CHECK(region.holds(1));
+}
+
+SCENARIO(alone_without_vmsplice) { page_without({SYS_vmsplice}); }
+SCENARIO(alone_without_mbind) { page_without({SYS_mbind}); }
+SCENARIO(alone_without_either) { page_without({SYS_vmsplice, SYS_mbind}); }
+
 constexpr uint32_t passed_on = 0x5eed;  // in an argument that madvise() ignores
 
 // Calls instead(start, bytes) in place of each madvise() with that advice on this thread. It must succeed.
@@ -133,9 +162,8 @@ void intercept_advice(uint32_t advice, std::function<void(char*, size_t)> instea
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   }};
-  const sock_fprog filter{code.size(), code.data()};
-  CHECK(sigaction(SIGSYS, &action, nullptr) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+  CHECK(sigaction(SIGSYS, &action, nullptr) == 0);
+  add_filter(code);
 }
 
 // io_uring lets go of a buffer without marking it dirty. Here it writes and lets go at the worst moment for a
