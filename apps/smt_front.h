@@ -5,7 +5,7 @@
 #include <condition_variable>
 
 #include "apps/service.h"
-#include "posix/flag.h"
+#include "base/posix/flag.h"
 #include "smt/station.h"
 
 namespace farseal::apps {

@@ -6,9 +6,9 @@
 #include <csignal>
 #include <vector>
 
+#include "base/posix/error.h"
+#include "base/posix/mapping.h"
 #include "linux/userfault.h"
-#include "posix/error.h"
-#include "posix/mapping.h"
 
 namespace farseal::bench {
 

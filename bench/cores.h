@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 namespace farseal::bench {
 

@@ -5,9 +5,9 @@
 #include <memory>
 #include <random>
 
+#include "base/posix/error.h"
 #include "bench/measure.h"
 #include "farseal.h"
-#include "posix/error.h"
 
 namespace farseal::bench {
 

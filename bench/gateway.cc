@@ -18,11 +18,11 @@
 #include <span>
 #include <sstream>
 
+#include "base/posix/descriptor.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 #include "bench/measure.h"
 #include "netsm4/formats.h"
-#include "posix/descriptor.h"
-#include "posix/error.h"
-#include "posix/threads.h"
 
 namespace farseal::bench {
 namespace {

@@ -13,11 +13,11 @@
 #include <iostream>
 #include <random>
 
+#include "base/posix/error.h"
+#include "base/posix/mapping.h"
 #include "bench/cores.h"
 #include "bench/measure.h"
 #include "linux/descriptors.h"
-#include "posix/error.h"
-#include "posix/mapping.h"
 
 namespace farseal::bench {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::bench {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "posix/mapping.h"
+#include "base/posix/mapping.h"
 #include "secure_path/engines/cpu_engine.h"
 #include "secure_path/key_ring.h"
 

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "base/posix/socket.h"
 #include "fabric/queue_pair.h"
 #include "fabric/wire/messages.h"
-#include "posix/socket.h"
 #include "secure_path/engines/page_key.h"
 
 namespace farseal::fabric {

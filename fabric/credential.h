@@ -1,8 +1,8 @@
 // Tenants and credential files: lines of NAME SECRET [QUOTA].
 #pragma once
 
+#include "base/posix/typed_file.h"
 #include "fabric/wire/cmac.h"
-#include "posix/typed_file.h"
 
 namespace farseal::fabric {
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "base/posix/mapping.h"
 #include "fabric/queue_pair.h"
-#include "posix/mapping.h"
 #include "secure_path/engines/cpu_engine.h"
 #include "secure_path/engines/page_key.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::fabric {
 namespace {

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 #include "fabric/try_length.h"
 #include "fabric/wire/tenant.h"
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/threads.h"
 
 namespace farseal::fabric {
 namespace {

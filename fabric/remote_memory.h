@@ -5,9 +5,9 @@
 #include <thread>
 #include <unordered_map>
 
+#include "base/posix/flag.h"
 #include "fabric/cluster/allocator.h"
 #include "fabric/silence_log.h"
-#include "posix/flag.h"
 
 namespace farseal::fabric {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "posix/flag.h"
+#include "base/posix/flag.h"
 
 namespace farseal::fabric {
 

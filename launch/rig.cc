@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "base/names.h"
+#include "base/posix/error.h"
 #include "fabric/rnic/forwarder.h"
 #include "fabric/rnic/requester.h"
-#include "posix/error.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::launch {

@@ -1,9 +1,9 @@
 // include/farseal.h on Linux.
+#include "base/posix/error.h"
 #include "farseal.h"
 #include "linux/options.h"
 #include "linux/runtime.h"
 #include "linux/stop.h"
-#include "posix/error.h"
 
 namespace {
 

@@ -7,9 +7,9 @@
 #include <cstdlib>
 
 #include "base/names.h"
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 #include "linux/stop.h"
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::linux_host {

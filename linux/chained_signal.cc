@@ -2,9 +2,9 @@
 
 #include <mutex>
 
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 #include "linux/interpose/next_definition.h"
-#include "posix/error.h"
-#include "posix/threads.h"
 
 namespace farseal::linux_host {
 

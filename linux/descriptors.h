@@ -6,8 +6,8 @@
 
 #include <array>
 
-#include "posix/descriptor.h"
-#include "posix/error.h"
+#include "base/posix/descriptor.h"
+#include "base/posix/error.h"
 
 namespace farseal::linux_host {
 

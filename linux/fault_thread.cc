@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "base/posix/clock.h"
 #include "linux/region_map.h"
-#include "posix/clock.h"
 
 namespace farseal::linux_host {
 namespace {

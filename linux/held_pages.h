@@ -6,8 +6,8 @@
 #include <array>
 #include <atomic>
 
+#include "base/posix/raw_syscall.h"
 #include "linux/page_range.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 

@@ -4,9 +4,9 @@
 #include <sched.h>
 
 #include "adios/mailbox.h"
+#include "base/posix/clock.h"
+#include "base/posix/threads.h"
 #include "fabric/rnic/device_memory.h"
-#include "posix/clock.h"
-#include "posix/threads.h"
 
 namespace farseal::linux_host {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "posix/raw_syscall.h"
-#include "posix/threads.h"
+#include "base/posix/raw_syscall.h"
+#include "base/posix/threads.h"
 
 namespace farseal::linux_host {
 

@@ -4,9 +4,9 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 #include "linux/stop.h"
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <list>
 
+#include "base/posix/error.h"
 #include "farseal.h"
-#include "posix/error.h"
 
 namespace farseal::linux_host {
 

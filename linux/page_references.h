@@ -7,8 +7,8 @@
 
 #include <array>
 
+#include "base/posix/raw_syscall.h"
 #include "linux/page_range.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/posix/raw_syscall.h"
 #include "linux/stop.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <cerrno>
 
+#include "base/posix/clock.h"
+#include "base/posix/raw_syscall.h"
 #include "linux/stop.h"
-#include "posix/clock.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 namespace {

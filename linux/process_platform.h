@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "base/platform.h"
+#include "base/posix/mapping.h"
 #include "base/spin_lock.h"
 #include "dilos/counters.h"
-#include "posix/mapping.h"
 
 namespace farseal::linux_host {
 

@@ -2,8 +2,8 @@
 
 #include <sys/syscall.h>
 
+#include "base/posix/raw_syscall.h"
 #include "linux/stop.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 namespace {

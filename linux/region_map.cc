@@ -1,8 +1,8 @@
 #include "linux/region_map.h"
 
+#include "base/posix/threads.h"
 #include "base/spin_lock.h"
 #include "linux/own_heap.h"
-#include "posix/threads.h"
 
 namespace farseal::linux_host {
 namespace {

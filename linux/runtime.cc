@@ -2,14 +2,14 @@
 
 #include <sys/mman.h>
 
+#include "base/posix/error.h"
+#include "base/posix/files.h"
 #include "linux/fault_signal.h"
 #include "linux/fork/fork_handlers.h"
 #include "linux/interpose/rebind.h"
 #include "linux/system_call_watch.h"
 #include "linux/thread_state.h"
 #include "linux/worker.h"
-#include "posix/error.h"
-#include "posix/files.h"
 
 namespace farseal::linux_host {
 namespace {

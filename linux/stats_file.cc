@@ -7,11 +7,11 @@
 
 #include <filesystem>
 
-#include "posix/descriptor.h"
-#include "posix/error.h"
-#include "posix/files.h"
-#include "posix/log.h"
-#include "posix/threads.h"
+#include "base/posix/descriptor.h"
+#include "base/posix/error.h"
+#include "base/posix/files.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 
 namespace farseal::linux_host {
 namespace {

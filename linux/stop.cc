@@ -6,10 +6,10 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/posix/log.h"
+#include "base/posix/raw_syscall.h"
 #include "farseal.h"
 #include "linux/stats_file.h"
-#include "posix/log.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 namespace {

@@ -7,9 +7,9 @@
 #include <climits>
 #include <fstream>
 
+#include "base/posix/threads.h"
 #include "linux/fault_signal.h"
 #include "linux/harmless_calls.h"
-#include "posix/threads.h"
 
 // The only instructions whose system calls are never stopped.
 extern "C" {

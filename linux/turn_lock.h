@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 namespace farseal::linux_host {
 

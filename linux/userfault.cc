@@ -6,11 +6,11 @@
 
 #include <cstdlib>
 
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 #include "linux/descriptors.h"
 #include "linux/kernel_additions.h"
 #include "linux/stop.h"
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 namespace {

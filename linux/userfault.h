@@ -7,9 +7,9 @@
 #include <array>
 #include <atomic>
 
+#include "base/posix/descriptor.h"
 #include "linux/page_range.h"
 #include "linux/userfault_ranges.h"
-#include "posix/descriptor.h"
 
 namespace farseal::linux_host {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "posix/raw_syscall.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::linux_host {
 namespace {

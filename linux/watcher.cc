@@ -1,7 +1,7 @@
 #include "linux/watcher.h"
 
+#include "base/posix/error.h"
 #include "linux/region_map.h"
-#include "posix/error.h"
 
 namespace farseal::linux_host {
 namespace {

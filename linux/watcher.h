@@ -3,12 +3,12 @@
 
 #include <optional>
 
+#include "base/posix/mapping.h"
 #include "dilos/pager.h"
 #include "linux/fault_messages.h"
 #include "linux/held_pages.h"
 #include "linux/pin_test.h"
 #include "linux/raw_call_detector.h"
-#include "posix/mapping.h"
 
 namespace farseal::linux_host {
 

@@ -7,11 +7,11 @@
 #include <deque>
 #include <vector>
 
+#include "base/posix/descriptor.h"
+#include "base/posix/threads.h"
 #include "linux/chained_signal.h"
 #include "linux/stop.h"
 #include "linux/thread_state.h"
-#include "posix/descriptor.h"
-#include "posix/threads.h"
 
 namespace farseal::linux_host {
 namespace {

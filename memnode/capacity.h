@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::memnode {
 

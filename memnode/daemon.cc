@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 namespace farseal::memnode {
 namespace {

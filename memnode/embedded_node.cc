@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/posix/error.h"
+#include "base/posix/files.h"
 #include "memnode/capacity.h"
-#include "posix/error.h"
-#include "posix/files.h"
 
 namespace farseal::memnode {
 namespace {

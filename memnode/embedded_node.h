@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "base/posix/mapping.h"
 #include "memnode/truncation_guard.h"
-#include "posix/mapping.h"
 
 namespace farseal::memnode {
 

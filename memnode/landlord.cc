@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "base/posix/log.h"
+#include "base/posix/random.h"
+#include "base/posix/threads.h"
 #include "fabric/tcp/control_socket.h"
 #include "memnode/tcp_responder.h"
-#include "posix/log.h"
-#include "posix/random.h"
-#include "posix/threads.h"
 
 namespace farseal::memnode {
 namespace {

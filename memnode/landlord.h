@@ -1,9 +1,9 @@
 // The node's control plane: authenticates tenants, keeps their sessions, and admits their data connections.
 #pragma once
 
+#include "base/posix/flag.h"
 #include "fabric/node_address.h"
 #include "memnode/tenancy.h"
-#include "posix/flag.h"
 
 namespace farseal::memnode {
 

@@ -13,10 +13,10 @@
 #include <fstream>
 #include <mutex>
 
+#include "base/posix/error.h"
+#include "base/posix/files.h"
 #include "memnode/capacity.h"
 #include "memnode/zeros.h"
-#include "posix/error.h"
-#include "posix/files.h"
 
 namespace farseal::memnode {
 namespace {

@@ -5,8 +5,8 @@
 #include <shared_mutex>
 #include <string>
 
+#include "base/posix/mapping.h"
 #include "memnode/truncation_guard.h"
-#include "posix/mapping.h"
 
 namespace farseal::memnode {
 

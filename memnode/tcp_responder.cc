@@ -4,10 +4,10 @@
 #include <sched.h>
 #include <sys/uio.h>
 
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 #include "fabric/tcp/stream_buffer.h"
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/threads.h"
 
 namespace farseal::memnode {
 namespace {

@@ -1,7 +1,7 @@
 #include "memnode/tenancy.h"
 
+#include "base/posix/log.h"
 #include "fabric/tcp/control_socket.h"
-#include "posix/log.h"
 
 namespace farseal::memnode {
 

@@ -6,9 +6,9 @@
 #include <mutex>
 
 #include "base/linked_queue.h"
+#include "base/posix/log.h"
 #include "base/spin_lock.h"
 #include "farseal.h"
-#include "posix/log.h"
 
 namespace farseal::memnode {
 namespace {

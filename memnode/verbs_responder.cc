@@ -2,11 +2,11 @@
 #include <map>
 #include <mutex>
 
+#include "base/posix/flag.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 #include "fabric/verbs/connection.h"
 #include "memnode/verbs_windows.h"
-#include "posix/flag.h"
-#include "posix/log.h"
-#include "posix/threads.h"
 
 namespace farseal::memnode {
 namespace {

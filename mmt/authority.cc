@@ -9,9 +9,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "posix/log.h"
-#include "posix/mapping.h"
-#include "posix/random.h"
+#include "base/posix/log.h"
+#include "base/posix/mapping.h"
+#include "base/posix/random.h"
 
 namespace farseal::mmt {
 namespace {

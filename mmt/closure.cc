@@ -1,7 +1,7 @@
 #include "mmt/closure.h"
 
+#include "base/posix/threads.h"
 #include "mmt/manifest.h"
-#include "posix/threads.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::mmt {

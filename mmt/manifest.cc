@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/posix/error.h"
 #include "fabric/cluster/extents.h"
-#include "posix/error.h"
 
 namespace farseal::mmt {
 namespace {

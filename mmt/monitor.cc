@@ -1,7 +1,7 @@
 #include "mmt/monitor.h"
 
-#include "posix/log.h"
-#include "posix/threads.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 
 namespace farseal::mmt {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <openssl/err.h>
 
+#include "base/posix/error.h"
 #include "mmt/server.h"
-#include "posix/error.h"
 
 namespace farseal::mmt {
 namespace {

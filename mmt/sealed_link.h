@@ -5,9 +5,9 @@
 
 #include <poll.h>
 
+#include "base/posix/socket.h"
 #include "fabric/wire/messages.h"
 #include "pki/trust.h"
-#include "posix/socket.h"
 
 namespace farseal::mmt {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 namespace farseal::mmt {
 namespace {

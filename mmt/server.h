@@ -6,9 +6,9 @@
 #include <list>
 #include <thread>
 
+#include "base/posix/flag.h"
+#include "base/posix/socket.h"
 #include "fabric/node_address.h"
-#include "posix/flag.h"
-#include "posix/socket.h"
 
 namespace farseal::mmt {
 

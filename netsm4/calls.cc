@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "base/posix/error.h"
 #include "netsm4/data_plane.h"
 #include "netsm4/hooks.h"
-#include "posix/error.h"
 
 namespace farseal::netsm4 {
 namespace {

@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::netsm4 {
 namespace {

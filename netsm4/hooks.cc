@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::netsm4 {
 namespace {

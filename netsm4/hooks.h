@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/posix/descriptor.h"
 #include "netsm4/data_plane.h"
-#include "posix/descriptor.h"
 
 namespace farseal::netsm4 {
 

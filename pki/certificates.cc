@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
-#include "posix/descriptor.h"
-#include "posix/error.h"
+#include "base/posix/descriptor.h"
+#include "base/posix/error.h"
 
 namespace farseal::pki {
 namespace {

@@ -10,7 +10,7 @@ from pathlib import Path
 # From the bottom: each layer's files, and the layers that it may include, with all that those may. A file is
 # in the first layer that has it.
 LAYERS: dict[str, tuple[str, str]] = {
-    "base": ("base/* posix/raw_syscall.h", ""),
+    "base": ("base/* base/posix/raw_syscall.h", ""),
     "public headers": ("include/*", ""),
     "page format": ("secure_path/page_format.h", "base"),
     "fabric's interface": (
@@ -18,7 +18,7 @@ LAYERS: dict[str, tuple[str, str]] = {
         "fabric/node_counters.h fabric/rnic/device_memory.h fabric/rnic/driver.*",
         "page format",
     ),
-    "posix": ("posix/*", "base"),
+    "posix": ("base/posix/*", "base"),
     "libgcrypt's engine": ("secure_path/engines/gcrypt_engine.*", "secure_path, posix"),
     "secure_path": ("secure_path/*", "fabric's interface"),
     "wire": ("fabric/wire/*", "secure_path"),

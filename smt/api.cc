@@ -1,5 +1,5 @@
 // The calls of include/farseal_smt.h.
-#include "posix/error.h"
+#include "base/posix/error.h"
 #include "smt/handle.h"
 #include "smt/ticket_source.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "posix/log.h"
+#include "base/posix/log.h"
 
 namespace farseal::smt {
 namespace {

@@ -3,7 +3,7 @@
 #include <openssl/err.h>
 #include <sys/stat.h>
 
-#include "posix/random.h"
+#include "base/posix/random.h"
 #include "smt/fields.h"
 
 namespace farseal::smt {

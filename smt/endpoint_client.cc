@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "posix/random.h"
+#include "base/posix/random.h"
 #include "smt/endpoint.h"
 #include "smt/fields.h"
 

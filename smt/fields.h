@@ -1,7 +1,7 @@
 // Writes and reads the fields of a handshake message or a ticket, most significant byte first.
 #pragma once
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 #include "smt/packet.h"
 
 namespace farseal::smt {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "posix/random.h"
+#include "base/posix/random.h"
 
 namespace farseal::smt {
 

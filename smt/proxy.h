@@ -4,7 +4,7 @@
 
 #include <poll.h>
 
-#include "posix/socket.h"
+#include "base/posix/socket.h"
 #include "smt/station.h"
 
 namespace farseal::smt::proxy {

@@ -1,4 +1,4 @@
-#include "posix/log.h"
+#include "base/posix/log.h"
 #include "smt/fields.h"
 #include "smt/proxy.h"
 

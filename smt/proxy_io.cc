@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "posix/clock.h"
+#include "base/posix/clock.h"
 #include "smt/proxy.h"
 
 namespace farseal::smt::proxy {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::smt {
 namespace {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/posix/socket.h"
 #include "fabric/udp/datagram_batch.h"
-#include "posix/socket.h"
 
 namespace farseal::smt {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 #include "smt/wire.h"
 
 namespace farseal::smt {

@@ -2,8 +2,8 @@
 
 #include <poll.h>
 
-#include "posix/clock.h"
-#include "posix/error.h"
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
 
 namespace farseal::smt {
 namespace {

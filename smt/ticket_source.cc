@@ -7,7 +7,7 @@
 
 #include <charconv>
 
-#include "posix/socket.h"
+#include "base/posix/socket.h"
 #include "smt/fields.h"
 #include "smt/ticket.h"
 

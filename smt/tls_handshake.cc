@@ -2,7 +2,7 @@
 
 #include <openssl/err.h>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::smt {
 namespace {

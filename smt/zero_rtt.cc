@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "posix/random.h"
+#include "base/posix/random.h"
 #include "smt/fields.h"
 #include "smt/records.h"
 

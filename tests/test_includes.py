@@ -12,7 +12,7 @@ from check_includes import LAYERS, below, violations
         ("dilos/a.cc", "fabric/queue_pair.h", True),
         ("tests/a.cc", "linux/b.h", True),
         ("dilos/a.cc", "adios/b.h", False),
-        ("dilos/a.cc", "posix/b.h", False),
+        ("dilos/a.cc", "base/posix/b.h", False),
         ("secure_path/a.cc", "fabric/cluster/b.h", False),
         ("unikernel/a.cc", "linux/b.h", False),
         ("fabric/a.cc", "memnode/b.h", False),

@@ -3,7 +3,7 @@
 #include <bit>
 #include <numeric>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::kv {
 namespace {

@@ -2,8 +2,8 @@
 #include <iostream>
 
 #include "apps/kv/store.h"
+#include "base/posix/error.h"
 #include "base/quantities.h"
-#include "posix/error.h"
 
 namespace farseal::kv {
 namespace {

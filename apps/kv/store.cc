@@ -5,8 +5,8 @@
 #include <cstring>
 #include <utility>
 
-#include "posix/error.h"
-#include "posix/random.h"
+#include "base/posix/error.h"
+#include "base/posix/random.h"
 
 namespace farseal::kv {
 namespace {

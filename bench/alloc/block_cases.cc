@@ -3,8 +3,8 @@
 #include <memory>
 #include <random>
 
+#include "base/posix/error.h"
 #include "farseal.h"
-#include "posix/error.h"
 
 namespace farseal::bench {
 namespace {

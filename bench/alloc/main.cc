@@ -4,11 +4,11 @@
 #include <random>
 
 #include "apps/kv/store.h"
+#include "base/posix/clock.h"
 #include "bench/alloc/block_cases.h"
 #include "bench/alloc/paging_tenants.h"
 #include "bench/measure.h"
 #include "memnode/daemon.h"
-#include "posix/clock.h"
 
 namespace farseal::bench {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <random>
 
+#include "base/posix/error.h"
 #include "bench/child.h"
 #include "farseal.h"
-#include "posix/error.h"
 
 namespace farseal::bench {
 namespace {

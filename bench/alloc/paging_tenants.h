@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::bench {
 

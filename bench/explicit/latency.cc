@@ -7,11 +7,11 @@
 #include <random>
 #include <vector>
 
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
 #include "bench/cores.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
-#include "posix/clock.h"
-#include "posix/error.h"
 #include "secure_path/engines/gcrypt_engine.h"
 #include "secure_path/page_queue.h"
 

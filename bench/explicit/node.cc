@@ -1,6 +1,6 @@
 #include "bench/explicit/node.h"
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::bench {
 namespace {

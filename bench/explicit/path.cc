@@ -9,12 +9,12 @@
 #include <memory>
 #include <random>
 
+#include "base/posix/error.h"
 #include "bench/cores.h"
 #include "bench/explicit/latency.h"
 #include "bench/explicit/node.h"
 #include "bench/measure.h"
 #include "linux/stop.h"
-#include "posix/error.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::bench {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "posix/random.h"
+#include "base/posix/random.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::bench {

@@ -1,8 +1,8 @@
 // A region's pages moved without delegation, by the same mover and the same batches as a closure's.
 #pragma once
 
+#include "base/posix/socket.h"
 #include "mmt/region.h"
-#include "posix/socket.h"
 
 namespace farseal::bench {
 

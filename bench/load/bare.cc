@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <string>
 
-#include "posix/clock.h"
+#include "base/posix/clock.h"
 
 namespace {
 

@@ -1,12 +1,12 @@
 // SMT beside TLS over TCP, on loopback.
 #include <linux/filter.h>
 
+#include "base/posix/clock.h"
+#include "base/posix/log.h"
 #include "bench/cores.h"
 #include "bench/measure.h"
 #include "bench/rpc/echo.h"
 #include "bench/temporary_folder.h"
-#include "posix/clock.h"
-#include "posix/log.h"
 
 namespace farseal::bench {
 

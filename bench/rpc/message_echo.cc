@@ -1,7 +1,7 @@
 // SMT, and its transport with nothing sealed.
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
 #include "bench/rpc/echo.h"
-#include "posix/clock.h"
-#include "posix/error.h"
 
 namespace farseal::bench {
 namespace {

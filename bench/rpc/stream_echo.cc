@@ -4,10 +4,10 @@
 
 #include <deque>
 
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/socket.h"
 #include "bench/rpc/echo.h"
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/socket.h"
 
 namespace farseal::bench {
 namespace {

@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "base/posix/error.h"
+#include "base/posix/mapping.h"
+#include "base/posix/threads.h"
 #include "fabric/wire/messages.h"
-#include "posix/error.h"
-#include "posix/mapping.h"
-#include "posix/threads.h"
 #include "secure_path/page_format.h"
 
 namespace farseal::bench {

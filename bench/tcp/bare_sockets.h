@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "posix/socket.h"
+#include "base/posix/socket.h"
 
 namespace farseal::bench {
 

@@ -1,7 +1,7 @@
 // The UDP bridge, as cli/farseal/bridge.py calls it.
+#include "base/posix/error.h"
 #include "fabric/udp/bridge.h"
 #include "farseal.h"
-#include "posix/error.h"
 
 using farseal::fabric::PacketClient;
 using farseal::udp::Bridge;

@@ -9,10 +9,10 @@
 
 #include <climits>
 
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 #include "linux/descriptors.h"
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/threads.h"
 
 namespace farseal::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <thread>
 
+#include "base/posix/flag.h"
 #include "launch/rig.h"
-#include "posix/flag.h"
 
 namespace farseal::cli {
 

@@ -1,7 +1,7 @@
 // The rig, as cli/farseal/rig.py calls it. A failed call leaves its reason for farseal_rig_error().
+#include "base/posix/error.h"
 #include "cli/native/guest_link.h"
 #include "launch/rig.h"
-#include "posix/error.h"
 
 namespace {
 

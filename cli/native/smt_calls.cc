@@ -1,6 +1,6 @@
 // What the `farseal` command needs of SMT beyond include/farseal_smt.h. A failed call leaves its reason for
 // farseal_rig_error().
-#include "posix/error.h"
+#include "base/posix/error.h"
 #include "smt/bridge.h"
 #include "smt/handle.h"
 #include "smt/proxy.h"

@@ -1,8 +1,8 @@
 #include "fabric/cluster/cluster.h"
 
-#include "posix/clock.h"
-#include "posix/log.h"
-#include "posix/threads.h"
+#include "base/posix/clock.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 
 namespace farseal::fabric {
 namespace {

@@ -3,12 +3,12 @@
 
 #include <algorithm>
 
+#include "base/posix/flag.h"
+#include "base/posix/log.h"
 #include "fabric/cluster/allocator.h"
 #include "fabric/cluster/extents.h"
 #include "fabric/cluster/providers.h"
 #include "fabric/credential.h"
-#include "posix/flag.h"
-#include "posix/log.h"
 
 namespace farseal::fabric {
 

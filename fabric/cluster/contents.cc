@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "posix/raw_syscall.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::fabric {
 namespace {

@@ -7,7 +7,7 @@
 #include <array>
 #include <cstring>
 
-#include "posix/random.h"
+#include "base/posix/random.h"
 #include "secure_path/page_format.h"
 
 namespace farseal::fabric {

@@ -1,6 +1,6 @@
 #include "fabric/cluster/extents.h"
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::fabric {
 

@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/posix/mapping.h"
 #include "base/spin_lock.h"
 #include "fabric/channel.h"
 #include "fabric/cluster/contents.h"
 #include "fabric/wire/chunk_messages.h"
-#include "posix/mapping.h"
 
 namespace farseal::fabric {
 

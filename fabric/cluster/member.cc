@@ -1,10 +1,10 @@
 // A member's thread.
 #include "fabric/cluster/member.h"
 
+#include "base/posix/clock.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 #include "fabric/try_length.h"
-#include "posix/clock.h"
-#include "posix/log.h"
-#include "posix/threads.h"
 
 namespace farseal::fabric {
 namespace {

@@ -1,6 +1,6 @@
 #include "fabric/cluster/providers.h"
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 #include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::fabric {

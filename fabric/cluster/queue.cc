@@ -6,7 +6,7 @@
 
 #include <bit>
 
-#include "posix/clock.h"
+#include "base/posix/clock.h"
 
 namespace farseal::fabric {
 namespace {

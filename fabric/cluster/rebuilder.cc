@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 namespace farseal::fabric {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "posix/clock.h"
+#include "base/posix/clock.h"
 
 namespace farseal::fabric {
 namespace {

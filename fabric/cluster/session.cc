@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/posix/random.h"
 #include "fabric/tcp/control_socket.h"
 #include "fabric/wire/tenant.h"
-#include "posix/random.h"
 
 namespace farseal::fabric {
 namespace {

@@ -1,11 +1,11 @@
 // The tenant's end of the control protocol with one memory node.
 #pragma once
 
+#include "base/posix/uninherited_descriptor.h"
 #include "fabric/channel.h"
 #include "fabric/credential.h"
 #include "fabric/node_address.h"
 #include "fabric/wire/conversation.h"
-#include "posix/uninherited_descriptor.h"
 
 namespace farseal::fabric {
 

@@ -6,8 +6,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "base/posix/error.h"
 #include "fabric/pool/pool.h"
-#include "posix/error.h"
 
 namespace farseal::pool {
 namespace {

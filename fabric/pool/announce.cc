@@ -1,8 +1,8 @@
 // The memory node's side.
+#include "base/posix/log.h"
 #include "fabric/pool/address.h"
 #include "fabric/pool/entry.h"
 #include "fabric/pool/routine.h"
-#include "posix/log.h"
 
 namespace farseal::pool {
 namespace {

@@ -1,7 +1,7 @@
 #include "fabric/pool/etcd.h"
 
+#include "base/posix/error.h"
 #include "fabric/pool/base64.h"
-#include "posix/error.h"
 
 namespace farseal::pool {
 namespace {

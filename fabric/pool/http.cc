@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "posix/error.h"
-#include "posix/threads.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 
 namespace farseal::pool {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "posix/flag.h"
+#include "base/posix/flag.h"
 
 namespace farseal::pool {
 

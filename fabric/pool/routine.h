@@ -4,8 +4,8 @@
 #include <string>
 #include <thread>
 
+#include "base/posix/flag.h"
 #include "fabric/pool/etcd.h"
-#include "posix/flag.h"
 
 namespace farseal::pool {
 

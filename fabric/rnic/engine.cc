@@ -4,9 +4,9 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/threads.h"
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 
 namespace farseal::rnic {
 namespace {

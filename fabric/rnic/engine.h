@@ -5,9 +5,9 @@
 #include <atomic>
 #include <thread>
 
+#include "base/posix/descriptor.h"
 #include "fabric/rnic/device_memory.h"
 #include "fabric/rnic/ring_server.h"
-#include "posix/descriptor.h"
 
 namespace farseal::rnic {
 

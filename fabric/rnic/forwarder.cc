@@ -2,8 +2,8 @@
 
 #include <string_view>
 
+#include "base/posix/clock.h"
 #include "fabric/rnic/posted_request.h"
-#include "posix/clock.h"
 
 namespace farseal::rnic {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <stdexcept>
 
+#include "base/posix/socket.h"
 #include "fabric/wire/conversation.h"
-#include "posix/socket.h"
 
 namespace farseal::fabric {
 

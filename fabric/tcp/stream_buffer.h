@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "posix/mapping.h"
+#include "base/posix/mapping.h"
 
 namespace farseal::fabric {
 

@@ -2,8 +2,8 @@
 
 #include <sys/syscall.h>
 
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::fabric {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::udp {
 namespace {

@@ -1,7 +1,7 @@
 // What stands for rdma:// in a build that found no suitable rdma-core.
 #pragma once
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::verbs {
 

@@ -1,6 +1,6 @@
 #include "fabric/verbs/channel.h"
 
-#include "posix/clock.h"
+#include "base/posix/clock.h"
 
 namespace farseal::verbs {
 namespace {

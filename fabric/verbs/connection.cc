@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "posix/raw_syscall.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::verbs {
 namespace {

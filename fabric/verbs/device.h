@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/posix/mapping.h"
 #include "fabric/verbs/handle.h"
-#include "posix/mapping.h"
 
 namespace farseal::verbs {
 

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::verbs {
 

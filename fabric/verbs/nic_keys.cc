@@ -6,7 +6,7 @@
 #include <charconv>
 #include <optional>
 
-#include "posix/typed_file.h"
+#include "base/posix/typed_file.h"
 
 namespace farseal::verbs {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <new>
 
-#include "posix/mapping.h"
+#include "base/posix/mapping.h"
 
 namespace farseal::verbs {
 

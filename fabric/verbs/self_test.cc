@@ -4,7 +4,7 @@
 #include <numeric>
 #include <thread>
 
-#include "posix/flag.h"
+#include "base/posix/flag.h"
 #include "secure_path/engines/gcrypt_engine.h"
 #include "secure_path/engines/known_answer.h"
 

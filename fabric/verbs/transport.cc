@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/posix/log.h"
 #include "fabric/verbs/self_test.h"
-#include "posix/log.h"
 
 namespace farseal::verbs {
 namespace {

@@ -6,14 +6,14 @@
 #include <list>
 #include <mutex>
 
+#include "base/posix/log.h"
+#include "base/posix/uninherited_descriptor.h"
 #include "linux/descriptors.h"
 #include "linux/fault_signal.h"
 #include "linux/fork/heir.h"
 #include "linux/fork/snapshot.h"
 #include "linux/runtime.h"
 #include "linux/system_call_watch.h"
-#include "posix/log.h"
-#include "posix/uninherited_descriptor.h"
 
 namespace farseal::linux_host {
 namespace {

@@ -7,9 +7,9 @@
 #include <map>
 #include <vector>
 
+#include "base/posix/descriptor.h"
 #include "linux/own_heap.h"
 #include "linux/page_range.h"
-#include "posix/descriptor.h"
 
 namespace farseal::linux_host {
 

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <thread>
 
+#include "base/posix/descriptor.h"
 #include "linux/page_range.h"
-#include "posix/descriptor.h"
 
 namespace farseal::linux_host {
 

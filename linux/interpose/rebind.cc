@@ -10,9 +10,9 @@
 #include <optional>
 #include <vector>
 
+#include "base/posix/error.h"
 #include "linux/interpose/next_definition.h"
 #include "linux/page_range.h"
-#include "posix/error.h"
 
 namespace farseal::linux_host {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <ctime>
 
+#include "base/posix/clock.h"
 #include "farseal.h"
 #include "linux/interpose/next_definition.h"
 #include "linux/thread_state.h"
-#include "posix/clock.h"
 
 namespace {
 

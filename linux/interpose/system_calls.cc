@@ -6,11 +6,11 @@
 
 #include <cstdarg>
 
+#include "base/posix/threads.h"
 #include "farseal.h"
 #include "linux/evictor.h"
 #include "linux/interpose/holding.h"
 #include "linux/kernel_additions.h"
-#include "posix/threads.h"
 
 namespace {
 

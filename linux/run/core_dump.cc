@@ -5,8 +5,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "base/posix/error.h"
 #include "linux/run/proc.h"
-#include "posix/error.h"
 
 namespace farseal::run {
 namespace {

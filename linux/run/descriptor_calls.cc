@@ -13,11 +13,11 @@
 
 #include <climits>
 
+#include "base/posix/error.h"
 #include "linux/run/filter.h"
 #include "linux/run/pagemap.h"
 #include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
-#include "posix/error.h"
 
 namespace farseal::run {
 namespace {

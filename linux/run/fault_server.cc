@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::run {
 namespace {

@@ -5,12 +5,12 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/posix/error.h"
+#include "base/posix/log.h"
 #include "farseal.h"
 #include "linux/descriptors.h"
 #include "linux/run/program.h"
 #include "linux/run/signal_relay.h"
-#include "posix/error.h"
-#include "posix/log.h"
 
 namespace farseal::run {
 namespace {

@@ -2,7 +2,7 @@
 // and ends as the program does, and outlives the supervisor, so that it can report that one's death.
 #pragma once
 
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::run {
 

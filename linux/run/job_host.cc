@@ -1,6 +1,6 @@
 #include "linux/run/job_host.h"
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::run {
 namespace {

@@ -9,9 +9,9 @@
 
 #include <cstdlib>
 
+#include "base/posix/error.h"
+#include "base/posix/mapping.h"
 #include "linux/descriptors.h"
-#include "posix/error.h"
-#include "posix/mapping.h"
 
 namespace farseal::run {
 namespace {

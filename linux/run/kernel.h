@@ -3,8 +3,8 @@
 
 #include <string_view>
 
+#include "base/posix/descriptor.h"
 #include "linux/kernel_additions.h"
-#include "posix/descriptor.h"
 
 namespace farseal::run {
 

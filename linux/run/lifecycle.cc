@@ -3,10 +3,10 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "base/posix/error.h"
 #include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
 #include "linux/stats_file.h"
-#include "posix/error.h"
 
 namespace farseal::run {
 namespace {

@@ -5,14 +5,14 @@
 
 #include <map>
 
+#include "base/posix/error.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 #include "linux/run/proc.h"
 #include "linux/run/program.h"
 #include "linux/run/status_socket.h"
 #include "linux/run/supervisor.h"
 #include "linux/stats_file.h"
-#include "posix/error.h"
-#include "posix/log.h"
-#include "posix/threads.h"
 
 namespace farseal::run {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "posix/clock.h"
-#include "posix/error.h"
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
 
 namespace farseal::run {
 namespace {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "base/bytes.h"
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::run {
 

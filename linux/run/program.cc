@@ -8,10 +8,10 @@
 
 #include <filesystem>
 
+#include "base/posix/error.h"
+#include "base/posix/log.h"
 #include "linux/run/filter.h"
 #include "linux/run/tracee.h"
-#include "posix/error.h"
-#include "posix/log.h"
 
 namespace farseal::run {
 namespace {

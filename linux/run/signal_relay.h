@@ -9,7 +9,7 @@
 #include <array>
 #include <vector>
 
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::run {
 

@@ -1,11 +1,11 @@
 // Threads that have stopped for a signal, or because the supervisor asked.
 #include <sys/syscall.h>
 
+#include "base/posix/error.h"
+#include "base/posix/log.h"
 #include "linux/run/core_dump.h"
 #include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
-#include "posix/error.h"
-#include "posix/log.h"
 
 namespace farseal::run {
 namespace {

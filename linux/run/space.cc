@@ -6,12 +6,12 @@
 
 #include <sstream>
 
+#include "base/posix/error.h"
+#include "base/posix/log.h"
+#include "base/posix/mapping.h"
 #include "linux/run/filter.h"
 #include "linux/run/proc.h"
 #include "linux/userfault_ranges.h"
-#include "posix/error.h"
-#include "posix/log.h"
-#include "posix/mapping.h"
 
 namespace farseal::run {
 namespace {

@@ -7,9 +7,9 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "base/posix/error.h"
 #include "linux/run/filter.h"
 #include "linux/run/space.h"
-#include "posix/error.h"
 
 namespace farseal::run {
 namespace {

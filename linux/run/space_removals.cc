@@ -9,10 +9,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "base/posix/error.h"
 #include "linux/run/filter.h"
 #include "linux/run/proc.h"
 #include "linux/run/space.h"
-#include "posix/error.h"
 
 namespace farseal::run {
 namespace {

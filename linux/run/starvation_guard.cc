@@ -1,7 +1,7 @@
 #include "linux/run/starvation_guard.h"
 
+#include "base/posix/clock.h"
 #include "linux/run/proc.h"
-#include "posix/clock.h"
 
 namespace farseal::run {
 namespace {

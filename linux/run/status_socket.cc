@@ -6,9 +6,9 @@
 
 #include <cstring>
 
-#include "posix/clock.h"
-#include "posix/log.h"
-#include "posix/threads.h"
+#include "base/posix/clock.h"
+#include "base/posix/log.h"
+#include "base/posix/threads.h"
 
 namespace farseal::run {
 

@@ -4,9 +4,9 @@
 
 #include <thread>
 
+#include "base/posix/descriptor.h"
 #include "launch/shared_block.h"
 #include "linux/run/latency_histogram.h"
-#include "posix/descriptor.h"
 
 namespace farseal::run {
 

@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "posix/clock.h"
-#include "posix/log.h"
+#include "base/posix/clock.h"
+#include "base/posix/log.h"
 
 namespace farseal::run {
 namespace {

@@ -4,9 +4,9 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
+#include "base/posix/error.h"
 #include "linux/run/kernel.h"
 #include "linux/run/proc.h"
-#include "posix/error.h"
 
 namespace farseal::run {
 namespace {

@@ -11,7 +11,7 @@
 #include <optional>
 
 #include "base/bytes.h"
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::run {
 

@@ -1,11 +1,11 @@
 // The load loop and its UDP runner as C functions, for farseal_loadgen/loop.py and udp.py.
 #include <new>
 
+#include "base/posix/error.h"
 #include "farseal.h"
 #include "loadgen/native/smt_port.h"
 #include "loadgen/native/udp_port.h"
 #include "loadgen/native/udp_runner.h"
-#include "posix/error.h"
 #include "smt/handle.h"
 
 using farseal::u64;

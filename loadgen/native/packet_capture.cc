@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::loadgen {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "posix/clock.h"
-#include "posix/error.h"
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
 
 namespace farseal::loadgen {
 

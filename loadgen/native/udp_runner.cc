@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 namespace farseal::loadgen {
 namespace {

@@ -1,7 +1,7 @@
 #include "memnode/chunks/holdings.h"
 
+#include "base/posix/log.h"
 #include "memnode/zeros.h"
-#include "posix/log.h"
 
 namespace farseal::memnode {
 

@@ -1,7 +1,7 @@
 #include "memnode/chunks/store.h"
 
-#include "posix/clock.h"
-#include "posix/threads.h"
+#include "base/posix/clock.h"
+#include "base/posix/threads.h"
 
 namespace farseal::memnode {
 

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "posix/mapping.h"
+#include "base/posix/mapping.h"
 
 namespace farseal::memnode::rnic {
 

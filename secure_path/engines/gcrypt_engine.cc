@@ -8,8 +8,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/posix/error.h"
 #include "base/spin_lock.h"
-#include "posix/error.h"
 #include "secure_path/engines/cpu_features.h"
 #include "secure_path/engines/crc64.h"
 #include "secure_path/engines/gcm_nonce.h"

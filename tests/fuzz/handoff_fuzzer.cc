@@ -1,8 +1,8 @@
 // What reaches a hand-off's receiver: a stranger's bytes, forged messages, and an admitted node's manifest.
 #include <thread>
 
+#include "base/posix/error.h"
 #include "mmt/manifest.h"
-#include "posix/error.h"
 #include "tests/fuzz/input.h"
 
 using namespace farseal;

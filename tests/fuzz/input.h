@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "base/posix/socket.h"
 #include "fabric/wire/conversation.h"
-#include "posix/socket.h"
 
 namespace farseal::fuzz {
 

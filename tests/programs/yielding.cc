@@ -21,8 +21,8 @@
 #include <string>
 #include <thread>
 
+#include "base/posix/raw_syscall.h"
 #include "farseal.h"
-#include "posix/raw_syscall.h"
 #include "tests/programs/check.h"
 
 extern "C" void fault_with_vectors(const volatile char* far, void* registers);

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "adios/mailbox.h"
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 #include "farseal.h"
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
 #include "unikernel/calls.h"
 
 struct farseal_pager {

@@ -14,7 +14,7 @@ from farseal.typed_file import encoding_of
 from farseal.units import MIB, format_size
 
 _HEADING = "format 1\n# NAME SECRET [QUOTA]\n"
-_LARGEST_FILE_BYTES = MIB  # that a node reads: see posix/typed_file.cc
+_LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/typed_file.cc
 
 
 def _private(path: str, flags: int) -> int:

@@ -1,8 +1,8 @@
 // The software RNIC, and the plain mapping beside it, keep verbs' rules.
 #include <gmock/gmock.h>
 
+#include "base/posix/clock.h"
 #include "fabric/mapped_link.h"
-#include "posix/clock.h"
 #include "secure_path/offload.h"
 #include "tests/native/core/test_rig.h"
 

@@ -2,7 +2,7 @@
 #include <fstream>
 #include <random>
 
-#include "posix/clock.h"
+#include "base/posix/clock.h"
 #include "secure_path/engines/gcrypt_engine.h"
 #include "secure_path/offload.h"
 #include "tests/native/fabric/fabric.h"

@@ -7,8 +7,8 @@
 #include <deque>
 #include <memory>
 
-#include "posix/descriptor.h"
-#include "posix/error.h"
+#include "base/posix/descriptor.h"
+#include "base/posix/error.h"
 
 namespace farseal::udp {
 namespace {

@@ -8,10 +8,10 @@
 #include <mutex>
 #include <vector>
 
+#include "base/posix/clock.h"
+#include "base/posix/mapping.h"
+#include "base/posix/random.h"
 #include "dilos/pager.h"
-#include "posix/clock.h"
-#include "posix/mapping.h"
-#include "posix/random.h"
 
 namespace farseal::test {
 

@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "posix/flag.h"
+#include "base/posix/flag.h"
 #include "secure_path/engines/gcrypt_engine.h"
 #include "secure_path/engines/known_answer.h"
 #include "tests/native/verbs/rig.h"

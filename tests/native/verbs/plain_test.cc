@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "posix/flag.h"
+#include "base/posix/flag.h"
 #include "tests/native/verbs/rig.h"
 
 namespace farseal::test {

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <mutex>
 
+#include "base/posix/mapping.h"
 #include "memnode/responder.h"
-#include "posix/mapping.h"
 #include "tests/native/verbs/fake_rdma.h"
 
 namespace farseal::test {

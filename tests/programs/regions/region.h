@@ -9,8 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/posix/raw_syscall.h"
 #include "farseal.h"
-#include "posix/raw_syscall.h"
 #include "tests/programs/unmodified/scenario.h"
 
 using farseal::posix::raw_syscall;  // as Go or liburing make a call, with no C library in the way

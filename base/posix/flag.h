@@ -6,9 +6,9 @@
 
 #include <atomic>
 
-#include "posix/descriptor.h"
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
+#include "base/posix/descriptor.h"
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::posix {
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::posix {
 

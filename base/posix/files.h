@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <string_view>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::posix {
 

@@ -1,10 +1,10 @@
-#include "posix/typed_file.h"
+#include "base/posix/typed_file.h"
 
 #include <fcntl.h>
 
 #include <algorithm>
 
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::posix {
 namespace {

@@ -1,12 +1,12 @@
-#include "posix/threads.h"
+#include "base/posix/threads.h"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
 #include <climits>
 
-#include "posix/error.h"
-#include "posix/raw_syscall.h"
+#include "base/posix/error.h"
+#include "base/posix/raw_syscall.h"
 
 namespace farseal::posix {
 

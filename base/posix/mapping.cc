@@ -1,9 +1,9 @@
-#include "posix/mapping.h"
+#include "base/posix/mapping.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::posix {
 

@@ -2,7 +2,7 @@
 
 #include <sys/random.h>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::posix {
 

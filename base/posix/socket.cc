@@ -1,4 +1,4 @@
-#include "posix/socket.h"
+#include "base/posix/socket.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -9,9 +9,9 @@
 #include <array>
 #include <climits>
 
-#include "posix/clock.h"
-#include "posix/error.h"
-#include "posix/threads.h"
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
 
 namespace farseal::posix {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/bytes.h"
-#include "posix/descriptor.h"
+#include "base/posix/descriptor.h"
 
 namespace farseal::posix {
 

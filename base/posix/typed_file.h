@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "posix/error.h"
+#include "base/posix/error.h"
 
 namespace farseal::posix {
 
