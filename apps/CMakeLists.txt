@@ -39,6 +39,6 @@ if(HAVE_faiss)
 endif()
 
 add_library(kv_store STATIC kv/heap.cc kv/store.cc)
-target_link_libraries(kv_store PUBLIC farseal farseal_wire)
+target_link_libraries(kv_store PUBLIC farseal farseal_crypto)
 add_executable(kv kv/main.cc)
 target_link_libraries(kv PRIVATE kv_store)

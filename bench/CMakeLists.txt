@@ -2,7 +2,7 @@ add_subdirectory(load)
 
 if(HAVE_isal)
   add_executable(bench-seal seal.cc)
-  target_link_libraries(bench-seal PRIVATE farseal_engines ${GCRYPT_LIBRARY} ${isal_library})
+  target_link_libraries(bench-seal PRIVATE farseal_crypto ${GCRYPT_LIBRARY} ${isal_library})
 endif()
 
 add_executable(bench-fault fault.cc)

@@ -4,7 +4,7 @@
 #include "bench/bare_faults.h"
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
-#include "secure_path/engines/gcrypt_engine.h"
+#include "crypto/gcrypt/engine.h"
 
 namespace farseal::bench {
 namespace {

@@ -11,10 +11,10 @@
 #include <random>
 
 #include "bench/measure.h"
-#include "secure_path/engines/cpu_engine.h"
-#include "secure_path/engines/cpu_features.h"
-#include "secure_path/engines/gcm_nonce.h"
-#include "secure_path/engines/known_answer.h"
+#include "crypto/cpu_engine.h"
+#include "crypto/cpu_features.h"
+#include "crypto/gcm_nonce.h"
+#include "crypto/known_answer.h"
 
 namespace farseal::bench {
 namespace {

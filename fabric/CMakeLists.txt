@@ -5,9 +5,9 @@ target_link_libraries(farseal_rnic_thread PUBLIC farseal_posix)
 add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/forwarder.cc rnic/requester.cc)
 target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_rnic_thread)
 
-add_core_library(farseal_wire wire/cmac.cc wire/conversation.cc wire/tenant.cc)
-target_link_libraries(farseal_wire PUBLIC farseal_engines)
-target_link_libraries(farseal_wire_kernel PUBLIC farseal_engines_kernel)
+add_core_library(farseal_wire wire/conversation.cc wire/tenant.cc)
+target_link_libraries(farseal_wire PUBLIC farseal_crypto)
+target_link_libraries(farseal_wire_kernel PUBLIC farseal_crypto_kernel)
 
 # What both ends of a network need.
 add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_socket.cc tcp/tcp_channel.cc)

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "base/posix/mapping.h"
-#include "secure_path/engines/cpu_engine.h"
-#include "secure_path/key_ring.h"
+#include "crypto/cpu_engine.h"
 
 namespace farseal::fabric {
 

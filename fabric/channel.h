@@ -7,9 +7,9 @@
 #include <string>
 
 #include "base/posix/socket.h"
+#include "crypto/page_key.h"
 #include "fabric/queue_pair.h"
 #include "fabric/wire/messages.h"
-#include "secure_path/engines/page_key.h"
 
 namespace farseal::fabric {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/posix/typed_file.h"
-#include "fabric/wire/cmac.h"
+#include "crypto/cmac.h"
 
 namespace farseal::fabric {
 
@@ -11,7 +11,7 @@ struct Credential {
   static constexpr u64 no_quota = ~u64{0};
 
   std::string name;
-  wire::Block secret{};
+  secure::Block secret{};
   u64 quota_bytes = no_quota;  // only a node's own file counts
 
   ~Credential() { wipe(secret.data(), secret.size()); }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::fabric {
 

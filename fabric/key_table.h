@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "base/posix/mapping.h"
+#include "crypto/cpu_engine.h"
+#include "crypto/page_key.h"
 #include "fabric/queue_pair.h"
-#include "secure_path/engines/cpu_engine.h"
-#include "secure_path/engines/page_key.h"
 
 namespace farseal::fabric {
 

@@ -6,9 +6,9 @@
 
 #include "base/names.h"
 #include "base/posix/error.h"
+#include "crypto/gcrypt/engine.h"
 #include "fabric/rnic/forwarder.h"
 #include "fabric/rnic/requester.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::launch {
 namespace {

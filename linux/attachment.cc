@@ -9,8 +9,8 @@
 #include "base/names.h"
 #include "base/posix/error.h"
 #include "base/posix/raw_syscall.h"
+#include "crypto/gcrypt/engine.h"
 #include "linux/stop.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::linux_host {
 

@@ -2,10 +2,10 @@
 #include <variant>
 
 #include "base/names.h"
+#include "crypto/gcrypt/engine.h"
 #include "fabric/sealed_blocks.h"
 #include "launch/rig.h"
 #include "linux/options.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace secure = farseal::secure;
 using farseal::fabric::RemoteMemory;

@@ -1,8 +1,8 @@
 #include "mmt/closure.h"
 
 #include "base/posix/threads.h"
+#include "crypto/gcrypt/engine.h"
 #include "mmt/manifest.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::mmt {
 namespace {

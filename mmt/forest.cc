@@ -60,13 +60,13 @@ Forest::Forest(Platform& platform, fabric::Link& link, const ForestSettings& set
       queue_pair_(secure::require_queue_pair(platform, link, 1)),
       patience_(secure::patience_with(platform, link, timeout_ns)),
       buffer_(platform.allocate_dma(sealed_bytes)),
-      key_(static_cast<wire::Cmac*>(platform.allocate_secret(sizeof(wire::Cmac)))),
+      key_(static_cast<secure::Cmac*>(platform.allocate_secret(sizeof(secure::Cmac)))),
       roots_(platform),
       blocks_(platform),
       buckets_(platform) {
-  wire::Block raw{};
+  secure::Block raw{};
   platform.fill_random(raw);
-  new (key_) wire::Cmac(raw);
+  new (key_) secure::Cmac(raw);
   wipe(raw.data(), raw.size());
 }
 
@@ -191,7 +191,7 @@ Node Forest::fetch(u64 number, u64 counter) {
     if (completion.status != fabric::Status::success) break;
     StoredNode stored{};
     __builtin_memcpy(&stored, buffer_.data, sizeof(stored));
-    if (wire::same_tag(stored.mac, mac_of(*key_, number, counter, stored.node))) return stored.node;
+    if (secure::same_tag(stored.mac, mac_of(*key_, number, counter, stored.node))) return stored.node;
     counters_.integrity_failures.add();
     if (completion.copy == 0) break;
     bad_copies |= completion.copy;
@@ -208,21 +208,21 @@ void Forest::store(u64 number, u64 counter, const Node& node) {
   move(Opcode::write, number, 1);
 }
 
-void Forest::make_image(u32 depth, const wire::Block& key, std::span<StoredNode> image) {
+void Forest::make_image(u32 depth, const secure::Block& key, std::span<StoredNode> image) {
   const Turn turn(*this);
   const Shape theirs(depth);
-  const wire::Cmac cmac(key);
+  const secure::Cmac cmac(key);
   for (u64 number = 0; number < image.size(); ++number) {
     const Node node = theirs.is_leaf(number) ? leaf(theirs.leaf_at(number)).node : full_inner_node();
     image[number] = {node, mac_of(cmac, number, 1, node)};
   }
 }
 
-bool Forest::take_image(const wire::Block& key, std::span<const StoredNode> image) {
+bool Forest::take_image(const secure::Block& key, std::span<const StoredNode> image) {
   const Turn turn(*this);
-  const wire::Cmac cmac(key);
+  const secure::Cmac cmac(key);
   for (u64 number = 0; number < image.size(); ++number) {
-    if (!wire::same_tag(image[number].mac, mac_of(cmac, number, 1, image[number].node))) return false;
+    if (!secure::same_tag(image[number].mac, mac_of(cmac, number, 1, image[number].node))) return false;
   }
   *key_ = cmac;
   for (u64 first = 0; first < image.size(); first += nodes_per_slot) {

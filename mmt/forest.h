@@ -43,10 +43,10 @@ class Forest final : public secure::VersionStore {
 
   // An image is a forest's first nodes, with every root and inner counter at 1. This makes one of any depth,
   // under a key of its own, so that its receiver can forge nothing of ours.
-  void make_image(u32 depth, const wire::Block& key, std::span<StoredNode> image);
+  void make_image(u32 depth, const secure::Block& key, std::span<StoredNode> image);
   // Makes a forest that has never been used into that one. False, with nothing done, unless every node is
   // genuine.
-  [[nodiscard]] bool take_image(const wire::Block& key, std::span<const StoredNode> image);
+  [[nodiscard]] bool take_image(const secure::Block& key, std::span<const StoredNode> image);
 
  private:
   // A node is cached only while its parent is, so writing it back needs no other.
@@ -92,7 +92,7 @@ class Forest final : public secure::VersionStore {
   fabric::QueuePair& queue_pair_;
   Patience patience_;
   DmaBuffer buffer_;
-  wire::Cmac* key_;
+  secure::Cmac* key_;
 
   SpinLock lock_;
   SparseArray<u64, 27> roots_;

@@ -1,8 +1,8 @@
 // Hand-off protocol 1: what two monitors say over a sealed link. docs/handoff.md has the exchange.
 #pragma once
 
+#include "crypto/page_format.h"
 #include "fabric/cluster/loan.h"
-#include "secure_path/page_format.h"
 
 namespace farseal::mmt {
 

@@ -2,7 +2,7 @@
 
 namespace farseal::mmt {
 
-wire::Block mac_of(const wire::Cmac& key, u64 number, u64 counter, const Node& node) {
+secure::Block mac_of(const secure::Cmac& key, u64 number, u64 counter, const Node& node) {
   constexpr u64 format = 1;
   const struct {
     u64 format, number, counter;

@@ -1,8 +1,8 @@
 // The counter trees' shape and their nodes, in format 1. docs/freshness.md has the reasons.
 #pragma once
 
+#include "crypto/cmac.h"
 #include "fabric/extent_size.h"
-#include "fabric/wire/cmac.h"
 
 namespace farseal::mmt {
 
@@ -22,7 +22,7 @@ struct Node {
 
 struct StoredNode {
   Node node;
-  wire::Block mac;
+  secure::Block mac;
 };
 static_assert(sizeof(StoredNode) == 152 && sizeof(StoredNode) == fabric::piece_bytes);
 
@@ -30,7 +30,7 @@ static_assert(sizeof(StoredNode) == 152 && sizeof(StoredNode) == fabric::piece_b
 inline constexpr u64 nodes_per_slot = secure::sealed_bytes / sizeof(StoredNode);
 
 // Binds a node to its forest, its place, and the counter that its parent has for it.
-wire::Block mac_of(const wire::Cmac& key, u64 number, u64 counter, const Node& node);
+secure::Block mac_of(const secure::Cmac& key, u64 number, u64 counter, const Node& node);
 
 // A subtree's nodes are numbered from its top, level by level, and the subtrees one after another.
 class Shape {

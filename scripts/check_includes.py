@@ -12,14 +12,14 @@ from pathlib import Path
 LAYERS: dict[str, tuple[str, str]] = {
     "base": ("base/* base/posix/raw_syscall.h", ""),
     "public headers": ("include/*", ""),
-    "page format": ("secure_path/page_format.h", "base"),
+    "page format": ("crypto/page_format.h", "base"),
     "fabric's interface": (
         "fabric/queue_pair.h fabric/packet_port.h fabric/packet_ring.h fabric/extent_size.h "
         "fabric/node_counters.h fabric/rnic/device_memory.h fabric/rnic/driver.*",
         "page format",
     ),
     "posix": ("base/posix/*", "base"),
-    "libgcrypt's engine": ("secure_path/engines/gcrypt_engine.*", "secure_path, posix"),
+    "libgcrypt's engine": ("crypto/gcrypt/engine.*", "secure_path, posix"),
     "secure_path": ("secure_path/*", "fabric's interface"),
     "wire": ("fabric/wire/*", "secure_path"),
     "dilos": ("dilos/*", "secure_path"),

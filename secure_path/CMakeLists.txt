@@ -1,5 +1,3 @@
-add_subdirectory(engines)
-
 add_core_library(farseal_secure_path control_queue.cc crypto.cc key_ring.cc page_queue.cc)
-target_link_libraries(farseal_secure_path PUBLIC farseal_engines)
-target_link_libraries(farseal_secure_path_kernel PUBLIC farseal_engines_kernel)
+target_link_libraries(farseal_secure_path PUBLIC farseal_crypto)
+target_link_libraries(farseal_secure_path_kernel PUBLIC farseal_crypto_kernel)

@@ -1,6 +1,6 @@
 #include "secure_path/control_queue.h"
 
-#include "secure_path/engines/known_answer.h"
+#include "crypto/known_answer.h"
 #include "secure_path/offload.h"
 
 namespace farseal::secure {

@@ -4,8 +4,8 @@
 #include "base/patience.h"
 #include "base/platform.h"
 #include "base/spin_lock.h"
+#include "crypto/page_format.h"
 #include "fabric/queue_pair.h"
-#include "secure_path/page_format.h"
 
 namespace farseal::secure {
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "secure_path/engines/cpu_engine.h"
+#include "crypto/cpu_engine.h"
 
 namespace farseal::secure {
 

@@ -5,17 +5,14 @@
 #include <array>
 
 #include "base/spin_lock.h"
+#include "crypto/page_key.h"
 #include "secure_path/control_queue.h"
 #include "secure_path/crypto.h"
-#include "secure_path/engines/page_key.h"
 
 namespace farseal::secure {
 
 // Also the key's number in the RNIC. It is reused once its key is wiped.
 using Epoch = u16;
-
-// 2^42 AES blocks: a quarter of the 2^44 at which XTS's collision bound reaches 2^-40.
-inline constexpr u64 default_seals_per_epoch = (u64{1} << 42) / (sealed_bytes / 16);
 
 class KeyRing {
  public:

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/sparse_array.h"
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure {
 

@@ -29,7 +29,7 @@ std::span<u8> bytes_of(T& object, size_t count = 1) {
 }  // namespace
 
 Store::Store(const farseal_options& options, size_t chunk_bytes)
-    : hash_(posix::random_value<wire::Block>()), heap_(options, chunk_bytes) {
+    : hash_(posix::random_value<secure::Block>()), heap_(options, chunk_bytes) {
   if (options.crypto != nullptr && std::string_view(options.crypto) == "none")
     posix::fail("the store needs sealed blocks");
   // The heap's first cell is in a new block, so its buckets are empty.

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "apps/kv/heap.h"
-#include "fabric/wire/cmac.h"
+#include "crypto/cmac.h"
 
 namespace farseal::kv {
 
@@ -60,7 +60,7 @@ class Store {
   void split(Subtable& full, u64 fingerprint);
   farseal_access write_of_found_bucket(Search& search) const;
 
-  wire::Cmac hash_;  // keyed, so that nobody can choose keys that collide
+  secure::Cmac hash_;  // keyed, so that nobody can choose keys that collide
   Heap heap_;
   std::deque<Subtable> subtables_;
   std::vector<Subtable*> directory_;

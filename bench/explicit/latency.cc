@@ -10,9 +10,9 @@
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
 #include "bench/cores.h"
+#include "crypto/gcrypt/engine.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
-#include "secure_path/engines/gcrypt_engine.h"
 #include "secure_path/page_queue.h"
 
 namespace farseal::bench {

@@ -14,8 +14,8 @@
 #include "bench/explicit/latency.h"
 #include "bench/explicit/node.h"
 #include "bench/measure.h"
+#include "crypto/gcrypt/engine.h"
 #include "linux/stop.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::bench {
 namespace {

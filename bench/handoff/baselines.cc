@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/posix/random.h"
-#include "secure_path/engines/gcrypt_engine.h"
+#include "crypto/gcrypt/engine.h"
 
 namespace farseal::bench {
 namespace {

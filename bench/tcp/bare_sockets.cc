@@ -7,8 +7,8 @@
 #include "base/posix/error.h"
 #include "base/posix/mapping.h"
 #include "base/posix/threads.h"
+#include "crypto/page_format.h"
 #include "fabric/wire/messages.h"
-#include "secure_path/page_format.h"
 
 namespace farseal::bench {
 namespace {

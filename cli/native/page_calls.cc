@@ -1,11 +1,11 @@
 // One page through one engine, as cli/farseal/page.py calls it.
 #include "base/names.h"
 #include "base/posix/error.h"
+#include "crypto/gcrypt/engine.h"
 #include "launch/rig.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "secure_path/control_queue.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace {
 

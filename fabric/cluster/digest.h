@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "base/posix/random.h"
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::fabric {
 

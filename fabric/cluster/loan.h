@@ -1,8 +1,8 @@
 #pragma once
 
+#include "crypto/page_format.h"
 #include "fabric/queue_pair.h"
 #include "fabric/wire/chunk_messages.h"
-#include "secure_path/page_format.h"
 
 namespace farseal::fabric {
 

@@ -1,7 +1,7 @@
 #include "fabric/cluster/providers.h"
 
 #include "base/posix/error.h"
-#include "secure_path/engines/gcrypt_engine.h"
+#include "crypto/gcrypt/engine.h"
 
 namespace farseal::fabric {
 namespace {

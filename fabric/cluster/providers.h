@@ -3,11 +3,11 @@
 
 #include <mutex>
 
+#include "crypto/cpu_engine.h"
 #include "fabric/channel.h"
 #include "fabric/cluster/contents.h"
 #include "fabric/key_table.h"
 #include "fabric/node_counters.h"
-#include "secure_path/engines/cpu_engine.h"
 
 namespace farseal::fabric {
 

@@ -4,11 +4,11 @@
 
 #include <array>
 
+#include "crypto/cpu_engine.h"
+#include "crypto/page_key.h"
 #include "fabric/key_table.h"
 #include "fabric/rnic/device_memory.h"
 #include "fabric/rnic/ring_server.h"
-#include "secure_path/engines/cpu_engine.h"
-#include "secure_path/engines/page_key.h"
 
 namespace farseal::rnic {
 

@@ -24,7 +24,7 @@ posix::Descriptor attach_tcp(const Dial& dial) {
   posix::send_all(socket.get(), wire::bytes_of(dial.ticket), dial.deadline);
   wire::Block answer{};
   posix::receive_exactly(socket.get(), answer, dial.deadline);
-  if (!wire::same_tag(answer, dial.answer)) posix::fail("a data connection failed authentication");
+  if (!secure::same_tag(answer, dial.answer)) posix::fail("a data connection failed authentication");
   return socket;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::verbs {
 namespace {

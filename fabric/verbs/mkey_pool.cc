@@ -1,6 +1,6 @@
 #include "fabric/verbs/mkey_pool.h"
 
-#include "secure_path/engines/crc64.h"
+#include "crypto/crc64.h"
 
 namespace farseal::verbs {
 namespace {

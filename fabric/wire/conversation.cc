@@ -8,14 +8,14 @@ bool is_one_of(const Header& header) {
   return ((header.type == Bodies::type && header.body_bytes == sizeof(Bodies)) || ...);
 }
 
-Cmac derive_key(const Block& secret, const Hello& hello, const Challenge& challenge) {
+secure::Cmac derive_key(const Block& secret, const Hello& hello, const Challenge& challenge) {
   struct Transcript {
     std::array<char, 16> label;
     Hello hello;
     Challenge challenge;
   };
-  Block key = Cmac(secret).tag(bytes_of(Transcript{{"farseal node 1"}, hello, challenge}));
-  const Cmac derived(key);
+  Block key = secure::Cmac(secret).tag(bytes_of(Transcript{{"farseal node 1"}, hello, challenge}));
+  const secure::Cmac derived(key);
   wipe(key.data(), key.size());
   return derived;
 }
@@ -49,7 +49,7 @@ Message Conversation::sign(Message message) {
 
 bool Conversation::accept(const Message& message) {
   const Purpose from_peer = side_ == Side::tenant ? Purpose::from_node : Purpose::from_tenant;
-  if (!same_tag(message.tag, tag(from_peer, accepted_, message))) return false;
+  if (!secure::same_tag(message.tag, tag(from_peer, accepted_, message))) return false;
   ++accepted_;
   return true;
 }
@@ -61,7 +61,7 @@ Ticket Conversation::ticket(const Attach& attach) const {
 
 bool Conversation::is_genuine(const Ticket& offered) const {
   return is_valid(offered.header) && offered.header.type == Type::attach &&
-         same_tag(offered.tag, ticket(offered.attach).tag);
+         secure::same_tag(offered.tag, ticket(offered.attach).tag);
 }
 
 Block Conversation::answer_to(const Ticket& offered) const {

@@ -53,7 +53,7 @@ class Conversation {
   Block tag(Purpose purpose, u64 number, const Message& message) const;
 
   Side side_;
-  Cmac key_;
+  secure::Cmac key_;
   u64 sent_ = 0;
   u64 accepted_ = 0;
 };

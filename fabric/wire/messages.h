@@ -4,9 +4,11 @@
 
 #include <type_traits>
 
-#include "fabric/wire/cmac.h"
+#include "crypto/cmac.h"
 
 namespace farseal::wire {
+
+using secure::Block;
 
 inline constexpr u32 magic = 0x4e4d5346;  // "FSMN"
 inline constexpr u16 version = 1;

@@ -15,7 +15,7 @@ bool parse_secret(std::string_view digits, Block& secret) {
     bytes[index / 2] = bytes[index / 2] << 4 | (digit <= '9' ? digit - '0' : digit - 'a' + 10);
   }
   std::copy_n(bytes.begin(), secret.size(), secret.begin());
-  if (digits.size() == 64) secret = Cmac({}).tag(bytes);
+  if (digits.size() == 64) secret = secure::Cmac({}).tag(bytes);
   wipe(bytes.data(), bytes.size());
   return true;
 }

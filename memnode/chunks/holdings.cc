@@ -134,7 +134,7 @@ Chunk Holdings::claim(Holdings& owner, const wire::Claim& claim) {
   const auto found = owner.holds_.find(claim.handle);
   if (found == owner.holds_.end() || owner.tenure_.terms.chunk_bytes != tenure_.terms.chunk_bytes) return {};
   const wire::Offer& offer = found->second.offer;
-  if (offer.gift == wire::Gift::nothing || !wire::same_tag(offer.secret, claim.secret) ||
+  if (offer.gift == wire::Gift::nothing || !secure::same_tag(offer.secret, claim.secret) ||
       tenure_.account.credential.name != offer.tenant.data()) {
     return {};
   }

@@ -1,9 +1,9 @@
 set(sources
   fabric/cluster/session.cc fabric/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
-  fabric/wire/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc memnode/landlord.cc memnode/ledger.cc memnode/pool_memory.cc
+  crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc memnode/landlord.cc memnode/ledger.cc memnode/pool_memory.cc
   memnode/chunks/holdings.cc memnode/chunks/queue_pair_group.cc memnode/chunks/shelf.cc memnode/chunks/store.cc
   memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc
-  base/posix/threads.cc base/posix/typed_file.cc secure_path/engines/cpu_features.cc)
+  base/posix/threads.cc base/posix/typed_file.cc crypto/cpu_features.cc)
 list(TRANSFORM sources PREPEND ${root}/)
 add_library(protocol STATIC ${sources})
 
@@ -11,7 +11,7 @@ add_fuzzer(node LIBRARIES protocol)
 add_fuzzer(tenant LIBRARIES protocol)
 
 add_fuzzer(rings LIBRARIES protocol SOURCES
-  fabric/rnic/driver.cc fabric/rnic/forwarder.cc fabric/rnic/requester.cc secure_path/engines/page_key.cc)
+  fabric/rnic/driver.cc fabric/rnic/forwarder.cc fabric/rnic/requester.cc crypto/page_key.cc)
 # The sanitizer cannot see an index that strays from one array of the device's memory into the next.
 target_compile_definitions(rings_fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
 

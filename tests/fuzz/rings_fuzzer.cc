@@ -3,10 +3,10 @@
 #include <cstring>
 #include <deque>
 
+#include "crypto/passes.h"
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/forwarder.h"
 #include "fabric/rnic/requester.h"
-#include "secure_path/engines/passes.h"
 #include "tests/fuzz/input.h"
 
 // The engine below reads no schedule, which spares this program the slowest files to compile.

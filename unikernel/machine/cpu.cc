@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "secure_path/engines/cpu_features.h"
+#include "crypto/cpu_features.h"
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/physical.h"

@@ -21,7 +21,7 @@ bool NodeLine::open() {
   if (connection_ == nullptr) return false;
   if (!answer_) answer_ = session_.present_ticket(*connection_, channel_);
   if (wire::Block heard{}; answer_ && !is_admitted_ && connection_->receive_whole(heard)) {
-    if (!wire::same_tag(heard, *answer_)) return fail("a data connection failed authentication");
+    if (!secure::same_tag(heard, *answer_)) return fail("a data connection failed authentication");
     session_.note_answer();
     is_admitted_ = true;
   }

@@ -1,7 +1,7 @@
 #include "fabric/verbs/check/misuse.h"
 
+#include "crypto/known_answer.h"
 #include "fabric/verbs/check/loopback.h"
-#include "secure_path/engines/known_answer.h"
 
 namespace farseal::verbs {
 namespace {

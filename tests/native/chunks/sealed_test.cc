@@ -5,8 +5,8 @@
 #include <random>
 #include <set>
 
+#include "crypto/gcrypt/engine.h"
 #include "fabric/block_sealer.h"
-#include "secure_path/engines/gcrypt_engine.h"
 #include "tests/native/chunks/node_fixture.h"
 
 namespace farseal::test {

@@ -131,7 +131,7 @@ TEST_P(AtDepth, AnImageCarriesTheCountersAndNothingAltered) {
   for (u32 write = 0; write < 3 * pages / 2; ++write)
     ASSERT_TRUE(sender.forest.advance(1 + write % pages, 0));
   std::vector<mmt::StoredNode> image(mmt::Shape(GetParam()).nodes_for(16 * mmt::leaves_per_extent));
-  const wire::Block key{1};
+  const secure::Block key{1};
   sender.forest.make_image(GetParam(), key, image);
 
   Wood receiver(GetParam());

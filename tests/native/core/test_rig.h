@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/platform.h"
+#include "crypto/gcrypt/engine.h"
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/requester.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::test {
 

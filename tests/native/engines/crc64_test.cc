@@ -1,4 +1,4 @@
-#include "secure_path/engines/crc64.h"
+#include "crypto/crc64.h"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "secure_path/engines/gcrypt_engine.h"
+#include "crypto/gcrypt/engine.h"
 #include "tests/native/engines/oracle.h"
 
 namespace farseal::secure {

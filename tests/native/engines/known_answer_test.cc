@@ -1,4 +1,4 @@
-#include "secure_path/engines/known_answer.h"
+#include "crypto/known_answer.h"
 
 #include "tests/native/engines/each_engine.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure::oracle {
 

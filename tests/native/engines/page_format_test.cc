@@ -1,4 +1,4 @@
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "secure_path/engines/page_key.h"
+#include "crypto/page_key.h"
 
 #include <gmock/gmock.h>
 

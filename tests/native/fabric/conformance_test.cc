@@ -3,7 +3,7 @@
 #include <random>
 
 #include "base/posix/clock.h"
-#include "secure_path/engines/gcrypt_engine.h"
+#include "crypto/gcrypt/engine.h"
 #include "secure_path/offload.h"
 #include "tests/native/fabric/fabric.h"
 

@@ -32,7 +32,7 @@ Block block(std::string_view digits) {
 }
 
 TEST(Cmac, GivesTheVectorsOfRfc4493) {
-  const wire::Cmac cmac(block("2b7e151628aed2a6abf7158809cf4f3c"));
+  const secure::Cmac cmac(block("2b7e151628aed2a6abf7158809cf4f3c"));
   const std::vector<u8> message = from_hex(
       "6bc1bee22e409f96e93d7e117393172aae2d8a571e03ac9c9eb76fac45af8e51"
       "30c81c46a35ce411e5fbc1191a0a52eff69f2445df4f9b17ad2b417be66c3710");
@@ -54,8 +54,8 @@ TEST(Cmac, AgreesWithLibgcrypt) {
     ASSERT_EQ(gcry_mac_open(&handle, GCRY_MAC_CMAC_AES, 0, nullptr), 0);
     gcry_mac_setkey(handle, key.data(), key.size());
     gcry_mac_write(handle, message.data(), message.size());
-    EXPECT_EQ(gcry_mac_verify(handle, wire::Cmac(key).tag(message).data(), key.size()), 0) << length;
-    EXPECT_EQ(wire::Cmac(key, false).tag(message), wire::Cmac(key).tag(message)) << length;
+    EXPECT_EQ(gcry_mac_verify(handle, secure::Cmac(key).tag(message).data(), key.size()), 0) << length;
+    EXPECT_EQ(secure::Cmac(key, false).tag(message), secure::Cmac(key).tag(message)) << length;
     gcry_mac_close(handle);
   }
 }

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "bench/handoff/two_nodes.h"
+#include "crypto/gcrypt/engine.h"
 #include "memnode/daemon.h"
-#include "secure_path/engines/gcrypt_engine.h"
 
 namespace farseal::test {
 namespace {

@@ -7,11 +7,11 @@
 #include <random>
 
 #include "adios/dispatcher.h"
+#include "crypto/gcrypt/engine.h"
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/engine.h"
 #include "fabric/rnic/requester.h"
 #include "mmt/forest.h"
-#include "secure_path/engines/gcrypt_engine.h"
 #include "tests/native/threads/shared_host.h"
 
 namespace farseal::test {

@@ -1,8 +1,8 @@
 // The fake is worth something only if it refuses what the real thing refuses. Each test breaks one rule.
 #include <rdma/rdma_cma.h>
 
+#include "crypto/known_answer.h"
 #include "fabric/verbs/check/loopback.h"
-#include "secure_path/engines/known_answer.h"
 #include "tests/native/verbs/rig.h"
 
 namespace farseal::test {

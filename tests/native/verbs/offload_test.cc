@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "base/posix/flag.h"
-#include "secure_path/engines/gcrypt_engine.h"
-#include "secure_path/engines/known_answer.h"
+#include "crypto/gcrypt/engine.h"
+#include "crypto/known_answer.h"
 #include "tests/native/verbs/rig.h"
 
 namespace farseal::test {

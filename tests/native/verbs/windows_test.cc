@@ -1,10 +1,10 @@
 // A real memory node's chunks, on the fake NIC's type-2 windows.
 #include <sys/mman.h>
 
+#include "crypto/gcrypt/engine.h"
 #include "fabric/cluster/cluster.h"
 #include "fabric/sealed_blocks.h"
 #include "memnode/daemon.h"
-#include "secure_path/engines/gcrypt_engine.h"
 #include "tests/native/verbs/rig.h"
 #include "tests/native/verbs/window_probe.h"
 

@@ -1,7 +1,7 @@
 // The nonce that aes-gcm makes of a tweak.
 #pragma once
 
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure {
 

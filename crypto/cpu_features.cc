@@ -1,4 +1,4 @@
-#include "secure_path/engines/cpu_features.h"
+#include "crypto/cpu_features.h"
 
 #include <cpuid.h>
 

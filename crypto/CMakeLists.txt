@@ -1,5 +1,5 @@
-add_core_library(farseal_engines
-  aesni_pass.cc cpu_engine.cc cpu_features.cc crc64.cc known_answer.cc page_key.cc vaes_pass.cc vaes512_pass.cc)
+add_core_library(farseal_crypto
+  aesni_pass.cc cmac.cc cpu_engine.cc cpu_features.cc crc64.cc known_answer.cc page_key.cc vaes_pass.cc vaes512_pass.cc)
 
 # Only these files may use instructions beyond x86-64's baseline. They are optimised in every build
 # type, since unoptimised code would leave round keys on the stack.
@@ -13,5 +13,5 @@ set_property(SOURCE aesni_pass.cc cpu_engine.cc known_answer.cc page_key.cc vaes
   APPEND PROPERTY COMPILE_OPTIONS -fno-lto)
 
 find_library(GCRYPT_LIBRARY gcrypt REQUIRED)
-add_library(farseal_gcrypt STATIC gcrypt_engine.cc)
-target_link_libraries(farseal_gcrypt PUBLIC farseal_engines ${GCRYPT_LIBRARY})
+add_library(farseal_gcrypt STATIC gcrypt/engine.cc)
+target_link_libraries(farseal_gcrypt PUBLIC farseal_crypto ${GCRYPT_LIBRARY})

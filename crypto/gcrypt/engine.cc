@@ -1,4 +1,4 @@
-#include "secure_path/engines/gcrypt_engine.h"
+#include "crypto/gcrypt/engine.h"
 
 #include <gcrypt.h>
 #include <sched.h>
@@ -10,9 +10,9 @@
 
 #include "base/posix/error.h"
 #include "base/spin_lock.h"
-#include "secure_path/engines/cpu_features.h"
-#include "secure_path/engines/crc64.h"
-#include "secure_path/engines/gcm_nonce.h"
+#include "crypto/cpu_features.h"
+#include "crypto/crc64.h"
+#include "crypto/gcm_nonce.h"
 
 namespace farseal::secure {
 namespace {

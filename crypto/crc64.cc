@@ -1,7 +1,7 @@
-#include "secure_path/engines/crc64.h"
+#include "crypto/crc64.h"
 
-#include "secure_path/engines/cpu_features.h"
-#include "secure_path/engines/passes.h"
+#include "crypto/cpu_features.h"
+#include "crypto/passes.h"
 
 namespace farseal::secure {
 namespace {

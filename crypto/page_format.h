@@ -43,6 +43,9 @@ constexpr size_t default_key_bytes(Cipher cipher) {
   return cipher == Cipher::aes_gcm ? gcm128_key_bytes : xts128_key_bytes;
 }
 
+// 2^42 AES blocks: a quarter of the 2^44 at which XTS's collision bound reaches 2^-40.
+inline constexpr u64 default_seals_per_epoch = (u64{1} << 42) / (sealed_bytes / 16);
+
 // A (key, tweak) pair seals one content, ever.
 struct Tweak {
   u64 page_id = 0;

@@ -1,7 +1,7 @@
 // A whole page whose sealed form is known, for testing an engine before it is trusted.
 #pragma once
 
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure {
 

@@ -1,8 +1,8 @@
 // Sealing and opening pages of format 1 on the CPU, with the cipher that the key was loaded for.
 #pragma once
 
-#include "secure_path/engines/page_key.h"
-#include "secure_path/page_format.h"
+#include "crypto/page_format.h"
+#include "crypto/page_key.h"
 
 namespace farseal::secure {
 

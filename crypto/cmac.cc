@@ -1,13 +1,13 @@
-#include "fabric/wire/cmac.h"
+#include "crypto/cmac.h"
 
 #include <wmmintrin.h>
 
 #include <algorithm>
 #include <bit>
 
-#include "secure_path/engines/cpu_features.h"
+#include "crypto/cpu_features.h"
 
-namespace farseal::wire {
+namespace farseal::secure {
 namespace {
 
 // The S-box is computed, for eight bytes of a word at once, since a table's timing would give keys away.
@@ -136,4 +136,4 @@ bool same_tag(const Block& a, const Block& b) {
   return difference == 0;
 }
 
-}  // namespace farseal::wire
+}  // namespace farseal::secure

@@ -1,6 +1,6 @@
 // Everything that needs AVX-512 as well.
-#include "secure_path/engines/fused_pass.h"
-#include "secure_path/engines/passes.h"
+#include "crypto/fused_pass.h"
+#include "crypto/passes.h"
 
 namespace farseal::secure {
 

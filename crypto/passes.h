@@ -4,8 +4,8 @@
 // linker could keep the copy with the newer instructions for everyone.
 #pragma once
 
-#include "secure_path/engines/key_schedule.h"
-#include "secure_path/page_format.h"
+#include "crypto/key_schedule.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure {
 

@@ -2,7 +2,7 @@
 // x^128 + x^7 + x^2 + x + 1. They are made a batch ahead of their use, none waiting on its neighbour.
 #pragma once
 
-#include "secure_path/engines/pass_steps.h"
+#include "crypto/pass_steps.h"
 
 namespace farseal::secure {
 

@@ -1,8 +1,8 @@
 // The steps that the XTS and GCM passes share.
 #pragma once
 
-#include "secure_path/engines/lanes.h"
-#include "secure_path/page_format.h"
+#include "crypto/lanes.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure {
 

@@ -5,7 +5,7 @@
 // x^128 + x^127 + x^126 + x^121 + 1.
 #pragma once
 
-#include "secure_path/engines/lanes.h"
+#include "crypto/lanes.h"
 
 namespace farseal::secure {
 

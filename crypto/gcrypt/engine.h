@@ -1,7 +1,7 @@
 // The engine for any CPU: libgcrypt's XTS with our CRC, and its GCM. Linux only.
 #pragma once
 
-#include "secure_path/engines/cpu_engine.h"
+#include "crypto/cpu_engine.h"
 
 namespace farseal::secure {
 

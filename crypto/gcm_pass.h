@@ -4,9 +4,9 @@
 // batch's ciphertext joins the hash, from a private copy: the sealed page may change at any moment.
 #pragma once
 
-#include "secure_path/engines/gcm_nonce.h"
-#include "secure_path/engines/ghash.h"
-#include "secure_path/engines/pass_steps.h"
+#include "crypto/gcm_nonce.h"
+#include "crypto/ghash.h"
+#include "crypto/pass_steps.h"
 
 namespace farseal::secure {
 

@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 
-namespace farseal::wire {
+namespace farseal::secure {
 
 using Block = std::array<u8, 16>;
 
@@ -31,4 +31,4 @@ class Cmac {
 // Takes the same time wherever they differ.
 bool same_tag(const Block& a, const Block& b);
 
-}  // namespace farseal::wire
+}  // namespace farseal::secure

@@ -1,7 +1,7 @@
 // Everything that needs AVX2, VAES and VPCLMULQDQ.
-#include "secure_path/engines/fused_pass.h"
-#include "secure_path/engines/gcm_pass.h"
-#include "secure_path/engines/passes.h"
+#include "crypto/fused_pass.h"
+#include "crypto/gcm_pass.h"
+#include "crypto/passes.h"
 
 namespace farseal::secure {
 

@@ -1,8 +1,8 @@
-#include "secure_path/engines/known_answer.h"
+#include "crypto/known_answer.h"
 
 #include "base/spin_lock.h"
-#include "secure_path/engines/cpu_engine.h"
-#include "secure_path/engines/crc64.h"
+#include "crypto/cpu_engine.h"
+#include "crypto/crc64.h"
 
 namespace farseal::secure {
 namespace {

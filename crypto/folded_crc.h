@@ -1,8 +1,8 @@
 // A page's CRC-64/NVME by carry-less multiplication, fed one vector at a time.
 #pragma once
 
-#include "secure_path/engines/crc64.h"
-#include "secure_path/engines/lanes.h"
+#include "crypto/crc64.h"
+#include "crypto/lanes.h"
 
 namespace farseal::secure {
 

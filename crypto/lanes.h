@@ -3,8 +3,8 @@
 
 #include <immintrin.h>
 
-#include "secure_path/engines/cpu_features.h"
-#include "secure_path/engines/key_schedule.h"
+#include "crypto/cpu_features.h"
+#include "crypto/key_schedule.h"
 
 namespace farseal::secure {
 

@@ -1,7 +1,7 @@
-#include "secure_path/engines/cpu_engine.h"
+#include "crypto/cpu_engine.h"
 
-#include "secure_path/engines/cpu_features.h"
-#include "secure_path/engines/passes.h"
+#include "crypto/cpu_features.h"
+#include "crypto/passes.h"
 
 namespace farseal::secure {
 namespace {

@@ -4,9 +4,9 @@
 // joins the CRC and one vector of the next batch's masks is made, so no execution unit waits for long.
 #pragma once
 
-#include "secure_path/engines/folded_crc.h"
-#include "secure_path/engines/pass_steps.h"
-#include "secure_path/engines/xts_masks.h"
+#include "crypto/folded_crc.h"
+#include "crypto/pass_steps.h"
+#include "crypto/xts_masks.h"
 
 namespace farseal::secure {
 

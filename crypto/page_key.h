@@ -1,8 +1,8 @@
 // One key of either cipher, ready for any CPU engine. Its owner keeps it out of swap and dumps, and wipes it.
 #pragma once
 
-#include "secure_path/engines/key_schedule.h"
-#include "secure_path/page_format.h"
+#include "crypto/key_schedule.h"
+#include "crypto/page_format.h"
 
 namespace farseal::secure {
 
