@@ -1,3 +1,7 @@
 add_core_library(farseal_dilos counters.cc fault.cc pager.cc prefetch.cc prefetcher.cc reclaim.cc resident_set.cc slot_table.cc)
 target_link_libraries(farseal_dilos PUBLIC farseal_secure_path)
 target_link_libraries(farseal_dilos_kernel PUBLIC farseal_secure_path_kernel)
+
+add_core_library(farseal_forest freshness/forest.cc freshness/tree.cc)
+target_link_libraries(farseal_forest PUBLIC farseal_dilos)
+target_link_libraries(farseal_forest_kernel PUBLIC farseal_dilos_kernel)

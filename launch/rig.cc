@@ -36,12 +36,15 @@ PagingSettings checked_settings(const farseal_options& options) {
       .prefetch = named<dilos::PrefetchPolicy>("prefetcher", dilos::prefetch_names, options.prefetch),
       .workers = std::max<u64>(options.workers, 1),
       .shed_after_ns = options.shed_after_ns != 0 ? options.shed_after_ns : default_shed_after_ns,
-      .forest = {.freshness = named<mmt::Freshness>("freshness", mmt::freshness_names, options.freshness),
-                 .depth = options.tree_depth != 0 ? static_cast<u32>(options.tree_depth) : mmt::default_depth,
-                 .cache_bytes = options.tree_cache_bytes}};
-  if (options.tree_depth > mmt::deepest) posix::fail("a counter tree can be at most ", mmt::deepest, " deep");
-  if (options.tree_cache_bytes != 0 && (options.tree_cache_bytes < mmt::smallest_cache_bytes ||
-                                        options.tree_cache_bytes > mmt::largest_cache_bytes))
+      .forest = {
+          .freshness =
+              named<freshness::Freshness>("freshness", freshness::freshness_names, options.freshness),
+          .depth = options.tree_depth != 0 ? static_cast<u32>(options.tree_depth) : freshness::default_depth,
+          .cache_bytes = options.tree_cache_bytes}};
+  if (options.tree_depth > freshness::deepest)
+    posix::fail("a counter tree can be at most ", freshness::deepest, " deep");
+  if (options.tree_cache_bytes != 0 && (options.tree_cache_bytes < freshness::smallest_cache_bytes ||
+                                        options.tree_cache_bytes > freshness::largest_cache_bytes))
     posix::fail("the counter trees' cache must be from 4 KiB to 16 GiB");
   if (settings.workers > adios::max_workers)
     posix::fail("there can be at most ", adios::max_workers, " workers");

@@ -4,8 +4,8 @@
 
 #include "adios/dispatcher.h"
 #include "dilos/counters.h"
+#include "dilos/freshness/forest.h"
 #include "fabric/rnic/device_memory.h"
-#include "mmt/forest.h"
 #include "secure_path/crypto.h"
 
 namespace farseal::launch {
@@ -33,14 +33,14 @@ struct PagingSettings {
   dilos::PrefetchPolicy prefetch;
   u64 workers;
   u64 shed_after_ns;
-  mmt::ForestSettings forest{};
+  freshness::ForestSettings forest{};
 
   // Null unless the versions are to be in trees.
-  mmt::Forest* plant_forest(Platform& platform, fabric::Link& link, dilos::Counters& counters) const {
-    return mmt::Forest::plant(platform, link, forest, local_bytes, timeout_ns, counters);
+  freshness::Forest* plant_forest(Platform& platform, fabric::Link& link, dilos::Counters& counters) const {
+    return freshness::Forest::plant(platform, link, forest, local_bytes, timeout_ns, counters);
   }
 
-  dilos::PagerSettings for_pager(secure::Route route, size_t lanes, mmt::Forest* planted) const {
+  dilos::PagerSettings for_pager(secure::Route route, size_t lanes, freshness::Forest* planted) const {
     return {.local_bytes = local_bytes,
             .route = route,
             .cipher = cipher,

@@ -28,7 +28,7 @@ class Attachment final : public rnic::Waker {
   // Throws if the engine that was asked for cannot work here. Once, since it plants the forest if there is to
   // be one.
   dilos::PagerSettings pager_settings(Platform& platform);
-  mmt::Forest* forest() const { return forest_; }
+  freshness::Forest* forest() const { return forest_; }
   // Null unless this process reaches nodes on the network itself.
   fabric::Cluster* cluster() { return own_rig_ ? own_rig_->cluster() : nullptr; }
 
@@ -47,7 +47,7 @@ class Attachment final : public rnic::Waker {
   launch::SharedBlock* block_ = nullptr;
   std::span<u8> dma_memory_;
   int doorbell_ = -1;
-  mmt::Forest* forest_ = nullptr;
+  freshness::Forest* forest_ = nullptr;
   fabric::Link* direct_link_ = nullptr;
   std::optional<fabric::MappedLink> mapped_link_;
   std::optional<rnic::Driver> driver_;

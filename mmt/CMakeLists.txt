@@ -1,7 +1,3 @@
-add_core_library(farseal_forest forest.cc tree.cc)
-target_link_libraries(farseal_forest PUBLIC farseal_wire farseal_dilos)
-target_link_libraries(farseal_forest_kernel PUBLIC farseal_wire_kernel farseal_dilos_kernel)
-
 add_library(farseal_trust STATIC authority.cc sealed_link.cc server.cc)
 target_link_libraries(farseal_trust PUBLIC farseal_network farseal_pki OpenSSL::SSL)
 

@@ -94,7 +94,7 @@ void receive_pages(Region& region, SealedLink& link, const Manifest& manifest) {
 void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend) {
   const posix::SignalsBlocked quiet;
   const auto waiting = link.receive<Waiting>();
-  if (waiting.depth < 1 || waiting.depth > deepest || waiting.tenant.back() != 0)
+  if (waiting.depth < 1 || waiting.depth > freshness::deepest || waiting.tenant.back() != 0)
     posix::fail("its answer is garbled");
   const auto depth = static_cast<u32>(waiting.depth);
   Manifest manifest(depth);

@@ -29,7 +29,7 @@ void Manifest::receive(SealedLink& link, u64 room_bytes) {
   runs = link.receive_list<Run>(std::min(most_slots, page_count()));
   loans = link.receive_list<fabric::Loan>(most_slots / slots_per_extent * fabric::max_copies);
   check(room_bytes);
-  nodes = link.receive_raw_items<StoredNode>(node_count());
+  nodes = link.receive_raw_items<freshness::StoredNode>(node_count());
 }
 
 void Manifest::check(u64 room_bytes) const {
@@ -70,7 +70,7 @@ std::vector<u64> Manifest::extents() const {
 }
 
 u64 Manifest::node_count() const {
-  return shape_.nodes_for(extents_up_to(highest_slot()) * leaves_per_extent);
+  return shape_.nodes_for(extents_up_to(highest_slot()) * freshness::leaves_per_extent);
 }
 
 std::vector<dilos::Slot> Manifest::slots() const {
@@ -88,8 +88,9 @@ std::vector<secure::Epoch> Manifest::epochs() const {
 }
 
 secure::Tweak Manifest::tweak_of(dilos::Slot slot) const {
-  const u64 position = Shape::position_of(slot);
-  return {slot, nodes[shape_.number_of_leaf(position / leaf_arity)].node.counter_of(position % leaf_arity)};
+  const u64 position = freshness::Shape::position_of(slot);
+  return {slot, nodes[shape_.number_of_leaf(position / freshness::leaf_arity)].node.counter_of(
+                    position % freshness::leaf_arity)};
 }
 
 }  // namespace farseal::mmt

@@ -1,10 +1,10 @@
 // All of a closure but its pages: the root, the slot map, the loans and the tree nodes.
 #pragma once
 
+#include "dilos/freshness/tree.h"
 #include "dilos/side_table.h"
 #include "mmt/messages.h"
 #include "mmt/sealed_link.h"
-#include "mmt/tree.h"
 
 namespace farseal::mmt {
 
@@ -30,14 +30,14 @@ class Manifest {
   Root root;
   std::vector<Run> runs;
   std::vector<fabric::Loan> loans;
-  std::vector<StoredNode> nodes;
+  std::vector<freshness::StoredNode> nodes;
 
  private:
   u64 page_count() const { return root.bytes / page_bytes + (root.bytes % page_bytes != 0 ? 1 : 0); }
   u64 highest_slot() const;
   void check(u64 room_bytes) const;
 
-  Shape shape_;
+  freshness::Shape shape_;
 };
 
 }  // namespace farseal::mmt

@@ -44,7 +44,7 @@ class Region {
 
   linux_host::Runtime& runtime() { return runtime_; }
   dilos::Pager& pager() { return runtime_.pager(); }
-  Forest& forest() { return *runtime_.attachment().forest(); }
+  freshness::Forest& forest() { return *runtime_.attachment().forest(); }
   fabric::Cluster* cluster() { return runtime_.attachment().cluster(); }
   SlotMover& mover();
 

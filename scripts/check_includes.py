@@ -24,7 +24,7 @@ LAYERS: dict[str, tuple[str, str]] = {
     "wire": ("fabric/wire/*", "secure_path"),
     "dilos": ("dilos/*", "secure_path"),
     "adios": ("adios/*", "dilos"),
-    "forest": ("mmt/forest.* mmt/tree.*", "dilos, wire"),
+    "forest": ("dilos/freshness/forest.* dilos/freshness/tree.*", "dilos, wire"),
     "shared block": ("launch/shared_block.h", "adios, forest"),
     "providers": ("fabric/*", "wire, libgcrypt's engine"),
     "memnode": ("memnode/*", "providers, public headers"),

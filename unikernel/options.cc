@@ -102,15 +102,18 @@ constexpr std::array all_options{
            [](Value text, Options& to) { return set(to.paging.cipher, secure::parse_cipher(text)); }},
     Option{"freshness", "local or tree",
            [](Value text, Options& to) {
-             return set(to.paging.forest.freshness, parse_name<mmt::Freshness>(mmt::freshness_names, text));
+             return set(to.paging.forest.freshness,
+                        parse_name<freshness::Freshness>(freshness::freshness_names, text));
            }},
-    Option{
-        "tree-depth", "a number from 1 to 4",
-        [](Value text, Options& to) { return set(to.paging.forest.depth, count_up_to(text, mmt::deepest)); }},
+    Option{"tree-depth", "a number from 1 to 4",
+           [](Value text, Options& to) {
+             return set(to.paging.forest.depth, count_up_to(text, freshness::deepest));
+           }},
     Option{"tree-cache", "a size from 4k to 16g",
            [](Value text, Options& to) {
-             return set(to.paging.forest.cache_bytes,
-                        within(parse_size(text), mmt::smallest_cache_bytes, mmt::largest_cache_bytes));
+             return set(
+                 to.paging.forest.cache_bytes,
+                 within(parse_size(text), freshness::smallest_cache_bytes, freshness::largest_cache_bytes));
            }},
     Option{"prefetch", "auto, none, readahead or trend",
            [](Value text, Options& to) {

@@ -33,7 +33,7 @@ void examine(std::vector<char> line) {
   require(addressing.prefix <= 32 && (addressing.address == 0 || addressing.prefix != 0));
   require((node.address.address == 0) == (node.address.port == 0) && node.tenant.back() == '\0');
   require(paging.local_bytes == 0 || paging.local_bytes >= dilos::smallest_local_bytes);
-  require(paging.timeout_ns != 0 && paging.forest.depth <= mmt::deepest);
+  require(paging.timeout_ns != 0 && paging.forest.depth <= freshness::deepest);
 }
 
 }  // namespace

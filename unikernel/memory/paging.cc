@@ -76,7 +76,7 @@ void start_paging(const BootFacts& facts, fabric::Link* link) {
   reserve_frames(block.paging.local_bytes / page_bytes);
   host.start(block.paging.local_bytes / page_bytes);
   if (link == nullptr) link = &driver.construct(block.device, platform);
-  mmt::Forest* forest = block.paging.plant_forest(platform, *link, block.status.counters);
+  freshness::Forest* forest = block.paging.plant_forest(platform, *link, block.status.counters);
   the_pager.construct(platform, host, *link, block.paging.for_pager(route, core_count(), forest),
                       block.status.counters);
 }

@@ -1,4 +1,4 @@
-#include "mmt/forest.h"
+#include "dilos/freshness/forest.h"
 
 #include <gmock/gmock.h>
 
@@ -9,7 +9,7 @@
 namespace farseal::test {
 namespace {
 
-using mmt::Forest;
+using freshness::Forest;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
@@ -19,8 +19,8 @@ constexpr size_t pages = 16 * fabric::slots_per_extent;
 struct Wood {
   explicit Wood(u32 depth, u16 highest_local = 0xffff)
       : rig(48 * mib),
-        forest(rig, rig, {mmt::Freshness::tree, depth, mmt::smallest_cache_bytes, highest_local}, ~u64{0} / 2,
-               counters) {}
+        forest(rig, rig, {freshness::Freshness::tree, depth, freshness::smallest_cache_bytes, highest_local},
+               ~u64{0} / 2, counters) {}
 
   std::span<u8> nodes() { return std::span(rig.pool).subspan(forest.room_for_pages(0)); }
 
@@ -49,7 +49,7 @@ struct PagedWood : Wood {
 };
 
 class AtDepth : public testing::TestWithParam<u32> {};
-INSTANTIATE_TEST_SUITE_P(Forest, AtDepth, testing::Range(1U, mmt::deepest + 1));
+INSTANTIATE_TEST_SUITE_P(Forest, AtDepth, testing::Range(1U, freshness::deepest + 1));
 
 TEST_P(AtDepth, CountersFollowAModelThroughOverflowsAndNeverRepeat) {
   Wood wood(GetParam(), 5);
@@ -72,7 +72,7 @@ TEST_P(AtDepth, CountersFollowAModelThroughOverflowsAndNeverRepeat) {
   }
   EXPECT_GT(wood.counters.tree_overflows.get(), 10);
   EXPECT_GT(wood.counters.tree_fetches.get(), 10'000);
-  EXPECT_LE(wood.counters.tree_cache_bytes.get(), mmt::smallest_cache_bytes);
+  EXPECT_LE(wood.counters.tree_cache_bytes.get(), freshness::smallest_cache_bytes);
 }
 
 TEST_P(AtDepth, APagerKeepsItsPagesWhileTheirCountersWearOut) {
@@ -109,28 +109,29 @@ TEST_P(AtDepth, RollingBackPagesNodesOrBothIsCaught) {
 }
 
 TEST(Forest, AnyAlteredByteOfANodeAndANodeOutOfPlaceAreCaught) {
-  for (size_t byte = 0; byte <= sizeof(mmt::StoredNode); byte += 8) {
+  for (size_t byte = 0; byte <= sizeof(freshness::StoredNode); byte += 8) {
     Wood wood(1);
     for (u32 slot = 1; slot <= pages; ++slot) ASSERT_TRUE(wood.forest.advance(slot, 0));
     u8* first = wood.nodes().data();
-    if (byte < sizeof(mmt::StoredNode)) first[byte] ^= 1;
-    if (byte == sizeof(mmt::StoredNode)) std::copy_n(first + byte, byte, first);
+    if (byte < sizeof(freshness::StoredNode)) first[byte] ^= 1;
+    if (byte == sizeof(freshness::StoredNode)) std::copy_n(first + byte, byte, first);
     EXPECT_THAT([&] { wood.forest.expected(1); },
                 ThrowsMessage<Stopped>(HasSubstr("node 0 of the counter trees")));
   }
 }
 
 TEST(Forest, ASubtreeCoversTwoMebibytesUnderOneSmallRoot) {
-  Wood wood(mmt::default_depth);
+  Wood wood(freshness::default_depth);
   for (u32 slot = 1; slot <= pages; ++slot) ASSERT_TRUE(wood.forest.advance(slot, 0));
   EXPECT_EQ(wood.counters.tree_root_bytes.get(), 8 * sizeof(u64));
 }
 
 TEST_P(AtDepth, AnImageCarriesTheCountersAndNothingAltered) {
-  Wood sender(mmt::default_depth);
+  Wood sender(freshness::default_depth);
   for (u32 write = 0; write < 3 * pages / 2; ++write)
     ASSERT_TRUE(sender.forest.advance(1 + write % pages, 0));
-  std::vector<mmt::StoredNode> image(mmt::Shape(GetParam()).nodes_for(16 * mmt::leaves_per_extent));
+  std::vector<freshness::StoredNode> image(
+      freshness::Shape(GetParam()).nodes_for(16 * freshness::leaves_per_extent));
   const secure::Block key{1};
   sender.forest.make_image(GetParam(), key, image);
 

@@ -8,10 +8,10 @@
 
 #include "adios/dispatcher.h"
 #include "crypto/gcrypt/engine.h"
+#include "dilos/freshness/forest.h"
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/engine.h"
 #include "fabric/rnic/requester.h"
-#include "mmt/forest.h"
 #include "tests/native/threads/shared_host.h"
 
 namespace farseal::test {
@@ -107,7 +107,7 @@ struct Setting {
   const char* name;
   secure::Crypto crypto;
   adios::FetchPolicy fetch;
-  mmt::Freshness freshness;
+  freshness::Freshness freshness;
 };
 
 class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
@@ -115,15 +115,15 @@ class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
   void wake_engine() override { eventfd_write(engine.doorbell(), 1); }
 
   dilos::PagerSettings settings() {
-    const mmt::ForestSettings forest{.freshness = GetParam().freshness, .cache_bytes = 4 * kib};
+    const freshness::ForestSettings forest{.freshness = GetParam().freshness, .cache_bytes = 4 * kib};
     return {.local_bytes = local_pages * page_bytes,
             .route = secure::choose_route(GetParam().crypto, secure::gcrypt_engine, false).route,
             .prefetch = dilos::PrefetchPolicy::automatic,
             .timeout_ns = timeout_ns,
             .lanes = worker_count,
             .seals_per_epoch = 2000,
-            .versions =
-                mmt::Forest::plant(platform, driver, forest, local_pages * page_bytes, timeout_ns, counters)};
+            .versions = freshness::Forest::plant(platform, driver, forest, local_pages * page_bytes,
+                                                 timeout_ns, counters)};
   }
 
   // Returns what each page's word should be afterwards.
@@ -179,13 +179,14 @@ TEST_P(Threads, WorkersThatShareAPagerLoseNoWrite) {
   EXPECT_EQ(counters.yields.get() > 0, GetParam().fetch == adios::FetchPolicy::yield);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Core, Threads,
-    testing::Values(Setting{"automatic", secure::Crypto::automatic, adios::FetchPolicy::yield,
-                            mmt::Freshness::local},
-                    Setting{"busy", secure::Crypto::gcrypt, adios::FetchPolicy::busy, mmt::Freshness::local},
-                    Setting{"tree", secure::Crypto::rnic, adios::FetchPolicy::yield, mmt::Freshness::tree}),
-    [](const auto& setting) { return setting.param.name; });
+INSTANTIATE_TEST_SUITE_P(Core, Threads,
+                         testing::Values(Setting{"automatic", secure::Crypto::automatic,
+                                                 adios::FetchPolicy::yield, freshness::Freshness::local},
+                                         Setting{"busy", secure::Crypto::gcrypt, adios::FetchPolicy::busy,
+                                                 freshness::Freshness::local},
+                                         Setting{"tree", secure::Crypto::rnic, adios::FetchPolicy::yield,
+                                                 freshness::Freshness::tree}),
+                         [](const auto& setting) { return setting.param.name; });
 
 }  // namespace
 }  // namespace farseal::test

@@ -1,6 +1,6 @@
-#include "mmt/forest.h"
+#include "dilos/freshness/forest.h"
 
-namespace farseal::mmt {
+namespace farseal::freshness {
 namespace {
 
 using fabric::Opcode;
@@ -236,4 +236,4 @@ bool Forest::take_image(const secure::Block& key, std::span<const StoredNode> im
   return true;
 }
 
-}  // namespace farseal::mmt
+}  // namespace farseal::freshness

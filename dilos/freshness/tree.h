@@ -4,7 +4,7 @@
 #include "crypto/cmac.h"
 #include "fabric/extent_size.h"
 
-namespace farseal::mmt {
+namespace farseal::freshness {
 
 inline constexpr u64 leaf_arity = 64;
 inline constexpr u64 inner_arity = 8;
@@ -65,4 +65,4 @@ class Shape {
   u64 nodes_;
 };
 
-}  // namespace farseal::mmt
+}  // namespace farseal::freshness

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "dilos/counters.h"
-#include "mmt/tree.h"
+#include "dilos/freshness/tree.h"
 #include "secure_path/offload.h"
 #include "secure_path/version_store.h"
 
-namespace farseal::mmt {
+namespace farseal::freshness {
 
 enum class Freshness : u8 { local, tree };
 inline constexpr std::array<const char*, 2> freshness_names{"local", "tree"};
@@ -102,4 +102,4 @@ class Forest final : public secure::VersionStore {
   u32 hand_ = 0;
 };
 
-}  // namespace farseal::mmt
+}  // namespace farseal::freshness

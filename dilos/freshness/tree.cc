@@ -1,6 +1,6 @@
-#include "mmt/tree.h"
+#include "dilos/freshness/tree.h"
 
-namespace farseal::mmt {
+namespace farseal::freshness {
 
 secure::Block mac_of(const secure::Cmac& key, u64 number, u64 counter, const Node& node) {
   constexpr u64 format = 1;
@@ -12,4 +12,4 @@ secure::Block mac_of(const secure::Cmac& key, u64 number, u64 counter, const Nod
   return key.tag({reinterpret_cast<const u8*>(&covered), sizeof(covered)});
 }
 
-}  // namespace farseal::mmt
+}  // namespace farseal::freshness
