@@ -6,7 +6,7 @@
 
 #include "apps/service.h"
 #include "base/posix/flag.h"
-#include "smt/station.h"
+#include "extensions/smt/station.h"
 
 namespace farseal::apps {
 

@@ -22,7 +22,7 @@
 #include "base/posix/error.h"
 #include "base/posix/threads.h"
 #include "bench/measure.h"
-#include "netsm4/formats.h"
+#include "extensions/gateway/formats.h"
 
 namespace farseal::bench {
 namespace {

@@ -98,7 +98,7 @@ if(HAVE_gateway)
   endif()
 endif()
 feature(gateway "`farseal gateway`" "libbpf 1.0 or later, and a clang that targets eBPF"
-  lib/libfarseal_netsm4.so lib/netsm4/* libexec/bench-gateway)
+  lib/libfarseal_gateway.so lib/gateway/* libexec/bench-gateway)
 
 find_libraries(isal_library libisal.so)
 probe(isal ${isal_library})

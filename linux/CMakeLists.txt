@@ -12,8 +12,8 @@ add_library(farseal_runtime OBJECT
   interpose/transfers.cc)
 target_link_libraries(farseal_runtime PUBLIC farseal_process_host farseal_adios ${CMAKE_DL_LIBS})
 
-add_library(farseal SHARED api.cc handoff_api.cc remote_api.cc)
-target_link_libraries(farseal PRIVATE farseal_runtime farseal_handoff)
+add_library(farseal SHARED api.cc remote_api.cc)
+target_link_libraries(farseal PRIVATE farseal_runtime)
 # Bound at load and never unloaded, since its signal handlers stay installed.
 target_link_options(farseal PRIVATE -Wl,-z,now -Wl,-z,nodelete -Wl,--no-undefined)
 set_target_properties(farseal PROPERTIES SOVERSION 1)

@@ -38,7 +38,7 @@ _NAMES = {1: "paris", 2: "berlin"}
 @functools.cache
 def require_gateway():
     """Skips for what the machine lacks. A program that a fit kernel's verifier refuses is a failure."""
-    native.built("lib/libfarseal_netsm4.so")  # skips only if the gateway is off
+    native.built("lib/libfarseal_gateway.so")  # skips only if the gateway is off
     try:
         data_plane.check_machine()
     except FarsealError as error:

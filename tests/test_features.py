@@ -19,7 +19,7 @@ FEATURES = {
     "rocksdb": ("rocksdb/file_system.h", "rocksdb-unikernel"),
     "faiss": ("faiss/IndexFlat.h", "faiss-linux"),
     "rdma": ("infiniband/mlx5dv.h", "check-nic"),
-    "gateway": ("bpf/libbpf.h", "farseal_netsm4"),
+    "gateway": ("bpf/libbpf.h", "farseal_gateway"),
     "isal": ("isa-l/crc64.h", "bench-seal"),
 }
 

@@ -14,7 +14,7 @@ posix::Deadline in_a_minute() { return posix::Deadline(60'000'000'000); }
 
 }  // namespace
 
-Baseline::Baseline(mmt::Region& source) : source_(source) {
+Baseline::Baseline(handoff::Region& source) : source_(source) {
   source.pager().for_each_sealed(source.first_page(), source.page_count(),
                                  [this](u64 /*page*/, dilos::Slot slot, secure::Epoch epoch) {
                                    slots_.push_back(slot);
@@ -41,7 +41,7 @@ void Baseline::send(Kind kind) {
   });
 }
 
-void Baseline::receive(Kind kind, mmt::Region& region) {
+void Baseline::receive(Kind kind, handoff::Region& region) {
   secure::CpuEngine& engine = secure::require_cpu_engine();
   alignas(page_bytes) std::array<u8, page_bytes> page{};
   const secure::PageKey& key = region.pager().keys().key(region.pager().keys().acquire_for_sealing());

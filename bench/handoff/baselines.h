@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/posix/socket.h"
-#include "mmt/region.h"
+#include "extensions/handoff/region.h"
 
 namespace farseal::bench {
 
@@ -14,14 +14,14 @@ class Baseline {
   };
 
   // The source is all far. The connection and its key are ready beforehand, which favours the baselines.
-  explicit Baseline(mmt::Region& source);
+  explicit Baseline(handoff::Region& source);
 
   // One thread each. The region is waiting, and only its slots are filled.
   void send(Kind kind);
-  void receive(Kind kind, mmt::Region& region);
+  void receive(Kind kind, handoff::Region& region);
 
  private:
-  mmt::Region& source_;
+  handoff::Region& source_;
   std::vector<dilos::Slot> slots_;
   std::vector<secure::Epoch> epochs_;
   secure::PageKey channel_key_;

@@ -9,7 +9,7 @@
 namespace farseal::bench {
 namespace {
 
-using mmt::Region;
+using handoff::Region;
 
 constexpr u64 region_bytes = 256 * mib;
 constexpr u64 pages = region_bytes / page_bytes;
@@ -23,7 +23,7 @@ void check(Region& region, u64 page) {
   if (word(region, page) != page + 1) posix::fail("read a wrong word");
 }
 
-std::unique_ptr<Region> far_region(mmt::Monitor& monitor) {
+std::unique_ptr<Region> far_region(handoff::Monitor& monitor) {
   std::unique_ptr<Region> region = monitor.create(region_bytes);
   for (u64 page = 0; page < pages; ++page) word(*region, page) = page + 1;
   region->runtime().evict_all();
@@ -52,7 +52,7 @@ class Traveller {
     const size_t to = 1 - home_;
     std::unique_ptr<Region> arrived = nodes_[to].create(0);
     const double ms = milliseconds(
-        [&] { nodes_[home_].send(*region_, nodes_.destination(to), mmt::Mode::transfer, may_lend_); },
+        [&] { nodes_[home_].send(*region_, nodes_.destination(to), handoff::Mode::transfer, may_lend_); },
         [&] { nodes_[to].receive(arrived, TwoNodes::patience_ns); });
     first_reads_ms.push_back(nanoseconds_each(1, [&](size_t /*once*/) { check(*arrived, pages / 2); }) / 1e6);
     for (u64 page = 0; page < pages; page += 97) check(*arrived, page);

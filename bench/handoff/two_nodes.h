@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bench/temporary_folder.h"
-#include "mmt/monitor.h"
+#include "extensions/handoff/monitor.h"
 
 namespace farseal::bench {
 
@@ -12,24 +12,26 @@ class TwoNodes {
 
   explicit TwoNodes(const farseal_options& options) {
     const TemporaryFolder folder;
-    mmt::Authority::create(folder.path);
-    mmt::Authority::allow(folder.path, {});
-    const mmt::Authority authority(folder.path, anywhere);
+    handoff::Authority::create(folder.path);
+    handoff::Authority::allow(folder.path, {});
+    const handoff::Authority authority(folder.path, anywhere);
     for (const char* name : names) {
       const std::string file = folder.path + "/" + name;
-      mmt::Authority::enrol(folder.path, name, file);
-      monitors_.emplace_back(mmt::Monitor::Settings{authority.url(), file, anywhere, {}}, options);
+      handoff::Authority::enrol(folder.path, name, file);
+      monitors_.emplace_back(handoff::Monitor::Settings{authority.url(), file, anywhere, {}}, options);
     }
   }
 
-  mmt::Monitor& operator[](size_t index) { return monitors_[index]; }
-  mmt::Monitor::Destination destination(size_t index) const { return {names[index], monitors_[index].url()}; }
+  handoff::Monitor& operator[](size_t index) { return monitors_[index]; }
+  handoff::Monitor::Destination destination(size_t index) const {
+    return {names[index], monitors_[index].url()};
+  }
 
  private:
   static constexpr const char* anywhere = "tcp://127.0.0.1:0";
   static constexpr std::array names{"first", "second"};
 
-  std::deque<mmt::Monitor> monitors_;
+  std::deque<handoff::Monitor> monitors_;
 };
 
 }  // namespace farseal::bench

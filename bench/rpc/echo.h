@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "smt/station.h"
+#include "extensions/smt/station.h"
 
 namespace farseal::bench {
 

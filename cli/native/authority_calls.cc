@@ -1,9 +1,9 @@
 // The authority, as cli/farseal/authority.py calls it. A failed call leaves its reason for
 // farseal_rig_error().
+#include "extensions/handoff/authority.h"
 #include "farseal.h"
-#include "mmt/authority.h"
 
-using farseal::mmt::Authority;
+using farseal::handoff::Authority;
 using farseal::posix::or_error;
 
 namespace {
@@ -29,7 +29,7 @@ FARSEAL_API bool farseal_authority_enrol(const char* folder, const char* name, c
 }
 
 FARSEAL_API bool farseal_authority_allow(const char* folder, const char* library) {
-  return succeeds([&] { Authority::allow(folder, farseal::mmt::measure(library)); });
+  return succeeds([&] { Authority::allow(folder, farseal::handoff::measure(library)); });
 }
 
 FARSEAL_API Authority* farseal_authority_start(const char* folder, const char* listen) {

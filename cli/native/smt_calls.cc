@@ -1,9 +1,9 @@
 // What the `farseal` command needs of SMT beyond include/farseal_smt.h. A failed call leaves its reason for
 // farseal_rig_error().
 #include "base/posix/error.h"
-#include "smt/bridge.h"
-#include "smt/handle.h"
-#include "smt/proxy.h"
+#include "extensions/smt/bridge.h"
+#include "extensions/smt/handle.h"
+#include "extensions/smt/proxy.h"
 
 using farseal::u16;
 using farseal::fabric::PacketClient;

@@ -1,4 +1,4 @@
-// What netsm4/bpf needs of clang. Compiled for eBPF, never run.
+// What extensions/gateway/bpf needs of clang. Compiled for eBPF, never run.
 #include <linux/bpf.h>
 
 // After the kernel's types, which it uses.

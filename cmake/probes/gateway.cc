@@ -1,4 +1,4 @@
-// The newest parts of libbpf that netsm4 uses. Linked, never run.
+// The newest parts of libbpf that the gateway uses. Linked, never run.
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 

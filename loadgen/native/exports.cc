@@ -2,11 +2,11 @@
 #include <new>
 
 #include "base/posix/error.h"
+#include "extensions/smt/handle.h"
 #include "farseal.h"
 #include "loadgen/native/smt_port.h"
 #include "loadgen/native/udp_port.h"
 #include "loadgen/native/udp_runner.h"
-#include "smt/handle.h"
 
 using farseal::u64;
 using farseal::fabric::PacketClient;

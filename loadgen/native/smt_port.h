@@ -1,9 +1,9 @@
 // An SMT session as the load loop's port. Its wire times include the sealing, the opening and any resends.
 #pragma once
 
+#include "extensions/smt/station.h"
 #include "loadgen/native/load_loop.h"
 #include "loadgen/native/network_port.h"
-#include "smt/station.h"
 
 namespace farseal::loadgen {
 

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "base/posix/error.h"
-#include "mmt/manifest.h"
+#include "extensions/handoff/manifest.h"
 #include "tests/fuzz/input.h"
 
 using namespace farseal;
@@ -44,7 +44,7 @@ void send_manifest(SealedLink& link, fuzz::Input& input) {
   link.send_bytes({reinterpret_cast<const u8*>(&root), sizeof(root)});
   send_list<Run>(link, input);
   send_list<fabric::Loan>(link, input);
-  link.send_raw(std::vector<u8>(input.next<u16>() % 4096 * sizeof(StoredNode)));
+  link.send_raw(std::vector<u8>(input.next<u16>() % 4096 * sizeof(freshness::StoredNode)));
 }
 
 void speak(Sender sender, posix::Descriptor socket, fuzz::Input input) {
@@ -83,7 +83,7 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {  // NOLINT(
   const std::jthread peer(
       [&] { posix::or_error(false, [&] { return speak(sender, std::move(sockets.theirs), input), true; }); });
 
-  Manifest manifest(1 + choice / 3 % deepest);
+  Manifest manifest(1 + choice / 3 % freshness::deepest);
   try {
     SealedLink link(std::move(sockets.ours), trust(), Role::listener, patience_ns);
     require(sender != Sender::stranger);

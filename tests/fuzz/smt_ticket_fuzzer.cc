@@ -1,7 +1,7 @@
 // SMT-tickets as DNS answers, as text and as bytes. Only what the server has signed may open, and only in
 // time.
-#include "smt/ticket.h"
-#include "smt/ticket_source.h"
+#include "extensions/smt/ticket.h"
+#include "extensions/smt/ticket_source.h"
 #include "tests/fuzz/input.h"
 #include "tests/native/smt/root.h"
 

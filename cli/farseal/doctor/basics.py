@@ -21,7 +21,7 @@ _FEATURES = {
     "rocksdb": ("libexec/rocksdb-linux", "the RocksDB application is built"),
     "faiss": ("libexec/faiss-linux", "the FAISS application is built"),
     "rdma-core": ("libexec/check-nic", "rdma:// is built"),
-    "gateway": ("lib/libfarseal_netsm4.so", "it is built; attaching it needs root"),
+    "gateway": ("lib/libfarseal_gateway.so", "it is built; attaching it needs root"),
     "isa-l": ("libexec/bench-seal", "`farseal bench seal` is built"),
 }
 

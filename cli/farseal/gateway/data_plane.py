@@ -1,4 +1,4 @@
-"""Loads the eBPF programs and fills their tables, through netsm4/calls.cc."""
+"""Loads the eBPF programs and fills their tables, through extensions/gateway/calls.cc."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ from farseal import native
 from farseal.errors import FarsealError
 from farseal.gateway.config import ROCE, WIRE_FORMATS, Config, Peer, Rule
 
-_PORT_REASONS = {"roce": 1, "udp": 1 | 2, "tcp": 4}  # as in netsm4/formats.h
+_PORT_REASONS = {"roce": 1, "udp": 1 | 2, "tcp": 4}  # as in extensions/gateway/formats.h
 _CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_ADMIN": 21}
 _FIRST_USER_NAMESPACE = ["0", "0", "4294967295"]
 
@@ -32,11 +32,11 @@ class Wiring:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return native.load("libfarseal_netsm4.so")
+    return native.load("libfarseal_gateway.so")
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
-    function = _library()[f"netsm4_{name}"]
+    function = _library()[f"gateway_{name}"]
     function.restype = result
     value = function(*arguments)
     if result is not None and value in (None, -1):
@@ -73,7 +73,7 @@ def session_ids(config: Config) -> list[bytes]:
 
 
 def _direction_keys(site: str, peer: Peer, switch_id: int) -> bytes:
-    """Each has 16 bytes of key and 4 of check, in the order of DerivedKeys in netsm4/data_plane.h."""
+    """Each has 16 bytes of key and 4 of check, in the order of DerivedKeys in extensions/gateway/data_plane.h."""
     return b"".join(
         _derive(peer.secrets[switch_id], WIRE_FORMATS[mode], sender, receiver, switch_id)[:20]
         for mode in ("ctr", "gcm")
@@ -137,7 +137,7 @@ def loaded(config: Config, wiring: Wiring) -> Iterator[DataPlane]:
         "keys": sum(len(peer.secrets) for peer in config.peers),
         "networks": sum(len(peer.networks) for peer in config.peers),
     }
-    program = bytes(native.built(f"lib/netsm4/{config.blocks}x{config.rounds}.o"))
+    program = bytes(native.built(f"lib/gateway/{config.blocks}x{config.rounds}.o"))
     ports = _port_table(config.protect)
     handle = ctypes.c_void_p(_call("load", ctypes.c_void_p, program, json.dumps(options).encode(), ports))
     try:

@@ -11,8 +11,8 @@
 namespace farseal::test {
 namespace {
 
-using mmt::Mode;
-using mmt::Region;
+using handoff::Mode;
+using handoff::Region;
 using Bytes = std::vector<u8>;
 
 constexpr u64 pages = 600;

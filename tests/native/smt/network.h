@@ -4,7 +4,7 @@
 #include <functional>
 #include <random>
 
-#include "smt/endpoint.h"
+#include "extensions/smt/endpoint.h"
 #include "tests/native/smt/root.h"
 
 namespace farseal::test {

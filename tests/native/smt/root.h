@@ -1,7 +1,7 @@
 // A root of trust that issues credentials with no files.
 #pragma once
 
-#include "smt/credentials.h"
+#include "extensions/smt/credentials.h"
 
 namespace farseal::test {
 

@@ -1,0 +1,3 @@
+foreach(part pki handoff smt gateway)
+  add_subdirectory(${part})
+endforeach()

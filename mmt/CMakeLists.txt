@@ -1,6 +1,0 @@
-add_library(farseal_trust STATIC authority.cc sealed_link.cc server.cc)
-target_link_libraries(farseal_trust PUBLIC farseal_network farseal_pki OpenSSL::SSL)
-
-# Regions are pagers of the Linux host, so whatever links this links that too.
-add_library(farseal_handoff OBJECT closure.cc manifest.cc monitor.cc region.cc slot_mover.cc)
-target_link_libraries(farseal_handoff PUBLIC farseal_trust farseal_process_host)
