@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "adios/scheduler.h"
-#include "fabric/packet_ring.h"
+#include "fabric/packets/packet_ring.h"
 
 namespace farseal::adios {
 

@@ -2,7 +2,7 @@ add_core_library(farseal_rnic_driver rnic/driver.cc)
 
 add_library(farseal_rnic_thread STATIC rnic/engine.cc)
 target_link_libraries(farseal_rnic_thread PUBLIC farseal_posix)
-add_library(farseal_rnic_engine STATIC mapped_link.cc rnic/forwarder.cc rnic/requester.cc)
+add_library(farseal_rnic_engine STATIC rnic/forwarder.cc rnic/mapped_link.cc rnic/requester.cc)
 target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_rnic_thread)
 
 add_core_library(farseal_wire wire/conversation.cc wire/tenant.cc)
@@ -10,7 +10,7 @@ target_link_libraries(farseal_wire PUBLIC farseal_crypto)
 target_link_libraries(farseal_wire_kernel PUBLIC farseal_crypto_kernel)
 
 # What both ends of a network need.
-add_library(farseal_network STATIC credential.cc node_address.cc tcp/control_socket.cc tcp/tcp_channel.cc)
+add_library(farseal_network STATIC tcp/control_socket.cc tcp/tcp_channel.cc wire/credential.cc wire/node_address.cc)
 target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 
 add_library(farseal_cluster STATIC
@@ -18,9 +18,9 @@ add_library(farseal_cluster STATIC
   cluster/member.cc cluster/member_speed.cc cluster/member_state.cc cluster/reporter.cc
   cluster/member_supply.cc cluster/providers.cc cluster/queue.cc
   cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc
-  block_sealer.cc remote_memory.cc sealed_blocks.cc silence_log.cc)
-target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_pool farseal_gcrypt)
+  blocks/block_sealer.cc blocks/remote_memory.cc blocks/sealed_blocks.cc blocks/silence_log.cc)
+target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_etcd farseal_gcrypt)
 
-add_subdirectory(pool)
-add_subdirectory(udp)
+add_subdirectory(etcd)
+add_subdirectory(packets)
 add_subdirectory(verbs)

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "fabric/mapped_link.h"
 #include "fabric/rnic/driver.h"
+#include "fabric/rnic/mapped_link.h"
 #include "launch/rig.h"
 
 namespace farseal::linux_host {

@@ -3,7 +3,7 @@
 
 #include "base/names.h"
 #include "crypto/gcrypt/engine.h"
-#include "fabric/sealed_blocks.h"
+#include "fabric/blocks/sealed_blocks.h"
 #include "launch/rig.h"
 #include "linux/options.h"
 

@@ -4,7 +4,7 @@
 #include <list>
 #include <thread>
 
-#include "fabric/pool/pool.h"
+#include "fabric/etcd/pool.h"
 #include "memnode/landlord.h"
 
 namespace farseal::memnode {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/posix/flag.h"
-#include "fabric/node_address.h"
+#include "fabric/wire/node_address.h"
 #include "memnode/tenancy.h"
 
 namespace farseal::memnode {

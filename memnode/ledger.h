@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "fabric/credential.h"
+#include "fabric/wire/credential.h"
 #include "fabric/wire/messages.h"
 
 namespace farseal::memnode {

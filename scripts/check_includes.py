@@ -14,7 +14,7 @@ LAYERS: dict[str, tuple[str, str]] = {
     "public headers": ("include/*", ""),
     "page format": ("crypto/page_format.h", "base"),
     "fabric's interface": (
-        "fabric/queue_pair.h fabric/packet_port.h fabric/packet_ring.h fabric/extent_size.h "
+        "fabric/queue_pair.h fabric/packets/packet_port.h fabric/packets/packet_ring.h fabric/extent_size.h "
         "fabric/node_counters.h fabric/rnic/device_memory.h fabric/rnic/driver.*",
         "page format",
     ),

@@ -1,6 +1,6 @@
 // The UDP bridge, as cli/farseal/bridge.py calls it.
 #include "base/posix/error.h"
-#include "fabric/udp/bridge.h"
+#include "fabric/packets/bridge.h"
 #include "farseal.h"
 
 using farseal::fabric::PacketClient;

@@ -8,7 +8,7 @@
 
 #include "base/posix/flag.h"
 #include "base/posix/socket.h"
-#include "fabric/node_address.h"
+#include "fabric/wire/node_address.h"
 
 namespace farseal::handoff {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "extensions/smt/station.h"
-#include "fabric/packet_port.h"
+#include "fabric/packets/packet_port.h"
 
 namespace farseal::smt {
 

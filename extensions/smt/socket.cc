@@ -7,7 +7,7 @@
 #include <charconv>
 
 #include "base/posix/socket.h"
-#include "fabric/udp/datagram_batch.h"
+#include "fabric/packets/datagram_batch.h"
 
 namespace farseal::smt {
 namespace {

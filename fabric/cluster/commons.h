@@ -8,7 +8,7 @@
 #include "fabric/cluster/allocator.h"
 #include "fabric/cluster/extents.h"
 #include "fabric/cluster/providers.h"
-#include "fabric/credential.h"
+#include "fabric/wire/credential.h"
 
 namespace farseal::fabric {
 

@@ -4,7 +4,7 @@
 #include "base/posix/clock.h"
 #include "base/posix/log.h"
 #include "base/posix/threads.h"
-#include "fabric/try_length.h"
+#include "fabric/cluster/try_length.h"
 
 namespace farseal::fabric {
 namespace {

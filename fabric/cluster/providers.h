@@ -6,8 +6,8 @@
 #include "crypto/cpu_engine.h"
 #include "fabric/channel.h"
 #include "fabric/cluster/contents.h"
-#include "fabric/key_table.h"
 #include "fabric/node_counters.h"
+#include "fabric/rnic/key_table.h"
 
 namespace farseal::fabric {
 

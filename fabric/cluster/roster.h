@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fabric/cluster/member.h"
-#include "fabric/pool/pool.h"
+#include "fabric/etcd/pool.h"
 
 namespace farseal::fabric {
 

@@ -3,9 +3,9 @@
 
 #include "base/posix/uninherited_descriptor.h"
 #include "fabric/channel.h"
-#include "fabric/credential.h"
-#include "fabric/node_address.h"
 #include "fabric/wire/conversation.h"
+#include "fabric/wire/credential.h"
+#include "fabric/wire/node_address.h"
 
 namespace farseal::fabric {
 

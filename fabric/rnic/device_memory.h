@@ -7,7 +7,7 @@
 #include <array>
 #include <atomic>
 
-#include "fabric/packet_ring.h"
+#include "fabric/packets/packet_ring.h"
 #include "fabric/queue_pair.h"
 
 namespace farseal::rnic {

@@ -6,8 +6,8 @@
 
 #include "crypto/cpu_engine.h"
 #include "crypto/page_key.h"
-#include "fabric/key_table.h"
 #include "fabric/rnic/device_memory.h"
+#include "fabric/rnic/key_table.h"
 #include "fabric/rnic/ring_server.h"
 
 namespace farseal::rnic {

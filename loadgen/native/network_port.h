@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fabric/packet_port.h"
+#include "fabric/packets/packet_port.h"
 
 namespace farseal::loadgen {
 

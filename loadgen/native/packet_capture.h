@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "fabric/udp/datagram_batch.h"
+#include "fabric/packets/datagram_batch.h"
 
 namespace farseal::loadgen {
 

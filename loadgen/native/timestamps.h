@@ -6,7 +6,7 @@
 #include <linux/errqueue.h>
 #include <linux/net_tstamp.h>
 
-#include "fabric/udp/datagram_batch.h"
+#include "fabric/packets/datagram_batch.h"
 
 namespace farseal::loadgen {
 

@@ -1,8 +1,8 @@
 // Whatever etcd answers, a call gives a bounded result or an error that is safe to print, and a listing is
 // one that a node could have written.
-#include "fabric/pool/base64.h"
-#include "fabric/pool/entry.h"
-#include "fabric/pool/etcd.h"
+#include "fabric/etcd/base64.h"
+#include "fabric/etcd/entry.h"
+#include "fabric/etcd/etcd.h"
 #include "tests/fuzz/input.h"
 
 namespace farseal::pool {

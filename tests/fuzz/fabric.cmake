@@ -1,5 +1,5 @@
 set(sources
-  fabric/cluster/session.cc fabric/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
+  fabric/cluster/session.cc fabric/wire/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
   crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc memnode/landlord.cc memnode/ledger.cc memnode/pool_memory.cc
   memnode/chunks/holdings.cc memnode/chunks/queue_pair_group.cc memnode/chunks/shelf.cc memnode/chunks/store.cc
   memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc
@@ -16,8 +16,8 @@ add_fuzzer(rings LIBRARIES protocol SOURCES
 target_compile_definitions(rings_fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
 
 find_package(nlohmann_json 3.10 REQUIRED)
-add_fuzzer(etcd SOURCES fabric/pool/entry.cc fabric/pool/etcd.cc LIBRARIES nlohmann_json::nlohmann_json)
+add_fuzzer(etcd SOURCES fabric/etcd/entry.cc fabric/etcd/etcd.cc LIBRARIES nlohmann_json::nlohmann_json)
 
 find_library(GCRYPT_LIBRARY gcrypt REQUIRED)
-add_fuzzer(typed SOURCES fabric/credential.cc fabric/pool/address.cc fabric/verbs/nic_keys.cc
+add_fuzzer(typed SOURCES fabric/wire/credential.cc fabric/etcd/address.cc fabric/verbs/nic_keys.cc
   LIBRARIES protocol ${GCRYPT_LIBRARY})

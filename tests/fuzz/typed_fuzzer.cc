@@ -1,9 +1,9 @@
 // The files and addresses that people type. A file means the same however an editor saves it, and an address
 // means the same as the form in which it is printed.
-#include "fabric/credential.h"
-#include "fabric/node_address.h"
-#include "fabric/pool/address.h"
+#include "fabric/etcd/address.h"
 #include "fabric/verbs/nic_keys.h"
+#include "fabric/wire/credential.h"
+#include "fabric/wire/node_address.h"
 #include "tests/fuzz/input.h"
 
 namespace farseal::fuzz {

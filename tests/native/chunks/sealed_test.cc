@@ -6,7 +6,7 @@
 #include <set>
 
 #include "crypto/gcrypt/engine.h"
-#include "fabric/block_sealer.h"
+#include "fabric/blocks/block_sealer.h"
 #include "tests/native/chunks/node_fixture.h"
 
 namespace farseal::test {

@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "base/posix/clock.h"
-#include "fabric/mapped_link.h"
+#include "fabric/rnic/mapped_link.h"
 #include "secure_path/offload.h"
 #include "tests/native/core/test_rig.h"
 

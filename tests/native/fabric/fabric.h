@@ -4,9 +4,9 @@
 #include <gtest/gtest.h>
 
 #include "fabric/cluster/cluster.h"
-#include "fabric/mapped_link.h"
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/forwarder.h"
+#include "fabric/rnic/mapped_link.h"
 #include "fabric/rnic/requester.h"
 #include "memnode/daemon.h"
 

@@ -5,9 +5,9 @@
 #include <random>
 
 #include "fabric/cluster/stock.h"
-#include "fabric/node_address.h"
-#include "fabric/pool/address.h"
+#include "fabric/etcd/address.h"
 #include "fabric/wire/conversation.h"
+#include "fabric/wire/node_address.h"
 #include "memnode/ledger.h"
 
 namespace farseal::test {

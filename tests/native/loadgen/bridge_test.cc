@@ -1,5 +1,5 @@
 // The bridge between loopback sockets and a packet queue that the test serves.
-#include "fabric/udp/bridge.h"
+#include "fabric/packets/bridge.h"
 
 #include <gtest/gtest.h>
 #include <poll.h>

@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "crypto/gcrypt/engine.h"
+#include "fabric/blocks/sealed_blocks.h"
 #include "fabric/cluster/cluster.h"
-#include "fabric/sealed_blocks.h"
 #include "memnode/daemon.h"
 #include "tests/native/verbs/rig.h"
 #include "tests/native/verbs/window_probe.h"

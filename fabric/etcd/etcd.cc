@@ -1,7 +1,7 @@
-#include "fabric/pool/etcd.h"
+#include "fabric/etcd/etcd.h"
 
 #include "base/posix/error.h"
-#include "fabric/pool/base64.h"
+#include "fabric/etcd/base64.h"
 
 namespace farseal::pool {
 namespace {

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <optional>
 
-#include "fabric/packet_port.h"
+#include "fabric/packets/packet_port.h"
 
 namespace farseal::fabric {
 

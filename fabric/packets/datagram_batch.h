@@ -8,7 +8,7 @@
 #include <cstring>
 #include <optional>
 
-#include "fabric/packet_port.h"
+#include "fabric/packets/packet_port.h"
 
 namespace farseal::udp {
 

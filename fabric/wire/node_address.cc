@@ -1,4 +1,4 @@
-#include "fabric/node_address.h"
+#include "fabric/wire/node_address.h"
 
 #include <algorithm>
 #include <charconv>

@@ -2,8 +2,8 @@
 // the caller's bytes are copied to and from local frames that hold whole, verified pages.
 #pragma once
 
-#include "fabric/block_sealer.h"
-#include "fabric/remote_memory.h"
+#include "fabric/blocks/block_sealer.h"
+#include "fabric/blocks/remote_memory.h"
 
 namespace farseal::fabric {
 

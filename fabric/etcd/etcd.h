@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "fabric/pool/http.h"
-#include "fabric/pool/json.h"
+#include "fabric/etcd/http.h"
+#include "fabric/etcd/json.h"
 
 namespace farseal::pool {
 

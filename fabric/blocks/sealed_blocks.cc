@@ -1,4 +1,4 @@
-#include "fabric/sealed_blocks.h"
+#include "fabric/blocks/sealed_blocks.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "fabric/block_sealer.h"
+#include "fabric/blocks/block_sealer.h"
 
 #include <sys/random.h>
 

@@ -1,7 +1,7 @@
 // What a pool keeps in etcd. docs/pools.md describes it for other tools.
 #pragma once
 
-#include "fabric/pool/pool.h"
+#include "fabric/etcd/pool.h"
 
 namespace farseal::pool {
 

@@ -1,7 +1,7 @@
 // Carries datagrams between a UDP socket and the RNIC's packet queue, for any number of clients.
 #pragma once
 
-#include "fabric/udp/peer_table.h"
+#include "fabric/packets/peer_table.h"
 
 namespace farseal::udp {
 

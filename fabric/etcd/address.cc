@@ -1,4 +1,4 @@
-#include "fabric/pool/address.h"
+#include "fabric/etcd/address.h"
 
 #include <arpa/inet.h>
 
@@ -7,7 +7,7 @@
 #include <charconv>
 
 #include "base/posix/error.h"
-#include "fabric/pool/pool.h"
+#include "fabric/etcd/pool.h"
 
 namespace farseal::pool {
 namespace {

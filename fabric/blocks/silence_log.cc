@@ -1,4 +1,4 @@
-#include "fabric/silence_log.h"
+#include "fabric/blocks/silence_log.h"
 
 #include "base/posix/log.h"
 #include "base/posix/threads.h"

@@ -1,8 +1,8 @@
 // The memory node's side.
 #include "base/posix/log.h"
-#include "fabric/pool/address.h"
-#include "fabric/pool/entry.h"
-#include "fabric/pool/routine.h"
+#include "fabric/etcd/address.h"
+#include "fabric/etcd/entry.h"
+#include "fabric/etcd/routine.h"
 
 namespace farseal::pool {
 namespace {

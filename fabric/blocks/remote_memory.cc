@@ -1,4 +1,4 @@
-#include "fabric/remote_memory.h"
+#include "fabric/blocks/remote_memory.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -9,7 +9,7 @@
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
 #include "base/posix/threads.h"
-#include "fabric/try_length.h"
+#include "fabric/cluster/try_length.h"
 #include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {

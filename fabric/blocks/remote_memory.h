@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "base/posix/flag.h"
+#include "fabric/blocks/silence_log.h"
 #include "fabric/cluster/allocator.h"
-#include "fabric/silence_log.h"
 
 namespace farseal::fabric {
 

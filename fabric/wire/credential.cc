@@ -1,4 +1,4 @@
-#include "fabric/credential.h"
+#include "fabric/wire/credential.h"
 
 #include <set>
 

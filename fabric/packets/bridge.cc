@@ -1,4 +1,4 @@
-#include "fabric/udp/bridge.h"
+#include "fabric/packets/bridge.h"
 
 #include <algorithm>
 

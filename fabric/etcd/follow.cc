@@ -1,8 +1,8 @@
 // The compute node's side. It polls: unlike a watch, that has no state to lose when etcd restarts, compacts
 // its history or comes back empty, and it notices a frozen endpoint.
-#include "fabric/pool/address.h"
-#include "fabric/pool/entry.h"
-#include "fabric/pool/routine.h"
+#include "fabric/etcd/address.h"
+#include "fabric/etcd/entry.h"
+#include "fabric/etcd/routine.h"
 
 namespace farseal::pool {
 namespace {

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/posix/flag.h"
-#include "fabric/pool/etcd.h"
+#include "fabric/etcd/etcd.h"
 
 namespace farseal::pool {
 

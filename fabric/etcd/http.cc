@@ -1,4 +1,4 @@
-#include "fabric/pool/http.h"
+#include "fabric/etcd/http.h"
 
 #include <curl/curl.h>
 #include <dlfcn.h>

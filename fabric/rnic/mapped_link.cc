@@ -1,4 +1,4 @@
-#include "fabric/mapped_link.h"
+#include "fabric/rnic/mapped_link.h"
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
-#include "fabric/pool/entry.h"
+#include "fabric/etcd/entry.h"
 
-#include "fabric/pool/json.h"
+#include "fabric/etcd/json.h"
 
 namespace farseal::pool {
 namespace {

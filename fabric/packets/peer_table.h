@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "fabric/udp/datagram_batch.h"
+#include "fabric/packets/datagram_batch.h"
 
 namespace farseal::udp {
 

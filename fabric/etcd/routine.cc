@@ -1,4 +1,4 @@
-#include "fabric/pool/routine.h"
+#include "fabric/etcd/routine.h"
 
 #include "base/posix/clock.h"
 #include "base/posix/log.h"

@@ -1,7 +1,0 @@
-find_package(CURL REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-
-add_library(farseal_pool STATIC address.cc announce.cc entry.cc etcd.cc follow.cc http.cc routine.cc)
-# Only libcurl's headers: http.cc loads the library when a pool is first used.
-target_include_directories(farseal_pool SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
-target_link_libraries(farseal_pool PUBLIC farseal_posix PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
