@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 
 from farseal import child, native
-from farseal.guest import EMULATED_CPU, QEMU
+from farseal.guests.qemu import EMULATED_CPU, QEMU
 from memnodes import Process, wait_until
 
 # QEMU's user network shows the host's loopback at this address.

@@ -3,7 +3,7 @@
 import click
 import pytest
 
-from farseal.command_line import Root
+from farseal.command_line.root import Root
 from farseal.main import COMMANDS
 
 

@@ -19,9 +19,10 @@ import time
 
 import pytest
 
-from farseal import child, debian_kernel, native
+from farseal import child, native
 from farseal.errors import FarsealError
-from farseal.guest import EMULATED_CPU, QEMU
+from farseal.guests import debian_kernel
+from farseal.guests.qemu import EMULATED_CPU, QEMU
 
 _BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
 _BOOT_SECONDS = 180

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from farseal import native
+from farseal.measuring.sweeping import application_node
 from farseal.paging import Paging
-from farseal.sweeping import application_node
 from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.schedule import NS_PER_SECOND

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from farseal import native
-from farseal.guest import EMULATED_CPU, QEMU
+from farseal.guests.qemu import EMULATED_CPU, QEMU
 from farseal.image import Image
 from guests import HOST, UEFI, Machine, free_port
 from hardware import records

@@ -5,10 +5,11 @@ import os
 import pytest
 
 import linux_guest
-from farseal import bench_guest, bench_guest_linux, debian_kernel
-from farseal.accelerator import choose_accelerator
+from farseal.benchmarks import guest, guest_linux
 from farseal.errors import FarsealError
-from farseal.guest import QEMU
+from farseal.guests import debian_kernel
+from farseal.guests.accelerator import choose_accelerator
+from farseal.guests.qemu import QEMU
 from farseal.units import MIB
 from helpers import PAGE, require_engine
 
@@ -20,7 +21,7 @@ def test_every_case_is_measured():
     linux_guest.require_kernel()
     linux_guest.require(dmsetup="dmsetup")
     require_engine("aesni")
-    cases = bench_guest.run(data_bytes=20 * MIB, reads=500, repeats=2)
+    cases = guest.run(data_bytes=20 * MIB, reads=500, repeats=2)
     units = dict.fromkeys(["rnic", "aesni", "linux.swap", "linux.dmcrypt"], "ns") | {"boot": "ms"}
     assert {name: case["unit"] for name, case in cases.items()} == units
     assert all(case["value"] > 0 for case in cases.values())
@@ -35,7 +36,7 @@ def test_a_miss_costs_the_baseline_no_write(encrypted):
     linux_guest.require_kernel()
     linux_guest.require(dmsetup="dmsetup")
     pages = 20 * MIB // PAGE
-    with bench_guest_linux.started(pages, choose_accelerator(), encrypted) as linux:
+    with guest_linux.started(pages, choose_accelerator(), encrypted) as linux:
         linux.reader.read(pages // 2)
         linux.check_disk()
         before = linux.page_starts()
@@ -51,13 +52,13 @@ def test_a_swap_disk_with_the_wrong_contents_is_refused(start, encrypted, compla
     with open(os.memfd_create("disk"), "wb", buffering=0) as disk:
         disk.write(start.ljust(PAGE, b"\0") * 10)
         with pytest.raises(FarsealError, match=complaint):
-            bench_guest_linux.LinuxGuest(None, disk.fileno(), 10, encrypted).check_disk()
+            guest_linux.LinuxGuest(None, disk.fileno(), 10, encrypted).check_disk()
 
 
 def test_a_baseline_that_cannot_run_is_left_out_with_its_package(monkeypatch, tmp_path, capsys):
     linux_guest.require_kernel()
     monkeypatch.setattr(debian_kernel, "SYSTEM_PATH", str(tmp_path))
-    assert bench_guest._possible_baselines() == []
+    assert guest._possible_baselines() == []
     assert f"farseal: leaving out linux.swap: {QEMU} is missing: install qemu" in capsys.readouterr().err
 
 

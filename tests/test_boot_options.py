@@ -8,10 +8,11 @@ import sys
 
 import pytest
 
-from farseal import accelerator, guest_signals, machine
+from farseal import machine
 from farseal.errors import FarsealError
-from farseal.guest import QEMU, Guest, Hardware
-from farseal.guest_network import Network
+from farseal.guests import accelerator, signal_relay
+from farseal.guests.network import Network
+from farseal.guests.qemu import QEMU, Guest, Hardware
 from farseal.image import Image
 from farseal.paging import Paging
 from farseal.units import MIB
@@ -236,7 +237,7 @@ class DeafNode:
 def test_signals_are_passed_on_until_a_second_asks_to_stop():
     node, before = DeafNode(), signal.getsignal(signal.SIGTERM)
     numbers = [signal.SIGUSR1, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
-    with guest_signals.passed_on(node):
+    with signal_relay.passed_on(node):
         for number in numbers:
             signal.raise_signal(number)
         with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
@@ -246,5 +247,5 @@ def test_signals_are_passed_on_until_a_second_asks_to_stop():
 
 
 def test_one_signal_ends_a_guest_that_waits_for_gdb():
-    with guest_signals.passed_on(DeafNode(is_paused=True)), pytest.raises(KeyboardInterrupt):
+    with signal_relay.passed_on(DeafNode(is_paused=True)), pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)

@@ -8,8 +8,9 @@ import subprocess
 
 import pytest
 
-from farseal import accelerator, machine, native
+from farseal import machine, native
 from farseal.doctor import basics, devices, guests, memory
+from farseal.guests import accelerator
 from farseal_loadgen import timestamps
 from helpers import program, run_farseal
 from memnodes import SECRET, Node

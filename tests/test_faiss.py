@@ -10,8 +10,8 @@ import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
-from farseal.faiss_options import FaissOptions
 from farseal.image import Image
+from farseal.measuring.faiss_options import FaissOptions
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal_loadgen.faiss_workload import entry_bytes, make_searches

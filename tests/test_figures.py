@@ -10,7 +10,8 @@ import random
 import pytest
 from matplotlib.figure import Figure
 
-from farseal import bench_rocksdb, machine
+from farseal import machine
+from farseal.benchmarks import rocksdb
 from farseal.errors import FarsealError
 from farseal.figures import measuring, plot_load, plots, series, servers
 from farseal.figures.bound import choose_bound
@@ -423,7 +424,7 @@ def test_usage_errors(tmp_path, arguments, words):
 
 
 def test_the_rocksdb_benchmark_cancels_drift():
-    rates = bench_rocksdb.without_drift({"plain": [100, 50, 200], "auto": [90, 45, 180]})
+    rates = rocksdb.without_drift({"plain": [100, 50, 200], "auto": [90, 45, 180]})
     assert rates == pytest.approx({"plain": 100, "auto": 90})
 
 

@@ -148,7 +148,8 @@ def test_ctrl_c_ends_the_wait_for_a_silent_node(tmp_path, verb):
 def test_sigkill_leaves_no_draft_and_no_temporary_folder(tmp_path):
     script = """
 import pathlib, tempfile
-from farseal import output_file, scratch
+from farseal.files import output_file
+from farseal.files import scratch
 with scratch.for_temporary_files(), output_file.replacing(pathlib.Path("image")):
     pathlib.Path(tempfile.mkdtemp(), "payload").touch()
     print(flush=True)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from farseal import guest
-from farseal.guest import Hardware
+from farseal.guests import qemu
+from farseal.guests.qemu import Hardware
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal.units import GIB, MIB
@@ -26,7 +26,7 @@ def test_every_core_uses_x2apic_exactly_where_the_cpu_offers_it():
 )
 def test_the_rnic_finds_frames_in_high_ram(kernel_bytes, base, monkeypatch, tmp_path):
     """QEMU's emulated CPU is an AMD. Low RAM is used first, so the guest gets little of that."""
-    monkeypatch.setattr(guest, "_LOW_RAM_BYTES", 32 * MIB)
+    monkeypatch.setattr(qemu, "_LOW_RAM_BYTES", 32 * MIB)
     paging = Paging(32 * MIB, crypto="rnic", stats=tmp_path / "stats")
     with (tmp_path / "output").open("w+") as output:
         argv, streams = [program("hardware-static"), "frames"], (output.fileno(),) * 3

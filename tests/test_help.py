@@ -11,7 +11,7 @@ import click
 import pytest
 
 from farseal import __version__, native
-from farseal.command_line import Root
+from farseal.command_line.root import Root
 from farseal.main import COMMANDS
 from helpers import run_farseal
 from terminal import on_terminal
@@ -82,11 +82,10 @@ def test_a_mistyped_command_suggests_the_near_one(typed, meant):
         parse(typed.split())
 
 
-@pytest.mark.parametrize(("command", "spared"), [("run", {"farseal.guest"}), ("boot", {"tempfile"})])
+@pytest.mark.parametrize(("command", "spared"), [("run", {"farseal.guests.qemu"}), ("boot", {"tempfile"})])
 def test_a_programs_start_pays_for_no_heavy_import(command, spared):
-    script = (
-        f"import sys; sys.path[:] = {sys.path!r}; import farseal.command_line, farseal.commands.{command}"
-    )
+    modules = f"farseal.command_line.root, farseal.commands.{command}"
+    script = f"import sys; sys.path[:] = {sys.path!r}; import {modules}"
     loaded = subprocess.check_output(
         [sys.executable, "-S", "-c", f"{script}; print(*sys.modules)"], text=True
     )

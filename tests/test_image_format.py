@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from farseal import native
 from farseal.errors import FarsealError
+from farseal.files.output_file import replacing
 from farseal.image import Image, kernel
-from farseal.output_file import replacing
 from farseal.packing import payload
 from helpers import PAGE, require_feature, run_farseal
 from packed_images import BUSYBOX, busybox_with, format_1, in_an_empty_folder, make, write  # noqa: F401

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from farseal import bare_metal, iso
 from farseal.errors import FarsealError
+from farseal.guests import bare_metal
 from farseal.image import Image
+from farseal.packing import iso
 from helpers import run_farseal
 from packed_images import BUSYBOX, busybox_with, in_an_empty_folder, make, write  # noqa: F401
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from farseal import native
+from farseal.measuring.sweeping import application_node
 from farseal.paging import Paging
-from farseal.sweeping import application_node
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.loop import NativeLoop, Outcome
 from farseal_loadgen.protocol import REPLY_MAGIC, REQUEST_MAGIC, Operation

@@ -16,9 +16,9 @@ import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
+from farseal.files.output_file import replacing
+from farseal.files.overwrites import File, refuse_overwrites
 from farseal.node import ComputeNode
-from farseal.output_file import replacing
-from farseal.overwrites import File, refuse_overwrites
 from farseal.paging import Paging
 from farseal_loadgen import results, whole_file
 from farseal_loadgen.udp import new_capture
@@ -215,7 +215,7 @@ def test_a_failure_leaves_the_old_file_and_no_other(words):
 
 _WRITER = """
 import os, sys, pathlib
-from farseal.output_file import check_replaceable, replacing
+from farseal.files.output_file import check_replaceable, replacing
 os.seteuid(int(sys.argv[1]))
 check_replaceable(path := pathlib.Path("folder/out"), "statistics")
 with replacing(path, private=sys.argv[2] == "True") as file:

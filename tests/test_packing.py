@@ -15,10 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farseal import elf
 from farseal.errors import FarsealError
 from farseal.image import Image
-from farseal.packing import linker_cache, payload
+from farseal.packing import elf, linker_cache, payload
 from packed_images import BUSYBOX, busybox_with, in_an_empty_folder, make, write  # noqa: F401
 
 PYTHON = "/usr/bin/python3"

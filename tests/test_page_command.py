@@ -6,7 +6,7 @@ import hashlib
 import pytest
 
 from farseal.errors import FarsealError
-from farseal.key_file import read_key
+from farseal.files.key_file import read_key
 from farseal.paging import ENGINES
 from helpers import require_engine, run_farseal
 

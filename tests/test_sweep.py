@@ -8,8 +8,9 @@ import time
 
 import pytest
 
-from farseal import native, sweeping
+from farseal import native
 from farseal.errors import FarsealError
+from farseal.measuring import sweeping
 from farseal.paging import Paging
 from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator

@@ -13,7 +13,8 @@ from hdrh.log import HistogramLogReader
 from scapy.layers.inet import UDP
 from scapy.utils import rdpcap
 
-from farseal import bench_load, native
+from farseal import native
+from farseal.benchmarks import load as load_benchmark
 from farseal_loadgen import probe
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
@@ -155,9 +156,8 @@ def test_a_generator_whose_own_socket_overflows_says_so(tmp_path):
 
 
 def test_scapy_is_imported_only_for_its_layers():
-    script = (
-        f"import sys; sys.path[:] = {sys.path!r}; import farseal.serving; sys.exit('scapy' in sys.modules)"
-    )
+    imports = f"import sys; sys.path[:] = {sys.path!r}; import farseal.measuring.serving"
+    script = f"{imports}; sys.exit('scapy' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -200,7 +200,7 @@ def test_a_stall_of_one_second_in_ten_gives_a_p99_near_nine_tenths(tmp_path):
 @pytest.mark.longest
 def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
     peaks_kib = []
-    with bench_load.echo_server() as address:
+    with load_benchmark.echo_server() as address:
         for seconds in (6, 14):
             words = f"load {address} --app echo --rate 50k --duration {seconds}s --out {tmp_path}"
             process = subprocess.Popen([native.built("bin/farseal"), *words.split()])
@@ -211,8 +211,8 @@ def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
 
 
 def test_the_benchmark_has_both_cases(monkeypatch):
-    monkeypatch.setattr(bench_load, "_REPEATS", 1)
-    monkeypatch.setattr(bench_load, "_REPEAT_NS", 10**8)
-    cases = bench_load.run()
+    monkeypatch.setattr(load_benchmark, "_REPEATS", 1)
+    monkeypatch.setattr(load_benchmark, "_REPEAT_NS", 10**8)
+    cases = load_benchmark.run()
     assert {name: case["unit"] for name, case in cases.items()} == {"generator": "rps", "floor": "rps"}
     assert all(case["value"] > 0 for case in cases.values())

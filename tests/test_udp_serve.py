@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from farseal import sweeping
+from farseal.measuring import sweeping
 from farseal_loadgen.layers import FarsealReply, FarsealRequest
 from farseal_loadgen.workloads import seeded_words
 from helpers import run_farseal

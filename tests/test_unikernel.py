@@ -18,7 +18,7 @@ import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
-from farseal.guest import Guest
+from farseal.guests.qemu import Guest
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from guests import Booted, free_port

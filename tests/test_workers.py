@@ -6,7 +6,7 @@ import pytest
 
 from farseal import native
 from farseal.errors import FarsealError
-from farseal.guest import Hardware
+from farseal.guests.qemu import Hardware
 from farseal.node import HOSTS, ComputeNode
 from farseal.paging import MOST_WORKERS, SMALLEST_LOCAL_BYTES, Paging
 from farseal.units import MIB

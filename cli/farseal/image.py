@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from farseal import elf, native
+from farseal import native
 from farseal.errors import FarsealError
-from farseal.packing import payload
+from farseal.packing import elf, payload
 from farseal.packing.packer import Packer, default_path, find_program, is_script
 from farseal.packing.payload import Bytes, Entry, Payload
 from farseal.packing.tree import PROGRAM_MODE, Tree, conflict, unreadable

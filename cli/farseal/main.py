@@ -27,6 +27,6 @@ def main() -> None:
         sys.exit(130)
     with unwinding():
         _fill_closed_streams()
-        from farseal.command_line import run
+        from farseal.command_line.root import run
 
         run(COMMANDS)

@@ -14,9 +14,9 @@ from types import TracebackType
 
 from farseal import child
 from farseal.errors import FarsealError
-from farseal.guest import QEMU, Guest, Hardware
+from farseal.files.overwrites import refuse_overwrites
+from farseal.guests.qemu import QEMU, Guest, Hardware
 from farseal.image import Image, kernel_file
-from farseal.overwrites import refuse_overwrites
 from farseal.paging import Paging
 from farseal.rig import MAX_MESSAGE_BYTES, Rig
 
@@ -113,7 +113,7 @@ class ComputeNode:
             self._guest_status = self._rig.guest_exit_status()
         self._ended = True
         if self._paging.stats:
-            from farseal.output_file import replacing
+            from farseal.files.output_file import replacing
 
             with replacing(self._paging.stats) as file:
                 file.write(json.dumps(self._rig.stats() | self.extra_stats, indent=2).encode() + b"\n")
@@ -125,7 +125,7 @@ class ComputeNode:
         inputs = [*secrets, *([*self._image.sources, kernel_file()] if self._guest else self._argv[:1])]
         refuse_overwrites(inputs=inputs, options={"stats": paging.stats, "backing": paging.backing})
         if paging.stats:
-            from farseal.output_file import check_replaceable
+            from farseal.files.output_file import check_replaceable
 
             check_replaceable(paging.stats, "statistics")
 

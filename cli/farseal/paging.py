@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from farseal.command_line.options import EXISTING_FILE, with_options
+from farseal.command_line.options import Command as Command
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import checked_pool, checked_url
-from farseal.options import EXISTING_FILE, with_options
-from farseal.options import Command as Command
 from farseal.units import GIB, KIB, LONGEST_TIME, MIB, SIZE, TIME, format_size
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-// The UDP bridge, as cli/farseal/bridge.py calls it.
+// The UDP bridge, as cli/farseal/measuring/bridge.py calls it.
 #include "base/posix/error.h"
 #include "fabric/packets/bridge.h"
 #include "farseal.h"

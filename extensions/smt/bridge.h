@@ -9,7 +9,7 @@ namespace farseal::smt {
 // A request that is too long, shed, or left without a reply gets an empty response.
 class Bridge final : public fabric::PacketClient {
  public:
-  // cli/farseal/bridge.py has the same layout.
+  // cli/farseal/measuring/bridge.py has the same layout.
   struct Counters {
     u64 requests;
     u64 responses;

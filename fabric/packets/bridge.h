@@ -5,7 +5,7 @@
 
 namespace farseal::udp {
 
-// cli/farseal/bridge.py has the same layout.
+// cli/farseal/measuring/bridge.py has the same layout.
 struct BridgeCounters {
   u64 received;
   u64 oversized;   // received, and dropped

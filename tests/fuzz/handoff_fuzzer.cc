@@ -6,7 +6,7 @@
 #include "tests/fuzz/input.h"
 
 using namespace farseal;
-using namespace farseal::mmt;
+using namespace farseal::handoff;
 using fuzz::require;
 using Role = SealedLink::Role;
 

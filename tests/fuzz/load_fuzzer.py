@@ -7,7 +7,7 @@ import os
 from python_harness import instrumented, main, saved
 
 with instrumented():
-    from farseal import faiss_options
+    from farseal.measuring import faiss_options
     from farseal_loadgen import probe
     from farseal_loadgen.address import UdpAddress
     from farseal_loadgen.errors import LoadError

@@ -12,11 +12,11 @@ import zlib
 from python_harness import instrumented, main, saved
 
 with instrumented():
-    from farseal import bare_metal, elf
     from farseal.errors import FarsealError
+    from farseal.guests import bare_metal
     from farseal.image import Image
     from farseal.memnode.daemon import tenant_names
-    from farseal.packing import linker_cache, payload
+    from farseal.packing import elf, linker_cache, payload
     from farseal.packing.tree import Tree
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from farseal import authority as service
-from farseal.options import EXISTING_FILE, FILE, FOLDER, Group
+from farseal.command_line.options import EXISTING_FILE, FILE, FOLDER, Group
 from farseal.signals import stop_requests
 
 _EXISTING_FOLDER = click.Path(file_okay=False, exists=True, path_type=Path)

@@ -5,7 +5,9 @@ import json
 
 import click
 
-from farseal import bench_native, machine, scratch
+from farseal import machine
+from farseal.benchmarks import programs
+from farseal.files import scratch
 from farseal_loadgen.progress import stage
 
 Cases = dict[str, dict[str, float | str]]
@@ -69,17 +71,17 @@ _RATIOS = {
 
 # Each one's module and function. The rest are native programs.
 _IN_PYTHON = {
-    **{name: (f"bench_{name}", "run") for name in ("yield", "rocksdb", "load", "run", "guest")},
-    "scale": ("bench_run", "scale"),
-    "gateway": ("bench_gateway", "run"),
+    **{name: (name, "run") for name in ("rocksdb", "load", "run", "guest", "gateway")},
+    "yield": ("yielding", "run"),
+    "scale": ("run", "scale"),
 }
 
 
 def _measure(name: str) -> Cases:
     if name in _IN_PYTHON:
         module, function = _IN_PYTHON[name]
-        return dict(getattr(importlib.import_module(f"farseal.{module}"), function)())
-    return dict(bench_native.run(name)["cases"])
+        return dict(getattr(importlib.import_module(f"farseal.benchmarks.{module}"), function)())
+    return dict(programs.run(name)["cases"])
 
 
 @click.command()

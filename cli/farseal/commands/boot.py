@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from farseal import guest_signals
-from farseal.accelerator import accel_option
-from farseal.guest import Hardware
-from farseal.guest_options import hardware_options
-from farseal.image_options import USAGE, environment_option, file_option, image_argument, image_of
+from farseal.command_line.options import TakesProgram, as_usage_error
+from farseal.guests import signal_relay
+from farseal.guests.accelerator import accel_option
+from farseal.guests.options import hardware_options
+from farseal.guests.qemu import Hardware
 from farseal.node import ComputeNode
-from farseal.options import TakesProgram, as_usage_error
+from farseal.packing.options import USAGE, environment_option, file_option, image_argument, image_of
 from farseal.packing.packer import find_program
 from farseal.paging import DEFAULT_LOCAL_BYTES, PagingFlags, paging_options
 from farseal_loadgen.progress import stage
@@ -49,9 +49,9 @@ def boot(
         packed = image_of(image_file, program, env, files)
     (settings,) = paging.combinations(DEFAULT_LOCAL_BYTES)
     node = ComputeNode("unikernel", packed, settings, streams=(0, 1, 2), accelerator=accel, hardware=hardware)
-    with node, guest_signals.passed_on(node):
+    with node, signal_relay.passed_on(node):
         if hardware.gdb_port:
-            from farseal.debugging import gdb_command
+            from farseal.guests.debugging import gdb_command
 
             command = gdb_command(
                 hardware.gdb_port, packed.program, find_program(program[0]) if program else None

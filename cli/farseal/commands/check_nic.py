@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from farseal import nic_check
+from farseal.doctor import nic_check
 from farseal.errors import FarsealError
 
 

@@ -6,7 +6,7 @@ import re
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete, add_completion_class
 
-from farseal.command_line import COMPLETION_VARIABLE
+from farseal.command_line.root import COMPLETION_VARIABLE
 
 
 class _Bash(BashComplete):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from farseal.accelerator import accel_option
-from farseal.options import FOLDER
+from farseal.command_line.options import FOLDER
+from farseal.guests.accelerator import accel_option
 from farseal.paging import Paging
 
 _DATA_BYTES = 280 << 20
@@ -33,7 +33,7 @@ def demo(out: Path, accel: str | None) -> None:
     Example:
       farseal demo --out /tmp/demo
     """
-    from farseal.sweeping import Sweep, run_sweep
+    from farseal.measuring.sweeping import Sweep, run_sweep
 
     # Like the paper's servers these never shed, so overload shows as queueing.
     pagings = [

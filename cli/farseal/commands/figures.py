@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.options import FOLDER
 from farseal.figures.profiles import CURVES, FIGURES, PROFILES, Settings
-from farseal.options import FOLDER
 from farseal.paging import DEFAULT_TIMEOUT_NS, EMBEDDED, credential_option, memnode_option, network_nodes
 from farseal.units import TIME
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.options import FILE, Group
 from farseal.errors import FarsealError
 from farseal.gateway import config, control, key_record
-from farseal.options import FILE, Group
 
 
 def _read(file: Path) -> config.Config:

@@ -9,16 +9,16 @@ from typing import BinaryIO
 import click
 from click.core import ParameterSource
 
-from farseal import scratch
-from farseal.guest import Hardware
-from farseal.guest_network import Addressing
-from farseal.guest_options import PORT, addressing_options, cpus_option
+from farseal.command_line.options import FILE, TakesProgram, as_usage_error
+from farseal.files import scratch
+from farseal.files.output_file import replacing
+from farseal.files.overwrites import refuse_overwrites
+from farseal.guests.network import Addressing
+from farseal.guests.options import PORT, addressing_options, cpus_option
+from farseal.guests.qemu import Hardware
 from farseal.image import Image, kernel_file
-from farseal.image_options import USAGE, environment_option, file_option, image_argument, image_of
-from farseal.iso import SERIAL_PORTS, write
-from farseal.options import FILE, TakesProgram, as_usage_error
-from farseal.output_file import replacing
-from farseal.overwrites import refuse_overwrites
+from farseal.packing.iso import SERIAL_PORTS, write
+from farseal.packing.options import USAGE, environment_option, file_option, image_argument, image_of
 from farseal.packing.privacy import first_secret
 from farseal.paging import HOST_ONLY, PagingFlags, paging_options
 from farseal_loadgen.progress import stage
@@ -96,7 +96,7 @@ def image(
                 file.writelines(packed.pieces())
         return
 
-    from farseal import bare_metal
+    from farseal.guests import bare_metal
 
     with as_usage_error():
         Hardware(cpus).cpus_for(paging.workers)

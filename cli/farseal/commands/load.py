@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from farseal import load_options
-from farseal.faiss_options import FaissOptions, faiss_options
-from farseal.smt_options import SmtOptions, smt_options
+from farseal.command_line.smt_options import SmtOptions, smt_options
+from farseal.measuring import load_options
+from farseal.measuring.faiss_options import FaissOptions, faiss_options
 from farseal_loadgen.address import UdpAddress
 
 
@@ -61,7 +61,7 @@ def load(
     secure = smt.checked_for(url, pcap or configure_nic)
     size = faiss.data_size(size)
 
-    from farseal.sweeping import Remote, Sweep, run_sweep
+    from farseal.measuring.sweeping import Remote, Sweep, run_sweep
 
     remote = Remote(url, pcap, configure_nic, secure)
     run_sweep(Sweep(app, None, size, [], [rate], duration, seed, out, faiss, warm_up, zipf_theta, remote))

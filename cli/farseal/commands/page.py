@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.options import Parsed
 from farseal.errors import FarsealError
-from farseal.key_file import read_key
-from farseal.options import Parsed
-from farseal.overwrites import refuse_output_onto_input
+from farseal.files.key_file import read_key
+from farseal.files.overwrites import refuse_output_onto_input
 from farseal.page import SEALED_BYTES, open_sealed, seal
 from farseal.paging import CIPHERS, ENGINES
 

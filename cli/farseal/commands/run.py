@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from farseal import native
-from farseal.options import TakesProgram
+from farseal.command_line.options import TakesProgram
 from farseal.paging import DEFAULT_LOCAL_BYTES, Paging, PagingFlags, paging_options
 
 

@@ -2,11 +2,11 @@
 
 import click
 
-from farseal import load_options
-from farseal.accelerator import accel_option, check_host
-from farseal.faiss_options import FaissOptions, faiss_options
+from farseal.command_line.smt_options import SmtOptions, smt_options
+from farseal.guests.accelerator import accel_option, check_host
+from farseal.measuring import load_options
+from farseal.measuring.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
-from farseal.smt_options import SmtOptions, smt_options
 from farseal_loadgen.address import UdpAddress
 
 
@@ -55,8 +55,8 @@ def serve(
     load_options.check_room(size, paging)
     (settings,) = paging.combinations(default_local_bytes=size // 5)
 
-    from farseal.serving import serve_smt_until_signal, serve_until_signal
-    from farseal.sweeping import application_node
+    from farseal.measuring.serving import serve_smt_until_signal, serve_until_signal
+    from farseal.measuring.sweeping import application_node
 
     node = application_node(app, host, size, seed, settings, faiss, accel)
     if secure:

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from farseal import native
+from farseal.command_line.options import EXISTING_FILE, FOLDER, Group
+from farseal.command_line.smt_options import SCHEMES, SmtOptions, smt_options
 from farseal.errors import FarsealError
-from farseal.options import EXISTING_FILE, FOLDER, Group
 from farseal.signals import stop_requests
 from farseal.smt import make_certificates, ticket_arguments
-from farseal.smt_options import SCHEMES, SmtOptions, smt_options
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from farseal import load_options
-from farseal.accelerator import accel_option, check_host
-from farseal.faiss_options import FaissOptions, faiss_options
+from farseal.command_line.smt_options import SmtOptions, smt_options
+from farseal.guests.accelerator import accel_option, check_host
+from farseal.measuring import load_options
+from farseal.measuring.faiss_options import FaissOptions, faiss_options
 from farseal.paging import PagingFlags, paging_options
-from farseal.smt_options import SmtOptions, smt_options
 from farseal_loadgen.address import UdpAddress
 
 
@@ -93,7 +93,7 @@ def sweep(
         load_options.check_room(size, paging)
     pagings = [] if target else paging.combinations(default_local_bytes=size // 5)
 
-    from farseal.sweeping import Remote, Sweep, run_sweep
+    from farseal.measuring.sweeping import Remote, Sweep, run_sweep
 
     remote = Remote(target, pcap, configure_nic, secure) if target else None
     run_sweep(

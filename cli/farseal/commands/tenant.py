@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.options import FILE
 from farseal.memnode.tenants import add_tenant
-from farseal.options import FILE
 from farseal.units import SIZE
 
 

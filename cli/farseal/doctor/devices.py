@@ -4,7 +4,8 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from farseal import native, nic_check
+from farseal import native
+from farseal.doctor import nic_check
 from farseal.doctor.finding import Finding, lacks, ok
 from farseal_loadgen.timestamps import Nic
 

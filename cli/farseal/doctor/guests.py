@@ -5,9 +5,10 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from farseal import accelerator, machine, native
+from farseal import machine, native
 from farseal.doctor.finding import Finding, fail, lacks, ok, trial
-from farseal.guest import QEMU
+from farseal.guests import accelerator
+from farseal.guests.qemu import QEMU
 
 
 def _boot(how: str) -> str | None:

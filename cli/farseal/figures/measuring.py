@@ -13,7 +13,7 @@ from farseal.figures.measure_path import path_repeat
 from farseal.figures.profiles import CONTROL, FIGURES, PATH_PANELS, Profile, Settings, program_of
 from farseal.figures.servers import Servers, require_room, servers_for
 from farseal.figures.store import Record, Store
-from farseal.sweeping import load_errors_reported
+from farseal.measuring.sweeping import load_errors_reported
 from farseal_loadgen.progress import stage
 
 

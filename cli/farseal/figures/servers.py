@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
-from farseal import machine, native, sweeping
+from farseal import machine, native
 from farseal.errors import FarsealError
-from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.figures.profiles import CONTROL, CURVES, Settings
 from farseal.machine import has_engine
+from farseal.measuring import sweeping
+from farseal.measuring.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.node import ComputeNode
 from farseal.paging import SMALLEST_LOCAL_BYTES, Paging
 from farseal.units import MIB, format_size

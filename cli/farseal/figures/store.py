@@ -15,8 +15,8 @@ from farseal import machine
 from farseal.errors import FarsealError
 from farseal.figures import shapes
 from farseal.figures.profiles import FIGURES, Settings
-from farseal.output_file import replacing
-from farseal.overwrites import File, refuse_overwrites
+from farseal.files.output_file import replacing
+from farseal.files.overwrites import File, refuse_overwrites
 
 FORMAT = 1
 LARGEST_FILE_BYTES = 64 << 20

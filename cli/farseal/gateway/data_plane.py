@@ -73,7 +73,7 @@ def session_ids(config: Config) -> list[bytes]:
 
 
 def _direction_keys(site: str, peer: Peer, switch_id: int) -> bytes:
-    """Each has 16 bytes of key and 4 of check, in the order of DerivedKeys in extensions/gateway/data_plane.h."""
+    """Each has 16 bytes of key and 4 of check, ordered as DerivedKeys in extensions/gateway/data_plane.h."""
     return b"".join(
         _derive(peer.secrets[switch_id], WIRE_FORMATS[mode], sender, receiver, switch_id)[:20]
         for mode in ("ctr", "gcm")

@@ -9,8 +9,8 @@ import stat
 from pathlib import Path
 
 from farseal.errors import FarsealError
+from farseal.files.typed_file import encoding_of
 from farseal.memnode.daemon import tenant_names
-from farseal.typed_file import encoding_of
 from farseal.units import MIB, format_size
 
 _HEADING = "format 1\n# NAME SECRET [QUOTA]\n"

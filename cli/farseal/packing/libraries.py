@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from farseal import elf
 from farseal.errors import FarsealError
-from farseal.packing import linker_cache
+from farseal.packing import elf, linker_cache
 from farseal.packing.host_files import ROOT, Place, bring, start_of
 from farseal.packing.tree import Tree
 

@@ -8,9 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from farseal import elf
 from farseal.errors import FarsealError
-from farseal.packing import times
+from farseal.packing import elf, times
 from farseal.packing.host_files import Place, bring, copy, place_of_option, reach
 from farseal.packing.payload import Bytes, Entry
 from farseal.packing.tree import PROGRAM_MODE, Tree, is_reserved

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import click
 
 from farseal import __version__
+from farseal.command_line.options import Group
 from farseal.errors import FarsealError
-from farseal.options import Group
-from farseal.overwrites import guarding
+from farseal.files.overwrites import guarding
 
 COMPLETION_VARIABLE = "_FARSEAL_COMPLETE"
 

@@ -8,8 +8,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from farseal import bench_native
-from farseal.bench_native import Cases
+from farseal.benchmarks import programs
+from farseal.benchmarks.programs import Cases
 from farseal.errors import FarsealError
 from farseal.gateway import config, control, data_plane, links
 
@@ -61,7 +61,7 @@ def run() -> Cases:
     with tempfile.TemporaryDirectory() as folder:
         paths = _make_paths(Path(folder, "keys"))
     times: dict[str, dict[int, float]] = {}
-    for case, result in bench_native.run("gateway", *paths)["cases"].items():
+    for case, result in programs.run("gateway", *paths)["cases"].items():
         name, _, size = case.rpartition(".")
         times.setdefault(name, {})[int(size)] = result["value"]
 

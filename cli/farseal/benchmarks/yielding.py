@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from farseal import machine, native
-from farseal.bench_native import QUICK, Cases
-from farseal.drift import without_drift
+from farseal.benchmarks.programs import QUICK, Cases
 from farseal.errors import FarsealError
+from farseal.measuring.drift import without_drift
+from farseal.measuring.sweeping import application_node, load_errors_reported
 from farseal.paging import Paging
-from farseal.sweeping import application_node, load_errors_reported
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.turns import end_turn, in_turns
 from farseal_loadgen.workloads import WORKLOADS

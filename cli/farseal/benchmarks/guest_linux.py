@@ -6,10 +6,11 @@ import socket
 import subprocess
 from collections.abc import Iterator
 
-from farseal import child, debian_kernel, native
-from farseal.bench_guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
+from farseal import child, native
+from farseal.benchmarks.guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
 from farseal.errors import FarsealError
-from farseal.guest import EMULATED_CPU, QEMU
+from farseal.guests import debian_kernel
+from farseal.guests.qemu import EMULATED_CPU, QEMU
 from farseal.units import MIB
 
 _MARKER = b"far page"  # bench/guest.cc starts each page with it

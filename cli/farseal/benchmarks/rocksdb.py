@@ -5,11 +5,11 @@ import random
 import time
 
 from farseal import machine
-from farseal.bench_native import QUICK, Cases
-from farseal.drift import without_drift
+from farseal.benchmarks.programs import QUICK, Cases
 from farseal.figures.profiles import PAPER_LINK_DELAY_NS, SEED
 from farseal.figures.servers import Server, Servers
-from farseal.sweeping import load_errors_reported
+from farseal.measuring.drift import without_drift
+from farseal.measuring.sweeping import load_errors_reported
 
 _CURVES = {
     "plain": "yield.none",

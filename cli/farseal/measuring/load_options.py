@@ -8,8 +8,8 @@ import click
 from click.core import ParameterSource
 
 from farseal import machine
+from farseal.command_line.options import FILE, FOLDER
 from farseal.errors import FarsealError
-from farseal.options import FILE, FOLDER
 from farseal.paging import PagingFlags, network_nodes
 from farseal.units import LONGEST_TIME, SIZE, TIME, format_size
 from farseal_loadgen.address import UdpAddress

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 import click
 
-from farseal import bench_guest_linux, child, native
-from farseal.accelerator import choose_accelerator
-from farseal.bench_guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
-from farseal.bench_native import Cases
-from farseal.drift import without_drift
+from farseal import child, native
+from farseal.benchmarks import guest_linux
+from farseal.benchmarks.guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
+from farseal.benchmarks.programs import Cases
 from farseal.errors import FarsealError
+from farseal.guests.accelerator import choose_accelerator
+from farseal.measuring.drift import without_drift
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal.units import MIB
@@ -59,7 +60,7 @@ def _possible_baselines() -> list[str]:
     cases = []
     for case, encrypted in _IS_ENCRYPTED.items():
         try:
-            bench_guest_linux.check_machine(encrypted)
+            guest_linux.check_machine(encrypted)
             cases.append(case)
         except FarsealError as error:
             click.echo(f"farseal: leaving out {case}: {error}", err=True)
@@ -71,7 +72,7 @@ def _miss_costs(
 ) -> dict[str, float]:
     with contextlib.ExitStack() as stack:
         linux = {
-            case: stack.enter_context(bench_guest_linux.started(pages, accelerator, _IS_ENCRYPTED[case]))
+            case: stack.enter_context(guest_linux.started(pages, accelerator, _IS_ENCRYPTED[case]))
             for case in baselines
         }
         readers = {crypto: stack.enter_context(_unikernel(pages, accelerator, crypto)) for crypto in _ENGINES}

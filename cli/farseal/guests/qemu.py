@@ -9,10 +9,11 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farseal import child, forward_backlog, machine
-from farseal.accelerator import choose_accelerator
+from farseal import child, machine
 from farseal.errors import FarsealError
-from farseal.guest_network import LOOPBACK, Network, Port, check_free
+from farseal.guests import forward_backlog
+from farseal.guests.accelerator import choose_accelerator
+from farseal.guests.network import LOOPBACK, Network, Port, check_free
 from farseal.image import Image
 from farseal.paging import Paging
 from farseal.rig import Rig
@@ -126,7 +127,7 @@ class Guest:
     def is_paused(self) -> bool:
         if self._monitor is None:
             return False
-        from farseal import debugging
+        from farseal.guests import debugging
 
         return debugging.is_paused(self._monitor)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from farseal.command_line.options import Command, Parsed, as_usage_error, with_options
 from farseal.errors import FarsealError
-from farseal.guest import MOST_CPUS, SMALLEST_KERNEL_BYTES, Hardware
-from farseal.guest_network import NICS, Addressing, Forward, Network, parse_ip, parse_peer
-from farseal.options import Command, Parsed, as_usage_error, with_options
+from farseal.guests.network import NICS, Addressing, Forward, Network, parse_ip, parse_peer
+from farseal.guests.qemu import MOST_CPUS, SMALLEST_KERNEL_BYTES, Hardware
 from farseal.units import GIB, SIZE, format_size
 
 PORT = click.IntRange(1, 65535)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from farseal import native
+from farseal.command_line.smt_options import SmtOptions
 from farseal.smt import Endpoint
-from farseal.smt_options import SmtOptions
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.generator import PointOptions
 from farseal_loadgen.probe import check_server

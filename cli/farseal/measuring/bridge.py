@@ -10,7 +10,7 @@ from farseal.node import ComputeNode
 from farseal.smt import Endpoint
 from farseal_loadgen.address import socket_drops
 
-# In the order of BridgeCounters, in fabric/packets/bridge.h, and of Bridge::Counters, in extensions/smt/bridge.h.
+# In the order of the counters in fabric/packets/bridge.h and in extensions/smt/bridge.h.
 _UDP_COUNTERS = ("udp_received", "udp_oversized", "udp_queue_full", "udp_replies", "udp_replies_dropped")
 _SMT_COUNTERS = ("smt_requests", "smt_responses", "smt_unanswered")
 

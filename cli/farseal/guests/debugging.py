@@ -4,8 +4,9 @@ import json
 import shlex
 import socket
 
-from farseal import elf, native
-from farseal.guest_network import LOOPBACK
+from farseal import native
+from farseal.guests.network import LOOPBACK
+from farseal.packing import elf
 
 _ANSWER_SECONDS = 2
 

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 
 import click
 
-from farseal.bridge import bridged, bridged_to_smt
+from farseal.command_line.smt_options import SmtOptions
 from farseal.errors import FarsealError
-from farseal.guest import Hardware
-from farseal.guest_network import LOOPBACK, Forward, Network, Port
+from farseal.guests.network import LOOPBACK, Forward, Network, Port
+from farseal.guests.qemu import Hardware
+from farseal.measuring.bridge import bridged, bridged_to_smt
+from farseal.measuring.sweeping import load_errors_reported
 from farseal.node import ComputeNode
 from farseal.signals import stop_requests
 from farseal.smt import Endpoint
-from farseal.smt_options import SmtOptions
-from farseal.sweeping import load_errors_reported
 from farseal.units import format_size
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.progress import stage

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from farseal import own_arguments
+from farseal.command_line import own_arguments
 from farseal.errors import FarsealError
 from farseal.image import Image, starts_like_an_image
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from farseal.errors import FarsealError
-from farseal.guest import QEMU
+from farseal.guests.qemu import QEMU
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 

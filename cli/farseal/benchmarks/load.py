@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from farseal import child, native
-from farseal.bench_native import QUICK, Cases
+from farseal.benchmarks.programs import QUICK, Cases
 from farseal.errors import FarsealError
-from farseal.sweeping import remote_generator
+from farseal.measuring.sweeping import remote_generator
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.generator import CLOSED_LOOP_WINDOW
 

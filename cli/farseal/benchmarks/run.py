@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from farseal import child, jobs, machine, native
-from farseal.bench_native import QUICK, Cases
+from farseal.benchmarks.programs import QUICK, Cases
 from farseal.commands.run import supervisor_command
-from farseal.drift import without_drift
 from farseal.errors import FarsealError
+from farseal.measuring.drift import without_drift
 from farseal.paging import Paging
 from farseal.units import GIB, MIB
 

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import click
 
-from farseal import native, smt_load
-from farseal.drift import without_drift
+from farseal import native
+from farseal.command_line.smt_options import SmtOptions
 from farseal.errors import FarsealError
-from farseal.faiss_options import DEFAULT_FAISS, FaissOptions
-from farseal.load_options import ECHO
+from farseal.files.overwrites import File, refuse_overwrites
+from farseal.measuring import smt_load
+from farseal.measuring.drift import without_drift
+from farseal.measuring.faiss_options import DEFAULT_FAISS, FaissOptions
+from farseal.measuring.load_options import ECHO
+from farseal.measuring.report import Report
 from farseal.node import ComputeNode
-from farseal.overwrites import File, refuse_overwrites
 from farseal.paging import Paging
-from farseal.report import Report
-from farseal.smt_options import SmtOptions
 from farseal.units import format_size
 from farseal_loadgen import remote, results
 from farseal_loadgen.accounting import Fields

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from farseal.command_line.options import EXISTING_FILE, Command, with_options
 from farseal.errors import FarsealError
-from farseal.options import EXISTING_FILE, Command, with_options
 from farseal.smt import Endpoint, address_to_reach
 from farseal_loadgen.address import UdpAddress
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from farseal.errors import FarsealError
-from farseal.guest_network import parse_peer
+from farseal.guests.network import parse_peer
 from farseal.memnode.daemon import tenant_names
 from farseal.paging import HOST_ONLY, PagingFlags
 

@@ -11,7 +11,7 @@ import socket
 import threading
 from collections.abc import Collection
 
-from farseal.guest_network import Port
+from farseal.guests.network import Port
 
 _PIDFD_GETFD = 438
 _LOOK_SECONDS = 0.02

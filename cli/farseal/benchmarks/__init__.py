@@ -1,0 +1,1 @@
+"""What `farseal bench` runs."""

@@ -1,0 +1,1 @@
+"""Serving an application, loading it, and sweeping the load."""
