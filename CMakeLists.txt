@@ -56,7 +56,7 @@ endforeach()
 
 # What `farseal demo` runs, and the program with which `farseal doctor` tries a boot.
 if(HAVE_rocksdb)
-  add_custom_target(demo DEPENDS farseal-kernel farseal_rig rocksdb-unikernel bench-guest-hello)
+  add_custom_target(demo DEPENDS farseal-kernel farseal_cli rocksdb-unikernel bench-guest-hello)
 else()
   add_custom_target(demo COMMAND ${CMAKE_COMMAND} -E false COMMENT "The demo cannot run while RocksDB is off")
 endif()

@@ -1,14 +1,14 @@
 # What the `farseal` command loads.
-add_library(farseal_rig SHARED
-  native/authority_calls.cc native/bridge_calls.cc native/guest_link.cc native/memnode_calls.cc native/page_calls.cc native/rig_calls.cc
+add_library(farseal_cli SHARED
+  native/authority_calls.cc native/bridge_calls.cc native/guest_link.cc native/memnode_calls.cc native/page_calls.cc native/backend_calls.cc
   native/smt_calls.cc)
-target_link_libraries(farseal_rig PRIVATE farseal_daemon farseal_process_host farseal_smt_api farseal_smt_services farseal_trust farseal_udp)
+target_link_libraries(farseal_cli PRIVATE farseal_daemon farseal_process_host farseal_smt_api farseal_smt_services farseal_trust farseal_udp)
 if(TARGET farseal_load)
-  target_link_libraries(farseal_rig PRIVATE farseal_load)
+  target_link_libraries(farseal_cli PRIVATE farseal_load)
 endif()
-target_link_options(farseal_rig PRIVATE -Wl,--no-undefined)
+target_link_options(farseal_cli PRIVATE -Wl,--no-undefined)
 
 set(FARSEAL_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH "Python with requirements.txt")
-add_dependencies(farseal_rig farseal-launcher)
+add_dependencies(farseal_cli farseal-launcher)
 configure_file(farseal.in ${PROJECT_BINARY_DIR}/bin/farseal-python @ONLY
   FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

@@ -1,2 +1,2 @@
-add_library(farseal_launch STATIC rig.cc)
+add_library(farseal_launch STATIC backend.cc)
 target_link_libraries(farseal_launch PUBLIC farseal_rnic_engine farseal_cluster farseal_memnode farseal_forest)

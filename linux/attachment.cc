@@ -24,20 +24,21 @@ Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes, S
     unsetenv(launch::launch_variable);
     return;
   }
-  launch::Rig& rig = own_rig_.emplace(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT,
-                                      launch::linux_dma_bytes + extra_dma_bytes);
-  block_ = &rig.block();
-  dma_memory_ = rig.dma_memory();
-  doorbell_ = rig.engine().doorbell();
+  launch::Backend& backend =
+      own_backend_.emplace(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT,
+                           launch::linux_dma_bytes + extra_dma_bytes);
+  block_ = &backend.block();
+  dma_memory_ = backend.dma_memory();
+  doorbell_ = backend.engine().doorbell();
   if (options == nullptr && spare == SpareCore::yes) return;
 
   // Only the software RNIC adds a link delay. Otherwise it saves a small share of a miss at best, which is
   // worth neither a core that is in use nor a hop ahead of a network in software.
   const bool is_delayed = options != nullptr && options->link_delay_ns != 0;
-  fabric::Cluster* cluster = rig.cluster();
+  fabric::Cluster* cluster = backend.cluster();
   if (cluster != nullptr ? !is_delayed && !cluster->offloads_in_hardware() : spare == SpareCore::no)
     prefer_cpu();
-  if (!is_delayed) direct_link_ = choose_direct_link(rig);
+  if (!is_delayed) direct_link_ = choose_direct_link(backend);
 }
 
 void Attachment::prefer_cpu() {
@@ -46,12 +47,12 @@ void Attachment::prefer_cpu() {
     crypto = parse_name<secure::Crypto>(secure::crypto_names, secure::require_cpu_engine().name()).value();
 }
 
-fabric::Link* Attachment::choose_direct_link(launch::Rig& rig) {
-  fabric::Cluster* cluster = rig.cluster();
+fabric::Link* Attachment::choose_direct_link(launch::Backend& backend) {
+  fabric::Cluster* cluster = backend.cluster();
   if (cluster != nullptr && cluster->offloads_in_hardware()) return cluster;
   if (secure::Route{block_->paging.crypto}.may_offload()) return nullptr;
   if (cluster != nullptr) return cluster;
-  return &mapped_link_.emplace(dma_memory_, rig.pool());
+  return &mapped_link_.emplace(dma_memory_, backend.pool());
 }
 
 fabric::Link& Attachment::link() {

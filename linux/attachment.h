@@ -5,7 +5,7 @@
 
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/mapped_link.h"
-#include "launch/rig.h"
+#include "launch/backend.h"
 
 namespace farseal::linux_host {
 
@@ -19,7 +19,7 @@ class Attachment final : public rnic::Waker {
                       SpareCore spare = SpareCore::yes);
   static bool takes_offer(const farseal_options* options);
 
-  bool launched() const { return !own_rig_.has_value(); }
+  bool launched() const { return !own_backend_.has_value(); }
   launch::SharedBlock& block() const { return *block_; }
   std::span<u8> dma_memory() const { return dma_memory_; }
 
@@ -30,16 +30,16 @@ class Attachment final : public rnic::Waker {
   dilos::PagerSettings pager_settings(Platform& platform);
   freshness::Forest* forest() const { return forest_; }
   // Null unless this process reaches nodes on the network itself.
-  fabric::Cluster* cluster() { return own_rig_ ? own_rig_->cluster() : nullptr; }
+  fabric::Cluster* cluster() { return own_backend_ ? own_backend_->cluster() : nullptr; }
 
   void wake_engine() override;
 
  private:
   void accept_offer(const char* offer);
   void prefer_cpu();
-  fabric::Link* choose_direct_link(launch::Rig& rig);
+  fabric::Link* choose_direct_link(launch::Backend& backend);
 
-  std::optional<launch::Rig> own_rig_;
+  std::optional<launch::Backend> own_backend_;
   posix::Mapping launcher_block_;
   posix::Mapping launcher_dma_;
   posix::Descriptor launcher_doorbell_;

@@ -4,7 +4,7 @@
 #include "base/names.h"
 #include "crypto/gcrypt/engine.h"
 #include "fabric/blocks/sealed_blocks.h"
-#include "launch/rig.h"
+#include "launch/backend.h"
 #include "linux/options.h"
 
 namespace secure = farseal::secure;

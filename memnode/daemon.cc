@@ -31,13 +31,13 @@ Daemon::Daemon(const Settings& settings)
       listener_(posix::listen_tcp(bound_)),
       pool_(settings.bytes, settings.backing),
       ledger_(pool_.bytes().size(), tenants_),
-      landlord_(pool_, ledger_, settings.abandon_after_ns) {
+      session_server_(pool_, ledger_, settings.abandon_after_ns) {
   bound_ = posix::SocketAddress::of_this_end(listener_.get());
   address_.port = bound_.port();
   if (address_.fabric == wire::Fabric::rdma) {
     pool_.keep_pages();
-    verbs_ = VerbsResponder::listen(bound_, pool_.bytes(), landlord_);
-    landlord_.offer_rdma(*verbs_);
+    verbs_ = VerbsResponder::listen(bound_, pool_.bytes(), session_server_);
+    session_server_.offer_rdma(*verbs_);
   }
   acceptor_ = posix::start_quiet_thread("farseal-accept", [this] { accept_visitors(); });
 }
@@ -47,7 +47,7 @@ Daemon::~Daemon() {
   stopping_.raise();
   acceptor_.join();
   listener_ = {};
-  landlord_.close();
+  session_server_.close();
   for (Visitor& visitor : visitors_) visitor.thread.join();
 }
 
@@ -57,7 +57,7 @@ void Daemon::announce(const std::string& pool_url, const std::string& advertised
         "a node that listens on every address needs --advertise, to say which one tenants should use");
   const std::string listed = advertised.empty() ? url() : fabric::NodeAddress::parse(advertised).url();
   announcement_ = pool::announce(pool_url, listed, [this] {
-    return landlord_.draining() ? std::nullopt : std::optional(ledger_.free_bytes());
+    return session_server_.draining() ? std::nullopt : std::optional(ledger_.free_bytes());
   });
 }
 
@@ -80,7 +80,7 @@ void Daemon::receive(posix::Descriptor socket) {
   Visitor& visitor = visitors_.emplace_back(Visitor{std::move(socket)});
   try {
     visitor.thread = posix::start_quiet_thread("farseal-control", [this, &visitor] {
-      landlord_.serve(visitor.socket, [&] {
+      session_server_.serve(visitor.socket, [&] {
         const std::lock_guard knowing(mutex_);
         visitor.known = true;
       });
@@ -105,10 +105,10 @@ void Daemon::make_room() {
 }
 
 std::string Daemon::status_json() {
-  const Landlord::Counts& counted = counts();
+  const SessionServer::Counts& counted = counts();
   std::string json =
       Text(R"({"size_bytes": )", pool_.bytes().size(), R"(, "free_bytes": )", ledger_.free_bytes(),
-           R"(, "pages": ")", pool_.page_kind(), R"(", "draining": )", landlord_.draining() ? 1 : 0,
+           R"(, "pages": ")", pool_.page_kind(), R"(", "draining": )", session_server_.draining() ? 1 : 0,
            R"(, "sessions": )", counted.sessions.load(), R"(, "resumed": )", counted.resumed.load(),
            R"(, "abandoned": )", counted.abandoned.load(), R"(, "refused": )", counted.refused.load(),
            R"(, "bad_messages": )", counted.bad_messages.load(), R"(, "empty_queues": )",

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "fabric/etcd/pool.h"
-#include "memnode/landlord.h"
+#include "memnode/session_server.h"
 
 namespace farseal::memnode {
 
@@ -28,11 +28,11 @@ class Daemon {
   void announce(const std::string& pool_url, const std::string& advertised);
 
   void drain() {
-    landlord_.drain();
+    session_server_.drain();
     if (announcement_) announcement_->hurry();
   }
-  const Landlord::Counts& counts() const { return landlord_.counts(); }
-  const Store& store() const { return landlord_.store(); }
+  const SessionServer::Counts& counts() const { return session_server_.counts(); }
+  const Store& store() const { return session_server_.store(); }
   std::string status_json();
 
  private:
@@ -53,7 +53,7 @@ class Daemon {
   posix::Descriptor listener_;  // before the pool, so that a taken port spoils no backing file
   PoolMemory pool_;
   Ledger ledger_;
-  Landlord landlord_;
+  SessionServer session_server_;
   std::unique_ptr<VerbsResponder> verbs_;
   std::unique_ptr<pool::Task> announcement_;
 

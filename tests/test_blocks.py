@@ -10,7 +10,7 @@ from ctypes import c_uint64 as u64
 import pytest
 
 from farseal import far
-from farseal.rig import options_of
+from farseal.backend import options_of
 from farseal.units import MIB
 from memnodes import SECRET, Node, wait_until
 from relay import Relay

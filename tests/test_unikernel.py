@@ -298,9 +298,9 @@ def test_an_alarm_that_comes_just_before_its_halt_is_not_slept_through():
 def test_a_launcher_of_another_release_is_not_left_waiting(monkeypatch, capfd):
     start = Guest.start
 
-    def start_with_another_layout(guest, rig, *rest):
-        os.pwrite(rig.block_file, bytes(8), 0)
-        return start(guest, rig, *rest)
+    def start_with_another_layout(guest, backend, *rest):
+        os.pwrite(backend.block_file, bytes(8), 0)
+        return start(guest, backend, *rest)
 
     monkeypatch.setattr(Guest, "start", start_with_another_layout)
     node = ComputeNode("unikernel", [program("conformance-static")], Paging(4 << 20))

@@ -25,9 +25,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from farseal import native
+from farseal.backend import options_of
 from farseal.errors import FarsealError
 from farseal.paging import Paging
-from farseal.rig import options_of
 from farseal.units import SIZE, TIME, Quantity
 
 

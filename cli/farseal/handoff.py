@@ -20,8 +20,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from farseal import far
+from farseal.backend import options_of
 from farseal.errors import FarsealError
-from farseal.rig import options_of
 
 STATES = ("valid", "read-only", "waiting", "invalid")
 _READ_ONLY_COPY, _MOVE_PAGES = 1, 2

@@ -104,7 +104,7 @@ def load(name: str) -> ctypes.CDLL:
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    return load("libfarseal_rig.so")
+    return load("libfarseal_cli.so")
 
 
 def call(name: str, result: Any, *arguments: Any) -> Any:
@@ -116,4 +116,4 @@ def call(name: str, result: Any, *arguments: Any) -> Any:
 
 def last_error() -> FarsealError:
     """Why this thread's last call into library() failed."""
-    return FarsealError(call("farseal_rig_error", ctypes.c_char_p).decode(errors="replace"))
+    return FarsealError(call("farseal_cli_error", ctypes.c_char_p).decode(errors="replace"))

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 
 from farseal import child
+from farseal.backend import MAX_MESSAGE_BYTES, Backend
 from farseal.errors import FarsealError
 from farseal.files.overwrites import refuse_overwrites
 from farseal.guests.qemu import QEMU, Guest, Hardware
 from farseal.image import Image, kernel_file
 from farseal.paging import Paging
-from farseal.rig import MAX_MESSAGE_BYTES, Rig
 
 HOSTS = ("unikernel", "linux")
 
@@ -76,13 +76,13 @@ class ComputeNode:
         with contextlib.ExitStack() as stack:
             streams = self._streams or (stack.enter_context(open(os.devnull)).fileno(), 1, 2)
             self._check_outputs()
-            self._rig = stack.enter_context(contextlib.closing(Rig(self._paging, self.ram_bytes)))
+            self._backend = stack.enter_context(contextlib.closing(Backend(self._paging, self.ram_bytes)))
             cpus = sorted(os.sched_getaffinity(0))
             wanted = self._guest.cpus if self._guest else self._paging.workers
             node_cpus = cpus[1:][-wanted:] if self._pin else []
             if node_cpus:
-                self._rig.pin(cpus[0])
-            start = functools.partial(self._guest.start, self._rig) if self._guest else self._start
+                self._backend.pin(cpus[0])
+            start = functools.partial(self._guest.start, self._backend) if self._guest else self._start
             self._process = start(streams, node_cpus)
             stack.callback(self._end)
             self._cleanup = stack.pop_all()
@@ -92,13 +92,13 @@ class ComputeNode:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         with self._cleanup:
-            if kind is None and self._process.poll() is None and self._rig.is_serving():
-                self._rig.request_finish()
+            if kind is None and self._process.poll() is None and self._backend.is_serving():
+                self._backend.request_finish()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_FINISH_SECONDS)
 
     def _start(self, streams: tuple[int, int, int], cpus: Sequence[int]) -> "subprocess.Popen[bytes]":
-        files = (self._rig.block_file, self._rig.dma_file, self._rig.doorbell)
+        files = (self._backend.block_file, self._backend.dma_file, self._backend.doorbell)
         environment = {**os.environ, "FARSEAL_LAUNCH": ",".join(map(str, files))}
         stdin, stdout, stderr = streams
         return child.start(
@@ -110,13 +110,13 @@ class ComputeNode:
         self._process.wait()
         if self._guest:
             self._guest.finish_console()
-            self._guest_status = self._rig.guest_exit_status()
+            self._guest_status = self._backend.guest_exit_status()
         self._ended = True
         if self._paging.stats:
             from farseal.files.output_file import replacing
 
             with replacing(self._paging.stats) as file:
-                file.write(json.dumps(self._rig.stats() | self.extra_stats, indent=2).encode() + b"\n")
+                file.write(json.dumps(self._backend.stats() | self.extra_stats, indent=2).encode() + b"\n")
 
     def _check_outputs(self) -> None:
         """Finds a bad path before the run, and not after it."""
@@ -132,10 +132,12 @@ class ComputeNode:
     @property
     def crypto(self) -> str:
         """The engine in use, once the pager has started."""
-        return str(self._rig.stats()["crypto"])
+        return str(self._backend.stats()["crypto"])
 
     def counters(self) -> dict[str, int]:
-        return {name: value for name, value in self._rig.stats().items() if name not in ("format", "crypto")}
+        return {
+            name: value for name, value in self._backend.stats().items() if name not in ("format", "crypto")
+        }
 
     def held_bytes(self) -> int:
         """The program's far memory, here and on the memory nodes."""
@@ -148,7 +150,7 @@ class ComputeNode:
         if not self._guest:
             return status if status >= 0 else 128 - status
         self._guest.finish_console()
-        program_status = self._guest_status if self._ended else self._rig.guest_exit_status()
+        program_status = self._guest_status if self._ended else self._backend.guest_exit_status()
         if program_status is not None:
             return program_status
         how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
@@ -157,7 +159,7 @@ class ComputeNode:
     def send_signal(self, number: int) -> None:
         """To the program, on either host."""
         if self._guest:
-            self._rig.signal_guest(number)
+            self._backend.signal_guest(number)
         else:
             self._process.send_signal(number)
 
@@ -172,7 +174,7 @@ class ComputeNode:
         raise FarsealError(f"{os.path.basename(self._argv[0])} ended with status {self.wait()}{hint}")
 
     def wait_until_serving(self, on_progress: Callable[[], None] | None = None) -> None:
-        while not self._rig.is_serving():
+        while not self._backend.is_serving():
             self.check_alive()
             if on_progress:
                 on_progress()
@@ -181,11 +183,11 @@ class ComputeNode:
     @contextlib.contextmanager
     def attach(self, client: int) -> Iterator[None]:
         """Runs the fabric::PacketClient at that address in the RNIC's loop."""
-        self._rig.attach(client)
+        self._backend.attach(client)
         try:
             yield
         finally:
-            self._rig.attach(None)
+            self._backend.attach(None)
 
     def exchange(
         self, requests: Sequence[bytes], replies: int | None = None, timeout: float = 60
@@ -198,9 +200,9 @@ class ComputeNode:
         received: list[bytes] = []
         deadline = time.monotonic() + timeout
         while unsent or len(received) < wanted:
-            while unsent and self._rig.send(unsent[0]):
+            while unsent and self._backend.send(unsent[0]):
                 unsent.popleft()
-            if (reply := self._rig.receive()) is not None:
+            if (reply := self._backend.receive()) is not None:
                 received.append(reply)
                 continue
             self.check_alive()

@@ -1,5 +1,5 @@
 // The authority, as cli/farseal/authority.py calls it. A failed call leaves its reason for
-// farseal_rig_error().
+// farseal_cli_error().
 #include "extensions/handoff/authority.h"
 #include "farseal.h"
 

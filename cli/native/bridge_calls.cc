@@ -9,7 +9,7 @@ using farseal::udp::BridgeCounters;
 
 extern "C" {
 
-// Returns a client to attach to the RNIC, or NULL with a reason for farseal_rig_error().
+// Returns a client to attach to the RNIC, or NULL with a reason for farseal_cli_error().
 FARSEAL_API PacketClient* farseal_bridge_create(int socket) {
   return farseal::posix::or_error<PacketClient*>(nullptr, [&] { return new Bridge(socket); });
 }

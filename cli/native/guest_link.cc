@@ -56,15 +56,15 @@ size_t safe_write_bytes(int file) {
 
 }  // namespace
 
-GuestLink::GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams)
-    : secrets_(rig.block().guest_secrets), ends_(linux_host::socket_pair(SOCK_STREAM)) {
+GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, launch::stream_count> streams)
+    : secrets_(backend.block().guest_secrets), ends_(linux_host::socket_pair(SOCK_STREAM)) {
   posix::checked(mlock(secrets_.data(), secrets_.size()),
                  "lock the guest's keys in memory (raise `ulimit -l`)");
-  launch::SharedBlock& block = rig.block();
+  launch::SharedBlock& block = backend.block();
   block.guest.tsc_hz = measure_tsc_hz();
   block.guest.wall_clock_ns = posix::clock_ns(CLOCK_REALTIME);
   block.guest.cpu_is_emulated = emulated;
-  greet(rig);
+  greet(backend);
   for (size_t index = 0; index < streams.size(); ++index) {
     block.streams[index].is_terminal = isatty(streams[index]) != 0;
     threads_[index] =
@@ -80,7 +80,7 @@ GuestLink::~GuestLink() {
   wipe(secrets_.data(), secrets_.size());
 }
 
-void GuestLink::greet(launch::Rig& rig) {
+void GuestLink::greet(launch::Backend& backend) {
   constexpr i64 protocol_version = 0;
   constexpr i64 guest_peer = 1;
   constexpr i64 shared_memory = -1;
@@ -88,10 +88,10 @@ void GuestLink::greet(launch::Rig& rig) {
   send_number(own_end, protocol_version);
   send_number(own_end, guest_peer);
   // QEMU handles these before the guest starts only if they come before the memory.
-  linux_host::send_descriptor<i64>(own_end, rig.engine().doorbell(), launch::launcher_peer);
+  linux_host::send_descriptor<i64>(own_end, backend.engine().doorbell(), launch::launcher_peer);
   for (const posix::Flag& doorbell : doorbells_)
     linux_host::send_descriptor<i64>(own_end, doorbell.descriptor(), launch::launcher_peer);
-  linux_host::send_descriptor<i64>(own_end, rig.block_file(), shared_memory);
+  linux_host::send_descriptor<i64>(own_end, backend.block_file(), shared_memory);
 }
 
 void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input) {

@@ -5,14 +5,14 @@
 #include <thread>
 
 #include "base/posix/flag.h"
-#include "launch/rig.h"
+#include "launch/backend.h"
 
 namespace farseal::cli {
 
 class GuestLink {
  public:
   // `streams` are the descriptors behind the guest's 0, 1 and 2. Throws on failure.
-  GuestLink(launch::Rig& rig, bool emulated, std::array<int, launch::stream_count> streams);
+  GuestLink(launch::Backend& backend, bool emulated, std::array<int, launch::stream_count> streams);
   // The guest must have ended.
   ~GuestLink();
 
@@ -20,7 +20,7 @@ class GuestLink {
   int socket() const { return ends_[1].get(); }
 
  private:
-  void greet(launch::Rig& rig);
+  void greet(launch::Backend& backend);
   void serve(launch::Stream& stream, int doorbell, int file, bool input);
   bool await(int file, short events);
 

@@ -1,4 +1,4 @@
-// The memory node, as cli/farseal/memnode/ calls it. A failed call leaves its reason for farseal_rig_error().
+// The memory node, as cli/farseal/memnode/ calls it. A failed call leaves its reason for farseal_cli_error().
 #include "farseal.h"
 #include "memnode/daemon.h"
 

@@ -2,7 +2,7 @@
 #include "base/names.h"
 #include "base/posix/error.h"
 #include "crypto/gcrypt/engine.h"
-#include "launch/rig.h"
+#include "launch/backend.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "secure_path/control_queue.h"
@@ -41,7 +41,7 @@ struct SecretKey {
 
 }  // namespace
 
-// Returns 1 on success, 0 for a page that fails its check, and -1 with a reason for farseal_rig_error().
+// Returns 1 on success, 0 for a page that fails its check, and -1 with a reason for farseal_cli_error().
 extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, const char* cipher_name, bool sealing,
                                                 const u8* key, size_t key_bytes, u64 page_id, u64 version,
                                                 const u8* input, u8* output) {

@@ -1,5 +1,5 @@
 // What the `farseal` command needs of SMT beyond include/farseal_smt.h. A failed call leaves its reason for
-// farseal_rig_error().
+// farseal_cli_error().
 #include "base/posix/error.h"
 #include "extensions/smt/bridge.h"
 #include "extensions/smt/handle.h"

@@ -30,9 +30,9 @@ Copies copies_of(Extent& extent) {
 class [[nodiscard]] Checker::WritersKeptOut {
  public:
   WritersKeptOut(const Checker& checker, Extent& extent) : extent_(extent) {
-    const Commons& commons = checker.commons_;
-    const u64 since_ns = commons.now_ns();
-    for (u64 turns = 0; commons.since(since_ns) <= ticks_to_wait_for_writers * commons.tick_ns(); ++turns) {
+    const SharedState& shared = checker.shared_;
+    const u64 since_ns = shared.now_ns();
+    for (u64 turns = 0; shared.since(since_ns) <= ticks_to_wait_for_writers * shared.tick_ns(); ++turns) {
       {
         const Locked locked(extent.lock);
         extent.copying = true;
@@ -69,8 +69,8 @@ std::vector<Written> Checker::written_in(Extent& extent, const SlotSet& slots) c
 
 bool Checker::is_good(const Written& written) {
   const std::span<const u8> bytes = fetched_.bytes().subspan(written.offset, written.length);
-  if (written.digest != 0) return commons_.providers.digester()(bytes) == written.digest;
-  return written.seal.key_serial == 0 || !commons_.providers.fails_to_open(written.seal, bytes.data());
+  if (written.digest != 0) return shared_.providers.digester()(bytes) == written.digest;
+  return written.seal.key_serial == 0 || !shared_.providers.fails_to_open(written.seal, bytes.data());
 }
 
 bool Checker::find_bad(Extent& extent, const Copy& copy, SlotSet& slots) {
@@ -116,7 +116,7 @@ void Checker::doubt_until_checked(Extent& extent, size_t place) {
   if (copy.state != State::trusted) return;
   copy.state = State::doubted;
   copy.is_unchecked = true;
-  commons_.wake_rebuilder.raise();
+  shared_.wake_rebuilder.raise();
 }
 
 // Writers are kept out.
@@ -197,7 +197,7 @@ void Checker::blame(Extent& extent, const Copies& copies, const Findings& findin
     member.keep_name();
   }
   if (!findings.is_final) return;
-  commons_.counters.ruined_pages.add((findings.lacking & ~contents.ruined).count());
+  shared_.counters.ruined_pages.add((findings.lacking & ~contents.ruined).count());
   contents.ruined = (contents.ruined & ~findings.written) | findings.lacking;
 }
 
@@ -220,7 +220,7 @@ bool Checker::repair(Extent& extent, size_t place, const SlotSet& slots) {
   SlotSet still_bad = slots;
   const bool answered =
       copy.room.is_shared || (move_slots(copy, slots, false) && find_bad(extent, copy, still_bad));
-  commons_.counters.repaired_pages.add(answered ? slots.count() - still_bad.count() : 0);
+  shared_.counters.repaired_pages.add(answered ? slots.count() - still_bad.count() : 0);
   const Locked locked(extent.lock);
   Copy& repaired = extent.copies[place];
   if (!answered || still_bad != slots) ++extent.revision;
@@ -234,14 +234,14 @@ bool Checker::add_copy(Extent& extent, u8 target) {
   if (!alone) return false;
   const Findings findings = gather(extent, ~SlotSet(), Sources::as_few_as_will_do);
   Member& member = roster_[target];
-  std::optional<Copy> copy = findings.is_final ? member.stock().take(target) : std::nullopt;
+  std::optional<Copy> copy = findings.is_final ? member.free_rooms().take(target) : std::nullopt;
   if (!copy) return false;
   if (!move_slots(*copy, findings.written, false)) {
     member.retire(*copy);
-    member.stock().give_back(*copy);
+    member.free_rooms().give_back(*copy);
     return false;
   }
-  commons_.counters.rebuilt_bytes.add(extent_bytes);
+  shared_.counters.rebuilt_bytes.add(extent_bytes);
   const Locked locked(extent.lock);
   const size_t new_place =
       std::ranges::find(extent.copies, State::none, &Copy::state) - extent.copies.begin();
@@ -274,7 +274,7 @@ void Checker::catch_up(Extent& extent, size_t place) {
   const Locked locked(extent.lock);
   Copy& caught = extent.copies[place];
   if (!has_caught_up) return member.retire(caught, State::behind);
-  commons_.counters.rebuilt_bytes.add(findings.written.count() * sealed_bytes);
+  shared_.counters.rebuilt_bytes.add(findings.written.count() * sealed_bytes);
   caught.state = State::doubted;
   caught.is_unchecked = true;
   caught.missed.reset();
@@ -298,7 +298,7 @@ bool Checker::move_slots(const Copy& copy, const SlotSet& slots, bool reading, b
   Port* port = nullptr;
   size_t started = 0;
   size_t finished = 0;
-  u64 since_ns = commons_.now_ns();
+  u64 since_ns = shared_.now_ns();
   for (u64 turns = 0; finished < offsets.size() && may_go_on(); ++turns) {
     port = member.port(port_index);
     if (port != nullptr &&
@@ -316,9 +316,9 @@ bool Checker::move_slots(const Copy& copy, const SlotSet& slots, bool reading, b
             {0, reading, buffer + offsets[started], sealed_bytes, remote->at(offsets[started])});
       port->channel->flush();
       for (; port->channel->poll(); turns = 0) ++finished;
-      if (turns == 0) since_ns = commons_.now_ns();
+      if (turns == 0) since_ns = shared_.now_ns();
     }
-    if (commons_.replicas > 1 && commons_.since(since_ns) > commons_.longest_lag_ns()) member.call_slow();
+    if (shared_.replicas > 1 && shared_.since(since_ns) > shared_.longest_lag_ns()) member.call_slow();
     const int descriptor = started != finished && port != nullptr ? port->channel->descriptor() : -1;
     if (turns != 0 && !pause(turns, since_ns, descriptor)) break;
   }
@@ -331,11 +331,11 @@ bool Checker::move_slots(const Copy& copy, const SlotSet& slots, bool reading, b
 
 // Sleeps lengthen, so that many programs which wait for one busy node do not keep it from the CPU.
 bool Checker::pause(u64 turns, u64 since_ns, int descriptor) const {
-  const u64 sleep_ns = std::min(shortest_sleep_ns << std::min<u64>(turns / 2, 16), commons_.tick_ns() / 2);
+  const u64 sleep_ns = std::min(shortest_sleep_ns << std::min<u64>(turns / 2, 16), shared_.tick_ns() / 2);
   const timespec longest{0, static_cast<long>(sleep_ns)};
-  std::array<pollfd, 2> watched{{{commons_.stopping.descriptor(), POLLIN, 0}, {descriptor, POLLIN, 0}}};
+  std::array<pollfd, 2> watched{{{shared_.stopping.descriptor(), POLLIN, 0}, {descriptor, POLLIN, 0}}};
   ppoll(watched.data(), watched.size(), &longest, nullptr);
-  return watched[0].revents == 0 && commons_.since(since_ns) <= commons_.timeout_ns;
+  return watched[0].revents == 0 && shared_.since(since_ns) <= shared_.timeout_ns;
 }
 
 }  // namespace farseal::fabric

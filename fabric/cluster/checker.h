@@ -11,14 +11,14 @@ class Checker {
  public:
   static constexpr size_t port_index = 0;
 
-  Checker(Commons& commons, Roster& roster) : commons_(commons), roster_(roster) {}
+  Checker(SharedState& shared, Roster& roster) : shared_(shared), roster_(roster) {}
 
   // The copy is trusted afterwards if all of it was read, and is good or has been made so. Writers are held
   // up only if some page seems bad, and the copy is doubted if that cannot be settled. Returns the number of
   // slots that were read.
   size_t check(Extent& extent, size_t place);
-  // Makes a copy in that node's stock. All copies but a source that was good throughout are left doubted, so
-  // that none is dropped before those that stay have been checked.
+  // Makes a copy in one of that node's free rooms. All copies but a source that was good throughout are left
+  // doubted, so that none is dropped before those that stay have been checked.
   bool add_copy(Extent& extent, u8 target);
   // Gives a copy that is behind the slots that it missed, and leaves it doubted.
   void catch_up(Extent& extent, size_t place);
@@ -52,7 +52,7 @@ class Checker {
   bool repair(Extent& extent, size_t place, const SlotSet& slots);
   bool move_slots(const Copy& copy, const SlotSet& slots, bool reading, bool waits_if_slow = false);
 
-  Commons& commons_;
+  SharedState& shared_;
   Roster& roster_;
   posix::Mapping fetched_ = posix::Mapping::anonymous(extent_bytes);
   posix::Mapping merged_ = posix::Mapping::anonymous(extent_bytes);

@@ -34,14 +34,14 @@ std::string checked_name(const Cluster::Settings& settings) {
 Cluster::Cluster(const Settings& settings, NodeCounters& counters)
     : name_(checked_name(settings)),
       most_bytes_(std::min(settings.most_bytes, largest_bytes)),
-      commons_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
-               settings.replicas,
-               settings.timeout_ns,
-               std::max(settings.timeout_ns, settings.outage_ns),
-               settings.allocation,
-               counters,
-               Providers(settings.transport, counters),
-               settings.bytes_to_reserve} {
+      shared_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
+              settings.replicas,
+              settings.timeout_ns,
+              std::max(settings.timeout_ns, settings.outage_ns),
+              settings.allocation,
+              counters,
+              Providers(settings.transport, counters),
+              settings.bytes_to_reserve} {
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
     follower_ =
@@ -51,7 +51,7 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
   roster_.wait_for_start(settings.pool);
   roster_.report_changes();
   try {
-    rebuilder_.emplace(commons_, roster_);
+    rebuilder_.emplace(shared_, roster_);
     keeper_ = posix::start_quiet_thread("farseal-keeper", [this] { keep(); });
   } catch (...) {
     stop();
@@ -64,8 +64,8 @@ Cluster::~Cluster() { stop(); }
 // The members go last, since they take the channels with them.
 void Cluster::stop() {
   follower_.reset();
-  commons_.stopping.raise();
-  commons_.wake_keeper.raise();
+  shared_.stopping.raise();
+  shared_.wake_keeper.raise();
   if (keeper_.joinable()) keeper_.join();
   rebuilder_.reset();
 }
@@ -74,7 +74,7 @@ QueuePair* Cluster::create_queue_pair(size_t work_requests) {
   const std::lock_guard lock(creating_);
   const size_t index = queue_count_;
   if (index == queues_.size() || work_requests > ClusterQueue::deepest) return nullptr;
-  queues_[index] = std::make_unique<ClusterQueue>(commons_, roster_, most_bytes_,
+  queues_[index] = std::make_unique<ClusterQueue>(shared_, roster_, most_bytes_,
                                                   Checker::port_index + 1 + index, work_requests);
   ++queue_count_;
   return queues_[index].get();
@@ -91,12 +91,12 @@ u64 Cluster::available_bytes() const {
   u64 bytes = 0;
   for (size_t number = 0; number < roster_.size(); ++number)
     bytes += std::min(roster_[number].available_bytes(), largest_bytes);
-  return std::min(bytes / commons_.replicas, most_bytes_);
+  return std::min(bytes / shared_.replicas, most_bytes_);
 }
 
 void Cluster::keep() {
-  for (u64 ticked_ns = posix::monotonic_ns(); !commons_.stopping.wait(0);) {
-    commons_.wake_keeper.wait_and_lower(commons_.tick_ns());
+  for (u64 ticked_ns = posix::monotonic_ns(); !shared_.stopping.wait(0);) {
+    shared_.wake_keeper.wait_and_lower(shared_.tick_ns());
     try {
       roster_.keep_spares();
     } catch (const std::exception& error) {
@@ -105,8 +105,8 @@ void Cluster::keep() {
     roster_.report_changes();
     reporter_.report();
     const u64 now_ns = posix::monotonic_ns();
-    if (now_ns - ticked_ns < commons_.tick_ns()) continue;
-    commons_.clock_ns += std::min(now_ns - std::exchange(ticked_ns, now_ns), longest_gap_ns);
+    if (now_ns - ticked_ns < shared_.tick_ns()) continue;
+    shared_.clock_ns += std::min(now_ns - std::exchange(ticked_ns, now_ns), longest_gap_ns);
     roster_.compare_speeds();
     for (size_t index = 0; index < queue_count_; ++index) queues_[index]->tend();
   }

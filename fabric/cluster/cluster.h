@@ -43,15 +43,15 @@ class Cluster final : public Link {
   u64 available_bytes() const;
 
   void expect_extents(u64 count) override {
-    commons_.extents.forecast = commons_.extents.ever_taken() + count;
-    commons_.wake_keeper.raise();
+    shared_.extents.forecast = shared_.extents.ever_taken() + count;
+    shared_.wake_keeper.raise();
   }
 
-  const std::string& tenant() const { return commons_.credential.name; }
+  const std::string& tenant() const { return shared_.credential.name; }
   std::vector<u64> node_identities() const;
   // How many more extents the nodes had room for at their last heartbeats.
   u64 room_in_extents();
-  u64 replicas() const { return commons_.replicas; }
+  u64 replicas() const { return shared_.replicas; }
   // Offers that tenant the copies of these parts that are on those nodes; none unless each part has one, or
   // with `every_copy` all of them, there.
   std::vector<Loan> lend(std::span<const u64> parts, std::span<const u64> memory_nodes,
@@ -69,9 +69,9 @@ class Cluster final : public Link {
 
   std::string name_;
   u64 most_bytes_;
-  Commons commons_;
-  Roster roster_{commons_};
-  Reporter reporter_{commons_, roster_};
+  SharedState shared_;
+  Roster roster_{shared_};
+  Reporter reporter_{shared_, roster_};
   std::mutex creating_;
   std::array<std::unique_ptr<ClusterQueue>, paging_channels - 1> queues_;
   std::atomic<size_t> queue_count_{0};

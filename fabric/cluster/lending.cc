@@ -18,16 +18,16 @@ u64 Cluster::room_in_extents() {
   for (size_t number = 0; number < roster_.size(); ++number) {
     Member& member = roster_[number];
     if (member.reach() == Reach::up)
-      rooms += member.available_bytes() / paging_chunk_bytes + member.stock().size();
+      rooms += member.available_bytes() / paging_chunk_bytes + member.free_rooms().size();
   }
-  return rooms / commons_.replicas + commons_.extents.spares();
+  return rooms / shared_.replicas + shared_.extents.spares();
 }
 
 std::vector<Loan> Cluster::lend(std::span<const u64> parts, std::span<const u64> memory_nodes,
                                 const wire::TenantName& tenant, const wire::Block& secret, bool every_copy) {
   std::map<u8, std::vector<Loan>> by_node;
   for (const u64 part : parts) {
-    Extent* extent = commons_.extents.find(part);
+    Extent* extent = shared_.extents.find(part);
     if (extent == nullptr) return {};
     std::vector<Copy> lent;
     lent.reserve(max_copies);
@@ -82,8 +82,8 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
       for (size_t index = 0; const wire::Chunk& chunk : allocator.claim(claims, in_time)) {
         const u32 part = own[index++].part;
         if (chunk.handle != 0)
-          by_part[part].push_back(member.stock().count_in({chunk.address, chunk.key, chunk.handle, true},
-                                                          static_cast<u8>(number)));
+          by_part[part].push_back(member.free_rooms().count_in({chunk.address, chunk.key, chunk.handle, true},
+                                                               static_cast<u8>(number)));
       }
     });
   }
@@ -99,17 +99,17 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
     std::vector<SealedSlot>& slots = slots_by_part[part];
     slots.reserve(slots_per_extent);
     for (; run != pages.end() && run->remote / extent_bytes == part; ++run)
-      slots.push_back({run->remote, commons_.providers.seal_of(run->key, run->tweak)});
+      slots.push_back({run->remote, shared_.providers.seal_of(run->key, run->tweak)});
   }
   for (const auto& [part, found] : by_part) {
     Copies copies{};
     if (is_whole) std::ranges::copy(found, copies.begin());
-    if (is_whole) commons_.extents.install(part, copies, slots_by_part[part]);
+    if (is_whole) shared_.extents.install(part, copies, slots_by_part[part]);
     for (size_t index = 0; !is_whole && index < found.size(); ++index)
-      roster_[found[index].node].stock().give_back(found[index]);
+      roster_[found[index].node].free_rooms().give_back(found[index]);
   }
-  commons_.wake_keeper.raise();
-  if (commons_.replicas > 1) commons_.wake_rebuilder.raise();
+  shared_.wake_keeper.raise();
+  if (shared_.replicas > 1) shared_.wake_rebuilder.raise();
   return is_whole;
 }
 

@@ -5,9 +5,9 @@
 #include <condition_variable>
 #include <thread>
 
-#include "fabric/cluster/commons.h"
+#include "fabric/cluster/free_rooms.h"
 #include "fabric/cluster/port.h"
-#include "fabric/cluster/stock.h"
+#include "fabric/cluster/shared_state.h"
 
 namespace farseal::fabric {
 
@@ -22,9 +22,9 @@ enum class Reach : u8 {
 
 class Member {
  public:
-  enum class Supply : u8 { stocked, coming, late, none };
+  enum class Supply : u8 { ready, coming, late, none };
 
-  Member(Commons& commons, u8 number, const NodeAddress& address);
+  Member(SharedState& shared, u8 number, const NodeAddress& address);
   ~Member();  // once `channels_unused` is raised
 
   // These are safe on the fault path.
@@ -52,7 +52,7 @@ class Member {
   // Has the rebuilder check all its copies.
   void doubt_all_copies();
   // A transfer has waited long for it, and no other node can help.
-  void note_awaited() { awaited_ns_ = commons_.now_ns(); }
+  void note_awaited() { awaited_ns_ = shared_.now_ns(); }
   // For this tick, it has held up a transfer that another node could have finished.
   void note_lag();
   // Until its heartbeats have been prompt for a time.
@@ -70,13 +70,13 @@ class Member {
 
   // Asks for so many rooms if there is none.
   Supply supply(u64 wanted = 1);
-  // Has the chunks that are in stock freed, but for so many.
+  // Has the node free the chunks that hold no copy, except for `kept` of them.
   void trim(u64 kept);
   // Has the thread do that, and waits. False if the node is out of reach, has no chunks, or the errand
   // throws.
   using Errand = std::function<void(Allocator&, const posix::Deadline&)>;
   bool run_errand(const Errand& errand);
-  Stock& stock() { return stock_; }
+  FreeRooms& free_rooms() { return free_rooms_; }
   void start_new_generation();
   bool is_draining() const { return draining_; }
   bool is_distrusted() const { return distrusted_; }
@@ -105,7 +105,7 @@ class Member {
   void serve();
   void heartbeat();
   void open_ports();
-  void hear() { heard_ns_ = commons_.now_ns(); }
+  void hear() { heard_ns_ = shared_.now_ns(); }
   void disconnect(const char* trouble);
   bool end_session(const char* why, bool if_unused);
   void rest_between_attempts();
@@ -122,7 +122,7 @@ class Member {
   // member_supply.cc
   void open_allocator(const posix::Deadline& in_time);
   wire::Shortage acquire(u64 count);
-  void restock();
+  void fetch_rooms();
   void free_surplus();
   bool settle_doubts();
   void do_errand();
@@ -130,7 +130,7 @@ class Member {
   void fetch_wanted_keys();
   Remote scratch_on(u32 channel);
 
-  Commons& commons_;
+  SharedState& shared_;
   u8 number_;
 
   std::atomic<u32> generation_{0};
@@ -151,14 +151,14 @@ class Member {
   std::atomic<bool> offloads_{false};
   std::atomic<u64> identity_{0};
   std::atomic<u64> available_bytes_{0};
-  std::atomic<u64> wants_stock_since_ns_{0};
+  std::atomic<u64> wants_rooms_since_ns_{0};
   std::atomic<wire::Shortage> shortage_{wire::Shortage::none};
   std::atomic<u64> waits_at_shortage_{0};
   std::atomic<u64> wanted_rooms_{0};
   std::atomic<bool> wants_trim_{false};
   std::atomic<u64> kept_rooms_{0};
   std::array<Port, paging_channels> ports_;
-  Stock stock_;
+  FreeRooms free_rooms_;
 
   std::atomic<bool> is_slow_{false};
   std::atomic<bool> is_distant_{false};

@@ -15,46 +15,46 @@ constexpr u64 record_is_clean_after_ns = 600'000'000'000;
 }  // namespace
 
 void Member::note_lag() {
-  const u64 now_ns = commons_.now_ns();
+  const u64 now_ns = shared_.now_ns();
   if (lag_noted_ns_.exchange(now_ns) == now_ns) return;
-  const u64 debt_ns = std::max(lag_forgotten_ns_.load(), now_ns) - now_ns + lag_memory * commons_.tick_ns();
+  const u64 debt_ns = std::max(lag_forgotten_ns_.load(), now_ns) - now_ns + lag_memory * shared_.tick_ns();
   lag_forgotten_ns_ = now_ns + debt_ns;
-  if (debt_ns > (lag_memory - 1) * (commons_.longest_lag_ns() - commons_.prompt_ns())) call_slow();
+  if (debt_ns > (lag_memory - 1) * (shared_.longest_lag_ns() - shared_.prompt_ns())) call_slow();
 }
 
 void Member::call_slow() {
   if (is_slow_) return;
-  if (commons_.since(late_ns_) > record_is_clean_after_ns) times_slow_ = 0;
-  late_ns_ = commons_.now_ns();
+  if (shared_.since(late_ns_) > record_is_clean_after_ns) times_slow_ = 0;
+  late_ns_ = shared_.now_ns();
   ++times_slow_;
   is_slow_ = true;
-  commons_.wake_keeper.raise();
-  commons_.wake_rebuilder.raise();
+  shared_.wake_keeper.raise();
+  shared_.wake_rebuilder.raise();
 }
 
 bool Member::answers_promptly() const {
-  return reach() == Reach::up && last_round_trip_ns_ <= commons_.prompt_ns() &&
-         commons_.since(heard_ns_) <= heartbeat_ns() + commons_.prompt_ns() + commons_.tick_ns();
+  return reach() == Reach::up && last_round_trip_ns_ <= shared_.prompt_ns() &&
+         shared_.since(heard_ns_) <= heartbeat_ns() + shared_.prompt_ns() + shared_.tick_ns();
 }
 
 void Member::note_round_trip(u64 round_trip_ns) {
   last_round_trip_ns_ = round_trips_ns_[heartbeats_++ % round_trips_ns_.size()] = round_trip_ns;
   usual_round_trip_ns_ = std::ranges::min(round_trips_ns_);
-  const bool is_after_outage = commons_.since(beat_ns_) > heartbeat_ns() + commons_.longest_lag_ns();
-  beat_ns_ = commons_.now_ns();
+  const bool is_after_outage = shared_.since(beat_ns_) > heartbeat_ns() + shared_.longest_lag_ns();
+  beat_ns_ = shared_.now_ns();
   if (!is_slow_) return;
-  if (round_trip_ns > commons_.prompt_ns() || is_after_outage) {
-    late_ns_ = commons_.now_ns();
+  if (round_trip_ns > shared_.prompt_ns() || is_after_outage) {
+    late_ns_ = shared_.now_ns();
     times_slow_ = 1;  // its heartbeats do show its state
   }
-  if (commons_.since(late_ns_) >= first_probation_ns << std::min(times_slow_ - 1, most_doublings))
+  if (shared_.since(late_ns_) >= first_probation_ns << std::min(times_slow_ - 1, most_doublings))
     clear_slowness();
 }
 
 void Member::clear_slowness() {
   lag_forgotten_ns_ = 0;
   is_slow_ = false;
-  commons_.wake_rebuilder.raise();
+  shared_.wake_rebuilder.raise();
 }
 
 }  // namespace farseal::fabric

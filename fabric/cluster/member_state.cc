@@ -12,11 +12,11 @@ constexpr u32 most_doublings = 6;
 }  // namespace
 
 Reach Member::reach() const {
-  const u64 silent_ns = commons_.since(heard_ns_);
-  if (silent_ns > commons_.outage_ns || commons_.now_ns() < shunned_until_ns_) return Reach::overdue;
+  const u64 silent_ns = shared_.since(heard_ns_);
+  if (silent_ns > shared_.outage_ns || shared_.now_ns() < shunned_until_ns_) return Reach::overdue;
   const bool connected = is_connected();
   // A node that takes long to answer is silent for that long between heartbeats.
-  if (silent_ns > commons_.timeout_ns + last_round_trip_ns_ ||
+  if (silent_ns > shared_.timeout_ns + last_round_trip_ns_ ||
       (!connected && failed_attempts_ >= attempts_before_absence))
     return Reach::absent;
   if (is_slow_) return Reach::slow;
@@ -51,7 +51,7 @@ void Member::give_up_port(size_t index) {
 void Member::shun(const char* reason) {
   if (reach() == Reach::overdue) return;
   set_trouble(shun_reason_, reason);
-  shunned_until_ns_ = commons_.now_ns() + (commons_.timeout_ns << std::min(times_shunned_++, most_doublings));
+  shunned_until_ns_ = shared_.now_ns() + (shared_.timeout_ns << std::min(times_shunned_++, most_doublings));
   start_new_generation();
 }
 
@@ -68,9 +68,9 @@ void Member::note_bad_page() {
 void Member::doubt_all_copies() {
   has_doubts_ = true;
   // The rebuilder may be busy, and nobody should take all for sound until it has counted.
-  if (Counter& unprotected = commons_.counters.unprotected_bytes; unprotected.get() == 0)
-    unprotected.set(stock_.copies() * extent_bytes);
-  commons_.wake_rebuilder.raise();
+  if (Counter& unprotected = shared_.counters.unprotected_bytes; unprotected.get() == 0)
+    unprotected.set(free_rooms_.copies() * extent_bytes);
+  shared_.wake_rebuilder.raise();
 }
 
 void Member::retire(Copy& copy, Copy::State state) const {
@@ -83,32 +83,32 @@ Member::Supply Member::supply(u64 wanted) {
   const Reach now = reach();
   if (now == Reach::overdue) return Supply::none;
   if (now == Reach::absent) return Supply::late;
-  if (is_connected() && stock_.has_any()) {
-    wants_stock_since_ns_ = 0;  // a request that crossed its answer would bring a second lot
-    return Supply::stocked;
+  if (is_connected() && free_rooms_.has_any()) {
+    wants_rooms_since_ns_ = 0;  // a request that crossed its answer would bring a second lot
+    return Supply::ready;
   }
   // Somebody may have freed memory since, so a refusal does not answer a write that began to wait later.
-  const bool is_fresh = waits_at_shortage_ == commons_.extents.waits();
+  const bool is_fresh = waits_at_shortage_ == shared_.extents.waits();
   const wire::Shortage shortage = shortage_;
   if (is_fresh && shortage != wire::Shortage::none && !may_pass(shortage)) return Supply::none;
   wanted_rooms_ = wanted;
-  if (u64 unasked = 0; wants_stock_since_ns_.compare_exchange_strong(unasked, commons_.now_ns()) || !is_fresh)
+  if (u64 unasked = 0; wants_rooms_since_ns_.compare_exchange_strong(unasked, shared_.now_ns()) || !is_fresh)
     wake_.raise();
   if (shortage == wire::Shortage::contended) return Supply::late;
-  const u64 asked_ns = wants_stock_since_ns_;
-  return asked_ns == 0 || commons_.since(asked_ns) < commons_.timeout_ns / 4 ? Supply::coming : Supply::late;
+  const u64 asked_ns = wants_rooms_since_ns_;
+  return asked_ns == 0 || shared_.since(asked_ns) < shared_.timeout_ns / 4 ? Supply::coming : Supply::late;
 }
 
 void Member::trim(u64 kept) {
   kept_rooms_ = kept;
-  if (stock_.has_chunks(kept) && !wants_trim_.exchange(true)) wake_.raise();
+  if (free_rooms_.has_chunks(kept) && !wants_trim_.exchange(true)) wake_.raise();
 }
 
 bool Member::try_reassign(const NodeAddress& address) {
   const std::unique_lock vacant(assignment_, std::try_to_lock);
-  if (!vacant || listed_ || keeps_name_ || stock_.copies() != 0) return false;
+  if (!vacant || listed_ || keeps_name_ || free_rooms_.copies() != 0) return false;
   allocator_.reset();
-  session_.emplace(address, commons_.credential, commons_.outage_ns);
+  session_.emplace(address, shared_.credential, shared_.outage_ns);
   set_trouble(name_, address.url().c_str());
   shunned_until_ns_ = identity_ = times_shunned_ = 0;
   distrusted_ = false;
@@ -129,15 +129,15 @@ Text Member::name() const {
 Text Member::explain(const Copy* copy) const {
   const Locked locked(text_lock_);
   Text text("memory node ", name_);
-  const u64 timeout_ms = commons_.outage_ns / 1'000'000;
+  const u64 timeout_ms = shared_.outage_ns / 1'000'000;
   if (copy != nullptr && has_lost(*copy)) {
     text.add(" is lost: ", loss_);
-  } else if (commons_.now_ns() < shunned_until_ns_) {
+  } else if (shared_.now_ns() < shunned_until_ns_) {
     text.add(" has finished no transfer for ", timeout_ms, " ms (--timeout): ", shun_reason_);
-  } else if (has_joined() && commons_.since(heard_ns_) > commons_.outage_ns) {
+  } else if (has_joined() && shared_.since(heard_ns_) > shared_.outage_ns) {
     text.add(" has been silent for ", timeout_ms, " ms (--timeout)", trouble_.empty() ? "" : ": ", trouble_);
-  } else if (has_joined() && commons_.since(heard_ns_) > commons_.timeout_ns) {
-    text.add(" has been silent for ", commons_.timeout_ns / 1'000'000, " ms", trouble_.empty() ? "" : ": ",
+  } else if (has_joined() && shared_.since(heard_ns_) > shared_.timeout_ns) {
+    text.add(" has been silent for ", shared_.timeout_ns / 1'000'000, " ms", trouble_.empty() ? "" : ": ",
              trouble_);
   } else if (!is_connected()) {
     text.add(has_joined() ? " is out of reach: " : " cannot be used: ", trouble_);

@@ -12,9 +12,9 @@ constexpr u64 extents_in_a_static_grant = 64;
 }  // namespace
 
 void Member::open_allocator(const posix::Deadline& in_time) {
-  if (!allocator_ && !verified_ && commons_.allocation != Allocation::fixed && session_) {
+  if (!allocator_ && !verified_ && shared_.allocation != Allocation::fixed && session_) {
     allocator_.emplace(*session_, wire::Open{paging_chunk_bytes, paging_channels},
-                       commons_.allocation == Allocation::onesided);
+                       shared_.allocation == Allocation::onesided);
   }
   if (allocator_ && !allocator_->open(in_time)) allocator_.reset();
 }
@@ -23,40 +23,40 @@ void Member::open_allocator(const posix::Deadline& in_time) {
 Shortage Member::acquire(u64 count) {
   if (allocator_) {
     const Allocator::Supply supply = allocator_->allocate(count, deadline());
-    for (const wire::Chunk& chunk : supply.chunks) stock_.add({chunk.address, chunk.key, chunk.handle});
+    for (const wire::Chunk& chunk : supply.chunks) free_rooms_.add({chunk.address, chunk.key, chunk.handle});
     for (const wire::Chunk& chunk : supply.chunks) {
       for (u32 index = 0; chunk.key == 0 && index < ports_.size(); ++index) fetch_key(index, chunk.handle);
     }
     if (!supply.chunks.empty()) return Shortage::none;
     if (supply.shortage != Shortage::registration) return supply.shortage;
   }
-  const bool is_static = commons_.allocation == Allocation::fixed;
+  const bool is_static = shared_.allocation == Allocation::fixed;
   const wire::Grant grant = session_->ask(
-      {paging_chunk_bytes, is_static ? extents_in_a_static_grant : wire::units_to_ask(stock_.copies())},
+      {paging_chunk_bytes, is_static ? extents_in_a_static_grant : wire::units_to_ask(free_rooms_.copies())},
       deadline());
   for (u64 offset = grant.bytes; offset > 0;)
-    stock_.add({grant.address + (offset -= paging_chunk_bytes), grant.key});
+    free_rooms_.add({grant.address + (offset -= paging_chunk_bytes), grant.key});
   return grant.shortage;
 }
 
-void Member::restock() {
-  if (!stock_.has_any() && wants_stock_since_ns_ != 0) {
-    const u64 waits = commons_.extents.waits();
+void Member::fetch_rooms() {
+  if (!free_rooms_.has_any() && wants_rooms_since_ns_ != 0) {
+    const u64 waits = shared_.extents.waits();
     const Shortage shortage = acquire(std::max<u64>(wanted_rooms_, 1));
     hear();
-    if (shortage_.exchange(shortage) != shortage) commons_.wake_keeper.raise();
+    if (shortage_.exchange(shortage) != shortage) shared_.wake_keeper.raise();
     waits_at_shortage_ = waits;
     // It is then asked again after each heartbeat.
     if (may_pass(shortage)) return;
   }
-  wants_stock_since_ns_ = 0;
-  commons_.wake_keeper.raise();
-  if (commons_.counters.unprotected_bytes.get() != 0) commons_.wake_rebuilder.raise();
+  wants_rooms_since_ns_ = 0;
+  shared_.wake_keeper.raise();
+  if (shared_.counters.unprotected_bytes.get() != 0) shared_.wake_rebuilder.raise();
 }
 
 void Member::free_surplus() {
   if (!allocator_) return;
-  const std::vector<wire::Handle> handles = stock_.take_chunks(kept_rooms_);
+  const std::vector<wire::Handle> handles = free_rooms_.take_chunks(kept_rooms_);
   if (handles.empty()) return;
   for (Port& port : ports_) {
     for (size_t index = 0; port.keys.exists() && index < handles.size(); ++index)
@@ -90,7 +90,7 @@ bool Member::run_errand(const Errand& errand) {
   errand_ = &errand;
   errand_succeeded_ = false;
   wake_.raise();
-  errand_taken_.wait_for(lock, std::chrono::nanoseconds(commons_.timeout_ns / 2),
+  errand_taken_.wait_for(lock, std::chrono::nanoseconds(shared_.timeout_ns / 2),
                          [this] { return errand_ == nullptr; });
   errand_ = nullptr;
   return errand_succeeded_;
@@ -124,11 +124,11 @@ void Member::fetch_wanted_keys() {
 // Only a NIC's known-answer test needs it, while that channel is being connected.
 Remote Member::scratch_on(u32 channel) {
   for (const posix::Deadline in_time = deadline(); !scratch_;) {
-    if (const std::optional<Copy> copy = stock_.take(number_)) {
+    if (const std::optional<Copy> copy = free_rooms_.take(number_)) {
       scratch_ = copy->room;
-      stock_.discount();
+      free_rooms_.discount();
     } else if (const Shortage shortage = acquire(1); shortage != Shortage::none) {
-      if (shortage != Shortage::later || in_time.left_ms() == 0 || commons_.stopping.wait(commons_.tick_ns()))
+      if (shortage != Shortage::later || in_time.left_ms() == 0 || shared_.stopping.wait(shared_.tick_ns()))
         posix::fail("it is full");
     }
   }

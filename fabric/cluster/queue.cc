@@ -46,8 +46,7 @@ bool ClusterQueue::post(std::span<const WorkRequest> chain) {
   const LockedPolitely locked(lock_);
   if (chain.size() > depth_ - (posted_ - freed_)) return false;
   for (const WorkRequest& request : chain) {
-    Operation& operation =
-        at(posted_++) = {.request = request, .context = {}, .posted_ns = commons_.now_ns()};
+    Operation& operation = at(posted_++) = {.request = request, .context = {}, .posted_ns = shared_.now_ns()};
     operation.status = check(operation);
   }
   issue_all();
@@ -59,7 +58,7 @@ bool ClusterQueue::post(std::span<const WorkRequest> chain) {
 Status ClusterQueue::check(Operation& operation) {
   const WorkRequest& request = operation.request;
   const bool offloaded = request.context != no_context;
-  const u64 local_bytes = commons_.providers.local_memory().size();
+  const u64 local_bytes = shared_.providers.local_memory().size();
   switch (request.opcode) {
     case Opcode::read:
     case Opcode::write:
@@ -144,7 +143,7 @@ void ClusterQueue::tend() {
 void ClusterQueue::progress(bool drain) {
   if (failed_) return;
   for_each_node(busy_, [&](u8 node) { collect(node, drain); });
-  if (const u64 now_ns = commons_.now_ns(); std::exchange(watched_ns_, now_ns) != now_ns) watch_lanes();
+  if (const u64 now_ns = shared_.now_ns(); std::exchange(watched_ns_, now_ns) != now_ns) watch_lanes();
   issue_all();
   flush_lanes(drain || !at(retired_).done);
 }
@@ -175,7 +174,7 @@ void ClusterQueue::collect(u8 node, bool drain) {
 // As soon as one copy has the write, so that it can be checked while another keeps the write waiting.
 void ClusterQueue::record_write(const Operation& operation, u64 digest) {
   const WorkRequest& request = operation.request;
-  const Providers& providers = commons_.providers;
+  const Providers& providers = shared_.providers;
   const u64 offset = request.remote % extent_bytes;
   const size_t slot = offset / secure::sealed_bytes;
   const bool offloaded = request.context != no_context;
@@ -238,15 +237,15 @@ void ClusterQueue::watch_lanes() {
     const auto node = static_cast<u8>(number);
     Lane& lane = lanes_[node];
     const auto start_or_clear = [&](u64& since_ns, bool waiting) {
-      if (!waiting || since_ns == 0) since_ns = waiting ? commons_.now_ns() : 0;
+      if (!waiting || since_ns == 0) since_ns = waiting ? shared_.now_ns() : 0;
       return waiting;
     };
     if (start_or_clear(lane.waiting_since_ns, (waited_for >> node & 1) != 0) &&
-        commons_.has_waited_in_vain(lane.waiting_since_ns)) {
+        shared_.has_waited_in_vain(lane.waiting_since_ns)) {
       roster_[node].shun(lane.last_fault != nullptr ? lane.last_fault : "no answer");
     }
     if (start_or_clear(lane.connection_waiting_since_ns, lane.in_flight != 0) &&
-        commons_.since(lane.connection_waiting_since_ns) >
+        shared_.since(lane.connection_waiting_since_ns) >
             roster_[node].connection_timeout_ns(lane.connection_waiting_since_ns - lane.waiting_since_ns)) {
       reset_lane(node);
     }
@@ -257,7 +256,7 @@ void ClusterQueue::watch_lanes() {
 // Completions are given in order, so the oldest operation shows which nodes hold the program up.
 void ClusterQueue::watch_oldest() {
   const Operation& operation = at(retired_);
-  if (retired_ == posted_ || operation.done || commons_.since(operation.posted_ns) <= commons_.prompt_ns())
+  if (retired_ == posted_ || operation.done || shared_.since(operation.posted_ns) <= shared_.prompt_ns())
     return;
   NodeSet sent_to = 0;
   for (size_t place = 0; place < max_copies; ++place) {
@@ -268,12 +267,12 @@ void ClusterQueue::watch_oldest() {
     u64 since_ns = lanes_[node].waiting_since_ns;
     if ((sent_to >> node & 1) != 0) since_ns = std::min(since_ns, operation.sent_ns);
     since_ns = std::max(since_ns, operation.posted_ns);
-    if (commons_.since(since_ns) <= commons_.prompt_ns()) return;
+    if (shared_.since(since_ns) <= shared_.prompt_ns()) return;
     Member& member = roster_[node];
     if (has_stand_in(operation, node)) {
       member.note_lag();
       if (member.reach() >= Reach::slow && lanes_[node].in_flight != 0) reset_lane(node);
-    } else if (commons_.has_waited_long(since_ns)) {
+    } else if (shared_.has_waited_long(since_ns)) {
       member.note_awaited();
     }
   });
@@ -289,7 +288,7 @@ bool ClusterQueue::can_read(const Operation& operation, const Copy& copy) {
 
 // Whether the transfer could be finished soon without that node.
 bool ClusterQueue::has_stand_in(const Operation& operation, u8 node) {
-  Extent* extent = commons_.extents.find(operation.request.remote / extent_bytes);
+  Extent* extent = shared_.extents.find(operation.request.remote / extent_bytes);
   if (extent == nullptr) return false;
   const bool reading = operation.request.opcode == Opcode::read;
   const Locked locked(extent->lock);

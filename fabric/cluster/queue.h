@@ -11,8 +11,8 @@ class ClusterQueue final : public QueuePair {
   static constexpr size_t deepest = 256;
 
   // `port_index` is its own among each member's ports.
-  ClusterQueue(Commons& commons, Roster& roster, u64 node_bytes, size_t port_index, size_t depth)
-      : commons_(commons), roster_(roster), node_bytes_(node_bytes), port_index_(port_index), depth_(depth) {}
+  ClusterQueue(SharedState& shared, Roster& roster, u64 node_bytes, size_t port_index, size_t depth)
+      : shared_(shared), roster_(roster), node_bytes_(node_bytes), port_index_(port_index), depth_(depth) {}
 
   bool post(std::span<const WorkRequest> chain) override;
   void flush() override;
@@ -90,7 +90,7 @@ class ClusterQueue final : public QueuePair {
   bool fail_for_lack_of_copies(Operation& operation, const Extent& extent);
   bool fail(Operation& operation, Status status, const Text& why);
 
-  Commons& commons_;
+  SharedState& shared_;
   Roster& roster_;
   u64 node_bytes_;
   size_t port_index_;

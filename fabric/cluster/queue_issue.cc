@@ -38,23 +38,23 @@ bool ClusterQueue::issue(u64 number) {
   const WorkRequest& request = operation.request;
   if (request.opcode == Opcode::configure || request.opcode == Opcode::create_context) return true;
   if (request.opcode == Opcode::release) {
-    commons_.extents.release(request.remote / extent_bytes);
-    commons_.wake_keeper.raise();
+    shared_.extents.release(request.remote / extent_bytes);
+    shared_.wake_keeper.raise();
     return true;
   }
   if (request.opcode != Opcode::read && request.opcode != Opcode::write) return issue_key_change(operation);
 
   const bool reading = request.opcode == Opcode::read;
   if (request.context != no_context) {
-    const secure::PageKey& key = commons_.providers.key(operation.context.key);
+    const secure::PageKey& key = shared_.providers.key(operation.context.key);
     if (!key.loaded() || (!reading && !tweak_fits(key.cipher(), operation.context.tweak)))
       return fail(operation, Status::bad_request, {});
   }
-  Extent* extent = commons_.extents.find(request.remote / extent_bytes);
+  Extent* extent = shared_.extents.find(request.remote / extent_bytes);
   if (extent == nullptr) {
-    extent = commons_.extents.take(request.remote / extent_bytes);
+    extent = shared_.extents.take(request.remote / extent_bytes);
     if (extent == nullptr) return await_spare(operation);
-    if (commons_.extents.spares() <= commons_.extents.low_water) commons_.wake_keeper.raise();
+    if (shared_.extents.spares() <= shared_.extents.low_water) shared_.wake_keeper.raise();
   }
   unplaced_since_ns_ = 0;
   const Locked locked(extent->lock);
@@ -67,24 +67,24 @@ bool ClusterQueue::issue_key_change(Operation& operation) {
   const std::span<const u8> raw =
       request.opcode == Opcode::drop_key
           ? std::span<u8>()
-          : commons_.providers.local_memory().subspan(request.local, request.length);
+          : shared_.providers.local_memory().subspan(request.local, request.length);
   const auto cipher =
       request.opcode == Opcode::load_gcm_key ? secure::Cipher::aes_gcm : secure::Cipher::xts_crc64;
-  return commons_.providers.change_key(request.key, raw, cipher) ||
+  return shared_.providers.change_key(request.key, raw, cipher) ||
          fail(operation, Status::bad_request, Text("a key could not be changed: ", posix::last_error));
 }
 
 bool ClusterQueue::await_spare(Operation& operation) {
   if (unplaced_since_ns_ == 0) {
-    unplaced_since_ns_ = commons_.now_ns();
-    wait_number_ = commons_.extents.note_wait();
-    commons_.wake_keeper.raise();
+    unplaced_since_ns_ = shared_.now_ns();
+    wait_number_ = shared_.extents.note_wait();
+    shared_.wake_keeper.raise();
   }
-  if (commons_.has_waited_long(unplaced_since_ns_)) commons_.room_awaited_ns = commons_.now_ns();
+  if (shared_.has_waited_long(unplaced_since_ns_)) shared_.room_awaited_ns = shared_.now_ns();
   // An extent may be on its way back, so the keeper gets a few ticks to change its verdict.
   const bool hopeless =
-      commons_.hopeless_waits >= wait_number_ && commons_.since(unplaced_since_ns_) > 2 * commons_.tick_ns();
-  if (commons_.extents.spares() != 0 || (!hopeless && !commons_.has_waited_in_vain(unplaced_since_ns_)))
+      shared_.hopeless_waits >= wait_number_ && shared_.since(unplaced_since_ns_) > 2 * shared_.tick_ns();
+  if (shared_.extents.spares() != 0 || (!hopeless && !shared_.has_waited_in_vain(unplaced_since_ns_)))
     return false;
   return fail(operation, Status::no_room, Text("there is no room for more far memory: ", roster_.explain()));
 }
@@ -94,7 +94,7 @@ bool ClusterQueue::issue_read(u64 number, Extent& extent) {
   const CopySet bad_copies = operation.request.bad_copies != 0 ? weigh_bad_copies(number, extent) : 0;
 
   // Neighbouring extents start at different copies, which spreads the reads.
-  const size_t first = operation.request.remote / extent_bytes % commons_.replicas;
+  const size_t first = operation.request.remote / extent_bytes % shared_.replicas;
   std::optional<size_t> best;
   int best_rank = INT_MAX;
   for (size_t step = 0; step < max_copies && best_rank != 0; ++step) {
@@ -175,7 +175,7 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
     if (copy.is_current() && ((reach >= Reach::slow && best_written == State::trusted) ||
                               (reach == Reach::overdue && best_written == State::doubted))) {
       roster_[copy.node].retire(copy, State::behind);
-      commons_.wake_rebuilder.raise();
+      shared_.wake_rebuilder.raise();
     }
     if (copy.is_behind()) copy.miss(operation.request.remote % extent_bytes, operation.request.length);
     if (!copy.is_current()) continue;
@@ -209,10 +209,10 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   const bool offloaded = request.context != no_context;
   lane.port->channel->start({.id = number * max_copies + place,
                              .reading = request.opcode == Opcode::read,
-                             .local = commons_.providers.local_memory().data() + request.local,
+                             .local = shared_.providers.local_memory().data() + request.local,
                              .length = static_cast<u32>(request.length),
                              .remote = remote->at(request.remote % extent_bytes),
-                             .key = offloaded ? &commons_.providers.key(operation.context.key) : nullptr,
+                             .key = offloaded ? &shared_.providers.key(operation.context.key) : nullptr,
                              .key_number = operation.context.key,
                              .tweak = operation.context.tweak});
   ++lane.in_flight;
@@ -221,7 +221,7 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   operation.in_flight |= 1U << place;
   operation.nodes[place] = copy.node;
   operation.revision = extent.revision;
-  operation.sent_ns = commons_.now_ns();
+  operation.sent_ns = shared_.now_ns();
   return true;
 }
 
@@ -260,7 +260,7 @@ bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& e
 bool ClusterQueue::fail(Operation& operation, Status status, const Text& why) {
   operation.status = status;
   failure_ = why;
-  commons_.has_failed = true;
+  shared_.has_failed = true;
   return false;
 }
 

@@ -43,32 +43,32 @@ class [[nodiscard]] Held {
 
 }  // namespace
 
-Rebuilder::Rebuilder(Commons& commons, Roster& roster)
-    : commons_(commons),
+Rebuilder::Rebuilder(SharedState& shared, Roster& roster)
+    : shared_(shared),
       roster_(roster),
-      scrub_due_ns_(commons.now_ns() + scrub_ns_per_copy),
+      scrub_due_ns_(shared.now_ns() + scrub_ns_per_copy),
       thread_(posix::start_quiet_thread("farseal-rebuild", [this] { run(); })) {}
 
 Rebuilder::~Rebuilder() {
-  commons_.wake_rebuilder.raise();
+  shared_.wake_rebuilder.raise();
   thread_.join();
 }
 
 void Rebuilder::run() {
-  for (u64 unprotected = 0; !commons_.stopping.wait(least_ns_between_passes);) {
-    const u64 rest_ns = scrub_due_ns_ - std::min(scrub_due_ns_, commons_.now_ns());
-    if (commons_.wake_rebuilder.wait(std::min(rest_ns, retry_every_ns)) || unprotected != 0) {
-      commons_.wake_rebuilder.wait_and_lower(0);
+  for (u64 unprotected = 0; !shared_.stopping.wait(least_ns_between_passes);) {
+    const u64 rest_ns = scrub_due_ns_ - std::min(scrub_due_ns_, shared_.now_ns());
+    if (shared_.wake_rebuilder.wait(std::min(rest_ns, retry_every_ns)) || unprotected != 0) {
+      shared_.wake_rebuilder.wait_and_lower(0);
       doubt_the_distrusted();
       unprotected = survey();
-      for (u64 index = 0; unprotected != 0 && index < commons_.extents.size() && !commons_.stopping.wait(0);
+      for (u64 index = 0; unprotected != 0 && index < shared_.extents.size() && !shared_.stopping.wait(0);
            ++index) {
-        restore(commons_.extents[index]);
-        if (doubt_the_distrusted()) commons_.wake_rebuilder.raise();
+        restore(shared_.extents[index]);
+        if (doubt_the_distrusted()) shared_.wake_rebuilder.raise();
       }
       report(unprotected = survey());
     }
-    if (commons_.now_ns() >= scrub_due_ns_) scrub_next();
+    if (shared_.now_ns() >= scrub_due_ns_) scrub_next();
   }
 }
 
@@ -77,8 +77,8 @@ bool Rebuilder::doubt_the_distrusted() {
   u64 nodes = 0;
   for (size_t node = 0; node < roster_.size(); ++node)
     nodes |= roster_[node].take_doubts() ? u64{1} << node : 0;
-  for (u64 index = 0; nodes != 0 && index < commons_.extents.size(); ++index) {
-    Extent& extent = commons_.extents[index];
+  for (u64 index = 0; nodes != 0 && index < shared_.extents.size(); ++index) {
+    Extent& extent = shared_.extents[index];
     const Locked locked(extent.lock);
     for (Copy& copy : extent.copies) {
       if (copy.is_current() && (nodes >> copy.node & 1) != 0) copy.doubt();
@@ -89,9 +89,9 @@ bool Rebuilder::doubt_the_distrusted() {
 
 u64 Rebuilder::survey() {
   u64 unprotected = 0;
-  for (u64 index = 0; index < commons_.extents.size(); ++index)
-    unprotected += prune(commons_.extents[index]).is_unprotected ? 1 : 0;
-  commons_.counters.unprotected_bytes.set(unprotected * extent_bytes);
+  for (u64 index = 0; index < shared_.extents.size(); ++index)
+    unprotected += prune(shared_.extents[index]).is_unprotected ? 1 : 0;
+  shared_.counters.unprotected_bytes.set(unprotected * extent_bytes);
   return unprotected;
 }
 
@@ -123,23 +123,23 @@ Rebuilder::Needs Rebuilder::prune(Extent& extent) {
       Copy& copy = extent.copies[place];
       if (copy.is_behind()) {
         // The others may have bad pages that nobody has seen, until a replacement has been made from them.
-        const bool is_replaced = sound >= commons_.replicas && !has_ruins;
+        const bool is_replaced = sound >= shared_.replicas && !has_ruins;
         if (is_replaced || roster_[copy.node].has_lost(copy) ||
             (roster_.reach(copy) == Reach::overdue && std::exchange(is_crowded, false)))
           roster_[copy.node].retire(copy);
       } else if (is_leaving[place]) {
         const bool is_lost = roster_[copy.node].has_lost(copy);
         const bool may_bring_ruined_page = has_ruins && roster_.reach(copy) != Reach::up;
-        if (is_lost ? survives : sound >= commons_.replicas && !may_bring_ruined_page)
+        if (is_lost ? survives : sound >= shared_.replicas && !may_bring_ruined_page)
           roster_[copy.node].retire(copy);
       }
       if (copy.state == State::stale) dropped[place] = std::exchange(copy, {});
     }
-    needs.copy = sound + awaited + doubted < commons_.replicas;
-    needs.is_unprotected = sound + awaited < commons_.replicas || has_ruins;
+    needs.copy = sound + awaited + doubted < shared_.replicas;
+    needs.is_unprotected = sound + awaited < shared_.replicas || has_ruins;
   }
   for (const Copy& copy : dropped) {
-    if (copy.state == State::stale) roster_[copy.node].stock().give_back(copy);
+    if (copy.state == State::stale) roster_[copy.node].free_rooms().give_back(copy);
   }
   return needs;
 }
@@ -184,49 +184,49 @@ std::optional<u8> Rebuilder::choose_target(Extent& extent) {
     });
   }
   for (const u8 node : candidates) {
-    const u64 since_ns = commons_.now_ns();
+    const u64 since_ns = shared_.now_ns();
     for (u64 turns = 0; roster_[node].supply() == Member::Supply::coming && checker_.pause(turns, since_ns);)
       ++turns;
-    if (roster_[node].supply() == Member::Supply::stocked) return node;
+    if (roster_[node].supply() == Member::Supply::ready) return node;
   }
   return std::nullopt;
 }
 
 // Checks every copy of the next extent that holds anything.
 void Rebuilder::scrub_next() {
-  const u64 all_copies = std::max<u64>(commons_.extents.in_use() * commons_.replicas, 1);
+  const u64 all_copies = std::max<u64>(shared_.extents.in_use() * shared_.replicas, 1);
   const u64 ns_per_copy = std::min(scrub_ns_per_copy, longest_scrub_pass_ns / all_copies);
   u64 copies = 0;
-  for (; copies == 0 && scrub_index_ < commons_.extents.size(); ++scrub_index_) {
-    Extent& extent = commons_.extents[scrub_index_];
+  for (; copies == 0 && scrub_index_ < shared_.extents.size(); ++scrub_index_) {
+    Extent& extent = shared_.extents[scrub_index_];
     const Held held(extent);
     for (size_t place = 0; held && place < max_copies; ++place) {
       const size_t slots = checker_.check(extent, place);
-      commons_.counters.scrubbed_bytes.add(slots * secure::sealed_bytes);
+      shared_.counters.scrubbed_bytes.add(slots * secure::sealed_bytes);
       copies += slots != 0 ? 1 : 0;
     }
-    if (copies != 0 && prune(extent).is_unprotected) commons_.wake_rebuilder.raise();
+    if (copies != 0 && prune(extent).is_unprotected) shared_.wake_rebuilder.raise();
   }
-  if (scrub_index_ == commons_.extents.size()) {
+  if (scrub_index_ == shared_.extents.size()) {
     scrub_index_ = 0;
-    commons_.counters.scrub_passes.add();
+    shared_.counters.scrub_passes.add();
   }
   // From when it was due, since the clock moves in ticks; but time that was lost is not made up for.
   scrub_due_ns_ =
-      std::max(scrub_due_ns_, commons_.now_ns() - std::min(commons_.now_ns(), 2 * commons_.tick_ns())) +
+      std::max(scrub_due_ns_, shared_.now_ns() - std::min(shared_.now_ns(), 2 * shared_.tick_ns())) +
       std::max<u64>(copies, 1) * ns_per_copy;
 }
 
 void Rebuilder::report(u64 unprotected) {
   if (unprotected == 0) {
     unprotected_since_ns_ = 0;
-    if (std::exchange(warned_, false)) commons_.log("all far memory has its copies again");
+    if (std::exchange(warned_, false)) shared_.log("all far memory has its copies again");
     return;
   }
-  if (unprotected_since_ns_ == 0) unprotected_since_ns_ = commons_.now_ns();
-  if (commons_.since(unprotected_since_ns_) < warn_after_ns || std::exchange(warned_, true)) return;
-  commons_.log("warning: ", round_up(unprotected * extent_bytes, mib) / mib,
-               " MiB of far memory is short of sound copies (--replicas ", commons_.replicas, ")");
+  if (unprotected_since_ns_ == 0) unprotected_since_ns_ = shared_.now_ns();
+  if (shared_.since(unprotected_since_ns_) < warn_after_ns || std::exchange(warned_, true)) return;
+  shared_.log("warning: ", round_up(unprotected * extent_bytes, mib) / mib,
+              " MiB of far memory is short of sound copies (--replicas ", shared_.replicas, ")");
 }
 
 }  // namespace farseal::fabric

@@ -9,7 +9,7 @@ namespace farseal::fabric {
 
 class Rebuilder {
  public:
-  Rebuilder(Commons& commons, Roster& roster);
+  Rebuilder(SharedState& shared, Roster& roster);
   ~Rebuilder();  // once `stopping` is raised
 
  private:
@@ -32,9 +32,9 @@ class Rebuilder {
   void scrub_next();
   void report(u64 unprotected);
 
-  Commons& commons_;
+  SharedState& shared_;
   Roster& roster_;
-  Checker checker_{commons_, roster_};
+  Checker checker_{shared_, roster_};
   u64 scrub_index_ = 0;
   u64 scrub_due_ns_ = 0;
   u64 unprotected_since_ns_ = 0;

@@ -7,7 +7,7 @@ namespace farseal::fabric {
 
 class Reporter {
  public:
-  Reporter(Commons& commons, const Roster& roster) : commons_(commons), roster_(roster) {}
+  Reporter(SharedState& shared, const Roster& roster) : shared_(shared), roster_(roster) {}
 
   void report();
 
@@ -37,7 +37,7 @@ class Reporter {
   void report_speed(const Member& member, Told& told);
   void report_wait(const Member& member, Told& told);
 
-  Commons& commons_;
+  SharedState& shared_;
   const Roster& roster_;
   std::array<Told, max_nodes> told_{};
   bool told_of_room_ = false;

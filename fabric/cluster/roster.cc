@@ -17,8 +17,8 @@ constexpr u64 wait_for_more_of_pool_ns = 200'000'000;
 }  // namespace
 
 Roster::~Roster() {
-  commons_.stopping.raise();
-  commons_.channels_unused.raise();
+  shared_.stopping.raise();
+  shared_.channels_unused.raise();
 }
 
 Text Roster::explain() const {
@@ -31,7 +31,7 @@ Text Roster::explain() const {
 }
 
 void Roster::add(const NodeAddress& address) {
-  members_[size()] = std::make_unique<Member>(commons_, static_cast<u8>(size()), address);
+  members_[size()] = std::make_unique<Member>(shared_, static_cast<u8>(size()), address);
   size_.fetch_add(1, std::memory_order_release);
 }
 
@@ -71,7 +71,7 @@ void Roster::follow_pool(std::vector<pool::Listing> listings) {
 }
 
 void Roster::wait_for_start(const std::string& pool_url) const {
-  for (const u64 start_ns = posix::monotonic_ns();; commons_.stopping.wait(start_poll_ns)) {
+  for (const u64 start_ns = posix::monotonic_ns();; shared_.stopping.wait(start_poll_ns)) {
     const size_t count = size();
     size_t named_untried = 0;
     size_t untried = 0;
@@ -86,7 +86,7 @@ void Roster::wait_for_start(const std::string& pool_url) const {
       if (!member.has_joined()) posix::fail(member.explain());
       posix::fail("memory node ", member.name(), " is named twice, perhaps under another address");
     }
-    const bool has_enough = usable.size() >= commons_.replicas;
+    const bool has_enough = usable.size() >= shared_.replicas;
     const bool waited = named_untried == 0 && posix::monotonic_ns() - start_ns > wait_for_more_of_pool_ns;
     if (has_enough && (untried == 0 || waited)) return;
     if (untried != 0) continue;
@@ -96,7 +96,7 @@ void Roster::wait_for_start(const std::string& pool_url) const {
       if (!(*this)[number].has_joined()) troubles.add("; ", (*this)[number].explain());
     }
     if (usable.empty()) posix::fail("the pool ", pool_url, " has no memory node that can be used", troubles);
-    posix::fail("--replicas ", commons_.replicas, " needs as many memory nodes, and ", usable.size(),
+    posix::fail("--replicas ", shared_.replicas, " needs as many memory nodes, and ", usable.size(),
                 " can be used", troubles);
   }
 }
@@ -107,7 +107,7 @@ std::vector<u8> Roster::by_preference() const {
   for (size_t number = 0; number < size(); ++number) {
     Member& member = (*this)[number];
     if (member.has_joined() && !member.is_draining() && seen.insert(member.identity()).second)
-      ranked.emplace_back(member.reach() == Reach::slow, member.is_distrusted(), member.stock().copies(),
+      ranked.emplace_back(member.reach() == Reach::slow, member.is_distrusted(), member.free_rooms().copies(),
                           number);
   }
   std::ranges::sort(ranked);
@@ -119,34 +119,35 @@ std::vector<u8> Roster::by_preference() const {
 
 // One, and more while they are going fast.
 u64 Roster::spares_wanted() {
-  const ExtentTable& extents = commons_.extents;
-  if (const u64 now_ns = commons_.now_ns(); std::exchange(paced_ns_, now_ns) != now_ns)
+  const ExtentTable& extents = shared_.extents;
+  if (const u64 now_ns = shared_.now_ns(); std::exchange(paced_ns_, now_ns) != now_ns)
     taken_at_ticks_ = {extents.ever_taken(), taken_at_ticks_[0]};
   const u64 taken = extents.ever_taken();
-  if (const u64 forecast = extents.forecast; forecast > taken && commons_.allocation != Allocation::fixed)
+  if (const u64 forecast = extents.forecast; forecast > taken && shared_.allocation != Allocation::fixed)
     return std::min(forecast - taken, most_extents_ahead);
   if (taken == 0 && extents.waits() == 0) return 0;
   return std::min(
       {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 32, most_extents_ahead});
 }
 
-u64 Roster::least_stock() const {
+u64 Roster::fewest_free_rooms() const {
   u64 least = ExtentTable::max_extents;
-  for (size_t number = 0; number < size(); ++number) least = std::min(least, (*this)[number].stock().size());
+  for (size_t number = 0; number < size(); ++number)
+    least = std::min(least, (*this)[number].free_rooms().size());
   return least;
 }
 
 void Roster::keep_at_most(u64 spares) {
-  for (const Copy& copy : commons_.extents.vacate(spares)) (*this)[copy.node].stock().give_back(copy);
+  for (const Copy& copy : shared_.extents.vacate(spares)) (*this)[copy.node].free_rooms().give_back(copy);
 }
 
 void Roster::keep_spares() {
-  ExtentTable& extents = commons_.extents;
-  const u64 reserve = round_up(commons_.bytes_to_reserve(), extent_bytes) / extent_bytes;
+  ExtentTable& extents = shared_.extents;
+  const u64 reserve = round_up(shared_.bytes_to_reserve(), extent_bytes) / extent_bytes;
   const u64 needed = std::max(spares_wanted(), reserve);
   // Grants are kept anyway, so they may as well be ready.
-  const bool keeps_grants = commons_.allocation == Allocation::fixed && needed != 0;
-  const u64 wanted = keeps_grants ? std::max(needed, extents.spares() + least_stock()) : needed;
+  const bool keeps_grants = shared_.allocation == Allocation::fixed && needed != 0;
+  const u64 wanted = keeps_grants ? std::max(needed, extents.spares() + fewest_free_rooms()) : needed;
   // With slack either way while they are going, so that a round trip brings several and none is freed in
   // vain.
   const bool is_growing = extents.ever_taken() != taken_at_ticks_[1];
@@ -155,48 +156,48 @@ void Roster::keep_spares() {
   extents.low_water = wanted / 2;
   is_refilling_ |= extents.spares() <= wanted / 2 || extents.spares() < reserve;
   // A spare that is taken meanwhile is no reason to ask for another grant.
-  const auto goal = [&] { return keeps_grants && least_stock() == 0 ? needed : wanted; };
+  const auto goal = [&] { return keeps_grants && fewest_free_rooms() == 0 ? needed : wanted; };
   while (is_refilling_ && extents.spares() < goal() && place_next(wanted - extents.spares())) {
   }
   is_refilling_ &= extents.spares() < wanted;
-  const bool is_stock_needed = is_refilling_ || commons_.counters.unprotected_bytes.get() != 0;
-  for (size_t number = 0; number < size(); ++number) (*this)[number].trim(is_stock_needed ? wanted + 1 : 0);
+  const bool are_rooms_needed = is_refilling_ || shared_.counters.unprotected_bytes.get() != 0;
+  for (size_t number = 0; number < size(); ++number) (*this)[number].trim(are_rooms_needed ? wanted + 1 : 0);
 }
 
 bool Roster::place_next(u64 wanted) {
-  ExtentTable& extents = commons_.extents;
+  ExtentTable& extents = shared_.extents;
   const u64 waits = extents.waits();
-  const u64 share = (wanted * commons_.replicas + size() - 1) / std::max<u64>(size(), 1);
+  const u64 share = (wanted * shared_.replicas + size() - 1) / std::max<u64>(size(), 1);
   std::vector<u8> chosen;
-  bool all_stocked = true;
+  bool none_is_awaited = true;
   bool has_hope = false;
   const auto consider = [&](u8 number) {
     const Member::Supply supply = (*this)[number].supply(share);
     has_hope |= supply != Member::Supply::none;
-    all_stocked &= supply != Member::Supply::coming;
+    none_is_awaited &= supply != Member::Supply::coming;
     if (supply <= Member::Supply::coming) chosen.push_back(number);
   };
   for (const u8 number : by_preference()) {
     if ((*this)[number].reach() == Reach::slow && !chosen.empty()) break;
-    if (chosen.size() < commons_.replicas) consider(number);
+    if (chosen.size() < shared_.replicas) consider(number);
   }
   // A node that is draining is better than none.
-  for (size_t number = 0; number < size() && chosen.size() < commons_.replicas; ++number) {
+  for (size_t number = 0; number < size() && chosen.size() < shared_.replicas; ++number) {
     if ((*this)[number].is_draining()) consider(static_cast<u8>(number));
   }
-  commons_.hopeless_waits = has_hope ? 0 : waits;
-  if (!all_stocked) return false;
+  shared_.hopeless_waits = has_hope ? 0 : waits;
+  if (!none_is_awaited) return false;
   // Fewer copies than were asked for are a last resort, so not for an extent that nobody needs yet.
-  if (chosen.size() < commons_.replicas && !extents.is_awaited()) return false;
+  if (chosen.size() < shared_.replicas && !extents.is_awaited()) return false;
 
   Copies copies{};
   size_t count = 0;
   for (const u8 number : chosen) {
-    if (const std::optional<Copy> copy = (*this)[number].stock().take(number)) copies[count++] = *copy;
+    if (const std::optional<Copy> copy = (*this)[number].free_rooms().take(number)) copies[count++] = *copy;
   }
   if (count == 0) return false;
   extents.add_spare(copies);
-  if (count < commons_.replicas || (*this)[chosen.back()].is_draining()) commons_.wake_rebuilder.raise();
+  if (count < shared_.replicas || (*this)[chosen.back()].is_draining()) shared_.wake_rebuilder.raise();
   return true;
 }
 
@@ -206,7 +207,7 @@ void Roster::compare_speeds() {
     const Member& member = (*this)[number];
     if (member.reach() == Reach::up) quickest_ns = std::min(quickest_ns, member.usual_round_trip_ns());
   }
-  for (size_t number = 0; number < size() && commons_.replicas > 1; ++number) {
+  for (size_t number = 0; number < size() && shared_.replicas > 1; ++number) {
     Member& member = (*this)[number];
     const u64 own_ns = member.usual_round_trip_ns();
     member.set_distant(quickest_ns != 0 && own_ns > least_distance_ns &&
@@ -221,19 +222,19 @@ void Roster::report_changes() {
     if (reach == Reach::awaited || reach == Reach::slow || in_reach_[number] == (reach == Reach::up))
       continue;
     in_reach_[number] = reach == Reach::up;
-    commons_.wake_rebuilder.raise();
+    shared_.wake_rebuilder.raise();
     // Or a program could come to depend on a node that it had nothing on.
     if (!in_reach_[number]) keep_at_most(0);
     if (in_reach_[number]) {
       if (std::exchange(reported_lost_[number], false))
-        commons_.log("memory node ", member.name(), " is back");
-    } else if (!member.is_draining() || member.stock().copies() != 0) {
+        shared_.log("memory node ", member.name(), " is back");
+    } else if (!member.is_draining() || member.free_rooms().copies() != 0) {
       reported_lost_[number] = true;
-      commons_.counters.nodes_lost.add();
-      commons_.log("warning: ", member.explain());
+      shared_.counters.nodes_lost.add();
+      shared_.log("warning: ", member.explain());
     }
   }
-  commons_.counters.memory_nodes.set(std::ranges::count(in_reach_, true));
+  shared_.counters.memory_nodes.set(std::ranges::count(in_reach_, true));
 }
 
 }  // namespace farseal::fabric

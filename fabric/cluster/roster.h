@@ -8,7 +8,7 @@ namespace farseal::fabric {
 
 class Roster {
  public:
-  explicit Roster(Commons& commons) : commons_(commons) {}
+  explicit Roster(SharedState& shared) : shared_(shared) {}
   ~Roster();
 
   // Safe on the fault path. A member never moves.
@@ -35,12 +35,12 @@ class Roster {
 
  private:
   u64 spares_wanted();
-  u64 least_stock() const;
+  u64 fewest_free_rooms() const;
   void keep_at_most(u64 spares);
   bool place_next(u64 wanted);
   void add(const NodeAddress& address);
 
-  Commons& commons_;
+  SharedState& shared_;
   std::array<std::unique_ptr<Member>, max_nodes> members_;
   std::atomic<size_t> size_{0};
   size_t named_ = 0;

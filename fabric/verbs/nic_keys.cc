@@ -6,7 +6,7 @@
 #include <charconv>
 #include <optional>
 
-#include "base/posix/typed_file.h"
+#include "base/posix/word_file.h"
 
 namespace farseal::verbs {
 
@@ -52,9 +52,9 @@ size_t parse_hex(std::span<const std::string> words, std::span<u8> bytes) {
 }  // namespace
 
 NicKeys::NicKeys(std::string path) : path_(std::move(path)) {
-  const posix::TypedFile file("NIC key file", path_);
+  const posix::WordFile file("NIC key file", path_);
   std::array<bool, field_names.size()> seen{};
-  for (const posix::TypedFile::Line& line : file.lines()) {
+  for (const posix::WordFile::Line& line : file.lines()) {
     const auto* name = std::ranges::find(field_names, line.words[0]);
     if (name == field_names.end())
       file.reject(line,

@@ -22,7 +22,7 @@ std::optional<u64> parse_quota(const std::string& number, const std::string& uni
   return parse_size(text);
 }
 
-Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line& line) {
+Credential parse_line(const posix::WordFile& file, const posix::WordFile::Line& line) {
   const std::vector<std::string>& words = line.words;
   if (words.size() < 2 || words.size() > 4) file.reject(line, "expected NAME SECRET, and perhaps a QUOTA");
   if (!is_name(words[0])) {
@@ -42,11 +42,11 @@ Credential parse_line(const posix::TypedFile& file, const posix::TypedFile::Line
 
 }  // namespace
 
-std::vector<Credential> parse_tenants(const posix::TypedFile& file) {
+std::vector<Credential> parse_tenants(const posix::WordFile& file) {
   if (file.lines().empty()) file.reject("it names no tenant; `farseal tenant` adds one");
   std::vector<Credential> tenants;
   std::set<std::string> names;
-  for (const posix::TypedFile::Line& line : file.lines()) {
+  for (const posix::WordFile::Line& line : file.lines()) {
     tenants.push_back(parse_line(file, line));
     if (!names.insert(tenants.back().name).second) file.reject(line, tenants.back().name, " is listed twice");
   }
@@ -58,7 +58,7 @@ std::vector<Credential> read_tenants(const std::string& path) {
 }
 
 Credential read_credential(const std::string& path) {
-  const posix::TypedFile file("credential file", path);
+  const posix::WordFile file("credential file", path);
   if (file.lines().size() > 1) file.reject(file.lines()[1], "a credential is one tenant's line, and no more");
   return parse_tenants(file).front();
 }

@@ -1,7 +1,7 @@
 // Tenants and credential files: lines of NAME SECRET [QUOTA].
 #pragma once
 
-#include "base/posix/typed_file.h"
+#include "base/posix/word_file.h"
 #include "crypto/cmac.h"
 
 namespace farseal::fabric {
@@ -18,7 +18,7 @@ struct Credential {
 };
 
 // These throw, naming the line and the cause but never a secret.
-std::vector<Credential> parse_tenants(const posix::TypedFile& file);
+std::vector<Credential> parse_tenants(const posix::WordFile& file);
 std::vector<Credential> read_tenants(const std::string& path);
 Credential read_credential(const std::string& path);
 

@@ -165,7 +165,7 @@ bool FaultServer::admit(const Request& request) {
 
   dilos::Fault fault{.page = request.page,
                      .writing = (request.flags & UFFD_PAGEFAULT_FLAG_WRITE) != 0,
-                     .prefetcher = &habits_[request.thread % habits_.size()].prefetcher};
+                     .prefetcher = &histories_[request.thread % histories_.size()].prefetcher};
   if (!pager_.begin(fault)) {
     if (!pager_.advance(fault)) fetches_.push_back({request, fault});
   } else if (fault.was_resident) {
@@ -189,7 +189,7 @@ void FaultServer::answer_needless(Space& space, const Request& request) {
 
 bool FaultServer::fill(Space& space, const Range& mapping, const Request& request) {
   const PageNumber page = request.page;
-  Range& last = habits_[request.thread % habits_.size()].last_filled;
+  Range& last = histories_[request.thread % histories_.size()].last_filled;
   const u64 window =
       std::min(2 * last.pages(), is_roomy() ? widest_fill : std::min(block_pages, local_pages_ / 16));
   Range wanted{page, page + 1};

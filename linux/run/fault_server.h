@@ -80,7 +80,7 @@ class FaultServer {
   };
 
   // What is known of one thread's faults. Threads that collide only guess worse.
-  struct Habit {
+  struct ThreadHistory {
     dilos::Prefetcher prefetcher;
     Range last_filled;
   };
@@ -111,7 +111,7 @@ class FaultServer {
 
   std::deque<Request> waiting_;
   std::vector<Fetch> fetches_;
-  std::array<Habit, 64> habits_{};
+  std::array<ThreadHistory, 64> histories_{};
   posix::Descriptor forked_;
   LatencyHistogram fetch_latency_;
   Placement placement_;

@@ -35,22 +35,22 @@ class Placement {
     u64 rests_until_ns = 0;
   };
 
-  struct Guest {
+  struct PinnedThread {
     cpu_set_t own_cpus;
-    u64 interval_apart_ns;
-    u64 arrived_ns;
+    u64 interval_unpinned_ns;
+    u64 pinned_ns;
     Pace pace;
   };
 
-  void invite(pid_t tid, u64 interval_ns, u64 now_ns);
+  void pin(pid_t tid, u64 interval_ns, u64 now_ns);
 
-  void set_hosting(bool has_guests) const;
+  void share_core(bool has_pinned_threads) const;
 
   posix::Descriptor ticks_;
   cpu_set_t our_cpus_{};
   cpu_set_t shared_cpu_{};
-  std::unordered_map<pid_t, Pace> apart_;
-  std::unordered_map<pid_t, Guest> guests_;
+  std::unordered_map<pid_t, Pace> unpinned_;
+  std::unordered_map<pid_t, PinnedThread> pinned_;
   u64 last_stop_ns_ = 0;
 };
 

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "fabric/tcp/control_socket.h"
-#include "memnode/landlord.h"
+#include "memnode/session_server.h"
 #include "tests/fuzz/input.h"
 
 namespace farseal::fuzz {
@@ -15,9 +15,9 @@ constexpr u64 pool_bytes = 2 * mib;
 constexpr u64 quota_bytes = 64 * kib;
 
 struct Visit {
-  explicit Visit(memnode::Landlord& landlord)
-      : thread([this, &landlord] {
-          landlord.serve(sockets.theirs, [] {});
+  explicit Visit(memnode::SessionServer& session_server)
+      : thread([this, &session_server] {
+          session_server.serve(sockets.theirs, [] {});
           sockets.theirs = {};
         }) {}
 
@@ -31,7 +31,7 @@ struct Visit {
   std::jthread thread;
 };
 
-void be_a_tenant(memnode::Landlord& landlord, const Visit& control, Input& input) {
+void be_a_tenant(memnode::SessionServer& session_server, const Visit& control, Input& input) {
   const wire::Hello hello{
       {}, 0, 0, input.next<u32>() | 1, wire::channels_with_management, wire::Fabric::tcp, {"fuzz"}};
   const auto challenge = fabric::expect<wire::Challenge>(control.exchange(Message::of(hello)));
@@ -44,7 +44,7 @@ void be_a_tenant(memnode::Landlord& landlord, const Visit& control, Input& input
   }
   if (input.next<u8>() % 2 == 0) {
     constexpr std::array<u32, 4> channels{0, 1, wire::allocating_channel, wire::freeing_channel};
-    const Visit data(landlord);
+    const Visit data(session_server);
     const wire::Ticket ticket =
         talk.ticket({welcome.session, channels[input.next<u8>() % channels.size()], 1});
     posix::send_all(data.socket(), wire::bytes_of(ticket), in_time());
@@ -64,11 +64,11 @@ void run(Input input) {
   tenant.quota_bytes = quota_bytes;
   memnode::Ledger ledger(pool_bytes, {tenant});
   {
-    memnode::Landlord landlord(pool, ledger, 0);
-    const Visit control(landlord);
-    if (input.next<u8>() % 4 != 0) be_a_tenant(landlord, control, input);
+    memnode::SessionServer session_server(pool, ledger, 0);
+    const Visit control(session_server);
+    if (input.next<u8>() % 4 != 0) be_a_tenant(session_server, control, input);
     finish(control.socket(), input.take_all());
-    landlord.close();
+    session_server.close();
   }
   static const std::vector<u8> zeros(2 * quota_bytes);
   require(ledger.free_bytes() == pool_bytes && std::ranges::equal(pool.bytes().first(zeros.size()), zeros));

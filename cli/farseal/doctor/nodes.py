@@ -8,11 +8,11 @@ from ctypes import c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 from farseal import far
+from farseal.backend import options_of
 from farseal.doctor.finding import Finding, fail, lacks, ok
 from farseal.errors import FarsealError
 from farseal.page import PAGE_BYTES
 from farseal.paging import Paging
-from farseal.rig import options_of
 from farseal.units import MIB
 
 _READS = 21

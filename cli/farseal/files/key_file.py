@@ -4,7 +4,7 @@ import string
 from pathlib import Path
 
 from farseal.errors import FarsealError
-from farseal.files.typed_file import read_lines
+from farseal.files.text_file import read_lines
 
 _LARGEST_FILE_BYTES = 4096
 _DIGITS_FOR_AES_128 = {"xts-crc64": 64, "aes-gcm": 32}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from farseal.errors import FarsealError
-from farseal.files.typed_file import read_lines
+from farseal.files.text_file import read_lines
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farseal import child, machine
+from farseal.backend import Backend
 from farseal.errors import FarsealError
 from farseal.guests import forward_backlog
 from farseal.guests.accelerator import choose_accelerator
 from farseal.guests.network import LOOPBACK, Network, Port, check_free
 from farseal.image import Image
 from farseal.paging import Paging
-from farseal.rig import Rig
 from farseal.units import GIB, MIB
 
 QEMU = "qemu-system-x86_64"
@@ -86,12 +86,12 @@ class Guest:
         self._monitor: socket.socket | None = None
 
     def start(
-        self, rig: Rig, streams: tuple[int, int, int], cpus: Sequence[int]
+        self, backend: Backend, streams: tuple[int, int, int], cpus: Sequence[int]
     ) -> "subprocess.Popen[bytes]":
         check_free(self._hardware.host_ports())
         if self._hardware.network:
             self._hardware.network.check_tap()
-        device = rig.expect_guest(self.accelerator == "tcg", streams)
+        device = backend.expect_guest(self.accelerator == "tcg", streams)
         with contextlib.ExitStack() as for_qemu:
             # The kernel's and QEMU's messages. Given our own standard error, QEMU would make it non-blocking.
             console, qemu_end = socket.socketpair()
@@ -99,7 +99,7 @@ class Guest:
             image = for_qemu.enter_context(open(os.memfd_create("farseal-image"), "wb"))
             image.writelines(self._pieces)
             image.flush()
-            files = [rig.dma_file, device, qemu_end.fileno(), image.fileno()]
+            files = [backend.dma_file, device, qemu_end.fileno(), image.fileno()]
             if self._hardware.gdb_port:
                 self._monitor, monitor_end = socket.socketpair()
                 files.append(for_qemu.enter_context(monitor_end).fileno())

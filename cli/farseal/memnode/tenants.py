@@ -9,12 +9,12 @@ import stat
 from pathlib import Path
 
 from farseal.errors import FarsealError
-from farseal.files.typed_file import encoding_of
+from farseal.files.text_file import encoding_of
 from farseal.memnode.daemon import tenant_names
 from farseal.units import MIB, format_size
 
 _HEADING = "format 1\n# NAME SECRET [QUOTA]\n"
-_LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/typed_file.cc
+_LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/word_file.cc
 
 
 def _private(path: str, flags: int) -> int:

@@ -16,9 +16,9 @@ Dek load_tagged_key(const CryptoNic& nic) {
   return nic.load_key(raw, right_tag);
 }
 
-class Rig {
+class RawRequests {
  public:
-  Rig(const Device& device, ibv_pd* domain, const CryptoNic& nic)
+  RawRequests(const Device& device, ibv_pd* domain, const CryptoNic& nic)
       : buffer_(domain, secure::sealed_bytes),
         key_(load_tagged_key(nic)),
         mkey_(create_mkey(domain, CrcBy::cpu)),
@@ -76,13 +76,13 @@ class Rig {
 
 std::optional<std::string> refusal_of(Misuse misuse, const Device& device, ibv_pd* domain,
                                       const CryptoNic& nic) {
-  Rig rig(device, domain, nic);
+  RawRequests requests(device, domain, nic);
   // Otherwise a refusal would say nothing about the misuse.
-  if (const std::optional<std::string> refusal = rig.write(secure::sealed_bytes, right_tag))
+  if (const std::optional<std::string> refusal = requests.write(secure::sealed_bytes, right_tag))
     posix::fail("a proper request with a key tag failed: ", *refusal);
-  if (misuse == Misuse::bad_invalidate) return rig.invalidate_region();
-  return misuse == Misuse::bad_length ? rig.write(broken_block_bytes, right_tag)
-                                      : rig.write(secure::sealed_bytes, wrong_tag);
+  if (misuse == Misuse::bad_invalidate) return requests.invalidate_region();
+  return misuse == Misuse::bad_length ? requests.write(broken_block_bytes, right_tag)
+                                      : requests.write(secure::sealed_bytes, wrong_tag);
 }
 
 }  // namespace farseal::verbs

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "fabric/cluster/stock.h"
+#include "fabric/cluster/free_rooms.h"
 #include "fabric/etcd/address.h"
 #include "fabric/wire/conversation.h"
 #include "fabric/wire/node_address.h"
@@ -188,22 +188,22 @@ TEST(Ledger, NeverGrantsAPageTwiceAndMergesWhatComesBack) {
   EXPECT_EQ(ledger.take(*ledger.find("b"), pages * page_bytes, ~u64{0}).range.bytes, pages * page_bytes);
 }
 
-TEST(Stock, AStaleCopysRoomIsReusedOnlyInALaterGenerationOfItsSession) {
-  fabric::Stock stock;
-  stock.begin(1);
-  stock.add({});
-  stock.give_back(stock.take(0).value());
-  fabric::Copy stale = stock.take(0).value();
+TEST(FreeRooms, AStaleCopysRoomIsReusedOnlyInALaterGenerationOfItsSession) {
+  fabric::FreeRooms free_rooms;
+  free_rooms.begin(1);
+  free_rooms.add({});
+  free_rooms.give_back(free_rooms.take(0).value());
+  fabric::Copy stale = free_rooms.take(0).value();
   stale.state = fabric::Copy::State::stale;
-  stock.give_back(stale);
-  EXPECT_FALSE(stock.has_any());
-  stock.begin(3);
-  const fabric::Copy copy = stock.take(0).value();
-  EXPECT_FALSE(stock.clear(5, true));
-  EXPECT_TRUE(stock.clear(5, false));
-  stock.begin(5);
-  stock.give_back(copy);
-  EXPECT_FALSE(stock.has_any());
+  free_rooms.give_back(stale);
+  EXPECT_FALSE(free_rooms.has_any());
+  free_rooms.begin(3);
+  const fabric::Copy copy = free_rooms.take(0).value();
+  EXPECT_FALSE(free_rooms.clear(5, true));
+  EXPECT_TRUE(free_rooms.clear(5, false));
+  free_rooms.begin(5);
+  free_rooms.give_back(copy);
+  EXPECT_FALSE(free_rooms.has_any());
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace farseal::fabric {
 
 // Any thread may call anything, but not on the fault path.
-class Stock {
+class FreeRooms {
  public:
   void add(const Room& room) {
     const std::lock_guard lock(mutex_);

@@ -1,4 +1,4 @@
-#include "launch/rig.h"
+#include "launch/backend.h"
 
 #include <strings.h>
 
@@ -100,7 +100,7 @@ fabric::Allocation allocation_named(const char* name) {
   return named<fabric::Allocation>("allocation", fabric::allocation_names, name);
 }
 
-Rig::Rig(const farseal_options& options, size_t dma_bytes)
+Backend::Backend(const farseal_options& options, size_t dma_bytes)
     : settings_(checked_settings(options)),
       block_file_(posix::create_shared_memory("farseal-rings", shared_block_bytes)),
       block_(posix::Mapping::shared(block_file())),
@@ -112,7 +112,7 @@ Rig::Rig(const farseal_options& options, size_t dma_bytes)
   block().dma_bytes = dma_bytes;
 }
 
-rnic::RingServer& Rig::reach_memory(const farseal_options& options) {
+rnic::RingServer& Backend::reach_memory(const farseal_options& options) {
   if (const std::optional<fabric::Cluster::Settings> remote =
           cluster_settings(options, settings_, dma_memory(), block().status.counters)) {
     settings_.timeout_ns = remote->outage_ns;

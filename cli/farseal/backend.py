@@ -57,11 +57,11 @@ def options_of(paging: Paging) -> ctypes.Structure:
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
-    return native.call(f"farseal_rig_{name}", result, *arguments)
+    return native.call(f"farseal_backend_{name}", result, *arguments)
 
 
-class Rig:
-    """Wraps cli/native/rig_calls.cc."""
+class Backend:
+    """Wraps cli/native/backend_calls.cc."""
 
     def __init__(self, paging: Paging, guest_ram_bytes: int | None) -> None:
         options = options_of(paging)

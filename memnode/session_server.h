@@ -7,7 +7,7 @@
 
 namespace farseal::memnode {
 
-class Landlord final : public Gate {
+class SessionServer final : public Gate {
  public:
   struct Counts {
     std::atomic<u64> sessions{0};
@@ -18,7 +18,7 @@ class Landlord final : public Gate {
   };
 
   // A session ends once its tenant's machine has been silent for `abandon_after_ns`.
-  Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns);
+  SessionServer(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns);
   // Before the first connection.
   void offer_rdma(VerbsResponder& verbs) { verbs_ = &verbs; }
 
@@ -37,18 +37,18 @@ class Landlord final : public Gate {
   const Store& store() const { return store_; }
 
  private:
-  struct Visit;
+  struct Connection;
 
   void attach_data(int socket, const wire::Message& attach);
-  bool authenticate(Visit& visit);
-  std::optional<wire::Reason> join(Visit& visit);
-  std::optional<wire::Reason> open_session(Visit& visit);
+  bool authenticate(Connection& connection);
+  std::optional<wire::Reason> join(Connection& connection);
+  std::optional<wire::Reason> open_session(Connection& connection);
   // Returns when the tenant leaves.
-  void converse(Visit& visit);
-  wire::Message answer(Visit& visit, const wire::Message& request);
-  wire::Chunk deal_in_chunks(Visit& visit, const wire::Message& request);
-  void refuse(Visit& visit, wire::Reason reason);
-  void part(Visit& visit, bool left);
+  void answer_until_leave(Connection& connection);
+  wire::Message answer(Connection& connection, const wire::Message& request);
+  wire::Chunk answer_chunk_request(Connection& connection, const wire::Message& request);
+  void refuse(Connection& connection, wire::Reason reason);
+  void end_connection(Connection& connection, bool left);
   std::shared_ptr<Tenancy> find(u64 session);
 
   Store store_;

@@ -8,7 +8,7 @@
 
 namespace farseal::posix {
 
-class TypedFile {
+class WordFile {
  public:
   struct Line {
     size_t number;
@@ -17,11 +17,11 @@ class TypedFile {
 
   // Leaves out blank lines, `#` comments and `format 1`. Throws for any other format, and beyond 1 MiB.
   // `kind` is what messages call the file.
-  TypedFile(const char* kind, const std::string& path);
-  TypedFile(const char* kind, const std::string& path, std::string contents);
-  ~TypedFile();  // wipes the words, which may be secrets
-  TypedFile(const TypedFile&) = delete;
-  TypedFile& operator=(const TypedFile&) = delete;
+  WordFile(const char* kind, const std::string& path);
+  WordFile(const char* kind, const std::string& path, std::string contents);
+  ~WordFile();  // wipes the words, which may be secrets
+  WordFile(const WordFile&) = delete;
+  WordFile& operator=(const WordFile&) = delete;
 
   const std::vector<Line>& lines() const { return lines_; }
 

@@ -1,4 +1,4 @@
-#include "base/posix/typed_file.h"
+#include "base/posix/word_file.h"
 
 #include <fcntl.h>
 
@@ -61,10 +61,10 @@ std::vector<std::string> words_of(std::string_view line) {
 
 }  // namespace
 
-TypedFile::TypedFile(const char* kind, const std::string& path)
-    : TypedFile(kind, path, contents_of(kind, path)) {}
+WordFile::WordFile(const char* kind, const std::string& path)
+    : WordFile(kind, path, contents_of(kind, path)) {}
 
-TypedFile::TypedFile(const char* kind, const std::string& path, std::string contents)
+WordFile::WordFile(const char* kind, const std::string& path, std::string contents)
     : name_(kind + (" " + path)) {
   if (contents.size() > largest_bytes) reject("it is larger than ", largest_bytes / mib, " MiB");
   std::string_view rest = to_plain(contents);
@@ -85,7 +85,7 @@ TypedFile::TypedFile(const char* kind, const std::string& path, std::string cont
   std::erase_if(lines_, names_format);
 }
 
-TypedFile::~TypedFile() {
+WordFile::~WordFile() {
   for (Line& line : lines_) {
     for (std::string& word : line.words) wipe(word.data(), word.size());
   }

@@ -1,4 +1,4 @@
-#include "memnode/landlord.h"
+#include "memnode/session_server.h"
 
 #include <fcntl.h>
 
@@ -34,7 +34,7 @@ std::string label(const Account& account, u64 session) {
 
 }  // namespace
 
-struct Landlord::Visit {
+struct SessionServer::Connection {
   int socket;
   int cancel;
   Tenancy::Turn
@@ -65,36 +65,36 @@ struct Landlord::Visit {
   }
 };
 
-Landlord::Landlord(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns)
+SessionServer::SessionServer(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns)
     : store_(pool, ledger),
       ledger_(ledger),
       abandon_after_ns_(abandon_after_ns),
       identity_(posix::random_value<u64>()) {}
 
-void Landlord::serve(const posix::Descriptor& socket, const std::function<void()>& on_known) {
-  Visit visit{socket.get(), closing_.descriptor(), ++last_turn_};
+void SessionServer::serve(const posix::Descriptor& socket, const std::function<void()>& on_known) {
+  Connection connection{socket.get(), closing_.descriptor(), ++last_turn_};
   bool left = false;
   try {
-    const wire::Header header = fabric::receive_header(visit.socket, visit.handshake);
+    const wire::Header header = fabric::receive_header(connection.socket, connection.handshake);
     if (header.magic == wire::magic && header.version != wire::version)
-      return refuse(visit, Reason::other_version);
-    const Message first = fabric::receive_rest(visit.socket, header, visit.handshake);
-    if (header.type == wire::Type::attach) return attach_data(visit.socket, first);
-    visit.hello = expect<wire::Hello>(first);
-    if (!authenticate(visit)) return;
-    if (const std::optional<Reason> reason = join(visit)) return refuse(visit, *reason);
+      return refuse(connection, Reason::other_version);
+    const Message first = fabric::receive_rest(connection.socket, header, connection.handshake);
+    if (header.type == wire::Type::attach) return attach_data(connection.socket, first);
+    connection.hello = expect<wire::Hello>(first);
+    if (!authenticate(connection)) return;
+    if (const std::optional<Reason> reason = join(connection)) return refuse(connection, *reason);
     on_known();
-    converse(visit);
+    answer_until_leave(connection);
     left = true;
   } catch (const BadMessage&) {
     ++counts_.bad_messages;
   } catch (const std::exception&) {
     // The connection broke, or there was no memory for it. That costs only this connection.
   }
-  if (visit.tenancy) part(visit, left);
+  if (connection.tenancy) end_connection(connection, left);
 }
 
-void Landlord::attach_data(int socket, const Message& attach) {
+void SessionServer::attach_data(int socket, const Message& attach) {
   const wire::Ticket ticket{attach.header, expect<wire::Attach>(attach), attach.tag};
   const auto serve_on_thread = [&](Domain& domain, const wire::Block& answer) {
     posix::Descriptor own(posix::checked(fcntl(socket, F_DUPFD_CLOEXEC, 0), "keep a data connection"));
@@ -103,7 +103,7 @@ void Landlord::attach_data(int socket, const Message& attach) {
   admit(ticket, wire::Fabric::tcp, serve_on_thread);
 }
 
-bool Landlord::admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) {
+bool SessionServer::admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) {
   try {
     const std::shared_ptr<Tenancy> tenancy = find(ticket.attach.session);
     if (tenancy && tenancy->fabric() == fabric && tenancy->admit(ticket, accept)) return true;
@@ -114,59 +114,63 @@ bool Landlord::admit(const wire::Ticket& ticket, wire::Fabric fabric, const Acce
   return false;
 }
 
-bool Landlord::authenticate(Visit& visit) {
-  const wire::Hello& hello = visit.hello;
+bool SessionServer::authenticate(Connection& connection) {
+  const wire::Hello& hello = connection.hello;
   if (hello.tenant.back() != 0) throw BadMessage("its name has no end");
   const std::string_view name = hello.tenant.data();
   const bool is_open = ledger_.find("") != nullptr;
   if (is_open != name.empty()) {
-    refuse(visit, is_open ? Reason::no_credential_wanted : Reason::credential_needed);
+    refuse(connection, is_open ? Reason::no_credential_wanted : Reason::credential_needed);
     return false;
   }
 
   // An unknown name fails just as a wrong secret does, so that names cannot be probed.
-  visit.account = ledger_.find(name);
+  connection.account = ledger_.find(name);
   const wire::Challenge challenge{posix::random_value<wire::Block>()};
   const wire::Block secret_of_nobody = posix::random_value<wire::Block>();
   wire::Conversation conversation(
-      wire::Side::node, visit.account != nullptr ? visit.account->credential.secret : secret_of_nobody, hello,
+      wire::Side::node,
+      connection.account != nullptr ? connection.account->credential.secret : secret_of_nobody, hello,
       challenge);
-  visit.send(challenge);
-  const Message proof = fabric::receive_message(visit.socket, visit.handshake);
-  if (!proof.as<wire::Proof>() || !conversation.accept(proof) || visit.account == nullptr) {
-    refuse(visit, Reason::wrong_credential);
+  connection.send(challenge);
+  const Message proof = fabric::receive_message(connection.socket, connection.handshake);
+  if (!proof.as<wire::Proof>() || !conversation.accept(proof) || connection.account == nullptr) {
+    refuse(connection, Reason::wrong_credential);
     return false;
   }
-  visit.conversation = conversation;
+  connection.conversation = conversation;
   return true;
 }
 
-void Landlord::refuse(Visit& visit, Reason reason) {
+void SessionServer::refuse(Connection& connection, Reason reason) {
   ++counts_.refused;
-  visit.send(wire::Refusal{reason});
+  connection.send(wire::Refusal{reason});
 }
 
-std::optional<Reason> Landlord::join(Visit& visit) {
-  visit.session = visit.hello.session;
-  if (visit.session == 0) {
-    if (const std::optional<Reason> reason = open_session(visit)) return reason;
+std::optional<Reason> SessionServer::join(Connection& connection) {
+  connection.session = connection.hello.session;
+  if (connection.session == 0) {
+    if (const std::optional<Reason> reason = open_session(connection)) return reason;
   }
-  std::shared_ptr<Tenancy> tenancy = find(visit.session);
-  if (!tenancy || &tenancy->account() != visit.account || !visit.conversation) return Reason::unknown_session;
-  if (!tenancy->take_over(visit.turn, visit.socket, *visit.conversation)) return Reason::unknown_session;
-  if (visit.hello.session != 0) ++counts_.resumed;
-  visit.tenancy = std::move(tenancy);
+  std::shared_ptr<Tenancy> tenancy = find(connection.session);
+  if (!tenancy || &tenancy->account() != connection.account || !connection.conversation)
+    return Reason::unknown_session;
+  if (!tenancy->take_over(connection.turn, connection.socket, *connection.conversation))
+    return Reason::unknown_session;
+  if (connection.hello.session != 0) ++counts_.resumed;
+  connection.tenancy = std::move(tenancy);
   return std::nullopt;
 }
 
-std::optional<Reason> Landlord::open_session(Visit& visit) {
-  const wire::Hello& hello = visit.hello;
+std::optional<Reason> SessionServer::open_session(Connection& connection) {
+  const wire::Hello& hello = connection.hello;
   std::unique_ptr<Domain> domain;
   if (hello.fabric == wire::Fabric::tcp) {
-    domain = std::make_unique<TcpDomain>(*visit.account, agreed_transfer_bytes(hello), counts_.bad_messages);
+    domain =
+        std::make_unique<TcpDomain>(*connection.account, agreed_transfer_bytes(hello), counts_.bad_messages);
   } else if (hello.fabric == wire::Fabric::rdma && verbs_ != nullptr) {
     try {
-      domain = verbs_->open_domain(posix::SocketAddress::of_this_end(visit.socket));
+      domain = verbs_->open_domain(posix::SocketAddress::of_this_end(connection.socket));
     } catch (const std::runtime_error& error) {
       posix::log(error.what());
     }
@@ -175,57 +179,58 @@ std::optional<Reason> Landlord::open_session(Visit& visit) {
 
   const std::lock_guard lock(mutex_);
   if (draining_) return Reason::draining;
-  const bool shares_node = !visit.account->credential.name.empty();
+  const bool shares_node = !connection.account->credential.name.empty();
   if (sessions_.size() >= most_sessions ||
-      (shares_node && visit.account->sessions >= most_sessions_of_a_tenant))
+      (shares_node && connection.account->sessions >= most_sessions_of_a_tenant))
     return Reason::too_many_sessions;
-  while (visit.session == 0 || sessions_.contains(visit.session)) visit.session = posix::random_value<u64>();
-  sessions_[visit.session] =
-      std::make_shared<Tenancy>(store_, *visit.account, visit.session, std::move(domain), hello);
-  ++visit.account->sessions;
+  while (connection.session == 0 || sessions_.contains(connection.session))
+    connection.session = posix::random_value<u64>();
+  sessions_[connection.session] =
+      std::make_shared<Tenancy>(store_, *connection.account, connection.session, std::move(domain), hello);
+  ++connection.account->sessions;
   ++counts_.sessions;
   return std::nullopt;
 }
 
-void Landlord::converse(Visit& visit) {
+void SessionServer::answer_until_leave(Connection& connection) {
   // A program that is merely stopped keeps its memory, since its kernel still answers.
-  posix::keep_alive(visit.socket, abandon_after_ns_);
-  visit.send(wire::Welcome{visit.session, identity_, visit.account->credential.quota_bytes,
-                           agreed_transfer_bytes(visit.hello),
-                           std::min<u32>(visit.hello.channels, wire::channels_with_management)});
+  posix::keep_alive(connection.socket, abandon_after_ns_);
+  connection.send(wire::Welcome{connection.session, identity_, connection.account->credential.quota_bytes,
+                                agreed_transfer_bytes(connection.hello),
+                                std::min<u32>(connection.hello.channels, wire::channels_with_management)});
   u64 counted_ns = 0;
-  for (Message message = visit.receive(); !message.as<wire::Leave>(); message = visit.receive()) {
-    const Message reply = answer(visit, message);
+  for (Message message = connection.receive(); !message.as<wire::Leave>(); message = connection.receive()) {
+    const Message reply = answer(connection, message);
     store_.count_control_time(counted_ns);
-    visit.send(reply);
+    connection.send(reply);
   }
 }
 
-Message Landlord::answer(Visit& visit, const Message& request) {
-  Tenancy& tenancy = *visit.tenancy;
+Message SessionServer::answer(Connection& connection, const Message& request) {
+  Tenancy& tenancy = *connection.tenancy;
   if (request.as<wire::Ping>())
-    return Message::of(wire::Status{ledger_.available_to(*visit.account), draining_ ? 1U : 0U});
+    return Message::of(wire::Status{ledger_.available_to(*connection.account), draining_ ? 1U : 0U});
   if (const auto ask = request.as<wire::Ask>()) {
     if (ask->units == 0 || ask->unit_bytes == 0 || ask->unit_bytes % page_bytes != 0)
       throw BadMessage("it asked for no whole page");
-    return Message::of(tenancy.grant(visit.turn, *ask));
+    return Message::of(tenancy.grant(connection.turn, *ask));
   }
   if (const auto open = request.as<wire::Open>()) {
     if (!wire::is_sound(*open)) throw BadMessage("it asked for chunks of no size that there can be");
-    return Message::of(wire::Opened{tenancy.open_chunks(visit.turn, *open) ? 1U : 0U});
+    return Message::of(wire::Opened{tenancy.open_chunks(connection.turn, *open) ? 1U : 0U});
   }
   if (const auto survey = request.as<wire::Survey>())
     return Message::of(
-        tenancy.with_holdings(visit.turn, [&](Holdings& own) { return own.survey(survey->from); }));
-  return Message::of(deal_in_chunks(visit, request));
+        tenancy.with_holdings(connection.turn, [&](Holdings& own) { return own.survey(survey->from); }));
+  return Message::of(answer_chunk_request(connection, request));
 }
 
-wire::Chunk Landlord::deal_in_chunks(Visit& visit, const Message& request) {
+wire::Chunk SessionServer::answer_chunk_request(Connection& connection, const Message& request) {
   if (const auto claim = request.as<wire::Claim>()) {
     const std::shared_ptr<Tenancy> owner = find(claim->session);
-    return owner ? visit.tenancy->claim(visit.turn, *owner, *claim) : wire::Chunk{};
+    return owner ? connection.tenancy->claim(connection.turn, *owner, *claim) : wire::Chunk{};
   }
-  return visit.tenancy->with_holdings(visit.turn, [&](Holdings& own) {
+  return connection.tenancy->with_holdings(connection.turn, [&](Holdings& own) {
     if (request.as<wire::Allocate>()) return own.allocate();
     if (const auto free = request.as<wire::Free>()) return own.free(free->handle);
     if (const auto bind = request.as<wire::Bind>()) return own.bind(*bind);
@@ -236,33 +241,33 @@ wire::Chunk Landlord::deal_in_chunks(Visit& visit, const Message& request) {
   });
 }
 
-void Landlord::part(Visit& visit, bool left) {
+void SessionServer::end_connection(Connection& connection, bool left) {
   const bool closing = closing_.wait(0);
   // A tenant that lives keeps trying to come back for as long as it has said that it would.
-  const u64 grace_ns = std::min(std::max(visit.hello.timeout_ns, shortest_grace_ns), abandon_after_ns_);
-  if (!left) shutdown(visit.socket, SHUT_RDWR);
-  if (!visit.tenancy->lapse(visit.turn, left || closing ? 0 : grace_ns)) return;
+  const u64 grace_ns = std::min(std::max(connection.hello.timeout_ns, shortest_grace_ns), abandon_after_ns_);
+  if (!left) shutdown(connection.socket, SHUT_RDWR);
+  if (!connection.tenancy->lapse(connection.turn, left || closing ? 0 : grace_ns)) return;
   // Closing is the answer to Leave. From now on a newcomer waits for this memory instead of being refused.
-  shutdown(visit.socket, SHUT_RDWR);
+  shutdown(connection.socket, SHUT_RDWR);
   if (!left && !closing_.wait(0)) {
     ++counts_.abandoned;
-    posix::log(label(*visit.account, visit.session), " is gone; reclaiming its memory");
+    posix::log(label(*connection.account, connection.session), " is gone; reclaiming its memory");
   }
-  visit.tenancy->reclaim();
+  connection.tenancy->reclaim();
 
   const std::lock_guard lock(mutex_);
-  sessions_.erase(visit.session);
-  --visit.account->sessions;
+  sessions_.erase(connection.session);
+  --connection.account->sessions;
   --counts_.sessions;
 }
 
-std::shared_ptr<Tenancy> Landlord::find(u64 session) {
+std::shared_ptr<Tenancy> SessionServer::find(u64 session) {
   const std::lock_guard lock(mutex_);
   const auto found = sessions_.find(session);
   return found != sessions_.end() ? found->second : nullptr;
 }
 
-void Landlord::close() {
+void SessionServer::close() {
   closing_.raise();
   const std::lock_guard lock(mutex_);
   for (const auto& [session, tenancy] : sessions_) tenancy->cut_grace_short();

@@ -12,7 +12,7 @@
 
 namespace farseal::fabric {
 
-struct Commons {
+struct SharedState {
   Credential credential;
   u64 replicas;
   u64 timeout_ns;  // after this much silence, other nodes take a node's place

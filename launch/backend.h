@@ -10,10 +10,10 @@
 
 namespace farseal::launch {
 
-class Rig {
+class Backend {
  public:
   // Throws if an option is bad. `options.stats` is the caller's business.
-  Rig(const farseal_options& options, size_t dma_bytes);
+  Backend(const farseal_options& options, size_t dma_bytes);
 
   SharedBlock& block() const { return *reinterpret_cast<SharedBlock*>(block_.data()); }
   std::span<u8> dma_memory() const { return dma_.bytes(); }

@@ -1,0 +1,94 @@
+// The backend, as cli/farseal/backend.py calls it. A failed call leaves its reason for farseal_cli_error().
+#include "base/posix/error.h"
+#include "cli/native/guest_link.h"
+#include "launch/backend.h"
+
+namespace {
+
+using namespace farseal;
+
+struct Launcher {
+  launch::Backend backend;
+  std::optional<cli::GuestLink> guest;
+  dilos::Counters::Json json;
+
+  Launcher(const farseal_options& options, u64 dma_bytes) : backend(options, dma_bytes) {}
+  launch::NodeStatus& status() { return backend.block().status; }
+};
+
+}  // namespace
+
+extern "C" {
+
+FARSEAL_API const char* farseal_cli_error() { return posix::last_error.c_str(); }
+
+// Zero `guest_ram_bytes` is for a Linux compute node.
+FARSEAL_API Launcher* farseal_backend_create(const farseal_options* options, u64 guest_ram_bytes) {
+  return posix::or_error<Launcher*>(nullptr, [&] {
+    // A Linux program that fetches explicitly keeps its frames here too. Untouched, the room costs nothing.
+    const u64 linux_bytes =
+        launch::linux_dma_bytes + std::min(options->local_bytes, dilos::largest_local_bytes);
+    return new Launcher(*options, guest_ram_bytes != 0 ? guest_ram_bytes : linux_bytes);
+  });
+}
+
+FARSEAL_API void farseal_backend_destroy(Launcher* launcher) { delete launcher; }
+
+FARSEAL_API int farseal_backend_block_file(Launcher* launcher) { return launcher->backend.block_file(); }
+FARSEAL_API int farseal_backend_dma_file(Launcher* launcher) { return launcher->backend.dma_file(); }
+FARSEAL_API int farseal_backend_doorbell(Launcher* launcher) { return launcher->backend.engine().doorbell(); }
+
+FARSEAL_API int farseal_backend_pin(Launcher* launcher, int cpu) {
+  return posix::or_error(-1, [&] {
+    launcher->backend.engine().pin_to(cpu);
+    return 0;
+  });
+}
+
+// Returns the socket for QEMU's ivshmem device.
+FARSEAL_API int farseal_backend_expect_guest(Launcher* launcher, bool emulated, int input, int output,
+                                             int errors) {
+  return posix::or_error(-1, [&] {
+    return launcher->guest.emplace(launcher->backend, emulated, std::array{input, output, errors}).socket();
+  });
+}
+
+FARSEAL_API int farseal_backend_guest_exit_status(Launcher* launcher) {
+  return launcher->status().guest_exited != 0 ? launcher->status().guest_exit_status : -1;
+}
+
+FARSEAL_API void farseal_backend_signal_guest(Launcher* launcher, int number) {
+  launch::GuestFacts& guest = launcher->backend.block().guest;
+  if (static_cast<size_t>(number) >= guest.signals.size()) return;
+  ++guest.signals[number];
+  ++guest.all_signals;
+}
+
+FARSEAL_API const char* farseal_backend_stats(Launcher* launcher) {
+  launcher->json = launcher->status().counters.to_json(name_of(launcher->status().crypto_in_use));
+  return launcher->json.c_str();
+}
+
+FARSEAL_API bool farseal_backend_is_serving(Launcher* launcher) { return launcher->status().serving != 0; }
+
+FARSEAL_API void farseal_backend_request_finish(Launcher* launcher) {
+  launcher->status().finish_requested = 1;
+  launcher->backend.engine().wake_server();
+}
+
+FARSEAL_API void farseal_backend_attach(Launcher* launcher, fabric::PacketClient* client) {
+  launcher->backend.engine().attach(client);
+}
+
+FARSEAL_API bool farseal_backend_send(Launcher* launcher, const u8* request, size_t bytes) {
+  return launcher->backend.engine().send({request, bytes}).has_value();
+}
+
+// Returns the reply's size, or -1 if there is none.
+FARSEAL_API int farseal_backend_receive(Launcher* launcher, u8* reply) {
+  const auto received = launcher->backend.engine().receive(
+      std::span<u8, fabric::max_packet_bytes>(reply, fabric::max_packet_bytes));
+  return received ? static_cast<int>(received->bytes) : -1;
+}
+
+}  // extern "C"
