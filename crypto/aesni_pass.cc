@@ -30,7 +30,8 @@ void expand(const u8* key, size_t rounds, RoundKey* keys) {
   }
 }
 
-// QEMU multiplies without carries a bit at a time, and its AES is a matter of tables already.
+// The CRC for QEMU's emulation, where tables beat carry-less multiplication, which QEMU does a bit at a time.
+// Table look-ups add no new kind of timing leak there, since QEMU's AES already uses tables.
 struct TableCrc {
   static constexpr size_t sums = 1;
 

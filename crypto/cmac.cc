@@ -36,7 +36,7 @@ u64 substitute(u64 bytes) {
   return result;
 }
 
-// A word holds two columns.
+// The 64-bit word holds two columns of the AES state.
 u64 mix_columns(u64 columns) {
   const auto next_row = [](u64 word) {
     return (word >> 8 & 0x00ffffff00ffffff) | (word << 24 & 0xff000000ff000000);
@@ -68,8 +68,8 @@ Block doubled(const Block& block) {
   return result;
 }
 
-// Encrypts the state, after each of the message's whole blocks has been added to it, or once if there is
-// none.
+// CBC-MAC from the state `start`: XORs in each of the whole blocks in `blocks`, and encrypts after each. If
+// `blocks` is empty, it encrypts `start` once.
 [[gnu::target("aes")]] Block chain_with_aesni(const std::array<Block, 11>& keys, const Block& start,
                                               std::span<const u8> blocks) {
   const auto load = [](const u8* bytes) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)); };

@@ -28,7 +28,7 @@ class Cmac {
   bool uses_aesni_;
 };
 
-// Takes the same time wherever they differ.
+// Compares two tags in constant time.
 bool same_tag(const Block& a, const Block& b);
 
 }  // namespace farseal::secure

@@ -18,10 +18,11 @@ struct alignas(8) CpuFeatures {
   unsigned long long spare : 53 = 0;  // so that it fits one atomic word exactly
 };
 
-// Asks the CPU once, as CPUID traps in a virtual machine. A kernel sets XCR0 before the first call.
+// Asks the CPU once, as CPUID traps in a virtual machine. A kernel must set XCR0 before the first call.
 CpuFeatures cpu_features();
 
-// Zeroes AVX-512's sixteen further registers, where the C library's memcpy leaves what a library had it copy.
+// Zeroes zmm16 to zmm31. The C library's memcpy uses those registers, so a library that copies a key with
+// memcpy leaves the key in them.
 void clear_upper_registers();
 
 }  // namespace farseal::secure

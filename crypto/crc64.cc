@@ -6,7 +6,7 @@
 namespace farseal::secure {
 namespace {
 
-// What a byte adds to the remainder, by how many bytes follow it.
+// followed_by[n][byte] is what `byte` adds to the CRC's remainder when n more bytes follow it.
 struct ByteTables {
   u64 followed_by[sizeof(u64)][256];
 };

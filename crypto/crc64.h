@@ -11,7 +11,7 @@ u64 crc64(std::span<const u8> bytes);
 // The CRC of one page, by carry-less multiplication where the CPU has it.
 u64 page_crc64(const u8* page);
 
-// Polynomials modulo the CRC's, bit-reflected as the CRC is: bit 63 is x^0 and bit 0 is x^63.
+// Polynomials modulo the CRC's polynomial, bit-reflected as the CRC is: bit 63 is x^0 and bit 0 is x^63.
 namespace crc_math {
 
 inline constexpr u64 polynomial = 0x9A6C9329AC4BC9B5;  // Without its x^64 term.

@@ -11,7 +11,8 @@ class FoldedCrc {
  public:
   using Vector = typename Width::Vector;
 
-  // Vectors take turns at this many sums, so that a multiply need not wait for the one before.
+  // Successive vectors go to this many separate sums in rotation, so that a multiplication need not wait for
+  // the previous one.
   static constexpr size_t sums = Width::lanes == 1 ? 4 : 2;
 
   // Takes the page's vectors in order. Only `index` modulo `sums` matters.

@@ -13,7 +13,7 @@ namespace farseal::secure {
 template <class Width, class Crc, size_t rounds, Direction direction>
 class PassWith {
  public:
-  // Returns whether the trailer is right; sealing makes it so.
+  // When opening, returns whether the trailer is valid. When sealing, writes the trailer and returns true.
   [[gnu::always_inline]] static bool run(const KeySchedule& schedule, Tweak tweak, const u8* from, u8* to) {
     const RoundKey* keys = sealing ? schedule.encrypt : schedule.decrypt;
     Masks masks;
@@ -97,7 +97,7 @@ class PassWith {
       }
     }
 
-    // The last round ends by adding its key, so the mask can ride on that.
+    // The last AES round ends by XORing in its key, so the XTS mask is folded into that key.
     key = round_key<Width>(keys, rounds);
 #pragma GCC unroll 8
     for (size_t i = 0; i < batch_vectors; ++i) {

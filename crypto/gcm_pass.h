@@ -13,7 +13,8 @@ namespace farseal::secure {
 template <class Width, size_t rounds, Direction direction>
 class GcmPass {
  public:
-  // Returns whether the tag is right; sealing makes it so. The tweak must fit.
+  // When opening, returns whether the tag is valid. When sealing, writes the tag and returns true. The tweak
+  // must satisfy tweak_fits().
   [[gnu::always_inline]] static bool run(const KeySchedule& schedule, Tweak tweak, const u8* from, u8* to) {
     prefetch(from, to, 0, prefetch_bytes);
     const GcmNonce nonce = nonce_of(tweak);
@@ -76,7 +77,8 @@ class GcmPass {
                  Width::load(&schedule.hash_powers[hash_key_powers - batch_blocks + i * Width::lanes]));
   }
 
-  // Hashes the batch that is in `ciphertext`, and leaves its own there with the bytes reversed.
+  // Encrypts or decrypts one batch while it hashes the previous one, which is in `ciphertext`. Then leaves
+  // this batch's ciphertext there, with the bytes reversed.
   template <bool with_hash>
   [[gnu::always_inline]] static void run_batch(const KeySchedule& schedule, Vector& counters,
                                                Vector* ciphertext, __m128i& hash, const u8* from, u8* to,
@@ -114,7 +116,7 @@ class GcmPass {
     key = round_key<Width>(schedule.encrypt, rounds);
 #pragma GCC unroll 8
     for (size_t i = 0; i < batch_vectors; ++i) {
-      // The only read of this part of a sealed page: once settled, the compiler cannot load it again.
+      // The only read of this part of a sealed page: after settle(), the compiler cannot load it again.
       Vector input = Width::load(from + offset + i * sizeof(Vector));
       settle(input);
       const Vector output = Width::encrypt_last(states[i], key) ^ input;
@@ -124,7 +126,8 @@ class GcmPass {
     }
   }
 
-  // For what is no secret. In registers it would crowd out values that must not be spilled.
+  // Forces values that are not secret out to memory. In registers they would crowd out secret values, which
+  // must not be spilled to the stack.
   [[gnu::always_inline]] static void keep_in_memory(Vector* values) {
     asm volatile("" : : "r"(values) : "memory");
   }

@@ -29,7 +29,8 @@ class SumOfProducts {
   }
 
  private:
-  // One product at a time: products that wait for a register are spilled, and give away the hash key.
+  // Adds each product at once. Otherwise the compiler spills pending products to the stack, where they would
+  // reveal the hash key.
   [[gnu::always_inline]] static void accumulate(Vector& sum, Vector product) {
     sum ^= product;
     settle(sum);
@@ -51,7 +52,7 @@ class SumOfProducts {
   return product.reduced();
 }
 
-// Takes GCM's hash key, the encrypted block of zeros.
+// Converts GCM's hash key, the encrypted block of zeros, to POLYVAL's form.
 [[gnu::always_inline]] inline __m128i to_polyval_key(__m128i hash_key) {
   const __m128i key = OneLane::reverse_bytes(hash_key);
   const __m128i shifted =

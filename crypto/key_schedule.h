@@ -1,4 +1,4 @@
-// What is worked out from a key once, in the order that the instructions use it.
+// The values that are precomputed from a key, in the order that the instructions use them.
 #pragma once
 
 #include "base/bytes.h"
@@ -18,7 +18,7 @@ struct KeySchedule {
   RoundKey encrypt[aes256_rounds + 1];
   RoundKey decrypt[aes256_rounds + 1];    // XTS only.
   RoundKey tweak[aes256_rounds + 1];      // XTS only.
-  RoundKey hash_powers[hash_key_powers];  // GCM only: the hash key's, from the highest to the first.
+  RoundKey hash_powers[hash_key_powers];  // GCM only: the hash key's powers, highest first.
   size_t rounds;                          // Zero if there is no schedule.
 };
 

@@ -60,7 +60,8 @@ struct OneLane {
     return _mm_srli_si128(value, bytes);
   }
 
-  // Otherwise the next signal frame, context switch or core dump would store round keys.
+  // Call this after using a key. Otherwise the next signal frame, context switch or core dump would store
+  // round keys.
   static void clear_registers() {
     asm volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; pxor %%xmm\\n, %%xmm\\n; .endr"
                  :

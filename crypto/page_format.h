@@ -20,7 +20,7 @@ namespace farseal::secure {
 
 inline constexpr size_t trailer_bytes = 16;
 inline constexpr size_t sealed_bytes = page_bytes + trailer_bytes;
-// Room for one in a row of buffers, with no cache line shared.
+// The size of a buffer for one sealed page, rounded up so that adjacent buffers share no cache line.
 inline constexpr size_t staging_bytes = round_up(sealed_bytes, cache_line_bytes);
 
 enum class Cipher : u8 { xts_crc64, aes_gcm };
@@ -46,7 +46,7 @@ constexpr size_t default_key_bytes(Cipher cipher) {
 // 2^42 AES blocks: a quarter of the 2^44 at which XTS's collision bound reaches 2^-40.
 inline constexpr u64 default_seals_per_epoch = (u64{1} << 42) / (sealed_bytes / 16);
 
-// A (key, tweak) pair seals one content, ever.
+// A (key, tweak) pair must never seal two different contents.
 struct Tweak {
   u64 page_id = 0;
   u64 version = 0;
@@ -56,7 +56,8 @@ static_assert(sizeof(Tweak) == 16, "a Tweak's memory is the XTS tweak, and GCM's
 inline constexpr size_t nonce_page_id_bytes = 5;
 inline constexpr size_t nonce_version_bytes = 7;
 
-// A tweak that does not fit would share its nonce with one that does.
+// GCM's nonce has room for only the low bytes of the page id and the version. A tweak with larger values
+// would share its nonce with another tweak.
 constexpr bool tweak_fits(Cipher cipher, Tweak tweak) {
   return cipher != Cipher::aes_gcm ||
          (tweak.page_id >> 8 * nonce_page_id_bytes == 0 && tweak.version >> 8 * nonce_version_bytes == 0);

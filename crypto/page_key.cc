@@ -6,7 +6,7 @@
 namespace farseal::secure {
 namespace {
 
-// Takes the same time wherever they differ.
+// Compares the key's two halves in constant time.
 bool halves_differ(std::span<const u8> raw) {
   const size_t half = raw.size() / 2;
   u8 difference = 0;

@@ -21,7 +21,7 @@ class PageKey {
   Cipher cipher() const { return cipher_; }
   std::span<const u8> raw() const { return {raw_, raw_bytes_}; }
 
-  // Empty on a CPU without AES-NI or PCLMULQDQ, where no engine reads it.
+  // The schedule is empty on a CPU without AES-NI or PCLMULQDQ, where no engine reads it.
   const KeySchedule& schedule() const { return schedule_; }
 
  private:

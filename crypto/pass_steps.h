@@ -12,7 +12,7 @@ enum class Direction { seal, open };
 inline constexpr size_t batch_vectors = 8;
 inline constexpr size_t page_blocks = page_bytes / aes_block_bytes;
 
-// A page is usually cold or in another core's cache. Asking for more at once measured slower.
+// A page is usually cold or in another core's cache. Prefetching more than this at once measured slower.
 inline constexpr size_t prefetch_bytes = 512;
 
 [[gnu::always_inline]] inline void prefetch(const u8* from, u8* to, size_t offset, size_t bytes) {
@@ -27,7 +27,7 @@ inline constexpr size_t prefetch_bytes = 512;
 // spill them, which is slower than loading again and leaves round keys on the stack.
 [[gnu::always_inline]] inline void forget_loads() { asm volatile("" : : : "memory"); }
 
-// Keeps it from putting rounds off, and holding on to their keys meanwhile.
+// Keeps the compiler from deferring AES rounds, and from holding on to their round keys meanwhile.
 template <class Vector>
 [[gnu::always_inline]] inline void finish_round(Vector state) {
   asm volatile("" : : "v"(state));

@@ -1,4 +1,4 @@
-// Everything that needs AVX-512 as well.
+// Everything that needs AVX-512 as well as VAES and VPCLMULQDQ.
 #include "crypto/fused_pass.h"
 #include "crypto/passes.h"
 

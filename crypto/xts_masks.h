@@ -1,5 +1,6 @@
-// The masks that XTS puts on both sides of AES: block i's is the encrypted tweak times x^i, modulo
-// x^128 + x^7 + x^2 + x + 1. They are made a batch ahead of their use, none waiting on its neighbour.
+// The masks that XTS puts on both sides of AES: block i's is the encrypted tweak times x^i, modulo x^128 +
+// x^7 + x^2 + x + 1. The masks are computed a batch ahead of their use, and no mask waits for the one just
+// before it.
 #pragma once
 
 #include "crypto/pass_steps.h"
@@ -21,7 +22,8 @@ class XtsMasks {
     }
   }
 
-  // Makes one vector of masks from those `distance` blocks before. The farther, the cheaper.
+  // Makes one vector of masks from the masks `distance` blocks earlier. A larger distance takes fewer
+  // multiplications.
   template <size_t distance>
   [[gnu::always_inline]] void make(size_t block) {
     const size_t earlier = block - distance;

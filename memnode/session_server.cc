@@ -37,14 +37,13 @@ std::string label(const Account& account, u64 session) {
 struct SessionServer::Connection {
   int socket;
   int cancel;
-  Tenancy::Turn
-      turn;  // given before the challenge, so a proof that is held up cannot undo a later connection
+  Tenancy::Turn turn;  // assigned before the challenge, so a delayed proof cannot displace a later connection
   posix::Deadline handshake{message_ns, cancel};
   wire::Hello hello{};
   Account* account = nullptr;
   std::optional<wire::Conversation> conversation{};  // once the tenant has proved itself
   u64 session = 0;
-  std::shared_ptr<Tenancy> tenancy{};  // once this connection has taken it over
+  std::shared_ptr<Tenancy> tenancy{};  // set once this connection has taken over the session
 
   template <typename Body>
   void send(const Body& body) {
@@ -243,7 +242,7 @@ wire::Chunk SessionServer::answer_chunk_request(Connection& connection, const Me
 
 void SessionServer::end_connection(Connection& connection, bool left) {
   const bool closing = closing_.wait(0);
-  // A tenant that lives keeps trying to come back for as long as it has said that it would.
+  // A live tenant keeps trying to reconnect for the timeout that it gave in its Hello.
   const u64 grace_ns = std::min(std::max(connection.hello.timeout_ns, shortest_grace_ns), abandon_after_ns_);
   if (!left) shutdown(connection.socket, SHUT_RDWR);
   if (!connection.tenancy->lapse(connection.turn, left || closing ? 0 : grace_ns)) return;

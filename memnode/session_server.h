@@ -19,11 +19,11 @@ class SessionServer final : public Gate {
 
   // A session ends once its tenant's machine has been silent for `abandon_after_ns`.
   SessionServer(PoolMemory& pool, Ledger& ledger, u64 abandon_after_ns);
-  // Before the first connection.
+  // Enables RDMA sessions. Call this before the first connection is served.
   void offer_rdma(VerbsResponder& verbs) { verbs_ = &verbs; }
 
-  // Runs one accepted connection to its end, whatever it sends. Calls `on_known` if it proves to be a
-  // tenant's control connection.
+  // Runs one accepted connection to its end, whatever the peer sends. Calls `on_known` if the connection
+  // proves to be a tenant's control connection.
   void serve(const posix::Descriptor& socket, const std::function<void()>& on_known);
   bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) override;
 

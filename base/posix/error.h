@@ -21,7 +21,8 @@ Result checked(Result result, const Parts&... action) {
   return result;
 }
 
-// The boundary to C callers: runs `body`, or keeps the reason that it threw for last_error().
+// For the boundary to C callers: or_error() returns the result of `body`. If `body` throws, it returns
+// `failure` and keeps the exception's message in last_error.
 inline thread_local BoundedText<1024> last_error;
 
 template <typename Result, typename Body>

@@ -1,4 +1,4 @@
-// Care for the files that we write.
+// Guards against exposing or destroying the files that Farseal writes.
 #pragma once
 
 #include <fcntl.h>
@@ -21,7 +21,8 @@ inline void refuse_overwrite(const char* output, const char* input) {
     fail(output, " is the same file as ", input, "; write to another");
 }
 
-// For a file that was there before we opened it, and so has a mode that we did not choose.
+// Makes the file private to its owner if it is open to all users. This is for a file that existed before we
+// opened it, and so has a mode that we did not choose.
 inline void keep_from_others(int file, const char* path) {
   struct stat status {};
   checked(fstat(file, &status), "examine ", path);
@@ -29,8 +30,8 @@ inline void keep_from_others(int file, const char* path) {
     checked(fchmod(file, status.st_mode & S_IRWXU), "keep other users out of ", path);
 }
 
-// Replaces a small file's text, or writes to a stream. Room is found first, so a full disk leaves the old
-// text whole. It allocates nothing, which suits a process that is ending.
+// Replaces a small file's text, or writes to a stream. Disk space is reserved first, so a full disk leaves
+// the old text whole. It allocates nothing, which suits a process that is ending.
 [[nodiscard]] inline bool overwrite(int file, std::string_view text) {
   const auto bytes = static_cast<off_t>(text.size());
   struct stat status {};

@@ -12,7 +12,8 @@
 
 namespace farseal::posix {
 
-// Wakes a thread, from any context. Its descriptor is readable while it is raised.
+// An event that wakes a waiting thread. Any thread or signal handler may raise the flag, and its descriptor
+// is readable for as long as it is raised.
 class Flag {
  public:
   Flag() : event_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {}
@@ -25,7 +26,7 @@ class Flag {
     raw_syscall(SYS_write, descriptor(), &one, sizeof(one));
   }
 
-  // True if it is raised within the time. It stays so.
+  // Returns true if the flag is raised before the timeout. The flag stays raised.
   bool wait(u64 timeout_ns) const {
     pollfd watched{descriptor(), POLLIN, 0};
     const timespec timeout{static_cast<time_t>(timeout_ns / 1'000'000'000),

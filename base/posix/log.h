@@ -6,7 +6,7 @@
 
 namespace farseal::posix {
 
-// One line on standard error, by one write, so that threads do not mix theirs.
+// Logs a line to standard error with a single write, so that lines from different threads do not interleave.
 template <typename... Parts>
 void log(const Parts&... parts) {
   const BoundedText<1024> line("farseal: ", BoundedText<1000>(parts...), "\n");

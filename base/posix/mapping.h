@@ -13,14 +13,14 @@ namespace farseal::posix {
 class Mapping {
  public:
   static Mapping anonymous(size_t bytes);
-  // Cannot be read or written until its owner says so with mprotect().
+  // The range cannot be read or written until its owner allows that with mprotect().
   static Mapping reserved(size_t bytes);
   // Kept out of swap and core dumps.
   static Mapping secret(size_t bytes);
   // The whole of a file, or its first bytes, kept out of core dumps.
   static Mapping shared(int file);
   static Mapping shared(int file, size_t bytes);
-  // Of 2 MiB pages, if the machine has set enough of them aside.
+  // Maps 2 MiB huge pages, or returns nullopt if the machine has not set enough of them aside.
   static std::optional<Mapping> huge(size_t bytes);
 
   Mapping() = default;

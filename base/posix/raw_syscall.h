@@ -6,8 +6,9 @@
 
 namespace farseal::posix {
 
-// A system call that returns -errno and touches no thread-local storage, for threads that have lent theirs
-// out and for signal handlers. It is also no cancellation point.
+// Makes a system call, and returns -errno on failure. It touches no thread-local storage, so it is safe in a
+// signal handler, or on a thread whose thread-local storage is in use elsewhere. It is not a cancellation
+// point.
 template <typename... Arguments>
 i64 raw_syscall(i64 number, Arguments... arguments) {
   const std::array<i64, 6> values{(i64)arguments...};  // the C cast takes pointers and integers alike

@@ -26,7 +26,8 @@ Descriptor open_socket(const SocketAddress& address) {
   Descriptor opened(
       checked(socket(address.storage.ss_family, SOCK_STREAM | socket_flags, 0), "create a socket"));
   set_option(opened.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
-  // Where BBR is the default it paces even loopback, and stalls for 200 ms at a time to measure it.
+  // Where BBR is the default congestion control, it paces even loopback traffic, and stalls for 200 ms at a
+  // time to measure the round trip.
   constexpr std::string_view unpaced = "reno";
   if (address.is_loopback())
     setsockopt(opened.get(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(), unpaced.size());

@@ -13,13 +13,14 @@ namespace farseal::posix {
 
 class Deadline {
  public:
-  // `cancel` is a descriptor that ends every wait once it is readable, or -1. A time of `forever` has no end.
+  // `cancel` is a descriptor that ends every wait once it is readable, or -1. A deadline of `forever` never
+  // expires.
   explicit Deadline(u64 from_now_ns, int cancel = -1);
 
   // Returns once poll() would report one of `events`, or an error, on the descriptor.
   void wait_for(int descriptor, short events) const;
-  int left_ms() const;  // as poll() takes it
-  // Ends after half the time that is left, and is cancelled with this one.
+  int left_ms() const;  // a timeout for poll(): -1 if the deadline never expires
+  // Returns a deadline that expires after half of the remaining time, and has the same `cancel` descriptor.
   Deadline first_half() const;
 
  private:
@@ -38,21 +39,21 @@ struct SocketAddress {
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   bool is_loopback() const;
   u16 port() const;
-  std::string host() const;  // in numbers
+  std::string host() const;  // the numeric address, not a name
 };
 
-// Never empty.
+// Returns at least one address.
 std::vector<SocketAddress> resolve(const std::string& host, u16 port);
 
-// These sockets are non-blocking, and send without delay.
+// The five functions below work with non-blocking sockets that have TCP_NODELAY set.
 Descriptor connect_tcp(const SocketAddress& address, const Deadline& deadline);
-// The same in two halves, between which the socket must become writable.
+// connect_tcp() in two steps. The caller must wait for the socket to become writable between them.
 Descriptor start_connecting(const SocketAddress& address);
 void finish_connecting(int socket);
 Descriptor listen_tcp(const SocketAddress& address);
-Descriptor accept_tcp(int listener);  // holds -1 if that failed
+Descriptor accept_tcp(int listener);  // does not throw: the result holds -1 on failure
 
-// Makes the connection fail once the peer's kernel has been silent for that long.
+// Makes the connection fail once the peer's kernel has been silent for `silence_ns`.
 void keep_alive(int socket, u64 silence_ns);
 
 void send_all(int socket, std::span<const u8> bytes, const Deadline& deadline);

@@ -13,7 +13,7 @@ namespace farseal::posix {
 // Every signal except those that an instruction raises, which kill the process if they are blocked.
 sigset_t asynchronous_signals();
 
-// Holds off the program's signal handlers on this thread.
+// Blocks the asynchronous signals on the calling thread for the lifetime of this object.
 class [[nodiscard]] SignalsBlocked {
  public:
   SignalsBlocked();
@@ -29,7 +29,7 @@ class [[nodiscard]] SignalsBlocked {
 std::thread start_quiet_thread(const char* name, std::function<void()> body);
 void pin_thread(pthread_t thread, int cpu);
 
-// These also work between processes, and leave errno alone. A wait may end early.
+// The futex calls also work between processes, and leave errno unchanged. futex_wait() may return early.
 inline constexpr u64 forever = ~u64{0};
 void futex_wait(const std::atomic<u32>& word, u32 expected, u64 timeout_ns = forever);
 void futex_wake(const std::atomic<u32>& word);

@@ -35,7 +35,8 @@ class Handle {
   bool create(int algorithm, int mode) {
     if (gcry_cipher_open(&handle_, algorithm, mode, 0) != 0) return false;
     gcm_ = mode == GCRY_CIPHER_MODE_GCM;
-    // The handle is opaque, so this is a bound. A test looks for keys that lie beyond it.
+    // The handle is opaque, so this is an assumed upper bound on its size. A test looks for keys that lie
+    // beyond the bound.
     constexpr size_t most_handle_bytes = 8 * kib;
     keep_out_of_swap_and_dumps(handle_, most_handle_bytes);
     return true;
@@ -68,7 +69,7 @@ class Handle {
   }
 
  private:
-  // Takes the same time wherever the keys differ.
+  // Compares `key` with the remembered key in constant time.
   bool holds(std::span<const u8> key) const {
     u8 difference = 0;
     for (size_t i = 0; i < key.size(); ++i) difference |= key[i] ^ key_[i];
@@ -95,7 +96,8 @@ class Handle {
   size_t key_bytes_ = 0;
 };
 
-// All that one call needs. libgcrypt works in `unit`, as it may read or write a byte more than once.
+// The state for one seal() or open() call. libgcrypt works on a private copy in `unit`, because it may read
+// or write a byte more than once, and the sealed page may be shared with an adversary.
 struct alignas(cache_line_bytes) Workspace {
   u8 unit[sealed_bytes]{};
   SpinLock lock;
@@ -143,14 +145,14 @@ bool open_in_place(Handle& handle, const PageKey& key, Tweak tweak, std::span<u8
 
 class GcryptEngine final : public CpuEngine {
  public:
-  // Returns why it cannot run, or null.
+  // Returns the reason that the engine cannot run, or null if it can.
   const char* start() {
     if (gcry_check_version("1.8.0") == nullptr) return "this libgcrypt is older than 1.8 and has no XTS";
     keep_out_of_swap_and_dumps(workspaces_, sizeof workspaces_);
     for (Workspace& workspace : workspaces_) {
       if (!workspace.create_handles()) return "libgcrypt could not set up XTS-AES and AES-GCM";
     }
-    // In FIPS mode it will not encrypt under a caller's nonce, and the known-answer test would trap.
+    // In FIPS mode libgcrypt will not encrypt under a caller's nonce, and the known-answer test would trap.
     const std::array<u8, gcm128_key_bytes> public_key{};
     std::array<u8, aes_block_bytes> block{};
     if (!workspaces_[0].gcm128.encrypt(public_key, {}, block)) {

@@ -8,9 +8,9 @@ namespace farseal::secure {
 // The first call allocates. It sets none of libgcrypt's options, which stay the program's to choose.
 EngineChoice gcrypt_engine();
 
-// VAES, else AES-NI, else libgcrypt.
+// Returns the first engine that works here, of VAES, AES-NI and libgcrypt.
 EngineChoice fastest_cpu_engine();
-// The same, or else it throws.
+// Returns the engine that fastest_cpu_engine() chooses, or throws if none works.
 CpuEngine& require_cpu_engine();
 
 }  // namespace farseal::secure

@@ -6,7 +6,8 @@ namespace {
 using fabric::Opcode;
 using secure::sealed_bytes;
 
-// The nodes go at the top of the link's room, beyond the pages.
+// Returns the remote address of the first tree node. Tree nodes go at the top of the link's address range,
+// above the pages.
 u64 zone_for(Platform& platform, const fabric::Link& link, Shape shape) {
   const u64 slots = std::min<u64>(link.node_bytes() / sealed_bytes, ~u32{0});
   const u64 nodes = shape.nodes_for((slots / fabric::slots_per_extent + 1) * leaves_per_extent);
@@ -120,7 +121,7 @@ u32 Forest::load(u64 number, const Node* known) {
   }
   const u32 parent = shape_.is_top(number) ? 0 : load(shape_.parent_of(number));
   if (parent != 0) ++entry(parent).cached_children;
-  const u32 index = free_entry();  // first, since that may change the parent's counters
+  const u32 index = free_entry();  // first: an eviction may change the parent's counters
   const u64 counter = parent != 0 ? entry(parent).node.counter_of(shape_.place_in_parent(number))
                                   : root(shape_.subtree_of(number));
   const Node node = known != nullptr ? *known : counter != 0 ? fetch(number, counter) : Node{};
@@ -156,7 +157,8 @@ void Forest::write_back(Entry& dirty) {
   store(dirty.number, parent.node.counter_of(place), dirty.node);
 }
 
-// The global counter moves on, so the other children need new MACs.
+// Called when a local counter is exhausted. Advancing the global counter changes every child's counter, so
+// each written child but `except` is stored again with a new MAC.
 void Forest::restart_counters(Entry& parent, u64 first_child, u64 except) {
   counters_.tree_overflows.add();
   const Node old = std::exchange(parent.node, {parent.node.global + 1, {}});

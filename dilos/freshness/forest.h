@@ -21,11 +21,11 @@ struct ForestSettings {
   u16 highest_local_counter = 0xffff;
 };
 
-// Any thread may call anything. A miss in the cache is waited for on the spot, and any failure stops the
-// program.
+// All methods are thread-safe. A cache miss blocks the caller until the tree node arrives, and any failure
+// stops the program.
 class Forest final : public secure::VersionStore {
  public:
-  // Null unless the settings ask for one.
+  // Creates a forest if the settings ask for Freshness::tree, and returns null otherwise.
   static Forest* plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes,
                        u64 timeout_ns, dilos::Counters& counters);
   Forest(Platform& platform, fabric::Link& link, const ForestSettings& settings, u64 timeout_ns,
@@ -38,22 +38,25 @@ class Forest final : public secure::VersionStore {
 
   u32 depth() const { return depth_; }
 
-  // For one that has never been used: gets its first extent and its connection ahead of need.
+  // Acquires the forest's first extent and its connection before they are needed. The forest must never have
+  // been used.
   void take_room() { store(0, 0, {}); }
 
-  // An image is a forest's first nodes, with every root and inner counter at 1. This makes one of any depth,
-  // under a key of its own, so that its receiver can forge nothing of ours.
+  // An image is a forest's first nodes, with every root and inner counter at 1. make_image() writes an image
+  // of this forest's leaves as trees of the given depth. Its MACs use `key` and not this forest's key, so the
+  // receiver cannot forge this forest's nodes.
   void make_image(u32 depth, const secure::Block& key, std::span<StoredNode> image);
-  // Makes a forest that has never been used into that one. False, with nothing done, unless every node is
-  // genuine.
+  // Loads an image into this forest, which must never have been used. Returns false, and changes nothing,
+  // unless every node's MAC is valid under `key`.
   [[nodiscard]] bool take_image(const secure::Block& key, std::span<const StoredNode> image);
 
  private:
-  // A node is cached only while its parent is, so writing it back needs no other.
+  // A node is cached only while its parent is, so a write-back always finds the parent's counters in the
+  // cache.
   struct Entry {
     Node node;
     u32 number;
-    u32 next_in_bucket;  // entries count from 1
+    u32 next_in_bucket;  // entries are numbered from 1, and 0 means none
     u32 parent;
     u16 cached_children;
     bool is_dirty;

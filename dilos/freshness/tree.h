@@ -12,7 +12,8 @@ inline constexpr u32 default_depth = 2;
 inline constexpr u32 deepest = 4;
 inline constexpr u64 leaves_per_extent = round_up(fabric::slots_per_extent, leaf_arity) / leaf_arity;
 
-// A child's counter is the global one above its local one, or 0 if it has never been written.
+// A child's counter has `global` in its high bits and the child's local counter in the low 16. It is 0 if the
+// child has never been written.
 struct Node {
   u64 counter_of(u64 child) const { return local[child] != 0 ? global << 16 | local[child] : 0; }
 
@@ -26,7 +27,7 @@ struct StoredNode {
 };
 static_assert(sizeof(StoredNode) == 152 && sizeof(StoredNode) == fabric::piece_bytes);
 
-// The tree's nodes lie one after another, so many to a slot.
+// Tree nodes are stored consecutively in remote slots, and no node crosses from one slot to the next.
 inline constexpr u64 nodes_per_slot = secure::sealed_bytes / sizeof(StoredNode);
 
 // Binds a node to its forest, its place, and the counter that its parent has for it.
@@ -38,7 +39,7 @@ class Shape {
   explicit constexpr Shape(u32 depth)
       : leaves_(u64{1} << 3 * (depth - 1)), nodes_((leaves_ * inner_arity - 1) / (inner_arity - 1)) {}
 
-  // Where a slot's counter is among all the leaves' counters. An extent has whole leaves.
+  // Returns the index of a slot's counter among all the leaves' counters. No leaf is shared between extents.
   static constexpr u64 position_of(u64 slot) {
     return (slot - 1) / fabric::slots_per_extent * leaves_per_extent * leaf_arity +
            (slot - 1) % fabric::slots_per_extent;
@@ -54,7 +55,7 @@ class Shape {
     return subtree_of(number) * leaves_ + number % nodes_ - (nodes_ - leaves_);
   }
   constexpr bool is_top(u64 number) const { return number % nodes_ == 0; }
-  // Not for a top.
+  // For parent_of() and place_in_parent(), the node must not be the top of its subtree.
   constexpr u64 parent_of(u64 number) const {
     return round_down(number, nodes_) + (number % nodes_ - 1) / inner_arity;
   }

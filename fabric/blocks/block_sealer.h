@@ -9,14 +9,16 @@
 
 namespace farseal::fabric {
 
-// What trusted memory keeps of a sealed page. The node gets the other 4,096 bytes, so they fill its chunks.
+// What trusted memory keeps of a sealed page. The memory node stores only the 4,096 bytes before the trailer,
+// so pages fit its chunks exactly.
 struct PageSeal {
   u64 version = 0;  // 0 for a page that was never written
   std::array<u8, secure::trailer_bytes> trailer{};
 };
 
-// For one thread at a time. Each sealing takes a new version, whatever page it is for and whether or not its
-// bytes are ever sent. So the version alone is the tweak, and tells a page from all others, old or freed.
+// Only one thread at a time may call a BlockSealer. Each sealing takes a new version, whatever page it is for
+// and whether or not its bytes are ever sent. So the version alone is the tweak, and tells a page from all
+// others, old or freed.
 class BlockSealer {
  public:
   struct Settings {
@@ -31,7 +33,7 @@ class BlockSealer {
   BlockSealer(const BlockSealer&) = delete;
   BlockSealer& operator=(const BlockSealer&) = delete;
 
-  // `sealed` has room for secure::sealed_bytes, of which the first page is the node's part.
+  // `sealed` must have room for secure::sealed_bytes. Only its first page_bytes go to the memory node.
   PageSeal seal(const u8* page, u8* sealed);
   // `sealed` is as for seal(). After false, `page` may hold unverified bytes.
   [[nodiscard]] bool open(const PageSeal& seal, u8* sealed, u8* page);

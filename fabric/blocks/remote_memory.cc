@@ -15,7 +15,7 @@
 namespace farseal::fabric {
 namespace {
 
-constexpr u64 most_chunks = u64{1} << (32 - wire::tag_bits);  // that handles can name
+constexpr u64 most_chunks = u64{1} << (32 - wire::tag_bits);  // the most that handles can name
 constexpr u64 spin_ns = 200'000;
 constexpr u64 longest_heartbeat_ns = 250'000'000;
 constexpr u64 settling_ns = 20'000'000;
@@ -72,9 +72,10 @@ void RemoteMemory::begin_try(u64 waited_ns) {
   try_ns_ = try_length_ns(settings_.timeout_ns, settings_.outage_ns, waited_ns, round_trip_ns_);
 }
 
-// The node frees everything soon after the control connection breaks, which reads and writes do not notice.
+// The heartbeat thread. The node frees all our blocks soon after the control connection breaks, and reads and
+// writes would not notice the break, so this thread detects it and reconnects.
 void RemoteMemory::watch() {
-  u64 waited_ns = 0;  // in the tries that have failed since it last answered
+  u64 waited_ns = 0;  // time spent in failed tries since the node last answered
   while (!stopping_.wait(std::min(settings_.timeout_ns / 10, longest_heartbeat_ns))) {
     const std::lock_guard lock(mutex_);
     const u64 start_ns = posix::monotonic_ns();
@@ -124,7 +125,8 @@ u64 RemoteMemory::allocate(u64 bytes) {
   if (bytes == 0) posix::fail("a block needs at least one byte");
   const std::lock_guard lock(mutex_);
   const u64 count = (bytes - 1) / settings_.chunk_bytes + 1;
-  // Trying would take all of the node's memory from its other tenants first.
+  // Refuse an impossible size here: an attempt would take the node's memory from its other tenants before it
+  // failed.
   if (count > most_chunks)
     posix::fail("a block can have at most ", most_chunks, " chunks, and ", bytes, " bytes need ", count);
   if (count * settings_.chunk_bytes > session_.welcome().quota_bytes) {
@@ -229,7 +231,8 @@ void RemoteMemory::transfer(std::span<const Access> accesses) {
       const u64 offset = (access.offset + done) % settings_.chunk_bytes;
       const u64 length =
           std::min({access.bytes.size() - done, settings_.chunk_bytes - offset, u64{page_bytes}});
-      // A batch may be repeated. So no read may see a write behind it, nor land on what an earlier one sends.
+      // A batch is repeated after a broken connection. So within a batch no write may follow a read, and no
+      // read may overwrite the buffer of an earlier write.
       const u8* start = &access.bytes[done];
       const auto clashes = [&](const Piece& earlier) {
         const Transfer& other = earlier.transfer;

@@ -1,4 +1,4 @@
-// Blocks of any size on one memory node, read and written as they are. SealedBlocks protects them.
+// Blocks of any size on one memory node, read and written without encryption. SealedBlocks adds that.
 #pragma once
 
 #include <mutex>
@@ -11,16 +11,17 @@
 
 namespace farseal::fabric {
 
-// Calls take turns, block, and throw a sentence on failure. A broken connection is made again within
-// `outage_ns`.
+// Calls are serialised by a lock, block until done, and on failure throw a message for the user. A broken
+// connection is retried for up to `outage_ns`.
 class RemoteMemory {
  public:
   struct Settings {
     std::string node;
-    std::string credential{};  // the file
-    // For a node that is short of memory. Opening, closing and a first try at anything get half of it.
+    std::string credential{};  // the path of the credential file
+    // How long to wait for a node that is short of memory. Opening, closing and the first try of any request
+    // each get half of this time.
     u64 timeout_ns = 5'000'000'000;
-    u64 outage_ns = 60'000'000'000;  // for a node that has gone silent, since no other has the blocks
+    u64 outage_ns = 60'000'000'000;  // the wait for a silent node, which has the only copy
     u64 chunk_bytes = page_bytes;
     Allocation allocation = Allocation::onesided;
   };
@@ -46,11 +47,13 @@ class RemoteMemory {
   // A block's number is never 0, and never used again.
   u64 allocate(u64 bytes);
   void free(u64 block);
-  // In order, and with few round trips. Nothing moves unless all are within their blocks.
+  // Performs the accesses in order, with few round trips. Throws before transferring anything unless every
+  // access is within its block.
   void transfer(std::span<const Access> accesses);
-  // Throws unless all are within their blocks.
+  // Throws unless every access is within its block.
   void check_bounds(std::span<const Access> accesses);
-  // In one round trip. There are at most Channel::depth, and no two share a page or a buffer.
+  // Transfers the pages in one round trip. There must be at most Channel::depth accesses, and no two may
+  // share a page or a buffer.
   void transfer_pages(std::span<const PageAccess> pages);
 
   std::string url() const { return session_.address().url(); }
@@ -58,7 +61,7 @@ class RemoteMemory {
  private:
   struct Part {
     wire::Chunk chunk;
-    u64 bound_on = 0;  // the connection that the key is for, on RDMA
+    u64 bound_on = 0;  // RDMA only: the number of the connection that chunk.key is valid on
   };
 
   struct Block {

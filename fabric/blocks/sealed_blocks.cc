@@ -40,7 +40,7 @@ void SealedBlocks::free(u64 block) {
 void SealedBlocks::transfer(std::span<const Access> accesses) {
   const std::lock_guard lock(mutex_);
   memory_.check_bounds(accesses);
-  exchange(false);  // what a failed transfer left unsent, before its frames are used again
+  exchange(false);  // sends what a failed transfer left unsent, before its frames are reused
   start_batch();
   for (const Access& access : accesses) {
     for (u64 done = 0; done < access.bytes.size();) {
@@ -63,7 +63,8 @@ void SealedBlocks::start_batch() {
   for (Frame& frame : frames_) frame.must_fetch = frame.is_changed = false;
 }
 
-// The page's own frame, or else the least recently used. Null if the batch has them all.
+// Returns the frame that holds the page, or else reuses the least recently used frame. Returns null if the
+// current batch is using every frame.
 SealedBlocks::Frame* SealedBlocks::frame_for(u64 block, u64 page) {
   Frame* oldest = frames_.data();
   for (Frame& frame : frames_) {

@@ -7,7 +7,7 @@
 
 namespace farseal::fabric {
 
-// The calls are RemoteMemory's. A page has its new bytes from the moment that it is sealed. If sending it
+// The methods behave as RemoteMemory's do. A write takes effect when its page is sealed. If sending the page
 // fails, the next transfer first sends the same ciphertext again, so a failed write damages no page.
 class SealedBlocks {
  public:
@@ -17,7 +17,7 @@ class SealedBlocks {
 
   u64 allocate(u64 bytes);
   void free(u64 block);
-  // After a failure a first part of the accesses is done, and the rest have touched nothing.
+  // After a failure, a prefix of the accesses has been done, and the rest have had no effect.
   void transfer(std::span<const Access> accesses);
 
  private:
@@ -26,15 +26,15 @@ class SealedBlocks {
     std::vector<PageSeal> seals;
   };
 
-  // A frame keeps its page after the transfer, which spares a later write to a part of that page its fetch.
+  // A frame keeps its page after the transfer, so a later partial write to that page needs no fetch.
   struct Frame {
     u64 block = 0;  // 0 for none
     u64 page = 0;
     PageSeal* seal = nullptr;
-    u64 batch = 0;            // the last one that used the frame
-    bool is_current = false;  // `plain` is what `seal` stands for
-    bool must_fetch = false;  // in `batch`, before any piece is copied
-    bool is_changed = false;  // in `batch`, and not yet sealed
+    u64 batch = 0;            // the last batch that used the frame
+    bool is_current = false;  // `plain` holds the page version that `seal` records
+    bool must_fetch = false;  // `batch` must fetch the page before it copies the frame's pieces
+    bool is_changed = false;  // `batch` has written to `plain`, and not yet sealed it
     bool is_unsent = false;   // the node may lack `sealed`
     u8* plain = nullptr;
     u8* sealed = nullptr;
@@ -61,7 +61,8 @@ class SealedBlocks {
   RemoteMemory memory_;
   std::unordered_map<u64, Block> blocks_;
 
-  // A batch is the pieces that share their round trips. It has at most one page in each frame.
+  // A batch is a group of pieces that are transferred in the same round trips. It has at most one page in
+  // each frame.
   std::array<Frame, Channel::depth> frames_{};
   posix::Mapping buffers_ = posix::Mapping::anonymous(frames_.size() * (page_bytes + secure::staging_bytes));
   std::vector<Piece> pieces_;

@@ -6,7 +6,8 @@
 namespace farseal::fabric {
 namespace {
 
-// Time is counted in looks, so that a process that was itself stopped does not blame the node.
+// Silence is measured by counting periodic checks and not by the clock, so that a process that was itself
+// stopped does not blame the node.
 constexpr u64 look_every_ns = 250'000'000;
 constexpr u64 looks_before_message = 3;
 

@@ -9,16 +9,17 @@
 
 namespace farseal::fabric {
 
-// It has its own thread, since the thread that waits for the node is blocked. One thread at a time calls it.
+// A SilenceLog has its own thread, since the thread that waits for the node is blocked. Only one thread at a
+// time may call its methods.
 class SilenceLog {
  public:
-  // `wait_ns` is how long the caller will wait, for the message.
+  // `wait_ns` is how long the caller will wait for the node. It is used only in the message.
   SilenceLog(std::string url, u64 wait_ns);
   ~SilenceLog();
 
   void expect_answer() { phase_.store(phase() | 1, std::memory_order_relaxed); }
   void note_answer() { phase_.store((phase() | 1) + 1, std::memory_order_relaxed); }
-  // For a node that is no longer waited for.
+  // Ends the logging. Call this when the node is no longer being waited for.
   void stop() { stopping_.raise(); }
 
  private:

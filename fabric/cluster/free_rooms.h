@@ -1,4 +1,5 @@
-// The room for extents that one node has given, and that no extent is using.
+// The rooms that one memory node has given us and that no extent is using. A room is one extent's worth of
+// the node's memory.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 
 namespace farseal::fabric {
 
-// Any thread may call anything, but not on the fault path.
+// All methods are thread-safe. They take a mutex, so the fault path must not call them.
 class FreeRooms {
  public:
   void add(const Room& room) {
@@ -38,7 +39,8 @@ class FreeRooms {
     return copy;
   }
 
-  // A transfer for a stale copy may still be on its way, so its room waits for a later generation.
+  // A transfer for a stale copy may still be on its way, so its room is not reused until a later generation
+  // of connections has begun.
   void give_back(const Copy& copy) {
     const std::lock_guard lock(mutex_);
     --copies_;
@@ -54,17 +56,18 @@ class FreeRooms {
     return !quarantined_.empty();
   }
 
-  // For a room that has come from elsewhere with its bytes.
+  // Counts and returns a copy for a room that already holds data, because another session handed it over.
   Copy count_in(const Room& room, u8 node) {
     const std::lock_guard lock(mutex_);
     ++copies_;
     return {room, generation_, node, Copy::State::trusted};
   }
 
-  // The room that was just taken holds no copy.
+  // Call this after take() if the room will not hold a copy of an extent, so that copies() omits it.
   void discount() { --copies_; }
 
-  // Takes out the rooms that can be freed, but for so many.
+  // Removes the unused chunks and returns their handles, for the caller to free. Up to `kept` reusable chunks
+  // stay.
   std::vector<wire::Handle> take_chunks(u64 kept) {
     const std::lock_guard lock(mutex_);
     std::vector<wire::Handle> handles = std::exchange(unwanted_, {});
@@ -77,14 +80,15 @@ class FreeRooms {
     return handles;
   }
 
-  // The node has closed every connection of the generations before this one.
+  // Starts a new generation. The node must have closed every connection of the earlier generations.
   void begin(u32 generation) {
     const std::lock_guard lock(mutex_);
     generation_ = generation;
     release_quarantined();
   }
 
-  // Forgets the session's room. With `if_unused`, refuses while any copy is in it.
+  // Forgets all of the session's rooms. With `if_unused`, returns false and changes nothing while copies() is
+  // not zero.
   bool clear(u32 next_session_start, bool if_unused) {
     const std::lock_guard lock(mutex_);
     if (if_unused && copies_ != 0) return false;
@@ -95,7 +99,7 @@ class FreeRooms {
     return true;
   }
 
-  // In extents, whatever their state or session.
+  // Returns the number of extent copies on this node, whatever their state or session.
   u64 copies() const { return copies_; }
 
  private:

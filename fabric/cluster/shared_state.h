@@ -16,26 +16,26 @@ struct SharedState {
   Credential credential;
   u64 replicas;
   u64 timeout_ns;  // after this much silence, other nodes take a node's place
-  u64 outage_ns;   // and after this much, it is given up although there is no other
+  u64 outage_ns;   // after this much silence, a node is given up even if none can replace it
   Allocation allocation;
   NodeCounters& counters;
   Providers providers;
   std::function<u64()> bytes_to_reserve;
   ExtentTable extents{};
 
-  // Moves once a tick, and stands still while this process does (Ctrl-Z, a debugger), so that no node is
-  // blamed for that. Never 0.
+  // The cluster's clock. It advances once a tick, and stands still while this process is stopped (Ctrl-Z, a
+  // debugger), so that no node is blamed for the pause. It is never 0.
   std::atomic<u64> clock_ns{1};
-  std::atomic<u64> hopeless_waits{0};   // no node can or will find an extent for the waits up to this number
+  std::atomic<u64> hopeless_waits{0};   // waits for an extent, numbered up to this, cannot succeed
   std::atomic<u64> room_awaited_ns{0};  // when a write was last seen to have waited long for an extent
   std::atomic<bool> has_failed{false};
 
   posix::Flag stopping{};
-  posix::Flag channels_unused{};  // after `stopping`, once the keeper and the rebuilder have ended
+  posix::Flag channels_unused{};  // raised after `stopping`, once the keeper and the rebuilder have ended
   posix::Flag wake_keeper{};
   posix::Flag wake_rebuilder{};
 
-  // A failed transfer stops the program, and the message that names the cause should be its last.
+  // A failed transfer stops the program, and the message that names the cause should be the last one logged.
   template <typename... Parts>
   void log(const Parts&... parts) const {
     if (!has_failed) posix::log(parts...);
@@ -48,9 +48,10 @@ struct SharedState {
   // waits beyond `prompt_ns` count towards that.
   u64 longest_lag_ns() const { return std::clamp<u64>(timeout_ns / 10, 500'000'000, 1'500'000'000); }
   u64 prompt_ns() const { return longest_lag_ns() / 5; }
-  // When the user is told of a wait for which there is no remedy.
+  // Returns whether a wait that nothing can shorten has lasted long enough to tell the user of it.
   bool has_waited_long(u64 since_ns) const { return since(since_ns) > 2 * longest_lag_ns(); }
-  // A little over the limit, so that a node that is silent altogether is called that first.
+  // Returns whether a wait has exceeded outage_ns. The two extra ticks let a wholly silent node be reported
+  // as silent first.
   bool has_waited_in_vain(u64 since_ns) const { return since(since_ns) > outage_ns + 2 * tick_ns(); }
 };
 

@@ -1,4 +1,4 @@
-// The memory node's side.
+// The memory node's side of a pool: keeps the node listed in etcd.
 #include "base/posix/log.h"
 #include "fabric/etcd/address.h"
 #include "fabric/etcd/entry.h"
@@ -7,7 +7,7 @@
 namespace farseal::pool {
 namespace {
 
-// A lease outlasts one period and the wait for one frozen endpoint.
+// The lease must outlast one refresh period plus the timeout on one unresponsive etcd endpoint.
 constexpr unsigned lease_seconds = 5;
 constexpr Routine::Timing timing{.first_timeout_ns = 5'000'000'000, .period_ns = 1'000'000'000};
 constexpr u64 farewell_ns = 1'000'000'000;

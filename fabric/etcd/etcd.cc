@@ -9,7 +9,8 @@ namespace {
 constexpr long http_ok = 200;
 constexpr size_t longest_lease = 20;
 
-// A lease's renewal is a stream, which wraps its answers and its errors.
+// Returns the content of etcd's answer, or throws its error. Lease renewal is a streaming call, for which the
+// gateway wraps the answer in "result" and an error in "error".
 Json content_of(const HttpClient::Answer& answer) {
   Json whole = parse_json(answer.body);
   Json content = std::move(whole.contains("result") ? whole["result"] : whole);
@@ -50,7 +51,7 @@ Etcd::Lease Etcd::grant(unsigned seconds) {
 }
 
 bool Etcd::renew(const Lease& lease) {
-  // The gateway leaves out a zero.
+  // An unknown lease has a TTL of zero, and the gateway omits fields that are zero.
   const std::string seconds = string_member(call("lease/keepalive", {{"ID", lease}}), "TTL");
   return !seconds.empty() && seconds != "0";
 }

@@ -28,7 +28,7 @@ class Etcd {
   // Later calls take at most `call_ns`, which the endpoints share, and end once `cancel` is raised.
   void limit_calls(u64 call_ns, const posix::Flag* cancel);
 
-  // In the order of their keys.
+  // Returns up to most_records records whose keys start with `prefix`, in key order.
   std::vector<Record> get_all(const std::string& prefix);
   std::optional<Record> get(const std::string& key);
   void put(const std::string& key, const Record& record);
@@ -36,7 +36,7 @@ class Etcd {
   Lease grant(unsigned seconds);
   // False if etcd does not know the lease.
   bool renew(const Lease& lease);
-  // Deletes its keys too.
+  // Revoking a lease also deletes the keys that are attached to it.
   void revoke(const Lease& lease);
 
  private:
@@ -46,7 +46,7 @@ class Etcd {
   HttpClient http_;
   std::vector<std::string> endpoints_;
   size_t current_ = 0;
-  u64 patience_ns_ = usual_patience_ns;  // with one endpoint
+  u64 patience_ns_ = usual_patience_ns;  // the timeout for each endpoint
   const posix::Flag* cancel_ = nullptr;
 };
 

@@ -1,5 +1,6 @@
-// The compute node's side. It polls: unlike a watch, that has no state to lose when etcd restarts, compacts
-// its history or comes back empty, and it notices a frozen endpoint.
+// The compute node's side of a pool: follows the list of nodes by polling etcd. Unlike a watch, polling has
+// no state to lose when etcd restarts, compacts its history or comes back empty, and it notices a frozen
+// endpoint.
 #include "fabric/etcd/address.h"
 #include "fabric/etcd/entry.h"
 #include "fabric/etcd/routine.h"

@@ -69,7 +69,7 @@ size_t collect(char* bytes, size_t /*one*/, size_t count, void* destination) noe
   });
 }
 
-// libcurl's own sockets would pass to the programs that this process runs.
+// libcurl's own sockets lack close-on-exec, so the programs that this process runs would inherit them.
 curl_socket_t open_socket(void* /*unused*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
   return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
@@ -93,7 +93,8 @@ class Exchange {
       posix::fail("libcurl refuses option ", static_cast<int>(option), ": ", library_.easy_strerror(error));
   }
 
-  // Otherwise giving up waits for a name server. An older libcurl has no such option.
+  // Without this option, abandoning a request waits for its DNS look-up to end. libcurl before 7.87 lacks the
+  // option.
   void leave_slow_lookups_behind() {
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     library_.easy_setopt(handle_, CURLOPT_QUICK_EXIT, 1L);

@@ -1,4 +1,4 @@
-// Reads JSON that anyone may have written.
+// Reads untrusted JSON.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +9,8 @@ namespace farseal::pool {
 
 using Json = nlohmann::json;
 
-// Null unless the text is JSON. A parsed value takes far more memory than its text, so their number is
-// bounded.
+// Returns null if the text is not JSON, or has too many values. Their number is bounded because a parsed
+// value takes far more memory than its text.
 inline Json parse_json(std::string_view text) {
   constexpr std::ptrdiff_t most_values = 32768;
   const auto starts_value = [](char c) { return c == '[' || c == '{' || c == ','; };
@@ -33,7 +33,7 @@ inline std::string string_member(const Json& object, const char* name) {
   return found.is_string() ? found.get<std::string>() : std::string();
 }
 
-// Whether it is safe to show on a terminal.
+// Returns whether the text is safe to show on a terminal.
 inline bool is_printable(std::string_view text) {
   return std::all_of(text.begin(), text.end(), [](char c) { return c >= ' ' && c <= '~'; });
 }

@@ -1,4 +1,4 @@
-// A pool: memory nodes that announce themselves in etcd. It only gives addresses, and is not trusted.
+// A pool: memory nodes that announce themselves in etcd. etcd only supplies addresses, and is not trusted.
 #pragma once
 
 #include <functional>
@@ -18,19 +18,20 @@ struct Listing {
   bool operator==(const Listing&) const = default;
 };
 
-// Works on a thread of its own, and outlasts any failure of etcd. Destruction stops it promptly.
+// A background job that runs on its own thread and survives any failure of etcd. Destroying the Task stops
+// the job promptly.
 class Task {
  public:
   virtual ~Task() = default;
-  // Has it take its next turn now. Any thread may call it.
+  // Makes the task contact etcd now, without waiting for its period to end. Any thread may call this.
   virtual void hurry() = 0;
 };
 
 // Throws unless `url` has the form etcd://HOST[:PORT][,HOST[:PORT]...][/NAME].
 void check_url(const std::string& url);
 
-// Calls `on_listing` with all the pool's nodes: once before it returns, and from its thread when they change.
-// Throws if etcd does not answer that first time within the timeout.
+// Calls `on_listing` with all the pool's nodes: once before follow() returns, and then from the task's thread
+// whenever they change. Throws if etcd does not give the first listing within the timeout.
 std::unique_ptr<Task> follow(const std::string& url, u64 timeout_ns,
                              std::function<void(const std::vector<Listing>&)> on_listing);
 

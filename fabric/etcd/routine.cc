@@ -29,7 +29,7 @@ std::optional<std::string> Routine::failure_of_step() {
   }
 }
 
-// etcd may be starting too, or electing a leader.
+// Retries until the timeout, because etcd may itself be starting, or electing a leader.
 void Routine::succeed_once(u64 timeout_ns) {
   constexpr u64 pause_ns = 100'000'000;
   const u64 start_ns = posix::monotonic_ns();

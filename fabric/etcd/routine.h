@@ -9,7 +9,8 @@
 
 namespace farseal::pool {
 
-// Repeats a step that uses etcd and throws when that fails. Logs the start and the end of each outage.
+// Periodically runs a step: a function that calls etcd and throws on failure. Logs the start and the end of
+// each outage.
 class Routine {
  public:
   struct Timing {
@@ -17,8 +18,8 @@ class Routine {
     u64 period_ns;
   };
 
-  // Runs the step until it first succeeds, or throws. Then goes on with it on a thread, which has `etcd` to
-  // itself until this is destroyed.
+  // Retries the step until it first succeeds, and throws if that takes longer than `first_timeout_ns`. Then
+  // repeats the step on a new thread. Nothing else may use `etcd` until the Routine is destroyed.
   Routine(std::string pool_url, Etcd& etcd, Timing timing, std::function<void()> step);
   ~Routine();
 

@@ -7,7 +7,8 @@
 namespace farseal::udp {
 namespace {
 
-// An empty socket costs a system call to look at, which would otherwise delay every page transfer.
+// Checking an empty socket costs a system call, so checks are spaced out. Otherwise they would delay every
+// page transfer.
 constexpr u64 look_interval_ns = 2'000;
 
 constexpr u64 awake_ns = 2'000'000;
@@ -42,7 +43,8 @@ void Bridge::poll(fabric::PacketPort& port) {
   }
 }
 
-// A reply rings no doorbell, so a late one is found by waking, after a small share of the time it has taken.
+// A reply does not wake the sleeping RNIC, so each sleep is limited to a small fraction of the time spent
+// idle. That bounds the extra delay of a late reply.
 std::optional<Bridge::Rest> Bridge::rest(u64 now_ns) {
   const u64 idle_ns = now_ns - last_busy_ns_;
   if (idle_ns > forget_awaited_ns) awaited_ = 0;

@@ -16,17 +16,17 @@ struct BridgeCounters {
 
 class Bridge final : public fabric::PacketClient {
  public:
-  // `socket` is a bound UDP socket, which stays the caller's. Throws if it is not.
+  // `socket` is a bound UDP socket, which the caller still owns. Throws if the socket cannot be set up.
   explicit Bridge(int socket);
 
   void poll(fabric::PacketPort& port) override;
   std::optional<Rest> rest(u64 now_ns) override;
 
-  // The bridge must be detached.
+  // Call this only while the bridge is detached from the RNIC, whose thread updates the counters.
   const BridgeCounters& counters() const { return counters_; }
 
  private:
-  // Small, since page transfers wait while the bridge is in the kernel.
+  // The batch is small, since page transfers wait while the bridge is in the kernel.
   static constexpr size_t batch_size = 16;
 
   bool forward_requests(fabric::PacketPort& port);
@@ -40,7 +40,7 @@ class Bridge final : public fabric::PacketClient {
   DatagramBatch<batch_size> requests_;
   DatagramBatch<batch_size> replies_;
   BridgeCounters counters_{};
-  u64 awaited_ = 0;  // an upper bound: the server does not answer everything
+  u64 awaited_ = 0;  // replies still expected, at most: the server does not answer every request
   u64 last_busy_ns_ = 0;
   u64 next_look_ns_ = 0;
 };

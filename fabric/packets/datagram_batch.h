@@ -43,7 +43,7 @@ void set_control(msghdr& message, int level, int type, const Payload& payload) {
   message.msg_controllen = CMSG_SPACE(sizeof(payload));
 }
 
-// One batch serves one direction. No call blocks.
+// A batch must be used only for receiving or only for sending. No call blocks.
 template <size_t capacity>
 class DatagramBatch {
  public:
@@ -57,7 +57,7 @@ class DatagramBatch {
   Address& address(size_t index) { return buffers_[index].address; }
   std::span<u8, fabric::max_packet_bytes> buffer(size_t index) { return buffers_[index].data; }
 
-  // Returns how many came, or -1 with errno set.
+  // Returns the number of datagrams received, or -1 with errno set.
   int receive(int socket, int flags = 0) {
     for (int index = 0; index < received_; ++index) reset(index);
     return received_ = recvmmsg(socket, messages_.data(), capacity, flags | MSG_DONTWAIT, nullptr);
@@ -65,7 +65,8 @@ class DatagramBatch {
   std::span<const u8> received(size_t index) { return buffer(index).first(messages_[index].msg_len); }
   bool truncated(size_t index) { return (message(index).msg_flags & MSG_TRUNC) != 0; }
 
-  // Readies the start of buffer(index) for a connected socket, with no control message.
+  // Prepares the first `bytes` bytes of buffer(index) for sending, with no address (as for a connected
+  // socket) and no control message.
   msghdr& prepare(size_t index, size_t bytes) {
     buffers_[index].vector.iov_len = bytes;
     message(index).msg_namelen = 0;
@@ -74,7 +75,7 @@ class DatagramBatch {
   }
   std::span<const u8> prepared(size_t index) { return buffer(index).first(buffers_[index].vector.iov_len); }
 
-  // Returns how many of [first, end) went, or -1 with errno set if the first did not.
+  // Sends datagrams [first, end). Returns the number sent, or -1 with errno set if the first one failed.
   int send(int socket, size_t first, size_t end) {
     return sendmmsg(socket, &messages_[first], end - first, MSG_DONTWAIT);
   }

@@ -15,11 +15,12 @@ class PacketPort {
   struct Received {
     size_t bytes;
     u64 timestamp_ns;
-    u64 tag = 0;  // the one that its request was sent with
+    u64 tag = 0;  // the tag that the request was sent with
   };
 
   virtual u64 now_ns() = 0;
-  // Returns the timestamp, or nothing if the server's queue is full. At most max_packet_bytes.
+  // Returns the timestamp, or nothing if the server's queue is full. The request must be at most
+  // max_packet_bytes long.
   virtual std::optional<u64> send(std::span<const u8> request, u64 tag = 0) = 0;
   virtual std::optional<Received> receive(std::span<u8, max_packet_bytes> reply) = 0;
 
@@ -27,10 +28,10 @@ class PacketPort {
   ~PacketPort() = default;
 };
 
-// Shares the RNIC's polling loop.
+// A source of requests that runs inside the RNIC's polling loop.
 class PacketClient {
  public:
-  // A sleep that ends when the descriptor is readable, or at the latest after the time.
+  // A sleep that ends when the descriptor is readable, or after `longest_ns` at the latest.
   struct Rest {
     int descriptor;
     u64 longest_ns;
@@ -39,7 +40,7 @@ class PacketClient {
   virtual ~PacketClient() = default;
   // Does a few microseconds of work at most, since page transfers wait meanwhile.
   virtual void poll(PacketPort& port) = 0;
-  // Asked when the RNIC is idle. Nothing keeps the loop awake.
+  // Called when the RNIC is idle. Returns how the loop may sleep, or nullopt to keep the loop awake.
   virtual std::optional<Rest> rest(u64 /*now_ns*/) { return std::nullopt; }
 };
 

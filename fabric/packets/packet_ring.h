@@ -19,7 +19,7 @@ struct PacketHeader {
 template <size_t Capacity>
 class BasicPacketRing {
  public:
-  // For the producer.
+  // Only the producer may call has_room() and push().
   bool has_room() {
     if (produced_.load(std::memory_order_relaxed) - consumed_seen_ <= Capacity - largest_record) return true;
     consumed_seen_ = consumed_.load(std::memory_order_acquire);
@@ -37,12 +37,12 @@ class BasicPacketRing {
     return true;
   }
 
-  // For anybody.
+  // Any thread may call empty().
   bool empty() const {
     return consumed_.load(std::memory_order_relaxed) == produced_.load(std::memory_order_acquire);
   }
 
-  // For the consumer.
+  // Only the consumer may call backlog() and pop().
   u64 backlog() const { return pushes_.load(std::memory_order_relaxed) - pops_; }
 
   std::optional<PacketHeader> pop(std::span<u8, max_packet_bytes> packet) {
@@ -67,7 +67,7 @@ class BasicPacketRing {
   alignas(cache_line_bytes) u64 consumed_seen_ = 0;  // the producer's copy, to spare a cache miss
   alignas(cache_line_bytes) std::atomic<u64> consumed_{0};
   u64 pops_ = 0;
-  // A record that starts near the end runs on into the slack instead of wrapping.
+  // A record that starts near the end runs on into the extra bytes after Capacity instead of wrapping.
   alignas(cache_line_bytes) std::array<u8, Capacity + largest_record> records_;
 };
 

@@ -11,7 +11,8 @@ namespace farseal::udp {
 
 struct Peer {
   Address address;
-  // The address that it wrote to. On a host with several, a reply from any other would be ignored.
+  // The local address that the peer sent to. On a host with several addresses, the peer would ignore a reply
+  // from any other.
   union {
     in6_addr v6;
     in_addr v4;
@@ -22,10 +23,11 @@ struct Peer {
 
 class PeerTable {
  public:
-  // A tag outlives at least half this many newer ones, which is more than the request queue holds.
+  // A tag from tag_of() stays valid for at least the next capacity / 2 new tags, which is more requests than
+  // the request queue holds.
   static constexpr u64 capacity = 1 << 15;
 
-  // Never 0.
+  // Returns the peer's tag, which is never 0.
   u64 tag_of(const Peer& peer) {
     u64& tag = recent_tags_[std::hash<std::string_view>()(peer.bytes()) % capacity];
     if (tag == 0 || next_tag_ - tag > capacity / 2 || peers_[tag % capacity].bytes() != peer.bytes()) {

@@ -12,7 +12,7 @@ namespace farseal::fabric {
 
 class KeyTable {
  public:
-  // `cipher` is the engine that uses them, which may keep copies.
+  // `cipher` is the engine that uses the keys. It may keep copies of them, which the destructor also wipes.
   explicit KeyTable(secure::CpuEngine& cipher) : cipher_(cipher) {
     std::uninitialized_default_construct(keys_.begin(), keys_.end());
   }

@@ -8,7 +8,7 @@ QueuePair* MappedLink::create_queue_pair(size_t work_requests) {
   return work_requests <= deepest ? &queues_.emplace_back(*this, work_requests) : nullptr;
 }
 
-// A slot lies in two pages, and each of them misses the TLB as well as the cache.
+// A slot spans two pages of the pool, and each misses the TLB as well as the cache, so both are prefetched.
 void MappedLink::expect_read(u64 remote) {
   for (const u64 start : {remote, round_up(remote + 1, page_bytes)}) {
     for (u64 line = 0; line < 4; ++line) {

@@ -23,42 +23,46 @@ class FaultServer {
   const LatencyHistogram& fetch_latency() const { return fetch_latency_; }
   u64 local_pages() const { return local_pages_; }
 
-  // Its being readable ends a sleep, and makes the next two return true.
+  // Adds a descriptor to wait for. When it is readable, collect() and serve() stop waiting and return true.
   void also_wait_for(int descriptor);
-  // Only reads the faults, for while the mappings change.
+  // Queues new faults without serving them. Use this in place of serve() while the mappings are changing.
   bool collect(int most_ms);
   bool serve(int most_ms);
-  // After collect(): the userfaultfd of the child that a fork has just made.
+  // Returns the userfaultfd of a newly forked child, once collect() has read the fork event.
   posix::Descriptor take_forked() { return std::move(forked_); }
 
   void listen_to(Space& space);
   void close(Space& space);
 
-  // Before the mappings change: leaves nothing in flight, so that collect() changes no page.
+  // Call this before the mappings change. It leaves no transfer in flight, so that collect() changes no page.
   void quiesce();
-  // The kernel has emptied these pages, or moved them.
+  // discard() and move() tell the pager that the kernel has emptied or moved the pages of a range.
   void discard(const Range& range);
   void move(const Range& from, dilos::PageNumber to) { pager_.renumber(from.first, to, from.pages()); }
-  // A child has its parent's resident pages, and they count twice.
+  // Evicts pages before a fork. The child inherits its parent's resident pages, so they count twice against
+  // the local memory cap.
   void make_room_to_fork(const Space& parent);
   void copy_to_child(const Space& parent, Space& child);
 
-  // Maps the zeros of a small new mapping at once, if there is room to spare, which saves its first fault.
+  // Fills a small new mapping with zero pages at once, if local memory is plentiful, to save its first fault.
   void fill_ahead(Space& space, const Range& range);
-  // Makes a far page resident and writable, and keeps it so until the host lets it go.
+  // Makes a far page resident and writable, and keeps it so until JobHost::let_go() is called.
   void hold(dilos::PageNumber page);
-  // For mlock: brings the pages home and takes them from the pager. False as for Space::unwatch().
+  // For mlock: makes the pages resident and removes them from the pager. Returns false if the kernel has run
+  // out of mappings, as Space::unwatch() does.
   bool make_local(Space& space, const Range& range);
-  // Gives the pager the locked parts of the range, which the kernel has unlocked.
+  // Undoes make_local(): returns the range's locked parts to the pager, after the kernel has unlocked them.
   void make_far_again(Space& space, const Range& range);
-  // False if the process can no longer create a userfaultfd.
+  // Replaces the process's userfaultfd with one that reports page removals. Returns false if the process can
+  // no longer create a userfaultfd.
   bool start_hearing_removals(Space& space);
 
-  // These fetch absent pages, and are false where nothing is mapped.
+  // read() and write() access the process's memory, and fetch absent pages. They return false if part of the
+  // range is not mapped.
   bool read(Space& space, u64 address, void* into, size_t bytes);
   bool write(Space& space, u64 address, const void* from, size_t bytes);
   bool is_empty(dilos::PageNumber page) { return pager_.state_of(page) == dilos::PageState::empty; }
-  // In order, after quiesce().
+  // Visits the range's remote pages in address order. Call quiesce() first.
   template <typename Visit>
   void for_each_remote(const Range& range, Visit visit) {
     pager_.for_each_sealed(range.first, range.pages(), [&](dilos::PageNumber page, auto... /*where*/) {
@@ -69,7 +73,7 @@ class FaultServer {
  private:
   struct Request {
     dilos::PageNumber page;
-    u64 flags;  // userfaultfd's
+    u64 flags;  // UFFD_PAGEFAULT_FLAG_*
     u32 thread;
     u64 since_ns;
   };
@@ -79,7 +83,7 @@ class FaultServer {
     dilos::Fault fault;
   };
 
-  // What is known of one thread's faults. Threads that collide only guess worse.
+  // One thread's recent faults. Threads may share an entry of histories_, which only worsens the predictions.
   struct ThreadHistory {
     dilos::Prefetcher prefetcher;
     Range last_filled;

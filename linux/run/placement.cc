@@ -15,7 +15,7 @@ constexpr u64 ms = 1'000'000;
 constexpr u64 stops_to_judge_by = 16;
 constexpr u64 longest_interval_ns = ms;
 constexpr u64 review_every_ns = 5 * ms;
-constexpr u64 longest_pin_ns = 200 * ms;  // after which the scheduler has its say again
+constexpr u64 longest_pin_ns = 200 * ms;  // then the kernel places the thread again
 constexpr u64 rest_after_failure_ns = 8 * ms;
 constexpr u64 spin_ns = 100'000;
 
@@ -64,7 +64,7 @@ void Placement::pin(pid_t tid, u64 interval_ns, u64 now_ns) {
 int Placement::may_sleep_ms(int most_ms) const {
   if (!pinned_.empty() || most_ms == 0 || posix::monotonic_ns() - last_stop_ns_ > spin_ns) return most_ms;
   if (CPU_COUNT(&our_cpus_) < 2) return most_ms;
-  sched_yield();  // staying awake saves one of the two wake-ups
+  sched_yield();  // polling spares the next stop from having to wake the supervisor
   return 0;
 }
 
@@ -87,7 +87,7 @@ void Placement::release(pid_t tid, pid_t now_called) {
   if (tid != now_called) unpinned_.erase(tid);
   const auto thread = pinned_.extract(tid);
   if (thread.empty()) return;
-  // Somebody outside the job may have given it another affinity meanwhile.
+  // Somebody outside the job may have given the thread another affinity meanwhile.
   if (cpu_set_t now; now_called != 0 && sched_getaffinity(now_called, sizeof(now), &now) == 0 &&
                      CPU_EQUAL(&now, &shared_cpu_))
     sched_setaffinity(now_called, sizeof(cpu_set_t), &thread.mapped().own_cpus);

@@ -1,6 +1,6 @@
 // Waking a thread on another core can cost several times the rest of a miss. So a thread that keeps stopping
-// for the supervisor is moved to the supervisor's core, for as long as that makes it faster. It gets its own
-// affinity back before it can ask for it or hand it down.
+// for the supervisor is moved to the supervisor's core, for as long as that makes it faster. The thread's own
+// affinity is restored before the thread can read it or pass it on to a child.
 #pragma once
 
 #include <sched.h>
@@ -16,15 +16,16 @@ class Placement {
  public:
   Placement();
 
-  // The thread has stopped for a fault or a system call.
+  // Records that the thread has stopped for a fault or a system call.
   void note(pid_t tid, u64 now_ns);
-  // Readable when review() is due. A timeout on each sleep would cost more.
+  // Returns a timer that is readable when review() is due. A timeout on each sleep would cost more.
   int descriptor() const { return ticks_.get(); }
   void review();
   // Returns how long the supervisor may sleep, which is at most `most_ms`.
   int may_sleep_ms(int most_ms) const;
 
-  // `now_called` differs after an exec by a thread other than the leader, and is 0 once it has ended.
+  // Restores the thread's own affinity. `now_called` is the thread's current id: it differs from `tid` after
+  // an exec by a thread other than the leader, and is 0 if the thread has ended.
   void release(pid_t tid, pid_t now_called);
   void release_all();
 
