@@ -27,7 +27,7 @@ def _site(number: int, interface: str, secret: bytes, mode: str) -> config.Confi
 
 
 def _make_paths(record: Path) -> list[str]:
-    """Each is a veth pair. They all end with this process, and so do their gateways."""
+    """Makes a veth pair for each case. The pairs and their gateways vanish when this process ends."""
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET) != 0:
         raise FarsealError(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
     kinds = {
@@ -37,7 +37,7 @@ def _make_paths(record: Path) -> list[str]:
         "gcm": "gcm",
         "ctr": "ctr",
     }
-    kinds |= dict.fromkeys(_PAIRS, "intact") | dict.fromkeys(_SETTINGS, "ctr")  # the settings are the paper's
+    kinds |= dict.fromkeys(_PAIRS, "intact") | dict.fromkeys(_SETTINGS, "ctr")  # the paper's are for CTR
     paths = []
     for number, (name, kind) in enumerate(kinds.items()):
         near, far = f"near{number}", f"far{number}"

@@ -22,9 +22,9 @@ from farseal.units import MIB
 
 _ENGINES = ("rnic", "aesni")
 _IS_ENCRYPTED = {"linux.swap": False, "linux.dmcrypt": True}
-_SETTLE_SECONDS = 0.06  # the guest that went last may spin for 50 ms before it sleeps
+_SETTLE_SECONDS = 0.06  # the guest that was measured last may spin for 50 ms before it sleeps
 
-# Four reads in five should miss. A count far from that is not of misses, or the cap is not holding.
+# Four reads in five should miss. Outside this range, the count is wrong or the memory limit is not enforced.
 _MISS_SHARES = (0.7, 0.9)
 
 
@@ -107,7 +107,7 @@ def _boot_ms() -> float:
 def run(data_bytes: int = 160 * MIB, reads: int = 4000, repeats: int = 15) -> Cases:
     baselines = _possible_baselines()
     accelerator = choose_accelerator()
-    boots = [_boot_ms() for _ in range(1 + repeats)][1:]  # the first fills the host's caches
+    boots = [_boot_ms() for _ in range(1 + repeats)][1:]  # the first boot fills the host's caches
     costs = _miss_costs(data_bytes // PAGE_BYTES, reads, repeats, accelerator, baselines)
     results = {case: (ns, "ns") for case, ns in costs.items()} | {"boot": (statistics.median(boots), "ms")}
     return {

@@ -13,19 +13,19 @@ from farseal.guests import debian_kernel
 from farseal.guests.qemu import EMULATED_CPU, QEMU
 from farseal.units import MIB
 
-_MARKER = b"far page"  # bench/guest.cc starts each page with it
+_MARKER = b"far page"  # bench/guest.cc writes this at the start of each page
 _KERNEL_MIB = 256
 
 # Once its swap is half full, Linux frees a page's slot when it reads it, and must then write the page again.
 _DISK_PER_DATA = 3
 
-# The kernel's own tables are kept out of the cap, as Farseal's are out of --local.
+# Linux's own tables do not count against the cgroup's limit, just as Farseal's do not count against --local.
 _TUNING = "cgroup.memory=nokmem transparent_hugepage=never init_on_alloc=0 psi=0 nokaslr"
 
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_console")
 _CIPHER_MODULES = ("aesni_intel", "dm_crypt")
 
-# If a line fails, the kernel panics and QEMU exits.
+# If a line of this script fails, the kernel panics and QEMU exits.
 _INIT = """#!/busybox sh
 set -e
 /busybox mkdir -p /bin /dev /proc /sys
@@ -74,7 +74,8 @@ class LinuxGuest:
         return [os.pread(self._disk, 2 * len(_MARKER), at) for at in range(0, size, PAGE_BYTES)]
 
     def check_disk(self) -> None:
-        """Call once the region is filled. Its pages must be there, and readable only without dm-crypt."""
+        """Call once the guest has written its data. Swap must hold the evicted pages, in plaintext only if
+        dm-crypt is off."""
         starts = self.page_starts()
         readable = sum(start.startswith(_MARKER) for start in starts)
         if self._encrypted and readable:
@@ -85,7 +86,7 @@ class LinuxGuest:
 
 
 def check_machine(encrypted: bool) -> None:
-    """Raises FarsealError unless that guest can be started here."""
+    """Raises FarsealError unless the Linux guest can be started on this machine."""
     debian_kernel.check_machine()
     if encrypted:
         debian_kernel.tool("dmsetup", "dmsetup")
@@ -133,14 +134,14 @@ def _command(
 
 
 def _last_words(console: int) -> str:
-    """What came before the panic's dump of registers."""
+    """The console's last lines before the kernel's panic and its dump of registers."""
     text = os.pread(console, os.fstat(console).st_size, 0).decode(errors="replace")
     return "\n".join(text.partition("Kernel panic")[0].splitlines()[-12:])
 
 
 @contextlib.contextmanager
 def started(pages: int, accelerator: str, encrypted: bool) -> Iterator[LinuxGuest]:
-    """The guest is still booting when it is yielded; its reader's first answer waits for that."""
+    """The guest is still booting when it is yielded; the first read waits until it has booted."""
     kernel = debian_kernel.fetch()
     with contextlib.ExitStack() as stack:
         initramfs, disk, console = (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from farseal.errors import FarsealError
 
 PAGE_BYTES = 4096
-LOCAL_SHARE = 5  # one page in so many
+LOCAL_SHARE = 5  # one page in LOCAL_SHARE fits in local memory
 
 _ANSWER_SECONDS = 600
 _POLL_SECONDS = 0.5
@@ -35,7 +35,7 @@ class Reader:
 
     def read(self, reads: int) -> Batch:
         before = self._count_misses() if self._count_misses else 0
-        with contextlib.suppress(ConnectionError):  # the wait for the answer will say why
+        with contextlib.suppress(ConnectionError):  # _answer() will report why the guest ended
             self._stream.sendall(b"%d\n" % reads)
         ns, faults = map(int, self._answer().split())
         return Batch(ns, self._count_misses() - before if self._count_misses else faults)

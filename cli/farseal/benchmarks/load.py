@@ -1,4 +1,4 @@
-"""The generator's highest rate beside a bare sendmmsg and recvmmsg loop's, against one echo server."""
+"""Compares the load generator's peak rate with that of a bare sendmmsg/recvmmsg loop, on one echo server."""
 
 import os
 import socket
@@ -39,7 +39,7 @@ def echo_server() -> Iterator[UdpAddress]:
 
 @contextmanager
 def _off_the_servers_core() -> Iterator[None]:
-    """Both clients inherit this. The floor never yields, so beside the server it would only be starved."""
+    """Both clients inherit this affinity. The bare loop never yields, so it needs a core to itself."""
     cpus = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus - {max(cpus)} or cpus)
     try:
@@ -54,7 +54,7 @@ def _bare(own: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
 
 
 def _generator(address: UdpAddress) -> float:
-    # A socket for each turn: while one that asks for timestamps is open, the floor would pay for them too.
+    # The socket is closed after each turn: while any socket asks for timestamps, the bare loop pays for them.
     with remote_generator(str(address), "echo", 0, seed=1) as generator:
         rate = generator.peak(_REPEAT_NS)
     if generator.wrong_replies:

@@ -36,7 +36,7 @@ def run() -> Cases:
     rates: dict[str, list[float]] = {case: [] for case in cases}
     order = random.Random(SEED)
     with load_errors_reported(), contextlib.closing(Servers(PAPER_LINK_DELAY_NS, SEED)) as servers:
-        # Many short turns in a changing order, so that the machine's drift falls on every case alike.
+        # Many short turns in a changing order, so that changes in machine speed affect all cases alike.
         while len(rates["plain"]) < _FEWEST_ROUNDS or time.monotonic() < deadline:
             for group in servers.groups(cases):
                 for case in order.sample(list(group), len(group)):

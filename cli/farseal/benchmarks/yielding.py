@@ -48,7 +48,8 @@ def _idle_medians(servers: Mapping[str, LoadGenerator], prefix: str) -> Cases:
 def _servers(
     app: str, host: str, data_bytes: int, crypto: str, delays_ns: Mapping[str, int]
 ) -> Iterator[dict[str, LoadGenerator]]:
-    """One for each way of waiting at each link delay, with a fifth of its data local."""
+    """Starts a server, with a fifth of its data local, for each wait policy and link delay. Yields a load
+    generator for each server."""
     servers = {}
     with load_errors_reported(), ExitStack() as nodes:
         for delay, delay_ns in delays_ns.items():

@@ -1,1 +1,1 @@
-"""What all the commands share: finding one, and the options that several take."""
+"""What all the commands share: the lookup of a command by name, and common options."""

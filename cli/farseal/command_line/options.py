@@ -51,7 +51,7 @@ class TakesProgram(click.Command):
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    """What a function makes of the text. Its FarsealError is a usage error."""
+    """A parameter type that converts text with `parse`. A FarsealError from `parse` becomes a usage error."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name
@@ -73,5 +73,5 @@ def as_usage_error() -> Iterator[None]:
 
 
 def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
-    """--help shows them in this order."""
+    """Adds the options to the command. --help lists them in the order given."""
     return functools.reduce(lambda decorated, add: add(decorated), reversed(options), command)

@@ -5,11 +5,11 @@ import ctypes
 from collections.abc import Collection
 from pathlib import Path
 
-_START_FIELD = 48  # of /proc/self/stat, from 1: the arguments' address
+_START_FIELD = 48  # the field of /proc/self/stat, counted from 1, that holds the arguments' address
 
 
 def hide_values(variables: Collection[bytes]) -> None:
-    """Puts stars over the VALUE of each NAME=VALUE. Python has its own copy."""
+    """Overwrites the VALUE of each NAME=VALUE with stars. sys.argv is a copy, and keeps the values."""
     with contextlib.suppress(FileNotFoundError):  # without /proc, there is no `ps` either
         after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
         address = int(after_name[_START_FIELD - 3])

@@ -29,7 +29,7 @@ Examples:
 
 
 class Root(Group):
-    """Imports only the command that is used, since a short program's run pays for the start."""
+    """Imports only the command that is used, since import time adds to the run of a short program."""
 
     def __init__(self, sections: Sections) -> None:
         super().__init__(
@@ -65,7 +65,7 @@ def _load(name: str) -> click.Command:
 
 
 def _guard(command: click.Command) -> None:
-    """No command starts if it would write over a file that it was given."""
+    """Makes the command and its subcommands refuse to start if they would write over one of their inputs."""
     if isinstance(command, click.Group):
         for each in command.commands.values():
             _guard(each)
@@ -92,7 +92,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def run(sections: Sections) -> None:
     if COMPLETION_VARIABLE in os.environ:
-        _load("completion")  # for its way of reading bash's words
+        _load("completion")  # importing it registers our parser for bash's completion words
     try:
         Root(sections).main(prog_name="farseal", complete_var=COMPLETION_VARIABLE, standalone_mode=False)
     except click.UsageError as error:

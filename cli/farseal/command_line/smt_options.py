@@ -27,7 +27,7 @@ class SmtOptions:
     no_forward_secrecy: bool = False
 
     def checked_for(self, address: UdpAddress | None, needs_udp: object = False) -> "SmtOptions | None":
-        """None unless the address is SMT's."""
+        """Checks the options against the address. Returns them for an SMT address, and otherwise None."""
         if address is None or address.scheme not in SCHEMES:
             if given := next(
                 (name for name, usual in vars(SmtOptions()).items() if getattr(self, name) != usual), None

@@ -1,4 +1,4 @@
-"""Runs fabric/verbs/check/ on one RDMA device."""
+"""Runs the check-nic program (built from fabric/verbs/check/) on one RDMA device."""
 
 import subprocess
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ def run(device: str, nic_keys: Path | None) -> tuple[list[Check], str | None]:
     # Our descriptors stay open, since the key file may be a shell's <(...).
     process = child.run(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False)
     output, errors = (text.decode(errors="replace") for text in (process.stdout, process.stderr))
-    # libmlx5 prints its own lines about failed requests.
+    # Lines without three fields are skipped: libmlx5 prints its own lines about failed requests.
     rows = [line.split("\t", 2) for line in output.splitlines()]
     checks = [Check(row[0], row[1] == "pass", row[2]) for row in rows if len(row) == 3]
     if process.returncode < 0:

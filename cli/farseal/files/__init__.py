@@ -1,1 +1,1 @@
-"""Reading the files that people type, and writing results without losing any."""
+"""Reading files that users write, and writing results without destroying other data."""

@@ -11,7 +11,7 @@ _DIGITS_FOR_AES_128 = {"xts-crc64": 64, "aes-gcm": 32}
 
 
 def read_key(path: Path, cipher: str = "xts-crc64") -> bytes:
-    """No message quotes the file, since it holds a secret."""
+    """Error messages never quote the file's contents, which are secret."""
     digits = ""
     for number, line in enumerate(read_lines(path, "key file", _LARGEST_FILE_BYTES), start=1):
         for word in line.lower().replace(":", " ").split():

@@ -12,7 +12,7 @@ from farseal_loadgen import whole_file
 
 
 def check_replaceable(path: Path, contents: str) -> None:
-    """For a file that is written only after a long run."""
+    """Raises now if `path` cannot be written, rather than after a long run. `contents` is for the message."""
     try:
         if path.is_file():  # it may have to be written in place
             os.close(os.open(path, os.O_WRONLY))

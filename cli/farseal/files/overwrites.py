@@ -31,7 +31,8 @@ STANDARD_ERROR = File("standard error", 2)
 
 @contextlib.contextmanager
 def guarding(context: click.Context) -> Iterator[None]:
-    """Around one of Farseal's commands. Checks its line now, and again in each refuse_overwrites()."""
+    """Wraps a Farseal command. The files on its command line are checked now, and again by each
+    refuse_overwrites() call within the block."""
     token = _own_context.set(context)
     try:
         refuse_overwrites()
@@ -45,7 +46,8 @@ def refuse_overwrites(
     inputs: Iterable[str | Path] = (),
     options: Mapping[str, str | Path | None] | None = None,
 ) -> None:
-    """Checks these files together with all that the running command's line names, and its streams.
+    """Raises if an output is the same file as an input or another output. The files on the running command's
+    command line, and its standard streams, are checked along with the arguments.
 
     `options` has output parameters by name, for a caller that may have no command line."""
     context = _own_context.get()
@@ -79,7 +81,8 @@ def _is_path(name: str, value: object) -> bool:
 
 
 def _programs_files(parameters: Mapping[str, Any]) -> Iterator[str]:
-    """The program after `--`, and the files that its arguments name. A guest's arguments name its own."""
+    """The program after `--`, and the files that its arguments name. A guest's arguments are skipped, since
+    they name files inside the guest."""
     if not (program := parameters.get("program")):
         return
     import shutil
@@ -105,7 +108,7 @@ def _overlap(output: File, other: File) -> FarsealError:
 
 
 def _identity(file: File) -> Hashable:
-    """None for a pipe or a terminal, which keeps no bytes to lose."""
+    """A value shared by all names of one file. None for a pipe or a terminal, which stores no data."""
     try:
         status = os.stat(file.place)
     except OSError:

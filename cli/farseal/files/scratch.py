@@ -1,4 +1,4 @@
-"""Temporary files that go however this process ends, even by SIGKILL."""
+"""Temporary files that are removed however this process ends, even by SIGKILL."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from farseal_loadgen.draft import name_in
 
 @contextlib.contextmanager
 def for_temporary_files() -> Iterator[None]:
-    """Covers those that the block makes with `tempfile`, and those of the programs that it starts."""
+    """Within the block, `tempfile` and child programs (through TMPDIR) use a folder that is then removed."""
     before = tempfile.gettempdir()
     with name_in(Path(before)) as folder:
         folder.mkdir(0o700)

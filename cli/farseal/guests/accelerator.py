@@ -24,7 +24,7 @@ def check_host(accelerator: str | None, host: str) -> None:
 
 
 def kvm_problem() -> str | None:
-    """Why no virtual machine can be made, and the fix."""
+    """Says why KVM cannot make a virtual machine and how to fix that. None if KVM works."""
     try:
         device = os.open(KVM_DEVICE, os.O_RDWR)
     except PermissionError:
@@ -46,7 +46,7 @@ def kvm_problem() -> str | None:
 
 
 def choose_accelerator(wanted: str | None = None) -> str:
-    """/dev/kvm can open and still be of no use, so unless it is asked for the CPU must show support too."""
+    """/dev/kvm can open and still be unusable, so KVM is the default only if the CPU also has vmx or svm."""
     if wanted == "kvm" and (problem := kvm_problem()):
         raise FarsealError(f"KVM cannot work here: {problem}. `--accel tcg` emulates instead")
     return wanted or ("kvm" if machine.cpu_flags() & {"vmx", "svm"} and not kvm_problem() else "tcg")

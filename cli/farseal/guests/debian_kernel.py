@@ -20,7 +20,7 @@ from farseal.guests.qemu import QEMU
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
-# On a busy machine the kernel's check of the timer interrupt can fail, and it would panic.
+# On a busy machine the kernel's check of the timer interrupt can fail and panic, hence no_timer_check.
 OPTIONS = "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check"
 
 _PACKAGE = "linux-image-amd64"
@@ -83,7 +83,7 @@ class Kernel:
     def initramfs(
         self, init: str, modules: Sequence[str], programs: Mapping[str, Path] | None = None
     ) -> bytes:
-        """Has /init, /busybox, /modules/* in the order for insmod, and each program as /NAME."""
+        """An archive of /init, /busybox, /modules/* numbered in load order, and each program as /NAME."""
         plan = _output(
             "modprobe", "-d", self.folder, "-S", self.modules.name, "--show-depends", "-a", *modules
         )
@@ -122,7 +122,7 @@ def _download(folder: Path) -> Path:
         # The machine's package lists are absent or stale. Lists of our own need no privilege.
         (folder / "lists/partial").mkdir(parents=True)
         options = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
-        with contextlib.suppress(FarsealError):  # some other source may be what failed
+        with contextlib.suppress(FarsealError):  # the apt source that failed may not be the kernel's
             _output("apt-get", *options, "update")
         download(*options)
     [package] = folder.glob("*.deb")
@@ -130,7 +130,7 @@ def _download(folder: Path) -> Path:
 
 
 def cache_folder() -> Path:
-    """By the XDG rules, which ignore a relative path."""
+    """Farseal's cache folder by the XDG rules, which ignore a relative XDG_CACHE_HOME."""
     for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
         if os.path.isabs(base):
             return Path(base, "farseal")
@@ -154,7 +154,7 @@ def fetch() -> Kernel:
 
 def _unpack(destination: Path) -> None:
     draft = destination.with_name("draft")
-    shutil.rmtree(draft, ignore_errors=True)  # of a run that was killed
+    shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "files")
         _output("dpkg", "-x", _download(Path(scratch)), files)

@@ -19,10 +19,10 @@ def gdb_command(port: int, program: bytes, program_file: str | None) -> str:
 
 
 def is_paused(monitor: socket.socket) -> bool:
-    """Asks QEMU, since only it knows whether gdb has let the guest go on. A silent one counts as paused."""
+    """Only QEMU knows whether gdb has resumed the guest. No answer from QEMU counts as paused."""
     try:
         monitor.settimeout(_ANSWER_SECONDS)
-        # The first fails harmlessly when it is repeated.
+        # qmp_capabilities is needed only once; on later calls it fails harmlessly.
         monitor.sendall(b'{"execute": "qmp_capabilities"}{"execute": "query-status", "id": "status"}')
         with monitor.makefile("rb", buffering=0) as answers:
             for answer in map(json.loads, answers):

@@ -1,6 +1,6 @@
 """QEMU listens on a forwarded port with a backlog of 1, so clients that connect together stall for minutes.
 
-It has no option for that, but whoever holds a copy of a socket can lengthen its backlog.
+QEMU has no option for the backlog, but any process with a copy of the socket can lengthen it with listen().
 """
 
 import contextlib
@@ -19,7 +19,8 @@ _MOST_LOOKS = 500
 
 
 def lengthen(qemu: int, ports: Collection[Port]) -> None:
-    """In the background, once QEMU has opened them. Where Linux refuses a copy, the backlog stays."""
+    """Starts a thread that lengthens each TCP port's backlog once the QEMU process listens on the port.
+    If Linux refuses to copy QEMU's descriptor, the backlog stays at 1."""
     addresses = {(port.address, port.number) for port in ports if port.protocol == "tcp"}
     if addresses:
         with contextlib.suppress(OSError):

@@ -17,11 +17,11 @@ NICS = {"virtio": "virtio-net-pci,disable-legacy=on", "e1000e": "e1000e"}
 
 _FORWARD = re.compile(r"(tcp|udp):(?:([^:]+):)?([0-9]{1,5}):([0-9]{1,5})")
 _USER_ROUTER = "10.0.2.2"  # in QEMU's default network
-_USER_PREFIXES = range(4, 30)  # what QEMU takes, with room for its router and its name server
+_USER_PREFIXES = range(4, 30)  # lengths that QEMU accepts, with room for its router and name server
 
 
 class Port(NamedTuple):
-    """One of the host's."""
+    """A port on the host."""
 
     protocol: str
     address: str
@@ -77,7 +77,7 @@ def parse_ip(text: str) -> str:
 
 @dataclass(frozen=True)
 class Addressing:
-    """As parse_ip() and parse_peer() give them. None leaves it to the kernel."""
+    """The guest's addresses, as parse_ip() and parse_peer() return them. None leaves one to the kernel."""
 
     ip: str | None = None
     gateway: str | None = None
@@ -99,7 +99,7 @@ class Addressing:
 
 @dataclass(frozen=True)
 class Network:
-    nic: str | None = None  # None is virtio, and without a tap the guest then only answers its clients
+    nic: str | None = None  # None is virtio, and also forbids outbound connections unless there is a tap
     forwards: tuple[Forward, ...] = ()
     tap: str | None = None  # None is QEMU's user networking
     addressing: Addressing = Addressing()
@@ -144,7 +144,8 @@ class Network:
 
     @property
     def _qemu_restricts(self) -> bool:
-        """A second guard behind the kernel's. It would drop the replies from a forwarded UDP port."""
+        """Whether QEMU also blocks outbound traffic, as the guest's kernel does. QEMU must not when a UDP
+        port is forwarded, since it would drop the guest's replies."""
         return self._only_answers and all(forward.host.protocol == "tcp" for forward in self.forwards)
 
     @staticmethod
@@ -152,7 +153,7 @@ class Network:
         return f"tap,ifname={name.replace(',', ',,')},script=no,downscript=no"
 
     def _services(self, own: IPv4Interface) -> tuple[str, str]:
-        """The addresses of QEMU's router and name server, in a network that has moved to the guest's."""
+        """The addresses of QEMU's router and name server, within the subnet of the guest's static address."""
         gateway, dns = self.addressing.gateway, self.addressing.dns
         spare = (str(own.network[index]) for index in (2, 3, 1, 4))
         free = (address for address in spare if address not in (str(own.ip), gateway, dns))
@@ -173,7 +174,8 @@ class Network:
 
 
 def check_free(ports: Sequence[Port]) -> None:
-    """QEMU would not say why it failed. All are held at once, which finds one that is given twice."""
+    """Raises if a port cannot be bound, since QEMU would not say why. The ports are all bound at once, which
+    also catches a port that is given twice."""
     with contextlib.ExitStack() as held:
         for protocol, address, number in ports:
             kind = socket.SOCK_STREAM if protocol == "tcp" else socket.SOCK_DGRAM

@@ -24,7 +24,7 @@ def cpus_option(default: str) -> Callable[[Command], Command]:
 
 
 def addressing_options(command: Command) -> Command:
-    """The command gets them as one `addressing: Addressing` argument."""
+    """Adds --ip, --gateway and --dns, which the command gets as one `addressing: Addressing` argument."""
 
     @functools.wraps(command)
     def with_addressing(ip: str | None, gateway: str | None, dns: str | None, **arguments: Any) -> Any:
@@ -60,7 +60,7 @@ def _network(
 
 
 def hardware_options(command: Command) -> Command:
-    """The command gets them as one `hardware: Hardware` argument."""
+    """Adds the options for the guest's machine, which the command gets as one `hardware` argument."""
 
     @functools.wraps(command)
     def with_hardware(cpus: int | None, kernel_memory: int | None, gdb: int | None, **arguments: Any) -> Any:

@@ -23,18 +23,18 @@ QEMU = "qemu-system-x86_64"
 MOST_CPUS = 64
 SMALLEST_KERNEL_BYTES = 4 * MIB
 
-_KERNEL_BYTES = 16 * MIB  # its buffers, and stacks for some hundreds of threads
+_KERNEL_BYTES = 16 * MIB  # the guest kernel's buffers, and stacks for some hundreds of threads
 _KERNEL_BYTES_PER_CPU = MIB
 _KERNEL_BYTES_FOR_A_NIC = 128 * MIB  # the sockets' buffers
 _KERNEL_BYTES_PER_ENTRY = 512
-_FAR_PER_RAM_ON_A_NETWORK = 4  # what the guest has tables for, unless --memnode-size says
-_LOW_RAM_BYTES = 2 * GIB  # the rest lies above the PCI hole
-_HIGHEST_RAM_BASE = 1024 * GIB  # where QEMU moves that rest on an AMD CPU, if it would come near
-_HIGH_DEVICE_BYTES = 8 * GIB  # addresses above RAM
+_FAR_PER_RAM_ON_A_NETWORK = 4  # far memory to size tables for, in multiples of host RAM, by default
+_LOW_RAM_BYTES = 2 * GIB  # the rest of the guest's RAM lies above the PCI hole
+_HIGHEST_RAM_BASE = 1024 * GIB  # on an AMD CPU, QEMU moves high RAM here if it would reach near 1 TiB
+_HIGH_DEVICE_BYTES = 8 * GIB  # address space for devices, above RAM
 _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
-# QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. Its `rep movsb` goes a byte at
-# a time, which the C library would take for fast.
+# QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. QEMU's `rep movsb` copies a
+# byte at a time, but the C library would prefer it if the CPU advertised ERMS or FSRM.
 EMULATED_CPU = "max,-vaes,-erms,-fsrm,-la57"
 
 
@@ -44,8 +44,8 @@ class Hardware:
 
     cpus: int | None = None  # None is one for each worker
     network: Network | None = None
-    kernel_bytes: int | None = None  # its share of RAM; None fits it to the rest
-    gdb_port: int | None = None  # with one, the guest starts paused
+    kernel_bytes: int | None = None  # the kernel's share of RAM; None sizes it from cores, NIC and files
+    gdb_port: int | None = None  # if set, the guest starts paused
 
     def cpus_for(self, workers: int) -> int:
         if self.cpus is not None and not 1 <= self.cpus <= MOST_CPUS:
@@ -93,7 +93,8 @@ class Guest:
             self._hardware.network.check_tap()
         device = backend.expect_guest(self.accelerator == "tcg", streams)
         with contextlib.ExitStack() as for_qemu:
-            # The kernel's and QEMU's messages. Given our own standard error, QEMU would make it non-blocking.
+            # The kernel's and QEMU's messages come through a socket: given our standard error, QEMU
+            # would make that descriptor non-blocking.
             console, qemu_end = socket.socketpair()
             for_qemu.enter_context(qemu_end)
             image = for_qemu.enter_context(open(os.memfd_create("farseal-image"), "wb"))
@@ -118,7 +119,7 @@ class Guest:
         return process
 
     def finish_console(self) -> None:
-        """Call once QEMU has ended, so that its last words come before ours."""
+        """Call once QEMU has ended, so that its last output is printed before our own messages."""
         if self._console:
             self._console.join()
         if self._monitor:
@@ -137,7 +138,7 @@ class Guest:
         network = self._hardware.network
         words = [f"cpus={self.cpus}", *(network.kernel_options() if network else ())]
         size = f"{self.ram_bytes // MIB}M"
-        # An emulated CPU would have 40. Under KVM it has the host's.
+        # An emulated CPU has only 40 physical address bits by default. Under KVM the CPU has the host's.
         address_bits = (_HIGHEST_RAM_BASE + self.ram_bytes + _HIGH_DEVICE_BYTES).bit_length()
         options: list[tuple[str, ...]] = [
             ("-machine", f"pc,memory-backend=ram,max-ram-below-4g={_LOW_RAM_BYTES},dump-guest-core=off"),

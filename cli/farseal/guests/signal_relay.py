@@ -14,7 +14,8 @@ _PASSED_ON = (*ENDING, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 @contextlib.contextmanager
 def passed_on(node: ComputeNode) -> Iterator[None]:
-    """A second SIGINT or SIGTERM raises as it did before, so that a deaf program can be ended."""
+    """Relays signals within the block. A second SIGINT or SIGTERM ends this process instead, so that a
+    program that ignores the first can still be stopped."""
     before = {number: signal.getsignal(number) for number in map(int, _PASSED_ON)}
     was_asked_to_stop = False
 

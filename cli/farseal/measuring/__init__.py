@@ -1,1 +1,1 @@
-"""Serving an application, loading it, and sweeping the load."""
+"""Serving an application, putting load on it, and sweeping the load."""

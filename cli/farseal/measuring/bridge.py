@@ -17,7 +17,7 @@ _SMT_COUNTERS = ("smt_requests", "smt_responses", "smt_unanswered")
 
 @contextmanager
 def _attached(node: ComputeNode, kind: str, end: object, names: Sequence[str]) -> Iterator[None]:
-    """On leaving, the bridge's counters join the node's statistics."""
+    """When the block ends, the bridge's counters are added to the node's statistics."""
     bridge = native.call(f"farseal_{kind}_create", ctypes.c_void_p, end)
     if not bridge:
         raise native.last_error()

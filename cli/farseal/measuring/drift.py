@@ -1,4 +1,4 @@
-"""Takes the machine's drift out of a benchmark's rounds."""
+"""Corrects a benchmark's samples for changes in the machine's speed from round to round."""
 
 import statistics
 from collections.abc import Callable, Sequence

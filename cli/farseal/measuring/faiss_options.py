@@ -28,7 +28,7 @@ _MAX_LISTS = 16384
 
 @dataclass(frozen=True)
 class FaissOptions:
-    vectors: Path | None = None  # None means synthetic ones
+    vectors: Path | None = None  # None means synthetic vectors
     queries: Path | None = None
     ground_truth: Path | None = None
     lists: int | None = None
@@ -42,7 +42,7 @@ class FaissOptions:
             raise click.UsageError("--ground-truth needs the --queries that it is for")
 
     def data_size(self, size_bytes: int) -> int:
-        """Of a command's --size: a file is loaded whole, unless a smaller size was typed."""
+        """The bytes to load, given --size. A --vectors file is loaded whole unless --size asks for less."""
         if self.vectors is None:
             return size_bytes
         whole = _loaded_bytes(self.vectors)
@@ -85,7 +85,7 @@ DEFAULT_FAISS = FaissOptions()
 
 
 class _GuestWithInput(ComputeNode):
-    """The file is the guest's standard input, since it may be larger than an image can be."""
+    """A guest that reads the vectors from standard input, since their file may be too large for an image."""
 
     def __init__(self, argv: list[str], paging: Paging, path: Path, accelerator: str | None) -> None:
         super().__init__("unikernel", argv, paging, pin=True, accelerator=accelerator)
@@ -107,7 +107,7 @@ class _GuestWithInput(ComputeNode):
 
 @functools.lru_cache(maxsize=4)
 def _run_reference(flags: tuple[str, ...], _file_versions: tuple[int, ...]) -> bytes:
-    """Remembered, since every node of a sweep has the same answers."""
+    """Cached, since every node of a sweep has the same answers. `_file_versions` is only a cache key."""
     argv = [str(native.built("libexec/faiss-reference")), *flags]
     process = child.start(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     with process:
@@ -122,12 +122,13 @@ def _run_reference(flags: tuple[str, ...], _file_versions: tuple[int, ...]) -> b
 
 
 def _name_of(path: Path | None, otherwise: str) -> str:
-    """For the results, which are UTF-8 though a file's name need not be."""
+    """The file's name as valid UTF-8, which the results need and a name on disk need not be."""
     return click.format_filename(path.name) if path else otherwise
 
 
 def _loaded_bytes(path: Path) -> int:
-    """What the whole file takes in the index. The programs check the rest of it as they read."""
+    """The bytes that all the file's vectors take in the index. Only the first dimension field is checked
+    here; the faiss programs check the rest as they read."""
     with path.open("rb") as file:
         header = file.read(_DIMENSION.size)
     if len(header) < _DIMENSION.size:
@@ -149,7 +150,7 @@ def _check_file(_context: click.Context, _option: click.Parameter, path: Path | 
 
 
 def faiss_options(command: Command) -> Command:
-    """Adds the options to a command that has an `app`. It gets them as one `faiss: FaissOptions` argument."""
+    """Adds FAISS's options to a command with an `app` parameter, which gets them as one `faiss` argument."""
     file = functools.partial(
         click.option, type=click.Path(exists=True, dir_okay=False, path_type=Path), callback=_check_file
     )

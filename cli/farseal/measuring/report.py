@@ -1,4 +1,4 @@
-"""A sweep's results, kept on disk as they come."""
+"""A sweep's results, written to disk after each point."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class Report:
         self.put(len(self._points), point)
 
     def put(self, place: int, point: Fields) -> None:
-        """Replaces that point, or adds it as the next."""
+        """Replaces the point at index `place`, or appends `point` if `place` is just past the end."""
         self._points[place : place + 1] = [point]
         self.log.point = len(self._points)
         results.write_data(self._folder, self._machine, self._points, complete=False)

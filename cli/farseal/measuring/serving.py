@@ -77,7 +77,7 @@ def _smt_from_rnic(
 def _smt_from_guest(
     node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
 ) -> Iterator[str]:
-    """The application has the keys, and QEMU forwards only sealed packets."""
+    """SMT runs inside the guest: the application has the keys, and QEMU forwards only sealed packets."""
     assert options.identity
     with address.bind() as bound:
         if bound.family != socket.AF_INET:
@@ -106,5 +106,5 @@ def _answers(prober: Endpoint, url: str) -> bool:
     try:
         prober.fetch_ticket(url)
     except FarsealError as error:
-        return str(error) != "no answer"  # it may well have another name
+        return str(error) != "no answer"  # any other error, such as a wrong name, means the server is up
     return True

@@ -18,11 +18,11 @@ from farseal_loadgen.udp import UdpTarget
 from farseal_loadgen.workloads import Workload
 from farseal_loadgen.zipf import ZipfWorkload
 
-_DEADLINE_SECONDS = 6  # beyond the timeout, so that silence is told from overload
+_DEADLINE_SECONDS = 6  # longer than SMT's 5 s timeout, to tell a silent server from an overloaded one
 
 
 class _Session(UdpTarget):
-    """Also what the probe needs of a socket."""
+    """An SMT session as the generator's target. It also has the socket methods that check_server() calls."""
 
     def __init__(self, client: Endpoint, session: int, duplicate: socket.socket) -> None:
         super().__init__(native.library(), duplicate, Stamper.TRANSPORT)
@@ -34,7 +34,7 @@ class _Session(UdpTarget):
         return runner
 
     def dropped_replies(self) -> int:
-        return 0  # they are sent again
+        return 0  # SMT retransmits lost replies
 
     def settimeout(self, seconds: float) -> None:
         self._seconds = seconds

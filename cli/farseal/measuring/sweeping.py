@@ -39,7 +39,7 @@ _ROUNDS = 5  # of an interleaved sweep, each of which visits every point
 _PEAK_ROUNDS = 15
 _MEMNODE_HEADROOM_BYTES = 256 << 20
 
-# Its answers come from running a program, which the load generator cannot find by itself.
+# FAISS's expected answers come from the faiss-reference program, which farseal_loadgen cannot locate itself.
 WORKLOADS["faiss"] = DEFAULT_FAISS.workload
 
 
@@ -56,7 +56,7 @@ class Sweep:
     app: str
     host: str | None
     size_bytes: int
-    pagings: Sequence[Paging]  # none with `remote`
+    pagings: Sequence[Paging]  # empty when `remote` is set
     rates_rps: Sequence[float] | None  # None means shares of each server's own peak
     duration_ns: int
     seed: int
@@ -66,7 +66,7 @@ class Sweep:
     zipf_theta: float | None = None  # None means uniform keys
     remote: Remote | None = None
     accelerator: str | None = None  # None means KVM where it works
-    # The nodes are all up at once, and take turns at the same loads, so slow spells fall on every point.
+    # If set, all nodes run at once and take turns at the same loads, so a slow period affects every point.
     interleaved: bool = False
 
 
@@ -134,7 +134,7 @@ def load_errors_reported() -> Iterator[None]:
 
 
 def run_sweep(sweep: Sweep) -> None:
-    """Writes the results and prints the table, with whatever points were finished if it has to stop."""
+    """Writes the results and prints the table. A sweep that stops early still reports its finished points."""
     if sweep.zipf_theta and sweep.app in (ECHO, "faiss"):
         raise click.UsageError(f"--keys zipf is for array and rocksdb; {sweep.app} has no keys")
     paths = [sweep.out / name for name in results.FILE_NAMES + LOG_NAMES]

@@ -50,7 +50,7 @@ def check_tools() -> None:
 
 
 def write(image: Image, options: Sequence[str], output: BinaryIO, console: str | None = None) -> None:
-    """`options` are the words of the kernel's command line, none of which GRUB may need quoted.
+    """`options` are the words of the kernel's command line, which go into GRUB's menu unquoted.
 
     `console` is the serial port of both GRUB and the kernel.
     """
@@ -68,8 +68,8 @@ def write(image: Image, options: Sequence[str], output: BinaryIO, console: str |
         with (boot / "payload").open("wb") as file:
             file.writelines(pieces)
 
-        # GRUB finds its disk by this name, among others that may hold other images. The payload's first
-        # piece has its checksum.
+        # GRUB finds its disk by searching for a file of this name, since other disks may hold other images.
+        # Hashing the payload's first piece is enough, since that piece holds the payload's checksum.
         identity = hashlib.sha256(code + menu + pieces[0]).hexdigest()[:32]
         (boot / identity).touch()
         (work / "early.cfg").write_text(
