@@ -90,7 +90,7 @@ extern "C" {
 
 const char* gateway_error() { return posix::last_error.c_str(); }
 
-// `options` is a JSON object; `ports` has a byte of reasons for every port. A `link` of 0 is none.
+// `options` is a JSON object, in which a `link` of 0 means no interface. `ports` becomes Settings::ports.
 void* gateway_load(const char* object_file, const char* options, const uint8_t* ports) {
   return call<void*>(nullptr, [&] {
     const auto given = nlohmann::json::parse(options);
@@ -117,7 +117,7 @@ void* gateway_load(const char* object_file, const char* options, const uint8_t* 
   });
 }
 
-// What is attached stays.
+// Frees `prepared`. A gateway that was attached from it keeps running.
 void gateway_close(Prepared* prepared) { delete prepared; }
 
 int gateway_add_network(Prepared* prepared, const uint8_t* address, uint32_t address_bytes,

@@ -87,7 +87,7 @@ DataPlane::DataPlane(const char* object_file, const Settings& settings, uint32_t
     checked(bpf_map__set_max_entries(find_map(object, name), std::max(entries, 1U)), "size ", name);
   if (earlier.counters >= 0)
     checked(bpf_map__reuse_fd(find_map(object, "counters"), earlier.counters), "keep the counters");
-  // A map cannot grow. New sessions are safe, but cost each peer a round trip.
+  // A map cannot grow, so one without room is replaced. That is safe, but costs each peer a round trip.
   bpf_map* sessions = find_map(object, "sessions");
   if (earlier.sessions >= 0 && has_room(earlier.sessions, keys))
     checked(bpf_map__reuse_fd(sessions, earlier.sessions), "keep the sessions");
@@ -118,7 +118,7 @@ Salt DataPlane::join_session(const Block& id, bool is_new) {
   if (bpf_map_lookup_elem(table("sessions"), &id, &session) == 0) return session.sending.salt;
   session.sending.salt = random_value<Salt>();
   Receiving& receiving = session.receiving;
-  // The bit below the ticket's own is clear, so that counting up never carries into that one.
+  // The bit below `ticket_bit` starts clear, so that incrementing the ticket never carries into `ticket_bit`.
   receiving.offered_ticket = uint64_t{1} << ticket_bit | random_value<uint64_t>() >> 2;
   receiving.latest_stamp = receiving.stamp_before_window = is_new ? clock_ns(CLOCK_REALTIME) : UINT64_MAX;
   insert("sessions", &id, &session);
@@ -174,7 +174,7 @@ Block DataPlane::apply_cipher(const Block& key, const Block& counter_block,
   return std::bit_cast<Block>(request.counter_block);
 }
 
-// The standard's first example, in each parallel lane in turn.
+// Checks GB/T 32907's first example in each parallel lane in turn.
 void DataPlane::check_sm4() const {
   constexpr Block answer = {0x68, 0x1e, 0xdf, 0x34, 0xd2, 0x06, 0x96, 0x5e,
                             0x86, 0xb3, 0xe9, 0x4f, 0x53, 0x6e, 0x42, 0x46};

@@ -19,7 +19,7 @@ struct DirectionKey {
   __be32 check;
 };
 
-// What the control plane derives from one of a file's keys.
+// What the control plane derives from one key in the configuration file.
 struct DerivedKeys {
   Block session_id;
   struct Directions {
@@ -28,7 +28,7 @@ struct DerivedKeys {
   } ctr, gcm;
 };
 
-// The maps that a new copy shares with the attached one. -1 is none.
+// Descriptors of the maps that a new data plane takes over from the attached one, or -1 for none.
 struct SharedMaps {
   int counters = -1;
   int sessions = -1;
@@ -41,14 +41,14 @@ class DataPlane {
             SharedMaps earlier);
 
   void add_network(const Network& network, KeyId sending_key);
-  // Goes on with the key's session, or starts one. `is_new` promises that no earlier session at this site can
+  // Continues the key's session, or starts one. `is_new` promises that no earlier session at this site can
   // have delivered a packet under the key.
   void add_key(KeyId id, const KeyUse& use, const DerivedKeys& derived, bool is_new);
-  // Call it once this copy is attached, since the earlier one needs its sessions until then.
+  // Call only after this data plane is attached, since the earlier one needs its sessions until then.
   void remove_unused_sessions() const;
 
-  // SM4-CTR by the loaded program. Only the counter block's last 32 bits count up. Returns the GCM tag for
-  // the nonce that starts the counter block.
+  // Applies SM4-CTR to `text` by running the loaded eBPF program. Only the counter block's last 32 bits count
+  // up. Returns the GCM tag, with the counter block's first 12 bytes as the nonce.
   Block apply_cipher(const Block& key, const Block& counter_block, std::span<const uint8_t> associated,
                      std::span<uint8_t> text) const;
 

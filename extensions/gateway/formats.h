@@ -7,7 +7,8 @@
 enum {
   wire_ctr = 1,  // this and the next are the wire formats
   wire_gcm = 2,
-  maps_version = 2,  // of this file's other structures, which outlive the command that made them
+  // The version of the maps' layouts below. Maps outlive the command that made them.
+  maps_version = 2,
   block_bytes = 16,
   cipher_rounds = 32,
   name_bytes = 64,
@@ -18,22 +19,22 @@ struct CipherBlock {
   __be32 words[4];
 };
 
-// Random for each start of a key's sender.
+// Chosen at random each time a sender starts to use a key. That run of the sender is called a "start".
 struct Salt {
   __be32 words[3];
 };
 
 // A packet's key is the encryption of this block under its direction's key.
 struct KeySeed {
-  __be32 key_check;  // derived beside the direction's key, so that a wrong one is told from the right one
+  __be32 key_check;  // derived with the direction's key; tells a wrong key from a forgery
   struct Salt salt;
 };
 
-// On the link: IP header, UDP header, this, an AuthHeader in wire format 2, then everything that followed the
-// IP header, encrypted.
+// A packet on the link is: IP header, UDP header, EncHeader, an AuthHeader in wire format 2, and then
+// everything that followed the original IP header, encrypted.
 struct EncHeader {
   __u8 version;
-  __u8 protocol;  // what the IP header named before
+  __u8 protocol;  // the original IP header's protocol
   __be16 switch_id;
   struct KeySeed seed;
   __be32 counter[2];  // the packet's number, which is in each of its counter blocks
@@ -62,25 +63,26 @@ enum {
   associated_room = 112,  // for the headers that a tag covers, in whole blocks
 };
 
-// A 32-bit word of SM4 with each byte in a 16-bit lane of its own, the first in the lowest, times 8. XOR
-// works as before, and each lane is a ready offset into a table, where eBPF would need a shift and a mask.
+// A 32-bit word of SM4 with each byte, times 8, in a 16-bit lane of its own; the first byte is in the lowest
+// lane. XOR works as usual, and each lane is a ready table offset, which saves eBPF a shift and a mask.
 typedef __u64 WideWord;
 enum { lane_shift = 3 };
 
-// None depends on a key.
+// These tables do not depend on any key.
 struct CipherTables {
   WideWord round[4][256];  // the S-box and the linear transform, for each byte of a word from the highest
   WideWord key_round[4][256];
   WideWord key_mask[4];
   WideWord key_constants[cipher_rounds];
-  __u8 unreached[1 << 16];  // the verifier knows only that a lane has 16 bits
+  // Padding that is never read. The verifier knows only that a lane, used as an offset, has 16 bits.
+  __u8 unreached[1 << 16];
 };
 
 struct RoundKeys {
   WideWord words[cipher_rounds];
 };
 
-// Why traffic on a port is protected.
+// The bits of Settings::ports, which say what traffic on a port is protected.
 enum { udp_to_port = 1, udp_from_port = 2, tcp_on_port = 4 };
 
 struct Settings {
@@ -94,7 +96,7 @@ struct Settings {
   __u32 rounds;
   __u32 protects_all;
   __u32 unused;
-  __u64 boot_time_ns;  // the time of day less the time since boot, at the attach
+  __u64 boot_time_ns;  // wall-clock time minus the time since boot, measured at the attach
   char name[name_bytes];
   __u8 ports[1 << 16];
 };
@@ -117,8 +119,9 @@ struct SessionId {
 
 struct FormatKeys {
   struct KeySeed send_seed;
-  struct RoundKeys send;     // of this start's key
-  struct RoundKeys receive;  // of the direction's key, since only its packets tell the peer's salt
+  struct RoundKeys send;  // round keys of the key derived for this start
+  // Round keys of the direction's key. The peer's own key is derived for each packet, from its salt.
+  struct RoundKeys receive;
   __be32 receive_check;
   __u32 is_accepted;
 };
@@ -142,7 +145,7 @@ struct KeyUse {
 
 struct Sending {
   struct Salt salt;
-  __u64 packets_numbered;  // by all cores
+  __u64 packets_numbered;  // the next packet number, shared by all cores
   __u64 ticket;            // zero until the peer offers one
 };
 
@@ -154,17 +157,18 @@ struct WindowSlot {
 };
 
 struct Receiving {
-  struct Salt salt;      // of the peer's start that has the window
-  __u64 ticket;          // which that start has used, or zero
-  __u64 offered_ticket;  // which no delivered packet has had
-  __u64 latest_stamp;    // no delivered packet has had a later one
+  struct Salt salt;      // identifies the peer's start that the window belongs to
+  __u64 ticket;          // the ticket that this start has used, or zero
+  __u64 offered_ticket;  // the next ticket, which no delivered packet has carried
+  __u64 latest_stamp;    // no delivered packet has carried a later stamp
   __u64 stamp_before_window;
-  __u64 first_row;  // that of the start's packet 0. Rows count on through the peer's starts
+  // The row of this start's packet 0. Row numbers keep rising across the peer's starts.
+  __u64 first_row;
   __u64 last_row;
   struct WindowSlot window[window_slots];
 };
 
-// What a key's traffic changes. Each attach hands it on to the next.
+// The state that a key's traffic changes. It is kept from one attach to the next.
 struct Session {
   struct Sending sending;
   struct bpf_spin_lock lock;  // for `receiving`
@@ -199,7 +203,7 @@ struct Counters {
 // The start of what the program `apply_cipher` is given, after an Ethernet header. The text follows.
 struct CipherRequest {
   struct CipherBlock key;
-  struct CipherBlock counter_block;  // the text's first. It comes back as GCM's tag
+  struct CipherBlock counter_block;  // of the text's first block; replaced by GCM's tag on return
   __u32 associated_bytes;
   __u8 associated[associated_room];
 };

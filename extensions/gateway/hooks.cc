@@ -75,7 +75,7 @@ std::map<std::string, Map> readable_maps(uint32_t program_id) {
 
 }  // namespace
 
-// The order leaves nothing diverted into a loop that cannot encrypt it.
+// `encrypt` is attached before `divert`, so that no packet is diverted into a loop that cannot encrypt it.
 void attach(const DataPlane& plane, const Settings& settings) {
   replace(settings.loop_exit, BPF_TC_INGRESS, plane.program("encrypt"));
   replace(settings.link, BPF_TC_EGRESS, plane.program("divert"));

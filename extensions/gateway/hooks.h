@@ -1,4 +1,4 @@
-// The gateway's tc filters. They hold the programs and the tables, so no process has to stay.
+// The gateway's tc filters. They keep the programs and the tables alive, so no process has to keep running.
 #pragma once
 
 #include <memory>
@@ -10,12 +10,12 @@
 
 namespace farseal::gateway {
 
-// Each filter takes the place of the last in one step, so no packet finds none. The interfaces already have
+// Replaces each filter atomically, so that no packet passes unfiltered. The interfaces must already have
 // their clsact qdiscs.
 void attach(const DataPlane& plane, const Settings& settings);
 // Returns whether there was anything to remove.
 bool detach(uint32_t link);
-// Of any release.
+// Returns whether the link has a gateway, of this release or any other.
 bool has_gateway(uint32_t link);
 
 // The tables of the gateway on a link.

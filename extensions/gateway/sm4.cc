@@ -19,7 +19,7 @@ uint8_t multiply(unsigned left, unsigned right) {
   return product;
 }
 
-// The 254th power, which leaves zero as it is.
+// The inverse in GF(2^8), computed as the 254th power, which maps zero to zero.
 uint8_t invert(uint8_t value) {
   uint8_t inverse = 1;
   for (int bit = 1; bit < 8; ++bit) {
@@ -33,7 +33,7 @@ uint8_t affine(uint8_t x) {
   return x ^ std::rotl(x, 1) ^ std::rotl(x, 3) ^ std::rotl(x, 6) ^ std::rotl(x, 7) ^ 0xd3;
 }
 
-// The standard lists it as a table; this is that table's algebraic form.
+// The standard gives the S-box as a table; this is that table's algebraic form.
 uint8_t sbox(uint8_t value) { return affine(invert(affine(value))); }
 
 WideWord widen(uint32_t word) {

@@ -1,4 +1,5 @@
-// The control plane's share of SM4 (GB/T 32907): the folded tables, and round keys.
+// The control plane's part of SM4 (GB/T 32907): the combined S-box and linear-transform tables, and round
+// keys.
 #pragma once
 
 #include <array>

@@ -88,7 +88,7 @@ void Authority::create(const std::string& folder) {
   pki::IdentityFile::write(folder + own_file, pki::Identity::create_root("Farseal authority"));
   pki::IdentityFile::write(folder + machines_file, pki::Identity::create_root("Farseal machines"));
   append(folder + measurements_file, O_CREAT | O_EXCL, std::string(format_line));
-  append(folder + last_id_file, O_CREAT | O_EXCL, padded(1));  // which is the authority's own
+  append(folder + last_id_file, O_CREAT | O_EXCL, padded(1));  // id 1 is the authority's own
 }
 
 void Authority::enrol(const std::string& folder, const std::string& name, const std::string& machine_file) {
@@ -113,8 +113,8 @@ Authority::Authority(std::string folder, const std::string& listen)
         admit({std::move(socket), trust_, SealedLink::Role::listener, caller_patience_ns, cancel});
       }) {}
 
-// On disk before it is given out, and under a lock, so that neither a crash nor a second authority repeats
-// one.
+// The id is written to disk under a lock before it is given out, so that neither a crash nor a second
+// authority process can repeat an id.
 u64 Authority::next_node_id() const {
   const std::string path = folder_ + last_id_file;
   const posix::Descriptor file(posix::checked(open(path.c_str(), O_RDWR | O_CLOEXEC), "open ", path));

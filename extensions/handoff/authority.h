@@ -1,5 +1,5 @@
-// The authority, which admits a compute node by its machine's certificate and its software's measurement, and
-// gives it an id that no other has had. docs/handoff.md has its folder.
+// The authority admits a compute node by its machine's certificate and its software's measurement, and gives
+// the node an id that no other has had. docs/handoff.md lists the files in the authority's folder.
 #pragma once
 
 #include <mutex>
@@ -15,7 +15,7 @@ using Measurement = std::array<u8, 32>;
 Measurement measure(const std::string& path);
 std::string to_hex(const Measurement& measurement);
 
-// All of this throws on failure.
+// Every call throws on failure.
 class Authority {
  public:
   // The folder must be new or empty.
@@ -23,7 +23,7 @@ class Authority {
   static void enrol(const std::string& folder, const std::string& name, const std::string& machine_file);
   static void allow(const std::string& folder, const Measurement& measurement);
 
-  // It serves until it is destroyed.
+  // Serves admissions at `listen`, on threads of its own, until the object is destroyed.
   Authority(std::string folder, const std::string& listen);
   const std::string& url() const { return server_.url(); }
 

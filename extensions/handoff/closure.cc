@@ -37,7 +37,7 @@ void copy_keys(secure::KeyRing& keys, const std::vector<Run>& runs, Root& root) 
   }
 }
 
-// Gives the runs the epochs that their keys have here.
+// Imports the sender's keys, and renumbers each run's epoch to the one that its key has in `keys`.
 void take_keys(secure::KeyRing& keys, const Root& root, std::vector<Run>& runs) {
   std::array<std::optional<secure::Epoch>, fabric::max_keys> epochs;
   for (Run& run : runs) {
@@ -60,8 +60,8 @@ std::vector<fabric::BorrowedPage> pages_to_borrow(Region& region, const Manifest
   return pages;
 }
 
-// Running out half way would stop this program, and not only the hand-off. Memory that has just been freed
-// shows after a heartbeat.
+// Running out of room half way would stop this program, not just the hand-off. This waits because memory that
+// has just been freed is reported only at the next heartbeat.
 void await_room(fabric::Cluster& cluster, u64 extents) {
   for (const posix::Deadline patience(500'000'000); cluster.room_in_extents() < extents;
        std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
@@ -71,7 +71,7 @@ void await_room(fabric::Cluster& cluster, u64 extents) {
   }
 }
 
-// Each page is checked on its way, so that the sender does not give up the only good copy.
+// Each page is checked as it arrives, so that the sender does not give up the only good copy.
 void receive_pages(Region& region, SealedLink& link, const Manifest& manifest) {
   const std::vector<Slot> slots = manifest.slots();
   const std::vector<secure::Epoch> epochs = manifest.epochs();
@@ -111,7 +111,7 @@ void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend) {
   region.pager().keys().start_epoch();
   region.forest().make_image(depth, root.tree_key, manifest.nodes);
 
-  // Nobody checks a lent page on its way, so a transfer must not leave a replica behind.
+  // Lent pages are not checked during the hand-off, so a transfer lends only if it can lend every replica.
   if (may_lend && region.cluster() != nullptr)
     manifest.loans = region.cluster()->lend(manifest.extents(), waiting.memory_nodes, waiting.tenant,
                                             root.loan_secret, mode == Mode::transfer);

@@ -1,5 +1,5 @@
-// A region's closure: its manifest and its sealed pages. This moves one, and the monitor
-// decides whose the region then is. Both calls throw on failure.
+// Sends and receives a region's closure: its manifest and its sealed pages. The monitor, not these calls,
+// decides who owns the region afterwards. Both calls throw on failure.
 #pragma once
 
 #include "extensions/handoff/region.h"
@@ -9,11 +9,11 @@ namespace farseal::handoff {
 
 inline constexpr std::string_view bad_page = "a page failed its integrity check";
 
-// The region is read-only. Whatever the outcome, it seals under a new key from now on, and overwrites nothing
-// that it has lent.
+// The region must be read-only. Once its keys have been copied for sending, and even if the call then fails,
+// the region seals under a new key and never overwrites a slot that it has lent.
 void send_closure(Region& region, SealedLink& link, Mode mode, bool may_lend);
 
-// The region is waiting, and still is afterwards. After a failure it is of no more use.
+// The region must be in the waiting state, and stays in it. After a failure the region must be discarded.
 Mode receive_closure(Region& region, SealedLink& link);
 
 }  // namespace farseal::handoff

@@ -1,4 +1,4 @@
-// All of a closure but its pages: the root, the slot map, the loans and the tree nodes.
+// Everything that a hand-off sends except the pages: the root, the slot map, the loans and the tree nodes.
 #pragma once
 
 #include "dilos/freshness/tree.h"
@@ -10,18 +10,18 @@ namespace farseal::handoff {
 
 class Manifest {
  public:
-  // The depth is that of the receiver's trees.
+  // `depth` is the depth of the receiver's counter trees.
   explicit Manifest(u32 depth) : shape_(depth) {}
 
   void send(SealedLink& link) const;
-  // The one checkpoint. Throws unless the runs lie in order within the region and within `room_bytes` of
-  // slots, and each has a key. The nodes' MACs are the forest's to check.
+  // The one place where a received manifest is validated. Throws unless the runs lie in order within the
+  // region and within `room_bytes` of slots, and each has a key. The forest checks the nodes' MACs later.
   void receive(SealedLink& link, u64 room_bytes);
 
-  // What both sides work out from the runs.
+  // The extents in use and the number of tree nodes. Neither is sent: both sides derive them from the runs.
   std::vector<u64> extents() const;
   u64 node_count() const;
-  // For each page, in order.
+  // The slot and the key epoch of each sealed page, in page order.
   std::vector<dilos::Slot> slots() const;
   std::vector<secure::Epoch> epochs() const;
 

@@ -8,8 +8,8 @@ namespace farseal::handoff {
 
 inline constexpr u64 handoff_version = 1;
 
-// Unique among all the regions of an authority's nodes: the id of the node that made it, and that node's
-// count.
+// Identifies a region among all of an authority's nodes: the id of the node that made the region, and that
+// node's count of regions made.
 struct GlobalAddress {
   u64 node;
   u64 number;
@@ -17,14 +17,14 @@ struct GlobalAddress {
 
 enum class Purpose : u64 { hand_off = 1, resolve };
 
-// Every version starts with this. A sender numbers its hand-offs upwards.
+// The first message, in every protocol version. A sender gives its hand-offs increasing numbers.
 struct Opening {
   u64 version;
   Purpose purpose;
   u64 number;
 };
 
-// A receiver that is waiting. Memory nodes are named by their identities, with zeros after them.
+// The answer of a receiver that is ready. `memory_nodes` has its memory nodes' identities, then zeros.
 struct Waiting {
   u64 depth;
   wire::TenantName tenant;
@@ -53,7 +53,7 @@ struct Root {
   std::array<PageKeyBytes, fabric::max_keys> keys{};
 };
 
-// So many neighbouring pages in as many neighbouring slots. The runs are in the order of their pages.
+// `count` consecutive pages, stored in consecutive slots under one key. Runs are sent in page order.
 struct Run {
   u64 page;
   u32 slot;
@@ -61,7 +61,7 @@ struct Run {
   u16 epoch;
 };
 
-// What the receiver wants once it has the root.
+// The receiver's answer to the manifest: it has borrowed the pages in place, or needs them sent.
 enum class Pages : u64 { borrowed = 1, to_be_copied };
 
 struct Commit {

@@ -17,7 +17,7 @@ constexpr const char* is_a_copy = "is a read-only copy";
 constexpr const char* was_handed_over = "has been handed to another node";
 constexpr std::string_view too_late = "the hand-off was overtaken by a later one, or given up";
 
-// Before joining, which uses up a node id.
+// Checks and adjusts the options. Called before joining, so that bad options do not use up a node id.
 farseal_options fit_for_regions(farseal_options options) {
   if (options.backing != nullptr || options.stats != nullptr)
     posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
@@ -51,7 +51,8 @@ SealedLink Monitor::link_to(const std::string& url) {
   return SealedLink::call(url, trust_, patience_ns_);
 }
 
-// If that fails the link closes, and the sender makes another.
+// Waits on another thread for the link's next hand-off. On a failure the link closes, and the sender
+// reconnects.
 void Monitor::listen_again(SealedLink link) {
   const posix::SignalsBlocked quiet;
   const std::lock_guard lock(mutex_);
@@ -80,7 +81,8 @@ void Monitor::send(Region& region, const Destination& destination, Mode mode, bo
   if (!is_owner && (region.state() != State::read_only || mode == Mode::transfer))
     posix::fail(region.state() == State::read_only ? "a read-only copy can be copied, but not transferred"
                                                    : "the region holds nothing");
-  // Which also writes out its local pages, before any receiver is kept waiting, and frees their old keys.
+  // Compacting also writes out the local pages, before any receiver is kept waiting, and frees their old
+  // keys.
   if (is_owner) region.compact();
   if (region.pager().keys().live_epochs() + 2 > fabric::max_keys)
     posix::fail(
@@ -169,7 +171,7 @@ void Monitor::answer(SealedLink link) {
   called_.notify_one();
 }
 
-// False if the caller has gone before it sent anything.
+// Returns false if the caller hung up before it sent its closure.
 bool Monitor::take(Region& region, Caller& caller) {
   SealedLink& link = caller.link;
   if (link.has_news()) return false;
@@ -192,7 +194,8 @@ bool Monitor::take(Region& region, Caller& caller) {
 void Monitor::receive(std::unique_ptr<Region>& region, u64 patience_ns) {
   if (region->state() != State::waiting) posix::fail("only a waiting region can receive");
   if (!server_) posix::fail("this node has joined with no address to listen on");
-  if (!region->bytes().empty()) region = create(0);  // which failed after the last bad closure
+  // The region still holds part of a rejected closure if replacing it, below, failed in an earlier call.
+  if (!region->bytes().empty()) region = create(0);
   constexpr u64 longest_ns = u64{1} << 60;
   const auto deadline =
       std::chrono::steady_clock::now() + std::chrono::nanoseconds(std::min(patience_ns, longest_ns));
@@ -210,7 +213,7 @@ void Monitor::receive(std::unique_ptr<Region>& region, u64 patience_ns) {
     } catch (const std::runtime_error& error) {
       refusal = error.what();
     }
-    // If this is lost, the sender asks again.
+    // Errors are ignored: if the verdict on a transfer is lost, the sender asks for it again.
     posix::or_error(false, [&] {
       if (received || !refusal.empty()) caller.link.send_verdict(refusal);
       if (received) listen_again(std::move(caller.link));

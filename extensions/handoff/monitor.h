@@ -1,8 +1,7 @@
 // The trusted monitor of one compute node: it joins the authority, and hands regions to other monitors.
 //
 // A receiver owns a region from the moment that it accepts the commit, and the sender gives the region up
-// only once it hears of that. In between, and for as long as it cannot find out, the sender keeps the region
-// read-only.
+// only once it learns of that acceptance. Until the sender knows the outcome, it keeps the region read-only.
 #pragma once
 
 #include <condition_variable>
@@ -15,7 +14,7 @@
 
 namespace farseal::handoff {
 
-// Any thread may call anything, but one at a time for each region. Calls throw a sentence on failure.
+// Any thread may make any call, but only one call at a time may use a given region. Calls throw on failure.
 class Monitor {
  public:
   struct Settings {
@@ -37,12 +36,12 @@ class Monitor {
   u64 node_id() const { return pki::serial_of(*admission_.identity.certificate); }
   const char* url() const { return server_ ? server_->url().c_str() : ""; }
 
-  // A valid one, or with 0 bytes a waiting one.
+  // Returns a valid region or, if `bytes` is 0, a region that is waiting to receive.
   std::unique_ptr<Region> create(u64 bytes);
   void send(Region& region, const Destination& destination, Mode mode, bool may_lend);
   // Asks the receiver of a hand-off that is in doubt, and makes the region valid or invalid.
   void resolve(Region& region);
-  // A region that takes a bad closure is replaced by another that is waiting.
+  // If a closure is rejected, the call replaces `region` with a new waiting region, and throws.
   void receive(std::unique_ptr<Region>& region, u64 patience_ns);
 
  private:
@@ -51,13 +50,13 @@ class Monitor {
     u64 number;
   };
 
-  // What we have told one sender. Nothing up to `highest` is accepted any more.
+  // The outcomes of one sender's hand-offs. No commit numbered `highest` or lower is accepted any more.
   struct History {
     u64 highest = 0;
     std::set<u64> accepted;
   };
 
-  // A link outlasts a hand-off that went well, since a handshake costs as much as all the rest.
+  // A link kept for reuse after a successful hand-off, since the TLS handshake costs as much as all the rest.
   struct IdleLink {
     SealedLink link;
     posix::Deadline fresh;
@@ -76,7 +75,8 @@ class Monitor {
   std::atomic<u64> regions_made_{0};
 
   std::mutex numbering_;
-  std::map<u64, std::mutex> sending_to_;        // by receiver, so that each gets its numbers in order
+  // One lock for each receiver, so that a receiver gets its hand-off numbers in order.
+  std::map<u64, std::mutex> sending_to_;
   std::map<std::string, IdleLink> idle_links_;  // by URL
   std::atomic<u64> handoffs_{0};
 

@@ -13,7 +13,7 @@ void Region::make_valid() {
   state_ = State::valid;
 }
 
-// A local page may be writable, so none stays.
+// A local page may be mapped writable, so all are evicted.
 void Region::make_read_only(const char* why) {
   pager().forbid(nullptr, why);
   if (std::exchange(state_, State::read_only) == State::valid) runtime_.evict_all();
@@ -26,7 +26,7 @@ void Region::make_invalid(const char* why) {
   runtime_.evict_all();
   const linux_host::Runtime::Exclusive exclusive(runtime_);
   pager().discard(first_page(), page_count());
-  pager().keys().start_epoch();  // which wipes the last of those that had pages
+  pager().keys().start_epoch();  // wipes the last key that pages were sealed under
 }
 
 void Region::compact() {

@@ -9,17 +9,17 @@ namespace farseal::handoff {
 
 class Region {
  public:
-  // The paper's four. A read-only copy, and a hand-off in doubt, are in the second.
+  // The MMT paper's four states. A read-only copy, and a region whose hand-off is in doubt, are `read_only`.
   enum class State : u8 { valid, read_only, waiting, invalid };
 
-  // A hand-off whose answer has not come.
+  // A transfer whose commit the receiver has not yet answered.
   struct Doubt {
     std::string url;
     u64 receiver;
     u64 number;
   };
 
-  // It starts out waiting. Throws.
+  // A new region is in the waiting state. Throws on failure.
   explicit Region(const farseal_options& options);
 
   State state() const { return state_; }
@@ -27,19 +27,19 @@ class Region {
   dilos::PageNumber first_page() const { return reinterpret_cast<u64>(bytes_.data()) / page_bytes; }
   u64 page_count() const { return round_up(bytes_.size(), page_bytes) / page_bytes; }
 
-  // Once, while it is waiting.
+  // Must be called only once, while the region is waiting.
   void map(u64 bytes);
-  // Each writes out what is local, if it was valid, and makes the pager stop any access that the state
-  // forbids.
+  // Each make_ call has the pager stop the program, with the reason `why`, at an access that the new state
+  // forbids. Leaving the valid state also writes out the local pages.
   void make_valid();
   void make_read_only(const char* why);
-  // This one also wipes the keys.
+  // Also wipes the region's keys.
   void make_invalid(const char* why);
 
-  // While it is valid. Rewrites the pages that keep mostly empty extents alive, once those take most of its
-  // room.
+  // The region must be valid. If holes take most of the room in its extents, this rewrites the pages of the
+  // mostly empty extents, so that those can be freed.
   void compact();
-  // Reads every page, so that the pager finds any bad copy and turns to another.
+  // Reads every page, so that the pager finds any bad replica and switches to another.
   void check_pages();
 
   linux_host::Runtime& runtime() { return runtime_; }

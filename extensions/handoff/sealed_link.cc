@@ -13,7 +13,7 @@ constexpr size_t key_bytes = 32;
 constexpr size_t longest_refusal = 1024;
 constexpr std::string_view exporter_label = "EXPORTER-farseal-link-1";
 
-// In place or not, in pieces whose lengths fit an int.
+// Runs the cipher with `number` as the nonce, in pieces whose lengths fit an int. `to` may equal `from`.
 bool transform(EVP_CIPHER_CTX* cipher, u64 number, std::span<const u8> from, u8* to) {
   const std::array<u64, 2> nonce{number, 0};
   bool ok = EVP_CipherInit_ex(cipher, nullptr, nullptr, nullptr, reinterpret_cast<const u8*>(nonce.data()),
@@ -71,7 +71,7 @@ void SealedLink::shake_hands(SSL& tls, Role role) {
   pki::require(incoming != nullptr && outgoing != nullptr, "set TLS up");
   role == Role::caller ? SSL_set_connect_state(&tls) : SSL_set_accept_state(&tls);
 
-  // The listener's one byte tells the caller that its certificate was accepted.
+  // The listener sends one byte, which tells the caller that the caller's certificate was accepted.
   for (u8 welcome = 1;;) {
     ERR_clear_error();
     const int result = role == Role::caller ? SSL_read(&tls, &welcome, 1) : SSL_write(&tls, &welcome, 1);

@@ -1,6 +1,6 @@
-// A TCP connection between two holders of certificates. TLS 1.3 authenticates them and agrees on a key, and
-// then steps aside: messages are sealed under that key, and bytes that protect themselves pass between them
-// untouched.
+// A TCP connection between two holders of certificates. TLS 1.3 only authenticates them and agrees on keys.
+// After the handshake, messages are sealed under those keys, and data that has its own protection, such as
+// sealed pages, is sent raw.
 #pragma once
 
 #include <poll.h>
@@ -11,7 +11,7 @@
 
 namespace farseal::handoff {
 
-// Calls block, each for the patience at most, and throw a clause.
+// Each call blocks for at most `patience_ns`. A failure throws a clause for the caller to put in its message.
 class SealedLink {
  public:
   enum class Role : u8 { caller, listener };
@@ -43,7 +43,7 @@ class SealedLink {
     return message;
   }
 
-  // Its length goes ahead of it.
+  // Sends the number of items, and then the items.
   template <wire::IsOnWire Item>
   void send_list(const std::vector<Item>& items) {
     send(u64{items.size()});
@@ -56,7 +56,7 @@ class SealedLink {
     return items;
   }
 
-  // The peer's answer to a step: empty for yes, or else why not.
+  // A verdict answers a step of a protocol: it is empty for acceptance, and otherwise the reason for refusal.
   void send_verdict(std::string_view refusal) {
     send_list(std::vector<char>(refusal.begin(), refusal.end()));
   }
@@ -64,7 +64,7 @@ class SealedLink {
 
   void send_raw(std::span<const u8> bytes) const { posix::send_all(socket_.get(), bytes, deadline()); }
   void receive_raw(std::span<u8> bytes) const { posix::receive_exactly(socket_.get(), bytes, deadline()); }
-  // The count is only the peer's word, so memory is taken as the items come.
+  // `count` comes from the peer and is not trusted, so memory is allocated only as the items arrive.
   template <wire::IsOnWire Item>
   std::vector<Item> receive_raw_items(u64 count) const {
     std::vector<Item> items;
@@ -89,7 +89,7 @@ class SealedLink {
 
   static u64 checked_count(u64 count, u64 most);
   void shake_hands(SSL& tls, Role role);
-  // In place, with the tag that comes next.
+  // Reads the next tag from the socket, and decrypts and checks `bytes` in place.
   void open(std::span<u8> bytes);
   posix::Deadline deadline() const { return posix::Deadline(patience_ns_, cancel_); }
 

@@ -12,15 +12,15 @@
 
 namespace farseal::handoff {
 
-// From tcp://HOST:PORT. Throws.
+// Resolves a URL of the form tcp://HOST:PORT. Throws on failure.
 std::vector<posix::SocketAddress> resolve_tcp(const std::string& url);
 
 class Server {
  public:
-  // `cancel` becomes readable when the server ends. What it throws costs only that caller.
+  // Serves one connection; an exception ends only that one. `cancel` becomes readable when the server stops.
   using Serve = std::function<void(posix::Descriptor socket, int cancel)>;
 
-  // Port 0 takes a free one. Throws.
+  // Port 0 picks a free port. Throws on failure.
   Server(const std::string& url, Serve serve);
   ~Server();
 

@@ -43,7 +43,7 @@ void SlotMover::await_all_but(size_t left) {
 }
 
 void SlotMover::read(std::span<const dilos::Slot> slots, const Handle& take) {
-  await_all_but(0);  // of a call that threw
+  await_all_but(0);  // drains batches left by an earlier call that threw
   if (!slots.empty()) post(Opcode::read, slots, 0);
   for (size_t first = 0; first < slots.size(); first += batch) {
     const bool has_more = first + batch < slots.size();

@@ -1,4 +1,4 @@
-// Moves sealed slots between a memory node and local memory as they are, a batch at a time.
+// Moves sealed slots between a memory node and local memory without opening them, a batch at a time.
 #pragma once
 
 #include <functional>
@@ -8,10 +8,11 @@
 
 namespace farseal::handoff {
 
-// A failure of the node stops the program, as it would for a page. What a callback throws is passed on.
+// A failure of the memory node stops the program, as it does in a page fault. Callbacks' exceptions
+// propagate.
 class SlotMover {
  public:
-  // `bytes` has the slots one after another, from the one at `first` in the list.
+  // `bytes` holds one batch of slots back to back, starting with `slots[first]`.
   using Handle = std::function<void(size_t first, std::span<u8> bytes)>;
 
   SlotMover(Platform& platform, fabric::Link& link, u64 timeout_ns);

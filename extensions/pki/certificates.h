@@ -24,7 +24,7 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Certificate = Owned<X509, X509_free>;
 using PublicKey = std::array<u8, 32>;
 
-// Throws OpenSSL's reason unless it holds.
+// Unless `holds`, throws "cannot <action>" with OpenSSL's reason.
 void require(bool holds, const char* action);
 
 Key generate_key();
@@ -32,7 +32,7 @@ PublicKey public_part(EVP_PKEY& key);
 Key key_from(const PublicKey& bytes);
 
 struct Identity {
-  // One that signs its own certificate, and can issue others.
+  // Makes a self-signed identity that can issue certificates.
   static Identity create_root(const std::string& name);
   Certificate issue(EVP_PKEY& subject, const std::string& name, u64 serial) const;
 
@@ -49,7 +49,7 @@ Certificate decode(std::span<const u8> bytes);
 // A first line that names the format, then in PEM a key, its certificate, and perhaps the authority's.
 struct IdentityFile {
   static IdentityFile read(const std::string& path);
-  // The file must be new. Only its owner can read it.
+  // The file must not exist yet. It is created with mode 0600.
   static void write(const std::string& path, const Identity& identity, const X509* authority = nullptr);
 
   Identity identity;

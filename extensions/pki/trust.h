@@ -6,7 +6,7 @@
 
 namespace farseal::pki {
 
-// TLS 1.3 with mutual authentication: our own identity, and the root of those that we accept.
+// A context for mutually authenticated TLS 1.3: it presents `own`, and accepts peers that `root` has signed.
 class Trust {
  public:
   Trust(const Identity& own, X509& root);

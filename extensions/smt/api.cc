@@ -32,7 +32,7 @@ std::span<const u8> message(const void* data, size_t bytes) {
   return {bytes != 0 ? given(static_cast<const u8*>(data), "the message") : nullptr, bytes};
 }
 
-// Whether it is the second.
+// Returns whether `value` is `second`. Null means `first`, and any other text throws.
 bool choose(const char* what, const char* value, std::string_view first, std::string_view second) {
   if (value != nullptr && value != first && value != second)
     fail("the ", what, " is ", first, " or ", second, ", and not '", value, "'");

@@ -7,7 +7,7 @@
 namespace farseal::smt {
 namespace {
 
-// An empty socket costs a system call to look at, which would otherwise delay every page transfer.
+// Polling an idle socket costs a system call, so it is done only this often, not before every page transfer.
 constexpr u64 look_interval_ns = 2'000;
 constexpr size_t batch_size = 16;
 constexpr u64 awake_ns = 2'000'000;
@@ -30,7 +30,8 @@ void Bridge::poll(fabric::PacketPort& port) try {
   posix::log(error.what());  // the RNIC must go on paging
 }
 
-// A reply rings no doorbell, so a late one is found by waking, after a small share of the time it has taken.
+// A reply does not wake the RNIC, so the bridge wakes itself to look, after a small fraction of the idle
+// time.
 std::optional<Bridge::Rest> Bridge::rest(u64 now_ns) {
   const u64 idle_ns = now_ns - last_busy_ns_;
   if (idle_ns < (pending_.empty() ? awake_ns : longest_rest_ns) || station_.endpoint.use_idle_time())

@@ -21,12 +21,12 @@ class Bridge final : public fabric::PacketClient {
   void poll(fabric::PacketPort& port) override;
   std::optional<Rest> rest(u64 now_ns) override;
 
-  // The bridge must be detached.
+  // Read the counters only while the bridge is detached from the RNIC.
   const Counters& counters() const { return counters_; }
 
  private:
   struct Pending {
-    RpcId rpc;  // zero once it has its reply
+    RpcId rpc;  // zero once the request has been answered
     u64 since_ns;
   };
 
@@ -35,7 +35,7 @@ class Bridge final : public fabric::PacketClient {
   void give_up(const RpcId& rpc);
 
   Station& station_;
-  std::optional<Event> held_;  // while the queue is full
+  std::optional<Event> held_;  // a request that waits for room in the packet queue
   std::deque<Pending> pending_;
   u64 first_tag_ = 1;
   Counters counters_{};

@@ -27,7 +27,7 @@ Credentials::Credentials(pki::IdentityFile file)
     : file_(std::move(file)),
       trust_(file_.identity, *file_.authority),
       certificate_(pki::encode(*file_.identity.certificate)) {
-  // For resumption. The tickets hold all the state.
+  // Sets up TLS resumption. TLS's session tickets hold all the state, so the server needs no cache.
   constexpr std::string_view context = "farseal smt 1";
   SSL_CTX_set_session_cache_mode(tls(), SSL_SESS_CACHE_OFF);
   SSL_CTX_clear_options(tls(), SSL_OP_ENABLE_MIDDLEBOX_COMPAT);

@@ -10,15 +10,15 @@ class Credentials {
  public:
   explicit Credentials(pki::IdentityFile file);
   static Credentials read(const std::string& path);
-  // A new folder with root.pem, and NAME.pem for each name.
+  // Creates the folder and its root.pem if they are missing, and issues NAME.pem for each name.
   static void make_trial(const std::string& folder, const std::vector<std::string>& names);
 
   SSL_CTX* tls() const { return trust_.get(); }
   const Bytes& certificate() const { return certificate_; }
 
-  // The purpose is a literal, so that no signature serves another.
+  // `purpose` is a fixed label that is signed too, so that a signature cannot be reused for another purpose.
   Bytes sign(std::string_view purpose, std::span<const u8> message) const;
-  // Gives the name in the certificate, which must be from our root.
+  // Returns the name in the certificate. Throws unless our root issued it and the signature is right.
   std::string verify(std::span<const u8> certificate, std::string_view purpose, std::span<const u8> message,
                      std::span<const u8> signature) const;
 

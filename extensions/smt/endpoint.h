@@ -11,8 +11,8 @@ namespace farseal::smt {
 struct Settings {
   Transport::Limits limits{};
   bool serves = false;
-  Suite suite = Suite::aes_128_gcm;  // a client's; a server takes either
-  u8 id_bits = most_id_bits;         // a client's; each key serves 2^id_bits messages
+  Suite suite = Suite::aes_128_gcm;  // chosen by a client; a server accepts either
+  u8 id_bits = most_id_bits;         // chosen by a client; each key serves 2^id_bits messages
   u32 pad_to = 1;
   bool offloads = false;
   u64 ticket_life_s = longest_ticket_life_s;
@@ -37,7 +37,7 @@ struct Event {
   size_t start = 0;
 };
 
-// What a 0-RTT session needs, made ahead of it.
+// What a 0-RTT session needs, computed before connecting.
 struct Prepared {
   u64 session;
   Ticket ticket;
@@ -45,7 +45,7 @@ struct Prepared {
   EarlyHello hello;
 };
 
-// Calls throw a sentence for a caller's mistake. Nothing that the network does makes one throw.
+// Calls throw for a caller's mistake. Nothing that arrives from the network makes a call throw.
 class Endpoint final : Transport::Owner {
  public:
   Endpoint(Wire& wire, const Credentials& credentials, const Settings& settings);
@@ -56,20 +56,20 @@ class Endpoint final : Transport::Owner {
   u64 next_work_ns() const;
   bool has_event() const { return !events_.empty() || (!requests_.empty() && transport_.wants_responses()); }
   std::optional<Event> next_event();
-  // Makes one key ahead of need. False if there was none to make.
+  // Generates one key share ahead of need. Returns false if no more are needed.
   bool use_idle_time() { return office_.pregenerate(); }
 
-  // These give a session, which can be called at once. The first resumes an earlier one with that server if
-  // it can.
+  // Each connect returns a session's number, which call() accepts at once. The first overload resumes an
+  // earlier TLS session with that server if it can.
   u64 connect(const Address& server, const std::string& server_name);
   u64 connect(const Address& server, Prepared prepared);
   Prepared prepare(std::span<const u8> ticket, const std::string& server_name, bool forward_secret) const;
   Prepared prepare(const Ticket& checked, const std::string& server_name, bool forward_secret) const;
-  // The ticket comes as an event, and the session ends.
+  // Starts a session that delivers the server's ticket as an event, and then ends.
   u64 ask_for_ticket(const Address& server, const std::string& server_name);
-  // Gives the RPC's id; or nothing if too much is outstanding, until some of that has ended.
+  // Returns the RPC's id, or nothing if too many RPCs or bytes are outstanding; retry once some have ended.
   std::optional<u64> call(u64 number, std::span<const u8> request);
-  // Its RPCs end with no event.
+  // The session's outstanding RPCs end without events.
   void close(u64 session);
   void close_all();
   void forget_resumptions() { resumptions_.clear(); }
@@ -79,7 +79,7 @@ class Endpoint final : Transport::Owner {
   bool respond(const RpcId& rpc, std::span<const u8> response);
   const Bytes& ticket() { return office_.ticket(calendar_s_); }
 
-  // Empty until the peer has proved it, and once the session has ended.
+  // Empty until the peer has proved its name, and after the session has ended.
   std::string peer_name(u64 session) const;
   bool has_session(u64 session) const { return calling_.contains(session); }
   bool was_resumed(u64 session) const { return calling_.at(session).was_resumed; }
@@ -139,12 +139,12 @@ class Endpoint final : Transport::Owner {
   std::map<std::string, Resumption> resumptions_;  // by the server's name and address
   u64 awaiting_keys_bytes_ = 0;
   std::unordered_map<u64, ServerSession, RpcId::Hash> serving_;
-  // So that no other client takes the number of a session that the application may still know.
+  // Numbers of ended sessions. No new client may take one, since the application may still refer to it.
   std::set<u64> retired_;
   std::deque<u64> retired_in_order_;
 };
 
-// A client that has nothing to say says so this often, and a server forgets one that has missed a few.
+// An idle client sends a notice this often, and a server forgets a client that misses four.
 inline constexpr u64 heartbeat_ns = 30'000'000'000;
 
 }  // namespace farseal::smt

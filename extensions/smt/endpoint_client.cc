@@ -18,7 +18,7 @@ std::string resumption_key(const ClientSession& session) {
 
 u64 new_session_number() { return posix::random_value<u64>() | 1; }
 
-// It is not authenticated, and may reach a terminal.
+// A refusal's text is not authenticated and may reach a terminal, so it is shortened and sanitized.
 std::string printable(std::span<const u8> bytes) {
   std::string text;
   for (const u8 byte : bytes.first(std::min(bytes.size(), longest_refusal)))
@@ -201,7 +201,7 @@ Endpoint::Damage Endpoint::take_response(const Message& message) {
   return {};
 }
 
-// A forged one can only make that RPC fail.
+// The server's acceptance is not authenticated, but a forged one can only make that RPC fail.
 void Endpoint::note_acceptance(const RpcId& rpc) {
   ClientSession& session = calling_.at(rpc.session);
   if (!session.receiving || !session.finish(rpc.id)) return;
@@ -221,7 +221,7 @@ void Endpoint::take_failure(const RpcId& rpc, const char* why, bool lacks_sessio
   report(Event::Kind::failure, rpc, why);
 }
 
-// With no reason, there are no events.
+// Ends a client's session. If `why` is empty, no failure events are reported.
 void Endpoint::end(u64 number, const char* why) {
   const auto found = calling_.find(number);
   if (found == calling_.end()) return;

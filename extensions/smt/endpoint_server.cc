@@ -58,7 +58,7 @@ Bytes Endpoint::open_session(const Message& message) {
 }
 
 Bytes Endpoint::finish_handshake(const Message& message) {
-  auto entry = serving_.extract(message.rpc.session);  // so that a failure ends it
+  auto entry = serving_.extract(message.rpc.session);  // extracted, so that an exception ends the session
   ServerSession& session = entry.mapped();
   Bytes answer = session.handshake->step(message.bytes);
   if (!session.handshake->is_done()) posix::fail("its flight is cut short");
@@ -115,7 +115,7 @@ bool Endpoint::respond(const RpcId& rpc, std::span<const u8> response) {
     transport_.release(rpc);
     return false;
   }
-  // The key is taken, since a second response would be sealed under the first one's nonces.
+  // The key is removed from the memo, since a second response would reuse the first one's nonces.
   seal(std::static_pointer_cast<RecordKey>(std::exchange(*memo, nullptr)), {}, response,
        {rpc, true, Content::sealed, {}});
   return true;

@@ -17,7 +17,7 @@ struct FieldWriter {
     bytes.insert(bytes.end(), field.begin(), field.end());
     return *this;
   }
-  // Two bytes of length go ahead of it.
+  // Writes the field after its two-byte length.
   FieldWriter& counted(std::span<const u8> field) {
     if (field.size() > 0xffff) posix::fail("a certificate is too long");
     return number(static_cast<u16>(field.size())).raw(field);
@@ -26,7 +26,7 @@ struct FieldWriter {
   Bytes bytes;
 };
 
-// Throws if it runs out.
+// A read beyond the end of the bytes throws.
 class FieldReader {
  public:
   explicit FieldReader(std::span<const u8> bytes) : whole_(bytes) {}

@@ -7,7 +7,7 @@ namespace {
 
 // Several senders have grants at once, in case one is busy with another receiver.
 constexpr size_t overcommitment = 4;
-// In one round of so many the longest message goes first, so that none starves.
+// Once in this many rounds of grants the longest message goes first, so that no message starves.
 constexpr u64 rounds_per_courtesy = 16;
 constexpr u32 bookkeeping_bytes = 512;
 constexpr size_t most_ranges = 32;
@@ -30,7 +30,7 @@ Inbox::Partial* Inbox::add(const Address& from, const Packet& packet, u64 now_ns
   const Header& header = packet.header;
   Partial* partial = find(header.rpc);
   if (partial != nullptr && (partial->length != header.length || partial->content != header.content)) {
-    // One of the headers was altered, and the majority says which.
+    // The headers disagree, so one was altered. Start again once as many packets contradict as agree.
     if (++partial->contradictions < partial->packets) return nullptr;
     erase(header.rpc);
     partial = nullptr;

@@ -12,7 +12,7 @@ struct Range {
   u32 bytes;
 };
 
-// A transport has one each for requests, responses and strangers' handshakes.
+// A transport has three inboxes: for requests, for responses, and for unauthenticated clients' handshakes.
 class Inbox {
  public:
   struct Partial {
@@ -36,16 +36,16 @@ class Inbox {
 
   bool has_room() const;
   Partial* find(const RpcId& rpc);
-  // Null if the packet was dropped, or was not new.
+  // Returns the packet's message, or null if the packet was dropped or was a duplicate.
   Partial* add(const Address& from, const Packet& packet, u64 now_ns);
-  // Those bytes are wanted again.
+  // Marks the packets that hold `range` as missing, so that they are asked for again.
   static void forget(Partial& partial, Range range);
   void erase(const RpcId& rpc);
   void erase_silent_since(u64 then_ns);
 
-  // Asks for what is granted and missing, or says that there is nothing.
+  // Asks for the packets that are granted but missing, or sends `busy` if there are none.
   void ask_again(const RpcId& rpc, const Partial& partial);
-  // A message that has been silent since then gives up its turn.
+  // A message that has granted packets missing, and has been silent since `stalled_since_ns`, is skipped.
   void send_grants(u64 stalled_since_ns);
   void reconsider_grants() { grants_due_ = scheduled_ != 0; }
 
@@ -58,7 +58,8 @@ class Inbox {
 
   Wire& wire_;
   bool at_server_;
-  // Half is for messages' starts, and half for the rest of those with a grant, so that one can always finish.
+  // Half is for messages' unscheduled first bytes, and half for the rest of the messages that have a grant,
+  // so that some message can always finish.
   u64 budget_bytes_;
   u64 unscheduled_held_ = 0;
   u64 scheduled_held_ = 0;

@@ -5,7 +5,7 @@
 namespace farseal::smt {
 namespace {
 
-// Where TCP has its sequence number, acknowledgement, data offset, flags, window and options.
+// Header offsets, which match TCP's sequence number, acknowledgement, data offset, flags, window and options.
 enum Place : u8 {
   offset_at = 4,
   length_at = 8,

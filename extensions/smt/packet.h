@@ -18,9 +18,9 @@ inline constexpr u32 payload_bytes =
     1400;  // of each packet but a message's last; it fits 1,500 with IPv6 and UDP
 inline constexpr u32 largest_message = mib;
 inline constexpr u32 largest_on_wire = largest_message + 128 * kib;  // with its records and padding
-// So much of a message goes without a grant, and a receiver keeps so much granted.
+// A sender sends this much of a message without a grant, and a receiver grants this far ahead.
 inline constexpr u32 unscheduled_bytes = 44 * payload_bytes;
-// A client's outstanding ids span less than this, so a server remembers no more.
+// A client's outstanding ids span less than this, so a server need remember only this many ids.
 inline constexpr u64 id_window = 16384;
 
 enum class Type : u8 {
@@ -41,7 +41,7 @@ enum class Content : u8 {
 };
 inline constexpr u64 first_sealed_id = 2;
 
-// A request and its response have the same one.
+// A request and its response have the same RpcId.
 struct RpcId {
   u64 session = 0;
   u64 id = 0;
@@ -51,7 +51,7 @@ struct RpcId {
     size_t operator()(const RpcId& rpc) const { return (*this)(rpc.session) + rpc.id; }
     size_t operator()(u64 number) const { return (number * key ^ number * key >> 32) * key; }
 
-    u64 key = posix::random_value<u64>() | 1;  // since strangers choose the sessions' numbers
+    u64 key = posix::random_value<u64>() | 1;  // random, since untrusted clients choose session numbers
   };
 };
 
@@ -69,9 +69,10 @@ struct Packet {
   std::span<const u8> payload;
 };
 
-// It leaves the two ports at zero.
+// Leaves the two ports at zero, for the socket to fill in.
 void write_header(const Header& header, u8* place);
-// The one checkpoint: a data packet that passes lies within its message, at a packet's boundary.
+// The one place where packets are validated. A data packet that passes lies within its message, at an offset
+// that is a multiple of `payload_bytes`.
 std::optional<Packet> parse_packet(std::span<const u8> bytes);
 
 template <typename Number>

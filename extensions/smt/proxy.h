@@ -1,5 +1,5 @@
-// Carries TCP connections over SMT, whatever their protocol. Each has a write and a long read outstanding, as
-// two RPCs.
+// Carries TCP connections over SMT, whatever their protocol. Each connection has up to two RPCs outstanding:
+// a write, and a read that waits for data.
 #pragma once
 
 #include <poll.h>
@@ -9,26 +9,26 @@
 
 namespace farseal::smt::proxy {
 
-// A request is one of these, eight bytes for the connection's number, and a write's bytes.
+// A request is a Verb, the connection's number in eight bytes, and for a write its data.
 enum class Verb : u8 { open = 1, write, shut, read, close, abort };
-// A response is one of these, and then a read's bytes or the reason.
+// A response is an Outcome, followed by a read's data or a failure's reason.
 enum class Outcome : u8 { done = 1, ended, failed };
 inline constexpr size_t most_bytes_at_once = 256 * kib;
 
-// Each runs until `stop` is readable.
+// run_entrance and run_exit each run until the descriptor `stop` is readable.
 
-// Accepts TCP connections. `connect` starts a session, at first and after each one's end.
+// Accepts TCP connections. `connect` is called to start a session whenever a connection finds none.
 void run_entrance(Station& station, int listener, const std::function<u64()>& connect, int stop);
 void run_exit(Station& station, const std::vector<posix::SocketAddress>& target, int stop);
 
-// Sends what is queued, and waits for the station or those others, of which the first is `stop`. False once
-// that is readable.
+// Sends what is queued, and waits for the station or the descriptors in `watched`, whose first must be
+// `stop`. Returns false once `stop` is readable.
 bool await_work(Station& station, std::vector<pollfd>& watched);
-// Nothing if there are none yet, and empty at the end. Throws after an error.
+// Returns nothing if no bytes have arrived, and an empty vector at the stream's end. Throws after an error.
 std::optional<Bytes> read_some(int socket);
-// Takes what it sends out of `bytes`. False after an error.
+// Removes from `bytes` what it sends. Returns false after an error.
 bool write_some(int socket, Bytes& bytes);
-// So that its peer does not take a broken stream for a whole one.
+// Makes close() send a reset, so that the TCP peer does not mistake a broken stream for a complete one.
 void reset_on_close(int socket);
 
 }  // namespace farseal::smt::proxy

@@ -39,13 +39,13 @@ class Entrance {
  private:
   struct Stream {
     posix::Descriptor socket;
-    std::optional<Verb> due = Verb::open;  // but not yet sent
+    std::optional<Verb> due = Verb::open;  // the next request to send
     Bytes to_server{};
     Bytes to_client{};
     bool is_open = false;
     bool is_writing = false;
     bool is_reading = false;
-    bool has_ended = false;  // the client's direction
+    bool has_ended = false;  // no more data goes from the client to the server
     bool server_has_ended = false;
     bool is_broken = false;
   };
@@ -75,7 +75,7 @@ class Entrance {
     return id.has_value();
   }
 
-  // False once the stream is over.
+  // Sends the stream's pending requests. Returns false once the stream is over.
   bool send_due(u64 number, Stream& stream) {
     stream.is_broken |= !station_.endpoint.has_session(session_);
     if (stream.is_broken) reset_on_close(stream.socket.get());
@@ -123,8 +123,8 @@ class Entrance {
       if (!std::exchange(stream.is_broken, true))
         posix::log("a connection has broken: ", event.text().substr(has_failed ? 0 : 1));
     } else if (verb != Verb::read) {
-      // The server's last words may still be on their way, so a write that it refuses ends only that
-      // direction.
+      // The server's last bytes may still be on their way, so a refused write ends only the direction towards
+      // the server.
       stream.has_ended |= outcome == Outcome::ended;
       stream.is_open = true;
       stream.is_writing = false;
@@ -145,7 +145,7 @@ class Entrance {
   u64 last_stream_ = 0;
   std::map<u64, Stream> streams_;
   std::unordered_map<u64, std::pair<u64, Verb>> calls_;
-  std::vector<std::pair<u64, Verb>> endings_;  // that the exit has yet to hear of
+  std::vector<std::pair<u64, Verb>> endings_;  // closes and aborts not yet sent to the exit proxy
   std::vector<pollfd> watched_;
 };
 

@@ -69,7 +69,7 @@ class Exit {
     answer(*std::exchange(stream.read, std::nullopt), Outcome::failed, bytes_in(error.what()));
   }
 
-  // At first, and then whenever an attempt has ended.
+  // Tries the target's addresses in turn. Called for the open request, and again when each attempt ends.
   void go_on_opening(Stream& stream) {
     std::string trouble;
     for (bool has_begun = stream.addresses_tried != 0; has_begun || stream.addresses_tried < target_.size();

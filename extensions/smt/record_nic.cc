@@ -11,7 +11,7 @@ namespace {
 
 using Kind = RecordNic::Descriptor::Kind;
 
-// What segmentation offload takes at once.
+// The most that one segmentation-offload send can carry.
 constexpr size_t segment_bytes = 3 * full_record_bytes;
 constexpr u64 descriptors_per_turn = 16;
 

@@ -1,6 +1,6 @@
-// The software RNIC's TLS unit, after the paper's autonomous offload. A flow context holds a key and a
-// sequence number that counts by itself, and a resync sets that number. Descriptors run in order within a
-// queue, and in no order between queues.
+// The software RNIC's TLS unit, modelled on the SMT paper's autonomous offload. A flow context holds a key
+// and a sequence number that rises with each record; a resync descriptor sets that number. Descriptors run in
+// order within a queue, and in no order between queues.
 #pragma once
 
 #include <atomic>
@@ -23,7 +23,7 @@ class RecordNic final : public rnic::RingServer {
     Kind kind{};
     u16 context = 0;
     u64 sequence = 0;
-    std::span<u8> records{};  // sealed where they are
+    std::span<u8> records{};  // sealed in place
     Suite suite{};
     Secret key{};
     Secret iv{};
@@ -33,7 +33,7 @@ class RecordNic final : public rnic::RingServer {
     std::array<Descriptor, ring_entries> ring;
     alignas(cache_line_bytes) std::atomic<u64> posted{0};
     alignas(cache_line_bytes) std::atomic<u64> done{0};
-    std::atomic<bool> has_failed{false};  // and then no more is done
+    std::atomic<bool> has_failed{false};  // once set, the queue runs no more descriptors
   };
 
   bool poll() override;
@@ -51,8 +51,8 @@ class RecordNic final : public rnic::RingServer {
   std::array<std::array<Context, contexts_per_queue>, queue_count> contexts_;
 };
 
-// Its driver, for one thread. Each key has a flow context of its own in each queue, so no resync can race
-// with another queue's.
+// RecordNic's driver, for use by one thread. Each key has a flow context of its own in each queue, so no
+// resync can race with another queue's.
 class RecordOffload {
  public:
   struct Job {
@@ -85,7 +85,7 @@ class RecordOffload {
   };
 
   struct Lane {
-    std::deque<std::pair<u64, Job>> jobs;  // each is finished once that many descriptors are
+    std::deque<std::pair<u64, Job>> jobs;  // a job is finished once Queue::done reaches its number
     std::array<Flow, RecordNic::contexts_per_queue> flows;
     size_t hand = 0;
   };

@@ -1,5 +1,5 @@
-// A message as TLS 1.3 records. Every record but its last is full, so a damaged one can be asked for by its
-// place.
+// A message as TLS 1.3 records. Every record but the last is full, so a damaged record can be asked for again
+// by its offset.
 #pragma once
 
 #include <map>
@@ -18,10 +18,10 @@ inline constexpr size_t record_overhead = record_header_bytes + 1 + record_tag_b
 inline constexpr size_t full_record_bytes = record_capacity + record_overhead;
 inline constexpr u32 largest_padding = 64 * kib;
 
-// The paper's composite: 48 bits of the message's id, and 16 for the record's index in it.
+// The SMT paper's composite sequence number: 48 bits of message id, then 16 bits of record index.
 constexpr u64 sequence_number(u64 message_id, u64 record = 0) { return message_id << 16 | record; }
 
-// Lays the two parts out as records that only lack their sealing, padded to a multiple of `pad_to`.
+// Lays out `first` and then `second` as records that are ready to seal, padded to a multiple of `pad_to`.
 Bytes frame_records(std::span<const u8> first, std::span<const u8> second, u32 pad_to = 1);
 
 class RecordKey {
@@ -29,9 +29,9 @@ class RecordKey {
   RecordKey(Suite key_suite, const Secret& traffic_secret);
   RecordKey(Suite key_suite, const Secret& raw_key, const Secret& raw_iv);
 
-  // In place. The records count on from that number. Gives the next one.
+  // Seals the records in place, numbering them from `sequence`. Returns the next sequence number.
   u64 seal(std::span<u8> records, u64 sequence);
-  // Gives the records that fail, or none and their content.
+  // Returns the byte ranges of the records that fail their check. If none does, `content` has the plaintext.
   std::vector<Range> open(std::span<const u8> records, u64 sequence, Bytes& content);
 
   const Suite suite;
@@ -51,9 +51,9 @@ class KeyLine {
   KeyLine(Suite suite, const Secret& first, u8 id_bits)
       : suite_(suite), next_secret_(first), id_bits_(id_bits) {}
 
-  // Null if its key has been wiped, or is further ahead than an honest peer's could be.
+  // Returns null if the id's key has been wiped, or the id is further ahead than an honest peer's could be.
   std::shared_ptr<RecordKey> key_for(u64 id);
-  // Wipes the keys that no id within the window of this one needs.
+  // Wipes the keys that serve only ids more than `id_window` below the highest id so far.
   void note_highest(u64 id);
 
  private:

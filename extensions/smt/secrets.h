@@ -8,7 +8,7 @@
 
 namespace farseal::smt {
 
-// By their numbers in TLS.
+// The values are TLS's cipher suite numbers.
 enum class Suite : u16 { aes_128_gcm = 0x1301, aes_256_gcm = 0x1302 };
 
 constexpr size_t key_bytes_of(Suite suite) { return suite == Suite::aes_128_gcm ? 16 : 32; }
@@ -30,7 +30,7 @@ class Secret {
 };
 
 Secret extract(Suite suite, std::span<const u8> salt, std::span<const u8> material);
-// With no length, that of the suite's hash.
+// A `length` of 0 means the length of the suite's hash.
 Secret expand_label(Suite suite, const Secret& secret, std::string_view label, size_t length = 0);
 
 // What a handshake agrees on.

@@ -12,24 +12,24 @@ namespace farseal::smt {
 
 // The first byte of a client's first message.
 enum class Opening : u8 { tls = 1, zero_rtt, ticket };
-// And of each of the server's answers. A refusal's text follows it.
+// The first byte of each of the server's handshake answers. After `refused` comes the reason, as text.
 enum class Verdict : u8 { accepted = 1, refused };
 
-// It is about as long as its answer, so that a forged source address gains little.
+// A client's first message is padded to about its answer's size, so a forged source address amplifies little.
 inline constexpr size_t opening_bytes = 1200;
 
 inline constexpr u8 fewest_id_bits = 8;
 inline constexpr u8 most_id_bits = 18;  // at most 2^24.2 records, which is within AES-GCM's limit for TLS
 inline constexpr size_t most_receipts = 128;
 
-// Sealed with a message. Its length shows records that were cut off the end.
+// Sealed ahead of each message's body. It holds the body's length, which reveals records cut off the end.
 struct Preface {
   std::vector<u64> receipts;  // the RPCs whose responses the server may forget
   bool is_notice = false;
   bool closes = false;
 
   Bytes write(u64 id, size_t body_bytes) const;
-  // Gives the preface's own size, or nothing unless the rest is as long as it says.
+  // Returns the preface's size, or nothing if the body's length is not the one that the preface states.
   std::optional<size_t> read(u64 id, std::span<const u8> content);
 };
 
@@ -68,7 +68,7 @@ struct ClientSession : Session {
   u64 next_id() const { return lowest_id + is_open.size(); }
   bool has_free_id() const { return is_open.size() < id_window - 1; }
   u64 take_id();
-  // False if it was finished already.
+  // Marks the id as no longer open. Returns false if it was not open.
   bool finish(u64 id);
 
   std::string server_name;
@@ -78,8 +78,8 @@ struct ClientSession : Session {
 
   u64 lowest_id = first_sealed_id;
   std::deque<bool> is_open;
-  // RPCs that the server is working on, with their responses' keys. They are not open, so they hold up no
-  // later id.
+  // RPCs that the server has accepted but not answered, with their responses' keys. They no longer count in
+  // `is_open`, so they do not hold back the window of ids.
   std::map<u64, std::shared_ptr<RecordKey>> lingering;
   std::vector<u64> receipts;
   std::vector<std::pair<u64, Bytes>> awaiting_keys;

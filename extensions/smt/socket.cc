@@ -20,7 +20,7 @@ bool set_option(int socket, int level, int name, int value) {
   return setsockopt(socket, level, name, &value, sizeof(value)) == 0;
 }
 
-// Both families have it in the same place.
+// sockaddr_in and sockaddr_in6 have the port at the same offset.
 u16 port_of(const Address& address) { return ntohs(address.v6.sin6_port); }
 void set_port(Address& address, u16 port) { address.v6.sin6_port = htons(port); }
 
@@ -85,8 +85,8 @@ Socket::Socket(const Url& local, bool may_coalesce) : url_(local) {
   incoming_.resize(most_receives * slot_bytes_);
 }
 
-// The kernel knows no ports for this protocol, so a filter keeps other endpoints' packets out, and UDP's port
-// of the same number keeps them from taking ours.
+// The kernel knows no ports for this protocol. A socket filter therefore drops other endpoints' packets, and
+// `port_claim_` stops other endpoints from taking our port number.
 void Socket::open_raw() {
   const int family = url_.address.any.sa_family;
   socket_ = posix::Descriptor(socket(family, SOCK_RAW | SOCK_CLOEXEC, ip_protocol));

@@ -9,13 +9,13 @@
 
 namespace farseal::smt {
 
-// One of the two that RFC 3692 keeps for experiments.
+// One of the two IP protocol numbers that RFC 3692 reserves for experiments.
 inline constexpr int ip_protocol = 253;
 
-// From smt://HOST:PORT, or smt+ip://HOST:PORT. Throws.
+// An address written as smt://HOST:PORT or smt+ip://HOST:PORT. parse() throws on any other text.
 struct Url {
   static Url parse(const std::string& text);
-  // The same kind, with any address and port.
+  // Returns a URL of the same scheme and address family, with the wildcard address and port 0.
   Url anywhere() const;
   std::string text() const;
 
@@ -28,7 +28,7 @@ class Socket final : public Wire {
  public:
   using Take = std::function<void(const Address& from, std::span<const u8> packet)>;
 
-  // Port 0 takes any. Throws.
+  // Port 0 picks a free port. Throws on failure.
   explicit Socket(const Url& local, bool may_coalesce = true);
 
   int descriptor() const { return socket_.get(); }
@@ -38,7 +38,7 @@ class Socket final : public Wire {
   // Packets gather until flush(), or until there is no room for more.
   void send(const Address& to, const Header& header, std::span<const u8> payload) override;
   void flush();
-  // Gives the number of packets.
+  // Calls `take` for each packet that has arrived, up to a batch, and returns their number.
   size_t receive(const Take& take);
 
  private:
@@ -62,7 +62,7 @@ class Socket final : public Wire {
 
   Url url_;
   posix::Descriptor socket_;
-  posix::Descriptor port_claim_;  // of a raw socket: the UDP port of its number
+  posix::Descriptor port_claim_;  // for a raw socket, reserves the UDP port of the same number
   bool segments_ = false;
   Bytes outgoing_ = Bytes(4 * datagram_bytes);
   size_t outgoing_bytes_ = 0;

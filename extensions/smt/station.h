@@ -13,19 +13,20 @@ class Station {
           bool may_coalesce = true);
   ~Station();
 
-  // Takes the packets that have come. True if there were any.
+  // Processes the packets that have arrived. Returns whether there were any.
   bool receive();
-  // Sends what the calls since have queued.
+  // Runs the endpoint's timers, and sends everything that is queued.
   void flush();
-  // Sleeps until a packet, a timer, the time's end or the other descriptor. False if a signal came.
+  // Sleeps until a packet arrives, a timer is due, `longest_ns` passes or the descriptor `other` is readable.
+  // Returns false if a signal interrupted the sleep.
   bool sleep(u64 longest_ns, int other = -1);
-  // All three, until there is an event. Nothing if the time ends first, or a signal comes.
+  // Receives, flushes and sleeps until there is an event. Returns nothing after the timeout or a signal.
   std::optional<Event> await_event(u64 timeout_ns);
 
-  // Before a call that comes after a pause.
+  // Updates the endpoint's time. Call it before using the endpoint after a pause.
   void read_clocks();
   u64 now_ns() const { return now_ns_; }
-  // Throws unless the socket can reach it.
+  // Throws unless the URL has the same scheme and address family as this station's socket.
   Address address_of(const std::string& url) const;
 
   Credentials credentials;

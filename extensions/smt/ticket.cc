@@ -65,7 +65,7 @@ Bytes Ticket::from_text(std::string_view text) {
   Bytes bytes(encoded.size());
   const int size = EVP_DecodeBlock(bytes.data(), encoded.data(), static_cast<int>(encoded.size()));
   if (size <= 0) posix::fail("the SMT-ticket is damaged: it is not base64");
-  bytes.resize(size);  // with up to two zeros at the end, which no field reaches
+  bytes.resize(size);  // base64 padding may leave up to two zeros, which no field reads
   return bytes;
 }
 

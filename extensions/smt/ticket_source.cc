@@ -20,7 +20,7 @@ Bytes from_file(const std::string& path) {
   const posix::Descriptor file(posix::checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open ", path));
   std::string text(longest_text + 1, '\0');
   size_t filled = 0;
-  // A pipe gives it in pieces.
+  // The file may be a pipe, which returns the text in pieces.
   while (const ssize_t got =
              posix::checked(read(file.get(), &text[filled], text.size() - filled), "read ", path)) {
     filled += got;
@@ -35,7 +35,7 @@ Bytes from_file(const std::string& path) {
   }
 }
 
-// 0 unless it is one.
+// Returns 0 unless the text is a port number.
 u16 port_in(std::string_view text) {
   u16 port = 0;
   return std::from_chars(text.begin(), text.end(), port).ptr == text.end() ? port : 0;

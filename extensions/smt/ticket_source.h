@@ -1,4 +1,4 @@
-// Where a client finds an SMT-ticket. Calls throw a sentence, and none checks the ticket itself.
+// Fetches an SMT-ticket for a client. Calls throw on failure, and leave the ticket's checks to Ticket::open.
 #pragma once
 
 #include <string>
@@ -7,10 +7,10 @@
 
 namespace farseal::smt {
 
-// From a file, or from dns:NAME or dns:NAME@ADDRESS:PORT.
+// `source` is a file's path, dns:NAME or dns:NAME@ADDRESS:PORT.
 Bytes fetch_ticket(const std::string& source);
 
-// The first among a DNS answer's TXT records. `name` is for the messages.
+// Returns the first ticket among a DNS answer's TXT records. `name` is used only in error messages.
 Bytes ticket_in_answer(std::span<const u8> answer, const std::string& name);
 
 }  // namespace farseal::smt

@@ -33,7 +33,7 @@ TlsHandshake::TlsHandshake(const Credentials& credentials, Suite suite, SSL_SESS
 Bytes TlsHandshake::step(std::span<const u8> flight) {
   ERR_clear_error();
   BIO_write(SSL_get_rbio(tls_.get()), flight.data(), static_cast<int>(flight.size()));
-  // A read does the handshake, and after it takes the ticket for resumption.
+  // SSL_read drives the handshake, and afterwards processes TLS's resumption ticket.
   u8 none = 0;
   const int error = SSL_get_error(tls_.get(), SSL_read(tls_.get(), &none, 1));
   if (const long verdict = SSL_get_verify_result(tls_.get()); verdict != X509_V_OK)
@@ -61,7 +61,7 @@ std::string TlsHandshake::peer_name() const {
 }
 
 Resumption TlsHandshake::take_resumption() {
-  // Or OpenSSL would take the connection for broken, and spoil its session.
+  // Without a shutdown, OpenSSL treats the connection as broken and makes its session unresumable.
   SSL_set_shutdown(tls_.get(), SSL_SENT_SHUTDOWN | SSL_RECEIVED_SHUTDOWN);
   return Resumption(SSL_get1_session(tls_.get()));
 }

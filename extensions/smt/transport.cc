@@ -6,7 +6,7 @@
 namespace farseal::smt {
 namespace {
 
-// After this much a shorter message may have come, or a grant be owed.
+// Sending pauses after this many bytes, since a shorter message may have come, or a grant may be due.
 constexpr u32 burst_bytes = 4 * unscheduled_bytes;
 
 }  // namespace
@@ -64,13 +64,13 @@ void Transport::transmit(const RpcId& rpc, bool from_server, const Outgoing& mes
   }
 }
 
-// A grant, or a request to resend, which grants too.
+// Handles a grant or a resend request. A resend request also grants the range that it asks for.
 void Transport::obey(const Header& header, Outgoing& message) {
   const bool from_server = !header.from_server;
   message.granted = std::max<u32>(message.granted, round_up(header.offset + header.length, payload_bytes));
   enqueue(header.rpc, from_server, message);
   if (header.type != Type::resend) return;
-  // A receiver that asks beyond the end has a wrong length, which the first packet puts right.
+  // A receiver that asks beyond the end has the wrong message length; resending the first packet corrects it.
   const u32 from = header.offset < message.bytes.size() ? round_down(header.offset, payload_bytes) : 0;
   const u32 to = std::min(message.sent, from + std::min(header.length, unscheduled_bytes));
   if (from < to) resent_packets_ += (to - from - 1) / payload_bytes + 1;

@@ -14,7 +14,7 @@ namespace farseal::smt {
 class Transport {
  public:
   struct Limits {
-    u64 timeout_ns = 5'000'000'000;  // of silence
+    u64 timeout_ns = 5'000'000'000;  // an RPC fails after its peer is silent for this long
     u64 deadline_ns = ~u64{0};       // for a whole RPC
     u64 budget_bytes =
         32 * mib;  // for each of: requests coming in, responses coming in, calls, and requests being served
@@ -31,7 +31,8 @@ class Transport {
   // The parts of a message that failed their check, and should come again.
   using Damage = std::vector<Range>;
 
-  // These may call the transport back, but not to end the RPC in hand.
+  // An owner's functions may call back into the transport, but must not end the RPC that they were called
+  // for.
   class Owner {
    public:
     virtual Admission admit(const RpcId& rpc) = 0;
@@ -46,7 +47,7 @@ class Transport {
 
   Transport(Wire& wire, Owner& owner, const Limits& limits);
 
-  // Sets the time for the calls that follow. A long pause of ours is not held against any peer.
+  // Sets the time for the calls that follow. A long pause in this process does not count as a peer's silence.
   void set_time(u64 now_ns);
   void receive(const Address& from, std::span<const u8> bytes);
   // Runs the timers, and sends what may be sent, shortest first.
@@ -58,15 +59,16 @@ class Transport {
   void call(const Address& to, const RpcId& rpc, Content content, Bytes request);
   void abandon(const RpcId& rpc);
 
-  // False once it has been answered, or its client has gone.
+  // Returns false once the RPC has been answered, or its client has gone.
   bool awaits_response(const RpcId& rpc) const;
-  // The owner's, for as long as the RPC is being served. Null if it is not.
+  // A slot in which the owner may keep data while the RPC is being served. Null if it is not being served.
   std::shared_ptr<void>* memo_of(const RpcId& rpc);
-  // Requests should wait while many responses are unconfirmed. With too many more, a response is dropped.
+  // The owner should hold requests back while wants_responses() is false, and drop a response while
+  // has_room_to_respond() is false. Both depend on the bytes of responses that clients have not confirmed.
   bool wants_responses() const { return response_bytes_ < limits_.budget_bytes; }
   bool has_room_to_respond() const { return response_bytes_ < 4 * limits_.budget_bytes; }
   void respond(const RpcId& rpc, Content content, Bytes response);
-  // Its client needs the response no more.
+  // Forgets a served RPC and its response.
   void release(const RpcId& rpc);
 
   u64 held_bytes() const;
@@ -115,7 +117,7 @@ class Transport {
   void transmit(const RpcId& rpc, bool from_server, const Outgoing& message, u32 from, u32 to);
   void obey(const Header& header, Outgoing& message);
   void send_queued();
-  // True if the owner has taken the message.
+  // Adds a data packet to its message. Returns true if that completed the message and the owner accepted it.
   bool assemble(Inbox& inbox, const Address& from, const Packet& packet,
                 Damage (Transport::*hand_over)(const Message&), u8* setbacks = nullptr);
 
@@ -140,7 +142,7 @@ class Transport {
   Owner& owner_;
   Limits limits_;
   u64 now_ns_ = 0;
-  u64 paused_ns_ = 0;  // by which our clock is behind the caller's
+  u64 paused_ns_ = 0;  // how far `now_ns_` is behind the caller's clock
   std::vector<Turn> queue_;
   u64 resent_packets_ = 0;
 
@@ -155,7 +157,8 @@ class Transport {
   Inbox requests_;
   Inbox handshakes_;
   u64 response_bytes_ = 0;
-  std::array<u64, 2> served_bytes_{};  // apart, so that strangers' handshakes cannot crowd out sessions
+  // Handshakes and sealed RPCs are counted apart, so that unauthenticated clients cannot crowd out sessions.
+  std::array<u64, 2> served_bytes_{};
   u64 next_sweep_ns_ = 0;
 };
 

@@ -7,7 +7,7 @@ namespace {
 
 constexpr u64 least_patience_ns = 1'000'000;
 constexpr u64 first_patience_ns = 20'000'000;
-constexpr u64 probes_per_timeout = 16;  // at least
+constexpr u64 probes_per_timeout = 16;  // a silent call is probed at least this many times
 constexpr u8 most_doublings = 12;
 
 }  // namespace
@@ -33,11 +33,11 @@ void Transport::receive_as_client(const Packet& packet) {
   const auto found = calls_.find(header.rpc);
   if (found == calls_.end()) return;
   Call& call = found->second;
-  // These two prove nothing, so neither ends the call nor keeps it alive.
+  // `no_session` and `unknown` are not authenticated, so neither ends the call at once nor keeps it alive.
   if (header.type == Type::no_session) {
     call.lacks_session = true;
   } else if (header.type == Type::unknown) {
-    // A server gives up what it has begun only after many tries of its own.
+    // A server discards a partly received request only after many tries of its own, so that counts for more.
     const int cost = std::exchange(call.was_begun, false) ? most_setbacks / 4 : 1;
     if (call.request.sent > payload_bytes) call.setbacks = std::min<u8>(call.setbacks + cost, most_setbacks);
     call.request.granted = unscheduled_bytes;
@@ -63,7 +63,7 @@ void Transport::receive_as_client(const Packet& packet) {
   }
 }
 
-// It includes the server's own time, since only a response says that a request has come.
+// The round trip includes the server's processing time, since only a response confirms that a request came.
 void Transport::note_round_trip(const Call& call) {
   if (call.was_held_up || call.request.content == Content::handshake) return;
   const u64 sample_ns = std::min(now_ns_ - call.started_ns, 2 * patience_ns());
@@ -109,7 +109,7 @@ void Transport::probe_calls() {
   responses_.reconsider_grants();
   for (const auto& [rpc, why] : failed) {
     const auto found = calls_.find(rpc);
-    if (found == calls_.end()) continue;  // it went with an earlier one's session
+    if (found == calls_.end()) continue;  // an earlier failure ended this call's session
     const bool lacks_session = found->second.lacks_session;
     abandon(rpc);
     owner_.take_failure(rpc, why, lacks_session);

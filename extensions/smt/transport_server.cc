@@ -3,7 +3,7 @@
 namespace farseal::smt {
 namespace {
 
-// Its source address is unproven, so it must not be able to draw much traffic.
+// A first handshake message's source address is unproven, so it must not be able to draw much traffic.
 constexpr u8 most_resends_to_a_stranger = 8;
 
 }  // namespace
@@ -46,19 +46,19 @@ void Transport::receive_as_server(const Address& from, const Packet& packet) {
 void Transport::receive_request(const Address& from, const Packet& packet) {
   const Header& header = packet.header;
   if (header.content == Content::notice) {
-    // It frees memory, so it is let in even when there is none.
+    // A notice frees memory, so it is admitted even when the budget is used up.
     if (owner_.admit(header.rpc) == Admission::yes)
       owner_.take_request({header.rpc, header.content, packet.payload, from});
     return;
   }
   if (admission_of(header.rpc) != Admission::yes) return;
   if (header.content == Content::handshake && served_.contains(header.rpc))
-    return;  // a refusal leaves no session
+    return;  // a duplicate; admit() cannot tell, since a refused handshake leaves no session
   assemble(inbox_for(header.rpc), from, packet, &Transport::hand_over_request);
 }
 
 Transport::Damage Transport::hand_over_request(const Message& message) {
-  // First, since the owner may respond at once.
+  // The RPC is recorded before the owner sees it, since the owner may respond at once.
   const u64 charge = message.bytes.size() + rpc_bookkeeping_bytes;
   if (!served_.emplace(message.rpc, Served{{message.from}, now_ns_, charge}).second) return {};
   served_bytes(message.rpc) += charge;

@@ -1,5 +1,5 @@
-// The paper's 0-RTT exchange, with mutual authentication. docs/smt.md has the derivation. Calls throw a
-// clause.
+// The SMT paper's 0-RTT exchange, with mutual authentication. docs/smt.md has the derivation. A failure
+// throws a clause for the caller to put in its message.
 #pragma once
 
 #include <deque>
@@ -9,11 +9,11 @@
 
 namespace farseal::smt {
 
-// All of a client's first flight, which needs nothing from the server and so can be made ahead. It serves one
-// session.
+// A client's whole first flight. It needs only the server's ticket, so it can be made before connecting. Each
+// EarlyHello may be used for only one session.
 class EarlyHello {
  public:
-  // The context is whatever else the two must agree on.
+  // The keys are bound to `context`, which must be the same at the server.
   EarlyHello(const Credentials& client, const Ticket& ticket, Suite suite, bool forward_secret,
              std::span<const u8> context);
 
@@ -29,7 +29,8 @@ class EarlyHello {
   Bytes message_;
 };
 
-// A server's tickets. Their private halves are only ever here, so a restart ends them and forgets no replay.
+// Issues a server's tickets, and accepts hellos made with them. The private keys exist only in this object,
+// so a restart, which forgets the hellos already seen, also invalidates the tickets.
 class TicketOffice {
  public:
   struct Acceptance {
@@ -41,11 +42,11 @@ class TicketOffice {
 
   TicketOffice(const Credentials& server, u64 life_s) : server_(server), life_s_(life_s) {}
 
-  // It has at least half its life ahead.
+  // Returns a ticket that has at least half of its life left.
   const Bytes& ticket(u64 now_s);
   Acceptance accept(std::span<const u8> hello, std::span<const u8> context, u64 now_s);
 
-  // For idle time. The second gives false once there are enough.
+  // Work for idle time. pregenerate() makes one spare key share, or returns false if no more are needed.
   void wipe_expired(u64 now_s);
   bool pregenerate();
 

@@ -32,7 +32,7 @@ VERIFIED_ONCE int sum_text(struct Workspace* work, __u64 length) {
   return fold(sum);
 }
 
-// Zero for a sound header. The workspace has zeros after it.
+// Returns zero if the header's checksum is right. The workspace must have zeros after the header.
 static __always_inline __u16 ipv4_checksum(const struct Workspace* work) {
   return ~fold(sum_words(work->ip_header, largest_ip_header / 4));
 }
@@ -49,7 +49,7 @@ struct AddedHeaders {
 _Static_assert(ctr_added_bytes == 36, "wire format 1");
 _Static_assert(sizeof(struct AddedHeaders) == gcm_added_bytes && gcm_added_bytes == 60, "wire format 2");
 
-// Zero for a sound datagram.
+// Returns zero if the datagram's checksum is right.
 static __always_inline __u16 udp_checksum(struct Workspace* work, const struct Packet* packet,
                                           const struct AddedHeaders* added, __u64 text_bytes) {
   const __u64 pseudo_header = sum_words(packet->datagram.source.address, 4) +

@@ -17,11 +17,11 @@
 
 enum { pass_on = TC_ACT_UNSPEC };  // to any other filter
 
-// A frame's `cb` carries these round the loop.
+// Indexes into a frame's `cb`, which carries these values through the veth loop.
 enum { cb_priority, cb_purpose };
 enum { purpose_encrypt = 0, purpose_answer = 0x534d3441 };
 
-// Kept off the stack, of which the cipher's spills take up to half.
+// Kept in a per-core map, since the cipher's register spills take up to half of the eBPF stack.
 struct Headers {
   struct Packet packet;
   struct AddedHeaders added;
@@ -47,7 +47,7 @@ static __always_inline int counted(__u64* counter, int action) {
 
 static __always_inline int drop(__u64* reason) { return counted(reason, TC_ACT_SHOT); }
 
-// For a packet that is not protected, or cannot be.
+// Passes an unprotected packet, and drops a fragment or a malformed packet that was refused.
 static __always_inline int pass_or_drop(struct Counters* count, int verdict) {
   if (verdict == verdict_open) return counted(&count->passed, pass_on);
   return drop(verdict == verdict_fragment ? &count->fragment : &count->malformed);
@@ -69,7 +69,8 @@ VERIFIED_ONCE int load_packet(struct __sk_buff* frame, const struct Packet* pack
   return is_ipv4(packet) && ipv4_checksum(work) ? 0 : (int)text_bytes;
 }
 
-// The reverse, for a packet that now has `ip_bytes` and `first_protocol`. Returns whether it could.
+// The reverse of load_packet. The IP header takes `packet`'s `ip_bytes` and `first_protocol`. Returns whether
+// it succeeded.
 VERIFIED_ONCE int store_packet(struct __sk_buff* frame, const struct Packet* packet, struct Workspace* work,
                                __u32 gap) {
   if (!packet || !work) return false;
@@ -103,8 +104,8 @@ static __always_inline void crypt_packet(struct Workspace* work, const struct En
   crypt_text(work, &counter_block, text_bytes);
 }
 
-// XORs `added`'s tag with the right one, and returns whether that left zeros. The workspace has the IP header
-// as it is on the link, but for the fields that store_packet sets.
+// XORs the computed tag into `added`'s tag, and returns whether the two were equal. The workspace must have
+// the IP header as it is on the link, except for the fields that store_packet sets.
 VERIFIED_ONCE int apply_tag(struct Workspace* work, const struct Packet* packet, struct AddedHeaders* added,
                             __u64 text_bytes) {
   if (!work || !packet || !added) return false;
@@ -113,7 +114,7 @@ VERIFIED_ONCE int apply_tag(struct Workspace* work, const struct Packet* packet,
   __u32* ip = associated + covered_bytes / 4;
   for (__u32 i = 0; i < covered_bytes / 4; ++i) associated[i] = ((const volatile __u32*)added)[i];
   for (__u32 i = 0; i < sizeof work->ip_header / 4; ++i) ip[i] = ((const volatile __u32*)work->ip_header)[i];
-  // Routers may change what is cleared here, or else it follows from what stays.
+  // The tag omits the fields that routers may change, and those that follow from the fields it covers.
   associated[1] &= bpf_htonl(0xffff0000);  // UDP's checksum
   if (is_ipv4(packet)) {
     ip[0] &= bpf_htonl(0xff000000);  // DSCP, ECN and the length
@@ -152,13 +153,13 @@ int divert(struct __sk_buff* frame) {
   if (parsed != parsed_ip) return pass_or_drop(count, judge_unparsed(parsed));
   const int verdict = judge(frame, &packet, bpf_map_lookup_elem(&networks, &packet.datagram.destination));
   if (verdict != verdict_protected) return pass_or_drop(count, verdict);
-  frame->cb[cb_priority] = frame->priority;  // which the loop clears
+  frame->cb[cb_priority] = frame->priority;  // the veth loop clears the priority
   frame->cb[cb_purpose] = purpose_encrypt;
   return (int)bpf_redirect(settings.loop_entry, 0);
 }
 
-// Encrypts the workspace's packet into the frame. `added` has its version, switch_id and proof, and zeros.
-// Returns whether it could.
+// Encrypts the workspace's packet into the frame. `added` must have its version, switch_id and proof set, and
+// be zero elsewhere. Returns whether it succeeded.
 VERIFIED_ONCE int seal(struct __sk_buff* frame, struct Packet* packet, const struct FormatKeys* format,
                        struct AddedHeaders* added, __u64 number) {
   struct Workspace* work = only_entry(&workspaces);
@@ -282,7 +283,7 @@ VERIFIED_ONCE int derive_round_keys(struct Workspace* work, const struct FormatK
   return expand_key(&block, &work->round_keys);
 }
 
-// For a packet of wire format 2 in the workspace. Returns `pass_on` if it is to be delivered.
+// Checks the tag and freshness of the wire format 2 packet in the workspace. Returns `pass_on` to deliver it.
 static __always_inline int authenticate(struct __sk_buff* frame, const struct Packet* packet,
                                         struct Workspace* work, const struct Key* key,
                                         struct AddedHeaders* added, __u32 text_bytes,
@@ -301,7 +302,8 @@ static __always_inline int authenticate(struct __sk_buff* frame, const struct Pa
   if (freshness == unproven || !is_ticket(proof)) {
     frame->cb[cb_priority] = frame->priority;
     frame->cb[cb_purpose] = purpose_answer;
-    bpf_clone_redirect(frame, settings.loop_entry, 0);  // the veth queues it, so the workspace stays ours
+    // The veth queues the clone, so `encrypt` does not run now and overwrite this core's workspace.
+    bpf_clone_redirect(frame, settings.loop_entry, 0);
   }
   return freshness == fresh ? pass_on : drop(&count->no_ticket);
 }

@@ -4,7 +4,7 @@
 #include "extensions/gateway/bpf/maps.h"
 #include "extensions/gateway/bpf/sm4.h"
 
-// The last word of a counter block. The text's keystream starts after the tag's.
+// Values of a counter block's last word: block 1 masks the tag, and the text's keystream starts at block 2.
 enum { gcm_tag_block = 1, gcm_first_text_block = 2 };
 
 // In GCM's order, the highest bit of the first byte is x^0, so a shift to the right multiplies by x.
@@ -40,7 +40,7 @@ VERIFIED_ONCE int hash_block(struct Workspace* work, const struct HashBlock* blo
   __u64 product[4] = {};
 #pragma unroll
   for (int i = 0; i < block_bytes; ++i) {
-    // Byte i's multiple belongs i bytes further on. Loads that start in the zeros before it move it there.
+    // Byte i's multiple must be shifted by i bytes. Starting the loads in `zeros_before` does that shift.
     const __u64 byte = ((const volatile __u8*)&work->hash)[i];
     const __u8* multiple = (const __u8*)opaque((__u64)work + byte * sizeof(struct Multiple)) +
                            __builtin_offsetof(struct Workspace, multiples[0].halves);

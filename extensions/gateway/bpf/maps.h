@@ -18,7 +18,7 @@ const volatile struct Settings settings SEC(".rodata.settings") = {};
 enum { text_room = 1 << 14, text_slack = 256, largest_ip_header = 60 };
 
 struct HashBlock {
-  __u64 halves[2];  // as they lie in a packet
+  __u64 halves[2];  // in network byte order
 };
 
 // GHASH's key times a byte.
@@ -28,7 +28,7 @@ struct Multiple {
   __u64 zeros_after;
 };
 
-// A core's copy of the packet in hand.
+// A core's working copy of the packet that it is processing.
 struct Workspace {
   struct RoundKeys round_keys;
   WideWord nonce[3];  // with first_block, the first counter block
@@ -74,7 +74,7 @@ struct {
   __type(value, struct KeyUse);
 } key_uses SEC(".maps");
 
-// Gives the peer, and the key with which to send to it.
+// Maps an address to its peer, and to the key with which to send to that peer.
 struct {
   __uint(type, BPF_MAP_TYPE_LPM_TRIE);
   __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -82,7 +82,7 @@ struct {
   __type(value, struct KeyId);
 } networks SEC(".maps");
 
-// Until when each may pass, by the monotonic clock.
+// For each unprotected, fragmented datagram, the monotonic time until which its later fragments may pass.
 struct {
   __uint(type, BPF_MAP_TYPE_LRU_HASH);
   __uint(max_entries, 4096);

@@ -10,7 +10,8 @@
 enum Freshness { fresh, already_seen, behind_window, unproven };
 
 static const __u64 stamp_lead_ns = 5000000000;  // how far a peer's clock may be ahead
-// A gateway that starts with its clock far behind would otherwise take old stamps once the clock is right.
+// How old a stamp may be. Without this limit, a gateway that starts with its clock far behind would accept
+// old stamps once the clock is right.
 static const __u64 stamp_lag_ns = 60000000000;
 
 static __always_inline bool is_ticket(__u64 proof) { return proof >> ticket_bit; }
@@ -37,7 +38,7 @@ static __always_inline struct Session* find_session(const struct SessionId* id) 
   return bpf_map_lookup_elem(&sessions, &copy);
 }
 
-// A slot is taken over only by a later row, so none ever needs clearing.
+// A slot is reused only by a later row, so the window never needs clearing.
 static __always_inline enum Freshness mark_seen(struct Receiving* from, __u64 number) {
   const __u64 row = from->first_row + number / row_packets, bit = 1ULL << number % row_packets;
   struct WindowSlot* slot = &from->window[row % window_slots];
@@ -81,7 +82,7 @@ VERIFIED_ONCE int admit(const struct SessionId* id, const struct EncHeader* enc,
   return freshness;
 }
 
-// An offer counts only if it answers what this start sends now, so a replayed one changes nothing.
+// An offer is taken only if it answers the salt and proof that we send now, so a replayed offer does nothing.
 VERIFIED_ONCE int take_offer(const struct SessionId* id, const struct Offer* offer) {
   if (!id || !offer) return 0;
   struct Session* session = find_session(id);

@@ -1,12 +1,13 @@
-// Table-driven SM4 in counter mode. The build sets BLOCKS, the blocks that go through the rounds side by
-// side, and ROUNDS, the rounds in each pass of the loop that stands for the switch's recirculation.
+// Table-driven SM4 in counter mode. The build sets BLOCKS, the number of blocks encrypted side by side, and
+// ROUNDS, the number of rounds in each pass of the loop. A pass stands for one recirculation in NET-SM4's
+// switch.
 #pragma once
 
 #include "extensions/gateway/bpf/maps.h"
 
 enum { group_bytes = BLOCKS * block_bytes };
 
-// From and to a word as it lies in a packet.
+// widen and narrow convert between a word in network byte order and a WideWord.
 static __always_inline WideWord widen(__be32 word) {
   __u64 wide = word;
   wide = (wide | wide << 16) & 0x0000ffff0000ffff;
@@ -19,7 +20,7 @@ static __always_inline __be32 narrow(WideWord wide) {
   return wide | wide >> 16;
 }
 
-// Left alone, clang would spend a register on each table.
+// Without opaque(), clang would spend a register on each table.
 static __always_inline WideWord look_up(const volatile void* four_tables, int table, __u64 lane) {
   return ((const volatile WideWord*)opaque(lane + (__u64)four_tables))[256 * table];
 }
@@ -65,7 +66,7 @@ VERIFIED_ONCE int crypt_group(struct Workspace* work, __u64 offset) {
   return 0;
 }
 
-#else  // So many blocks hide any wait, so their state is in memory, where a round takes fewer instructions.
+#else  // Eight blocks hide load latency, so the state is in memory, where a round takes fewer instructions.
 
 union Lanes {
   WideWord word;
@@ -111,7 +112,7 @@ VERIFIED_ONCE int crypt_group(struct Workspace* work, __u64 offset) {
 
 #endif
 
-// Encrypts or decrypts the start of the text, and spoils up to a group beyond it.
+// Encrypts or decrypts the text's first `length` bytes, and may overwrite up to `group_bytes` after them.
 VERIFIED_ONCE int crypt_text(struct Workspace* work, const struct CipherBlock* counter_block, __u64 length) {
   if (!work || !counter_block) return 0;
   for (int i = 0; i < 3; ++i) work->nonce[i] = widen(counter_block->words[i]);

@@ -68,7 +68,7 @@ static __always_inline bool parse_ipv6(struct __sk_buff* frame, struct Packet* p
   return true;
 }
 
-// Returns whether there was one to skip.
+// Skips one extension header, and returns whether there was one.
 VERIFIED_ONCE int skip_extension_header(struct __sk_buff* frame, struct Packet* packet) {
   if (!packet || packet->is_later_fragment) return false;
   const __u32 kind = packet->datagram.protocol;
@@ -104,7 +104,7 @@ VERIFIED_ONCE int parse_ip(struct __sk_buff* frame, __u32 offset, int is_version
   if (packet->is_later_fragment) return true;
   const __u32 protocol = packet->datagram.protocol;
   __be16 ports[2];
-  // A first fragment that ends before its ports could be anything's.
+  // A first fragment that ends before its ports cannot be classified, so it is refused.
   if (packet->is_fragment && (packet->transport_offset + sizeof ports > offset + packet->ip_bytes ||
                               (!is_version_4 && is_extension_header(protocol))))
     return false;
@@ -173,12 +173,13 @@ static __always_inline bool is_neighbour_discovery(const struct Packet* packet) 
   return !is_ipv4(packet) && icmp_type(packet) >= 133 && icmp_type(packet) <= 136;
 }
 
-// Only a datagram's first fragment has ports, so the others pass only in the wake of one that was open.
+// Only a datagram's first fragment has ports, so later fragments pass only if an unprotected first fragment
+// passed within the last second.
 VERIFIED_ONCE int judge_fragment(const struct Packet* packet, int is_protected) {
   if (!packet) return verdict_fragment;
   const __u64 now = bpf_ktime_get_ns(), until = now + 1000000000;
   struct Datagram datagram = packet->datagram;
-  datagram.protocol = packet->first_protocol;  // later fragments do not show the last one
+  datagram.protocol = packet->first_protocol;  // later fragments do not show the transport protocol
   if (is_protected || is_for_gateway(packet)) {
     bpf_map_delete_elem(&open_datagrams, &datagram);
     return verdict_fragment;
@@ -195,7 +196,7 @@ static __always_inline int judge_unparsed(enum Parsed parsed) {
   return parsed == parsed_other ? verdict_open : verdict_malformed;
 }
 
-// `peer` is the owner of its address beyond the link, or null.
+// Returns a Verdict. `peer` is the peer whose networks hold the packet's remote address, or null.
 VERIFIED_ONCE int judge(struct __sk_buff* frame, const struct Packet* packet, const struct KeyId* peer) {
   if (!packet) return verdict_malformed;
   const bool is_protected = (settings.protects_all && peer && !is_neighbour_discovery(packet)) ||
