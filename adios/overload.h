@@ -15,10 +15,10 @@ class Overload {
   Overload(Platform& platform, u64 shed_after_ns) : platform_(platform), shed_after_ns_(shed_after_ns) {}
 
   // How many requests to drop. Once the queue has stayed long for `shed_after_ns`, it is held at that length
-  // until the server has nearly emptied it by itself.
+  // until the server has nearly emptied it by itself. A `shed_after_ns` of 0 never sheds.
   u64 excess(u64 backlog) {
     if (backlog <= short_queue) shedding_ = false;
-    if (backlog <= long_queue) {
+    if (backlog <= long_queue || shed_after_ns_ == 0) {
       long_since_ns_.reset();
       return 0;
     }

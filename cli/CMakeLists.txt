@@ -8,6 +8,11 @@ if(TARGET farseal_load)
 endif()
 target_link_options(farseal_cli PRIVATE -Wl,--no-undefined)
 
+add_library(farseal_options SHARED native/option_calls.cc)
+target_link_libraries(farseal_options PRIVATE farseal_linux_options)
+target_link_options(farseal_options PRIVATE -Wl,--no-undefined)
+add_dependencies(farseal-launcher farseal_options)
+
 set(FARSEAL_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH "Python with requirements.txt")
 add_dependencies(farseal_cli farseal-launcher)
 configure_file(farseal.in ${PROJECT_BINARY_DIR}/bin/farseal-python @ONLY

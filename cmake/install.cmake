@@ -31,7 +31,7 @@ install_pkg_config(farseal-smt "Encrypted RPCs" "")
 
 set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 set(native farseal/_native)
-set(wheel_libraries farseal farseal-smt farseal_cli)
+set(wheel_libraries farseal farseal-smt farseal_cli farseal_options)
 set(wheel_programs array-explicit array-linux array-unikernel kv farseal-run)
 foreach(name alloc fault guest guest-hello handoff load-bare path rpc run scan tcp)
   list(APPEND wheel_programs bench-${name})

@@ -11,8 +11,7 @@
 //   sealed = AES-GCM(key, nonce, page) (4096) | tag (16), with the tweak as associated data
 #pragma once
 
-#include <optional>
-#include <string_view>
+#include <array>
 
 #include "base/bytes.h"
 
@@ -24,14 +23,9 @@ inline constexpr size_t sealed_bytes = page_bytes + trailer_bytes;
 inline constexpr size_t staging_bytes = round_up(sealed_bytes, cache_line_bytes);
 
 enum class Cipher : u8 { xts_crc64, aes_gcm };
+inline constexpr std::array<const char*, 2> cipher_names{"xts-crc64", "aes-gcm"};
 
-constexpr const char* name_of(Cipher cipher) { return cipher == Cipher::aes_gcm ? "aes-gcm" : "xts-crc64"; }
-
-constexpr std::optional<Cipher> parse_cipher(std::string_view name) {
-  if (name == name_of(Cipher::xts_crc64)) return Cipher::xts_crc64;
-  if (name == name_of(Cipher::aes_gcm)) return Cipher::aes_gcm;
-  return std::nullopt;
-}
+constexpr const char* name_of(Cipher cipher) { return cipher_names[static_cast<size_t>(cipher)]; }
 
 // Both XTS keys hold the data key, then the tweak key.
 inline constexpr size_t xts128_key_bytes = 32;

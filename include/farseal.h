@@ -26,7 +26,8 @@ enum {
 /* One pager with its keys and its memory nodes. A Linux process may have several. */
 typedef struct farseal_pager farseal_pager;
 
-/* Zero or NULL selects a field's default. Start from FARSEAL_OPTIONS_INIT. */
+/* The paging options of docs/commands.md. Zero or NULL selects a field's default. Start from
+ * FARSEAL_OPTIONS_INIT. */
 typedef struct farseal_options {
   size_t struct_size;     /* lets later releases add fields */
   uint64_t local_bytes;   /* hard cap on resident far memory; 256 MiB */
@@ -52,12 +53,14 @@ typedef struct farseal_options {
   uint64_t tree_depth;    /* levels of nodes under each root, up to 4; 2 */
   uint64_t tree_cache_bytes; /* 1/128 of the local memory, and at least 64 KiB */
   const char* faults;        /* "auto", "signal" or "signal-unchecked"; $FARSEAL_FAULTS, or "auto" */
+  /* The library's options by name, as in {"local=64M", "timeout=2s", NULL}. These override the fields. */
+  const char* const* named;
 } farseal_options;
 
 #define FARSEAL_OPTIONS_INIT                                                                               \
   {                                                                                                        \
     sizeof(farseal_options), 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, NULL, \
-        0, NULL, NULL, 0, 0, NULL                                                                          \
+        0, NULL, NULL, 0, 0, NULL, NULL                                                                    \
   }
 
 /* Starts a pager. NULL means the options of the `farseal` command that started the program, or else the

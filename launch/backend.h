@@ -1,10 +1,9 @@
-// What surrounds a compute node: the shared block, the memory its RNIC can reach, its memory nodes and the
-// software RNIC.
+// What a compute node pages through: the shared block, the memory that its RNIC can reach, the software RNIC,
+// and the way to its memory nodes.
 #pragma once
 
 #include "fabric/cluster/cluster.h"
 #include "fabric/rnic/engine.h"
-#include "farseal.h"
 #include "launch/shared_block.h"
 #include "memnode/embedded_node.h"
 
@@ -12,8 +11,8 @@ namespace farseal::launch {
 
 class Backend {
  public:
-  // Throws if an option is bad. `options.stats` is the caller's business.
-  Backend(const farseal_options& options, size_t dma_bytes);
+  // Throws if an option is bad. Writing the `stats` file is left to the caller.
+  Backend(const Options& options, size_t dma_bytes);
 
   SharedBlock& block() const { return *reinterpret_cast<SharedBlock*>(block_.data()); }
   std::span<u8> dma_memory() const { return dma_.bytes(); }
@@ -25,9 +24,8 @@ class Backend {
   rnic::Engine& engine() { return engine_; }
 
  private:
-  rnic::RingServer& reach_memory(const farseal_options& options);
+  rnic::RingServer& reach_memory(const Options& options);
 
-  PagingSettings settings_;  // first, so that a bad option is refused before anything is made
   posix::Descriptor block_file_;
   posix::Mapping block_;
   posix::Descriptor dma_file_;
@@ -37,8 +35,5 @@ class Backend {
   std::unique_ptr<rnic::RingServer> requester_;
   rnic::Engine engine_;
 };
-
-// Null is the default. Throws if there is none of that name.
-fabric::Allocation allocation_named(const char* name);
 
 }  // namespace farseal::launch

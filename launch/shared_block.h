@@ -2,11 +2,9 @@
 // started by itself, its own library. Both sides are trusted and come from one build.
 #pragma once
 
-#include "adios/dispatcher.h"
 #include "dilos/counters.h"
-#include "dilos/freshness/forest.h"
 #include "fabric/rnic/device_memory.h"
-#include "secure_path/crypto.h"
+#include "launch/options.h"
 
 namespace farseal::launch {
 
@@ -17,39 +15,6 @@ inline constexpr const char* launch_variable = "FARSEAL_LAUNCH";
 
 // What a Linux compute node needs for frames in flight and staging.
 inline constexpr size_t linux_dma_bytes = 8 * mib;
-
-inline constexpr u64 default_timeout_ns = 5'000'000'000;
-// Unless the user gives a timeout, a node on the network that no other can replace is waited for this long. A
-// node's default --abandon-after is longer.
-inline constexpr u64 default_outage_ns = 60'000'000'000;
-inline constexpr u64 default_shed_after_ns = 200'000'000;
-
-struct PagingSettings {
-  u64 local_bytes;
-  u64 timeout_ns;  // the longest that a node is waited for
-  secure::Crypto crypto;
-  secure::Cipher cipher;
-  adios::FetchPolicy fetch;
-  dilos::PrefetchPolicy prefetch;
-  u64 workers;
-  u64 shed_after_ns;
-  freshness::ForestSettings forest{};
-
-  // Null unless the versions are to be in trees.
-  freshness::Forest* plant_forest(Platform& platform, fabric::Link& link, dilos::Counters& counters) const {
-    return freshness::Forest::plant(platform, link, forest, local_bytes, timeout_ns, counters);
-  }
-
-  dilos::PagerSettings for_pager(secure::Route route, size_t lanes, freshness::Forest* planted) const {
-    return {.local_bytes = local_bytes,
-            .route = route,
-            .cipher = cipher,
-            .prefetch = prefetch,
-            .timeout_ns = timeout_ns,
-            .lanes = lanes,
-            .versions = planted};
-  }
-};
 
 struct GuestFacts {
   u64 tsc_hz;
@@ -87,10 +52,10 @@ inline constexpr u32 first_stream_vector = 1;
 inline constexpr size_t stream_count = 3;
 
 struct SharedBlock {
-  u64 layout;  // shared_block_layout
-  PagingSettings paging;
-  u64 far_bytes;  // what the memory nodes had room for at the start
-  u64 dma_bytes;  // the length of the file that the RNIC can reach, which for a guest is all its RAM
+  u64 layout;             // shared_block_layout
+  Options options{boot};  // without their text, which lies in the memory of whoever gave them
+  u64 far_bytes;          // what the memory nodes had room for at the start
+  u64 dma_bytes;          // the length of the file that the RNIC can reach, which for a guest is all its RAM
   GuestFacts guest;
   NodeStatus status;
   std::array<Stream, stream_count> streams;
@@ -98,14 +63,41 @@ struct SharedBlock {
   alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;
   rnic::DeviceMemory device;
 
+  // From here on, `timeout` is the longest that the pager waits for a transfer.
+  void take_options(const Options& given) {
+    options = given;
+    if (given.uses_network()) options.put("timeout", given.outage_ns());
+    options.replace_texts([](auto... /*text*/) { return std::string_view(); });
+  }
+
+  // Null unless the versions are to be in trees.
+  freshness::Forest* create_forest(Platform& platform, fabric::Link& link) {
+    const freshness::ForestSettings settings{.freshness = options.choice<freshness::Freshness>("freshness"),
+                                             .depth = static_cast<u32>(options.number("tree-depth")),
+                                             .cache_bytes = options.number("tree-cache")};
+    return freshness::Forest::create_if_enabled(platform, link, settings, options.number("local"),
+                                                options.number("timeout"), status.counters);
+  }
+
+  dilos::PagerSettings pager_settings(secure::Route route, size_t lanes, freshness::Forest* forest) const {
+    return {.local_bytes = options.number("local"),
+            .route = route,
+            .cipher = options.choice<secure::Cipher>("cipher"),
+            .prefetch = options.choice<dilos::PrefetchPolicy>("prefetch"),
+            .timeout_ns = options.number("timeout"),
+            .lanes = lanes,
+            .versions = forest};
+  }
+
   adios::Dispatcher::Queues packet_queues() {
     return {device.requests, device.replies, status.finish_requested};
   }
 };
 static_assert(sizeof(SharedBlock) <= shared_block_bytes);
 
-// Tells two builds apart. Raise the version for a change that keeps the size.
+// Tells two builds apart. Raise the version for a change that keeps both sizes.
 inline constexpr u64 shared_block_version = 2;
-inline constexpr u64 shared_block_layout = shared_block_version << 32 | sizeof(SharedBlock);
+inline constexpr u64 shared_block_layout =
+    shared_block_version << 48 | sizeof(Options) << 32 | sizeof(SharedBlock);
 
 }  // namespace farseal::launch

@@ -1,14 +1,13 @@
 // include/farseal.h on Linux.
 #include "base/posix/error.h"
 #include "farseal.h"
-#include "linux/options.h"
+#include "launch/linux_options.h"
 #include "linux/runtime.h"
 #include "linux/stop.h"
 
 namespace {
 
 using farseal::linux_host::Runtime;
-using farseal::linux_host::with_later_fields;
 using farseal::posix::fail;
 using farseal::posix::or_error;
 
@@ -25,8 +24,8 @@ Runtime& runtime_of(farseal_pager* pager) {
 
 farseal_pager* farseal_open(const farseal_options* options) {
   return or_error<farseal_pager*>(nullptr, [&] {
-    const farseal_options whole = options != nullptr ? with_later_fields(*options) : farseal_options{};
-    return reinterpret_cast<farseal_pager*>(new Runtime(options != nullptr ? &whole : nullptr));
+    return reinterpret_cast<farseal_pager*>(new Runtime(
+        options != nullptr ? std::optional(farseal::launch::options_from(*options)) : std::nullopt));
   });
 }
 

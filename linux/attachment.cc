@@ -14,27 +14,27 @@
 
 namespace farseal::linux_host {
 
-bool Attachment::takes_offer(const farseal_options* options) {
-  return options == nullptr && std::getenv(launch::launch_variable) != nullptr;
+bool Attachment::takes_offer(const std::optional<launch::Options>& options) {
+  return !options && std::getenv(launch::launch_variable) != nullptr;
 }
 
-Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes, SpareCore spare) {
+Attachment::Attachment(const std::optional<launch::Options>& options, size_t extra_dma_bytes,
+                       SpareCore spare) {
   if (takes_offer(options)) {
     accept_offer(std::getenv(launch::launch_variable));
     unsetenv(launch::launch_variable);
     return;
   }
-  launch::Backend& backend =
-      own_backend_.emplace(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT,
-                           launch::linux_dma_bytes + extra_dma_bytes);
+  launch::Backend& backend = own_backend_.emplace(options.value_or(launch::Options(launch::library)),
+                                                  launch::linux_dma_bytes + extra_dma_bytes);
   block_ = &backend.block();
   dma_memory_ = backend.dma_memory();
   doorbell_ = backend.engine().doorbell();
-  if (options == nullptr && spare == SpareCore::yes) return;
+  if (!options && spare == SpareCore::yes) return;
 
   // Only the software RNIC adds a link delay. Otherwise it saves a small share of a miss at best, which is
   // worth neither a core that is in use nor a hop ahead of a network in software.
-  const bool is_delayed = options != nullptr && options->link_delay_ns != 0;
+  const bool is_delayed = block_->options.number("link-delay") != 0;
   fabric::Cluster* cluster = backend.cluster();
   if (cluster != nullptr ? !is_delayed && !cluster->offloads_in_hardware() : spare == SpareCore::no)
     prefer_cpu();
@@ -42,15 +42,15 @@ Attachment::Attachment(const farseal_options* options, size_t extra_dma_bytes, S
 }
 
 void Attachment::prefer_cpu() {
-  secure::Crypto& crypto = block_->paging.crypto;
-  if (crypto == secure::Crypto::automatic)
-    crypto = parse_name<secure::Crypto>(secure::crypto_names, secure::require_cpu_engine().name()).value();
+  if (crypto() != secure::Crypto::automatic) return;
+  const char* fastest = secure::require_cpu_engine().name();
+  block_->options.put("crypto", parse_name<secure::Crypto>(secure::crypto_names, fastest).value());
 }
 
 fabric::Link* Attachment::choose_direct_link(launch::Backend& backend) {
   fabric::Cluster* cluster = backend.cluster();
   if (cluster != nullptr && cluster->offloads_in_hardware()) return cluster;
-  if (secure::Route{block_->paging.crypto}.may_offload()) return nullptr;
+  if (secure::Route{crypto()}.may_offload()) return nullptr;
   if (cluster != nullptr) return cluster;
   return &mapped_link_.emplace(dma_memory_, backend.pool());
 }
@@ -80,13 +80,13 @@ void Attachment::accept_offer(const char* offer) {
 }
 
 dilos::PagerSettings Attachment::pager_settings(Platform& platform) {
-  const launch::PagingSettings& paging = block_->paging;
-  const auto [route, refusal] = secure::choose_route(paging.crypto, secure::gcrypt_engine, false);
-  if (refusal != nullptr) posix::fail("the ", name_of(paging.crypto), " engine cannot work here: ", refusal);
+  const auto [route, refusal] = secure::choose_route(crypto(), secure::gcrypt_engine, false);
+  if (refusal != nullptr) posix::fail("the ", name_of(crypto()), " engine cannot work here: ", refusal);
   block_->status.crypto_in_use = route.crypto;
-  forest_ = paging.plant_forest(platform, link(), block_->status.counters);
-  return paging.for_pager(route, std::max<size_t>(std::thread::hardware_concurrency(), paging.workers),
-                          forest_);
+  forest_ = block_->create_forest(platform, link());
+  return block_->pager_settings(
+      route, std::max<size_t>(std::thread::hardware_concurrency(), block_->options.number("workers")),
+      forest_);
 }
 
 void Attachment::wake_engine() {

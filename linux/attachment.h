@@ -14,10 +14,10 @@ enum class SpareCore : bool { no, yes };
 
 class Attachment final : public rnic::Waker {
  public:
-  // Null `options` takes the launcher's offer, if there is one that no other pager has taken. Throws.
-  explicit Attachment(const farseal_options* options, size_t extra_dma_bytes = 0,
+  // With no `options` it takes the launcher's offer, if there is one that no other pager has taken. Throws.
+  explicit Attachment(const std::optional<launch::Options>& options, size_t extra_dma_bytes = 0,
                       SpareCore spare = SpareCore::yes);
-  static bool takes_offer(const farseal_options* options);
+  static bool takes_offer(const std::optional<launch::Options>& options);
 
   bool launched() const { return !own_backend_.has_value(); }
   launch::SharedBlock& block() const { return *block_; }
@@ -25,8 +25,8 @@ class Attachment final : public rnic::Waker {
 
   // The software RNIC, unless this process reaches the memory itself and has nothing for it to do.
   fabric::Link& link();
-  // Throws if the engine that was asked for cannot work here. Once, since it plants the forest if there is to
-  // be one.
+  // Throws if the engine that was asked for cannot work here. Call it once, since it creates the forest if
+  // there is to be one.
   dilos::PagerSettings pager_settings(Platform& platform);
   freshness::Forest* forest() const { return forest_; }
   // Null unless this process reaches nodes on the network itself.
@@ -36,6 +36,7 @@ class Attachment final : public rnic::Waker {
 
  private:
   void accept_offer(const char* offer);
+  secure::Crypto crypto() const { return block_->options.choice<secure::Crypto>("crypto"); }
   void prefer_cpu();
   fabric::Link* choose_direct_link(launch::Backend& backend);
 

@@ -1,11 +1,9 @@
 // The farseal_remote calls of include/farseal.h.
 #include <variant>
 
-#include "base/names.h"
 #include "crypto/gcrypt/engine.h"
 #include "fabric/blocks/sealed_blocks.h"
-#include "launch/backend.h"
-#include "linux/options.h"
+#include "launch/linux_options.h"
 
 namespace secure = farseal::secure;
 using farseal::fabric::RemoteMemory;
@@ -32,34 +30,30 @@ int with_memory(farseal_remote* remote, Call call) {
   });
 }
 
-secure::Cipher cipher_named(const char* name) {
-  if (name == nullptr) return secure::Cipher::xts_crc64;
-  if (const auto cipher = secure::parse_cipher(name)) return *cipher;
-  fail("unknown cipher '", name, "': use one of xts-crc64, aes-gcm");
-}
-
 // Null for "none".
-secure::CpuEngine* engine_named(const char* name) {
-  if (name == nullptr) name = "auto";
-  const auto crypto = farseal::parse_name<secure::Crypto>(secure::crypto_names, name);
-  if (!crypto) fail("unknown crypto engine '", name, "': use one of auto, aesni, vaes, gcrypt, rnic, none");
+secure::CpuEngine* engine_for(secure::Crypto crypto) {
   // Blocks do not pass through the RNIC.
-  if (secure::Route{*crypto}.may_offload()) return &secure::require_cpu_engine();
-  const auto [route, refusal] = secure::choose_route(*crypto, secure::gcrypt_engine, false);
-  if (refusal != nullptr) fail("the ", name, " engine cannot work here: ", refusal);
+  if (secure::Route{crypto}.may_offload()) return &secure::require_cpu_engine();
+  const auto [route, refusal] = secure::choose_route(crypto, secure::gcrypt_engine, false);
+  if (refusal != nullptr) fail("the ", name_of(crypto), " engine cannot work here: ", refusal);
   return route.cpu;
 }
 
-farseal_remote::Memory open_memory(const farseal_options& options, size_t chunk_bytes) {
-  RemoteMemory::Settings settings{
-      .node = options.memnodes,
-      .credential = options.credential != nullptr ? options.credential : "",
+farseal_remote::Memory open_memory(const farseal::launch::Options& options, size_t chunk_bytes) {
+  const std::string node(options.text("memnode"));
+  if (node.empty() || node.find(',') != node.npos || options.is_given("pool") ||
+      options.number("replicas") > 1)
+    fail("remote memory is on one node: name it in `memnodes`, with no pool or replicas");
+  const RemoteMemory::Settings settings{
+      .node = node,
+      .credential = std::string(options.text("credential")),
+      .timeout_ns = options.number("timeout"),
+      .outage_ns = options.outage_ns(),
       .chunk_bytes = chunk_bytes != 0 ? chunk_bytes : 16 * farseal::kib,
-      .allocation = farseal::launch::allocation_named(options.allocation),
+      .allocation = options.choice<farseal::fabric::Allocation>("allocation"),
   };
-  if (options.timeout_ns != 0) settings.timeout_ns = settings.outage_ns = options.timeout_ns;
-  const secure::Cipher cipher = cipher_named(options.cipher);
-  secure::CpuEngine* engine = engine_named(options.crypto);
+  const auto cipher = options.choice<secure::Cipher>("cipher");
+  secure::CpuEngine* engine = engine_for(options.choice<secure::Crypto>("crypto"));
   if (engine == nullptr) return farseal_remote::Memory(std::in_place_type<RemoteMemory>, settings);
   return farseal_remote::Memory(std::in_place_type<SealedBlocks>, settings,
                                 farseal::fabric::BlockSealer::Settings{*engine, cipher});
@@ -70,11 +64,7 @@ farseal_remote::Memory open_memory(const farseal_options& options, size_t chunk_
 farseal_remote* farseal_remote_open(const farseal_options* options, size_t chunk_bytes) {
   return or_error<farseal_remote*>(nullptr, [&] {
     if (options == nullptr) fail("the options are NULL");
-    const farseal_options whole = farseal::linux_host::with_later_fields(*options);
-    if (whole.memnodes == nullptr || std::strchr(whole.memnodes, ',') != nullptr || whole.pool != nullptr ||
-        whole.replicas > 1)
-      fail("remote memory is on one node: name it in `memnodes`, with no pool or replicas");
-    return new farseal_remote{open_memory(whole, chunk_bytes)};
+    return new farseal_remote{open_memory(farseal::launch::options_from(*options), chunk_bytes)};
   });
 }
 

@@ -16,18 +16,22 @@ namespace {
 
 constexpr size_t largest_region_bytes = 65536 * gib;
 
-std::shared_ptr<Watcher> watcher_for(const farseal_options* options) {
-  const bool is_given = options != nullptr && options->faults != nullptr;
-  const char* text = is_given ? options->faults : std::getenv("FARSEAL_FAULTS");
-  const std::string_view faults = text != nullptr && *text != 0 ? text : "auto";
-  if (faults != "auto" && faults != "signal" && faults != "signal-unchecked") {
-    posix::fail("unknown ", is_given ? "faults" : "FARSEAL_FAULTS", " '", faults,
-                "': use one of auto, signal, signal-unchecked");
+launch::Faults faults_for(launch::Options options) {
+  if (const char* text = std::getenv("FARSEAL_FAULTS");
+      !options.is_given("faults") && text != nullptr && *text != 0) {
+    if (const Text fault = options.set("faults", text); !fault.empty())
+      posix::fail("FARSEAL_FAULTS: ", fault);
   }
+  return options.choice<launch::Faults>("faults");
+}
+
+std::shared_ptr<Watcher> watcher_for(const std::optional<launch::Options>& options) {
+  const launch::Faults faults = faults_for(options.value_or(launch::Options(launch::library)));
   stop_watching_system_calls();
-  if (faults == "signal-unchecked") return std::make_shared<Watcher>(FaultMode::signal, RawCalls::go_unseen);
+  if (faults == launch::Faults::signal_unchecked)
+    return std::make_shared<Watcher>(FaultMode::signal, RawCalls::go_unseen);
   // Only a handler of a signal can yield to another unithread.
-  if (faults == "signal" || Attachment::takes_offer(options))
+  if (faults == launch::Faults::signal || Attachment::takes_offer(options))
     return std::make_shared<Watcher>(FaultMode::signal);
   return std::make_shared<Watcher>(can_watch_system_calls() ? FaultMode::signal_first : FaultMode::thread);
 }
@@ -41,8 +45,9 @@ Runtime::Exclusive::Exclusive(Runtime& runtime) {
   if (runtime.fault_thread_) lock_ = std::unique_lock(*runtime.fault_thread_);
 }
 
-Runtime::Runtime(const farseal_options* options, std::shared_ptr<Watcher> watcher, Origin* origin)
-    : options_(options != nullptr ? *options : farseal_options FARSEAL_OPTIONS_INIT),
+Runtime::Runtime(const std::optional<launch::Options>& options, std::shared_ptr<Watcher> watcher,
+                 Origin* origin)
+    : options_(options.value_or(launch::Options(launch::library))),
       watcher_(std::move(watcher)),
       origin_(origin),
       attachment_(options, 0, watcher_->mode() == FaultMode::thread ? SpareCore::no : SpareCore::yes),
@@ -50,21 +55,24 @@ Runtime::Runtime(const farseal_options* options, std::shared_ptr<Watcher> watche
       host_(platform_, *watcher_, origin, attachment_.block().status.counters),
       pager_(platform_, host_, attachment_.link(), attachment_.pager_settings(platform_),
              attachment_.block().status.counters) {
-  host_.provide_frames(platform_, pager_.frames_in_flight(), attachment_.block().paging.local_bytes);
+  host_.provide_frames(platform_, pager_.frames_in_flight(), attachment_.block().options.number("local"));
   host_.has_forked = origin != nullptr;
   watcher_->pager = &pager_;
-  if (options != nullptr && options->stats != nullptr) {
-    for (const char* input : {options->credential, options->nic_keys, options->backing, "/proc/self/exe"})
-      posix::refuse_overwrite(options->stats, input);
-    stats_.emplace(options->stats, attachment_.block().status);
+  if (options && options->is_given("stats")) {
+    const std::string path(options->text("stats"));
+    for (const std::string_view input : {options->text("credential"), options->text("nic-keys"),
+                                         options->text("backing"), std::string_view("/proc/self/exe")})
+      posix::refuse_overwrite(path.c_str(), std::string(input).c_str());
+    stats_.emplace(path.c_str(), attachment_.block().status);
   }
   if (watcher_->messaging() != nullptr) fault_thread_.emplace(pager_, host_, *watcher_, origin);
 }
 
-Runtime::Runtime(const farseal_options& options, std::shared_ptr<Watcher> watcher, Origin& origin)
-    : Runtime(&options, std::move(watcher), &origin) {}
+Runtime::Runtime(const launch::Options& options, std::shared_ptr<Watcher> watcher, Origin& origin)
+    : Runtime(options, std::move(watcher), &origin) {}
 
-Runtime::Runtime(const farseal_options* options) : Runtime(options, watcher_for(options), nullptr) {
+Runtime::Runtime(const std::optional<launch::Options>& options)
+    : Runtime(options, watcher_for(options), nullptr) {
   stand_in_front_of_c_library();
   follow_forks(*this);
   if (watcher_->mode() == FaultMode::signal) take_fault_signal();

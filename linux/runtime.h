@@ -5,9 +5,9 @@
 #include <mutex>
 
 #include "dilos/pager.h"
+#include "launch/linux_options.h"
 #include "linux/attachment.h"
 #include "linux/fault_thread.h"
-#include "linux/options.h"
 #include "linux/process_platform.h"
 #include "linux/region_map.h"
 #include "linux/stats_file.h"
@@ -28,9 +28,9 @@ class Runtime {
     std::unique_lock<FaultThread> lock_;
   };
 
-  explicit Runtime(const farseal_options* options);
+  explicit Runtime(const std::optional<launch::Options>& options);
   // For regions that a child of fork() has inherited.
-  Runtime(const farseal_options& options, std::shared_ptr<Watcher> watcher, Origin& origin);
+  Runtime(const launch::Options& options, std::shared_ptr<Watcher> watcher, Origin& origin);
   ~Runtime();
 
   void* map(size_t bytes);
@@ -56,16 +56,16 @@ class Runtime {
   ProcessHost& host() { return host_; }
   Watcher& watcher() { return *watcher_; }
   Origin* origin() { return origin_; }
-  const farseal_options& options() const { return options_.get(); }
+  const launch::Options& options() const { return options_.get(); }
   // A child of fork() has the object, but none of its threads or memory.
   bool belongs_to_this_process() const { return getpid() == owner_; }
 
  private:
-  Runtime(const farseal_options* options, std::shared_ptr<Watcher> watcher, Origin* origin);
+  Runtime(const std::optional<launch::Options>& options, std::shared_ptr<Watcher> watcher, Origin* origin);
   void release(PageRange region);
 
   pid_t owner_ = getpid();
-  KeptOptions options_;
+  launch::KeptOptions options_;
   std::shared_ptr<Watcher> watcher_;
   Origin* origin_;
   Attachment attachment_;

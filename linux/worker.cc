@@ -47,10 +47,11 @@ bool is_in_unrestartable_call(pid_t thread) {
 
 void run_workers(Platform& platform, const Service& service) {
   launch::SharedBlock& block = service.block;
-  adios::Dispatcher dispatcher(platform, block.packet_queues(), block.paging.shed_after_ns,
+  adios::Dispatcher dispatcher(platform, block.packet_queues(), block.options.number("shed-after"),
                                block.status.counters);
   std::deque<Worker> workers;
-  while (workers.size() < block.paging.workers) workers.emplace_back(service, dispatcher, workers.size());
+  while (workers.size() < block.options.number("workers"))
+    workers.emplace_back(service, dispatcher, workers.size());
   preempt_signal.take(on_preempt_signal);
 
   std::atomic<u32> running{static_cast<u32>(workers.size())};
@@ -77,7 +78,8 @@ void run_workers(Platform& platform, const Service& service) {
 
 Worker::Worker(const Service& service, adios::Dispatcher& dispatcher, size_t number)
     : service_(service),
-      scheduler_(*this, service.pager, service.block.paging.fetch, number, service.block.paging.workers),
+      scheduler_(*this, service.pager, service.block.options.choice<adios::FetchPolicy>("fetch"), number,
+                 service.block.options.number("workers")),
       mailbox_(scheduler_, dispatcher),
       idle_wait_(service.block.device, mailbox_) {}
 

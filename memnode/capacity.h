@@ -9,8 +9,6 @@
 
 namespace farseal::memnode {
 
-inline constexpr u64 largest_bytes = 16'000 * gib;  // slots are numbered in 32 bits
-
 inline u64 ram_bytes() { return static_cast<u64>(sysconf(_SC_PHYS_PAGES)) * page_bytes; }
 
 // Claiming an empty file's space now turns a full file system into an error here instead of a SIGBUS later.

@@ -6,12 +6,11 @@
 
 #include "base/posix/error.h"
 #include "base/posix/files.h"
+#include "fabric/extent_size.h"
 #include "memnode/capacity.h"
 
 namespace farseal::memnode {
 namespace {
-
-constexpr u64 smallest_bytes = 64 * kib;
 
 posix::Descriptor create_backing(const char* path, u64 bytes) {
   posix::Descriptor file(
@@ -29,12 +28,7 @@ posix::Descriptor create_backing(const char* path, u64 bytes) {
 }  // namespace
 
 EmbeddedNode::EmbeddedNode(u64 bytes, const char* backing) {
-  if (bytes == 0 && backing != nullptr) posix::fail("a backing file needs a size for the memory node");
-  if (bytes == 0) bytes = ram_bytes();
-  if (bytes < smallest_bytes || bytes > largest_bytes) {
-    posix::fail("the memory node's size must be between ", smallest_bytes / kib, " KiB and ",
-                largest_bytes / gib, " GiB, not ", bytes, " bytes");
-  }
+  if (bytes == 0) bytes = std::min(ram_bytes(), fabric::largest_far_bytes);
   if (backing != nullptr) {
     pool_ = posix::Mapping::shared(create_backing(backing, bytes).get());
     guard_.emplace(pool(), "memory node shm://");

@@ -15,6 +15,7 @@
 
 #include "base/posix/error.h"
 #include "base/posix/files.h"
+#include "fabric/extent_size.h"
 #include "memnode/capacity.h"
 #include "memnode/zeros.h"
 
@@ -59,8 +60,9 @@ bool has_transparent_huge_pages() {
 }  // namespace
 
 PoolMemory::PoolMemory(u64 bytes, const std::string& backing) : bytes_(round_down(bytes, page_bytes)) {
-  if (bytes < smallest_bytes || bytes > largest_bytes)
-    posix::fail("--size must be between ", smallest_bytes / mib, " MiB and ", largest_bytes / gib, " GiB");
+  if (bytes < smallest_bytes || bytes > fabric::largest_far_bytes)
+    posix::fail("--size must be between ", smallest_bytes / mib, " MiB and ", fabric::largest_far_bytes / gib,
+                " GiB");
   if (backing.empty()) {
     map_anonymous();
   } else {

@@ -12,9 +12,10 @@ import pytest
 from farseal import machine, native
 from farseal.errors import FarsealError
 from farseal.node import ComputeNode
-from farseal.paging import Paging
+from farseal.paging import Paging, option_table
 
 STOPPED = 70
+SMALLEST_LOCAL_BYTES = option_table()["local"].least
 PAGE = 4096
 SLOT = 4112
 

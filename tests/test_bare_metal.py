@@ -155,8 +155,8 @@ def test_the_console_can_be_com2(firmware, node, make_iso, tmp_path):
     ("line", "cpu", "message"),
     [
         ("console=com2", f"{EMULATED_CPU},-rdrand", "no random source"),
-        ("local=2x console=com2", EMULATED_CPU, "local= takes a size"),
-        ("console=com2 console=com5", EMULATED_CPU, "console= takes com1, com2, com3 or com4"),
+        ("local=2x console=com2", EMULATED_CPU, "local takes a size"),
+        ("console=com2 console=com5", EMULATED_CPU, "console takes com1, com2, com3 or com4"),
         (f"{'cpus=1 ' * 300} console=com2", EMULATED_CPU, "command line can have 2048 bytes"),
     ],
     ids=["before-the-options", "another-option", "its-own", "too-long"],
@@ -225,8 +225,8 @@ def test_without_a_nic_it_says_so(node, make_iso):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"local=2m", b"local=2x", "the kernel option local= takes a size"),
-        (b"local=2m", b"lokal=2m", "unknown kernel option lokal"),
+        (b"local=2m", b"local=2x", "command line, local takes a size"),
+        (b"local=2m", b"lokal=2m", "there is no option lokal"),
         (b"local=2m", b"local=2g", "does not fit"),
         (b"marker-one", b"marker-two", "the image is damaged"),
     ],

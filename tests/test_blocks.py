@@ -10,7 +10,6 @@ from ctypes import c_uint64 as u64
 import pytest
 
 from farseal import far
-from farseal.backend import options_of
 from farseal.units import MIB
 from memnodes import SECRET, Node, wait_until
 from relay import Relay
@@ -32,8 +31,7 @@ class Blocks:
     def __init__(self, url, timeout, **paging):
         self.library = far.library()
         self.library.farseal_remote_open.restype = ctypes.c_void_p
-        options = options_of(far.paging_of(memnodes=url, **paging))
-        options.timeout_ns = int(timeout * 1e9)  # 0 is the library's default
+        options = far.c_options(far.paging_of(memnodes=url, timeout=int(timeout * 1e9) or None, **paging))
         self.remote = ctypes.c_void_p(self.library.farseal_remote_open(ctypes.byref(options), u64(4096)))
 
     def call(self, name, *arguments):

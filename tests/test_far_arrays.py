@@ -158,11 +158,14 @@ def test_bad_arguments_are_named():
 memory = FarMemory()
 for cause, attempt in [
     ("not a size", lambda: FarMemory("lots")),
-    ("too small", lambda: FarMemory(4096)),
-    ("more than zero", lambda: FarMemory(0)),
-    ("too large", lambda: FarMemory((1 << 64) + (1 << 20))),
+    ("from 256K to 8T, not '4k'", lambda: FarMemory(4096)),
+    ("not 0", lambda: FarMemory(0)),
+    ("from 256K to 8T", lambda: FarMemory((1 << 64) + (1 << 20))),
     ("cannot be -1 s", lambda: Endpoint("client.pem", timeout=-1)),
-    ("unknown cipher", lambda: FarMemory(cipher="des")),
+    ("cipher takes one of", lambda: FarMemory(cipher="des")),
+    ("no paging option replica", lambda: FarMemory(replica=2)),
+    ("workers is not for the library", lambda: FarMemory(workers=2)),
+    ("NUL", lambda: FarMemory(credential="a\\0b")),
     ("fixed size", lambda: memory.zeros(3, object)),
     ("not a shape", lambda: memory.zeros((-1, -2))),
     ("counter", lambda: memory.counter("nonsense")),

@@ -59,7 +59,7 @@ def bare(tmp_path_factory):
     build = Build(tmp_path_factory.mktemp("bare"))
     assert build.off("-DFARSEAL_TESTS=ON", "-DFARSEAL_STRICT=OFF") == set(FEATURES)
     (build.folder / "libexec").mkdir(exist_ok=True)
-    for part in ("libfarseal_cli.so", "farseal-kernel.bin"):
+    for part in ("libfarseal_cli.so", "libfarseal_options.so", "farseal-kernel.bin"):
         (build.folder / "lib" / part).symlink_to(native.built(f"lib/{part}").resolve())
     shutil.copy(native.built("bin/farseal"), build.folder / "bin")
     return build

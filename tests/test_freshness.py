@@ -85,9 +85,9 @@ def test_an_unmodified_program_forks_under_the_trees(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--tree-depth 3", "need --freshness tree"),
+        ("--tree-depth 3", "needs --freshness tree"),
         ("--freshness tree --tree-depth 5", "--tree-depth"),
-        ("--freshness tree --tree-cache 1K", "between 4K and 16G"),
+        ("--freshness tree --tree-cache 1K", "from 4K to 16G"),
     ],
 )
 def test_bad_options_are_usage_errors(flags, cause):

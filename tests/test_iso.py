@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from farseal.errors import FarsealError
-from farseal.guests import bare_metal
 from farseal.image import Image
+from farseal.memnode.daemon import credential_word
 from farseal.packing import iso
 from helpers import run_farseal
 from packed_images import BUSYBOX, busybox_with, in_an_empty_folder, make, write  # noqa: F401
@@ -55,8 +55,8 @@ def test_every_option_reaches_the_kernel():
         *("--ip", "192.0.2.9/24", "--gateway", "192.0.2.1", "--dns", "192.0.2.53", "--console", "COM2"),
     )
     assert " ".join(words) == (
-        f"memnode={NODE} credential=alice:{SECRET} local=56m memnode-size=1536m timeout=2500ms shed-after=0s"
-        " fetch=busy crypto=aesni cipher=aes-gcm prefetch=none workers=2"
+        "local=56m fetch=busy crypto=aesni cipher=aes-gcm prefetch=none workers=2 shed-after=0"
+        f" memnode={NODE} memnode-size=1536m timeout=2500ms credential=alice:{SECRET}"
         " ip=192.0.2.9/24 gateway=192.0.2.1 dns=192.0.2.53 cpus=4 listen=7001 console=com2"
     )
     assert "serial --port=0x2f8 " in Path("boot/grub/grub.cfg").read_text()
@@ -66,7 +66,7 @@ def test_every_option_reaches_the_kernel():
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8", "utf-8-sig", "utf-16"])
 def test_a_credential_is_read_as_the_library_reads_it(encoding):
     Path("tenant").write_text(f"# caf\xe9\nalice\N{NO-BREAK SPACE}{SECRET} 1G\n", encoding)
-    assert bare_metal._credential(Path("tenant")) == f"alice:{SECRET}"
+    assert credential_word(Path("tenant")) == f"alice:{SECRET}"
 
 
 def test_an_iso_is_the_same_each_time():
@@ -87,7 +87,7 @@ def test_an_iso_is_the_same_each_time():
         ("--iso --memnode tcp://node.example:7100", 2, "not an IPv4 address"),
         ("--iso --memnode tcp://127.0.0.1:7100", 2, "guest's network"),
         (f"--iso --memnode {NODE} --crypto rnic", 2, "its engines are"),
-        (f"--iso --memnode {NODE} --stats stats", 2, "--stats cannot be used with --iso"),
+        (f"--iso --memnode {NODE} --stats stats", 2, "--stats is not for `image --iso`"),
         (f"--iso --memnode {NODE} --workers 4 --cpus 2", 2, "needs as many cores"),
         (f"--iso --memnode {NODE} --credential short", 1, "hexadecimal digits"),
         (f"--iso --memnode {NODE} --credential several", 1, "one tenant's line"),

@@ -115,7 +115,7 @@ def test_a_node_that_is_not_there_is_named(node):
 
 
 def test_too_many_nodes_or_copies_are_refused(node):
-    for group, replicas, cause in [(65, 1, "at most 64 memory nodes"), (5, 5, "between 1 and 4")]:
+    for group, replicas, cause in [(65, 1, "at most 64 memory nodes"), (5, 5, "from 1 to 4")]:
         with Tenant([node] * group, replicas=replicas) as tenant:
             assert cause in tenant.refusal()
 

@@ -5,9 +5,9 @@ import hashlib
 
 import pytest
 
+from farseal.commands.page import ENGINES
 from farseal.errors import FarsealError
 from farseal.files.key_file import read_key
-from farseal.paging import ENGINES
 from helpers import require_engine, run_farseal
 
 KEY = bytes(range(32))

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from farseal.node import HOSTS
-from farseal.paging import PREFETCHERS, SMALLEST_LOCAL_BYTES
+from farseal.paging import option_table
 from farseal.units import GIB, MIB
-from helpers import PAGE, SLOT, pages
+from helpers import PAGE, SLOT, SMALLEST_LOCAL_BYTES, pages
 
 pytestmark = pytest.mark.parametrize("host", HOSTS)
 
@@ -33,7 +33,7 @@ def test_data_survives_under_the_cap(host, crypto, fetch, tmp_path):
     assert counters["integrity_failures"] == 0
 
 
-@pytest.mark.parametrize("prefetch", PREFETCHERS)
+@pytest.mark.parametrize("prefetch", option_table()["prefetch"].choices)
 def test_prefetch_spares_a_scan_its_demand_fetches(host, prefetch):
     with pages(host, local_bytes=4 * MIB, prefetch=prefetch) as program:
         program.do("map", 4096)

@@ -8,13 +8,13 @@ from farseal import native
 from farseal.errors import FarsealError
 from farseal.guests.qemu import Hardware
 from farseal.node import HOSTS, ComputeNode
-from farseal.paging import MOST_WORKERS, SMALLEST_LOCAL_BYTES, Paging
+from farseal.paging import Paging
 from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.workloads import WORKLOADS
-from helpers import program
+from helpers import SMALLEST_LOCAL_BYTES, program
 
-WORKERS = min(len(os.sched_getaffinity(0)) + 3, MOST_WORKERS)
+WORKERS = min(len(os.sched_getaffinity(0)) + 3, 64)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ set_target_properties(farseal-kernel PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/kernel.ld)
 target_include_directories(farseal-kernel PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(farseal-kernel PRIVATE
-  kernel_flags farseal_adios_kernel farseal_forest_kernel farseal_rnic_driver_kernel farseal_unwind_kernel farseal_wire_kernel ${net_stack})
+  kernel_flags farseal_adios_kernel farseal_forest_kernel farseal_option_table_kernel farseal_rnic_driver_kernel farseal_unwind_kernel farseal_wire_kernel ${net_stack})
 target_link_options(farseal-kernel PRIVATE
   -nostdlib -static -no-pie -fno-sanitize=all -Wl,--build-id=none -Wl,--gc-sections -Wl,-z,max-page-size=4096
   -Wl,--no-relax -T ${CMAKE_CURRENT_SOURCE_DIR}/kernel.ld)

@@ -66,11 +66,12 @@ fabric::Link& start_alone() {
     stop(Text("the kernel needs memnode=tcp://IPV4:PORT, or `farseal boot`"));
   if (!has_nic())
     stop(Text("there is no virtio-net or e1000e (82574, 82583) card to reach the memory node with"));
-  launch::PagingSettings& paging = shared_block().paging = options.paging;
-  if (paging.local_bytes == 0) paging.local_bytes = round_down(unreserved_bytes() / 2, mib);
-  fabric::Link& link = connect_to_node(options.node);
+  launch::Options& paging = options.paging;
+  if (!paging.is_given("local")) paging.put("local", round_down(unreserved_bytes() / 2, mib));
+  shared_block().take_options(paging);
+  fabric::Link& link = connect_to_node(options.node, paging);
   report(Text(core_count(), core_count() == 1 ? " core at " : " cores at ", describe(own_address().address),
-              ", with ", paging.local_bytes / kib, " KiB local and the rest on ", link.node_name()));
+              ", with ", paging.number("local") / kib, " KiB local and the rest on ", link.node_name()));
   return link;
 }
 
@@ -105,12 +106,13 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
   start_network(options.addressing);
   if (!options.outbound) forbid_outbound();
   start_paging(facts, has_launcher() ? nullptr : &start_alone());
-  if (shared_block().paging.workers > core_count()) stop(Text("there are more workers than cores"));
+  if (shared_block().options.number("workers") > core_count())
+    stop(Text("there are more workers than cores"));
   start_address_space();
   start_file_pages();
   start_scheduling();
   start_serving(options.listen_port);
-  reserve_tables(shared_block().paging.local_bytes + far_memory().total);
+  reserve_tables(shared_block().options.number("local") + far_memory().total);
   {
     const KernelLocked locked;
     fill_file_system(*payload);

@@ -1,6 +1,5 @@
 #include "unikernel/options.h"
 
-#include "base/names.h"
 #include "base/quantities.h"
 #include "fabric/wire/tenant.h"
 #include "unikernel/machine/cpu.h"
@@ -18,11 +17,10 @@ bool set(Field& field, std::optional<Parsed> parsed) {
   return parsed.has_value();
 }
 
-std::optional<u64> within(std::optional<u64> number, u64 least, u64 most) {
-  return number && *number >= least && *number <= most ? number : std::nullopt;
+std::optional<u64> count_up_to(Value text, u64 most) {
+  const std::optional<u64> number = parse_whole_number(text);
+  return number && *number >= 1 && *number <= most ? number : std::nullopt;
 }
-
-std::optional<u64> count_up_to(Value text, u64 most) { return within(parse_whole_number(text), 1, most); }
 
 std::optional<u32> parse_unicast(Value text) {
   const std::optional<u32> address = parse_address(text);
@@ -31,7 +29,8 @@ std::optional<u32> parse_unicast(Value text) {
 
 bool set_node(Value text, Options& options) {
   constexpr Value scheme = "tcp://";
-  if (!text.starts_with(scheme)) return false;
+  // The command line is wiped once it has been read, and the paging options need only know of a network.
+  if (!text.starts_with(scheme) || !options.paging.set("memnode", scheme).empty()) return false;
   text.remove_prefix(scheme.size());
   return set(options.node.address.address, parse_unicast(take_until(text, ':'))) &&
          set(options.node.address.port, count_up_to(text, 65535));
@@ -57,7 +56,8 @@ struct Option {
   bool (*parse)(Value text, Options& options);
 };
 
-constexpr std::array all_options{
+// The options of the machine, and the two paging options that the kernel takes in a form of its own.
+constexpr std::array kernel_options{
     Option{"memnode", "tcp://IPV4:PORT", set_node},
     Option{"credential", "NAME:SECRET, with 32 or 64 hexadecimal digits", set_credential},
     Option{"ip", "dhcp, or an address with its prefix such as 10.0.2.15/24", set_ip},
@@ -74,51 +74,6 @@ constexpr std::array all_options{
            [](Value text, Options& /*to*/) { return parse_serial_port(text).has_value(); }},
     Option{"cpus", "a number from 1 to 64",
            [](Value text, Options& to) { return set(to.cpus, count_up_to(text, max_cores)); }},
-    Option{"workers", "a number from 1 to 64",
-           [](Value text, Options& to) { return set(to.paging.workers, count_up_to(text, max_cores)); }},
-    Option{"local", "a size of at least 256k",
-           [](Value text, Options& to) {
-             return set(to.paging.local_bytes,
-                        within(parse_size(text), dilos::smallest_local_bytes, dilos::largest_local_bytes));
-           }},
-    Option{"memnode-size", "a size such as 8g",
-           [](Value text, Options& to) { return set(to.node.most_bytes, parse_size(text)); }},
-    Option{"timeout", "a time such as 5s",
-           [](Value text, Options& to) {
-             to.node.has_timeout = true;
-             return set(to.paging.timeout_ns, within(parse_time(text), 1, never));
-           }},
-    Option{"shed-after", "a time such as 200ms",
-           [](Value text, Options& to) { return set(to.paging.shed_after_ns, parse_time(text)); }},
-    Option{"fetch", "yield or busy",
-           [](Value text, Options& to) {
-             return set(to.paging.fetch, parse_name<adios::FetchPolicy>(adios::fetch_names, text));
-           }},
-    Option{"crypto", "auto, aesni, vaes or none",
-           [](Value text, Options& to) {
-             return set(to.paging.crypto, parse_name<secure::Crypto>(secure::crypto_names, text));
-           }},
-    Option{"cipher", "xts-crc64 or aes-gcm",
-           [](Value text, Options& to) { return set(to.paging.cipher, secure::parse_cipher(text)); }},
-    Option{"freshness", "local or tree",
-           [](Value text, Options& to) {
-             return set(to.paging.forest.freshness,
-                        parse_name<freshness::Freshness>(freshness::freshness_names, text));
-           }},
-    Option{"tree-depth", "a number from 1 to 4",
-           [](Value text, Options& to) {
-             return set(to.paging.forest.depth, count_up_to(text, freshness::deepest));
-           }},
-    Option{"tree-cache", "a size from 4k to 16g",
-           [](Value text, Options& to) {
-             return set(
-                 to.paging.forest.cache_bytes,
-                 within(parse_size(text), freshness::smallest_cache_bytes, freshness::largest_cache_bytes));
-           }},
-    Option{"prefetch", "auto, none, readahead or trend",
-           [](Value text, Options& to) {
-             return set(to.paging.prefetch, parse_name<dilos::PrefetchPolicy>(dilos::prefetch_names, text));
-           }},
 };
 
 }  // namespace
@@ -132,13 +87,15 @@ Text parse_options(std::span<char> line, Options& options) {
     Value value = take_until(rest, ' ');
     if (value.empty()) continue;
     const Value name = take_until(value, '=');
-    const auto* option = std::ranges::find(all_options, name, &Option::name);
-    // A stray space may have cut the secret loose.
-    if (option == all_options.end())
-      return Text("unknown kernel option ", name.size() <= 16 ? name : "with a long name");
-    if (!option->parse(value, options)) return Text("the kernel option ", name, "= takes ", option->wanted);
+    const auto* option = std::ranges::find(kernel_options, name, &Option::name);
+    if (option == kernel_options.end()) {
+      if (const Text fault = options.paging.set(name, value); !fault.empty())
+        return Text("on the kernel's command line, ", fault);
+    } else if (!option->parse(value, options)) {
+      return Text("on the kernel's command line, ", name, " takes ", option->wanted);
+    }
   }
-  return {};
+  return options.paging.check();
 }
 
 }  // namespace farseal::kernel

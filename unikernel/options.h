@@ -1,7 +1,7 @@
 // The kernel's command line, which docs/images.md describes.
 #pragma once
 
-#include "launch/shared_block.h"
+#include "launch/options.h"
 #include "unikernel/net/node_session.h"
 
 namespace farseal::kernel {
@@ -14,14 +14,7 @@ struct Options {
   bool outbound = true;
 
   NodeSettings node;
-  launch::PagingSettings paging{.local_bytes = 0,  // half of the free RAM
-                                .timeout_ns = launch::default_outage_ns,
-                                .crypto = {},
-                                .cipher = {},
-                                .fetch = {},
-                                .prefetch = {},
-                                .workers = 1,
-                                .shed_after_ns = launch::default_shed_after_ns};
+  launch::Options paging{launch::iso};
 };
 
 // Returns what is wrong with it, or nothing. The message never holds the credential.

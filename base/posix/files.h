@@ -12,11 +12,11 @@
 
 namespace farseal::posix {
 
-// Throws if the two paths lead to one regular file. `input` may be null.
+// Throws if the two paths lead to one regular file.
 inline void refuse_overwrite(const char* output, const char* input) {
   struct stat written {};
   struct stat read {};
-  if (input == nullptr || stat(output, &written) != 0 || stat(input, &read) != 0) return;
+  if (stat(output, &written) != 0 || stat(input, &read) != 0) return;
   if (S_ISREG(written.st_mode) && written.st_dev == read.st_dev && written.st_ino == read.st_ino)
     fail(output, " is the same file as ", input, "; write to another");
 }

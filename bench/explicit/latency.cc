@@ -11,6 +11,7 @@
 #include "base/posix/error.h"
 #include "bench/cores.h"
 #include "crypto/gcrypt/engine.h"
+#include "launch/linux_options.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "secure_path/page_queue.h"
@@ -72,7 +73,7 @@ struct Path {
 
 class Pool {
  public:
-  explicit Pool(const farseal_options& options) : attachment_(&options) {
+  explicit Pool(const farseal_options& options) : attachment_(launch::options_from(options)) {
     for (const Crypto crypto : {Crypto::none, Crypto::aesni, Crypto::vaes, Crypto::gcrypt, Crypto::rnic}) {
       const auto [route, refusal] = secure::choose_route(crypto, secure::gcrypt_engine, false);
       if (refusal == nullptr) paths.emplace_back(platform_, attachment_.link(), keys_, route);

@@ -18,14 +18,15 @@ dilos::PagerSettings one_lane(dilos::PagerSettings settings, secure::Techniques 
 }  // namespace
 
 ExplicitNode::ExplicitNode(const farseal_options* options, size_t pages, secure::Techniques techniques)
-    : attachment_(options, options != nullptr ? options->local_bytes : 0),
+    : attachment_(options != nullptr ? std::optional(launch::options_from(*options)) : std::nullopt,
+                  options != nullptr ? options->local_bytes : 0),
       platform_(attachment_.dma_memory(), attachment_.block().status.counters),
       pager_(platform_, *this, attachment_.link(),
              one_lane(attachment_.pager_settings(platform_), techniques),
              attachment_.block().status.counters),
       table_(pages),
       stacks_(posix::Mapping::anonymous(adios::unithreads_per_worker * stack_bytes)) {
-  const size_t frames = std::min<size_t>(pages, attachment_.block().paging.local_bytes / page_bytes);
+  const size_t frames = std::min<size_t>(pages, attachment_.block().options.number("local") / page_bytes);
   frames_ = platform_.allocate_dma(frames * page_bytes);
   for (size_t number = frames; number > 0; --number) free_frames_.push_back(number);
 }
@@ -37,10 +38,10 @@ void ExplicitNode::run(adios::FetchPolicy policy, size_t unithreads, const std::
 
 void ExplicitNode::serve(const std::function<size_t(const adios::Packet&, u8*)>& answer) {
   launch::SharedBlock& block = attachment_.block();
-  if (!attachment_.launched() || block.paging.workers != 1)
+  if (!attachment_.launched() || block.options.number("workers") != 1)
     posix::fail("it serves only `farseal figures`, with one worker");
-  adios::Scheduler scheduler(*this, pager_, block.paging.fetch);
-  adios::Dispatcher dispatcher(platform_, block.packet_queues(), block.paging.shed_after_ns,
+  adios::Scheduler scheduler(*this, pager_, block.options.choice<adios::FetchPolicy>("fetch"));
+  adios::Dispatcher dispatcher(platform_, block.packet_queues(), block.options.number("shed-after"),
                                block.status.counters);
   adios::Mailbox mailbox(scheduler, dispatcher);
   idle_wait_.emplace(block.device, mailbox);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "adios/dispatcher.h"
+#include "launch/linux_options.h"
 #include "linux/attachment.h"
 #include "linux/idle_wait.h"
 #include "linux/process_platform.h"

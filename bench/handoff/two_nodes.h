@@ -18,7 +18,8 @@ class TwoNodes {
     for (const char* name : names) {
       const std::string file = folder.path + "/" + name;
       handoff::Authority::enrol(folder.path, name, file);
-      monitors_.emplace_back(handoff::Monitor::Settings{authority.url(), file, anywhere, {}}, options);
+      monitors_.emplace_back(handoff::Monitor::Settings{authority.url(), file, anywhere, {}},
+                             launch::options_from(options));
     }
   }
 

@@ -2,6 +2,7 @@
 #include "bench/cores.h"
 #include "bench/forked_node.h"
 #include "bench/tcp/bare_sockets.h"
+#include "launch/linux_options.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 
@@ -15,7 +16,7 @@ constexpr size_t streamed_reads = 10'000;
 // The library's own path with its default options, from the secure path down. Every page is checked.
 class SealedClient {
  public:
-  explicit SealedClient(const farseal_options& options) : attachment_(&options) {
+  explicit SealedClient(const farseal_options& options) : attachment_(launch::options_from(options)) {
     for (u64 slot = 0; slot < tcp_slots; ++slot) {
       *reinterpret_cast<u64*>(frames_.data) = slot;
       queue_.write(transfer(slot, frames_));

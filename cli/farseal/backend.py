@@ -3,57 +3,14 @@
 import contextlib
 import ctypes
 import json
-import os
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from farseal import native, signals
 from farseal.errors import FarsealError
-from farseal.paging import Paging
+from farseal.paging import Paging, c_words
 
 MAX_MESSAGE_BYTES = 2032
-
-
-class _Options(ctypes.Structure):
-    """farseal_options, of include/farseal.h."""
-
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, c_uint64) for name in ("local_bytes", "memnode_bytes", "link_delay_ns", "timeout_ns")),
-        *((name, c_char_p) for name in ("crypto", "fetch", "backing", "stats", "cipher", "prefetch")),
-        *((name, c_uint64) for name in ("workers", "shed_after_ns")),
-        *((name, c_char_p) for name in ("memnodes", "pool", "credential", "nic_keys")),
-        ("replicas", c_uint64),
-        *((name, c_char_p) for name in ("allocation", "freshness")),
-        *((name, c_uint64) for name in ("tree_depth", "tree_cache_bytes")),
-        ("faults", c_char_p),
-    )
-
-
-def options_of(paging: Paging) -> ctypes.Structure:
-    return _Options(
-        struct_size=ctypes.sizeof(_Options),
-        local_bytes=paging.local_bytes,
-        memnode_bytes=paging.memnode_bytes or 0,
-        link_delay_ns=paging.link_delay_ns,
-        timeout_ns=paging.timeout_ns,
-        crypto=paging.crypto.encode(),
-        fetch=paging.fetch.encode(),
-        cipher=paging.cipher.encode(),
-        prefetch=paging.prefetch.encode(),
-        workers=paging.workers,
-        shed_after_ns=paging.shed_after_ns or (1 << 64) - 1,
-        memnodes=",".join(paging.memnodes).encode(),
-        replicas=paging.replicas,
-        freshness=paging.freshness.encode(),
-        tree_depth=paging.tree_depth or 0,
-        tree_cache_bytes=paging.tree_cache_bytes or 0,
-        **{
-            name: os.fsencode(value)
-            for name in ("backing", "pool", "credential", "nic_keys", "allocation")
-            if (value := getattr(paging, name))
-        },
-    )
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
@@ -64,10 +21,10 @@ class Backend:
     """Wraps cli/native/backend_calls.cc."""
 
     def __init__(self, paging: Paging, guest_ram_bytes: int | None) -> None:
-        options = options_of(paging)
+        words = c_words(paging.words())
         # A silent node keeps it waiting for the whole timeout.
         with contextlib.nullcontext() if paging.fabric == "shm" else signals.ending_at_once():
-            self._address = _call("create", c_void_p, ctypes.byref(options), c_uint64(guest_ram_bytes or 0))
+            self._address = _call("create", c_void_p, words, c_uint64(guest_ram_bytes or 0))
         if not self._address:
             raise native.last_error()
         self.block_file = self._checked("block_file")

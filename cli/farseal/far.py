@@ -25,10 +25,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from farseal import native
-from farseal.backend import options_of
 from farseal.errors import FarsealError
-from farseal.paging import Paging
-from farseal.units import SIZE, TIME, Quantity
+from farseal.paging import Option, Paging, c_words, option_table
+from farseal.units import SIZE, TIME
 
 
 def _tell_pool_of_stop(loaded: ctypes.CDLL) -> None:
@@ -59,15 +58,15 @@ def failure() -> FarsealError:
     return FarsealError(library().farseal_error().decode(errors="replace"))
 
 
-def _parsed(kind: Quantity, value: int | str) -> int:
+def _parsed(option: Option, value: Any) -> Any:
+    if value is None or (kind := {"size": SIZE, "time": TIME}.get(option.type)) is None:
+        return value
     try:
         amount = kind.convert(value, None, None)
     except click.BadParameter as error:
         raise FarsealError(error.message) from error
-    if amount <= 0:
-        raise FarsealError(f"a {kind.name} must be more than zero")
-    if amount >= 1 << 63:
-        raise FarsealError(f"{amount} is too large a {kind.name}")
+    if amount == 0 and option.least > 0:  # a Paging would take it for the default
+        raise FarsealError(f"{option.keyword} takes {option.values}, not 0")
     return amount
 
 
@@ -81,36 +80,23 @@ def _release(process: int, destructor: str, *arguments: c_void_p) -> None:
         library()[destructor](*arguments)
 
 
-def paging_of(
-    local: int | str = "256M",
-    *,
-    memnodes: str | Sequence[str] = (),
-    pool: str | None = None,
-    credential: str | Path | None = None,
-    replicas: int = 1,
-    timeout: int | str | None = None,
-    crypto: str = "auto",
-    cipher: str = "xts-crc64",
-    prefetch: str = "auto",
-    freshness: str = "local",
-    tree_depth: int | None = None,
-    tree_cache: int | str | None = None,
-) -> Paging:
-    """The paging options of the same names. Sizes and times are text, as there, or bytes and nanoseconds."""
-    return Paging(
-        local_bytes=_parsed(SIZE, local),
-        memnodes=(memnodes,) if isinstance(memnodes, str) else tuple(memnodes),
-        pool=pool,
-        credential=Path(credential) if credential else None,
-        replicas=replicas,
-        timeout_ns=0 if timeout is None else _parsed(TIME, timeout),
-        crypto=crypto,
-        cipher=cipher,
-        prefetch=prefetch,
-        freshness=freshness,
-        tree_depth=tree_depth,
-        tree_cache_bytes=None if tree_cache is None else _parsed(SIZE, tree_cache),
-    )
+def paging_of(**arguments: Any) -> Paging:
+    """From paging options by keyword. Sizes and times are text, as in a command, or bytes and nanoseconds."""
+    options = {option.keyword: option for option in option_table().values()}
+    if unknown := arguments.keys() - options.keys():
+        raise FarsealError(f"there is no paging option {min(unknown)}")
+    return Paging(**{options[name].field: _parsed(options[name], value) for name, value in arguments.items()})
+
+
+class _COptions(ctypes.Structure):
+    """farseal_options, of include/farseal.h. Every option goes by name, so the other fields stay zero."""
+
+    __slots__ = ()
+    _fields_ = (("struct_size", c_size_t), ("fields", c_uint64 * 22), ("named", ctypes.POINTER(c_char_p)))
+
+
+def c_options(paging: Paging) -> ctypes.Structure:
+    return _COptions(struct_size=ctypes.sizeof(_COptions), named=c_words(paging.words()))
 
 
 def counter(pager: c_void_p, name: str) -> int:
@@ -136,12 +122,12 @@ class Mapped:
 class FarMemory:
     """A pager, with one cap on local memory for all its arrays. It closes once it and they are unreferenced.
 
-    The arguments are those of paging_of().
+    The arguments are the paging options that the library takes, as paging_of() reads them.
     """
 
-    def __init__(self, local: int | str = "256M", **options: Any) -> None:
-        paging = paging_of(local, **options)
-        self._pager = c_void_p(library().farseal_open(ctypes.byref(options_of(paging))))
+    def __init__(self, local: int | str | None = None, **options: Any) -> None:
+        paging = paging_of(local=local, **options)
+        self._pager = c_void_p(library().farseal_open(ctypes.byref(c_options(paging))))
         if not self._pager:
             raise failure()
         release_with(self, "farseal_close", self._pager)

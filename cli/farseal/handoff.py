@@ -20,7 +20,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from farseal import far
-from farseal.backend import options_of
 from farseal.errors import FarsealError
 
 STATES = ("valid", "read-only", "waiting", "invalid")
@@ -142,7 +141,7 @@ class Monitor:
     def __init__(
         self, authority: str, machine_file: str | Path, listen: str | None = None, **paging: Any
     ) -> None:
-        options = ctypes.byref(options_of(far.paging_of(**paging)))
+        options = ctypes.byref(far.c_options(far.paging_of(**paging)))
         words = (authority.encode(), os.fsencode(machine_file), listen.encode() if listen else None)
         self._handle = _owned(self, _library().farseal_join(options, *words), "farseal_leave")
         self.node_id: int = _library().farseal_monitor_id(self._handle)

@@ -2,6 +2,7 @@
 #include "base/posix/error.h"
 #include "cli/native/guest_link.h"
 #include "launch/backend.h"
+#include "launch/linux_options.h"
 
 namespace {
 
@@ -12,7 +13,7 @@ struct Launcher {
   std::optional<cli::GuestLink> guest;
   dilos::Counters::Json json;
 
-  Launcher(const farseal_options& options, u64 dma_bytes) : backend(options, dma_bytes) {}
+  Launcher(const launch::Options& options, u64 dma_bytes) : backend(options, dma_bytes) {}
   launch::NodeStatus& status() { return backend.block().status; }
 };
 
@@ -22,13 +23,14 @@ extern "C" {
 
 FARSEAL_API const char* farseal_cli_error() { return posix::last_error.c_str(); }
 
-// Zero `guest_ram_bytes` is for a Linux compute node.
-FARSEAL_API Launcher* farseal_backend_create(const farseal_options* options, u64 guest_ram_bytes) {
+// `words` are the paging options as NAME=VALUE, and end with null. Zero `guest_ram_bytes` is for a Linux
+// compute node.
+FARSEAL_API Launcher* farseal_backend_create(const char* const* words, u64 guest_ram_bytes) {
   return posix::or_error<Launcher*>(nullptr, [&] {
+    const launch::Options options = launch::options_from(words, launch::Options(launch::boot));
     // A Linux program that fetches explicitly keeps its frames here too. Untouched, the room costs nothing.
-    const u64 linux_bytes =
-        launch::linux_dma_bytes + std::min(options->local_bytes, dilos::largest_local_bytes);
-    return new Launcher(*options, guest_ram_bytes != 0 ? guest_ram_bytes : linux_bytes);
+    const u64 linux_bytes = launch::linux_dma_bytes + options.number("local");
+    return new Launcher(options, guest_ram_bytes != 0 ? guest_ram_bytes : linux_bytes);
   });
 }
 

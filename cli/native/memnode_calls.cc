@@ -61,4 +61,15 @@ FARSEAL_API const char* farseal_memnode_tenant_names(const char* path, const cha
   });
 }
 
+// NAME:SECRET from a credential file, or null. The secret is in the 32 digits to which any is condensed.
+FARSEAL_API const char* farseal_memnode_credential_word(const char* path) {
+  return or_error<const char*>(nullptr, [&] {
+    const farseal::fabric::Credential credential = farseal::fabric::read_credential(path);
+    std::string word = credential.name + ":";
+    for (const unsigned byte : credential.secret)
+      word += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    return lend(word);
+  });
+}
+
 }  // extern "C"

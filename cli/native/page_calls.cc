@@ -2,7 +2,7 @@
 #include "base/names.h"
 #include "base/posix/error.h"
 #include "crypto/gcrypt/engine.h"
-#include "launch/backend.h"
+#include "farseal.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "secure_path/control_queue.h"
@@ -13,11 +13,11 @@ using namespace farseal;
 
 // Returns false for a page that fails its check.
 bool on_rnic(const secure::PageKey& key, secure::Tweak tweak, bool sealing, const u8* input, u8* output) {
-  farseal_options options = FARSEAL_OPTIONS_INIT;
-  options.memnode_bytes = mib;
-  linux_host::Attachment attachment(&options);
+  launch::Options options(launch::library);
+  options.put("memnode-size", mib);
+  linux_host::Attachment attachment(options);
   linux_host::ProcessPlatform platform(attachment.dma_memory(), attachment.block().status.counters);
-  secure::ControlQueue rnic(platform, attachment.link(), attachment.block().paging.timeout_ns);
+  secure::ControlQueue rnic(platform, attachment.link(), attachment.block().options.number("timeout"));
   if (!rnic.passes_known_answer_test(key.cipher())) posix::fail("the RNIC failed its known-answer test");
   rnic.load_key(0, key.raw(), key.cipher());
   if (sealing) rnic.seal(0, tweak, input, output);
@@ -51,7 +51,8 @@ extern "C" FARSEAL_API int farseal_page_convert(const char* crypto, const char* 
     const auto [route, refusal] = secure::choose_route(*wanted, secure::gcrypt_engine, false);
     if (refusal != nullptr) posix::fail("the ", crypto, " engine cannot work here: ", refusal);
 
-    const std::optional<secure::Cipher> cipher = secure::parse_cipher(cipher_name);
+    const std::optional<secure::Cipher> cipher =
+        parse_name<secure::Cipher>(secure::cipher_names, cipher_name);
     if (!cipher) posix::fail("'", cipher_name, "' is not a cipher");
     const SecretKey secret;
     if (!secret.key.load({key, key_bytes}, *cipher)) {

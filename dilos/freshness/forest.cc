@@ -39,8 +39,8 @@ class [[nodiscard]] Forest::Turn {
   SpinLock& lock_;
 };
 
-Forest* Forest::plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes,
-                      u64 timeout_ns, dilos::Counters& counters) {
+Forest* Forest::create_if_enabled(Platform& platform, fabric::Link& link, ForestSettings settings,
+                                  u64 local_bytes, u64 timeout_ns, dilos::Counters& counters) {
   if (settings.freshness != Freshness::tree) return nullptr;
   if (settings.cache_bytes == 0)
     settings.cache_bytes = std::clamp(local_bytes / 128, 64 * kib, largest_cache_bytes);

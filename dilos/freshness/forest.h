@@ -26,8 +26,8 @@ struct ForestSettings {
 class Forest final : public secure::VersionStore {
  public:
   // Creates a forest if the settings ask for Freshness::tree, and returns null otherwise.
-  static Forest* plant(Platform& platform, fabric::Link& link, ForestSettings settings, u64 local_bytes,
-                       u64 timeout_ns, dilos::Counters& counters);
+  static Forest* create_if_enabled(Platform& platform, fabric::Link& link, ForestSettings settings,
+                                   u64 local_bytes, u64 timeout_ns, dilos::Counters& counters);
   Forest(Platform& platform, fabric::Link& link, const ForestSettings& settings, u64 timeout_ns,
          dilos::Counters& counters);
 

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "extensions/handoff/monitor.h"
-#include "linux/options.h"
+#include "launch/linux_options.h"
 
 using farseal::handoff::Monitor;
 using farseal::handoff::Region;
@@ -58,7 +58,7 @@ farseal_monitor* farseal_join(const farseal_options* options, const char* author
     const farseal_options defaults = FARSEAL_OPTIONS_INIT;
     return new farseal_monitor{std::make_shared<Monitor>(
         Monitor::Settings{authority, machine_file, listen != nullptr ? listen : "", measure_this_library()},
-        farseal::linux_host::with_later_fields(options != nullptr ? *options : defaults))};
+        farseal::launch::options_from(options != nullptr ? *options : defaults))};
   });
 }
 

@@ -18,20 +18,20 @@ constexpr const char* was_handed_over = "has been handed to another node";
 constexpr std::string_view too_late = "the hand-off was overtaken by a later one, or given up";
 
 // Checks and adjusts the options. Called before joining, so that bad options do not use up a node id.
-farseal_options fit_for_regions(farseal_options options) {
-  if (options.backing != nullptr || options.stats != nullptr)
+launch::Options fit_for_regions(launch::Options options) {
+  if (options.is_given("backing") || options.is_given("stats"))
     posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
-  if (options.crypto != nullptr && std::string_view(options.crypto) == "none")
+  if (options.choice<secure::Crypto>("crypto") == secure::Crypto::none)
     posix::fail("a region that is not sealed cannot be handed over");
-  options.freshness = "tree";
+  options.put("freshness", freshness::Freshness::tree);
   return options;
 }
 
 }  // namespace
 
-Monitor::Monitor(const Settings& settings, const farseal_options& options)
+Monitor::Monitor(const Settings& settings, const launch::Options& options)
     : options_(fit_for_regions(options)),
-      patience_ns_(options.timeout_ns != 0 ? options.timeout_ns : launch::default_timeout_ns),
+      patience_ns_(options.number("timeout")),
       admission_(join(settings.authority, settings.machine_file, settings.measurement, patience_ns_)),
       trust_(admission_.identity, *admission_.authority) {
   if (settings.listen.empty()) return;

@@ -30,7 +30,7 @@ class Monitor {
   };
 
   // Each region's pager gets these options.
-  Monitor(const Settings& settings, const farseal_options& options);
+  Monitor(const Settings& settings, const launch::Options& options);
   ~Monitor();
 
   u64 node_id() const { return pki::serial_of(*admission_.identity.certificate); }
@@ -68,7 +68,7 @@ class Monitor {
   bool take(Region& region, Caller& caller);
   void settle(Region& region, bool accepted);
 
-  linux_host::KeptOptions options_;
+  launch::KeptOptions options_;
   u64 patience_ns_;
   Admission admission_;
   pki::Trust trust_;

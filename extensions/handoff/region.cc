@@ -4,7 +4,7 @@
 
 namespace farseal::handoff {
 
-Region::Region(const farseal_options& options) : runtime_(&options) {}
+Region::Region(const launch::Options& options) : runtime_(options) {}
 
 void Region::map(u64 bytes) { bytes_ = {static_cast<u8*>(runtime_.map(bytes)), bytes}; }
 
@@ -67,7 +67,8 @@ void Region::check_pages() {
 
 SlotMover& Region::mover() {
   linux_host::Attachment& attachment = runtime_.attachment();
-  if (!mover_) mover_.emplace(runtime_.platform(), attachment.link(), attachment.block().paging.timeout_ns);
+  if (!mover_)
+    mover_.emplace(runtime_.platform(), attachment.link(), attachment.block().options.number("timeout"));
   return *mover_;
 }
 

@@ -20,7 +20,7 @@ class Region {
   };
 
   // A new region is in the waiting state. Throws on failure.
-  explicit Region(const farseal_options& options);
+  explicit Region(const launch::Options& options);
 
   State state() const { return state_; }
   std::span<u8> bytes() const { return bytes_; }

@@ -3,14 +3,10 @@
 
 #include <unordered_set>
 
+#include "fabric/cluster/choices.h"
 #include "fabric/cluster/session.h"
 
 namespace farseal::fabric {
-
-// Who hands out memory: the node's RNIC, where it has chains; its CPU; or its CPU, in large grants that are
-// kept.
-enum class Allocation : u8 { onesided, rpc, fixed };
-inline constexpr std::array<const char*, 3> allocation_names{"onesided", "rpc", "static"};
 
 // Calls block and throw, as the session's do. After that, the session must be resumed and open() called
 // again.

@@ -9,20 +9,10 @@ namespace {
 
 // A longer gap between ticks means that this process was not running.
 constexpr u64 longest_gap_ns = 100'000'000;
-constexpr u64 shortest_timeout_ns = 10'000'000;
-constexpr u64 longest_timeout_ns = u64{7} * 24 * 3600 * 1'000'000'000;
 
-static_assert(Cluster::largest_bytes <= ExtentTable::max_extents * extent_bytes);
+static_assert(largest_far_bytes <= ExtentTable::max_extents * extent_bytes);
 
 std::string checked_name(const Cluster::Settings& settings) {
-  if (settings.replicas < 1 || settings.replicas > max_replicas)
-    posix::fail("--replicas must be between 1 and ", max_replicas);
-  if (settings.pool.empty() && settings.replicas > settings.nodes.size()) {
-    posix::fail("--replicas ", settings.replicas, " needs as many memory nodes, and --memnode names ",
-                settings.nodes.size());
-  }
-  if (settings.timeout_ns < shortest_timeout_ns || settings.timeout_ns > longest_timeout_ns)
-    posix::fail("on a network, --timeout must be between 10 ms and 7 days");
   if (!settings.pool.empty()) pool::check_url(settings.pool);
   std::string name = settings.pool;
   for (const std::string& node : settings.nodes) name += (name.empty() ? "" : ", ") + node;
@@ -33,7 +23,7 @@ std::string checked_name(const Cluster::Settings& settings) {
 
 Cluster::Cluster(const Settings& settings, NodeCounters& counters)
     : name_(checked_name(settings)),
-      most_bytes_(std::min(settings.most_bytes, largest_bytes)),
+      most_bytes_(settings.most_bytes),
       shared_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
               settings.replicas,
               settings.timeout_ns,
@@ -90,7 +80,7 @@ bool Cluster::offloads_in_hardware() const {
 u64 Cluster::available_bytes() const {
   u64 bytes = 0;
   for (size_t number = 0; number < roster_.size(); ++number)
-    bytes += std::min(roster_[number].available_bytes(), largest_bytes);
+    bytes += std::min(roster_[number].available_bytes(), largest_far_bytes);
   return std::min(bytes / shared_.replicas, most_bytes_);
 }
 

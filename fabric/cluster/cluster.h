@@ -11,8 +11,7 @@ namespace farseal::fabric {
 
 class Cluster final : public Link {
  public:
-  static constexpr u64 largest_bytes = 16'000 * gib;
-
+  // launch::Options has checked these against each other.
   struct Settings {
     std::vector<std::string> nodes{};
     std::string pool{};
@@ -20,7 +19,7 @@ class Cluster final : public Link {
     u64 replicas = 1;
     u64 timeout_ns = 5'000'000'000;
     u64 outage_ns = 0;  // how long a node that nothing can replace is waited for, if longer than the timeout
-    u64 most_bytes = largest_bytes;  // of one copy
+    u64 most_bytes = largest_far_bytes;  // of one copy
     Transport::Settings transport{};
     Allocation allocation = Allocation::onesided;
     // How much room to hold ready, while the nodes have it, so that other tenants cannot take it.

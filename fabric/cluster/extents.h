@@ -11,15 +11,14 @@
 #include "base/posix/mapping.h"
 #include "base/spin_lock.h"
 #include "fabric/channel.h"
+#include "fabric/cluster/choices.h"
 #include "fabric/cluster/contents.h"
 #include "fabric/wire/chunk_messages.h"
 
 namespace farseal::fabric {
 
-inline constexpr size_t max_nodes = 64;
 inline constexpr size_t max_copies =
     8;  // the replicas, and as many again that are doubted or on their way out
-inline constexpr u64 max_replicas = 4;
 
 // An extent's worth of a node's memory: a chunk, or with no handle a part of a grant.
 struct Room {

@@ -36,7 +36,6 @@ void Roster::add(const NodeAddress& address) {
 }
 
 void Roster::add_named(const std::vector<std::string>& urls) {
-  if (urls.size() > max_nodes) posix::fail("there can be at most ", max_nodes, " memory nodes");
   std::vector<NodeAddress> addresses;
   addresses.reserve(urls.size());
   for (const std::string& url : urls) addresses.push_back(NodeAddress::parse(url));

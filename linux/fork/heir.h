@@ -7,8 +7,8 @@
 #include <memory>
 
 #include "dilos/pager.h"
+#include "launch/linux_options.h"
 #include "linux/fork/origin.h"
-#include "linux/options.h"
 #include "linux/region_map.h"
 
 namespace farseal::linux_host {
@@ -33,7 +33,7 @@ class Heir {
   void open_when_needed();
 
   dilos::Pager& parents_pager_;
-  KeptOptions options_;
+  launch::KeptOptions options_;
   Origin origin_;
   std::vector<FarRange> ranges_;
   std::shared_ptr<Watcher>

@@ -50,8 +50,9 @@ FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kerne
       host_(kernel),
       pager_(platform_, host_, attachment.link(), settings_, counters_),
       local_pages_(settings_.local_bytes / page_bytes),
-      most_fetches_(
-          attachment.block().paging.fetch == adios::FetchPolicy::busy ? 1 : pager_.concurrent_fault_limit(1)),
+      most_fetches_(attachment.block().options.choice<adios::FetchPolicy>("fetch") == adios::FetchPolicy::busy
+                        ? 1
+                        : pager_.concurrent_fault_limit(1)),
       epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")),
       patience_(platform_, longest_stall_ns(settings_.timeout_ns)) {
   host_.provide_frames(platform_, pager_.frames_in_flight());

@@ -1,13 +1,11 @@
-// What `farseal run` becomes: farseal-run NAME=VALUE... -- PROGRAM ARGS..., with the fields of
-// farseal_options.
+// What `farseal run` becomes: farseal-run NAME=VALUE... -- PROGRAM ARGS..., with the paging options.
 #include <sys/prctl.h>
 #include <sys/resource.h>
-
-#include <map>
 
 #include "base/posix/error.h"
 #include "base/posix/log.h"
 #include "base/posix/threads.h"
+#include "launch/linux_options.h"
 #include "linux/run/proc.h"
 #include "linux/run/program.h"
 #include "linux/run/status_socket.h"
@@ -24,36 +22,12 @@ void report(const std::exception& error) {
 }
 
 // Leaves `words` at the program.
-farseal_options parse_options(char**& words) {
-  farseal_options options = FARSEAL_OPTIONS_INIT;
-  const std::map<std::string_view, u64*> numbers{{"local_bytes", &options.local_bytes},
-                                                 {"memnode_bytes", &options.memnode_bytes},
-                                                 {"link_delay_ns", &options.link_delay_ns},
-                                                 {"timeout_ns", &options.timeout_ns},
-                                                 {"replicas", &options.replicas},
-                                                 {"tree_depth", &options.tree_depth},
-                                                 {"tree_cache_bytes", &options.tree_cache_bytes}};
-  const std::map<std::string_view, const char**> texts{
-      {"crypto", &options.crypto},         {"fetch", &options.fetch},
-      {"backing", &options.backing},       {"stats", &options.stats},
-      {"cipher", &options.cipher},         {"prefetch", &options.prefetch},
-      {"memnodes", &options.memnodes},     {"pool", &options.pool},
-      {"credential", &options.credential}, {"nic_keys", &options.nic_keys},
-      {"freshness", &options.freshness},   {"allocation", &options.allocation}};
-  for (; *words != nullptr && std::string_view(*words) != "--"; ++words) {
-    const char* equals = std::strchr(*words, '=');
-    if (equals == nullptr) posix::fail("this program is for `farseal run` to start");
-    const std::string_view name(*words, equals - *words);
-    if (const auto number = numbers.find(name); number != numbers.end()) {
-      *number->second = std::stoull(equals + 1);
-    } else if (const auto text = texts.find(name); text != texts.end()) {
-      *text->second = equals + 1;
-    } else {
-      posix::fail("there is no option ", name);
-    }
-  }
+launch::Options parse_options(char**& words) {
+  std::vector<const char*> named;
+  for (; *words != nullptr && std::string_view(*words) != "--"; ++words) named.push_back(*words);
   if (*words == nullptr || *++words == nullptr) posix::fail("this program is for `farseal run` to start");
-  return options;
+  named.push_back(nullptr);
+  return launch::options_from(named.data(), launch::Options(launch::run));
 }
 
 // Away from the terminal's signals, with room for five descriptors a process, and as the agents' parent.
@@ -70,12 +44,13 @@ void become_supervisor() {
   setsid();
 }
 
-void supervise(const farseal_options& options, const Kernel& kernel, Front& front, Program& program,
+void supervise(const launch::Options& options, const Kernel& kernel, Front& front, Program& program,
                const std::vector<int>& inherited) {
-  linux_host::Attachment attachment(&options, 0, linux_host::SpareCore::no);
+  linux_host::Attachment attachment(options, 0, linux_host::SpareCore::no);
   FaultServer server(attachment, kernel);
   std::optional<linux_host::StatsFile> stats;
-  if (options.stats != nullptr) stats.emplace(options.stats, attachment.block().status);
+  if (options.is_given("stats"))
+    stats.emplace(std::string(options.text("stats")).c_str(), attachment.block().status);
   let_go_of(inherited);
   Supervisor supervisor(kernel, server, front, program.pid());
   const StatusSocket status(
@@ -93,7 +68,7 @@ void supervise(const farseal_options& options, const Kernel& kernel, Front& fron
 }
 
 void run(char** words) {
-  const farseal_options options = parse_options(words);
+  const launch::Options options = parse_options(words);
   const Kernel kernel = Kernel::probe();
   require_own_proc();
   const Caller caller = Caller::recall();

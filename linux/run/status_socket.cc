@@ -52,7 +52,7 @@ std::string StatusSocket::report() const {
   const launch::NodeStatus& status = sources_.block.status;
   std::string json(Text(R"({"format": 1, "now_ns": )", posix::monotonic_ns(), R"(, "program": )",
                         sources_.program, R"(, "processes": )", sources_.processes.get(),
-                        R"(, "cap_bytes": )", sources_.block.paging.local_bytes, R"(, "fetch_ns": {)")
+                        R"(, "cap_bytes": )", sources_.block.options.number("local"), R"(, "fetch_ns": {)")
                        .view());
   const char* separator = "";
   for (size_t bucket = 0; bucket < LatencyHistogram::bucket_count; ++bucket) {

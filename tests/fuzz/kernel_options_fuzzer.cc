@@ -26,14 +26,14 @@ void examine(std::vector<char> line) {
   if (!fault.empty()) return;
 
   const auto& [cpus, addressing, listen_port, outbound, node, paging] = options;
-  require(cpus <= max_cores && paging.workers >= 1 && paging.workers <= max_cores && listen_port != 0);
+  require(cpus <= max_cores && paging.number("workers") - 1 < max_cores && listen_port != 0);
   for (const u32 address :
        {addressing.address, addressing.gateway, addressing.name_server, node.address.address})
     require(address == 0 || is_unicast(address));
   require(addressing.prefix <= 32 && (addressing.address == 0 || addressing.prefix != 0));
   require((node.address.address == 0) == (node.address.port == 0) && node.tenant.back() == '\0');
-  require(paging.local_bytes == 0 || paging.local_bytes >= dilos::smallest_local_bytes);
-  require(paging.timeout_ns != 0 && paging.forest.depth <= freshness::deepest);
+  require(paging.number("local") >= dilos::smallest_local_bytes);
+  require(paging.outage_ns() != 0 && paging.number("tree-depth") <= freshness::deepest);
 }
 
 }  // namespace

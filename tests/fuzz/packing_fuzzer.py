@@ -13,9 +13,8 @@ from python_harness import instrumented, main, saved
 
 with instrumented():
     from farseal.errors import FarsealError
-    from farseal.guests import bare_metal
     from farseal.image import Image
-    from farseal.memnode.daemon import tenant_names
+    from farseal.memnode.daemon import credential_word, tenant_names
     from farseal.packing import elf, linker_cache, payload
     from farseal.packing.tree import Tree
 
@@ -71,9 +70,9 @@ def linker(data):
 
 def credential(data):
     path = saved("credential", data)
-    name, secret = bare_metal._credential(path).split(":")
+    name, secret = credential_word(path).split(":")
     assert [name] == tenant_names(path, data)
-    assert re.fullmatch(r"[0-9a-f]{32}|[0-9a-f]{64}", secret)
+    assert re.fullmatch(r"[0-9a-f]{32}", secret)
 
 
 main(program, image, linker, credential)

@@ -71,13 +71,13 @@ RamFile find_ram_file(const BootFacts& facts) {
 void start_paging(const BootFacts& facts, fabric::Link* link) {
   launch::SharedBlock& block = shared_block();
   if (has_launcher()) ram_file = find_ram_file(facts);
-  const secure::Route route = choose_route(block.paging.crypto);
+  const secure::Route route = choose_route(block.options.choice<secure::Crypto>("crypto"));
   block.status.crypto_in_use = route.crypto;
-  reserve_frames(block.paging.local_bytes / page_bytes);
-  host.start(block.paging.local_bytes / page_bytes);
+  reserve_frames(block.options.number("local") / page_bytes);
+  host.start(block.options.number("local") / page_bytes);
   if (link == nullptr) link = &driver.construct(block.device, platform);
-  freshness::Forest* forest = block.paging.plant_forest(platform, *link, block.status.counters);
-  the_pager.construct(platform, host, *link, block.paging.for_pager(route, core_count(), forest),
+  freshness::Forest* forest = block.create_forest(platform, *link);
+  the_pager.construct(platform, host, *link, block.pager_settings(route, core_count(), forest),
                       block.status.counters);
 }
 

@@ -19,7 +19,7 @@ NodeChunks* chunks;
 constinit Text name;
 u32 long_waits;  // the channels that are in one
 
-u64 timeout_ns() { return shared_block().paging.timeout_ns; }
+u64 timeout_ns() { return shared_block().options.number("timeout"); }
 
 Text explain_failure() {
   if (session->is_hopeless()) return Text("memory node ", name, " cannot be used", session->trouble());
@@ -153,10 +153,9 @@ constinit NodeLink link;
 
 }  // namespace
 
-fabric::Link& connect_to_node(const NodeSettings& settings) {
+fabric::Link& connect_to_node(const NodeSettings& settings, const launch::Options& options) {
   // A card's link may take seconds to come up, and a switch more to forward.
-  const u64 patience_ns = std::max(settings.has_timeout ? timeout_ns() : launch::default_timeout_ns,
-                                   cpu_is_emulated() ? 0 : 45 * ns_per_second);
+  const u64 patience_ns = std::max(options.number("timeout"), cpu_is_emulated() ? 0 : 45 * ns_per_second);
   const NetworkLocked locked;
   name = Text("tcp://", describe(settings.address));
   session = &kernel_platform().construct<NodeSession>(kernel_platform(), settings, timeout_ns());
@@ -171,7 +170,7 @@ fabric::Link& connect_to_node(const NodeSettings& settings) {
     }
     spin(turns);
   }
-  link.most_bytes = settings.most_bytes != 0 ? settings.most_bytes : ~u64{0};
+  link.most_bytes = options.is_given("memnode-size") ? options.number("memnode-size") : ~u64{0};
   shared_block().far_bytes = std::min(link.most_bytes, session->available_bytes());
   shared_block().status.counters.memory_nodes.set(1);
   return link;

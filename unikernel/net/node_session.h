@@ -12,8 +12,6 @@ struct NodeSettings {
   Endpoint address;
   wire::TenantName tenant{};
   wire::Block secret{};
-  u64 most_bytes = 0;        // 0 for whatever the node allows
-  bool has_timeout = false;  // the user gave one, so it holds at the start too
 };
 
 class NodeSession {

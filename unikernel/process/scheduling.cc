@@ -44,7 +44,9 @@ class alignas(cache_line_bytes) Core final : public adios::Processor {
   std::atomic<bool> has_woken_thread{false};
 
  private:
-  static adios::FetchPolicy fetch_policy() { return shared_block().paging.fetch; }
+  static adios::FetchPolicy fetch_policy() {
+    return shared_block().options.choice<adios::FetchPolicy>("fetch");
+  }
   void halt(u64 deadline);
 
   size_t index_;

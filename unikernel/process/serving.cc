@@ -81,8 +81,8 @@ void start_serving(u16 port) {
       has_nic() ? adios::Dispatcher::Queues{request_port->requests, request_port->replies,
                                             block.status.finish_requested}
                 : block.packet_queues();
-  dispatcher.construct(kernel_platform(), queues, block.paging.shed_after_ns, block.status.counters);
-  for (size_t core = 0; core < block.paging.workers; ++core)
+  dispatcher.construct(kernel_platform(), queues, block.options.number("shed-after"), block.status.counters);
+  for (size_t core = 0; core < block.options.number("workers"); ++core)
     mailboxes[core] = make<adios::Mailbox>(scheduler_of(core), *dispatcher);
 }
 
@@ -93,7 +93,7 @@ void join_workers() {
   Thread& thread = current_thread();
   if (threads_joined == 0 && request_port != nullptr) request_port->open();
   thread.is_serving = true;
-  thread.allowed_cores = u64{1} << threads_joined++ % shared_block().paging.workers;
+  thread.allowed_cores = u64{1} << threads_joined++ % shared_block().options.number("workers");
   move_if_not_allowed();
   shared_block().status.serving.store(1, std::memory_order_relaxed);
 }

@@ -60,7 +60,7 @@ Outcome farseal_syscall(const Syscall& call) {
     case call_next_request:
       return next_request(call[0], call[1], call[2]);
     case call_workers:
-      return shared_block().paging.workers;
+      return shared_block().options.number("workers");
     case call_machine_fact:
       return machine_fact(call[0], call[1]);
     default:

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from farseal.command_line.options import TakesProgram, as_usage_error
+from farseal.command_line.paging_options import paging_options
 from farseal.guests import signal_relay
 from farseal.guests.accelerator import accel_option
 from farseal.guests.options import hardware_options
@@ -13,7 +14,7 @@ from farseal.guests.qemu import Hardware
 from farseal.node import ComputeNode
 from farseal.packing.options import USAGE, environment_option, file_option, image_argument, image_of
 from farseal.packing.packer import find_program
-from farseal.paging import DEFAULT_LOCAL_BYTES, PagingFlags, paging_options
+from farseal.paging import Paging
 from farseal_loadgen.progress import stage
 
 
@@ -22,10 +23,10 @@ from farseal_loadgen.progress import stage
 @file_option
 @hardware_options
 @accel_option
-@paging_options()
+@paging_options("boot")
 @image_argument
 def boot(
-    paging: PagingFlags,
+    paging: Paging,
     env: tuple[str, ...],
     accel: str | None,
     image_file: Path | None,
@@ -35,8 +36,8 @@ def boot(
 ) -> None:
     """Run an image, or a Linux program, in the unikernel.
 
-    Its memory is far, and --local is 256M unless given. The standard streams and the exit status are the
-    program's, and it gets our signals; a second SIGINT or SIGTERM ends it at once.
+    Its memory is far. The standard streams and the exit status are the program's, and it gets our signals; a
+    second SIGINT or SIGTERM ends it at once.
 
     \b
     Examples:
@@ -47,8 +48,7 @@ def boot(
         hardware.cpus_for(paging.workers)
     with stage("packing the image", only_if_slow=True):
         packed = image_of(image_file, program, env, files)
-    (settings,) = paging.combinations(DEFAULT_LOCAL_BYTES)
-    node = ComputeNode("unikernel", packed, settings, streams=(0, 1, 2), accelerator=accel, hardware=hardware)
+    node = ComputeNode("unikernel", packed, paging, streams=(0, 1, 2), accelerator=accel, hardware=hardware)
     with node, signal_relay.passed_on(node):
         if hardware.gdb_port:
             from farseal.guests.debugging import gdb_command

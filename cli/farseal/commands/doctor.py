@@ -8,10 +8,11 @@ from pathlib import Path
 import click
 
 from farseal import machine
+from farseal.command_line.options import EXISTING_FILE
+from farseal.command_line.paging_options import credential_option, memnode_option, network_nodes
 from farseal.doctor import basics, devices, guests, memory, nodes
 from farseal.doctor.finding import Finding, fail
 from farseal.errors import FarsealError
-from farseal.paging import credential_option, memnode_option, network_nodes, nic_keys_option
 from farseal.units import TIME
 
 _TOPICS = (
@@ -50,7 +51,7 @@ def _show(finding: Finding) -> None:
 @click.argument("topics", nargs=-1, type=click.Choice(_TOPICS, case_sensitive=False), metavar="[TOPIC]...")
 @memnode_option
 @credential_option
-@nic_keys_option
+@click.option("--nic-keys", type=EXISTING_FILE, help="For checking a NIC that takes only wrapped keys.")
 @click.option("--timeout", type=TIME, default="5s", show_default=True, help="How long a node is waited for.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def doctor(

@@ -2,9 +2,9 @@
 
 import click
 
+from farseal.command_line.paging_options import NODE_URL
 from farseal.errors import FarsealError
 from farseal.memnode.operator import request_drain
-from farseal.paging import NODE_URL
 from farseal.units import format_size
 from farseal_loadgen.progress import stage
 

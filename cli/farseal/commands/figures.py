@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from farseal.command_line.options import FOLDER
+from farseal.command_line.options import FOLDER, as_usage_error
+from farseal.command_line.paging_options import credential_option, memnode_option, network_nodes
 from farseal.figures.profiles import CURVES, FIGURES, PROFILES, Settings
-from farseal.paging import DEFAULT_TIMEOUT_NS, EMBEDDED, credential_option, memnode_option, network_nodes
+from farseal.paging import EMBEDDED, Paging, check_command
 from farseal.units import TIME
 
 
@@ -95,13 +96,11 @@ def figures(
     chosen = [name for name in FIGURES if name in names or not names]
     if link_delay is None:
         link_delay = PROFILES[profile].link_delay_ns
-    if link_delay >= DEFAULT_TIMEOUT_NS:
-        raise click.BadParameter(
-            "must be shorter than the memory node's timeout, 5s", param_hint="--link-delay"
+    with as_usage_error():
+        check_command(
+            "boot", Paging(memnodes=memnode, credential=credential, link_delay_ns=link_delay).words()
         )
     nodes = ",".join(network_nodes(memnode))
-    if credential and not nodes:
-        raise click.UsageError("--credential needs --memnode with an address")
     targets = _parse_targets(target, chosen)
     settings = Settings(PROFILES[profile], link_delay, nodes or EMBEDDED, targets, credential=credential)
 

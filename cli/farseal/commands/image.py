@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from farseal.command_line.options import FILE, TakesProgram, as_usage_error
+from farseal.command_line.paging_options import given_paging_options, paging_options
 from farseal.files import scratch
 from farseal.files.output_file import replacing
 from farseal.files.overwrites import refuse_overwrites
@@ -20,15 +21,10 @@ from farseal.image import Image, kernel_file
 from farseal.packing.iso import SERIAL_PORTS, write
 from farseal.packing.options import USAGE, environment_option, file_option, image_argument, image_of
 from farseal.packing.privacy import first_secret
-from farseal.paging import HOST_ONLY, PagingFlags, paging_options
+from farseal.paging import Paging
 from farseal_loadgen.progress import stage
 
-_ISO_OPTIONS = {
-    *(field.name for field in (*fields(PagingFlags), *fields(Addressing))),
-    "cpus",
-    "listen",
-    "console",
-}
+_MACHINE_OPTIONS = (*(field.name for field in fields(Addressing)), "cpus", "listen", "console")
 
 
 @contextlib.contextmanager
@@ -60,7 +56,7 @@ def _writing(output: Path, packed: Image, has_credential: bool = False) -> Itera
     type=click.Choice(list(SERIAL_PORTS), case_sensitive=False),
     help="The serial port of GRUB, the kernel and the program.  [default: com1]",
 )
-@paging_options()
+@paging_options("iso", local_default="half of the free RAM")
 @image_argument
 def image(
     output: Path,
@@ -72,7 +68,7 @@ def image(
     addressing: Addressing,
     listen: int | None,
     console: str | None,
-    paging: PagingFlags,
+    paging: Paging,
     image_file: Path | None,
 ) -> None:
     """Pack the kernel, a program and its libraries into an image.
@@ -84,12 +80,12 @@ def image(
       farseal image -o hello.img -- busybox echo hello
       farseal image -o hello.iso --iso --memnode tcp://192.0.2.7:7100 --credential hello.cred hello.img
     """
-    source = click.get_current_context().get_parameter_source
-    given = sorted(name for name in _ISO_OPTIONS if source(name) != ParameterSource.DEFAULT)
     if not iso:
-        if given:
-            option = f"--{given[0].replace('_', '-')}"
-            raise click.UsageError(f"{option} needs --iso; other images get theirs from `farseal boot`")
+        context = click.get_current_context()
+        source = context.get_parameter_source
+        given = [f"--{name}" for name in _MACHINE_OPTIONS if source(name) != ParameterSource.DEFAULT]
+        if given := given + given_paging_options(context):
+            raise click.UsageError(f"{given[0]} needs --iso; other images get theirs from `farseal boot`")
         with stage("packing the image"):
             packed = image_of(image_file, program, env, files)
             with _writing(output, packed) as file:
@@ -100,15 +96,9 @@ def image(
 
     with as_usage_error():
         Hardware(cpus).cpus_for(paging.workers)
-    words = bare_metal.paging_words(paging, given) + addressing.kernel_options()
+    words = bare_metal.paging_words(paging) + addressing.kernel_options()
     words += [f"{name}={value}" for name, value in (("cpus", cpus), ("listen", listen)) if value]
     with stage("packing the ISO"), scratch.for_temporary_files():
         packed = image_of(image_file, program, env, files)
         with _writing(output, packed, bool(paging.credential)) as file:
             write(packed, words, file, console)
-
-
-# `image` takes these only to say why an ISO cannot have them.
-for _option in image.params:
-    if isinstance(_option, click.Option) and _option.name in HOST_ONLY:
-        _option.hidden = True

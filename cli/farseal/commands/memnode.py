@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from farseal.command_line.options import FILE
+from farseal.command_line.paging_options import NODE_URL, POOL_URL
 from farseal.memnode import service
 from farseal.memnode.daemon import Daemon
-from farseal.paging import NODE_URL, POOL_URL
 from farseal.units import SIZE, TIME
 
 

@@ -10,7 +10,10 @@ from farseal.errors import FarsealError
 from farseal.files.key_file import read_key
 from farseal.files.overwrites import refuse_output_onto_input
 from farseal.page import SEALED_BYTES, open_sealed, seal
-from farseal.paging import CIPHERS, ENGINES
+from farseal.paging import option_table
+
+CIPHERS = option_table()["cipher"].choices
+ENGINES = [name for name in option_table()["crypto"].choices if name != "none"]
 
 
 def _parse_number(text: str) -> int:

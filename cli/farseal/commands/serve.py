@@ -2,11 +2,12 @@
 
 import click
 
+from farseal.command_line.paging_options import paging_options
 from farseal.command_line.smt_options import SmtOptions, smt_options
 from farseal.guests.accelerator import accel_option, check_host
 from farseal.measuring import load_options
 from farseal.measuring.faiss_options import FaissOptions, faiss_options
-from farseal.paging import PagingFlags, paging_options
+from farseal.paging import Paging
 from farseal_loadgen.address import UdpAddress
 
 
@@ -25,7 +26,7 @@ from farseal_loadgen.address import UdpAddress
 @load_options.seed_option
 @faiss_options
 @smt_options(client=False)
-@paging_options()
+@paging_options("boot", local_default="a fifth of the data")
 def serve(
     app: str,
     listen: UdpAddress,
@@ -34,7 +35,7 @@ def serve(
     seed: int,
     faiss: FaissOptions,
     smt: SmtOptions,
-    paging: PagingFlags,
+    paging: Paging,
     accel: str | None,
 ) -> None:
     """Serve an application over UDP or SMT.
@@ -53,12 +54,11 @@ def serve(
         raise click.UsageError("smt+ip:// and --record-crypto rnic need --host linux")
     size = faiss.data_size(size)
     load_options.check_room(size, paging)
-    (settings,) = paging.combinations(default_local_bytes=size // 5)
 
     from farseal.measuring.serving import serve_smt_until_signal, serve_until_signal
     from farseal.measuring.sweeping import application_node
 
-    node = application_node(app, host, size, seed, settings, faiss, accel)
+    node = application_node(app, host, size, seed, paging.with_default_local(size // 5), faiss, accel)
     if secure:
         serve_smt_until_signal(node, listen, secure, size)
     else:

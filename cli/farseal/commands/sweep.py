@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.paging_options import paging_options
 from farseal.command_line.smt_options import SmtOptions, smt_options
 from farseal.guests.accelerator import accel_option, check_host
 from farseal.measuring import load_options
 from farseal.measuring.faiss_options import FaissOptions, faiss_options
-from farseal.paging import PagingFlags, paging_options
+from farseal.paging import Paging
 from farseal_loadgen.address import UdpAddress
 
 
@@ -47,7 +48,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 @load_options.nic_option
 @faiss_options
 @smt_options(client=True)
-@paging_options(lists=True)
+@paging_options("boot", local_default="a fifth of the data", lists=True)
 def sweep(
     app: str,
     host: str,
@@ -63,7 +64,7 @@ def sweep(
     configure_nic: bool,
     faiss: FaissOptions,
     smt: SmtOptions,
-    paging: PagingFlags,
+    pagings: list[Paging],
     accel: str | None,
 ) -> None:
     """Measure latency against open-loop load.
@@ -90,8 +91,8 @@ def sweep(
     secure = smt.checked_for(target, pcap or configure_nic)
     size = faiss.data_size(size)
     if not target:
-        load_options.check_room(size, paging)
-    pagings = [] if target else paging.combinations(default_local_bytes=size // 5)
+        load_options.check_room(size, pagings[0])
+    pagings = [] if target else [paging.with_default_local(size // 5) for paging in pagings]
 
     from farseal.measuring.sweeping import Remote, Sweep, run_sweep
 

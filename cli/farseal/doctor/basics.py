@@ -14,7 +14,7 @@ _ENGINES = {
     "aesni": ("AES-NI with PCLMULQDQ", "pages are sealed by libgcrypt, slowly", "any x86-64 CPU since 2013"),
     "vaes": ("VAES with VPCLMULQDQ", "sealing is about three times as slow", "Ice Lake, Zen 3 or later"),
 }
-_CORE = ("lib/libfarseal_cli.so", "lib/farseal-kernel.bin")
+_CORE = ("lib/libfarseal_cli.so", "lib/libfarseal_options.so", "lib/farseal-kernel.bin")
 _FOR_LINUX = ("lib/libfarseal.so", "libexec/farseal-run")
 # Each feature that a build can be without: one file of it, and what it gives.
 _FEATURES = {

@@ -8,7 +8,6 @@ from ctypes import c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 from farseal import far
-from farseal.backend import options_of
 from farseal.doctor.finding import Finding, fail, lacks, ok
 from farseal.errors import FarsealError
 from farseal.page import PAGE_BYTES
@@ -56,7 +55,7 @@ def _round_trip_us(remote: c_void_p) -> float:
 def _try(paging: Paging) -> float:
     library = far.library()
     library.farseal_remote_open.restype = c_void_p
-    remote = c_void_p(library.farseal_remote_open(ctypes.byref(options_of(paging)), c_size_t(0)))
+    remote = c_void_p(library.farseal_remote_open(ctypes.byref(far.c_options(paging)), c_size_t(0)))
     if not remote:
         raise far.failure()
     try:
@@ -73,6 +72,6 @@ def memory_node(url: str, credential: Path | None, timeout_ns: int) -> Finding:
             detail = (
                 f"{url} lets us in, but gives no chunks, so it takes memory back only when a program ends"
             )
-            return lacks("memnode", detail, "upgrade the node, or do what its log says")
+            return lacks("memnode", detail, "do what the node's log says")
         return fail("memnode", str(error), next(fix for words, fix in _FIXES.items() if words in str(error)))
     return ok("memnode", f"{url} lets us in, and gives a page back in {waited:.0f} µs")

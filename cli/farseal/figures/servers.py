@@ -14,7 +14,7 @@ from farseal.machine import has_engine
 from farseal.measuring import sweeping
 from farseal.measuring.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.node import ComputeNode
-from farseal.paging import SMALLEST_LOCAL_BYTES, Paging
+from farseal.paging import Paging, option_table
 from farseal.units import MIB, format_size
 from farseal_loadgen.accounting import Fields
 from farseal_loadgen.generator import LoadGenerator
@@ -145,11 +145,10 @@ class Servers:
             paging = Paging(ample_bytes, "busy", "none", prefetch="none")
         else:
             fetch, engine, *prefetch = server.curve.split(".")
-            local_bytes = max(server.local_bytes, SMALLEST_LOCAL_BYTES)
+            local_bytes = max(server.local_bytes, option_table()["local"].least)
             paging = Paging(local_bytes, fetch, engine, prefetch="auto" if prefetch else "none")
         # Like the paper's servers these never shed, so overload shows as queueing.
-        paging = dataclasses.replace(
-            paging,
+        paging = paging.replaced(
             link_delay_ns=self._link_delay_ns,
             memnode_bytes=ample_bytes,
             shed_after_ns=0,

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from farseal import child, machine, native
+from farseal.command_line.options import Command
 from farseal.errors import FarsealError
 from farseal.node import ComputeNode
-from farseal.paging import Command, Paging
+from farseal.paging import Paging
 from farseal.units import format_size
 
 if TYPE_CHECKING:

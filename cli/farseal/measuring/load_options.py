@@ -2,15 +2,15 @@
 
 import math
 import re
-from dataclasses import fields
 
 import click
 from click.core import ParameterSource
 
 from farseal import machine
 from farseal.command_line.options import FILE, FOLDER
+from farseal.command_line.paging_options import given_paging_options
 from farseal.errors import FarsealError
-from farseal.paging import PagingFlags, network_nodes
+from farseal.paging import Paging
 from farseal.units import LONGEST_TIME, SIZE, TIME, format_size
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.errors import LoadError
@@ -47,18 +47,15 @@ def server_address(context: click.Context, option: click.Parameter, url: str | N
 
 
 def given_node_options(context: click.Context) -> list[str]:
-    """Those on the command line that only mean something for a compute node that we start."""
-    names = {"host", "accel", *(field.name for field in fields(PagingFlags))}
-    return [
-        option.opts[0]
-        for option in context.command.params
-        if option.name in names and context.get_parameter_source(option.name) != ParameterSource.DEFAULT
-    ]
+    """The options that were typed and that only mean something for a compute node that we start."""
+    source = context.get_parameter_source
+    given = [f"--{name}" for name in ("host", "accel") if source(name) != ParameterSource.DEFAULT]
+    return given + given_paging_options(context)
 
 
-def check_room(size_bytes: int, paging: PagingFlags) -> None:
+def check_room(size_bytes: int, paging: Paging) -> None:
     """Otherwise loading the data would end with Linux killing something."""
-    is_in_memory = not (network_nodes(paging.memnode) or paging.pool or paging.backing)
+    is_in_memory = not (paging.memnodes or paging.pool or paging.backing)
     if is_in_memory and size_bytes > (room := machine.ram_bytes() + machine.swap_bytes()):
         raise FarsealError(
             f"{format_size(size_bytes)} of data does not fit in this machine's {format_size(room)}, where the"

@@ -109,7 +109,7 @@ def application_node(
     """A node that runs one of the applications, on a memory node that fits its data."""
     argv = [str(native.app_path(app, host)), "--size", str(size_bytes), "--seed", str(seed)]
     if paging.memnode_bytes is None:
-        paging = dataclasses.replace(paging, memnode_bytes=2 * size_bytes + _MEMNODE_HEADROOM_BYTES)
+        paging = paging.replaced(memnode_bytes=2 * size_bytes + _MEMNODE_HEADROOM_BYTES)
     if app == "faiss":
         return faiss.node(host, size_bytes, seed, paging, accelerator)
     return ComputeNode(host, argv, paging, pin=True, accelerator=accelerator)

@@ -30,6 +30,11 @@ def tenant_names(path: Path, text: bytes) -> list[str]:
     return str(_call("tenant_names", c_char_p, os.fsencode(path), text, c_size_t(len(text)))).split()
 
 
+def credential_word(path: Path) -> str:
+    """NAME:SECRET from a credential file, as the kernel's command line takes it."""
+    return str(_call("credential_word", c_char_p, os.fsencode(path)))
+
+
 class Daemon:
     """Wraps cli/native/memnode_calls.cc."""
 

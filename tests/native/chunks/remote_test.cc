@@ -44,7 +44,7 @@ TEST_P(OnANode, BadCallsAreRefusedAndChangeNothing) {
   EXPECT_THAT(refusal(open(1000) ? 0 : -1), HasSubstr("multiple of 4096"));
   for (const char** option : {&options.crypto, &options.cipher}) {
     *option = "rot13";
-    EXPECT_THAT(refusal(open(0) ? 0 : -1), HasSubstr("'rot13': use one of"));
+    EXPECT_THAT(refusal(open(0) ? 0 : -1), HasSubstr("not 'rot13'"));
     *option = nullptr;
   }
   const Remote remote = open(0);

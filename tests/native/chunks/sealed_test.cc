@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "base/names.h"
 #include "crypto/gcrypt/engine.h"
 #include "fabric/blocks/block_sealer.h"
 #include "tests/native/chunks/node_fixture.h"
@@ -221,7 +222,8 @@ std::vector<secure::Cipher> ciphers_of_guarded_keys() {
 
 TEST_P(Sealed, TheKeyIsOfTheNamedCipherAndIsKeptFromDumpsAndChildrenUntilItGoes) {
   const char* cipher = GetParam().cipher != nullptr ? GetParam().cipher : "xts-crc64";
-  EXPECT_THAT(ciphers_of_guarded_keys(), testing::ElementsAre(secure::parse_cipher(cipher)));
+  EXPECT_THAT(ciphers_of_guarded_keys(),
+              testing::ElementsAre(parse_name<secure::Cipher>(secure::cipher_names, cipher)));
   remote.reset();
   EXPECT_THAT(ciphers_of_guarded_keys(), testing::IsEmpty());
 }

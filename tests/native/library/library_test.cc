@@ -133,13 +133,29 @@ TEST(Library, ClosingLeavesNoDescriptorOrMapping) {
   EXPECT_FALSE(far_mappings());
 }
 
-TEST(Library, OptionsOfAnEarlierHeaderAreNotReadPastTheirEnd) {
+TEST(Library, FieldsBeyondTheStructSizeTakeTheirDefaults) {
+  const std::array<const char*, 2> nonsense{"whatever follows them", nullptr};
   farseal_options options = FARSEAL_OPTIONS_INIT;
-  options.struct_size = offsetof(farseal_options, memnodes);
-  options.memnodes = "whatever follows them";
+  options.struct_size = 176;  // that of the first release
+  options.faults = nonsense[0];
+  options.named = nonsense.data();
   farseal_pager* pager = farseal_open(&options);
   ASSERT_NE(pager, nullptr) << farseal_error();
   farseal_close(pager);
+}
+
+TEST(Library, ALaterHeaderWorksUnlessItsNewFieldsAreSet) {
+  struct {
+    farseal_options known = FARSEAL_OPTIONS_INIT;
+    u64 later = 0;
+  } options;
+  options.known.struct_size = sizeof(options);
+  farseal_pager* pager = farseal_open(&options.known);
+  ASSERT_NE(pager, nullptr) << farseal_error();
+  farseal_close(pager);
+  options.later = 1;
+  EXPECT_EQ(farseal_open(&options.known), nullptr);
+  EXPECT_THAT(farseal_error(), HasSubstr("a later release"));
 }
 
 TEST(Library, BadCallsAreRefusedWithAReason) {
@@ -149,15 +165,16 @@ TEST(Library, BadCallsAreRefusedWithAReason) {
     EXPECT_EQ(farseal_open(&options), nullptr);
     return std::string(farseal_error());
   };
-  EXPECT_THAT(refusal([](auto& options) { options.local_bytes = 4096; }),
-              HasSubstr("too small to make progress"));
+  EXPECT_THAT(refusal([](auto& options) { options.local_bytes = 4096; }), HasSubstr("from 256K to 8T"));
   EXPECT_THAT(refusal([](auto& options) { options.crypto = "rot13"; }), HasSubstr("'rot13'"));
-  EXPECT_THAT(refusal([](auto& options) { options.faults = "none"; }), HasSubstr("unknown faults 'none'"));
+  EXPECT_THAT(refusal([](auto& options) { options.faults = "none"; }), HasSubstr("faults takes one of"));
   EXPECT_THAT(refusal([](auto& options) { options.fetch = "sleep"; }), HasSubstr("'sleep'"));
-  EXPECT_THAT(refusal([](auto& options) { options.memnode_bytes = 1; }), HasSubstr("memory node's size"));
-  EXPECT_THAT(refusal([](auto& options) { options.link_delay_ns = ~u64{0}; }), HasSubstr("timeout"));
+  EXPECT_THAT(refusal([](auto& options) { options.memnode_bytes = 1; }), HasSubstr("from 64K to 16000G"));
+  EXPECT_THAT(refusal([](auto& options) { options.link_delay_ns = 5'000'000'000; }), HasSubstr("timeout"));
   EXPECT_THAT(refusal([](auto& options) { options.stats = "/no/such/folder"; }), HasSubstr("statistics"));
-  EXPECT_THAT(refusal([](auto& options) { options.struct_size = 0; }), HasSubstr("FARSEAL_OPTIONS_INIT"));
+  for (const size_t bytes : {size_t{0}, offsetof(farseal_options, allocation), size_t{175}, SIZE_MAX})
+    EXPECT_THAT(refusal([&](auto& options) { options.struct_size = bytes; }),
+                HasSubstr("FARSEAL_OPTIONS_INIT"));
 
   const Region region;
   u64 value = 0;

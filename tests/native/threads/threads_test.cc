@@ -122,8 +122,8 @@ class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
             .timeout_ns = timeout_ns,
             .lanes = worker_count,
             .seals_per_epoch = 2000,
-            .versions = freshness::Forest::plant(platform, driver, forest, local_pages * page_bytes,
-                                                 timeout_ns, counters)};
+            .versions = freshness::Forest::create_if_enabled(platform, driver, forest,
+                                                             local_pages * page_bytes, timeout_ns, counters)};
   }
 
   // Returns what each page's word should be afterwards.

@@ -1,0 +1,172 @@
+"""The paging options on a command line, made from their table."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from farseal.command_line.options import EXISTING_FILE, Command, as_usage_error, with_options
+from farseal.errors import FarsealError
+from farseal.memnode.daemon import checked_pool, checked_url
+from farseal.paging import EMBEDDED, Option, Paging, check_command, option_table
+from farseal.units import SIZE, TIME
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# `sweep` takes several values of these, and starts a compute node for each combination.
+_SWEPT = ("fetch", "crypto")
+
+
+class Names(click.ParamType):  # type: ignore[type-arg]
+    """One of some names or, with `lists`, several with commas."""
+
+    def __init__(self, names: Sequence[str], lists: bool) -> None:
+        self.name = "|".join(names) + (",..." if lists else "")
+        self._names = names
+        self._lists = lists
+
+    def convert(
+        self, value: object, param: click.Parameter | None, ctx: click.Context | None
+    ) -> str | tuple[str, ...]:
+        if isinstance(value, tuple):
+            return value
+        given = [name.strip() for name in (str(value).split(",") if self._lists else [str(value)])]
+        for name in given:
+            if name.lower() not in self._names:
+                self.fail(f"{name!r} is not one of {', '.join(self._names)}", param, ctx)
+        return tuple(dict.fromkeys(name.lower() for name in given)) if self._lists else given[0].lower()
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(name) for name in self._names if name.startswith(incomplete)]
+
+
+class Url(click.ParamType):  # type: ignore[type-arg]
+    """A URL that `check` accepts, or one of some words."""
+
+    name = "URL"
+
+    def __init__(self, check: Callable[[str], str], *words: str) -> None:
+        self._check = check
+        self._words = words
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        text = str(value).strip()
+        try:
+            return text.lower() if text.lower() in self._words else self._check(text)
+        except FarsealError as error:
+            self.fail("".join([str(error), *(f", or {word}" for word in self._words)]), param, ctx)
+
+
+NODE_URL = Url(checked_url)
+POOL_URL = Url(checked_pool)
+_NODE_URL_OR_EMBEDDED = Url(checked_url, EMBEDDED)
+
+# These only turn text into values. The table has the limits.
+_CLICK_TYPES: dict[str, "click.ParamType[Any]"] = {
+    "size": SIZE,
+    "time": TIME,
+    "count": click.INT,
+    "nodes": _NODE_URL_OR_EMBEDDED,
+    "pool": POOL_URL,
+    "input_file": EXISTING_FILE,
+    "output_file": click.Path(dir_okay=False, writable=True, path_type=Path),
+}
+
+# For commands that reach a memory node but start no pager. These do not read the table, so that `doctor` can
+# start where nothing is built.
+memnode_option = click.option(
+    "--memnode",
+    type=_NODE_URL_OR_EMBEDDED,
+    multiple=True,
+    help="A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable.",
+)
+credential_option = click.option(
+    "--credential", type=EXISTING_FILE, help="The tenant's name and secret, for those nodes."
+)
+
+
+def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
+    """Checks the values of memnode_option, and leaves out the embedded node."""
+    if memnodes:
+        with as_usage_error():
+            check_command("boot", Paging(memnodes=memnodes).words())
+    return () if EMBEDDED in memnodes else memnodes
+
+
+def given_paging_options(context: click.Context) -> list[str]:
+    """The paging options that the user has typed, as --name."""
+    return [
+        f"--{option.name}"
+        for option in option_table().values()
+        if context.get_parameter_source(option.keyword) == ParameterSource.COMMANDLINE
+    ]
+
+
+def _click_option(option: Option, host: str, is_swept: bool) -> Callable[[Command], Command]:
+    kind = Names(option.choices, is_swept) if option.type == "choice" else _CLICK_TYPES[option.type]
+    limits = f"; {option.values.removeprefix('a count ')}" if option.type == "count" else ""
+    return click.option(
+        f"--{option.name}",
+        option.keyword,
+        type=kind,
+        metavar={"choice": kind.name, "count": "N"}.get(option.type),
+        multiple=option.type == "nodes",
+        help=option.help + (f"  [default: {option.default_text}{limits}]" if option.default_text else ""),
+        # It is still parsed, so that the user hears which commands take it.
+        hidden=host not in option.hosts,
+    )
+
+
+def _checked_paging(host: str, values: dict[str, Any]) -> Paging:
+    """Checks the typed values first, since a Paging would take a 0 for the default."""
+    table = option_table()
+    with as_usage_error():
+        check_command(host, [f"{name}={table[name].text_of(value)}" for name, value in values.items()])
+    paging = Paging(**{table[name].field: value for name, value in values.items()})
+    return paging.replaced(memnodes=None) if EMBEDDED in paging.memnodes else paging
+
+
+def paging_options(
+    host: str, local_default: str | None = None, lists: bool = False
+) -> Callable[[Command], Command]:
+    """Adds the options to a command, which gets them as one `paging: Paging` argument.
+
+    `local_default` describes the command's own default for --local, if it has one.
+    With `lists` it gets `pagings: list[Paging]` instead, with one for each combination of values."""
+    table = dict(option_table())
+    if local_default:
+        table["local"] = table["local"]._replace(default_text=local_default)
+    options = [option for option in table.values() if option.hosts != ["library"]]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_paging(**arguments: Any) -> Any:
+            typed = {
+                option.name: value
+                for option in options
+                if (value := arguments.pop(option.keyword)) not in (None, ())
+            }
+            if not lists:
+                return command(paging=_checked_paging(host, typed), **arguments)
+            swept = [[(name, value) for value in typed[name]] for name in _SWEPT if name in typed]
+            pagings = [_checked_paging(host, typed | dict(each)) for each in itertools.product(*swept)]
+            if len(pagings) > 1 and (pagings[0].backing or pagings[0].stats):
+                raise click.UsageError(
+                    "--backing and --stats are for one compute node: give one --fetch and one --crypto"
+                )
+            return command(pagings=pagings, **arguments)
+
+        return with_options(
+            with_paging, *(_click_option(each, host, lists and each.name in _SWEPT) for each in options)
+        )
+
+    return decorate

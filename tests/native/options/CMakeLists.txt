@@ -1,0 +1,1 @@
+add_native_test(options_test SOURCES options_test.cc LIBRARIES farseal_linux_options)
