@@ -183,11 +183,6 @@ def test_a_virtual_environment_keeps_its_packages():
     )
 
 
-def test_the_size_of_initialised_data():
-    compile_c("data", "char data[1 << 20] = {1}; int main() { return data[1]; }")
-    assert 1 << 20 <= elf.writable_bytes(Path("data").read_bytes(), "data") < 2 << 20
-
-
 @pytest.mark.parametrize(("count", "length"), [(1 << 14, 1), (1, 1 << 12)])
 def test_a_program_cannot_ask_for_endless_libraries(count, length):
     def program(count, length):

@@ -92,6 +92,7 @@ def test_a_key_with_equal_halves_is_refused(page, tmp_path):
         KEY.hex().upper().encode(),
         f"  0x{KEY.hex()} \r\n\r\n".encode("utf-8-sig"),
         f"{KEY.hex()}\r\n".encode("utf-16"),
+        f"\ufeff{KEY.hex()}".encode("utf-8-sig"),
         f"{KEY[:30].hex()}\n{KEY[30:].hex()}\n".encode(),
         KEY.hex(" ").encode(),
         KEY.hex(":").encode(),

@@ -1,6 +1,7 @@
 #include "base/posix/word_file.h"
 
 #include <fcntl.h>
+#include <iconv.h>
 
 #include <algorithm>
 
@@ -11,7 +12,7 @@ namespace {
 
 constexpr size_t largest_bytes = mib;
 
-// At most one byte too many, since the file may have no end.
+// Reads at most one byte beyond the limit, since the file may have no end.
 std::string contents_of(const char* kind, const std::string& path) {
   const Descriptor file(checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read the ", kind, " ", path));
   std::string contents(largest_bytes + 1, '\0');
@@ -23,27 +24,35 @@ std::string contents_of(const char* kind, const std::string& path) {
   return contents;
 }
 
-// Rewrites the text as ASCII, in place, with '?' for what is not, and returns it.
+// C programs read these files too, so this cannot be left to the Python package. iconv takes the byte order
+// from the mark, but has no one name for "UTF-8, or UTF-16 if it is marked".
+void convert_to_utf8(std::string& text) {
+  if (!text.starts_with("\xfe\xff") && !text.starts_with("\xff\xfe")) return;
+  iconv_t decoder = iconv_open("UTF-8//IGNORE", "UTF-16");
+  checked(reinterpret_cast<intptr_t>(decoder), "decode UTF-16");
+  std::string decoded(2 * text.size(), '\0');
+  char* from = text.data();
+  char* to = decoded.data();
+  size_t unread = text.size();
+  size_t room = decoded.size();
+  iconv(decoder, &from, &unread, &to, &room);
+  iconv_close(decoder);
+  wipe(text.data(), text.size());
+  decoded.resize(decoded.size() - room);
+  text = std::move(decoded);
+}
+
+// Rewrites UTF-8 in place as lower-case ASCII, with '?' for any other byte, and returns it.
 std::string_view to_plain(std::string& text) {
-  const bool big_endian = text.starts_with("\xfe\xff");
-  const bool wide = big_endian || text.starts_with("\xff\xfe");
+  // The third is Latin-1's no-break space. Joining two files leaves a byte-order mark between them.
+  constexpr std::array<std::string_view, 4> blanks{"\t", "\u00a0", "\xa0", "\ufeff"};
   size_t kept = 0;
-  for (size_t next = 0; next + (wide ? 1 : 0) < text.size();) {
-    const std::string_view rest = std::string_view(text).substr(next);
-    u32 code = static_cast<u8>(rest[0]);
-    size_t width = 1;
-    if (wide) {
-      code = static_cast<u8>(rest[big_endian ? 0 : 1]) << 8 | static_cast<u8>(rest[big_endian ? 1 : 0]);
-      width = 2;
-    } else if (rest.starts_with("\xef\xbb\xbf") || rest.starts_with("\xc2\xa0")) {
-      width = code == 0xef ? 3 : 2;
-      code = ' ';
-    }
-    if (code == 0xfeff || code == 0xa0 || code == '\t') code = ' ';
-    if (code >= 'A' && code <= 'Z') code += 'a' - 'A';
-    const bool readable = code == '\r' || code == '\n' || (code >= ' ' && code <= '~');
-    text[kept++] = readable ? static_cast<char>(code) : '?';
-    next += width;
+  for (std::string_view rest = text; !rest.empty();) {
+    const auto* blank = std::ranges::find_if(blanks, [&](auto each) { return rest.starts_with(each); });
+    char letter = blank != blanks.end() ? ' ' : rest[0];
+    rest.remove_prefix(blank != blanks.end() ? blank->size() : 1);
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+    text[kept++] = letter == '\r' || letter == '\n' || (letter >= ' ' && letter <= '~') ? letter : '?';
   }
   return {text.data(), kept};
 }
@@ -67,6 +76,7 @@ WordFile::WordFile(const char* kind, const std::string& path)
 WordFile::WordFile(const char* kind, const std::string& path, std::string contents)
     : name_(kind + (" " + path)) {
   if (contents.size() > largest_bytes) reject("it is larger than ", largest_bytes / mib, " MiB");
+  convert_to_utf8(contents);
   std::string_view rest = to_plain(contents);
   for (size_t number = 1; !rest.empty(); ++number) {
     const size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
@@ -76,7 +86,7 @@ WordFile::WordFile(const char* kind, const std::string& path, std::string conten
   }
   wipe(contents.data(), contents.size());
 
-  // On any line, so that files can be joined.
+  // The format may be named on any line, so that files can be joined.
   const auto names_format = [](const Line& line) { return line.words[0] == "format"; };
   for (const Line& line : lines_) {
     if (names_format(line) && line.words != std::vector<std::string>{"format", "1"})

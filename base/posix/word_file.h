@@ -1,4 +1,4 @@
-// Small files that people type, read the same whatever editor saved them.
+// A small file of lines of words that people type, read the same whatever editor saved it.
 #pragma once
 
 #include <string>

@@ -16,7 +16,7 @@ add_fuzzer(rings LIBRARIES protocol SOURCES
 target_compile_definitions(rings_fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
 
 find_package(nlohmann_json 3.10 REQUIRED)
-add_fuzzer(etcd SOURCES fabric/etcd/entry.cc fabric/etcd/etcd.cc LIBRARIES nlohmann_json::nlohmann_json)
+add_fuzzer(etcd SOURCES fabric/etcd/entry.cc fabric/etcd/etcd.cc LIBRARIES nlohmann_json::nlohmann_json resolv)
 
 find_library(GCRYPT_LIBRARY gcrypt REQUIRED)
 add_fuzzer(typed SOURCES fabric/wire/credential.cc fabric/etcd/address.cc fabric/verbs/nic_keys.cc

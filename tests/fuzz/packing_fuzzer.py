@@ -22,7 +22,6 @@ with instrumented():
 def program(data):
     found = elf.check_program(data, "program")
     assert all(os.fsencode(name) + b"\0" in data for name in found.needed)
-    elf.writable_bytes(data, "program")
     elf.has_fixed_address(data)
 
 

@@ -1,16 +1,21 @@
 """Small files that people type, read the same whatever editor saved them."""
 
-import codecs
 import re
 from pathlib import Path
+
+import webencodings
 
 from farseal.errors import FarsealError
 from farseal.units import format_size
 
+# Pasting brings the first, and joining files the second.
+_UNSEEN = re.compile("[\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}]")
 
-def encoding_of(raw: bytes) -> str:
-    """It leaves the byte-order mark in the text."""
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(raw[:2], "utf-8")
+
+def decode(raw: bytes) -> tuple[str, str]:
+    """The text, and the name of its encoding: UTF-8, unless a byte-order mark says otherwise."""
+    text, encoding = webencodings.decode(raw, webencodings.UTF8)
+    return text, encoding.name
 
 
 def read_lines(path: Path, kind: str, largest_bytes: int) -> list[str]:
@@ -22,5 +27,5 @@ def read_lines(path: Path, kind: str, largest_bytes: int) -> list[str]:
         raise FarsealError(f"cannot read the {kind} {path}: {error.strerror}") from error
     if len(raw) > largest_bytes:
         raise FarsealError(f"{path} is too large: a {kind} can have {format_size(largest_bytes)}")
-    text = raw.decode(encoding_of(raw), errors="replace").replace("\N{NO-BREAK SPACE}", " ")
-    return re.split(r"\r\n|\r|\n", text.lstrip("\N{BYTE ORDER MARK}"))
+    text, _ = decode(raw)
+    return re.split(r"\r\n|\r|\n", _UNSEEN.sub(" ", text))

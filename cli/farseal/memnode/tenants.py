@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 from farseal.errors import FarsealError
-from farseal.files.text_file import encoding_of
+from farseal.files.text_file import decode
 from farseal.memnode.daemon import tenant_names
 from farseal.units import MIB, format_size
 
@@ -22,9 +22,8 @@ def _private(path: str, flags: int) -> int:
 
 
 def _addition(before: bytes, entry: str) -> bytes:
-    """In the file's own encoding and line ending."""
-    encoding = encoding_of(before)
-    text = before.decode(encoding, errors="replace").lstrip("\N{BYTE ORDER MARK}")
+    """The bytes that add `entry` to a file, in its own encoding and with its own line ending."""
+    text, encoding = decode(before)
     ending = found[0] if (found := re.search(r"\r\n|\r|\n", text)) else "\n"
     lead = _HEADING if not text else "" if text.endswith(("\r", "\n")) else "\n"
     return f"{lead}{entry}\n".replace("\n", ending).encode(encoding)

@@ -1,33 +1,24 @@
-"""Reads ELF files, so that the user hears why one cannot be loaded before anything boots."""
+"""Reads ELF files, so that the user hears why one cannot be loaded before anything boots.
 
+It reads what ld.so does: segments, and names as bytes. pyelftools' ELFFile also needs sound section headers
+and names in UTF-8, which a working program may lack, so only the library's record parsers are used."""
+
+import functools
 import itertools
 import os
-import struct
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from elftools.construct import Construct
+from elftools.elf.structs import ELFStructs
 
 from farseal.errors import FarsealError
 
 MAGIC = b"\x7fELF"
 
-_HEADER = struct.Struct("<4sBB10xHH4xQQ14xHH6x")
-_SEGMENT = struct.Struct("<IIQQ8xQQ8x")
-_TAG = struct.Struct("<qQ")
-_X86_64 = (2, 1, 62)  # 64-bit, little-endian, and the machine
-_FIXED, _RELOCATABLE = 2, 3
-_LOAD, _DYNAMIC, _INTERPRETER = 1, 2, 3
-_NEEDED, _STRINGS, _SONAME, _RPATH, _RUNPATH = 1, 5, 14, 15, 29
-_WRITABLE = 2
+_HEADER_BYTES = 64
 _LONGEST_PATH, _LONGEST_SEARCH_PATH = 1 << 12, 1 << 20
 _MOST_TAGS = 1 << 14
-
-
-class _Segment(NamedTuple):
-    kind: int
-    flags: int
-    offset: int
-    address: int
-    file_bytes: int
-    memory_bytes: int
 
 
 class Linking(NamedTuple):
@@ -40,55 +31,66 @@ class Linking(NamedTuple):
     runpath: str | None = None
 
 
+@functools.cache
+def _parsers() -> ELFStructs:
+    parsers = ELFStructs(little_endian=True, elfclass=64)
+    parsers.create_basic_structs()
+    parsers.create_advanced_structs(e_machine="EM_X86_64")
+    return parsers
+
+
+def _records(parser: Construct, data: bytes | memoryview, start: int, count: int) -> Iterator[Any]:
+    size = parser.sizeof()
+    return (parser.parse(bytes(data[at : at + size])) for at in range(start, start + count * size, size))
+
+
+def _header(data: bytes | memoryview) -> Any:
+    """None unless the file is a program or a shared library for x86-64."""
+    if len(data) < _HEADER_BYTES or data[:6] != MAGIC + b"\2\1":  # 64-bit, little-endian
+        return None
+    (header,) = _records(_parsers().Elf_Ehdr, data, 0, 1)
+    return header if header.e_machine == "EM_X86_64" and header.e_type in ("ET_EXEC", "ET_DYN") else None
+
+
 def is_x86_64(start: bytes | memoryview) -> bool:
     """Whether a file that starts so is a program or a shared library for the guest."""
-    if len(start) < _HEADER.size:
-        return False
-    magic, word, order, kind, machine, *_ = _HEADER.unpack_from(start)
-    return magic == MAGIC and (word, order, machine) == _X86_64 and kind in (_FIXED, _RELOCATABLE)
+    return _header(start) is not None
 
 
 def has_fixed_address(program: bytes) -> bool:
-    return is_x86_64(program) and _HEADER.unpack_from(program)[3] == _FIXED
+    return is_x86_64(program) and _header(program).e_type == "ET_EXEC"
 
 
 def check_program(program: bytes | memoryview, name: str) -> Linking:
-    """Raises FarsealError if it cannot be loaded."""
-    if program[: len(MAGIC)] != MAGIC or len(program) < _HEADER.size:
+    """Raises FarsealError if the program cannot be loaded."""
+    if program[: len(MAGIC)] != MAGIC or len(program) < _HEADER_BYTES:
         raise FarsealError(f"{name} is not an ELF program")
-    if not is_x86_64(program) or _HEADER.unpack_from(program)[5] == 0:
+    if not is_x86_64(program) or _header(program).e_entry == 0:
         raise FarsealError(f"{name} is not an x86-64 program")
     return linking(program, name)
 
 
-def writable_bytes(program: bytes, name: str) -> int:
-    """The size of the program's initialised data. Raises FarsealError if it cannot be loaded."""
-    check_program(program, name)
-    loaded = (segment for segment in _segments(program, name) if segment.kind == _LOAD)
-    return sum(segment.file_bytes for segment in loaded if segment.flags & _WRITABLE)
-
-
 def linking(data: bytes | memoryview, name: str) -> Linking:
-    """Of a file that is_x86_64(). Raises FarsealError if it is damaged."""
+    """For a file that is_x86_64(). Raises FarsealError if it is damaged."""
     segments = _segments(data, name)
-    interpreter = next((_string(data, s.offset, name) for s in segments if s.kind == _INTERPRETER), None)
+    interpreter = next((_string(data, s.p_offset, name) for s in segments if s.p_type == "PT_INTERP"), None)
     tags = _tags(data, segments, name)
     last = dict(tags)
-    if last.keys().isdisjoint((_NEEDED, _SONAME, _RPATH, _RUNPATH)):
+    if last.keys().isdisjoint(("DT_NEEDED", "DT_SONAME", "DT_RPATH", "DT_RUNPATH")):
         return Linking(interpreter)
 
-    address = last.get(_STRINGS, -1)
-    holders = [s for s in segments if s.kind == _LOAD and 0 <= address - s.address < s.file_bytes]
+    address = last.get("DT_STRTAB", -1)
+    holders = [s for s in segments if s.p_type == "PT_LOAD" and 0 <= address - s.p_vaddr < s.p_filesz]
     if not holders:
         raise _damaged(name)
-    table = holders[0].offset + address - holders[0].address
-    needed = tuple(_string(data, table + value, name) for tag, value in tags if tag == _NEEDED)
+    table = holders[0].p_offset + address - holders[0].p_vaddr
+    needed = tuple(_string(data, table + value, name) for tag, value in tags if tag == "DT_NEEDED")
     soname, rpath, runpath = (
         _string(data, table + last[tag], name, longest) if tag in last else None
         for tag, longest in (
-            (_SONAME, _LONGEST_PATH),
-            (_RPATH, _LONGEST_SEARCH_PATH),
-            (_RUNPATH, _LONGEST_SEARCH_PATH),
+            ("DT_SONAME", _LONGEST_PATH),
+            ("DT_RPATH", _LONGEST_SEARCH_PATH),
+            ("DT_RUNPATH", _LONGEST_SEARCH_PATH),
         )
     )
     return Linking(interpreter, needed, soname, rpath, runpath)
@@ -98,26 +100,30 @@ def _damaged(name: str) -> FarsealError:
     return FarsealError(f"{name} is cut short or damaged")
 
 
-def _segments(data: bytes | memoryview, name: str) -> list[_Segment]:
-    *_, table, entry_size, count = _HEADER.unpack_from(data)
-    if entry_size != _SEGMENT.size or table + count * entry_size > len(data):
+def _segments(data: bytes | memoryview, name: str) -> list[Any]:
+    header, parser = _header(data), _parsers().Elf_Phdr
+    if header.e_phentsize != parser.sizeof() or header.e_phoff + header.e_phnum * parser.sizeof() > len(data):
         raise _damaged(name)
-    segments = [
-        _Segment(*fields) for fields in _SEGMENT.iter_unpack(data[table : table + count * entry_size])
-    ]
-    used = [segment for segment in segments if segment.kind in (_LOAD, _DYNAMIC, _INTERPRETER)]
-    if all(s.kind != _LOAD for s in used) or any(s.offset + s.file_bytes > len(data) for s in used):
+    segments = _records(parser, data, header.e_phoff, header.e_phnum)
+    used = [segment for segment in segments if segment.p_type in ("PT_LOAD", "PT_DYNAMIC", "PT_INTERP")]
+    if all(s.p_type != "PT_LOAD" for s in used) or any(s.p_offset + s.p_filesz > len(data) for s in used):
         raise _damaged(name)
     return used
 
 
-def _tags(data: bytes | memoryview, segments: list[_Segment], name: str) -> list[tuple[int, int]]:
-    """Of the last dynamic segment, which is the one that ld.so reads."""
-    segment = next((s for s in reversed(segments) if s.kind == _DYNAMIC), None)
+def _tags(data: bytes | memoryview, segments: list[Any], name: str) -> list[tuple[str, int]]:
+    """The entries of the last dynamic segment, which is the one that ld.so reads."""
+    segment = next((s for s in reversed(segments) if s.p_type == "PT_DYNAMIC"), None)
     if segment is None:
         return []
-    end = segment.offset + min(segment.file_bytes // _TAG.size, _MOST_TAGS + 1) * _TAG.size
-    tags = list(itertools.takewhile(lambda tag: tag[0] != 0, _TAG.iter_unpack(data[segment.offset : end])))
+    parser = _parsers().Elf_Dyn
+    entries = _records(
+        parser, data, segment.p_offset, min(segment.p_filesz // parser.sizeof(), _MOST_TAGS + 1)
+    )
+    tags = [
+        (each.d_tag, each.d_val)
+        for each in itertools.takewhile(lambda each: each.d_tag != "DT_NULL", entries)
+    ]
     if len(tags) > _MOST_TAGS:
         raise _damaged(name)
     return tags
