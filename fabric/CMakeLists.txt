@@ -5,7 +5,7 @@ target_link_libraries(farseal_rnic_thread PUBLIC farseal_posix)
 add_library(farseal_rnic_engine STATIC rnic/forwarder.cc rnic/mapped_link.cc rnic/requester.cc)
 target_link_libraries(farseal_rnic_engine PUBLIC farseal_gcrypt farseal_rnic_thread)
 
-add_core_library(farseal_wire wire/conversation.cc wire/tenant.cc)
+add_core_library(farseal_wire wire/conversation.cc wire/tenant.cc wire/tenant_session.cc)
 target_link_libraries(farseal_wire PUBLIC farseal_crypto)
 target_link_libraries(farseal_wire_kernel PUBLIC farseal_crypto_kernel)
 

@@ -57,8 +57,7 @@ RemoteMemory::~RemoteMemory() {
 
 void RemoteMemory::connect() {
   session_.connect(deadline());
-  if (!allocator_.open(deadline()))
-    posix::fail("it gives no chunks: it is of an earlier release, or its log says why");
+  if (!allocator_.open(deadline())) posix::fail("it gives no chunks (its log says why)");
   channel_ = transport_->connect(session_.dial(0, deadline()));
   ++connections_;
 }

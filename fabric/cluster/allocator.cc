@@ -4,6 +4,7 @@
 
 #include "fabric/tcp/control_socket.h"
 #include "fabric/tcp/tcp_channel.h"
+#include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 namespace {
@@ -38,17 +39,15 @@ std::vector<wire::Chunk> Allocator::ask_cpu(std::span<const Request> requests,
 bool Allocator::open(const posix::Deadline& deadline) {
   allocating_.socket.reset();
   freeing_.socket.reset();
-  if (!was_opened_) {
-    if (session_.welcome().channels < wire::channels_with_management) return false;
+  if (!was_opened_)
     was_opened_ = expect<wire::Opened>(session_.exchange(Message::of(terms_), deadline)).accepted != 0;
-  }
   return was_opened_;
 }
 
 void Allocator::settle_some(const posix::Deadline& deadline) {
   if (!survey_) return;
   const auto listing = expect<wire::Listing>(session_.exchange(Message::of(*survey_), deadline));
-  if (listing.next != 0 && listing.next <= survey_->from) posix::fail("its list of our chunks has no end");
+  if (const char* fault = wire::fault_in(listing, *survey_)) posix::fail(fault);
   std::vector<Handle> unknown;
   std::ranges::copy_if(listing.handles, std::back_inserter(unknown),
                        [this](Handle handle) { return handle != 0 && !holds(handle); });
@@ -77,8 +76,7 @@ void Allocator::trigger(Line& line, std::span<const Handle> messages, std::span<
   for (size_t index = 0; index < messages.size(); ++index) {
     wire::Reply reply{};
     std::memcpy(&reply, &bytes[index * reply_bytes], sizeof(reply));
-    if (reply.serial != line.serial++) posix::fail("it sent a garbled reply");
-    if (reply.outcome != wire::Outcome::done) posix::fail("it refused a transfer");
+    if (const char* fault = wire::fault_in(reply, line.serial++)) posix::fail(fault);
     if (!answers.empty())
       std::memcpy(&answers[index], &bytes[index * reply_bytes + sizeof(reply)], sizeof(wire::Chunk));
   }

@@ -10,13 +10,18 @@ namespace farseal::fabric {
 namespace {
 
 using wire::Message;
-using wire::Reason;
 
-void fail_if_refused(const Message& message) {
-  if (const auto refusal = message.as<wire::Refusal>()) posix::fail(describe(refusal->reason));
+wire::TenantName name_of(const Credential& credential) {
+  wire::TenantName name{};
+  credential.name.copy(name.data(), wire::longest_tenant_name);
+  return name;
 }
 
 }  // namespace
+
+Session::Session(NodeAddress address, const Credential& credential, u64 timeout_ns)
+    : address_(std::move(address)),
+      protocol_(name_of(credential), credential.secret, address_.fabric, timeout_ns) {}
 
 void Session::open_socket(const posix::Deadline& deadline) {
   // The memory is on one machine, whatever its name has come to mean since.
@@ -34,41 +39,30 @@ void Session::open_socket(const posix::Deadline& deadline) {
 
 void Session::connect(const posix::Deadline& deadline) {
   disconnect();
-  conversation_.reset();
+  using Kind = wire::TenantSession::Step::Kind;
+  wire::TenantSession::Step step{Kind::send, protocol_.greet(posix::random_value<wire::Block>())};
   open_socket(deadline);
-  wire::Hello hello{posix::random_value<wire::Block>(), welcome_.session, timeout_ns_, secure::sealed_bytes,
-                    wire::channels_with_management,     address_.fabric,  {}};
-  credential_.name.copy(hello.tenant.data(), wire::longest_tenant_name);
-  send_message(socket(), Message::of(hello), deadline);
-  const Message challenge = receive_message(socket(), deadline);
-  fail_if_refused(challenge);
+  while (step.kind == Kind::send) {
+    send_message(socket(), step.message, deadline);
+    step = protocol_.advance(receive_message(socket(), deadline));
+  }
+  if (step.kind == Kind::lost) throw Lost(step.fault.c_str());
+  if (step.kind != Kind::established) posix::fail(step.fault);
+}
 
-  wire::Conversation conversation(wire::Side::tenant, credential_.secret, hello,
-                                  expect<wire::Challenge>(challenge));
-  send_message(socket(), conversation.sign(Message::of(wire::Proof{})), deadline);
-  const Message verdict = receive_message(socket(), deadline);
-  const bool genuine = conversation.accept(verdict);
-  const auto refusal = verdict.as<wire::Refusal>();
-  if (genuine && refusal && refusal->reason == Reason::unknown_session) throw Lost(describe(refusal->reason));
-  fail_if_refused(verdict);
-  if (!genuine) posix::fail("authentication failed: it does not know the credential's secret");
-
-  const auto welcome = expect<wire::Welcome>(verdict);
-  if (const Text fault = wire::fault_in(welcome, hello); !fault.empty()) posix::fail(fault);
-  welcome_ = welcome;
-  conversation_ = conversation;
-  serial_ = 0;
+void Session::require_connection() const {
+  if (!protocol_.is_established()) posix::fail("there is no connection");
 }
 
 std::vector<Message> Session::exchange_all(std::span<const Message> requests,
                                            const posix::Deadline& deadline) {
-  if (!conversation_) posix::fail("there is no connection");
+  require_connection();
   std::vector<Message> messages;
-  for (const Message& request : requests) messages.push_back(conversation_->sign(request));
+  for (const Message& request : requests) messages.push_back(protocol_.sign(request));
   send_messages(socket(), messages, deadline);
   for (Message& reply : messages) {
     reply = receive_message(socket(), deadline);
-    if (!conversation_->accept(reply)) posix::fail("its message failed authentication");
+    if (const char* fault = protocol_.accept(reply)) posix::fail(fault);
   }
   return messages;
 }
@@ -88,15 +82,15 @@ wire::Grant Session::ask(const wire::Ask& ask, const posix::Deadline& deadline) 
 }
 
 Dial Session::dial(u32 channel, const posix::Deadline& deadline) {
-  if (!conversation_) posix::fail("there is no connection");
-  const wire::Ticket ticket = conversation_->ticket({welcome_.session, channel, ++serial_});
-  return {resolved_, ticket, conversation_->answer_to(ticket), deadline};
+  require_connection();
+  const wire::Ticket ticket = protocol_.next_ticket(channel);
+  return {resolved_, ticket, protocol_.answer_to(ticket), deadline};
 }
 
 void Session::leave(const posix::Deadline& deadline) {
   try {
-    if (!conversation_ || socket() < 0) return;
-    send_message(socket(), conversation_->sign(Message::of(wire::Leave{})), deadline);
+    if (!protocol_.is_established() || socket() < 0) return;
+    send_message(socket(), protocol_.sign(Message::of(wire::Leave{})), deadline);
     // An exchange that was cut off may have left its replies unread.
     std::array<u8, 128 * sizeof(Message)> unread{};
     posix::receive_exactly(socket(), unread, deadline);

@@ -1,11 +1,11 @@
-// The tenant's end of the control protocol with one memory node.
+// Drives a wire::TenantSession with one memory node, over a blocking socket.
 #pragma once
 
 #include "base/posix/uninherited_descriptor.h"
 #include "fabric/channel.h"
-#include "fabric/wire/conversation.h"
 #include "fabric/wire/credential.h"
 #include "fabric/wire/node_address.h"
+#include "fabric/wire/tenant_session.h"
 
 namespace farseal::fabric {
 
@@ -17,8 +17,8 @@ class Session {
     using std::runtime_error::runtime_error;
   };
 
-  Session(NodeAddress address, const Credential& credential, u64 timeout_ns)
-      : address_(std::move(address)), credential_(credential), timeout_ns_(timeout_ns) {}
+  // `credential` must outlive the session.
+  Session(NodeAddress address, const Credential& credential, u64 timeout_ns);
 
   // Opens the session or, after the first time, resumes it, which closes all its data connections.
   void connect(const posix::Deadline& deadline);
@@ -29,27 +29,24 @@ class Session {
   wire::Status ping(const posix::Deadline& deadline);
   wire::Grant ask(const wire::Ask& ask, const posix::Deadline& deadline);
   wire::Message exchange(const wire::Message& request, const posix::Deadline& deadline);
-  // In one round trip, so they must be few.
+  // Sends all the requests before it reads a reply, so they must be few.
   std::vector<wire::Message> exchange_all(std::span<const wire::Message> requests,
                                           const posix::Deadline& deadline);
   Dial dial(u32 channel, const posix::Deadline& deadline);
 
   const NodeAddress& address() const { return address_; }
-  bool is_open() const { return welcome_.session != 0; }
-  const wire::Welcome& welcome() const { return welcome_; }
+  bool is_open() const { return welcome().session != 0; }
+  const wire::Welcome& welcome() const { return protocol_.welcome(); }
   int socket() const { return socket_.get(); }
 
  private:
   void open_socket(const posix::Deadline& deadline);
+  void require_connection() const;
 
   NodeAddress address_;
-  const Credential& credential_;
-  u64 timeout_ns_;
+  wire::TenantSession protocol_;
   posix::SocketAddress resolved_;
   posix::UninheritedDescriptor socket_;  // or a child would keep a dead parent's session alive
-  std::optional<wire::Conversation> conversation_;
-  wire::Welcome welcome_{};
-  u32 serial_ = 0;
 };
 
 }  // namespace farseal::fabric

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-
 namespace farseal::fabric {
 
 void send_messages(int socket, std::span<const wire::Message> messages, const posix::Deadline& deadline) {
@@ -25,13 +23,7 @@ wire::Header receive_header(int socket, const posix::Deadline& deadline) {
 }
 
 wire::Message receive_rest(int socket, const wire::Header& header, const posix::Deadline& deadline) {
-  if (header.magic != wire::magic) throw BadMessage("it does not speak Farseal's protocol");
-  if (header.version != wire::version) {
-    throw BadMessage(
-        Text("it speaks protocol version ", header.version, ", and this release speaks ", wire::version)
-            .c_str());
-  }
-  if (!wire::is_valid(header)) throw BadMessage("it sent a message of an unknown type or the wrong size");
+  if (!wire::is_valid(header)) throw BadMessage(wire::describe_invalid(header).c_str());
   wire::Message message{header};
   posix::receive_exactly(socket, std::span(message.body).first(header.body_bytes), deadline);
   posix::receive_exactly(socket, message.tag, deadline);

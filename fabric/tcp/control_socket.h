@@ -29,7 +29,7 @@ inline wire::Message receive_message(int socket, const posix::Deadline& deadline
 template <typename Body>
 Body expect(const wire::Message& message) {
   const std::optional<Body> body = message.as<Body>();
-  if (!body) throw BadMessage("it sent a message out of turn");
+  if (!body) throw BadMessage(wire::out_of_turn);
   return *body;
 }
 

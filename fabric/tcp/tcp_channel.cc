@@ -4,6 +4,7 @@
 
 #include "base/posix/error.h"
 #include "base/posix/raw_syscall.h"
+#include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 namespace {
@@ -74,11 +75,7 @@ std::optional<Channel::Done> TcpChannel::poll() {
 bool TcpChannel::holds_reply(const Outstanding& oldest) {
   if (incoming_.held().size() < sizeof(wire::Reply)) return false;
   const auto reply = incoming_.peek<wire::Reply>();
-  if (reply.serial != finished_) {
-    fault_ = "it sent a garbled reply";
-  } else if (reply.outcome != wire::Outcome::done) {
-    fault_ = "it refused a transfer";
-  }
+  if (const char* fault = wire::fault_in(reply, finished_)) fault_ = fault;
   return fault_ == nullptr && incoming_.held().size() >= sizeof(reply) + oldest.reply_bytes;
 }
 

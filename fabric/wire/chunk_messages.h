@@ -5,7 +5,7 @@
 
 namespace farseal::wire {
 
-// A node that grants these two channels has chunks. They carry only sends, and the others never do.
+// The two channels that manage chunks. They carry only sends, and the others never do.
 inline constexpr u32 allocating_channel = max_channels;
 inline constexpr u32 freeing_channel = max_channels + 1;
 inline constexpr u32 channels_with_management = max_channels + 2;

@@ -28,6 +28,13 @@ bool is_valid(const Header& header) {
                    Opened, Allocate, Chunk, Free, Bind, Offer, Claim, Survey, Listing>(header);
 }
 
+Text describe_invalid(const Header& header) {
+  if (header.magic != magic) return Text("it does not speak Farseal's protocol");
+  if (header.version != version)
+    return Text("it speaks protocol version ", header.version, ", and this release speaks ", version);
+  return Text("it sent a message of an unknown type or the wrong size");
+}
+
 Conversation::Conversation(Side side, const Block& secret, const Hello& hello, const Challenge& challenge)
     : side_(side), key_(derive_key(secret, hello, challenge)) {}
 

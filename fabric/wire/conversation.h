@@ -3,12 +3,16 @@
 
 #include <optional>
 
+#include "base/text.h"
 #include "fabric/wire/chunk_messages.h"
 
 namespace farseal::wire {
 
 // True if it is this version's, of a known type, and of that type's size.
 bool is_valid(const Header& header);
+// A clause about the sender of a header that is not valid.
+Text describe_invalid(const Header& header);
+inline constexpr const char* out_of_turn = "it sent a message out of turn";
 
 struct Message {
   Header header{};

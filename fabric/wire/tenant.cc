@@ -57,18 +57,19 @@ const char* describe(Shortage shortage) {
   }
 }
 
-Text fault_in(const Welcome& welcome, const Hello& hello) {
-  if (welcome.session == 0 || (hello.session != 0 && welcome.session != hello.session))
-    return Text("it welcomed another session");
-  if (welcome.transfer_bytes >= hello.transfer_bytes && welcome.channels >= max_channels) return {};
-  return Text("it allows ", welcome.channels, " connections and transfers of ", welcome.transfer_bytes,
-              " bytes, and we need ", max_channels, " and ", hello.transfer_bytes);
-}
-
 const char* fault_in(const Grant& grant, const Ask& ask) {
   const bool sound = grant.bytes % ask.unit_bytes == 0 && grant.bytes / ask.unit_bytes <= ask.units &&
                      (grant.bytes == 0) != (grant.shortage == Shortage::none);
   return sound ? nullptr : "it granted something that was not asked for";
+}
+
+const char* fault_in(const Listing& listing, const Survey& survey) {
+  return listing.next == 0 || listing.next > survey.from ? nullptr : "its list of our chunks has no end";
+}
+
+const char* fault_in(const Reply& reply, u32 expected_serial) {
+  if (reply.serial != expected_serial) return "it sent a garbled reply";
+  return reply.outcome == Outcome::done ? nullptr : "it refused a transfer";
 }
 
 u64 units_to_ask(u64 granted_units) { return std::clamp<u64>(granted_units / 8, 1, 64); }

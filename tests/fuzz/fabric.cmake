@@ -1,6 +1,6 @@
 set(sources
   fabric/cluster/session.cc fabric/wire/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
-  crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc memnode/session_server.cc memnode/ledger.cc memnode/pool_memory.cc
+  crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc fabric/wire/tenant_session.cc memnode/session_server.cc memnode/ledger.cc memnode/pool_memory.cc
   memnode/chunks/holdings.cc memnode/chunks/queue_pair_group.cc memnode/chunks/shelf.cc memnode/chunks/store.cc
   memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc
   base/posix/threads.cc base/posix/word_file.cc crypto/cpu_features.cc)

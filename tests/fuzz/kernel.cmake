@@ -1,5 +1,5 @@
 set(sources
-  crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc crypto/cpu_features.cc
+  crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc fabric/wire/tenant_session.cc crypto/cpu_features.cc
   unikernel/net/addresses.cc unikernel/support/buffer.cc tests/fuzz/kernel_heap.cc)
 list(TRANSFORM sources PREPEND ${root}/)
 add_library(kernel_common STATIC ${sources})

@@ -46,8 +46,7 @@ void NodeChunks::advance() {
 }
 
 void NodeChunks::note_strays(const wire::Listing& listing) {
-  if (listing.next != 0 && listing.next <= survey_->from)
-    return session_.fail(Text("its list of our chunks has no end"));
+  if (const char* fault = wire::fault_in(listing, *survey_)) return session_.fail(Text(fault));
   for (const wire::Handle handle : listing.handles) {
     const wire::Handle* known = held_.find(handle >> wire::tag_bits);
     if (handle != 0 && (known == nullptr || *known != handle)) strays_[stray_count_++] = handle;

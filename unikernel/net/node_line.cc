@@ -1,5 +1,7 @@
 #include "unikernel/net/node_line.h"
 
+#include "fabric/wire/tenant.h"
+
 #include "unikernel/net/node_session.h"
 
 namespace farseal::kernel {
@@ -45,8 +47,8 @@ bool NodeLine::send(wire::Request request, std::span<const u8> payload) {
 bool NodeLine::receive(std::span<u8> payload) {
   wire::Reply reply{};
   if (connection_->peek(wire::writable_bytes_of(reply)) < sizeof(reply)) return false;
-  if (outstanding() == 0 || reply.serial != answered_) return fail("it sent a garbled reply");
-  if (reply.outcome != wire::Outcome::done) return fail("it refused a transfer");
+  if (outstanding() == 0) return fail(wire::out_of_turn);
+  if (const char* fault = wire::fault_in(reply, answered_)) return fail(fault);
   if (connection_->received() < sizeof(reply) + payload.size()) return false;
   connection_->consume(sizeof(reply));
   connection_->receive_whole(payload);

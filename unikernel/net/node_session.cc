@@ -1,7 +1,6 @@
 #include "unikernel/net/node_session.h"
 
 #include "fabric/extent_size.h"
-#include "fabric/wire/tenant.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/net/ports.h"
 #include "unikernel/net/stack.h"
@@ -20,14 +19,8 @@ constexpr size_t control_buffer_bytes = 4 * kib;
 
 NodeSession::NodeSession(Platform& platform, const NodeSettings& settings, u64 timeout_ns)
     : settings_(settings),
-      hello_{{},
-             0,
-             timeout_ns,
-             secure::sealed_bytes,
-             wire::channels_with_management,
-             wire::Fabric::tcp,
-             settings.tenant},
-      conversation_(static_cast<wire::Conversation*>(platform.allocate_secret(sizeof(wire::Conversation)))) {}
+      protocol_(*new (platform.allocate_secret(sizeof(wire::TenantSession)))
+                    wire::TenantSession(settings.tenant, settings.secret, wire::Fabric::tcp, timeout_ns)) {}
 
 void NodeSession::fail(const Text& why) {
   note_trouble(Text(": ", why), false);
@@ -72,7 +65,7 @@ std::optional<Message> NodeSession::receive() {
   const std::span<u8> header = wire::writable_bytes_of(message.header);
   if (control_->peek(header) < header.size()) return std::nullopt;
   if (!wire::is_valid(message.header)) {
-    fail(Text("it does not speak version ", wire::version, " of Farseal's protocol"));
+    fail(wire::describe_invalid(message.header));
     return std::nullopt;
   }
   if (control_->received() < header.size() + message.header.body_bytes + message.tag.size())
@@ -91,11 +84,13 @@ void NodeSession::advance() {
     step_ = Step::connecting;
   }
   if (step_ == Step::connecting && control_->room() > 0) {
-    fill_random(hello_.nonce);
-    send(Message::of(hello_));
-    step_ = Step::greeting;
+    wire::Block nonce{};
+    fill_random(nonce);
+    send(protocol_.greet(nonce));
+    step_ = Step::handshake;
   }
-  if (const std::optional<Message> message = receive()) return handle(*message);
+  if (const std::optional<Message> message = step_ != Step::connecting ? receive() : std::nullopt)
+    return step_ == Step::handshake ? continue_handshake(*message) : take_reply(*message);
   if (control_ == nullptr) return;
   if (control_->is_closed() || control_->peer_has_finished()) {
     return fail(Text(control_->was_open()    ? "the connection was closed"
@@ -104,42 +99,40 @@ void NodeSession::advance() {
   }
 }
 
-void NodeSession::handle(const Message& message) {
-  const bool is_genuine = step_ > Step::greeting && conversation_->accept(message);
-  if (const auto refusal = message.as<wire::Refusal>()) return handle_refusal(refusal->reason, is_genuine);
-  if (const auto challenge = message.as<wire::Challenge>(); challenge && step_ == Step::greeting) {
-    new (conversation_) wire::Conversation(wire::Side::tenant, settings_.secret, hello_, *challenge);
-    send(conversation_->sign(Message::of(wire::Proof{})));
-    step_ = Step::proving;
-  } else if (!is_genuine) {
-    fail(Text("authentication failed: it does not know the credential's secret"));
-  } else if (const auto welcome = message.as<wire::Welcome>(); welcome && step_ == Step::proving) {
-    if (const Text fault = wire::fault_in(*welcome, hello_); !fault.empty()) return give_up(fault);
-    hello_.session = welcome->session;
-    if (welcome->channels < hello_.channels)
-      return give_up(Text("it is of an earlier release, and has no chunks"));
-    send(conversation_->sign(Message::of(wire::Open{fabric::paging_chunk_bytes, fabric::paging_channels})));
-    step_ = Step::opening;
-  } else if (const auto opened = message.as<wire::Opened>(); opened && step_ == Step::opening) {
-    if (opened->accepted == 0) return give_up(Text("it gives no chunks (its log says why)"));
-    send(conversation_->sign(Message::of(wire::Ping{})));
-    step_ = Step::measuring;
-  } else if (const auto status = message.as<wire::Status>(); status && step_ == Step::measuring) {
-    available_bytes_ = status->available_bytes;
-    step_ = Step::ready;
-    if (std::exchange(was_ready_, true)) shared_block().status.counters.reconnects.add();
-  } else if (const auto listing = message.as<wire::Listing>(); listing && awaits_listing_) {
-    awaits_listing_ = false;
-    listing_ = listing;
-  } else {
-    fail(Text("it sent a message out of turn"));
+void NodeSession::continue_handshake(const Message& message) {
+  using Kind = wire::TenantSession::Step::Kind;
+  const auto [kind, answer, fault] = protocol_.advance(message);
+  switch (kind) {
+    case Kind::send:
+      return send(answer);
+    case Kind::established:
+      step_ = Step::opening;
+      return send(
+          protocol_.sign(Message::of(wire::Open{fabric::paging_chunk_bytes, fabric::paging_channels})));
+    case Kind::broken:
+      return fail(fault);
+    case Kind::refused:
+    case Kind::lost:
+      return give_up(fault);
   }
 }
 
-// Once there is a session, only the node's own word ends it.
-void NodeSession::handle_refusal(wire::Reason reason, bool is_genuine) {
-  if (hello_.session == 0 || is_genuine) return give_up(Text(describe(reason)));
-  fail(Text(describe(reason)));
+void NodeSession::take_reply(const Message& reply) {
+  if (const char* fault = protocol_.accept(reply)) return fail(Text(fault));
+  if (const auto opened = reply.as<wire::Opened>(); opened && step_ == Step::opening) {
+    if (opened->accepted == 0) return give_up(Text("it gives no chunks (its log says why)"));
+    send(protocol_.sign(Message::of(wire::Ping{})));
+    step_ = Step::measuring;
+  } else if (const auto status = reply.as<wire::Status>(); status && step_ == Step::measuring) {
+    available_bytes_ = status->available_bytes;
+    step_ = Step::ready;
+    if (std::exchange(was_ready_, true)) shared_block().status.counters.reconnects.add();
+  } else if (const auto listing = reply.as<wire::Listing>(); listing && awaits_listing_) {
+    awaits_listing_ = false;
+    listing_ = listing;
+  } else {
+    fail(Text(wire::out_of_turn));
+  }
 }
 
 void NodeSession::note_trouble(const Text& trouble, bool is_final) {
@@ -150,20 +143,20 @@ void NodeSession::note_trouble(const Text& trouble, bool is_final) {
 
 std::optional<wire::Block> NodeSession::present_ticket(Connection& connection, u32 channel) {
   if (connection.room() == 0 || std::exchange(awaits_answer_, true)) return std::nullopt;
-  const wire::Ticket ticket = conversation_->ticket({hello_.session, channel, ++serial_});
+  const wire::Ticket ticket = protocol_.next_ticket(channel);
   connection.send(wire::bytes_of(ticket));
   pump_network();
-  return conversation_->answer_to(ticket);
+  return protocol_.answer_to(ticket);
 }
 
 void NodeSession::ask(const wire::Survey& survey) {
   awaits_listing_ = true;
-  send(conversation_->sign(Message::of(survey)));
+  send(protocol_.sign(Message::of(survey)));
 }
 
 void NodeSession::leave() {
   if (!is_ready()) return;
-  send(conversation_->sign(Message::of(wire::Leave{})));
+  send(protocol_.sign(Message::of(wire::Leave{})));
   const u64 deadline = monotonic_ns() + leaving_ns;
   while (!control_->peer_has_finished() && !control_->is_closed() && monotonic_ns() < deadline)
     pump_network();

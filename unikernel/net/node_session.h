@@ -1,9 +1,9 @@
-// The tenant's end of the control protocol, for a machine that pages over its own NIC. Nothing here blocks:
+// Drives a wire::TenantSession, for a machine that pages over its own NIC. Nothing here blocks:
 // whoever waits for the node calls advance(). All of it needs the network's lock.
 #pragma once
 
 #include "base/platform.h"
-#include "fabric/wire/conversation.h"
+#include "fabric/wire/tenant_session.h"
 #include "unikernel/net/connection.h"
 
 namespace farseal::kernel {
@@ -25,7 +25,7 @@ class NodeSession {
   void leave();
 
   bool is_ready() const { return step_ == Step::ready; }
-  // Counts the control connections. A data connection is good for one of them.
+  // Counts the control connections. A data connection is valid only during the one that admitted it.
   u32 generation() const { return generation_; }
   // True once trying again cannot help.
   bool is_hopeless() const { return is_hopeless_; }
@@ -37,32 +37,30 @@ class NodeSession {
 
   // Starts a connection. Null on failure.
   Connection* dial(size_t buffer_bytes);
-  // Sends its ticket, and gives the answer to expect. The node takes tickets only in order, so this gives
-  // nothing until the last one has been answered.
+  // Sends a data connection's ticket, and returns the answer to expect. The node takes tickets only in order,
+  // so this returns nothing until note_answer() has been called for the last one.
   std::optional<wire::Block> present_ticket(Connection& connection, u32 channel);
   void note_answer() { awaits_answer_ = false; }
 
-  // One at a time, while the session is ready. The answer is lost with the generation.
+  // Ask one survey at a time, while the session is ready. Its answer is lost if the connection breaks.
   void ask(const wire::Survey& survey);
   bool awaits_listing() const { return awaits_listing_; }
   std::optional<wire::Listing> take_listing() { return std::exchange(listing_, {}); }
 
  private:
-  enum class Step : u8 { resting, connecting, greeting, proving, opening, measuring, ready };
+  enum class Step : u8 { resting, connecting, handshake, opening, measuring, ready };
 
   void send(const wire::Message& message);
   std::optional<wire::Message> receive();
-  void handle(const wire::Message& message);
-  void handle_refusal(wire::Reason reason, bool is_genuine);
+  void continue_handshake(const wire::Message& message);
+  void take_reply(const wire::Message& reply);
   void give_up(const Text& why);
 
   const NodeSettings& settings_;
   Step step_ = Step::resting;
   Connection* control_ = nullptr;
-  wire::Hello hello_;
-  wire::Conversation* conversation_;  // in memory for secrets
+  wire::TenantSession& protocol_;  // in memory for secrets
   u32 generation_ = 0;
-  u32 serial_ = 0;
   bool awaits_answer_ = false;
   bool awaits_listing_ = false;
   std::optional<wire::Listing> listing_;
