@@ -88,8 +88,15 @@ class Transport {
     std::string nic_keys;        // the file for a NIC that takes only wrapped keys, or empty
   };
 
+  // What differs between fabrics, for the code that uses any of them.
+  struct Capabilities {
+    bool allocates_by_chains;   // the node's RNIC hands out and frees chunks, on the management channels
+    bool binds_per_connection;  // a chunk's key must be asked for on each new connection
+  };
+
   virtual ~Transport() = default;
 
+  virtual Capabilities capabilities() const = 0;
   virtual std::unique_ptr<Channel> connect(const Dial& dial) = 0;
 
   // A key is loaded before any transfer uses it, perhaps before any channel exists, and stays where it is
@@ -100,5 +107,9 @@ class Transport {
 
 std::unique_ptr<Transport> make_tcp_transport();
 std::unique_ptr<Transport> make_verbs_transport(const Transport::Settings& settings);
+
+inline std::unique_ptr<Transport> make_transport(wire::Fabric fabric, const Transport::Settings& settings) {
+  return fabric == wire::Fabric::tcp ? make_tcp_transport() : make_verbs_transport(settings);
+}
 
 }  // namespace farseal::fabric

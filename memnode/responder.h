@@ -48,6 +48,8 @@ class Domain {
   virtual ~Domain() = default;
   // `memory` is whole pages. Throws if the fabric can take no more.
   virtual fabric::Remote expose(std::span<u8> memory) = 0;
+  // Whether chains of the software RNIC hand out its chunks, with windows that the shelf has made ready.
+  virtual bool has_chains() const = 0;
   // Once, while it has no connections. Throws if the fabric has no windows. The tenure is for the chains.
   virtual Binder& open_chunks(Tenure* tenure) = 0;
 };

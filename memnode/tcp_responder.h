@@ -15,6 +15,7 @@ class TcpDomain final : public Domain {
   TcpDomain(Account& account, u32 transfer_bytes, std::atomic<u64>& bad_messages);
 
   fabric::Remote expose(std::span<u8> memory) override;
+  bool has_chains() const override { return true; }
   Binder& open_chunks(Tenure* tenure) override;
   std::unique_ptr<DataConnection> serve(posix::Descriptor socket, u32 channel, const wire::Block& answer);
 

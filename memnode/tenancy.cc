@@ -74,7 +74,7 @@ bool Tenancy::open_chunks(Turn turn, const wire::Open& terms) {
   if (turn != turn_) return false;
   if (!holdings_) {
     close_data_connections();
-    holdings_ = Holdings::open(store_, account_, session_, fabric_, *domain_, terms);
+    holdings_ = Holdings::open(store_, account_, session_, *domain_, terms);
   }
   return holdings_ && holdings_->tenure().terms == terms;
 }

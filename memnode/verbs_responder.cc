@@ -64,6 +64,8 @@ class VerbsDomain final : public Domain, public Binder {
  public:
   explicit VerbsDomain(Card& card) : card_(card), own_(card.device.create_domain()) {}
 
+  bool has_chains() const override { return false; }
+
   fabric::Remote expose(std::span<u8> memory) override {
     if (!own_) posix::fail("on RDMA, a session that has chunks can have no grants");
     // The tenant need not learn where our memory lies, but the NIC can use huge pages only if the low bits

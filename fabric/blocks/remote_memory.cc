@@ -35,9 +35,8 @@ RemoteMemory::RemoteMemory(const Settings& settings)
     : settings_(checked(settings)),
       credential_(settings.credential.empty() ? Credential{} : read_credential(settings.credential)),
       session_(NodeAddress::parse(settings.node), credential_, settings.outage_ns),
-      allocator_(session_, {settings.chunk_bytes, 1}, settings.allocation == Allocation::onesided),
-      transport_(session_.address().fabric == wire::Fabric::tcp ? make_tcp_transport()
-                                                                : make_verbs_transport({})) {
+      transport_(make_transport(session_.address().fabric, {})),
+      allocator_(session_, {settings.chunk_bytes, 1}, settings.allocation, transport_->capabilities()) {
   try {
     connect();
   } catch (const std::runtime_error& error) {
@@ -249,7 +248,7 @@ void RemoteMemory::transfer(std::span<const Access> accesses) {
 void RemoteMemory::move(std::span<const Piece> pieces) {
   for (const auto& [part, relative] : pieces) {
     wire::Chunk& chunk = part->chunk;
-    if (session_.address().fabric == wire::Fabric::rdma && part->bound_on != connections_) {
+    if (transport_->capabilities().binds_per_connection && part->bound_on != connections_) {
       chunk.key = allocator_.bind(chunk.handle, 0, deadline());
       part->bound_on = connections_;
     }

@@ -92,8 +92,8 @@ class RemoteMemory {
   u64 round_trip_ns_ = 0;                  // the last heartbeat's
   const Credential credential_;
   Session session_;
-  Allocator allocator_;
   std::unique_ptr<Transport> transport_;
+  Allocator allocator_;
   std::unique_ptr<Channel> channel_;
   u64 connections_ = 0;
 

@@ -17,10 +17,11 @@ class Allocator {
     wire::Shortage shortage = wire::Shortage::none;  // why there are fewer than were asked for
   };
 
-  Allocator(Session& session, const wire::Open& terms, bool may_use_chains)
+  Allocator(Session& session, const wire::Open& terms, Allocation allocation,
+            Transport::Capabilities transport)
       : session_(session),
         terms_(terms),
-        uses_chains_(may_use_chains && session.address().fabric == wire::Fabric::tcp) {}
+        uses_chains_(allocation == Allocation::onesided && transport.allocates_by_chains) {}
 
   // After each connect(), before any data connection. False if the node has no chunks.
   [[nodiscard]] bool open(const posix::Deadline& deadline);

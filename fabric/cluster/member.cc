@@ -102,6 +102,10 @@ Dial Member::dial(u32 index, const posix::Deadline& in_time) {
   return made;
 }
 
+Transport::Capabilities Member::capabilities() const {
+  return shared_.providers.transport_for(session_->address().fabric).capabilities();
+}
+
 std::unique_ptr<Channel> Member::connect_channel(u32 index, const posix::Deadline& in_time) {
   return shared_.providers.connect(session_->address().fabric, dial(index, in_time));
 }
@@ -164,7 +168,7 @@ void Member::open_ports() {
     const bool replaces_broken_one = port.generation == generation();
     port.opened_ns = posix::monotonic_ns();
     port.channel = connect_channel(index, deadline());
-    if (allocator_ && session_->address().fabric == wire::Fabric::rdma) port.keys.forget_all();
+    if (allocator_ && capabilities().binds_per_connection) port.keys.forget_all();
     hear();
     if (replaces_broken_one) shared_.counters.reconnects.add();
     port.generation = generation();

@@ -113,6 +113,7 @@ class Member {
   posix::Deadline deadline() const;
   u64 heartbeat_ns() const;
   Dial dial(u32 index, const posix::Deadline& in_time);
+  Transport::Capabilities capabilities() const;
   std::unique_ptr<Channel> connect_channel(u32 index, const posix::Deadline& in_time);
 
   // member_speed.cc

@@ -69,15 +69,13 @@ Providers::Providers(Transport::Settings settings, NodeCounters& counters)
     : settings_(std::move(settings)), counters_(counters), cipher_(secure::require_cpu_engine()) {}
 
 Transport& Providers::transport_for(wire::Fabric fabric) {
-  if (fabric == wire::Fabric::tcp) return *tcp_;
   const std::lock_guard lock(mutex_);
-  if (verbs_) return *verbs_;
-  std::unique_ptr<Transport> verbs = make_verbs_transport(settings_);
+  if (const auto found = transports_.find(fabric); found != transports_.end()) return *found->second;
+  std::unique_ptr<Transport> transport = make_transport(fabric, settings_);
   for (u32 number = 0; number < max_keys; ++number) {
-    if (keys_[number].loaded()) verbs->load_key(number, keys_[number]);
+    if (keys_[number].loaded()) transport->load_key(number, keys_[number]);
   }
-  verbs_ = std::move(verbs);
-  return *verbs_;
+  return *(transports_[fabric] = std::move(transport));
 }
 
 std::unique_ptr<Channel> Providers::connect(wire::Fabric fabric, const Dial& dial) {
@@ -98,13 +96,15 @@ bool Providers::change_key(u32 number, std::span<const u8> raw, secure::Cipher c
   const std::lock_guard lock(mutex_);
   secure::PageKey& key = keys_[number];
   return posix::or_error(false, [&] {
-    if (verbs_ && key.loaded()) verbs_->drop_key(number);
+    for (const auto& [fabric, transport] : transports_) {
+      if (key.loaded()) transport->drop_key(number);
+    }
     ++key_serials_[number];
     key.wipe();
     cipher_.forget_keys();
     if (raw.empty()) return true;
     if (!key.load(raw, cipher)) posix::fail("that is not a key");
-    if (verbs_) verbs_->load_key(number, key);
+    for (const auto& [fabric, transport] : transports_) transport->load_key(number, key);
     return true;
   });
 }

@@ -1,6 +1,7 @@
 // The transports, and the keys that offloaded transfers use over any of them.
 #pragma once
 
+#include <map>
 #include <mutex>
 
 #include "crypto/cpu_engine.h"
@@ -15,6 +16,8 @@ class Providers {
  public:
   Providers(Transport::Settings settings, NodeCounters& counters);
 
+  // Makes it at the first call. Throws.
+  Transport& transport_for(wire::Fabric fabric);
   // The channel takes any key: what its NIC cannot seal, the thread that drives it does. Throws.
   std::unique_ptr<Channel> connect(wire::Fabric fabric, const Dial& dial);
 
@@ -30,8 +33,6 @@ class Providers {
   std::span<u8> local_memory() const { return settings_.local_memory; }
 
  private:
-  Transport& transport_for(wire::Fabric fabric);
-
   Transport::Settings settings_;
   NodeCounters& counters_;
   secure::CpuEngine& cipher_;
@@ -39,9 +40,8 @@ class Providers {
   std::array<std::atomic<u32>, max_keys> key_serials_{};
   posix::Mapping opened_ = posix::Mapping::secret(page_bytes);
   Digester digester_;
-  std::unique_ptr<Transport> tcp_ = make_tcp_transport();
   std::mutex mutex_;
-  std::unique_ptr<Transport> verbs_;  // from its first use
+  std::map<wire::Fabric, std::unique_ptr<Transport>> transports_;
 };
 
 }  // namespace farseal::fabric

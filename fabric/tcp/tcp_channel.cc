@@ -13,6 +13,10 @@ constexpr size_t largest_frame = sizeof(wire::Request) + secure::sealed_bytes;
 
 class TcpTransport final : public Transport {
  public:
+  Capabilities capabilities() const override {
+    return {.allocates_by_chains = true, .binds_per_connection = false};
+  }
+
   std::unique_ptr<Channel> connect(const Dial& dial) override {
     return std::make_unique<TcpChannel>(attach_tcp(dial));
   }

@@ -101,6 +101,10 @@ class VerbsTransport final : public fabric::Transport {
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   }
 
+  Capabilities capabilities() const override {
+    return {.allocates_by_chains = false, .binds_per_connection = true};
+  }
+
   std::unique_ptr<fabric::Channel> connect(const fabric::Dial& dial) override {
     std::string trailer_failure;
     std::unique_ptr<fabric::Channel> channel = try_connect(dial, trailer_failure);

@@ -38,10 +38,9 @@ Holdings::Holdings(Store& store, Account& account, u64 session, const wire::Open
                    std::shared_ptr<Shelf> shelf)
     : tenure_{store, account, session, terms, std::move(shelf)} {}
 
-std::unique_ptr<Holdings> Holdings::open(Store& store, Account& account, u64 session, wire::Fabric fabric,
-                                         Domain& domain, const wire::Open& terms) {
-  const bool is_software = fabric == wire::Fabric::tcp;
-  const u32 windows = is_software ? static_cast<u32>(terms.channels) + 1 : 0;
+std::unique_ptr<Holdings> Holdings::open(Store& store, Account& account, u64 session, Domain& domain,
+                                         const wire::Open& terms) {
+  const u32 windows = domain.has_chains() ? static_cast<u32>(terms.channels) + 1 : 0;
   try {
     std::unique_ptr<Holdings> holdings(
         new Holdings(store, account, session, terms, store.shelf({terms.chunk_bytes, windows})));

@@ -26,8 +26,8 @@ struct Tenure {
 class Holdings {
  public:
   // Null if the fabric cannot give windows.
-  static std::unique_ptr<Holdings> open(Store& store, Account& account, u64 session, wire::Fabric fabric,
-                                        Domain& domain, const wire::Open& terms);
+  static std::unique_ptr<Holdings> open(Store& store, Account& account, u64 session, Domain& domain,
+                                        const wire::Open& terms);
 
   const Tenure& tenure() const { return tenure_; }
 

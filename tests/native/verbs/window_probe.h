@@ -57,7 +57,7 @@ class WindowTenant {
 
   fabric::Credential credential;
   fabric::Session session;
-  fabric::Allocator allocator{session, {chunk_bytes, 2}, true};
+  fabric::Allocator allocator{session, {chunk_bytes, 2}, fabric::Allocation::rpc, {}};
 
  private:
   // A refusal ends a connection, and its windows with it.
