@@ -70,14 +70,14 @@ void Pager::discard(PageNumber first, u64 count) {
   counters_.remote_bytes.set(slots_.used_bytes());
 }
 
-void Pager::renumber(PageNumber from, PageNumber to, u64 count) {
+void Pager::renumber(const Exclusive& /*proof*/, PageNumber from, PageNumber to, u64 count) {
   // Waiting for one page could start the eviction of another, halfway through its move.
   settle();
 
   table_.for_each_present(from, from + count, [&](PageNumber page, PageEntry& old) {
     if (old.state.load(std::memory_order_acquire) == PageState::empty) return;
     const PageState state = lock_page(old);
-    PageEntry& moved = table_[page - from + to];
+    PageEntry& moved = empty_entry(page - from + to);
     moved.epoch = old.epoch;
     moved.slot = std::exchange(old.slot, no_slot);
     moved.cell = old.cell;
@@ -88,20 +88,14 @@ void Pager::renumber(PageNumber from, PageNumber to, u64 count) {
   });
 }
 
-// The two share a page id and a slot until either is written, and each write has a version of its own.
-u64 Pager::duplicate(PageNumber from, PageNumber to, u64 count) {
+// A page and its copy share a page id and a slot until either is written, and each write has a version of its
+// own.
+u64 Pager::duplicate(const Exclusive& /*proof*/, PageNumber from, PageNumber to, u64 count) {
   u64 resident = 0;
   table_.for_each_present(from, from + count, [&](PageNumber page, const PageEntry& original) {
-    const PageState state = original.state.load(std::memory_order_acquire);
+    const PageState state = settled_state(original);
     if (state == PageState::empty) return;
-    PageEntry& copy = table_[page - from + to];
-    counters_.touched_bytes.add(page_bytes);
-    copy.epoch = original.epoch;
-    copy.slot = original.slot;
-    if (copy.slot != no_slot) {
-      slots_.retain(copy.slot);
-      keys_.retain(copy.epoch);
-    }
+    PageEntry& copy = share_copy(original, page - from + to);
     if (is_resident(state)) ++resident;
     if (is_resident(state)) copy.cell = take_cell(page - from + to);
     copy.unlock(state);
@@ -109,24 +103,18 @@ u64 Pager::duplicate(PageNumber from, PageNumber to, u64 count) {
   return resident;
 }
 
-void Pager::share_sealed(PageNumber from, PageNumber to, u64 count) {
+void Pager::share_sealed(const Exclusive& /*proof*/, PageNumber from, PageNumber to, u64 count) {
   table_.for_each_present(from, from + count, [&](PageNumber page, const PageEntry& original) {
-    if (original.slot == no_slot || original.state.load(std::memory_order_acquire) == PageState::dirty)
-      return;
-    PageEntry& copy = table_[page - from + to];
-    copy.epoch = original.epoch;
-    copy.slot = original.slot;
-    slots_.retain(copy.slot);
-    keys_.retain(copy.epoch);
-    counters_.touched_bytes.add(page_bytes);
-    copy.unlock(PageState::remote);
+    if (settled_state(original) != PageState::dirty && original.slot != no_slot)
+      share_copy(original, page - from + to).unlock(PageState::remote);
   });
 }
 
-void Pager::adopt(PageNumber first, u64 count) {
+void Pager::adopt(const Exclusive& /*proof*/, PageNumber first, u64 count) {
   for (PageNumber page = first; page < first + count; ++page) {
-    table_[page].cell = take_cell(page);
-    table_[page].unlock(PageState::dirty);
+    PageEntry& entry = empty_entry(page);
+    entry.cell = take_cell(page);
+    entry.unlock(PageState::dirty);
   }
   counters_.zero_fills.add(count);
   counters_.touched_bytes.add(count * page_bytes);
@@ -136,17 +124,46 @@ void Pager::evict_all() {
   for (u64 turns = 0; finish_all_fetches() || reclaim(resident_.capacity()); ++turns) platform_.relax(turns);
 }
 
-void Pager::adopt_sealed(PageNumber first, Slot first_slot, u64 count, secure::Epoch epoch, bool frozen) {
+void Pager::adopt_sealed(const Exclusive& /*proof*/, PageNumber first, Slot first_slot, u64 count,
+                         secure::Epoch epoch, bool frozen) {
+  if (counters_.writebacks.get() != 0)
+    platform_.stop(Text("a pager that has written pages cannot adopt slots"));
   slots_.adopt(first_slot, count, frozen);
   keys_.retain(epoch, count);
   counters_.touched_bytes.add(count * page_bytes);
   for (u64 index = 0; index < count; ++index) {
-    PageEntry& entry = table_[first + index];
+    PageEntry& entry = empty_entry(first + index);
     entry.epoch = epoch;
     entry.slot = first_slot + static_cast<Slot>(index);
     entry.unlock(PageState::remote);
   }
   counters_.remote_bytes.set(slots_.used_bytes());
+}
+
+PageState Pager::settled_state(const PageEntry& entry) {
+  const PageState state = entry.state.load(std::memory_order_acquire);
+  if (state == PageState::locked) platform_.stop(Text("the host copied a page that was still in transit"));
+  return state;
+}
+
+PageEntry& Pager::empty_entry(PageNumber page) {
+  PageEntry& entry = table_[page];
+  if (entry.state.load(std::memory_order_acquire) != PageState::empty)
+    platform_.stop(Text("the host put a page at ", Hex{address_of(page)}, ", which already has one"));
+  return entry;
+}
+
+// Gives an empty page the original's sealed copy, if it has one. The caller sets the page's state.
+PageEntry& Pager::share_copy(const PageEntry& original, PageNumber page) {
+  PageEntry& copy = empty_entry(page);
+  counters_.touched_bytes.add(page_bytes);
+  copy.epoch = original.epoch;
+  copy.slot = original.slot;
+  if (copy.slot != no_slot) {
+    slots_.retain(copy.slot);
+    keys_.retain(copy.epoch);
+  }
+  return copy;
 }
 
 u32 Pager::take_cell(PageNumber page) {

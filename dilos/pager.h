@@ -2,7 +2,7 @@
 //
 // A fault is begin(), then advance() until it is true, with somebody calling poll() meanwhile. Nothing
 // blocks, so the caller chooses how to wait: busy_wait() below, or adios::Scheduler. Any thread may call
-// anything.
+// any method, unless the method takes an Exclusive.
 #pragma once
 
 #include <array>
@@ -48,6 +48,19 @@ struct Fault {
   bool was_resident = false;  // and needed nothing: the fault was stale, or not the pager's doing
 };
 
+// Proof that no other thread is using a pager. The pager cannot keep threads out by itself, so only a host's
+// own guard can be one, by deriving from this. A host that drives its pager from one thread holds one for
+// good.
+class Exclusive {
+ public:
+  Exclusive(const Exclusive&) = delete;
+  Exclusive& operator=(const Exclusive&) = delete;
+
+ protected:
+  Exclusive() = default;
+  ~Exclusive() = default;
+};
+
 class Pager {
  public:
   Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings,
@@ -74,28 +87,14 @@ class Pager {
 
   // Makes the pages read as zeros and gives their frames and slots back. Waits for their transfers.
   void discard(PageNumber first, u64 count);
-  // Gives pages new numbers, which must be empty, without fetching or resealing them. The caller moves the
-  // resident ones' mappings, and keeps everyone else away from the pager until it has.
-  void renumber(PageNumber from, PageNumber to, u64 count);
 
-  // The rest of these are for a host that drives the pager from one thread, or keeps the others away.
-
-  // Ends the faults in progress as they stand, since their addresses may have come to mean something else.
-  void abandon_faults() { ++era_; }
-  // Waits for every transfer, and starts none. No page is locked afterwards.
+  // Waits for every transfer, and starts none. Under an Exclusive, no page is locked afterwards.
   void settle();
-  // Takes eviction one step towards so many free pages.
+  // Takes eviction one step towards that many free pages.
   void make_room(size_t pages) { reclaim(pages); }
+  void evict_all();
   size_t free_pages() const { return resident_.free_cells(); }
   PageState state_of(PageNumber page);
-  // Counts empty pages as resident and dirty. The host has made room for them, and maps their zeros itself.
-  void adopt(PageNumber first, u64 count);
-  // For fork(), after settle(): makes empty pages copies of others. The host has made room for the resident
-  // ones, and mapped them. Returns their number.
-  u64 duplicate(PageNumber from, PageNumber to, u64 count);
-  // After settle(): makes empty pages remote ones that share the sealed copies of others. The copy of a dirty
-  // page stays empty.
-  void share_sealed(PageNumber from, PageNumber to, u64 count);
   // Calls visit(page, state) for the pages that are not empty.
   template <typename Visit>
   void for_each_used(PageNumber first, u64 count, Visit visit) {
@@ -104,27 +103,43 @@ class Pager {
       if (state != PageState::empty) visit(page, state);
     });
   }
-  // Frees the tables of pages that are all empty, and that no Fault is for.
-  void trim(PageNumber first, u64 count) { table_.release(first, first + count); }
-
-  // And these are for hand-offs.
-
-  void evict_all();
-  // Calls visit(page, slot, epoch) for the pages that have a sealed copy.
-  template <typename Visit>
-  void for_each_sealed(PageNumber first, u64 count, Visit visit) {
-    table_.for_each_present(first, first + count, [&](PageNumber page, const PageEntry& entry) {
-      if (entry.slot != no_slot) visit(page, entry.slot, entry.epoch);
-    });
-  }
-  // For a pager that has written nothing yet: empty pages become remote ones.
-  void adopt_sealed(PageNumber first, Slot first_slot, u64 count, secure::Epoch epoch, bool frozen);
-  // Somebody else may be reading the slots in use, so their extents are never written again.
+  // For when another node may be reading the slots in use: their extents are never written again.
   void freeze_slots() { slots_.freeze(); }
-  // Each is null, or the reason with which such a fault stops the program. It is a literal.
+  // Each argument is null, or the literal reason with which such a fault stops the program.
   void forbid(const char* reading, const char* writing) {
     forbidden_[0].store(reading, std::memory_order_relaxed);
     forbidden_[1].store(writing, std::memory_order_relaxed);
+  }
+
+  // The methods that follow use the table without locking its pages. They stop the program if a page that
+  // they would fill is not empty, or if one that they would copy is in transit, as it can be before settle().
+
+  // Ends the faults in progress as they stand, since their addresses may have come to mean something else.
+  void abandon_faults(const Exclusive& /*proof*/) { ++era_; }
+  // Gives pages new numbers, without fetching or resealing them. The caller moves the resident ones' mappings
+  // under the same Exclusive.
+  void renumber(const Exclusive& proof, PageNumber from, PageNumber to, u64 count);
+  // Counts pages as resident and dirty. The host has made room for them, and maps their contents itself.
+  void adopt(const Exclusive& proof, PageNumber first, u64 count);
+  // For fork(): makes pages copies of others. The host has made room for the resident ones, and mapped them.
+  // Returns how many are resident.
+  u64 duplicate(const Exclusive& proof, PageNumber from, PageNumber to, u64 count);
+  // Makes pages remote ones that share the sealed copies of others. The copy of a dirty page stays empty.
+  void share_sealed(const Exclusive& proof, PageNumber from, PageNumber to, u64 count);
+  // For a pager that has written nothing yet: makes pages remote ones, whose copies another node has sealed.
+  void adopt_sealed(const Exclusive& proof, PageNumber first, Slot first_slot, u64 count, secure::Epoch epoch,
+                    bool frozen);
+  // Discards the pages and frees their tables. No Fault for one of them may be advanced afterwards.
+  void discard_with_tables(const Exclusive& /*proof*/, PageNumber first, u64 count) {
+    discard(first, count);
+    table_.release(first, first + count);
+  }
+  // Calls visit(page, slot, epoch) for the pages that have a sealed copy.
+  template <typename Visit>
+  void for_each_sealed(const Exclusive& /*proof*/, PageNumber first, u64 count, Visit visit) {
+    table_.for_each_present(first, first + count, [&](PageNumber page, const PageEntry& entry) {
+      if (entry.slot != no_slot) visit(page, entry.slot, entry.epoch);
+    });
   }
 
   // For each of several workers. With more faults in progress, each could lose its pages to the others before
@@ -178,6 +193,9 @@ class Pager {
 
   // pager.cc
   PageState lock_page(PageEntry& entry);
+  PageState settled_state(const PageEntry& entry);
+  PageEntry& empty_entry(PageNumber page);
+  PageEntry& share_copy(const PageEntry& original, PageNumber page);
   u32 take_cell(PageNumber page);
   void release_slot(PageEntry& entry);
   void forget(PageEntry& entry);

@@ -101,7 +101,8 @@ void* Runtime::map(size_t bytes) {
   const std::lock_guard lock(regions_mutex_);
   regions_[pages.start()] = pages;
   const Exclusive exclusive(*this);
-  if (watcher_->messages() != nullptr) settle();  // the program may just have unmapped a region from here
+  if (watcher_->messages() != nullptr)
+    settle(exclusive);  // the program may just have unmapped a region from here
   add_far_range({pages, pages.first, watcher_.get()});
   if (const i64 error = watcher_->userfault().watch(pages)) {
     remove_far_pages(pages, watcher_.get());
@@ -125,7 +126,7 @@ void Runtime::unmap(void* region) {
 // Parts that the program has unmapped or mapped over are no longer the region's.
 void Runtime::release(PageRange region) {
   const Exclusive exclusive(*this);
-  if (watcher_->messages() != nullptr) settle();
+  if (watcher_->messages() != nullptr) settle(exclusive);
   for_each_far_range(region, [&](const FarRange& far) {
     if (far.watcher != watcher_.get() || far.region != region.first) return;
     remove_far_pages(far.pages, far.watcher);  // first, which spares dropping the resident pages one by one
@@ -151,7 +152,9 @@ void Runtime::prefetch(const void* start, size_t bytes) {
       pages.first, pages.pages());
 }
 
-void Runtime::settle() { watcher_->messages() != nullptr ? fault_thread_->settle() : pager_.settle(); }
+void Runtime::settle(const Exclusive& /*exclusive*/) {
+  watcher_->messages() != nullptr ? fault_thread_->settle() : pager_.settle();
+}
 
 void Runtime::evict_all() {
   const Unwatched unwatched;

@@ -18,8 +18,10 @@ namespace farseal::linux_host {
 class Runtime {
  public:
   // Holds off the program's signal handlers, which might fault, and the fault thread if one is at work.
-  // Whoever does more with the pager than read its counters needs one.
-  class [[nodiscard]] Exclusive {
+  // Whoever does more with the pager than read its counters needs one. Where faults are signals, the
+  // program's other threads can still fault. Such regions are not inherited, and a hand-off forbids touching
+  // its region.
+  class [[nodiscard]] Exclusive : public dilos::Exclusive {
    public:
     explicit Exclusive(Runtime& runtime);
 
@@ -40,8 +42,8 @@ class Runtime {
   // Stops the program if a page is held for long.
   void evict_all();
 
-  // Under an Exclusive: waits for every transfer, and follows every madvise() and munmap() so far.
-  void settle();
+  // Waits for every transfer, and follows every madvise() and munmap() so far.
+  void settle(const Exclusive& exclusive);
   template <typename Visit>
   void for_each_inherited_range(Visit visit) {
     for_each_far_range(all_pages, [&](const FarRange& far) {

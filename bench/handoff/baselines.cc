@@ -15,11 +15,10 @@ posix::Deadline in_a_minute() { return posix::Deadline(60'000'000'000); }
 }  // namespace
 
 Baseline::Baseline(handoff::Region& source) : source_(source) {
-  source.pager().for_each_sealed(source.first_page(), source.page_count(),
-                                 [this](u64 /*page*/, dilos::Slot slot, secure::Epoch epoch) {
-                                   slots_.push_back(slot);
-                                   epochs_.push_back(epoch);
-                                 });
+  source.for_each_sealed([this](u64 /*page*/, dilos::Slot slot, secure::Epoch epoch) {
+    slots_.push_back(slot);
+    epochs_.push_back(epoch);
+  });
   if (!channel_key_.load(posix::random_value<wire::Block>(), secure::Cipher::aes_gcm))
     posix::fail("a key was refused");
   const posix::Descriptor listener = posix::listen_tcp(posix::resolve("127.0.0.1", 0).front());

@@ -12,17 +12,16 @@ using secure::sealed_bytes;
 
 std::vector<Run> runs_of(Region& region) {
   std::vector<Run> runs;
-  region.pager().for_each_sealed(
-      region.first_page(), region.page_count(), [&](u64 page, Slot slot, secure::Epoch epoch) {
-        page -= region.first_page();
-        if (Run* last = runs.empty() ? nullptr : &runs.back();
-            last != nullptr && last->page + last->count == page && last->slot + last->count == slot &&
-            last->epoch == epoch && last->count != 0xffff) {
-          ++last->count;
-        } else {
-          runs.push_back({page, slot, 1, epoch});
-        }
-      });
+  region.for_each_sealed([&](u64 page, Slot slot, secure::Epoch epoch) {
+    page -= region.first_page();
+    if (Run* last = runs.empty() ? nullptr : &runs.back();
+        last != nullptr && last->page + last->count == page && last->slot + last->count == slot &&
+        last->epoch == epoch && last->count != 0xffff) {
+      ++last->count;
+    } else {
+      runs.push_back({page, slot, 1, epoch});
+    }
+  });
   return runs;
 }
 
@@ -148,8 +147,12 @@ Mode receive_closure(Region& region, SealedLink& link) {
       cluster != nullptr && !manifest.loans.empty() &&
       cluster->borrow(extents, manifest.loans, root.loan_secret, pages_to_borrow(region, manifest));
   if (!borrowed && cluster != nullptr) await_room(*cluster, extents.size());
-  for (const Run& run : manifest.runs)
-    region.pager().adopt_sealed(region.first_page() + run.page, run.slot, run.count, run.epoch, borrowed);
+  {
+    const linux_host::Runtime::Exclusive exclusive(region.runtime());
+    for (const Run& run : manifest.runs)
+      region.pager().adopt_sealed(exclusive, region.first_page() + run.page, run.slot, run.count, run.epoch,
+                                  borrowed);
+  }
   link.send_verdict("");
   link.send(borrowed ? Pages::borrowed : Pages::to_be_copied);
   if (!borrowed) receive_pages(region, link, manifest);

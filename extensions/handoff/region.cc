@@ -34,20 +34,17 @@ void Region::compact() {
   const auto extent_of = [](dilos::Slot slot) { return (slot - 1) / fabric::slots_per_extent; };
   std::vector<u32> used;
   u64 pages = 0;
-  pager().for_each_sealed(first_page(), page_count(),
-                          [&](u64 /*page*/, dilos::Slot slot, secure::Epoch /*epoch*/) {
-                            if (extent_of(slot) >= used.size()) used.resize(extent_of(slot) + 1);
-                            ++used[extent_of(slot)];
-                            ++pages;
-                          });
+  for_each_sealed([&](u64 /*page*/, dilos::Slot slot, secure::Epoch /*epoch*/) {
+    if (extent_of(slot) >= used.size()) used.resize(extent_of(slot) + 1);
+    ++used[extent_of(slot)];
+    ++pages;
+  });
   if (used.size() - std::ranges::count(used, 0) <= 2 * (pages / fabric::slots_per_extent + 2)) return;
 
   std::vector<u64> stragglers;
-  pager().for_each_sealed(first_page(), page_count(),
-                          [&](u64 page, dilos::Slot slot, secure::Epoch /*epoch*/) {
-                            if (used[extent_of(slot)] <= fabric::slots_per_extent / 2)
-                              stragglers.push_back(page);
-                          });
+  for_each_sealed([&](u64 page, dilos::Slot slot, secure::Epoch /*epoch*/) {
+    if (used[extent_of(slot)] <= fabric::slots_per_extent / 2) stragglers.push_back(page);
+  });
   pager().freeze_slots();
   for (const u64 page : stragglers) {
     auto* first = reinterpret_cast<volatile u8*>(page * page_bytes);
@@ -58,9 +55,7 @@ void Region::compact() {
 
 void Region::check_pages() {
   std::vector<u64> pages;
-  pager().for_each_sealed(
-      first_page(), page_count(),
-      [&](u64 page, dilos::Slot /*slot*/, secure::Epoch /*epoch*/) { pages.push_back(page); });
+  for_each_sealed([&](u64 page, dilos::Slot /*slot*/, secure::Epoch /*epoch*/) { pages.push_back(page); });
   for (const u64 page : pages)
     [[maybe_unused]] const u8 first = *reinterpret_cast<volatile u8*>(page * page_bytes);
 }

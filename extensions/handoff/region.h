@@ -42,6 +42,12 @@ class Region {
   // Reads every page, so that the pager finds any bad replica and switches to another.
   void check_pages();
 
+  // Calls visit(page, slot, epoch) for each page that has a sealed copy. `visit` must not touch the region.
+  void for_each_sealed(auto visit) {
+    const linux_host::Runtime::Exclusive exclusive(runtime_);
+    pager().for_each_sealed(exclusive, first_page(), page_count(), visit);
+  }
+
   linux_host::Runtime& runtime() { return runtime_; }
   dilos::Pager& pager() { return runtime_.pager(); }
   freshness::Forest& forest() { return *runtime_.attachment().forest(); }

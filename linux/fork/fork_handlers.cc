@@ -60,9 +60,9 @@ void prepare_heir(Parent& parent) {
   auto [parents_end, childs_end] = socket_pair(SOCK_STREAM);
   const u64 space = free_space(parent.snapshots);
   const Runtime::Exclusive exclusive(runtime);
-  runtime.settle();
+  runtime.settle(exclusive);
   auto heir = std::make_unique<Heir>(runtime, std::move(childs_end));
-  parent.snapshots.emplace_front(runtime, space, std::move(parents_end));
+  parent.snapshots.emplace_front(runtime, exclusive, space, std::move(parents_end));
   parent.heir = std::move(heir);
   set_forking(runtime, true);
 }

@@ -9,11 +9,11 @@
 
 namespace farseal::linux_host {
 
-Snapshot::Snapshot(Runtime& runtime, u64 space, posix::Descriptor socket)
+Snapshot::Snapshot(Runtime& runtime, const dilos::Exclusive& exclusive, u64 space, posix::Descriptor socket)
     : runtime_(runtime), space_(space), socket_(std::move(socket)) {
   dilos::Pager& pager = runtime.pager();
   runtime.for_each_inherited_range([&](const FarRange& far) {
-    pager.share_sealed(far.pages.first, base() + far.pages.first, far.pages.pages());
+    pager.share_sealed(exclusive, far.pages.first, base() + far.pages.first, far.pages.pages());
   });
   // The child has these from Linux if they are present, and otherwise they are zeros.
   for (const auto& [page, period] : runtime.host().doubted()) pager.discard(base() + page, 1);
@@ -46,7 +46,7 @@ void Snapshot::read(PageRange range, u8* contents) {
   const Runtime::Exclusive exclusive(runtime_);
   dilos::Pager& pager = runtime_.pager();
   constexpr PageNumber copy = ProcessHost::first_unmapped_page;
-  pager.share_sealed(base() + range.first, copy, range.pages());
+  pager.share_sealed(exclusive, base() + range.first, copy, range.pages());
   runtime_.host().unmapped_pages = contents;
 
   std::array<dilos::Fault, most_pages_per_request> faults{};
@@ -69,8 +69,7 @@ void Snapshot::read(PageRange range, u8* contents) {
 void Snapshot::give_pages_back() {
   {
     const Runtime::Exclusive exclusive(runtime_);
-    runtime_.pager().discard(base(), all_pages.end);
-    runtime_.pager().trim(base(), all_pages.end);
+    runtime_.pager().discard_with_tables(exclusive, base(), all_pages.end);
   }
   has_ended_ = true;
 }

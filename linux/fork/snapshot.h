@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/posix/descriptor.h"
+#include "dilos/pager.h"
 #include "linux/page_range.h"
 
 namespace farseal::linux_host {
@@ -16,7 +17,7 @@ class Snapshot {
  public:
   // The pager numbers the pages in a space of their own, from 2 up. The caller has the pager to itself,
   // settled.
-  Snapshot(Runtime& runtime, u64 space, posix::Descriptor socket);
+  Snapshot(Runtime& runtime, const dilos::Exclusive& exclusive, u64 space, posix::Descriptor socket);
   // The child then stops if it needs another page.
   ~Snapshot();
 

@@ -224,7 +224,7 @@ void FaultServer::fill_ahead(Space& space, const Range& range) {
 bool FaultServer::is_roomy() const { return pager_.free_pages() > local_pages_ / spare_share + widest_fill; }
 
 void FaultServer::map_zeros(Space& space, const Range& range) {
-  pager_.adopt(range.first, range.pages());
+  pager_.adopt(only_thread_, range.first, range.pages());
   space.resident_pages += range.pages();
   space.install_zeros(range);
 }
@@ -269,7 +269,7 @@ void FaultServer::follow_removals() {
 // See space_removals.cc.
 void FaultServer::follow_removal(Space& space, const Range& range) {
   std::vector<PageNumber> sealed;
-  pager_.for_each_sealed(range.first, range.pages(),
+  pager_.for_each_sealed(only_thread_, range.first, range.pages(),
                          [&](PageNumber page, auto... /*where*/) { sealed.push_back(page); });
   for (const PageNumber page : sealed) {
     if (pager_.state_of(page) == PageState::remote) {
@@ -295,8 +295,7 @@ void FaultServer::make_dirty(PageNumber page) {
 }
 
 void FaultServer::discard(const Range& range) {
-  pager_.discard(range.first, range.pages());
-  pager_.trim(range.first, range.pages());
+  pager_.discard_with_tables(only_thread_, range.first, range.pages());
 }
 
 void FaultServer::make_room_to_fork(const Space& parent) {
@@ -315,7 +314,8 @@ void FaultServer::copy_to_child(const Space& parent, Space& child) {
     range.first += child.whole().first - parent.whole().first;
     range.end += child.whole().first - parent.whole().first;
     child.far.assign(range);
-    if (!range.is_wiped_in_child) child.resident_pages += pager_.duplicate(from, range.first, range.pages());
+    if (!range.is_wiped_in_child)
+      child.resident_pages += pager_.duplicate(only_thread_, from, range.first, range.pages());
   }
 }
 
@@ -390,7 +390,7 @@ void FaultServer::make_far_again(Space& space, const Range& range) {
         pager_.make_room(block_pages / 4);
         check_progress(turns);
       }
-      pager_.adopt(page, 1);
+      pager_.adopt(only_thread_, page, 1);
       ++space.resident_pages;
     }
   }

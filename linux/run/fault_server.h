@@ -38,7 +38,9 @@ class FaultServer {
   void quiesce();
   // discard() and move() tell the pager that the kernel has emptied or moved the pages of a range.
   void discard(const Range& range);
-  void move(const Range& from, dilos::PageNumber to) { pager_.renumber(from.first, to, from.pages()); }
+  void move(const Range& from, dilos::PageNumber to) {
+    pager_.renumber(only_thread_, from.first, to, from.pages());
+  }
   // Evicts pages before a fork. The child inherits its parent's resident pages, so they count twice against
   // the local memory cap.
   void make_room_to_fork(const Space& parent);
@@ -65,9 +67,10 @@ class FaultServer {
   // Visits the range's remote pages in address order. Call quiesce() first.
   template <typename Visit>
   void for_each_remote(const Range& range, Visit visit) {
-    pager_.for_each_sealed(range.first, range.pages(), [&](dilos::PageNumber page, auto... /*where*/) {
-      if (pager_.state_of(page) == dilos::PageState::remote) visit(page);
-    });
+    pager_.for_each_sealed(only_thread_, range.first, range.pages(),
+                           [&](dilos::PageNumber page, auto... /*where*/) {
+                             if (pager_.state_of(page) == dilos::PageState::remote) visit(page);
+                           });
   }
 
  private:
@@ -109,6 +112,8 @@ class FaultServer {
   dilos::PagerSettings settings_;
   JobHost host_;
   dilos::Pager pager_;
+  struct OnlyThread : dilos::Exclusive {
+  } only_thread_;
   u64 local_pages_;
   size_t most_fetches_;
   posix::Descriptor epoll_;

@@ -80,7 +80,7 @@ void move_range(u64 from, u64 to, u64 bytes) {
   discard_range(to, to + bytes);
   pager().settle();
   set_protection(from, from + bytes, PROT_NONE);
-  pager().renumber(from / page_bytes, to / page_bytes, bytes / page_bytes);
+  pager().renumber(changing, from / page_bytes, to / page_bytes, bytes / page_bytes);
   for_each_mapped(from, from + bytes, [&](u64 address, PageTableEntry& entry) {
     entry_for(address - from + to).set(entry.take().with_protection(moved.protection));
   });

@@ -53,11 +53,11 @@ void copy_on_write(u64 address) {
   const u8* original = file.image_page(offset);
   if (region->shared) return original != nullptr ? file.copy_up(offset) : void();
 
-  make_room_for_a_copy();
+  make_room_for_a_copy(changing);
   if (original == nullptr) original = file_page_entry(file.page_at(offset)).touch(false);
   if (original == nullptr) return;
   if (entry_for(address).take().has(Mapping::present)) flush_everywhere(address, address + page_bytes);
-  entry_for(address).set(adopt_copy(address / page_bytes, original, region->protection));
+  entry_for(address).set(adopt_copy(changing, address / page_bytes, original, region->protection));
 }
 
 // Nothing if the page needs a copy first.
@@ -97,15 +97,16 @@ void fetch_file_page(dilos::PageNumber page, bool writing) {
   wait_for_page(page, writing);
 }
 
-void make_room_for_a_copy() {
+void make_room_for_a_copy(const ChangingMappings& /*changing*/) {
   for (u64 turns = 0; pager().free_pages() == 0; ++turns) {
     pager().tidy();
     spin(turns);
   }
 }
 
-Mapping adopt_copy(dilos::PageNumber page, const u8* contents, int protection) {
-  pager().adopt(page, 1);
+Mapping adopt_copy(const ChangingMappings& changing, dilos::PageNumber page, const u8* contents,
+                   int protection) {
+  pager().adopt(changing, page, 1);
   auto* frame = static_cast<u8*>(__builtin_memcpy(take_frame(), contents, page_bytes));
   return Mapping::of(frame, protection, Mapping::accessed | Mapping::dirty);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dilos/host.h"
+#include "unikernel/memory/mappings_lock.h"
 #include "unikernel/memory/page_table.h"
 
 namespace farseal::kernel {
@@ -13,8 +14,10 @@ enum class Verdict : u8 { retry, unmapped, forbidden, beyond_file };
 [[nodiscard]] Verdict fault_in(u64 address, int access);
 void fetch_file_page(dilos::PageNumber page, bool writing);
 
-// These need ChangingMappings. The first may evict anything; the second gives an empty page those contents.
-void make_room_for_a_copy();
-Mapping adopt_copy(dilos::PageNumber page, const u8* contents, int protection);
+// May evict any page.
+void make_room_for_a_copy(const ChangingMappings& changing);
+// Gives an empty page those contents, in the room that was just made.
+Mapping adopt_copy(const ChangingMappings& changing, dilos::PageNumber page, const u8* contents,
+                   int protection);
 
 }  // namespace farseal::kernel

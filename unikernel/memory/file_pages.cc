@@ -177,11 +177,11 @@ void FilePages::copy_up(u64 offset) {
   const ChangingMappings changing;
   offset = round_down(offset, page_bytes);
   may_be_far_ = true;
-  make_room_for_a_copy();
+  make_room_for_a_copy(changing);
   bool borrowed = false;
   for_each_borrower(offset, [&](PageTableEntry& entry) { borrowed |= entry.take().has(Mapping::present); });
   if (borrowed) flush_everywhere(0, program_end);
-  file_page_entry(page_at(offset)).set(adopt_copy(page_at(offset), &image_[offset], PROT_WRITE));
+  file_page_entry(page_at(offset)).set(adopt_copy(changing, page_at(offset), &image_[offset], PROT_WRITE));
 }
 
 bool FilePages::lend(u64 offset, u64 address, int protection) {

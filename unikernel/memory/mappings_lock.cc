@@ -52,7 +52,7 @@ ChangingMappings::ChangingMappings() {
 
 ChangingMappings::~ChangingMappings() {
   if (--depth > 0) return;
-  pager().abandon_faults();
+  pager().abandon_faults(*this);
   changing.store(false, std::memory_order_release);
 }
 

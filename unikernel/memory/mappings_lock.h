@@ -4,6 +4,7 @@
 // the kernel lock too, so either is enough for reading them.
 #pragma once
 
+#include "dilos/pager.h"
 #include "unikernel/machine/spinning.h"
 
 namespace farseal::kernel {
@@ -15,7 +16,7 @@ void release_mappings();
 void let_mappings_change();
 
 // The holder must not sleep or fault. It may nest.
-class [[nodiscard]] ChangingMappings {
+class [[nodiscard]] ChangingMappings : public dilos::Exclusive {
  public:
   ChangingMappings();
   ~ChangingMappings();

@@ -101,6 +101,8 @@ struct AddressSpace {
   dilos::Counters counters;
   dilos::Prefetcher prefetcher;
   dilos::Pager pager;
+  struct OnlyThread : dilos::Exclusive {
+  } only_thread;
 };
 
 }  // namespace farseal::test

@@ -142,6 +142,34 @@ TEST(Pager, TheVersionStoreCanBeReplaced) {
   EXPECT_THAT([&] { space.read(base + 1); }, ThrowsMessage<Stopped>(HasSubstr("integrity")));
 }
 
+static_assert(!std::is_default_constructible_v<dilos::Exclusive>, "only a host's guard may be one");
+
+TEST(Pager, NoPageIsPutWhereThereIsOneAlready) {
+  AddressSpace space;
+  space.fill(2);
+  const auto is_refused = ThrowsMessage<Stopped>(HasSubstr("already has one"));
+  EXPECT_THAT([&] { space.pager.adopt(space.only_thread, base, 1); }, is_refused);
+  EXPECT_THAT([&] { space.pager.adopt_sealed(space.only_thread, base, 1, 1, 0, false); }, is_refused);
+  EXPECT_THAT([&] { space.pager.duplicate(space.only_thread, base, base + 1, 1); }, is_refused);
+  EXPECT_THAT([&] { space.pager.renumber(space.only_thread, base, base + 1, 1); }, is_refused);
+}
+
+TEST(Pager, APageInTransitIsCopiedOnlyAfterSettling) {
+  AddressSpace space;
+  space.fill(1);
+  space.pager.evict_all();
+  dilos::Fault fetch{.page = base};
+  ASSERT_FALSE(space.pager.begin(fetch) || space.pager.advance(fetch));
+  const auto is_refused = ThrowsMessage<Stopped>(HasSubstr("in transit"));
+  EXPECT_THAT([&] { space.pager.duplicate(space.only_thread, base, 1000, 1); }, is_refused);
+  EXPECT_THAT([&] { space.pager.share_sealed(space.only_thread, base, 1000, 1); }, is_refused);
+  space.pager.settle();
+  space.pager.share_sealed(space.only_thread, base, 1000, 1);
+  EXPECT_EQ(space.read(1000), 1);
+  EXPECT_THAT([&] { space.pager.adopt_sealed(space.only_thread, 2000, 9, 1, 0, false); },
+              ThrowsMessage<Stopped>(HasSubstr("has written pages")));
+}
+
 TEST(Pager, RenumberingMovesNoPage) {
   AddressSpace space;
   space.fill(4 * local_pages);
@@ -150,7 +178,7 @@ TEST(Pager, RenumberingMovesNoPage) {
   const std::vector<u8> pool = space.rig.pool;
   const u64 fetches = space.counters.fetches.get();
 
-  space.pager.renumber(base, 1000, 4 * local_pages);
+  space.pager.renumber(space.only_thread, base, 1000, 4 * local_pages);
   for (const auto& [page, mapping] : std::exchange(space.host.mapped, {}))
     space.host.mapped[page - base + 1000] = mapping;
   EXPECT_EQ(space.counters.fetches.get(), fetches);

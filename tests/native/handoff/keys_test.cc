@@ -27,7 +27,7 @@ std::vector<SealedPage> sealed_pages(Region& region) {
   region.pager().evict_all();
   std::vector<SealedPage> found;
   std::vector<dilos::Slot> slots;
-  region.pager().for_each_sealed(region.first_page(), pages, [&](u64, dilos::Slot slot, secure::Epoch epoch) {
+  region.for_each_sealed([&](u64, dilos::Slot slot, secure::Epoch epoch) {
     const std::span<const u8> key = region.pager().keys().key(epoch).raw();
     found.push_back({{key.begin(), key.end()}, region.forest().expected(slot), {}});
     slots.push_back(slot);
