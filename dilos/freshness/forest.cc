@@ -8,7 +8,7 @@ using secure::sealed_bytes;
 
 // Returns the remote address of the first tree node. Tree nodes go at the top of the link's address range,
 // above the pages.
-u64 zone_for(Platform& platform, const fabric::Link& link, Shape shape) {
+u64 nodes_address_for(Platform& platform, const fabric::Link& link, Shape shape) {
   const u64 slots = std::min<u64>(link.node_bytes() / sealed_bytes, ~u32{0});
   const u64 nodes = shape.nodes_for((slots / fabric::slots_per_extent + 1) * leaves_per_extent);
   const u64 left = slots - std::min(slots, nodes / nodes_per_slot + 1);
@@ -55,7 +55,7 @@ Forest::Forest(Platform& platform, fabric::Link& link, const ForestSettings& set
       depth_(settings.depth),
       shape_(settings.depth),
       highest_local_(settings.highest_local_counter),
-      zone_(zone_for(platform, link, shape_)),
+      nodes_address_(nodes_address_for(platform, link, shape_)),
       capacity_(static_cast<u32>(
           std::max(settings.cache_bytes, smallest_cache_bytes) / page_bytes * entries_per_block - 1)),
       queue_pair_(secure::require_queue_pair(platform, link, 1)),
@@ -171,12 +171,12 @@ void Forest::restart_counters(Entry& parent, u64 first_child, u64 except) {
 }
 
 fabric::Completion Forest::move(Opcode opcode, u64 number, u64 count, fabric::CopySet bad_copies) {
-  const fabric::WorkRequest request{
-      .opcode = opcode,
-      .length = count * sizeof(StoredNode),
-      .local = buffer_.address,
-      .remote = zone_ + number / nodes_per_slot * sealed_bytes + number % nodes_per_slot * sizeof(StoredNode),
-      .bad_copies = bad_copies};
+  const fabric::WorkRequest request{.opcode = opcode,
+                                    .length = count * sizeof(StoredNode),
+                                    .local = buffer_.address,
+                                    .remote = nodes_address_ + number / nodes_per_slot * sealed_bytes +
+                                              number % nodes_per_slot * sizeof(StoredNode),
+                                    .bad_copies = bad_copies};
   if (!queue_pair_.post({&request, 1})) platform_.stop(Text("the counter trees' queue is full"));
   patience_.renew();
   for (u64 turns = 0;; ++turns) {

@@ -34,7 +34,7 @@ class Forest final : public secure::VersionStore {
   std::optional<secure::Tweak> advance(u32 slot, u32 previous) override;
   secure::Tweak expected(u32 slot) override;
   void renew(u32 slot) override;
-  u64 room_for_pages(u64 /*node_bytes*/) const override { return zone_; }
+  u64 room_for_pages(u64 /*node_bytes*/) const override { return nodes_address_; }
 
   u32 depth() const { return depth_; }
 
@@ -90,7 +90,7 @@ class Forest final : public secure::VersionStore {
   u32 depth_;
   Shape shape_;
   u16 highest_local_;
-  u64 zone_;  // the remote address of node 0
+  u64 nodes_address_;  // the remote address of node 0
   u32 capacity_;
   fabric::QueuePair& queue_pair_;
   Patience patience_;

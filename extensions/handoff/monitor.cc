@@ -47,7 +47,7 @@ SealedLink Monitor::link_to(const std::string& url) {
   std::erase_if(idle_links_, [](const auto& each) { return each.second.fresh.left_ms() == 0; });
   auto idle = idle_links_.extract(url);
   lock.unlock();
-  if (idle && !idle.mapped().link.has_news()) return std::move(idle.mapped().link);
+  if (idle && !idle.mapped().link.is_readable()) return std::move(idle.mapped().link);
   return SealedLink::call(url, trust_, patience_ns_);
 }
 
@@ -153,7 +153,7 @@ void Monitor::resolve(Region& region) {
 }
 
 void Monitor::answer(SealedLink link) {
-  link.await_news(std::max(3 * reuse_within_ns, patience_ns_));
+  link.await_readable(std::max(3 * reuse_within_ns, patience_ns_));
   const auto opening = link.receive<Opening>();
   if (opening.version != handoff_version ||
       (opening.purpose != Purpose::hand_off && opening.purpose != Purpose::resolve))
@@ -174,7 +174,7 @@ void Monitor::answer(SealedLink link) {
 // Returns false if the caller hung up before it sent its closure.
 bool Monitor::take(Region& region, Caller& caller) {
   SealedLink& link = caller.link;
-  if (link.has_news()) return false;
+  if (link.is_readable()) return false;
   link.send_verdict("");
   const Mode mode = receive_closure(region, link);
   link.send_verdict("");

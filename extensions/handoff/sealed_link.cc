@@ -122,7 +122,7 @@ void SealedLink::open(std::span<u8> bytes) {
   posix::fail("a message failed its integrity check");
 }
 
-bool SealedLink::has_news() const {
+bool SealedLink::is_readable() const {
   pollfd watched{socket_.get(), POLLIN, 0};
   return poll(&watched, 1, 0) > 0;
 }

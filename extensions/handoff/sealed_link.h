@@ -23,8 +23,8 @@ class SealedLink {
   const X509& peer() const { return *peer_; }
 
   // Whether the peer has sent something, or hung up.
-  bool has_news() const;
-  void await_news(u64 patience_ns) const {
+  bool is_readable() const;
+  void await_readable(u64 patience_ns) const {
     posix::Deadline(patience_ns, cancel_).wait_for(socket_.get(), POLLIN);
   }
 

@@ -28,7 +28,7 @@ Endpoint::Endpoint(Wire& wire, const Credentials& credentials, const Settings& s
       credentials_(credentials),
       settings_(checked(settings)),
       transport_(wire, *this, settings.limits),
-      office_(credentials, settings.ticket_life_s),
+      ticket_issuer_(credentials, settings.ticket_life_s),
       offload_(settings.offloads ? std::make_unique<RecordOffload>() : nullptr) {}
 
 void Endpoint::set_time(u64 now_ns, u64 calendar_s) {
@@ -37,12 +37,12 @@ void Endpoint::set_time(u64 now_ns, u64 calendar_s) {
 }
 
 void Endpoint::advance() {
-  for (const auto& [number, why] : std::exchange(doomed_, {})) end(number, why.c_str());
+  for (const auto& [number, why] : std::exchange(sessions_to_end_, {})) end(number, why.c_str());
   if (now_ns_ >= next_tending_ns_) {
     next_tending_ns_ = now_ns_ + tending_period_ns;
     tend_client_sessions();
     tend_server_sessions();
-    office_.wipe_expired(calendar_s_);
+    ticket_issuer_.wipe_expired(calendar_s_);
     if (offload_) offload_->drop_dead_contexts();
   }
   while (offload_) {
@@ -54,7 +54,7 @@ void Endpoint::advance() {
 }
 
 u64 Endpoint::next_work_ns() const {
-  if (!doomed_.empty() || (offload_ && offload_->is_busy())) return now_ns_;
+  if (!sessions_to_end_.empty() || (offload_ && offload_->is_busy())) return now_ns_;
   const bool has_sessions = !calling_.empty() || !serving_.empty();
   return std::min(transport_.next_work_ns(), has_sessions ? next_tending_ns_ : now_ns_ + heartbeat_ns);
 }

@@ -57,7 +57,7 @@ class Endpoint final : Transport::Owner {
   bool has_event() const { return !events_.empty() || (!requests_.empty() && transport_.wants_responses()); }
   std::optional<Event> next_event();
   // Generates one key share ahead of need. Returns false if no more are needed.
-  bool use_idle_time() { return office_.pregenerate(); }
+  bool use_idle_time() { return ticket_issuer_.pregenerate(); }
 
   // Each connect returns a session's number, which call() accepts at once. The first overload resumes an
   // earlier TLS session with that server if it can.
@@ -77,7 +77,7 @@ class Endpoint final : Transport::Owner {
   bool awaits_response(const RpcId& rpc) const { return transport_.awaits_response(rpc); }
   // False if the RPC has been answered, its client has gone, or there is no memory for the response.
   bool respond(const RpcId& rpc, std::span<const u8> response);
-  const Bytes& ticket() { return office_.ticket(calendar_s_); }
+  const Bytes& ticket() { return ticket_issuer_.ticket(calendar_s_); }
 
   // Empty until the peer has proved its name, and after the session has ended.
   std::string peer_name(u64 session) const;
@@ -125,7 +125,7 @@ class Endpoint final : Transport::Owner {
   const Credentials& credentials_;
   Settings settings_;
   Transport transport_;
-  TicketOffice office_;
+  TicketIssuer ticket_issuer_;
   std::unique_ptr<RecordOffload> offload_;
   u64 now_ns_ = 0;
   u64 calendar_s_ = 0;
@@ -135,7 +135,7 @@ class Endpoint final : Transport::Owner {
   Preface opened_;
 
   std::unordered_map<u64, ClientSession> calling_;
-  std::vector<std::pair<u64, std::string>> doomed_;
+  std::vector<std::pair<u64, std::string>> sessions_to_end_;
   std::map<std::string, Resumption> resumptions_;  // by the server's name and address
   u64 awaiting_keys_bytes_ = 0;
   std::unordered_map<u64, ServerSession, RpcId::Hash> serving_;

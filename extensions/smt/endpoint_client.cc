@@ -91,7 +91,7 @@ void Endpoint::continue_handshake(const RpcId& rpc, ClientSession& session, std:
   if (session.wants_ticket) {
     Ticket::open(flight, credentials_, session.server_name, calendar_s_);
     report(Event::Kind::ticket, {rpc.session, 0}, Ticket::to_text(flight));
-    doomed_.emplace_back(rpc.session, "");
+    sessions_to_end_.emplace_back(rpc.session, "");
     return;
   }
 
@@ -186,7 +186,7 @@ Endpoint::Damage Endpoint::take_response(const Message& message) {
     try {
       continue_handshake(rpc, session, message.bytes);
     } catch (const std::runtime_error& error) {
-      doomed_.emplace_back(rpc.session, error.what());
+      sessions_to_end_.emplace_back(rpc.session, error.what());
     }
     return {};
   }

@@ -46,7 +46,7 @@ Bytes Endpoint::open_session(const Message& message) {
   if (opening == Opening::tls) {
     answer = session.handshake.emplace(credentials_).step(flight);
   } else {
-    TicketOffice::Acceptance accepted = office_.accept(flight, session.context, calendar_s_);
+    TicketIssuer::Acceptance accepted = ticket_issuer_.accept(flight, session.context, calendar_s_);
     session.peer_name = std::move(accepted.client_name);
     session.early.emplace(accepted.secrets.suite, accepted.early_secret, session.id_bits);
     session.install(accepted.secrets, true);

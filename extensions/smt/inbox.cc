@@ -8,7 +8,7 @@ namespace {
 // Several senders have grants at once, in case one is busy with another receiver.
 constexpr size_t overcommitment = 4;
 // Once in this many rounds of grants the longest message goes first, so that no message starves.
-constexpr u64 rounds_per_courtesy = 16;
+constexpr u64 rounds_per_longest_first = 16;
 constexpr u32 bookkeeping_bytes = 512;
 constexpr size_t most_ranges = 32;
 
@@ -127,7 +127,7 @@ void Inbox::send_grants(u64 stalled_since_ns) {
       waiting.push_back(&each);
   }
   std::ranges::sort(waiting, {}, [](const auto* each) { return each->second.bytes_left(); });
-  if (++rounds_ % rounds_per_courtesy == 0 && !waiting.empty())
+  if (++rounds_ % rounds_per_longest_first == 0 && !waiting.empty())
     std::rotate(waiting.begin(), waiting.end() - 1, waiting.end());
   size_t turns = 0;
   for (auto* each : waiting) {

@@ -65,7 +65,7 @@ void Transport::transmit(const RpcId& rpc, bool from_server, const Outgoing& mes
 }
 
 // Handles a grant or a resend request. A resend request also grants the range that it asks for.
-void Transport::obey(const Header& header, Outgoing& message) {
+void Transport::handle_grant_or_resend(const Header& header, Outgoing& message) {
   const bool from_server = !header.from_server;
   message.granted = std::max<u32>(message.granted, round_up(header.offset + header.length, payload_bytes));
   enqueue(header.rpc, from_server, message);
@@ -107,10 +107,10 @@ void Transport::send_queued() {
 }
 
 bool Transport::assemble(Inbox& inbox, const Address& from, const Packet& packet,
-                         Damage (Transport::*hand_over)(const Message&), u8* setbacks) {
+                         Damage (Transport::*hand_over)(const Message&), u8* failed_attempts) {
   const Header& header = packet.header;
   const auto set_back = [&] {
-    if (setbacks != nullptr && *setbacks < most_setbacks) ++*setbacks;
+    if (failed_attempts != nullptr && *failed_attempts < most_failed_attempts) ++*failed_attempts;
     return false;
   };
   if (header.length <= payload_bytes) {
@@ -121,7 +121,7 @@ bool Transport::assemble(Inbox& inbox, const Address& from, const Packet& packet
   Inbox::Partial* partial = inbox.add(from, packet, now_ns_);
   if (partial == nullptr || !partial->is_whole()) return false;
   const Damage damage = (this->*hand_over)({header.rpc, header.content, partial->bytes, from});
-  if (damage.empty() || ++partial->damaged == most_setbacks) {
+  if (damage.empty() || ++partial->damaged == most_failed_attempts) {
     inbox.erase(header.rpc);
     return damage.empty() || set_back();
   }

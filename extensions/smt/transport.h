@@ -92,7 +92,7 @@ class Transport {
     u64 heard_ns;
     u64 quiet_since_ns;  // the last progress, or the last probe
     u8 probes = 0;       // since the last progress
-    u8 setbacks = 0;
+    u8 failed_attempts = 0;
     bool was_held_up = false;
     bool was_begun = false;  // the server has had a part of the request
     bool lacks_session = false;
@@ -115,11 +115,11 @@ class Transport {
   // transport.cc
   void enqueue(const RpcId& rpc, bool from_server, Outgoing& message);
   void transmit(const RpcId& rpc, bool from_server, const Outgoing& message, u32 from, u32 to);
-  void obey(const Header& header, Outgoing& message);
+  void handle_grant_or_resend(const Header& header, Outgoing& message);
   void send_queued();
   // Adds a data packet to its message. Returns true if that completed the message and the owner accepted it.
   bool assemble(Inbox& inbox, const Address& from, const Packet& packet,
-                Damage (Transport::*hand_over)(const Message&), u8* setbacks = nullptr);
+                Damage (Transport::*hand_over)(const Message&), u8* failed_attempts = nullptr);
 
   // transport_client.cc
   void receive_as_client(const Packet& packet);
@@ -163,7 +163,7 @@ class Transport {
 };
 
 inline constexpr u64 rpc_bookkeeping_bytes = 256;
-inline constexpr u8 most_setbacks = 32;
+inline constexpr u8 most_failed_attempts = 32;
 inline constexpr const char* no_answer = "no answer";
 inline constexpr u64 never = ~u64{0};
 

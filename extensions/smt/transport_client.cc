@@ -38,11 +38,13 @@ void Transport::receive_as_client(const Packet& packet) {
     call.lacks_session = true;
   } else if (header.type == Type::unknown) {
     // A server discards a partly received request only after many tries of its own, so that counts for more.
-    const int cost = std::exchange(call.was_begun, false) ? most_setbacks / 4 : 1;
-    if (call.request.sent > payload_bytes) call.setbacks = std::min<u8>(call.setbacks + cost, most_setbacks);
+    const int cost = std::exchange(call.was_begun, false) ? most_failed_attempts / 4 : 1;
+    if (call.request.sent > payload_bytes)
+      call.failed_attempts = std::min<u8>(call.failed_attempts + cost, most_failed_attempts);
     call.request.granted = unscheduled_bytes;
     call.request.sent = std::min(call.request.sent, call.request.allowed());
-    obey({Type::resend, true, header.content, header.rpc, 0, call.request.allowed()}, call.request);
+    handle_grant_or_resend({Type::resend, true, header.content, header.rpc, 0, call.request.allowed()},
+                           call.request);
   } else {
     call.heard_ns = now_ns_;
     call.lacks_session = false;
@@ -53,9 +55,9 @@ void Transport::receive_as_client(const Packet& packet) {
     next_probe_ns_ = std::min(next_probe_ns_, now_ns_ + patience_ns());
     if (header.type != Type::data) {
       call.was_begun = true;
-      obey(header, call.request);
+      handle_grant_or_resend(header, call.request);
     } else if (assemble(responses_, call.request.peer, packet, &Transport::hand_over_response,
-                        &call.setbacks)) {
+                        &call.failed_attempts)) {
       note_round_trip(call);
       return abandon(header.rpc);
     }
@@ -86,7 +88,7 @@ void Transport::probe_calls() {
       return own.quiet_since_ns +
              std::min(patience_ns() << own.probes, limits_.timeout_ns / probes_per_timeout);
     };
-    if (call.setbacks == most_setbacks) {
+    if (call.failed_attempts == most_failed_attempts) {
       failed.emplace_back(rpc, "its messages keep failing their integrity check, or getting lost");
     } else if (now_ns_ - call.heard_ns >= limits_.timeout_ns) {
       failed.emplace_back(rpc, call.lacks_session

@@ -28,7 +28,7 @@ void Transport::receive_as_server(const Address& from, const Packet& packet) {
     if (header.type == Type::busy || served.response.bytes.empty()) return answer(Type::busy, 1);
     if (header.rpc.id == 0 && served.resends == most_resends_to_a_stranger) return;
     ++served.resends;
-    return obey(header, served.response);
+    return handle_grant_or_resend(header, served.response);
   }
   if (header.type != Type::resend) return;
   const Admission admission = admission_of(header.rpc);

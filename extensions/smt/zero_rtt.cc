@@ -62,7 +62,7 @@ TrafficSecrets EarlyHello::finish(std::span<const u8> answer) const {
   return secrets;
 }
 
-const Bytes& TicketOffice::ticket(u64 now_s) {
+const Bytes& TicketIssuer::ticket(u64 now_s) {
   wipe_expired(now_s);
   if (issued_.empty() || issued_.back().expires_s - now_s < (life_s_ + 1) / 2 ||
       issued_.back().hellos.size() == most_hellos_per_ticket) {
@@ -73,17 +73,17 @@ const Bytes& TicketOffice::ticket(u64 now_s) {
   return issued_.back().bytes;
 }
 
-void TicketOffice::wipe_expired(u64 now_s) {
+void TicketIssuer::wipe_expired(u64 now_s) {
   while (!issued_.empty() && issued_.front().expires_s <= now_s) issued_.pop_front();
 }
 
-bool TicketOffice::pregenerate() {
+bool TicketIssuer::pregenerate() {
   if (issued_.empty() || standby_.size() == standby_shares) return false;
   standby_.emplace_back();
   return true;
 }
 
-TicketOffice::Acceptance TicketOffice::accept(std::span<const u8> hello, std::span<const u8> context,
+TicketIssuer::Acceptance TicketIssuer::accept(std::span<const u8> hello, std::span<const u8> context,
                                               u64 now_s) {
   FieldReader fields(hello);
   const auto suite = static_cast<Suite>(fields.number<u16>());

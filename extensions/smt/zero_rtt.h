@@ -31,7 +31,7 @@ class EarlyHello {
 
 // Issues a server's tickets, and accepts hellos made with them. The private keys exist only in this object,
 // so a restart, which forgets the hellos already seen, also invalidates the tickets.
-class TicketOffice {
+class TicketIssuer {
  public:
   struct Acceptance {
     std::string client_name;
@@ -40,7 +40,7 @@ class TicketOffice {
     Bytes answer;
   };
 
-  TicketOffice(const Credentials& server, u64 life_s) : server_(server), life_s_(life_s) {}
+  TicketIssuer(const Credentials& server, u64 life_s) : server_(server), life_s_(life_s) {}
 
   // Returns a ticket that has at least half of its life left.
   const Bytes& ticket(u64 now_s);

@@ -98,7 +98,7 @@ void RemoteMemory::watch() {
   }
 }
 
-void RemoteMemory::persist(const std::function<void()>& step) {
+void RemoteMemory::retry_until_outage(const std::function<void()>& step) {
   silence_.expect_answer();
   const u64 start_ns = posix::monotonic_ns();
   for (u64 waited_ns = 0;; std::this_thread::sleep_for(retry_after)) {
@@ -135,11 +135,11 @@ u64 RemoteMemory::allocate(u64 bytes) {
   try {
     for (const posix::Deadline patience(settings_.timeout_ns); block.parts.size() < count;) {
       Allocator::Supply supply;
-      persist([&] { supply = allocator_.allocate(count - block.parts.size(), deadline()); });
+      retry_until_outage([&] { supply = allocator_.allocate(count - block.parts.size(), deadline()); });
       for (const wire::Chunk& chunk : supply.chunks) block.parts.push_back({chunk});
       if (supply.shortage == wire::Shortage::none) continue;
       if (allocator_.is_in_doubt()) {
-        while (allocator_.is_in_doubt()) persist([&] { allocator_.settle_some(deadline()); });
+        while (allocator_.is_in_doubt()) retry_until_outage([&] { allocator_.settle_some(deadline()); });
         continue;
       }
       if (supply.shortage != wire::Shortage::later || patience.left_ms() == 0) {
@@ -174,7 +174,7 @@ void RemoteMemory::free_parts(const Block& block) {
       handles.push_back(part.chunk.handle);
       if (handles.size() * settings_.chunk_bytes < most_bytes_at_once && &part != &block.parts.back())
         continue;
-      persist([&] { allocator_.free(handles, deadline()); });
+      retry_until_outage([&] { allocator_.free(handles, deadline()); });
       handles.clear();
     }
   } catch (...) {
@@ -212,7 +212,7 @@ void RemoteMemory::transfer_pages(std::span<const PageAccess> pages) {
     pieces.push_back({&find(access.block).parts.at(offset / settings_.chunk_bytes),
                       {0, !access.writing, access.bytes, page_bytes, {offset % settings_.chunk_bytes, 0}}});
   }
-  persist([&] { move(pieces); });
+  retry_until_outage([&] { move(pieces); });
 }
 
 void RemoteMemory::transfer(std::span<const Access> accesses) {
@@ -220,7 +220,7 @@ void RemoteMemory::transfer(std::span<const Access> accesses) {
   require_within_blocks(accesses);
   std::vector<Piece> pieces;
   const auto flush = [&] {
-    persist([&] { move(pieces); });
+    retry_until_outage([&] { move(pieces); });
     pieces.clear();
   };
   for (const Access& access : accesses) {

@@ -75,7 +75,7 @@ class RemoteMemory {
   };
 
   void connect();
-  void persist(const std::function<void()>& step);
+  void retry_until_outage(const std::function<void()>& step);
   void disconnect();
   void watch();
   void require_within_blocks(std::span<const Access> accesses);

@@ -57,14 +57,14 @@ class FreeRooms {
   }
 
   // Counts and returns a copy for a room that already holds data, because another session handed it over.
-  Copy count_in(const Room& room, u8 node) {
+  Copy add_claimed_copy(const Room& room, u8 node) {
     const std::lock_guard lock(mutex_);
     ++copies_;
     return {room, generation_, node, Copy::State::trusted};
   }
 
   // Call this after take() if the room will not hold a copy of an extent, so that copies() omits it.
-  void discount() { --copies_; }
+  void uncount_copy() { --copies_; }
 
   // Removes the unused chunks and returns their handles, for the caller to free. Up to `kept` reusable chunks
   // stay.

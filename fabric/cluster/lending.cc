@@ -82,8 +82,8 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
       for (size_t index = 0; const wire::Chunk& chunk : allocator.claim(claims, in_time)) {
         const u32 part = own[index++].part;
         if (chunk.handle != 0)
-          by_part[part].push_back(member.free_rooms().count_in({chunk.address, chunk.key, chunk.handle, true},
-                                                               static_cast<u8>(number)));
+          by_part[part].push_back(member.free_rooms().add_claimed_copy(
+              {chunk.address, chunk.key, chunk.handle, true}, static_cast<u8>(number)));
       }
     });
   }

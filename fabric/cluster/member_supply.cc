@@ -126,7 +126,7 @@ Remote Member::scratch_on(u32 channel) {
   for (const posix::Deadline in_time = deadline(); !scratch_;) {
     if (const std::optional<Copy> copy = free_rooms_.take(number_)) {
       scratch_ = copy->room;
-      free_rooms_.discount();
+      free_rooms_.uncount_copy();
     } else if (const Shortage shortage = acquire(1); shortage != Shortage::none) {
       if (shortage != Shortage::later || in_time.left_ms() == 0 || shared_.stopping.wait(shared_.tick_ns()))
         posix::fail("it is full");

@@ -241,7 +241,7 @@ void ClusterQueue::watch_lanes() {
       return waiting;
     };
     if (start_or_clear(lane.waiting_since_ns, (waited_for >> node & 1) != 0) &&
-        shared_.has_waited_in_vain(lane.waiting_since_ns)) {
+        shared_.has_exceeded_outage(lane.waiting_since_ns)) {
       roster_[node].shun(lane.last_fault != nullptr ? lane.last_fault : "no answer");
     }
     if (start_or_clear(lane.connection_waiting_since_ns, lane.in_flight != 0) &&

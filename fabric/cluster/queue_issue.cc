@@ -82,9 +82,9 @@ bool ClusterQueue::await_spare(Operation& operation) {
   }
   if (shared_.has_waited_long(unplaced_since_ns_)) shared_.room_awaited_ns = shared_.now_ns();
   // An extent may be on its way back, so the keeper gets a few ticks to change its verdict.
-  const bool hopeless =
-      shared_.hopeless_waits >= wait_number_ && shared_.since(unplaced_since_ns_) > 2 * shared_.tick_ns();
-  if (shared_.extents.spares() != 0 || (!hopeless && !shared_.has_waited_in_vain(unplaced_since_ns_)))
+  const bool hopeless = shared_.last_unsatisfiable_wait >= wait_number_ &&
+                        shared_.since(unplaced_since_ns_) > 2 * shared_.tick_ns();
+  if (shared_.extents.spares() != 0 || (!hopeless && !shared_.has_exceeded_outage(unplaced_since_ns_)))
     return false;
   return fail(operation, Status::no_room, Text("there is no room for more far memory: ", roster_.explain()));
 }

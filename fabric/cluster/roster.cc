@@ -184,7 +184,7 @@ bool Roster::place_next(u64 wanted) {
   for (size_t number = 0; number < size() && chosen.size() < shared_.replicas; ++number) {
     if ((*this)[number].is_draining()) consider(static_cast<u8>(number));
   }
-  shared_.hopeless_waits = has_hope ? 0 : waits;
+  shared_.last_unsatisfiable_wait = has_hope ? 0 : waits;
   if (!none_is_awaited) return false;
   // Fewer copies than were asked for are a last resort, so not for an extent that nobody needs yet.
   if (chosen.size() < shared_.replicas && !extents.is_awaited()) return false;

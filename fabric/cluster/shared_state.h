@@ -26,7 +26,7 @@ struct SharedState {
   // The cluster's clock. It advances once a tick, and stands still while this process is stopped (Ctrl-Z, a
   // debugger), so that no node is blamed for the pause. It is never 0.
   std::atomic<u64> clock_ns{1};
-  std::atomic<u64> hopeless_waits{0};   // waits for an extent, numbered up to this, cannot succeed
+  std::atomic<u64> last_unsatisfiable_wait{0};  // waits for an extent, numbered up to this, cannot succeed
   std::atomic<u64> room_awaited_ns{0};  // when a write was last seen to have waited long for an extent
   std::atomic<bool> has_failed{false};
 
@@ -52,7 +52,7 @@ struct SharedState {
   bool has_waited_long(u64 since_ns) const { return since(since_ns) > 2 * longest_lag_ns(); }
   // Returns whether a wait has exceeded outage_ns. The two extra ticks let a wholly silent node be reported
   // as silent first.
-  bool has_waited_in_vain(u64 since_ns) const { return since(since_ns) > outage_ns + 2 * tick_ns(); }
+  bool has_exceeded_outage(u64 since_ns) const { return since(since_ns) > outage_ns + 2 * tick_ns(); }
 };
 
 }  // namespace farseal::fabric

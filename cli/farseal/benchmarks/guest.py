@@ -11,7 +11,7 @@ import click
 
 from farseal import child, native
 from farseal.benchmarks import guest_linux
-from farseal.benchmarks.guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
+from farseal.benchmarks.guest_reader import PAGE_BYTES, PAGES_PER_LOCAL_PAGE, Reader
 from farseal.benchmarks.programs import Cases
 from farseal.errors import FarsealError
 from farseal.guests.accelerator import choose_accelerator
@@ -31,7 +31,7 @@ _MISS_SHARES = (0.7, 0.9)
 @contextlib.contextmanager
 def _unikernel(pages: int, accelerator: str, crypto: str) -> Iterator[Reader]:
     argv = [str(native.built("libexec/bench-guest")), str(pages)]
-    paging = Paging(local_bytes=pages // LOCAL_SHARE * PAGE_BYTES, crypto=crypto)
+    paging = Paging(local_bytes=pages // PAGES_PER_LOCAL_PAGE * PAGE_BYTES, crypto=crypto)
     stream, guest_end = socket.socketpair()
     streams = (guest_end.fileno(), guest_end.fileno(), 2)
     with (
@@ -78,7 +78,7 @@ def _miss_costs(
         readers = {crypto: stack.enter_context(_unikernel(pages, accelerator, crypto)) for crypto in _ENGINES}
         readers |= {case: each.reader for case, each in linux.items()}
         for reader in readers.values():
-            reader.read(2 * pages // LOCAL_SHARE)  # leaves a random fifth local, and nothing dirty
+            reader.read(2 * pages // PAGES_PER_LOCAL_PAGE)  # leaves a random fifth local, and nothing dirty
         for each in linux.values():
             each.check_disk()
         samples: dict[str, list[float]] = {case: [] for case in readers}

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from farseal import child, native
-from farseal.benchmarks.guest_reader import LOCAL_SHARE, PAGE_BYTES, Reader
+from farseal.benchmarks.guest_reader import PAGE_BYTES, PAGES_PER_LOCAL_PAGE, Reader
 from farseal.errors import FarsealError
 from farseal.guests import debian_kernel
 from farseal.guests.qemu import EMULATED_CPU, QEMU
@@ -81,7 +81,7 @@ class LinuxGuest:
         if self._encrypted and readable:
             raise FarsealError(f"{readable:,} pages of the encrypted swap disk are plaintext")
         stored = sum(map(any, starts)) if self._encrypted else readable
-        if stored < self._pages - self._pages // LOCAL_SHARE:
+        if stored < self._pages - self._pages // PAGES_PER_LOCAL_PAGE:
             raise FarsealError(f"the swap disk holds only {stored:,} of {self._pages:,} pages")
 
 
@@ -95,7 +95,7 @@ def check_machine(encrypted: bool) -> None:
 def _initramfs(kernel: debian_kernel.Kernel, pages: int, encrypted: bool) -> bytes:
     init = _INIT.format(
         encryption=_ENCRYPTION if encrypted else "",
-        local_bytes=pages // LOCAL_SHARE * PAGE_BYTES,
+        local_bytes=pages // PAGES_PER_LOCAL_PAGE * PAGE_BYTES,
         pages=pages,
     )
     programs = {"reader": native.built("libexec/bench-guest")}
@@ -118,7 +118,7 @@ def _command(
         ("-machine", "pc"),
         ("-accel", accelerator),
         ("-cpu", EMULATED_CPU if accelerator == "tcg" else "host"),
-        ("-m", f"{_KERNEL_MIB + pages * PAGE_BYTES // LOCAL_SHARE // MIB}M"),
+        ("-m", f"{_KERNEL_MIB + pages * PAGE_BYTES // PAGES_PER_LOCAL_PAGE // MIB}M"),
         ("-kernel", str(kernel.image)),
         ("-initrd", f"/proc/self/fd/{initramfs}"),
         ("-append", f"{debian_kernel.OPTIONS} {_TUNING}"),
@@ -133,7 +133,7 @@ def _command(
     return [QEMU, "-nodefaults", "-no-user-config", "-no-reboot", *words]
 
 
-def _last_words(console: int) -> str:
+def _console_tail(console: int) -> str:
     """The console's last lines before the kernel's panic and its dump of registers."""
     text = os.pread(console, os.fstat(console).st_size, 0).decode(errors="replace")
     return "\n".join(text.partition("Kernel panic")[0].splitlines()[-12:])
@@ -165,6 +165,6 @@ def started(pages: int, accelerator: str, encrypted: bool) -> Iterator[LinuxGues
 
         def check_alive() -> None:
             if qemu.poll() is not None:
-                raise FarsealError(f"the Linux guest ended early:\n{_last_words(console.fileno())}")
+                raise FarsealError(f"the Linux guest ended early:\n{_console_tail(console.fileno())}")
 
         yield LinuxGuest(Reader(stream, check_alive), disk.fileno(), pages, encrypted)

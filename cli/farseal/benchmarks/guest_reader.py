@@ -9,7 +9,7 @@ from typing import NamedTuple
 from farseal.errors import FarsealError
 
 PAGE_BYTES = 4096
-LOCAL_SHARE = 5  # one page in LOCAL_SHARE fits in local memory
+PAGES_PER_LOCAL_PAGE = 5  # one page in PAGES_PER_LOCAL_PAGE fits in local memory
 
 _ANSWER_SECONDS = 600
 _POLL_SECONDS = 0.5

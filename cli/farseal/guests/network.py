@@ -120,7 +120,7 @@ class Network:
             told = Addressing(told.ip, router, told.dns or name_server)
         elif self._qemu_restricts:
             told = Addressing(told.ip, told.gateway or _USER_ROUTER, told.dns)
-        return told.kernel_options() + (["outbound=off"] if self._only_answers else [])
+        return told.kernel_options() + (["outbound=off"] if self._blocks_outbound else [])
 
     def qemu_options(self) -> list[tuple[str, str]]:
         backend = self._user() if self.tap is None else self._tap(self.tap)
@@ -139,14 +139,14 @@ class Network:
             ) from error
 
     @property
-    def _only_answers(self) -> bool:
+    def _blocks_outbound(self) -> bool:
         return self.nic is None and self.tap is None
 
     @property
     def _qemu_restricts(self) -> bool:
         """Whether QEMU also blocks outbound traffic, as the guest's kernel does. QEMU must not when a UDP
         port is forwarded, since it would drop the guest's replies."""
-        return self._only_answers and all(forward.host.protocol == "tcp" for forward in self.forwards)
+        return self._blocks_outbound and all(forward.host.protocol == "tcp" for forward in self.forwards)
 
     @staticmethod
     def _tap(name: str) -> str:
