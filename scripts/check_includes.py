@@ -4,78 +4,75 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatch
 from pathlib import Path
 
-# From the bottom: each layer's files, and the layers that it may include, with all that those may. A file is
-# in the first layer that has it.
-LAYERS: dict[str, tuple[str, str]] = {
-    "base": ("base/* base/posix/raw_syscall.h", ""),
-    "public headers": ("include/*", ""),
-    "page format": ("crypto/page_format.h", "base"),
-    "fabric's interface": (
-        "fabric/queue_pair.h fabric/packets/packet_port.h fabric/packets/packet_ring.h fabric/extent_size.h "
-        "fabric/node_counters.h fabric/rnic/device_memory.h fabric/rnic/driver.*",
-        "page format",
-    ),
-    "posix": ("base/posix/*", "base"),
-    "libgcrypt's engine": ("crypto/gcrypt/engine.*", "secure_path, posix"),
-    "secure_path": ("secure_path/*", "fabric's interface"),
-    "wire": ("fabric/wire/*", "secure_path"),
-    "dilos": ("dilos/*", "secure_path"),
-    "adios": ("adios/*", "dilos"),
-    "forest": ("dilos/freshness/forest.* dilos/freshness/tree.*", "dilos, wire"),
-    "shared block": ("launch/shared_block.h", "adios, forest"),
-    "providers": ("fabric/*", "wire, libgcrypt's engine"),
-    "memnode": ("memnode/*", "providers, public headers"),
-    "launch": ("launch/*", "shared block, memnode"),
-    "guest library": ("unikernel/library/*", "unikernel, posix"),  # it is linked into programs
-    "unikernel": ("unikernel/*", "shared block, public headers"),
-    "pki": ("extensions/pki/*", "posix"),
-    "hand-off calls": ("extensions/handoff/api.cc", "hand-offs"),
-    "supervisor": ("linux/run/*", "linux"),
-    "linux": ("linux/*", "launch"),
-    "hand-offs": ("extensions/handoff/*", "linux, pki"),
-    "smt": ("extensions/smt/*", "providers, pki, public headers"),
-    "netsm4": ("extensions/gateway/*", "posix"),
-    "apps": ("apps/*", "smt"),
-    "loadgen": ("loadgen/*", "apps"),
-    "cli": ("cli/*", "hand-offs, loadgen"),
-    "bench": ("bench/*", "hand-offs, apps, netsm4"),
-    "probes": ("cmake/probes/*", ""),
-    "examples": ("examples/*", "public headers"),
+_CORE = "base crypto fabric secure_path dilos adios"
+
+# From the bottom: each top-level folder, and the others that it may include.
+LAYERS = {
+    "base": "",
+    "include": "",
+    "crypto": "base",
+    "fabric": "base crypto",
+    "memnode": "base include crypto fabric",
+    "secure_path": "base crypto fabric",
+    "dilos": "base crypto fabric secure_path",
+    "adios": "base crypto fabric secure_path dilos",
+    "launch": f"{_CORE} include memnode",
+    "linux": f"{_CORE} include launch",
+    "unikernel": f"{_CORE} include launch",
+    "extensions": f"{_CORE} include launch linux",
+    "apps": "base include crypto fabric extensions",
+    "loadgen": "base include fabric extensions apps",
+    "cli": f"{_CORE} include memnode launch linux extensions",
+    "bench": f"{_CORE} include memnode launch linux extensions apps",
+    "cmake": "",
+    "examples": "include",
 }
+
+# The kernel is made of these, so they must not reach base/posix/, even through another header. The folders of
+# _FOR_LINUX are the exceptions within them.
+FREESTANDING = ("base/", "crypto/", "secure_path/", "dilos/", "adios/", "unikernel/")
+_FOR_LINUX = ("base/posix/", "crypto/gcrypt/", "unikernel/library/")
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
-def layer_of(path: str) -> str | None:
-    layers = (
-        name for name, (files, _) in LAYERS.items() if any(fnmatch(path, each) for each in files.split())
-    )
-    return next(layers, None)
+def _includes(path: str, sources: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+    """The project's own headers that the file includes, each with its line."""
+    text = sources[path]
+    for found in _INCLUDE.finditer(text):
+        places = (found[1], f"include/{found[1]}", str((Path("/", path).parent / found[1]).resolve())[1:])
+        if header := next((place for place in places if place in sources), None):
+            yield text.count("\n", 0, found.start(1)) + 1, header
 
 
-def below(layer: str) -> set[str]:
-    """A cycle in the table would never end here."""
-    direct = [name for name in LAYERS[layer][1].split(", ") if name]
-    return {layer}.union(*map(below, direct))
+def _linux_only(includes: Mapping[str, list[tuple[int, str]]]) -> set[str]:
+    """The files of _FOR_LINUX, and all that include one of them, however indirectly."""
+    found: set[str] = set()
+    new = {path for path in includes if path.startswith(_FOR_LINUX)}
+    while new:
+        found |= new
+        new = {path for path, own in includes.items() if any(header in new for _, header in own)} - found
+    return found
 
 
 def violations(sources: Mapping[str, str]) -> Iterator[str]:
     """`sources` has the text of each file. Tests may include anything."""
-    for path, text in sources.items():
-        if path.startswith("tests/"):
+    includes = {path: list(_includes(path, sources)) for path in sources}
+    linux_only = _linux_only(includes)
+    for path, own in includes.items():
+        layer = path.partition("/")[0]
+        if layer not in LAYERS:
+            if layer != "tests":
+                yield f"{path}: it is in no layer"
             continue
-        if (layer := layer_of(path)) is None:
-            yield f"{path}: it is in no layer"
-            continue
-        for found in _INCLUDE.finditer(text):
-            places = (found[1], f"include/{found[1]}", str((Path("/", path).parent / found[1]).resolve())[1:])
-            header = next((place for place in places if place in sources), None)
-            if header is not None and layer_of(header) not in below(layer):
-                line = text.count("\n", 0, found.start(1)) + 1
-                yield f"{path}:{line}: {layer} may not include {header}, of {layer_of(header) or 'no layer'}"
+        is_freestanding = path.startswith(FREESTANDING) and not path.startswith(_FOR_LINUX)
+        for line, header in own:
+            if header.partition("/")[0] not in (layer, *LAYERS[layer].split()):
+                yield f"{path}:{line}: {layer}/ may not include {header}"
+            elif is_freestanding and header in linux_only:
+                yield f"{path}:{line}: it must be freestanding, and {header} needs Linux"
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
 """The check that `make lint` makes of the direction of includes."""
 
+import itertools
+
 import pytest
 
-from check_includes import LAYERS, below, violations
+from check_includes import LAYERS, violations
 
 
 @pytest.mark.parametrize(
@@ -13,7 +15,9 @@ from check_includes import LAYERS, below, violations
         ("tests/a.cc", "linux/b.h", True),
         ("dilos/a.cc", "adios/b.h", False),
         ("dilos/a.cc", "base/posix/b.h", False),
-        ("secure_path/a.cc", "fabric/cluster/b.h", False),
+        ("fabric/a.cc", "secure_path/b.h", False),
+        ("linux/a.cc", "extensions/handoff/b.h", False),
+        ("crypto/gcrypt/a.cc", "base/posix/b.h", True),
         ("unikernel/a.cc", "linux/b.h", False),
         ("fabric/a.cc", "memnode/b.h", False),
         ("apps/a.cc", "dilos/b.h", False),
@@ -30,5 +34,12 @@ def test_a_new_folder_needs_a_layer():
     assert list(violations({"new/a.cc": ""})) == ["new/a.cc: it is in no layer"]
 
 
-def test_the_layers_have_no_cycle():
-    assert all(one not in below(other) for one in LAYERS for other in below(one) - {one})
+def test_the_core_cannot_reach_linux_through_another_header():
+    chain = ["secure_path/a.cc", "fabric/cluster/b.h", "fabric/c.h", "base/posix/d.h"]
+    sources = {path: f'#include "{header}"' for path, header in itertools.pairwise(chain)} | {chain[-1]: ""}
+    assert [found.split(": ")[0] for found in violations(sources)] == ["secure_path/a.cc:1"]
+
+
+def test_each_layer_includes_only_those_before_it():
+    order = list(LAYERS)
+    assert all(order.index(other) < order.index(one) for one in order for other in LAYERS[one].split())
