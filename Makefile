@@ -6,8 +6,16 @@ CLANG_TIDY = $$(command -v clang-tidy-22 || echo clang-tidy)
 CXX_FILES = $(shell git ls-files '*.cc' '*.c' '*.h')
 UNDER_ASAN ?= threads_test core_test fabric_test chunks_test
 UNDER_TSAN ?= threads_test fabric_test
+MARKED ?= long or not long
 DISTROS ?= bookworm trixie
 DISTRO_TARGETS ?= demo-packages demo-build demo test
+
+# The tests with these marks. Files run side by side, each in one process, since its tests share guests and
+# servers. Then come the tests that need the machine to themselves.
+define run_tests
+$(VENV)/bin/pytest -m '($(1)) and not alone' --numprocesses auto --maxprocesses 8 --dist loadfile
+$(VENV)/bin/pytest -m '($(1)) and alone'
+endef
 
 .PHONY: all demo demo-packages demo-build images test test-full test-build test-distros soak sanitize sanitize-build fuzzers lint format clean
 
@@ -30,11 +38,11 @@ images: all
 	images/build.sh build build/images
 
 test: test-build
-	$(VENV)/bin/pytest -m 'not long'
+	$(call run_tests,not long)
 
 # The long guest suites, which `test` leaves out, on top of it.
 test-full: test-build fuzzers
-	$(VENV)/bin/pytest
+	$(call run_tests,$(MARKED))
 
 test-build: $(VENV)/.develop
 	@scripts/setup.sh test
@@ -71,7 +79,7 @@ lint: test-build
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	git ls-files '*.cc' '*.c' | xargs -P "$$(nproc)" -n 1 $(CLANG_TIDY) -p build --quiet 2>build/clang-tidy.log
+	$(VENV)/bin/python scripts/tidy.py $(CLANG_TIDY)
 
 format: $(VENV)/.develop
 	@scripts/setup.sh lint

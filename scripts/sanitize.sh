@@ -16,7 +16,8 @@ if [ "$step" = build ]; then
   exec ninja -C "$build" "$@"
 fi
 
-export RC_PARAMS="${RC_PARAMS:-seed=1 max_success=10}"
+export RC_PARAMS="${RC_PARAMS:-seed=$(scripts/property_seed.sh) max_success=10}"
+echo "RC_PARAMS='$RC_PARAMS'"
 export TSAN_OPTIONS="halt_on_error=1 suppressions=tests/tsan.suppressions ${TSAN_OPTIONS:-}"
 for program in "$@"; do
   # gcc 12's sanitizers cannot cope with the wider randomization of newer kernels.

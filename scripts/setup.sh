@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for a goal: `core`, without which nothing builds, `demo`,
-# `build`, `test`, `fuzz` or `lint`. With --list after that, it only prints them.
+# `build`, `test`, `fuzz`, `lint` or `ci`. With --list after that, it only prints them.
 set -eu
 export LC_ALL=C
 here=$(dirname "$0")
@@ -30,7 +30,8 @@ case "$goal" in
   test) needed="$core $features $testing" ;;
   fuzz) needed="cmake ninja-build clang libclang-rt-dev libgcrypt20-dev libssl-dev nlohmann-json3-dev" ;;
   lint) needed="$core $features $testing clang-format $(tidy_package)" ;;
-  *) echo "usage: $0 core|demo|build|test|fuzz|lint [--list]" >&2; exit 2 ;;
+  ci) needed=ccache ;;
+  *) echo "usage: $0 core|demo|build|test|fuzz|lint|ci [--list]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then
@@ -66,7 +67,7 @@ require_compiler_and_python() {
 }
 
 rust=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' "$here/../unikernel/net/stack/Cargo.toml")
-has_rust() { [ "$goal" = fuzz ] || "$here/cargo.sh" 2>/dev/null; }
+has_rust() { [ "$goal" = fuzz ] || [ "$goal" = ci ] || "$here/cargo.sh" 2>/dev/null; }
 # Debian and Ubuntu keep a newer Rust beside their plain one. Nothing, if none is new enough.
 rust_packages() {
   for set in "rustc cargo rustfmt rust-clippy" "rustc-web cargo-web rustfmt-web rust-web-clippy" \

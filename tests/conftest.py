@@ -1,4 +1,7 @@
+import os
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +10,14 @@ from farseal import native
 # A shell starts a background job with SIGINT ignored, which the commands that we interrupt would inherit.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+if "RC_PARAMS" not in os.environ:
+    seed = subprocess.check_output([Path(__file__).parents[1] / "scripts/property_seed.sh"], text=True)
+    os.environ["RC_PARAMS"] = f"seed={seed.strip()}"
+
+
+def pytest_report_header():
+    return f"RapidCheck: RC_PARAMS='{os.environ['RC_PARAMS']}'"
 
 
 @pytest.hookimpl(wrapper=True)

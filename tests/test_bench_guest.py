@@ -13,6 +13,8 @@ from farseal.guests.qemu import QEMU
 from farseal.units import MIB
 from helpers import PAGE, require_engine
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.mark.long
 @pytest.mark.longest

@@ -19,6 +19,8 @@ from farseal.units import MIB
 from helpers import run_farseal
 from in_process import usage_error
 
+pytestmark = pytest.mark.alone
+
 
 def free_port():
     with socket.socket() as probe:

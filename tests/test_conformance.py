@@ -7,6 +7,8 @@ import pytest
 
 from helpers import program, run_farseal
 
+pytestmark = pytest.mark.alone
+
 LINKINGS = ("dynamic", "static")
 GROUPS = ("files", "mappings", "signals", "timers", "polling", "sockets", "threads", "process")
 

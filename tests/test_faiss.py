@@ -17,6 +17,8 @@ from farseal.paging import Paging
 from farseal_loadgen.faiss_workload import entry_bytes, make_searches
 from helpers import run_farseal
 
+pytestmark = pytest.mark.alone
+
 MIB = 1 << 20
 SMALL_CACHE = Paging(256 << 10, memnode_bytes=64 * MIB)
 COMPONENTS = {".bvecs": "u1", ".fvecs": "<f4", ".ivecs": "<i4"}

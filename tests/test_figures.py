@@ -25,6 +25,8 @@ from farseal.figures.verdict import Verdict, judge
 from farseal.units import GIB, MIB
 from helpers import run_farseal
 
+pytestmark = pytest.mark.alone
+
 SETTINGS = Settings(PROFILES["quick"], 3300)
 
 # Peaks in requests a second, and latencies in ns.

@@ -11,6 +11,8 @@ from helpers import SLOT, pages, run_farseal
 from memnodes import Node, nodes, wait_until_protected
 from running import needs_privilege
 
+pytestmark = pytest.mark.alone
+
 PAGES = 4096
 TREE = {"local_bytes": MIB, "freshness": "tree", "tree_cache_bytes": 4 * KIB}
 

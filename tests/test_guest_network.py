@@ -10,6 +10,8 @@ import pytest
 from guests import HOST, Booted, free_port
 from helpers import program, run_farseal
 
+pytestmark = pytest.mark.alone
+
 NICS = ("virtio", "e1000e")
 
 

@@ -15,6 +15,8 @@ from guests import Booted, free_port
 from helpers import run_farseal
 from memnodes import wait_until
 
+pytestmark = pytest.mark.alone
+
 PYTHON = "/usr/bin/python3"
 
 

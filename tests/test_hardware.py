@@ -12,6 +12,8 @@ from farseal.units import GIB, MIB
 from hardware import records
 from helpers import program, run_farseal
 
+pytestmark = pytest.mark.alone
+
 
 def test_every_core_uses_x2apic_exactly_where_the_cpu_offers_it():
     result = run_farseal("boot", "--local", "2M", "--cpus", 3, "--", program("hardware-static"), "cores")

@@ -12,6 +12,8 @@ import linux_guest
 from farseal import native
 from helpers import program
 
+pytestmark = pytest.mark.alone
+
 RUNS = int(os.environ.get("FARSEAL_KVM_RUNS", "1"))
 BEHAVIOURS = [
     "files.contents_survive_eviction",

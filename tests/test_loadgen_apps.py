@@ -15,6 +15,8 @@ from farseal_loadgen.loop import NativeLoop, Outcome
 from farseal_loadgen.protocol import REPLY_MAGIC, REQUEST_MAGIC, Operation
 from farseal_loadgen.workloads import WORKLOADS, RocksDbWorkload
 
+pytestmark = pytest.mark.alone
+
 SECOND = 10**9
 SIZE = 20 << 20
 SEED = 2**64 - 5

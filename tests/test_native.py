@@ -29,10 +29,7 @@ def cases():
 
 @pytest.mark.parametrize(("path", "case"), list(cases()))
 def test_native(path, case):
-    environment = {"RC_PARAMS": "seed=1", **os.environ}
-    result = subprocess.run(
-        [path, f"--gtest_filter={case}"], capture_output=True, text=True, env=environment, check=False
-    )
+    result = subprocess.run([path, f"--gtest_filter={case}"], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     if skipped := re.search(r"Skipped\n(.*)", result.stdout):
         pytest.skip(skipped[1])

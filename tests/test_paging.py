@@ -9,7 +9,7 @@ from farseal.paging import option_table
 from farseal.units import GIB, MIB
 from helpers import PAGE, SLOT, SMALLEST_LOCAL_BYTES, pages
 
-pytestmark = pytest.mark.parametrize("host", HOSTS)
+pytestmark = [pytest.mark.alone, pytest.mark.parametrize("host", HOSTS)]
 
 
 @pytest.mark.parametrize("fetch", ["busy", "yield"])

@@ -10,6 +10,8 @@ from helpers import STOPPED
 from regions import AMID_EVICTION, CASES, EVICTING, PROGRAM
 from running import needs_privilege
 
+pytestmark = pytest.mark.alone
+
 OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
 
 

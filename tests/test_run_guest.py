@@ -19,7 +19,7 @@ from farseal.units import KIB, MIB
 from helpers import STOPPED
 from running import SCENARIOS, scenario
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
 PATIENCE = 400
 

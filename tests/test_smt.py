@@ -222,6 +222,7 @@ def test_usage_errors(certs, words, cause):
 
 @pytest.mark.parametrize("host", ["linux", "unikernel"])
 @pytest.mark.long
+@pytest.mark.alone
 def test_rocksdb_is_served_over_it(certs, tmp_path, host):
     require_feature("rocksdb")
     data = ("--size", "4M")

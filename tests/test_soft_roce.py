@@ -13,7 +13,7 @@ from farseal import native
 from farseal.units import MIB
 from helpers import PAGE, STOPPED, program, require_feature
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
 HOST = "192.0.2.1"  # on the guest's dummy link
 PAGES = 4 * MIB // PAGE

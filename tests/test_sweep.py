@@ -20,6 +20,8 @@ from farseal_loadgen.workloads import WORKLOADS, ArrayWorkload
 from helpers import skip_if_off
 from in_process import usage_error
 
+pytestmark = pytest.mark.alone
+
 COMMAND = native.built("bin/farseal").resolve()
 
 

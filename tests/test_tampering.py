@@ -12,6 +12,8 @@ from farseal.units import MIB
 from helpers import PAGE, SLOT, STOPPED, pages
 from helpers import program as built_program
 
+pytestmark = pytest.mark.alone
+
 LOCAL = MIB
 DATA_PAGES = 1024
 SEALING = [

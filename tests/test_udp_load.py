@@ -24,6 +24,8 @@ from farseal_loadgen.workloads import EchoWorkload
 from helpers import run_farseal
 from udp_servers import client_of, scripted
 
+pytestmark = pytest.mark.alone
+
 
 def load(url, folder, words, status=0):
     run = run_farseal("load", url, "--app", "echo", "--out", folder, *words.split())

@@ -16,6 +16,8 @@ from farseal_loadgen.workloads import seeded_words
 from helpers import run_farseal
 from udp_servers import bind, client_of, served
 
+pytestmark = pytest.mark.alone
+
 DATA = "--size 4M --seed 7"
 ARRAY = f"array --host linux {DATA}"
 

@@ -15,6 +15,8 @@ from farseal_loadgen.timestamps import Nic, Stamper, best_stamper, nic_of
 from farseal_loadgen.workloads import EchoWorkload
 from udp_servers import client_of, scripted
 
+pytestmark = pytest.mark.alone
+
 OFF, PTP_ONLY, EVERYTHING = (0, 0, 0), (0, 1, 12), (0, 1, 1)
 SOFTWARE, HARDWARE = 0b0011010, 0b1011111
 ALL_FILTER, PTP_FILTER = 1 << 1, 1 << 12

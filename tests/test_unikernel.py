@@ -25,6 +25,8 @@ from guests import Booted, free_port
 from helpers import STOPPED, program, run_farseal
 from memnodes import wait_until
 
+pytestmark = pytest.mark.alone
+
 BEHAVIOURS = [
     "data_and_stack",
     "heap",

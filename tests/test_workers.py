@@ -14,6 +14,8 @@ from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.workloads import WORKLOADS
 from helpers import SMALLEST_LOCAL_BYTES, program
 
+pytestmark = pytest.mark.alone
+
 WORKERS = min(len(os.sched_getaffinity(0)) + 3, 64)
 
 

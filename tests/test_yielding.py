@@ -16,7 +16,7 @@ STATE += ["integer_registers", "signal_mask"]
 PTHREAD_LOCKS = ["mutex", "recursive_mutex", "rwlock"]
 OTHER_WAITS = ["spin_lock", "sleeping_lock", "stdio_lock", "static_initialiser", "condition_variable"]
 
-pytestmark = pytest.mark.parametrize("host", HOSTS)
+pytestmark = [pytest.mark.alone, pytest.mark.parametrize("host", HOSTS)]
 
 
 def server(host, fetch):

@@ -18,8 +18,7 @@ using oracle::seeded_bytes;
 
 template <class Property>
 void check_seeded(Property property) {
-  rc::detail::TestParams params;
-  params.seed = 1;
+  rc::detail::TestParams params = rc::detail::configuration().testParams;  // RC_PARAMS has the seed
   params.maxSuccess = 200;
   rc::detail::TestListenerAdapter silent;
   const std::unordered_map<std::string, rc::detail::Reproduce> nothing_to_reproduce;
