@@ -12,6 +12,8 @@ build=build/sanitize-${sanitizers%%,*}
 if [ "$step" = build ]; then
   # With a sanitizer gcc warns of things that are not so.
   flags="-O1 -g1 -w -fsanitize=$sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"
+  # The same checks as calls. Inlined into the unrolled ciphers, they take four times as long to compile.
+  flags="$flags --param asan-instrumentation-with-call-threshold=0"
   cmake -G Ninja -B "$build" --log-level=WARNING -DFARSEAL_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
   exec ninja -C "$build" "$@"
 fi
