@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "base/bytes.h"
+#include "crypto/cpu_features.h"
 
 extern "C" [[noreturn]] void farseal_restore_registers(const greg_t* registers, const void* xsave_area,
                                                        farseal::u64 features);
@@ -43,6 +44,9 @@ farseal_restore_registers:
 namespace farseal::linux_host {
 
 void resume_without_sigreturn(const ucontext_t& context) {
+  // QEMU 7.2's iretq reads the stack as the kernel would. SMAP forbids that, and Linux kills just this
+  // thread.
+  if (secure::cpu_features().emulated) return;
   // Linux describes the XSAVE area in the last bytes of its legacy part.
   const auto* legacy = context.uc_mcontext.fpregs;
   const _fpx_sw_bytes& area = *(reinterpret_cast<const _fpx_sw_bytes*>(legacy + 1) - 1);

@@ -112,8 +112,8 @@ def test_conformance(guest):
     assert set(re.findall(r" OK \] \S+/(rdma\w*)", suite.stdout)) == {"rdma", "rdma_rnic", "rdma_replicated"}
 
 
-@pytest.mark.longest
 def test_rocksdb_pages_over_rdma(guest, nodes):
+    """It is also the one test of a Linux program that yields on an emulated CPU."""
     require_feature("rocksdb")
     root = Path(__file__).resolve().parents[1]
     run = guest.run(
