@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shutil
 import socket
 import subprocess
@@ -175,7 +176,12 @@ class Guest:
 def _forward(console: socket.socket, destination: int) -> None:
     with console:
         while data := console.recv(4096):
-            try:
-                os.write(destination, data)
-            except OSError:
-                continue  # keep reading, or the guest would block on its console
+            while data:
+                try:
+                    data = data[os.write(destination, data) :]
+                except BlockingIOError:
+                    writable = select.poll()
+                    writable.register(destination, select.POLLOUT)
+                    writable.poll()
+                except OSError:
+                    break  # nobody can read it, and the guest would block if we stopped reading
