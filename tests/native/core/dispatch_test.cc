@@ -87,6 +87,12 @@ TEST_F(Dispatch, AWorkerLeavesABlockedSendToTheDispatcher) {
   EXPECT_EQ(sent_later, (std::vector<u64>{1, 2}));
 }
 
+TEST_F(Dispatch, ATimeOfZeroNeverSheds) {
+  space.rig.clock_step_ns = shed_after_ns;
+  adios::Overload never(space.rig, 0);
+  for (int look = 0; look < 3; ++look) EXPECT_EQ(never.excess(5000), 0);
+}
+
 TEST_F(Dispatch, ABurstIsServedButAStandingQueueLosesItsOldest) {
   const auto serve = [&](u64 requests, u64 ns_each) {
     space.rig.clock_step_ns = ns_each;
