@@ -33,8 +33,8 @@ class PageArrived final : public Condition {
     const dilos::PageState state = fault_.entry->state.load(std::memory_order_relaxed);
     if (state == dilos::PageState::locked || is_resident(state)) return false;
     const dilos::Counters& counters = pager_.counters();
-    return fault_.fetched ||
-           (counters.evictions.get() - evictions_before_) * page_bytes > counters.peak_local_bytes.get();
+    return fault_.fetched || (counters.evictions.get() - evictions_before_) * page_bytes >
+                                 counters.earlier_peak_local_bytes.get();
   }
 
   dilos::Pager& pager_;
@@ -163,17 +163,18 @@ void Scheduler::handle_fault(dilos::Fault& fault, bool may_yield) {
   if (policy_ == FetchPolicy::busy) return pager_.busy_wait(fault);
   // Yielding to a preempted unithread would wait out a time slice for a page that takes microseconds.
   if (!may_yield || lost_the_page || preempted_ > 0 || yielded_faults_ == most_yielded_faults_) {
-    pager_.counters().yield_fallbacks.add();
+    pager_.counters().yield_fallbacks.on(lane_).add();
     return pager_.busy_wait(fault);
   }
   // The first advance() posts the read. Only this worker wakes the unithread, so that may precede the switch.
   if (pager_.advance(fault) || arrives_soon(fault) || arrives_before_other_work(fault))
-    return pager_.counters().yields_skipped.add();
-  pager_.counters().yields.add();
+    return pager_.counters().yields_skipped.on(lane_).add();
+  pager_.counters().yields.on(lane_).add();
   PageArrived arrived(pager_, fault);
   ++yielded_faults_;
   current_->awaited_page = fault.entry;
   wait_until(arrived);
+  pager_.end(fault);
   current_->awaited_page = nullptr;
   --yielded_faults_;
 }

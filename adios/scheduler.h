@@ -51,6 +51,7 @@ class Scheduler {
   // An access yields at most once for each of its pages.
   void handle_fault(dilos::Fault& fault, bool may_yield);
 
+  size_t lane() const { return lane_; }
   // Whether another unithread is ready, or will be without anybody's help.
   bool others_pending() const { return !ready_.empty() || !waiting_.empty(); }
 

@@ -33,7 +33,7 @@ class FarMemory {
 
   volatile u64* start() const { return start_; }
   static u64 expected(size_t page) { return page + 1; }
-  u64 misses() const { return counter("faults"); }
+  u64 misses() const { return counter("fetches") - counter("prefetches"); }
   u64 counter(const char* name) const {
     u64 value = 0;
     if (farseal_counter(pager_, name, &value) != 0) posix::fail(farseal_error());
@@ -45,20 +45,53 @@ class FarMemory {
   volatile u64* start_;
 };
 
-enum class Order { uniform, sequential };
+enum class Order { uniform, uniform_with_writes, sequential, triad };
 enum class Per { read, miss };
 
-// Reads a word of each page, and checks it. The first sample comes in the steady state, where no page is
-// dirty and each miss also costs an eviction. `Memory` has start(), misses() and expected(page).
+inline constexpr size_t page_words = page_bytes / sizeof(u64);
+
+// Reads and checks a word of each page that it visits. `Memory` has start() and expected(page).
+template <typename Memory>
+class Visitor {
+ public:
+  Visitor(Memory& memory, Order order, size_t first = 0, size_t pages = region_pages)
+      : memory_(memory), order_(order), first_(first), pages_(pages), random_(first + 1) {}
+
+  // A triad is c = a + b over three arrays, whose pages it takes in turn.
+  void operator()(size_t /*read*/) {
+    const size_t step = steps_++;
+    const size_t page = first_ + (order_ == Order::sequential ? step % pages_
+                                  : order_ == Order::triad ? step % 3 * (pages_ / 3) + step / 3 % (pages_ / 3)
+                                                           : random_() % pages_);
+    volatile u64* words = memory_.start() + page * page_words;
+    const bool is_sum = order_ == Order::triad && step % 3 == 2;
+    if (is_sum || order_ == Order::uniform_with_writes) {
+      if (!is_sum) check(page, words);
+      words[1] = step;
+    }
+    check(page, words);
+  }
+
+ private:
+  void check(size_t page, const volatile u64* words) {
+    if (*words != memory_.expected(page)) posix::fail("read a wrong word");
+  }
+
+  Memory& memory_;
+  Order order_;
+  size_t first_;
+  size_t pages_;
+  std::mt19937_64 random_;
+  size_t steps_ = 0;
+};
+
+// The first sample comes in the steady state, where each miss also costs an eviction. `Memory` has misses()
+// too.
 template <typename Memory>
 std::function<double()> sample_reads(std::shared_ptr<Memory> memory, Order order, Per per, size_t reads) {
-  std::function<double()> sample = [=, random = std::mt19937_64(1), next = size_t{0}]() mutable {
+  std::function<double()> sample = [=, visit = Visitor(*memory, order)]() mutable {
     const u64 misses_before = memory->misses();
-    const double ns = nanoseconds_each(reads, [&](size_t /*read*/) {
-      const size_t page = (order == Order::uniform ? random() : next++) % region_pages;
-      if (memory->start()[page * page_bytes / sizeof(u64)] != memory->expected(page))
-        posix::fail("read a wrong word");
-    });
+    const double ns = nanoseconds_each(reads, std::ref(visit));
     return per == Per::read
                ? ns
                : ns * static_cast<double>(reads) / static_cast<double>(memory->misses() - misses_before);

@@ -4,16 +4,60 @@
 #include "bench/bare_faults.h"
 #include "bench/far_memory.h"
 #include "bench/subprocess_case.h"
+#include "bench/thread_pair.h"
 #include "crypto/gcrypt/engine.h"
 
 namespace farseal::bench {
 namespace {
 
 constexpr u64 small_cache_bytes = 16 * kib;
+constexpr size_t reads_per_sample = 4000;
 
 template <typename Memory>
-std::function<double()> sample_misses(std::shared_ptr<Memory> memory) {
-  return sample_reads(std::move(memory), Order::uniform, Per::miss, 4000);
+std::function<double()> sample_misses(std::shared_ptr<Memory> memory, Order order = Order::uniform) {
+  return sample_reads(std::move(memory), order, Per::miss, reads_per_sample);
+}
+
+// Two threads miss at once, each on pages of its own. The time is the wall's, for each miss of either.
+template <typename Memory>
+std::function<double()> sample_pair(const std::function<Visitor<Memory>(size_t thread)>& make_visitor,
+                                    const std::function<u64()>& misses) {
+  auto pair = std::make_shared<ThreadPair>();
+  auto visitors = std::make_shared<std::array<std::optional<Visitor<Memory>>, 2>>();
+  pair->run([&](size_t thread) { (*visitors)[thread].emplace(make_visitor(thread)); });
+  const auto sample = [=] {
+    const u64 before = misses();
+    const double ns = nanoseconds_each(1, [&](size_t /*once*/) {
+      pair->run([&](size_t thread) { nanoseconds_each(reads_per_sample, std::ref(*(*visitors)[thread])); });
+    });
+    return ns / static_cast<double>(misses() - before);
+  };
+  for (size_t done = 0; done < region_pages; done += 2 * reads_per_sample) sample();
+  return sample;
+}
+
+Case pair_case(const char* name, const char* crypto, const char* faults) {
+  return in_subprocess(name, "ns", [=] {
+    setenv("FARSEAL_FAULTS", faults, 1);
+    auto memory = std::make_shared<FarMemory>(crypto, "auto");
+    return sample_pair<FarMemory>(
+        [=](size_t thread) {
+          return Visitor(*memory, Order::uniform, thread * region_pages / 2, region_pages / 2);
+        },
+        [=] { return memory->misses(); });
+  });
+}
+
+Case pair_floor_case() {
+  return in_subprocess("pair.floor", "ns", [] {
+    auto halves = std::make_shared<std::array<std::optional<BareFaults>, 2>>();
+    return sample_pair<BareFaults>(
+        [=](size_t thread) {
+          return Visitor((*halves)[thread].emplace(region_pages / 2, local_pages / 2), Order::uniform, 0,
+                         region_pages / 2);
+        },
+        [=] { return (*halves)[0]->misses() + (*halves)[1]->misses(); });
+  });
 }
 
 // A process each, so that the floor has no running thread to interrupt and no handler but its own.
@@ -42,12 +86,21 @@ Case signal_case(const char* name, const char* crypto, const char* faults) {
 void run() {
   const char* cpu = secure::require_cpu_engine().name();
   const auto bare = [] { return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages)); };
-  std::vector<Result> results =
-      measure({far_case("sealed", cpu), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
-               far_case("tree", cpu, "tree"), far_case("tree.small_cache", cpu, "tree", small_cache_bytes),
-               threads_case(cpu), signal_case("signal", cpu, "signal"),
-               signal_case("signal.unchecked", cpu, "signal-unchecked")},
-              101);
+  const auto dirty = [=] {
+    return sample_misses(std::make_shared<FarMemory>(cpu, "auto"), Order::uniform_with_writes);
+  };
+  const auto dirty_bare = [] {
+    return sample_misses(std::make_shared<BareFaults>(region_pages, local_pages, true),
+                         Order::uniform_with_writes);
+  };
+  std::vector<Result> results = measure(
+      {far_case("sealed", cpu), far_case("plain", "none"), in_subprocess("floor", "ns", bare),
+       far_case("tree", cpu, "tree"), far_case("tree.small_cache", cpu, "tree", small_cache_bytes),
+       threads_case(cpu), signal_case("signal", cpu, "signal"),
+       signal_case("signal.unchecked", cpu, "signal-unchecked"), in_subprocess("dirty.sealed", "ns", dirty),
+       in_subprocess("dirty.floor", "ns", dirty_bare), pair_case("pair.threads", cpu, "auto"),
+       pair_case("pair.signal.unchecked", cpu, "signal-unchecked"), pair_floor_case()},
+      101);
 
   const FarMemory local(cpu, "auto");
   const FarMemory tree(cpu, "auto", "tree");

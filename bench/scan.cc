@@ -15,6 +15,7 @@ Case reading(const char* name, Order order, const char* prefetch) {
 void run() {
   print_json(measure(
       {reading("prefetch", Order::sequential, "auto"), reading("none", Order::sequential, "none"),
+       reading("triad.prefetch", Order::triad, "auto"), reading("triad.none", Order::triad, "none"),
        reading("random.prefetch", Order::uniform, "auto"), reading("random.none", Order::uniform, "none")},
       101));
 }

@@ -1,5 +1,6 @@
 add_core_library(farseal_crypto
-  aesni_pass.cc cmac.cc cpu_engine.cc cpu_features.cc crc64.cc known_answer.cc page_key.cc vaes_pass.cc vaes512_pass.cc)
+  aesni_pass.cc cmac.cc cpu_engine.cc cpu_features.cc crc64.cc known_answer.cc page_key.cc page_mac.cc vaes_pass.cc
+  vaes512_pass.cc)
 
 # Only these files may use instructions beyond x86-64's baseline. They are optimised in every build
 # type, since unoptimised code would leave round keys on the stack.

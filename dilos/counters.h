@@ -1,4 +1,5 @@
 // What --stats and farseal_counter() report. Plain data, so it can live in memory shared with a launcher.
+// docs/commands.md says what each counter counts.
 #pragma once
 
 #include <algorithm>
@@ -12,37 +13,49 @@
 
 namespace farseal::dilos {
 
-// docs/commands.md says what each one counts.
-struct Counters : fabric::NodeCounters {
-  using Json = BoundedText<2048>;
+// The counters that a usual fault changes.
+struct FaultCounters {
+  LaneCounter faults;
+  LaneCounter write_faults;
+  LaneCounter stalled_ns;
+  LaneCounter fetches;
+  LaneCounter prefetches;
+  LaneCounter prefetches_used;
+  LaneCounter zero_fills;
+  LaneCounter offloaded_pages;
+  LaneCounter yields;
+  LaneCounter yields_skipped;
+  LaneCounter yield_fallbacks;
+  LaneGauge local_bytes;
+  LaneGauge touched_bytes;
+};
 
-  Counter faults;
-  Counter fetches;
-  Counter prefetches;
-  Counter zero_fills;
+struct OtherCounters : fabric::NodeCounters {
+  Counter prefetches_wasted;
   Counter writebacks;
+  Counter writebacks_spared;
   Counter evictions;
   Counter reclaim_batches;
   Counter reclaim_stalls;
   Counter integrity_failures;
-  Counter offloaded_pages;
-  Counter local_bytes;
-  Counter peak_local_bytes;
+  Counter earlier_peak_local_bytes;  // brought up to date before local_bytes falls
   Counter remote_bytes;
-  Counter touched_bytes;
   Counter metadata_bytes;
   Counter buffer_bytes;
   Counter requests;
   Counter shed;
-  Counter yields;
-  Counter yields_skipped;
-  Counter yield_fallbacks;
   Counter preemptions;
   Counter tree_fetches;
   Counter tree_writebacks;
   Counter tree_overflows;
   Counter tree_root_bytes;
   Counter tree_cache_bytes;
+};
+
+struct Counters : FaultCounters, OtherCounters {
+  using Json = BoundedText<2048>;
+
+  u64 peak_local_bytes() const { return std::max(local_bytes.get(), earlier_peak_local_bytes.get()); }
 
   // What a program that has begun to page may need on its nodes although it only reads: room for the local
   // pages that have never been written out, and for their counter trees.

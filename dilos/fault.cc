@@ -14,33 +14,58 @@ constexpr u32 polls_per_visit_to_other_lanes = 256;
 // Few, so that a worker posts new reads between them and the RNIC never runs dry.
 constexpr int fetches_per_poll = 2;
 
+Event kind_of_fault(PageState state, bool writing) {
+  switch (state) {
+    case PageState::empty:
+      return Event::fill;
+    case PageState::remote:
+      return Event::miss;
+    case PageState::locked:
+      return Event::wait;
+    case PageState::clean:
+      return writing ? Event::write : Event::needless;
+    case PageState::dirty:
+      break;
+  }
+  return Event::needless;
+}
+
 }  // namespace
 
 bool Pager::begin(Fault& fault) {
-  counters_.faults.add();
+  fault.lane %= lane_count_;
+  counters_.faults.on(fault.lane).add();
   if (const char* why = forbidden_[fault.writing ? 1 : 0].load(std::memory_order_relaxed)) {
     platform_.stop(Text("the program may not ", fault.writing ? "write" : "read", " the page at ",
                         Hex{address_of(fault.page)}, ": its region ", why));
   }
   fault.entry = &table_[fault.page];
+  __builtin_prefetch(fault.entry, 1);  // its cache miss overlaps the reading of the clock
+  if (fault.since_ns == 0) fault.since_ns = platform_.now_ns();
   fault.era = era_;
-  const PageState state = fault.entry->state.load(std::memory_order_relaxed);
-  fault.was_resident = state == PageState::dirty || (state == PageState::clean && !fault.writing);
-  fault.prefetch_due = fault.prefetcher != nullptr && prefetch_policy_ != PrefetchPolicy::none &&
-                       (state == PageState::remote || state == PageState::locked);
+  fault.kind = kind_of_fault(fault.entry->glance(), fault.writing);
+  fault.was_resident = fault.kind == Event::needless;
+  fault.prefetch_due = fault.may_prefetch && lanes_[fault.lane].prefetcher != nullptr &&
+                       (fault.kind == Event::miss || fault.kind == Event::wait);
   if (!step(fault, false)) return false;
-  if (state == PageState::empty) reclaim(batch_);  // a run of zero fills never waits, so it never polls
+  if (fault.kind == Event::fill)
+    keep_ahead(fault.lane);  // a run of zero fills never waits, so it never polls
+  end(fault);
   return true;
 }
 
 bool Pager::advance(Fault& fault) {
-  if (fault.era != era_) return true;
-  const bool resolved = step(fault, true);
-  // After the demand read is posted, so that this work hides inside its wait.
-  if (std::exchange(fault.prefetch_due, false)) {
-    prefetch(fault.prefetcher->on_miss(prefetch_policy_, fault.page, prefetch_window_));
+  if (fault.era == era_) {
+    const bool resolved = step(fault, true);
+    // After the demand read is posted, so that this work hides inside its wait and takes no cell from it.
+    if (fault.prefetch_due && (fault.fetched || fault.kind == Event::wait)) {
+      fault.prefetch_due = false;
+      prefetch_for(fault);
+    }
+    if (!resolved) return false;
   }
-  return resolved;
+  end(fault);
+  return true;
 }
 
 void Pager::busy_wait(Fault& fault) {
@@ -50,12 +75,24 @@ void Pager::busy_wait(Fault& fault) {
   }
 }
 
-bool Pager::resolve_ahead(PageNumber page, bool writing) {
-  if (forbidden_[writing ? 1 : 0].load(std::memory_order_relaxed) != nullptr) return false;
-  reclaim(batch_);
-  // Marked as stalled already, since nobody waits for this page.
-  Fault fault{.page = page, .writing = writing, .entry = &table_[page], .stalled = true};
-  return step(fault, false);
+void Pager::end(Fault& fault) {
+  const Event kind = std::exchange(fault.kind, Event::start);
+  if (kind == Event::start) return;
+  const u64 now_ns = platform_.now_ns();
+  fault.wait_ns = now_ns - std::min(now_ns, fault.since_ns);
+  counters_.stalled_ns.on(fault.lane).add(fault.wait_ns);
+  if (trace_ == nullptr) return;
+  TraceRecord record = TraceRecord::of(kind, fault.page, fault.since_ns);
+  record.wait_ns = fault.wait_ns;
+  record.thread = fault.thread;
+  record.writing = fault.writing;
+  trace_->add(platform_, record);
+}
+
+void Pager::add_to_trace(Event kind, PageNumber page, bool writing) {
+  TraceRecord record = TraceRecord::of(kind, page, platform_.now_ns());
+  record.writing = writing;
+  trace_->add(platform_, record);
 }
 
 bool Pager::step(Fault& fault, bool may_fetch) {
@@ -69,8 +106,9 @@ bool Pager::step(Fault& fault, bool may_fetch) {
     case PageState::clean:
       if (!fault.writing) return true;
       if (!entry.try_lock(state)) return false;
-      host_.allow_writes(fault.page);
-      entry.unlock(PageState::dirty);
+      if (fault.kind == Event::write) counters_.write_faults.on(fault.lane).add();
+      if (entry.take(prefetched)) counters_.prefetches_used.on(fault.lane).add();
+      allow_writes(fault.page, entry);
       return true;
     case PageState::dirty:
       return true;
@@ -83,97 +121,99 @@ bool Pager::step(Fault& fault, bool may_fetch) {
 // Fills an empty page, or posts the read of a remote one. Changes nothing if something it needs is taken.
 bool Pager::bring_in(Fault& fault, PageState state) {
   PageEntry& entry = *fault.entry;
-  Lane& lane = lanes_[fault.lane % lane_count_];
+  Lane& lane = lanes_[fault.lane];
   const TryLocked lane_held(lane.lock);
-  if (!lane_held || (state == PageState::remote && lane.queue->room() == 0)) return false;
-  if (!claim(fault.page, entry, state)) {
-    if (resident_.free_cells() == 0 && !std::exchange(fault.stalled, true)) counters_.reclaim_stalls.add();
+  if (!lane_held || lane.transfers->room() == 0) return false;
+  fault.distance = resident_.clock().age_of(entry);
+  const bool is_empty = state == PageState::empty;
+  if (!claim(fault.lane, fault.page, entry, state,
+             is_empty ? Admission::Cause::fill : Admission::Cause::miss)) {
+    if (resident_.free_cells() == 0 && !std::exchange(fault.stalled, true)) {
+      counters_.reclaim_stalls.add();
+      raise_reserve();
+    }
     return false;
   }
-  if (state == PageState::remote) {
-    start_fetch(lane, fault.page, entry, fault.writing);
-    fault.fetched = true;
-    return false;
+  if (is_empty) {
+    fill(fault);
+    return true;
   }
-  const Frame frame = host_.take_frame();
-  host_.fill(fault.page, frame);
-  counters_.zero_fills.add();
-  counters_.touched_bytes.add(page_bytes);
-  make_resident(fault.page, entry, frame, fault.writing);
-  return true;
+  start_fetch(lane, fault.page, entry, fault.writing);
+  counters_.fetches.on(fault.lane).add();
+  fault.fetched = true;
+  return false;
 }
 
 // Locks the page and gives it a cell, or does neither.
-bool Pager::claim(PageNumber page, PageEntry& entry, PageState state) {
+bool Pager::claim(size_t lane, PageNumber page, PageEntry& entry, PageState state, Admission::Cause cause) {
   if (!entry.try_lock(state)) return false;
-  const std::optional<u32> cell = resident_.take(page, spare_laps_for(entry, state));
-  if (cell) {
-    entry.cell = *cell;
-  } else {
+  const PageClock& clock = resident_.clock();
+  const std::optional<CellNumber> cell =
+      resident_.take(lane, page, {cause, PageClock::note_of(entry), clock.age_of(entry)});
+  if (!cell) {
     entry.unlock(state);
+    return false;
   }
-  return cell.has_value();
+  entry.cell = *cell;
+  clock.stamp(entry);
+  return true;
 }
 
-void Pager::start_fetch(Lane& lane, PageNumber page, const PageEntry& entry, bool writing) {
+void Pager::start_fetch(Queue& queue, PageNumber page, const PageEntry& entry, bool writing) {
   link_.expect_read(SlotTable::remote_address(entry.slot));  // so that its cache miss overlaps the version's
-  lane.queue->read({.frame = host_.take_frame(),
-                    .remote = SlotTable::remote_address(entry.slot),
-                    .tweak = versions_.expected(entry.slot),
-                    .epoch = entry.epoch,
-                    .cookie = page | (writing ? for_writing : 0)});
-  lane.fetching.store(true, std::memory_order_relaxed);
-  counters_.fetches.add();
+  queue.transfers->read({.frame = host_.take_frame(queue.share),
+                         .remote = SlotTable::remote_address(entry.slot),
+                         .tweak = versions_.expected(entry.slot),
+                         .epoch = entry.epoch,
+                         .cookie = page | (writing ? for_writing : 0)});
+  queue.is_busy.store(true, std::memory_order_relaxed);
 }
 
 // The one way from a fetched frame to the host, so nothing unverified gets there.
-std::optional<Arrival> Pager::finish_fetch(Lane& lane) {
-  const auto finished = lane.queue->finish_one();
+std::optional<Arrival> Pager::finish_fetch(Queue& queue, size_t lane) {
+  const auto finished = queue.transfers->finish_one();
   if (!finished) return std::nullopt;
-  if (lane.queue->idle()) lane.fetching.store(false, std::memory_order_relaxed);
   const secure::PageTransfer& transfer = finished->transfer;
   if (finished->bad_copies != 0 || !finished->intact) {
     u64 failures = 1;
     for (unsigned rest = finished->bad_copies; (rest &= rest - 1) != 0;) ++failures;
     counters_.integrity_failures.add(failures);
   }
-  if (!finished->intact) report_bad_page(transfer, lane.queue->failure());
-  if (finished->offloaded) counters_.offloaded_pages.add();
-  return Arrival{transfer.cookie & ~for_writing, transfer.frame, (transfer.cookie & for_writing) != 0};
+  if (!finished->intact) report_bad_page(transfer, queue.transfers->failure());
+  if (finished->offloaded) counters_.offloaded_pages.on(lane).add();
+  const PageNumber page = transfer.cookie & ~for_writing;
+  return Arrival{
+      page, transfer.frame,
+      (transfer.cookie & for_writing) != 0 || decide_writable(page, table_[page], transfer.frame.data)};
 }
 
-// A page that comes straight back was in use when it left. Without accessed bits that is the only sign.
-u8 Pager::spare_laps_for(const PageEntry& entry, PageState state) const {
-  const u32 evictions_since = static_cast<u32>(counters_.evictions.get()) - entry.evicted_at;
-  return state == PageState::remote && evictions_since < resident_.capacity() / 4 ? 1 : 0;
+void Pager::poll(size_t lane) {
+  lane %= lane_count_;
+  finish_fetches(lane);
+  finish_prefetches(lane);
+  std::atomic<u32>& polls = lanes_[lane].polls;
+  const u32 count = polls.load(std::memory_order_relaxed) + 1;
+  polls.store(count, std::memory_order_relaxed);
+  if (count % polls_per_visit_to_other_lanes == 0) finish_all_fetches();
+  keep_ahead(lane);
 }
 
-void Pager::poll(size_t lane_number) {
-  Lane& own = lanes_[lane_number % lane_count_];
-  finish_fetches(own);
-  finish_prefetches();
-  const u32 polls = own.polls.load(std::memory_order_relaxed) + 1;
-  own.polls.store(polls, std::memory_order_relaxed);
-  if (polls % polls_per_visit_to_other_lanes == 0) {
-    for (Lane& lane : std::span(lanes_).first(lane_count_)) finish_fetches(lane);
-  }
-  reclaim(batch_);
-}
-
-void Pager::finish_fetches(Lane& lane) {
-  if (!lane.fetching.load(std::memory_order_relaxed)) return;
+void Pager::finish_fetches(size_t number) {
+  Lane& lane = lanes_[number];
+  if (!lane.is_busy.load(std::memory_order_relaxed)) return;
   const TryLocked held(lane.lock);
   if (!held) return;
   for (int count = 0; count < fetches_per_poll; ++count) {
-    const std::optional<Arrival> arrival = finish_fetch(lane);
-    if (!arrival) return;
-    make_resident(arrival->page, table_[arrival->page], arrival->frame, arrival->writing);
+    const std::optional<Arrival> arrival = finish_fetch(lane, number);
+    if (!arrival) break;
+    make_resident(*arrival, table_[arrival->page]);
   }
+  if (lane.transfers->idle()) lane.is_busy.store(false, std::memory_order_release);
 }
 
-void Pager::make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing) {
-  host_.install(page, frame, writing);
-  entry.unlock(writing ? PageState::dirty : PageState::clean);
+void Pager::make_resident(const Arrival& arrival, PageEntry& entry) {
+  host_.install(arrival.page, arrival.frame, arrival.writable);
+  entry.unlock(arrival.writable ? PageState::dirty : PageState::clean);
 }
 
 void Pager::report_bad_page(const secure::PageTransfer& transfer, const char* blame) {

@@ -4,7 +4,13 @@
 namespace farseal::dilos {
 namespace {
 
-constexpr size_t deepest_lane = 32;
+constexpr size_t lanes_per_background = 4;
+
+secure::PageMac& make_mac(Platform& platform) {
+  auto& key = *new (platform.allocate_secret(sizeof(secure::PageMac::Key))) secure::PageMac::Key;
+  platform.fill_random({reinterpret_cast<u8*>(&key), sizeof(key)});
+  return *new (platform.allocate_secret(sizeof(secure::PageMac))) secure::PageMac(key);
+}
 
 u32 cells_for(Platform& platform, u64 local_bytes) {
   if (local_bytes < smallest_local_bytes || local_bytes > largest_local_bytes) {
@@ -21,40 +27,55 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       host_(host),
       link_(link),
       counters_(counters),
+      trace_(settings.trace),
+      lane_count_(std::clamp<size_t>(settings.lanes, 1, max_lanes)),
+      background_count_(
+          std::clamp(lane_count_ / lanes_per_background, std::min<size_t>(lane_count_, 2), most_backgrounds)),
       table_(platform),
-      resident_(platform, cells_for(platform, settings.local_bytes), counters),
+      resident_(platform, cells_for(platform, settings.local_bytes), lane_count_, *settings.eviction,
+                counters),
+      lane_depth_(std::min<size_t>(resident_.capacity() / frames_per_fault, deepest_lane)),
+      batch_(std::min<size_t>(resident_.capacity() / frames_per_fault, max_batch)),
       slots_(platform, settings.versions != nullptr ? settings.versions->room_for_pages(link.node_bytes())
                                                     : link.node_bytes()),
       control_(platform, link, settings.timeout_ns),
       keys_(platform, control_, settings.route, settings.seals_per_epoch, settings.cipher),
       local_versions_(platform),
       versions_(settings.versions != nullptr ? *settings.versions : local_versions_),
-      lane_depth_(std::min<size_t>(resident_.capacity() / frames_per_fault, deepest_lane)),
-      lane_count_(std::clamp<size_t>(settings.lanes, 1, max_lanes)),
-      prefetch_policy_(settings.prefetch),
-      prefetch_window_(
-          settings.prefetch == PrefetchPolicy::none ? 0 : std::min(lane_depth_, widest_prefetch_window)),
-      batch_(std::min<size_t>(resident_.capacity() / frames_per_fault, max_batch)),
-      writebacks_(platform, link, keys_, settings.route.in_background(), writeback_depth(),
-                  settings.timeout_ns, settings.techniques) {
-  const auto open = [&](Lane& lane, secure::Route route, size_t depth) {
-    lane.queue = &platform.construct<secure::PageQueue>(platform, link, keys_, route, depth,
-                                                        settings.timeout_ns, settings.techniques);
+      tags_(platform) {
+  size_t frames = 0;
+  const auto open = [&](Queue& queue, secure::Route route, size_t depth, size_t share) {
+    queue.transfers = &platform.construct<secure::PageQueue>(platform, link, keys_, route, depth,
+                                                             settings.timeout_ns, settings.techniques);
+    queue.share = std::exchange(frames, frames + share);
   };
-  for (Lane& lane : std::span(lanes_).first(lane_count_)) open(lane, settings.route, lane_depth_);
-  if (prefetch_window_ > 0) open(prefetch_lane_, settings.route.in_background(), prefetch_depth());
+  const secure::Route background = settings.route.in_background();
+  for (Reclaimer& reclaimer : std::span(reclaimers_).first(background_count_))
+    open(reclaimer, background, 2 * batch_, deepest_background);
+  for (Lane& lane : std::span(lanes_).first(lane_count_))
+    open(lane, settings.route, lane_depth_, deepest_lane);
+  if (settings.prefetch != PrefetchPolicy::none) {
+    for (PrefetchQueue& queue : std::span(prefetch_queues_).first(background_count_))
+      open(queue, background, 2 * Prefetcher::widest_window(resident_.capacity()), deepest_background);
+    for (size_t lane = 0; lane < lane_count_; ++lane) {
+      lanes_[lane].prefetcher =
+          &platform.construct<Prefetcher>(settings.prefetch, table_, resident_.clock(), resident_.capacity(),
+                                          counters.prefetches_used.on(lane));
+    }
+  }
+  if (!settings.has_dirty_bits) mac_ = &make_mac(platform);
 }
 
 void Pager::discard(PageNumber first, u64 count) {
-  std::array<PageNumber, max_batch> resident{};
+  std::array<PageNumber, max_batch> resident;  // NOLINT: filled below
+  std::array<CellNumber, max_batch> cells;     // NOLINT: filled below
   size_t resident_count = 0;
   const auto drop_resident = [&] {
     const auto pages = std::span(resident).first(std::exchange(resident_count, 0));
-    if (!pages.empty()) host_.drop(pages);
-    for (const PageNumber page : pages) {
-      resident_.give_back(table_[page].cell);
-      forget(table_[page]);
-    }
+    if (pages.empty()) return;
+    host_.drop(pages);
+    resident_.free_unchosen(std::span(cells).first(pages.size()));
+    for (const PageNumber page : pages) forget(table_[page]);
   };
 
   table_.for_each_present(first, first + count, [&](PageNumber page, PageEntry& entry) {
@@ -62,7 +83,9 @@ void Pager::discard(PageNumber first, u64 count) {
     if (seen == PageState::empty) return;
     const PageState state = lock_page(entry);
     if (state != PageState::empty) counters_.touched_bytes.subtract(page_bytes);
+    trace(Event::discard, page);
     if (!is_resident(state)) return forget(entry);
+    cells[resident_count] = entry.cell;
     resident[resident_count++] = page;
     if (resident_count == batch_) drop_resident();
   });
@@ -81,7 +104,9 @@ void Pager::renumber(const Exclusive& /*proof*/, PageNumber from, PageNumber to,
     moved.epoch = old.epoch;
     moved.slot = std::exchange(old.slot, no_slot);
     moved.cell = old.cell;
-    moved.evicted_at = old.evicted_at;
+    moved.history = old.history.load();
+    moved.marks = old.marks & ~probed;
+    trace(Event::discard, page);
     if (is_resident(state)) resident_.rename(moved.cell, page - from + to);
     moved.unlock(state);
     forget(old);
@@ -96,8 +121,14 @@ u64 Pager::duplicate(const Exclusive& /*proof*/, PageNumber from, PageNumber to,
     const PageState state = settled_state(original);
     if (state == PageState::empty) return;
     PageEntry& copy = share_copy(original, page - from + to);
-    if (is_resident(state)) ++resident;
-    if (is_resident(state)) copy.cell = take_cell(page - from + to);
+    if (is_resident(state)) {
+      const std::optional<CellNumber> cell = resident_.take_shared(page - from + to);
+      if (!cell) platform_.stop(Text("the host took more local memory than it had made room for"));
+      copy.cell = *cell;
+      if (original.has(has_tag) && copy.slot != no_slot) tags_[copy.cell] = tags_[original.cell];
+      copy.set(original.marks & has_tag);
+      ++resident;
+    }
     copy.unlock(state);
   });
   return resident;
@@ -110,14 +141,20 @@ void Pager::share_sealed(const Exclusive& /*proof*/, PageNumber from, PageNumber
   });
 }
 
-void Pager::adopt(const Exclusive& /*proof*/, PageNumber first, u64 count) {
-  for (PageNumber page = first; page < first + count; ++page) {
-    PageEntry& entry = empty_entry(page);
-    entry.cell = take_cell(page);
+u64 Pager::adopt(const Exclusive& /*proof*/, PageNumber first, u64 count) {
+  u64 adopted = 0;
+  for (; adopted < count; ++adopted) {
+    PageEntry& entry = empty_entry(first + adopted);
+    const std::optional<CellNumber> cell = resident_.take_shared(first + adopted);
+    if (!cell) break;
+    entry.cell = *cell;
+    resident_.clock().stamp(entry);
     entry.unlock(PageState::dirty);
+    trace(Event::fill_ahead, first + adopted);
   }
-  counters_.zero_fills.add(count);
-  counters_.touched_bytes.add(count * page_bytes);
+  counters_.zero_fills.on(0).add(adopted);
+  counters_.touched_bytes.on(0).add(adopted * page_bytes);
+  return adopted;
 }
 
 void Pager::evict_all() {
@@ -130,10 +167,10 @@ void Pager::adopt_sealed(const Exclusive& /*proof*/, PageNumber first, Slot firs
     platform_.stop(Text("a pager that has written pages cannot adopt slots"));
   slots_.adopt(first_slot, count, frozen);
   keys_.retain(epoch, count);
-  counters_.touched_bytes.add(count * page_bytes);
+  counters_.touched_bytes.on(0).add(count * page_bytes);
   for (u64 index = 0; index < count; ++index) {
     PageEntry& entry = empty_entry(first + index);
-    entry.epoch = epoch;
+    entry.epoch = static_cast<u8>(epoch);
     entry.slot = first_slot + static_cast<Slot>(index);
     entry.unlock(PageState::remote);
   }
@@ -156,20 +193,15 @@ PageEntry& Pager::empty_entry(PageNumber page) {
 // Gives an empty page the original's sealed copy, if it has one. The caller sets the page's state.
 PageEntry& Pager::share_copy(const PageEntry& original, PageNumber page) {
   PageEntry& copy = empty_entry(page);
-  counters_.touched_bytes.add(page_bytes);
+  counters_.touched_bytes.on(0).add(page_bytes);
   copy.epoch = original.epoch;
   copy.slot = original.slot;
+  copy.history = original.history.load();
   if (copy.slot != no_slot) {
     slots_.retain(copy.slot);
     keys_.retain(copy.epoch);
   }
   return copy;
-}
-
-u32 Pager::take_cell(PageNumber page) {
-  const std::optional<u32> cell = resident_.take(page, 0);
-  if (!cell) platform_.stop(Text("the host took more local memory than it had made room for"));
-  return cell.value_or(0);
 }
 
 PageState Pager::state_of(PageNumber page) {
@@ -196,6 +228,7 @@ void Pager::release_slot(PageEntry& entry) {
 // Empties a locked page that has no frame.
 void Pager::forget(PageEntry& entry) {
   release_slot(entry);
+  entry.marks.store(0, std::memory_order_relaxed);
   entry.unlock(PageState::empty);
 }
 

@@ -7,10 +7,13 @@
 
 #include <array>
 
+#include "crypto/page_mac.h"
 #include "dilos/counters.h"
 #include "dilos/prefetcher.h"
 #include "dilos/resident_set.h"
 #include "dilos/slot_table.h"
+#include "dilos/trace.h"
+#include "dilos/write_predictor.h"
 #include "secure_path/page_queue.h"
 #include "secure_path/version_store.h"
 
@@ -19,29 +22,38 @@ namespace farseal::dilos {
 // An instruction can need six pages at once, and reclaim and concurrent fetches need room beside them.
 inline constexpr u64 smallest_local_bytes = 256 * kib;
 inline constexpr u64 largest_local_bytes = 8192 * gib;
-inline constexpr size_t max_lanes = 8;
 
 struct PagerSettings {
   u64 local_bytes = 0;
   secure::Route route;
   secure::Cipher cipher = secure::Cipher::xts_crc64;
   PrefetchPolicy prefetch = PrefetchPolicy::none;
+  MakePolicy* eviction = eviction_policies[0].make;
+  bool has_dirty_bits = false;
   u64 timeout_ns = 5'000'000'000;
   size_t lanes = 1;  // demand queues, so that threads can fetch side by side
   u64 seals_per_epoch = secure::default_seals_per_epoch;
   secure::VersionStore* versions = nullptr;  // null keeps them in trusted memory
   secure::Techniques techniques{};
+  TraceRing* trace = nullptr;
 };
 
 struct Fault {
   PageNumber page = 0;
   bool writing = false;
-  size_t lane = 0;                   // any number; a thread keeps to one
-  Prefetcher* prefetcher = nullptr;  // the thread's, if it has one
+  size_t lane = 0;  // any number; a thread keeps to one
+  u32 thread = 0;   // for the trace
+  bool may_prefetch = false;
+  PageSpan zeros{};  // around the page, where any empty page is zeros and may be filled along with it
+  bool fills_blocks = false;  // whether to, with no sign of need, while there is plenty of room
+  u64 since_ns = 0;           // when the fault came, if the host knows
 
   // The pager's.
   PageEntry* entry = nullptr;
   u32 era = 0;
+  u64 distance = 0;
+  Event kind = Event::start;  // and again once the fault is over
+  u64 wait_ns = 0;            // once it is over
   bool stalled = false;
   bool prefetch_due = false;
   bool fetched = false;
@@ -73,14 +85,16 @@ class Pager {
   bool advance(Fault& fault);
   void busy_wait(Fault& fault);
 
-  // Does what a fault on the page would, if that needs no transfer and no wait. False otherwise.
-  bool resolve_ahead(PageNumber page, bool writing);
+  // Counts the fault's time, for a caller that gives up on it, or serves it by other means.
+  void end(Fault& fault);
 
   // Starts to fetch pages that the thread is about to read in order.
-  void hint(Prefetcher& prefetcher, PageNumber first, u64 count);
+  void hint(size_t lane, PageNumber first, u64 count);
 
   // Installs fetched pages and keeps reclaim ahead of need.
   void poll(size_t lane);
+  // Installs what has been prefetched for that lane. True if more is on its way.
+  bool finish_prefetches(size_t lane);
   // For idle time: frees more than poll() would, so that a burst of faults finds frames. False once there is
   // nothing left to do and no transfer in flight.
   bool tidy();
@@ -95,6 +109,9 @@ class Pager {
   void evict_all();
   size_t free_pages() const { return resident_.free_cells(); }
   PageState state_of(PageNumber page);
+  // Whether so much is free that pages may be filled on the chance of their use.
+  bool is_roomy() const;
+  size_t lane_count() const { return lane_count_; }
   // Calls visit(page, state) for the pages that are not empty.
   template <typename Visit>
   void for_each_used(PageNumber first, u64 count, Visit visit) {
@@ -119,8 +136,9 @@ class Pager {
   // Gives pages new numbers, without fetching or resealing them. The caller moves the resident ones' mappings
   // under the same Exclusive.
   void renumber(const Exclusive& proof, PageNumber from, PageNumber to, u64 count);
-  // Counts pages as resident and dirty. The host has made room for them, and maps their contents itself.
-  void adopt(const Exclusive& proof, PageNumber first, u64 count);
+  // Counts pages as resident and dirty, as far as free_pages() goes, and returns how many. The host maps
+  // their contents itself.
+  u64 adopt(const Exclusive& proof, PageNumber first, u64 count);
   // For fork(): makes pages copies of others. The host has made room for the resident ones, and mapped them.
   // Returns how many are resident.
   u64 duplicate(const Exclusive& proof, PageNumber from, PageNumber to, u64 count);
@@ -148,7 +166,7 @@ class Pager {
     return std::min<size_t>(lane_depth_, resident_.capacity() / frames_per_fault / workers);
   }
   size_t frames_in_flight() const {
-    return lane_count_ * (lane_depth_ + 1) + prefetch_depth() + writeback_depth();
+    return lane_count_ * deepest_lane + 2 * background_count_ * deepest_background;
   }
 
   Platform& platform() { return platform_; }
@@ -157,46 +175,89 @@ class Pager {
 
  private:
   static constexpr size_t frames_per_fault = 16;
+  static constexpr size_t deepest_lane = 32;
+  static constexpr size_t deepest_background = 2 * max_batch;
+  static constexpr size_t most_backgrounds = 4;
 
-  struct alignas(cache_line_bytes) Lane {
+  // A queue pair that one thread at a time uses.
+  struct alignas(cache_line_bytes) Queue {
     SpinLock lock;
-    std::atomic<bool> fetching{false};
-    std::atomic<u32> polls{0};
-    secure::PageQueue* queue = nullptr;
+    std::atomic<bool> is_busy{false};
+    secure::PageQueue* transfers = nullptr;
+    size_t share = 0;  // of the host's frames
   };
+
+  struct Lane : Queue {
+    std::atomic<u32> polls{0};
+    SpinLock predicting;
+    Prefetcher* prefetcher = nullptr;
+  };
+
+  // Prefetches and write-backs have queue pairs that no demand read waits behind. A few lanes share each.
+  struct PrefetchQueue : Queue {
+    std::array<Arrival, max_batch> arrivals;
+  };
+
+  struct Reclaimer : Queue {
+    std::array<Victim, max_batch> victims;
+    size_t victim_count = 0;  // while the host has them
+  };
+
+  class Choice;
+  class Departures;
 
   // fault.cc
   bool step(Fault& fault, bool may_fetch);
   bool bring_in(Fault& fault, PageState state);
-  bool claim(PageNumber page, PageEntry& entry, PageState state);
-  void start_fetch(Lane& lane, PageNumber page, const PageEntry& entry, bool writing);
-  std::optional<Arrival> finish_fetch(Lane& lane);
-  u8 spare_laps_for(const PageEntry& entry, PageState state) const;
-  void finish_fetches(Lane& lane);
-  void make_resident(PageNumber page, PageEntry& entry, Frame frame, bool writing);
+  bool claim(size_t lane, PageNumber page, PageEntry& entry, PageState state, Admission::Cause cause);
+  void start_fetch(Queue& queue, PageNumber page, const PageEntry& entry, bool writing);
+  std::optional<Arrival> finish_fetch(Queue& queue, size_t lane);
+  void finish_fetches(size_t lane);
+  void make_resident(const Arrival& arrival, PageEntry& entry);
   [[noreturn]] void report_bad_page(const secure::PageTransfer& transfer, const char* blame);
+  void trace(Event kind, PageNumber page, bool writing = false) {
+    if (trace_ != nullptr) [[unlikely]]
+      add_to_trace(kind, page, writing);
+  }
+  void add_to_trace(Event kind, PageNumber page, bool writing);
+
+  // fills.cc
+  void fill(const Fault& fault);
+  void fill_run(const Fault& fault, const PageSpan& wanted);
+  PageSpan choose_fill(const Fault& fault);
+  u64 used_run(PageNumber from, i64 step, const PageSpan& bounds, u64 most);
+
+  // writes.cc
+  bool may_write() const { return forbidden_[1].load(std::memory_order_relaxed) == nullptr; }
+  bool decide_writable(PageNumber page, PageEntry& entry, const u8* contents);
+  void allow_writes(PageNumber page, PageEntry& entry);
+  u64 lock_for_writes_ahead(PageNumber page, i64 step);
+  bool has_changed(const Victim& victim, PageEntry& entry);
 
   // prefetch.cc
-  size_t prefetch_depth() const { return 4 * prefetch_window_; }
-  void prefetch(const PrefetchPlan& plan);
-  void finish_prefetches();
+  void prefetch_for(const Fault& fault);
+  void prefetch(size_t lane, std::span<const PageNumber> pages, bool is_beside_write);
 
   // reclaim.cc
-  size_t writeback_depth() const { return 2 * batch_; }
   bool finish_all_fetches();
-  bool reclaim(size_t free_wanted);
-  void choose_victims();
-  void settle_victims();
+  void keep_ahead(size_t lane) { reclaim(reserve_.load(std::memory_order_relaxed), lane); }
+  bool has_room_ahead(size_t lane);
+  void raise_reserve();
+  size_t least_reserve() const {
+    return std::min<size_t>(batch_, std::max<size_t>(resident_.capacity() / 128, 4));
+  }
+  bool reclaim(size_t free_wanted, size_t lane = 0);
+  void advance_eviction(Reclaimer& reclaimer);
+  void start_eviction(Reclaimer& reclaimer);
+  void settle_victims(Reclaimer& reclaimer);
   secure::Tweak prepare_slot(PageEntry& entry);
-  void write_back(const Victim& victim, PageEntry& entry);
-  void finish_eviction(PageEntry& entry);
+  void write_back(Reclaimer& reclaimer, const Victim& victim, PageEntry& entry);
 
   // pager.cc
   PageState lock_page(PageEntry& entry);
   PageState settled_state(const PageEntry& entry);
   PageEntry& empty_entry(PageNumber page);
   PageEntry& share_copy(const PageEntry& original, PageNumber page);
-  u32 take_cell(PageNumber page);
   void release_slot(PageEntry& entry);
   void forget(PageEntry& entry);
 
@@ -204,31 +265,33 @@ class Pager {
   Host& host_;
   fabric::Link& link_;
   Counters& counters_;
+  TraceRing* trace_;
+  size_t lane_count_;
+  size_t background_count_;
+  u32 era_ = 0;
+  std::array<std::atomic<const char*>, 2> forbidden_{};
   SideTable table_;
   ResidentSet resident_;
+  size_t lane_depth_;
+  size_t batch_;
   SlotTable slots_;
   secure::ControlQueue control_;
   secure::KeyRing keys_;
   secure::LocalVersions local_versions_;
   secure::VersionStore& versions_;
 
-  u32 era_ = 0;
-  std::array<std::atomic<const char*>, 2> forbidden_{};
-  size_t lane_depth_;
-  size_t lane_count_;
   std::array<Lane, max_lanes> lanes_;
+  std::array<PrefetchQueue, most_backgrounds> prefetch_queues_;
 
-  PrefetchPolicy prefetch_policy_;
-  size_t prefetch_window_;
-  Lane prefetch_lane_;
-  std::array<Arrival, max_batch> arrivals_;  // under that lane's lock
+  secure::PageMac* mac_ = nullptr;       // null where the host has dirty bits
+  SparseArray<secure::Block, 32> tags_;  // by cell
+  WritePredictor write_predictor_;
 
-  size_t batch_;
-  std::atomic<size_t> leaving_{0};  // victims that still hold their cells
-  SpinLock reclaiming_;             // guards the rest
-  secure::PageQueue writebacks_;
-  std::array<Victim, max_batch> victims_;
-  size_t victim_count_ = 0;
+  std::array<Reclaimer, most_backgrounds> reclaimers_;
+  alignas(cache_line_bytes) std::atomic<size_t> leaving_{0};  // victims that still hold their cells
+  std::atomic<size_t> reserve_{least_reserve()};              // the free cells that reclaim aims for
+  SpinLock detaching_;                                        // held for as long as the host has a batch
+  SpinLock versioning_;
 };
 
 }  // namespace farseal::dilos

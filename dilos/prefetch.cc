@@ -1,44 +1,67 @@
-// Fetching what a Prefetcher asks for, on a queue pair that no demand read waits behind.
+// Fetching what a Prefetcher asks for.
 #include "dilos/pager.h"
 
 namespace farseal::dilos {
 
-void Pager::hint(Prefetcher& prefetcher, PageNumber first, u64 count) {
-  if (prefetch_policy_ != PrefetchPolicy::none) prefetch(prefetcher.on_hint(first, count, prefetch_window_));
+void Pager::hint(size_t lane_number, PageNumber first, u64 count) {
+  Lane& lane = lanes_[lane_number %= lane_count_];
+  const TryLocked held(lane.predicting);
+  if (held && lane.prefetcher != nullptr)
+    prefetch(lane_number, lane.prefetcher->on_hint(first, count), false);
 }
 
-// Best effort: it skips what is not remote, and gives up rather than wait for anything.
-void Pager::prefetch(const PrefetchPlan& plan) {
-  if (plan.count <= 0) return;
-  const TryLocked held(prefetch_lane_.lock);
+void Pager::prefetch_for(const Fault& fault) {
+  Lane& lane = lanes_[fault.lane];
+  const TryLocked held(lane.predicting);
   if (!held) return;
-  for (i64 index = 0; index < plan.count && prefetch_lane_.queue->room() > 0; ++index) {
-    const auto page = static_cast<PageNumber>(plan.first + index * plan.stride);
-    PageEntry* entry = table_.find(page);
-    if (entry == nullptr || entry->state.load(std::memory_order_relaxed) != PageState::remote) continue;
-    if (resident_.free_cells() < batch_) reclaim(batch_);
-    if (resident_.free_cells() <= batch_ / 2) break;  // the rest are for faults
-    if (!claim(page, *entry, PageState::remote)) continue;
-    start_fetch(prefetch_lane_, page, *entry, false);
-    counters_.prefetches.add();
+  const auto pages = fault.fetched ? lane.prefetcher->on_miss(fault.page, *fault.entry, fault.distance)
+                                   : lane.prefetcher->on_wait(fault.page, *fault.entry);
+  if (pages.empty()) return;
+  prefetch(fault.lane, pages, fault.writing);
+  // Those that are here already go in before the thread is woken, or it would fault on the next at once.
+  finish_prefetches(fault.lane);
+}
+
+// Best effort: it gives up rather than wait for a transfer.
+void Pager::prefetch(size_t lane, std::span<const PageNumber> pages, bool is_beside_write) {
+  PrefetchQueue& queue = prefetch_queues_[lane % background_count_];
+  const TryLocked held(queue.lock);
+  if (!held) return;
+  u64 count = 0;
+  for (const PageNumber page : pages) {
+    if (queue.transfers->room() == 0 || !has_room_ahead(lane)) break;
+    PageEntry& entry = table_[page];
+    if (host_.is_off_limits(page) || !claim(lane, page, entry, PageState::remote, Admission::Cause::prefetch))
+      continue;
+    entry.set(prefetched | (is_beside_write ? beside_write : 0));
+    start_fetch(queue, page, entry, false);
+    trace(Event::prefetch, page);
+    ++count;
   }
-  prefetch_lane_.queue->flush();
+  counters_.fetches.on(lane).add(count);
+  counters_.prefetches.on(lane).add(count);
+  queue.transfers->flush();
 }
 
 // All that have arrived go to the host together, since Linux can then map a run with one call.
-void Pager::finish_prefetches() {
-  if (!prefetch_lane_.fetching.load(std::memory_order_relaxed)) return;
-  const TryLocked held(prefetch_lane_.lock);
-  if (!held) return;
+bool Pager::finish_prefetches(size_t lane) {
+  PrefetchQueue& queue = prefetch_queues_[lane % background_count_];
+  if (!queue.is_busy.load(std::memory_order_acquire)) return false;
+  const TryLocked held(queue.lock);
+  if (!held) return true;
   size_t count = 0;
-  while (count < arrivals_.size()) {
-    const std::optional<Arrival> arrival = finish_fetch(prefetch_lane_);
+  while (count < queue.arrivals.size()) {
+    const std::optional<Arrival> arrival = finish_fetch(queue, lane);
     if (!arrival) break;
-    arrivals_[count++] = *arrival;
+    queue.arrivals[count++] = *arrival;
   }
-  const auto arrived = std::span(arrivals_).first(count);
+  const auto arrived = std::span(queue.arrivals).first(count);
   if (!arrived.empty()) host_.install_prefetched(arrived);
-  for (const Arrival& arrival : arrived) table_[arrival.page].unlock(PageState::clean);
+  for (const Arrival& arrival : arrived)
+    table_[arrival.page].unlock(arrival.writable ? PageState::dirty : PageState::clean);
+  if (!queue.transfers->idle()) return true;
+  queue.is_busy.store(false, std::memory_order_release);
+  return false;
 }
 
 }  // namespace farseal::dilos

@@ -1,63 +1,105 @@
-// DiLOS's two prefetchers, and a choice between them. One belongs to each thread, and sees only its misses.
+// Chooses the pages to fetch along with a missed one.
 //
-// Linux has no accessed bits to count hits with, so a hit is a miss that lands on the stream: on a page that
-// is still on its way, or on the first one beyond. The window doubles with each, and one window is kept in
-// flight ahead of the program.
+// It keeps no list of streams. The side table already says which pages came lately, so the run of such pages
+// that ends at the missed one shows a stream, however many others there are and whichever threads read them.
+//
+// How far to fetch beyond a run of a given length is learnt. Linux has no accessed bits to count hits with,
+// so now and then one page is left out as a probe: if the program soon misses it, fetching that far pays.
+// With no run at all, the same rule fetches neighbours where they are used together.
 #pragma once
 
 #include <array>
 
-#include "dilos/host.h"
+#include "base/counter.h"
+#include "dilos/page_clock.h"
 
 namespace farseal::dilos {
 
 enum class PrefetchPolicy : u32 {
-  automatic,  // the trend if there is one and this miss follows it; else readahead, while that earns hits
+  automatic,  // neighbours and strides, as far as that has paid
   none,
-  readahead,  // a miss next to the last one starts a stream in that direction
-  trend,      // a stride that most recent misses share starts a stream; else readahead
+  readahead,  // twice the run that ends at the miss, in either direction
+  trend,      // the same, and along a stride that recent misses share
 };
 
 inline constexpr std::array<const char*, 4> prefetch_names{"auto", "none", "readahead", "trend"};
 
-inline constexpr size_t widest_prefetch_window = 32;
+inline constexpr size_t widest_prefetch_window = 64;
 
-// Some of these pages may not exist.
-struct PrefetchPlan {
-  i64 first = 0;
-  i64 stride = 0;
-  i64 count = 0;
-};
-
+// One belongs to each lane, and one thread uses it at a time.
 class Prefetcher {
  public:
-  PrefetchPlan on_miss(PrefetchPolicy policy, PageNumber missed, size_t widest);
+  Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, u32 capacity, Counter& used);
+
+  static size_t widest_window(u32 capacity) {
+    return std::min<size_t>(capacity / 16, widest_prefetch_window);
+  }
+
+  // Each gives pages that were remote a moment ago. They are valid until the next call.
+  // `distance` is how many pages had come in since this one left.
+  std::span<const PageNumber> on_miss(PageNumber page, PageEntry& entry, u64 distance);
+  // The program has caught up with a page that is still on its way.
+  std::span<const PageNumber> on_wait(PageNumber page, PageEntry& entry);
   // The program is about to read these pages in order.
-  PrefetchPlan on_hint(PageNumber first, u64 count, size_t widest);
+  std::span<const PageNumber> on_hint(PageNumber first, u64 count);
 
  private:
-  static constexpr size_t history_length = 8;
-  static constexpr int most_credit = 4;
+  // Ring n holds the pages more than 2^(n-1) strides away and at most 2^n.
+  static constexpr size_t rings = std::bit_width(widest_prefetch_window);
+  // Runs are classed by the number of bits in their length.
+  static constexpr size_t run_classes = rings + 1;
+  static constexpr size_t directions = 3;  // forwards, backwards, and any longer stride
 
-  struct Stream {
-    i64 stride = 0;  // 0 if there is none
-    i64 last_miss = 0;
-    i64 frontier = 0;  // the first page not yet asked for
-    i64 window = 0;
-    i64 end = 0;  // of a hint; 0 if unknown
-    bool has_hit = false;
+  // How often the probes in one ring have been missed.
+  struct Odds {
+    u16 chance = 0;
+    u8 trials = 0;
+    u8 open_probes = 0;
+  };
+  using Rings = std::array<Odds, rings>;
+
+  struct Probe {
+    PageNumber page = 0;
+    u64 deadline = 0;
+    Odds* odds = nullptr;  // null in an unused one
   };
 
-  bool is_hit(i64 page) const;
-  void remember(i64 step);
-  i64 majority_step() const;
-  i64 new_stride(PrefetchPolicy policy, i64 step) const;
-  PrefetchPlan extend(i64 count);
+  struct Stride {
+    i64 pages = 0;
+    u32 idle_misses = 0;
+  };
 
-  Stream stream_;
-  i64 last_miss_ = 0;
-  std::array<i64, history_length> steps_{};  // the latest first
-  int readahead_credit_ = most_credit / 2;
+  PageEntry* remote_entry(PageNumber page);
+  size_t run_behind(PageNumber page, i64 stride);
+  size_t follow(PageNumber page, i64 stride, bool is_waiting);
+  void follow_strides(PageNumber page, bool is_waiting);
+  void find_stride(PageNumber page);
+  void plan(PageNumber from, i64 stride, size_t reach);
+  void plan_hinted(PageNumber from, size_t most);
+
+  size_t paying_rings(const Rings& odds) const;
+  void try_probe(PageNumber page, i64 stride, Rings& odds, size_t paying);
+  static void close(Probe& probe, bool was_missed);
+  void close_overdue_probes();
+  u32 random();
+
+  PrefetchPolicy policy_;
+  SideTable& table_;
+  const PageClock& clock_;
+  Counter& used_;
+  size_t widest_;
+  u64 horizon_;  // a page is recent, and a miss soon, within so many pages
+
+  std::array<PageNumber, 8> misses_{};  // the latest first
+  std::array<Stride, 4> strides_{};
+  std::array<std::array<Rings, run_classes>, directions> odds_;
+  u32 quick_returns_ = 0;  // the chance that a page which is evicted is missed soon
+  std::array<Probe, 64> probes_{};
+  u64 next_deadline_ = ~u64{0};
+  u64 random_ = 1;
+
+  std::array<PageNumber, 2 * widest_prefetch_window> planned_{};
+  size_t planned_count_ = 0;
 };
 
 }  // namespace farseal::dilos

@@ -1,14 +1,83 @@
-// Eviction in batches, ahead of need. There is no reclaimer thread: the work is done by whoever polls, which
-// is usually somebody waiting for a fetch or with nothing to do.
+// Eviction in batches, ahead of need. The work is done by whoever polls, which is usually somebody waiting
+// for a fetch or with nothing to do, unless the host has a thread for it.
+//
+// The host unmaps one batch at a time. Several reclaimers can compare, seal and write theirs meanwhile.
 #include <algorithm>
 
+#include "base/locked_patiently.h"
 #include "dilos/pager.h"
 
 namespace farseal::dilos {
 
+// Locks the pages that the policy chooses.
+class Pager::Choice final : public Candidates {
+ public:
+  Choice(Pager& pager, Reclaimer& reclaimer) : pager_(pager), reclaimer_(reclaimer) {}
+
+  bool take_accessed(CellNumber cell) override {
+    const PageNumber page = pager_.resident_.page_in(cell);
+    if (!pager_.host_.take_accessed(page)) return false;
+    if (pager_.table_[page].take(prefetched)) pager_.counters_.prefetches_used.on(0).add();
+    return true;
+  }
+
+  bool try_evict(CellNumber cell, u8 note) override {
+    const PageNumber page = pager_.resident_.page_in(cell);
+    PageEntry& entry = pager_.table_[page];
+    const PageState state = entry.glance();
+    if (!is_resident(state) || reclaimer_.victim_count == pager_.batch_ || pager_.host_.must_stay(page) ||
+        !entry.try_lock(state))
+      return false;
+    pager_.resident_.clock().stamp(entry, note);
+    reclaimer_.victims[reclaimer_.victim_count++] = {
+        .page = page, .dirty = state == PageState::dirty, .contents = {}};
+    return true;
+  }
+
+  void expect(CellNumber cell) override {
+    __builtin_prefetch(&pager_.table_[pager_.resident_.page_in(cell)], 1);
+  }
+
+ private:
+  Pager& pager_;
+  Reclaimer& reclaimer_;
+};
+
+// Collects pages that have left, so that their cells are freed under one lock.
+class Pager::Departures {
+ public:
+  explicit Departures(Pager& pager) : pager_(pager) {}
+
+  void add(PageNumber page, PageEntry& entry, bool was_written) {
+    pager_.trace(Event::evict, page, was_written);
+    if (entry.take(prefetched)) ++(was_written ? used_ : wasted_);
+    entry.take(hinted | probed);
+    cells_[count_++] = entry.cell;
+    if (entry.slot == no_slot) pager_.counters_.touched_bytes.subtract(page_bytes);
+    if (entry.slot == no_slot) entry.marks.store(0, std::memory_order_relaxed);
+    entry.unlock(entry.slot != no_slot ? PageState::remote : PageState::empty);
+  }
+
+  void finish() {
+    if (count_ == 0) return;
+    pager_.counters_.evictions.add(count_);
+    pager_.counters_.prefetches_used.on(0).add(used_);
+    pager_.counters_.prefetches_wasted.add(wasted_);
+    pager_.resident_.free_chosen(std::span(cells_).first(count_));
+    pager_.leaving_ -= count_;
+  }
+
+ private:
+  Pager& pager_;
+  std::array<CellNumber, deepest_background> cells_;  // NOLINT: filled by add()
+  size_t count_ = 0;
+  u64 used_ = 0;
+  u64 wasted_ = 0;
+};
+
 bool Pager::tidy() {
   const bool fetching = finish_all_fetches();
-  return reclaim(2 * batch_) || fetching;
+  return reclaim(reserve_.load(std::memory_order_relaxed) + least_reserve()) || fetching;
 }
 
 void Pager::settle() {
@@ -17,74 +86,121 @@ void Pager::settle() {
 
 // True if some are still in flight.
 bool Pager::finish_all_fetches() {
-  finish_prefetches();
-  bool fetching = prefetch_lane_.fetching.load(std::memory_order_relaxed);
-  for (Lane& lane : std::span(lanes_).first(lane_count_)) {
+  bool fetching = false;
+  for (size_t number = 0; number < background_count_; ++number) fetching |= finish_prefetches(number);
+  for (size_t lane = 0; lane < lane_count_; ++lane) {
     finish_fetches(lane);
-    fetching |= lane.fetching.load(std::memory_order_relaxed);
+    fetching |= lanes_[lane].is_busy.load(std::memory_order_acquire);
   }
   return fetching;
 }
 
-// Takes eviction one step on. False if there was nothing to do.
-bool Pager::reclaim(size_t free_wanted) {
-  if (leaving_.load(std::memory_order_relaxed) == 0 && resident_.free_cells() >= free_wanted) return false;
-  const TryLocked held(reclaiming_);
-  if (!held) return true;
-
-  while (const auto written = writebacks_.finish_one()) {
-    if (written->offloaded) counters_.offloaded_pages.add();
-    host_.release_frame(written->transfer.frame);
-    finish_eviction(table_[written->transfer.cookie]);
+// For a page that nobody is waiting for. The last free cells are left to faults.
+bool Pager::has_room_ahead(size_t lane) {
+  const auto has_room = [this] { return resident_.free_cells() > least_reserve() / 2; };
+  if (has_room()) return true;
+  keep_ahead(lane);
+  if (has_room()) return true;
+  raise_reserve();
+  for (u64 turns = 0; !has_room(); ++turns) {
+    if (!host_.waits_for_reclaim(turns)) return false;
   }
-  if (victim_count_ == 0 && writebacks_.room() >= batch_ && resident_.free_cells() + leaving_ < free_wanted) {
-    choose_victims();
-  }
-  if (victim_count_ > 0 && host_.flushed()) settle_victims();
   return true;
 }
 
-void Pager::choose_victims() {
-  // Their entries are scattered and cold, and locking them one by one would wait for each in turn.
-  resident_.preview(batch_, [this](PageNumber page) { __builtin_prefetch(&table_[page], 1); });
-  const auto age = [this](PageNumber page) { host_.take_accessed(page); };
-  resident_.sweep(batch_, age, [this](PageNumber page) {
-    PageEntry& entry = table_[page];
-    const PageState state = entry.state.load(std::memory_order_relaxed);
-    if (!is_resident(state) || host_.take_accessed(page) || !entry.try_lock(state)) return false;
-    victims_[victim_count_++] = {.page = page, .dirty = state == PageState::dirty, .contents = {}};
-    return true;
-  });
-  if (victim_count_ == 0) return;
-
-  const auto victims = std::span(victims_).first(victim_count_);
-  std::sort(victims.begin(), victims.end(), [](const Victim& a, const Victim& b) { return a.page < b.page; });
-  leaving_ += victim_count_;
-  counters_.reclaim_batches.add();
-  host_.detach(victims);
+// Free cells are memory that holds no page. So the reserve is small, unless reclaim has lately come too late.
+void Pager::raise_reserve() {
+  const size_t most =
+      std::max(least_reserve(), std::min<size_t>(resident_.capacity() / 16, 4 * batch_ * background_count_));
+  reserve_.store(std::min(reserve_.load(std::memory_order_relaxed) + batch_ / 4, most),
+                 std::memory_order_relaxed);
 }
 
-void Pager::settle_victims() {
-  for (const Victim& victim : std::span(victims_).first(std::exchange(victim_count_, 0))) {
+// Takes eviction one step on. False if there was nothing to do.
+bool Pager::reclaim(size_t free_wanted, size_t lane) {
+  if (leaving_.load(std::memory_order_acquire) == 0 && resident_.free_cells() >= free_wanted) return false;
+  if (!host_.reclaims_here()) return true;
+  const auto wants_more = [&] { return resident_.free_cells() + leaving_ < free_wanted; };
+  bool has_started = false;
+  for (size_t offset = 0; offset < background_count_; ++offset) {
+    Reclaimer& reclaimer = reclaimers_[(lane + offset) % background_count_];
+    if (!reclaimer.is_busy.load(std::memory_order_relaxed) && (has_started || !wants_more())) continue;
+    const TryLocked held(reclaimer.lock);
+    if (!held) continue;
+    advance_eviction(reclaimer);
+    if (has_started || !wants_more() || reclaimer.transfers->room() < batch_ || !detaching_.try_lock())
+      continue;
+    has_started = true;
+    start_eviction(reclaimer);
+    advance_eviction(reclaimer);
+  }
+  return true;
+}
+
+void Pager::start_eviction(Reclaimer& reclaimer) {
+  reserve_.store(std::max(reserve_.load(std::memory_order_relaxed) - 1, least_reserve()),
+                 std::memory_order_relaxed);
+  Choice choice(*this, reclaimer);
+  resident_.choose(batch_, choice);
+  if (reclaimer.victim_count < batch_) resident_.gather();
+  if (reclaimer.victim_count == 0) return detaching_.unlock();
+
+  const auto victims = std::span(reclaimer.victims).first(reclaimer.victim_count);
+  std::sort(victims.begin(), victims.end(), [](const Victim& a, const Victim& b) { return a.page < b.page; });
+  leaving_ += victims.size();
+  reclaimer.is_busy.store(true, std::memory_order_relaxed);
+  counters_.reclaim_batches.add();
+  host_.detach(victims, reclaimer.share);
+}
+
+void Pager::advance_eviction(Reclaimer& reclaimer) {
+  if (reclaimer.victim_count > 0 && host_.flushed()) {
+    detaching_.unlock();
+    settle_victims(reclaimer);
+  }
+  Departures departures(*this);
+  u64 offloaded = 0;
+  while (const auto written = reclaimer.transfers->finish_one()) {
+    offloaded += written->offloaded ? 1 : 0;
+    host_.release_frame(written->transfer.frame);
+    departures.add(written->transfer.cookie, table_[written->transfer.cookie], true);
+  }
+  if (offloaded != 0) counters_.offloaded_pages.on(0).add(offloaded);
+  departures.finish();
+  if (reclaimer.victim_count == 0 && reclaimer.transfers->idle())
+    reclaimer.is_busy.store(false, std::memory_order_relaxed);
+}
+
+void Pager::settle_victims(Reclaimer& reclaimer) {
+  Departures departures(*this);
+  size_t kept = 0;
+  for (const Victim& victim : std::span(reclaimer.victims).first(std::exchange(reclaimer.victim_count, 0))) {
     PageEntry& entry = table_[victim.page];
     if (victim.fate == Victim::Fate::kept) {
-      --leaving_;
+      resident_.keep(entry.cell, PageClock::note_of(entry));
       entry.unlock(victim.dirty ? PageState::dirty : PageState::clean);
+      ++kept;
     } else if (victim.fate == Victim::Fate::zeros) {
       release_slot(entry);
-      finish_eviction(entry);
-    } else if (victim.dirty) {
-      write_back(victim, entry);
+      departures.add(victim.page, entry, false);
+    } else if (has_changed(victim, entry)) {
+      write_back(reclaimer, victim, entry);
     } else {
-      finish_eviction(entry);
+      if (victim.dirty) host_.release_frame(victim.contents);
+      if (victim.dirty) counters_.writebacks_spared.add();
+      departures.add(victim.page, entry, false);
     }
   }
-  writebacks_.flush();
+  reclaimer.transfers->flush();
   counters_.remote_bytes.set(slots_.used_bytes());
+  if (kept != 0) resident_.gather();  // the cells that lanes hold may be all that can be had
+  leaving_ -= kept;
+  departures.finish();
 }
 
 // A page leaves a slot that is shared, frozen, or has no versions left.
 secure::Tweak Pager::prepare_slot(PageEntry& entry) {
+  const LockedPatiently locked(versioning_, platform_);
   if (entry.slot != no_slot && slots_.is_frozen(entry.slot)) release_slot(entry);
   if (entry.slot != no_slot) keys_.release(entry.epoch);
   for (Slot previous = entry.slot;; previous = no_slot) {
@@ -100,28 +216,19 @@ secure::Tweak Pager::prepare_slot(PageEntry& entry) {
 }
 
 // The page stays locked until the write completes, so no read can overtake it on another queue pair.
-void Pager::write_back(const Victim& victim, PageEntry& entry) {
+void Pager::write_back(Reclaimer& reclaimer, const Victim& victim, PageEntry& entry) {
   const secure::Tweak tweak = prepare_slot(entry);
-  entry.epoch = keys_.acquire_for_sealing();
+  entry.epoch = static_cast<u8>(keys_.acquire_for_sealing());
   if (!tweak_fits(keys_.key(entry.epoch).cipher(), tweak)) {
     platform_.stop(
         Text("page id ", tweak.page_id, " or version ", tweak.version, " overflows AES-GCM's nonce"));
   }
-  writebacks_.write({.frame = victim.contents,
-                     .remote = SlotTable::remote_address(entry.slot),
-                     .tweak = tweak,
-                     .epoch = entry.epoch,
-                     .cookie = victim.page});
+  reclaimer.transfers->write({.frame = victim.contents,
+                              .remote = SlotTable::remote_address(entry.slot),
+                              .tweak = tweak,
+                              .epoch = entry.epoch,
+                              .cookie = victim.page});
   counters_.writebacks.add();
-}
-
-void Pager::finish_eviction(PageEntry& entry) {
-  counters_.evictions.add();
-  entry.evicted_at = static_cast<u32>(counters_.evictions.get());
-  if (entry.slot == no_slot) counters_.touched_bytes.subtract(page_bytes);
-  resident_.give_back(entry.cell);
-  --leaving_;
-  entry.unlock(entry.slot != no_slot ? PageState::remote : PageState::empty);
 }
 
 }  // namespace farseal::dilos

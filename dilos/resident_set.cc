@@ -1,38 +1,129 @@
 #include "dilos/resident_set.h"
 
 namespace farseal::dilos {
+namespace {
 
-ResidentSet::ResidentSet(Platform& platform, u32 capacity, Counters& counters)
-    : cells_(platform), counters_(counters), capacity_(capacity) {}
+// Lanes that have stopped faulting keep at most this share of the cap from the others.
+constexpr u32 cells_per_cell_in_lanes = 128;
 
-std::optional<u32> ResidentSet::take(PageNumber page, u8 spare_laps) {
+}  // namespace
+
+ResidentSet::ResidentSet(Platform& platform, u32 capacity, size_t lanes, MakePolicy& make_policy,
+                         Counters& counters)
+    : counters_(counters),
+      capacity_(capacity),
+      lane_count_(lanes),
+      cells_per_lane_(std::clamp<size_t>(capacity / cells_per_cell_in_lanes / lanes, 1, most_cells_per_lane)),
+      cells_(platform),
+      policy_(make_policy(platform, capacity)),
+      free_count_(capacity),
+      clock_(capacity) {}
+
+std::optional<CellNumber> ResidentSet::take(size_t lane_number, PageNumber page, const Admission& admission) {
+  Lane& lane = lanes_[lane_number];
+  std::optional<CellNumber> cell = [&] {
+    const Locked lane_locked(lane.lock);
+    return take_from(lane, page, admission);
+  }();
+  if (!cell && free_cells() != 0) {
+    const Locked locked(lock_);
+    const Locked lane_locked(lane.lock);
+    if (lane.taken == lane.count) {
+      read_log(lane);
+      lane.logged = lane.taken = 0;
+      lane.count = static_cast<u8>(std::min<size_t>(cells_per_lane_, free_cells()));
+      for (Taken& entry : std::span(lane.entries).first(lane.count)) entry.cell = pop_free();
+      clock_.advance(lane.count);
+    }
+    cell = take_from(lane, page, admission);
+  }
+  if (cell) counters_.local_bytes.on(lane_number).add(page_bytes);
+  return cell;
+}
+
+std::optional<CellNumber> ResidentSet::take_from(Lane& lane, PageNumber page, const Admission& admission) {
+  if (lane.taken == lane.count) return std::nullopt;
+  Taken& entry = lane.entries[lane.taken++];
+  entry.admission = admission;
+  cells_[entry.cell] = page;
+  return entry.cell;
+}
+
+std::optional<CellNumber> ResidentSet::take_shared(PageNumber page) {
   const Locked locked(lock_);
   if (free_cells() == 0) return std::nullopt;
-  const u32 index = first_free_ != 0 ? first_free_ : ++highest_used_;
-  Cell& cell = cells_[index];
-  first_free_ = static_cast<u32>(cell.page_or_next_free);
-  cell = {.page_or_next_free = page, .spare_laps = spare_laps, .used = true};
-  set_used(used_.load(std::memory_order_relaxed) + 1);
-  return index;
+  const CellNumber cell = pop_free();
+  cells_[cell] = page;
+  policy_.admit(cell, {});
+  clock_.advance(1);
+  counters_.local_bytes.on(0).add(page_bytes);
+  return cell;
 }
 
-void ResidentSet::rename(u32 cell, PageNumber page) {
+void ResidentSet::rename(CellNumber cell, PageNumber page) {
   const Locked locked(lock_);
-  cells_[cell].page_or_next_free = page;
+  cells_[cell] = page;
 }
 
-void ResidentSet::give_back(u32 cell) {
+void ResidentSet::gather() {
   const Locked locked(lock_);
-  cells_[cell] = {.page_or_next_free = first_free_, .spare_laps = 0, .used = false};
-  first_free_ = cell;
-  set_used(used_.load(std::memory_order_relaxed) - 1);
+  for (Lane& lane : std::span(lanes_).first(lane_count_)) {
+    const Locked lane_locked(lane.lock);
+    while (lane.count > lane.taken) push_free(lane.entries[--lane.count].cell);
+  }
 }
 
-void ResidentSet::set_used(u32 used) {
-  used_.store(used, std::memory_order_relaxed);
-  const u64 bytes = u64{used} * page_bytes;
-  counters_.local_bytes.set(bytes);
-  if (bytes > counters_.peak_local_bytes.get()) counters_.peak_local_bytes.set(bytes);
+void ResidentSet::choose(size_t wanted, Candidates& candidates) {
+  const Locked locked(lock_);
+  read_logs();
+  policy_.choose(wanted, candidates);
+}
+
+void ResidentSet::keep(CellNumber cell, u8 note) {
+  const Locked locked(lock_);
+  policy_.admit(cell, {.cause = Admission::Cause::kept, .note = note});
+}
+
+void ResidentSet::free_chosen(std::span<const CellNumber> cells) {
+  const Locked locked(lock_);
+  free(cells);
+}
+
+void ResidentSet::free_unchosen(std::span<const CellNumber> cells) {
+  const Locked locked(lock_);
+  read_logs();
+  for (const CellNumber cell : cells) policy_.remove(cell);
+  free(cells);
+}
+
+void ResidentSet::read_log(Lane& lane) {
+  for (; lane.logged < lane.taken; ++lane.logged)
+    policy_.admit(lane.entries[lane.logged].cell, lane.entries[lane.logged].admission);
+}
+
+void ResidentSet::read_logs() {
+  for (Lane& lane : std::span(lanes_).first(lane_count_)) {
+    const Locked lane_locked(lane.lock);
+    read_log(lane);
+  }
+}
+
+CellNumber ResidentSet::pop_free() {
+  free_count_.store(free_cells() - 1, std::memory_order_relaxed);
+  if (first_free_ == 0) return ++highest_used_;
+  return std::exchange(first_free_, static_cast<CellNumber>(cells_[first_free_]));
+}
+
+void ResidentSet::push_free(CellNumber cell) {
+  cells_[cell] = std::exchange(first_free_, cell);
+  free_count_.store(free_cells() + 1, std::memory_order_relaxed);
+}
+
+// In reverse, so that they are taken again in this order and neighbours in a queue stay neighbours in memory.
+void ResidentSet::free(std::span<const CellNumber> cells) {
+  counters_.earlier_peak_local_bytes.set(counters_.peak_local_bytes());
+  counters_.local_bytes.subtract(cells.size() * page_bytes);
+  for (size_t left = cells.size(); left > 0; --left) push_free(cells[left - 1]);
 }
 
 }  // namespace farseal::dilos

@@ -1,73 +1,79 @@
-// The hard cap on local memory, and the clock that chooses what leaves it.
+// The hard cap on local memory, and the bookkeeping between the fault path and the eviction policy.
 #pragma once
 
 #include <optional>
 
 #include "dilos/counters.h"
-#include "dilos/side_table.h"
+#include "dilos/page_clock.h"
 
 namespace farseal::dilos {
 
 // A page holds one of a fixed number of cells from before it has a frame until after it has lost it.
+//
+// Each lane has a few free cells to itself, and a log of the pages that it has given them to. So only one
+// take() in several needs the shared lock, under which the policy reads the log.
 class ResidentSet {
  public:
-  ResidentSet(Platform& platform, u32 capacity, Counters& counters);
+  ResidentSet(Platform& platform, u32 capacity, size_t lanes, MakePolicy& make_policy, Counters& counters);
 
   u32 capacity() const { return capacity_; }
-  u32 free_cells() const { return capacity_ - used_.load(std::memory_order_relaxed); }
+  // Not counting those that lanes hold.
+  u32 free_cells() const { return free_count_.load(std::memory_order_relaxed); }
+  const PageClock& clock() const { return clock_; }
 
-  // The clock's hand passes the page `spare_laps` times before it considers it.
-  std::optional<u32> take(PageNumber page, u8 spare_laps);
-  void rename(u32 cell, PageNumber page);
-  void give_back(u32 cell);
+  std::optional<CellNumber> take(size_t lane, PageNumber page, const Admission& admission);
+  // Takes one of free_cells(), for a page that comes with no fault.
+  std::optional<CellNumber> take_shared(PageNumber page);
+  void rename(CellNumber cell, PageNumber page);
+  // Takes back the free cells that lanes hold.
+  void gather();
 
-  // Shows look() the pages in the next cells, leaving the hand where it is.
-  template <typename Look>
-  void preview(size_t count, Look look) {
-    const Locked locked(lock_);
-    for (u64 index = u64{hand_} + 1; index <= std::min<u64>(hand_ + count, highest_used_); ++index) {
-      if (const Cell cell = cells_[index]; cell.used) look(PageNumber{cell.page_or_next_free});
-    }
-  }
-
-  // Moves the hand on, offering pages to evict(), until that has accepted `wanted` or none is left to offer.
-  // A second hand shows them to age() half a lap earlier. With one hand, a lap in which every page is new
-  // would clear every accessed bit at once, and then take busy pages with idle ones.
-  template <typename Age, typename Evict>
-  void sweep(size_t wanted, Age age, Evict evict) {
-    const Locked locked(lock_);
-    // A page can need a lap for its spare, one for its accessed bit, and one to be taken.
-    for (u64 steps = 3 * u64{highest_used_}; steps > 0 && wanted > 0; --steps) {
-      hand_ = hand_ % highest_used_ + 1;
-      const Cell& ahead = cells_[(u64{hand_} + highest_used_ / 2 - 1) % highest_used_ + 1];
-      if (ahead.used) age(PageNumber{ahead.page_or_next_free});
-      Cell& cell = cells_[hand_];
-      if (!cell.used) continue;
-      if (cell.spare_laps > 0) {
-        --cell.spare_laps;
-      } else if (evict(PageNumber{cell.page_or_next_free})) {
-        --wanted;
-      }
-    }
-  }
+  // Has the policy choose. It may call page_in() meanwhile.
+  void choose(size_t wanted, Candidates& candidates);
+  PageNumber page_in(CellNumber cell) { return cells_[cell]; }
+  // For cells that were chosen: the page stays after all, or has left.
+  void keep(CellNumber cell, u8 note);
+  void free_chosen(std::span<const CellNumber> cells);
+  // For cells that were not.
+  void free_unchosen(std::span<const CellNumber> cells);
 
  private:
-  struct Cell {
-    u64 page_or_next_free : 55;
-    u64 spare_laps : 8;
-    u64 used : 1;
+  static constexpr size_t most_cells_per_lane = 16;
+
+  struct Taken {
+    CellNumber cell;
+    Admission admission;
   };
 
-  void set_used(u32 used);
+  // Its lock is taken after the shared one. Only a visit from the policy contends for it.
+  struct alignas(cache_line_bytes) Lane {
+    SpinLock lock;
+    u8 logged = 0;  // the entries before this have been read
+    u8 taken = 0;   // the entries from here to `count` are free cells
+    u8 count = 0;
+    std::array<Taken, most_cells_per_lane> entries{};
+  };
 
-  SpinLock lock_;
-  SparseArray<Cell, 32> cells_;  // numbered from 1
+  std::optional<CellNumber> take_from(Lane& lane, PageNumber page, const Admission& admission);
+  void read_log(Lane& lane);
+  void read_logs();
+  CellNumber pop_free();
+  void push_free(CellNumber cell);
+  void free(std::span<const CellNumber> cells);
+
   Counters& counters_;
   u32 capacity_;
-  u32 highest_used_ = 0;
-  u32 first_free_ = 0;
-  u32 hand_ = 0;
-  std::atomic<u32> used_{0};
+  size_t lane_count_;
+  size_t cells_per_lane_;
+  SparseArray<u64, 32> cells_;  // each holds its page, or the next free cell
+  std::array<Lane, max_lanes> lanes_;
+
+  alignas(cache_line_bytes) SpinLock lock_;  // guards the rest
+  EvictionPolicy& policy_;
+  CellNumber highest_used_ = 0;
+  CellNumber first_free_ = 0;
+  alignas(cache_line_bytes) std::atomic<u32> free_count_;
+  PageClock clock_;
 };
 
 }  // namespace farseal::dilos

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/sparse_array.h"
+#include "dilos/eviction/policy.h"
 #include "dilos/host.h"
 #include "secure_path/key_ring.h"
 
@@ -16,27 +17,50 @@ enum class PageState : u8 {
   empty,  // reads as zeros
   remote,
   clean,
-  dirty,
+  dirty,   // writable, so it may have changed
   locked,  // on its way from one of the others to the next
 };
 
 using Slot = u32;
 inline constexpr Slot no_slot = 0;
 
-// Whoever swaps the state to `locked` owns the other fields until unlock().
+// Only `has_tag` bears on the bytes that a program sees. The other marks guide predictions.
+enum Mark : u16 {
+  has_tag = 1,  // the page came as zeros, or its cell holds the MAC of what its sealed copy opens to
+
+  prefetched = 2,  // and has shown no sign of use yet
+  hinted = 4,
+  probed = 8,  // the prefetcher waits to see whether the page is wanted
+
+  awaits_write = 16,    // the page came for reading, and the predictor will learn whether it was written
+  beside_write = 32,    // it came along with a page that was wanted for writing
+  last_read_only = 64,  // when it last came for reading, it was only read
+  last_written = 128,
+};
+
+// Whoever swaps the state to `locked` owns `epoch`, `slot` and `cell` until unlock().
 struct PageEntry {
   std::atomic<PageState> state;
-  secure::Epoch epoch;  // of the sealed copy
-  Slot slot;            // where the sealed copy is, if there is one
-  u32 cell;             // in the resident set, while the page is local
-  u32 evicted_at;       // the pager's count of evictions then
+  u8 epoch;  // of the sealed copy
+  std::atomic<u16> marks;
+  Slot slot;                 // where the sealed copy is, if there is one
+  CellNumber cell;           // in the resident set, while the page is local
+  std::atomic<u32> history;  // when it last came or left: see PageClock
 
   bool try_lock(PageState expected) {
     return state.compare_exchange_strong(expected, PageState::locked, std::memory_order_acquire);
   }
   void unlock(PageState next) { state.store(next, std::memory_order_release); }
+  PageState glance() const { return state.load(std::memory_order_relaxed); }
+
+  bool has(unsigned mark) const { return (marks.load(std::memory_order_relaxed) & mark) != 0; }
+  void set(unsigned mark) { marks.fetch_or(mark, std::memory_order_relaxed); }
+  // Clears marks, and says whether any was set.
+  bool take(unsigned mark) {
+    return has(mark) && (marks.fetch_and(~mark, std::memory_order_relaxed) & mark) != 0;
+  }
 };
-static_assert(sizeof(PageEntry) == 16, "with the tweaks, metadata must stay under 1% of the far size");
+static_assert(sizeof(PageEntry) == 16 && fabric::max_keys <= 256);
 
 constexpr bool is_resident(PageState state) { return state == PageState::clean || state == PageState::dirty; }
 

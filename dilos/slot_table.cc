@@ -5,7 +5,8 @@ namespace farseal::dilos {
 using fabric::slots_per_extent;
 
 SlotTable::SlotTable(Platform& platform, u64 node_bytes)
-    : references_(platform),
+    : platform_(platform),
+      references_(platform),
       extents_(platform),
       capacity_(static_cast<Slot>(std::min<u64>(node_bytes / secure::sealed_bytes, ~Slot{0}))) {}
 
@@ -34,7 +35,8 @@ Slot SlotTable::take_slot() {
       if (highest_used_ * slots_per_extent >= capacity_) return no_slot;
       Extent& untouched = extents_[++highest_used_];
       // One that was adopted is passed over, and joins the list when it empties.
-      if (untouched.used == 0) untouched.next = std::exchange(first_empty_, highest_used_);
+      if (untouched.used == 0 && !untouched.is_returning)
+        untouched.next = std::exchange(first_empty_, highest_used_);
     }
     link_partial(std::exchange(first_empty_, extents_[first_empty_].next));
   }
@@ -52,11 +54,13 @@ Slot SlotTable::take_slot() {
 }
 
 Slot SlotTable::make_writable(Slot slot) {
-  const Locked locked(lock_);
-  if (slot != no_slot && references_[slot] == 1) return slot;
-  const Slot fresh = take_slot();
-  if (fresh != no_slot && slot != no_slot) --references_[slot];
-  return fresh;
+  for (u64 turns = 0;; platform_.relax(turns++)) {
+    const Locked locked(lock_);
+    if (slot != no_slot && references_[slot] == 1) return slot;
+    const Slot fresh = take_slot();
+    if (fresh != no_slot && slot != no_slot) --references_[slot];
+    if (fresh != no_slot || returning_ == 0) return fresh;
+  }
 }
 
 void SlotTable::retain(Slot slot) {
@@ -65,6 +69,7 @@ void SlotTable::retain(Slot slot) {
 }
 
 bool SlotTable::drop_reference(Slot slot, bool reusable) {
+  const Locked locked(lock_);
   if (--references_[slot] != 0) return false;
   used_.fetch_sub(1, std::memory_order_relaxed);
   const Number number = number_of(slot);
@@ -79,8 +84,16 @@ bool SlotTable::drop_reference(Slot slot, bool reusable) {
   unlink_partial(number);
   extent.first_free = extent.touched = 0;
   extent.is_frozen = false;
-  if (number <= highest_used_) extent.next = std::exchange(first_empty_, number);
+  extent.is_returning = true;
+  ++returning_;
   return true;
+}
+
+void SlotTable::list_as_empty(Number number) {
+  const Locked locked(lock_);
+  extents_[number].is_returning = false;
+  --returning_;
+  if (number <= highest_used_) extents_[number].next = std::exchange(first_empty_, number);
 }
 
 bool SlotTable::take_renewal(Slot slot) {

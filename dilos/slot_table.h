@@ -21,14 +21,12 @@ class SlotTable {
   // again.
   template <typename GiveBack>
   void release(Slot slot, GiveBack give_back) {
-    const Locked locked(lock_);
-    if (drop_reference(slot, true)) give_back(round_down(remote_address(slot), fabric::extent_bytes));
+    if (drop_reference(slot, true)) return_extent(slot, give_back);
   }
   // The same for a slot that cannot be written again until its extent is empty and has been renewed.
   template <typename GiveBack>
   void retire(Slot slot, GiveBack give_back) {
-    const Locked locked(lock_);
-    if (drop_reference(slot, false)) give_back(round_down(remote_address(slot), fabric::extent_bytes));
+    if (drop_reference(slot, false)) return_extent(slot, give_back);
   }
   // True, once, if that is due and this new slot is the only one in use there.
   bool take_renewal(Slot slot);
@@ -53,12 +51,20 @@ class SlotTable {
     Number previous;  // in the ring of those that have room and are not empty
     bool is_in_ring;
     bool is_worn;
+    bool is_returning;
   };
   static_assert(fabric::slots_per_extent <= 255);
 
   Slot take_slot();
-  // True if its extent is now empty.
+  // True if its extent is now empty, and out of use until return_extent().
   bool drop_reference(Slot slot, bool reusable);
+  // Without the lock, since giving back can take a round trip.
+  template <typename GiveBack>
+  void return_extent(Slot slot, GiveBack give_back) {
+    give_back(round_down(remote_address(slot), fabric::extent_bytes));
+    list_as_empty(number_of(slot));
+  }
+  void list_as_empty(Number number);
   static Number number_of(Slot slot) {
     return static_cast<Number>((slot - 1) / fabric::slots_per_extent + 1);
   }
@@ -66,6 +72,7 @@ class SlotTable {
   void link_partial(Number number);
   void unlink_partial(Number number);
 
+  Platform& platform_;
   SpinLock lock_;
   SparseArray<u32, 32> references_;  // a free slot holds its extent's next free place instead
   SparseArray<Extent, 25> extents_;  // element 0 heads the ring
@@ -73,6 +80,7 @@ class SlotTable {
   Number highest_used_ = 0;
   bool has_frozen_ = false;
   Number first_empty_ = 0;
+  u32 returning_ = 0;  // extents
   std::atomic<u64> used_{0};
 };
 

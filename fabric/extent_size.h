@@ -17,6 +17,6 @@ inline constexpr u64 largest_far_bytes = 16'000 * gib;
 inline constexpr u64 piece_bytes = 152;
 
 // One for rebuilding, and one for each queue pair that the software RNIC has.
-inline constexpr u32 paging_channels = 17;
+inline constexpr u32 paging_channels = 32;
 
 }  // namespace farseal::fabric

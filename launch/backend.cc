@@ -1,6 +1,7 @@
 #include "launch/backend.h"
 
 #include "base/posix/error.h"
+#include "base/posix/files.h"
 #include "crypto/gcrypt/engine.h"
 #include "fabric/rnic/forwarder.h"
 #include "fabric/rnic/requester.h"
@@ -43,6 +44,14 @@ Backend::Backend(const Options& options, size_t dma_bytes)
   block().layout = shared_block_layout;
   block().take_options(options);
   block().dma_bytes = dma_bytes;
+  if (!options.is_given("trace")) return;
+  const std::string path(options.text("trace"));
+  for (const std::string_view other :
+       {options.text("credential"), options.text("nic-keys"), options.text("backing"), options.text("stats"),
+        std::string_view("/proc/self/exe")})
+    posix::refuse_overwrite(path.c_str(), std::string(other).c_str());
+  block().is_traced = true;
+  trace_.emplace(path, block().trace, options.number("local") / page_bytes);
 }
 
 rnic::RingServer& Backend::reach_memory(const Options& options) {

@@ -5,6 +5,7 @@
 #include "fabric/cluster/cluster.h"
 #include "fabric/rnic/engine.h"
 #include "launch/shared_block.h"
+#include "launch/trace_file.h"
 #include "memnode/embedded_node.h"
 
 namespace farseal::launch {
@@ -34,6 +35,7 @@ class Backend {
   std::optional<fabric::Cluster> cluster_;
   std::unique_ptr<rnic::RingServer> requester_;
   rnic::Engine engine_;
+  std::optional<TraceFile> trace_;
 };
 
 }  // namespace farseal::launch

@@ -74,6 +74,8 @@ inline constexpr std::array option_table{
            .help = "How pages are sealed."},
     Option{.name = "prefetch", .type = Type::choice, .hosts = every_host, .choices = dilos::prefetch_names,
            .help = "What is fetched ahead of need."},
+    Option{.name = "eviction", .type = Type::choice, .hosts = every_host, .choices = dilos::eviction_names,
+           .help = "Which pages leave local memory."},
     Option{.name = "freshness", .type = Type::choice, .hosts = every_host,
            .choices = freshness::freshness_names,
            .help = "Keep pages' versions here, or in counter trees on the memory nodes."},
@@ -117,6 +119,8 @@ inline constexpr std::array option_table{
            .help = "How long a silent memory node is waited for."},
     Option{.name = "stats", .type = Type::output_file, .hosts = hosts_with_linux,
            .help = "Write the counters to this file as JSON at exit."},
+    Option{.name = "trace", .type = Type::output_file, .hosts = hosts_with_linux,
+           .help = "Record each fault and eviction in this file, for `farseal analyze` or numpy."},
     Option{.name = "faults", .type = Type::choice, .hosts = library, .choices = faults_names,
            .help = "How the library hears of faults."},
 };

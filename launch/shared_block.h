@@ -8,13 +8,13 @@
 
 namespace farseal::launch {
 
-inline constexpr size_t shared_block_bytes = 2 * mib;  // a power of two, since it is a PCI BAR in a guest
+inline constexpr size_t shared_block_bytes = 4 * mib;  // a power of two, since it is a PCI BAR in a guest
 
 // Names the block, the DMA memory and the doorbell to a Linux program: three descriptors, with commas.
 inline constexpr const char* launch_variable = "FARSEAL_LAUNCH";
 
 // What a Linux compute node needs for frames in flight and staging.
-inline constexpr size_t linux_dma_bytes = 8 * mib;
+constexpr size_t linux_dma_bytes(size_t lanes) { return lanes <= 8 ? 8 * mib : 16 * mib; }
 
 struct GuestFacts {
   u64 tsc_hz;
@@ -56,12 +56,14 @@ struct SharedBlock {
   Options options{boot};  // without their text, which lies in the memory of whoever gave them
   u64 far_bytes;          // what the memory nodes had room for at the start
   u64 dma_bytes;          // the length of the file that the RNIC can reach, which for a guest is all its RAM
+  bool is_traced;
   GuestFacts guest;
   NodeStatus status;
   std::array<Stream, stream_count> streams;
   // A guest's keys. Unlike its RAM, the launcher locks this in memory, and wipes it however the guest ends.
   alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;
   rnic::DeviceMemory device;
+  dilos::TraceRing trace;
 
   // From here on, `timeout` is the longest that the pager waits for a transfer.
   void take_options(const Options& given) {
@@ -79,14 +81,16 @@ struct SharedBlock {
                                                 options.number("timeout"), status.counters);
   }
 
-  dilos::PagerSettings pager_settings(secure::Route route, size_t lanes, freshness::Forest* forest) const {
+  dilos::PagerSettings pager_settings(secure::Route route, size_t lanes, freshness::Forest* forest) {
     return {.local_bytes = options.number("local"),
             .route = route,
             .cipher = options.choice<secure::Cipher>("cipher"),
             .prefetch = options.choice<dilos::PrefetchPolicy>("prefetch"),
+            .eviction = dilos::eviction_policies[options.choice<size_t>("eviction")].make,
             .timeout_ns = options.number("timeout"),
             .lanes = lanes,
-            .versions = forest};
+            .versions = forest,
+            .trace = is_traced ? &trace : nullptr};
   }
 
   adios::Dispatcher::Queues packet_queues() {

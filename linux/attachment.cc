@@ -25,8 +25,9 @@ Attachment::Attachment(const std::optional<launch::Options>& options, size_t ext
     unsetenv(launch::launch_variable);
     return;
   }
-  launch::Backend& backend = own_backend_.emplace(options.value_or(launch::Options(launch::library)),
-                                                  launch::linux_dma_bytes + extra_dma_bytes);
+  launch::Backend& backend = own_backend_.emplace(
+      options.value_or(launch::Options(launch::library)),
+      launch::linux_dma_bytes(std::thread::hardware_concurrency() + 1) + extra_dma_bytes);
   block_ = &backend.block();
   dma_memory_ = backend.dma_memory();
   doorbell_ = backend.engine().doorbell();

@@ -70,15 +70,14 @@ void Evictor::evict(std::span<Victim> victims) {
   for (size_t index = 0; index < victims.size(); ++index) {
     if (victims[index].fate == Fate::evicted) (victims[index].dirty ? dirty : clean) |= bit(index);
   }
+  if (watcher_.mode() == FaultMode::signal_first) return drop(copy_unshared(dirty) | clean);
   if (userfault_.can_move()) {
     // Dropping clean pages is quicker, unless each drop is a message.
     const Set left = move_out(watcher_.is_told_of_changes() ? dirty | std::exchange(clean, 0) : dirty);
     clean |= left & ~dirty;
     dirty &= left;
   }
-  // Before the first system call on a region, nothing in it can be pinned.
-  if (dirty != 0)
-    dirty = watcher_.mode() == FaultMode::signal_first ? copy(protect(dirty)) : copy_unless_pinned(dirty);
+  if (dirty != 0) dirty = copy_unless_pinned(dirty);
   drop(keep_changing(dirty | clean));
 }
 
@@ -90,7 +89,7 @@ Evictor::Set Evictor::move_out(Set set) {
   const auto take_moved = [&](size_t index) {
     Victim& victim = victims_[index];
     if (!victim.dirty) return;
-    victim.contents = frames_.take_frame();
+    victim.contents = frames_.take(share_);
     std::memcpy(victim.contents.data, scratch.start() + index * page_bytes, page_bytes);
   };
   const auto after_refusal = [&](size_t index, i64 error) {
@@ -182,7 +181,7 @@ bool Evictor::is_changing(size_t index) {
 
 void Evictor::keep(size_t index) {
   Victim& victim = victims_[index];
-  if (victim.contents.data != nullptr) frames_.release_frame(std::exchange(victim.contents, {}));
+  if (victim.contents.data != nullptr) frames_.release(std::exchange(victim.contents, {}));
   victim.fate = Fate::kept;
 }
 

@@ -7,6 +7,7 @@
 
 #include <bit>
 
+#include "linux/frame_pool.h"
 #include "linux/watcher.h"
 
 namespace farseal::linux_host {
@@ -14,11 +15,12 @@ namespace farseal::linux_host {
 class Evictor {
  public:
   // `may_be_shared` is for a process that has forked.
-  Evictor(Watcher& watcher, dilos::Host& frames, bool may_be_shared)
+  Evictor(Watcher& watcher, FramePool& frames, size_t share, bool may_be_shared)
       : watcher_(watcher),
         userfault_(watcher.userfault()),
         messages_(watcher.messages()),
         frames_(frames),
+        share_(share),
         may_be_shared_(may_be_shared) {}
 
   // Sets the fate and the contents of the victims whose fate is still `evicted`.
@@ -43,6 +45,7 @@ class Evictor {
   Set move_out(Set set);
   Set protect(Set set);
   Set keep_changing(Set set);
+  Set copy_unshared(Set set);
   Set copy_unless_pinned(Set set);
   Set keep_pinned(Set set);
   Set copy(Set set);
@@ -61,7 +64,8 @@ class Evictor {
   Watcher& watcher_;
   Userfault& userfault_;
   FaultMessages* messages_;
-  dilos::Host& frames_;
+  FramePool& frames_;
+  size_t share_;
   bool may_be_shared_;
   std::span<dilos::Victim> victims_;
 };

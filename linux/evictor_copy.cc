@@ -8,6 +8,16 @@ namespace farseal::linux_host {
 
 using posix::raw_syscall;
 
+// While the program has one thread, which is this one, and has made no system call on a region. Nothing there
+// can be pinned, missing or unreadable, and nobody can write meanwhile.
+Evictor::Set Evictor::copy_unshared(Set set) {
+  for_each(set, [&](size_t index) {
+    victims_[index].contents = frames_.take(share_);
+    std::memcpy(victims_[index].contents.data, PageRange::one(victims_[index].page).start(), page_bytes);
+  });
+  return set;
+}
+
 // Returns those whose copies are final. MADV_FREE cannot be undone on a page that we cannot write, so such a
 // page gets the slower test for a pin.
 Evictor::Set Evictor::copy_unless_pinned(Set set) {
@@ -57,7 +67,7 @@ Evictor::Set Evictor::keep_pinned(Set set) {
 // Returns those that have been copied.
 Evictor::Set Evictor::copy(Set set) {
   for_each(set, [&](size_t index) {
-    victims_[index].contents = frames_.take_frame();
+    victims_[index].contents = frames_.take(share_);
     std::memset(victims_[index].contents.data, 0, page_bytes);  // which is what a missing page holds
   });
   Set copied = 0;

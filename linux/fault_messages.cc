@@ -62,7 +62,7 @@ void FaultMessages::read_until_idle() {
       const auto own = std::ranges::find(own_pages_, page.first, &OwnPage::page);
       if (own == own_pages_.end() || own->contents == nullptr)
         stop_program(Text("Farseal's own thread faulted on the far page at ", Hex{page.address()}));
-      const u8* contents = is_changing(page.first) ? zero_page.data() : own->contents;
+      const u8* contents = is_changing(page.first) ? zero_pages.data() : own->contents;
       if (userfault_.install(page, contents, false).error != -EAGAIN) {
         userfault_.wake(page);
         keepers_fault_.reset();

@@ -21,7 +21,6 @@ constexpr u32 most_futile_faults = 1000;
 
 constexpr size_t least_stack_bytes = 20 * kib;
 
-constinit std::atomic<u32> lanes_given{0};
 constinit std::atomic<bool> masks_differ{false};
 
 struct Access {
@@ -29,18 +28,22 @@ struct Access {
   PageNumber page;
   bool writing;
   bool may_yield;
+  dilos::PageSpan zeros;
 };
 
 void serve(const Access& access) {
   ThreadState& thread = this_thread;
   dilos::Pager& pager = access.pager;
-  dilos::Fault fault{.page = access.page, .writing = access.writing, .prefetcher = &thread.prefetcher};
+  dilos::Fault fault{.page = access.page,
+                     .writing = access.writing,
+                     .lane = thread.lane_in(pager),
+                     .thread = thread.id,
+                     .may_prefetch = true,
+                     .zeros = access.zeros};
   if (thread.scheduler_pager == &pager) {
     thread.scheduler->handle_fault(fault, access.may_yield && thread.locks_held == 0);
-  } else {
-    if (thread.lane == 0) thread.lane = ++lanes_given;
-    fault.lane = thread.lane;
-    if (!pager.begin(fault)) pager.busy_wait(fault);
+  } else if (!pager.begin(fault)) {
+    pager.busy_wait(fault);
   }
 
   const bool repeated =
@@ -96,7 +99,10 @@ bool serve_fault_signal(const siginfo_t& info, void* context) {
   const std::optional<size_t> room = room_on_alternate_stack(context);
   const bool writing =
       (static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & fault_was_a_write) != 0;
-  const Access access{*far->watcher->pager, address / page_bytes, writing, !room};
+  // Where there may be other threads, one of them could be unmapping the page's neighbours.
+  const bool is_alone = far->watcher->mode() == FaultMode::signal_first;
+  const dilos::PageSpan zeros{far->pages.first, is_alone ? far->pages.end : far->pages.first};
+  const Access access{*far->watcher->pager, address / page_bytes, writing, !room, zeros};
   room.value_or(least_stack_bytes) < least_stack_bytes ? serve_on_spare_stack(access) : serve(access);
   errno = saved_errno;
   std::atomic_signal_fence(std::memory_order_seq_cst);

@@ -15,7 +15,7 @@ using Change = FaultMessages::Change;
 constexpr u64 spin_ns = 100'000;  // staying awake saves one of a fault's two wake-ups
 constexpr u64 turns_per_yield = 64;
 constexpr u64 longest_hold_ns = 1'000'000'000;
-constexpr u64 pages_ahead_per_fetch = 4;  // which keeps the window to a quarter of local memory
+constexpr u64 holds_per_fetch = 4;  // which keeps them to a quarter of local memory
 
 }  // namespace
 
@@ -118,24 +118,24 @@ void FaultThread::follow_changes() {
       });
     }
     messages().changes().pop_front();
+    for (dilos::Fault& fault : fetches_) pager_.end(fault);
     fetches_.clear();  // their requests start again
   }
 }
 
-bool FaultThread::is_ours(PageNumber page) const {
-  const std::optional<FarRange> far = find_far_range(PageRange::one(page));
-  return far && far->watcher == &watcher_;
-}
-
 void FaultThread::admit_next() {
   const Request request = messages().faults()[fetches_.size()];
-  if (!is_ours(request.page)) {
+  const std::optional<FarRange> far = find_far_range(PageRange::one(request.page));
+  if (!far || far->watcher != &watcher_) {
     messages().faults().erase(messages().faults().begin() + std::ssize(fetches_));
     return answer_stranger(request);
   }
   if (request.is_missing && !is_resident(pager_.state_of(request.page))) protect_if_lost(request);
-  dilos::Fault& fault = fetches_.emplace_back(dilos::Fault{
-      .page = request.page, .writing = request.writing, .prefetcher = &prefetcher_of(request.thread)});
+  dilos::Fault& fault = fetches_.emplace_back(dilos::Fault{.page = request.page,
+                                                           .writing = request.writing,
+                                                           .thread = static_cast<u32>(request.thread),
+                                                           .may_prefetch = true,
+                                                           .zeros = host_.zeros_in(far->pages)});
   if (pager_.begin(fault) || pager_.advance(fault)) finish(fetches_.size() - 1);
 }
 
@@ -143,7 +143,7 @@ void FaultThread::admit_next() {
 // region.
 void FaultThread::answer_stranger(const Request& request) {
   const PageRange page = PageRange::one(request.page);
-  if (!find_far_range(page)) watcher_.userfault().install(page, zero_page.data(), true);
+  if (!find_far_range(page)) watcher_.userfault().install(page, zero_pages.data(), true);
   watcher_.userfault().wake(page);
 }
 
@@ -155,29 +155,9 @@ void FaultThread::finish(size_t index) {
   fetches_.erase(fetches_.begin() + offset);
 
   if (fault.was_resident)
-    request.is_missing ? host_.replace_if_missing(request.page) : host_.allow_writes(request.page);
-  resolve_ahead(request);
+    request.is_missing ? host_.replace_if_missing(request.page) : host_.allow_writes(request.page, 1);
   if (const i64 error = watcher_.userfault().wake(PageRange::one(request.page)))
     stop_program("wake a faulting thread", error);
-}
-
-// A fault costs the thread two wake-ups. So one that goes through new or clean pages in order is given those
-// ahead of it, twice as many each time.
-void FaultThread::resolve_ahead(const Request& request) {
-  Stream& stream = history_of(request.thread).streams[request.writing ? 1 : 0];
-  stream.window =
-      request.page == stream.next ? std::min(2 * stream.window, pages_ahead_per_fetch * most_fetches_) : 1;
-  stream.next = request.page + 1;
-  const std::optional<FarRange> far =
-      stream.window > 1 ? find_far_range(PageRange::one(request.page)) : std::nullopt;
-  if (!far) return;
-  const PageNumber end = std::min(request.page + stream.window, far->pages.end);
-  HeldPages& held = watcher_.held_pages();
-  held.hold(request.page);
-  while (stream.next < end && messages().changes().empty() &&
-         pager_.resolve_ahead(stream.next, request.writing))
-    ++stream.next;
-  held.release(request.page);
 }
 
 // A woken thread may wait so long for a core that others' faults evict its page first. The second time, the
@@ -185,7 +165,7 @@ void FaultThread::resolve_ahead(const Request& request) {
 void FaultThread::protect_if_lost(const Request& request) {
   if (!history_of(request.thread).misses.is_repeat(request.page))
     return release_holds([&](const Hold& hold) { return hold.thread == request.thread; });
-  if (holds_.size() == pages_ahead_per_fetch * most_fetches_) return;
+  if (holds_.size() == holds_per_fetch * most_fetches_) return;
   watcher_.held_pages().hold(request.page);
   holds_.push_back({request.page, request.thread, posix::monotonic_ns() + longest_hold_ns});
 }

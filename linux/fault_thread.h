@@ -22,21 +22,13 @@ class FaultThread {
   // These need the lock. The first waits for every transfer, and follows every change so far.
   void settle();
   void evict_all();
-  dilos::Prefetcher& prefetcher_of(pid_t thread) { return history_of(thread).prefetcher; }
 
  private:
   using Request = FaultMessages::Fault;
 
-  struct Stream {
-    PageNumber next = 0;
-    u64 window = 0;
-  };
-
   struct History {
     pid_t thread = 0;
-    dilos::Prefetcher prefetcher;
     dilos::RecentMisses misses;
-    std::array<Stream, 2> streams;  // of reads, and of writes
   };
 
   // A page that its thread has lost once already.
@@ -53,14 +45,12 @@ class FaultThread {
   void admit_next();
   void answer_stranger(const Request& request);
   void finish(size_t index);
-  void resolve_ahead(const Request& request);
   void protect_if_lost(const Request& request);
   template <typename Test>
   void release_holds(Test is_over);
   History& history_of(pid_t thread);
 
   FaultMessages& messages() { return *watcher_.messages(); }
-  bool is_ours(PageNumber page) const;
 
   dilos::Pager& pager_;
   ProcessHost& host_;

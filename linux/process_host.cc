@@ -69,27 +69,33 @@ void ProcessHost::fill(PageNumber page, dilos::Frame frame) {
 
 void ProcessHost::install_prefetched(std::span<const dilos::Arrival> arrivals) {
   frames_.install_in_runs(arrivals, [this](const dilos::Arrival& first, size_t count) {
-    put({first.page, first.page + count}, first.frame.data, false);
+    put({first.page, first.page + count}, first.frame.data, first.writable);
   });
 }
 
-void ProcessHost::install(PageNumber page, dilos::Frame frame, bool writing) {
-  put(PageRange::one(page), frame.data, writing);
+void ProcessHost::install(PageNumber page, dilos::Frame frame, bool writable) {
+  put(PageRange::one(page), frame.data, writable);
   release_frame(frame);
 }
 
-void ProcessHost::allow_writes(PageNumber page) {
-  apply(PageRange::one(page), "change a far page's protection through userfaultfd",
+void ProcessHost::install_zeros(PageNumber first, u64 count, bool writable) {
+  for (PageRange rest{first, first + count}; !rest.empty();
+       rest.first += std::min(rest.pages(), dilos::max_batch))
+    put(rest.within({0, rest.first + dilos::max_batch}), zero_pages.data(), writable);
+}
+
+void ProcessHost::allow_writes(PageNumber first, u64 count) {
+  apply({first, first + count}, "change a far page's protection through userfaultfd",
         [this](PageRange part) { return watcher_.userfault().set_writable(part, true); });
 }
 
 void ProcessHost::replace_if_missing(PageNumber page) {
   if (is_present(page)) return;
-  put(PageRange::one(page), zero_page.data(), true);
+  put(PageRange::one(page), zero_pages.data(), true);
   doubt(page);
 }
 
-void ProcessHost::detach(std::span<Victim> victims) {
+void ProcessHost::detach(std::span<Victim> victims, size_t share) {
   while (!victims.empty() && victims.back().page >= first_unmapped_page)
     victims = victims.first(victims.size() - 1);
   if (!doubted_.empty()) examine_doubted(victims);
@@ -99,7 +105,7 @@ void ProcessHost::detach(std::span<Victim> victims) {
   for (Victim& victim : victims) {
     if (held.is_held(victim.page) || (victim.dirty && keeps_dirty_pages)) victim.fate = Fate::kept;
   }
-  Evictor(watcher_, *this, has_forked).evict(victims);
+  Evictor(watcher_, frames_, share, has_forked).evict(victims);
   held.end_eviction();
 
   for (const Victim& victim : victims) {

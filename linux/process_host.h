@@ -21,19 +21,27 @@ class ProcessHost final : public dilos::Host {
   ProcessHost(Platform& platform, Watcher& watcher, Origin* origin, const dilos::Counters& counters);
   void provide_frames(Platform& platform, size_t count, u64 local_bytes);
 
-  dilos::Frame take_frame() override { return frames_.take(); }
+  dilos::Frame take_frame(size_t share) override { return frames_.take(share); }
   void release_frame(dilos::Frame frame) override { frames_.release(frame); }
   void fill(PageNumber page, dilos::Frame frame) override;
-  void install(PageNumber page, dilos::Frame frame, bool writing) override;
+  void install(PageNumber page, dilos::Frame frame, bool writable) override;
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
-  void allow_writes(PageNumber page) override;
-  bool take_accessed(PageNumber /*page*/) override { return false; }
-  void detach(std::span<dilos::Victim> victims) override;
+  void install_zeros(PageNumber first, u64 count, bool writable) override;
+  void allow_writes(PageNumber first, u64 count) override;
+  bool wants_every_tag() override { return watcher_.messages() != nullptr; }
+  bool is_off_limits(PageNumber page) override {
+    return watcher_.messages() != nullptr && watcher_.messages()->is_changing(page);
+  }
+  void detach(std::span<dilos::Victim> victims, size_t share) override;
   bool flushed() override { return true; }
   // The caller of Pager::discard() unmaps the pages itself if they are no longer far, or faults arrive as
   // messages.
   void drop(std::span<const PageNumber> pages) override;
 
+  // For Fault::zeros.
+  dilos::PageSpan zeros_in(PageRange far) const {
+    return origin_ == nullptr ? dilos::PageSpan{far.first, far.end} : dilos::PageSpan{};
+  }
   // The program has given this resident page to madvise(). It may lose its bytes or be written without a
   // fault.
   void doubt(PageNumber page) { doubted_[page] = grace_.next(); }

@@ -147,9 +147,7 @@ void Runtime::prefetch(const void* start, size_t bytes) {
   }
   const Unwatched unwatched;
   const Exclusive exclusive(*this);
-  pager_.hint(
-      watcher_->messages() != nullptr ? fault_thread_->prefetcher_of(gettid()) : this_thread.prefetcher,
-      pages.first, pages.pages());
+  pager_.hint(watcher_->messages() != nullptr ? 0 : this_thread.lane_in(pager_), pages.first, pages.pages());
 }
 
 void Runtime::settle(const Exclusive& /*exclusive*/) {

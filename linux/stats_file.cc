@@ -12,6 +12,7 @@
 #include "base/posix/files.h"
 #include "base/posix/log.h"
 #include "base/posix/threads.h"
+#include "launch/trace_file.h"
 
 namespace farseal::linux_host {
 namespace {
@@ -52,6 +53,7 @@ StatsFile::~StatsFile() {
 }
 
 void StatsFile::write_all() {
+  launch::TraceFile::flush_all();
   const TryLocked held(files_lock);  // a child of fork() may have inherited it locked
   if (!held) return;
   for (StatsFile* file = files.front(); file != nullptr; file = file->next) file->write();

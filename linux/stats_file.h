@@ -19,7 +19,7 @@ class StatsFile {
   StatsFile(const StatsFile&) = delete;
   StatsFile& operator=(const StatsFile&) = delete;
 
-  // Safe in a signal handler.
+  // Also brings any trace up to date. Safe in a signal handler.
   static void write_all();
 
   StatsFile* next = nullptr;

@@ -1,6 +1,8 @@
 // What the fault handler knows about the thread, or unithread, that it interrupted.
 #pragma once
 
+#include <unistd.h>
+
 #include "adios/scheduler.h"
 
 namespace farseal::linux_host {
@@ -12,10 +14,19 @@ struct ThreadState {
   volatile bool in_handler = false;  // a unithread that is running the program's code and not ours
   int locks_held = 0;
 
-  dilos::Prefetcher prefetcher;
   u32 lane = 0;  // 0 until the first fault
+  u32 id = 0;    // the same
   u64 last_futile_page = 0;
   u32 futile_faults = 0;
+
+  // Gives the lane, which for a unithread is its scheduler's.
+  size_t lane_in(const dilos::Pager& pager) {
+    static constinit std::atomic<u32> lanes_given{0};
+    if (id == 0) id = gettid();
+    if (scheduler_pager == &pager) return scheduler->lane();
+    if (lane == 0) lane = ++lanes_given;
+    return lane;
+  }
 };
 
 // A unithread has its own, since it has its own thread-local storage. The model needs no call to reach it.

@@ -13,7 +13,8 @@
 
 namespace farseal::linux_host {
 
-alignas(page_bytes) inline constinit std::array<u8, page_bytes> zero_page{};  // never written
+alignas(
+    page_bytes) inline constinit std::array<u8, dilos::max_batch * page_bytes> zero_pages{};  // never written
 
 // The constructor throws. The rest is safe in a signal handler, and reports a failure as -errno. No call
 // wakes a waiting thread but wake().

@@ -1,5 +1,6 @@
 #include "secure_path/control_queue.h"
 
+#include "base/locked_patiently.h"
 #include "crypto/known_answer.h"
 #include "secure_path/offload.h"
 
@@ -81,7 +82,7 @@ void ControlQueue::offload(Opcode opcode, u32 key, Tweak tweak) {
 }
 
 void ControlQueue::execute(std::span<const WorkRequest> chain) {
-  const Locked locked(executing_);
+  const LockedPatiently locked(executing_, platform_);
   if (!queue_pair_.post(chain)) platform_.stop(Text("the RNIC's control queue is full"));
   patience_.renew();
   for (u64 turns = 0;; ++turns) {

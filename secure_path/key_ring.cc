@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/locked_patiently.h"
+
 namespace farseal::secure {
 
 KeyRing::KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_per_epoch, Cipher cipher)
@@ -18,7 +20,7 @@ KeyRing::KeyRing(Platform& platform, ControlQueue& rnic, Route route, u64 seals_
 }
 
 Epoch KeyRing::acquire_for_sealing() {
-  const Locked locked(lock_);
+  const LockedPatiently locked(lock_, platform_);
   if (seals_left_ == 0) replace_newest();
   --seals_left_;
   ++pages_[newest_];
@@ -26,12 +28,12 @@ Epoch KeyRing::acquire_for_sealing() {
 }
 
 void KeyRing::retain(Epoch epoch, u64 pages) {
-  const Locked locked(lock_);
+  const LockedPatiently locked(lock_, platform_);
   pages_[epoch] += pages;
 }
 
 std::optional<Epoch> KeyRing::take_foreign(std::span<const u8> raw, Cipher cipher) {
-  const Locked locked(lock_);
+  const LockedPatiently locked(lock_, platform_);
   auto* key = std::find_if(keys_.begin(), keys_.end(), [](const PageKey& other) { return !other.loaded(); });
   if (live_epochs() + 2 > keys_.size() || !key->load(raw, cipher)) return std::nullopt;
   const auto epoch = static_cast<Epoch>(key - keys_.begin());
@@ -40,19 +42,19 @@ std::optional<Epoch> KeyRing::take_foreign(std::span<const u8> raw, Cipher ciphe
 }
 
 void KeyRing::share_with_link(Epoch epoch) {
-  const Locked locked(lock_);
+  const LockedPatiently locked(lock_, platform_);
   if (route_.may_offload() || std::exchange(is_shared_[epoch], true)) return;
   rnic_.load_key(epoch, keys_[epoch].raw(), keys_[epoch].cipher());
 }
 
 void KeyRing::release(Epoch epoch) {
-  const Locked locked(lock_);
+  const LockedPatiently locked(lock_, platform_);
   --pages_[epoch];
   retire_if_unused(epoch);
 }
 
 void KeyRing::start_epoch() {
-  const Locked locked(lock_);
+  const LockedPatiently locked(lock_, platform_);
   replace_newest();
 }
 

@@ -41,6 +41,7 @@ def test_the_scenario_holds_on_plain_linux(name):
     [
         (256 * KIB, "dynamic", {}),
         (3 * MIB, "static", {}),
+        (4 * MIB, "static", {}),
         (512 * KIB, "dynamic", OLD_WAY),
         pytest.param(
             256 * KIB,
@@ -49,10 +50,10 @@ def test_the_scenario_holds_on_plain_linux(name):
             marks=pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so no io_uring"),
         ),
     ],
-    ids=["smallest", "static", "without_move", "after_io_uring"],
+    ids=["smallest", "static", "with_workers", "without_move", "after_io_uring"],
 )
 def test_the_scenario_holds_in_far_memory(name, local, linking, env, tmp_path):
-    pages = 4 * max(local, MIB) // PAGE if linking == "dynamic" else 2048
+    pages = 4 * max(local, MIB) // PAGE if linking == "dynamic" else 2048 * (local // (2 * MIB))
     assert_passed(run_far(scenario(name, pages, linking), tmp_path, env, local_bytes=local), local)
 
 

@@ -79,17 +79,17 @@ u8* ExplicitNode::page(dilos::PageNumber number, bool writing) {
   return frame(mapped.frame).data;
 }
 
-dilos::Frame ExplicitNode::take_frame() {
+dilos::Frame ExplicitNode::take_frame(size_t /*share*/) {
   const u32 number = free_frames_.back();
   free_frames_.pop_back();
   return frame(number);
 }
 
 void ExplicitNode::install_prefetched(std::span<const dilos::Arrival> arrivals) {
-  for (const dilos::Arrival& arrival : arrivals) install(arrival.page, arrival.frame, false);
+  for (const dilos::Arrival& arrival : arrivals) install(arrival.page, arrival.frame, arrival.writable);
 }
 
-void ExplicitNode::detach(std::span<dilos::Victim> victims) {
+void ExplicitNode::detach(std::span<dilos::Victim> victims, size_t /*share*/) {
   for (dilos::Victim& victim : victims) {
     victim.contents = frame(std::exchange(table_[victim.page], {}).frame);
     if (!victim.dirty) release_frame(victim.contents);

@@ -43,15 +43,16 @@ class ExplicitNode final : dilos::Host, adios::Processor {
   dilos::Frame frame(u32 number) const { return frames_.at((number - 1) * page_bytes); }
   u32 number_of(dilos::Frame frame) const { return (frame.data - frames_.data) / page_bytes + 1; }
 
-  dilos::Frame take_frame() override;
+  dilos::Frame take_frame(size_t share) override;
   void release_frame(dilos::Frame frame) override { free_frames_.push_back(number_of(frame)); }
   void install(dilos::PageNumber page, dilos::Frame frame, bool writing) override {
     table_[page] = {number_of(frame), writing};
   }
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
-  void allow_writes(dilos::PageNumber page) override { table_[page].writable = true; }
-  bool take_accessed(dilos::PageNumber /*page*/) override { return false; }
-  void detach(std::span<dilos::Victim> victims) override;
+  void allow_writes(dilos::PageNumber first, u64 count) override {
+    for (Mapped& mapped : std::span(table_).subspan(first, count)) mapped.writable = true;
+  }
+  void detach(std::span<dilos::Victim> victims, size_t share) override;
   bool flushed() override { return true; }
   void drop(std::span<const dilos::PageNumber> pages) override;
 

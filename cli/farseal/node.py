@@ -123,7 +123,9 @@ class ComputeNode:
         paging = self._paging
         secrets = filter(None, (paging.credential, paging.nic_keys))
         inputs = [*secrets, *([*self._image.sources, kernel_file()] if self._guest else self._argv[:1])]
-        refuse_overwrites(inputs=inputs, options={"stats": paging.stats, "backing": paging.backing})
+        refuse_overwrites(
+            inputs=inputs, options={"stats": paging.stats, "trace": paging.trace, "backing": paging.backing}
+        )
         if paging.stats:
             from farseal.files.output_file import check_replaceable
 

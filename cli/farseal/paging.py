@@ -97,6 +97,7 @@ class Paging:
     backing: Path | None
     link_delay_ns: int
     stats: Path | None
+    trace: Path | None
 
     _given: dict[str, Any]
 

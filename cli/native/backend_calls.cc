@@ -29,7 +29,7 @@ FARSEAL_API Launcher* farseal_backend_create(const char* const* words, u64 guest
   return posix::or_error<Launcher*>(nullptr, [&] {
     const launch::Options options = launch::options_from(words, launch::Options(launch::boot));
     // A Linux program that fetches explicitly keeps its frames here too. Untouched, the room costs nothing.
-    const u64 linux_bytes = launch::linux_dma_bytes + options.number("local");
+    const u64 linux_bytes = launch::linux_dma_bytes(max_lanes) + options.number("local");
     return new Launcher(options, guest_ram_bytes != 0 ? guest_ram_bytes : linux_bytes);
   });
 }

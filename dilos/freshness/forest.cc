@@ -1,5 +1,7 @@
 #include "dilos/freshness/forest.h"
 
+#include "base/locked_patiently.h"
+
 namespace farseal::freshness {
 namespace {
 
@@ -25,19 +27,6 @@ Node full_inner_node() {
 }
 
 }  // namespace
-
-class [[nodiscard]] Forest::Turn {
- public:
-  explicit Turn(Forest& forest) : lock_(forest.lock_) {
-    for (u64 turns = 0; !lock_.try_lock(); ++turns) forest.platform_.relax(turns);
-  }
-  ~Turn() { lock_.unlock(); }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-
- private:
-  SpinLock& lock_;
-};
 
 Forest* Forest::create_if_enabled(Platform& platform, fabric::Link& link, ForestSettings settings,
                                   u64 local_bytes, u64 timeout_ns, dilos::Counters& counters) {
@@ -72,7 +61,7 @@ Forest::Forest(Platform& platform, fabric::Link& link, const ForestSettings& set
 }
 
 std::optional<secure::Tweak> Forest::advance(u32 slot, u32 /*previous*/) {
-  const Turn turn(*this);
+  const LockedPatiently locked(lock_, platform_);
   const u64 position = Shape::position_of(slot);
   Entry& counters = leaf(position / leaf_arity);
   u16& local = counters.node.local[position % leaf_arity];
@@ -86,13 +75,13 @@ std::optional<secure::Tweak> Forest::advance(u32 slot, u32 /*previous*/) {
 }
 
 secure::Tweak Forest::expected(u32 slot) {
-  const Turn turn(*this);
+  const LockedPatiently locked(lock_, platform_);
   const u64 position = Shape::position_of(slot);
   return {slot, leaf(position / leaf_arity).node.counter_of(position % leaf_arity)};
 }
 
 void Forest::renew(u32 slot) {
-  const Turn turn(*this);
+  const LockedPatiently locked(lock_, platform_);
   const u64 first = round_down(Shape::position_of(slot) / leaf_arity, leaves_per_extent);
   for (u64 index = first; index < first + leaves_per_extent; ++index) {
     Entry& counters = leaf(index);
@@ -211,7 +200,7 @@ void Forest::store(u64 number, u64 counter, const Node& node) {
 }
 
 void Forest::make_image(u32 depth, const secure::Block& key, std::span<StoredNode> image) {
-  const Turn turn(*this);
+  const LockedPatiently locked(lock_, platform_);
   const Shape theirs(depth);
   const secure::Cmac cmac(key);
   for (u64 number = 0; number < image.size(); ++number) {
@@ -221,7 +210,7 @@ void Forest::make_image(u32 depth, const secure::Block& key, std::span<StoredNod
 }
 
 bool Forest::take_image(const secure::Block& key, std::span<const StoredNode> image) {
-  const Turn turn(*this);
+  const LockedPatiently locked(lock_, platform_);
   const secure::Cmac cmac(key);
   for (u64 number = 0; number < image.size(); ++number) {
     if (!secure::same_tag(image[number].mac, mac_of(cmac, number, 1, image[number].node))) return false;

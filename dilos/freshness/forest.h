@@ -68,8 +68,6 @@ class Forest final : public secure::VersionStore {
     std::array<Entry, entries_per_block> entries;
   };
 
-  class Turn;
-
   Entry& entry(u32 index) { return blocks_[index / entries_per_block].entries[index % entries_per_block]; }
   u32& bucket_of(u64 number) { return buckets_[number % capacity_]; }
   u32 find(u64 number);

@@ -19,8 +19,9 @@ constexpr std::string_view too_late = "the hand-off was overtaken by a later one
 
 // Checks and adjusts the options. Called before joining, so that bad options do not use up a node id.
 launch::Options fit_for_regions(launch::Options options) {
-  if (options.is_given("backing") || options.is_given("stats"))
-    posix::fail("each region has a pager of its own, so they cannot share a `backing` or `stats` file");
+  if (options.is_given("backing") || options.is_given("stats") || options.is_given("trace"))
+    posix::fail(
+        "each region has a pager of its own, so they cannot share a `backing`, `stats` or `trace` file");
   if (options.choice<secure::Crypto>("crypto") == secure::Crypto::none)
     posix::fail("a region that is not sealed cannot be handed over");
   options.put("freshness", freshness::Freshness::tree);

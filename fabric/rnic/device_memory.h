@@ -12,7 +12,7 @@
 
 namespace farseal::rnic {
 
-inline constexpr size_t max_queue_pairs = 16;
+inline constexpr size_t max_queue_pairs = 31;
 inline constexpr size_t ring_entries = 256;
 inline constexpr size_t contexts_per_queue_pair = ring_entries / 2;
 

@@ -130,6 +130,7 @@ void copy_to_file(FaultServer& server, Space& space, const Range& range, int fil
       done += written(pwrite(file, &contents[done], run.bytes() - done, static_cast<off_t>(place + done)));
     }
     server.serve(0);  // for the job's other processes
+    server.pause();
     meanwhile();
   }
 }

@@ -3,11 +3,9 @@
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
-#include "base/posix/raw_syscall.h"
 
 namespace farseal::run {
 namespace {
@@ -15,30 +13,36 @@ namespace {
 using dilos::PageNumber;
 using dilos::PageState;
 
-constexpr u64 not_a_space = ~u64{0};
-constexpr u64 placements_tick = not_a_space - 1;
+enum Source : u64 { other, placements_tick, bell, faults };
 
-// Untouched memory is mapped an aligned block at a time while there is room to spare, and in a window that
-// doubles for a thread that goes through it in order.
-constexpr u64 block_pages = 64;
-constexpr u64 widest_fill = 512;
-constexpr u64 spare_share = 8;
-
+constexpr u64 largest_filled_mapping = 64;
 constexpr u64 pages_for_newborn = 8;
-constexpr u64 guesses_per_look = 8;
 constexpr u64 turns_per_yield = 256;
+constexpr u64 turns_per_look = 8;  // at anything but faults
+constexpr u64 spin_ns = 100'000;
+
+// Below this, batches are so small that handing them between threads costs more than it hides.
+constexpr u64 least_pages_for_workers = 1024;
+constexpr u64 workers_outlast_eviction_ns = 100'000'000;
 
 // A silent memory node is the link's to report, so this must take longer.
 u64 longest_stall_ns(u64 timeout_ns) { return 3 * std::clamp<u64>(timeout_ns, 1'000'000'000, ~u64{0} / 3); }
 
-dilos::PagerSettings with_one_lane(dilos::PagerSettings settings) {
-  settings.lanes = 1;
+// The supervisor's thread has the first lane, and each worker one of the others.
+dilos::PagerSettings with_lanes(dilos::PagerSettings settings, size_t cores) {
+  const bool has_workers =
+      cores > 1 && settings.local_bytes / page_bytes >= least_pages_for_workers && !getenv("SOLO");
+  settings.lanes = has_workers ? 1 + cores : 1;
   return settings;
 }
 
-void add_to(int epoll, int descriptor, u64 name) {
-  epoll_event event{EPOLLIN, {.u64 = name}};
-  posix::checked(epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
+posix::Descriptor create_epoll() {
+  return posix::Descriptor(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll"));
+}
+
+void add_to(const posix::Descriptor& epoll, int descriptor, u64 name, u32 events = EPOLLIN) {
+  epoll_event event{events, {.u64 = name}};
+  posix::checked(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
 }
 
 }  // namespace
@@ -46,31 +50,47 @@ void add_to(int epoll, int descriptor, u64 name) {
 FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kernel)
     : counters_(attachment.block().status.counters),
       platform_(attachment.dma_memory(), counters_),
-      settings_(with_one_lane(attachment.pager_settings(platform_))),
-      host_(kernel),
+      settings_(with_lanes(attachment.pager_settings(platform_), placement_.core_count())),
+      host_(kernel, bell_),
       pager_(platform_, host_, attachment.link(), settings_, counters_),
       local_pages_(settings_.local_bytes / page_bytes),
-      most_fetches_(attachment.block().options.choice<adios::FetchPolicy>("fetch") == adios::FetchPolicy::busy
-                        ? 1
-                        : pager_.concurrent_fault_limit(1)),
-      epoll_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll")),
+      spaces_epoll_(create_epoll()),
+      epoll_(create_epoll()),
+      context_{host_,
+               pager_,
+               placement_,
+               starvation_guard_,
+               fetch_latency_,
+               spaces_epoll_.get(),
+               attachment.block().options.choice<adios::FetchPolicy>("fetch") == adios::FetchPolicy::busy
+                   ? 1
+                   : pager_.concurrent_fault_limit(pager_.lane_count())},
       patience_(platform_, longest_stall_ns(settings_.timeout_ns)) {
   host_.provide_frames(platform_, pager_.frames_in_flight());
-  add_to(epoll_.get(), placement_.descriptor(), placements_tick);
+  add_to(epoll_, placement_.descriptor(), placements_tick);
+  add_to(epoll_, bell_.descriptor(), bell, EPOLLIN | EPOLLET);
 }
 
-FaultServer::~FaultServer() { pager_.keys().wipe_all(); }
+FaultServer::~FaultServer() {
+  pause();
+  placement_.use_workers({}, {});
+  workers_.reset();
+  pager_.keys().wipe_all();
+}
 
-void FaultServer::also_wait_for(int descriptor) { add_to(epoll_.get(), descriptor, not_a_space); }
+void FaultServer::also_wait_for(int descriptor) { add_to(epoll_, descriptor, other); }
+
+void FaultServer::note_call(pid_t tid) { placement_.note_call(tid, last_call_ns_ = posix::monotonic_ns()); }
 
 void FaultServer::listen_to(Space& space) {
-  add_to(epoll_.get(), space.faults(), space.number());
-  space.read_messages = [this, &space] { read_faults(space); };
+  add_to(spaces_epoll_, space.faults(), space.number());
+  space.read_messages = [this, &space] { queue_.read(space); };
+  if (space.hears_removals()) hearing_removals_.insert(&space);
 }
 
 bool FaultServer::start_hearing_removals(Space& space) {
   quiesce();
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
+  epoll_ctl(spaces_epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
   space.start_hearing_removals();
   listen_to(space);
   return space.hears_removals();
@@ -79,164 +99,124 @@ bool FaultServer::start_hearing_removals(Space& space) {
 void FaultServer::close(Space& space) {
   space.note_dying();
   quiesce();
-  last_to_fault_ = nullptr;
+  hearing_removals_.erase(&space);
   with_removals_.erase(&space);
-  std::erase_if(waiting_, [&](const Request& request) { return &host_.space_of(request.page) == &space; });
+  queue_.forget(space);
+  std::erase_if(unusual_, [&](const FaultRequest& request) { return space.whole().contains(request.page); });
   discard(space.whole());
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
+  epoll_ctl(spaces_epoll_.get(), EPOLL_CTL_DEL, space.faults(), nullptr);
   host_.remove_space(space);
 }
 
 bool FaultServer::collect(int most_ms) {
-  // A thread on our core has usually faulted again by the time that we run.
-  if (Space* likely = std::exchange(last_to_fault_, nullptr);
-      likely != nullptr && ++guesses_ % guesses_per_look != 0) {
-    read_faults(*likely);
-    if (last_to_fault_ != nullptr) return false;
+  pause();
+  return wait(most_ms, true);
+}
+
+// Watching the faults makes each dearer, so this thread does so only while it reads them.
+bool FaultServer::wait(int most_ms, bool reads_faults) {
+  if (std::exchange(is_reading_faults_, reads_faults) != reads_faults) {
+    reads_faults ? add_to(epoll_, spaces_epoll_.get(), faults)
+                 : void(epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, spaces_epoll_.get(), nullptr));
   }
-  std::array<epoll_event, 16> ready;  // NOLINT: filled below
-  const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), placement_.may_sleep_ms(most_ms));
+  std::array<epoll_event, 8> ready;  // NOLINT: filled below
+  const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), may_sleep_ms(most_ms));
   bool other_is_ready = false;
   for (const epoll_event& event : std::span(ready).first(std::max(count, 0))) {
-    if (event.data.u64 == not_a_space) {
-      other_is_ready = true;
-    } else if (event.data.u64 == placements_tick) {
-      placement_.review();
-    } else {
-      read_faults(host_.space(event.data.u64));
-    }
+    other_is_ready |= event.data.u64 == other;
+    if (event.data.u64 == placements_tick) placement_.review();
+    if (event.data.u64 == faults) queue_.read_ready();
   }
   return other_is_ready;
 }
 
-void FaultServer::read_faults(Space& space) {
-  std::array<uffd_msg, 16> messages;  // NOLINT: filled below
-  const ssize_t bytes = posix::raw_syscall(SYS_read, space.faults(), messages.data(), sizeof(messages));
-  if (bytes > 0) last_to_fault_ = &space;
-  if (bytes < 0 && bytes != -EAGAIN)
-    posix::fail("cannot follow a fork: ", std::strerror(static_cast<int>(-bytes)));
-  for (const uffd_msg& message : std::span(messages).first(std::max<ssize_t>(bytes, 0) / sizeof(uffd_msg))) {
-    if (message.event == UFFD_EVENT_FORK) forked_ = posix::Descriptor(static_cast<int>(message.arg.fork.ufd));
-    if (message.event == UFFD_EVENT_REMOVE) {
-      space.note_removal(message.arg.remove.start, message.arg.remove.end);
-      if (space.has_reported_removals()) with_removals_.insert(&space);
-    }
-    if (message.event != UFFD_EVENT_PAGEFAULT) continue;  // an mremap is followed by its system call
-    const auto& fault = message.arg.pagefault;
-    const u64 now_ns = posix::monotonic_ns();
-    waiting_.push_back({space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid, now_ns});
-    if ((fault.flags & UFFD_PAGEFAULT_FLAG_WP) == 0)
-      starvation_guard_.note(space, fault.feat.ptid, waiting_.back().page);
-    const auto thread = static_cast<pid_t>(fault.feat.ptid);  // which means another in a nested pid namespace
-    if (space.threads.contains(thread)) placement_.note(thread, now_ns);
+// Polling spares the next stop from having to wake this thread.
+int FaultServer::may_sleep_ms(int most_ms) {
+  if (most_ms == 0 || placement_.has_pinned_threads() || placement_.core_count() < 2 ||
+      posix::monotonic_ns() - std::max(last_call_ns_, queue_.last_fault_ns()) > spin_ns)
+    return most_ms;
+  sched_yield();
+  return 0;
+}
+
+void FaultServer::on_event(Space& space, const uffd_msg& message) {
+  if (message.event == UFFD_EVENT_FORK) forked_ = posix::Descriptor(static_cast<int>(message.arg.fork.ufd));
+  if (message.event != UFFD_EVENT_REMOVE) return;
+  space.note_removal(message.arg.remove.start, message.arg.remove.end);
+  if (space.has_reported_removals()) with_removals_.insert(&space);
+}
+
+// A report of a removal must be known before any page is installed, which takes one reader.
+bool FaultServer::choose_workers() {
+  if (pager_.lane_count() == 1 || counters_.reclaim_batches.get() == 0) return false;
+  const u64 now_ns = posix::monotonic_ns();
+  if (std::exchange(batches_seen_, counters_.reclaim_batches.get()) != batches_seen_) evicted_ns_ = now_ns;
+  const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns;
+  if (std::exchange(uses_workers_, is_wanted) == is_wanted) return is_wanted;
+  if (is_wanted) {
+    if (!workers_) workers_.emplace(context_, pager_.lane_count() - 1, bell_);
+    workers_->take_seats();
+  } else {
+    quiesce();
+    placement_.use_workers({}, {});
   }
+  return is_wanted;
 }
 
 bool FaultServer::serve(int most_ms) {
-  const bool other_is_ready = collect(has_chores_ || !waiting_.empty() || !fetches_.empty() ? 0 : most_ms);
+  bool other_is_ready = false;
+  const bool has_work =
+      has_chores_ || !queue_.is_idle() || (!unusual_.empty() && host_.changing.pages() == 0);
+  if (choose_workers()) {
+    workers_->resume();
+    other_is_ready = wait(has_work || bell_.answer() ? 0 : most_ms, false);
+    for (const FaultRequest& request : workers_->take_unusual()) unusual_.push_back(request);
+  } else if (++turns_ % turns_per_look == 0 || !placement_.has_pinned_threads() ||
+             queue_.read_likely() == 0) {
+    other_is_ready = wait(has_work ? 0 : most_ms, true);
+  }
   if (!with_removals_.empty()) follow_removals();
   starvation_guard_.review();
-  while (!waiting_.empty() && has_room_for_fetch() && admit(waiting_.front())) waiting_.pop_front();
-  if (!fetches_.empty()) advance_fetches();
-  if (!fetches_.empty() || !waiting_.empty()) check_progress(++idle_turns_);
-  has_chores_ = fetches_.empty() && pager_.tidy();
+  if (queue_.serve()) idle_turns_ = 0;
+  if (host_.changing.pages() == 0) {
+    for (const FaultRequest& request : std::exchange(unusual_, {})) answer_unusual(request);
+  }
+  if (!queue_.is_idle() || (uses_workers_ && workers_->is_any_waiting())) check_progress(++idle_turns_);
+  // The pages that are changing may be most of those that the policy would try.
+  const bool may_evict = host_.changing.pages() == 0 || pager_.free_pages() == 0;
+  has_chores_ = (uses_workers_ || queue_.is_idle()) && may_evict && pager_.tidy();
   return other_is_ready;
 }
 
-// Later faults would otherwise take the free pages that an earlier one is waiting for.
-bool FaultServer::has_room_for_fetch() const {
-  const auto lacks_page = [](const Fetch& fetch) { return fetch.fault.stalled && !fetch.fault.fetched; };
-  return fetches_.size() < most_fetches_ && std::ranges::none_of(fetches_, lacks_page);
+void FaultServer::answer_unusual(const FaultRequest& request) {
+  const PageNumber page = request.page;
+  Space& space = host_.space_of(page);
+  if (space.far.is_paged(page)) {
+    if (is_resident(pager_.state_of(page))) answer_needless(space, page);
+  } else if (space.is_scratch(dilos::address_of(page))) {
+    space.install_zeros({page, page + 1});
+  } else if (!space.is_dying() && space.is_watched(page)) {
+    posix::fail("the far page at ", Hex{dilos::address_of(page)},
+                " was mapped in a way that Farseal cannot follow");
+  }
+  space.wake(page);  // if the thread still lacks a page, it faults again
 }
 
-// False if it must wait for room.
-bool FaultServer::admit(const Request& request) {
-  Space& space = host_.space_of(request.page);
-  const std::optional<Range> mapping = space.far.find(request.page);
-  if (!mapping || mapping->is_locked) {
-    if (space.is_scratch(dilos::address_of(request.page)))
-      space.install_zeros({request.page, request.page + 1});
-    else if (!space.is_dying() && space.is_watched(request.page))
-      posix::fail("the far page at ", Hex{dilos::address_of(request.page)},
-                  " was mapped in a way that Farseal cannot follow");
-    space.wake(request.page);  // it has been unmapped since
-    return true;
-  }
-  if (pager_.state_of(request.page) == PageState::empty) return fill(space, *mapping, request);
-
-  dilos::Fault fault{.page = request.page,
-                     .writing = (request.flags & UFFD_PAGEFAULT_FLAG_WRITE) != 0,
-                     .prefetcher = &histories_[request.thread % histories_.size()].prefetcher};
-  if (!pager_.begin(fault)) {
-    if (!pager_.advance(fault)) fetches_.push_back({request, fault});
-  } else if (fault.was_resident) {
-    answer_needless(space, request);
-  }
-  return true;
-}
-
-// Usually another thread's fault has brought the page in meanwhile.
-void FaultServer::answer_needless(Space& space, const Request& request) {
-  const u64 address = dilos::address_of(request.page);
+void FaultServer::answer_needless(Space& space, PageNumber page) {
+  const u64 address = dilos::address_of(page);
   if (space.hears_removals()) {
-    restore_if_removed(space, request.page);
+    restore_if_removed(space, page);
   } else if (u8 byte = 0; !space.read(address, &byte, 1) && !space.is_dying()) {
     space.advise({}, MADV_NORMAL);  // if the whole process has gone, this finds out
     if (!space.is_dying())
       posix::fail("the far page at ", Hex{address}, " was dropped in a way that Farseal cannot follow");
   }
-  space.wake(request.page);
-}
-
-bool FaultServer::fill(Space& space, const Range& mapping, const Request& request) {
-  const PageNumber page = request.page;
-  Range& last = histories_[request.thread % histories_.size()].last_filled;
-  const u64 window =
-      std::min(2 * last.pages(), is_roomy() ? widest_fill : std::min(block_pages, local_pages_ / 16));
-  Range wanted{page, page + 1};
-  if (page == last.end) {
-    wanted.end = page + window;
-  } else if (page + 1 == last.first) {
-    wanted.first = page + 1 - std::min(window, page);
-  }
-  if (is_roomy() && wanted.pages() < block_pages)
-    wanted = {round_down(page, block_pages), round_down(page, block_pages) + block_pages};
-  wanted = wanted.within(mapping);
-
-  if (pager_.free_pages() < wanted.pages()) pager_.make_room(2 * wanted.pages());
-  if (pager_.free_pages() == 0 || pager_.state_of(page) != PageState::empty) return false;
-  Range run{page, page + 1};
-  const auto can_take = [&](PageNumber other) {
-    return run.pages() < pager_.free_pages() && pager_.state_of(other) == PageState::empty;
-  };
-  while (run.end < wanted.end && can_take(run.end)) ++run.end;
-  while (run.first > wanted.first && can_take(run.first - 1)) --run.first;
-
-  counters_.faults.add();
-  map_zeros(space, last = run);
-  return true;
 }
 
 void FaultServer::fill_ahead(Space& space, const Range& range) {
-  if (range.pages() <= block_pages && is_roomy()) map_zeros(space, range);
-}
-
-bool FaultServer::is_roomy() const { return pager_.free_pages() > local_pages_ / spare_share + widest_fill; }
-
-void FaultServer::map_zeros(Space& space, const Range& range) {
-  pager_.adopt(only_thread_, range.first, range.pages());
-  space.resident_pages += range.pages();
-  space.install_zeros(range);
-}
-
-void FaultServer::advance_fetches() {
-  pager_.poll(0);
-  std::erase_if(fetches_, [this](Fetch& fetch) {
-    if (!pager_.advance(fetch.fault)) return false;
-    fetch_latency_.add(posix::monotonic_ns() - fetch.request.since_ns);
-    idle_turns_ = 0;
-    return true;
-  });
+  if (range.pages() > largest_filled_mapping || !pager_.is_roomy()) return;
+  pager_.adopt(paused_, range.first, range.pages());
+  space.install_shared_zeros(range);
 }
 
 void FaultServer::check_progress(u64 turns) {
@@ -252,13 +232,23 @@ void FaultServer::check_progress(u64 turns) {
 }
 
 void FaultServer::quiesce() {
+  pause();
   pager_.settle();
-  for (const Fetch& fetch : std::exchange(fetches_, {})) waiting_.push_front(fetch.request);
+  queue_.hand_over(queue_);
+  if (workers_) {
+    workers_->hand_over(queue_);
+    for (const FaultRequest& request : workers_->take_unusual()) unusual_.push_back(request);
+  }
   for (Space* space : with_removals_) {
     while (space->has_reported_removals()) {
       for (const Range& range : space->take_removals()) follow_removal(*space, range);
     }
   }
+}
+
+void FaultServer::set_changing(const Range& range) {
+  range.pages() != 0 ? quiesce() : pause();
+  host_.changing = range;
 }
 
 void FaultServer::follow_removals() {
@@ -269,7 +259,7 @@ void FaultServer::follow_removals() {
 // See space_removals.cc.
 void FaultServer::follow_removal(Space& space, const Range& range) {
   std::vector<PageNumber> sealed;
-  pager_.for_each_sealed(only_thread_, range.first, range.pages(),
+  pager_.for_each_sealed(paused_, range.first, range.pages(),
                          [&](PageNumber page, auto... /*where*/) { sealed.push_back(page); });
   for (const PageNumber page : sealed) {
     if (pager_.state_of(page) == PageState::remote) {
@@ -295,13 +285,19 @@ void FaultServer::make_dirty(PageNumber page) {
 }
 
 void FaultServer::discard(const Range& range) {
-  pager_.discard_with_tables(only_thread_, range.first, range.pages());
+  pager_.discard_with_tables(paused_, range.first, range.pages());
 }
 
 void FaultServer::make_room_to_fork(const Space& parent) {
   quiesce();
-  for (u64 turns = 0; pager_.free_pages() < parent.resident_pages + pages_for_newborn; ++turns) {
-    pager_.make_room(parent.resident_pages + pages_for_newborn);
+  u64 resident = 0;
+  pager_.for_each_used(parent.whole().first, parent.whole().pages(),
+                       [&](PageNumber /*page*/, PageState state) { resident += is_resident(state) ? 1 : 0; });
+  const auto needed = [&, before = parent.evicted_pages] {
+    return resident - (parent.evicted_pages - before) + pages_for_newborn;
+  };
+  for (u64 turns = 0; pager_.free_pages() < needed(); ++turns) {
+    pager_.make_room(needed());
     check_progress(turns);
   }
   quiesce();
@@ -314,13 +310,12 @@ void FaultServer::copy_to_child(const Space& parent, Space& child) {
     range.first += child.whole().first - parent.whole().first;
     range.end += child.whole().first - parent.whole().first;
     child.far.assign(range);
-    if (!range.is_wiped_in_child)
-      child.resident_pages += pager_.duplicate(only_thread_, from, range.first, range.pages());
+    if (!range.is_wiped_in_child) pager_.duplicate(paused_, from, range.first, range.pages());
   }
 }
 
 void FaultServer::bring_in(PageNumber page, bool writing) {
-  dilos::Fault fault{.page = page, .writing = writing, .prefetcher = writing ? nullptr : &own_prefetcher_};
+  dilos::Fault fault{.page = page, .writing = writing, .may_prefetch = !writing};
   if (pager_.begin(fault)) return;
   for (u64 turns = 0; !pager_.advance(fault); ++turns) {
     pager_.poll(0);
@@ -387,11 +382,10 @@ void FaultServer::make_far_again(Space& space, const Range& range) {
     for (PageNumber page = part.first; page < part.end; ++page) {
       if (u8 byte = 0; !space.read(dilos::address_of(page), &byte, 1)) continue;
       for (u64 turns = 0; pager_.free_pages() == 0; ++turns) {
-        pager_.make_room(block_pages / 4);
+        pager_.make_room(pages_for_newborn);
         check_progress(turns);
       }
-      pager_.adopt(only_thread_, page, 1);
-      ++space.resident_pages;
+      pager_.adopt(paused_, page, 1);
     }
   }
 }

@@ -1,25 +1,24 @@
-// Serves the job's faults from the pager, on the supervisor's one thread.
+// The job's pager, as the supervisor's thread uses it. That thread serves the faults itself while the job
+// fits in local memory. Once it has evicting to do, it leaves the usual faults to the workers.
 #pragma once
-
-#include <deque>
 
 #include "base/patience.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
-#include "linux/run/job_host.h"
-#include "linux/run/latency_histogram.h"
-#include "linux/run/placement.h"
-#include "linux/run/starvation_guard.h"
+#include "linux/run/fault_workers.h"
 
 namespace farseal::run {
 
-class FaultServer {
+// The workers run only from serve() until the next pause(). Every other method needs them paused, as does any
+// change to a space.
+class FaultServer final : FaultQueue::Owner {
  public:
   FaultServer(linux_host::Attachment& attachment, const Kernel& kernel);
   ~FaultServer();
 
   JobHost& host() { return host_; }
   Placement& placement() { return placement_; }
+  void note_call(pid_t tid);
   const LatencyHistogram& fetch_latency() const { return fetch_latency_; }
   u64 local_pages() const { return local_pages_; }
 
@@ -28,6 +27,9 @@ class FaultServer {
   // Queues new faults without serving them. Use this in place of serve() while the mappings are changing.
   bool collect(int most_ms);
   bool serve(int most_ms);
+  void pause() {
+    if (workers_) workers_->pause();
+  }
   // Returns the userfaultfd of a newly forked child, once collect() has read the fork event.
   posix::Descriptor take_forked() { return std::move(forked_); }
 
@@ -36,10 +38,13 @@ class FaultServer {
 
   // Call this before the mappings change. It leaves no transfer in flight, so that collect() changes no page.
   void quiesce();
+  // For a system call that changes a range. Until the range is replaced by an empty one, serve() moves no
+  // page there, and the faults on it wait.
+  void set_changing(const Range& range);
   // discard() and move() tell the pager that the kernel has emptied or moved the pages of a range.
   void discard(const Range& range);
   void move(const Range& from, dilos::PageNumber to) {
-    pager_.renumber(only_thread_, from.first, to, from.pages());
+    pager_.renumber(paused_, from.first, to, from.pages());
   }
   // Evicts pages before a fork. The child inherits its parent's resident pages, so they count twice against
   // the local memory cap.
@@ -67,39 +72,20 @@ class FaultServer {
   // Visits the range's remote pages in address order. Call quiesce() first.
   template <typename Visit>
   void for_each_remote(const Range& range, Visit visit) {
-    pager_.for_each_sealed(only_thread_, range.first, range.pages(),
+    pager_.for_each_sealed(paused_, range.first, range.pages(),
                            [&](dilos::PageNumber page, auto... /*where*/) {
                              if (pager_.state_of(page) == dilos::PageState::remote) visit(page);
                            });
   }
 
  private:
-  struct Request {
-    dilos::PageNumber page;
-    u64 flags;  // UFFD_PAGEFAULT_FLAG_*
-    u32 thread;
-    u64 since_ns;
-  };
-
-  struct Fetch {
-    Request request;
-    dilos::Fault fault;
-  };
-
-  // One thread's recent faults. Threads may share an entry of histories_, which only worsens the predictions.
-  struct ThreadHistory {
-    dilos::Prefetcher prefetcher;
-    Range last_filled;
-  };
-
-  void read_faults(Space& space);
-  bool admit(const Request& request);
-  void answer_needless(Space& space, const Request& request);
-  bool fill(Space& space, const Range& mapping, const Request& request);
-  bool is_roomy() const;
-  void map_zeros(Space& space, const Range& range);
-  void advance_fetches();
-  bool has_room_for_fetch() const;
+  void on_event(Space& space, const uffd_msg& message) override;
+  void on_unusual(const FaultRequest& request) override { unusual_.push_back(request); }
+  void answer_unusual(const FaultRequest& request);
+  void answer_needless(Space& space, dilos::PageNumber page);
+  bool wait(int most_ms, bool reads_faults);
+  int may_sleep_ms(int most_ms);
+  bool choose_workers();
   void bring_in(dilos::PageNumber page, bool writing);
   void restore_if_removed(Space& space, dilos::PageNumber page);
   void make_dirty(dilos::PageNumber page);
@@ -109,30 +95,37 @@ class FaultServer {
 
   dilos::Counters& counters_;
   linux_host::ProcessPlatform platform_;
+  Placement placement_;
   dilos::PagerSettings settings_;
+  Doorbell bell_;
   JobHost host_;
   dilos::Pager pager_;
-  struct OnlyThread : dilos::Exclusive {
-  } only_thread_;
+  struct WorkersPaused : dilos::Exclusive {
+  } paused_;
   u64 local_pages_;
-  size_t most_fetches_;
+  posix::Descriptor spaces_epoll_;
   posix::Descriptor epoll_;
+  bool is_reading_faults_ = false;
 
-  std::deque<Request> waiting_;
-  std::vector<Fetch> fetches_;
-  std::array<ThreadHistory, 64> histories_{};
-  posix::Descriptor forked_;
   LatencyHistogram fetch_latency_;
-  Placement placement_;
   StarvationGuard starvation_guard_{host_, local_pages_};
+  FaultContext context_;
+  FaultQueue queue_{context_, 0, *this};
+  std::vector<FaultRequest> unusual_;
+  posix::Descriptor forked_;
+  std::set<Space*> hearing_removals_;
   std::set<Space*> with_removals_;
-  dilos::Prefetcher own_prefetcher_;
-  Space* last_to_fault_ = nullptr;
-  u64 guesses_ = 0;
   bool has_chores_ = false;
+  u64 last_call_ns_ = 0;
+  u64 turns_ = 0;
   u64 idle_turns_ = 0;
   u64 progress_ = 0;
   Patience patience_;
+
+  u64 batches_seen_ = 0;
+  u64 evicted_ns_ = 0;
+  bool uses_workers_ = false;
+  std::optional<FaultWorkers> workers_;
 };
 
 }  // namespace farseal::run

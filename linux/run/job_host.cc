@@ -7,7 +7,8 @@ namespace {
 
 using dilos::Victim;
 
-bool is_zeros(const u8* page) { return page[0] == 0 && std::memcmp(page, page + 1, page_bytes - 1) == 0; }
+// About as long as a batch takes to evict.
+constexpr u64 most_waits_for_reclaim = 1000;
 
 }  // namespace
 
@@ -34,33 +35,52 @@ Space* JobHost::find_by_agent(pid_t pid) {
   return found != spaces_.end() ? found->get() : nullptr;
 }
 
+void JobHost::hold(dilos::PageNumber page) {
+  const std::lock_guard lock(held_mutex_);
+  ++held_[page];
+  holds_any_ = true;
+}
+
 void JobHost::let_go(dilos::PageNumber page) {
+  const std::lock_guard lock(held_mutex_);
   if (--held_[page] == 0) held_.erase(page);
+  holds_any_ = !held_.empty();
 }
 
-bool JobHost::take_accessed(dilos::PageNumber page) {
+bool JobHost::must_stay(dilos::PageNumber page) {
   const Space& space = space_of(page);
-  return !space.can_evict() || space.is_being_removed(page) || (!held_.empty() && held_.contains(page));
+  if (!space.can_evict() || space.is_being_removed(page) || changing.contains(page)) return true;
+  if (!holds_any_) return false;
+  const std::lock_guard lock(held_mutex_);
+  return held_.contains(page);
 }
 
-void JobHost::install(dilos::PageNumber page, dilos::Frame frame, bool writing) {
-  Space& space = space_of(page);
-  space.install({page, page + 1}, frame.data, writing);
-  ++space.resident_pages;
+bool JobHost::reclaims_here() {
+  if (is_supervisor()) return true;
+  supervisors_bell_.ring();
+  return false;
+}
+
+bool JobHost::waits_for_reclaim(u64 turns) {
+  if (is_supervisor() || turns == most_waits_for_reclaim) return false;
+  sched_yield();
+  return true;
+}
+
+void JobHost::install(dilos::PageNumber page, dilos::Frame frame, bool writable) {
+  space_of(page).install({page, page + 1}, frame.data, writable);
   release_frame(frame);
 }
 
 void JobHost::install_prefetched(std::span<const dilos::Arrival> arrivals) {
   frames_.install_in_runs(arrivals, [this](const dilos::Arrival& first, size_t count) {
-    Space& space = space_of(first.page);
-    space.install({first.page, first.page + count}, first.frame.data, false);
-    space.resident_pages += count;
+    space_of(first.page).install({first.page, first.page + count}, first.frame.data, first.writable);
   });
 }
 
-void JobHost::detach(std::span<Victim> victims) {
+void JobHost::detach(std::span<Victim> victims, size_t share) {
   for (Victim& victim : victims) {
-    if (victim.dirty) victim.contents = take_frame();
+    if (victim.dirty) victim.contents = take_frame(share);
   }
   for (auto first = victims.begin(), end = first; first != victims.end(); first = end) {
     Space& space = space_of(first->page);
@@ -69,10 +89,10 @@ void JobHost::detach(std::span<Victim> victims) {
     space.evict({first, end});
   }
   for (Victim& victim : victims) {
-    if (victim.fate != Victim::Fate::kept) --space_of(victim.page).resident_pages;
+    if (victim.fate != Victim::Fate::kept) ++space_of(victim.page).evicted_pages;
     if (!victim.dirty) continue;
-    // Untouched memory is mapped in batches, and some of it is never used.
-    if (victim.fate == Victim::Fate::evicted && is_zeros(victim.contents.data))
+    // Allocators clear much of what they hand out.
+    if (victim.fate == Victim::Fate::evicted && dilos::is_zeros(victim.contents.data))
       victim.fate = Victim::Fate::zeros;
     if (victim.fate != Victim::Fate::evicted) release_frame(victim.contents);
   }

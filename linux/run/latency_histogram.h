@@ -13,12 +13,17 @@ struct LatencyHistogram {
 
   static u64 upper_bound_ns(size_t bucket) { return (5 + bucket % 4) << bucket / 4; }
 
-  void add(u64 ns) {
+  void add(size_t lane, u64 ns) {
     const size_t shift = std::bit_width(ns | 4) - 3;
-    buckets[4 * shift + (ns >> shift) % 4].add();
+    lanes[lane][4 * shift + (ns >> shift) % 4].add();
+  }
+  u64 count(size_t bucket) const {
+    u64 sum = 0;
+    for (const auto& buckets : lanes) sum += buckets[bucket].get();
+    return sum;
   }
 
-  std::array<Counter, bucket_count> buckets;
+  alignas(cache_line_bytes) std::array<std::array<Counter, bucket_count>, max_lanes> lanes;
 };
 
 }  // namespace farseal::run

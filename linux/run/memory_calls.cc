@@ -43,9 +43,15 @@ i64 Supervisor::complete(Call& call, const Range& changed, size_t argument, std:
     call.tracee.set_registers(altered);
   }
   const bool touches_far = !call.space.far.within(changed).empty();
-  if (touches_far) server_.quiesce();
-  call.tracee.resume_until_call();
-  waiter_.await(call.tracee.tid, touches_far ? collecting_ : serving_);
+  if (touches_far) server_.set_changing(changed);
+  try {
+    call.tracee.resume_until_call();
+    waiter_.await(call.tracee.tid, touches_far && call.space.hears_removals() ? collecting_ : serving_);
+  } catch (const Gone&) {
+    server_.set_changing({});
+    throw;
+  }
+  server_.set_changing({});
   Registers after = call.tracee.registers();
   if (replaces) {
     argument_of(after, argument) = call[argument];
@@ -122,7 +128,8 @@ void Supervisor::on_mremap(Call& call) {
   // From Linux 6.17 this could move several mappings, and would fail at the first far one.
   const bool is_mixed = is_far_source && space.far.within(from).front().pages() != from.pages();
   if (is_mixed && replaced.pages() == from.pages()) return refuse(call, EFAULT, nullptr);
-  const i64 address = complete(call, is_far_source ? from : replaced);
+  // Nobody knows yet where the pages will go, and Linux installs none while it waits to report a move.
+  const i64 address = complete(call, space.whole());
   if (address < 0 || !is_far_source) {
     forget_unwatched(space, replaced, !is_far_source);
     return call.tracee.resume();

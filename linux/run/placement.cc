@@ -2,8 +2,8 @@
 
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
@@ -17,86 +17,151 @@ constexpr u64 longest_interval_ns = ms;
 constexpr u64 review_every_ns = 5 * ms;
 constexpr u64 longest_pin_ns = 200 * ms;  // then the kernel places the thread again
 constexpr u64 rest_after_failure_ns = 8 * ms;
-constexpr u64 spin_ns = 100'000;
+// A call that waits for another core loses about as much as this many faults gain from eviction's being
+// there.
+constexpr u64 faults_per_call = 16;
+
+cpu_set_t only(int cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  return set;
+}
+
+void move(pthread_t thread, const cpu_set_t& cpus) { pthread_setaffinity_np(thread, sizeof(cpus), &cpus); }
 
 }  // namespace
 
 Placement::Placement()
     : ticks_(posix::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "create a timer")) {
   sched_getaffinity(0, sizeof(our_cpus_), &our_cpus_);
+  supervisors_cpus_ = our_cpus_;
 }
 
-void Placement::share_core(bool has_pinned_threads) const {
-  const timespec period{0, has_pinned_threads ? static_cast<long>(review_every_ns) : 0};
-  const itimerspec setting{period, period};
-  timerfd_settime(descriptor(), 0, &setting, nullptr);
-  sched_setaffinity(0, sizeof(cpu_set_t), has_pinned_threads ? &shared_cpu_ : &our_cpus_);
-}
-
-void Placement::note(pid_t tid, u64 now_ns) {
-  last_stop_ns_ = now_ns;
-  if (const auto thread = pinned_.find(tid); thread != pinned_.end())
-    return void(++thread->second.pace.stops);
-  Pace& pace = unpinned_[tid];
-  if (now_ns < pace.rests_until_ns) return;
-  if (pace.stops++ == 0) pace.since_ns = now_ns;
-  if (pace.stops <= stops_to_judge_by) return;
-  const u64 interval_ns = (now_ns - std::exchange(pace, {}).since_ns) / stops_to_judge_by;
-  if (interval_ns < longest_interval_ns && CPU_COUNT(&our_cpus_) > 1) pin(tid, interval_ns, now_ns);
-}
-
-void Placement::pin(pid_t tid, u64 interval_ns, u64 now_ns) {
-  PinnedThread thread{{}, interval_ns, now_ns, {now_ns}};
-  if (sched_getaffinity(tid, sizeof(cpu_set_t), &thread.own_cpus) != 0) return;
-  if (pinned_.empty()) {
-    int cpu = sched_getcpu();
-    for (int other = 0; other < CPU_SETSIZE && !CPU_ISSET(cpu, &thread.own_cpus); ++other) cpu = other;
-    CPU_ZERO(&shared_cpu_);
-    CPU_SET(cpu, &shared_cpu_);
+void Placement::use_workers(const std::vector<pthread_t>& workers, OnSeat on_seat) {
+  const std::lock_guard lock(mutex_);
+  unpin_all();
+  on_seat_ = std::move(on_seat);
+  seats_.clear();
+  for (const pthread_t worker : workers) {
+    move(worker, our_cpus_);  // it may have been started by a pinned supervisor
+    seats_.push_back({worker});
   }
-  cpu_set_t both;
-  CPU_AND(&both, &shared_cpu_, &thread.own_cpus);
-  if (sched_setaffinity(tid, sizeof(both), &both) != 0) return;
-  if (pinned_.empty()) share_core(true);
-  pinned_[tid] = thread;
+  if (workers.empty()) seats_.push_back({supervisor_});
 }
 
-int Placement::may_sleep_ms(int most_ms) const {
-  if (!pinned_.empty() || most_ms == 0 || posix::monotonic_ns() - last_stop_ns_ > spin_ns) return most_ms;
-  if (CPU_COUNT(&our_cpus_) < 2) return most_ms;
-  sched_yield();  // polling spares the next stop from having to wake the supervisor
-  return 0;
+void Placement::note_faults(pid_t tid, u64 faults, u64 now_ns) { note(tid, faults, 0, now_ns); }
+void Placement::note_call(pid_t tid, u64 now_ns) { note(tid, 1, 1, now_ns); }
+
+void Placement::note(pid_t tid, u64 stops, u64 calls, u64 now_ns) {
+  const std::lock_guard lock(mutex_);
+  const auto thread = pinned_.find(tid);
+  Pace& pace = thread != pinned_.end() ? thread->second.pace : unpinned_[tid];
+  if (now_ns < pace.rests_until_ns) return;
+  if (pace.since_ns == 0) return void(pace.since_ns = now_ns);
+  pace.stops += stops;
+  pace.calls += calls;
+  if (thread == pinned_.end() && pace.stops >= stops_to_judge_by) pin(tid, std::exchange(pace, {}), now_ns);
+}
+
+void Placement::pin(pid_t tid, const Pace& pace, u64 now_ns) {
+  const u64 interval_ns = (now_ns - std::min(now_ns, pace.since_ns)) / pace.stops;
+  if (interval_ns >= longest_interval_ns || core_count() < 2) return;
+  const size_t number = std::ranges::min_element(seats_, {}, &Seat::threads) - seats_.begin();
+  Seat& seat = seats_[number];
+  PinnedThread thread{{}, number, interval_ns, now_ns, {now_ns}, pace.calls * faults_per_call > pace.stops};
+  if (sched_getaffinity(tid, sizeof(cpu_set_t), &thread.own_cpus) != 0) return;
+  const int cpu = seat.threads != 0 ? seat.cpu : free_cpu(thread.own_cpus);
+  if (cpu < 0 || !CPU_ISSET(cpu, &thread.own_cpus)) return;
+  if (const cpu_set_t shared = only(cpu); sched_setaffinity(tid, sizeof(shared), &shared) != 0) return;
+  pinned_[tid] = thread;
+  if (seat.threads++ == 0) {
+    seat.cpu = cpu;
+    if (on_seat_) move(seat.server, only(cpu));
+    if (on_seat_) on_seat_(number, true);
+  }
+  place_supervisor();
+}
+
+// The caller's own, if that will do. Returns -1 if none will.
+int Placement::free_cpu(const cpu_set_t& allowed) const {
+  for (int tried = 0, first = std::max(sched_getcpu(), 0); tried < CPU_SETSIZE; ++tried) {
+    const int cpu = (first + tried) % CPU_SETSIZE;
+    if (CPU_ISSET(cpu, &allowed) && CPU_ISSET(cpu, &our_cpus_) &&
+        std::ranges::count(seats_, cpu, &Seat::cpu) == 0)
+      return cpu;
+  }
+  return -1;
+}
+
+// The supervisor joins a thread that it serves itself. Otherwise it evicts, and keeps out of the workers'
+// way.
+void Placement::place_supervisor() {
+  if (has_pinned_threads_.exchange(!pinned_.empty()) == pinned_.empty()) {
+    const timespec period{0, pinned_.empty() ? 0 : static_cast<long>(review_every_ns)};
+    const itimerspec setting{period, period};
+    timerfd_settime(descriptor(), 0, &setting, nullptr);
+  }
+  cpu_set_t cpus = our_cpus_;
+  for (const Seat& seat : seats_) {
+    if (seat.threads != 0) CPU_CLR(seat.cpu, &cpus);
+  }
+  if (CPU_COUNT(&cpus) == 0) cpus = our_cpus_;
+  const auto served = std::ranges::find_if(
+      pinned_, [this](const auto& each) { return !on_seat_ || each.second.needs_supervisor; });
+  if (served != pinned_.end()) cpus = only(seats_[served->second.seat].cpu);
+  if (!CPU_EQUAL(&cpus, &supervisors_cpus_)) move(supervisor_, supervisors_cpus_ = cpus);
 }
 
 void Placement::review() {
   if (u64 ticks = 0; read(descriptor(), &ticks, sizeof(ticks)) < 0) return;
+  const std::lock_guard lock(mutex_);
   const u64 now_ns = posix::monotonic_ns();
   std::vector<pid_t> to_release;
   for (auto& [tid, thread] : pinned_) {
     if (now_ns - thread.pace.since_ns < review_every_ns / 2) continue;
     const Pace pace = std::exchange(thread.pace, {now_ns});
+    thread.needs_supervisor = pace.calls * faults_per_call > pace.stops;
     const bool is_slower = now_ns - pace.since_ns > pace.stops * thread.interval_unpinned_ns;
     if (is_slower && pace.since_ns == thread.pinned_ns)
       unpinned_[tid].rests_until_ns = now_ns + rest_after_failure_ns;
     if (is_slower || now_ns - thread.pinned_ns > longest_pin_ns) to_release.push_back(tid);
   }
-  for (const pid_t tid : to_release) release(tid, tid);
+  for (const pid_t tid : to_release) unpin(tid, tid);
+  place_supervisor();
 }
 
 void Placement::release(pid_t tid, pid_t now_called) {
+  const std::lock_guard lock(mutex_);
   if (tid != now_called) unpinned_.erase(tid);
-  const auto thread = pinned_.extract(tid);
-  if (thread.empty()) return;
-  // Somebody outside the job may have given the thread another affinity meanwhile.
-  if (cpu_set_t now; now_called != 0 && sched_getaffinity(now_called, sizeof(now), &now) == 0 &&
-                     CPU_EQUAL(&now, &shared_cpu_))
-    sched_setaffinity(now_called, sizeof(cpu_set_t), &thread.mapped().own_cpus);
-  if (pinned_.empty()) share_core(false);
+  if (!pinned_.contains(tid)) return;
+  unpin(tid, now_called);
+  place_supervisor();
 }
 
 void Placement::release_all() {
-  while (!pinned_.empty()) release(pinned_.begin()->first, pinned_.begin()->first);
+  const std::lock_guard lock(mutex_);
+  unpin_all();
+}
+
+void Placement::unpin(pid_t tid, pid_t now_called) {
+  const PinnedThread thread = pinned_.extract(tid).mapped();
+  Seat& seat = seats_[thread.seat];
+  // Somebody outside the job may have given the thread another affinity meanwhile.
+  const cpu_set_t shared = only(seat.cpu);
+  if (cpu_set_t now;
+      now_called != 0 && sched_getaffinity(now_called, sizeof(now), &now) == 0 && CPU_EQUAL(&now, &shared))
+    sched_setaffinity(now_called, sizeof(cpu_set_t), &thread.own_cpus);
+  if (--seat.threads != 0) return;
+  seat.cpu = -1;
+  if (on_seat_) move(seat.server, our_cpus_);
+  if (on_seat_) on_seat_(thread.seat, false);
+}
+
+void Placement::unpin_all() {
+  while (!pinned_.empty()) unpin(pinned_.begin()->first, pinned_.begin()->first);
   unpinned_.clear();
+  place_supervisor();
 }
 
 }  // namespace farseal::run

@@ -54,6 +54,7 @@ void Supervisor::stop_other_threads(Tracee tracee, Space& space) {
   while (std::erase_if(running, is_still), !running.empty()) {
     if (tracee.is_doomed()) throw Gone{};  // and whoever killed it may be waiting for the others to end
     server_.serve(1);
+    server_.pause();
     sched_yield();
   }
 }

@@ -185,6 +185,11 @@ void Space::install_zeros(const Range& range) {
   });
 }
 
+void Space::install_shared_zeros(const Range& range) {
+  uffdio_zeropage request{.range = {range.address(), range.bytes()}, .mode = 0, .zeropage = 0};
+  if (hears_removals_ || ioctl(faults(), UFFDIO_ZEROPAGE, &request) != 0) install_zeros(range);
+}
+
 void Space::protect(const Range& range, bool against_writes) {
   apply(range, "change the protection of", [&](const Range& rest) {
     const u64 mode = against_writes ? UFFDIO_WRITEPROTECT_MODE_WP : 0;
@@ -225,7 +230,7 @@ pid_t Space::thread_called(pid_t own_id) const {
 
 void Space::lose_agent(bool is_reaped) {
   if (is_reaped && agent_) agent_->note_death();
-  if (std::exchange(is_dead_, true) || threads.empty()) return;
+  if (is_dead_.exchange(true) || threads.empty()) return;
   is_dying_ = true;
   const bool was_ending =
       std::ranges::all_of(threads, [](pid_t thread) { return Tracee{thread}.is_doomed(); });

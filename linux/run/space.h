@@ -2,6 +2,7 @@
 // take them out. Failures throw.
 #pragma once
 
+#include <atomic>
 #include <set>
 
 #include "linux/run/agent.h"
@@ -43,6 +44,8 @@ class Space {
   // These wake the threads that wait for the pages.
   void install(const Range& range, const u8* contents, bool writable);
   void install_zeros(const Range& range);
+  // Shows the kernel's one page of zeros, which it replaces at a write with no help from us.
+  void install_shared_zeros(const Range& range);
   void protect(const Range& range, bool against_writes);
   void wake(dilos::PageNumber page);
   // Ignores protections. False for an absent page.
@@ -86,7 +89,7 @@ class Space {
 
   FarRanges far;
   std::set<pid_t> threads;
-  u64 resident_pages = 0;
+  u64 evicted_pages = 0;
   u64 heap_end = 0;
   std::function<void()> read_messages;  // from the userfaultfd; it changes no page
   // Why a core would lack the absent pages. Null if it is not meant to hold them.
@@ -137,8 +140,8 @@ class Space {
   std::vector<Range> removals_;  // reported, and not yet known to the pager
   std::vector<Unfinished> unfinished_;
   std::set<std::pair<u64, u64>> agents_drops_;  // whose reports are still to come
-  bool is_dying_ = false;
-  bool is_dead_ = false;
+  std::atomic<bool> is_dying_{false};
+  std::atomic<bool> is_dead_{false};
 };
 
 }  // namespace farseal::run

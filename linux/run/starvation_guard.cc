@@ -6,13 +6,14 @@
 namespace farseal::run {
 namespace {
 
-constexpr u32 repeats_when_starved = 3;
+constexpr u32 repeats_when_starved = 2;
 constexpr u64 review_every_ns = 1'000'000;
 constexpr size_t most_histories = 1 << 16;  // they outlive their threads
 
 }  // namespace
 
 void StarvationGuard::note(const Space& space, u32 thread, dilos::PageNumber page) {
+  const std::lock_guard lock(mutex_);
   if (histories_.size() > most_histories)
     std::erase_if(histories_, [](const auto& each) { return !each.second.is_queued; });
   const u64 key = space.number() << 32 | thread;
@@ -27,7 +28,7 @@ void StarvationGuard::note(const Space& space, u32 thread, dilos::PageNumber pag
     const auto turn = std::ranges::find(guarded_, key, &Turn::key);
     if (turn != guarded_.end()) hold(*turn, page);
   } else if (history.repeats >= repeats_when_starved) {
-    history.is_queued = true;
+    history.is_queued = is_active_ = true;
     queue_.push_back({key, space.thread_called(static_cast<pid_t>(thread)), {}, {}});
     if (queue_.size() > 1 || guarded_.size() == most_guarded_) return;
     hold(guarded_.emplace_back(std::move(queue_.back())), page);
@@ -54,6 +55,7 @@ bool StarvationGuard::has_run(Turn& turn) {
 }
 
 void StarvationGuard::take_turns() {
+  const std::lock_guard lock(mutex_);
   const u64 now_ns = posix::monotonic_ns();
   if (now_ns - reviewed_ns_ < review_every_ns) return;
   std::erase_if(guarded_, [this](Turn& turn) {
@@ -67,6 +69,7 @@ void StarvationGuard::take_turns() {
     history.is_queued = history.repeats >= repeats_when_starved;
     if (history.is_queued) guarded_.push_back(std::move(queue_.front()));
   }
+  is_active_ = !guarded_.empty() || !queue_.empty();
   reviewed_ns_ = posix::monotonic_ns();
 }
 

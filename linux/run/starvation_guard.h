@@ -8,16 +8,19 @@
 
 namespace farseal::run {
 
+// Any thread may call.
 class StarvationGuard {
  public:
   StarvationGuard(JobHost& host, u64 local_pages)
       : host_(host), most_guarded_(std::min(local_pages / (4 * pages_per_thread), u64{16})) {}
 
-  // For a fault on an absent page. `thread` is the id that userfaultfd gives.
+  // Whether note() needs every fault on an absent page. Otherwise it needs only a thread's repeated ones.
+  bool is_active() const { return is_active_.load(std::memory_order_relaxed); }
+  // `thread` is the id that userfaultfd gives.
   void note(const Space& space, u32 thread, dilos::PageNumber page);
   // Ends the turns of threads that have run, and starts those of the next.
   void review() {
-    if (!guarded_.empty() || !queue_.empty()) take_turns();
+    if (is_active()) take_turns();
   }
 
  private:
@@ -43,6 +46,8 @@ class StarvationGuard {
 
   JobHost& host_;
   size_t most_guarded_;
+  std::atomic<bool> is_active_{false};
+  std::mutex mutex_;  // guards the rest
   std::unordered_map<u64, History> histories_;
   std::deque<Turn> queue_;
   std::vector<Turn> guarded_;

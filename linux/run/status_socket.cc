@@ -56,7 +56,7 @@ std::string StatusSocket::report() const {
                        .view());
   const char* separator = "";
   for (size_t bucket = 0; bucket < LatencyHistogram::bucket_count; ++bucket) {
-    if (const u64 count = sources_.fetch_latency.buckets[bucket].get(); count != 0)
+    if (const u64 count = sources_.fetch_latency.count(bucket); count != 0)
       json +=
           Text(std::exchange(separator, ", "), "\"", LatencyHistogram::upper_bound_ns(bucket), "\": ", count)
               .view();

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "base/posix/clock.h"
 #include "base/posix/log.h"
 
 namespace farseal::run {
@@ -71,7 +70,7 @@ void Supervisor::handle(const Stop& stop) {
 }
 
 void Supervisor::on_call(Call call) {
-  server_.placement().note(call.tracee.tid, posix::monotonic_ns());
+  server_.note_call(call.tracee.tid);
   switch (call.number()) {
     case SYS_sched_getaffinity:
     case SYS_sched_setaffinity:

@@ -103,7 +103,7 @@ class Supervisor {
   FaultServer& server_;
   Front& front_;
   pid_t program_;
-  Waiter waiter_;
+  Waiter waiter_{[this] { server_.pause(); }};
   Waiter::Meanwhile serving_ = [this](int most_ms) { server_.serve(most_ms); };
   Waiter::Meanwhile collecting_ = [this](int most_ms) { server_.collect(most_ms); };
   std::map<pid_t, Thread> threads_;

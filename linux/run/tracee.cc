@@ -58,7 +58,7 @@ u64 Tracee::event_message() const {
   return message;
 }
 
-Waiter::Waiter() {
+Waiter::Waiter(std::function<void()> before_return) : before_return_(std::move(before_return)) {
   sigset_t child{};
   sigaddset(&child, SIGCHLD);
   signals_ =
@@ -75,11 +75,14 @@ std::optional<Stop> Waiter::next(pid_t preferred) {
   if (!put_back_.empty()) {
     const Stop stop = put_back_.front();
     put_back_.pop_front();
+    before_return_();
     return stop;
   }
   forget_signal();
-  const std::optional<Stop> stop = preferred != 0 ? take(P_PID, preferred) : std::nullopt;
-  return stop ? stop : take(P_ALL, 0);
+  std::optional<Stop> stop = preferred != 0 ? take(P_PID, preferred) : std::nullopt;
+  if (!stop) stop = take(P_ALL, 0);
+  if (stop) before_return_();
+  return stop;
 }
 
 std::optional<Stop> Waiter::take(idtype_t kind, pid_t tid) {
@@ -101,6 +104,7 @@ Stop Waiter::await(pid_t tid, const Meanwhile& meanwhile) {
     const bool is_dead = may_sleep && turns % turns_before_sleeping == 2 && is_zombie(tid);
     Stop stop{tid, 0};
     const pid_t found = waitpid(tid, &stop.status, __WALL | WNOHANG);
+    if (found != 0 || is_dead) before_return_();
     if (found > 0) {
       if (!stop.has_ended() && stop.event() != PTRACE_EVENT_EXIT && stop.event() != PTRACE_EVENT_EXEC)
         return stop;

@@ -60,7 +60,8 @@ class Waiter {
   // Does other work, and may sleep for so many milliseconds or until descriptor() is readable.
   using Meanwhile = std::function<void(int most_ms)>;
 
-  Waiter();
+  // `before_return` is called before a stop is returned, or Gone thrown.
+  explicit Waiter(std::function<void()> before_return);
 
   int descriptor() const { return signals_.get(); }
   // Any thread's, without waiting, and that of `preferred` first. An end is kept from the thread's parent
@@ -73,6 +74,7 @@ class Waiter {
   void forget_signal() const;
   std::optional<Stop> take(idtype_t kind, pid_t tid);
 
+  std::function<void()> before_return_;
   posix::Descriptor signals_;
   std::deque<Stop> put_back_;
   pid_t to_reap_ = 0;

@@ -99,7 +99,7 @@ void write_status(Buffer& out) {
   out.print(
       "Name:\t", program_name(), "\nState:\tR (running)\nTgid:\t1\nPid:\t1\nPPid:\t0\nUid:\t0\t0\t0\t0\n",
       "Gid:\t0\t0\t0\t0\nVmSize:\t", mapped_bytes() / kib, " kB\nVmHWM:\t",
-      pager().counters().peak_local_bytes.get() / kib, " kB\nVmRSS:\t", local_bytes() / kib, " kB\nVmSwap:\t",
+      pager().counters().peak_local_bytes() / kib, " kB\nVmRSS:\t", local_bytes() / kib, " kB\nVmSwap:\t",
       pager().counters().remote_bytes.get() / kib, " kB\nThreads:\t", all_threads().size(), "\n");
 }
 

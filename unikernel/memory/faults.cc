@@ -30,7 +30,7 @@ class [[nodiscard]] InFault {
 // The mappings may have changed when this returns.
 void wait_for_page(dilos::PageNumber page, bool writing) {
   Thread& thread = current_thread();
-  dilos::Fault fault{.page = page, .writing = writing, .prefetcher = &thread.prefetcher};
+  dilos::Fault fault{.page = page, .writing = writing, .thread = thread.id, .may_prefetch = true};
   scheduler().handle_fault(fault, true);
   thread.has_fetched |= fault.fetched;
   if (std::exchange(thread.lost_its_page, false)) renew_time_slice();

@@ -31,11 +31,11 @@ void PageHost::start(u64 local_pages) {
   if (core_count() == 1 && cpu_is_emulated()) flush_schedule_.flush_seldom(local_pages);
 }
 
-dilos::Frame PageHost::take_frame() { return for_rnic(kernel::take_frame()); }
+dilos::Frame PageHost::take_frame(size_t /*share*/) { return for_rnic(kernel::take_frame()); }
 
 void PageHost::release_frame(dilos::Frame frame) { kernel::release_frame(frame.data); }
 
-// The page starts as accessed, so that it lasts a lap of the pager's clock.
+// The page starts as accessed, so that it lasts until it has been used.
 void PageHost::install(PageNumber page, dilos::Frame frame, bool writing) {
   map(page, frame.data, Mapping::accessed | (writing ? Mapping::dirty : 0));
 }
@@ -50,7 +50,7 @@ bool PageHost::take_accessed(PageNumber page) {
   return entry != nullptr && entry->take_accessed(flush_schedule_.stamp());
 }
 
-void PageHost::detach(std::span<dilos::Victim> victims) {
+void PageHost::detach(std::span<dilos::Victim> victims, size_t /*share*/) {
   for (dilos::Victim& victim : victims) {
     const Mapping mapping = unmap(victim.page);
     victim.dirty |= mapping.has(Mapping::dirty);

@@ -14,19 +14,19 @@ class PageHost final : public dilos::Host {
   // Once the cores have started.
   void start(u64 local_pages);
 
-  dilos::Frame take_frame() override;
+  dilos::Frame take_frame(size_t share) override;
   void release_frame(dilos::Frame frame) override;
   void install(dilos::PageNumber page, dilos::Frame frame, bool writing) override;
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
   // install() never write-protects: the dirty bit tells us.
-  void allow_writes(dilos::PageNumber /*page*/) override {}
+  void allow_writes(dilos::PageNumber /*first*/, u64 /*count*/) override {}
   bool take_accessed(dilos::PageNumber page) override;
-  void detach(std::span<dilos::Victim> victims) override;
+  void detach(std::span<dilos::Victim> victims, size_t share) override;
   bool flushed() override;
   void drop(std::span<const dilos::PageNumber> pages) override;
 
  private:
-  // The pager's reclaim lock guards these.
+  // The pager has one batch evicted at a time.
   FlushSchedule flush_schedule_;
   u64 shootdown_ = 0;
   std::span<dilos::Victim> leaving_;

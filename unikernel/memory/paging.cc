@@ -77,8 +77,9 @@ void start_paging(const BootFacts& facts, fabric::Link* link) {
   host.start(block.options.number("local") / page_bytes);
   if (link == nullptr) link = &driver.construct(block.device, platform);
   freshness::Forest* forest = block.create_forest(platform, *link);
-  the_pager.construct(platform, host, *link, block.pager_settings(route, core_count(), forest),
-                      block.status.counters);
+  dilos::PagerSettings settings = block.pager_settings(route, core_count(), forest);
+  settings.has_dirty_bits = true;
+  the_pager.construct(platform, host, *link, settings, block.status.counters);
 }
 
 Platform& kernel_platform() { return platform; }

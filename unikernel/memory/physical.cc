@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/spin_lock.h"
+#include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/shutdown.h"
@@ -25,6 +26,14 @@ size_t range_count;
 FreePage* recycled;
 u64 unreserved_pages;
 u64 pages_promised_to_tables;
+
+// Several cores take their frames a few at a time, so that a fault seldom needs the lock.
+struct alignas(cache_line_bytes) CoresFrames {
+  FreePage* first;
+};
+constinit std::array<CoresFrames, max_cores> cores_frames{};
+
+size_t frames_per_core() { return core_count() == 1 ? 1 : 16; }
 
 void add_range(u64 start, u64 end) {
   const Range range{round_up(start, page_bytes), round_down(end, page_bytes)};
@@ -68,11 +77,12 @@ void start_physical_memory(const BootFacts& facts, u64 kernel_end) {
 u64 unreserved_bytes() { return unreserved_pages * page_bytes; }
 
 void reserve_frames(u64 count) {
-  if (count + pages_kept_for_tables > unreserved_pages) {
+  const u64 in_cores = core_count() * (frames_per_core() - 1);
+  if (count + in_cores + pages_kept_for_tables > unreserved_pages) {
     stop(Text("local memory of ", count * page_bytes / mib, " MiB does not fit: the machine has ",
               unreserved_bytes() / mib, " MiB of RAM free"));
   }
-  unreserved_pages -= count;
+  unreserved_pages -= count + in_cores;
 }
 
 void reserve_tables(u64 mapped_bytes) {
@@ -83,8 +93,12 @@ void reserve_tables(u64 mapped_bytes) {
 }
 
 u8* take_frame() {
-  const Locked locked(lock);
-  return take_pages(1);
+  FreePage*& own = cores_frames[core_index()].first;
+  if (own == nullptr) {
+    const Locked locked(lock);
+    for (size_t count = 0; count < frames_per_core(); ++count) own = new (take_pages(1)) FreePage{own};
+  }
+  return reinterpret_cast<u8*>(std::exchange(own, own->next));
 }
 
 void release_frame(u8* frame) {

@@ -37,7 +37,6 @@ struct Thread : adios::Unithread {
   u64 thread_pointer = 0;
   u64 clear_id_address = 0;  // zeroed and woken when the thread exits
   u64 robust_list = 0;
-  dilos::Prefetcher prefetcher;
 
   State state = State::awake;
   u32 core = 0;

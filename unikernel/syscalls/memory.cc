@@ -151,7 +151,7 @@ i64 advise(u64 start, u64 bytes, int advice) {
     return 0;
   }
   if (advice == MADV_WILLNEED) {
-    pager().hint(current_thread().prefetcher, start / page_bytes, (end - start) / page_bytes);
+    pager().hint(core_index(), start / page_bytes, (end - start) / page_bytes);
     return 0;
   }
   // These promise nothing, or nothing that can be seen without fork() and core dumps.

@@ -75,7 +75,7 @@ i64 describe_usage(int who, u64 address) {
     return who == RUSAGE_CHILDREN ? reply_with(address, usage) : -EINVAL;
   const dilos::Counters& counters = pager().counters();
   usage.ru_utime = as_timeval(who == RUSAGE_SELF ? process_cpu_time_ns() : cpu_time_ns(current_thread()));
-  usage.ru_maxrss = static_cast<long>(counters.peak_local_bytes.get() / kib);
+  usage.ru_maxrss = static_cast<long>(counters.peak_local_bytes() / kib);
   usage.ru_minflt = static_cast<long>(counters.zero_fills.get());
   usage.ru_majflt = static_cast<long>(counters.fetches.get() - counters.prefetches.get());
   return reply_with(address, usage);

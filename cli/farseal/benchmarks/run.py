@@ -43,6 +43,9 @@ class _Reader:
         ns, misses = map(int, line.split())
         return ns, misses
 
+    def _misses(self) -> int:
+        return self._counter("fetches") - self._counter("prefetches")
+
     def _counter(self, name: str) -> int:
         if not (reading := jobs.read(self._process.pid)):
             raise FarsealError("the supervisor does not answer")
@@ -50,17 +53,21 @@ class _Reader:
 
     def ns_per_miss(self) -> float:
         time.sleep(0.002)
-        before = 0 if self._is_floor else self._counter("faults")
+        before = 0 if self._is_floor else self._misses()
         ns, misses = self._ask()
-        return ns / (misses if self._is_floor else self._counter("faults") - before)
+        return ns / (misses if self._is_floor else self._misses() - before)
+
+    def ns_per_operation(self) -> float:
+        ns, operations = self._ask()
+        return ns / operations
 
     def metadata_per_page(self) -> float:
         return self._counter("metadata_bytes") / self._pages
 
 
 @contextlib.contextmanager
-def _reader(role: str, size: int) -> Iterator[_Reader]:
-    argv = [str(native.built("libexec/bench-run")), role, str(size // _PAGE)]
+def _reader(role: str, size: int, work: str = "clean") -> Iterator[_Reader]:
+    argv = [str(native.built("libexec/bench-run")), role, work, str(size // _PAGE)]
     if role == "reader":
         argv = supervisor_command(Paging(local_bytes=size // 5), argv)
     with child.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
@@ -104,14 +111,32 @@ def _in(unit: str, values: Mapping[str, float]) -> Cases:
     return {name: {"value": round(value, 1), "unit": unit} for name, value in values.items()}
 
 
-def run() -> Cases:
-    placements = ["together", "apart", *(["spinning"] if len(os.sched_getaffinity(0)) > 1 else [])]
-    roles = {"sealed": "reader"} | {f"floor.{placement}": placement for placement in placements}
+def _miss_ns() -> dict[str, float]:
+    has_two_cores = len(os.sched_getaffinity(0)) > 1
+    placements = ["together", "apart", *(["spinning"] if has_two_cores else [])]
+    cases = {}
+    for prefix, work in (("", "clean"), ("dirty.", "dirty")):
+        cases[f"{prefix}sealed"] = ("reader", work)
+        cases |= {f"{prefix}floor.{placement}": (placement, work) for placement in placements}
+    if has_two_cores:
+        cases |= {"pair.sealed": ("reader", "pair"), "pair.floor": ("together", "pair")}
     with contextlib.ExitStack() as stack:
-        readers = {name: stack.enter_context(_reader(role, 256 * MIB)) for name, role in roles.items()}
+        readers = {
+            name: stack.enter_context(_reader(role, 256 * MIB, work)) for name, (role, work) in cases.items()
+        }
         misses = _medians({name: reader.ns_per_miss for name, reader in readers.items()}, 31)
-    misses["floor"] = min(value for name, value in misses.items() if name != "sealed")
-    return _in("ns", misses) | _in("ms", _sorting_ms())
+    for floor in ("floor", "dirty.floor"):
+        misses[floor] = min(misses[f"{floor}.{placement}"] for placement in placements)
+    return misses
+
+
+def _fitting_ns(work: str) -> dict[str, float]:
+    with _reader("reader", GIB, work) as far, _reader("plain", GIB, work) as plain:
+        return _medians({f"{work}.run": far.ns_per_operation, f"{work}.plain": plain.ns_per_operation}, 31)
+
+
+def run() -> Cases:
+    return _in("ns", _miss_ns() | _fitting_ns("map") | _fitting_ns("spawn")) | _in("ms", _sorting_ms())
 
 
 def scale() -> Cases:

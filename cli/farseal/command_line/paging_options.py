@@ -159,9 +159,9 @@ def paging_options(
                 return command(paging=_checked_paging(host, typed), **arguments)
             swept = [[(name, value) for value in typed[name]] for name in _SWEPT if name in typed]
             pagings = [_checked_paging(host, typed | dict(each)) for each in itertools.product(*swept)]
-            if len(pagings) > 1 and (pagings[0].backing or pagings[0].stats):
+            if len(pagings) > 1 and (pagings[0].backing or pagings[0].stats or pagings[0].trace):
                 raise click.UsageError(
-                    "--backing and --stats are for one compute node: give one --fetch and one --crypto"
+                    "--backing, --stats and --trace are for one compute node: give one --fetch and one --crypto"
                 )
             return command(pagings=pagings, **arguments)
 

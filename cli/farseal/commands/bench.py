@@ -22,13 +22,15 @@ _RATIOS = {
         ("sealed", "plain"),
         *((case, "sealed") for case in ("threads", "tree", "tree.small_cache")),
         ("signal", "signal.unchecked"),
+        ("dirty.sealed", "dirty.floor"),
+        *((case, f"pair.{case}") for case in ("floor", "threads", "signal.unchecked")),
     ],
     "yield": [
         *((f"yield.{delay}", f"busy.{delay}") for delay in ("3us", "25us")),
         *((f"unikernel.yield.{delay}", f"unikernel.busy.{delay}") for delay in ("0us", "25us")),
         ("unikernel.idle.yield.0us", "unikernel.idle.busy.0us"),
     ],
-    "scan": [("none", "prefetch"), ("random.prefetch", "random.none")],
+    "scan": [("none", "prefetch"), ("triad.none", "triad.prefetch"), ("random.prefetch", "random.none")],
     "path": [
         ("yield.rnic", "busy.rnic"),
         *(("yield.auto", f"yield.{engine}") for engine in _ENGINES),
@@ -39,7 +41,12 @@ _RATIOS = {
         *(("auto", f"{fetch}.{engine}") for fetch in ("busy", "yield") for engine in _ENGINES),
     ],
     "tcp": [("read.sealed", "read.floor"), ("stream.sealed", "stream.floor")],
-    "run": [("sealed", "floor"), ("fits.run", "fits.plain")],
+    "run": [
+        ("sealed", "floor"),
+        ("dirty.sealed", "dirty.floor"),
+        *((case, f"pair.{case}") for case in ("floor", "sealed")),
+        *((f"{case}.run", f"{case}.plain") for case in ("fits", "map", "spawn")),
+    ],
     "scale": [("miss.10g", "miss.1g"), ("metadata.10g", "metadata.1g")],
     "alloc": [
         *(

@@ -13,7 +13,7 @@ import click
 from farseal.errors import FarsealError
 
 # The parameters that name a file to write. Any other path on a command line is an input.
-_OUTPUTS = ("output", "stats", "backing", "pcap")
+_OUTPUTS = ("output", "stats", "trace", "backing", "pcap")
 
 # click's own current context may be that of a user's program, which calls us as a library.
 _own_context: ContextVar[click.Context | None] = ContextVar("own_context", default=None)

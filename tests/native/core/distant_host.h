@@ -27,7 +27,7 @@ class DistantHost final : public dilos::Host {
       free_frames.push_back(platform.allocate_dma(page_bytes));
   }
 
-  Frame take_frame() override {
+  Frame take_frame(size_t /*share*/) override {
     if (free_frames.empty()) throw std::logic_error("the pager broke its cap");
     const Frame frame = free_frames.back();
     free_frames.pop_back();
@@ -41,13 +41,14 @@ class DistantHost final : public dilos::Host {
     if (!mapped.emplace(page, Mapped{frame, writing}).second) throw std::logic_error("installed twice");
   }
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override {
-    for (const dilos::Arrival& arrival : arrivals) install(arrival.page, arrival.frame, false);
+    for (const dilos::Arrival& arrival : arrivals) install(arrival.page, arrival.frame, arrival.writable);
   }
-  void allow_writes(PageNumber page) override { mapped.at(page).writable = true; }
-  bool take_accessed(PageNumber /*page*/) override { return false; }
+  void allow_writes(PageNumber first, u64 count) override {
+    for (PageNumber page = first; page < first + count; ++page) mapped.at(page).writable = true;
+  }
 
   // The victims stay in use until the flush, as they would through another CPU's TLB.
-  void detach(std::span<dilos::Victim> victims) override {
+  void detach(std::span<dilos::Victim> victims, size_t /*share*/) override {
     detaching = victims;
     polls_until_flush = 5;
   }
@@ -70,10 +71,9 @@ class DistantHost final : public dilos::Host {
 };
 
 // Gives the page's last word.
-inline u64& touch(DistantHost& host, dilos::Pager& pager, dilos::Prefetcher& prefetcher, PageNumber page,
-                  bool writing) {
+inline u64& touch(DistantHost& host, dilos::Pager& pager, PageNumber page, bool writing) {
   while (!host.mapped.contains(page) || (writing && !host.mapped.at(page).writable)) {
-    Fault fault{.page = page, .writing = writing, .prefetcher = &prefetcher};
+    Fault fault{.page = page, .writing = writing, .may_prefetch = true};
     if (!pager.begin(fault)) pager.busy_wait(fault);
   }
   return reinterpret_cast<u64*>(host.mapped.at(page).frame.data)[page_bytes / sizeof(u64) - 1];
@@ -89,7 +89,7 @@ struct AddressSpace {
     return settings;
   }
 
-  u64& word(PageNumber page, bool writing) { return touch(host, pager, prefetcher, page, writing); }
+  u64& word(PageNumber page, bool writing) { return touch(host, pager, page, writing); }
   u64 read(PageNumber page) { return word(page, false); }
   void write(PageNumber page, u64 value) { word(page, true) = value; }
   void fill(size_t count, u64 generation = 1) {
@@ -99,7 +99,6 @@ struct AddressSpace {
   TestRig rig;
   DistantHost host{rig};
   dilos::Counters counters;
-  dilos::Prefetcher prefetcher;
   dilos::Pager pager;
   struct OnlyThread : dilos::Exclusive {
   } only_thread;

@@ -32,7 +32,7 @@ struct Wood {
 struct PagedWood : Wood {
   using Wood::Wood;
 
-  u64& word(PageNumber page, bool writing) { return touch(host, pager, prefetcher, base + page, writing); }
+  u64& word(PageNumber page, bool writing) { return touch(host, pager, base + page, writing); }
   void fill(u64 generation) {
     for (PageNumber page = 0; page < pages; ++page) word(page, true) = page + generation;
     pager.evict_all();
@@ -42,7 +42,6 @@ struct PagedWood : Wood {
   }
 
   DistantHost host{rig};
-  dilos::Prefetcher prefetcher;
   dilos::Pager pager{rig, host, rig,
                      AddressSpace::with_cap({.route = {secure::Crypto::rnic}, .versions = &forest}),
                      counters};

@@ -49,20 +49,20 @@ TEST(Pager, PrefetchesHaveTheirOwnQueuePairAndAreCheckedToo) {
   AddressSpace space({.route = {secure::Crypto::rnic}, .prefetch = dilos::PrefetchPolicy::automatic});
   space.fill(4 * local_pages);
   while (space.pager.tidy()) continue;
-  space.pager.hint(space.prefetcher, base, 2);
+  space.pager.hint(0, base, 2);
   EXPECT_EQ(space.rig.queues.back().doorbells.size(), 2);
   while (space.pager.tidy()) continue;
   EXPECT_TRUE(space.host.mapped.contains(base + 1) && !space.host.mapped.contains(base + 2));
   EXPECT_EQ(space.read(base + 1), 2);
   EXPECT_EQ(space.counters.fetches.get(), 2);
 
-  space.pager.hint(space.prefetcher, base + 50, 1);
+  space.pager.hint(0, base + 50, 1);
   EXPECT_NE(space.read(base + 60), 0);
   const fabric::WorkRequest& demand = space.rig.queues[2].doorbells.back().back();
   EXPECT_EQ(demand.opcode, fabric::Opcode::read);
 
   std::fill(space.rig.pool.begin(), space.rig.pool.end(), 0);
-  space.pager.hint(space.prefetcher, base + 100, 1);
+  space.pager.hint(0, base + 100, 1);
   EXPECT_THAT(
       [&] {
         while (space.pager.tidy()) continue;
@@ -77,12 +77,12 @@ TEST(Pager, AHintDoesNotWaitForWriteBacksToFreeFrames) {
   while (space.pager.tidy()) continue;
   space.rig.frozen = true;
   for (u64 page = base + 4 * local_pages; space.pager.free_pages() > 0; ++page) space.write(page, 1);
-  space.pager.hint(space.prefetcher, base, 2);
+  space.pager.hint(0, base, 2);
   EXPECT_EQ(space.counters.prefetches.get(), 0);
 
   space.rig.frozen = false;
   while (space.pager.tidy()) continue;
-  space.pager.hint(space.prefetcher, base, 2);
+  space.pager.hint(0, base, 2);
   EXPECT_EQ(space.counters.prefetches.get(), 2);
 }
 
@@ -203,7 +203,7 @@ RC_GTEST_PROP(Pager, AgreesWithAModelAndNeverReusesATweak, (u64 seed)) {
       space.pager.discard(base + page, count);
       std::fill_n(&model[page], count, 0);
     } else if (choice < 4) {
-      space.pager.hint(space.prefetcher, base + page, 100);
+      space.pager.hint(0, base + page, 100);
       for (size_t next = page; next < std::min(pages, page + 12); ++next)
         RC_ASSERT(space.read(base + next) == model[next]);
     } else if (choice < 15) {  // a fault that somebody else is left waiting for
@@ -217,8 +217,9 @@ RC_GTEST_PROP(Pager, AgreesWithAModelAndNeverReusesATweak, (u64 seed)) {
   }
 
   std::set<std::array<u64, 2>> tweaks;
-  for (const auto& chain : space.rig.queues[1].doorbells) {
-    RC_ASSERT(chain[1].opcode == fabric::Opcode::write && tweaks.insert(chain[0].tweak).second);
+  for (const size_t reclaimer : {1, 2}) {
+    for (const auto& chain : space.rig.queues[reclaimer].doorbells)
+      RC_ASSERT(chain[1].opcode == fabric::Opcode::write && tweaks.insert(chain[0].tweak).second);
   }
   RC_ASSERT(tweaks.size() == space.counters.writebacks.get() && !tweaks.empty());
   space.pager.discard(base, pages);

@@ -70,7 +70,7 @@ class SharedHost final : public dilos::Host {
     return true;
   }
 
-  dilos::Frame take_frame() override {
+  dilos::Frame take_frame(size_t /*share*/) override {
     const std::lock_guard lock(frames_mutex_);
     if (free_frames_.empty()) platform_.stop(Text("the pager broke its cap"));
     const dilos::Frame frame = free_frames_.back();
@@ -89,14 +89,17 @@ class SharedHost final : public dilos::Host {
     page.writable = writing;
   }
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override {
-    for (const dilos::Arrival& arrival : arrivals) install(arrival.page, arrival.frame, false);
+    for (const dilos::Arrival& arrival : arrivals) install(arrival.page, arrival.frame, arrival.writable);
   }
-  void allow_writes(dilos::PageNumber number) override {
-    const std::lock_guard lock(pages_.at(number).mutex);
-    pages_[number].writable = true;
+  void allow_writes(dilos::PageNumber first, u64 count) override {
+    for (Page& page : std::span(pages_).subspan(first, count)) {
+      const std::lock_guard lock(page.mutex);
+      page.writable = true;
+    }
   }
+  bool wants_every_tag() override { return true; }
   bool take_accessed(dilos::PageNumber number) override { return pages_.at(number).accessed.exchange(false); }
-  void detach(std::span<dilos::Victim> victims) override {
+  void detach(std::span<dilos::Victim> victims, size_t /*share*/) override {
     for (dilos::Victim& victim : victims) {
       victim.contents = unmap(victim.page);
       if (!victim.dirty) release_frame(victim.contents);

@@ -62,16 +62,20 @@ class Worker final : public adios::Processor {
   struct Thread : adios::Unithread {
     Worker* worker = nullptr;
     posix::Mapping stack = posix::Mapping::anonymous(256 * kib);
-    dilos::Prefetcher prefetcher;
   };
 
-  u64 add(Thread& thread, dilos::PageNumber page, u64 amount) {
+  u64 add(dilos::PageNumber page, u64 amount) {
     u64 sum = 0;
     const auto access = [&](u64* words) {
       sum = amount == 0 ? words[page % 512] : words[page % 512] += amount;
     };
+    // A read comes first, so that pages are guessed to be written, rightly or not.
+    while (!host_.try_access(page, false, [](u64* /*words*/) {})) {
+      dilos::Fault fault{.page = page, .may_prefetch = true};
+      scheduler_.handle_fault(fault, true);
+    }
     while (!host_.try_access(page, amount != 0, access)) {
-      dilos::Fault fault{.page = page, .writing = amount != 0, .prefetcher = &thread.prefetcher};
+      dilos::Fault fault{.page = page, .writing = amount != 0, .may_prefetch = true};
       scheduler_.handle_fault(fault, true);
     }
     return sum;
@@ -81,16 +85,15 @@ class Worker final : public adios::Processor {
     for (adios::Packet packet; mailbox_.take(packet); mailbox_.reply(packet)) {
       Request request{};
       std::memcpy(&request, packet.data.data(), sizeof(request));
-      for (u64 page = request.first; page < request.first + request.count; ++page)
-        add(thread, page, request.amount);
-      if (&thread == threads_.data()) use_scratch(thread);
+      for (u64 page = request.first; page < request.first + request.count; ++page) add(page, request.amount);
+      if (&thread == threads_.data()) use_scratch();
     }
   }
 
   // So that discards race with the others' reclaim.
-  void use_scratch(Thread& thread) {
+  void use_scratch() {
     const u64 turn = scratch_turns_++;
-    EXPECT_EQ(add(thread, scratch_ + turn % scratch_pages, 1), 1 + turn / scratch_pages % 2);
+    EXPECT_EQ(add(scratch_ + turn % scratch_pages, 1), 1 + turn / scratch_pages % 2);
     if (scratch_turns_ % (2 * scratch_pages) == 0) pager_.discard(scratch_, scratch_pages);
   }
 
@@ -176,6 +179,7 @@ TEST_P(Threads, WorkersThatShareAPagerLoseNoWrite) {
   pager.settle();
   EXPECT_GT(counters.fetches.get(), request_count / 2);
   EXPECT_GT(counters.prefetches.get(), 0);
+  EXPECT_GT(counters.writebacks_spared.get(), 0);
   EXPECT_EQ(counters.yields.get() > 0, GetParam().fetch == adios::FetchPolicy::yield);
 }
 

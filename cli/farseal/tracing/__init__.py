@@ -1,0 +1,1 @@
+"""Reading what --trace has recorded."""

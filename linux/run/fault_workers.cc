@@ -1,0 +1,157 @@
+#include "linux/run/fault_workers.h"
+
+#include <sys/epoll.h>
+
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "base/posix/threads.h"
+#include "linux/stop.h"
+
+namespace farseal::run {
+namespace {
+
+// A worker that shares its core with the faulting thread yields to it, and usually finds its next fault then.
+constexpr u64 yields_before_sleeping = 2;
+// One that does not polls for a while, which spares the next fault from having to wake it.
+constexpr u64 spin_ns = 50'000;
+constexpr size_t messages_that_need_help = 3;
+constexpr int idle_ms_before_leaving = 2;
+constexpr u64 waits_per_yield = 16;
+
+}  // namespace
+
+FaultWorkers::FaultWorkers(const FaultContext& context, size_t count, Doorbell& supervisors_bell)
+    : context_(context), supervisors_bell_(supervisors_bell) {
+  for (Worker* previous = nullptr; workers_.size() < count; previous = &workers_.back()) {
+    Worker& worker = workers_.emplace_back(*this, workers_.size());
+    if (previous != nullptr) previous->next = &worker;
+  }
+}
+
+// An epoll that is always ready ends the sleep of any worker that waits for a fault.
+FaultWorkers::~FaultWorkers() {
+  pause();
+  is_closing_ = true;
+  Doorbell bell;
+  bell.ring();
+  epoll_event event{EPOLLIN, {}};
+  epoll_ctl(context_.spaces, EPOLL_CTL_ADD, bell.descriptor(), &event);
+  resume();
+  for (Worker& worker : workers_) worker.call();
+  for (Worker& worker : workers_) worker.thread.join();
+}
+
+void FaultWorkers::pause() {
+  if (is_paused_.exchange(1) == 1) return;
+  for (Worker& worker : workers_) const std::lock_guard has_ended_its_turn(worker.at_work);
+}
+
+void FaultWorkers::resume() {
+  if (is_paused_ == 0) return;
+  is_paused_ = 0;
+  if (awaits_resume_.exchange(false)) posix::futex_wake(is_paused_);
+}
+
+void FaultWorkers::take_seats() {
+  std::vector<pthread_t> threads;
+  for (Worker& worker : workers_) threads.push_back(worker.thread.native_handle());
+  context_.placement.use_workers(threads, [this](size_t number, bool is_taken) {
+    Worker& worker = *std::next(workers_.begin(), static_cast<ptrdiff_t>(number));
+    worker.has_seat = is_taken;
+    if (is_taken) worker.call();
+  });
+}
+
+void FaultWorkers::hand_over(FaultQueue& heir) {
+  for (Worker& worker : workers_) {
+    worker.queue.hand_over(heir);
+    worker.is_waiting = false;
+  }
+}
+
+std::vector<FaultRequest> FaultWorkers::take_unusual() {
+  const std::lock_guard lock(unusual_mutex_);
+  return std::exchange(unusual_, {});
+}
+
+bool FaultWorkers::is_any_waiting() const {
+  return std::ranges::any_of(workers_, [](const Worker& worker) { return worker.is_waiting.load(); });
+}
+
+FaultWorkers::Worker::Worker(FaultWorkers& team, size_t number)
+    : queue(team.context_, number + 1, *this), is_on_duty(number == 0 ? 1 : 0), team_(team), number_(number) {
+  thread = posix::start_quiet_thread("farseal-faults", [this] {
+    try {
+      run();
+    } catch (const std::exception& error) {
+      linux_host::stop_program(Text(error.what()));
+    }
+  });
+}
+
+void FaultWorkers::Worker::call() {
+  if (is_on_duty == 0 && is_on_duty.exchange(1) == 0) posix::futex_wake(is_on_duty);
+}
+
+void FaultWorkers::Worker::run() {
+  bool has_slept = true;
+  for (u64 idle_turns = 0, waits = 0; !team_.is_closing_;) {
+    const Turn turn = take_turn(std::exchange(has_slept, false));
+    idle_turns = turn == Turn::idle ? idle_turns + 1 : 0;
+    waits = turn == Turn::waited ? waits + 1 : 0;
+    if (turn == Turn::paused) {
+      team_.awaits_resume_ = true;
+      posix::futex_wait(team_.is_paused_, 1);
+      has_slept = true;
+    } else if (turn == Turn::waited) {
+      if (waits % waits_per_yield == 0) sched_yield();
+    } else if (turn == Turn::served) {
+      if (has_seat) sched_yield();
+    } else if (has_seat ? idle_turns <= yields_before_sleeping
+                        : posix::monotonic_ns() - queue.last_fault_ns() < spin_ns) {
+      sched_yield();
+    } else {
+      sleep();
+      has_slept = true;
+    }
+  }
+}
+
+FaultWorkers::Worker::Turn FaultWorkers::Worker::take_turn(bool has_slept) {
+  const std::lock_guard lock(at_work);
+  if (team_.is_paused_ == 1 || team_.is_closing_) return Turn::paused;
+  const size_t messages = has_slept ? queue.read_ready() : queue.read_likely();
+  if (messages >= messages_that_need_help && next != nullptr) next->call();
+  team_.context_.starvation_guard.review();
+  const bool has_served = queue.serve();
+  const bool is_fetching = team_.context_.pager.finish_prefetches(number_ + 1);
+  if (is_waiting != (!has_served && !queue.is_idle())) is_waiting = !is_waiting;
+  if (!queue.is_idle() || (is_fetching && !has_served)) return Turn::waited;
+  return has_served ? Turn::served : Turn::idle;
+}
+
+// Each fault wakes a worker that sleeps here, even if another takes it. So those that are not needed leave.
+void FaultWorkers::Worker::sleep() {
+  epoll_event ready{};
+  const bool may_leave = number_ != 0 && !has_seat;
+  const u64 last_ns = queue.last_fault_ns();
+  if (!may_leave || posix::monotonic_ns() - last_ns < u64{idle_ms_before_leaving} * 1'000'000) {
+    epoll_wait(team_.context_.spaces, &ready, 1, number_ == 0 ? -1 : idle_ms_before_leaving);
+    return;
+  }
+  is_on_duty = 0;
+  while (is_on_duty == 0 && !has_seat && !team_.is_closing_) posix::futex_wait(is_on_duty, 0);
+}
+
+// The workers are paused during a fork, and for as long as any space has its removals reported.
+void FaultWorkers::Worker::on_event(Space& /*space*/, const uffd_msg& /*message*/) {
+  posix::fail("a fork could not be followed");
+}
+
+void FaultWorkers::Worker::on_unusual(const FaultRequest& request) {
+  const std::lock_guard lock(team_.unusual_mutex_);
+  team_.unusual_.push_back(request);
+  team_.supervisors_bell_.ring();
+}
+
+}  // namespace farseal::run

@@ -1,0 +1,68 @@
+// Threads that serve the job's usual faults, one for each core, while the supervisor's thread evicts and
+// follows system calls.
+#pragma once
+
+#include <list>
+
+#include "linux/run/fault_queue.h"
+
+namespace farseal::run {
+
+// The methods are for the supervisor's thread. The workers start paused.
+class FaultWorkers {
+ public:
+  // They take the pager's lanes from 1 on.
+  FaultWorkers(const FaultContext& context, size_t count, Doorbell& supervisors_bell);
+  ~FaultWorkers();
+
+  // Once pause() has returned, no worker touches the pager, a space or its own queue until resume().
+  void pause();
+  void resume();
+  // Tells Placement that these threads serve the faults.
+  void take_seats();
+
+  // While they are paused. See FaultQueue::hand_over().
+  void hand_over(FaultQueue& heir);
+  // The faults that only the supervisor can answer.
+  std::vector<FaultRequest> take_unusual();
+  bool is_any_waiting() const;
+
+ private:
+  class Worker final : FaultQueue::Owner {
+   public:
+    Worker(FaultWorkers& team, size_t number);
+
+    void call();
+
+    FaultQueue queue;
+    alignas(cache_line_bytes) std::mutex at_work;
+    std::atomic<bool> is_waiting{false};  // with a fault that it cannot finish
+    std::atomic<bool> has_seat{false};
+    std::atomic<u32> is_on_duty;
+    Worker* next = nullptr;
+    std::thread thread;
+
+   private:
+    enum class Turn { served, waited, idle, paused };
+
+    void run();
+    Turn take_turn(bool has_slept);
+    void sleep();
+    void on_event(Space& space, const uffd_msg& message) override;
+    void on_unusual(const FaultRequest& request) override;
+
+    FaultWorkers& team_;
+    size_t number_;
+  };
+
+  const FaultContext& context_;
+  Doorbell& supervisors_bell_;
+  alignas(cache_line_bytes) std::atomic<u32> is_paused_{1};
+  std::atomic<bool> is_closing_{false};
+  alignas(cache_line_bytes) std::atomic<bool> awaits_resume_{false};
+  std::mutex unusual_mutex_;
+  std::vector<FaultRequest> unusual_;
+  std::list<Worker> workers_;
+};
+
+}  // namespace farseal::run
