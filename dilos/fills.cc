@@ -62,8 +62,9 @@ PageSpan Pager::choose_fill(const Fault& fault) {
   const u64 widest = is_roomy() ? widest_fill : batch_;
   PageSpan wanted{page - std::min(page, used_run(page, 1, fault.zeros, widest - 1)),
                   page + 1 + used_run(page, -1, fault.zeros, widest - 1)};
+  if (!fault.fills_blocks) return wanted;
   PageSpan block = block_of(page, roomy_block);
-  if (!fault.fills_blocks || !is_roomy()) {
+  if (!is_roomy()) {
     block = block_of(page, dense_block);
     u64 used = 0;
     for_each_used(block.first, block.pages(),

@@ -19,6 +19,17 @@ u32 cells_for(Platform& platform, u64 local_bytes) {
   return static_cast<u32>(local_bytes / page_bytes);
 }
 
+size_t backgrounds_for(size_t lanes) {
+  return std::clamp(lanes / lanes_per_background, std::min<size_t>(lanes, 2), most_backgrounds);
+}
+
+// Three queue pairs are left for the keys, the counter trees and a hand-off.
+size_t lanes_for(size_t wanted, const fabric::Link& link) {
+  size_t lanes = std::clamp<size_t>(wanted, 1, max_lanes);
+  while (lanes > 1 && lanes + 2 * backgrounds_for(lanes) + 3 > link.most_queue_pairs()) --lanes;
+  return lanes;
+}
+
 }  // namespace
 
 Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings,
@@ -28,9 +39,8 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       link_(link),
       counters_(counters),
       trace_(settings.trace),
-      lane_count_(std::clamp<size_t>(settings.lanes, 1, max_lanes)),
-      background_count_(
-          std::clamp(lane_count_ / lanes_per_background, std::min<size_t>(lane_count_, 2), most_backgrounds)),
+      lane_count_(lanes_for(settings.lanes, link)),
+      background_count_(backgrounds_for(lane_count_)),
       table_(platform),
       resident_(platform, cells_for(platform, settings.local_bytes), lane_count_, *settings.eviction,
                 counters),

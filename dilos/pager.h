@@ -22,6 +22,8 @@ namespace farseal::dilos {
 // An instruction can need six pages at once, and reclaim and concurrent fetches need room beside them.
 inline constexpr u64 smallest_local_bytes = 256 * kib;
 inline constexpr u64 largest_local_bytes = 8192 * gib;
+// Of the queues for prefetches, and of those for write-backs.
+inline constexpr size_t most_backgrounds = 4;
 
 struct PagerSettings {
   u64 local_bytes = 0;
@@ -45,7 +47,7 @@ struct Fault {
   u32 thread = 0;   // for the trace
   bool may_prefetch = false;
   PageSpan zeros{};  // around the page, where any empty page is zeros and may be filled along with it
-  bool fills_blocks = false;  // whether to, with no sign of need, while there is plenty of room
+  bool fills_blocks = false;  // whether to do so even where memory is not touched in order
   u64 since_ns = 0;           // when the fault came, if the host knows
 
   // The pager's.
@@ -75,6 +77,8 @@ class Exclusive {
 
 class Pager {
  public:
+  static constexpr size_t most_awaited = most_backgrounds + 2;
+
   Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSettings& settings,
         Counters& counters);
   Pager(const Pager&) = delete;
@@ -95,6 +99,11 @@ class Pager {
   void poll(size_t lane);
   // Installs what has been prefetched for that lane. True if more is on its way.
   bool finish_prefetches(size_t lane);
+  // Takes eviction one step on, as tidy() does, and leaves the fetches to their own threads.
+  bool reclaim_ahead() { return reclaim(reserve_.load(std::memory_order_relaxed) + least_reserve()); }
+  // Gives descriptors, one of which becomes readable before a poll of that lane can find anything. There are
+  // none if nothing is in flight, or if a link must be polled.
+  std::span<const int> awaited(size_t lane, bool with_writebacks, std::span<int, most_awaited> room);
   // For idle time: frees more than poll() would, so that a burst of faults finds frames. False once there is
   // nothing left to do and no transfer in flight.
   bool tidy();
@@ -120,6 +129,8 @@ class Pager {
       if (state != PageState::empty) visit(page, state);
     });
   }
+  // Has a local page written back if it is written, even with the bytes that it had.
+  void count_as_changed(PageNumber page) { table_[page].take(has_tag); }
   // For when another node may be reading the slots in use: their extents are never written again.
   void freeze_slots() { slots_.freeze(); }
   // Each argument is null, or the literal reason with which such a fault stops the program.
@@ -177,7 +188,6 @@ class Pager {
   static constexpr size_t frames_per_fault = 16;
   static constexpr size_t deepest_lane = 32;
   static constexpr size_t deepest_background = 2 * max_batch;
-  static constexpr size_t most_backgrounds = 4;
 
   // A queue pair that one thread at a time uses.
   struct alignas(cache_line_bytes) Queue {

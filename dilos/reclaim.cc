@@ -77,7 +77,7 @@ class Pager::Departures {
 
 bool Pager::tidy() {
   const bool fetching = finish_all_fetches();
-  return reclaim(reserve_.load(std::memory_order_relaxed) + least_reserve()) || fetching;
+  return reclaim_ahead() || fetching;
 }
 
 void Pager::settle() {

@@ -16,7 +16,9 @@ inline constexpr u64 largest_far_bytes = 16'000 * gib;
 // Counter trees write their slots in pieces of this size, each of which is checked and repaired by itself.
 inline constexpr u64 piece_bytes = 152;
 
-// One for rebuilding, and one for each queue pair that the software RNIC has.
-inline constexpr u32 paging_channels = 32;
+// One for rebuilding, and one for each of a pager's queue pairs. A node spends a window on each channel of
+// each chunk, so only a machine with cores for many lanes asks for them all.
+inline constexpr u32 most_paging_channels = 32;
+constexpr u32 paging_channels(size_t cores) { return cores <= 8 ? 17 : most_paging_channels; }
 
 }  // namespace farseal::fabric

@@ -88,6 +88,8 @@ class QueuePair {
   virtual std::optional<Completion> poll() = 0;
   // While earlier requests are in flight, a link may hold new ones for a batch until this call or a poll.
   virtual void flush() {}
+  // After a poll that found nothing: one that is readable before the next can find anything, or -1.
+  virtual int descriptor() { return -1; }
   // After a failed completion: a sentence that names the nodes and the cause, if the link has one.
   virtual const char* failure() const { return nullptr; }
 
@@ -106,6 +108,7 @@ class Link {
  public:
   // Null if the NIC has no more, or none that deep.
   virtual QueuePair* create_queue_pair(size_t work_requests) = 0;
+  virtual size_t most_queue_pairs() const { return ~size_t{0}; }
   virtual const char* node_name() const = 0;
   virtual u64 node_bytes() const = 0;
   // If so, it fails a request itself once its nodes have been silent for the timeout.

@@ -48,7 +48,8 @@ class Evictor {
   Set copy_unshared(Set set);
   Set copy_unless_pinned(Set set);
   Set keep_pinned(Set set);
-  Set copy(Set set);
+  Set copy(Set set, Set unpinned);
+  Set read_unreadable(Set set);
   Set read_contents(Set set);
   Set discard_unless_pinned(Set set);
   Set copy_again_unless_pinned(Set set);

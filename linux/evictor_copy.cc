@@ -26,7 +26,7 @@ Evictor::Set Evictor::copy_unless_pinned(Set set) {
   set = protect(set);
   tested = watcher_.pin_test().is_needed() ? set : set & tested;
   if (tested != 0 && !watcher_.pin_test().is_allowed()) tested = 0;
-  set = copy((set & ~tested) | keep_pinned(tested));
+  set = copy((set & ~tested) | keep_pinned(tested), tested);
   return (set & ~tested) == 0 ? set : (set & tested) | discard_unless_pinned(set & ~tested);
 }
 
@@ -65,19 +65,34 @@ Evictor::Set Evictor::keep_pinned(Set set) {
 }
 
 // Returns those that have been copied.
-Evictor::Set Evictor::copy(Set set) {
+Evictor::Set Evictor::copy(Set set, Set unpinned) {
   for_each(set, [&](size_t index) {
     victims_[index].contents = frames_.take(share_);
     std::memset(victims_[index].contents.data, 0, page_bytes);  // which is what a missing page holds
   });
   Set copied = 0;
   run_unhindered(0, [&] { copied = read_contents(set); });
+  copied |= read_unreadable(set & unpinned & ~copied);
   for_each(set & ~copied, [&](size_t index) {
     if (!is_present(victims_[index].page)) return note_missing(index);
     allow_writes(index);  // the program has made it unreadable
     keep(index);
   });
   return keep_changing(copied);
+}
+
+// A page may have been writable only on a guess, and PROT_NONE all along. Returns those that were read.
+Evictor::Set Evictor::read_unreadable(Set set) {
+  const i64 memory = set != 0 ? raw_syscall(SYS_open, "/proc/thread-self/mem", O_RDONLY | O_CLOEXEC) : -1;
+  if (memory < 0) return 0;
+  for_each(set, [&](size_t index) {
+    const dilos::Victim& victim = victims_[index];
+    if (raw_syscall(SYS_pread64, memory, victim.contents.data, page_bytes, victim.page * page_bytes) !=
+        page_bytes)
+      set &= ~bit(index);
+  });
+  raw_syscall(SYS_close, memory);
+  return set;
 }
 
 // Not by memcpy(), since a page may be missing or unreadable. Returns those that were read.

@@ -42,8 +42,10 @@ void serve(const Access& access) {
                      .zeros = access.zeros};
   if (thread.scheduler_pager == &pager) {
     thread.scheduler->handle_fault(fault, access.may_yield && thread.locks_held == 0);
-  } else if (!pager.begin(fault)) {
-    pager.busy_wait(fault);
+  } else if (!pager.begin(fault) && !pager.advance(fault)) {
+    for (u64 turns = 0; pager.poll(fault.lane), !pager.advance(fault); ++turns) {
+      if (!thread.wait.wait(pager, {fault.lane, true}, turns)) pager.platform().relax(turns);
+    }
   }
 
   const bool repeated =

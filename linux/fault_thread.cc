@@ -51,10 +51,15 @@ void FaultThread::run() {
   cpu_set_t cores;
   const bool may_spin = sched_getaffinity(0, sizeof(cores), &cores) != 0 || CPU_COUNT(&cores) > 1;
   u64 worked_ns = 0;
-  for (u64 turns = 0; !is_closing_; ++turns) {
-    if (take_turn()) {
+  for (u64 turns = 0, waits = 0; !is_closing_; ++turns) {
+    const Turn turn = take_turn();
+    if (turn != Turn::waited) waits = 0;
+    if (turn != Turn::idle) {
+      const bool has_waited =
+          turn == Turn::waited &&
+          transfer_wait_.wait(pager_, {0, true, watcher_.messaging()->descriptor()}, waits++);
       worked_ns = posix::monotonic_ns();
-      if (turns % turns_per_yield == 0) raw_syscall(SYS_sched_yield);
+      if (!has_waited && turns % turns_per_yield == 0) raw_syscall(SYS_sched_yield);
     } else if (may_spin && posix::monotonic_ns() - worked_ns < spin_ns) {
       raw_syscall(SYS_sched_yield);
     } else {
@@ -63,10 +68,9 @@ void FaultThread::run() {
   }
 }
 
-// False if there was nothing to do.
-bool FaultThread::take_turn() {
+FaultThread::Turn FaultThread::take_turn() {
   const std::lock_guard held(lock_);
-  if (watcher_.messages() == nullptr) return false;
+  if (watcher_.messages() == nullptr) return Turn::idle;
   const bool has_read = messages().read();
   if (!holds_.empty())
     release_holds([now = posix::monotonic_ns()](const Hold& hold) { return now > hold.until_ns; });
@@ -79,10 +83,11 @@ bool FaultThread::take_turn() {
     const bool is_untidy = pager_.tidy();
     const bool is_stuck = host_.is_stuck() && pager_.counters().reclaim_batches.get() != batches;
     if (is_stuck) pager_.settle();
-    return has_read || (is_untidy && !is_stuck) || !messages().faults().empty() ||
-           !messages().changes().empty();
+    if (has_read || !messages().faults().empty() || !messages().changes().empty()) return Turn::worked;
+    return is_untidy && !is_stuck ? Turn::waited : Turn::idle;
   }
   pager_.poll(0);
+  const size_t unfinished = fetches_.size();
   for (size_t index = 0; follow_changes(), index < fetches_.size();) {
     if (pager_.advance(fetches_[index])) {
       finish(index);
@@ -90,7 +95,8 @@ bool FaultThread::take_turn() {
       ++index;
     }
   }
-  return true;
+  const bool can_admit = fetches_.size() < std::min(most_fetches_, messages().faults().size());
+  return fetches_.size() < unfinished || can_admit ? Turn::worked : Turn::waited;
 }
 
 void FaultThread::settle() {

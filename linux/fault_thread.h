@@ -5,6 +5,7 @@
 #include "dilos/recent_misses.h"
 #include "linux/message_wait.h"
 #include "linux/process_host.h"
+#include "linux/transfer_wait.h"
 #include "linux/turn_lock.h"
 
 namespace farseal::linux_host {
@@ -39,7 +40,8 @@ class FaultThread {
   };
 
   void run();
-  bool take_turn();
+  enum class Turn { worked, waited, idle };
+  Turn take_turn();
 
   void follow_changes();
   void admit_next();
@@ -58,6 +60,7 @@ class FaultThread {
   Origin* origin_;
   size_t most_fetches_;
   MessageWait wait_;
+  TransferWait transfer_wait_;
   std::atomic<bool> is_closing_{false};
 
   TurnLock lock_;

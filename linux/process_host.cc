@@ -96,8 +96,9 @@ void ProcessHost::replace_if_missing(PageNumber page) {
 }
 
 void ProcessHost::detach(std::span<Victim> victims, size_t share) {
-  while (!victims.empty() && victims.back().page >= first_unmapped_page)
-    victims = victims.first(victims.size() - 1);
+  for (; !victims.empty() && victims.back().page >= first_unmapped_page;
+       victims = victims.first(victims.size() - 1))
+    victims.back().dirty = false;  // nobody can write to these, even if the pager has allowed it
   if (!doubted_.empty()) examine_doubted(victims);
 
   HeldPages& held = watcher_.held_pages();

@@ -60,8 +60,9 @@ Runtime::Runtime(const std::optional<launch::Options>& options, std::shared_ptr<
   watcher_->pager = &pager_;
   if (options && options->is_given("stats")) {
     const std::string path(options->text("stats"));
-    for (const std::string_view input : {options->text("credential"), options->text("nic-keys"),
-                                         options->text("backing"), std::string_view("/proc/self/exe")})
+    for (const std::string_view input :
+         {options->text("credential"), options->text("nic-keys"), options->text("backing"),
+          options->text("trace"), std::string_view("/proc/self/exe")})
       posix::refuse_overwrite(path.c_str(), std::string(input).c_str());
     stats_.emplace(path.c_str(), attachment_.block().status);
   }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "adios/scheduler.h"
+#include "linux/transfer_wait.h"
 
 namespace farseal::linux_host {
 
@@ -14,6 +15,7 @@ struct ThreadState {
   volatile bool in_handler = false;  // a unithread that is running the program's code and not ours
   int locks_held = 0;
 
+  TransferWait wait;
   u32 lane = 0;  // 0 until the first fault
   u32 id = 0;    // the same
   u64 last_futile_page = 0;

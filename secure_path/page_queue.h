@@ -52,6 +52,7 @@ class PageQueue {
 
   // A read that fails its check is first tried on the link's other copies.
   std::optional<Finished> finish_one();
+  int descriptor() { return queue_pair_.descriptor(); }
   // Which nodes are to blame for a page that was not intact, if the link can say.
   const char* failure() const { return queue_pair_.failure(); }
 

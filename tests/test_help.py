@@ -44,7 +44,7 @@ def test_help_has_examples_that_parse(context, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("ours", "trial"):
         Path(folder).mkdir()
-    for file in ("trial/server.pem", "trial/client.pem", "hello.cred"):
+    for file in ("trial/server.pem", "trial/client.pem", "hello.cred", "sort.npy"):
         Path(file).touch()
     block = re.search(r"Examples?:\n(.+?)\n\n", context.get_help(), re.DOTALL)[1]
     examples = re.findall(r"\bfarseal ([^\n#|<>)]+)", block)

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,7 +66,12 @@ if not os.fork(): sys.exit(int(array.sum() != 1 << 20))
 assert os.wait()[1] == 0 and array.sum() == 1 << 20
 """
     path, stats = tmp_path / "trace.npy", tmp_path / "stats.json"
-    subprocess.run([sys.executable, "-c", source, path, stats], check=True, timeout=60)
+    subprocess.run(
+        [sys.executable, "-c", source, path, stats],
+        cwd=Path(__file__).parents[1] / "cli",
+        check=True,
+        timeout=60,
+    )
     assert_agrees(path, json.loads(stats.read_text()), MIB)
 
 

@@ -49,6 +49,7 @@ void Region::compact() {
   for (const u64 page : stragglers) {
     auto* first = reinterpret_cast<volatile u8*>(page * page_bytes);
     const u8 same = *first;
+    pager().count_as_changed(page);
     *first = same;
   }
 }

@@ -63,7 +63,7 @@ void Cluster::stop() {
 QueuePair* Cluster::create_queue_pair(size_t work_requests) {
   const std::lock_guard lock(creating_);
   const size_t index = queue_count_;
-  if (index == queues_.size() || work_requests > ClusterQueue::deepest) return nullptr;
+  if (index == most_queue_pairs() || work_requests > ClusterQueue::deepest) return nullptr;
   queues_[index] = std::make_unique<ClusterQueue>(shared_, roster_, most_bytes_,
                                                   Checker::port_index + 1 + index, work_requests);
   ++queue_count_;

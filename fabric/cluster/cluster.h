@@ -34,6 +34,7 @@ class Cluster final : public Link {
   const char* node_name() const override { return name_.c_str(); }
   u64 node_bytes() const override { return most_bytes_; }
   bool watches_its_nodes() const override { return true; }
+  size_t most_queue_pairs() const override { return shared_.channels - 1; }
   bool takes_extents_back() const override { return true; }
 
   // Whether every node is reached through a NIC that does the cryptography.
@@ -72,7 +73,7 @@ class Cluster final : public Link {
   Roster roster_{shared_};
   Reporter reporter_{shared_, roster_};
   std::mutex creating_;
-  std::array<std::unique_ptr<ClusterQueue>, paging_channels - 1> queues_;
+  std::array<std::unique_ptr<ClusterQueue>, most_paging_channels - 1> queues_;
   std::atomic<size_t> queue_count_{0};
   std::unique_ptr<pool::Task> follower_;
   std::optional<Rebuilder> rebuilder_;

@@ -158,7 +158,7 @@ class Member {
   std::atomic<u64> wanted_rooms_{0};
   std::atomic<bool> wants_trim_{false};
   std::atomic<u64> kept_rooms_{0};
-  std::array<Port, paging_channels> ports_;
+  std::array<Port, most_paging_channels> ports_;
   FreeRooms free_rooms_;
 
   std::atomic<bool> is_slow_{false};

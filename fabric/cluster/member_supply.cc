@@ -13,7 +13,7 @@ constexpr u64 extents_in_a_static_grant = 64;
 
 void Member::open_allocator(const posix::Deadline& in_time) {
   if (!allocator_ && !verified_ && shared_.allocation != Allocation::fixed && session_) {
-    allocator_.emplace(*session_, wire::Open{paging_chunk_bytes, paging_channels}, shared_.allocation,
+    allocator_.emplace(*session_, wire::Open{paging_chunk_bytes, shared_.channels}, shared_.allocation,
                        capabilities());
   }
   if (allocator_ && !allocator_->open(in_time)) allocator_.reset();

@@ -12,7 +12,7 @@ namespace farseal::fabric {
 namespace {
 
 // The thread that is waited for may need this core: a member's, or a node's on the same machine.
-constexpr u64 empty_polls_per_rest = 64;
+constexpr u64 empty_polls_per_rest = 128;
 // Yielding is not enough where many threads wait. A sleep is a fraction of the wait so far, since the caller
 // may have other work.
 constexpr u64 sleep_after_ns = 200'000;
@@ -132,6 +132,16 @@ void ClusterQueue::rest() {
   timespec longest{0, static_cast<long>(std::min(waited_ns / 2, longest_sleep_ns))};
   posix::raw_syscall(SYS_ppoll, watched.data(), count, &longest, nullptr, 0);
   empty_polls_ += empty_polls_per_rest - 1;  // so that the next empty poll rests again
+}
+
+// Completions are given in order, so it is enough to wait for a node that has the oldest operation.
+int ClusterQueue::descriptor() {
+  const TryLocked locked(lock_);
+  if (!locked || empty_polls_ == 0 || retired_ == posted_) return -1;
+  const Operation& oldest = at(retired_);
+  if (oldest.done || oldest.in_flight == 0) return -1;
+  const Lane& lane = lanes_[oldest.nodes[std::countr_zero(oldest.in_flight)]];
+  return lane.unflushed == 0 ? lane.port->channel->descriptor() : -1;
 }
 
 void ClusterQueue::tend() {

@@ -17,6 +17,7 @@ class ClusterQueue final : public QueuePair {
   bool post(std::span<const WorkRequest> chain) override;
   void flush() override;
   std::optional<Completion> poll() override;
+  int descriptor() override;
   std::optional<ContextId> create_context() override;
   bool context_saw_intact_page(ContextId context) override;
   const char* failure() const override { return failure_.empty() ? nullptr : failure_.c_str(); }

@@ -1,6 +1,8 @@
 // What all parts of a cluster share.
 #pragma once
 
+#include <thread>
+
 #include <algorithm>
 
 #include "base/posix/flag.h"
@@ -22,6 +24,7 @@ struct SharedState {
   Providers providers;
   std::function<u64()> bytes_to_reserve;
   ExtentTable extents{};
+  u32 channels = paging_channels(std::thread::hardware_concurrency());
 
   // The cluster's clock. It advances once a tick, and stands still while this process is stopped (Ctrl-Z, a
   // debugger), so that no node is blamed for the pause. It is never 0.

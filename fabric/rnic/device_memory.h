@@ -54,6 +54,7 @@ struct DeviceMemory {
   std::array<char, 128> node_name;
   bool watches_its_nodes;
   bool takes_extents_back;
+  u32 links_queue_pairs;  // 0 if there is no link behind the RNIC to limit them
   std::atomic<u32> queue_pairs_open;
   alignas(cache_line_bytes) std::atomic<u32> engine_asleep;
   alignas(cache_line_bytes) std::atomic<u32> server_asleep;  // a futex, on Linux

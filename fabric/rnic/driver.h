@@ -24,6 +24,9 @@ class Driver final : public fabric::Link {
   const char* node_name() const override { return device_.node_name.data(); }
   u64 node_bytes() const override { return device_.node_bytes; }
   bool watches_its_nodes() const override { return device_.watches_its_nodes; }
+  size_t most_queue_pairs() const override {
+    return device_.links_queue_pairs != 0 ? device_.links_queue_pairs : max_queue_pairs;
+  }
   bool takes_extents_back() const override { return device_.takes_extents_back; }
 
  private:

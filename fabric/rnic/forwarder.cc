@@ -26,6 +26,7 @@ Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns
     : device_(device), link_(link), link_delay_ns_(link_delay_ns) {
   device.node_bytes = link.node_bytes();
   device.watches_its_nodes = link.watches_its_nodes();
+  device.links_queue_pairs = static_cast<u32>(std::min(link.most_queue_pairs(), max_queue_pairs));
   device.takes_extents_back = link.takes_extents_back();
   store_text(device.node_name, link.node_name());
 }

@@ -50,7 +50,7 @@ size_t FaultQueue::read_ready() {
 
 size_t FaultQueue::read_likely() {
   Space* space = last_to_fault_ ? context_.host.find_space(*last_to_fault_) : nullptr;
-  if (space == nullptr) return 0;
+  if (space == nullptr || space->faults() < 0) return 0;  // its number may be a new space's
   return ++guesses_ % guesses_per_look == 0 ? read_ready() : read(*space);
 }
 

@@ -150,7 +150,8 @@ void FaultServer::on_event(Space& space, const uffd_msg& message) {
 bool FaultServer::choose_workers() {
   if (pager_.lane_count() == 1 || counters_.reclaim_batches.get() == 0) return false;
   const u64 now_ns = posix::monotonic_ns();
-  if (std::exchange(batches_seen_, counters_.reclaim_batches.get()) != batches_seen_) evicted_ns_ = now_ns;
+  if (const u64 batches = counters_.reclaim_batches.get(); std::exchange(batches_seen_, batches) != batches)
+    evicted_ns_ = now_ns;
   const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns;
   if (std::exchange(uses_workers_, is_wanted) == is_wanted) return is_wanted;
   if (is_wanted) {
@@ -164,28 +165,52 @@ bool FaultServer::choose_workers() {
 }
 
 bool FaultServer::serve(int most_ms) {
+  const bool has_workers = choose_workers();
+  const bool is_busy = has_chores_ || !queue_.is_idle();
   bool other_is_ready = false;
-  const bool has_work =
-      has_chores_ || !queue_.is_idle() || (!unusual_.empty() && host_.changing.pages() == 0);
-  if (choose_workers()) {
-    workers_->resume();
-    other_is_ready = wait(has_work || bell_.answer() ? 0 : most_ms, false);
-    for (const FaultRequest& request : workers_->take_unusual()) unusual_.push_back(request);
+  if (has_workers) {
+    // Stops can come so fast that the workers are paused again before they have woken.
+    if (workers_->resume() && ++turns_ % turns_per_look == 0) queue_.read_ready();
+    other_is_ready =
+        wait(is_busy || !queue_.is_idle() || !unusual_.empty() || bell_.answer() ? 0 : most_ms, false);
+    take_workers_unusual();
   } else if (++turns_ % turns_per_look == 0 || !placement_.has_pinned_threads() ||
              queue_.read_likely() == 0) {
-    other_is_ready = wait(has_work ? 0 : most_ms, true);
+    other_is_ready = wait(is_busy || !unusual_.empty() ? 0 : most_ms, true);
   }
   if (!with_removals_.empty()) follow_removals();
   starvation_guard_.review();
-  if (queue_.serve()) idle_turns_ = 0;
-  if (host_.changing.pages() == 0) {
-    for (const FaultRequest& request : std::exchange(unusual_, {})) answer_unusual(request);
+  is_prefetching_ |= !queue_.is_idle();
+  if (queue_.serve()) idle_turns_ = waits_ = 0;
+  for (const FaultRequest& request : std::exchange(unusual_, {})) answer_unusual(request);
+  if (!queue_.is_idle() || (has_workers && workers_->is_any_waiting())) check_progress(++idle_turns_);
+  do_chores();
+  if (!has_chores_ && queue_.is_idle()) {
+    waits_ = 0;
+  } else if (most_ms != 0 && !other_is_ready) {
+    transfer_wait_.wait(pager_, {0, true, epoll_.get()}, waits_++);
   }
-  if (!queue_.is_idle() || (uses_workers_ && workers_->is_any_waiting())) check_progress(++idle_turns_);
+  return other_is_ready;
+}
+
+void FaultServer::do_chores() {
   // The pages that are changing may be most of those that the policy would try.
   const bool may_evict = host_.changing.pages() == 0 || pager_.free_pages() == 0;
-  has_chores_ = (uses_workers_ || queue_.is_idle()) && may_evict && pager_.tidy();
-  return other_is_ready;
+  if (uses_workers_) {
+    is_prefetching_ = is_prefetching_ && pager_.finish_prefetches(0);
+    has_chores_ = (may_evict && pager_.reclaim_ahead()) || is_prefetching_;
+  } else {
+    has_chores_ = queue_.is_idle() && may_evict && pager_.tidy();
+  }
+}
+
+void FaultServer::take_workers_unusual() {
+  if (!workers_) return;
+  for (const FaultRequest& request : workers_->take_unusual()) on_unusual(request);
+}
+
+void FaultServer::on_unusual(const FaultRequest& request) {
+  (host_.changing.pages() != 0 ? deferred_ : unusual_).push_back(request);
 }
 
 void FaultServer::answer_unusual(const FaultRequest& request) {
@@ -235,10 +260,8 @@ void FaultServer::quiesce() {
   pause();
   pager_.settle();
   queue_.hand_over(queue_);
-  if (workers_) {
-    workers_->hand_over(queue_);
-    for (const FaultRequest& request : workers_->take_unusual()) unusual_.push_back(request);
-  }
+  if (workers_) workers_->hand_over(queue_);
+  take_workers_unusual();
   for (Space* space : with_removals_) {
     while (space->has_reported_removals()) {
       for (const Range& range : space->take_removals()) follow_removal(*space, range);
@@ -248,7 +271,11 @@ void FaultServer::quiesce() {
 
 void FaultServer::set_changing(const Range& range) {
   range.pages() != 0 ? quiesce() : pause();
+  take_workers_unusual();
   host_.changing = range;
+  // Each starts again, since what is unusual now need not be afterwards.
+  for (const FaultRequest& request : std::exchange(range.pages() != 0 ? unusual_ : deferred_, {}))
+    queue_.add(request);
 }
 
 void FaultServer::follow_removals() {

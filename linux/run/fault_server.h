@@ -80,12 +80,14 @@ class FaultServer final : FaultQueue::Owner {
 
  private:
   void on_event(Space& space, const uffd_msg& message) override;
-  void on_unusual(const FaultRequest& request) override { unusual_.push_back(request); }
+  void on_unusual(const FaultRequest& request) override;
+  void take_workers_unusual();
   void answer_unusual(const FaultRequest& request);
   void answer_needless(Space& space, dilos::PageNumber page);
   bool wait(int most_ms, bool reads_faults);
   int may_sleep_ms(int most_ms);
   bool choose_workers();
+  void do_chores();
   void bring_in(dilos::PageNumber page, bool writing);
   void restore_if_removed(Space& space, dilos::PageNumber page);
   void make_dirty(dilos::PageNumber page);
@@ -112,11 +114,15 @@ class FaultServer final : FaultQueue::Owner {
   FaultContext context_;
   FaultQueue queue_{context_, 0, *this};
   std::vector<FaultRequest> unusual_;
+  std::vector<FaultRequest> deferred_;  // until the range that is changing has changed
+  linux_host::TransferWait transfer_wait_;
   posix::Descriptor forked_;
   std::set<Space*> hearing_removals_;
   std::set<Space*> with_removals_;
   bool has_chores_ = false;
   u64 last_call_ns_ = 0;
+  bool is_prefetching_ = false;
+  u64 waits_ = 0;
   u64 turns_ = 0;
   u64 idle_turns_ = 0;
   u64 progress_ = 0;

@@ -42,14 +42,17 @@ FaultWorkers::~FaultWorkers() {
 }
 
 void FaultWorkers::pause() {
-  if (is_paused_.exchange(1) == 1) return;
+  if (state_ != running) return;
+  state_ = paused;
+  context_.host.is_reclaiming = false;
   for (Worker& worker : workers_) const std::lock_guard has_ended_its_turn(worker.at_work);
 }
 
-void FaultWorkers::resume() {
-  if (is_paused_ == 0) return;
-  is_paused_ = 0;
-  if (awaits_resume_.exchange(false)) posix::futex_wake(is_paused_);
+bool FaultWorkers::resume() {
+  if (state_ == running) return false;
+  context_.host.is_reclaiming = context_.host.changing.pages() == 0;
+  if (state_.exchange(running) == paused_with_sleepers) posix::futex_wake(state_);
+  return true;
 }
 
 void FaultWorkers::take_seats() {
@@ -100,11 +103,15 @@ void FaultWorkers::Worker::run() {
     idle_turns = turn == Turn::idle ? idle_turns + 1 : 0;
     waits = turn == Turn::waited ? waits + 1 : 0;
     if (turn == Turn::paused) {
-      team_.awaits_resume_ = true;
-      posix::futex_wait(team_.is_paused_, 1);
+      u32 seen = paused;
+      team_.state_.compare_exchange_strong(seen, paused_with_sleepers);
+      posix::futex_wait(team_.state_, paused_with_sleepers);
       has_slept = true;
     } else if (turn == Turn::waited) {
-      if (waits % waits_per_yield == 0) sched_yield();
+      if (!transfer_wait_.wait(team_.context_.pager, {number_ + 1, false, team_.context_.spaces},
+                               waits - 1) &&
+          waits % waits_per_yield == 0)
+        sched_yield();
     } else if (turn == Turn::served) {
       if (has_seat) sched_yield();
     } else if (has_seat ? idle_turns <= yields_before_sleeping
@@ -119,7 +126,7 @@ void FaultWorkers::Worker::run() {
 
 FaultWorkers::Worker::Turn FaultWorkers::Worker::take_turn(bool has_slept) {
   const std::lock_guard lock(at_work);
-  if (team_.is_paused_ == 1 || team_.is_closing_) return Turn::paused;
+  if (team_.state_ != running || team_.is_closing_) return Turn::paused;
   const size_t messages = has_slept ? queue.read_ready() : queue.read_likely();
   if (messages >= messages_that_need_help && next != nullptr) next->call();
   team_.context_.starvation_guard.review();

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "linux/run/fault_queue.h"
+#include "linux/transfer_wait.h"
 
 namespace farseal::run {
 
@@ -17,7 +18,8 @@ class FaultWorkers {
 
   // Once pause() has returned, no worker touches the pager, a space or its own queue until resume().
   void pause();
-  void resume();
+  // True if they were paused.
+  bool resume();
   // Tells Placement that these threads serve the faults.
   void take_seats();
 
@@ -53,14 +55,15 @@ class FaultWorkers {
 
     FaultWorkers& team_;
     size_t number_;
+    linux_host::TransferWait transfer_wait_;
   };
 
   const FaultContext& context_;
   Doorbell& supervisors_bell_;
-  alignas(cache_line_bytes) std::atomic<u32> is_paused_{1};
+  enum State : u32 { running, paused, paused_with_sleepers };
+  alignas(cache_line_bytes) std::atomic<u32> state_{paused};
   std::atomic<bool> is_closing_{false};
-  alignas(cache_line_bytes) std::atomic<bool> awaits_resume_{false};
-  std::mutex unusual_mutex_;
+  alignas(cache_line_bytes) std::mutex unusual_mutex_;
   std::vector<FaultRequest> unusual_;
   std::list<Worker> workers_;
 };

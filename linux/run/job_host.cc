@@ -62,7 +62,7 @@ bool JobHost::reclaims_here() {
 }
 
 bool JobHost::waits_for_reclaim(u64 turns) {
-  if (is_supervisor() || turns == most_waits_for_reclaim) return false;
+  if (is_supervisor() || !is_reclaiming || turns == most_waits_for_reclaim) return false;
   sched_yield();
   return true;
 }

@@ -54,7 +54,8 @@ class JobHost final : public dilos::Host {
   // The program's own system call has unmapped them.
   void drop(std::span<const dilos::PageNumber> /*pages*/) override {}
 
-  Range changing;  // by a system call that is running, so no page there may move
+  std::atomic<bool> is_reclaiming{false};  // whether the supervisor will answer a call for free pages soon
+  Range changing;                          // by a system call that is running, so no page there may move
 
  private:
   bool is_supervisor() const { return std::this_thread::get_id() == supervisor_; }

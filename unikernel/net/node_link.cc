@@ -1,6 +1,7 @@
 #include "unikernel/net/node_link.h"
 
 #include "fabric/extent_size.h"
+#include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/paging.h"
@@ -134,10 +135,10 @@ class Channel final : public fabric::QueuePair {
 class NodeLink final : public fabric::Link {
  public:
   fabric::QueuePair* create_queue_pair(size_t work_requests) override {
-    return channels_ < fabric::paging_channels
-               ? &kernel_platform().construct<Channel>(channels_++, work_requests)
-               : nullptr;
+    return channels_ < most_queue_pairs() ? &kernel_platform().construct<Channel>(channels_++, work_requests)
+                                          : nullptr;
   }
+  size_t most_queue_pairs() const override { return fabric::paging_channels(core_count()); }
   const char* node_name() const override { return name.c_str(); }
   u64 node_bytes() const override { return most_bytes; }
   bool watches_its_nodes() const override { return true; }

@@ -1,6 +1,7 @@
 #include "unikernel/net/node_session.h"
 
 #include "fabric/extent_size.h"
+#include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/net/ports.h"
 #include "unikernel/net/stack.h"
@@ -107,8 +108,8 @@ void NodeSession::continue_handshake(const Message& message) {
       return send(answer);
     case Kind::established:
       step_ = Step::opening;
-      return send(
-          protocol_.sign(Message::of(wire::Open{fabric::paging_chunk_bytes, fabric::paging_channels})));
+      return send(protocol_.sign(
+          Message::of(wire::Open{fabric::paging_chunk_bytes, fabric::paging_channels(core_count())})));
     case Kind::broken:
       return fail(fault);
     case Kind::refused:

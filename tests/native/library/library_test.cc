@@ -267,7 +267,8 @@ TEST(LibraryDeathTest, StatisticsAreWrittenAtExitAndAtAStop) {
     return std::string(std::istreambuf_iterator<char>(file), {});
   };
   EXPECT_EXIT(write_pages(10), ExitedWithCode(0), "");
-  EXPECT_THAT(statistics(), HasSubstr(R"("crypto": "gcrypt", "faults": 10,)"));
+  EXPECT_THAT(statistics(),
+              testing::AllOf(HasSubstr(R"("crypto": "gcrypt",)"), HasSubstr(R"("zero_fills": 10,)")));
   EXPECT_EXIT(write_pages(1000), ExitedWithCode(FARSEAL_EXIT_STOPPED), "is full");
   EXPECT_THAT(statistics(), HasSubstr(R"("writebacks": 255,)"));
 }
