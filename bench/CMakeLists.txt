@@ -38,6 +38,8 @@ endif()
 add_executable(bench-run run.cc)
 target_link_libraries(bench-run PRIVATE farseal_posix)
 
+add_executable(bench-patterns patterns.cc)
+
 add_executable(bench-guest guest.cc)
 add_executable(bench-guest-hello guest_hello.cc)
 foreach(program bench-guest bench-guest-hello)

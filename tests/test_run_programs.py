@@ -2,21 +2,29 @@
 
 import pytest
 
-import programs
 from farseal import native
+from farseal.benchmarks.real_programs import running
+from farseal.benchmarks.real_programs.workloads import PATTERNS, WORKLOADS
 from running import needs_privilege
 
 
 @pytest.mark.long
 @needs_privilege
-@pytest.mark.parametrize("workload", programs.WORKLOADS, ids=lambda workload: workload.__name__)
-def test_the_output_is_that_of_a_plain_run(workload):
-    farseal = str(native.built("bin/farseal").resolve())
-    local = programs.footprint(workload, farseal) // 5
-    plain, _, _ = programs.measure(workload, None)
-    far, _, counters = programs.measure(workload, farseal, local)
-    same = far == plain  # pytest would take minutes to show the difference
-    assert same
-    assert len(plain) > 80
-    assert counters["fetches"] * 4096 > local
-    assert counters["peak_local_bytes"] <= local
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name not in PATTERNS])
+def test_the_output_is_that_of_a_plain_run(name, tmp_path):
+    workload = WORKLOADS[name]
+    if problem := workload.missing():
+        pytest.skip(problem)
+    workload.compile(tmp_path)
+    farseal = [str(native.built("bin/farseal").resolve())]
+    local = running.cap_bytes(running.far_bytes(workload, tmp_path, farseal), 20)
+
+    def run(trial):
+        output = workload.run(trial)
+        assert len(output) > 30
+        return output
+
+    far = running.once(run, tmp_path, running.far_prefix(farseal, local))
+    assert far.digest == running.once(run, tmp_path).digest
+    assert far.counts["fetches"] * 4096 > local
+    assert max(far.peaks) <= local

@@ -1,0 +1,1 @@
+"""`farseal bench programs`: whole programs under `farseal run`, beside Linux's swap."""
