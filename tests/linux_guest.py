@@ -13,43 +13,13 @@ import itertools
 import re
 import shlex
 import signal
-import socket
-import subprocess
 import time
 
 import pytest
 
-from farseal import child, native
+from farseal import native
 from farseal.errors import FarsealError
-from farseal.guests import debian_kernel
-from farseal.guests.qemu import EMULATED_CPU, QEMU
-
-_BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
-_BOOT_SECONDS = 180
-
-# It ends as a shell that reads its commands from the host. If it fails, the kernel panics and QEMU exits.
-_INIT = """#!/busybox sh
-set -e
-/busybox mkdir -p /bin /host /changes /root
-/busybox --install -s /bin
-for module in /modules/*; do insmod $module; done
-mount -t 9p -o ro,trans=virtio,msize=512000,cache=loose host /host
-mount -t tmpfs changes /changes
-mkdir /changes/upper /changes/work
-mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /root
-mount -t proc proc /root/proc
-mount -t sysfs sysfs /root/sys
-mount -t devtmpfs dev /root/dev
-mkdir -p /root/dev/shm /root/usr/lib/modules
-mount -t tmpfs shm /root/dev/shm
-mount -t tmpfs run /root/run
-mount --bind /host{modules} /root/usr/lib/modules
-mount -t 9p -o trans=virtio,msize=512000 shared /root{shared}
-ln -s /proc/self/fd /root/dev/fd
-ip link set lo up
-until [ -e /root/dev/vport*p1 ]; do sleep 0.1; done
-exec switch_root /root /bin/sh -c 'exec /bin/sh </dev/vport$(ls /dev | sed -n "s/^vport//p")'
-"""
+from farseal.guests import debian_kernel, shell_guest
 
 
 def require(**packages):
@@ -67,12 +37,6 @@ def require_kernel():
         debian_kernel.check_machine()
     except FarsealError as error:
         pytest.skip(str(error))
-
-
-def _make_initramfs(kernel, shared):
-    paths = {"modules": kernel.modules.parent, "shared": shared}
-    init = _INIT.format(**{name: shlex.quote(str(path)) for name, path in paths.items()})
-    return kernel.initramfs(init, _BOOT_MODULES)
 
 
 class Process:
@@ -96,7 +60,9 @@ class Process:
             "echo $! >pid\nwait $! 2>/dev/null\necho $? >status\n"
         )
         guest.send(f"sh {shlex.quote(str(self._folder / 'script'))} &")
-        guest.wait_until(lambda: self._read("pid").endswith("\n"), f"{self.argv[0]} to start", _BOOT_SECONDS)
+        guest.wait_until(
+            lambda: self._read("pid").endswith("\n"), f"{self.argv[0]} to start", shell_guest.BOOT_SECONDS
+        )
         self.pid = int(self._read("pid"))
 
     def _read(self, name):
@@ -195,32 +161,6 @@ class Guest:
         return process.stdout
 
 
-def _qemu_command(kernel, initramfs, shared, commands, memory_mib, cpus):
-    def export(tag, path):
-        return (
-            f"local,mount_tag={tag},path={str(path).replace(',', ',,')},security_model=none,multidevs=remap"
-        )
-
-    options = [
-        ("-accel", "tcg"),
-        ("-cpu", EMULATED_CPU),
-        ("-smp", cpus),
-        ("-m", memory_mib),
-        ("-kernel", kernel.image),
-        ("-initrd", initramfs),
-        ("-append", debian_kernel.OPTIONS),
-        ("-virtfs", export("host", "/") + ",readonly=on"),
-        ("-virtfs", export("shared", shared)),
-        ("-chardev", f"socket,id=commands,fd={commands}"),
-        ("-device", "virtio-serial"),
-        ("-device", "virtserialport,chardev=commands"),
-        ("-serial", "stdio"),
-        ("-display", "none"),
-    ]
-    words = (str(word) for pair in options for word in pair)
-    return [QEMU, "-nodefaults", "-no-user-config", "-no-reboot", *words]
-
-
 @contextlib.contextmanager
 def booted(folder, memory_mib=2048, cpus=2, prefix=(), tap=None):
     """Yields a Guest whose files are in the empty `folder`. It ends with the block, or with this thread.
@@ -229,30 +169,7 @@ def booted(folder, memory_mib=2048, cpus=2, prefix=(), tap=None):
     """
     network = ["-nic", f"tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci"] if tap else []
     require_kernel()
-    kernel = debian_kernel.fetch()
-    shared, initramfs, console = (folder.resolve() / name for name in ("shared", "initramfs", "console"))
-    shared.mkdir()
-    initramfs.write_bytes(_make_initramfs(kernel, shared))
-    commands, qemu_end = socket.socketpair()
-    commands.settimeout(_BOOT_SECONDS)
-    with commands:
-        with qemu_end, console.open("wb") as log:
-            qemu = child.start(
-                [
-                    *prefix,
-                    *_qemu_command(kernel, initramfs, shared, qemu_end.fileno(), memory_mib, cpus),
-                    *network,
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=(qemu_end.fileno(),),
-            )
-        try:
-            guest = Guest(qemu, commands, shared, console)
-            guest.send(f"export PATH={debian_kernel.SYSTEM_PATH} HOME=/run LANG=C.UTF-8")
-            guest.run(["true"])
-            yield guest
-        finally:
-            qemu.kill()
-            qemu.wait()
+    with shell_guest.started(folder, memory_mib, cpus, prefix=prefix, qemu_options=network) as shell:
+        guest = Guest(shell.qemu, shell.commands, shell.shared, shell.console)
+        guest.run(["true"])
+        yield guest
