@@ -17,7 +17,7 @@ $(VENV)/bin/pytest -m '($(1)) and not alone' --numprocesses auto --maxprocesses 
 $(VENV)/bin/pytest -m '($(1)) and alone'
 endef
 
-.PHONY: all demo demo-packages demo-build images test test-full test-build test-distros soak sanitize sanitize-build fuzzers lint format clean
+.PHONY: all bench-packages demo demo-packages demo-build images test test-full test-build test-distros soak sanitize sanitize-build fuzzers lint format clean
 
 # Configuring every time turns on the features whose packages have come since.
 all: $(VENV)/.run build/.packages
@@ -33,6 +33,11 @@ demo-packages: $(VENV)/.run
 demo-build: demo-packages
 	@$(CONFIGURE)
 	@ninja -C build demo
+
+# What `farseal bench programs` runs. Without them it leaves out some programs and parts.
+bench-packages: $(VENV)/.run
+	@scripts/setup.sh bench
+	$(VENV)/bin/pip install --quiet -r requirements-bench.txt
 
 images: all
 	images/build.sh build build/images

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for a goal: `core`, without which nothing builds, `demo`,
-# `build`, `test`, `fuzz`, `lint` or `ci`. With --list after that, it only prints them.
+# `build`, `test`, `bench`, `fuzz`, `lint` or `ci`. With --list after that, it only prints them.
 set -eu
 export LC_ALL=C
 here=$(dirname "$0")
@@ -15,6 +15,9 @@ testing="git libgtest-dev libgmock-dev librapidcheck-dev liburing-dev busybox-st
   etcd-server nftables kmod redis-server memcached rocksdb-tools sqlite3
   dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso
   bochs bochs-term bochsbios vgabios"
+# What `farseal bench programs` runs.
+programs="redis-server memcached rocksdb-tools sqlite3 default-jdk-headless golang-go
+  busybox-static kmod dmsetup nbdkit nbd-client"
 
 # The version that apt would install. Nothing, if this release has no such package.
 candidate() { apt-cache policy "$1" 2>/dev/null | sed -n 's/^  Candidate: \([0-9]*:\)\{0,1\}\([0-9].*\)/\2/p'; }
@@ -28,10 +31,11 @@ case "$goal" in
   demo) needed=$core optional=$rocksdb ;;
   build) needed=$core optional=$features ;;
   test) needed="$core $features $testing" ;;
+  bench) needed=$core optional=$programs ;;
   fuzz) needed="cmake ninja-build clang libclang-rt-dev libgcrypt20-dev libssl-dev nlohmann-json3-dev" ;;
   lint) needed="$core $features $testing clang-format $(tidy_package)" ;;
   ci) needed=ccache ;;
-  *) echo "usage: $0 core|demo|build|test|fuzz|lint|ci [--list]" >&2; exit 2 ;;
+  *) echo "usage: $0 core|demo|build|test|bench|fuzz|lint|ci [--list]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then

@@ -5,6 +5,7 @@ import pytest
 from farseal import native
 from farseal.benchmarks.real_programs import running
 from farseal.benchmarks.real_programs.workloads import PATTERNS, WORKLOADS
+from farseal.errors import FarsealError
 from running import needs_privilege
 
 
@@ -13,8 +14,10 @@ from running import needs_privilege
 @pytest.mark.parametrize("name", [name for name in WORKLOADS if name not in PATTERNS])
 def test_the_output_is_that_of_a_plain_run(name, tmp_path):
     workload = WORKLOADS[name]
-    if problem := workload.missing():
-        pytest.skip(problem)
+    try:
+        workload.check_machine()
+    except FarsealError as error:
+        pytest.skip(str(error))
     workload.compile(tmp_path)
     farseal = [str(native.built("bin/farseal").resolve())]
     local = running.cap_bytes(running.far_bytes(workload, tmp_path, farseal), 20)

@@ -20,7 +20,7 @@ _KERNEL_MIB = 256
 _DISK_PER_DATA = 3
 
 # Linux's own tables do not count against the cgroup's limit, just as Farseal's do not count against --local.
-_TUNING = "cgroup.memory=nokmem transparent_hugepage=never init_on_alloc=0 psi=0 nokaslr"
+TUNING = "cgroup.memory=nokmem transparent_hugepage=never init_on_alloc=0 psi=0 nokaslr"
 
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_console")
 _CIPHER_MODULES = ("aesni_intel", "dm_crypt")
@@ -52,10 +52,10 @@ sh -c 'echo $$ >/sys/fs/cgroup/reader/cgroup.procs && exec /reader {pages} fault
 """
 
 # A 256-bit key is XTS-AES-128. The drivers named xts-aes-* are those that use the CPU's AES instructions.
-_ENCRYPTION = """
-key=$(head -c 32 /dev/urandom | xxd -p -c 32)
+ENCRYPTION = """
+key=$(head -c 32 /dev/urandom | busybox xxd -p -c 32)
 options="3 sector_size:4096 no_read_workqueue no_write_workqueue"
-/dmsetup create --noudevsync sealed --table \\
+dmsetup create --noudevsync sealed --table \\
   "0 $(blockdev --getsz $disk) crypt aes-xts-plain64 $key 0 $disk 0 $options"
 grep -A 3 '^driver.*: xts-aes-' /proc/crypto | grep -q '^refcnt.*: [2-9]' ||
   { echo "dm-crypt is not using AES-NI"; exit 1; }
@@ -94,13 +94,13 @@ def check_machine(encrypted: bool) -> None:
 
 def _initramfs(kernel: debian_kernel.Kernel, pages: int, encrypted: bool) -> bytes:
     init = _INIT.format(
-        encryption=_ENCRYPTION if encrypted else "",
+        encryption=ENCRYPTION if encrypted else "",
         local_bytes=pages // PAGES_PER_LOCAL_PAGE * PAGE_BYTES,
         pages=pages,
     )
     programs = {"reader": native.built("libexec/bench-guest")}
     if encrypted:
-        programs["dmsetup"] = debian_kernel.tool("dmsetup", "dmsetup")
+        programs["bin/dmsetup"] = debian_kernel.tool("dmsetup", "dmsetup")
     return kernel.initramfs(init, _MODULES + (_CIPHER_MODULES if encrypted else ()), programs)
 
 
@@ -121,7 +121,7 @@ def _command(
         ("-m", f"{_KERNEL_MIB + pages * PAGE_BYTES // PAGES_PER_LOCAL_PAGE // MIB}M"),
         ("-kernel", str(kernel.image)),
         ("-initrd", f"/proc/self/fd/{initramfs}"),
-        ("-append", f"{debian_kernel.OPTIONS} {_TUNING}"),
+        ("-append", f"{debian_kernel.OPTIONS} {TUNING}"),
         *_disk_options(disk),
         ("-chardev", f"socket,id=stream,fd={stream}"),
         ("-device", "virtio-serial,max_ports=2"),
@@ -133,9 +133,8 @@ def _command(
     return [QEMU, "-nodefaults", "-no-user-config", "-no-reboot", *words]
 
 
-def _console_tail(console: int) -> str:
+def console_tail(text: str) -> str:
     """The console's last lines before the kernel's panic and its dump of registers."""
-    text = os.pread(console, os.fstat(console).st_size, 0).decode(errors="replace")
     return "\n".join(text.partition("Kernel panic")[0].splitlines()[-12:])
 
 
@@ -165,6 +164,9 @@ def started(pages: int, accelerator: str, encrypted: bool) -> Iterator[LinuxGues
 
         def check_alive() -> None:
             if qemu.poll() is not None:
-                raise FarsealError(f"the Linux guest ended early:\n{_console_tail(console.fileno())}")
+                text = os.pread(console.fileno(), os.fstat(console.fileno()).st_size, 0)
+                raise FarsealError(
+                    f"the Linux guest ended early:\n{console_tail(text.decode(errors='replace'))}"
+                )
 
         yield LinuxGuest(Reader(stream, check_alive), disk.fileno(), pages, encrypted)

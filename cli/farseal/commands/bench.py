@@ -1,12 +1,17 @@
 """`farseal bench`"""
 
+import functools
 import importlib
 import json
+from pathlib import Path
+from typing import Any
 
 import click
 
 from farseal import machine
 from farseal.benchmarks import programs
+from farseal.benchmarks.real_programs import plan
+from farseal.benchmarks.real_programs.workloads import WORKLOADS
 from farseal.files import scratch
 from farseal_loadgen.progress import stage
 
@@ -91,20 +96,87 @@ def _measure(name: str) -> Cases:
     return dict(programs.run(name)["cases"])
 
 
+def _print_json(name: str, cases: Cases) -> None:
+    click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
+
+
+def _real_programs(given: dict[str, Any], as_json: bool) -> None:
+    from farseal.benchmarks.real_programs import measuring, tables
+
+    quick: dict[str, Any] = {"rounds": 1, "is_small": True} if programs.QUICK else {}
+    wanted = plan.Plan(**quick | given)
+    if wanted.beside and not set(wanted.parts) & set(plan.NODES):
+        raise click.UsageError("--beside is for the parts embedded and tcp")
+    possible = measuring.possible(wanted)
+    with scratch.for_temporary_files():
+        cases = measuring.run(possible)
+    if as_json:
+        _print_json("programs", cases)
+    else:
+        click.echo(tables.text(possible, cases))
+
+
+def _without_repeats(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+_list_option = functools.partial(click.option, multiple=True, callback=_without_repeats)
+
+
 @click.command()
-@click.argument("name", type=click.Choice(list(_RATIOS)))
+@click.argument("name", type=click.Choice([*_RATIOS, "programs"]))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
-def bench(name: str, as_json: bool) -> None:
+@_list_option(
+    "--program",
+    "programs",
+    type=click.Choice(list(WORKLOADS)),
+    metavar="NAME",
+    help=f"Only this one of {', '.join(WORKLOADS)}. Repeatable.",
+)
+@_list_option(
+    "--share",
+    "shares",
+    type=click.IntRange(1, 100),
+    metavar="PERCENT",
+    help=f"How much is local. Repeatable.  [default: {', '.join(map(str, plan.SHARES))}]",
+)
+@_list_option(
+    "--part",
+    "parts",
+    type=click.Choice(plan.PARTS),
+    help="Only this: Farseal on either node, Linux swap's counts, or both timed in a guest. Repeatable.",
+)
+@click.option(
+    "--rounds",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"Runs of each timed case.  [default: {plan.ROUNDS}]",
+)
+@click.option(
+    "--beside",
+    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
+    help="Another build's `farseal` command, to time in turns with this one.",
+)
+def bench(name: str, as_json: bool, **options: Any) -> None:
     """Run a benchmark beside its baselines.
 
+    Every option but --json is for the benchmark `programs`.
+
     \b
-    Example:
+    Examples:
       farseal bench seal
+      sudo farseal bench programs --program sort --share 20 --part embedded
     """
+    given = {option: value for option, value in options.items() if value}
+    if name == "programs":
+        _real_programs(given, as_json)
+        return
+    if given:
+        raise click.UsageError("every option but --json is for `farseal bench programs`")
     with stage(f"measuring {name}"), scratch.for_temporary_files():
         cases = _measure(name)
     if as_json:
-        click.echo(json.dumps({"bench": name, "format": 1, "machine": machine.describe(), "cases": cases}))
+        _print_json(name, cases)
         return
     for case, result in cases.items():
         if case.startswith("setting.") and not case.endswith(".4096"):

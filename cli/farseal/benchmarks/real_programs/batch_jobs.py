@@ -89,6 +89,8 @@ def jvm(trial: Trial) -> bytes:
     # Left to itself, G1 sizes its generations by its pauses, so that slower paging would change the work.
     heap, young = max(64 // trial.shrink, 8), max(8 // trial.shrink, 2)
     options = f"-XX:+UseG1GC -Xms{heap}m -Xmx{heap}m -Xmn{young}m -XX:ActiveProcessorCount=2 -XX:-UsePerfData"
+    # Relocating the class archive would dirty 10 MiB of a file's pages, which only Linux's cap would cover.
+    options += " -XX:+UnlockDiagnosticVMOptions -XX:ArchiveRelocationMode=0"
     return trial.output(
         ["java", *options.split(), "-cp", str(trial.compiled), "Orders", str(30_000 // trial.shrink)]
     )

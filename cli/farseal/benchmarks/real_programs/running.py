@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from farseal.benchmarks.guest_reader import PAGE_BYTES
 from farseal.benchmarks.real_programs.trial import Trial
 from farseal.benchmarks.real_programs.workloads import Workload
 
@@ -18,7 +19,6 @@ _COUNTERS = (
     *("write_faults", "prefetches_used", "prefetches_wasted", "stalled_ns"),
 )
 _NO_CAP = 1 << 32
-_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -62,4 +62,4 @@ def far_bytes(workload: Workload, compiled: Path, farseal: Sequence[str], shrink
 
 
 def cap_bytes(size: int, percent: int) -> int:
-    return size * percent // 100 // _PAGE * _PAGE
+    return size * percent // 100 // PAGE_BYTES * PAGE_BYTES

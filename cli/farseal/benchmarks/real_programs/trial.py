@@ -3,24 +3,21 @@
 import contextlib
 import io
 import os
-import shlex
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from farseal import child
 from farseal.errors import FarsealError
 
 # Thread counts and hash seeds are fixed, so that a guest with one CPU does the same work as this machine.
 _ENVIRONMENT = {"LC_ALL": "C", "OPENBLAS_NUM_THREADS": "1", "GOMAXPROCS": "2", "PYTHONHASHSEED": "1"}
-
-
-def _check(argv: Sequence[str], status: int) -> None:
-    if status != 0:
-        raise FarsealError(f"`{shlex.join(argv)[:300]}` ended with status {status}")
+_LAST_WORDS_SECONDS = 5
 
 
 @dataclass
@@ -34,17 +31,29 @@ class Trial:
 
     @contextlib.contextmanager
     def _started(self, argv: Sequence[str], paged: bool, stdout: int) -> Iterator["subprocess.Popen[bytes]"]:
-        argv = [*self.prefix, *argv] if paged else argv
-        environment = os.environ | _ENVIRONMENT
+        """Waits for the program after the block, which must raise ConnectionError if it loses a server."""
+        words = [*self.prefix, *argv] if paged else argv
+        options: dict[str, Any] = {"cwd": self.folder, "env": os.environ | _ENVIRONMENT, "stdout": stdout}
         start = time.monotonic()
-        with child.start(
-            argv, cwd=self.folder, env=environment, stdin=subprocess.PIPE, stdout=stdout
-        ) as process:
+        with (
+            tempfile.TemporaryFile() as log,
+            child.start(words, stdin=subprocess.PIPE, stderr=log, **options) as process,
+        ):
             try:
                 yield process
-                _check(argv, process.wait())
+                is_good = process.wait() == 0
+            except ConnectionError:
+                is_good = False
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_LAST_WORDS_SECONDS)
             finally:
                 process.kill()
+            if not is_good:
+                log.seek(0)
+                said = log.read()[-2000:].decode(errors="replace").strip()
+                raise FarsealError(
+                    f"{argv[0]} failed with status {process.wait()}: {said or 'it said nothing'}"
+                )
         if paged:
             self.seconds += time.monotonic() - start
             self.after_each()
@@ -57,18 +66,17 @@ class Trial:
     def served(self, argv: Sequence[str], paged: bool = True) -> Iterator[io.BufferedRWPair]:
         """A connection to the server, which must listen on the Unix socket `socket` and end on SIGTERM."""
         with self._started(argv, paged, subprocess.DEVNULL) as server, socket.socket(socket.AF_UNIX) as link:
-            # The folder's own path may be too long for a socket's address.
-            folder = os.open(self.folder, os.O_PATH)
-            try:
-                while link.connect_ex(f"/proc/self/fd/{folder}/socket") != 0:
-                    if server.poll() is not None:
-                        raise FarsealError(f"{argv[0]} ended at its start, with status {server.returncode}")
-                    time.sleep(0.01)
-            finally:
-                os.close(folder)
-            try:
-                with link.makefile("rwb") as stream:
-                    yield stream
-            except ConnectionError as error:
-                raise FarsealError(f"{argv[0]} closed its connection") from error
+            self._connect(link, server)
+            with link.makefile("rwb") as stream:
+                yield stream
             server.terminate()
+
+    def _connect(self, link: socket.socket, server: "subprocess.Popen[bytes]") -> None:
+        folder = os.open(self.folder, os.O_PATH)  # its own path may be too long for a socket's address
+        try:
+            while link.connect_ex(f"/proc/self/fd/{folder}/socket") != 0:
+                if server.poll() is not None:
+                    raise ConnectionRefusedError
+                time.sleep(0.01)
+        finally:
+            os.close(folder)
