@@ -92,8 +92,10 @@ void start_floor(Part& part, const std::string& placement, bool saves_pages, siz
 }
 
 void map_and_unmap() {
-  const posix::Mapping mapping = posix::Mapping::anonymous(256 * kib);
-  for (const size_t page : {0, 32}) *static_cast<volatile u8*>(mapping.data() + page * page_bytes) = 1;
+  void* start = mmap(nullptr, 256 * kib, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) posix::fail("cannot map memory");
+  for (const size_t page : {0, 32}) static_cast<volatile u8*>(start)[page * page_bytes] = 1;
+  munmap(start, 256 * kib);
 }
 
 void spawn_and_wait() {

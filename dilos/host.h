@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/platform.h"
+#include "crypto/page_mac.h"
 
 namespace farseal::dilos {
 
@@ -77,9 +78,13 @@ class Host {
     }
   }
   virtual void allow_writes(PageNumber first, u64 count) = 0;
-  // Whether a fault costs so much that each page should get a MAC as it arrives. Only such a page can be made
-  // writable ahead of a thread that is writing its neighbours.
-  virtual bool wants_every_tag() { return false; }
+  // Gives the MACs of clean pages from `first` on, so that they can be made writable ahead of a thread that
+  // is writing their neighbours. False if the host cannot vouch that they still hold the bytes that they came
+  // with.
+  virtual bool tag_pages(PageNumber /*first*/, const secure::PageMac& /*mac*/,
+                         std::span<secure::Block> /*tags*/) {
+    return false;
+  }
 
   // Whether the page was used since the last call; false where the host cannot tell, or the page is not
   // mapped. This one is called without the page's lock.

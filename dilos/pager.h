@@ -241,7 +241,7 @@ class Pager {
   bool may_write() const { return forbidden_[1].load(std::memory_order_relaxed) == nullptr; }
   bool decide_writable(PageNumber page, PageEntry& entry, const u8* contents);
   void allow_writes(PageNumber page, PageEntry& entry);
-  u64 lock_for_writes_ahead(PageNumber page, i64 step);
+  u64 prepare_writes_ahead(PageNumber page, i64 step);
   bool has_changed(const Victim& victim, PageEntry& entry);
 
   // prefetch.cc

@@ -10,37 +10,48 @@ namespace farseal::dilos {
 bool Pager::decide_writable(PageNumber page, PageEntry& entry, const u8* contents) {
   if (mac_ == nullptr || !may_write()) return false;
   entry.set(awaits_write);
-  const bool is_expected = write_predictor_.expects_write(page, entry);
-  if (!is_expected && !host_.wants_every_tag()) return false;
+  if (!write_predictor_.expects_write(page, entry)) return false;
   if (entry.slot != no_slot) {
     tags_[entry.cell] = mac_->tag(contents);
   } else if (!is_zeros(contents)) {
     return false;  // the host may not have these bytes to give a second time
   }
   entry.set(has_tag);
-  return is_expected;
+  return true;
 }
 
 // For a clean page that has been locked, which this unlocks.
 void Pager::allow_writes(PageNumber page, PageEntry& entry) {
   write_predictor_.note_write_fault(page, entry);
-  const u64 after = lock_for_writes_ahead(page, 1);
-  const u64 before = after == 0 ? lock_for_writes_ahead(page, -1) : 0;
+  const u64 after = prepare_writes_ahead(page, 1);
+  const u64 before = after == 0 ? prepare_writes_ahead(page, -1) : 0;
   host_.allow_writes(page - before, before + 1 + after);
   for (PageNumber each = page - before; each <= page + after; ++each) table_[each].unlock(PageState::dirty);
 }
 
-// A thread that writes local pages in order is given as many more as there are writable ones behind it.
-u64 Pager::lock_for_writes_ahead(PageNumber page, i64 step) {
+// A thread that writes local pages in order is given as many more as there are writable ones behind it. This
+// locks and tags them, and returns how many.
+u64 Pager::prepare_writes_ahead(PageNumber page, i64 step) {
   u64 count = 0;
-  for (; count < batch_; ++count) {
+  for (; count < batch_ && mac_ != nullptr; ++count) {
     const PageNumber next = page + step * (count + 1);
     PageEntry* entry = table_.find(next);
-    if (state_of(page - step * (count + 1)) != PageState::dirty || entry == nullptr || !entry->has(has_tag) ||
+    if (state_of(page - step * (count + 1)) != PageState::dirty || entry == nullptr ||
         host_.is_off_limits(next) || !entry->try_lock(PageState::clean))
       break;
+    if (entry->slot != no_slot || entry->has(has_tag)) continue;
+    entry->unlock(PageState::clean);
+    break;
   }
-  return count;
+  const PageNumber first = step > 0 ? page + 1 : page - count;
+  std::array<secure::Block, max_batch> tags;  // NOLINT: filled by the host
+  const bool is_tagged = count != 0 && host_.tag_pages(first, *mac_, std::span(tags).first(count));
+  for (u64 index = 0; index < count; ++index) {
+    PageEntry& entry = table_[first + index];
+    if (is_tagged) tags_[entry.cell] = tags[index];
+    is_tagged ? entry.set(has_tag) : entry.unlock(PageState::clean);
+  }
+  return is_tagged ? count : 0;
 }
 
 bool Pager::has_changed(const Victim& victim, PageEntry& entry) {

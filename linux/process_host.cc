@@ -1,10 +1,12 @@
 #include "linux/process_host.h"
 
+#include <fcntl.h>
 #include <linux/mempolicy.h>
 
 #include <cstring>
 
 #include "linux/evictor.h"
+#include "linux/page_tags.h"
 #include "linux/region_map.h"
 
 namespace farseal::linux_host {
@@ -87,6 +89,20 @@ void ProcessHost::install_zeros(PageNumber first, u64 count, bool writable) {
 void ProcessHost::allow_writes(PageNumber first, u64 count) {
   apply({first, first + count}, "change a far page's protection through userfaultfd",
         [this](PageRange part) { return watcher_.userfault().set_writable(part, true); });
+}
+
+// Where there are both signals and threads, a page could be emptied by a raw call that nobody hears of in
+// time.
+bool ProcessHost::tag_pages(PageNumber first, const secure::PageMac& mac, std::span<secure::Block> tags) {
+  const auto doubted = doubted_.lower_bound(first);
+  if (watcher_.mode() == FaultMode::signal ||
+      (doubted != doubted_.end() && doubted->first < first + tags.size()))
+    return false;
+  const i64 memory = raw_syscall(SYS_open, "/proc/thread-self/mem", O_RDONLY | O_CLOEXEC);
+  if (memory < 0) return false;
+  const bool is_tagged = tag_pages_in(memory, first, mac, tags);
+  raw_syscall(SYS_close, memory);
+  return is_tagged;
 }
 
 void ProcessHost::replace_if_missing(PageNumber page) {

@@ -28,7 +28,7 @@ class ProcessHost final : public dilos::Host {
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override;
   void install_zeros(PageNumber first, u64 count, bool writable) override;
   void allow_writes(PageNumber first, u64 count) override;
-  bool wants_every_tag() override { return watcher_.messages() != nullptr; }
+  bool tag_pages(PageNumber first, const secure::PageMac& mac, std::span<secure::Block> tags) override;
   bool is_off_limits(PageNumber page) override {
     return watcher_.messages() != nullptr && watcher_.messages()->is_changing(page);
   }

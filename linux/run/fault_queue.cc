@@ -29,8 +29,11 @@ size_t FaultQueue::read(Space& space) {
   for (const uffd_msg& message : messages) {
     if (message.event == UFFD_EVENT_PAGEFAULT) {
       const auto& fault = message.arg.pagefault;
-      add({space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid, last_fault_ns_});
-      note(space, waiting_.back());
+      const FaultRequest request{space.range_of(fault.address, 0).first, fault.flags, fault.feat.ptid,
+                                 last_fault_ns_};
+      ThreadHistory& history = history_of(request);
+      note(space, request, history);
+      if (!history.worker || !owner_.pass_on(request, *history.worker)) add(request);
     } else if (message.event != UFFD_EVENT_REMAP) {  // an mremap is followed by its system call
       owner_.on_event(space, message);
     }
@@ -54,8 +57,7 @@ size_t FaultQueue::read_likely() {
   return ++guesses_ % guesses_per_look == 0 ? read_ready() : read(*space);
 }
 
-void FaultQueue::note(const Space& space, const FaultRequest& request) {
-  ThreadHistory& history = history_of(request);
+void FaultQueue::note(const Space& space, const FaultRequest& request, ThreadHistory& history) {
   if ((request.flags & UFFD_PAGEFAULT_FLAG_WP) == 0 &&
       (history.misses.is_repeat(request.page) || context_.starvation_guard.is_active()))
     context_.starvation_guard.note(space, request.thread, request.page);
@@ -65,7 +67,8 @@ void FaultQueue::note(const Space& space, const FaultRequest& request) {
   history.reported_ns = request.since_ns;
   const u64 faults = std::exchange(history.unreported_faults, 0);
   const auto thread = static_cast<pid_t>(request.thread);  // which means another in a nested pid namespace
-  if (space.threads.contains(thread)) context_.placement.note_faults(thread, faults, request.since_ns);
+  if (space.threads.contains(thread))
+    history.worker = context_.placement.note_faults(thread, faults, request.since_ns);
 }
 
 FaultQueue::ThreadHistory& FaultQueue::history_of(const FaultRequest& request) {

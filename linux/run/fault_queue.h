@@ -31,12 +31,14 @@ struct FaultContext {
 
 class FaultQueue {
  public:
-  // For what only the supervisor's thread can deal with.
+  // For what the queue cannot deal with, or should not.
   class Owner {
    public:
     virtual void on_event(Space& space, const uffd_msg& message) = 0;
     // The page is not far, is being changed, or is resident already.
     virtual void on_unusual(const FaultRequest& request) = 0;
+    // The fault's thread shares its core with that worker. True if that one will serve it.
+    virtual bool pass_on(const FaultRequest& /*request*/, size_t /*worker*/) { return false; }
 
    protected:
     ~Owner() = default;
@@ -72,9 +74,10 @@ class FaultQueue {
     dilos::PageNumber last_needless = 0;
     u64 unreported_faults = 0;
     u64 reported_ns = 0;
+    std::optional<size_t> worker;
   };
 
-  void note(const Space& space, const FaultRequest& request);
+  void note(const Space& space, const FaultRequest& request, ThreadHistory& history);
   ThreadHistory& history_of(const FaultRequest& request);
   bool has_room_for_fetch() const;
   void admit(const FaultRequest& request);

@@ -132,7 +132,7 @@ bool FaultServer::wait(int most_ms, bool reads_faults) {
 
 // Polling spares the next stop from having to wake this thread.
 int FaultServer::may_sleep_ms(int most_ms) {
-  if (most_ms == 0 || placement_.has_pinned_threads() || placement_.core_count() < 2 ||
+  if (most_ms == 0 || placement_.pinned_threads() != 0 || placement_.core_count() < 2 ||
       posix::monotonic_ns() - std::max(last_call_ns_, queue_.last_fault_ns()) > spin_ns)
     return most_ms;
   sched_yield();
@@ -174,7 +174,7 @@ bool FaultServer::serve(int most_ms) {
     other_is_ready =
         wait(is_busy || !queue_.is_idle() || !unusual_.empty() || bell_.answer() ? 0 : most_ms, false);
     take_workers_unusual();
-  } else if (++turns_ % turns_per_look == 0 || !placement_.has_pinned_threads() ||
+  } else if (++turns_ % turns_per_look == 0 || placement_.pinned_threads() == 0 ||
              queue_.read_likely() == 0) {
     other_is_ready = wait(is_busy || !unusual_.empty() ? 0 : most_ms, true);
   }

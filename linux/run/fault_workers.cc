@@ -10,9 +10,7 @@
 namespace farseal::run {
 namespace {
 
-// A worker that shares its core with the faulting thread yields to it, and usually finds its next fault then.
 constexpr u64 yields_before_sleeping = 2;
-// One that does not polls for a while, which spares the next fault from having to wake it.
 constexpr u64 spin_ns = 50'000;
 constexpr size_t messages_that_need_help = 3;
 constexpr int idle_ms_before_leaving = 2;
@@ -22,10 +20,7 @@ constexpr u64 waits_per_yield = 16;
 
 FaultWorkers::FaultWorkers(const FaultContext& context, size_t count, Doorbell& supervisors_bell)
     : context_(context), supervisors_bell_(supervisors_bell) {
-  for (Worker* previous = nullptr; workers_.size() < count; previous = &workers_.back()) {
-    Worker& worker = workers_.emplace_back(*this, workers_.size());
-    if (previous != nullptr) previous->next = &worker;
-  }
+  while (workers_.size() < count) workers_.emplace_back(*this, workers_.size());
 }
 
 // An epoll that is always ready ends the sleep of any worker that waits for a fault.
@@ -59,7 +54,7 @@ void FaultWorkers::take_seats() {
   std::vector<pthread_t> threads;
   for (Worker& worker : workers_) threads.push_back(worker.thread.native_handle());
   context_.placement.use_workers(threads, [this](size_t number, bool is_taken) {
-    Worker& worker = *std::next(workers_.begin(), static_cast<ptrdiff_t>(number));
+    Worker& worker = workers_[number];
     worker.has_seat = is_taken;
     if (is_taken) worker.call();
   });
@@ -67,6 +62,7 @@ void FaultWorkers::take_seats() {
 
 void FaultWorkers::hand_over(FaultQueue& heir) {
   for (Worker& worker : workers_) {
+    worker.take_mail(false);
     worker.queue.hand_over(heir);
     worker.is_waiting = false;
   }
@@ -113,22 +109,60 @@ void FaultWorkers::Worker::run() {
           waits % waits_per_yield == 0)
         sched_yield();
     } else if (turn == Turn::served) {
-      if (has_seat) sched_yield();
-    } else if (has_seat ? idle_turns <= yields_before_sleeping
-                        : posix::monotonic_ns() - queue.last_fault_ns() < spin_ns) {
+      continue;
+    } else if (should_poll(idle_turns)) {
       sched_yield();
-    } else {
+    } else if (close_inbox()) {
       sleep();
       has_slept = true;
     }
   }
 }
 
+// A worker that shares its core with the faulting thread has usually let that thread run by waking it. If
+// not, a yield does. Otherwise polling spares the next fault from having to wake a worker, perhaps on another
+// core.
+bool FaultWorkers::Worker::should_poll(u64 idle_turns) {
+  if (has_seat && team_.context_.placement.pinned_threads() == 1) return idle_turns <= yields_before_sleeping;
+  const u64 now_ns = posix::monotonic_ns();
+  if (idle_turns == 1) idle_since_ns_ = now_ns;
+  return now_ns - idle_since_ns_ < spin_ns;
+}
+
+// All workers read the same descriptors, and waking a thread on another core costs more than passing its
+// fault.
+bool FaultWorkers::Worker::pass_on(const FaultRequest& request, size_t worker) {
+  if (worker == number_) return false;
+  Worker& other = team_.workers_[worker];
+  const std::lock_guard lock(other.inbox_mutex_);
+  if (!other.is_inbox_open_) return false;
+  other.inbox_.push_back(request);
+  other.has_mail_ = true;
+  return true;
+}
+
+void FaultWorkers::Worker::take_mail(bool opens_inbox) {
+  const std::lock_guard lock(inbox_mutex_);
+  for (const FaultRequest& request : inbox_) queue.add(request);
+  inbox_.clear();
+  has_mail_ = false;
+  is_inbox_open_ |= opens_inbox;
+}
+
+bool FaultWorkers::Worker::close_inbox() {
+  const std::lock_guard lock(inbox_mutex_);
+  is_inbox_open_ = !inbox_.empty();
+  return inbox_.empty();
+}
+
 FaultWorkers::Worker::Turn FaultWorkers::Worker::take_turn(bool has_slept) {
   const std::lock_guard lock(at_work);
   if (team_.state_ != running || team_.is_closing_) return Turn::paused;
-  const size_t messages = has_slept ? queue.read_ready() : queue.read_likely();
-  if (messages >= messages_that_need_help && next != nullptr) next->call();
+  const bool had_mail = has_mail_;
+  if (had_mail || has_slept) take_mail(true);
+  const size_t messages = has_slept ? queue.read_ready() : had_mail ? 0 : queue.read_likely();
+  if (messages >= messages_that_need_help && number_ + 1 < team_.workers_.size())
+    team_.workers_[number_ + 1].call();
   team_.context_.starvation_guard.review();
   const bool has_served = queue.serve();
   const bool is_fetching = team_.context_.pager.finish_prefetches(number_ + 1);

@@ -2,7 +2,7 @@
 // follows system calls.
 #pragma once
 
-#include <list>
+#include <deque>
 
 #include "linux/run/fault_queue.h"
 #include "linux/transfer_wait.h"
@@ -35,13 +35,14 @@ class FaultWorkers {
     Worker(FaultWorkers& team, size_t number);
 
     void call();
+    // Moves the faults that were passed on to this worker into its queue.
+    void take_mail(bool opens_inbox);
 
     FaultQueue queue;
     alignas(cache_line_bytes) std::mutex at_work;
     std::atomic<bool> is_waiting{false};  // with a fault that it cannot finish
     std::atomic<bool> has_seat{false};
     std::atomic<u32> is_on_duty;
-    Worker* next = nullptr;
     std::thread thread;
 
    private:
@@ -52,10 +53,19 @@ class FaultWorkers {
     void sleep();
     void on_event(Space& space, const uffd_msg& message) override;
     void on_unusual(const FaultRequest& request) override;
+    bool pass_on(const FaultRequest& request, size_t worker) override;
+    bool should_poll(u64 idle_turns);
+    bool close_inbox();
 
     FaultWorkers& team_;
     size_t number_;
     linux_host::TransferWait transfer_wait_;
+    u64 idle_since_ns_ = 0;
+
+    alignas(cache_line_bytes) std::mutex inbox_mutex_;
+    std::vector<FaultRequest> inbox_;
+    std::atomic<bool> has_mail_{false};
+    bool is_inbox_open_ = false;
   };
 
   const FaultContext& context_;
@@ -65,7 +75,7 @@ class FaultWorkers {
   std::atomic<bool> is_closing_{false};
   alignas(cache_line_bytes) std::mutex unusual_mutex_;
   std::vector<FaultRequest> unusual_;
-  std::list<Worker> workers_;
+  std::deque<Worker> workers_;
 };
 
 }  // namespace farseal::run

@@ -1,6 +1,7 @@
 #include "linux/run/job_host.h"
 
 #include "base/posix/error.h"
+#include "linux/page_tags.h"
 
 namespace farseal::run {
 namespace {
@@ -45,6 +46,11 @@ void JobHost::let_go(dilos::PageNumber page) {
   const std::lock_guard lock(held_mutex_);
   if (--held_[page] == 0) held_.erase(page);
   holds_any_ = !held_.empty();
+}
+
+bool JobHost::tag_pages(dilos::PageNumber first, const secure::PageMac& mac, std::span<secure::Block> tags) {
+  const Space& space = space_of(first);
+  return !space.hears_removals() && linux_host::tag_pages_in(space.memory(), first, mac, tags);
 }
 
 bool JobHost::must_stay(dilos::PageNumber page) {

@@ -44,7 +44,7 @@ class JobHost final : public dilos::Host {
   void allow_writes(dilos::PageNumber first, u64 count) override {
     space_of(first).protect({first, first + count}, false);
   }
-  bool wants_every_tag() override { return true; }
+  bool tag_pages(dilos::PageNumber first, const secure::PageMac& mac, std::span<secure::Block> tags) override;
   bool must_stay(dilos::PageNumber page) override;
   bool is_off_limits(dilos::PageNumber page) override { return changing.contains(page); }
   bool reclaims_here() override;

@@ -50,11 +50,20 @@ void Placement::use_workers(const std::vector<pthread_t>& workers, OnSeat on_sea
   if (workers.empty()) seats_.push_back({supervisor_});
 }
 
-void Placement::note_faults(pid_t tid, u64 faults, u64 now_ns) { note(tid, faults, 0, now_ns); }
-void Placement::note_call(pid_t tid, u64 now_ns) { note(tid, 1, 1, now_ns); }
+std::optional<size_t> Placement::note_faults(pid_t tid, u64 faults, u64 now_ns) {
+  const std::lock_guard lock(mutex_);
+  note(tid, faults, 0, now_ns);
+  const auto thread = pinned_.find(tid);
+  if (thread == pinned_.end() || seats_[thread->second.seat].threads != 1) return std::nullopt;
+  return thread->second.seat;
+}
+
+void Placement::note_call(pid_t tid, u64 now_ns) {
+  const std::lock_guard lock(mutex_);
+  note(tid, 1, 1, now_ns);
+}
 
 void Placement::note(pid_t tid, u64 stops, u64 calls, u64 now_ns) {
-  const std::lock_guard lock(mutex_);
   const auto thread = pinned_.find(tid);
   Pace& pace = thread != pinned_.end() ? thread->second.pace : unpinned_[tid];
   if (now_ns < pace.rests_until_ns) return;
@@ -97,7 +106,7 @@ int Placement::free_cpu(const cpu_set_t& allowed) const {
 // The supervisor joins a thread that it serves itself. Otherwise it evicts, and keeps out of the workers'
 // way.
 void Placement::place_supervisor() {
-  if (has_pinned_threads_.exchange(!pinned_.empty()) == pinned_.empty()) {
+  if ((pinned_count_.exchange(pinned_.size()) == 0) != pinned_.empty()) {
     const timespec period{0, pinned_.empty() ? 0 : static_cast<long>(review_every_ns)};
     const itimerspec setting{period, period};
     timerfd_settime(descriptor(), 0, &setting, nullptr);

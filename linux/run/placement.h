@@ -9,6 +9,7 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -29,13 +30,14 @@ class Placement {
   // Names the threads that serve faults from now on. With none, the supervisor's own does.
   void use_workers(const std::vector<pthread_t>& workers, OnSeat on_seat);
 
-  // Record that the thread has stopped.
-  void note_faults(pid_t tid, u64 faults, u64 now_ns);
+  // Record that the thread has stopped. The first gives the worker whose core the thread has to itself, if
+  // any.
+  std::optional<size_t> note_faults(pid_t tid, u64 faults, u64 now_ns);
   void note_call(pid_t tid, u64 now_ns);
   // Returns a timer that is readable when review() is due. A timeout on each sleep would cost more.
   int descriptor() const { return ticks_.get(); }
   void review();
-  bool has_pinned_threads() const { return has_pinned_threads_.load(std::memory_order_relaxed); }
+  size_t pinned_threads() const { return pinned_count_.load(std::memory_order_relaxed); }
 
   // Restores the thread's own affinity. `now_called` is the thread's current id: it differs from `tid` after
   // an exec by a thread other than the leader, and is 0 if the thread has ended.
@@ -76,7 +78,7 @@ class Placement {
   posix::Descriptor ticks_;
   cpu_set_t our_cpus_{};
   pthread_t supervisor_ = pthread_self();
-  std::atomic<bool> has_pinned_threads_{false};
+  std::atomic<size_t> pinned_count_{0};
 
   std::mutex mutex_;  // guards the rest
   std::vector<Seat> seats_{{supervisor_}};

@@ -30,6 +30,7 @@ class Space {
   // The pages that the bytes touch, as far as the address space goes.
   Range range_of(u64 address, u64 bytes) const;
   int faults() const { return faults_.get(); }
+  int memory() const { return memory_.get(); }
   bool is_scratch(u64 address) const { return address - scratch() < 2 * Agent::scratch_bytes; }
 
   bool overlaps_agent(const Range& range) const {

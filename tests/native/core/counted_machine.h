@@ -75,7 +75,10 @@ class CountedMachine final : public dilos::Host {
   void allow_writes(u64 first, u64 count) override {
     for (Page& page : std::span(pages_).subspan(first, count)) page.writable = true;
   }
-  bool wants_every_tag() override { return true; }
+  bool tag_pages(u64 first, const secure::PageMac& mac, std::span<secure::Block> tags) override {
+    for (secure::Block& tag : tags) tag = mac.tag(pages_[first++].frame.data);
+    return true;
+  }
   bool take_accessed(u64 page) override {
     return has_accessed_bits_ && std::exchange(pages_[page].accessed, false);
   }

@@ -97,7 +97,14 @@ class SharedHost final : public dilos::Host {
       page.writable = true;
     }
   }
-  bool wants_every_tag() override { return true; }
+  bool tag_pages(dilos::PageNumber first, const secure::PageMac& mac,
+                 std::span<secure::Block> tags) override {
+    for (secure::Block& tag : tags) {
+      const std::lock_guard lock(pages_.at(first).mutex);
+      tag = mac.tag(pages_[first++].frame.data);
+    }
+    return true;
+  }
   bool take_accessed(dilos::PageNumber number) override { return pages_.at(number).accessed.exchange(false); }
   void detach(std::span<dilos::Victim> victims, size_t /*share*/) override {
     for (dilos::Victim& victim : victims) {
