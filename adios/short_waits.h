@@ -4,13 +4,16 @@
 // Each wrong guess doubles the number of faults that yield before the next one, so a long link loses little.
 #pragma once
 
-#include "base/back_off.h"
+#include <algorithm>
+
+#include "base/bytes.h"
 
 namespace farseal::adios {
 
 class ShortWaits {
  public:
   static constexpr u64 polls_per_switch = 8;
+  static constexpr u32 most_faults_between_tries = 63;
   // So that a long request whose pages all come at once still lets others run.
   static constexpr u32 most_tries_in_a_run = 8;
 
@@ -19,12 +22,19 @@ class ShortWaits {
 
   // Once for each fault. If it is true, poll that often and report the outcome.
   bool is_worth_a_try() {
-    return back_off_.is_worth_a_try() && ++tries_in_run_ % (most_tries_in_a_run + 1) != 0;
+    if (faults_to_skip_ == 0) return ++tries_in_run_ % (most_tries_in_a_run + 1) != 0;
+    --faults_to_skip_;
+    return false;
   }
-  void report(bool arrived) { back_off_.report(arrived); }
+
+  void report(bool arrived) {
+    back_off_ = arrived ? back_off_ / 4 : std::min(2 * back_off_ + 1, most_faults_between_tries);
+    faults_to_skip_ = arrived ? 0 : back_off_;
+  }
 
  private:
-  BackOff back_off_;
+  u32 back_off_ = 0;
+  u32 faults_to_skip_ = 0;
   u32 tries_in_run_ = 0;
 };
 

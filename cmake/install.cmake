@@ -54,5 +54,6 @@ endforeach()
 install(TARGETS ${wheel_libraries} LIBRARY DESTINATION ${native}/lib ${in_wheel})
 install(TARGETS ${wheel_programs} RUNTIME DESTINATION ${native}/libexec ${in_wheel})
 install(TARGETS farseal-launcher RUNTIME DESTINATION ../scripts ${in_wheel}) # which pip puts in bin
+install(TARGETS farseal-run RUNTIME DESTINATION ../data/libexec ${in_wheel}) # where that looks for it
 install(FILES $<TARGET_FILE:farseal-kernel> ${PROJECT_BINARY_DIR}/lib/farseal-kernel.bin ${PROJECT_BINARY_DIR}/lib/features.json
   DESTINATION ${native}/lib ${in_wheel})

@@ -124,7 +124,7 @@ bool Pager::bring_in(Fault& fault, PageState state) {
   Lane& lane = lanes_[fault.lane];
   const TryLocked lane_held(lane.lock);
   if (!lane_held || lane.transfers->room() == 0) return false;
-  fault.distance = resident_.clock().age_of(entry);
+  fault.absence = {resident_.clock().age_of(entry), entry.trail()};
   const bool is_empty = state == PageState::empty;
   if (!claim(fault.lane, fault.page, entry, state,
              is_empty ? Admission::Cause::fill : Admission::Cause::miss)) {
@@ -154,7 +154,7 @@ bool Pager::claim(size_t lane, PageNumber page, PageEntry& entry, PageState stat
     entry.unlock(state);
     return false;
   }
-  entry.cell = *cell;
+  entry.set_link(*cell);
   clock.stamp(entry);
   return true;
 }

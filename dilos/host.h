@@ -50,6 +50,7 @@ struct Victim {
   bool dirty = false;         // the pager's knowledge; the host adds its own
   Frame contents;             // for a dirty page: given by the host, and never changed afterwards
   Fate fate = Fate::evicted;  // the host's word; unless it is this, there are no contents
+  i32 trail = 0;              // the pager's
 };
 
 // The pager holds the lock of every page that it names. Calls may come from any faulting thread.

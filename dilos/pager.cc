@@ -95,7 +95,7 @@ void Pager::discard(PageNumber first, u64 count) {
     if (state != PageState::empty) counters_.touched_bytes.subtract(page_bytes);
     trace(Event::discard, page);
     if (!is_resident(state)) return forget(entry);
-    cells[resident_count] = entry.cell;
+    cells[resident_count] = entry.cell();
     resident[resident_count++] = page;
     if (resident_count == batch_) drop_resident();
   });
@@ -113,11 +113,11 @@ void Pager::renumber(const Exclusive& /*proof*/, PageNumber from, PageNumber to,
     PageEntry& moved = empty_entry(page - from + to);
     moved.epoch = old.epoch;
     moved.slot = std::exchange(old.slot, no_slot);
-    moved.cell = old.cell;
+    moved.set_link(old.cell());
     moved.history = old.history.load();
     moved.marks = old.marks & ~probed;
     trace(Event::discard, page);
-    if (is_resident(state)) resident_.rename(moved.cell, page - from + to);
+    if (is_resident(state)) resident_.rename(moved.cell(), page - from + to);
     moved.unlock(state);
     forget(old);
   });
@@ -134,8 +134,8 @@ u64 Pager::duplicate(const Exclusive& /*proof*/, PageNumber from, PageNumber to,
     if (is_resident(state)) {
       const std::optional<CellNumber> cell = resident_.take_shared(page - from + to);
       if (!cell) platform_.stop(Text("the host took more local memory than it had made room for"));
-      copy.cell = *cell;
-      if (original.has(has_tag) && copy.slot != no_slot) tags_[copy.cell] = tags_[original.cell];
+      copy.set_link(*cell);
+      if (original.has(has_tag) && copy.slot != no_slot) tags_[copy.cell()] = tags_[original.cell()];
       copy.set(original.marks & has_tag);
       ++resident;
     }
@@ -157,7 +157,7 @@ u64 Pager::adopt(const Exclusive& /*proof*/, PageNumber first, u64 count) {
     PageEntry& entry = empty_entry(first + adopted);
     const std::optional<CellNumber> cell = resident_.take_shared(first + adopted);
     if (!cell) break;
-    entry.cell = *cell;
+    entry.set_link(*cell);
     resident_.clock().stamp(entry);
     entry.unlock(PageState::dirty);
     trace(Event::fill_ahead, first + adopted);

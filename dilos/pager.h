@@ -53,7 +53,7 @@ struct Fault {
   // The pager's.
   PageEntry* entry = nullptr;
   u32 era = 0;
-  u64 distance = 0;
+  Prefetcher::Absence absence{};
   Event kind = Event::start;  // and again once the fault is over
   u64 wait_ns = 0;            // once it is over
   bool stalled = false;

@@ -14,7 +14,7 @@ void Pager::prefetch_for(const Fault& fault) {
   Lane& lane = lanes_[fault.lane];
   const TryLocked held(lane.predicting);
   if (!held) return;
-  const auto pages = fault.fetched ? lane.prefetcher->on_miss(fault.page, *fault.entry, fault.distance)
+  const auto pages = fault.fetched ? lane.prefetcher->on_miss(fault.page, *fault.entry, fault.absence)
                                    : lane.prefetcher->on_wait(fault.page, *fault.entry);
   if (pages.empty()) return;
   prefetch(fault.lane, pages, fault.writing);

@@ -47,9 +47,9 @@ Prefetcher::Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock&
   }
 }
 
-std::span<const PageNumber> Prefetcher::on_miss(PageNumber page, PageEntry& entry, u64 distance) {
+std::span<const PageNumber> Prefetcher::on_miss(PageNumber page, PageEntry& entry, const Absence& absence) {
   planned_count_ = 0;
-  quick_returns_ += (distance < horizon_ ? certain / 256 : 0) - quick_returns_ / 256;
+  quick_returns_ += (absence.distance < horizon_ ? certain / 256 : 0) - quick_returns_ / 256;
   if (clock_.now() >= next_deadline_) close_overdue_probes();
   if (entry.take(probed)) {
     for (Probe& probe : probes_) {
@@ -65,6 +65,8 @@ std::span<const PageNumber> Prefetcher::on_miss(PageNumber page, PageEntry& entr
       find_stride(page);
       follow_strides(page, false);
     }
+    if (planned_count_ == 0 && policy_ == PrefetchPolicy::automatic)
+      follow_trail(page, absence.trail, entry.take(ends_trail));
   }
   return std::span(planned_).first(planned_count_);
 }
@@ -123,7 +125,8 @@ size_t Prefetcher::follow(PageNumber page, i64 stride, bool is_waiting) {
   if (policy_ == PrefetchPolicy::automatic) {
     Rings& odds = odds_[stride == 1 ? 0 : stride == -1 ? 1 : 2][std::bit_width(run)];
     const size_t paying = paying_rings(odds);
-    if (!is_waiting) try_probe(page, stride, odds, paying);
+    if (const auto sample = is_waiting ? std::nullopt : choose_sample(odds, paying))
+      open_probe(ahead(page, stride, sample->strides), sample->odds);
     reach = reach_of(paying);
   }
   reach = std::min(reach, widest_);
@@ -147,6 +150,26 @@ void Prefetcher::follow_strides(PageNumber page, bool is_waiting) {
     if (stride.pages == 0) continue;
     if (follow(page, stride.pages, is_waiting) >= 2) return void(stride.idle_misses = 0);
     if (++stride.idle_misses == misses_to_forget_a_stride) stride = {};
+  }
+}
+
+// A trail ends at a page that is local, whose link is its cell.
+void Prefetcher::follow_trail(PageNumber page, i32 trail, bool is_on_trail) {
+  Rings& odds = odds_[3][is_on_trail ? 1 : 0];
+  const size_t paying = paying_rings(odds);
+  const std::optional<Sample> sample = choose_sample(odds, paying);
+  const size_t reach = reach_of(paying);
+  const size_t last = std::max(reach == 0 ? 0 : reach + 1, sample ? sample->strides : 0);
+  for (size_t strides = 1; strides <= last && trail != 0; ++strides) {
+    PageEntry* entry = remote_entry(page = ahead(page, trail, 1));
+    if (entry == nullptr) return;
+    if (sample && strides == sample->strides) open_probe(page, sample->odds);
+    if (strides > reach || entry->has(probed)) {
+      entry->set(ends_trail);
+    } else {
+      planned_[planned_count_++] = page;
+    }
+    trail = entry->trail();
   }
 }
 
@@ -200,24 +223,28 @@ size_t Prefetcher::paying_rings(const Rings& odds) const {
 }
 
 // A probe costs nothing in the first ring that does not pay. In the others it costs a miss, and is rare.
-void Prefetcher::try_probe(PageNumber page, i64 stride, Rings& odds, size_t paying) {
-  size_t ring = random() % (2 * paying + 1);
+std::optional<Prefetcher::Sample> Prefetcher::choose_sample(Rings& odds, size_t paying) {
+  size_t ring = paying == 0 ? 0 : random() % (2 * paying + 1);
   if (ring >= paying && paying < rings && reach_of(paying + 1) <= widest_) {
     ring = paying;
   } else {
-    if (paying == 0) return;
+    if (paying == 0) return std::nullopt;
     ring = ring % 2 == 0 ? paying - 1 : random() % paying;
-    if (random() % (1 + odds[ring].trials * plans_per_probe / most_trials) != 0) return;
+    if (random() % (1 + odds[ring].trials * plans_per_probe / most_trials) != 0) return std::nullopt;
   }
-  if (odds[ring].open_probes >= probes_per_ring) return;
+  if (odds[ring].open_probes >= probes_per_ring) return std::nullopt;
   const size_t nearest = reach_of(ring) + 1;
-  const PageNumber chosen = ahead(page, stride, nearest + random() % (reach_of(ring + 1) + 1 - nearest));
-  PageEntry* entry = remote_entry(chosen);
+  return Sample{nearest + random() % (reach_of(ring + 1) + 1 - nearest), odds[ring]};
+}
+
+void Prefetcher::open_probe(PageNumber page, Odds& odds) {
+  PageEntry* entry = remote_entry(page);
+  if (entry == nullptr || entry->has(probed | hinted)) return;
   const auto probe = std::ranges::find(probes_, nullptr, &Probe::odds);
-  if (entry == nullptr || entry->has(probed | hinted) || probe == probes_.end()) return;
+  if (probe == probes_.end()) return;
   entry->set(probed);
-  *probe = {chosen, clock_.now() + horizon_, &odds[ring]};
-  ++odds[ring].open_probes;
+  *probe = {page, clock_.now() + horizon_, &odds};
+  ++odds.open_probes;
   next_deadline_ = std::min(next_deadline_, probe->deadline);
 }
 

@@ -6,9 +6,13 @@
 // How far to fetch beyond a run of a given length is learnt. Linux has no accessed bits to count hits with,
 // so now and then one page is left out as a probe: if the program soon misses it, fetching that far pays.
 // With no run at all, the same rule fetches neighbours where they are used together.
+//
+// A program that chases pointers in the same order as before has no run. But pages leave in about the order
+// in which they came, and each remembers the next, so such a trail is followed by the same rule.
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "base/counter.h"
 #include "dilos/page_clock.h"
@@ -29,6 +33,12 @@ inline constexpr size_t widest_prefetch_window = 64;
 // One belongs to each lane, and one thread uses it at a time.
 class Prefetcher {
  public:
+  // What a page's entry said before the page was locked for its fetch.
+  struct Absence {
+    u64 distance = 0;  // how many pages had come in since it left
+    i32 trail = 0;
+  };
+
   Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, u32 capacity, Counter& used);
 
   static size_t widest_window(u32 capacity) {
@@ -36,8 +46,7 @@ class Prefetcher {
   }
 
   // Each gives pages that were remote a moment ago. They are valid until the next call.
-  // `distance` is how many pages had come in since this one left.
-  std::span<const PageNumber> on_miss(PageNumber page, PageEntry& entry, u64 distance);
+  std::span<const PageNumber> on_miss(PageNumber page, PageEntry& entry, const Absence& absence);
   // The program has caught up with a page that is still on its way.
   std::span<const PageNumber> on_wait(PageNumber page, PageEntry& entry);
   // The program is about to read these pages in order.
@@ -48,7 +57,7 @@ class Prefetcher {
   static constexpr size_t rings = std::bit_width(widest_prefetch_window);
   // Runs are classed by the number of bits in their length.
   static constexpr size_t run_classes = rings + 1;
-  static constexpr size_t directions = 3;  // forwards, backwards, and any longer stride
+  static constexpr size_t directions = 4;  // forwards, backwards, any longer stride, and trails
 
   // How often the probes in one ring have been missed.
   struct Odds {
@@ -64,6 +73,11 @@ class Prefetcher {
     Odds* odds = nullptr;  // null in an unused one
   };
 
+  struct Sample {
+    size_t strides;  // from the missed page
+    Odds& odds;
+  };
+
   struct Stride {
     i64 pages = 0;
     u32 idle_misses = 0;
@@ -73,12 +87,14 @@ class Prefetcher {
   size_t run_behind(PageNumber page, i64 stride);
   size_t follow(PageNumber page, i64 stride, bool is_waiting);
   void follow_strides(PageNumber page, bool is_waiting);
+  void follow_trail(PageNumber page, i32 trail, bool is_on_trail);
   void find_stride(PageNumber page);
   void plan(PageNumber from, i64 stride, size_t reach);
   void plan_hinted(PageNumber from, size_t most);
 
   size_t paying_rings(const Rings& odds) const;
-  void try_probe(PageNumber page, i64 stride, Rings& odds, size_t paying);
+  std::optional<Sample> choose_sample(Rings& odds, size_t paying);
+  void open_probe(PageNumber page, Odds& odds);
   static void close(Probe& probe, bool was_missed);
   void close_overdue_probes();
   u32 random();

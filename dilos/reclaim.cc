@@ -29,8 +29,12 @@ class Pager::Choice final : public Candidates {
         !entry.try_lock(state))
       return false;
     pager_.resident_.clock().stamp(entry, note);
-    reclaimer_.victims[reclaimer_.victim_count++] = {
-        .page = page, .dirty = state == PageState::dirty, .contents = {}};
+    // Pages that a policy treats alike leave in the order in which they came.
+    Victim*& previous = last_alike_[std::bit_width(note)];
+    if (previous != nullptr && page - previous->page + longest_trail < 2 * longest_trail)
+      previous->trail = static_cast<i32>(page - previous->page);
+    previous = &reclaimer_.victims[reclaimer_.victim_count++];
+    *previous = {.page = page, .dirty = state == PageState::dirty, .contents = {}};
     return true;
   }
 
@@ -39,8 +43,11 @@ class Pager::Choice final : public Candidates {
   }
 
  private:
+  static constexpr u64 longest_trail = u64{1} << 31;
+
   Pager& pager_;
   Reclaimer& reclaimer_;
+  std::array<Victim*, 9> last_alike_{};
 };
 
 // Collects pages that have left, so that their cells are freed under one lock.
@@ -48,11 +55,12 @@ class Pager::Departures {
  public:
   explicit Departures(Pager& pager) : pager_(pager) {}
 
-  void add(PageNumber page, PageEntry& entry, bool was_written) {
+  void add(PageNumber page, PageEntry& entry, i32 trail, bool was_written) {
     pager_.trace(Event::evict, page, was_written);
     if (entry.take(prefetched)) ++(was_written ? used_ : wasted_);
-    entry.take(hinted | probed);
-    cells_[count_++] = entry.cell;
+    entry.take(hinted | probed | ends_trail);
+    cells_[count_++] = entry.cell();
+    entry.set_link(static_cast<u32>(trail));
     if (entry.slot == no_slot) pager_.counters_.touched_bytes.subtract(page_bytes);
     if (entry.slot == no_slot) entry.marks.store(0, std::memory_order_relaxed);
     entry.unlock(entry.slot != no_slot ? PageState::remote : PageState::empty);
@@ -163,7 +171,8 @@ void Pager::advance_eviction(Reclaimer& reclaimer) {
   while (const auto written = reclaimer.transfers->finish_one()) {
     offloaded += written->offloaded ? 1 : 0;
     host_.release_frame(written->transfer.frame);
-    departures.add(written->transfer.cookie, table_[written->transfer.cookie], true);
+    const PageNumber page = written->transfer.cookie;
+    departures.add(page, table_[page], written->transfer.second_cookie, true);
   }
   if (offloaded != 0) counters_.offloaded_pages.on(0).add(offloaded);
   departures.finish();
@@ -177,18 +186,18 @@ void Pager::settle_victims(Reclaimer& reclaimer) {
   for (const Victim& victim : std::span(reclaimer.victims).first(std::exchange(reclaimer.victim_count, 0))) {
     PageEntry& entry = table_[victim.page];
     if (victim.fate == Victim::Fate::kept) {
-      resident_.keep(entry.cell, PageClock::note_of(entry));
+      resident_.keep(entry.cell(), PageClock::note_of(entry));
       entry.unlock(victim.dirty ? PageState::dirty : PageState::clean);
       ++kept;
     } else if (victim.fate == Victim::Fate::zeros) {
       release_slot(entry);
-      departures.add(victim.page, entry, false);
+      departures.add(victim.page, entry, victim.trail, false);
     } else if (has_changed(victim, entry)) {
       write_back(reclaimer, victim, entry);
     } else {
       if (victim.dirty) host_.release_frame(victim.contents);
       if (victim.dirty) counters_.writebacks_spared.add();
-      departures.add(victim.page, entry, false);
+      departures.add(victim.page, entry, victim.trail, false);
     }
   }
   reclaimer.transfers->flush();
@@ -227,7 +236,8 @@ void Pager::write_back(Reclaimer& reclaimer, const Victim& victim, PageEntry& en
                               .remote = SlotTable::remote_address(entry.slot),
                               .tweak = tweak,
                               .epoch = entry.epoch,
-                              .cookie = victim.page});
+                              .cookie = victim.page,
+                              .second_cookie = victim.trail});
   counters_.writebacks.add();
 }
 

@@ -36,15 +36,18 @@ enum Mark : u16 {
   beside_write = 32,    // it came along with a page that was wanted for writing
   last_read_only = 64,  // when it last came for reading, it was only read
   last_written = 128,
+
+  ends_trail = 256,  // the prefetcher followed a trail as far as this page
 };
 
-// Whoever swaps the state to `locked` owns `epoch`, `slot` and `cell` until unlock().
+// Whoever swaps the state to `locked` owns `epoch`, `slot` and `link` until unlock().
 struct PageEntry {
   std::atomic<PageState> state;
   u8 epoch;  // of the sealed copy
   std::atomic<u16> marks;
-  Slot slot;                 // where the sealed copy is, if there is one
-  CellNumber cell;           // in the resident set, while the page is local
+  Slot slot;  // where the sealed copy is, if there is one
+  // While the page is local, its cell. While it is remote, how far away the page is that left next after it.
+  std::atomic<u32> link;
   std::atomic<u32> history;  // when it last came or left: see PageClock
 
   bool try_lock(PageState expected) {
@@ -52,6 +55,10 @@ struct PageEntry {
   }
   void unlock(PageState next) { state.store(next, std::memory_order_release); }
   PageState glance() const { return state.load(std::memory_order_relaxed); }
+
+  CellNumber cell() const { return link.load(std::memory_order_relaxed); }
+  void set_link(u32 value) { link.store(value, std::memory_order_relaxed); }
+  i32 trail() const { return static_cast<i32>(link.load(std::memory_order_relaxed)); }
 
   bool has(unsigned mark) const { return (marks.load(std::memory_order_relaxed) & mark) != 0; }
   void set(unsigned mark) { marks.fetch_or(mark, std::memory_order_relaxed); }

@@ -9,7 +9,6 @@
 namespace farseal::linux_host {
 namespace {
 
-constexpr u64 longest_spin_ns = 40'000;
 // Another thread may take the reply, and a link has timeouts to watch.
 constexpr long longest_sleep_ns = 500'000;
 
@@ -17,21 +16,17 @@ constexpr long longest_sleep_ns = 500'000;
 
 bool TransferWait::wait(dilos::Pager& pager, const Awaited& awaited, u64 turns) {
   if (turns == 0) {
-    if (std::exchange(spins_until_ns_, 0) != 0) spinning_.report(true);
+    if (spinning_.is_spinning()) spinning_.end(polled_ns_);
     has_chosen_ = false;
   }
-  if (spins_until_ns_ != 0) {
-    if (posix::monotonic_ns() < spins_until_ns_) return true;
-    spins_until_ns_ = 0;
-    spinning_.report(false);
+  if (spinning_.is_spinning()) {
+    if (!spinning_.has_run_out(polled_ns_ = posix::monotonic_ns())) return true;
+    spinning_.end(polled_ns_);
   }
   std::array<int, dilos::Pager::most_awaited> room{};
   const std::span<const int> descriptors = pager.awaited(awaited.lane, awaited.with_writebacks, room);
   if (descriptors.empty()) return false;
-  if (!std::exchange(has_chosen_, true) && spinning_.is_worth_a_try()) {
-    spins_until_ns_ = posix::monotonic_ns() + longest_spin_ns;
-    return true;
-  }
+  if (!std::exchange(has_chosen_, true) && spinning_.start(polled_ns_ = posix::monotonic_ns())) return true;
   std::array<pollfd, dilos::Pager::most_awaited + 1> watched{{{awaited.also, POLLIN, 0}}};
   std::ranges::transform(descriptors, watched.begin() + 1, [](int each) { return pollfd{each, POLLIN, 0}; });
   timespec longest{0, longest_sleep_ns};

@@ -2,7 +2,7 @@
 // been arriving sooner than a sleep and a wake-up would take. On a slow link or a busy host it sleeps.
 #pragma once
 
-#include "base/back_off.h"
+#include "base/spin_account.h"
 #include "dilos/pager.h"
 
 namespace farseal::linux_host {
@@ -21,8 +21,10 @@ class TransferWait {
   bool wait(dilos::Pager& pager, const Awaited& awaited, u64 turns);
 
  private:
-  BackOff spinning_;
-  u64 spins_until_ns_ = 0;  // 0 while it does not
+  static constexpr u64 longest_spin_ns = 40'000;
+
+  SpinAccount spinning_{longest_spin_ns};
+  u64 polled_ns_ = 0;
   bool has_chosen_ = false;
 };
 

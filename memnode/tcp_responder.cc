@@ -4,10 +4,10 @@
 #include <sched.h>
 #include <sys/uio.h>
 
-#include "base/back_off.h"
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
 #include "base/posix/threads.h"
+#include "base/spin_account.h"
 #include "fabric/tcp/stream_buffer.h"
 
 namespace farseal::memnode {
@@ -69,14 +69,14 @@ class TcpDomain::Connection final : public DataConnection {
     const auto try_once = [&] { return recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT); };
     const auto must_wait = [](ssize_t result) { return result < 0 && (errno == EAGAIN || errno == EINTR); };
     ssize_t received = try_once();
-    if (const SpinPermit may_spin; may_spin && must_wait(received) && spinning_.is_worth_a_try()) {
-      const u64 until_ns = posix::monotonic_ns() + spin_ns;
+    if (const SpinPermit may_spin;
+        may_spin && must_wait(received) && spinning_.start(posix::monotonic_ns())) {
       for (u64 polls = 1; must_wait(received = try_once()); ++polls) {
         if (polls % polls_per_yield != 0) continue;
-        if (posix::monotonic_ns() > until_ns) break;
+        if (spinning_.has_run_out(posix::monotonic_ns())) break;
         sched_yield();
       }
-      spinning_.report(posix::monotonic_ns() <= until_ns);
+      spinning_.end(posix::monotonic_ns());
     }
     for (; must_wait(received); received = try_once()) wait_for(POLLIN);
     if (received > 0) input_.commit(received);
@@ -209,7 +209,7 @@ class TcpDomain::Connection final : public DataConnection {
   u32 channel_;
   wire::Block answer_;
   fabric::StreamBuffer input_{input_bytes};
-  BackOff spinning_;
+  SpinAccount spinning_{spin_ns};
   u32 next_serial_ = 0;
   std::array<wire::Reply, replies_per_send> replies_{};
   std::array<wire::Chunk, replies_per_send> chunks_{};

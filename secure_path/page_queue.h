@@ -15,6 +15,7 @@ struct PageTransfer {
   Tweak tweak;
   Epoch epoch = 0;
   u64 cookie = 0;  // the caller's
+  i32 second_cookie = 0;
 };
 
 // The paper's three ways to make offload cheap. They are switches only so that each one's worth can be

@@ -30,8 +30,7 @@ u64 longest_stall_ns(u64 timeout_ns) { return 3 * std::clamp<u64>(timeout_ns, 1'
 
 // The supervisor's thread has the first lane, and each worker one of the others.
 dilos::PagerSettings with_lanes(dilos::PagerSettings settings, size_t cores) {
-  const bool has_workers =
-      cores > 1 && settings.local_bytes / page_bytes >= least_pages_for_workers && !getenv("SOLO");
+  const bool has_workers = cores > 1 && settings.local_bytes / page_bytes >= least_pages_for_workers;
   settings.lanes = has_workers ? 1 + cores : 1;
   return settings;
 }
@@ -152,7 +151,8 @@ bool FaultServer::choose_workers() {
   const u64 now_ns = posix::monotonic_ns();
   if (const u64 batches = counters_.reclaim_batches.get(); std::exchange(batches_seen_, batches) != batches)
     evicted_ns_ = now_ns;
-  const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns;
+  const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns &&
+                         spare_cores_.has_second(host_, now_ns);
   if (std::exchange(uses_workers_, is_wanted) == is_wanted) return is_wanted;
   if (is_wanted) {
     if (!workers_) workers_.emplace(context_, pager_.lane_count() - 1, bell_);

@@ -1,11 +1,13 @@
 // The job's pager, as the supervisor's thread uses it. That thread serves the faults itself while the job
-// fits in local memory. Once it has evicting to do, it leaves the usual faults to the workers.
+// fits in local memory. Once it has evicting to do, and if there are cores for that, it leaves the usual
+// faults to the workers.
 #pragma once
 
 #include "base/patience.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "linux/run/fault_workers.h"
+#include "linux/run/spare_cores.h"
 
 namespace farseal::run {
 
@@ -128,6 +130,7 @@ class FaultServer final : FaultQueue::Owner {
   u64 progress_ = 0;
   Patience patience_;
 
+  SpareCores spare_cores_{placement_.cores()};
   u64 batches_seen_ = 0;
   u64 evicted_ns_ = 0;
   bool uses_workers_ = false;

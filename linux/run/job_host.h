@@ -28,6 +28,12 @@ class JobHost final : public dilos::Host {
   Space* find_space(u64 number) { return spaces_[number].get(); }
   Space& space_of(dilos::PageNumber page) { return *spaces_[page / Space::most_pages]; }
   Space* find_by_agent(pid_t pid);
+  template <typename Visit>
+  void for_each_space(Visit visit) const {
+    for (const auto& space : spaces_) {
+      if (space) visit(*space);
+    }
+  }
   size_t space_count() const { return spaces_.size() - free_numbers_.size(); }
 
   // A held page is not evicted. Any thread may call.

@@ -1,5 +1,5 @@
 // The `farseal` executable. It becomes the script `farseal-python` beside it, having recorded for
-// `farseal run` what that script would change.
+// `farseal run` what that script would change. A plain `farseal run` skips the script.
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "linux/run/caller.h"
+#include "linux/run/short_cut.h"
 
 namespace {
 
@@ -38,8 +39,7 @@ CallerRecord inherited_state() {
   return record;
 }
 
-void record_caller() {
-  const CallerRecord record = inherited_state();
+void record_caller(const CallerRecord& record) {
   signal(SIGXFSZ, SIG_IGN);
   FILE* file = fdopen(memfd_create("farseal-caller", MFD_CLOEXEC), "w");
   if (file == nullptr) fail("record", "the environment (see ulimit -n)");
@@ -55,6 +55,18 @@ void record_caller() {
   setenv(caller_variable, number, 1);
 }
 
+// Returns if this is not the case for it.
+void take_short_cut(const char* folder, char* const* words) {
+  auto arguments = supervisors_arguments(words);
+  if (!arguments) return;
+  std::string supervisor = std::string(folder) + "/../libexec/farseal-run";
+  std::vector<char*> argv{supervisor.data()};
+  for (std::string& argument : *arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+  for (const int number : {SIGPIPE, SIGXFSZ}) signal(number, SIG_DFL);
+  execv(argv[0], argv.data());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -64,7 +76,11 @@ int main(int argc, char** argv) {
   *std::strrchr(folder, '/') = '\0';
   char script[PATH_MAX + 16];
   std::snprintf(script, sizeof(script), "%s/farseal-python", folder);
-  if (argc > 1 && std::strcmp(argv[1], "run") == 0) record_caller();
+  if (argc > 1 && std::strcmp(argv[1], "run") == 0) {
+    const CallerRecord record = inherited_state();
+    record_caller(record);
+    if (record.closed_streams == 0) take_short_cut(folder, argv + 2);
+  }
   argv[0] = script;
   execv(script, argv);
   fail("start", script);

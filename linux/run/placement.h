@@ -26,6 +26,7 @@ class Placement {
 
   Placement();
 
+  const cpu_set_t& cores() const { return our_cpus_; }
   size_t core_count() const { return CPU_COUNT(&our_cpus_); }
   // Names the threads that serve faults from now on. With none, the supervisor's own does.
   void use_workers(const std::vector<pthread_t>& workers, OnSeat on_seat);

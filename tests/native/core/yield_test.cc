@@ -167,7 +167,7 @@ TEST(ShortWaitsTest, ALongLinkIsSeldomTriedAndAQuickOneIsSoonNoticed) {
   ShortWaits waits;
   EXPECT_EQ(tries_in(waits, 1000, true), 1000);
   EXPECT_NEAR(tries_in(waits, 6400, false), 100, 10);
-  EXPECT_GE(tries_in(waits, 1000, true), 1000 - BackOff::most_skipped);
+  EXPECT_GE(tries_in(waits, 1000, true), 1000 - ShortWaits::most_faults_between_tries);
 }
 
 }  // namespace
