@@ -198,15 +198,16 @@ void Pager::poll(size_t lane) {
   keep_ahead(lane);
 }
 
-std::span<const int> Pager::awaited(size_t lane, bool with_writebacks, std::span<int, most_awaited> room) {
+std::span<const int> Pager::awaited(std::optional<size_t> lane, bool with_writebacks,
+                                    std::span<int, most_awaited> room) {
   size_t count = 0;
   const auto add = [&](Queue& queue) {
     if (!queue.is_busy.load(std::memory_order_relaxed)) return;
     const TryLocked held(queue.lock);
     room[count++] = held ? queue.transfers->descriptor() : -1;
   };
-  add(lanes_[lane %= lane_count_]);
-  add(prefetch_queues_[lane % background_count_]);
+  if (lane) add(lanes_[*lane % lane_count_]);
+  if (lane) add(prefetch_queues_[*lane % lane_count_ % background_count_]);
   for (Reclaimer& reclaimer : std::span(reclaimers_).first(with_writebacks ? background_count_ : 0))
     add(reclaimer);
   return room.first(std::ranges::count(room.first(count), -1) == 0 ? count : 0);

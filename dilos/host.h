@@ -98,6 +98,9 @@ class Host {
   // Called when there is reclaim to do. A host with a thread of its own for that says no on the others, and
   // sees to it that that thread calls Pager::tidy().
   virtual bool reclaims_here() { return true; }
+  // After detach(). True if the host has woken a thread to call Pager::finish_evictions(), which does the
+  // rest.
+  virtual bool passes_on(std::span<const Victim> /*victims*/) { return false; }
   // For a prefetch that has found no room. Waits a moment, unless `turns` of that have been enough.
   virtual bool waits_for_reclaim(u64 /*turns*/) { return false; }
 

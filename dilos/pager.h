@@ -101,9 +101,12 @@ class Pager {
   bool finish_prefetches(size_t lane);
   // Takes eviction one step on, as tidy() does, and leaves the fetches to their own threads.
   bool reclaim_ahead() { return reclaim(reserve_.load(std::memory_order_relaxed) + least_reserve()); }
+  // Finishes the batches that the host has passed on, and starts none. False once there is none left.
+  bool finish_evictions();
   // Gives descriptors, one of which becomes readable before a poll of that lane can find anything. There are
   // none if nothing is in flight, or if a link must be polled.
-  std::span<const int> awaited(size_t lane, bool with_writebacks, std::span<int, most_awaited> room);
+  std::span<const int> awaited(std::optional<size_t> lane, bool with_writebacks,
+                               std::span<int, most_awaited> room);
   // For idle time: frees more than poll() would, so that a burst of faults finds frames. False once there is
   // nothing left to do and no transfer in flight.
   bool tidy();
@@ -210,7 +213,9 @@ class Pager {
 
   struct Reclaimer : Queue {
     std::array<Victim, max_batch> victims;
-    size_t victim_count = 0;  // while the host has them
+    size_t victim_count = 0;  // until their write-backs have been posted
+    bool is_detaching = false;
+    std::atomic<bool> is_passed_on{false};
   };
 
   class Choice;

@@ -133,16 +133,31 @@ bool Pager::reclaim(size_t free_wanted, size_t lane) {
   for (size_t offset = 0; offset < background_count_; ++offset) {
     Reclaimer& reclaimer = reclaimers_[(lane + offset) % background_count_];
     if (!reclaimer.is_busy.load(std::memory_order_relaxed) && (has_started || !wants_more())) continue;
+    // The thread that has the batch is helped only by one that cannot go on without it.
+    if (reclaimer.is_passed_on.load(std::memory_order_relaxed) && free_wanted != 0 &&
+        resident_.free_cells() != 0)
+      continue;
     const TryLocked held(reclaimer.lock);
     if (!held) continue;
     advance_eviction(reclaimer);
-    if (has_started || !wants_more() || reclaimer.transfers->room() < batch_ || !detaching_.try_lock())
+    if (has_started || !wants_more() || reclaimer.victim_count != 0 || reclaimer.transfers->room() < batch_ ||
+        !detaching_.try_lock())
       continue;
     has_started = true;
     start_eviction(reclaimer);
-    advance_eviction(reclaimer);
+    if (!reclaimer.is_passed_on.load(std::memory_order_relaxed)) advance_eviction(reclaimer);
   }
   return true;
+}
+
+bool Pager::finish_evictions() {
+  bool is_unfinished = false;
+  for (Reclaimer& reclaimer : std::span(reclaimers_).first(background_count_)) {
+    if (!reclaimer.is_passed_on.load(std::memory_order_acquire)) continue;
+    is_unfinished = true;
+    if (const TryLocked held(reclaimer.lock); held) advance_eviction(reclaimer);
+  }
+  return is_unfinished;
 }
 
 void Pager::start_eviction(Reclaimer& reclaimer) {
@@ -159,13 +174,18 @@ void Pager::start_eviction(Reclaimer& reclaimer) {
   reclaimer.is_busy.store(true, std::memory_order_relaxed);
   counters_.reclaim_batches.add();
   host_.detach(victims, reclaimer.share);
+  reclaimer.is_detaching = true;
+  reclaimer.is_passed_on = true;  // before the other thread can look
+  if (!host_.passes_on(victims)) reclaimer.is_passed_on.store(false, std::memory_order_relaxed);
 }
 
 void Pager::advance_eviction(Reclaimer& reclaimer) {
-  if (reclaimer.victim_count > 0 && host_.flushed()) {
+  if (reclaimer.is_detaching) {
+    if (!host_.flushed()) return;
+    reclaimer.is_detaching = false;
     detaching_.unlock();
-    settle_victims(reclaimer);
   }
+  if (reclaimer.victim_count > 0) settle_victims(reclaimer);
   Departures departures(*this);
   u64 offloaded = 0;
   while (const auto written = reclaimer.transfers->finish_one()) {
@@ -176,8 +196,9 @@ void Pager::advance_eviction(Reclaimer& reclaimer) {
   }
   if (offloaded != 0) counters_.offloaded_pages.on(0).add(offloaded);
   departures.finish();
-  if (reclaimer.victim_count == 0 && reclaimer.transfers->idle())
-    reclaimer.is_busy.store(false, std::memory_order_relaxed);
+  if (!reclaimer.transfers->idle()) return;
+  reclaimer.is_busy.store(false, std::memory_order_relaxed);
+  reclaimer.is_passed_on.store(false, std::memory_order_relaxed);
 }
 
 void Pager::settle_victims(Reclaimer& reclaimer) {

@@ -117,6 +117,9 @@ class Link {
   virtual bool takes_extents_back() const { return false; }
   // A hint that so many new extents are about to be written. It replaces the last one.
   virtual void expect_extents(u64 /*count*/) {}
+  // The bytes at that address, if the calling thread can reach them itself. Anybody may change them at any
+  // time.
+  virtual u8* in_reach(u64 /*remote*/, u64 /*length*/) { return nullptr; }
   // A hint that the calling thread is about to read the slot at this address.
   virtual void expect_read(u64 /*remote*/) {}
 

@@ -1,6 +1,6 @@
 # Apart from the rest, because `farseal page` and the benchmarks want a host but not our signal handling.
 add_library(farseal_process_host STATIC attachment.cc process_platform.cc stats_file.cc stop.cc transfer_wait.cc
-  userfault.cc userfault_ranges.cc)
+  userfault.cc userfault_ranges.cc writer_threads.cc)
 target_link_libraries(farseal_process_host PUBLIC farseal_launch farseal_rnic_driver farseal_dilos)
 
 add_library(farseal_runtime OBJECT

@@ -25,6 +25,7 @@ class Attachment final : public rnic::Waker {
 
   // The software RNIC, unless this process reaches the memory itself and has nothing for it to do.
   fabric::Link& link();
+  bool is_direct() const { return direct_link_ != nullptr; }
   // Throws if the engine that was asked for cannot work here. Call it once, since it creates the forest if
   // there is to be one.
   dilos::PagerSettings pager_settings(Platform& platform);

@@ -70,7 +70,11 @@ void Evictor::evict(std::span<Victim> victims) {
   for (size_t index = 0; index < victims.size(); ++index) {
     if (victims[index].fate == Fate::evicted) (victims[index].dirty ? dirty : clean) |= bit(index);
   }
-  if (watcher_.mode() == FaultMode::signal_first) return drop(copy_unshared(dirty) | clean);
+  if (watcher_.mode() == FaultMode::signal_first) {
+    drop(copy_unshared(dirty));
+    std::array<iovec, dilos::max_batch> room{};
+    return watcher_.drop_later(runs_of(clean, room));
+  }
   if (userfault_.can_move()) {
     // Dropping clean pages is quicker, unless each drop is a message.
     const Set left = move_out(watcher_.is_told_of_changes() ? dirty | std::exchange(clean, 0) : dirty);
@@ -151,16 +155,20 @@ void Evictor::drop(Set set) {
       if (dropped) set = userfault_.kernel_has_move() ? 0 : keep_changing(present(set));  // those skipped
     }
   } else {
-    std::array<iovec, dilos::max_batch> runs{};
-    size_t count = 0;
-    for_each_run(set, [&](size_t /*index*/, PageRange run) { runs[count++] = {run.start(), run.bytes()}; });
-    dropped = userfault_.drop(std::span(runs).first(count));
+    std::array<iovec, dilos::max_batch> room{};
+    dropped = userfault_.drop(runs_of(set, room));
   }
   if (dropped) return;
   for_each(present(set), [&](size_t index) {  // the program has locked them
     if (victims_[index].dirty) allow_writes(index);
     keep(index);
   });
+}
+
+std::span<const iovec> Evictor::runs_of(Set set, std::span<iovec, dilos::max_batch> room) {
+  size_t count = 0;
+  for_each_run(set, [&](size_t /*index*/, PageRange run) { room[count++] = {run.start(), run.bytes()}; });
+  return room.first(count);
 }
 
 Evictor::Set Evictor::present(Set set) {

@@ -55,6 +55,7 @@ class Evictor {
   Set copy_again_unless_pinned(Set set);
   void drop(Set set);
 
+  std::span<const iovec> runs_of(Set set, std::span<iovec, dilos::max_batch> room);
   Set present(Set set);
   bool is_changing(size_t index);
   void keep(size_t index);

@@ -12,6 +12,8 @@ using posix::raw_syscall;
 // can be pinned, missing or unreadable, and nobody can write meanwhile.
 Evictor::Set Evictor::copy_unshared(Set set) {
   for_each(set, [&](size_t index) {
+    if (const Set later = set >> index >> 1; later != 0)  // its TLB miss overlaps this copy
+      __builtin_prefetch(PageRange::one(victims_[index + 1 + std::countr_zero(later)].page).start());
     victims_[index].contents = frames_.take(share_);
     std::memcpy(victims_[index].contents.data, PageRange::one(victims_[index].page).start(), page_bytes);
   });

@@ -131,6 +131,13 @@ void ProcessHost::detach(std::span<Victim> victims, size_t share) {
   check_progress(victims);
 }
 
+// A program with several threads has uses of its own for the other cores.
+bool ProcessHost::passes_on(std::span<const Victim> /*victims*/) {
+  if (writer == nullptr || watcher_.mode() != FaultMode::signal_first) return false;
+  writer->wake();
+  return true;
+}
+
 // Were a page evicted just before Linux came to empty it, its old bytes would come back.
 void ProcessHost::examine_doubted(std::span<Victim> victims) {
   bool has_looked = false;

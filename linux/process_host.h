@@ -8,6 +8,7 @@
 #include "linux/frame_pool.h"
 #include "linux/grace_period.h"
 #include "linux/watcher.h"
+#include "linux/writer_threads.h"
 
 namespace farseal::linux_host {
 
@@ -33,7 +34,11 @@ class ProcessHost final : public dilos::Host {
     return watcher_.messages() != nullptr && watcher_.messages()->is_changing(page);
   }
   void detach(std::span<dilos::Victim> victims, size_t share) override;
-  bool flushed() override { return true; }
+  bool passes_on(std::span<const dilos::Victim> victims) override;
+  bool flushed() override {
+    watcher_.finish_drops();
+    return true;
+  }
   // The caller of Pager::discard() unmaps the pages itself if they are no longer far, or faults arrive as
   // messages.
   void drop(std::span<const PageNumber> pages) override;
@@ -51,6 +56,7 @@ class ProcessHost final : public dilos::Host {
   // Whether every page of the last batch had to stay.
   bool is_stuck() const { return is_stuck_; }
 
+  WriterThreads* writer = nullptr;
   u8* unmapped_pages = nullptr;
   bool keeps_dirty_pages = false;  // during a fork
   bool has_forked = false;

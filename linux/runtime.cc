@@ -66,6 +66,9 @@ Runtime::Runtime(const std::optional<launch::Options>& options, std::shared_ptr<
       posix::refuse_overwrite(path.c_str(), std::string(input).c_str());
     stats_.emplace(path.c_str(), attachment_.block().status);
   }
+  // The software RNIC, if it is in use, has the second core and seals already.
+  if (watcher_->mode() == FaultMode::signal_first && attachment_.is_direct() && pager_.lane_count() > 1)
+    host_.writer = &writer_.emplace(pager_, 1);
   if (watcher_->messaging() != nullptr) fault_thread_.emplace(pager_, host_, *watcher_, origin);
 }
 
@@ -86,6 +89,7 @@ Runtime::~Runtime() {
   stats_.reset();
   for (const auto& [start, region] : regions_) release(region);
   fault_thread_.reset();
+  writer_.reset();
   pager_.keys().wipe_all();
 }
 

@@ -74,6 +74,7 @@ class Runtime {
   ProcessPlatform platform_;
   ProcessHost host_;
   dilos::Pager pager_;
+  std::optional<WriterThreads> writer_;
   std::optional<FaultThread> fault_thread_;
   std::optional<StatsFile> stats_;
   std::atomic<bool> serving_{false};

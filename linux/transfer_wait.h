@@ -11,7 +11,7 @@ namespace farseal::linux_host {
 class TransferWait {
  public:
   struct Awaited {
-    size_t lane = 0;
+    std::optional<size_t> lane;
     bool with_writebacks = false;
     int also = -1;  // a descriptor that ends a sleep too
   };

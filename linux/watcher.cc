@@ -79,7 +79,21 @@ void Watcher::empty_scratch() {
   if (would_wait) require(userfault().watch(scratch()));
 }
 
+void Watcher::drop_later(std::span<const iovec> runs) {
+  const Locked locked(dropping_);
+  std::ranges::copy(runs, drops_.begin());
+  drop_count_ = runs.size();
+}
+
+void Watcher::finish_drops() {
+  while (!dropping_.try_lock()) raw_syscall(SYS_sched_yield);
+  if (drop_count_ != 0 && !signalling_->drop(std::span(drops_).first(std::exchange(drop_count_, 0))))
+    stop_program(Text("Linux refused to drop a far page"));
+  dropping_.unlock();
+}
+
 void Watcher::turn_to_messages() {
+  finish_drops();
   const auto hand_over = [this](PageRange range) {
     require(signalling_->unwatch(range));
     require(messaging_->watch(range));

@@ -54,6 +54,10 @@ class Watcher {
   PageRange scratch() const { return PageRange::of(scratch_.data(), scratch_.size()); }
   void empty_scratch();
 
+  // In `signal_first`, clean pages stay write-protected and unlocked, so any thread may drop them later.
+  void drop_later(std::span<const iovec> runs);
+  void finish_drops();
+
   // Ends `signal_first`. No other thread may run in the program. Safe in a signal handler.
   void turn_to_messages();
 
@@ -64,7 +68,7 @@ class Watcher {
   dilos::Pager* pager = nullptr;  // set before a fault can arrive as a signal
 
  private:
-  FaultMode mode_;
+  std::atomic<FaultMode> mode_;
   std::optional<Userfault> signalling_;
   std::optional<Userfault> messaging_;
   Keeper keeper_;
@@ -73,6 +77,9 @@ class Watcher {
   posix::Mapping scratch_;
   HeldPages held_pages_;
   PinTest pin_test_;
+  SpinLock dropping_;
+  std::array<iovec, dilos::max_batch> drops_{};
+  size_t drop_count_ = 0;
 };
 
 // Address space that is not yet accessible, or mlockall(MCL_FUTURE) would have filled it. Throws.

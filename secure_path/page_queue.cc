@@ -58,9 +58,12 @@ void PageQueue::send(size_t index) {
   WorkRequest data = data_request(index);
   if (route_.cpu != nullptr) {
     data.local = record.sealed.address;
-    data.length = sealed_bytes;
+    // An engine reads each sealed byte once, so a slot that is in reach needs no copy.
+    u8* slot = link_.in_reach(transfer.remote, sealed_bytes);
+    record.sealed_at = slot != nullptr ? slot : record.sealed.data;
+    data.length = slot != nullptr ? 0 : sealed_bytes;
     if (record.opcode == Opcode::write) {
-      route_.cpu->seal(keys_.key(transfer.epoch), transfer.tweak, transfer.frame.data, record.sealed.data);
+      route_.cpu->seal(keys_.key(transfer.epoch), transfer.tweak, transfer.frame.data, record.sealed_at);
     }
   }
   post({&data, 1});
@@ -131,7 +134,7 @@ bool PageQueue::verify(const Record& record) {
   const PageTransfer& transfer = record.transfer;
   if (record.offloaded) return queue_pair_.context_saw_intact_page(record.context);
   if (!route_.sealed()) return true;
-  return route_.cpu->open(keys_.key(transfer.epoch), transfer.tweak, record.sealed.data, transfer.frame.data);
+  return route_.cpu->open(keys_.key(transfer.epoch), transfer.tweak, record.sealed_at, transfer.frame.data);
 }
 
 void PageQueue::post(std::span<const WorkRequest> chain) {

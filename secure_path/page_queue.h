@@ -66,7 +66,8 @@ class PageQueue {
     PageTransfer transfer;
     fabric::Opcode opcode = fabric::Opcode::read;
     fabric::ContextId context = fabric::no_context;
-    DmaBuffer sealed;  // staging for a CPU engine
+    DmaBuffer sealed;         // staging for a CPU engine
+    u8* sealed_at = nullptr;  // that, or the slot itself
     bool offloaded = false;
     fabric::CopySet bad_copies = 0;
     Step next_step = Step::none;

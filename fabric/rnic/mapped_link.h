@@ -16,6 +16,9 @@ class MappedLink final : public Link {
   QueuePair* create_queue_pair(size_t work_requests) override;
   const char* node_name() const override { return "shm://"; }
   u64 node_bytes() const override { return pool_.size(); }
+  u8* in_reach(u64 remote, u64 length) override {
+    return fits_within(remote, length, pool_.size()) ? &pool_[remote] : nullptr;
+  }
   void expect_read(u64 remote) override;
 
  private:

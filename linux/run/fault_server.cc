@@ -23,6 +23,7 @@ constexpr u64 spin_ns = 100'000;
 
 // Below this, batches are so small that handing them between threads costs more than it hides.
 constexpr u64 least_pages_for_workers = 1024;
+constexpr size_t cores_per_writer = 4;
 constexpr u64 workers_outlast_eviction_ns = 100'000'000;
 
 // A silent memory node is the link's to report, so this must take longer.
@@ -74,6 +75,7 @@ FaultServer::~FaultServer() {
   pause();
   placement_.use_workers({}, {});
   workers_.reset();
+  writers_.reset();
   pager_.keys().wipe_all();
 }
 
@@ -154,7 +156,13 @@ bool FaultServer::choose_workers() {
   const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns &&
                          spare_cores_.has_second(host_, now_ns);
   if (std::exchange(uses_workers_, is_wanted) == is_wanted) return is_wanted;
+  host_.writers = nullptr;
   if (is_wanted) {
+    placement_.release_all();  // or new threads would inherit this one's core
+    const size_t writer_count =
+        std::min(placement_.core_count() / cores_per_writer, dilos::most_backgrounds - 1);
+    if (!writers_ && writer_count != 0) writers_.emplace(pager_, writer_count);
+    if (writers_) host_.writers = &*writers_;
     if (!workers_) workers_.emplace(context_, pager_.lane_count() - 1, bell_);
     workers_->take_seats();
   } else {

@@ -134,6 +134,7 @@ class FaultServer final : FaultQueue::Owner {
   u64 batches_seen_ = 0;
   u64 evicted_ns_ = 0;
   bool uses_workers_ = false;
+  std::optional<linux_host::WriterThreads> writers_;
   std::optional<FaultWorkers> workers_;
 };
 

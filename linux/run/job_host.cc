@@ -67,6 +67,12 @@ bool JobHost::reclaims_here() {
   return false;
 }
 
+bool JobHost::passes_on(std::span<const Victim> victims) {
+  if (writers == nullptr || std::ranges::none_of(victims, &Victim::dirty)) return false;
+  writers->wake();
+  return true;
+}
+
 bool JobHost::waits_for_reclaim(u64 turns) {
   if (is_supervisor() || !is_reclaiming || turns == most_waits_for_reclaim) return false;
   sched_yield();

@@ -10,6 +10,7 @@
 #include "linux/frame_pool.h"
 #include "linux/run/doorbell.h"
 #include "linux/run/space.h"
+#include "linux/writer_threads.h"
 
 namespace farseal::run {
 
@@ -54,6 +55,7 @@ class JobHost final : public dilos::Host {
   bool must_stay(dilos::PageNumber page) override;
   bool is_off_limits(dilos::PageNumber page) override { return changing.contains(page); }
   bool reclaims_here() override;
+  bool passes_on(std::span<const dilos::Victim> victims) override;
   bool waits_for_reclaim(u64 turns) override;
   void detach(std::span<dilos::Victim> victims, size_t share) override;
   bool flushed() override { return true; }
@@ -61,7 +63,8 @@ class JobHost final : public dilos::Host {
   void drop(std::span<const dilos::PageNumber> /*pages*/) override {}
 
   std::atomic<bool> is_reclaiming{false};  // whether the supervisor will answer a call for free pages soon
-  Range changing;                          // by a system call that is running, so no page there may move
+  linux_host::WriterThreads* writers = nullptr;
+  Range changing;  // by a system call that is running, so no page there may move
 
  private:
   bool is_supervisor() const { return std::this_thread::get_id() == supervisor_; }

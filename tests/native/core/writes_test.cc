@@ -116,20 +116,22 @@ TEST(Fills, SparseMemoryIsNotFilledAhead) {
 }
 
 TEST(PageMac, DependsOnEveryBitOfThePageAndOnTheKey) {
-  std::mt19937_64 random(1);
-  secure::PageMac::Key key{};
-  std::ranges::generate(key.words, std::ref(random));
-  std::array<u8, page_bytes> page{};
-  const secure::PageMac mac(key);
-  std::set<secure::Block> tags{mac.tag(page.data())};
-  for (size_t bit = 0; bit < 8 * page_bytes; ++bit) {
-    page[bit / 8] = 1 << bit % 8;
-    ASSERT_TRUE(tags.insert(mac.tag(page.data())).second) << bit;
-    page[bit / 8] = 0;
-  }
-  for (u64& word : key.words) {
-    ++word;
-    ASSERT_TRUE(tags.insert(mac.tag(page.data())).second);
+  for (const bool may_use_avx2 : {false, true}) {
+    std::mt19937_64 random(1);
+    secure::PageMac::Key key{};
+    std::ranges::generate(key.words, std::ref(random));
+    std::array<u8, page_bytes> page{};
+    const secure::PageMac mac(key, may_use_avx2);
+    std::set<secure::Block> tags{mac.tag(page.data())};
+    for (size_t bit = 0; bit < 8 * page_bytes; ++bit) {
+      page[bit / 8] = 1 << bit % 8;
+      ASSERT_TRUE(tags.insert(mac.tag(page.data())).second) << bit;
+      page[bit / 8] = 0;
+    }
+    for (u64& word : std::span(key.words).first(page_bytes / sizeof(u64) + 2)) {
+      ++word;
+      ASSERT_TRUE(tags.insert(mac.tag(page.data())).second);
+    }
   }
 }
 
