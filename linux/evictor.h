@@ -8,6 +8,7 @@
 #include <bit>
 
 #include "linux/frame_pool.h"
+#include "linux/own_memory.h"
 #include "linux/watcher.h"
 
 namespace farseal::linux_host {
@@ -15,10 +16,11 @@ namespace farseal::linux_host {
 class Evictor {
  public:
   // `may_be_shared` is for a process that has forked.
-  Evictor(Watcher& watcher, FramePool& frames, size_t share, bool may_be_shared)
+  Evictor(Watcher& watcher, const OwnMemory& own_memory, FramePool& frames, size_t share, bool may_be_shared)
       : watcher_(watcher),
         userfault_(watcher.userfault()),
         messages_(watcher.messages()),
+        own_memory_(own_memory),
         frames_(frames),
         share_(share),
         may_be_shared_(may_be_shared) {}
@@ -66,6 +68,7 @@ class Evictor {
   Watcher& watcher_;
   Userfault& userfault_;
   FaultMessages* messages_;
+  const OwnMemory& own_memory_;
   FramePool& frames_;
   size_t share_;
   bool may_be_shared_;

@@ -85,15 +85,14 @@ Evictor::Set Evictor::copy(Set set, Set unpinned) {
 
 // A page may have been writable only on a guess, and PROT_NONE all along. Returns those that were read.
 Evictor::Set Evictor::read_unreadable(Set set) {
-  const i64 memory = set != 0 ? raw_syscall(SYS_open, "/proc/thread-self/mem", O_RDONLY | O_CLOEXEC) : -1;
-  if (memory < 0) return 0;
+  if (set == 0) return 0;
+  const int memory = own_memory_.descriptor();
   for_each(set, [&](size_t index) {
     const dilos::Victim& victim = victims_[index];
     if (raw_syscall(SYS_pread64, memory, victim.contents.data, page_bytes, victim.page * page_bytes) !=
         page_bytes)
       set &= ~bit(index);
   });
-  raw_syscall(SYS_close, memory);
   return set;
 }
 

@@ -8,7 +8,7 @@
 namespace farseal::linux_host {
 
 // As dilos::Host::tag_pages(), through a process's /proc/PID/mem. That never waits for a page, but fails.
-inline bool tag_pages_in(i64 memory, dilos::PageNumber first, const secure::PageMac& mac,
+inline bool tag_pages_in(int memory, dilos::PageNumber first, const secure::PageMac& mac,
                          std::span<secure::Block> tags) {
   std::array<u8, page_bytes> contents;  // NOLINT: read below
   for (secure::Block& tag : tags) {

@@ -98,11 +98,7 @@ bool ProcessHost::tag_pages(PageNumber first, const secure::PageMac& mac, std::s
   if (watcher_.mode() == FaultMode::signal ||
       (doubted != doubted_.end() && doubted->first < first + tags.size()))
     return false;
-  const i64 memory = raw_syscall(SYS_open, "/proc/thread-self/mem", O_RDONLY | O_CLOEXEC);
-  if (memory < 0) return false;
-  const bool is_tagged = tag_pages_in(memory, first, mac, tags);
-  raw_syscall(SYS_close, memory);
-  return is_tagged;
+  return tag_pages_in(own_memory_.descriptor(), first, mac, tags);
 }
 
 void ProcessHost::replace_if_missing(PageNumber page) {
@@ -122,7 +118,7 @@ void ProcessHost::detach(std::span<Victim> victims, size_t share) {
   for (Victim& victim : victims) {
     if (held.is_held(victim.page) || (victim.dirty && keeps_dirty_pages)) victim.fate = Fate::kept;
   }
-  Evictor(watcher_, frames_, share, has_forked).evict(victims);
+  Evictor(watcher_, own_memory_, frames_, share, has_forked).evict(victims);
   held.end_eviction();
 
   for (const Victim& victim : victims) {

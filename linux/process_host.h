@@ -7,6 +7,7 @@
 #include "linux/fork/origin.h"
 #include "linux/frame_pool.h"
 #include "linux/grace_period.h"
+#include "linux/own_memory.h"
 #include "linux/watcher.h"
 #include "linux/writer_threads.h"
 
@@ -55,6 +56,7 @@ class ProcessHost final : public dilos::Host {
   void replace_if_missing(PageNumber page);
   // Whether every page of the last batch had to stay.
   bool is_stuck() const { return is_stuck_; }
+  const OwnMemory& own_memory() const { return own_memory_; }
 
   WriterThreads* writer = nullptr;
   u8* unmapped_pages = nullptr;
@@ -74,6 +76,7 @@ class ProcessHost final : public dilos::Host {
   const dilos::Counters& counters_;
   u64 local_bytes_ = 0;
   FramePool frames_;
+  OwnMemory own_memory_;
   Patience patience_;
   bool is_stuck_ = false;
 

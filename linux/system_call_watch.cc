@@ -54,7 +54,6 @@ constexpr int sent_by_dispatch = 2;    // SYS_USER_DISPATCH
 constexpr u64 has_restorer = 1 << 26;  // SA_RESTORER
 // SS_AUTODISARM. Linux does not let a handler give up the alternate stack that it is on.
 constexpr int off_during_handlers = INT_MIN;
-constexpr greg_t syscall_instruction_bytes = 2;
 constexpr size_t stack_bytes = 8 * mib;  // the program's own handlers may nest on it
 
 // A stopped call costs about a tenth of what a fault saves.
@@ -162,7 +161,7 @@ void on_sigsys(int number, siginfo_t* info, void* erased) {
     return;
   }
   end_watch(context);
-  registers[REG_RIP] -= syscall_instruction_bytes;
+  registers[REG_RIP] -= posix::syscall_instruction_bytes;
 }
 
 }  // namespace

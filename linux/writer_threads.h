@@ -15,7 +15,7 @@ class WriterThreads {
   WriterThreads(dilos::Pager& pager, size_t count);
   ~WriterThreads() { stop(); }
 
-  // For dilos::Host::passes_writes_on(). Safe in a signal handler.
+  // For dilos::Host::passes_on(). Safe in a signal handler.
   void wake();
 
  private:

@@ -14,7 +14,8 @@ struct PageTransfer {
   u64 remote = 0;
   Tweak tweak;
   Epoch epoch = 0;
-  u64 cookie = 0;  // the caller's
+  // Both are the caller's, and come back with the transfer.
+  u64 cookie = 0;
   i32 second_cookie = 0;
 };
 

@@ -21,12 +21,9 @@ needs_privilege = pytest.mark.skipif(
     reason="`farseal run` needs CAP_SYS_PTRACE; `make test-full` tests it in a guest",
 )
 
+ALL_SCENARIOS = subprocess.check_output([program("unmodified-dynamic")], text=True).split()
 # Those called `alone_` have tests of their own.
-SCENARIOS = [
-    name
-    for name in subprocess.check_output([program("unmodified-dynamic")], text=True).split()
-    if not name.startswith("alone_")
-]
+SCENARIOS = [name for name in ALL_SCENARIOS if not name.startswith("alone_")]
 
 
 def scenario(name, pages, linking="dynamic"):

@@ -105,6 +105,7 @@ def test_the_wheel_works_from_any_folder_with_nothing_of_the_checkout(wheel, tmp
     assert "not found" not in libraries
     assert str(ROOT) not in libraries
 
+    assert (tmp_path / "venv/libexec/farseal-run").is_file()  # where `farseal run` finds it without Python
     checks = json.loads(output(farseal, "doctor", "install", "qemu", "--json", **elsewhere))["checks"]
     assert str(inside) in checks[0]["detail"]
     assert (inside / "lib/features.json").read_text() == native.built("lib/features.json").read_text()

@@ -92,6 +92,18 @@ def test_a_core_is_whole_in_a_file_or_a_pipe(guest, pattern):
         assert cores.held(core, result.stdout, 96) == {"plain", "closed"}
 
 
+def test_a_limit_of_0_gives_a_handler_no_memory_of_a_process_without_an_agent(guest):
+    settings = "/proc/sys/kernel/core"
+    guest.shell(f"echo '|/bin/dd of=/run/small' >{settings}_pattern; echo 1 >{settings}_pipe_limit")
+    argv = far(guest, ["sh", "-c", "word=$((12345 * 54321)); kill -ABRT $$"], 64 * MIB)
+    found = []
+    for limit in ("unlimited", "0"):
+        guest.run(["prlimit", f"--core={limit}", *argv], timeout=PATIENCE)
+        found.append(guest.shell(f"grep -ac {12345 * 54321} /run/small; rm /run/small").strip() != "0")
+    guest.shell(f"echo core >{settings}_pattern")
+    assert found == [True, False]
+
+
 def test_a_limit_of_0_copies_nothing_and_gives_a_handler_no_core(guest):
     settings = "/proc/sys/kernel/core"
     guest.shell(f"echo '|/bin/dd of=/run/unwanted' >{settings}_pattern; echo 1 >{settings}_pipe_limit")

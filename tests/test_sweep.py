@@ -60,7 +60,8 @@ def test_a_small_sweep(tmp_path, host, app, classes):
     ]
     assert [point["scheduled"] for point in points[:2]] == [point["scheduled"] for point in points[2:]]
     expected = {"app": app, "host": host, "crypto": "rnic", "link_delay_us": 3.3, "seed": 7, "wrong": 0}
-    expected |= {"cipher": "xts-crc64", "prefetch": "auto", "workers": 1, "shed": 0, "target": None}
+    expected |= {"cipher": "xts-crc64", "prefetch": "auto", "eviction": "refault"}
+    expected |= {"workers": 1, "shed": 0, "target": None}
     for point in points:
         assert {name: point[name] for name in expected} == expected
         assert set(point["classes"]) == classes

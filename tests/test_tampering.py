@@ -25,7 +25,7 @@ SEALING = [
 def write_out(program, pool, generation):
     program.do("fill", generation)
     program.do("check", generation)  # a read waits for its page's write-back, and evicting does not
-    program.do("evict", 8 * LOCAL // PAGE)
+    program.do("evict", 20 * LOCAL // PAGE)  # a page can be protected while 16 times the cap comes in
     data = pool.read_bytes()
     return [data[start : start + SLOT] for start in range(0, len(data) - SLOT + 1, SLOT)]
 
@@ -116,7 +116,7 @@ def test_the_memory_node_sees_only_noise(host, crypto, tmp_path):
     with pages(host, local_bytes=LOCAL, crypto=crypto, memnode_bytes=8 * MIB, backing=pool) as program:
         program.do("map", DATA_PAGES)
         # The same contents twice: not even that may show.
-        first, second = (write_out(program, pool, 1) for _ in range(2))
+        first, _, second = (write_out(program, pool, generation) for generation in (1, 2, 1))
     rewritten = [(old, new) for old, new in zip(first, second, strict=True) if old != new and any(old)]
     assert len(rewritten) >= DATA_PAGES  # the unikernel has other pages there too, some written only once
     seen = b"".join(old + new for old, new in rewritten)

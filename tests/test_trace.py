@@ -33,7 +33,7 @@ def assert_agrees(path, counters, local_bytes):
     faults = recorded.of(*FAULTS)
     assert len(faults) == counters["faults"] > 0
     assert faults["wait_ns"].sum() == counters["stalled_ns"] > 0
-    assert faults["thread"].all()
+    assert faults["thread"][faults["space"] == 0].all()
     assert len(recorded.of(Kind.PREFETCH)) == counters["prefetches"]
     assert len(recorded.of(Kind.EVICT)) == counters["evictions"] > 0
     assert (

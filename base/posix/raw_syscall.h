@@ -6,6 +6,8 @@
 
 namespace farseal::posix {
 
+inline constexpr u8 syscall_instruction_bytes = 2;
+
 // Makes a system call, and returns -errno on failure. It touches no thread-local storage, so it is safe in a
 // signal handler, or on a thread whose thread-local storage is in use elsewhere. It is not a cancellation
 // point.

@@ -126,6 +126,7 @@ void in_child() {
     // Each end of a socket must close when its own process ends.
     for (const Snapshot& snapshot : parent.snapshots) close(snapshot.descriptor());
     if (const Origin* origin = parent.runtime->origin()) close(origin->descriptor());
+    close(parent.runtime->host().own_memory().descriptor());  // which would read the parent's keys
     if (parent.heir) family->heirs.emplace_back(parent.heir.release())->take_over();
   }
   parents_family.quiet.reset();
@@ -133,7 +134,7 @@ void in_child() {
 
 // At load, so that a child has its regions before the program's own handlers run in it.
 [[gnu::constructor]] void register_handlers() {
-  const posix::UninheritedDescriptor registers_first;  // its handler takes a lock that a pager may need
+  posix::UninheritedDescriptor().reset();  // which registers first, since a pager may need its handler's lock
   family = new Family;
   pthread_atfork(before_fork, in_parent, in_child);
 }

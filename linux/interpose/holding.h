@@ -7,23 +7,24 @@
 
 namespace farseal::linux_host {
 
-// Calls visit(held_pages, page) for each far page of the bytes.
+// Calls visit(watcher, page) for each far page of the bytes.
 template <typename Visit>
 void for_each_far_page(const volatile void* start, size_t bytes, Visit visit) {
   for_each_far_range(PageRange::of(start, bytes), [&](const FarRange& far) {
     for (PageNumber page = far.pages.first; far.watcher != nullptr && page < far.pages.end; ++page)
-      visit(far.watcher->held_pages(), page);
+      visit(*far.watcher, page);
   });
 }
 
 // False if the bytes are not far.
 inline bool hold_pages(const volatile void* start, size_t bytes, bool writing = true) {
   bool is_far = false;
-  for_each_far_page(start, bytes, [&](HeldPages& held, PageNumber page) {
-    held.hold(page);
+  for_each_far_page(start, bytes, [&](Watcher& watcher, PageNumber page) {
+    watcher.held_pages().hold(page);
     is_far = true;
     auto* byte = reinterpret_cast<volatile u8*>(std::max(page * page_bytes, reinterpret_cast<u64>(start)));
-    if (writing) {
+    // A read would succeed on a page that has been evicted, and awaits Watcher::finish_drops().
+    if (writing || watcher.mode() == FaultMode::signal_first) {
       asm volatile("lock orb $0, %0"
                    : "+m"(*byte)
                    :
@@ -36,7 +37,8 @@ inline bool hold_pages(const volatile void* start, size_t bytes, bool writing = 
 }
 
 inline void release_pages(const volatile void* start, size_t bytes) {
-  for_each_far_page(start, bytes, [](HeldPages& held, PageNumber page) { held.release(page); });
+  for_each_far_page(start, bytes,
+                    [](Watcher& watcher, PageNumber page) { watcher.held_pages().release(page); });
 }
 
 class [[nodiscard]] Holding {

@@ -5,6 +5,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include <fstream>
+
 #include "base/posix/error.h"
 #include "linux/run/proc.h"
 
@@ -164,6 +166,10 @@ bool is_core_signal(int signal) {
 bool would_dump_anonymous_memory(pid_t tid) {
   if ((std::strtoull(proc_text(tid, "coredump_filter").c_str(), nullptr, 16) & 1) == 0) return false;
   return has_handler() || core_limit(tid) >= page_bytes;
+}
+
+void prepare_core_without_agent(pid_t tid) {
+  if (core_limit(tid) < page_bytes) std::ofstream(proc_path(tid, "coredump_filter")) << '0';
 }
 
 void prepare_core(FaultServer& server, Space& space, pid_t tid, const std::function<void()>& meanwhile) {

@@ -21,4 +21,7 @@ struct CoreFailure {
 // often.
 void prepare_core(FaultServer& server, Space& space, pid_t tid, const std::function<void()>& meanwhile);
 
+// No page is absent, so this only keeps the memory from a handler that would ignore `ulimit -c 0`.
+void prepare_core_without_agent(pid_t tid);
+
 }  // namespace farseal::run

@@ -123,7 +123,7 @@ void Supervisor::on_descriptor_call(Call& call) {
   const Space* owner = pagemap_owner(call.tracee.tid, call[0]);
   if (owner == nullptr) return call.tracee.resume();
   if (call.number() != SYS_ioctl) return call.tracee.resume_until_call();
-  if (owner->is_dead()) return call.tracee.resume();
+  if (owner->is_dead() || !owner->has_agent()) return call.tracee.resume();
   const std::string path = proc_path(owner->agent_pid(), "pagemap");
   const posix::Descriptor pagemap =
       is_forbidden(owner->agent_pid(), "pagemap")

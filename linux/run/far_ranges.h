@@ -52,6 +52,12 @@ class FarRanges {
     return range && !range->is_locked;
   }
 
+  u64 pages() const {
+    u64 sum = 0;
+    for (const auto& [end, range] : by_end_) sum += range.pages();
+    return sum;
+  }
+
   void erase(const Range& gone) {
     for (const Range& part : within(gone)) {
       const Range whole = by_end_.extract(by_end_.upper_bound(part.first)).mapped();

@@ -19,6 +19,7 @@ constexpr u64 largest_filled_mapping = 64;
 constexpr u64 pages_for_newborn = 8;
 constexpr u64 turns_per_yield = 256;
 constexpr u64 turns_per_look = 8;  // at anything but faults
+constexpr u64 calls_only_after_ns = 1'000'000;
 constexpr u64 spin_ns = 100'000;
 
 // Below this, batches are so small that handing them between threads costs more than it hides.
@@ -152,9 +153,9 @@ bool FaultServer::choose_workers() {
   if (pager_.lane_count() == 1 || counters_.reclaim_batches.get() == 0) return false;
   const u64 now_ns = posix::monotonic_ns();
   if (const u64 batches = counters_.reclaim_batches.get(); std::exchange(batches_seen_, batches) != batches)
-    evicted_ns_ = now_ns;
+    spare_cores_.review(host_, evicted_ns_ = now_ns);
   const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns &&
-                         spare_cores_.has_second(host_, now_ns);
+                         spare_cores_.has_second();
   if (std::exchange(uses_workers_, is_wanted) == is_wanted) return is_wanted;
   host_.writers = nullptr;
   if (is_wanted) {
@@ -182,8 +183,7 @@ bool FaultServer::serve(int most_ms) {
     other_is_ready =
         wait(is_busy || !queue_.is_idle() || !unusual_.empty() || bell_.answer() ? 0 : most_ms, false);
     take_workers_unusual();
-  } else if (++turns_ % turns_per_look == 0 || placement_.pinned_threads() == 0 ||
-             queue_.read_likely() == 0) {
+  } else if (++turns_ % turns_per_look == 0 || !needs_no_look(most_ms)) {
     other_is_ready = wait(is_busy || !unusual_.empty() ? 0 : most_ms, true);
   }
   if (!with_removals_.empty()) follow_removals();
@@ -199,6 +199,13 @@ bool FaultServer::serve(int most_ms) {
     transfer_wait_.wait(pager_, {0, true, epoll_.get()}, waits_++);
   }
   return other_is_ready;
+}
+
+// A thread on our core has usually stopped again by the time that we run, and in the same way as before.
+bool FaultServer::needs_no_look(int most_ms) {
+  if (placement_.pinned_threads() == 0) return false;
+  if (last_call_ns_ > queue_.last_fault_ns() + calls_only_after_ns) return most_ms == 0;
+  return queue_.read_likely() != 0;
 }
 
 void FaultServer::do_chores() {

@@ -89,6 +89,7 @@ class FaultServer final : FaultQueue::Owner {
   bool wait(int most_ms, bool reads_faults);
   int may_sleep_ms(int most_ms);
   bool choose_workers();
+  bool needs_no_look(int most_ms);
   void do_chores();
   void bring_in(dilos::PageNumber page, bool writing);
   void restore_if_removed(Space& space, dilos::PageNumber page);

@@ -6,6 +6,8 @@
 #include <linux/io_uring.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 
@@ -70,6 +72,21 @@ Code opening(bool direct_io_is_safe) {
          when_one_of({SYS_openat2}, direct_io_is_safe ? trace : fail_with(ENOSYS));
 }
 
+// After any of these, a process might no longer be able to start an agent.
+Code confining_calls() {
+  constexpr u32 stop = trace | confining_call_stop;
+  constexpr u32 set_mdwe = 65;
+  const Code limits = when_one_of({RLIMIT_NPROC, RLIMIT_NOFILE, RLIMIT_AS, RLIMIT_DATA}, stop);
+  return when_one_of({SYS_seccomp, SYS_unshare, SYS_setns, SYS_setuid, SYS_setreuid, SYS_setresuid,
+                      SYS_capset, SYS_sched_setattr},
+                     stop) +
+         for_call(SYS_prctl, argument(0) + when_one_of({PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER,
+                                                        PR_SET_SYSCALL_USER_DISPATCH, set_mdwe},
+                                                       stop)) +
+         for_call(SYS_setrlimit, argument(0) + limits) +
+         for_call(SYS_prlimit64, argument(2) + when_one_of({0}, allow) + argument(1) + limits);
+}
+
 Code other_direct_io() {
   const Code flags = argument(2) + when_any_bit(O_DIRECT, trace);
   return for_call(SYS_open_by_handle_at, flags) +
@@ -91,8 +108,7 @@ Code program_filter(bool direct_io_is_safe) {
           for_call(SYS_mmap, argument(3) + when_any_bit(MAP_ANONYMOUS | MAP_FIXED, trace) + argument(5) +
                                  when_one_of({IORING_OFF_SQES}, trace)) +
           for_call(SYS_madvise, advice_in(2, trace)) + for_call(SYS_process_madvise, advice_in(3, trace)) +
-          for_call(SYS_seccomp, argument(1) + when_any_bit(SECCOMP_FILTER_FLAG_NEW_LISTENER, trace)) +
-          for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
+          confining_calls() + for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
           when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall, SYS_munlock,
                        SYS_munlockall, SYS_mincore, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
                        SYS_set_tid_address, SYS_sched_getaffinity, SYS_sched_setaffinity},

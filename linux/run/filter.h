@@ -15,6 +15,8 @@ inline constexpr u32 agents_mark = 0x46'53'41'47;
 
 inline constexpr u32 every_descriptor = ~0U;
 
+// The event's message for a call that stops only because its process must have an agent first.
+inline constexpr u32 confining_call_stop = 2;
 std::vector<sock_filter> program_filter(bool direct_io_is_safe);
 // Added to that: it stops the calls that read or duplicate one descriptor.
 std::vector<sock_filter> pagemap_filter(u32 descriptor);

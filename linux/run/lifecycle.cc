@@ -1,6 +1,5 @@
 // Threads and processes that begin, execute and end.
 #include <linux/futex.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "base/posix/error.h"
@@ -13,31 +12,6 @@ namespace {
 
 constexpr u64 code_segment_64 = 0x33;
 constexpr int most_waits_for_exit = 100;
-
-// Runs `attach`, and words its failure.
-template <typename Attach>
-void attaching(pid_t pid, Attach attach) {
-  const auto fail = [&](const char* cause, const char* advice) {
-    if (Tracee{pid}.is_doomed()) throw Gone{};
-    posix::fail("cannot attach to ", proc_link(pid, "exe"), ": ", cause, advice);
-  };
-  const char* usual_advice = prctl(PR_GET_SECCOMP) != 0
-                                 ? advice_on_refusal()
-                                 : ". Its limits on processes and descriptors, and any seccomp filter or "
-                                   "PR_SET_MDWE of its own, must allow it one helper process";
-  try {
-    attach();
-  } catch (const Gone&) {
-    kill(pid, SIGKILL);  // in case it was only the helper that was killed
-    throw;
-  } catch (const Agent::Dead&) {
-    fail("its agent was killed", usual_advice);
-  } catch (const std::invalid_argument& error) {
-    fail(error.what(), "");
-  } catch (const std::runtime_error& error) {
-    fail(error.what(), is_out_of_descriptors(error.what()) ? "" : usual_advice);
-  }
-}
 
 }  // namespace
 
@@ -54,7 +28,10 @@ void Supervisor::leave(pid_t tid) {
   let_go(entry.mapped());
   Space& space = *entry.mapped().space;
   space.threads.erase(tid);
-  if (space.threads.empty()) server_.close(space);
+  if (space.threads.empty()) {
+    without_agents_.erase(&space);
+    server_.close(space);
+  }
   process_count_.set(server_.host().space_count());
 }
 
@@ -68,6 +45,7 @@ void Supervisor::on_clone(Call& call) {
   if (copies_memory && call.space.hears_removals()) call.space.reread_fork_advice();
   if (copies_memory) server_.make_room_to_fork(call.space);
 
+  const bool parent_has_agent = call.space.has_agent();
   Space* child_space = copies_memory ? nullptr : &call.space;
   const auto close_if_unused = [&] {
     if (child_space != nullptr && child_space->threads.empty()) server_.close(*child_space);
@@ -85,6 +63,7 @@ void Supervisor::on_clone(Call& call) {
   }
   if (child_space == nullptr) posix::fail("a fork could not be followed");
   enter(*child, *child_space);
+  child_space->is_confined |= (flags & (CLONE_NEWPID | CLONE_NEWUSER)) != 0;
   if ((flags & CLONE_THREAD) != 0) {
     threads_[*child].followed_descriptors = call.thread.followed_descriptors;
   } else {
@@ -97,12 +76,12 @@ void Supervisor::on_clone(Call& call) {
 
   try {
     const Stop first = waiter_.await(*child, serving_);
-    Borrowed thread({*child}, waiter_, serving_);
-    attaching(*child, [&] { child_space->attach_child(thread, waiter_, serving_); });
-    server_.make_far_again(*child_space, child_space->whole());  // a child inherits no lock
-    thread.give_back();
-    if (first.signal() != SIGTRAP) thread.tracee().request(PTRACE_INTERRUPT);  // born into a job-control stop
-    thread.tracee().resume();
+    attaching(*child, [&] { child_space->open_memory(*child); });
+    if (parent_has_agent || !may_wait_for_agent(*child_space)) start_agent({*child}, *child_space);
+    if (!child_space->has_agent()) without_agents_.insert(child_space);
+    server_.make_far_again(*child_space, child_space->whole());               // a child inherits no lock
+    if (first.signal() != SIGTRAP) Tracee{*child}.request(PTRACE_INTERRUPT);  // born into a job-control stop
+    Tracee{*child}.resume();
   } catch (const Gone&) {
     child_space->note_dying();
   }
@@ -130,9 +109,11 @@ void Supervisor::on_exec(Tracee tracee) {
   const auto before = static_cast<pid_t>(tracee.event_message());  // another id, if it was not the leader
   server_.placement().release(before, tracee.tid);
   const auto followed_descriptors = threads_[before].followed_descriptors;
+  const bool is_confined = threads_[before].space != nullptr && threads_[before].space->is_confined;
   leave(before);
   leave(tracee.tid);
   Space& space = server_.host().add_space();
+  space.is_confined = is_confined;
   enter(tracee.tid, space);
   threads_[tracee.tid].followed_descriptors = followed_descriptors;
 
@@ -141,9 +122,10 @@ void Supervisor::on_exec(Tracee tracee) {
   if (tracee.registers().cs != code_segment_64)
     posix::fail("cannot attach to a 32-bit program; use a build for x86-64");
   Borrowed thread(tracee, waiter_, serving_);
-  attaching(tracee.tid, [&] { space.attach(thread, waiter_, serving_); });
+  attaching(tracee.tid, [&] { space.attach(thread, waiter_, serving_, may_wait_for_agent(space)); });
   server_.listen_to(space);
   threads_[tracee.tid].tripwire.emplace(tracee.tid, space.faults());
+  if (!space.has_agent()) without_agents_.insert(&space);
   thread.give_back();
   tracee.resume();
 }

@@ -12,7 +12,8 @@ namespace {
 bool needs_no_check(const launch::Option& option, const std::string& value) {
   if (option.name != "stats") return option.type <= launch::Type::choice;
   struct stat status {};
-  return !value.empty() && lstat(value.c_str(), &status) != 0 && errno == ENOENT;
+  return !value.empty() && value != "--" && !value.ends_with('/') && lstat(value.c_str(), &status) != 0 &&
+         errno == ENOENT;
 }
 
 }  // namespace
@@ -28,7 +29,7 @@ std::optional<std::vector<std::string>> supervisors_arguments(char* const* words
     const std::string_view name = word.substr(0, equals).substr(2);
     const std::string_view value = equals != std::string_view::npos ? word.substr(equals + 1) : *words;
     const launch::Option* option = launch::find_option(name);
-    if (option == nullptr || option->name != name || (option->hosts & launch::run) == 0 ||
+    if (option == nullptr || (option->hosts & launch::run) == 0 ||
         !needs_no_check(*option, std::string(value)) || !options.set(name, value).empty())
       return std::nullopt;
     arguments.push_back(std::string(name) + "=" + std::string(value));

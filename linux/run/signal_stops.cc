@@ -86,10 +86,12 @@ void Supervisor::on_signal(Tracee tracee, Thread& thread, int signal) {
                    sigabbrev_np(signal));
         kill(process, SIGKILL);
       }
-    } else if (would_dump_anonymous_memory(tracee.tid)) {
+    } else if (!would_dump_anonymous_memory(tracee.tid)) {
+      thread.space->core_problem = nullptr;
+    } else if (thread.space->has_agent()) {
       before_core_dump(tracee, *thread.space, signal);
     } else {
-      thread.space->core_problem = nullptr;
+      prepare_core_without_agent(tracee.tid);
     }
   }
   tracee.resume(signal);

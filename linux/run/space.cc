@@ -9,6 +9,7 @@
 #include "base/posix/error.h"
 #include "base/posix/log.h"
 #include "base/posix/mapping.h"
+#include "linux/descriptors.h"
 #include "linux/run/filter.h"
 #include "linux/run/proc.h"
 #include "linux/userfault_ranges.h"
@@ -20,6 +21,7 @@ using linux_host::copy_pages;
 using linux_host::RangeResult;
 
 constexpr u64 zeros_pages = 512;
+constexpr u64 userfaultfd_flags = O_CLOEXEC | O_NONBLOCK;
 
 u64 start_of_heap(pid_t pid) {
   constexpr size_t start_brk = 44;
@@ -43,72 +45,84 @@ std::vector<std::pair<u64, u64>> nameless_mappings(pid_t pid) {
 
 }  // namespace
 
-void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
+void Space::attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile,
+                   bool may_wait_for_agent) {
   const pid_t pid = thread.tracee().tid;
   if (proc_link(pid, "ns/pid_for_children") != proc_link(pid, "ns/pid")) {
     throw std::invalid_argument(
         "its children would be in another pid namespace; fork first, as unshare --fork does");
   }
   const auto data = nameless_mappings(pid);
+  u64 data_pages = 0;
+  for (const auto& [start, end] : data) data_pages += (end - start) / page_bytes;
   heap_end = start_of_heap(pid);
+  open_memory(pid);
   mapping_ = Agent::map_into(thread);
+  if (!may_wait_for_agent || data_pages > most_pages_without_agent || !create_userfaultfd(thread))
+    start_agent(thread, waiter, meanwhile);
+  for (const auto& [start, end] : data) watch(range_of(start, end - start));
+}
+
+// False if the program lacks the privilege or a free descriptor.
+bool Space::create_userfaultfd(Borrowed& thread) {
+  const i64 created = thread.call(mapping_, SYS_userfaultfd, {userfaultfd_flags});
+  if (created < 0) return false;
+  const posix::Descriptor process = linux_host::open_pidfd(thread.tracee().tid);
+  const long taken = syscall(SYS_pidfd_getfd, process.get(), created, 0);
+  use_userfaultfd(posix::Descriptor(static_cast<int>(posix::checked(taken, "take a descriptor"))));
+  thread.call(mapping_, SYS_close, {static_cast<u64>(created)});
+  return true;
+}
+
+void Space::start_agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
   Agent& agent = agent_.emplace(thread, waiter, meanwhile, mapping_);
-  const std::optional<u64> created = create_userfaultfd(agent);
-  if (!created) {
+  if (faults() >= 0) {
+    agents_faults_ = agent.give(faults());
+  } else if (const std::optional<u64> created = create_userfaultfd(agent)) {
+    use_userfaultfd(agent.take(agents_faults_ = *created));
+  } else {
     posix::fail(
         "it has lost the privilege to create a userfaultfd, and we have no /dev/userfaultfd to give it");
   }
-  use_userfaultfd(agent, *created);
-
-  // A page can be moved only to a mapping with its own protection.
-  agent.add(SYS_mprotect,
-            {scratch() + Agent::scratch_bytes, Agent::scratch_bytes, PROT_READ | PROT_WRITE | PROT_EXEC});
-  agent.add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_WIPEONFORK, 0, 0, agents_mark});
-  finish_attaching(agent);
-  register_range(range_of(scratch(), 2 * Agent::scratch_bytes));
-  for (const auto& [start, end] : data) watch(range_of(start, end - start));
+  if (!has_scratch_) {
+    // A page can be moved only to a mapping with its own protection.
+    agent.add(SYS_mprotect,
+              {scratch() + Agent::scratch_bytes, Agent::scratch_bytes, PROT_READ | PROT_WRITE | PROT_EXEC});
+    agent.add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_WIPEONFORK, 0, 0, agents_mark});
+  }
+  agents_handle_ =
+      agent.require("open a pidfd", SYS_pidfd_open, {agent.require("get a pid", SYS_getpid, {})});
+  agent.confine();
+  if (!std::exchange(has_scratch_, true)) register_range(range_of(scratch(), 2 * Agent::scratch_bytes));
 }
 
 // Gives the agent's descriptor.
 std::optional<u64> Space::create_userfaultfd(Agent& agent) const {
-  constexpr u64 flags = O_CLOEXEC | O_NONBLOCK;
-  const size_t direct = agent.add(SYS_userfaultfd, {flags});
+  const size_t direct = agent.add(SYS_userfaultfd, {userfaultfd_flags});
   agent.run();
   if (agent.result(direct) >= 0) return agent.result(direct);
   if (kernel_.device.get() < 0) return std::nullopt;
   const u64 device = agent.give(kernel_.device.get());
   const u64 created =
-      agent.require("create a userfaultfd", SYS_ioctl, {device, new_userfaultfd_ioctl, flags});
+      agent.require("create a userfaultfd", SYS_ioctl, {device, new_userfaultfd_ioctl, userfaultfd_flags});
   agent.add(SYS_close, {device});
   return created;
 }
 
-void Space::use_userfaultfd(Agent& agent, u64 agents_descriptor) {
-  agents_faults_ = agents_descriptor;
-  faults_ = agent.take(agents_faults_);
+void Space::use_userfaultfd(posix::Descriptor faults) {
+  faults_ = std::move(faults);
   const u64 features = kernel_.features | (hears_removals_ ? UFFD_FEATURE_EVENT_REMOVE : 0);
   uffdio_api api{.api = UFFD_API, .features = features, .ioctls = 0};
-  posix::checked(ioctl(faults(), UFFDIO_API, &api), "set up a userfaultfd");
+  posix::checked(ioctl(faults_.get(), UFFDIO_API, &api), "set up a userfaultfd");
 }
 
 void Space::inherit(const Space& parent, posix::Descriptor faults) {
   faults_ = std::move(faults);
   mapping_ = parent.mapping_;
+  has_scratch_ = parent.has_scratch_;
   heap_end = parent.heap_end;
+  is_confined = parent.is_confined;
   hears_removals_ = parent.hears_removals_;
-}
-
-void Space::attach_child(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile) {
-  Agent& agent = agent_.emplace(thread, waiter, meanwhile, mapping_);
-  agents_faults_ = agent.give(faults());
-  finish_attaching(agent);
-}
-
-void Space::finish_attaching(Agent& agent) {
-  open_memory(agent.pid());
-  agents_handle_ =
-      agent.require("open a pidfd", SYS_pidfd_open, {agent.require("get a pid", SYS_getpid, {})});
-  agent.confine();
 }
 
 void Space::open_memory(pid_t pid) {
@@ -130,8 +144,11 @@ void Space::register_range(const Range& range) const {
   uffdio_register request{.range = {range.address(), range.bytes()},
                           .mode = UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_WP,
                           .ioctls = 0};
-  posix::checked(ioctl(faults(), UFFDIO_REGISTER, &request), "make the memory at ", Hex{range.address()},
-                 " far (see vm.max_map_count)");
+  const int result = ioctl(faults(), UFFDIO_REGISTER, &request);
+  const int error = errno;
+  if (result < 0 && !has_agent() && is_ending()) throw Gone{};  // and no agent keeps its memory
+  errno = error;
+  posix::checked(result, "make the memory at ", Hex{range.address()}, " far (see vm.max_map_count)");
 }
 
 void Space::watch(const Range& range) {
@@ -228,12 +245,15 @@ pid_t Space::thread_called(pid_t own_id) const {
   return found != threads.end() ? *found : own_id;
 }
 
+bool Space::is_ending() const {
+  return std::ranges::all_of(threads, [](pid_t thread) { return Tracee{thread}.is_doomed(); });
+}
+
 void Space::lose_agent(bool is_reaped) {
   if (is_reaped && agent_) agent_->note_death();
   if (is_dead_.exchange(true) || threads.empty()) return;
   is_dying_ = true;
-  const bool was_ending =
-      std::ranges::all_of(threads, [](pid_t thread) { return Tracee{thread}.is_doomed(); });
+  const bool was_ending = is_ending();
   for (const pid_t thread : threads) kill(thread, SIGKILL);
   if (!was_ending)
     posix::log("process ", *threads.begin(), " was killed, because its farseal-agent has died");

@@ -15,15 +15,19 @@ namespace farseal::run {
 class Space {
  public:
   static constexpr u64 most_pages = u64{1} << dilos::page_number_bits;
+  static constexpr u64 most_pages_without_agent = 512;
 
   Space(const Kernel& kernel, u64 number) : kernel_(kernel), first_page_(number * most_pages) {}
 
   // For a program that has just been executed.
-  void attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile);
+  void attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile, bool may_wait_for_agent);
   // For a child of fork(): the first as soon as the kernel has copied the memory, the second once it has
   // stopped.
   void inherit(const Space& parent, posix::Descriptor faults);
-  void attach_child(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile);
+  void open_memory(pid_t pid);
+  // Until then, none of its pages can be evicted. See late_agents.cc.
+  void start_agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile);
+  bool has_agent() const { return agent_.has_value(); }
 
   u64 number() const { return first_page_ / most_pages; }
   Range whole() const { return {first_page_, first_page_ + most_pages}; }
@@ -94,6 +98,8 @@ class Space {
   u64 heap_end = 0;
   std::function<void()> read_messages;  // from the userfaultfd; it changes no page
   // Why a core would lack the absent pages. Null if it is not meant to hold them.
+  // The process, or one that it comes from, has made a call after which an agent must not be put off.
+  bool is_confined = false;
   const char* core_problem = "the kernel gave no notice of it, as when a seccomp filter kills";
 
  private:
@@ -106,9 +112,9 @@ class Space {
 
   u64 scratch() const { return mapping_ + Agent::scratch_offset; }
   std::optional<u64> create_userfaultfd(Agent& agent) const;
-  void use_userfaultfd(Agent& agent, u64 agents_descriptor);
-  void finish_attaching(Agent& agent);
-  void open_memory(pid_t pid);
+  bool create_userfaultfd(Borrowed& thread);
+  void use_userfaultfd(posix::Descriptor faults);
+  bool is_ending() const;
   void register_range(const Range& range) const;
   linux_host::RangeResult copy(const Range& range, const u8* contents, u64 mode);
   template <typename Request>
@@ -137,6 +143,7 @@ class Space {
   std::optional<Agent> agent_;
   u64 agents_faults_ = 0;
   u64 agents_handle_ = 0;
+  bool has_scratch_ = false;
   bool hears_removals_ = false;
   std::vector<Range> removals_;  // reported, and not yet known to the pager
   std::vector<Unfinished> unfinished_;

@@ -228,6 +228,10 @@ void Space::copy_out(Victims& dirty) {
 }
 
 i64 Space::advise(const Range& range, u32 advice) {
+  if (!agent_) {
+    if (is_ending()) note_dying();
+    return -ESRCH;
+  }
   try {
     const size_t call = agent_->add(SYS_madvise, {range.address(), range.bytes(), advice, 0, 0, agents_mark});
     hears_removals_&& empties_memory(advice) ? run_agent_and_listen(false) : agent_->run();

@@ -32,7 +32,7 @@ void Space::start_hearing_removals() {
   const posix::Descriptor old = std::move(faults_);
   const u64 agents_old = agents_faults_;
   hears_removals_ = true;
-  use_userfaultfd(*agent_, *created);
+  use_userfaultfd(agent_->take(agents_faults_ = *created));
   agent_->require("close a userfaultfd", SYS_close, {agents_old});
 
   const auto take_over = [&](const Range& range) {

@@ -21,11 +21,12 @@ std::optional<u64> cpu_time_ns(pid_t pid) {
 
 }  // namespace
 
-bool SpareCores::has_second(JobHost& job, u64 now_ns) {
-  if (now_ns - read_ns_ < period_ns) return has_second_;
+void SpareCores::review(JobHost& job, u64 now_ns) {
+  const bool has_rested = now_ns - std::exchange(reviewed_ns_, now_ns) >= period_ns;
+  if (now_ns - read_ns_ < period_ns) return;
   const u64 elapsed_ns = now_ns - std::exchange(read_ns_, now_ns);
   const std::optional<u64> idle = idle_ns();
-  if (!idle) return has_second_;
+  if (!idle) return;
 
   u64 spare_ns = *idle - std::min(*idle, idle_ns_);
   const auto before = std::exchange(used_ns_, {});
@@ -44,8 +45,7 @@ bool SpareCores::has_second(JobHost& job, u64 now_ns) {
     }
   });
   idle_ns_ = *idle;
-  if (!before.empty()) has_second_ = spare_ns > elapsed_ns / 2 * 3;
-  return has_second_;
+  if (!has_rested) has_second_ = spare_ns > elapsed_ns / 2 * 3;
 }
 
 std::optional<u64> SpareCores::idle_ns() const {

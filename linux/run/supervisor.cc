@@ -1,10 +1,12 @@
 #include "linux/run/supervisor.h"
 
 #include <linux/futex.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "base/posix/log.h"
+#include "linux/run/filter.h"
 
 namespace farseal::run {
 namespace {
@@ -71,6 +73,7 @@ void Supervisor::handle(const Stop& stop) {
 
 void Supervisor::on_call(Call call) {
   server_.note_call(call.tracee.tid);
+  if (!call.space.has_agent() && needs_agent(call)) return start_agent_before(call);
   switch (call.number()) {
     case SYS_sched_getaffinity:
     case SYS_sched_setaffinity:
@@ -129,8 +132,23 @@ void Supervisor::on_call(Call call) {
     case SYS_fcntl:
     case SYS_ioctl:
       return on_descriptor_call(call);
-    case SYS_seccomp:  // as when an earlier filter has one
-      return refuse(call, EBUSY, "seccomp listener, which could let calls past Farseal's filter");
+    case SYS_seccomp:
+      if ((call[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER) != 0)  // as when an earlier filter has one
+        return refuse(call, EBUSY, "seccomp listener, which could let calls past Farseal's filter");
+      [[fallthrough]];
+    case SYS_prctl:
+    case SYS_unshare:
+    case SYS_setns:
+    case SYS_setuid:
+    case SYS_setreuid:
+    case SYS_setresuid:
+    case SYS_capset:
+    case SYS_sched_setattr:
+    case SYS_setrlimit:
+    case SYS_prlimit64:
+      call.space.is_confined = true;
+      return call.tracee.event_message() == confining_call_stop ? call.tracee.resume()
+                                                                : refuse(call, ENOSYS, nullptr);
     case SYS_io_uring_setup:
       return allow_io_uring(call) ? call.tracee.resume() : void();
     default:  // a filter of the program's own wants a tracer, and this is what it gets without one

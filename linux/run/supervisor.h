@@ -78,6 +78,14 @@ class Supervisor {
   void enter(pid_t tid, Space& space);
   void leave(pid_t tid);
 
+  // late_agents.cc
+  // Runs `attach`, and words its failure.
+  static void attaching(pid_t pid, const std::function<void()>& attach);
+  bool may_wait_for_agent(const Space& space) const;
+  static bool needs_agent(Call& call);
+  void start_agent_before(Call& call);
+  void start_agent(Tracee tracee, Space& space);
+
   // memory_calls.cc
   // Lets the call run, with one argument changed meanwhile if need be. No far page of `changed` moves until
   // then.
@@ -107,6 +115,7 @@ class Supervisor {
   Waiter::Meanwhile serving_ = [this](int most_ms) { server_.serve(most_ms); };
   Waiter::Meanwhile collecting_ = [this](int most_ms) { server_.collect(most_ms); };
   std::map<pid_t, Thread> threads_;
+  std::set<const Space*> without_agents_;
   u64 stops_ = 0;
   pid_t last_in_turn_ = 0;
   std::set<const char*> warnings_given_;

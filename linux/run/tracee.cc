@@ -78,11 +78,21 @@ std::optional<Stop> Waiter::next(pid_t preferred) {
     before_return_();
     return stop;
   }
-  forget_signal();
-  std::optional<Stop> stop = preferred != 0 ? take(P_PID, preferred) : std::nullopt;
-  if (!stop) stop = take(P_ALL, 0);
+  // A stop takes one call to collect, and an end three. Ends are looked for in their turn, and before a
+  // sleep.
+  std::optional<Stop> stop = preferred != 0 ? take(P_PID, preferred) : take_stop();
+  if (!stop) {
+    forget_signal();
+    stop = take(P_ALL, 0);
+  }
   if (stop) before_return_();
   return stop;
+}
+
+std::optional<Stop> Waiter::take_stop() {
+  siginfo_t found{};
+  if (waitid(P_ALL, 0, &found, WSTOPPED | WNOHANG | __WALL) != 0 || found.si_pid == 0) return std::nullopt;
+  return Stop{found.si_pid, W_STOPCODE(found.si_status)};
 }
 
 std::optional<Stop> Waiter::take(idtype_t kind, pid_t tid) {

@@ -72,6 +72,7 @@ class Waiter {
 
  private:
   void forget_signal() const;
+  static std::optional<Stop> take_stop();
   std::optional<Stop> take(idtype_t kind, pid_t tid);
 
   std::function<void()> before_return_;

@@ -87,6 +87,7 @@ class _ServerFacts:
     crypto: str | None = None
     cipher: str | None = None
     prefetch: str | None = None
+    eviction: str | None = None
     workers: int | None = None
     accelerator: str | None = None
     fabric: str | None = None
@@ -195,6 +196,7 @@ def _node(sweep: Sweep, paging: Paging, workload: Workload, report: Report) -> I
             crypto=node.crypto,
             cipher=paging.cipher,
             prefetch=paging.prefetch,
+            eviction=paging.eviction,
             workers=paging.workers,
             accelerator=node.accelerator,
             fabric=paging.fabric,

@@ -70,6 +70,19 @@ TEST(Prefetch, AStreamSurvivesStrayMissesAndLocalPages) {
   EXPECT_LT(reader.misses(), 400 + 60 + 200);
 }
 
+TEST(Prefetch, AutoFollowsPointersThatAreChasedInTheSameOrderAgain) {
+  for (const auto policy : {PrefetchPolicy::automatic, PrefetchPolicy::trend}) {
+    Reader reader(policy);
+    u64 before = 0;
+    for (int lap = 0; lap < 6; ++lap) {
+      before = reader.misses();
+      for (const u64 page : shuffled_pages()) reader.machine.read(page);
+    }
+    const u64 misses = reader.misses() - before;
+    EXPECT_TRUE(policy == PrefetchPolicy::automatic ? misses < pages / 2 : misses > pages * 3 / 4) << misses;
+  }
+}
+
 TEST(Prefetch, RandomReadsPrefetchNextToNothing) {
   Reader reader;
   for (int count = 0; count < 20'000; ++count) reader.machine.read(reader.random() % pages);

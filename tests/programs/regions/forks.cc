@@ -1,6 +1,8 @@
 // A child of fork() has a copy of its parent's regions.
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <filesystem>
 #include <thread>
 
 #include "tests/programs/regions/region.h"
@@ -39,6 +41,42 @@ SCENARIO(unsignalled_child_has_a_copy) {
 
   CHECK(farseal_unmap(region.pager, region.start) == 0);
   for (int round = 0; region.counter("remote_bytes") != 0; ++round) CHECK((usleep(1000), round < 60'000));
+}
+
+// The pager has learnt to expect writes, so pages are writable before they are written.
+SCENARIO(unsignalled_child_has_a_copy_of_pages_that_are_read_then_written) {
+  const Region region;
+  const auto add_one = [&] {
+    for (size_t index = 0; index < Region::pages; ++index) region.word(index) = region.word(index) + 1;
+  };
+  region.fill(0);
+  add_one();
+  add_one();
+  CHECK(region.holds(2, 0, Region::local_pages / 2));
+  const Gate overwritten;
+  const pid_t child = in_child([&] {
+    overwritten.pass();
+    CHECK(region.holds(2));
+    add_one();
+    CHECK(region.holds(3));
+  });
+  add_one();
+  add_one();
+  overwritten.open();
+  CHECK(status_of(child) == 0 && region.holds(4));
+}
+
+SCENARIO(child_has_no_descriptor_for_its_parents_memory) {
+  const Region region;
+  region.fill(1);
+  const auto count = [] {
+    return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+      std::error_code closed;
+      return std::filesystem::read_symlink(entry, closed).filename() == "mem";
+    });
+  };
+  if (geteuid() == 0) CHECK(count() == 1);
+  CHECK(status_of(in_child([&] { CHECK(geteuid() != 0 || count() == 0); })) == 0);
 }
 
 SCENARIO(unsignalled_grandchild_has_its_parents_copy) {

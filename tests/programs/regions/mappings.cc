@@ -128,6 +128,18 @@ SCENARIO(protecting_and_locking) {
   CHECK(region.holds(4, 0, 8));
 }
 
+// Pages that were writable only on a guess must not pile up as they become guard pages.
+SCENARIO(protecting_pages_that_were_never_written) {
+  const Region region;
+  for (size_t index = 0; index < Region::pages; index += 8) {
+    region.fill(1, index, index + 4);
+    CHECK(mprotect(region.at(index + 4), 4 * page, PROT_NONE) == 0);
+  }
+  CHECK(mprotect(region.start, Region::bytes, read_write) == 0);
+  for (size_t index = 0; index < Region::pages; index += 8)
+    CHECK(region.holds(1, index, index + 4) && region.is_zero(index + 4, index + 8));
+}
+
 // Each call splits the mapping or joins it again, in the middle of runs that are being evicted or emptied.
 SCENARIO(mapping_splits_beside_evictions) {
   const Region region;
