@@ -47,9 +47,9 @@ def test_run_passes_on_every_option_that_it_takes_and_refuses_the_others(monkeyp
     monkeypatch.chdir(tmp_path)
     Path("file").touch()
     remote = (
-        "local=1m fetch=busy crypto=none cipher=aes-gcm prefetch=trend eviction=fifo freshness=tree tree-depth=3 "
-        "tree-cache=8k memnode=tcp://a:1 pool=etcd://a credential=file replicas=2 allocation=rpc "
-        "nic-keys=file link-delay=3us timeout=2s stats=out trace=record"
+        "local=1m fetch=busy crypto=none cipher=aes-gcm prefetch=trend eviction=fifo freshness=tree "
+        "tree-depth=3 tree-cache=8k memnode=tcp://a:1 pool=etcd://a credential=file replicas=2 "
+        "allocation=rpc nic-keys=file link-delay=3us timeout=2s stats=out trace=record"
     )
     typed = [remote.split(), ["memnode-size=1g", "backing=new"]]
     for words in typed:

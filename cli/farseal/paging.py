@@ -87,6 +87,7 @@ class Paging:
     crypto: str
     cipher: str
     prefetch: str
+    eviction: str
     workers: int
     memnodes: Sequence[str]
     pool: str | None

@@ -3,7 +3,7 @@
 // On hardware they all do. An emulator's flush is dear, since it also forgets where its translated code is,
 // and it never speculates. So one emulated core holds a page in its TLB only if the page's accessed bit has
 // been set at some time since the last flush. The pager clears that bit long before it evicts the page, and a
-// few flushes for each lap of its clock are enough.
+// few flushes for each lap, or cap's worth of evictions, are enough.
 #pragma once
 
 #include <utility>

@@ -161,7 +161,8 @@ def paging_options(
             pagings = [_checked_paging(host, typed | dict(each)) for each in itertools.product(*swept)]
             if len(pagings) > 1 and (pagings[0].backing or pagings[0].stats or pagings[0].trace):
                 raise click.UsageError(
-                    "--backing, --stats and --trace are for one compute node: give one --fetch and one --crypto"
+                    "--backing, --stats and --trace are for one compute node: "
+                    "give one --fetch and one --crypto"
                 )
             return command(pagings=pagings, **arguments)
 

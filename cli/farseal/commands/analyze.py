@@ -68,7 +68,8 @@ def _report(found: dict[str, Any], policy: str) -> None:
     events = found["events"]
     click.echo(
         f"Measured: {found['seconds']:.2f} s with {format_size(found['local_bytes'])} of "
-        f"{format_size(found['peak_far_bytes'])} local. Faults waited {found['stalled_seconds']:.2f} s for the pager.\n"
+        f"{format_size(found['peak_far_bytes'])} local. "
+        f"Faults waited {found['stalled_seconds']:.2f} s for the pager.\n"
         f"  {events['miss']:,} misses, {events['fill']:,} first touches, {events['write']:,} first writes, "
         f"{events['wait'] + events['needless']:,} other faults\n"
         f"  {events['prefetch']:,} pages prefetched, {events['evict']:,} evicted\n"
@@ -80,9 +81,8 @@ def _report(found: dict[str, Any], policy: str) -> None:
         click.echo(f"{'--local':>12}{'share':>7}{policy:>14}{'LRU':>14}{'optimum':>14}")
         for row in found["estimates"]:
             counts = "".join(f"{count:>14,}" for count in row["misses"].values())
-            click.echo(
-                f"{format_size(row['local_bytes']):>12}{row['local_bytes'] / found['peak_far_bytes']:>7.0%}{counts}"
-            )
+            share = row["local_bytes"] / found["peak_far_bytes"]
+            click.echo(f"{format_size(row['local_bytes']):>12}{share:>7.0%}{counts}")
         click.echo()
     click.echo("\n".join(_advice(found, policy)))
 

@@ -58,7 +58,8 @@ class Trace:
         """For replay.misses(). A page that came ahead of need counts as used."""
         kept = self.of(Kind.MISS, Kind.FILL, Kind.WRITE, Kind.PREFETCH, Kind.FILL_AHEAD, Kind.DISCARD)
         pages = kept["page"] | kept["space"].astype(np.uint64) << np.uint64(_PAGE_NUMBER_BITS)
-        return np.where(kept["kind"] == Kind.DISCARD, pages | DISCARDED, pages)
+        pages[kept["kind"] == Kind.DISCARD] |= DISCARDED
+        return np.asarray(pages, np.uint64)
 
 
 def read(path: Path) -> Trace:
