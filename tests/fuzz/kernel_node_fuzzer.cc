@@ -7,6 +7,7 @@
 
 #include "fabric/extent_size.h"
 #include "tests/fuzz/input.h"
+#include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/net/node_chunks.h"
 #include "unikernel/net/ports.h"
@@ -166,7 +167,9 @@ void play(fuzz::Input input) {
 
 }  // namespace
 
-// What the kernel has beneath net/node_*.cc: TCP, a clock and entropy.
+// What the kernel has beneath net/node_*.cc: a core, TCP, a clock and entropy.
+
+size_t started_cores = 1;
 
 Connection* Connection::dial_for_kernel(Endpoint /*local*/, Endpoint /*remote*/, size_t buffer_bytes) {
   auto* connection = new Connection;
