@@ -99,7 +99,8 @@ def test_a_limit_of_0_gives_a_handler_no_memory_of_a_process_without_an_agent(gu
     found = []
     for limit in ("unlimited", "0"):
         guest.run(["prlimit", f"--core={limit}", *argv], timeout=PATIENCE)
-        found.append(guest.shell(f"grep -ac {12345 * 54321} /run/small; rm /run/small").strip() != "0")
+        guest.shell("cat /run/small >small; rm /run/small")
+        found.append(b"%d" % (12345 * 54321) in (guest.shared / "small").read_bytes())
     guest.shell(f"echo core >{settings}_pattern")
     assert found == [True, False]
 
