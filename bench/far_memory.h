@@ -88,7 +88,8 @@ class Visitor {
 // The first sample comes in the steady state, where each miss also costs an eviction. `Memory` has misses()
 // too.
 template <typename Memory>
-std::function<double()> sample_reads(std::shared_ptr<Memory> memory, Order order, Per per, size_t reads) {
+std::function<double()> sample_reads(const std::shared_ptr<Memory>& memory, Order order, Per per,
+                                     size_t reads) {
   std::function<double()> sample = [=, visit = Visitor(*memory, order)]() mutable {
     const u64 misses_before = memory->misses();
     const double ns = nanoseconds_each(reads, std::ref(visit));

@@ -25,7 +25,7 @@ std::function<double()> sample_pair(const std::function<Visitor<Memory>(size_t t
   auto pair = std::make_shared<ThreadPair>();
   auto visitors = std::make_shared<std::array<std::optional<Visitor<Memory>>, 2>>();
   pair->run([&](size_t thread) { (*visitors)[thread].emplace(make_visitor(thread)); });
-  const auto sample = [=] {
+  std::function<double()> sample = [=] {
     const u64 before = misses();
     const double ns = nanoseconds_each(1, [&](size_t /*once*/) {
       pair->run([&](size_t thread) { nanoseconds_each(reads_per_sample, std::ref(*(*visitors)[thread])); });

@@ -16,7 +16,7 @@
 
 namespace {
 
-constexpr uint64_t kPageWords = 4096 / sizeof(uint64_t);
+constexpr uint64_t page_words = 4096 / sizeof(uint64_t);
 
 [[noreturn]] void fail(const char* why) {
   std::fprintf(stderr, "bench-patterns: %s\n", why);
@@ -27,22 +27,22 @@ constexpr uint64_t kPageWords = 4096 / sizeof(uint64_t);
 class Memory {
  public:
   explicit Memory(uint64_t pages) {
-    void* start = mmap(nullptr, pages * kPageWords * sizeof(uint64_t), PROT_READ | PROT_WRITE,
+    void* start = mmap(nullptr, pages * page_words * sizeof(uint64_t), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) fail("cannot map the pages");
     words_ = static_cast<uint64_t*>(start);
   }
 
   uint64_t read(uint64_t page) {
-    const uint64_t value = words_[page * kPageWords];
-    if (words_[(page + 1) * kPageWords - 1] != seal(page, value)) fail("a page has the wrong contents");
+    const uint64_t value = words_[page * page_words];
+    if (words_[(page + 1) * page_words - 1] != seal(page, value)) fail("a page has the wrong contents");
     checksum_ = checksum_ * 31 + value;  // a stale page has a good seal, but changes this
     return value;
   }
 
   void write(uint64_t page, uint64_t value) {
-    words_[page * kPageWords] = value;
-    words_[(page + 1) * kPageWords - 1] = seal(page, value);
+    words_[page * page_words] = value;
+    words_[(page + 1) * page_words - 1] = seal(page, value);
   }
 
   void finish() const { std::printf("%016lx\n", checksum_); }
@@ -68,6 +68,7 @@ class Trace {
 // The standard fixes mt19937_64's output, but not that of its distributions or of std::shuffle.
 class Random {
  public:
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there are at least ten pages
   uint64_t below(uint64_t limit) { return engine_() % limit; }
 
   // A rank from 0, with a probability of about 1 / (rank + 1).

@@ -227,7 +227,7 @@ class Pager {
   bool claim(size_t lane, PageNumber page, PageEntry& entry, PageState state, Admission::Cause cause);
   void start_fetch(Queue& queue, PageNumber page, const PageEntry& entry, bool writing);
   std::optional<Arrival> finish_fetch(Queue& queue, size_t lane);
-  void finish_fetches(size_t lane);
+  void finish_fetches(size_t number);
   void make_resident(const Arrival& arrival, PageEntry& entry);
   [[noreturn]] void report_bad_page(const secure::PageTransfer& transfer, const char* blame);
   void trace(Event kind, PageNumber page, bool writing = false) {

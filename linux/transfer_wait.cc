@@ -20,13 +20,17 @@ bool TransferWait::wait(dilos::Pager& pager, const Awaited& awaited, u64 turns) 
     has_chosen_ = false;
   }
   if (spinning_.is_spinning()) {
-    if (!spinning_.has_run_out(polled_ns_ = posix::monotonic_ns())) return true;
+    polled_ns_ = posix::monotonic_ns();
+    if (!spinning_.has_run_out(polled_ns_)) return true;
     spinning_.end(polled_ns_);
   }
   std::array<int, dilos::Pager::most_awaited> room{};
   const std::span<const int> descriptors = pager.awaited(awaited.lane, awaited.with_writebacks, room);
   if (descriptors.empty()) return false;
-  if (!std::exchange(has_chosen_, true) && spinning_.start(polled_ns_ = posix::monotonic_ns())) return true;
+  if (!std::exchange(has_chosen_, true)) {
+    polled_ns_ = posix::monotonic_ns();
+    if (spinning_.start(polled_ns_)) return true;
+  }
   std::array<pollfd, dilos::Pager::most_awaited + 1> watched{{{awaited.also, POLLIN, 0}}};
   std::ranges::transform(descriptors, watched.begin() + 1, [](int each) { return pollfd{each, POLLIN, 0}; });
   timespec longest{0, longest_sleep_ns};

@@ -150,7 +150,7 @@ class RefaultPolicy final : public EvictionPolicy {
   void learn(size_t evictions) {
     unlearnt_ += evictions;
     if (unlearnt_ < capacity_ / lessons_per_cap) return;
-    const i64 part = std::min<i64>(std::exchange(unlearnt_, 0) * one / capacity_, one / 4);
+    const i64 part = std::min(static_cast<i64>(std::exchange(unlearnt_, 0)) * one / capacity_, one / 4);
     i64 pages = 1;
     i64 mean = 0;
     for (size_t number = 0; number < levels; ++number) {

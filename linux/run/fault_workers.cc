@@ -27,10 +27,9 @@ FaultWorkers::FaultWorkers(const FaultContext& context, size_t count, Doorbell& 
 FaultWorkers::~FaultWorkers() {
   pause();
   is_closing_ = true;
-  Doorbell bell;
-  bell.ring();
+  closing_bell_.ring();
   epoll_event event{EPOLLIN, {}};
-  epoll_ctl(context_.spaces, EPOLL_CTL_ADD, bell.descriptor(), &event);
+  epoll_ctl(context_.spaces, EPOLL_CTL_ADD, closing_bell_.descriptor(), &event);
   resume();
   for (Worker& worker : workers_) worker.call();
   for (Worker& worker : workers_) worker.thread.join();
@@ -52,6 +51,7 @@ bool FaultWorkers::resume() {
 
 void FaultWorkers::take_seats() {
   std::vector<pthread_t> threads;
+  threads.reserve(workers_.size());
   for (Worker& worker : workers_) threads.push_back(worker.thread.native_handle());
   context_.placement.use_workers(threads, [this](size_t number, bool is_taken) {
     Worker& worker = workers_[number];

@@ -70,6 +70,7 @@ class FaultWorkers {
 
   const FaultContext& context_;
   Doorbell& supervisors_bell_;
+  Doorbell closing_bell_;
   enum State : u32 { running, paused, paused_with_sleepers };
   alignas(cache_line_bytes) std::atomic<u32> state_{paused};
   std::atomic<bool> is_closing_{false};

@@ -96,7 +96,8 @@ u8* take_frame() {
   FreePage*& own = cores_frames[core_index()].first;
   if (own == nullptr) {
     const Locked locked(lock);
-    for (size_t count = 0; count < frames_per_core(); ++count) own = new (take_pages(1)) FreePage{own};
+    for (size_t count = 0; own == nullptr || count < frames_per_core(); ++count)
+      own = new (take_pages(1)) FreePage{own};
   }
   return reinterpret_cast<u8*>(std::exchange(own, own->next));
 }

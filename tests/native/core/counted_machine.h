@@ -40,7 +40,7 @@ class CountedMachine final : public dilos::Host {
     if (*words(page, false) != pages_[page].value) throw std::logic_error("read a wrong word");
   }
   // Leaves every page remote.
-  void fill() {
+  void write_all_out() {
     for (u64 page = 0; page < far_pages; ++page) write(page);
     pager->evict_all();
   }

@@ -16,7 +16,7 @@ using Pattern = std::function<u64(u64 step, std::mt19937_64& random)>;
 
 double misses_over_lru(const Pattern& pattern, u64 steps, bool has_accessed_bits) {
   CountedMachine machine(dilos::PrefetchPolicy::none, has_accessed_bits);
-  machine.fill();
+  machine.write_all_out();
   std::list<u64> recent;
   std::vector<std::list<u64>::iterator> places(pages, recent.end());
   u64 lru_misses = 0;

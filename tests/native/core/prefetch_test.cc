@@ -11,7 +11,9 @@ constexpr u64 pages = CountedMachine::far_pages;
 constexpr std::array policies{PrefetchPolicy::readahead, PrefetchPolicy::trend, PrefetchPolicy::automatic};
 
 struct Reader {
-  explicit Reader(PrefetchPolicy policy = PrefetchPolicy::automatic) : machine(policy) { machine.fill(); }
+  explicit Reader(PrefetchPolicy policy = PrefetchPolicy::automatic) : machine(policy) {
+    machine.write_all_out();
+  }
 
   void walk(i64 first, i64 stride, i64 count) {
     for (i64 index = 0; index < count; ++index) machine.read(first + index * stride);

@@ -13,7 +13,7 @@ constexpr u64 pages = CountedMachine::far_pages;
 
 // Leaves every page remote, and the pager expecting that a page which is read will be written.
 void read_then_write_all(CountedMachine& machine) {
-  machine.fill();
+  machine.write_all_out();
   for (const u64 seed : {1, 2}) {
     for (const u64 page : shuffled_pages(seed)) {
       machine.read(page);
@@ -47,7 +47,7 @@ TEST(Writes, AWrongGuessCostsNoWriteBackAndIsNotKeptUp) {
 
 TEST(Writes, APageThatIsWrittenAndPutBackIsStillExpectedToBeWritten) {
   CountedMachine machine;
-  machine.fill();
+  machine.write_all_out();
   for (const u64 seed : {1, 2, 3}) {
     for (const u64 page : shuffled_pages(seed)) {
       machine.read(page);
@@ -77,7 +77,7 @@ TEST(Writes, AChangeThatKeepsTheCrcIsWrittenBack) {
 TEST(Writes, LocalPagesThatAreWrittenInOrderFaultSeldom) {
   for (const bool backwards : {false, true}) {
     CountedMachine machine;
-    machine.fill();
+    machine.write_all_out();
     for (u64 page = 0; page < 900; ++page) machine.read(page);
     for (u64 index = 0; index < 800; ++index) machine.write(backwards ? 899 - index : index);
     EXPECT_LT(machine.counters.write_faults.get(), 25);
