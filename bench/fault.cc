@@ -14,8 +14,8 @@ constexpr u64 small_cache_bytes = 16 * kib;
 constexpr size_t reads_per_sample = 4000;
 
 template <typename Memory>
-std::function<double()> sample_misses(std::shared_ptr<Memory> memory, Order order = Order::uniform) {
-  return sample_reads(std::move(memory), order, Per::miss, reads_per_sample);
+std::function<double()> sample_misses(const std::shared_ptr<Memory>& memory, Order order = Order::uniform) {
+  return sample_reads(memory, order, Per::miss, reads_per_sample);
 }
 
 // Two threads miss at once, each on pages of its own. The time is the wall's, for each miss of either.
