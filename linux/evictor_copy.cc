@@ -116,8 +116,8 @@ Evictor::Set Evictor::read_contents(Set set) {
 }
 
 // Linux discards a freed page only if nobody holds it and nobody has dirtied it since, as every holder but
-// io_uring does when it lets go. So a copy that is taken after MADV_FREE is final if the page then goes. Our
-// references keep Linux from discarding it before that copy. Returns those that have gone.
+// io_uring and 9p does when it lets go. So a copy that is taken after MADV_FREE is final if the page then
+// goes. Our references keep Linux from discarding it before that copy. Returns those that have gone.
 Evictor::Set Evictor::discard_unless_pinned(Set set) {
   std::optional<PageReferences> references;  // in the descriptor table of the thread that runs the jobs
   bool are_held = true;

@@ -47,6 +47,11 @@ std::optional<u64> number_after(std::string_view label, const char* path) {
 // The list of mappings can be long, so it is read only after a change that a new ring or buffer would make.
 bool PinTest::is_needed() {
   if (is_needed_) return true;
+  if (number_after("\t9p\n", "/proc/filesystems")) {
+    const std::optional<u64> share = number_after(",trans=virtio", "/proc/thread-self/mounts");
+    if (share == unreadable) return true;
+    if (share) return is_needed_ = true;
+  }
   const char* status = "/proc/thread-self/status";
   const std::array sizes{number_after("\nVmSize:", status), number_after("\nVmPin:", status)};
   if (std::ranges::count(sizes, unreadable) != 0) return true;
@@ -63,7 +68,7 @@ bool PinTest::is_allowed() const {
   i64 result = raw_syscall(SYS_get_mempolicy, nullptr, nullptr, 0, nullptr, 0);
   if (result == 0) result = raw_syscall(SYS_mbind, nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0);
   if (is_forbidden(result) && is_needed_)
-    stop_program("use mbind() to find io_uring's registered buffers, for a page that Linux cannot move",
+    stop_program("use mbind() to find the buffers of io_uring and 9p, for a page that Linux cannot move",
                  result);
   return !is_forbidden(result);
 }

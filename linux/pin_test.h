@@ -1,6 +1,6 @@
 // For pages that cannot leave by UFFDIO_MOVE: finds those that are pinned, above all as io_uring's buffers.
-// Other holders mark a page dirty when they let go, which cancels its eviction. io_uring does not, so what it
-// wrote after the evictor's copy would be lost.
+// Other holders mark a page dirty when they let go, which cancels its eviction. io_uring and 9p over virtio
+// do not, so what they wrote after the evictor's copy would be lost.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ namespace farseal::linux_host {
 // For one thread at a time. Safe in a signal handler.
 class PinTest {
  public:
-  // Whether the process has ever shown a sign of an io_uring, or /proc cannot be read just now.
+  // Whether the process has ever shown a sign of either, or /proc cannot be read just now.
   bool is_needed();
   // Whether the process may call mbind(). If not, this stops one that is known to need the test.
   bool is_allowed() const;

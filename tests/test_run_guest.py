@@ -23,6 +23,13 @@ pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
 PATIENCE = 400
 
+# With no 9p in sight, which would change how pages leave.
+ON_A_DISK = """
+modprobe -a loop ext4 crc32c_generic
+cd $(mktemp -d); truncate -s 8M disk; mkdir files; busybox mke2fs -F -b 4096 disk >/dev/null
+mount -t ext4 -o loop disk files; cd files; umount --lazy --all --types 9p
+"""
+
 
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
@@ -64,9 +71,23 @@ def test_the_librarys_regions_are_ordinary_memory(guest, way):
     names = ["registered_buffer", "direct_reads", "emptying", "mapping_over"]
     with_threads = ["unsignalled_child_has_a_copy", "mapping_splits_beside_evictions"]
     names += with_threads if way == "threads" else regions.AMID_EVICTION
-    script = f'cd {guest.shared} && for name; do {regions.PROGRAM} "$name" {way} || exit; done'
-    result = guest.run(["sh", "-c", script, "sh", *names], timeout=PATIENCE)
+    script = f'{ON_A_DISK} for name; do {regions.PROGRAM} "$name" {way}; done'
+    result = guest.run(["unshare", "--mount", "sh", "-ec", script, "sh", *names], timeout=PATIENCE)
     assert (result.returncode, result.stdout) == (0, "passed\n" * len(names)), str(result)
+
+
+@pytest.mark.parametrize(
+    ("name", "way"), [("direct_reads", "threads"), ("alone_pages_are_not_freed_beside_9p", "signal")]
+)
+def test_the_library_loses_no_read_from_9p(guest, name, way):
+    result = guest.run([regions.PROGRAM, name, way], timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (0, "passed\n"), str(result)
+
+
+def test_a_job_loses_no_read_from_9p_by_its_own_descriptor_or_an_inherited_one(guest):
+    argv = far(guest, scenario("alone_plain_reads", 256, "static"), MIB)
+    result = guest.run(["sh", "-ec", '"$@"; "$@" <plain', "sh", *argv], timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (0, "passed\n" * 2), str(result)
 
 
 def test_direct_io_is_refused(guest):

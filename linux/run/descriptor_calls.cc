@@ -14,6 +14,7 @@
 #include <climits>
 
 #include "base/posix/error.h"
+#include "linux/run/direct_files.h"
 #include "linux/run/filter.h"
 #include "linux/run/pagemap.h"
 #include "linux/run/proc.h"
@@ -85,6 +86,7 @@ void Supervisor::on_open(Call& call) {
   const std::string name = read_path(server_, call.space, call[path]);
   if (!kernel_.can_move && pins_memory(name))
     return refuse(call, EPERM, "use of a device that writes to memory, which is safe only from Linux 6.8");
+  if (!kernel_.can_move && !kernel_.may_hold_pages) return call.tracee.resume_until_call();
   const int folder = call.number() == SYS_open ? AT_FDCWD : static_cast<int>(call[0]);
   const bool may_be_pagemap = name.ends_with("pagemap") ||
                               call.number() == SYS_openat2 ||  // it has its own rules
@@ -138,6 +140,9 @@ void Supervisor::on_return(Call call) {
   switch (result < 0 ? 0xffff'ffff : call.number()) {
     case SYS_open:
     case SYS_openat:
+      if (!kernel_.can_move && !kernel_.may_hold_pages)
+        kernel_.may_hold_pages = may_be_read_directly(call.tracee.tid, result);
+      [[fallthrough]];
     case SYS_openat2:
     case SYS_dup:
     case SYS_dup2:

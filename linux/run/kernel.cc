@@ -61,7 +61,7 @@ Kernel Kernel::probe() {
   }
   const bool can_move =
       (api.features & move_feature) != 0 && std::getenv("FARSEAL_NO_UFFDIO_MOVE") == nullptr;
-  return {needed_features | (can_move ? move_feature : 0), can_move, can_drop_by_list(),
+  return {needed_features | (can_move ? move_feature : 0), can_move, false, can_drop_by_list(),
           posix::Descriptor(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC))};
 }
 

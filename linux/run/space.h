@@ -126,6 +126,7 @@ class Space {
   u64 add_move(const dilos::Victim& first, size_t count, u64 destination);
   void read_moved(const Victims& dirty, std::span<const u64> places);
   void copy_out(Victims& dirty);
+  void keep_pinned(Victims& dirty);
   void run_with_drop(const Victims& victims);
   bool keep_if_reported(dilos::Victim& victim) const;
   void keep_reported(Victims& victims) const;

@@ -3,6 +3,7 @@
 // A clean page is write-protected, so it is simply dropped. A dirty one is moved to scratch, which the kernel
 // does atomically and refuses while a device has the page. Where it cannot be moved, it is protected, copied
 // and dropped.
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -218,6 +219,7 @@ void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
 // A write that races with this faults, and waits for the page to come back.
 void Space::copy_out(Victims& dirty) {
   for_each_run(dirty, [&](size_t /*index*/, const Range& run) { protect(run, true); });
+  if (kernel_.may_hold_pages && !dirty.empty()) keep_pinned(dirty);
   keep_reported(dirty);
   for (Victim* victim : dirty) {
     if (read(dilos::address_of(victim->page), victim->contents.data, page_bytes)) continue;
@@ -225,6 +227,49 @@ void Space::copy_out(Victims& dirty) {
     if (!hears_removals_ && !is_dying_) fail_to_evict(*victim);
     victim->fate = Fate::zeros;
   }
+}
+
+// Nobody can newly pin a protected page for writing. No page counts as being on a node of MPOL_LOCAL's, so
+// Linux migrates each one, and fails if one is pinned.
+void Space::keep_pinned(Victims& dirty) {
+  constexpr u64 node_bits = 512;
+  struct Policy {
+    std::array<u64, node_bits / 64> nodes;
+    u32 mode;
+  };
+  struct Test {
+    size_t index;
+    Range run;
+    u64 place;
+    size_t call;
+    Policy policy{};
+    i64 result = 0;
+  };
+  std::vector<Test> tests;
+  for_each_run(dirty, [&](size_t index, const Range& run) {
+    const u64 place = agent_->place(Policy{});
+    agent_->add(SYS_get_mempolicy,
+                {place + offsetof(Policy, mode), place, node_bits, run.address(), MPOL_F_ADDR});
+    const Arguments migration{run.address(), run.bytes(), MPOL_LOCAL, 0, 0, MPOL_MF_MOVE | MPOL_MF_STRICT};
+    tests.push_back({index, run, place, agent_->add(SYS_mbind, migration)});
+  });
+  agent_->run();
+  for (Test& test : tests) {
+    test.policy = agent_->placed<Policy>(test.place);
+    test.result = agent_->result(test.call);
+  }
+  for (const Test& test : tests) {
+    if (test.result == -EPERM || test.result == -ENOSYS)
+      posix::fail("before Linux 6.8, a job that reads files on 9p, FUSE or uncached SMB needs mbind(): ",
+                  std::strerror(static_cast<int>(-test.result)));
+    agent_->add(SYS_mbind, {test.run.address(), test.run.bytes(), test.policy.mode,
+                            agent_->place(test.policy.nodes), node_bits + 1});
+    if (test.result == 0 || is_dying_) continue;
+    protect(test.run, false);
+    for (Victim* victim : std::span(dirty).subspan(test.index, test.run.pages())) victim->fate = Fate::kept;
+  }
+  agent_->run();
+  std::erase_if(dirty, [](const Victim* victim) { return victim->fate == Fate::kept; });
 }
 
 i64 Space::advise(const Range& range, u32 advice) {

@@ -16,7 +16,7 @@ constexpr u64 stops_per_look_at_front = 256;
 
 }  // namespace
 
-Supervisor::Supervisor(const Kernel& kernel, FaultServer& server, Front& front, pid_t program)
+Supervisor::Supervisor(Kernel& kernel, FaultServer& server, Front& front, pid_t program)
     : kernel_(kernel), server_(server), front_(front), program_(program) {
   threads_.try_emplace(program);
   server_.also_wait_for(waiter_.descriptor());

@@ -11,7 +11,7 @@ namespace farseal::run {
 class Supervisor {
  public:
   // `program` is traced, and has yet to execute.
-  Supervisor(const Kernel& kernel, FaultServer& server, Front& front, pid_t program);
+  Supervisor(Kernel& kernel, FaultServer& server, Front& front, pid_t program);
 
   // Until every process of the job has ended.
   void run();
@@ -107,7 +107,7 @@ class Supervisor {
   void on_munlock(Call& call);
   void make_far_where_unlocked(Space& space, const Range& range);
 
-  const Kernel& kernel_;
+  Kernel& kernel_;
   FaultServer& server_;
   Front& front_;
   pid_t program_;

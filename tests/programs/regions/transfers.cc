@@ -248,4 +248,10 @@ SCENARIO(direct_reads) {
   evictor.join();
 }
 
+// 9p lets go without marking a page dirty, so a read that ended just before MADV_PAGEOUT would be lost.
+SCENARIO(alone_pages_are_not_freed_beside_9p) {
+  intercept_advice(MADV_PAGEOUT, [](const char* /*start*/, size_t /*bytes*/) { _exit(2); });
+  direct_reads();
+}
+
 }  // namespace

@@ -185,6 +185,21 @@ SCENARIO(alone_direct_io) {
   }
 }
 
+// On 9p and FUSE even a plain read can pin its pages, and its own faults then evict the first of them.
+SCENARIO(alone_plain_reads) {
+  constexpr size_t block_pages = 100;
+  const Pages all = Pages::map(8 * block_pages).fill(1);
+  if (lseek(STDIN_FILENO, 0, SEEK_END) <= 0) {
+    CHECK(dup2(open("plain", O_RDWR | O_CREAT, 0600), STDIN_FILENO) == STDIN_FILENO);
+    CHECK(write(STDIN_FILENO, all.words, all.bytes()) == size_of(all));
+  }
+  for (size_t round = 0; round < 60; ++round) {
+    const Pages block = all.part(round * 3 % 8 * block_pages, block_pages).fill(2);
+    CHECK(pread(STDIN_FILENO, block.words, block.bytes(), block.first_place * page) == size_of(block));
+    block.check(1);
+  }
+}
+
 // The kernel pins every page of it.
 SCENARIO(alone_registered_buffer) {
   io_uring_params parameters{};
