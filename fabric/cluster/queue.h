@@ -85,6 +85,7 @@ class ClusterQueue final : public QueuePair {
   bool await_spare(Operation& operation);
   bool issue_read(u64 number, Extent& extent);
   bool issue_write(u64 number, Extent& extent);
+  void ask_for_all_ports();
   bool send(u64 number, const Extent& extent, size_t place);
   CopySet weigh_bad_copies(u64 number, Extent& extent);
   const Operation* earlier_read(u64 number, size_t place);
@@ -103,6 +104,7 @@ class ClusterQueue final : public QueuePair {
   u64 retired_ = 0;
   u64 freed_ = 0;
   bool failed_ = false;
+  bool has_asked_for_ports_ = false;
   bool polled_since_tended_ = false;
   u64 empty_polls_ = 0;
   u64 idle_since_ns_ = 0;

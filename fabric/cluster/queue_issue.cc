@@ -187,11 +187,20 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
   return fail_for_lack_of_copies(operation, extent);
 }
 
+// A queue that is used at all soon needs every node. Asking now spares a later fault the wait for a
+// handshake, above all the fault that turns to another copy because a node has failed.
+void ClusterQueue::ask_for_all_ports() {
+  for (size_t node = 0; node < roster_.size(); ++node) {
+    if (roster_[node].open_generation() % 2 == 1) roster_[node].port(port_index_);
+  }
+}
+
 // Under the extent's lock, so that the copy's room cannot pass to another extent first.
 bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
   const Copy& copy = extent.copies[place];
   Member& member = roster_[copy.node];
   Lane& lane = lanes_[copy.node];
+  if (!std::exchange(has_asked_for_ports_, true)) ask_for_all_ports();
   const u32 generation = member.open_generation();
   if (lane.port == nullptr && generation % 2 == 1) lane.port = member.port(port_index_);
   if (lane.port != nullptr && lane.port->generation != generation && lane.in_flight == 0)
