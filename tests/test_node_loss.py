@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,20 @@ def test_pages_are_striped_evenly():
         assert max(held) - min(held) <= 2 * EXTENT
         assert sum(held) < 1.25 * 3 * PAGES * SLOT
         assert all(node.metric("tenant_read_bytes_total") > PAGES * PAGE // 2 for node in group)
+
+
+def test_a_node_is_connected_before_its_first_page():
+    def connections(node):
+        sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        established = "01"
+        return sum(each[1].endswith(f":{node.port:04X}") and each[3] == established for each in sockets)
+
+    with nodes(3) as group, Tenant(group) as tenant:
+        tenant.fill(MIB // PAGE + 64)
+        wait_until(lambda: any(node.metric("tenant_written_bytes_total") for node in group))
+        assert not all(node.metric("tenant_written_bytes_total") for node in group)
+        control = 1
+        wait_until(lambda: all(connections(node) > control for node in group), 20)
 
 
 def test_a_full_node_is_passed_over():
