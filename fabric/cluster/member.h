@@ -40,7 +40,7 @@ class Member {
   Reach reach(const Copy& copy) const { return has_lost(copy) ? Reach::overdue : reach(); }
   // How long a connection may be silent before it is replaced, if earlier ones have been for `waited_ns`.
   u64 connection_timeout_ns(u64 waited_ns) const;
-  // Null until it has been opened. Its generation may be an old one.
+  // Null until it has been opened. Its generation may be an old one. Others than its user may ask for it.
   Port* port(size_t index);
   // The start of the copy, for a port that is ready and reaches it. Nothing while its window is being bound.
   std::optional<Remote> locate(size_t index, const Copy& copy);

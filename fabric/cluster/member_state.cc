@@ -25,11 +25,9 @@ Reach Member::reach() const {
 
 Port* Member::port(size_t index) {
   Port& port = ports_[index];
-  const Port::State state = port.state.load(std::memory_order_acquire);
-  if (state == Port::State::closed) {
-    port.state.store(Port::State::wanted, std::memory_order_release);
+  Port::State state = port.state.load(std::memory_order_acquire);
+  if (state == Port::State::closed && port.state.compare_exchange_strong(state, Port::State::wanted))
     wake_.raise();
-  }
   return state == Port::State::ready ? &port : nullptr;
 }
 

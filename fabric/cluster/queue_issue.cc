@@ -1,6 +1,7 @@
 // Choosing the copies that an operation goes to. Operations are issued in the order posted.
 #include <climits>
 
+#include "fabric/cluster/checker.h"
 #include "fabric/cluster/queue.h"
 
 namespace farseal::fabric {
@@ -187,11 +188,12 @@ bool ClusterQueue::issue_write(u64 number, Extent& extent) {
   return fail_for_lack_of_copies(operation, extent);
 }
 
-// A queue that is used at all soon needs every node. Asking now spares a later fault the wait for a
-// handshake, above all the fault that turns to another copy because a node has failed.
+// A queue that is used at all soon needs every node, and so does the scrub. Asking now spares a later fault
+// the wait for a handshake, above all the fault that turns to another copy because a node has failed.
 void ClusterQueue::ask_for_all_ports() {
   for (size_t node = 0; node < roster_.size(); ++node) {
-    if (roster_[node].open_generation() % 2 == 1) roster_[node].port(port_index_);
+    if (roster_[node].open_generation() % 2 == 0) continue;
+    for (const size_t index : {port_index_, Checker::port_index}) roster_[node].port(index);
   }
 }
 
