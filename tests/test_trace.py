@@ -17,13 +17,16 @@ from farseal.units import KIB, MIB
 from helpers import PAGE, pages, run_farseal
 from running import needs_privilege, run_far
 
-# A loop over a fifth of the pages. It prints its thread's id and the number of its first page.
+# A loop over a fifth of the pages, and then an open of the name in page 5000. It prints its thread's id and
+# the number of its first page.
 LOOP = """
 import ctypes, mmap, threading
 memory = mmap.mmap(-1, 10_000 * 4096, flags=mmap.MAP_PRIVATE)
 for page in range(10_000): memory[page * 4096] = 1
 for step in range(20_000): memory[step * 7919 % 2000 * 4096]
-print(threading.get_native_id(), ctypes.addressof(ctypes.c_char.from_buffer(memory)) // 4096)
+start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+ctypes.CDLL(None).open(ctypes.c_void_p(start + 5000 * 4096), 0)
+print(threading.get_native_id(), start // 4096)
 """
 
 
@@ -33,13 +36,17 @@ def assert_agrees(path, counters, local_bytes):
     faults = recorded.of(*FAULTS)
     assert len(faults) == counters["faults"] > 0
     assert faults["wait_ns"].sum() == counters["stalled_ns"] > 0
-    assert faults["thread"][faults["space"] == 0].all()
     assert len(recorded.of(Kind.PREFETCH)) == counters["prefetches"]
     assert len(recorded.of(Kind.EVICT)) == counters["evictions"] > 0
     assert (
         0 <= counters["writebacks"] - recorded.of(Kind.EVICT)["writing"].sum() <= 256
     )  # in flight at the end
     return recorded
+
+
+def assert_names_threads(recorded):
+    faults = recorded.of(*FAULTS)
+    assert faults["thread"][faults["space"] == 0].all()
 
 
 @pytest.mark.alone
@@ -51,6 +58,7 @@ def test_a_launched_program_is_traced(host, tmp_path):
         program.do("fill", 1)
         program.do("check", 1)
     recorded = assert_agrees(path, json.loads(stats.read_text()), 2 * MIB)
+    assert_names_threads(recorded)
     assert len(recorded.records) > 16384  # which is more than the ring holds
     assert path.stat().st_mode & 0o777 == 0o600
 
@@ -72,7 +80,7 @@ assert os.wait()[1] == 0 and array.sum() == 1 << 20
         check=True,
         timeout=60,
     )
-    assert_agrees(path, json.loads(stats.read_text()), MIB)
+    assert_names_threads(assert_agrees(path, json.loads(stats.read_text()), MIB))
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +98,11 @@ def test_numpy_reads_a_jobs_threads_and_pages(loop_trace):
     assert_agrees(path, result.stats, MIB)
     thread, first = map(int, result.stdout.split())
     records = np.load(path)
-    misses = records[(records["kind"] == Kind.MISS) & (records["thread"] == thread)]
-    assert set(range(first, first + 2000)) <= set(misses["page"])
+    faults = records[np.isin(records["kind"], FAULTS)]
+    assert set(faults["thread"]) == {thread, 0}
+    misses = faults[faults["kind"] == Kind.MISS]
+    assert set(range(first, first + 2000)) <= set(misses["page"][misses["thread"] == thread])
+    assert first + 5000 in misses["page"][misses["thread"] == 0]  # the launcher reads the name
 
 
 @needs_privilege
