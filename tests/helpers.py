@@ -80,6 +80,11 @@ class Pages:
                 pytest.fail(f"{error} in `{command}`: {self.errors()}")
         assert self._answers.readline() == "done\n"
 
+    def end(self):
+        """Lets the program exit. It is otherwise killed, perhaps in the middle of a fault."""
+        self._commands.close()
+        assert self.node.wait() == 0, self.errors()
+
     def errors(self):
         return os.pread(self._errors.fileno(), 1 << 16, 0).decode()
 

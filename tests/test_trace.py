@@ -57,6 +57,7 @@ def test_a_launched_program_is_traced(host, tmp_path):
         program.do("map", 8192)
         program.do("fill", 1)
         program.do("check", 1)
+        program.end()
     recorded = assert_agrees(path, json.loads(stats.read_text()), 2 * MIB)
     assert_names_threads(recorded)
     assert len(recorded.records) > 16384  # which is more than the ring holds
