@@ -48,9 +48,11 @@ std::optional<u64> number_after(std::string_view label, const char* path) {
 bool PinTest::is_needed() {
   if (is_needed_) return true;
   if (number_after("\t9p\n", "/proc/filesystems")) {
-    const std::optional<u64> share = number_after(",trans=virtio", "/proc/thread-self/mounts");
-    if (share == unreadable) return true;
-    if (share) return is_needed_ = true;
+    for (const char* sign : {",trans=virtio", ",lowerdir"}) {  // an overlay's layers may be out of sight
+      const std::optional<u64> mount = number_after(sign, "/proc/thread-self/mounts");
+      if (mount == unreadable) return true;
+      if (mount) return is_needed_ = true;
+    }
   }
   const char* status = "/proc/thread-self/status";
   const std::array sizes{number_after("\nVmSize:", status), number_after("\nVmPin:", status)};

@@ -23,12 +23,13 @@ pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
 PATIENCE = 400
 
-# With no 9p in sight, which would change how pages leave.
+# With no 9p in sight, though the root is an overlay on it.
 ON_A_DISK = """
 modprobe -a loop ext4 crc32c_generic
 cd $(mktemp -d); truncate -s 8M disk; mkdir files; busybox mke2fs -F -b 4096 disk >/dev/null
 mount -t ext4 -o loop disk files; cd files; umount --lazy --all --types 9p
 """
+HIDE_9P_DRIVER = "mount --bind /dev/null /proc/filesystems"  # it would change how pages leave
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def test_the_librarys_regions_are_ordinary_memory(guest, way):
     names = ["registered_buffer", "direct_reads", "emptying", "mapping_over"]
     with_threads = ["unsignalled_child_has_a_copy", "mapping_splits_beside_evictions"]
     names += with_threads if way == "threads" else regions.AMID_EVICTION
-    script = f'{ON_A_DISK} for name; do {regions.PROGRAM} "$name" {way}; done'
+    script = f'{ON_A_DISK} {HIDE_9P_DRIVER}; for name; do {regions.PROGRAM} "$name" {way}; done'
     result = guest.run(["unshare", "--mount", "sh", "-ec", script, "sh", *names], timeout=PATIENCE)
     assert (result.returncode, result.stdout) == (0, "passed\n" * len(names)), str(result)
 
@@ -88,6 +89,22 @@ def test_a_job_loses_no_read_from_9p_by_its_own_descriptor_or_an_inherited_one(g
     argv = far(guest, scenario("alone_plain_reads", 256, "static"), MIB)
     result = guest.run(["sh", "-ec", '"$@"; "$@" <plain', "sh", *argv], timeout=PATIENCE)
     assert (result.returncode, result.stdout) == (0, "passed\n" * 2), str(result)
+
+
+def test_a_job_loses_no_read_from_9p_under_an_overlay(guest):
+    argv = far(guest, scenario("alone_plain_reads", 256, "static"), MIB)
+    script = """
+modprobe overlay; mkdir top bottom merged; (cd bottom; "$@")
+mount -t overlay -o lowerdir=top:bottom overlay merged; "$@" <merged/plain
+"""
+    result = guest.run(["unshare", "--mount", "sh", "-ec", script, "sh", *argv], timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (0, "passed\n" * 2), str(result)
+
+
+def test_the_library_allows_for_9p_out_of_sight_under_an_overlay(guest):
+    script = f"{ON_A_DISK} {regions.PROGRAM} alone_pages_are_not_freed_beside_9p signal"
+    result = guest.run(["unshare", "--mount", "sh", "-ec", script], timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (0, "passed\n"), str(result)
 
 
 def test_direct_io_is_refused(guest):

@@ -260,7 +260,7 @@ void Space::keep_pinned(Victims& dirty) {
   }
   for (const Test& test : tests) {
     if (test.result == -EPERM || test.result == -ENOSYS)
-      posix::fail("before Linux 6.8, a job that reads files on 9p, FUSE or uncached SMB needs mbind(): ",
+      posix::fail("before Linux 6.8, a job that may read files on 9p, FUSE or uncached SMB needs mbind(): ",
                   std::strerror(static_cast<int>(-test.result)));
     agent_->add(SYS_mbind, {test.run.address(), test.run.bytes(), test.policy.mode,
                             agent_->place(test.policy.nodes), node_bits + 1});
