@@ -3,24 +3,21 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <fstream>
-#include <map>
 
 #include "linux/run/proc.h"
 
 namespace farseal::run {
 namespace {
 
-using Mounts = std::map<u64, std::string>;  // by id: a line of mountinfo, from the file system's type on
-
-// Those within the thread's root.
-Mounts mounts_of(pid_t tid) {
-  Mounts mounts;
+// A line of mountinfo, from the file system's type on. Empty if no wanted mount is within the thread's root.
+std::string find_mount(pid_t tid, const auto& is_wanted) {
   std::ifstream table(proc_path(tid, "mountinfo"));
-  for (std::string line; std::getline(table, line);)
-    mounts.emplace(std::stoull(line), line.substr(line.find(" - ") + 3));
-  return mounts;
+  for (std::string line; std::getline(table, line);) {
+    std::string mount = line.substr(line.find(" - ") + 3);
+    if (is_wanted(std::stoull(line), mount)) return mount;
+  }
+  return {};
 }
 
 // A FUSE daemon chooses for each file, and Linux does not show what it chose.
@@ -34,12 +31,12 @@ bool reads_directly(const std::string& mount) {
 
 // Linux does not show which layer has a file, and a container's layers are out of its sight. Distributions
 // load these drivers only once they are used, which is not so for FUSE.
-bool layer_may_read_directly(const Mounts& mounts) {
+bool layer_may_read_directly(pid_t tid) {
   std::ifstream drivers("/proc/filesystems");
   for (std::string word; drivers >> word;) {
     if (word == "9p" || word == "virtiofs" || word == "cifs") return true;
   }
-  return std::ranges::any_of(mounts, [](const auto& mount) { return is_fuse(mount.second); });
+  return !find_mount(tid, [](u64 /*id*/, const std::string& mount) { return is_fuse(mount); }).empty();
 }
 
 }  // namespace
@@ -48,10 +45,12 @@ bool may_be_read_directly(pid_t tid, u32 descriptor) {
   const std::string facts = TheirDescriptor(tid, descriptor).info();
   if (facts.empty() || (std::stoul(proc_field(facts, "flags:"), nullptr, 8) & O_WRONLY) != 0) return false;
   const u64 id = std::stoull(proc_field(facts, "mnt_id:"));
-  Mounts mounts = mounts_of(tid);
-  if (!mounts.contains(id)) mounts.merge(mounts_of(getpid()));
-  const std::string& mount = mounts[id];
-  return mount.starts_with("overlay ") ? layer_may_read_directly(mounts) : reads_directly(mount);
+  const auto has_id = [&](u64 other, const std::string& /*mount*/) { return other == id; };
+  std::string mount = find_mount(tid, has_id);
+  const bool is_outside_root = mount.empty();
+  if (is_outside_root) mount = find_mount(getpid(), has_id);
+  if (!mount.starts_with("overlay ")) return reads_directly(mount);
+  return layer_may_read_directly(tid) || (is_outside_root && layer_may_read_directly(getpid()));
 }
 
 }  // namespace farseal::run
