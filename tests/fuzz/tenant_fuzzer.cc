@@ -28,6 +28,8 @@ void feed_a_channel(Input& input) {
     while (const auto done = channel.poll()) require(done->id == finished++ && finished <= places.size());
     if (finished == places.size() || channel.fault() != nullptr) return;
   }
+  // Closing alone may take effect later, while another process looks at /proc/PID/fd.
+  shutdown(sockets.ours.get(), SHUT_RDWR);
   sockets.ours = {};
   require(!channel.poll() && (finished == places.size() || channel.fault() != nullptr));
 }
