@@ -1,11 +1,11 @@
 # Apart from the rest, because `farseal page` and the benchmarks want a host but not our signal handling.
-add_library(farseal_process_host STATIC attachment.cc process_platform.cc stats_file.cc stop.cc transfer_wait.cc
-  userfault.cc userfault_ranges.cc writer_threads.cc)
+add_library(farseal_process_host STATIC attachment.cc pin_test.cc process_platform.cc stats_file.cc stop.cc
+  transfer_wait.cc unpinned_holders.cc userfault.cc userfault_ranges.cc writer_threads.cc)
 target_link_libraries(farseal_process_host PUBLIC farseal_launch farseal_rnic_driver farseal_dilos)
 
 add_library(farseal_runtime OBJECT
   chained_signal.cc evictor.cc evictor_copy.cc fault_messages.cc fault_signal.cc fault_thread.cc grace_period.cc
-  harmless_calls.cc keeper.cc lender.cc message_wait.cc pin_test.cc process_host.cc raw_call_detector.cc
+  harmless_calls.cc keeper.cc lender.cc message_wait.cc process_host.cc raw_call_detector.cc
   region_map.cc runtime.cc signal_return.cc system_call_watch.cc watcher.cc worker.cc
   fork/fork_handlers.cc fork/heir.cc fork/origin.cc fork/snapshot.cc
   interpose/locks.cc interpose/rebind.cc interpose/signals.cc interpose/sleep.cc interpose/system_calls.cc

@@ -40,12 +40,12 @@ void Evictor::stop_if_mapped_over(Set emptied) {
 // Within a job. False if Linux refused any page. If another thread splits the mapping while a call waits for
 // its report to be read, recent kernels report a part again, which we would take for the program's doing. So
 // there a run goes page by page. Older kernels skip that part.
-bool Evictor::advise(Set set, int advice) {
+bool Evictor::discard(Set set) {
   const bool goes_singly = watcher_.is_told_of_changes() && userfault_.kernel_has_move();
   bool succeeded = true;
   for_each_run(set, [&](size_t /*index*/, PageRange run) {
     for (const u64 step = goes_singly ? 1 : run.pages(); !run.empty(); run.first += step)
-      succeeded &= watcher_.advise({run.first, run.first + step}, advice) == 0;
+      succeeded &= watcher_.discard({run.first, run.first + step}) == 0;
   });
   return succeeded;
 }
@@ -90,12 +90,8 @@ Evictor::Set Evictor::move_out(Set set) {
   if (set == 0) return 0;
   const PageRange scratch = watcher_.scratch();
   Set left = 0;
-  const auto take_moved = [&](size_t index) {
-    Victim& victim = victims_[index];
-    if (!victim.dirty) return;
-    victim.contents = frames_.take(share_);
-    std::memcpy(victim.contents.data, scratch.start() + index * page_bytes, page_bytes);
-  };
+  Set moved = 0;
+  const auto take_moved = [&](size_t index) { moved |= victims_[index].dirty ? bit(index) : 0; };
   const auto after_refusal = [&](size_t index, i64 error) {
     if (error == -EEXIST && !is_present(victims_[index].page)) {
       take_moved(index);  // a run can go further than it says
@@ -104,7 +100,7 @@ Evictor::Set Evictor::move_out(Set set) {
     } else if (error == -EINVAL || (error == -EBUSY && may_be_shared_ && !victims_[index].dirty)) {
       left |= bit(index);  // invalid is a protection other than the scratch pages'
     } else if (error == -EBUSY || error == -EEXIST || error == -ENOMEM) {
-      if (may_be_shared_ && victims_[index].dirty) claim_by_writing(index);
+      if (may_be_shared_ && victims_[index].dirty) unshare(index);
       keep(index);
     } else {
       stop_program("evict a far page through userfaultfd", error);
@@ -118,7 +114,7 @@ Evictor::Set Evictor::move_out(Set set) {
         keep(index);
       } else if (result = userfault_.move(run.within({run.first, run.first + most}), scratch.first + index);
                  result.error == 0) {
-        for (size_t moved = 0; moved < result.pages_done; ++moved) take_moved(index + moved);
+        for (size_t done = 0; done < result.pages_done; ++done) take_moved(index + done);
       } else if (result.error == -EAGAIN) {
         watcher_.let_change_finish();
       } else if (std::exchange(most, 1) == 1) {
@@ -129,8 +125,51 @@ Evictor::Set Evictor::move_out(Set set) {
       run.first += result.pages_done;
     }
   });
+  if (moved != 0) copy_moved(moved);
   watcher_.empty_scratch();
   return left;
+}
+
+void Evictor::copy_moved(Set set) {
+  for_each(set, [this](size_t index) { victims_[index].contents = frames_.take(share_); });
+  const auto copy = [&] {
+    for_each(set, [this](size_t index) {
+      std::memcpy(victims_[index].contents.data, watcher_.scratch().start() + index * page_bytes, page_bytes);
+    });
+  };
+  if (!watcher_.pin_test().applies_to_moved_pages()) return copy();
+  if (!PinTest::is_allowed()) stop_program(Text(PinTest::refusal));
+  do {
+    set = put_back_held(set);
+  } while (!PinTest::runs_without_a_fault(copy));
+}
+
+// Moved pages lie side by side, so one test usually serves for all. Returns the others.
+Evictor::Set Evictor::put_back_held(Set set) {
+  const PageNumber first = watcher_.scratch().first;
+  if (set == 0 || !PinTest::finds_a_pin({first + std::countr_zero(set), first + std::bit_width(set)}))
+    return set;
+  for_each(set, [&](size_t index) {
+    if (!put_back_if_held(index)) return;
+    keep(index);
+    set &= ~bit(index);
+  });
+  return set;
+}
+
+// Not once the program has emptied or unmapped the page, whose bytes must then stay gone.
+bool Evictor::put_back_if_held(size_t index) {
+  const PageRange moved = PageRange::one(watcher_.scratch().first + index);
+  for (u64 waited_ms = 0; !is_changing(index) && PinTest::finds_a_pin(moved);) {
+    const i64 error = userfault_.move(moved, victims_[index].page).error;
+    if (error == 0) return true;
+    watcher_.let_change_finish();
+    if (error == -EAGAIN) continue;
+    if (++waited_ms > PinTest::most_ms_to_let_go)
+      stop_program(PinTest::cannot_put_back(victims_[index].page * page_bytes));
+    raw_syscall(SYS_poll, nullptr, 0, 1);
+  }
+  return false;
 }
 
 // After MADV_FREE the program may have written such a page again, and after mmap() it is not ours to touch.
@@ -144,14 +183,13 @@ Evictor::Set Evictor::keep_changing(Set set) {
   return set;
 }
 
-// Pages that have been discarded are dropped as well, in case Linux has swapped one out instead.
 void Evictor::drop(Set set) {
   if (set == 0) return;
   bool dropped = true;
   if (watcher_.is_told_of_changes()) {
     while (dropped && set != 0) {
       const Set asked = unlocked(set);
-      run_unhindered(asked, [&] { dropped = advise(asked, MADV_DONTNEED) && asked == set; });
+      run_unhindered(asked, [&] { dropped = discard(asked) && asked == set; });
       if (dropped) set = userfault_.kernel_has_move() ? 0 : keep_changing(present(set));  // those skipped
     }
   } else {
@@ -199,17 +237,17 @@ void Evictor::allow_writes(size_t index) {
   }
 }
 
-// Adds zero to a word of a dirty page, which ends its sharing with a child and cancels MADV_FREE. A futex
-// does that atomically, and fails where an instruction would fault.
-bool Evictor::claim_by_writing(size_t index) {
+// Adds zero to a word of a dirty page, which ends its sharing with a child. A futex does that atomically, and
+// fails where an instruction would fault.
+void Evictor::unshare(size_t index) {
   const auto add_zero = [start = PageRange::one(victims_[index].page).start()] {
     const u32 no_waiters = 0;
     return raw_syscall(SYS_futex, &no_waiters, FUTEX_WAKE_OP_PRIVATE, 0, 0, start,
                        FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) >= 0;
   };
-  if (add_zero()) return true;
+  if (add_zero()) return;
   allow_writes(index);
-  return add_zero();
+  add_zero();
 }
 
 void Evictor::note_missing(size_t index) {

@@ -1,8 +1,7 @@
 // Takes one batch of pages out of this process, but never one that the kernel or a device may still write to.
 //
 // Where it can, it moves a page to scratch, which Linux does atomically and refuses while the page is pinned.
-// Otherwise it protects and copies a dirty page, and asks Linux to discard it as freed memory, which Linux
-// also refuses while the page is pinned. Where that is not enough, it tests for a pin first.
+// Otherwise it protects a dirty page, tests it for a pin, and copies it.
 #pragma once
 
 #include <bit>
@@ -41,20 +40,20 @@ class Evictor {
   void run_unhindered(Set emptied, Job job);
 
   void stop_if_mapped_over(Set emptied);
-  bool advise(Set set, int advice);
+  bool discard(Set set);
   Set unlocked(Set set);
 
   Set move_out(Set set);
+  void copy_moved(Set set);
+  Set put_back_held(Set set);
+  bool put_back_if_held(size_t index);
   Set protect(Set set);
   Set keep_changing(Set set);
   Set copy_unshared(Set set);
   Set copy_unless_pinned(Set set);
   Set keep_pinned(Set set);
-  Set copy(Set set, Set unpinned);
   Set read_unreadable(Set set);
   Set read_contents(Set set);
-  Set discard_unless_pinned(Set set);
-  Set copy_again_unless_pinned(Set set);
   void drop(Set set);
 
   std::span<const iovec> runs_of(Set set, std::span<iovec, dilos::max_batch> room);
@@ -62,7 +61,7 @@ class Evictor {
   bool is_changing(size_t index);
   void keep(size_t index);
   void allow_writes(size_t index);
-  bool claim_by_writing(size_t index);
+  void unshare(size_t index);
   void note_missing(size_t index);
 
   Watcher& watcher_;

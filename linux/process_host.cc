@@ -153,13 +153,11 @@ void ProcessHost::check_progress(std::span<const Victim> victims) {
   is_stuck_ =
       !victims.empty() && std::ranges::count(victims, Fate::kept, &Victim::fate) == std::ssize(victims);
   if (!is_needed || !is_stuck_) return patience_.renew();
-  // Linux holds on to a core's newest pages until something like this asks every core for them.
-  if (const int node = 0; !watcher_.userfault().can_move())
-    raw_syscall(SYS_move_pages, 0, 0, nullptr, &node, nullptr, MPOL_MF_MOVE);
   if (!patience_.exhausted()) return;
   stop_program(
       Text("no far page can be evicted, since they are held for direct I/O, registered buffers, locks, "
-           "mlock() or PROT_NONE; ",
+           "mlock() or PROT_NONE",
+           PinTest::is_allowed() ? "; " : ", or are read-only, which needs mbind() to be allowed; ",
            must_evict_all ? "release them before a hand-off" : "raise local_bytes"));
 }
 
@@ -179,9 +177,9 @@ void ProcessHost::drop(std::span<const PageNumber> pages) {
   // A reported call on several pages goes wrong if another thread splits their mapping meanwhile.
   if (!watcher_.is_told_of_changes() && watcher_.userfault().drop(std::span(runs).first(count))) return;
   for (const PageNumber page : pages) {
-    if (watcher_.advise(PageRange::one(page), MADV_DONTNEED) == 0) continue;
+    if (watcher_.discard(PageRange::one(page)) == 0) continue;
     raw_syscall(SYS_munlock, page * page_bytes, page_bytes);
-    if (const i64 error = watcher_.advise(PageRange::one(page), MADV_DONTNEED))
+    if (const i64 error = watcher_.discard(PageRange::one(page)))
       stop_program("drop a far page (did the program unmap it?)", error);
   }
 }

@@ -1,5 +1,6 @@
 #include "linux/raw_call_detector.h"
 
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "base/posix/raw_syscall.h"
@@ -28,7 +29,7 @@ RawCallDetector::~RawCallDetector() {
   thread_.join();
 }
 
-i64 RawCallDetector::advise(PageRange range, int advice) {
+i64 RawCallDetector::discard(PageRange range) {
   const std::lock_guard held(own_call_lock_);
   // The two threads hand over more quickly on one core. A failure costs only that.
   if (const int core = sched_getcpu(); std::exchange(detectors_core_, core) != core) {
@@ -39,7 +40,7 @@ i64 RawCallDetector::advise(PageRange range, int advice) {
   own_call_first_ = range.first;
   own_call_end_ = range.end;
   ++own_call_number_;
-  const i64 result = posix::raw_syscall(SYS_madvise, range.start(), range.bytes(), advice);
+  const i64 result = posix::raw_syscall(SYS_madvise, range.start(), range.bytes(), MADV_DONTNEED);
   ++own_call_number_;
   return result;
 }

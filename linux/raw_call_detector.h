@@ -1,6 +1,6 @@
 // Stops a program that empties, unmaps or moves far memory by a raw system call or through io_uring, which a
 // pager whose faults arrive as signals cannot follow. Linux holds such a call until its report has been read.
-// It does the same to the pager's own madvise() calls, which must therefore go through advise().
+// It does the same to the pager's own madvise() calls, which must therefore go through discard().
 #pragma once
 
 #include <mutex>
@@ -16,8 +16,8 @@ class RawCallDetector {
   explicit RawCallDetector(const Userfault& userfault);
   ~RawCallDetector();
 
-  // madvise(), which returns -errno. Any thread may call, with the program's signals held off.
-  i64 advise(PageRange range, int advice);
+  // MADV_DONTNEED, which returns -errno. Any thread may call, with the program's signals held off.
+  i64 discard(PageRange range);
 
   // Call this before serving a fault. Reading a report lets its caller run on, before we know whose it was.
   void wait_for_verdict() const;

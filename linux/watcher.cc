@@ -57,9 +57,9 @@ void Watcher::unwatch(PageRange range) {
     stop_program("unmap far memory (did the program close Farseal's descriptors?)", error);
 }
 
-i64 Watcher::advise(PageRange range, int advice) {
-  return detector_ ? detector_->advise(range, advice)
-                   : raw_syscall(SYS_madvise, range.start(), range.bytes(), advice);
+i64 Watcher::discard(PageRange range) {
+  return detector_ ? detector_->discard(range)
+                   : raw_syscall(SYS_madvise, range.start(), range.bytes(), MADV_DONTNEED);
 }
 
 void Watcher::let_change_finish() {

@@ -39,7 +39,7 @@ class Watcher {
   // Whether each madvise() on far memory, ours included, waits for another thread to read its report.
   bool is_told_of_changes() const { return mode_ == FaultMode::thread || detector_; }
   // The pager's own madvise() that empties far memory. Returns -errno.
-  i64 advise(PageRange range, int advice);
+  i64 discard(PageRange range);
   void before_fault_signal() const {
     if (detector_) detector_->wait_for_verdict();
   }

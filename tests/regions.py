@@ -18,11 +18,6 @@ EVICTING = (
     "protecting",
     "unsignalled_child",
 )
-AMID_EVICTION = [
-    "alone_buffer_released_during_its_eviction",
-    "alone_freed_pages_outlast_reclaim",
-    "alone_read_only_pages_are_not_freed",
-]
 
 
 def applies(name, way):

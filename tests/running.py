@@ -2,8 +2,10 @@
 
 import json
 import os
+import platform
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,9 +23,29 @@ needs_privilege = pytest.mark.skipif(
     reason="`farseal run` needs CAP_SYS_PTRACE; `make test-full` tests it in a guest",
 )
 
+LINUX_VERSION = tuple(map(int, platform.release().split(".")[:2]))
+needs_move = pytest.mark.skipif(LINUX_VERSION < (6, 8), reason="this kernel has no UFFDIO_MOVE")
+OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
+ALWAYS_TEST = {"FARSEAL_PIN_TEST": "always"}
+
 ALL_SCENARIOS = subprocess.check_output([program("unmodified-dynamic")], text=True).split()
 # Those called `alone_` have tests of their own.
 SCENARIOS = [name for name in ALL_SCENARIOS if not name.startswith("alone_")]
+
+_DENYING = """
+import ctypes, os, struct, sys
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+assert prctl(38, word(1), word(0), word(0), word(0)) == 0
+assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def denying(call):
+    """Words that run a command with this system call forbidden, as in a container."""
+    return [sys.executable, "-c", _DENYING, str(call)]
 
 
 def scenario(name, pages, linking="dynamic"):

@@ -7,12 +7,10 @@ import tempfile
 import pytest
 
 from helpers import STOPPED
-from regions import AMID_EVICTION, CASES, EVICTING, PROGRAM
-from running import needs_privilege
+from regions import CASES, EVICTING, PROGRAM
+from running import ALWAYS_TEST, OLD_WAY, needs_move, needs_privilege
 
 pytestmark = pytest.mark.alone
-
-OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
 
 
 def run(words, environment=None):
@@ -62,24 +60,33 @@ def test_scenario(case):
 
 
 @pytest.mark.parametrize("case", parameters(case for case in CASES if case[0].startswith(EVICTING)))
-def test_scenario_as_before_linux_6_8(case):
-    passes(case, OLD_WAY)
+@pytest.mark.parametrize("environment", [OLD_WAY, ALWAYS_TEST], ids=["before_linux_6_8", "with_pin_test"])
+def test_scenario_with_another_way_to_evict(case, environment):
+    passes(case, environment)
 
 
 def test_a_program_with_one_thread_takes_its_own_faults_until_it_has_two():
     passes(["alone_takes_its_own_faults", "alone"])
 
 
-@pytest.mark.parametrize("name", AMID_EVICTION)
-def test_before_linux_6_8_a_transfer_in_the_middle_of_an_eviction_loses_nothing(name):
-    passes([name, "signal"], OLD_WAY)
+@pytest.mark.parametrize("way", ["threads", "signal", "signal-unchecked"])
+@pytest.mark.parametrize("environment", [OLD_WAY, ALWAYS_TEST], ids=["copied", "moved"])
+def test_a_page_stays_while_the_kernel_holds_it_without_a_pin(way, environment):
+    passes(["alone_spliced_page_stays", way], environment)
+
+
+@needs_move
+def test_a_held_page_that_cannot_go_back_is_waited_for_or_stops_the_program():
+    passes(["alone_moved_page_is_protected_and_released", "signal"], ALWAYS_TEST)
+    name = "stopped_by_a_moved_page_that_is_protected_and_held"
+    stops([name, "signal"], "changed the protection of the far page", ALWAYS_TEST)
 
 
 @pytest.mark.parametrize("way", ["threads", "signal"])
-def test_before_linux_6_8_eviction_needs_one_of_two_calls(way):
-    passes(["alone_without_vmsplice", way], OLD_WAY)
-    passes(["alone_without_mbind", way], OLD_WAY)
-    stops(["alone_without_either", way], "may use neither", OLD_WAY)
+def test_a_pin_test_that_is_needed_and_forbidden_stops_the_program(way):
+    for environment in (OLD_WAY, ALWAYS_TEST):
+        stops(["alone_without_mbind", way], "Allow mbind and get_mempolicy", environment)
+    passes(["alone_without_mbind", way], OLD_WAY | {"FARSEAL_PIN_TEST": "never"})
 
 
 def test_a_thread_that_seldom_runs_loses_no_page_twice():

@@ -22,7 +22,7 @@ from farseal.paging import Paging
 from farseal.units import MIB
 from helpers import STOPPED, run_farseal
 from memnodes import Node, Process, wait_until
-from running import command, needs_privilege, scenario
+from running import command, denying, needs_privilege, scenario
 
 pytestmark = needs_privilege
 
@@ -316,20 +316,9 @@ def test_missing_privilege_is_refused_with_the_fix():
     assert all(words in message for words in ("CAP_SYS_PTRACE", "sudo", "`farseal boot` needs no privilege"))
 
 
-_DENYING = """
-import ctypes, os, struct, sys
-rules = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
-prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
-assert prctl(38, word(1), word(0), word(0), word(0)) == 0
-assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
-os.execv(sys.argv[2], sys.argv[2:])
-"""
-
-
 @pytest.mark.parametrize("call", [323, 101, 317, 438], ids=["userfaultfd", "ptrace", "seccomp", "getfd"])
 def test_a_seccomp_filter_is_refused_with_the_fix(call):
-    status, message = refusal([sys.executable, "-c", _DENYING, str(call)], "echo", "unpaged")
+    status, message = refusal(denying(call), "echo", "unpaged")
     assert status in (1, STOPPED)
     assert "A seccomp filter is in force" in message
 

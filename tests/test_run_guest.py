@@ -23,13 +23,11 @@ pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
 PATIENCE = 400
 
-# With no 9p in sight, though the root is an overlay on it.
 ON_A_DISK = """
 modprobe -a loop ext4 crc32c_generic
 cd $(mktemp -d); truncate -s 8M disk; mkdir files; busybox mke2fs -F -b 4096 disk >/dev/null
-mount -t ext4 -o loop disk files; cd files; umount --lazy --all --types 9p
+mount -t ext4 -o loop disk files; cd files
 """
-HIDE_9P_DRIVER = "mount --bind /dev/null /proc/filesystems"  # it would change how pages leave
 
 
 @pytest.fixture(scope="module")
@@ -70,18 +68,16 @@ def test_the_library_pages_a_region_of_many_mappings(guest):
 @pytest.mark.parametrize("way", ["threads", "signal"])
 def test_the_librarys_regions_are_ordinary_memory(guest, way):
     names = ["registered_buffer", "direct_reads", "emptying", "mapping_over"]
-    with_threads = ["unsignalled_child_has_a_copy", "mapping_splits_beside_evictions"]
-    names += with_threads if way == "threads" else regions.AMID_EVICTION
-    script = f'{ON_A_DISK} {HIDE_9P_DRIVER}; for name; do {regions.PROGRAM} "$name" {way}; done'
+    if way == "threads":
+        names += ["unsignalled_child_has_a_copy", "mapping_splits_beside_evictions"]
+    script = f'{ON_A_DISK} for name; do {regions.PROGRAM} "$name" {way}; done'
     result = guest.run(["unshare", "--mount", "sh", "-ec", script, "sh", *names], timeout=PATIENCE)
     assert (result.returncode, result.stdout) == (0, "passed\n" * len(names)), str(result)
 
 
-@pytest.mark.parametrize(
-    ("name", "way"), [("direct_reads", "threads"), ("alone_pages_are_not_freed_beside_9p", "signal")]
-)
-def test_the_library_loses_no_read_from_9p(guest, name, way):
-    result = guest.run([regions.PROGRAM, name, way], timeout=PATIENCE)
+@pytest.mark.parametrize("way", ["threads", "signal"])
+def test_the_library_loses_no_read_from_9p(guest, way):
+    result = guest.run([regions.PROGRAM, "direct_reads", way], timeout=PATIENCE)
     assert (result.returncode, result.stdout) == (0, "passed\n"), str(result)
 
 
@@ -101,21 +97,22 @@ mount -t overlay -o lowerdir=top:bottom overlay merged; "$@" <merged/plain
     assert (result.returncode, result.stdout) == (0, "passed\n" * 2), str(result)
 
 
-def test_the_library_allows_for_9p_out_of_sight_under_an_overlay(guest):
-    script = f"{ON_A_DISK} {regions.PROGRAM} alone_pages_are_not_freed_beside_9p signal"
-    result = guest.run(["unshare", "--mount", "sh", "-ec", script], timeout=PATIENCE)
+def test_a_job_loses_no_direct_read_from_a_disk(guest):
+    argv = far(guest, scenario("alone_direct_io", 256, "static"))
+    result = guest.run(
+        ["unshare", "--mount", "sh", "-ec", f'{ON_A_DISK} "$@"', "sh", *argv], timeout=PATIENCE
+    )
     assert (result.returncode, result.stdout) == (0, "passed\n"), str(result)
 
 
-def test_direct_io_is_refused(guest):
-    if tuple(map(int, guest.shell("uname -r").split(".")[:2])) >= (6, 8):
-        pytest.skip("this release of Debian has UFFDIO_MOVE")
-    result = guest.run(far(guest, scenario("alone_direct_io", 256, "static")), timeout=PATIENCE)
-    assert result.stdout.startswith("refused: invalid"), str(result)
-    assert "only from Linux 6.8" in result.stderr
-    guest.shell("mkdir -p /dev/infiniband; mknod /dev/infiniband/uverbs9 c 1 3")
-    result = guest.run(far(guest, ["cat", "/dev/infiniband/uverbs9"], MIB), timeout=PATIENCE)
-    assert (result.returncode, "a device that writes to memory" in result.stderr) == (1, True)
+def test_a_held_page_stays_though_linuxs_own_swap_has_unmapped_it(guest):
+    argv = far(guest, scenario("alone_spliced_pages_stay", 256, "static"))
+    script = f"""
+modprobe brd rd_nr=1; mkswap /dev/ram0 >/dev/null; swapon /dev/ram0; trap 'swapoff /dev/ram0' EXIT
+"$@"; for way in threads signal; do {regions.PROGRAM} alone_spliced_page_stays $way; done
+"""
+    result = guest.run(["sh", "-ec", script, "sh", *argv], timeout=PATIENCE)
+    assert (result.returncode, result.stdout) == (0, "passed\n" * 3), str(result)
 
 
 @pytest.mark.parametrize("pattern", ["/run/dumped", "|/bin/dd of=/run/dumped bs=1M conv=sparse"])

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -15,10 +14,7 @@ from farseal.paging import Paging
 from farseal.units import KIB, MIB
 from helpers import PAGE, SLOT, STOPPED
 from memnodes import nodes
-from running import SCENARIOS, needs_privilege, run_far, scenario
-
-OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
-CAN_MOVE = tuple(map(int, platform.release().split(".")[:2])) >= (6, 8)
+from running import ALWAYS_TEST, OLD_WAY, SCENARIOS, needs_move, needs_privilege, run_far, scenario
 
 
 def assert_passed(result, local):
@@ -43,14 +39,10 @@ def test_the_scenario_holds_on_plain_linux(name):
         (3 * MIB, "static", {}),
         (4 * MIB, "static", {}),
         (512 * KIB, "dynamic", OLD_WAY),
-        pytest.param(
-            256 * KIB,
-            "dynamic",
-            {"AFTER_IO_URING": "1"},
-            marks=pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so no io_uring"),
-        ),
+        pytest.param(512 * KIB, "dynamic", ALWAYS_TEST, marks=needs_move),
+        pytest.param(256 * KIB, "dynamic", {"AFTER_IO_URING": "1"}, marks=needs_move),
     ],
-    ids=["smallest", "static", "with_workers", "without_move", "after_io_uring"],
+    ids=["smallest", "static", "with_workers", "without_move", "with_pin_test", "after_io_uring"],
 )
 def test_the_scenario_holds_in_far_memory(name, local, linking, env, tmp_path):
     pages = 4 * max(local, MIB) // PAGE if linking == "dynamic" else 2048 * (local // (2 * MIB))
@@ -92,19 +84,26 @@ def test_100_000_small_mappings(tmp_path):
 
 
 @needs_privilege
-@pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so O_DIRECT is refused")
-def test_direct_io_is_not_disturbed_by_eviction(tmp_path):
-    result = run_far(scenario("alone_direct_io", 512), tmp_path, local_bytes=256 * KIB)
+@pytest.mark.parametrize("env", [{}, OLD_WAY], ids=["moved", "copied"])
+def test_direct_io_is_not_disturbed_by_eviction(env, tmp_path):
+    result = run_far(scenario("alone_direct_io", 512), tmp_path, env, local_bytes=256 * KIB)
     if result.stdout.startswith("refused"):
         pytest.skip("the temporary folder's file system has no O_DIRECT")
     assert_passed(result, 256 * KIB)
 
 
 @needs_privilege
-def test_direct_io_is_refused_where_it_is_not_safe(tmp_path):
-    result = run_far(scenario("alone_direct_io", 512), tmp_path, OLD_WAY, local_bytes=MIB)
-    assert result.stdout.startswith("refused: invalid")
-    assert "O_DIRECT, which is safe with far memory only from Linux 6.8" in result.stderr
+@pytest.mark.parametrize(
+    "env",
+    [
+        pytest.param(OLD_WAY, id="copied"),
+        pytest.param(ALWAYS_TEST, id="moved", marks=needs_move),
+        pytest.param(ALWAYS_TEST | {"AFTER_IO_URING": "1"}, id="after_io_uring", marks=needs_move),
+    ],
+)
+def test_a_page_stays_while_the_kernel_holds_it_without_a_pin(env, tmp_path):
+    result = run_far(scenario("alone_spliced_pages_stay", 1024), tmp_path, env, local_bytes=512 * KIB)
+    assert_passed(result, 512 * KIB)
 
 
 def python(source):
@@ -182,7 +181,7 @@ else:
 
 
 @needs_privilege
-@pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so io_uring is refused")
+@needs_move
 def test_the_kernel_holding_every_local_page_stops_the_program(tmp_path):
     result = run_far(
         scenario("alone_registered_buffer", 256), tmp_path, local_bytes=256 * KIB, timeout_ns=10**9
@@ -199,7 +198,7 @@ def test_the_software_rnic_is_used_only_when_it_is_asked_for(asked, used, tmp_pa
 
 
 @needs_privilege
-@pytest.mark.skipif(not CAN_MOVE, reason="this kernel has no UFFDIO_MOVE, so io_uring is refused")
+@needs_move
 @pytest.mark.parametrize(
     "name",
     [

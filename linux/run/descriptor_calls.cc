@@ -1,4 +1,4 @@
-// The calls that give the program a pagemap, a device or an io_uring, and its reads of a pagemap.
+// The calls that give the program a pagemap or an io_uring, and its reads of a pagemap.
 //
 // A filter cannot tell one file from another. So when a process opens a pagemap, it is given a further filter
 // that stops the calls on that descriptor's number.
@@ -14,7 +14,6 @@
 #include <climits>
 
 #include "base/posix/error.h"
-#include "linux/run/direct_files.h"
 #include "linux/run/filter.h"
 #include "linux/run/pagemap.h"
 #include "linux/run/proc.h"
@@ -70,32 +69,16 @@ std::optional<pid_t> process_named_by_pagemap(std::string_view target) {
   return static_cast<pid_t>(std::strtol(number.data(), nullptr, 10));  // NOLINT: a slash ends it
 }
 
-// RDMA, NVIDIA's GPUs, VFIO and SCSI pass-through.
-bool pins_memory(const std::string& path) {
-  constexpr std::array starts{"/dev/infiniband/uverbs", "/dev/nvidia", "/dev/vfio/", "/dev/sg", "/dev/bsg/"};
-  return std::ranges::any_of(starts, [&](const char* start) { return path.starts_with(start); }) &&
-         !path.starts_with("/dev/sgx") && access(path.c_str(), F_OK) == 0;
-}
-
 }  // namespace
 
 void Supervisor::on_open(Call& call) {
   const size_t path = call.number() == SYS_open ? 0 : 1;
-  if (call.number() != SYS_openat2 && (call[path + 1] & O_DIRECT) != 0 && !kernel_.can_move)
-    return refuse_direct_io(call);
   const std::string name = read_path(server_, call.space, call[path]);
-  if (!kernel_.can_move && pins_memory(name))
-    return refuse(call, EPERM, "use of a device that writes to memory, which is safe only from Linux 6.8");
-  if (!kernel_.can_move && !kernel_.may_hold_pages) return call.tracee.resume_until_call();
   const int folder = call.number() == SYS_open ? AT_FDCWD : static_cast<int>(call[0]);
   const bool may_be_pagemap = name.ends_with("pagemap") ||
                               call.number() == SYS_openat2 ||  // it has its own rules
                               may_follow_link(call.tracee.tid, folder, name);
   may_be_pagemap ? call.tracee.resume_until_call() : call.tracee.resume();
-}
-
-void Supervisor::refuse_direct_io(Call& call) {
-  refuse(call, EINVAL, "O_DIRECT, which is safe with far memory only from Linux 6.8");
 }
 
 // Null unless the descriptor is the pagemap of one of the job's processes.
@@ -121,7 +104,6 @@ Space* Supervisor::pagemap_owner(pid_t tid, u64 descriptor) {
 
 // The descriptor's number was a pagemap's once, and may be anything now.
 void Supervisor::on_descriptor_call(Call& call) {
-  if (call.number() == SYS_fcntl && static_cast<u32>(call[1]) == F_SETFL) return refuse_direct_io(call);
   const Space* owner = pagemap_owner(call.tracee.tid, call[0]);
   if (owner == nullptr) return call.tracee.resume();
   if (call.number() != SYS_ioctl) return call.tracee.resume_until_call();
@@ -140,9 +122,6 @@ void Supervisor::on_return(Call call) {
   switch (result < 0 ? 0xffff'ffff : call.number()) {
     case SYS_open:
     case SYS_openat:
-      if (!kernel_.can_move && !kernel_.may_hold_pages)
-        kernel_.may_hold_pages = may_be_read_directly(call.tracee.tid, result);
-      [[fallthrough]];
     case SYS_openat2:
     case SYS_dup:
     case SYS_dup2:

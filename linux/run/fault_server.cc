@@ -259,7 +259,9 @@ void FaultServer::check_progress(u64 turns) {
   if (patience_.exhausted()) {
     posix::fail(
         "no page can be evicted, since the kernel holds them all (for direct I/O, registered buffers or "
-        "priority-inheriting locks); raise --local");
+        "priority-inheriting locks)",
+        linux_host::PinTest::is_allowed() ? "" : " or they are read-only, which needs mbind() to be allowed",
+        "; raise --local");
   }
 }
 

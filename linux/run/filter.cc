@@ -4,6 +4,7 @@
 #include <linux/audit.h>
 #include <linux/futex.h>
 #include <linux/io_uring.h>
+#include <linux/mempolicy.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -63,13 +64,12 @@ Code advice_in(u32 index, u32 verdict) {
 }
 
 // Any file that is opened for reading may be a pagemap.
-Code opening(bool direct_io_is_safe) {
-  const auto flags_in = [=](u32 index) {
-    return argument(index) + (direct_io_is_safe ? Code{} : when_any_bit(O_DIRECT, trace)) +
-           when_any_bit(O_WRONLY | O_DIRECTORY | O_PATH, allow) + give(trace);
+Code opening() {
+  const auto flags_in = [](u32 index) {
+    return argument(index) + when_any_bit(O_WRONLY | O_DIRECTORY | O_PATH, allow) + give(trace);
   };
   return for_call(SYS_open, flags_in(1)) + for_call(SYS_openat, flags_in(2)) +
-         when_one_of({SYS_openat2}, direct_io_is_safe ? trace : fail_with(ENOSYS));
+         when_one_of({SYS_openat2}, trace);
 }
 
 // After any of these, a process might no longer be able to start an agent.
@@ -87,16 +87,10 @@ Code confining_calls() {
          for_call(SYS_prlimit64, argument(2) + when_one_of({0}, allow) + argument(1) + limits);
 }
 
-Code other_direct_io() {
-  const Code flags = argument(2) + when_any_bit(O_DIRECT, trace);
-  return for_call(SYS_open_by_handle_at, flags) +
-         for_call(SYS_fcntl, argument(1) + when(BPF_JEQ, F_SETFL, flags));
-}
-
 }  // namespace
 
 // What cannot be followed fails as on an older kernel, for which every C library has a way round.
-Code program_filter(bool direct_io_is_safe) {
+Code program_filter() {
   constexpr u32 lock_pi2 = 13;
   const Code futexes_that_cannot_fault =
       argument(1) + masked(FUTEX_PRIVATE_FLAG - 1) +
@@ -113,8 +107,7 @@ Code program_filter(bool direct_io_is_safe) {
                        SYS_munlockall, SYS_mincore, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
                        SYS_set_tid_address, SYS_sched_getaffinity, SYS_sched_setaffinity},
                       trace) +
-          when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) + opening(direct_io_is_safe) +
-          (direct_io_is_safe ? Code{} : other_direct_io()) + give(allow),
+          when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) + opening() + give(allow),
       fail_with(ENOSYS));
 }
 
@@ -133,7 +126,8 @@ Code agent_filter() {
   constexpr u32 ask = trace | agents_filter_stop;
   return for_x86_64(
       for_call(SYS_ioctl, argument(1) + when_one_of({static_cast<u32>(move_ioctl)}, allow) + give(ask)) +
-          when_one_of({SYS_madvise, SYS_process_madvise}, allow) + give(ask),
+          for_call(SYS_mbind, argument(5) + when_any_bit(MPOL_MF_MOVE_ALL, ask)) +
+          when_one_of({SYS_madvise, SYS_process_madvise, SYS_get_mempolicy}, allow) + give(ask),
       SECCOMP_RET_KILL_PROCESS);
 }
 

@@ -61,8 +61,12 @@ Kernel Kernel::probe() {
   }
   const bool can_move =
       (api.features & move_feature) != 0 && std::getenv("FARSEAL_NO_UFFDIO_MOVE") == nullptr;
-  return {needed_features | (can_move ? move_feature : 0), can_move, false, can_drop_by_list(),
-          posix::Descriptor(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC))};
+  linux_host::PinTest pin_test;
+  if ((can_move ? pin_test.applies_to_moved_pages() : pin_test.applies_to_copied_pages()) &&
+      !linux_host::PinTest::is_allowed())
+    posix::fail(linux_host::PinTest::refusal);
+  return {needed_features | (can_move ? move_feature : 0), can_move, can_drop_by_list(),
+          posix::Descriptor(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC)), std::move(pin_test)};
 }
 
 }  // namespace farseal::run

@@ -5,6 +5,7 @@
 
 #include "base/posix/descriptor.h"
 #include "linux/kernel_additions.h"
+#include "linux/pin_test.h"
 
 namespace farseal::run {
 
@@ -40,12 +41,10 @@ struct Kernel {
   static Kernel probe();
 
   u64 features = 0;
-  // From Linux 6.8. Without it, a page cannot be evicted safely while a device writes to it.
-  bool can_move = false;
-  // Without that, once the job has a file that may be read directly. Pages are then tested for pins.
-  bool may_hold_pages = false;
+  bool can_move = false;              // from Linux 6.8
   bool can_drop_in_one_call = false;  // and with one TLB flush, from Linux 6.13
   posix::Descriptor device;  // /dev/userfaultfd if we have it, for programs that have dropped their privilege
+  mutable linux_host::PinTest pin_test;
 };
 
 // What to do about a system call of ours that was refused.

@@ -6,7 +6,6 @@
 #include "base/posix/log.h"
 #include "base/posix/threads.h"
 #include "launch/linux_options.h"
-#include "linux/run/direct_files.h"
 #include "linux/run/proc.h"
 #include "linux/run/program.h"
 #include "linux/run/status_socket.h"
@@ -45,7 +44,7 @@ void become_supervisor() {
   setsid();
 }
 
-void supervise(const launch::Options& options, Kernel& kernel, Front& front, Program& program,
+void supervise(const launch::Options& options, const Kernel& kernel, Front& front, Program& program,
                const std::vector<int>& inherited) {
   linux_host::Attachment attachment(options, 0, linux_host::SpareCore::no);
   FaultServer server(attachment, kernel);
@@ -70,14 +69,12 @@ void supervise(const launch::Options& options, Kernel& kernel, Front& front, Pro
 
 void run(char** words) {
   const launch::Options options = parse_options(words);
-  Kernel kernel = Kernel::probe();
+  const Kernel kernel = Kernel::probe();
   require_own_proc();
   const Caller caller = Caller::recall();
   const std::vector<int> inherited = inherited_descriptors();
-  for (const int number : inherited)
-    kernel.may_hold_pages |= !kernel.can_move && may_be_read_directly(getpid(), number);
   Front front = Front::split_off();
-  Program program(words, kernel, inherited, caller);
+  Program program(words, caller);
   become_supervisor();
   supervise(options, kernel, front, program, inherited);
   front.report_finish();

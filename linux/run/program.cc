@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <filesystem>
@@ -11,6 +10,7 @@
 #include "base/posix/error.h"
 #include "base/posix/log.h"
 #include "linux/run/filter.h"
+#include "linux/run/kernel.h"
 #include "linux/run/tracee.h"
 
 namespace farseal::run {
@@ -91,15 +91,7 @@ void Caller::restore() {
   environ = entries_.data();
 }
 
-Program::Program(char** argv, const Kernel& kernel, const std::vector<int>& inherited, Caller caller) {
-  for (const int number : inherited) {
-    struct stat status {};
-    if (!kernel.can_move && (fcntl(number, F_GETFL) & O_DIRECT) != 0 && fstat(number, &status) == 0 &&
-        !S_ISFIFO(status.st_mode)) {
-      posix::fail("descriptor ", number,
-                  " is open with O_DIRECT, which is safe with far memory only from Linux 6.8");
-    }
-  }
+Program::Program(char** argv, Caller caller) {
   std::array<int, 2> ends{};
   posix::checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
   const posix::Descriptor waited_on(ends[0]);
@@ -108,7 +100,7 @@ Program::Program(char** argv, const Kernel& kernel, const std::vector<int>& inhe
   if (pid_ == 0) {
     gate_ = {};
     caller.restore();
-    execute(argv, waited_on.get(), program_filter(kernel.can_move));
+    execute(argv, waited_on.get(), program_filter());
   }
   if (ptrace(PTRACE_SEIZE, pid_, 0, tracing_options) != 0) {
     const int error = errno;

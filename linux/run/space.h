@@ -124,12 +124,25 @@ class Space {
   Victims move_out(const Victims& dirty, const Victims& clean);
   Victims move_clean(const Victims& clean, size_t first_place);
   u64 add_move(const dilos::Victim& first, size_t count, u64 destination);
+  void read_moved_unless_held(const Victims& dirty, std::span<u64> places);
   void read_moved(const Victims& dirty, std::span<const u64> places);
   void copy_out(Victims& dirty);
-  void keep_pinned(Victims& dirty);
+  void read_in_place(Victims& dirty);
+  void keep_held(Victims& dirty);
   void run_with_drop(const Victims& victims);
   bool keep_if_reported(dilos::Victim& victim) const;
   void keep_reported(Victims& victims) const;
+
+  // space_pins.cc
+  struct Neighbours {
+    size_t index;  // of the first
+    u64 address;
+    u64 pages;
+  };
+  // The indices of the pages that the kernel or a device holds. An address of 0 is passed over.
+  std::vector<size_t> find_held(std::span<const u64> addresses);
+  std::vector<Neighbours> runs_with_a_held_page(const std::vector<Neighbours>& runs);
+  bool put_back_if_held(u64 place, dilos::PageNumber page);
 
   bool is_reported(dilos::PageNumber page) const;
   void run_agent_and_listen(bool are_drops_known);

@@ -1,9 +1,8 @@
 // Taking pages out of an address space.
 //
 // A clean page is write-protected, so it is simply dropped. A dirty one is moved to scratch, which the kernel
-// does atomically and refuses while a device has the page. Where it cannot be moved, it is protected, copied
-// and dropped.
-#include <linux/mempolicy.h>
+// does atomically and refuses while a device has the page. Where it cannot be moved, it is protected, tested
+// for a pin, copied and dropped.
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -16,6 +15,7 @@ namespace farseal::run {
 namespace {
 
 using dilos::Victim;
+using linux_host::PinTest;
 using Fate = Victim::Fate;
 
 // Calls visit(index, range) for each run of neighbours.
@@ -191,8 +191,20 @@ Space::Victims Space::move_out(const Victims& dirty, const Victims& clean) {
       return true;
     });
   }
-  read_moved(dirty, places);
+  read_moved_unless_held(dirty, places);
   return to_copy;
+}
+
+// A page that has not been moved has the place 0.
+void Space::read_moved_unless_held(const Victims& dirty, std::span<u64> places) {
+  if (!kernel_.pin_test.applies_to_moved_pages()) return read_moved(dirty, places);
+  do {
+    for (const size_t index : find_held(places)) {
+      if (!put_back_if_held(places[index], dirty[index]->page)) continue;
+      dirty[index]->fate = Fate::kept;
+      places[index] = 0;
+    }
+  } while (!PinTest::runs_without_a_fault([&] { read_moved(dirty, places); }));
 }
 
 void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
@@ -219,7 +231,13 @@ void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
 // A write that races with this faults, and waits for the page to come back.
 void Space::copy_out(Victims& dirty) {
   for_each_run(dirty, [&](size_t /*index*/, const Range& run) { protect(run, true); });
-  if (kernel_.may_hold_pages && !dirty.empty()) keep_pinned(dirty);
+  if (dirty.empty() || !kernel_.pin_test.applies_to_copied_pages()) return read_in_place(dirty);
+  do {
+    keep_held(dirty);
+  } while (!PinTest::runs_without_a_fault([&] { read_in_place(dirty); }));
+}
+
+void Space::read_in_place(Victims& dirty) {
   keep_reported(dirty);
   for (Victim* victim : dirty) {
     if (read(dilos::address_of(victim->page), victim->contents.data, page_bytes)) continue;
@@ -229,46 +247,14 @@ void Space::copy_out(Victims& dirty) {
   }
 }
 
-// Nobody can newly pin a protected page for writing. No page counts as being on a node of MPOL_LOCAL's, so
-// Linux migrates each one, and fails if one is pinned.
-void Space::keep_pinned(Victims& dirty) {
-  constexpr u64 node_bits = 512;
-  struct Policy {
-    std::array<u64, node_bits / 64> nodes;
-    u32 mode;
-  };
-  struct Test {
-    size_t index;
-    Range run;
-    u64 place;
-    size_t call;
-    Policy policy{};
-    i64 result = 0;
-  };
-  std::vector<Test> tests;
-  for_each_run(dirty, [&](size_t index, const Range& run) {
-    const u64 place = agent_->place(Policy{});
-    agent_->add(SYS_get_mempolicy,
-                {place + offsetof(Policy, mode), place, node_bits, run.address(), MPOL_F_ADDR});
-    const Arguments migration{run.address(), run.bytes(), MPOL_LOCAL, 0, 0, MPOL_MF_MOVE | MPOL_MF_STRICT};
-    tests.push_back({index, run, place, agent_->add(SYS_mbind, migration)});
-  });
-  agent_->run();
-  for (Test& test : tests) {
-    test.policy = agent_->placed<Policy>(test.place);
-    test.result = agent_->result(test.call);
+// Nobody can newly hold a protected page for writing, so the others' bytes are final.
+void Space::keep_held(Victims& dirty) {
+  std::vector<u64> addresses;
+  for (const Victim* victim : dirty) addresses.push_back(dilos::address_of(victim->page));
+  for (const size_t index : find_held(addresses)) {
+    protect({dirty[index]->page, dirty[index]->page + 1}, false);
+    dirty[index]->fate = Fate::kept;
   }
-  for (const Test& test : tests) {
-    if (test.result == -EPERM || test.result == -ENOSYS)
-      posix::fail("before Linux 6.8, a job that may read files on 9p, FUSE or uncached SMB needs mbind(): ",
-                  std::strerror(static_cast<int>(-test.result)));
-    agent_->add(SYS_mbind, {test.run.address(), test.run.bytes(), test.policy.mode,
-                            agent_->place(test.policy.nodes), node_bits + 1});
-    if (test.result == 0 || is_dying_) continue;
-    protect(test.run, false);
-    for (Victim* victim : std::span(dirty).subspan(test.index, test.run.pages())) victim->fate = Fate::kept;
-  }
-  agent_->run();
   std::erase_if(dirty, [](const Victim* victim) { return victim->fate == Fate::kept; });
 }
 

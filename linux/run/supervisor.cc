@@ -16,7 +16,7 @@ constexpr u64 stops_per_look_at_front = 256;
 
 }  // namespace
 
-Supervisor::Supervisor(Kernel& kernel, FaultServer& server, Front& front, pid_t program)
+Supervisor::Supervisor(const Kernel& kernel, FaultServer& server, Front& front, pid_t program)
     : kernel_(kernel), server_(server), front_(front), program_(program) {
   threads_.try_emplace(program);
   server_.also_wait_for(waiter_.descriptor());
@@ -119,8 +119,6 @@ void Supervisor::on_call(Call call) {
       return on_open(call);
     case SYS_mincore:
       return call.tracee.resume_until_call();
-    case SYS_open_by_handle_at:
-      return refuse_direct_io(call);
     case SYS_read:
     case SYS_pread64:
     case SYS_readv:

@@ -11,7 +11,7 @@ namespace farseal::run {
 class Supervisor {
  public:
   // `program` is traced, and has yet to execute.
-  Supervisor(Kernel& kernel, FaultServer& server, Front& front, pid_t program);
+  Supervisor(const Kernel& kernel, FaultServer& server, Front& front, pid_t program);
 
   // Until every process of the job has ended.
   void run();
@@ -59,7 +59,6 @@ class Supervisor {
 
   // descriptor_calls.cc
   void on_open(Call& call);
-  void refuse_direct_io(Call& call);
   Space* pagemap_owner(pid_t tid, u64 descriptor);
   void on_descriptor_call(Call& call);
   void on_return(Call call);
@@ -107,7 +106,7 @@ class Supervisor {
   void on_munlock(Call& call);
   void make_far_where_unlocked(Space& space, const Range& range);
 
-  Kernel& kernel_;
+  const Kernel& kernel_;
   FaultServer& server_;
   Front& front_;
   pid_t program_;

@@ -72,10 +72,12 @@ def userfaultfd() -> Iterator[Finding]:
     yield _library()
     yield _supervisor()
     if features & _FEATURE_MOVE:
-        yield ok("uffd-move", "`farseal run` can serve programs that use O_DIRECT")
+        yield ok("uffd-move", "dirty pages leave by UFFDIO_MOVE, and `farseal run` allows io_uring")
     else:
         yield lacks(
-            "uffd-move", "without UFFDIO_MOVE, `farseal run` refuses O_DIRECT", "use Linux 6.8 or later"
+            "uffd-move",
+            "without UFFDIO_MOVE, dirty pages leave several times more slowly, and `farseal run` refuses io_uring",
+            "use Linux 6.8 or later",
         )
 
 

@@ -128,99 +128,94 @@ void forbid(uint32_t call) {
   add_filter(code);
 }
 
-void page_without(std::initializer_list<uint32_t> calls) {
-  for (const uint32_t call : calls) forbid(call);
+SCENARIO(alone_without_mbind) {
+  forbid(SYS_mbind);
   const Region region;
   region.fill(1);
   CHECK(region.holds(1));
 }
 
-SCENARIO(alone_without_vmsplice) { page_without({SYS_vmsplice}); }
-SCENARIO(alone_without_mbind) { page_without({SYS_mbind}); }
-SCENARIO(alone_without_either) { page_without({SYS_vmsplice, SYS_mbind}); }
-
-constexpr uint32_t passed_on = 0x5eed;  // in an argument that madvise() ignores
-
-// Calls instead(start, bytes) in place of each madvise() with that advice on this thread. It must succeed.
-void intercept_advice(uint32_t advice, std::function<void(char*, size_t)> instead) {
-  static std::function<void(char*, size_t)> hook;
-  hook = std::move(instead);
-  struct sigaction action {};
-  action.sa_flags = SA_SIGINFO;
-  action.sa_sigaction = [](int, siginfo_t*, void* context) {
-    greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
-    hook(reinterpret_cast<char*>(registers[REG_RDI]), registers[REG_RSI]);
-    registers[REG_RAX] = 0;
-  };
-  std::array<sock_filter, 8> code{{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 5),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, advice, 0, 3),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[3])),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, passed_on, 1, 0),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  }};
-  CHECK(sigaction(SIGSYS, &action, nullptr) == 0);
-  add_filter(code);
-}
-
-// io_uring lets go of a buffer without marking it dirty. Here it writes and lets go at the worst moment for a
-// kernel without UFFDIO_MOVE: after the pager has copied the page, and before Linux discards it.
-SCENARIO(alone_buffer_released_during_its_eviction) {
-  io_uring ring{};
-  if (io_uring_queue_init(1, &ring, 0) != 0) return void(std::puts("skip: io_uring is not allowed here"));
-  const Region region;
-  const uint64_t written = 77;
-  const int file = memfd_create("file", 0);
-  CHECK(write(file, &written, sizeof(written)) == sizeof(written));
-  region.word(0) = 1;
-  const iovec buffer{region.start, page};
-  CHECK(io_uring_register_buffers(&ring, &buffer, 1) == 0);
-
-  volatile bool is_released = false;
-  const auto write_and_release = [&] {
-    io_uring_prep_read_fixed(io_uring_get_sqe(&ring), file, region.start, sizeof(written), 0, 0);
-    CHECK(submit_and_wait(ring) == sizeof(written) && io_uring_unregister_buffers(&ring) == 0);
-    is_released = true;
-  };
-  intercept_advice(MADV_PAGEOUT, [&](const char* start, size_t bytes) {
-    if (start == region.start && !is_released) write_and_release();
-    CHECK(raw_syscall(SYS_madvise, start, bytes, MADV_PAGEOUT, passed_on) == 0);
-  });
-  region.fill(1, 1);
-  CHECK(region.counter("evictions") > Region::local_pages);
-  if (!is_released) write_and_release();
-  for (int round = 0; region.is_resident(0); ++round) CHECK((region.churn(), round < 1000));
-  CHECK(region.word(0) == written && region.holds(1, 1));
-}
-
-// A direct read that ended just before MADV_FREE is in the page alone, until the pager has copied it again.
-SCENARIO(alone_freed_pages_outlast_reclaim) {
-  const Region region;
-  volatile size_t calls = 0;
-  intercept_advice(MADV_FREE, [&](char* start, size_t bytes) {
-    for (const int advice : {MADV_FREE, MADV_PAGEOUT})
-      CHECK(raw_syscall(SYS_madvise, start, bytes, advice, passed_on) == 0);
-    CHECK(region.is_resident((start - region.start) / page));
-    calls = calls + 1;
-    if (calls == 8) std::puts("passed"), std::fflush(stdout), _exit(0);  // no page would ever leave
-  });
-  region.fill(1);
-  CHECK(calls == 8);
-}
-
-// Linux would discard a freed page that is read-only as soon as a write to disk had let go of it.
-SCENARIO(alone_read_only_pages_are_not_freed) {
+SCENARIO(alone_read_only_pages_stay_without_mbind) {
+  forbid(SYS_mbind);
   const Region region;
   region.fill(1, 0, 8);
   CHECK(mprotect(region.start, 8 * page, PROT_READ) == 0);
-  intercept_advice(MADV_FREE, [&](char* start, size_t bytes) {
-    CHECK(start >= region.at(8) && raw_syscall(SYS_madvise, start, bytes, MADV_FREE, passed_on) == 0);
+  region.fill(1, 8);
+  CHECK(region.is_resident(0) && region.holds(1));
+}
+
+// A pipe holds a page by a plain reference, as NFS does in a direct read. Returns its reading end.
+int splice_into_a_pipe(char* start) {
+  std::array<int, 2> ends{};
+  const iovec bytes{start, page};
+  CHECK(pipe(ends.data()) == 0 && vmsplice(ends[1], &bytes, 1, 0) == page);
+  CHECK(raw_syscall(SYS_madvise, start, page, MADV_PAGEOUT) == 0);  // with swap, Linux unmaps it all the same
+  return ends[0];
+}
+
+uint64_t drain(int pipe) {
+  std::array<uint64_t, page / sizeof(uint64_t)> words{};
+  CHECK(read(pipe, words.data(), page) == page);
+  return words[0];
+}
+
+SCENARIO(alone_spliced_page_stays) {
+  const Region region;
+  region.fill(1, 0, 8);
+  const int pipe = splice_into_a_pipe(region.at(3));
+  region.fill(1, 8);
+  CHECK(region.is_resident(3) && !region.is_resident(2) && !region.is_resident(4));
+  region.word(3) = 77;
+  CHECK(drain(pipe) == 77);
+  for (int round = 0; region.is_resident(3); ++round) CHECK((region.churn(), round < 1000));
+  CHECK(region.word(3) == 77 && region.holds(1, 4));
+}
+
+// The pager asks whether it may test for pins just after it has moved its victims. This answers for Linux.
+void after_each_move(std::function<void()> action) {
+  static std::function<void()> hook;
+  hook = std::move(action);
+  struct sigaction handling {};
+  handling.sa_flags = SA_SIGINFO;
+  handling.sa_sigaction = [](int, siginfo_t*, void* context) {
+    hook();
+    static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RAX] = 0;
+  };
+  std::array<sock_filter, 6> code{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_get_mempolicy, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[4])),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  CHECK(sigaction(SIGSYS, &handling, nullptr) == 0);
+  add_filter(code);
+}
+
+// Linux cannot move the page back then, so the pager has to wait for its holder.
+void protect_a_held_page_that_has_been_moved(bool is_ever_released) {
+  const Region region;
+  region.fill(1, 0, 8);
+  const int pipe = splice_into_a_pipe(region.start);
+  std::atomic<bool> is_protected{false};
+  const std::jthread holder([&] {
+    while (!is_protected) usleep(1000);
+    usleep(20'000);
+    if (is_ever_released) drain(pipe);
   });
-  region.fill(1, 8, 3 * Region::local_pages);
-  CHECK(!region.is_resident(0) && region.holds(1, 0, 8));
+  after_each_move([&] {
+    if (is_protected || region.is_resident(0)) return;
+    CHECK(raw_syscall(SYS_mprotect, region.start, page, PROT_READ) == 0);
+    is_protected = true;
+  });
+  region.fill(1, 8);
+  CHECK(is_protected && !region.is_resident(0) && region.holds(1));
+}
+
+SCENARIO(alone_moved_page_is_protected_and_released) { protect_a_held_page_that_has_been_moved(true); }
+SCENARIO(stopped_by_a_moved_page_that_is_protected_and_held) {
+  protect_a_held_page_that_has_been_moved(false);
 }
 
 // The pages are in the device's hands while another thread's faults evict all that they can.
@@ -246,12 +241,6 @@ SCENARIO(direct_reads) {
   }
   done = true;
   evictor.join();
-}
-
-// 9p lets go without marking a page dirty, so a read that ended just before MADV_PAGEOUT would be lost.
-SCENARIO(alone_pages_are_not_freed_beside_9p) {
-  intercept_advice(MADV_PAGEOUT, [](const char* /*start*/, size_t /*bytes*/) { _exit(2); });
-  direct_reads();
 }
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -161,6 +163,55 @@ SCENARIO(every_descriptor_is_its_own) {
           pages.fill(2).check(2);
         })) == 0);
   pages.check(1);
+}
+
+// Linux pins the target, and then waits for one source page after another, whose faults evict all they can.
+void gather_into_a_pinned_page(int protection_meanwhile) {
+  const Pages sources = Pages::map(std::max(many_pages, page_words)).fill(1);
+  std::vector<iovec> pieces;
+  for (size_t index = 0; index < page_words; ++index) {
+    uint64_t* word = sources.part(index * 77 % page_words, 1).words;  // in no order that can be prefetched
+    *word = sources.expected(index, 2);
+    pieces.push_back({word, sizeof(*word)});
+  }
+  const Pages target = Pages::map(1);
+  push_out();
+  const std::jthread protector([&] {
+    while (std::atomic_ref(target.words[0]).load() == 0) std::this_thread::yield();
+    CHECK(mprotect(target.words, page, protection_meanwhile) == 0);
+  });
+  const iovec whole{target.words, page};
+  CHECK(process_vm_writev(getpid(), pieces.data(), pieces.size(), &whole, 1, 0) == page);
+  push_out();
+  target.check(2);
+}
+
+SCENARIO(a_pinned_page_keeps_what_the_kernel_writes) { gather_into_a_pinned_page(read_write); }
+SCENARIO(a_pinned_page_that_became_read_only_does_too) { gather_into_a_pinned_page(PROT_READ); }
+
+// A pipe holds pages by plain references, as NFS does in a direct read, and shows whether they are still
+// ours.
+SCENARIO(alone_spliced_pages_stay) {
+  const Pages pages = Pages::map(32).fill(1);
+  const std::array held{pages.part(0, 1), pages.part(9, 2), pages.part(31, 1)};
+  std::array<int, 2> ends{};
+  CHECK(pipe(ends.data()) == 0);
+  for (const Pages& part : held) {
+    const iovec bytes{part.fill(1).words, part.bytes()};
+    CHECK(vmsplice(ends[1], &bytes, 1, 0) == size_of(part));
+    CHECK(madvise(part.words, part.bytes(), MADV_PAGEOUT) == 0);  // with swap, Linux unmaps them all the same
+  }
+  push_out();
+  CHECK(resident_count(pages) == 4);
+  pages.check(1);
+  pages.fill(2);
+  for (const Pages& part : held) {
+    std::vector<uint64_t> words(part.count * page_words);
+    CHECK(read(ends[0], words.data(), part.bytes()) == size_of(part));
+    Pages{words.data(), part.count, part.first_place}.check(2);
+  }
+  for (int round = 0; resident_count(pages) > 0; ++round) CHECK((push_out(), round < 20));
+  pages.check(2);
 }
 
 // Reads into the same pages while another thread evicts them as fast as it can.
