@@ -106,6 +106,13 @@ void FaultThread::settle() {
   }
   pager_.settle();
   follow_changes();
+  restart_fetches();  // a signal may have ended a thread's wait, and that thread may be unmapping the page
+}
+
+// Their requests stay, and are admitted anew.
+void FaultThread::restart_fetches() {
+  for (dilos::Fault& fault : fetches_) pager_.end(fault);
+  fetches_.clear();
 }
 
 void FaultThread::follow_changes() {
@@ -124,8 +131,7 @@ void FaultThread::follow_changes() {
       });
     }
     messages().changes().pop_front();
-    for (dilos::Fault& fault : fetches_) pager_.end(fault);
-    fetches_.clear();  // their requests start again
+    restart_fetches();
   }
 }
 

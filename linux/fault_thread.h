@@ -44,6 +44,7 @@ class FaultThread {
   Turn take_turn();
 
   void follow_changes();
+  void restart_fetches();
   void admit_next();
   void answer_stranger(const Request& request);
   void finish(size_t index);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <csetjmp>
 #include <csignal>
 #include <fstream>
 #include <mutex>
@@ -38,6 +39,29 @@ sigset_t all_but(int number) {
   sigfillset(&signals);
   sigdelset(&signals, number);
   return signals;
+}
+
+// A signal takes the thread out of a fault that waits for the link, and the region then goes.
+SCENARIO(alone_unmapping_after_an_abandoned_fault) {
+  static sigjmp_buf abandoned;
+  CHECK(signal(SIGALRM, [](int) { siglongjmp(abandoned, 1); }) != SIG_ERR);
+  farseal_options options = FARSEAL_OPTIONS_INIT;
+  options.local_bytes = Region::local_pages * page;
+  options.link_delay_ns = 4'000'000;
+  farseal_pager* pager = farseal_open(&options);
+  CHECK(pager != nullptr);
+  static int round;  // not in a register, for the jump
+  for (round = 0; round < 20; ++round) {
+    auto* start = static_cast<volatile char*>(farseal_map(pager, 2 * options.local_bytes));
+    CHECK(start != nullptr);
+    if (sigsetjmp(abandoned, 1) == 0) {
+      ualarm(2000 + 3000 * round, 0);
+      for (size_t index = 0;; ++index) start[index * 77 % (2 * Region::local_pages) * page] = 1;
+    }
+    CHECK(farseal_unmap(pager, const_cast<char*>(start)) == 0);
+    usleep(2000);
+  }
+  farseal_close(pager);
 }
 
 SCENARIO(blocked_signals) {
