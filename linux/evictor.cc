@@ -147,7 +147,8 @@ void Evictor::copy_moved(Set set) {
 // Moved pages lie side by side, so one test usually serves for all. Returns the others.
 Evictor::Set Evictor::put_back_held(Set set) {
   const PageNumber first = watcher_.scratch().first;
-  if (set == 0 || !PinTest::finds_a_pin({first + std::countr_zero(set), first + std::bit_width(set)}))
+  if (set == 0 ||
+      !PinTest::finds_a_pin_in_scratch({first + std::countr_zero(set), first + std::bit_width(set)}))
     return set;
   for_each(set, [&](size_t index) {
     if (!put_back_if_held(index)) return;
@@ -160,14 +161,12 @@ Evictor::Set Evictor::put_back_held(Set set) {
 // Not once the program has emptied or unmapped the page, whose bytes must then stay gone.
 bool Evictor::put_back_if_held(size_t index) {
   const PageRange moved = PageRange::one(watcher_.scratch().first + index);
-  for (u64 waited_ms = 0; !is_changing(index) && PinTest::finds_a_pin(moved);) {
+  for (const HolderWait wait; !is_changing(index) && PinTest::finds_a_pin_in_scratch(moved);) {
     const i64 error = userfault_.move(moved, victims_[index].page).error;
     if (error == 0) return true;
     watcher_.let_change_finish();
-    if (error == -EAGAIN) continue;
-    if (++waited_ms > PinTest::most_ms_to_let_go)
-      stop_program(PinTest::cannot_put_back(victims_[index].page * page_bytes));
-    raw_syscall(SYS_poll, nullptr, 0, 1);
+    if (error != -EAGAIN && !wait.goes_on())
+      stop_program(HolderWait::cannot_put_back(victims_[index].page * page_bytes));
   }
   return false;
 }

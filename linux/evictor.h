@@ -51,6 +51,7 @@ class Evictor {
   Set keep_changing(Set set);
   Set copy_unshared(Set set);
   Set copy_unless_pinned(Set set);
+  Set find_pinned(Set set);
   Set keep_pinned(Set set);
   Set read_unreadable(Set set);
   Set read_contents(Set set);

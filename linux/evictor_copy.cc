@@ -27,18 +27,25 @@ Evictor::Set Evictor::copy_unless_pinned(Set set) {
     for_each(set, [this](size_t index) { keep(index); });  // those with the usual protection can still leave
     return 0;
   }
+  if (tests && watcher_.pin_test().protection_parts_page_from_holder()) {
+    const Set pinned = find_pinned(set);
+    for_each(pinned, [this](size_t index) { keep(index); });
+    set &= ~pinned;
+  }
   set = protect(set);
   for_each(set, [&](size_t index) {
     victims_[index].contents = frames_.take(share_);
     std::memset(victims_[index].contents.data, 0, page_bytes);  // which is what a missing page holds
   });
   Set copied = 0;
-  for (bool were_mapped = false; !were_mapped; were_mapped |= !tests) {
-    if (tests) set = keep_pinned(set);
+  const auto copy = [&] {
+    bool were_mapped = false;
     run_unhindered(
         0, [&] { were_mapped = PinTest::runs_without_a_fault([&] { copied = read_contents(set); }); });
-    were_mapped &= PinTest::runs_without_a_fault([&] { copied |= read_unreadable(set & ~copied); });
-  }
+    return PinTest::runs_without_a_fault([&] { copied |= read_unreadable(set & ~copied); }) && were_mapped;
+  };
+  copy();  // before the test too, or another thread's fault could map a page that the test has passed over
+  for (bool is_final = !tests; !is_final; is_final = copy()) set = keep_pinned(set);
   for_each(set & ~copied, [&](size_t index) {
     if (!is_present(victims_[index].page)) return note_missing(index);
     allow_writes(index);  // the program has made it unreadable
@@ -67,18 +74,31 @@ Evictor::Set Evictor::protect(Set set) {
   return keep_changing(set);
 }
 
-// Nobody can newly pin a protected page for writing, so the others' bytes are final. Returns those.
-Evictor::Set Evictor::keep_pinned(Set set) {
+Evictor::Set Evictor::find_pinned(Set set) {
+  Set pinned = 0;
   for_each_run(set, [&](size_t index, PageRange run) {
     if (!PinTest::finds_a_pin(run)) return;
-    for (PageNumber page = run.first; page != run.end; ++page, ++index) {
-      if (run.pages() > 1 && !PinTest::finds_a_pin(PageRange::one(page))) continue;
-      allow_writes(index);
-      keep(index);
-      set &= ~bit(index);
-    }
+    for (PageNumber page = run.first; page != run.end; ++page, ++index)
+      pinned |= run.pages() == 1 || PinTest::finds_a_pin(PageRange::one(page)) ? bit(index) : 0;
   });
-  return set;
+  return pinned;
+}
+
+// Nobody can newly pin a protected page for writing, so the others' bytes are final. Returns those.
+Evictor::Set Evictor::keep_pinned(Set set) {
+  Set pinned = find_pinned(set);
+  for (const HolderWait wait; pinned != 0 && watcher_.pin_test().protection_parts_page_from_holder();) {
+    if (!wait.goes_on())
+      stop_program(HolderWait::cannot_unprotect(victims_[std::countr_zero(pinned)].page * page_bytes));
+    watcher_.let_change_finish();
+    set = keep_changing(set);  // an unmapped page fails the test too
+    pinned = find_pinned(pinned & set);
+  }
+  for_each(pinned, [this](size_t index) {
+    allow_writes(index);
+    keep(index);
+  });
+  return set & ~pinned;
 }
 
 // A page may have been writable only on a guess, and PROT_NONE all along. Returns those that were read.

@@ -5,7 +5,9 @@
 
 #include <linux/mempolicy.h>
 
+#include "base/posix/clock.h"
 #include "base/text.h"
+#include "linux/kernel_version.h"
 #include "linux/page_range.h"
 #include "linux/unpinned_holders.h"
 
@@ -21,13 +23,8 @@ class PinTest {
       "dirty pages are safe to evict on this machine only after a test with mbind(), which is not allowed. "
       "Allow mbind and get_mempolicy (in Docker, --cap-add SYS_NICE), or see FARSEAL_PIN_TEST in the manual";
 
-  // A moved page that is held goes back, which Linux refuses once the program has changed its protection.
-  // The holder then has this long to let go.
-  static constexpr u64 most_ms_to_let_go = 3000;
-  static Text cannot_put_back(u64 address) {
-    return Text("the program changed the protection of the far page at ", Hex{address},
-                " just as that page was evicted, and the kernel or a device still holds it");
-  }
+  // For a message that says why no page can be evicted.
+  static const char* other_reason_for_staying();
 
   PinTest();
 
@@ -37,10 +34,14 @@ class PinTest {
     return setting_ == Setting::always || (setting_ == Setting::automatic && holders_.may_exist());
   }
 
-  static bool is_forbidden(i64 result) { return result == -ENOSYS || result == -EPERM; }
+  // Before Linux 5.19 a write to a page that has been protected goes to a new page if the old one is held. So
+  // pages are tested before their protection too, and a holder that comes in between has to be waited for.
+  bool protection_parts_page_from_holder() const { return is_before_5_19_; }
+
   static bool is_allowed();
-  // For pages of this process that nobody can newly hold for writing.
+  // For pages of this process. The second leaves them with the test's memory policy.
   static bool finds_a_pin(PageRange range);
+  static bool finds_a_pin_in_scratch(PageRange range);
 
   // The test passes over a page that Linux's own swap has unmapped, though that may be held. Reading it is a
   // fault, which maps it again. So a copy is final only if this is true of it.
@@ -57,7 +58,28 @@ class PinTest {
   static u64 faults_of_this_thread();
 
   Setting setting_ = Setting::automatic;
+  bool is_before_5_19_ = linux_is_older_than(5, 19);
   UnpinnedHolders holders_;
+};
+
+// For a held page that can neither leave nor be given back to the program.
+class HolderWait {
+ public:
+  // Sleeps briefly. False once the holder has had its time to let go.
+  bool goes_on() const;
+
+  // Linux refuses to move a page back between mappings that differ.
+  static Text cannot_put_back(u64 address) {
+    return Text("the program locked the far page at ", Hex{address}, " or changed its protection",
+                " just as that page was evicted, and the kernel or a device still holds it");
+  }
+  static Text cannot_unprotect(u64 address) {
+    return Text("the kernel or a device took hold of the far page at ", Hex{address},
+                " just as that page was evicted, and still holds it, which is safe only from Linux 5.19");
+  }
+
+ private:
+  u64 end_ns_ = posix::monotonic_ns() + 3'000'000'000;
 };
 
 }  // namespace farseal::linux_host

@@ -1,7 +1,6 @@
 #include "linux/process_host.h"
 
 #include <fcntl.h>
-#include <linux/mempolicy.h>
 
 #include <cstring>
 
@@ -157,7 +156,7 @@ void ProcessHost::check_progress(std::span<const Victim> victims) {
   stop_program(
       Text("no far page can be evicted, since they are held for direct I/O, registered buffers, locks, "
            "mlock() or PROT_NONE",
-           PinTest::is_allowed() ? "; " : ", or are read-only, which needs mbind() to be allowed; ",
+           PinTest::other_reason_for_staying(), "; ",
            must_evict_all ? "release them before a hand-off" : "raise local_bytes"));
 }
 

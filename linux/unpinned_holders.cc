@@ -3,32 +3,24 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <string_view>
 
 #include "base/posix/raw_syscall.h"
+#include "linux/kernel_version.h"
 
 namespace farseal::linux_host {
 namespace {
 
 using posix::raw_syscall;
 
-// The users of get_user_pages() and iov_iter_get_pages2() in Linux 6.12 that write, but for file systems.
-constexpr std::array driver_signs{"/proc/net/tls_stat",   "/sys/module/cuse",     "/sys/module/ublk_drv",
+// The drivers in Linux 6.12 that write through get_user_pages() or iov_iter_get_pages2(). KVM and others that
+// follow a page's removal by an MMU notifier need no test.
+constexpr std::array driver_signs{"/proc/net/tls_stat",     "/sys/class/cuse",      "/sys/module/ublk_drv",
                                   "/sys/module/vhost_scsi", "/sys/module/vmw_vmci", "/sys/module/bcm_vk"};
-
-bool is_older_than_6_12() {
-  utsname system{};
-  uname(&system);
-  char* dot = nullptr;
-  const u64 major = std::strtoull(system.release, &dot, 10);
-  return major < 6 || (major == 6 && std::strtoull(dot + 1, nullptr, 10) < 12);
-}
 
 bool has_such_a_driver() {
   return std::ranges::any_of(driver_signs,
@@ -75,7 +67,8 @@ bool may_have_a_file_system_without_a_disk() {
 
 // Older kernels have more such holders, and without the counter every look says yes.
 UnpinnedHolders::UnpinnedHolders()
-    : event_counter_(is_older_than_6_12() ? -1 : open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC)) {}
+    : event_counter_(linux_is_older_than(6, 12) ? -1
+                                                : open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC)) {}
 
 bool UnpinnedHolders::may_exist() {
   decltype(events_at_last_look_) events{};

@@ -1,6 +1,6 @@
 // UFFDIO_MOVE refuses a page that the kernel has pinned, but not one that it holds by a plain reference.
-// Direct reads from NFS and Ceph write through such references, as do a FUSE daemon's requests, kernel TLS and
-// a few drivers. Descriptors travel and overlays hide their layers, so this looks at the whole machine.
+// Direct reads from NFS and Ceph write through such references, as do a FUSE daemon's requests, kernel TLS
+// and a few drivers. Descriptors travel and overlays hide their layers, so this looks at the whole machine.
 #pragma once
 
 #include <array>

@@ -100,6 +100,22 @@ def test_a_job_that_may_not_make_the_test_is_refused_or_stopped(env):
     assert_passed(run([*denying(MBIND), *job(name)], env | {"FARSEAL_PIN_TEST": "never"}))
 
 
+def test_where_pages_are_copied_none_is_huge_and_each_keeps_its_memory_policy():
+    name = "alone_no_huge_pages_and_own_policies"
+    assert_passed(run(job(name), OLD_WAY))
+    assert_passed(run([regions.PROGRAM, name, "threads"], OLD_WAY))
+
+
+def test_before_linux_5_19_a_held_page_is_never_protected_and_then_given_back():
+    older = ["setarch", "--uname-2.6"]
+    assert_passed(run([*older, *job("alone_spliced_pages_stay")], OLD_WAY))
+    assert_passed(run([*older, regions.PROGRAM, "alone_spliced_page_stays", "threads"], OLD_WAY))
+    late = run(
+        [*older, regions.PROGRAM, "stopped_by_a_holder_that_comes_after_protection", "signal"], OLD_WAY
+    )
+    assert (late.returncode, "safe only from Linux 5.19" in late.stderr) == (STOPPED, True)
+
+
 def test_a_wrong_setting_is_refused():
     result = run(command("--", "true"), {"FARSEAL_PIN_TEST": "off"})
     message = "farseal: FARSEAL_PIN_TEST must be auto, always or never, not 'off'\n"

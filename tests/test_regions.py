@@ -79,7 +79,7 @@ def test_a_page_stays_while_the_kernel_holds_it_without_a_pin(way, environment):
 def test_a_held_page_that_cannot_go_back_is_waited_for_or_stops_the_program():
     passes(["alone_moved_page_is_protected_and_released", "signal"], ALWAYS_TEST)
     name = "stopped_by_a_moved_page_that_is_protected_and_held"
-    stops([name, "signal"], "changed the protection of the far page", ALWAYS_TEST)
+    stops([name, "signal"], "or changed its protection", ALWAYS_TEST)
 
 
 @pytest.mark.parametrize("way", ["threads", "signal"])
@@ -87,6 +87,10 @@ def test_a_pin_test_that_is_needed_and_forbidden_stops_the_program(way):
     for environment in (OLD_WAY, ALWAYS_TEST):
         stops(["alone_without_mbind", way], "Allow mbind and get_mempolicy", environment)
     passes(["alone_without_mbind", way], OLD_WAY | {"FARSEAL_PIN_TEST": "never"})
+
+
+def test_a_fault_that_its_thread_has_abandoned_does_not_outlast_its_region():
+    passes(["alone_unmapping_after_an_abandoned_fault", "threads"])
 
 
 def test_a_thread_that_seldom_runs_loses_no_page_twice():

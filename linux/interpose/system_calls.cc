@@ -89,6 +89,11 @@ i64 advise(u64 address, u64 bytes, u32 advice) {
       find_far_range(PageRange::of(address, bytes)))
     return -EINVAL;
   const i64 result = posix::raw_syscall(SYS_madvise, address, bytes, advice);
+  if (advice == MADV_HUGEPAGE) {  // which the test for pins may pass over
+    for_each_far_range(PageRange::of(address, bytes), [](const FarRange& far) {
+      posix::raw_syscall(SYS_madvise, far.pages.start(), far.pages.bytes(), MADV_NOHUGEPAGE);
+    });
+  }
   if (result == 0 && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
     after_fork_advice(address, bytes, advice == MADV_DOFORK);
   return result;

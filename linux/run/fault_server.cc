@@ -260,8 +260,7 @@ void FaultServer::check_progress(u64 turns) {
     posix::fail(
         "no page can be evicted, since the kernel holds them all (for direct I/O, registered buffers or "
         "priority-inheriting locks)",
-        linux_host::PinTest::is_allowed() ? "" : " or they are read-only, which needs mbind() to be allowed",
-        "; raise --local");
+        linux_host::PinTest::other_reason_for_staying(), "; raise --local");
   }
 }
 

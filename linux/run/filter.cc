@@ -72,6 +72,13 @@ Code opening() {
          when_one_of({SYS_openat2}, trace);
 }
 
+// The call succeeds and does nothing. Leaves the call's number loaded.
+Code huge_pages_stay_off() {
+  return when(
+      BPF_JEQ, SYS_prctl,
+      argument(0) + when_one_of({PR_SET_THP_DISABLE}, fail_with(0)) + load(offsetof(seccomp_data, nr)));
+}
+
 // After any of these, a process might no longer be able to start an agent.
 Code confining_calls() {
   constexpr u32 stop = trace | confining_call_stop;
@@ -90,7 +97,7 @@ Code confining_calls() {
 }  // namespace
 
 // What cannot be followed fails as on an older kernel, for which every C library has a way round.
-Code program_filter() {
+Code program_filter(bool forbids_huge_pages) {
   constexpr u32 lock_pi2 = 13;
   const Code futexes_that_cannot_fault =
       argument(1) + masked(FUTEX_PRIVATE_FLAG - 1) +
@@ -102,7 +109,8 @@ Code program_filter() {
           for_call(SYS_mmap, argument(3) + when_any_bit(MAP_ANONYMOUS | MAP_FIXED, trace) + argument(5) +
                                  when_one_of({IORING_OFF_SQES}, trace)) +
           for_call(SYS_madvise, advice_in(2, trace)) + for_call(SYS_process_madvise, advice_in(3, trace)) +
-          confining_calls() + for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
+          (forbids_huge_pages ? huge_pages_stay_off() : Code{}) + confining_calls() +
+          for_call(SYS_shmat, argument(2) + when_any_bit(SHM_REMAP, fail_with(EINVAL))) +
           when_one_of({SYS_munmap, SYS_mremap, SYS_brk, SYS_mlock, SYS_mlock2, SYS_mlockall, SYS_munlock,
                        SYS_munlockall, SYS_mincore, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
                        SYS_set_tid_address, SYS_sched_getaffinity, SYS_sched_setaffinity},

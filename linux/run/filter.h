@@ -17,7 +17,7 @@ inline constexpr u32 every_descriptor = ~0U;
 
 // The event's message for a call that stops only because its process must have an agent first.
 inline constexpr u32 confining_call_stop = 2;
-std::vector<sock_filter> program_filter();
+std::vector<sock_filter> program_filter(bool forbids_huge_pages);
 // Added to that: it stops the calls that read or duplicate one descriptor.
 std::vector<sock_filter> pagemap_filter(u32 descriptor);
 // The agent keeps its privilege and shares the program's memory, so it may do nothing but evict. Any other

@@ -40,6 +40,9 @@ struct Kernel {
   // Throws a message that names the fix.
   static Kernel probe();
 
+  // Older kernels' test for pins passes over a huge page whose first part has been evicted.
+  bool forbids_huge_pages() const { return !can_move || linux_host::linux_is_older_than(6, 12); }
+
   u64 features = 0;
   bool can_move = false;              // from Linux 6.8
   bool can_drop_in_one_call = false;  // and with one TLB flush, from Linux 6.13

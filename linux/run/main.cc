@@ -74,7 +74,7 @@ void run(char** words) {
   const Caller caller = Caller::recall();
   const std::vector<int> inherited = inherited_descriptors();
   Front front = Front::split_off();
-  Program program(words, caller);
+  Program program(words, kernel, caller);
   become_supervisor();
   supervise(options, kernel, front, program, inherited);
   front.report_finish();

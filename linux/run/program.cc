@@ -10,7 +10,6 @@
 #include "base/posix/error.h"
 #include "base/posix/log.h"
 #include "linux/run/filter.h"
-#include "linux/run/kernel.h"
 #include "linux/run/tracee.h"
 
 namespace farseal::run {
@@ -91,7 +90,7 @@ void Caller::restore() {
   environ = entries_.data();
 }
 
-Program::Program(char** argv, Caller caller) {
+Program::Program(char** argv, const Kernel& kernel, Caller caller) {
   std::array<int, 2> ends{};
   posix::checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
   const posix::Descriptor waited_on(ends[0]);
@@ -100,7 +99,8 @@ Program::Program(char** argv, Caller caller) {
   if (pid_ == 0) {
     gate_ = {};
     caller.restore();
-    execute(argv, waited_on.get(), program_filter());
+    if (kernel.forbids_huge_pages()) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    execute(argv, waited_on.get(), program_filter(kernel.forbids_huge_pages()));
   }
   if (ptrace(PTRACE_SEIZE, pid_, 0, tracing_options) != 0) {
     const int error = errno;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "base/posix/descriptor.h"
 #include "linux/run/caller.h"
+#include "linux/run/kernel.h"
 
 namespace farseal::run {
 
@@ -31,7 +31,7 @@ class Caller {
 class Program {
  public:
   // Forks a traced child that waits for start(). Throws.
-  Program(char** argv, Caller caller);
+  Program(char** argv, const Kernel& kernel, Caller caller);
 
   pid_t pid() const { return pid_; }
   void start();

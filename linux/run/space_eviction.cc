@@ -15,6 +15,7 @@ namespace farseal::run {
 namespace {
 
 using dilos::Victim;
+using linux_host::HolderWait;
 using linux_host::PinTest;
 using Fate = Victim::Fate;
 
@@ -26,6 +27,17 @@ void for_each_run(const std::vector<Victim*>& victims, Visit visit) {
     for (count = 1; first + count < victims.size() && victims[first + count]->page == page + count;) ++count;
     visit(first, Range{page, page + count});
   }
+}
+
+std::vector<u64> addresses_of(const std::vector<Victim*>& victims) {
+  std::vector<u64> addresses(victims.size());
+  std::ranges::transform(victims, addresses.begin(), dilos::address_of, &Victim::page);
+  return addresses;
+}
+
+void keep(std::vector<Victim*>& victims, const std::vector<size_t>& indices) {
+  for (const size_t index : indices) victims[index]->fate = Fate::kept;
+  std::erase_if(victims, [](const Victim* victim) { return victim->fate == Fate::kept; });
 }
 
 [[noreturn]] void fail_to_evict(const Victim& victim) {
@@ -230,8 +242,13 @@ void Space::read_moved(const Victims& dirty, std::span<const u64> places) {
 
 // A write that races with this faults, and waits for the page to come back.
 void Space::copy_out(Victims& dirty) {
+  const bool tests = !dirty.empty() && kernel_.pin_test.applies_to_copied_pages();
+  if (tests && kernel_.pin_test.protection_parts_page_from_holder())
+    keep(dirty, find_held(addresses_of(dirty)));
   for_each_run(dirty, [&](size_t /*index*/, const Range& run) { protect(run, true); });
-  if (dirty.empty() || !kernel_.pin_test.applies_to_copied_pages()) return read_in_place(dirty);
+  read_in_place(
+      dirty);  // before the test too, or a thread's fault could map a page that the test has passed over
+  if (!tests) return;
   do {
     keep_held(dirty);
   } while (!PinTest::runs_without_a_fault([&] { read_in_place(dirty); }));
@@ -249,13 +266,14 @@ void Space::read_in_place(Victims& dirty) {
 
 // Nobody can newly hold a protected page for writing, so the others' bytes are final.
 void Space::keep_held(Victims& dirty) {
-  std::vector<u64> addresses;
-  for (const Victim* victim : dirty) addresses.push_back(dilos::address_of(victim->page));
-  for (const size_t index : find_held(addresses)) {
-    protect({dirty[index]->page, dirty[index]->page + 1}, false);
-    dirty[index]->fate = Fate::kept;
+  const std::vector<u64> addresses = addresses_of(dirty);
+  std::vector<size_t> held = find_held(addresses);
+  for (const HolderWait wait; !held.empty() && kernel_.pin_test.protection_parts_page_from_holder();) {
+    if (!wait.goes_on()) posix::fail(HolderWait::cannot_unprotect(addresses[held.front()]));
+    held = find_held(addresses);
   }
-  std::erase_if(dirty, [](const Victim* victim) { return victim->fate == Fate::kept; });
+  for (const size_t index : held) protect({dirty[index]->page, dirty[index]->page + 1}, false);
+  keep(dirty, held);
 }
 
 i64 Space::advise(const Range& range, u32 advice) {

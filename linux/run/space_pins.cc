@@ -1,5 +1,4 @@
 // The agent's test for pages that the kernel or a device may still write to. See linux/pin_test.h.
-#include <poll.h>
 #include <sys/syscall.h>
 
 #include "base/posix/error.h"
@@ -8,14 +7,36 @@
 namespace farseal::run {
 namespace {
 
+using linux_host::HolderWait;
 using linux_host::PinTest;
 
 constexpr u64 node_bits = 512;
 
 struct Policy {
+  bool operator==(const Policy&) const = default;
+
   std::array<u64, node_bits / 64> nodes;
   u32 mode;
 };
+
+// `asked` has each page's address, and where the agent's last batch has put that page's policy.
+void restore_policies(Agent& agent, const std::vector<std::pair<u64, u64>>& asked) {
+  struct Part {
+    u64 start;
+    u64 end;
+    Policy policy;
+  };
+  std::vector<Part> parts;
+  for (const auto& [address, place] : asked) {
+    const auto policy = agent.placed<Policy>(place);
+    if (parts.empty() || parts.back().end != address || parts.back().policy != policy)
+      parts.push_back({address, address, policy});
+    parts.back().end += page_bytes;
+  }
+  for (const auto& [start, end, policy] : parts)
+    agent.add(SYS_mbind, {start, end - start, policy.mode, agent.place(policy.nodes), node_bits + 1});
+  agent.run();
+}
 
 }  // namespace
 
@@ -38,47 +59,45 @@ std::vector<size_t> Space::find_held(std::span<const u64> addresses) {
   return held;
 }
 
+// The test replaces the pages' memory policy, which the program may have set for each page apart.
 std::vector<Space::Neighbours> Space::runs_with_a_held_page(const std::vector<Neighbours>& runs) {
   if (runs.empty()) return {};
-  std::vector<std::pair<u64, size_t>> tests;  // where the program's policy goes, and the call
+  const bool are_moved = is_scratch(runs.front().address);
+  std::vector<std::pair<u64, u64>> asked;  // a page, and where its policy goes
+  std::vector<size_t> tests;
   for (const Neighbours& run : runs) {
-    const u64 place = agent_->place(Policy{});
-    agent_->add(SYS_get_mempolicy, {place + offsetof(Policy, mode), place, node_bits, run.address, MPOL_F_ADDR});
-    tests.emplace_back(place, agent_->add(SYS_mbind, {run.address, run.pages * page_bytes, PinTest::policy, 0, 0,
-                                                      PinTest::flags}));
+    const u64 bytes = run.pages * page_bytes;
+    for (u64 page = run.address; page < run.address + bytes && !are_moved; page += page_bytes) {
+      const u64 place = asked.emplace_back(page, agent_->place(Policy{})).second;
+      agent_->add(SYS_get_mempolicy, {place + offsetof(Policy, mode), place, node_bits, page, MPOL_F_ADDR});
+    }
+    tests.push_back(agent_->add(SYS_mbind, {run.address, bytes, PinTest::policy, 0, 0, PinTest::flags}));
   }
   agent_->run();
 
   std::vector<Neighbours> failed;
-  std::vector<Policy> policies;
-  for (size_t index = 0; index < runs.size(); ++index) {
-    const i64 result = agent_->result(tests[index].second);
+  for (size_t index = 0; index < runs.size() && !is_dying_; ++index) {
+    const i64 result = agent_->result(tests[index]);
+    if (result == 0) continue;
     // Where only pages with an unusual protection need the test, those can stay instead.
-    if (PinTest::is_forbidden(result) && (!kernel_.can_move || is_scratch(runs[index].address)))
+    if (result != -EIO && result != -ENOMEM && result != -EFAULT && (are_moved || !kernel_.can_move))
       posix::fail(PinTest::refusal);
-    if (result != 0 && !is_dying_) failed.push_back(runs[index]);
-    policies.push_back(agent_->placed<Policy>(tests[index].first));
+    failed.push_back(runs[index]);
   }
-  if (is_scratch(runs.front().address)) return failed;  // whose policy does not matter
-  for (size_t index = 0; index < runs.size(); ++index) {
-    agent_->add(SYS_mbind, {runs[index].address, runs[index].pages * page_bytes, policies[index].mode,
-                            agent_->place(policies[index].nodes), node_bits + 1});
-  }
-  agent_->run();
+  if (!are_moved) restore_policies(*agent_, asked);
   return failed;
 }
 
 // For a page that has been moved to scratch, and was held at its last test. Not once io_uring has emptied the
 // page, whose bytes must then stay gone.
 bool Space::put_back_if_held(u64 place, dilos::PageNumber page) {
-  for (u64 waited_ms = 0; !is_reported(page); ++waited_ms) {
+  for (const HolderWait wait; !is_reported(page);) {
     const u64 request = agent_->place(MoveRequest{dilos::address_of(page), place, page_bytes, 0, 0});
     agent_->add(SYS_ioctl, {agents_faults_, move_ioctl, request});
     agent_->run();
     if (agent_->placed<MoveRequest>(request).moved > 0) return true;
-    if (waited_ms == PinTest::most_ms_to_let_go) posix::fail(PinTest::cannot_put_back(dilos::address_of(page)));
     if (hears_removals_) read_messages();
-    poll(nullptr, 0, 1);
+    if (!wait.goes_on()) posix::fail(HolderWait::cannot_put_back(dilos::address_of(page)));
     if (runs_with_a_held_page({{0, place, 1}}).empty()) break;
   }
   return false;

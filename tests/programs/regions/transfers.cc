@@ -11,6 +11,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <fstream>
 #include <functional>
 #include <span>
 #include <thread>
@@ -171,8 +172,8 @@ SCENARIO(alone_spliced_page_stays) {
   CHECK(region.word(3) == 77 && region.holds(1, 4));
 }
 
-// The pager asks whether it may test for pins just after it has moved its victims. This answers for Linux.
-void after_each_move(std::function<void()> action) {
+// Answers for Linux, with success, wherever this thread makes the call with a fifth argument of 0.
+void intercept(uint32_t call, std::function<void()> action) {
   static std::function<void()> hook;
   hook = std::move(action);
   struct sigaction handling {};
@@ -183,7 +184,7 @@ void after_each_move(std::function<void()> action) {
   };
   std::array<sock_filter, 6> code{{
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_get_mempolicy, 0, 3),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[4])),
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
@@ -204,7 +205,7 @@ void protect_a_held_page_that_has_been_moved(bool is_ever_released) {
     usleep(20'000);
     if (is_ever_released) drain(pipe);
   });
-  after_each_move([&] {
+  intercept(SYS_get_mempolicy, [&] {  // which asks whether moved pages may be tested
     if (is_protected || region.is_resident(0)) return;
     CHECK(raw_syscall(SYS_mprotect, region.start, page, PROT_READ) == 0);
     is_protected = true;
@@ -216,6 +217,28 @@ void protect_a_held_page_that_has_been_moved(bool is_ever_released) {
 SCENARIO(alone_moved_page_is_protected_and_released) { protect_a_held_page_that_has_been_moved(true); }
 SCENARIO(stopped_by_a_moved_page_that_is_protected_and_held) {
   protect_a_held_page_that_has_been_moved(false);
+}
+
+SCENARIO(stopped_by_a_holder_that_comes_after_protection) {
+  const Region region;
+  region.fill(1, 0, 8);
+  volatile bool is_held = false;
+  intercept(SYS_getrusage, [&] {  // which comes just before the first copy
+    if (!std::exchange(is_held, true)) splice_into_a_pipe(region.start);
+  });
+  region.fill(1, 8);
+}
+
+SCENARIO(alone_no_huge_pages_and_own_policies) {
+  const Region region;
+  CHECK(madvise(region.start, Region::bytes, MADV_HUGEPAGE) == 0);
+  const auto region_address = reinterpret_cast<uint64_t>(region.start);
+  std::ifstream maps("/proc/self/smaps");
+  std::string line;
+  while (std::getline(maps, line) && std::strtoull(line.c_str(), nullptr, 16) != region_address) continue;
+  while (std::getline(maps, line) && !line.starts_with("VmFlags:")) continue;
+  CHECK(line.find(" nh") != std::string::npos);
+  check_that_policies_outlast(region.start, [&] { region.fill(1); });
 }
 
 // The pages are in the device's hands while another thread's faults evict all that they can.

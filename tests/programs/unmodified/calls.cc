@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 #include <linux/io_uring.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -212,6 +213,14 @@ SCENARIO(alone_spliced_pages_stay) {
   }
   for (int round = 0; resident_count(pages) > 0; ++round) CHECK((push_out(), round < 20));
   pages.check(2);
+}
+
+SCENARIO(alone_no_huge_pages_and_own_policies) {
+  CHECK(prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0) == 0 && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1);
+  const Pages pages = Pages::map(8).fill(1);
+  check_that_policies_outlast(pages.words, push_out);
+  CHECK(resident_count(pages) == 0);
+  pages.check(1);
 }
 
 // Reads into the same pages while another thread evicts them as fast as it can.

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -76,6 +78,19 @@ inline size_t resident_count(const Pages& pages) {
 inline void push_out() {
   const Pages other = Pages::map(many_pages).fill(1);
   munmap(other.words, other.bytes());
+}
+
+// Gives a few pages a memory policy that their neighbours lack.
+inline void check_that_policies_outlast(void* start, const std::function<void()>& eviction) {
+  char* pages = static_cast<char*>(start);
+  const uint64_t first_node = 1;
+  CHECK(syscall(SYS_mbind, pages + 3 * page, 2 * page, MPOL_PREFERRED, &first_node, 2, 0) == 0);
+  eviction();
+  for (size_t index = 0; index < 8; ++index) {
+    int policy = -1;
+    CHECK(syscall(SYS_get_mempolicy, &policy, nullptr, 0, pages + index * page, MPOL_F_ADDR) == 0);
+    CHECK(policy == (index == 3 || index == 4 ? MPOL_PREFERRED : MPOL_DEFAULT));
+  }
 }
 
 inline pid_t in_child(const std::function<void()>& body) {
