@@ -9,7 +9,6 @@
 #include "base/posix/raw_syscall.h"
 
 namespace farseal::linux_host {
-
 namespace {
 
 using posix::raw_syscall;
@@ -36,7 +35,7 @@ PinTest::PinTest() {
   } else if (text == "never") {
     setting_ = Setting::never;
   } else if (text != "auto" && !text.empty()) {
-    posix::fail("FARSEAL_PIN_TEST must be auto, always or never, not '", given, "'");
+    posix::fail("FARSEAL_PIN_TEST must be auto, always or never, not '", text, "'");
   }
 }
 

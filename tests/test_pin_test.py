@@ -26,7 +26,7 @@ REFUSAL = "Allow mbind and get_mempolicy"
 
 needs_a_plain_machine = pytest.mark.skipif(
     LINUX_VERSION < (6, 12) or Path("/proc/net/tls_stat").exists() or os.geteuid() != 0,
-    reason="a machine that needs no test can be imitated only by root, from Linux 6.12 and without kernel TLS",
+    reason="imitating a machine that needs no test takes root, Linux 6.12 and no kernel TLS",
 )
 
 # What the pager reads of a machine with two disks and Btrfs.
@@ -40,7 +40,7 @@ HOLDERS = {
     "nfs_or_fuse": "mkdir class/bdi/0:53",
     "fuse_on_a_disk": "mkdir class/bdi/8:1-fuseblk",
     "ceph": "mkdir class/bdi/ceph-1",
-    "among_many_disks": "for n in $(seq 300); do mkdir class/bdi/7:$n; [ $n != 150 ] || mkdir class/bdi/0:9; done",
+    "among_many_disks": "mkdir $(seq -f class/bdi/7:%g 150) class/bdi/0:9 $(seq -f class/bdi/9:%g 150)",
     "ublk": "mkdir module/ublk_drv",
     "out_of_tree_driver": "echo 4608 >tainted",
     "hidden_devices": "rm -r class",

@@ -76,7 +76,7 @@ def userfaultfd() -> Iterator[Finding]:
     else:
         yield lacks(
             "uffd-move",
-            "without UFFDIO_MOVE, dirty pages leave several times more slowly, and `farseal run` refuses io_uring",
+            "without UFFDIO_MOVE, dirty pages leave much more slowly, and `farseal run` refuses io_uring",
             "use Linux 6.8 or later",
         )
 
