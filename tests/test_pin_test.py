@@ -25,8 +25,10 @@ MBIND = 237
 REFUSAL = "Allow mbind and get_mempolicy"
 
 needs_a_plain_machine = pytest.mark.skipif(
-    LINUX_VERSION < (6, 12) or Path("/proc/net/tls_stat").exists() or os.geteuid() != 0,
-    reason="imitating a machine that needs no test takes root, Linux 6.12 and no kernel TLS",
+    LINUX_VERSION < (6, 12)
+    or Path("/proc/net/tls_stat").exists()
+    or subprocess.call(["unshare", "--mount", "true"]) != 0,
+    reason="imitating a machine that needs no test takes a mount namespace, Linux 6.12 and no kernel TLS",
 )
 
 # What the pager reads of a machine with two disks and Btrfs.
