@@ -150,12 +150,7 @@ Evictor::Set Evictor::put_back_held(Set set) {
   if (set == 0 ||
       !PinTest::finds_a_pin_in_scratch({first + std::countr_zero(set), first + std::bit_width(set)}))
     return set;
-  for_each(set, [&](size_t index) {
-    if (!put_back_if_held(index)) return;
-    keep(index);
-    set &= ~bit(index);
-  });
-  return set;
+  return keep_if(set, [this](size_t index) { return put_back_if_held(index); });
 }
 
 // Not once the program has emptied or unmapped the page, whose bytes must then stay gone.
@@ -174,12 +169,7 @@ bool Evictor::put_back_if_held(size_t index) {
 // After MADV_FREE the program may have written such a page again, and after mmap() it is not ours to touch.
 // Returns the others.
 Evictor::Set Evictor::keep_changing(Set set) {
-  for_each(set, [&](size_t index) {
-    if (!is_changing(index)) return;
-    keep(index);
-    set &= ~bit(index);
-  });
-  return set;
+  return keep_if(set, [this](size_t index) { return is_changing(index); });
 }
 
 void Evictor::drop(Set set) {

@@ -36,6 +36,8 @@ class Evictor {
   void for_each(Set set, Visit visit);
   template <typename Visit>
   void for_each_run(Set set, Visit visit);
+  template <typename Test>
+  Set keep_if(Set set, Test must_stay);
   template <typename Job>
   void run_unhindered(Set emptied, Job job);
 
@@ -93,6 +95,17 @@ void Evictor::for_each_run(Set set, Visit visit) {
     }
     visit(first, run);
   }
+}
+
+// Keeps each victim for which must_stay(index) is true, and returns the others.
+template <typename Test>
+Evictor::Set Evictor::keep_if(Set set, Test must_stay) {
+  for_each(set, [&](size_t index) {
+    if (!must_stay(index)) return;
+    keep(index);
+    set &= ~bit(index);
+  });
+  return set;
 }
 
 // Runs a job that reads victims, or gives those in `emptied` to madvise(). Either may wait for the reader of

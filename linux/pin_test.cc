@@ -75,7 +75,7 @@ u64 PinTest::faults_of_this_thread() {
 
 bool HolderWait::goes_on() const {
   raw_syscall(SYS_poll, nullptr, 0, 1);
-  return posix::monotonic_ns() < end_ns_;
+  return deadline_.left_ms() != 0;
 }
 
 }  // namespace farseal::linux_host

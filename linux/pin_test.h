@@ -5,7 +5,7 @@
 
 #include <linux/mempolicy.h>
 
-#include "base/posix/clock.h"
+#include "base/posix/socket.h"
 #include "base/text.h"
 #include "linux/kernel_version.h"
 #include "linux/page_range.h"
@@ -79,7 +79,7 @@ class HolderWait {
   }
 
  private:
-  u64 end_ns_ = posix::monotonic_ns() + 3'000'000'000;
+  posix::Deadline deadline_{3'000'000'000};
 };
 
 }  // namespace farseal::linux_host

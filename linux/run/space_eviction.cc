@@ -246,8 +246,8 @@ void Space::copy_out(Victims& dirty) {
   if (tests && kernel_.pin_test.protection_parts_page_from_holder())
     keep(dirty, find_held(addresses_of(dirty)));
   for_each_run(dirty, [&](size_t /*index*/, const Range& run) { protect(run, true); });
-  read_in_place(
-      dirty);  // before the test too, or a thread's fault could map a page that the test has passed over
+  // Before the test too, or a thread's fault could map a page that the test has passed over.
+  read_in_place(dirty);
   if (!tests) return;
   do {
     keep_held(dirty);

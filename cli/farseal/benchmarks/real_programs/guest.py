@@ -25,8 +25,7 @@ _FEW_FILE_PAGES = 64  # the file system's own tables
 
 # Page cache counts against the cgroup that first brings it in, and Farseal's cap has none. So the programs'
 # own files are read in whole by a run outside the cgroup (the guest has room never to drop them), and what
-# they write goes to a DAX file system, which has no page cache. The root is an overlay on 9p, which is
-# cached and so pins no reader's pages. Farseal cannot tell, so 9p is hidden lest it evict the slow way.
+# they write goes to a DAX file system, which has no page cache.
 _KERNEL_OPTIONS = f"{guest_linux.TUNING} memmap=256M!1G"
 _SET_UP = """
 modprobe -a nd_e820 nd_pmem ext4 crc32c_generic
@@ -36,7 +35,6 @@ mount -t ext4 -o dax,noatime /dev/pmem0 "$TMPDIR"
 mount -t cgroup2 cgroup /sys/fs/cgroup
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 for setting in /sys/class/bdi/9p-*/read_ahead_kb; do echo 262144 >$setting; done
-mount --bind /dev/null /proc/filesystems
 """
 
 
