@@ -1,3 +1,4 @@
+add_subdirectory(explicit)
 add_subdirectory(load)
 
 if(HAVE_isal)
@@ -10,13 +11,6 @@ target_link_libraries(bench-fault PRIVATE farseal farseal_process_host)
 
 add_executable(bench-scan scan.cc)
 target_link_libraries(bench-scan PRIVATE farseal)
-
-add_library(explicit_node STATIC explicit/node.cc)
-target_link_libraries(explicit_node PUBLIC farseal_process_host farseal_adios)
-add_executable(bench-path explicit/latency.cc explicit/path.cc)
-target_link_libraries(bench-path PRIVATE explicit_node)
-add_executable(array-explicit explicit/array.cc ../apps/command_line.cc ../apps/service.cc)
-target_link_libraries(array-explicit PRIVATE explicit_node)
 
 add_executable(bench-tcp tcp/bare_sockets.cc tcp/main.cc)
 target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)

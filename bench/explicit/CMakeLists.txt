@@ -1,0 +1,6 @@
+add_library(explicit_node STATIC node.cc)
+target_link_libraries(explicit_node PUBLIC farseal_process_host farseal_adios)
+add_executable(bench-path latency.cc path.cc)
+target_link_libraries(bench-path PRIVATE explicit_node)
+add_executable(array-explicit array.cc ../../apps/command_line.cc ../../apps/service.cc)
+target_link_libraries(array-explicit PRIVATE explicit_node)
