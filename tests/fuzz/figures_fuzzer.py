@@ -9,10 +9,9 @@ from python_harness import instrumented, main, saved
 with instrumented():
     from farseal.figures import page
     from farseal.figures.claims import judge_claims
-    from farseal.figures.profiles import FIGURES, PROFILES, Settings
-    from farseal.figures.store import Store
+    from farseal.figures.profiles import FIGURES, Settings
+    from farseal.figures.store import Store, read_run
 
-SETTINGS = Settings(PROFILES["standard"], PROFILES["standard"].link_delay_ns)
 UNREAD = ("tried", "unanswered", "achieved_rps", "unit")
 VALUES = (0, None, 1e-9, 1e18, 0.5, -1, 1e-320, 1e308, 10**400, float("nan"), True, "", "target", [], {}, [0])
 
@@ -48,6 +47,11 @@ def has(parent, key):
     return key in (parent if isinstance(parent, dict) else range(len(parent)))
 
 
+def opened():
+    out = Path("out")
+    return Store(out, Settings.from_record(read_run(out)["settings"]), "")
+
+
 def folder(data):
     """The first byte picks a published file. The rest are edits to it, or with 128 added, its text."""
     if not data:
@@ -59,7 +63,7 @@ def folder(data):
             edit([record], iter(data[start : start + 16]))
     saved(f"out/data/{name}", data[1:] if data[0] & 128 else json.dumps(record).encode())
     try:
-        store = Store(Path("out"), SETTINGS, "")
+        store = opened()
         store.load(Path(name).stem.replace("run", "latency"))  # most inputs end here, sooner
         panels = store.finished_panels()
         claims = judge_claims(panels)
@@ -75,5 +79,5 @@ def restore(name):
 
 for each in FILES:
     restore(each)
-Store(Path("out"), SETTINGS, "").finished_panels()  # or every input would be refused
+opened().finished_panels()  # or every input would be refused
 main(folder)

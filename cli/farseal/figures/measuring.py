@@ -7,10 +7,19 @@ import time
 from collections.abc import Callable, Sequence
 
 from farseal.errors import FarsealError
-from farseal.figures.bound import choose_bound
+from farseal.figures.bound import PAPER_BOUND_US, choose_bound
 from farseal.figures.measure_load import achievable_repeat, latency_repeat
 from farseal.figures.measure_path import path_repeat
-from farseal.figures.profiles import CONTROL, FIGURES, PATH_PANELS, Profile, Settings, program_of
+from farseal.figures.profiles import (
+    CONTROL,
+    FIGURES,
+    MAP_PANELS,
+    MODEL,
+    PATH_PANELS,
+    Profile,
+    Settings,
+    program_of,
+)
 from farseal.figures.servers import Servers, require_room, servers_for
 from farseal.figures.store import Record, Store
 from farseal.measuring.sweeping import load_errors_reported
@@ -20,6 +29,8 @@ from farseal_loadgen.progress import stage
 def panels_of(figures: Sequence[str], settings: Settings) -> list[str]:
     """With --target, a panel of servers is measured only if it has one."""
     panels = [panel for figure in figures for panel in FIGURES[figure]]
+    if settings.host == MODEL:
+        return panels
     return [panel for panel in panels if panel in PATH_PANELS or _has_curves(panel, settings)]
 
 
@@ -38,6 +49,9 @@ def check_room(panels: Sequence[str], settings: Settings) -> None:
 
 def measure_panel(name: str, settings: Settings, store: Store) -> None:
     panel = store.load(name)
+    if settings.host == MODEL:
+        _model_panel(name, panel, settings, store)
+        return
     if name in PATH_PANELS:
         repeat_until_done(name, panel, settings.profile, store, lambda: path_repeat(name, settings))
         return
@@ -51,10 +65,26 @@ def measure_panel(name: str, settings: Settings, store: Store) -> None:
     measure = latency_repeat if name == program else achievable_repeat
     with (
         load_errors_reported(),
-        contextlib.closing(Servers(settings.link_delay_ns, settings.seed)) as servers,
+        contextlib.closing(Servers(settings)) as servers,
     ):
         one_repeat = functools.partial(measure, program, settings, servers, panel)
         repeat_until_done(name, panel, settings.profile, store, one_repeat)
+
+
+def _model_panel(name: str, panel: Record, settings: Settings, store: Store) -> None:
+    """It saves no time taken, so that its file is the same on any machine."""
+    from farseal.figures.model.repeats import model_repeat
+
+    if name != program_of(name):
+        panel["bound_us"] = PAPER_BOUND_US
+    panel["seconds"] = 0
+    repeats = 1 if name in MAP_PANELS else settings.profile.most_repeats
+    with stage(f"modelling {name}") as show:
+        while not panel["finished"]:
+            panel["repeats"].append(model_repeat(name, settings, panel))
+            panel["finished"] = len(panel["repeats"]) >= repeats
+            store.save(name, panel)
+            show(len(panel["repeats"]) / repeats)
 
 
 def repeat_until_done(

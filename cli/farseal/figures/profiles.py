@@ -1,8 +1,10 @@
 """What is measured, at what size, and for how long."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from farseal.paging import EMBEDDED
 from farseal.units import GIB, KIB, MIB
@@ -11,6 +13,8 @@ PAPER_LINK_DELAY_NS = 3_300  # the paper's RDMA READ latency (its section 3.3)
 CONTROL = "local"
 TARGET = "target"  # the curve of a --target that names none
 SEED = 1
+MODEL = "model"  # the profile that runs in virtual time, and its host
+ADIOS_WORKERS = 8
 
 # A panel is one data file. Those of a figure are measured in this order.
 FIGURES = {
@@ -18,7 +22,9 @@ FIGURES = {
     "fig5": ("array", "explicit", "array-achievable", "explicit-achievable"),
     "fig6": ("rocksdb", "faiss"),
     "ablation": ("ablation",),
+    "map": ("map", "scale", "sweep"),
 }
+MAP_PANELS = FIGURES["map"]  # only the model has these
 PATH_PANELS = ("latency", "ablation")  # these time the secure path alone, with no server
 
 ENGINES = ("none", "aesni", "vaes", "gcrypt", "rnic")
@@ -34,6 +40,10 @@ CURVES = {
 }
 
 _MS = 10**6
+
+
+def figures_of(profile: str) -> list[str]:
+    return [name for name in FIGURES if name != "map" or profile == MODEL]
 
 
 def program_of(panel: str) -> str:
@@ -62,6 +72,7 @@ class Profile:
     most_repeats: int
     allowance_seconds: Mapping[str, float]  # a panel goes past its fewest repeats only while this lasts
     link_delay_ns: int = PAPER_LINK_DELAY_NS
+    workers: int = 1
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,26 @@ class Settings:
     memnode: str = EMBEDDED  # or addresses, with commas
     targets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # server, curve, URL
     seed: int = SEED
+    host: str = "linux"
+    workers: int = 1
+    nic_model: str | None = None  # as --nic-model takes it
+    accelerator: str | None = None  # the unikernel's: kvm or tcg
+    vectors: str | None = None  # the name of FAISS's base file; None means synthetic vectors
     credential: Path | None = None  # not recorded, and free to change
+
+    def record(self) -> dict[str, Any]:
+        """As run.json has them."""
+        recorded: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
+        del recorded["credential"]
+        return recorded
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Settings":
+        """A field that an earlier release did not record has its default, which is what that release did."""
+        profile = record["profile"]
+        experiments = {name: Experiment(**each) for name, each in profile["experiments"].items()}
+        typed = {"experiments": experiments, "local_shares": tuple(profile["local_shares"])}
+        return cls(**{**record, "profile": Profile(**profile | typed)})
 
     @property
     def network_nodes(self) -> tuple[str, ...]:
@@ -147,6 +177,17 @@ PROFILES = {
             most_repeats=5,
             allowance_seconds={},
             link_delay_ns=0,
+            workers=ADIOS_WORKERS,
+        ),
+        # The model chooses its own sizes and times.
+        Profile(
+            MODEL,
+            {},
+            local_shares=(0.1, 0.2, 0.4, 0.6, 0.8),
+            fewest_repeats=5,
+            most_repeats=5,
+            allowance_seconds={},
+            workers=ADIOS_WORKERS,
         ),
     )
 }

@@ -1,25 +1,25 @@
 """Measures what a folder lacks, then draws everything that it holds."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from farseal.errors import FarsealError
-from farseal.figures import measuring, page
-from farseal.figures.claims import judge_claims
-from farseal.figures.profiles import Settings
-from farseal.figures.store import Store, open_store
+from farseal.figures import measuring, report
+from farseal.figures.profiles import MODEL, Settings
+from farseal.figures.store import Panels, Record, Store, finished_panels, open_store, read_run
 
 
 def run_figures(figures: Sequence[str], settings: Settings, out: Path, command: str) -> None:
     wanted = measuring.panels_of(figures, settings)
-    if not out.exists():
+    if not out.exists() and settings.host != MODEL:
         measuring.check_room(wanted, settings)  # so that a refusal leaves nothing behind
     with open_store(out, settings, command) as store:
         finished = store.finished_panels()
         missing = [panel for panel in wanted if panel not in finished]
-        if missing:
+        if missing and settings.host != MODEL:
             store.require_same_machine()
             measuring.check_room(missing, settings)
         failed = []
@@ -36,17 +36,11 @@ def run_figures(figures: Sequence[str], settings: Settings, out: Path, command: 
 
 
 def _report(store: Store) -> None:
-    panels = store.finished_panels()
-    if not panels:
-        return
-    from farseal.figures.plots import render_figures  # matplotlib takes a second to import
-
-    images = render_figures(store.run, panels)
-    for name, image in images.items():
-        store.write(name, image)
-    claims = judge_claims(panels)
-    text = page.render_page(store.run, panels, claims, images)
-    store.write("README.md", text.encode(errors="replace"))  # the folder's name need not be UTF-8
-    click.echo(page.render_verdicts(store.run, panels, claims))
-    folder = click.format_filename(store.folder)
-    click.echo(f"\nThe plots, the data and the reasons are in {folder}: start with README.md")
+    beside: dict[str, tuple[Record, Panels]] = {}
+    for folder in sorted(store.folder.iterdir()):
+        try:
+            if os.path.isdir(folder / "data") and (run := read_run(folder)):
+                beside[folder.name] = run, finished_panels(folder)
+        except FarsealError as error:
+            click.echo(f"farseal: leaving out {click.format_filename(folder)}: {error}", err=True)
+    report.write_report(store, beside)

@@ -90,9 +90,9 @@ def _usable_ram_bytes() -> int:
 class Servers:
     """Starts each server when it is first needed."""
 
-    def __init__(self, link_delay_ns: int, seed: int) -> None:
-        self._link_delay_ns = link_delay_ns
-        self._seed = seed
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._seed = settings.seed
         self._stack = ExitStack()
         self._up: dict[Server, Load] = {}
         self._last: Server | None = None
@@ -149,7 +149,8 @@ class Servers:
             paging = Paging(local_bytes, fetch, engine, prefetch="auto" if prefetch else "none")
         # Like the paper's servers these never shed, so overload shows as queueing.
         paging = paging.replaced(
-            link_delay_ns=self._link_delay_ns,
+            link_delay_ns=self._settings.link_delay_ns,
+            workers=self._settings.workers,
             memnode_bytes=ample_bytes,
             shed_after_ns=0,
             memnodes=server.memnodes,
@@ -157,11 +158,17 @@ class Servers:
         )
         if server.program != "explicit":
             return sweeping.application_node(
-                server.program, "linux", server.data_bytes, self._seed, paging, server.faiss
+                server.program,
+                self._settings.host,
+                server.data_bytes,
+                self._seed,
+                paging,
+                server.faiss,
+                self._settings.accelerator,
             )
         program = str(native.built("libexec/array-explicit"))
         argv = [program, "--size", str(server.data_bytes), "--seed", str(self._seed)]
-        return ComputeNode("linux", argv, paging, pin=True)
+        return ComputeNode(self._settings.host, argv, paging, pin=True)
 
 
 def _fit(servers: Sequence[Server]) -> bool:

@@ -1,9 +1,23 @@
 """What the data files must hold for the plots and the claims to be made from them. See docs/figures.md."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from farseal.figures.profiles import CURVES, ENGINES, PATH_PANELS, TARGET, VARIANTS, program_of
+from farseal.figures.profiles import (
+    CURVES,
+    ENGINES,
+    MAP_PANELS,
+    MODEL,
+    PATH_PANELS,
+    PROFILES,
+    TARGET,
+    VARIANTS,
+    Experiment,
+    Profile,
+    Settings,
+    program_of,
+)
 
 _LARGEST = 1e18
 _SMALLEST = 1e-9  # but for zero, so that no ratio overflows
@@ -23,6 +37,18 @@ def _is_positive(value: Any) -> bool:
 
 def _is_amount_or_null(value: Any) -> bool:
     return value is None or _is_amount(value)
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int and _is_amount(value)
+
+
+def _is_count(value: Any) -> bool:
+    return _is_whole(value) and value > 0
+
+
+def _is_text_or_null(value: Any) -> bool:
+    return value is None or _is_text(value)
 
 
 def _is_text(value: Any) -> bool:
@@ -63,13 +89,58 @@ def _names(record: Any, kind: str, known: Collection[str]) -> list[str]:
 
 
 def check_run(run: dict[str, Any]) -> None:
-    """The settings are checked by being compared with the command's."""
     _field(run, "command", _is_text)
-    _field(run, "settings", _is_object)
+    _settings(_field(run, "settings", _is_object))
     machine = _field(run, "machine", _is_object)
     _fields(machine, ("cpu", "kernel", "farseal"), _is_text)
     _fields(machine, ("cores", "ram_bytes"), _is_positive)
     _field(machine, "virtual_machine", _is_flag)
+
+
+def _exactly(record: Any, kind: type, checks: dict[str, Callable[[Any], bool]]) -> None:
+    """Checks a record from which that dataclass is to be made. Fields with a default may be absent."""
+    for field in dataclasses.fields(kind):
+        is_required = field.default is field.default_factory is dataclasses.MISSING
+        if field.name in checks and (is_required or field.name in record):
+            _field(record, field.name, checks[field.name])
+    if unknown := record.keys() - checks.keys():
+        raise ShapeError(f"it has the unknown setting {min(unknown)!r}")
+
+
+def _each(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: _is_object(value) and all(map(is_valid, value.values()))
+
+
+def _settings(settings: dict[str, Any]) -> None:
+    """They stand in for the options that a command leaves out."""
+    checks = {
+        "profile": _is_object,
+        "link_delay_ns": _is_whole,
+        "memnode": _is_text,
+        "targets": _each(_each(_is_text)),
+        "seed": _is_whole,
+        "host": lambda host: host in ("unikernel", "linux", MODEL),
+        "workers": _is_count,
+        "accelerator": lambda accelerator: accelerator in ("kvm", "tcg", None),
+    }
+    _exactly(settings, Settings, checks | dict.fromkeys(("nic_model", "vectors"), _is_text_or_null))
+    profile = settings["profile"]
+    checks = {
+        "name": lambda name: name in list(PROFILES),
+        "experiments": _each(_is_object),
+        "local_shares": lambda shares: _is_filled_list(shares) and all(map(_is_positive, shares)),
+        "allowance_seconds": _each(_is_amount),
+        "link_delay_ns": _is_whole,
+    }
+    _exactly(
+        profile, Profile, checks | dict.fromkeys(("fewest_repeats", "most_repeats", "workers"), _is_count)
+    )
+    checks = dict.fromkeys(("data_bytes", "local_bytes", "point_ns", "peak_ns", "peak_turns"), _is_count)
+    checks |= {"rate_step": _is_positive, "faiss_lists": lambda lists: lists is None or _is_count(lists)}
+    for program in CURVES if settings.get("host") != MODEL else ():
+        _field(profile["experiments"], program, _is_object)
+    for experiment in profile["experiments"].values():
+        _exactly(experiment, Experiment, checks)
 
 
 def check_panel(name: str, panel: dict[str, Any]) -> None:
@@ -77,6 +148,11 @@ def check_panel(name: str, panel: dict[str, Any]) -> None:
     _field(panel, "finished", _is_flag)
     _field(panel, "seconds", _is_amount)
     repeats = _field(panel, "repeats", _is_filled_list)
+    if name in MAP_PANELS:
+        from farseal.figures.model import shapes as model_shapes
+
+        model_shapes.check_panel(name, panel)
+        return
     if name in PATH_PANELS:
         outlines = [(_latency if name == "latency" else _ablation)(repeat) for repeat in repeats]
     else:

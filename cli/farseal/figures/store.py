@@ -1,6 +1,5 @@
 """The output folder: its settings, and one data file for each panel."""
 
-import dataclasses
 import fcntl
 import functools
 import json
@@ -37,18 +36,14 @@ class Store:
     def __init__(self, folder: Path, settings: Settings, command: str) -> None:
         """Adopts a folder that has these settings or no results. Nothing is written until a panel is."""
         self.folder = folder
-        recorded = {
-            name: value for name, value in dataclasses.asdict(settings).items() if name != "credential"
-        }
-        wanted = json.loads(json.dumps(recorded))
-        saved = self._read("run", shapes.check_run)
+        wanted = settings.record()
+        saved = read_run(folder)
         if saved is None:
             for name in _OUTPUTS:
                 if os.path.lexists(folder / name):
                     raise FarsealError(f"{folder / name} would be overwritten; give another --out")
         elif saved["settings"] != wanted:
-            names = wanted | saved["settings"]
-            differing = ", ".join(name for name in names if saved["settings"].get(name) != wanted.get(name))
+            differing = ", ".join(name for name in wanted if saved["settings"][name] != wanted[name])
             raise FarsealError(
                 f"{folder} was measured with other settings ({differing}), by `{saved['command']}`;"
                 " use those, or give another --out"
@@ -65,11 +60,10 @@ class Store:
             )
 
     def load(self, panel: str) -> Record:
-        saved = self._read(panel, functools.partial(shapes.check_panel, panel))
-        return saved or {"finished": False, "seconds": 0.0, "repeats": []}
+        return _load(self.folder, panel)
 
     def finished_panels(self) -> Panels:
-        return {panel: record for panel in _PANELS if (record := self.load(panel))["finished"]}
+        return finished_panels(self.folder)
 
     def save(self, panel: str, record: Record) -> None:
         if self._is_new:
@@ -92,22 +86,38 @@ class Store:
         text = json.dumps({"format": FORMAT, **record}, separators=(",", ":"), allow_nan=False)
         self.write(f"data/{name}.json", text.encode() + b"\n")
 
-    def _read(self, name: str, check: Callable[[Record], None]) -> Record | None:
-        path = self.folder / "data" / f"{name}.json"
-        try:
-            if not path.exists():
-                return None
-            if not path.is_file() or path.stat().st_size > LARGEST_FILE_BYTES:
-                raise FarsealError(f"{path} is not a file of at most {LARGEST_FILE_BYTES >> 20} MiB")
-            record = json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite)
-            if not isinstance(record, dict) or record.get("format") != FORMAT:
-                raise FarsealError(f"{path} is not in format {FORMAT}, which is the one this release reads")
-            check(record)
-        except OSError as error:
-            raise FarsealError(f"cannot read {path}: {error.strerror}") from error
-        except (ValueError, RecursionError) as error:
-            raise FarsealError(f"{path} is damaged: {error}") from error
-        return record
+
+def read_run(folder: Path) -> Record | None:
+    """The folder's run.json, with the settings that its release did not record filled in."""
+    run = _read(folder, "run", shapes.check_run)
+    return run and run | {"settings": Settings.from_record(run["settings"]).record()}
+
+
+def finished_panels(folder: Path) -> Panels:
+    return {panel: record for panel in _PANELS if (record := _load(folder, panel))["finished"]}
+
+
+def _load(folder: Path, panel: str) -> Record:
+    saved = _read(folder, panel, functools.partial(shapes.check_panel, panel))
+    return saved or {"finished": False, "seconds": 0.0, "repeats": []}
+
+
+def _read(folder: Path, name: str, check: Callable[[Record], None]) -> Record | None:
+    path = folder / "data" / f"{name}.json"
+    try:
+        if not path.exists():
+            return None
+        if not path.is_file() or path.stat().st_size > LARGEST_FILE_BYTES:
+            raise FarsealError(f"{path} is not a file of at most {LARGEST_FILE_BYTES >> 20} MiB")
+        record = json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite)
+        if not isinstance(record, dict) or record.get("format") != FORMAT:
+            raise FarsealError(f"{path} is not in format {FORMAT}, which is the one this release reads")
+        check(record)
+    except OSError as error:
+        raise FarsealError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise FarsealError(f"{path} is damaged: {error}") from error
+    return record
 
 
 def _finite(text: str) -> float:
