@@ -51,6 +51,8 @@ inline std::optional<u64> parse_time(std::string_view text) {
   constexpr u64 second = 1'000'000'000;
   return parse_quantity(text, {{"ns", 1},
                                {"us", 1000},
+                               {"\u00b5s", 1000},  // the micro sign
+                               {"\u03bcs", 1000},  // Greek mu
                                {"ms", 1'000'000},
                                {"s", second},
                                {"m", 60 * second},

@@ -1,4 +1,4 @@
-add_core_library(farseal_option_table options.cc)
+add_core_library(farseal_option_table nic_model_text.cc options.cc)
 add_library(farseal_linux_options STATIC linux_options.cc)
 target_link_libraries(farseal_linux_options PUBLIC farseal_option_table)
 

@@ -60,13 +60,14 @@ rnic::RingServer& Backend::reach_memory(const Options& options) {
     cluster_.emplace(cluster_settings(options, dma_memory(), block().status.counters),
                      block().status.counters);
     block().far_bytes = cluster_->available_bytes();
-    requester_ = std::make_unique<rnic::Forwarder>(block().device, *cluster_, link_delay_ns);
+    requester_ =
+        std::make_unique<rnic::Forwarder>(block().device, *cluster_, link_delay_ns, options.nic_model());
   } else {
     const std::string backing(options.text("backing"));
     node_.emplace(options.number("memnode-size"), backing.empty() ? nullptr : backing.c_str());
     block().far_bytes = pool().size();
     requester_ = std::make_unique<rnic::Requester>(
-        rnic::Requester::Wiring{block().device, dma_memory(), pool(), link_delay_ns},
+        rnic::Requester::Wiring{block().device, dma_memory(), pool(), link_delay_ns, options.nic_model()},
         secure::require_cpu_engine());
   }
   return *requester_;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "adios/dispatcher.h"
+#include "base/text.h"
 #include "dilos/freshness/forest.h"
 #include "fabric/cluster/choices.h"
 #include "secure_path/crypto.h"
@@ -26,9 +27,9 @@ inline constexpr u8 hosts_with_linux = library | run | boot;
 inline constexpr u8 hosts_that_serve = boot | iso;
 
 // Sizes are in bytes and times in nanoseconds. The types from `nodes` on are text.
-enum class Type : u8 { size, time, count, choice, nodes, pool, input_file, output_file };
-inline constexpr std::array<const char*, 8> type_names{"size",  "time", "count",      "choice",
-                                                       "nodes", "pool", "input_file", "output_file"};
+enum class Type : u8 { size, time, count, choice, nodes, pool, nic_model, input_file, output_file };
+inline constexpr std::array<const char*, 9> type_names{
+    "size", "time", "count", "choice", "nodes", "pool", "nic_model", "input_file", "output_file"};
 
 // The condition without which an option has no effect.
 enum class Needs : u8 { nothing, network, tree };
@@ -49,6 +50,14 @@ struct Option {
   Needs needs = Needs::nothing;
   const char* help;
 };
+
+// A longer word is never quoted in a message, since a stray space may have cut a credential's secret loose.
+inline constexpr size_t longest_quoted = 16;
+
+// Ends a sentence that says what an option takes.
+inline Text not_that(std::string_view given) {
+  return given.size() <= longest_quoted ? Text(", not '", given, "'") : Text();
+}
 
 inline constexpr u64 millisecond_ns = 1'000'000;
 inline constexpr u64 second_ns = 1000 * millisecond_ns;
@@ -113,6 +122,9 @@ inline constexpr std::array option_table{
            .help = "Keep the embedded memory node's pool in this new file."},
     Option{.name = "link-delay", .type = Type::time, .hosts = hosts_with_linux, .most = longest_time_ns,
            .help = "Added wire delay, for experiments."},
+    Option{.name = "nic-model", .type = Type::nic_model, .hosts = hosts_with_linux, .initial_text = "none",
+           .help = "Added timing of a real NIC, for experiments: paper, or parts as in "
+                   "offload=1us,pcie=0.9us,rate=100G."},
     Option{.name = "timeout", .type = Type::time, .hosts = every_host,
            .initial = default_timeout_ns, .initial_text = "5s; 60s for an only copy",
            .least = 1, .most = longest_time_ns,

@@ -1,6 +1,7 @@
 #include "launch/options.h"
 
 #include "base/quantities.h"
+#include "launch/nic_model_text.h"
 
 namespace farseal::launch {
 namespace {
@@ -8,9 +9,6 @@ namespace {
 constexpr std::string_view embedded_node = "shm://";
 constexpr u64 shortest_network_timeout_ns = 10 * millisecond_ns;
 constexpr u64 longest_network_timeout_ns = 168 * hour_ns;
-
-// A longer word is never quoted in a message, since a stray space may have cut a credential's secret loose.
-constexpr size_t longest_quoted = 16;
 
 // As messages name the hosts, in the order of host_names.
 constexpr std::array host_titles{"the library", "`run`", "`boot`, `serve`, `sweep`", "`image --iso`"};
@@ -87,16 +85,20 @@ Text Options::set(std::string_view name, std::string_view value) {
   Value given{option->initial, value, !value.empty()};
   if (option->type <= Type::choice) {
     const std::optional<u64> number = parse(*option, lower_case(value).view());
-    if (!number) {
-      return Text(spelled(name), " takes ", describe_values(*option),
-                  value.size() <= longest_quoted ? Text(", not '", value, "'") : Text());
-    }
+    if (!number) return Text(spelled(name), " takes ", describe_values(*option), not_that(value));
     given = {*number, {}, true};
+  }
+  rnic::NicModel model = nic_model_;
+  if (option->type == Type::nic_model) {
+    if (const Text fault = parse_nic_model(lower_case(value).view(), model); !fault.empty())
+      return Text(spelled(name), " ", fault);
+    if (rnic::NicTimeline(model, 0).is_instant()) given = {};
   }
   // Spelling out a default asks nothing of the host.
   if ((option->hosts & host_) == 0 && (given.number != option->initial || !given.text.empty()))
     return Text(spelled(name), " is not for ", titles_of(host_), ", only for ", titles_of(option->hosts));
   values_[option - option_table.data()] = given;
+  nic_model_ = model;
   return {};
 }
 
@@ -106,6 +108,10 @@ Text Options::check() const {
   if (number("link-delay") >= timeout_ns)
     return Text(spelled("link-delay"), " must be shorter than ", spelled("timeout"), ", which is ",
                 format_time(timeout_ns));
+  if (number("link-delay") + nic_model_.offload_ns + nic_model_.pcie_ns >= timeout_ns) {
+    return Text("the delays of ", spelled("nic-model"), " and ", spelled("link-delay"),
+                " must add up to less than ", spelled("timeout"), ", which is ", format_time(timeout_ns));
+  }
   if (uses_network() &&
       (timeout_ns < shortest_network_timeout_ns || timeout_ns > longest_network_timeout_ns)) {
     return Text("on a network, ", spelled("timeout"), " takes a time from ",

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "fabric/rnic/nic_model.h"
 #include "launch/option_table.h"
 
 namespace farseal::launch {
@@ -72,6 +73,11 @@ class Options {
     }
   }
 
+  // Unlike the text that gave it, the model outlives replace_texts().
+  const rnic::NicModel& nic_model() const { return nic_model_; }
+  // Whether the software RNIC is to hold transfers back. If so, none may go past it.
+  bool delays_transfers() const { return !rnic::NicTimeline(nic_model_, number("link-delay")).is_instant(); }
+
   // False where the pages go to the embedded memory node.
   bool uses_network() const;
   // Calls `visit` with each address in `memnode`.
@@ -100,6 +106,7 @@ class Options {
   Host host_;
   Source source_;
   std::array<Value, option_table.size()> values_{};
+  rnic::NicModel nic_model_;
 };
 
 }  // namespace farseal::launch

@@ -33,9 +33,9 @@ Attachment::Attachment(const std::optional<launch::Options>& options, size_t ext
   doorbell_ = backend.engine().doorbell();
   if (!options && spare == SpareCore::yes) return;
 
-  // Only the software RNIC adds a link delay. Otherwise it saves a small share of a miss at best, which is
+  // Only the software RNIC adds delays. Otherwise it saves a small share of a miss at best, which is
   // worth neither a core that is in use nor a hop ahead of a network in software.
-  const bool is_delayed = block_->options.number("link-delay") != 0;
+  const bool is_delayed = block_->options.delays_transfers();
   fabric::Cluster* cluster = backend.cluster();
   if (cluster != nullptr ? !is_delayed && !cluster->offloads_in_hardware() : spare == SpareCore::no)
     prefer_cpu();

@@ -21,6 +21,7 @@ def test_the_manual_has_each_option_with_its_values_default_and_hosts():
     rows = re.findall(r"^\| `(?:--)?([a-z-]+)` \|(.*)\|$", manual.partition("| Engine |")[0], re.MULTILINE)
     found = {name: [cell.strip() for cell in rest.replace("`", "").split("|")][:3] for name, rest in rows}
     texts = {"nodes": "URLs", "pool": "a URL", "input_file": "a file", "output_file": "a file"}
+    texts["nic_model"] = "a model"
     assert found == {
         option.name: [
             option.values.removeprefix("one of ") or texts[option.type],
@@ -49,7 +50,7 @@ def test_run_passes_on_every_option_that_it_takes_and_refuses_the_others(monkeyp
     remote = (
         "local=1m fetch=busy crypto=none cipher=aes-gcm prefetch=trend eviction=fifo freshness=tree "
         "tree-depth=3 tree-cache=8k memnode=tcp://a:1 pool=etcd://a credential=file replicas=2 "
-        "allocation=rpc nic-keys=file link-delay=3us timeout=2s stats=out trace=record"
+        "allocation=rpc nic-keys=file link-delay=3us nic-model=paper,rate=25g timeout=2s stats=out trace=record"
     )
     typed = [remote.split(), ["memnode-size=1g", "backing=new"]]
     for words in typed:

@@ -56,6 +56,7 @@ class Option(NamedTuple):
 def _library() -> ctypes.CDLL:
     loaded = native.load("libfarseal_options.so")
     loaded.farseal_options_table.restype = loaded.farseal_options_fault.restype = ctypes.c_char_p
+    loaded.farseal_options_nic_model.restype = ctypes.c_char_p
     return loaded
 
 
@@ -74,6 +75,32 @@ def c_words(words: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
     if any("\0" in word for word in words):
         raise FarsealError("a paging option cannot hold a NUL character")
     return (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+
+
+class NicModel(NamedTuple):
+    """The timing that --nic-model adds to the software RNIC. A zero adds nothing."""
+
+    offload_ns: int
+    pcie_ns: int
+    megabits_per_second: int
+
+    def describe(self) -> str:
+        """The label for anything measured with it."""
+        parts = (
+            f"{self.offload_ns / 1000:g} µs offload delay",
+            f"{self.pcie_ns / 1000:g} µs PCIe round trip",
+            f"{self.megabits_per_second / 1000:g} Gbit/s line",
+        )
+        given = [part for part, number in zip(parts, self, strict=True) if number]
+        return f"NIC model with {', '.join(given)} (an input)" if given else "no NIC model"
+
+
+def parse_nic_model(text: str | None) -> NicModel:
+    """Raises FarsealError unless --nic-model takes the text. None is no model."""
+    numbers = (ctypes.c_uint64 * 3)()
+    if fault := _library().farseal_options_nic_model(c_words([text or ""])[0], numbers):
+        raise FarsealError(fault.decode(errors="replace"))
+    return NicModel(*numbers)
 
 
 class Paging:
@@ -97,6 +124,7 @@ class Paging:
     memnode_bytes: int | None
     backing: Path | None
     link_delay_ns: int
+    nic_model: str | None
     stats: Path | None
     trace: Path | None
 

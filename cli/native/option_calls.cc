@@ -61,4 +61,12 @@ FARSEAL_API const char* farseal_options_fault(const char* host, const char* cons
   return is_good ? nullptr : posix::last_error.c_str();
 }
 
+// Fills in the NIC model's three numbers. Returns what is wrong with `text`, or null.
+FARSEAL_API const char* farseal_options_nic_model(const char* text, rnic::NicModel* model) {
+  Options options(boot, Options::Source::command);
+  posix::last_error = decltype(posix::last_error)(options.set("nic-model", text));
+  *model = options.nic_model();
+  return posix::last_error.empty() ? nullptr : posix::last_error.c_str();
+}
+
 }  // extern "C"

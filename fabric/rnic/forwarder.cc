@@ -22,8 +22,8 @@ void store_text(std::array<char, Size>& place, std::string_view text) {
 
 }  // namespace
 
-Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns)
-    : device_(device), link_(link), link_delay_ns_(link_delay_ns) {
+Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns, const NicModel& model)
+    : device_(device), link_(link), timeline_(model, link_delay_ns) {
   device.node_bytes = link.node_bytes();
   device.watches_its_nodes = link.watches_its_nodes();
   device.links_queue_pairs = static_cast<u32>(std::min(link.most_queue_pairs(), max_queue_pairs));
@@ -50,11 +50,11 @@ bool Forwarder::poll() {
 void Forwarder::forward(const QueuePairRings& rings, Queue& queue) {
   const u64 posted = rings.doorbell.load(std::memory_order_acquire);
   if (posted == queue.forwarded) return;
-  const u64 now = link_delay_ns_ == 0 ? 0 : posix::monotonic_ns();
+  const u64 now = timeline_.is_instant() ? 0 : posix::monotonic_ns();
   for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen) {
     const size_t index = queue.seen % ring_entries;
     queue.requests[index] = posted_request(rings, queue.seen);
-    queue.due_ns[index] = crosses_link(queue.requests[index].opcode) ? now + link_delay_ns_ : 0;
+    queue.due_ns[index] = timeline_.due_ns(queue.requests[index], now);
   }
 
   // Each is signaled onward, under its number, since the engine may sleep only once it knows that all are

@@ -4,13 +4,14 @@
 #pragma once
 
 #include "fabric/rnic/device_memory.h"
+#include "fabric/rnic/nic_model.h"
 #include "fabric/rnic/ring_server.h"
 
 namespace farseal::rnic {
 
 class Forwarder final : public RingServer {
  public:
-  Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns);
+  Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns, const NicModel& model = {});
 
   bool poll() override;
 
@@ -30,7 +31,7 @@ class Forwarder final : public RingServer {
 
   DeviceMemory& device_;
   fabric::Link& link_;
-  u64 link_delay_ns_;
+  NicTimeline timeline_;
   std::array<Queue, max_queue_pairs> queues_;
 };
 

@@ -13,9 +13,4 @@ inline fabric::WorkRequest posted_request(const QueuePairRings& rings, u64 numbe
   return request;
 }
 
-// Only these wait for the link's delay.
-constexpr bool crosses_link(fabric::Opcode opcode) {
-  return opcode == fabric::Opcode::read || opcode == fabric::Opcode::write;
-}
-
 }  // namespace farseal::rnic

@@ -35,11 +35,9 @@ bool Requester::serve(QueuePairRings& rings, Queue& queue) {
   const u64 posted = rings.doorbell.load(std::memory_order_acquire);
   if (posted == queue.done) return false;
 
-  const u64 now = wiring_.link_delay_ns == 0 ? 0 : posix::monotonic_ns();
-  while (queue.seen != posted && queue.seen - queue.done < ring_entries) {
-    const Opcode opcode = rings.requests[queue.seen % ring_entries].request.opcode;
-    queue.due_ns[queue.seen++ % ring_entries] = crosses_link(opcode) ? now + wiring_.link_delay_ns : 0;
-  }
+  const u64 now = timeline_.is_instant() ? 0 : posix::monotonic_ns();
+  for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen)
+    queue.due_ns[queue.seen % ring_entries] = timeline_.due_ns(posted_request(rings, queue.seen), now);
 
   for (int turn = 0; turn < requests_per_turn && queue.done != queue.seen; ++turn) {
     if (queue.due_ns[queue.done % ring_entries] > now) break;

@@ -8,6 +8,7 @@
 #include "crypto/page_key.h"
 #include "fabric/rnic/device_memory.h"
 #include "fabric/rnic/key_table.h"
+#include "fabric/rnic/nic_model.h"
 #include "fabric/rnic/ring_server.h"
 
 namespace farseal::rnic {
@@ -19,6 +20,7 @@ class Requester final : public RingServer {
     std::span<u8> local_memory;  // what a work request's `local` is an offset into
     std::span<u8> pool;          // untrusted
     u64 link_delay_ns = 0;
+    NicModel nic_model{};
   };
 
   Requester(const Wiring& wiring, secure::CpuEngine& cipher);
@@ -53,6 +55,7 @@ class Requester final : public RingServer {
   fabric::Status change_key(const fabric::WorkRequest& request);
 
   Wiring wiring_;
+  NicTimeline timeline_{wiring_.nic_model, wiring_.link_delay_ns};
   secure::CpuEngine& cipher_;
   fabric::KeyTable keys_{cipher_};
   std::array<Queue, max_queue_pairs> queues_;

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from farseal.command_line.options import EXISTING_FILE, Command, as_usage_error, with_options
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import checked_pool, checked_url
-from farseal.paging import EMBEDDED, Option, Paging, check_command, option_table
+from farseal.paging import EMBEDDED, Option, Paging, check_command, option_table, parse_nic_model
 from farseal.units import SIZE, TIME
 
 if TYPE_CHECKING:
@@ -66,6 +66,17 @@ class Url(click.ParamType):  # type: ignore[type-arg]
             self.fail("".join([str(error), *(f", or {word}" for word in self._words)]), param, ctx)
 
 
+class _NicModelText(click.ParamType):  # type: ignore[type-arg]
+    name = "MODEL"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            parse_nic_model(str(value))
+        except FarsealError as error:
+            raise click.UsageError(str(error), ctx) from error
+        return "".join(str(value).lower().split()) or "none"
+
+
 NODE_URL = Url(checked_url)
 POOL_URL = Url(checked_pool)
 _NODE_URL_OR_EMBEDDED = Url(checked_url, EMBEDDED)
@@ -77,6 +88,7 @@ _CLICK_TYPES: dict[str, "click.ParamType[Any]"] = {
     "count": click.INT,
     "nodes": _NODE_URL_OR_EMBEDDED,
     "pool": POOL_URL,
+    "nic_model": _NicModelText(),
     "input_file": EXISTING_FILE,
     "output_file": click.Path(dir_okay=False, writable=True, path_type=Path),
 }
@@ -92,6 +104,11 @@ memnode_option = click.option(
 credential_option = click.option(
     "--credential", type=EXISTING_FILE, help="The tenant's name and secret, for those nodes."
 )
+
+
+def nic_model_option(command: Command) -> Command:
+    """For a command without the other paging options. It gets `nic_model`: checked text, or None."""
+    return _click_option(option_table()["nic-model"], "boot", is_swept=False)(command)
 
 
 def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:

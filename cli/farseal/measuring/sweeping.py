@@ -17,7 +17,7 @@ from farseal.measuring.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.measuring.load_options import ECHO
 from farseal.measuring.report import Report
 from farseal.node import ComputeNode
-from farseal.paging import Paging
+from farseal.paging import Paging, parse_nic_model
 from farseal.units import format_size
 from farseal_loadgen import remote, results
 from farseal_loadgen.accounting import Fields
@@ -94,6 +94,10 @@ class _ServerFacts:
     replicas: int | None = None
     rnic: str | None = None
     link_delay_us: float | None = None
+    nic_model: str | None = None  # its label
+    nic_offload_us: float | None = None
+    nic_pcie_us: float | None = None
+    nic_gbit_per_s: float | None = None
     local_bytes: int | None = None
     guest_ram_bytes: int | None = None
 
@@ -190,6 +194,7 @@ def _node(sweep: Sweep, paging: Paging, workload: Workload, report: Report) -> I
         generator = LoadGenerator(native.library(), node, workload, sweep.seed, options)
         with stage(f"{name}: warming up"):
             generator.warm_up(paging.local_bytes)
+        nic = parse_nic_model(paging.nic_model)
         facts = _ServerFacts(
             host=sweep.host,
             fetch=paging.fetch,
@@ -203,6 +208,10 @@ def _node(sweep: Sweep, paging: Paging, workload: Workload, report: Report) -> I
             replicas=paging.replicas,
             rnic="mlx5" if node.counters()["nic_sealed_pages"] else "software",
             link_delay_us=paging.link_delay_ns / 1000,
+            nic_model=nic.describe() if any(nic) else None,
+            nic_offload_us=nic.offload_ns / 1000,
+            nic_pcie_us=nic.pcie_ns / 1000,
+            nic_gbit_per_s=nic.megabits_per_second / 1000,
             local_bytes=paging.local_bytes,
             guest_ram_bytes=node.ram_bytes,
         )

@@ -66,6 +66,23 @@ TEST(Options, NamedOptionsOverrideTheFieldsInAnyCase) {
   EXPECT_EQ(options.text("credential"), "A=b");
 }
 
+TEST(Options, ANicModelIsAPresetAndParts) {
+  const auto numbers_of = [](const char* text) {
+    Options options(library);
+    EXPECT_EQ(options.set("nic-model", text).view(), "") << text;
+    options.replace_texts([](auto... /*text*/) { return std::string_view(); });
+    const rnic::NicModel& model = options.nic_model();
+    return std::array{model.offload_ns, model.pcie_ns, model.megabits_per_second,
+                      u64{options.delays_transfers()}};
+  };
+  for (const char* text :
+       {"paper", "PAPER", "offload=1us,pcie=0.9us,rate=100G", "rate=100 Gbit/s, pcie=900ns, offload = 1 µs"})
+    EXPECT_THAT(numbers_of(text), testing::ElementsAre(1000, 900, 100'000, true));
+  EXPECT_THAT(numbers_of("paper,offload=2us,rate=0"), testing::ElementsAre(2000, 900, 0, true));
+  EXPECT_THAT(numbers_of("rate=2.5gbps"), testing::ElementsAre(0, 0, 2500, true));
+  for (const char* text : {"", "none", "offload=0"}) EXPECT_THAT(numbers_of(text), testing::Each(0));
+}
+
 TEST(Options, ARefusalNamesItsCause) {
   const std::vector<std::pair<std::vector<const char*>, const char*>> cases{
       {{"local"}, "NAME=VALUE"},
@@ -81,6 +98,17 @@ TEST(Options, ARefusalNamesItsCause) {
       {{"memnode=tcp://a:1", "timeout=9ms"}, "from 10ms to 168h"},
       {{"pool=etcd://a", "timeout=169h"}, "from 10ms to 168h"},
       {{"link-delay=5s"}, "link-delay must be shorter than timeout, which is 5s"},
+      {{"nic-model=fast"},
+       "nic-model takes paper, none, or parts as in offload=1us,pcie=0.9us,rate=100G, not 'fast'"},
+      {{"nic-model=offload=1"}, "nic-model offload takes a time up to 1s, such as 1us, not '1'"},
+      {{"nic-model=pcie=2s"}, "pcie takes a time up to 1s"},
+      {{"nic-model=pcie"}, "pcie takes a time"},
+      {{"nic-model=rate=100"}, "rate takes bits a second"},
+      {{"nic-model=rate=100GB"}, "rate takes bits a second"},
+      {{"nic-model=rate=99m"}, "from 100M to 100T"},
+      {{"nic-model=rate=1g,rate=2g"}, "has rate twice"},
+      {{"nic-model=rate=1g,paper"}, "'paper' comes too late"},
+      {{"nic-model=offload=1s", "link-delay=4s"}, "must add up to less than timeout"},
       {{"backing=file"}, "backing needs memnode-size"},
       {{"backing=file", "memnode-size=1m", "pool=etcd://a"}, "is for the embedded node"}};
   for (const auto& [words, cause] : cases) EXPECT_THAT(fault_in(words), HasSubstr(cause));
