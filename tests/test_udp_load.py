@@ -212,9 +212,12 @@ def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
     assert peaks_kib[1] - peaks_kib[0] < 16 << 10  # keeping the extra requests would take 33 MiB
 
 
-def test_the_benchmark_has_both_cases(monkeypatch):
-    monkeypatch.setattr(load_benchmark, "_REPEATS", 1)
-    monkeypatch.setattr(load_benchmark, "_REPEAT_NS", 10**8)
+def test_the_benchmark_has_its_cases(monkeypatch):
+    brief = {"_REPEATS": 1, "_REPEAT_NS": 10**8, "_TRIES": 1, "_BISECTIONS": 0, "_HIGHEST_RPS": 125_000}
+    for name, value in brief.items():
+        monkeypatch.setattr(load_benchmark, name, value)
+    monkeypatch.setattr(load_benchmark, "_PAPERS_RPS", 10_000)
     cases = load_benchmark.run()
-    assert {name: case["unit"] for name, case in cases.items()} == {"generator": "rps", "floor": "rps"}
-    assert all(case["value"] > 0 for case in cases.values())
+    closed = ["generator", "floor", "plain_server.generator", "plain_server.floor", "no_offload.floor"]
+    assert set(cases) >= {*closed, "poisson", "plain_server.poisson"}
+    assert all(cases[name]["value"] > 0 and cases[name]["unit"] == "rps" for name in closed)

@@ -22,14 +22,19 @@ def bind(host):
 
 
 @contextlib.contextmanager
-def scripted(answer=lambda datagram: [datagram], host="127.0.0.1"):
-    """Yields the URL of a server that sends back `answer(datagram)`, and closes its socket on None."""
+def scripted(answer=lambda datagram: [datagram], host="127.0.0.1", heard=None):
+    """Yields the URL of a server that sends back `answer(datagram)`, and closes its socket on None.
+
+    The list `heard` gets each datagram and its sender's port.
+    """
     stop = threading.Event()
 
     def serve():
         while not stop.is_set():
             if select.select([server], [], [], 0.02)[0]:
                 datagram, client = server.recvfrom(4096)
+                if heard is not None:
+                    heard.append((datagram, client[1]))
                 if (replies := answer(datagram)) is None:
                     return server.close()
                 for reply in replies:

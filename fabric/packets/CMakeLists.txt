@@ -1,1 +1,1 @@
-add_library(farseal_udp STATIC bridge.cc)
+add_library(farseal_udp STATIC bridge.cc datagram_batch.cc)

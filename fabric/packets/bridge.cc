@@ -23,9 +23,21 @@ bool is_ipv6(int socket) {
   return address.any.sa_family == AF_INET6;
 }
 
+Peer sender_of(const msghdr& message) {
+  Peer peer{};
+  std::memcpy(&peer.address, message.msg_name, std::min<size_t>(message.msg_namelen, sizeof(peer.address)));
+  if (const auto v6 = find_control<in6_pktinfo>(message, IPPROTO_IPV6, IPV6_PKTINFO)) {
+    peer.local.v6 = v6->ipi6_addr;
+  } else if (const auto v4 = find_control<in_pktinfo>(message, IPPROTO_IP, IP_PKTINFO)) {
+    peer.local.v4 = v4->ipi_spec_dst;
+  }
+  return peer;
+}
+
 }  // namespace
 
-Bridge::Bridge(int socket) : socket_(socket), ipv6_(is_ipv6(socket)) {
+Bridge::Bridge(int socket) : socket_(socket), ipv6_(is_ipv6(socket)), replies_(socket, batch_size) {
+  allow_coalescing(socket, true);
   const int on = 1;
   posix::checked(setsockopt(socket, ipv6_ ? IPPROTO_IPV6 : IPPROTO_IP, ipv6_ ? IPV6_RECVPKTINFO : IP_PKTINFO,
                             &on, sizeof(on)),
@@ -53,58 +65,54 @@ std::optional<Bridge::Rest> Bridge::rest(u64 now_ns) {
 }
 
 bool Bridge::forward_requests(fabric::PacketPort& port) {
-  const int count = requests_.receive(socket_);
-  for (int index = 0; index < count; ++index) {
-    ++counters_.received;
-    if (requests_.truncated(index)) {
-      ++counters_.oversized;
-    } else if (port.send(requests_.received(index), peers_.tag_of(sender_of(index)))) {
-      ++awaited_;
-    } else {
-      ++counters_.queue_full;
+  const int messages = requests_.receive(socket_);
+  for (int message = 0; message < messages; ++message) {
+    const u64 tag = peers_.tag_of(sender_of(requests_.message(message)));
+    const Datagrams requests = requests_.datagrams(message);
+    const size_t count = requests.count();
+    counters_.received += count;
+    for (size_t index = 0; index < count; ++index) {
+      if (requests[index].size() > fabric::max_packet_bytes) {
+        ++counters_.oversized;
+      } else if (port.send(requests[index], tag)) {
+        ++awaited_;
+      } else {
+        ++counters_.queue_full;
+      }
     }
   }
-  return count > 0;
+  return messages > 0;
 }
 
+// It sends the replies that are ready, and never waits for more to join them.
 bool Bridge::forward_replies(fabric::PacketPort& port) {
-  size_t count = 0;
   size_t taken = 0;
-  for (; taken < batch_size; ++taken) {
-    const auto reply = port.receive(replies_.buffer(count));
+  for (; taken < SendBatch::most_segments && replies_.has_room(); ++taken) {
+    const auto reply = port.receive(reply_);
     if (!reply) break;
-    if (const Peer* peer = peers_.find(reply->tag)) {
-      address_reply(count++, reply->bytes, *peer);
-    } else {
+    const Peer* peer = peers_.find(reply->tag);
+    if (peer == nullptr) {
       ++counters_.replies_dropped;
+    } else if (msghdr* message = replies_.add({reply_.data(), reply->bytes}, reply->tag)) {
+      address_reply(*message, *peer);
     }
   }
   awaited_ -= std::min<u64>(awaited_, taken);
-
-  // One unreachable client must not hold up the others' replies.
-  for (size_t next = 0; next < count;) {
-    const int sent = replies_.send(socket_, next, count);
-    (sent > 0 ? counters_.replies : counters_.replies_dropped) += std::max(sent, 1);
-    next += std::max(sent, 1);
-  }
+  send_replies();
   return taken > 0;
 }
 
-Peer Bridge::sender_of(size_t index) {
-  const msghdr& message = requests_.message(index);
-  Peer peer{};
-  std::memcpy(&peer.address, message.msg_name, std::min<size_t>(message.msg_namelen, sizeof(peer.address)));
-  if (const auto v6 = find_control<in6_pktinfo>(message, IPPROTO_IPV6, IPV6_PKTINFO)) {
-    peer.local.v6 = v6->ipi6_addr;
-  } else if (const auto v4 = find_control<in_pktinfo>(message, IPPROTO_IP, IP_PKTINFO)) {
-    peer.local.v4 = v4->ipi_spec_dst;
+// One unreachable client must not hold up the others' replies.
+void Bridge::send_replies() {
+  while (!replies_.empty()) {
+    const SendBatch::Attempt attempt = replies_.send();
+    for (const Datagrams& sent : attempt.sent) counters_.replies += sent.count();
+    if (attempt.error != 0) counters_.replies_dropped += replies_.drop_next();
   }
-  return peer;
 }
 
-void Bridge::address_reply(size_t index, size_t bytes, const Peer& peer) {
-  msghdr& message = replies_.prepare(index, bytes);
-  replies_.address(index) = peer.address;
+void Bridge::address_reply(msghdr& message, const Peer& peer) const {
+  *static_cast<Address*>(message.msg_name) = peer.address;
   message.msg_namelen = ipv6_ ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
   if (ipv6_) {
     set_control(message, IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{peer.local.v6, 0});

@@ -26,19 +26,20 @@ class Bridge final : public fabric::PacketClient {
   const BridgeCounters& counters() const { return counters_; }
 
  private:
-  // The batch is small, since page transfers wait while the bridge is in the kernel.
+  // In messages. The batch is small, since page transfers may wait while the bridge is in the kernel.
   static constexpr size_t batch_size = 16;
 
   bool forward_requests(fabric::PacketPort& port);
   bool forward_replies(fabric::PacketPort& port);
-  Peer sender_of(size_t index);
-  void address_reply(size_t index, size_t bytes, const Peer& peer);
+  void send_replies();
+  void address_reply(msghdr& message, const Peer& peer) const;
 
   int socket_;
   bool ipv6_;
   PeerTable peers_;
-  DatagramBatch<batch_size> requests_;
-  DatagramBatch<batch_size> replies_;
+  ReceiveBatch requests_{batch_size};
+  SendBatch replies_;
+  std::array<u8, fabric::max_packet_bytes> reply_{};
   BridgeCounters counters_{};
   u64 awaited_ = 0;  // replies still expected, at most: the server does not answer every request
   u64 last_busy_ns_ = 0;

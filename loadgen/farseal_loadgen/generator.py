@@ -22,7 +22,7 @@ from farseal_loadgen.workloads import Workload
 
 CLOSED_LOOP_WINDOW = 128
 
-_RING_BYTES = 384 << 20  # about 4.5 million small requests
+_RING_BYTES = 384 << 20  # about 4.2 million small requests
 _CHUNK_BYTES = 2 << 20
 _BACKLOG_PROBES = 16
 _PAGE_BYTES = 4096
@@ -48,10 +48,12 @@ class LoadGenerator:
         workload: Workload,
         seed: int,
         options: PointOptions | None = None,
+        threads: int = 1,
     ) -> None:
         self.wrong_replies = 0  # in every run so far, warm-ups included
-        self._loop = NativeLoop(library, target)
+        self._loop = NativeLoop(library, target, threads)
         self._target = target
+        self._threads = threads
         self._workload = workload
         self._seed = seed
         self._options = options or PointOptions()
@@ -96,7 +98,7 @@ class LoadGenerator:
             warm_up_ns, warm_up_ns + turn_ns, self._workload.operations, self._over_network, on_interval
         )
         conditions = getattr(self._workload, "conditions", {})  # FAISS's data set and recall
-        return Point(rate_rps, warm_up_ns, turn_ns, tally, conditions)
+        return Point(rate_rps, warm_up_ns, turn_ns, tally, {**conditions, "generator_threads": self._threads})
 
     def take_turn(self, point: Point) -> None:
         """Adds one run to the point. Generators with one seed give their nth turns the same requests."""

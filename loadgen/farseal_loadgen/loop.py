@@ -4,8 +4,8 @@ import ctypes
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from ctypes import c_bool, c_uint64, c_void_p
+from contextlib import AbstractContextManager, ExitStack
+from ctypes import c_bool, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,6 +28,7 @@ _SHORTEST_SLEEP_SECONDS = 0.01
 _STUCK_AFTER_SECONDS = 30
 _CLOSED_LOOP_PATIENCE_NS = NS_PER_SECOND
 _UNLIMITED = 2**64 - 1
+_LANE_START_NS = 3_000_000  # allowed for each lane's thread to start, before the run does
 
 
 class Target(Protocol):
@@ -57,6 +58,9 @@ class _Plan(ctypes.Structure):
         ("requests", c_void_p),
         ("slots", c_void_p),
         ("echo", c_bool),
+        ("lane", c_uint32),
+        ("lanes", c_uint32),
+        ("start_ns", c_uint64),
     )
 
 
@@ -72,9 +76,13 @@ _SIGNATURES = {
 
 
 class NativeLoop:
-    """Numbers the requests across runs, so that one run's late replies are never taken for another's."""
+    """Numbers the requests across runs, so that one run's late replies are never taken for another's.
 
-    def __init__(self, library: ctypes.CDLL, target: Target) -> None:
+    With several `lanes`, that many native loops share each run's one schedule. The target must then take them
+    all at once, and poll them on CLOCK_MONOTONIC.
+    """
+
+    def __init__(self, library: ctypes.CDLL, target: Target, lanes: int = 1) -> None:
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(library, f"farseal_load_{name}", None)
             if function is None:
@@ -83,6 +91,7 @@ class NativeLoop:
         self.started_at = 0.0  # the latest run, in seconds since the epoch
         self._library = library
         self._target = target
+        self._lanes = lanes
         self._next_id = FIRST_ID
 
     def run(
@@ -116,26 +125,34 @@ class NativeLoop:
         ring = Ring(first, chunks, capacity)
         while ring.fill():
             pass
-        client = self._create(ring, limits)
+        lanes = min(self._lanes, limits.window or self._lanes)
+        lead_ns = lanes * _LANE_START_NS if lanes > 1 else 0
+        self.started_at = time.time() + lead_ns / NS_PER_SECOND
+        start_ns = time.monotonic_ns() + lead_ns if lead_ns else 0
+        clients: list[int] = []
         try:
-            self._library.farseal_load_supply(client, ring.supplied, ring.complete)
-            self.started_at = time.time()
-            with self._target.attach(client):
-                self._attend(client, ring, limits, record)
-            held, strays = self._library.farseal_load_held(client), self._library.farseal_load_strays(client)
+            clients.extend(self._create(ring, limits, lane, lanes, start_ns) for lane in range(lanes))
+            self._supply(clients, ring)
+            with ExitStack() as attached:
+                for client in clients:
+                    attached.enter_context(self._target.attach(client))
+                self._attend(clients, ring, limits, record)
+            held = any(map(self._library.farseal_load_held, clients))
+            strays = sum(map(self._library.farseal_load_strays, clients))
         finally:
-            self._library.farseal_load_destroy(client)
+            for client in clients:
+                self._library.farseal_load_destroy(client)
             self._next_id += ring.supplied
         for trace in itertools.chain(ring.empty(ring.supplied), ring.leftovers()):
             trace.slots["held"][trace.outcomes == Outcome.UNSENT] = held
             record(trace)
         return int(strays)
 
-    def _create(self, ring: Ring, limits: Limits) -> int:
+    def _create(self, ring: Ring, limits: Limits, lane: int, lanes: int, start_ns: int) -> int:
         plan = _Plan(
             capacity=len(ring.slots),
             first_id=self._next_id,
-            window=limits.window or _UNLIMITED,
+            window=len(range(lane, limits.window, lanes)) if limits.window else _UNLIMITED,
             patience_ns=_CLOSED_LOOP_PATIENCE_NS if limits.window else _UNLIMITED,
             send_until_ns=limits.send_until_ns,
             wait_until_ns=limits.wait_until_ns,
@@ -143,23 +160,32 @@ class NativeLoop:
             requests=ring.requests.ctypes.data,
             slots=ring.slots.ctypes.data,
             echo=bool(ring.requests["operation"][0] == Operation.ECHO),
+            lane=lane,
+            lanes=lanes,
+            start_ns=start_ns,
         )
         client: int | None = self._library.farseal_load_create(plan)
         if not client:
             raise LoadError("the native load loop refused its plan")
         return client
 
-    def _attend(self, client: int, ring: Ring, limits: Limits, record: Callable[[Trace], None]) -> None:
+    def _supply(self, clients: list[int], ring: Ring) -> None:
+        for client in clients:
+            self._library.farseal_load_supply(client, ring.supplied, ring.complete)
+
+    def _attend(
+        self, clients: list[int], ring: Ring, limits: Limits, record: Callable[[Trace], None]
+    ) -> None:
         start = time.monotonic()
-        while not self._library.farseal_load_finished(client):
+        while not all(map(self._library.farseal_load_finished, clients)):
             self._target.check_alive()
             if time.monotonic() - start > limits.wait_until_ns / NS_PER_SECOND + _STUCK_AFTER_SECONDS:
                 raise LoadError("the load generator is no longer being polled")
             if not ring.complete:
-                for trace in ring.empty(self._library.farseal_load_settled(client)):
+                for trace in ring.empty(min(map(self._library.farseal_load_settled, clients))):
                     record(trace)
                 while ring.fill():
-                    self._library.farseal_load_supply(client, ring.supplied, ring.complete)
+                    self._supply(clients, ring)
             in_hand = ring.last_due_ns / NS_PER_SECOND - (time.monotonic() - start)
             pause = in_hand if ring.complete else in_hand / 8
             time.sleep(min(max(pause, _SHORTEST_SLEEP_SECONDS), _LONGEST_SLEEP_SECONDS))

@@ -44,6 +44,8 @@ def describe_conditions(point: Fields) -> str:
         conditions.append(f"memory over {point['fabric']}")
     if point["link_delay_us"]:
         conditions.append(f"{point['link_delay_us']:g} µs of added link delay (an input)")
+    if point.get("nic_model"):
+        conditions.append(point["nic_model"])
     if point.get("keys", "uniform") != "uniform":
         conditions.append(f"{point['keys']} keys")
     conditions.append(f"{point['timestamps']} timestamps")

@@ -1,7 +1,7 @@
 """The load generator for a server that is somewhere else."""
 
 import ctypes
-import math
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,12 +11,13 @@ import numpy as np
 
 from farseal_loadgen.accounting import Fields
 from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.cores import default_threads
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.generator import LoadGenerator, PointOptions
 from farseal_loadgen.loop import Limits
 from farseal_loadgen.probe import check_server
 from farseal_loadgen.ring import Chunk
-from farseal_loadgen.timestamps import Stamper, best_stamper, nic_of
+from farseal_loadgen.timestamps import Stamper, best_stamper, is_local, nic_of
 from farseal_loadgen.trace import Trace
 from farseal_loadgen.udp import UdpTarget, new_capture
 from farseal_loadgen.workloads import Workload
@@ -24,7 +25,6 @@ from farseal_loadgen.zipf import ZipfWorkload
 
 _SECONDS_IN_RING = 4
 _LEAST_RING_BYTES = 16 << 20
-_STAMPS_PER_SECOND = 25_000
 _STAMP_CHECK_NS = 20_000_000
 
 
@@ -41,7 +41,7 @@ class RemoteGenerator(LoadGenerator):
         options: PointOptions | None = None,
         capture_file: int | None = None,
     ) -> None:
-        super().__init__(library, target, workload, seed, options)
+        super().__init__(library, target, workload, seed, options, target.threads)
         self._udp = target
         self._address = address
         self._capture_file = capture_file
@@ -93,7 +93,6 @@ class RemoteGenerator(LoadGenerator):
         rate_rps: float,
     ) -> int:
         self.check_still_there()
-        self._udp.stamp_every = math.ceil(rate_rps / _STAMPS_PER_SECOND)
         self._udp.capture_file = None if limits.window else self._capture_file
         before = self._udp.dropped_replies()
         strays = super()._run(chunks, capacity, limits, record, rate_rps)
@@ -111,8 +110,14 @@ def connect(
     options: PointOptions | None = None,
     pcap: Path | None = None,
     configure_nic: bool = False,
+    threads: int | None = None,
 ) -> Iterator[RemoteGenerator]:
-    """Raises unless a server is there that holds the workload's data."""
+    """Raises unless a server is there that holds the workload's data.
+
+    `threads` defaults to what the free cores allow. A capture is written by one thread.
+    """
+    if pcap and (threads or 1) > 1:
+        raise LoadError("--pcap needs --threads 1, so that the capture is in order")
     with ExitStack() as stack:
         connected = stack.enter_context(address.connect())
         check_server(
@@ -120,7 +125,11 @@ def connect(
         )
         stamper = stack.enter_context(best_stamper(nic_of(connected), configure_nic))
         capture_file = stack.enter_context(new_capture(pcap)) if pcap else None
-        target = UdpTarget(library, connected, stamper)
+        threads = threads or (1 if pcap else default_threads(is_local(connected)))
+        # By number, since a name may give another host each time that it is looked up.
+        peer = UdpAddress(socket.getnameinfo(connected.getpeername(), socket.NI_NUMERICHOST)[0], address.port)
+        others = [stack.enter_context(peer.connect()) for _ in range(threads - 1)]
+        target = UdpTarget(library, [connected, *others], stamper)
         generator = RemoteGenerator(library, target, address, workload, seed, options, capture_file)
         if stamper == Stamper.NIC:
             generator.distrust_silent_nic()

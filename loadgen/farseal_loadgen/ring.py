@@ -17,7 +17,9 @@ _LONGEST_TRACE = 1 << 15
 class Ring:
     def __init__(self, first: Chunk, rest: Iterator[Chunk], capacity: int) -> None:
         self.requests = np.zeros(capacity, first[0].requests.dtype)
-        self.slots = np.zeros(capacity, SLOT)
+        # Each slot gets a cache line to itself.
+        spare = np.zeros((capacity + 1) * SLOT.itemsize, np.uint8)
+        self.slots = spare[-spare.ctypes.data % SLOT.itemsize :][: capacity * SLOT.itemsize].view(SLOT)
         self.supplied = 0
         self.last_due_ns = 0
         self._emptied = 0

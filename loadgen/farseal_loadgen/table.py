@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from farseal_loadgen.accounting import Fields
+from farseal_loadgen.accounting import WIRE_TAIL_SAMPLES, Fields
 from farseal_loadgen.comparison import compare_fetches
 from farseal_loadgen.plot import describe_conditions, describe_experiment
+
+_WIRE_COLUMNS = {"wire P50": "p50_us", "wire P99": "p99_us", "wire P99.9": "p999_us"}
 
 
 def format_table(points: Sequence[Fields]) -> str:
@@ -20,6 +22,8 @@ def format_table(points: Sequence[Fields]) -> str:
             "",
             "A dash marks a figure that falls among unanswered requests, or has no requests behind it.",
         ]
+    if any(row.get(label) == "-" for row in cells for label in _WIRE_COLUMNS):
+        lines += [f"A wire percentile also needs {WIRE_TAIL_SAMPLES} stamped requests beyond it."]
     if behind := [_number(point["offered_rps"]) for point in points if point["fell_behind"]]:
         lines += [
             "",
@@ -41,7 +45,7 @@ def _cells(point: Fields) -> dict[str, str]:
     if len(point["classes"]) > 1:
         cells |= {f"{name.upper()} P50": _number(c["p50_us"]) for name, c in point["classes"].items()}
     if is_remote:
-        cells |= {"wire P50": _number(point["wire"]["p50_us"]), "wire P99": _number(point["wire"]["p99_us"])}
+        cells |= {label: _number(point["wire"][name]) for label, name in _WIRE_COLUMNS.items()}
     else:
         cells["fetches/req"] = f"{point['fetches'] / point['completed']:.2f}" if point["completed"] else "-"
     return cells | {name: _number(point[name]) for name in ("lost", "unsent", "wrong")}

@@ -75,12 +75,20 @@ class Nic:
         return buffer.raw
 
 
+def _own_address(connected: socket.socket) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    return ipaddress.ip_address(connected.getsockname()[0].partition("%")[0])
+
+
+def is_local(connected: socket.socket) -> bool:
+    """Whether the socket's peer is on this machine."""
+    return _own_address(connected).is_loopback or connected.getsockname()[0] == connected.getpeername()[0]
+
+
 def nic_of(connected: socket.socket) -> Nic | None:
     """The device that has the socket's own address. Packets for this machine cross none."""
-    local, remote = (name[0].partition("%")[0] for name in (connected.getsockname(), connected.getpeername()))
-    address = ipaddress.ip_address(local)
-    if address.is_loopback or local == remote:
+    if is_local(connected):
         return None
+    address = _own_address(connected)
     if connected.family == socket.AF_INET6:
         rows = (line.split() for line in Path("/proc/net/if_inet6").read_text().splitlines())
         return next((Nic(row[-1], connected) for row in rows if row[0] == address.packed.hex()), None)

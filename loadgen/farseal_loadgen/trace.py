@@ -14,6 +14,7 @@ SLOT = np.dtype(
         ("body_bytes", "<u4"),
         ("outcome", "u1"),
         ("held", "?"),
+        ("padding", "V10"),
     ],
     align=True,
 )

@@ -1,10 +1,10 @@
-"""A server across a UDP socket, as a target for the native loop."""
+"""A server across UDP sockets, as a target for the native loop."""
 
 import ctypes
 import os
 import socket
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
@@ -21,7 +21,7 @@ _PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 65535, 101)
 class _Settings(ctypes.Structure):
     """loadgen/native/udp_port.h has the same layout."""
 
-    _fields_ = (("socket", c_int), ("capture_file", c_int), ("stamper", c_uint32), ("stamp_every", c_uint32))
+    _fields_ = (("socket", c_int), ("capture_file", c_int), ("stamper", c_uint32))
 
 
 _SIGNATURES = {
@@ -47,45 +47,50 @@ def new_capture(path: Path) -> Iterator[int]:
 
 
 class UdpTarget:
-    """The public attributes but `refusals` say how the next run is stamped and captured."""
+    """Each loop that is attached gets a thread, and the next of the connected sockets.
 
-    def __init__(self, library: ctypes.CDLL, connected: socket.socket, stamper: Stamper) -> None:
+    `stamper` and `capture_file` say how the next run is stamped and captured.
+    """
+
+    def __init__(self, library: ctypes.CDLL, connected: Sequence[socket.socket], stamper: Stamper) -> None:
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(library, f"farseal_udp_{name}")
             function.restype, function.argtypes = result, arguments
         self.stamper = stamper
-        self.stamp_every = 1
+        self.threads = len(connected)
         self.capture_file: int | None = None
         self.refusals = 0  # how often the network has said that nothing is at the address
         self._library = library
-        self._socket = connected
-        self._runner: int | None = None
+        self._sockets = connected
+        self._runners: list[int] = []
 
     def _start(self, client: int) -> int | None:
         capture_file = -1 if self.capture_file is None else self.capture_file
-        settings = _Settings(self._socket.fileno(), capture_file, self.stamper, self.stamp_every)
+        settings = _Settings(self._sockets[len(self._runners)].fileno(), capture_file, self.stamper)
         runner: int | None = self._library.farseal_udp_start(settings, client)
         return runner
 
     @contextmanager
     def attach(self, client: int) -> Iterator[None]:
-        self._runner = self._start(client)
-        if not self._runner:
+        runner = self._start(client)
+        if not runner:
             raise LoadError(self._library.farseal_udp_failure(None).decode())
+        self._runners.append(runner)
         try:
             yield
-            self.refusals += self._library.farseal_udp_stop(self._runner)
+            self.refusals += self._library.farseal_udp_stop(runner)
             self.check_alive()
         finally:
-            self._library.farseal_udp_destroy(self._runner)
-            self._runner = None
+            self._runners.remove(runner)
+            self._library.farseal_udp_destroy(runner)
 
     def check_alive(self) -> None:
-        if self._runner and (failure := self._library.farseal_udp_failure(self._runner)):
-            raise LoadError(failure.decode())
+        for runner in self._runners:
+            if failure := self._library.farseal_udp_failure(runner):
+                raise LoadError(failure.decode())
 
     def dropped_replies(self) -> int:
-        return socket_drops(self._socket)
+        return sum(map(socket_drops, self._sockets))
 
     def counters(self) -> Mapping[str, int]:
         return {}

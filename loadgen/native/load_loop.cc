@@ -16,7 +16,12 @@ constexpr size_t packets_per_poll = 4;
 
 bool LoadLoop::accepts(const Plan& plan) {
   return plan.capacity > 0 && plan.window > 0 && plan.request_bytes >= sizeof(Header) &&
-         plan.request_bytes <= fabric::max_packet_bytes && plan.send_until_ns <= plan.wait_until_ns;
+         plan.request_bytes <= fabric::max_packet_bytes && plan.send_until_ns <= plan.wait_until_ns &&
+         plan.lane < plan.lanes;
+}
+
+LoadLoop::LoadLoop(const Plan& plan) : plan_(plan), started_(plan.start_ns != 0), start_ns_(plan.start_ns) {
+  settled_ = first_awaited_ = sent_ = own_from(0);
 }
 
 void LoadLoop::supply(u64 total, bool complete) {
@@ -30,6 +35,7 @@ bool LoadLoop::advance(fabric::PacketPort& port, size_t burst) {
   if (finished_.load(std::memory_order_relaxed)) return false;
   const u64 now_ns = port.now_ns();
   if (!std::exchange(started_, true)) start_ns_ = now_ns;
+  if (now_ns < start_ns_) return false;
   const u64 elapsed_ns = now_ns - start_ns_;
   const bool complete = complete_.load(std::memory_order_acquire);
   const u64 supplied = supplied_.load(std::memory_order_acquire);
@@ -40,7 +46,7 @@ bool LoadLoop::advance(fabric::PacketPort& port, size_t burst) {
     return received + send_due(port, burst, supplied, elapsed_ns) > 0;
   }
   // A server that has yet to answer anything may only be slow, so it gets all of the time allowed.
-  const bool nothing_to_come = awaited_ == 0 && (past_newest_answered_ > 0 || sent_ == 0);
+  const bool nothing_to_come = awaited_ == 0 && (past_newest_answered_ > 0 || !sent_any_);
   if (nothing_to_come || elapsed_ns >= plan_.wait_until_ns) finished_.store(true, std::memory_order_release);
   return received > 0;
 }
@@ -50,8 +56,11 @@ u64 LoadLoop::next_send_ns() const {
   return start_ns_ + (can_send ? slot(sent_).due_ns : plan_.wait_until_ns);
 }
 
-void LoadLoop::stamp_sent(u64 id, u64 wire_ns) {
-  if (Slot* request = unsettled_slot(id)) request->wire_sent_ns = wire_ns;
+void LoadLoop::stamp_sent(u64 first_id, u64 last_id, u64 wire_ns) {
+  for (u64 id = first_id; id <= last_id; ++id) {
+    if (Slot* request = unsettled_slot(id)) request->wire_sent_ns = wire_ns;
+  }
+  past_newest_stamped_ = std::max(past_newest_stamped_, last_id - plan_.first_id + 1);
 }
 
 void LoadLoop::stamp_received(u64 id, u64 wire_ns) {
@@ -59,9 +68,15 @@ void LoadLoop::stamp_received(u64 id, u64 wire_ns) {
   if (request != nullptr && request->outcome == Outcome::lost) request->wire_received_ns = wire_ns;
 }
 
+u64 LoadLoop::own_from(u64 index) const {
+  while (!is_own(index)) ++index;
+  return index;
+}
+
 Slot* LoadLoop::unsettled_slot(u64 id) const {
   const u64 index = id - plan_.first_id;
-  return index >= settled_.load(std::memory_order_relaxed) && index < sent_ ? &slot(index) : nullptr;
+  const bool is_unsettled = index >= settled_.load(std::memory_order_relaxed) && index < sent_;
+  return is_unsettled && is_own(index) ? &slot(index) : nullptr;
 }
 
 std::span<u8> LoadLoop::numbered_request(u64 index, std::span<u8> buffer) const {
@@ -99,7 +114,8 @@ size_t LoadLoop::send_due(fabric::PacketPort& port, size_t burst, u64 supplied, 
     next.sent_ns = *timestamp_ns - start_ns_;
     next.outcome = Outcome::lost;
     next.held = held_;
-    ++sent_;
+    sent_ = own_from(sent_ + 1);
+    sent_any_ = true;
     ++awaited_;
   }
   return packets;
@@ -146,17 +162,18 @@ bool LoadLoop::seems_dropped(u64 index, u64 elapsed_ns) const {
 
 void LoadLoop::settle(bool complete, u64 elapsed_ns) {
   const auto in_the_way = [&](u64 index) { return !complete && sent_ - index > plan_.capacity / 2; };
-  for (; first_awaited_ < sent_; ++first_awaited_) {
+  for (; first_awaited_ < sent_; first_awaited_ = own_from(first_awaited_ + 1)) {
     if (slot(first_awaited_).outcome != Outcome::lost) continue;
     if (!in_the_way(first_awaited_) && !seems_dropped(first_awaited_, elapsed_ns)) break;
     --awaited_;
   }
 
   u64 settled = settled_.load(std::memory_order_relaxed);
-  for (; settled < first_awaited_; ++settled) {
-    if (slot(settled).outcome != Outcome::lost) continue;
-    if (!in_the_way(settled)) break;
-    past_newest_given_up_ = settled + 1;
+  for (; settled < first_awaited_; settled = own_from(settled + 1)) {
+    // A send stamp may come after the reply. Without the wait, the quickest round trips would go unstamped.
+    const bool is_lost = slot(settled).outcome == Outcome::lost;
+    if ((is_lost || settled >= past_newest_stamped_) && !in_the_way(settled)) break;
+    if (is_lost) past_newest_given_up_ = settled + 1;
   }
   settled_.store(settled, std::memory_order_release);
 }

@@ -8,7 +8,7 @@ namespace farseal::loadgen {
 // port fails.
 class NetworkPort : public fabric::PacketPort {
  public:
-  static constexpr size_t batch_size = 32;
+  static constexpr size_t batch_size = 64;
 
   virtual ~NetworkPort() = default;
 

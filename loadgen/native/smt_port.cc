@@ -10,7 +10,7 @@ std::optional<u64> SmtPort::send(std::span<const u8> request, u64 /*tag*/) {
 }
 
 void SmtPort::flush() {
-  for (const u64 id : unstamped_) loop_.stamp_sent(id, now_ns());
+  for (const u64 id : unstamped_) loop_.stamp_sent(id, id, now_ns());
   unstamped_.clear();
   station_.flush();
 }

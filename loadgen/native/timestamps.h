@@ -17,12 +17,9 @@ enum class Stamper : u32 { kernel = 0, nic = 1 };
 constexpr u32 socket_flags(Stamper stamper) {
   const u32 always = SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE | SOF_TIMESTAMPING_OPT_ID |
                      SOF_TIMESTAMPING_OPT_TSONLY;
-  return stamper == Stamper::nic ? always | SOF_TIMESTAMPING_RAW_HARDWARE | SOF_TIMESTAMPING_RX_HARDWARE
-                                 : always;
-}
-
-constexpr u32 send_flags(Stamper stamper) {
-  return stamper == Stamper::nic ? SOF_TIMESTAMPING_TX_HARDWARE : SOF_TIMESTAMPING_TX_SOFTWARE;
+  const u32 hardware =
+      SOF_TIMESTAMPING_RAW_HARDWARE | SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_TX_HARDWARE;
+  return always | (stamper == Stamper::nic ? hardware : u32{SOF_TIMESTAMPING_TX_SOFTWARE});
 }
 
 // 0 if that stamper left none. The other's stamp is no substitute, since its clock is another.

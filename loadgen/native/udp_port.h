@@ -1,4 +1,5 @@
-// A connected UDP socket as the load loop's port: batched, timestamped and, if asked, captured.
+// A connected UDP socket as the load loop's port: batched, timestamped and, if asked, captured. Requests that
+// are due together leave in one segmented send and share its stamp. None waits for others to join it.
 #pragma once
 
 #include "loadgen/native/load_loop.h"
@@ -13,7 +14,6 @@ struct UdpSettings {
   int socket;
   int capture_file;  // or -1
   Stamper stamper;
-  u32 stamp_every;  // a send stamp costs a third as much as the send, so fast runs take one in this many
 };
 
 class UdpPort final : public NetworkPort {
@@ -23,7 +23,7 @@ class UdpPort final : public NetworkPort {
   void collect() override;
   void flush() override;
   void finish() override;
-  bool has_unsent() const override { return staged_ > 0; }
+  bool has_unsent() const override { return !requests_.empty(); }
   u64 refusals() const override { return refusals_; }
   int descriptor() const override { return settings_.socket; }
 
@@ -32,13 +32,18 @@ class UdpPort final : public NetworkPort {
   std::optional<Received> receive(std::span<u8, fabric::max_packet_bytes> reply) override;
 
  private:
-  static constexpr u32 remembered_stamps = 4096;
+  static constexpr u32 remembered_sends = 4096;
 
-  bool is_stamped(u64 id) const { return id % settings_.stamp_every == 0; }
+  struct Send {
+    u64 first_id;
+    u64 last_id;
+  };
+
+  bool open_next_message();
   void restart_stamps();
   void collect_send_stamps();
-  void note_sent(std::span<const u8> request);
-  void note_failure(const char* action);
+  void note_sent(const udp::Datagrams& requests);
+  void note_failure(int error, const char* action);
 
   UdpSettings settings_;
   LoadLoop& loop_;
@@ -46,18 +51,27 @@ class UdpPort final : public NetworkPort {
   u64 now_ns_ = 0;
   u64 realtime_ns_ = 0;  // the same moment, on the clock of the kernel's stamps
   u64 refusals_ = 0;
+  udp::SendBatch requests_;
 
-  udp::DatagramBatch<batch_size> requests_;
-  size_t staged_ = 0;
-  size_t flushed_ = 0;
-  udp::DatagramBatch<batch_size> replies_;
-  int collected_ = 0;
-  int delivered_ = 0;
+  udp::ReceiveBatch replies_{batch_size};
+  int messages_collected_ = 0;
+  int messages_opened_ = 0;
+  // The message whose replies are being delivered.
+  struct {
+    udp::Datagrams replies;
+    size_t count = 0;
+    size_t delivered = 0;
+    u64 wire_ns = 0;
+    u64 arrived_ns = 0;
+    u64 arrived_realtime_ns = 0;
+  } open_;
 
-  udp::DatagramBatch<batch_size> send_stamps_;
-  std::array<u64, remembered_stamps> stamped_ids_{};
-  u32 stamps_asked_ = 0;
+  udp::ReceiveBatch send_stamps_{batch_size};
+  std::array<Send, remembered_sends> sends_{};  // by the number that the kernel gives each one's stamp
+  u32 sends_made_ = 0;
   u32 stamps_seen_ = 0;
+  u32 sends_since_stamps_read_ = 0;
+  bool sent_in_last_flush_ = false;
 };
 
 }  // namespace farseal::loadgen

@@ -1,35 +1,65 @@
-"""Compares the load generator's peak rate with that of a bare sendmmsg/recvmmsg loop, on one echo server."""
+"""Compares the load generator on one core with bare loops, against echo servers with and without offloads."""
 
 import os
 import socket
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from typing import Literal
 
 from farseal import child, native
 from farseal.benchmarks.programs import QUICK, Cases
 from farseal.errors import FarsealError
-from farseal.measuring.sweeping import remote_generator
+from farseal.measuring.sweeping import load_errors_reported
+from farseal_loadgen import remote
 from farseal_loadgen.address import UdpAddress
-from farseal_loadgen.generator import CLOSED_LOOP_WINDOW
+from farseal_loadgen.generator import CLOSED_LOOP_WINDOW, LoadGenerator
+from farseal_loadgen.workloads import EchoWorkload
 
-_REPEATS = 1 if QUICK else 9
-_REPEAT_NS = 800_000_000
+_REPEATS = 1 if QUICK else 5
+_REPEAT_NS = 400_000_000
+_PAPERS_RPS = 645_000
+_TRIES, _BISECTIONS = (1, 0) if QUICK else (2, 2)
+_LOWEST_RPS, _HIGHEST_RPS = 125_000, 125_000 if QUICK else 16_000_000
+
+# What a bare end uses: UDP segmentation and coalescing, or sendmmsg and recvmmsg alone.
+Means = Literal["offload", "plain"]
 
 
 def run() -> Cases:
-    with echo_server() as address, _off_the_servers_core():
-        rounds = [{"generator": _generator(address), "floor": _floor(address)} for _ in range(_REPEATS)]
-    return {
-        case: {"value": round(statistics.median(rates[case] for rates in rounds)), "unit": "rps"}
-        for case in rounds[0]
-    }
+    with echo_server("offload") as address, _off_the_servers_core():
+        rates = _medians(
+            {"generator": partial(_generator, address), "floor": partial(_floor, address, "offload")}
+        )
+        rates["poisson"] = _highest_poisson_rate(address)
+        with _connected(address) as generator:
+            lag_us = generator.measure(_PAPERS_RPS, _REPEAT_NS)["sender_lag"]
+    with echo_server("plain") as address, _off_the_servers_core():
+        rates |= _medians(
+            {
+                "plain_server.generator": partial(_generator, address),
+                "plain_server.floor": partial(_floor, address, "offload"),
+                "no_offload.floor": partial(_floor, address, "plain"),
+            }
+        )
+        rates["plain_server.poisson"] = _highest_poisson_rate(address)
+    cases: Cases = {case: {"value": round(rate), "unit": "rps"} for case, rate in rates.items()}
+    for name in ("p50", "p99"):
+        if (value := lag_us[f"{name}_us"]) is not None:
+            cases[f"lag.645k.{name}"] = {"value": value, "unit": "us"}
+    return cases
+
+
+def _medians(cases: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+    rounds = [{case: measure() for case, measure in cases.items()} for _ in range(_REPEATS)]
+    return {case: statistics.median(rates[case] for rates in rounds) for case in cases}
 
 
 @contextmanager
-def echo_server() -> Iterator[UdpAddress]:
-    with UdpAddress("127.0.0.1", 0).bind() as bound, _bare(bound, "echo") as server:
+def echo_server(means: Means = "offload") -> Iterator[UdpAddress]:
+    with UdpAddress("127.0.0.1", 0).bind() as bound, _bare(bound, "echo", means) as server:
         try:
             os.sched_setaffinity(server.pid, {max(os.sched_getaffinity(0))})
             yield UdpAddress(*bound.getsockname())
@@ -53,19 +83,50 @@ def _bare(own: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
     return child.start(argv, stdin=own.fileno(), stdout=subprocess.PIPE)
 
 
-def _generator(address: UdpAddress) -> float:
-    # The socket is closed after each turn: while any socket asks for timestamps, the bare loop pays for them.
-    with remote_generator(str(address), "echo", 0, seed=1) as generator:
-        rate = generator.peak(_REPEAT_NS)
+@contextmanager
+def _connected(address: UdpAddress) -> Iterator[LoadGenerator]:
+    """It is closed after each turn: while any socket asks for timestamps, the bare loop pays for them."""
+    with (
+        load_errors_reported(),
+        remote.connect(native.library(), address, "echo", EchoWorkload(), seed=1, threads=1) as generator,
+    ):
+        yield generator
     if generator.wrong_replies:
         raise FarsealError(f"{generator.wrong_replies:,} replies had the wrong content")
-    return rate
 
 
-def _floor(address: UdpAddress) -> float:
+def _generator(address: UdpAddress) -> float:
+    with _connected(address) as generator:
+        return generator.peak(_REPEAT_NS)
+
+
+def _highest_poisson_rate(address: UdpAddress) -> float:
+    """The highest open-loop rate at which some run loses nothing and the generator does not fall behind."""
+    with _connected(address) as generator:
+
+        def keeps_up(rate_rps: float) -> bool:
+            # One stall of 5 ms, of the machine and not of the generator, fails a run at any rate.
+            return any(keeps_up_once(rate_rps) for _ in range(_TRIES))
+
+        def keeps_up_once(rate_rps: float) -> bool:
+            point = generator.new_point(rate_rps, _REPEAT_NS)
+            generator.take_turn(point)
+            fields = point.fields()
+            return bool(fields["completed"] == fields["scheduled"] and not fields["fell_behind"])
+
+        kept, failed = 0.0, float(_LOWEST_RPS)
+        while failed <= _HIGHEST_RPS and keeps_up(failed):
+            kept, failed = failed, 2 * failed
+        for _ in range(_BISECTIONS):
+            middle = (kept + failed) / 2
+            kept, failed = (middle, failed) if keeps_up(middle) else (kept, middle)
+        return kept
+
+
+def _floor(address: UdpAddress, means: Means) -> float:
     with (
         address.connect() as connected,
-        _bare(connected, "floor", str(CLOSED_LOOP_WINDOW), str(_REPEAT_NS)) as loop,
+        _bare(connected, "floor", means, str(CLOSED_LOOP_WINDOW), str(_REPEAT_NS)) as loop,
     ):
         output, _ = loop.communicate()
     if loop.returncode != 0:

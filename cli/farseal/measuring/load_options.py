@@ -21,6 +21,7 @@ ECHO = "echo"
 _RATE = re.compile(r"(\d+\.?\d*|\.\d+)([km]?)", re.IGNORECASE)
 _RATE_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
 _HIGHEST_RATE = 100_000_000
+_MOST_THREADS = 64
 _DEFAULT_THETA, _HIGHEST_THETA = 0.99, 5
 
 
@@ -44,6 +45,11 @@ def server_address(context: click.Context, option: click.Parameter, url: str | N
     if address and address.port == 0:
         raise click.BadParameter("port 0 is only for listening; give the port that the server printed")
     return address
+
+
+def check_threads(threads: int | None, address: UdpAddress | None) -> None:
+    if threads and (address is None or address.scheme != "udp"):
+        raise click.UsageError("--threads is for a udp:// server")
 
 
 def given_node_options(context: click.Context) -> list[str]:
@@ -124,6 +130,12 @@ out_option = click.option(
     help="Where the results and the plot go.",
 )
 pcap_option = click.option("--pcap", type=FILE, help="Write each point's datagrams to this file.")
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(1, _MOST_THREADS),
+    metavar="N",
+    help="Threads that send to a udp:// server, each with a socket. By default as free cores allow, up to 8.",
+)
 nic_option = click.option(
     "--enable-nic-timestamps",
     "configure_nic",

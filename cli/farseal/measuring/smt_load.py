@@ -25,7 +25,7 @@ class _Session(UdpTarget):
     """An SMT session as the generator's target. It also has the socket methods that check_server() calls."""
 
     def __init__(self, client: Endpoint, session: int, duplicate: socket.socket) -> None:
-        super().__init__(native.library(), duplicate, Stamper.TRANSPORT)
+        super().__init__(native.library(), [duplicate], Stamper.TRANSPORT)
         self._client, self._session, self._seconds = client, session, 0.0
 
     def _start(self, client: int) -> int | None:

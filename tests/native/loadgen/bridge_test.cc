@@ -2,6 +2,7 @@
 #include "fabric/packets/bridge.h"
 
 #include <gtest/gtest.h>
+#include <netinet/udp.h>
 #include <poll.h>
 
 #include <deque>
@@ -86,6 +87,32 @@ TEST_F(BridgeTest, EachReplyGoesToItsOwnClient) {
   bridge->poll(queue);
   for (size_t index = 0; index < texts.size(); ++index) EXPECT_EQ(reply_at(clients[index]), texts[index]);
   EXPECT_EQ(bridge->counters().replies, texts.size());
+}
+
+TEST_F(BridgeTest, InterleavedRepliesOfOneSizeStillGoToTheirOwnClients) {
+  const std::array<posix::Descriptor, 2> clients{client_sending("a0"), client_sending("b0")};
+  const u64 b_tag = queue.packets[0].second;
+  const u64 a_tag = queue.packets[1].second;
+  queue.packets = {{"a0", a_tag}, {"b0", b_tag}, {"a1", a_tag}, {"b1", b_tag}, {"a", a_tag}, {"a3", a_tag}};
+  queue.answering = true;
+  bridge->poll(queue);
+  for (const char* text : {"a0", "a1", "a", "a3"}) EXPECT_EQ(reply_at(clients[0]), text);
+  for (const char* text : {"b0", "b1"}) EXPECT_EQ(reply_at(clients[1]), text);
+  EXPECT_EQ(bridge->counters().replies, 6);
+}
+
+TEST_F(BridgeTest, CoalescedRequestsAreQueuedAndCountedOneByOne) {
+  queue.capacity = 3;
+  const posix::Descriptor client(socket(AF_INET, SOCK_DGRAM, 0));
+  const int segment_bytes = 2;
+  posix::checked(setsockopt(client.get(), SOL_UDP, UDP_SEGMENT, &segment_bytes, sizeof(int)), "segment");
+  posix::checked(sendto(client.get(), "aabbccd", 7, 0, &address.any, sizeof(address.v4)), "send");
+  ASSERT_TRUE(becomes_readable(server));
+  bridge->poll(queue);
+  ASSERT_EQ(queue.packets.size(), 3);
+  EXPECT_EQ(queue.packets[2].first + "," + queue.packets[1].first + "," + queue.packets[0].first, "aa,bb,cc");
+  EXPECT_EQ(bridge->counters().received, 4);
+  EXPECT_EQ(bridge->counters().queue_full, 1);
 }
 
 TEST_F(BridgeTest, WhatCannotBeQueuedIsDroppedAndCounted) {
