@@ -3,7 +3,7 @@
 
 namespace farseal::kernel {
 
-// Far above Linux's own numbers, and below the bit that marks its x32 calls.
+// Far above Linux's own numbers, and below the bit that marks its x32 calls. launch/program_rnic.h has more.
 enum Call : long {
   // () -> 0. ENOSYS means that this is not the unikernel.
   call_hello = 0xFA000,

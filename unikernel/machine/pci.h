@@ -11,6 +11,7 @@ class PciDevice {
  public:
   // The address is the configuration port's: 1 << 31 | bus << 16 | slot << 11 | function << 8.
   explicit PciDevice(u32 address) : address_(address) {}
+  static PciDevice in_slot(u32 slot) { return PciDevice(1U << 31 | slot << 11); }  // of the first bus
   // An identity is the device's number and then its vendor's.
   static std::optional<PciDevice> find(std::span<const u32> identities, u32 buses);
 

@@ -32,7 +32,8 @@ Entry& walk(u64 address, unsigned last_shift) {
   Entry* table = root_page_table;
   for (unsigned shift = root_shift; shift > last_shift; shift -= level_bits) {
     Entry& entry = index(table, address, shift);
-    if (entry.get().bits == 0) add_table(entry, address < program_end);
+    if (entry.get().bits == 0)
+      add_table(entry, address < program_end || address - program_devices_base < program_devices_bytes);
     table = reinterpret_cast<Entry*>(entry.get().frame());
   }
   return index(table, address, last_shift);
@@ -51,6 +52,13 @@ void extend_direct_map(u64 physical_start, u64 physical_end, bool is_ram) {
     Entry& entry = walk(direct_map_base + address, large_page_shift);
     if (entry.get().bits == 0) entry.set({address | flags | (is_ram ? 0 : Mapping::uncached)});
   }
+}
+
+void map_program_device(u64 address, u64 physical_start, u64 bytes) {
+  const u64 flags =
+      Mapping::present | Mapping::writable | Mapping::user | Mapping::large | Mapping::no_execute;
+  for (u64 offset = 0; offset + 2 * mib <= bytes; offset += 2 * mib)
+    walk(address + offset, large_page_shift).set({(physical_start + offset) | flags});
 }
 
 Entry& entry_for(u64 address) { return walk(address, page_shift); }

@@ -14,6 +14,9 @@ namespace farseal::kernel {
 inline constexpr u64 program_end = 0x7fff'ffff'f000;
 inline constexpr u64 direct_map_base = 0xffff'8000'0000'0000;  // all physical memory
 inline constexpr u64 kernel_stacks_base = 0xffff'c000'0000'0000;
+// The program can reach these too. They are outside its half, so that no call of its own can remap them.
+inline constexpr u64 program_devices_base = 0xffff'e000'0000'0000;
+inline constexpr u64 program_devices_bytes = u64{1} << 44;
 inline constexpr u64 kernel_base = 0xffff'ffff'8000'0000;
 
 inline u8* direct(u64 physical_address) { return reinterpret_cast<u8*>(direct_map_base + physical_address); }
@@ -92,6 +95,8 @@ class PageTableEntry {
 
 void forget_boot_mapping();
 void extend_direct_map(u64 physical_start, u64 physical_end, bool is_ram = true);
+// Maps a device's memory, in large pages, at an address from program_devices_base on.
+void map_program_device(u64 address, u64 physical_start, u64 bytes);
 
 // Makes the tables on the way if they are missing.
 PageTableEntry& entry_for(u64 address);

@@ -117,7 +117,8 @@ void Core::idle(u64 turns, bool may_sleep) {
   const bool serving = mailbox_of(index_) != nullptr && shared_block().status.serving != 0;
   if (idle_ns < (serving ? spin_while_serving_ns : spin_ns)) return;
   if (serving && !mailbox_of(index_)->close()) return;
-  const u64 nap = std::clamp(idle_ns / 64, nap_ns, index_ == 0 || serving ? longest_nap_ns : ns_per_second);
+  const bool must_look = index_ == 0 || serving || scheduler.others_pending();
+  const u64 nap = std::clamp(idle_ns / 64, nap_ns, must_look ? longest_nap_ns : ns_per_second);
   halt(std::min(now + nap, next_event_ns()));
 }
 

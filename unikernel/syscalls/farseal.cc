@@ -64,7 +64,7 @@ Outcome farseal_syscall(const Syscall& call) {
     case call_machine_fact:
       return machine_fact(call[0], call[1]);
     default:
-      return std::nullopt;
+      return program_rnic_syscall(call);
   }
 }
 

@@ -23,8 +23,9 @@ struct Syscall {
 // The result or -errno; nothing if the call is not one of that group's.
 using Outcome = std::optional<i64>;
 
-// These two groups run without the kernel lock.
+// These three groups run without the kernel lock.
 Outcome farseal_syscall(const Syscall& call);
+Outcome program_rnic_syscall(const Syscall& call);
 Outcome clock_syscall(const Syscall& call);
 
 Outcome descriptor_syscall(const Syscall& call);

@@ -23,6 +23,7 @@ from farseal.units import GIB, MIB
 QEMU = "qemu-system-x86_64"
 MOST_CPUS = 64
 SMALLEST_KERNEL_BYTES = 4 * MIB
+DOORBELLS = 4  # of an ivshmem device: the RNIC's, and each stream's
 
 _KERNEL_BYTES = 16 * MIB  # the guest kernel's buffers, and stacks for some hundreds of threads
 _KERNEL_BYTES_PER_CPU = MIB
@@ -85,6 +86,9 @@ class Guest:
         self.ram_bytes = -(-needed // (2 * MIB)) * 2 * MIB
         self._console: threading.Thread | None = None
         self._monitor: socket.socket | None = None
+        # For a subclass that adds devices: QEMU's options, and the descriptors that they name.
+        self._more_options: list[str] = []
+        self._more_files: list[int] = []
 
     def start(
         self, backend: Backend, streams: tuple[int, int, int], cpus: Sequence[int]
@@ -111,7 +115,7 @@ class Guest:
                 stdin=subprocess.DEVNULL,
                 stdout=qemu_end.fileno(),
                 stderr=qemu_end.fileno(),
-                pass_fds=files,
+                pass_fds=files + self._more_files,
             )
         if self._hardware.network:
             forward_backlog.lengthen(process.pid, [each.host for each in self._hardware.network.forwards])
@@ -149,7 +153,7 @@ class Guest:
             ("-m", size),
             ("-object", f"memory-backend-file,id=ram,size={size},mem-path=/proc/self/fd/{ram},share=on"),
             ("-chardev", f"socket,id=launcher,fd={device}"),
-            ("-device", "ivshmem-doorbell,chardev=launcher,vectors=4"),
+            ("-device", f"ivshmem-doorbell,chardev=launcher,vectors={DOORBELLS}"),
             ("-chardev", f"socket,id=console,fd={console}"),
             ("-serial", "chardev:console"),
             ("-device", "isa-debug-exit"),
@@ -170,6 +174,7 @@ class Guest:
             "-no-user-config",
             "-no-reboot",
             *(word for pair in options for word in pair),
+            *self._more_options,
         ]
 
 
