@@ -1,4 +1,4 @@
-add_library(explicit_node STATIC node.cc)
+add_library(explicit_node STATIC environment.cc frame_table.cc guest_environment.cc node.cc)
 target_link_libraries(explicit_node PUBLIC farseal_process_host farseal_adios)
 add_executable(bench-path latency.cc path.cc)
 target_link_libraries(bench-path PRIVATE explicit_node)

@@ -14,22 +14,24 @@ class ExplicitArray final : public apps::Service {
   ExplicitArray(ExplicitNode& node, const apps::DataSet& data)
       : node_(node), length_(round_up(data.bytes, sizeof(u64)) / sizeof(u64)) {
     node.run(adios::FetchPolicy::busy, 1, [&] {
-      for (u64 index = 0; index < length_; ++index)
-        element(index, true) = apps::seeded_word(data.seed, index);
+      for (u64 first = 0; first < length_; first += page_elements) {
+        node.use_page(first / page_elements, true, [&](u64* words) {
+          for (u64 index = first; index < std::min(first + page_elements, length_); ++index)
+            words[index - first] = apps::seeded_word(data.seed, index);
+        });
+      }
     });
   }
 
  private:
-  u64& element(u64 index, bool writing) const {
-    return reinterpret_cast<u64*>(node_.page(index / page_elements, writing))[index % page_elements];
-  }
-
   u64 items() const override { return length_; }
   u64 max_count(apps::Operation operation) const override {
     return operation == apps::Operation::read ? 1 : 0;
   }
   Answer answer(const apps::Request& request, u8* body) const override {
-    std::memcpy(body, &element(request.index, false), sizeof(u64));
+    node_.use_page(request.index / page_elements, false, [&](const u64* words) {
+      std::memcpy(body, &words[request.index % page_elements], sizeof(u64));
+    });
     return {apps::Status::ok, sizeof(u64)};
   }
 
@@ -38,7 +40,7 @@ class ExplicitArray final : public apps::Service {
 };
 
 void load_and_serve(const apps::DataSet& data) {
-  ExplicitNode node(nullptr, round_up(data.bytes, page_bytes) / page_bytes);
+  ExplicitNode node(open_environment(nullptr), round_up(data.bytes, page_bytes) / page_bytes);
   const ExplicitArray array(node, data);
   node.serve([&](const adios::Packet& request, u8* reply) {
     return array.handle(request.data.data(), request.header.size, reply);

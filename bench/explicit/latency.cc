@@ -7,13 +7,10 @@
 #include <random>
 #include <vector>
 
-#include "base/posix/clock.h"
 #include "base/posix/error.h"
 #include "bench/cores.h"
+#include "bench/explicit/environment.h"
 #include "crypto/gcrypt/engine.h"
-#include "launch/linux_options.h"
-#include "linux/attachment.h"
-#include "linux/process_platform.h"
 #include "secure_path/page_queue.h"
 
 namespace farseal::bench {
@@ -22,7 +19,8 @@ namespace {
 using secure::Crypto;
 
 constexpr u64 slots = 16 * kib;  // sealed, and as many unencrypted: more than the caches hold
-constexpr int rounds = 40;
+constexpr int native_rounds = 40;
+constexpr int emulated_rounds = 10;  // two runs still give the 10,000 samples that a P99.9 needs
 constexpr int transfers_per_turn = 500;
 constexpr u64 timeout_ns = 5'000'000'000;
 
@@ -30,24 +28,25 @@ constexpr u64 timeout_ns = 5'000'000'000;
 // nothing.
 class TimedEngine final : public secure::CpuEngine {
  public:
-  explicit TimedEngine(secure::CpuEngine* engine) : engine_(engine) {}
+  TimedEngine(Platform& platform, secure::CpuEngine* engine) : platform_(platform), engine_(engine) {}
 
   const char* name() const override { return engine_->name(); }
   void seal(const secure::PageKey& key, secure::Tweak tweak, const u8* page, u8* sealed) override {
-    const u64 start = posix::monotonic_ns();
+    const u64 start = platform_.now_ns();
     engine_->seal(key, tweak, page, sealed);
-    last_ns = posix::monotonic_ns() - start;
+    last_ns = platform_.now_ns() - start;
   }
   bool open(const secure::PageKey& key, secure::Tweak tweak, const u8* sealed, u8* page) override {
-    const u64 start = posix::monotonic_ns();
+    const u64 start = platform_.now_ns();
     const bool intact = engine_->open(key, tweak, sealed, page);
-    last_ns = posix::monotonic_ns() - start;
+    last_ns = platform_.now_ns() - start;
     return intact;
   }
 
   u64 last_ns = 0;
 
  private:
+  Platform& platform_;
   secure::CpuEngine* engine_;
 };
 
@@ -59,7 +58,7 @@ struct Samples {
 struct Path {
   Path(Platform& platform, fabric::Link& link, const secure::KeyRing& keys, secure::Route way)
       : route(way),
-        timed_engine(way.cpu),
+        timed_engine(platform, way.cpu),
         queue(platform, link, keys, way, 1, timeout_ns),
         timed_queue(platform, link, keys, {way.crypto, way.cpu != nullptr ? &timed_engine : nullptr}, 1,
                     timeout_ns) {}
@@ -73,10 +72,10 @@ struct Path {
 
 class Pool {
  public:
-  explicit Pool(const farseal_options& options) : attachment_(launch::options_from(options)) {
+  explicit Pool(const farseal_options& options) : environment_(open_environment(&options)) {
     for (const Crypto crypto : {Crypto::none, Crypto::aesni, Crypto::vaes, Crypto::gcrypt, Crypto::rnic}) {
       const auto [route, refusal] = secure::choose_route(crypto, secure::gcrypt_engine, false);
-      if (refusal == nullptr) paths.emplace_back(platform_, attachment_.link(), keys_, route);
+      if (refusal == nullptr) paths.emplace_back(platform_, environment_->link(), keys_, route);
     }
     for (u64 slot = 0; slot < slots; ++slot) {
       transfer(paths.front().queue, slots + slot, true);
@@ -94,6 +93,8 @@ class Pool {
     }
   }
 
+  int rounds() const { return environment_->is_emulated() ? emulated_rounds : native_rounds; }
+
   std::deque<Path> paths;
 
  private:
@@ -101,11 +102,11 @@ class Pool {
     if (writing)
       std::fill_n(frame_.data, page_bytes, ++versions_[slot]);  // as a program would have just done
     const secure::PageTransfer page{frame_, slot * secure::sealed_bytes, {slot, versions_[slot]}, epoch_};
-    const u64 start = posix::monotonic_ns();
+    const u64 start = platform_.now_ns();
     writing ? queue.write(page) : queue.read(page);
     std::optional<secure::PageQueue::Finished> finished;
     for (u64 turns = 0; !(finished = queue.finish_one()); ++turns) platform_.relax(turns);
-    const u64 elapsed = posix::monotonic_ns() - start;
+    const u64 elapsed = platform_.now_ns() - start;
     if (!finished->intact || !std::all_of(frame_.data, frame_.data + page_bytes, [&](u8 byte) {
           return byte == static_cast<u8>(versions_[slot]);
         })) {
@@ -114,9 +115,9 @@ class Pool {
     return elapsed;
   }
 
-  linux_host::Attachment attachment_;
-  linux_host::ProcessPlatform platform_{attachment_.dma_memory(), attachment_.block().status.counters};
-  secure::ControlQueue control_{platform_, attachment_.link(), timeout_ns};
+  std::unique_ptr<Environment> environment_;
+  Platform& platform_ = environment_->platform();
+  secure::ControlQueue control_{platform_, environment_->link(), timeout_ns};
   secure::KeyRing keys_{platform_, control_, {Crypto::rnic}, secure::default_seals_per_epoch};
   secure::Epoch epoch_ = keys_.acquire_for_sealing();
   DmaBuffer frame_ = platform_.allocate_dma(page_bytes);
@@ -143,7 +144,7 @@ void print(const char* engine, Samples& samples) {
 void print_latencies(farseal_options options) {
   options.crypto = "rnic";  // so that every engine's pages take the RNIC's way
   const auto pool = with_server_on_its_own_core([&] { return std::make_unique<Pool>(options); });
-  for (int round = 0; round < rounds; ++round) {
+  for (int round = 0; round < pool->rounds(); ++round) {
     for (Path& path : pool->paths) {
       for (const bool writing : {false, true}) pool->sample(path, writing);
     }

@@ -1,11 +1,11 @@
 // The secure path and the scheduler with no trap in the way.
 //
-//   bench-path                  the CPU against the RNIC, busy-waiting and yielding, over a 3.3 µs link
-//   bench-path ablation NS      the RNIC without each of the paper's techniques, over a link of that delay
-//   bench-path latency NS       one READ or WRITE at a time, by each engine
+//   bench-path             the CPU against the RNIC, busy-waiting and yielding, over a 3.3 µs link
+//   bench-path ablation    the RNIC without each of the paper's techniques
+//   bench-path latency     one READ or WRITE at a time, by each engine
 //
-// The last two may go on with the addresses of memory nodes, and a credential file.
-#include <charconv>
+// On Linux the last two may go on with paging options, such as link-delay=3.3us. In the unikernel they take
+// the launcher's RNICs, with its options: one for the latency, and one for each variant of the ablation.
 #include <memory>
 #include <random>
 
@@ -26,22 +26,29 @@ constexpr size_t pages = 32 * kib;
 constexpr u64 papers_link_delay_ns = 3300;
 constexpr size_t reads_when_idle = 1500;
 constexpr size_t reads_under_load = 15'000;
+constexpr size_t emulated_share = 6;  // an emulated CPU does one in so many of those reads
 
 // Uniform reads of an array with a fifth of it local, each one checked.
 class Reader {
  public:
-  Reader(const farseal_options& options, secure::Techniques techniques) : node_(&options, pages, techniques) {
+  Reader(const farseal_options& options, secure::Techniques techniques)
+      : node_(open_environment(&options), pages, techniques) {
     node_.run(FetchPolicy::busy, 1, [this] {
-      for (size_t page = 0; page < pages; ++page) *reinterpret_cast<u64*>(node_.page(page, true)) = page + 1;
+      for (size_t page = 0; page < pages; ++page)
+        node_.use_page(page, true, [=](u64* words) { words[0] = page + 1; });
     });
-    ns_per_fetch(FetchPolicy::yield, adios::unithreads_per_worker, pages);  // until no page is dirty
+    read(FetchPolicy::yield, adios::unithreads_per_worker, pages);  // until no page is dirty
   }
 
   double ns_per_fetch(FetchPolicy policy, size_t unithreads, size_t reads) {
+    if (node_.environment().is_emulated()) reads /= emulated_share;
     let_cores_settle();
     read(policy, unithreads, reads / 10);  // wakes the RNIC
     const u64 before = node_.counters().fetches.get();
-    const double ns = nanoseconds_each(1, [&](size_t /*once*/) { read(policy, unithreads, reads); });
+    Platform& platform = node_.environment().platform();
+    const u64 start = platform.now_ns();
+    read(policy, unithreads, reads);
+    const auto ns = static_cast<double>(platform.now_ns() - start);
     return ns / static_cast<double>(node_.counters().fetches.get() - before);
   }
 
@@ -51,8 +58,9 @@ class Reader {
       while (reads > 0) {
         --reads;
         const size_t page = random_() % pages;
-        if (*reinterpret_cast<u64*>(node_.page(page, false)) != page + 1)
-          linux_host::stop_program(Text("read a wrong word"));
+        node_.use_page(page, false, [=](const u64* words) {
+          if (words[0] != page + 1) linux_host::stop_program(Text("read a wrong word"));
+        });
       }
     });
   }
@@ -119,15 +127,10 @@ void ablate(const farseal_options& link) {
 void run(std::span<char*> arguments) {
   if (arguments.empty()) return compare_engines();
   const std::string_view mode = arguments.front();
-  const std::string_view delay = arguments.size() > 1 ? arguments[1] : "";
+  if (mode != "ablation" && mode != "latency")
+    posix::fail("usage: bench-path [ablation|latency [NAME=VALUE]...]");
   farseal_options link = FARSEAL_OPTIONS_INIT;
-  const auto [end, error] = std::from_chars(delay.begin(), delay.end(), link.link_delay_ns);
-  if (arguments.size() > 4 || error != std::errc{} || end != delay.end() ||
-      (mode != "ablation" && mode != "latency")) {
-    posix::fail("usage: bench-path [ablation|latency LINK_DELAY_NS [MEMNODES [CREDENTIAL]]]");
-  }
-  if (arguments.size() > 2) link.memnodes = arguments[2];
-  if (arguments.size() > 3) link.credential = arguments[3];
+  link.named = arguments.data() + 1;  // argv ends with null
   mode == "ablation" ? ablate(link) : print_latencies(link);
 }
 
