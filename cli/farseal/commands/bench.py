@@ -77,7 +77,12 @@ _RATIOS = {
         ("pair", "pair_ctr"),
         *(("dataplane", case) for case in ("serial", "gcrypt", "plain")),
     ],
-    "load": [("generator", "floor")],
+    "load": [
+        ("generator", "floor"),
+        ("plain_server.generator", "plain_server.floor"),
+        ("generator", "no_offload.floor"),
+        ("poisson", "no_offload.floor"),
+    ],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
 

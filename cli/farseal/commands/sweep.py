@@ -46,6 +46,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 )
 @load_options.pcap_option
 @load_options.nic_option
+@load_options.threads_option
 @faiss_options
 @smt_options(client=True)
 @paging_options("boot", local_default="a fifth of the data", lists=True)
@@ -62,6 +63,7 @@ def sweep(
     target: UdpAddress | None,
     pcap: Path | None,
     configure_nic: bool,
+    threads: int | None,
     faiss: FaissOptions,
     smt: SmtOptions,
     pagings: list[Paging],
@@ -87,6 +89,7 @@ def sweep(
     for option, is_given in needs_target.items():
         if is_given and not target:
             raise click.UsageError(f"{option} needs --target")
+    load_options.check_threads(threads, target)
     check_host(accel, host)
     secure = smt.checked_for(target, pcap or configure_nic)
     size = faiss.data_size(size)
@@ -96,7 +99,7 @@ def sweep(
 
     from farseal.measuring.sweeping import Remote, Sweep, run_sweep
 
-    remote = Remote(target, pcap, configure_nic, secure) if target else None
+    remote = Remote(target, pcap, configure_nic, secure, threads) if target else None
     run_sweep(
         Sweep(app, host, size, pagings, rates, duration, seed, out, faiss, warm_up, zipf_theta, remote, accel)
     )

@@ -49,6 +49,7 @@ class Remote:
     pcap: Path | None = None
     configure_nic: bool = False
     smt: SmtOptions | None = None  # for an smt:// address
+    threads: int | None = None  # None means as the free cores allow
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,7 +226,7 @@ def _sweep_remote(sweep: Sweep, server: Remote, workload: Workload, report: Repo
     with (
         smt_load.connect(server.smt, *load)
         if server.smt
-        else remote.connect(native.library(), *load, server.pcap, server.configure_nic)
+        else remote.connect(native.library(), *load, server.pcap, server.configure_nic, server.threads)
     ) as generator:
         measured = _Server(str(server.address), generator, conditions, generator.check_still_there)
         _measure_points(sweep, measured, report)
