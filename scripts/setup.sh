@@ -14,7 +14,7 @@ features="$rocksdb libfaiss-dev libblas-dev liblapack-dev gfortran
 testing="git libgtest-dev libgmock-dev librapidcheck-dev liburing-dev busybox-static
   etcd-server nftables kmod redis-server memcached rocksdb-tools sqlite3
   dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso
-  bochs bochs-term bochsbios vgabios"
+  bochs bochs-term bochsbios vgabios openssh-client openssh-server"
 # What `farseal bench programs` runs.
 programs="redis-server memcached rocksdb-tools sqlite3 default-jdk-headless golang-go
   busybox-static kmod dmsetup nbdkit nbd-client"
@@ -141,6 +141,11 @@ if ! has_rust_tools; then
   fi
 fi
 missing=$(available $wanted)
+# The tests start their own sshd in a namespace. This file is how Debian and Ubuntu keep the machine's own off.
+case "$missing " in *" openssh-server "*)
+  echo "farseal: making /etc/ssh/sshd_not_to_be_run; delete it if you want this machine to take logins" >&2
+  $as_root install -D -m 644 /dev/null /etc/ssh/sshd_not_to_be_run
+esac
 if [ -n "$missing" ]; then
   echo "farseal: installing$missing" >&2
   apt_get install -y --no-install-recommends $missing

@@ -1,8 +1,10 @@
 """Made-up measurements, for the tests of `farseal figures`."""
 
 import random
+from contextlib import nullcontext
 
-from farseal.figures import measuring, servers
+from farseal import machine
+from farseal.figures import site, turns
 from farseal.figures.profiles import PROFILES, Settings, figures_of
 from farseal.figures.run import run_figures
 from farseal.figures.store import open_store
@@ -56,10 +58,10 @@ class World:
         self.failure = KeyboardInterrupt()
         self._facts = facts
         self._random = random.Random(1)
-        monkeypatch.setattr(measuring, "path_repeat", self.path)
-        monkeypatch.setattr(servers.Servers, "_start", lambda _, server: self._server(server))
-        monkeypatch.setattr(servers, "HAND_OVER_SECONDS", 0)
-        monkeypatch.setattr(servers, "has_engine", lambda _: True)
+        monkeypatch.setattr(site, "path_repeat", self.path)
+        monkeypatch.setattr(site.Site, "serve", lambda _, server, __: nullcontext(self._server(server)))
+        monkeypatch.setattr(turns, "HAND_OVER_SECONDS", {"linux": 0, "unikernel": 0})
+        monkeypatch.setattr(machine, "has_engine", lambda _: True)
 
     def _jitter(self):
         return self._random.uniform(0.995, 1.005)

@@ -1,5 +1,6 @@
 """`farseal figures`, mostly on made-up measurements."""
 
+import collections
 import contextlib
 import dataclasses
 import json
@@ -13,8 +14,10 @@ from farseal.errors import FarsealError
 from farseal.figures import measuring, plots, series, servers
 from farseal.figures.claims import judge_claims
 from farseal.figures.measure_load import achievable, choose_rates
-from farseal.figures.profiles import FIGURES, PROFILES, Experiment, Settings
+from farseal.figures.profiles import ENGINES, FIGURES, PROFILES, Experiment, Settings
+from farseal.figures.site import Site
 from farseal.figures.store import open_store
+from farseal.figures.turns import Servers
 from farseal.figures.verdict import Verdict
 from farseal.units import GIB, MIB
 from figure_worlds import (
@@ -51,11 +54,69 @@ def test_achievable_throughput_is_the_highest_load_under_the_bound():
     assert achievable(Queue(1000), experiment, bound_us=1)["achievable_rps"] is None
 
 
-def test_shared_loads_come_near_every_peak():
+def test_a_peak_that_a_stall_lowered_does_not_cap_achievable_throughput(monkeypatch):
+    load = Queue(1000)
+    monkeypatch.setattr(load, "peak", lambda _: 600)
+    # Its P99.9 reaches 100 µs at 859 requests a second.
+    assert achievable(load, SETTINGS.profile.experiments["array"], bound_us=100)["achievable_rps"] == 780
+
+
+def test_the_bound_is_clear_of_the_servers_own_tail_at_light_load(tmp_path, world, no_plots, monkeypatch):
+    measure = Queue.measure
+
+    def with_slow_tail(self, rate_rps, duration_ns):
+        point = measure(self, rate_rps, duration_ns)
+        is_far = self.peak(0) < 2e6
+        return point | {"p999_us": point["p999_us"] and point["p999_us"] + 190 * is_far}
+
+    run(tmp_path / "calm", "fig5")
+    monkeypatch.setattr(Queue, "measure", with_slow_tail)
+    run(tmp_path / "slow", "fig5")
+    calm, slow = (saved_panels(tmp_path / name)["array-achievable"] for name in ("calm", "slow"))
+    assert (calm["bound_us"], slow["bound_us"]) == (100, 500)
+    assert all(point.y.low > 750e3 for point in series.achievable(slow, "yield.rnic"))
+
+
+@pytest.mark.parametrize("step", [1.03, 1.16, 1.7])
+def test_shared_loads_lie_on_both_sides_of_every_peak(step):
     peaks = (150e3, 200e3, 450e3, 700e3)
-    rates = choose_rates(peaks, step=1.1)
-    assert all(any(0.85 * peak <= rate <= 1.05 * peak for rate in rates) for peak in peaks)
-    assert rates[0] <= peaks[0] / 4
+    rates = choose_rates(peaks, step)
+    for peak in peaks:
+        assert any(peak / max(step, 1.2) <= rate <= peak for rate in rates)
+        assert any(1.08 * peak <= rate <= 1.4 * peak for rate in rates)
+    assert rates[0] <= peaks[0] / 3
+
+
+@pytest.mark.parametrize("speed_at_first", [0.55, 1, 1.8])
+def test_every_curve_ends_a_little_past_its_own_median_peak(
+    tmp_path, world, no_plots, monkeypatch, speed_at_first
+):
+    """The machine has another speed while the loads are chosen, and in the first repeats."""
+    peak, calls = Queue.peak, collections.Counter()
+
+    def drifting(self, duration_ns):
+        calls[self] += 1
+        return peak(self, duration_ns) * (speed_at_first if calls[self] <= 6 else 1)
+
+    monkeypatch.setattr(Queue, "peak", drifting)
+    settings = Settings(dataclasses.replace(PROFILES["standard"], most_repeats=9), 3300)
+    run(tmp_path, "fig6", settings=settings)
+    panel = saved_panels(tmp_path, settings)["rocksdb"]
+    for curve in set(series.curves(panel)) - {"local"}:
+        true_peak = LIKE_THE_PAPER["peaks"][curve]
+        assert series.quantity(panel, curve, "peak_rps").median == pytest.approx(true_peak, rel=0.01)
+        shares = [point.x / true_peak for point in series.latencies(panel, curve, "p50_us")]
+        assert 1.07 < shares[-1] < 1.41
+        assert any(0.82 < share < 1.01 for share in shares)
+
+
+def test_each_point_of_standards_faiss_has_enough_samples(tmp_path, world, no_plots):
+    settings = Settings(PROFILES["standard"], 3300)
+    run(tmp_path, "fig6", settings=settings)
+    panel = saved_panels(tmp_path, settings)["faiss"]
+    points = [point for curve in series.curves(panel) for point in series.latencies(panel, curve, "p999_us")]
+    assert points
+    assert not any(point.few_samples for point in points)
 
 
 def test_an_interrupted_run_resumes(tmp_path, world, no_plots):
@@ -162,8 +223,8 @@ def test_the_papers_sizes_are_refused_before_anything_runs(tmp_path, world, monk
 
 def test_servers_that_do_not_fit_together_take_turns(world, monkeypatch):
     monkeypatch.setattr(machine, "ram_bytes", lambda: 200 * GIB)
-    wanted = servers.servers_for("rocksdb", Settings(PROFILES["paper"], 0))
-    with contextlib.closing(servers.Servers(SETTINGS)) as pool:
+    wanted = servers.servers_for("rocksdb", Settings(PROFILES["paper"], 0), ENGINES)
+    with contextlib.closing(Servers(SETTINGS, Site())) as pool:
         groups = list(pool.groups(wanted))
         with pytest.raises(KeyError):
             pool.turn(wanted["busy.aesni"])

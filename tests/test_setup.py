@@ -24,6 +24,7 @@ FAKES = {
           *install*) for word; do case $word in [a-z]*) : >"$HOME/installed/$word" ;; esac; done ;;
         esac
     """,
+    "install": 'echo "$*" "$(cd "$HOME/installed"; echo openssh*)" >>"$HOME/made"',
     # What the script asks of scripts/cargo.sh, which would find this machine's own Rust.
     "cargo.sh": 'for file in "$HOME"/installed/cargo*; do [ -e "$file" ]; done',
 }
@@ -70,6 +71,14 @@ def test_the_demo_gets_only_its_own_packages_and_a_build_the_rest(setup):
     assert {"g++", "librocksdb-dev", "qemu-system-x86", "cargo-1.91"} < installed
     assert not installed & (others | {"cargo"})
     assert others < setup("build")[1]
+
+
+def test_sshd_is_turned_off_before_it_is_installed_but_never_afterwards(setup, tmp_path):
+    assert "openssh-server" in setup("test")[1]
+    (tmp_path / "installed/gdb").unlink()
+    assert "gdb" in setup("test")[1]
+    (made,) = (tmp_path / "made").read_text().splitlines()
+    assert made.endswith("/etc/ssh/sshd_not_to_be_run openssh*")
 
 
 def test_a_package_that_the_release_lacks_stops_nothing_and_is_not_asked_for_again(setup, tmp_path):

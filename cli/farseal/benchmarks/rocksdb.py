@@ -6,8 +6,10 @@ import time
 
 from farseal import machine
 from farseal.benchmarks.programs import QUICK, Cases
-from farseal.figures.profiles import PAPER_LINK_DELAY_NS, SEED
-from farseal.figures.servers import Server, Servers
+from farseal.figures.profiles import PAPER_LINK_DELAY_NS, PROFILES, SEED, Settings
+from farseal.figures.servers import Server
+from farseal.figures.site import Site
+from farseal.figures.turns import Servers
 from farseal.measuring.drift import without_drift
 from farseal.measuring.sweeping import load_errors_reported
 
@@ -35,7 +37,8 @@ def run() -> Cases:
     }
     rates: dict[str, list[float]] = {case: [] for case in cases}
     order = random.Random(SEED)
-    with load_errors_reported(), contextlib.closing(Servers(PAPER_LINK_DELAY_NS, SEED)) as servers:
+    settings = Settings(PROFILES["quick"], PAPER_LINK_DELAY_NS)
+    with load_errors_reported(), contextlib.closing(Servers(settings, Site())) as servers:
         # Many short turns in a changing order, so that changes in machine speed affect all cases alike.
         while len(rates["plain"]) < _FEWEST_ROUNDS or time.monotonic() < deadline:
             for group in servers.groups(cases):

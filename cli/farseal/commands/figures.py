@@ -1,17 +1,29 @@
 """`farseal figures`"""
 
-import dataclasses
+import contextlib
+import functools
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
-from farseal.command_line.options import FOLDER, as_usage_error
-from farseal.command_line.paging_options import credential_option, memnode_option, network_nodes
-from farseal.figures.profiles import CURVES, FIGURES, MODEL, PROFILES, Profile, Settings, figures_of
-from farseal.guests.accelerator import choose_accelerator
-from farseal.paging import EMBEDDED, Paging, check_command
+from farseal.command_line.options import FILE, FOLDER, as_usage_error
+from farseal.command_line.paging_options import (
+    credential_option,
+    memnode_option,
+    network_nodes,
+    nic_model_option,
+)
+from farseal.figures.profiles import CURVES, FIGURES, MODEL, PROFILES, Settings, figures_of
+from farseal.measuring.faiss_options import FaissOptions, check_ending
+from farseal.paging import EMBEDDED, Paging, check_command, parse_nic_model
 from farseal.units import TIME
+
+_VECTOR_FILES = ("vectors", "queries", "ground_truth")
+
+# Whether it exists is checked later, and with a testbed on other machines.
+_vector_file = functools.partial(click.option, type=FILE, callback=check_ending)
 
 
 def _parse_targets(texts: tuple[str, ...], figures: list[str]) -> dict[str, dict[str, str]]:
@@ -39,47 +51,79 @@ def _parse_targets(texts: tuple[str, ...], figures: list[str]) -> dict[str, dict
     return targets
 
 
-def _default_link_delay_ns(profile: Profile, nic_model: str | None) -> int:
-    return profile.link_delay_ns - (1228 if nic_model else 0)
-
-
-def _new_settings(name: str, host: str | None) -> Settings:
-    """Those of a new folder, before the other options."""
-    profile = PROFILES[name]
-    if name == MODEL:
-        return Settings(
-            profile,
-            _default_link_delay_ns(profile, "paper"),
-            host=MODEL,
-            workers=profile.workers,
-            nic_model="paper",
-        )
-    accelerator = choose_accelerator()
-    host = host or ("unikernel" if accelerator == "kvm" else "linux")
-    return Settings(
-        profile,
-        profile.link_delay_ns,
-        host=host,
-        workers=profile.workers,
-        accelerator=accelerator if host == "unikernel" else None,
-    )
-
-
-def _command(settings: Settings, out: Path) -> str:
+def _command(settings: Settings, testbed: Path | None, out: Path) -> str:
     """What makes this folder again, from its parent."""
+    from farseal.figures.defaults import default_link_delay_ns, default_nic_model
+
     words = ["farseal", "figures", "--profile", settings.profile.name]
     if settings.host != MODEL:
         words += ["--host", settings.host]
     if settings.workers != settings.profile.workers:
         words += ["--workers", str(settings.workers)]
-    if settings.link_delay_ns != _default_link_delay_ns(settings.profile, settings.nic_model):
+    if settings.nic_model != default_nic_model(settings.profile.name):
+        words += ["--nic-model", settings.nic_model or "none"]
+    if settings.link_delay_ns != default_link_delay_ns(settings):
         words += ["--link-delay", f"{settings.link_delay_ns / 1000:.10g}us"]
-    for url in settings.network_nodes:
+    for url in () if settings.testbed else settings.network_nodes:
         words += ["--memnode", url]
     for program, urls in settings.targets.items():
         for curve, url in urls.items():
             words += ["--target", f"{program}.{curve}".removesuffix(".target") + f"={url}"]
+    files = {"testbed": testbed} | {name: getattr(settings.faiss, name) for name in _VECTOR_FILES}
+    words += [word for name, path in files.items() if path for word in (_flag(name), str(path))]
     return shlex.join([*words, "--out", out.resolve().name])
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _refuse_conflicts(profile: str, names: tuple[str, ...], typed: dict[str, Any]) -> None:
+    if "map" in names and profile != MODEL:
+        raise click.UsageError("map is only for --profile model")
+    for name in typed:
+        if profile == MODEL and name not in ("workers", "link_delay", "nic_model"):
+            raise click.UsageError(f"{_flag(name)} is not for --profile model, which runs in virtual time")
+        if "testbed" in typed and name in ("memnode", "credential", "target"):
+            raise click.UsageError(f"{_flag(name)} is not for --testbed, which starts every server itself")
+    for name, needed in (("queries", "vectors"), ("ground_truth", "queries")):
+        if name in typed and needed not in typed:
+            raise click.UsageError(f"{_flag(name)} needs the {_flag(needed)} that it is for")
+
+
+def _given_settings(typed: dict[str, Any], figures: list[str]) -> dict[str, Any]:
+    """The fields of Settings that the typed options decide."""
+    given: dict[str, Any] = {name: typed[name] for name in ("host", "workers", "credential") if name in typed}
+    if "link_delay" in typed:
+        given["link_delay_ns"] = typed["link_delay"]
+    if "nic_model" in typed:
+        given["nic_model"] = typed["nic_model"] if any(parse_nic_model(typed["nic_model"])) else None
+    if "memnode" in typed:
+        given["memnode"] = ",".join(network_nodes(typed["memnode"])) or EMBEDDED
+    if "target" in typed:
+        given["targets"] = _parse_targets(typed["target"], figures)
+    files = {name: typed[name] for name in _VECTOR_FILES if name in typed}
+    given |= {name: click.format_filename(path.name) for name, path in files.items()}
+    return given | {"faiss": FaissOptions(**files)}
+
+
+def _check_paging(given: dict[str, Any], saved: Settings | None) -> None:
+    nodes = given.get("memnode", saved.memnode if saved else EMBEDDED)
+    paging = Paging(
+        memnodes=() if nodes == EMBEDDED else nodes.split(","),
+        credential=given.get("credential"),
+        link_delay_ns=given.get("link_delay_ns"),
+        nic_model=given.get("nic_model"),
+    )
+    with as_usage_error():
+        check_command("boot", [*paging.words(), f"workers={given.get('workers', 1)}"])
+
+
+def _serve_as_agent(_context: click.Context, _option: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        from farseal.figures.testbed import agent
+
+        agent.serve()
 
 
 @click.command()
@@ -107,7 +151,25 @@ def _command(settings: Settings, out: Path) -> str:
     show_default=True,
     help="Where the plots, the data and the page of claims go.",
 )
-@click.option("--link-delay", type=TIME, help="Added wire delay.  [default: 3.3us; 0 for the paper profile]")
+@click.option("--testbed", type=FILE, help="Run on the three machines that this file names, over ssh.")
+@click.option(
+    "--testbed-agent",
+    is_flag=True,
+    hidden=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_serve_as_agent,
+    help="What --testbed runs on each machine.",
+)
+@click.option(
+    "--link-delay",
+    type=TIME,
+    help="Added wire delay.  [default: 3.3us less a NIC model's share; 0 for a testbed or the paper profile]",
+)
+@nic_model_option
+@_vector_file("--vectors", help="FAISS's base, such as bigann_base.bvecs. By default, synthetic.")
+@_vector_file("--queries", help="The vectors that FAISS searches for.")
+@_vector_file("--ground-truth", help="The queries' true neighbours, as .ivecs.")
 @memnode_option
 @credential_option
 @click.option(
@@ -116,17 +178,7 @@ def _command(settings: Settings, out: Path) -> str:
     multiple=True,
     help="Measure this server, which is already up, and start none. Repeatable, once for each curve.",
 )
-def figures(
-    names: tuple[str, ...],
-    profile: str | None,
-    host: str | None,
-    workers: int | None,
-    out: Path,
-    link_delay: int | None,
-    memnode: tuple[str, ...],
-    credential: Path | None,
-    target: tuple[str, ...],
-) -> None:
+def figures(names: tuple[str, ...], profile: str | None, out: Path, **options: Any) -> None:
     """Measure the paper's figures, and say which of its claims held.
 
     The names are fig4, fig5, fig6, ablation and, for the model, map; the default is all. The same command
@@ -137,34 +189,26 @@ def figures(
     Example:
       farseal figures fig4 fig5 --profile standard --out my-results
     """
+    from farseal.figures.defaults import choose_settings
     from farseal.figures.run import run_figures
+    from farseal.figures.site import Site
     from farseal.figures.store import read_run
+    from farseal.figures.testbed.file import read_layout
+    from farseal.figures.testbed.site import Testbed
 
-    saved = read_run(out)
-    settings = Settings.from_record(saved["settings"]) if saved else _new_settings(profile or "quick", host)
-    if profile not in (None, settings.profile.name):
-        settings = dataclasses.replace(settings, profile=PROFILES[profile])
-    if settings.profile.name == MODEL:
-        for option, value in {"host": host, "target": target, "memnode": memnode}.items():
-            if value:
-                raise click.UsageError(f"--{option} is not for --profile model, which runs in virtual time")
-    elif "map" in names:
-        raise click.UsageError("map is only for --profile model")
-    chosen = [name for name in figures_of(settings.profile.name) if name in names or not names]
-    given = {
-        "host": host,
-        "workers": workers,
-        "link_delay_ns": link_delay,
-        "memnode": (",".join(network_nodes(memnode)) or EMBEDDED) if memnode else None,
-        "targets": _parse_targets(target, chosen) or None,
-        "credential": credential,
-    }
-    settings = dataclasses.replace(
-        settings, **{name: value for name, value in given.items() if value is not None}
-    )
-    paging = Paging(
-        memnodes=settings.network_nodes, credential=credential, link_delay_ns=settings.link_delay_ns
-    )
-    with as_usage_error():
-        check_command("boot", [*paging.words(), f"workers={settings.workers}"])
-    run_figures(chosen, settings, out, _command(settings, out))
+    typed = {name: value for name, value in options.items() if value not in (None, ())}
+    saved = Settings.from_record(run["settings"]) if (run := read_run(out)) else None
+    profile = profile or (saved.profile.name if saved else "quick")
+    _refuse_conflicts(profile, names, typed)
+    chosen = [name for name in figures_of(profile) if name in names or not names]
+    given = _given_settings(typed, chosen)
+    _check_paging(given, saved)
+    with contextlib.ExitStack() as stack:
+        site, testbed = Site(), typed.get("testbed")
+        if testbed and (testbed.exists() or not (saved and saved.testbed)):  # a redraw needs no file
+            layout = read_layout(testbed)
+            site = Testbed(layout, stack)
+            given["memnode"] = layout.listen
+            given["testbed"] = {role: login.destination for role, login in layout.logins.items()}
+        settings = choose_settings(profile, given, saved, site)
+        run_figures(chosen, settings, out, _command(settings, testbed, out), site)

@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-import functools
+import itertools
 import time
 from collections.abc import Callable, Sequence
 
 from farseal.errors import FarsealError
 from farseal.figures.bound import PAPER_BOUND_US, choose_bound
-from farseal.figures.measure_load import achievable_repeat, latency_repeat
-from farseal.figures.measure_path import path_repeat
+from farseal.figures.measure_load import achievable_repeat, floor_us, latency_repeat
 from farseal.figures.profiles import (
     CONTROL,
     FIGURES,
@@ -20,55 +19,60 @@ from farseal.figures.profiles import (
     Settings,
     program_of,
 )
-from farseal.figures.servers import Servers, require_room, servers_for
-from farseal.figures.store import Record, Store
+from farseal.figures.site import Site
+from farseal.figures.store import Panels, Record, Store
+from farseal.figures.turns import Servers
 from farseal.measuring.sweeping import load_errors_reported
 from farseal_loadgen.progress import stage
+
+_ROOM_ABOVE_FLOOR = 1.5
 
 
 def panels_of(figures: Sequence[str], settings: Settings) -> list[str]:
     """With --target, a panel of servers is measured only if it has one."""
     panels = [panel for figure in figures for panel in FIGURES[figure]]
-    if settings.host == MODEL:
-        return panels
-    return [panel for panel in panels if panel in PATH_PANELS or _has_curves(panel, settings)]
+    return [
+        panel
+        for panel in panels
+        if not settings.targets or panel in PATH_PANELS or _has_target(panel, settings)
+    ]
 
 
-def _has_curves(panel: str, settings: Settings) -> bool:
-    curves = set(servers_for(program_of(panel), settings))
+def _has_target(panel: str, settings: Settings) -> bool:
+    curves = set(settings.targets.get(program_of(panel), ()))
     return bool(curves if panel == program_of(panel) else curves - {CONTROL})
 
 
-def check_room(panels: Sequence[str], settings: Settings) -> None:
-    for panel in panels:
-        if panel not in PATH_PANELS:
-            share = None if panel == program_of(panel) else max(settings.profile.local_shares)
-            for server in servers_for(program_of(panel), settings, share).values():
-                require_room(server)
-
-
-def measure_panel(name: str, settings: Settings, store: Store) -> None:
+def measure_panel(name: str, settings: Settings, store: Store, site: Site) -> None:
     panel = store.load(name)
     if settings.host == MODEL:
         _model_panel(name, panel, settings, store)
         return
     if name in PATH_PANELS:
-        repeat_until_done(name, panel, settings.profile, store, lambda: path_repeat(name, settings))
+        repeat_until_done(name, panel, settings.profile, store, lambda: site.path_repeat(name, settings))
         return
     program = program_of(name)
-    if name != program and "bound_us" not in panel:
-        finished = store.finished_panels()
-        if missing := [p for p in panels_of(["fig5"], settings) if p == program_of(p) and p not in finished]:
-            raise FarsealError(f"its bound needs the control of {missing[0]}, which is unfinished")
-        panel["bound_us"] = choose_bound(finished).us
     panel["experiment"] = dataclasses.asdict(settings.profile.experiments[program])
-    measure = latency_repeat if name == program else achievable_repeat
-    with (
-        load_errors_reported(),
-        contextlib.closing(Servers(settings)) as servers,
-    ):
-        one_repeat = functools.partial(measure, program, settings, servers, panel)
+    with load_errors_reported(), contextlib.closing(Servers(settings, site)) as servers:
+
+        def one_repeat() -> Record:
+            if name == program:
+                return latency_repeat(program, settings, servers, panel)
+            if "bound_us" not in panel:
+                _set_bound(program, settings, servers, panel, store.finished_panels())
+            return achievable_repeat(program, settings, servers, panel)
+
         repeat_until_done(name, panel, settings.profile, store, one_repeat)
+
+
+def _set_bound(program: str, settings: Settings, servers: Servers, panel: Record, finished: Panels) -> None:
+    """Clear of the control's noise and of the servers' own P99.9 at light load, or luck would decide."""
+    if missing := [p for p in panels_of(["fig5"], settings) if p == program_of(p) and p not in finished]:
+        raise FarsealError(f"its bound needs the control of {missing[0]}, which is unfinished")
+    panel["floor_us"] = floor_us(program, settings, servers)
+    least = max(choose_bound(finished).us, _ROOM_ABOVE_FLOOR * panel["floor_us"])
+    steps = (PAPER_BOUND_US * digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+    panel["bound_us"] = next(step for step in steps if step >= least)
 
 
 def _model_panel(name: str, panel: Record, settings: Settings, store: Store) -> None:

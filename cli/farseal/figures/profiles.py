@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from farseal.measuring.faiss_options import DEFAULT_FAISS, FaissOptions
 from farseal.paging import EMBEDDED
 from farseal.units import GIB, KIB, MIB
 
@@ -40,6 +41,7 @@ CURVES = {
 }
 
 _MS = 10**6
+_UNRECORDED = ("credential", "nic_keys", "faiss")
 
 
 def figures_of(profile: str) -> list[str]:
@@ -61,6 +63,9 @@ class Experiment:
     rate_step: float  # the least ratio between neighbouring loads
     peak_turns: int = 1
     faiss_lists: int | None = None
+    lowest_share: float = 0.2  # of the slowest server's peak: no load is lower
+    always_lengthen: bool = False  # a point lasts until it has a P99.9, however long that takes
+    one_cpu_engine: bool = False  # only the quickest, beside the RNIC
 
 
 @dataclass(frozen=True)
@@ -88,14 +93,20 @@ class Settings:
     workers: int = 1
     nic_model: str | None = None  # as --nic-model takes it
     accelerator: str | None = None  # the unikernel's: kvm or tcg
-    vectors: str | None = None  # the name of FAISS's base file; None means synthetic vectors
-    credential: Path | None = None  # not recorded, and free to change
+    # The names of FAISS's files. With no vectors, they are synthetic.
+    vectors: str | None = None
+    queries: str | None = None
+    ground_truth: str | None = None
+    testbed: Mapping[str, str] | None = None  # each role's name for ssh
+    # These are not recorded, and are free to change.
+    credential: Path | None = None
+    nic_keys: Path | None = None
+    faiss: FaissOptions = DEFAULT_FAISS
 
     def record(self) -> dict[str, Any]:
         """As run.json has them."""
         recorded: dict[str, Any] = json.loads(json.dumps(asdict(self), default=str))
-        del recorded["credential"]
-        return recorded
+        return {name: value for name, value in recorded.items() if name not in _UNRECORDED}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Settings":
@@ -148,20 +159,25 @@ PROFILES = {
                 "array": _fifth_local(100 * MIB, 40, 60, 1.14),
                 "explicit": _fifth_local(100 * MIB, 30, 60, 1.16),
                 "rocksdb": _fifth_local(280 * MIB, 60, 100, 1.14),
-                "faiss": _small_faiss(40 * MIB, 256 * KIB, 400, 600, 1.3),
+                "faiss": replace(
+                    _small_faiss(20 * MIB, 128 * KIB, 100, 250, 1.3),
+                    lowest_share=0.4,
+                    always_lengthen=True,
+                    one_cpu_engine=True,
+                ),
             },
             local_shares=(0.2, 0.5, 0.8),
-            fewest_repeats=3,
+            fewest_repeats=9,  # of at least 1,200 samples each, which is ten beyond a P99.9
             most_repeats=31,
             allowance_seconds={
                 "latency": 45,
-                "ablation": 65,
-                "array": 300,
-                "explicit": 270,
-                "array-achievable": 140,
-                "explicit-achievable": 140,
-                "rocksdb": 330,
-                "faiss": 200,
+                "ablation": 60,
+                "array": 170,
+                "explicit": 160,
+                "array-achievable": 100,
+                "explicit-achievable": 70,
+                "rocksdb": 170,
+                "faiss": 0,
             },
         ),
         Profile(
@@ -191,3 +207,16 @@ PROFILES = {
         ),
     )
 }
+
+# An emulated guest is tens of times slower, so it gets less data, fewer loads and longer points.
+_EMULATED = {
+    "array": _fifth_local(10 * MIB, 200, 200, 1.45),
+    "explicit": _fifth_local(10 * MIB, 200, 200, 1.45),
+    "rocksdb": _fifth_local(20 * MIB, 300, 400, 1.45),
+    "faiss": _small_faiss(5 * MIB, 64 * KIB, 300, 600, 1.6),
+}
+
+
+def emulated(profile: Profile) -> Profile:
+    """The profile for a guest that has no KVM."""
+    return profile if profile.name == "paper" else replace(profile, experiments=_EMULATED)

@@ -9,30 +9,57 @@ import click
 from farseal.errors import FarsealError
 from farseal.figures import measuring, report
 from farseal.figures.profiles import MODEL, Settings
+from farseal.figures.site import MachineLostError, Site
 from farseal.figures.store import Panels, Record, Store, finished_panels, open_store, read_run
 
 
-def run_figures(figures: Sequence[str], settings: Settings, out: Path, command: str) -> None:
+def run_figures(
+    figures: Sequence[str], settings: Settings, out: Path, command: str, site: Site | None = None
+) -> None:
+    site = site or Site()
     wanted = measuring.panels_of(figures, settings)
-    if not out.exists() and settings.host != MODEL:
-        measuring.check_room(wanted, settings)  # so that a refusal leaves nothing behind
-    with open_store(out, settings, command) as store:
+    is_measured, is_new = settings.host != MODEL, read_run(out) is None
+    if is_measured and is_new:
+        site.check(wanted, settings)  # first, so that a refusal leaves nothing behind
+    with open_store(out, settings, command, site.describe) as store:
         finished = store.finished_panels()
         missing = [panel for panel in wanted if panel not in finished]
-        if missing and settings.host != MODEL:
-            store.require_same_machine()
-            measuring.check_room(missing, settings)
-        failed = []
-        for panel in missing:
-            try:
-                measuring.measure_panel(panel, settings, store)
-            except FarsealError as error:
-                # The other panels are still worth their time.
-                click.echo(f"farseal: {panel} failed: {error}", err=True)
-                failed.append(panel)
+        if is_measured and missing and not is_new:
+            _require_files(missing, settings, site, store)
+            site.check(missing, settings)
+            store.require_same_machines(site.describe())
+        failure = _measure(missing, settings, store, site)
         _report(store)
-    if failed:
-        raise FarsealError(f"{', '.join(failed)} did not finish; the same command resumes")
+    if failure:
+        raise FarsealError(f"{failure}; the same command resumes")
+
+
+def _require_files(missing: Sequence[str], settings: Settings, site: Site, store: Store) -> None:
+    """A folder has these files' names but not their places, so they alone cannot be left out."""
+    lacking = ["--testbed"] if settings.testbed and type(site) is Site else []
+    for name in ("vectors", "queries", "ground_truth") if "faiss" in missing else ():
+        if getattr(settings, name) and not getattr(settings.faiss, name):
+            lacking.append(f"--{name.replace('_', '-')}")
+    if lacking:
+        raise FarsealError(
+            f"{missing[-1]} cannot be measured without the file of {' and '.join(lacking)}:"
+            f" {store.folder} was begun by `{store.run['command']}`"
+        )
+
+
+def _measure(panels: Sequence[str], settings: Settings, store: Store, site: Site) -> str | None:
+    """Returns what went wrong."""
+    failed = []
+    for panel in panels:
+        try:
+            measuring.measure_panel(panel, settings, store, site)
+        except MachineLostError as error:
+            return str(error)
+        except FarsealError as error:
+            # The other panels are still worth their time.
+            click.echo(f"farseal: {panel} failed: {error}", err=True)
+            failed.append(panel)
+    return f"{', '.join(failed)} did not finish" if failed else None
 
 
 def _report(store: Store) -> None:

@@ -91,10 +91,11 @@ def _names(record: Any, kind: str, known: Collection[str]) -> list[str]:
 def check_run(run: dict[str, Any]) -> None:
     _field(run, "command", _is_text)
     _settings(_field(run, "settings", _is_object))
-    machine = _field(run, "machine", _is_object)
-    _fields(machine, ("cpu", "kernel", "farseal"), _is_text)
-    _fields(machine, ("cores", "ram_bytes"), _is_positive)
-    _field(machine, "virtual_machine", _is_flag)
+    others = _field(run, "machines", _is_object) if "machines" in run else {}
+    for machine in (_field(run, "machine", _is_object), *others.values()):
+        _fields(machine, ("cpu", "kernel", "farseal"), _is_text)
+        _fields(machine, ("cores", "ram_bytes"), _is_positive)
+        _field(machine, "virtual_machine", _is_flag)
 
 
 def _exactly(record: Any, kind: type, checks: dict[str, Callable[[Any], bool]]) -> None:
@@ -121,9 +122,14 @@ def _settings(settings: dict[str, Any]) -> None:
         "seed": _is_whole,
         "host": lambda host: host in ("unikernel", "linux", MODEL),
         "workers": _is_count,
+        "testbed": lambda testbed: testbed is None or _each(_is_text)(testbed),
         "accelerator": lambda accelerator: accelerator in ("kvm", "tcg", None),
     }
-    _exactly(settings, Settings, checks | dict.fromkeys(("nic_model", "vectors"), _is_text_or_null))
+    _exactly(
+        settings,
+        Settings,
+        checks | dict.fromkeys(("nic_model", "vectors", "queries", "ground_truth"), _is_text_or_null),
+    )
     profile = settings["profile"]
     checks = {
         "name": lambda name: name in list(PROFILES),
@@ -137,6 +143,7 @@ def _settings(settings: dict[str, Any]) -> None:
     )
     checks = dict.fromkeys(("data_bytes", "local_bytes", "point_ns", "peak_ns", "peak_turns"), _is_count)
     checks |= {"rate_step": _is_positive, "faiss_lists": lambda lists: lists is None or _is_count(lists)}
+    checks |= {"lowest_share": _is_positive, "always_lengthen": _is_flag, "one_cpu_engine": _is_flag}
     for program in CURVES if settings.get("host") != MODEL else ():
         _field(profile["experiments"], program, _is_object)
     for experiment in profile["experiments"].values():
@@ -203,6 +210,7 @@ def _loads(panel: dict[str, Any], repeat: Any, curves: list[str]) -> object:
 
 def _achievable(panel: dict[str, Any], repeat: Any, curves: list[str]) -> object:
     _field(panel, "bound_us", _is_positive)
+    _fields(panel, panel.keys() & {"floor_us"}, _is_amount)
     shares = {}
     for curve in curves:
         searches = _field(repeat, curve, _is_filled_list)

@@ -22,6 +22,7 @@ LARGEST_FILE_BYTES = 64 << 20
 
 Record = dict[str, Any]
 Panels = dict[str, Record]
+Describe = Callable[[], Record]  # gives the fields of a new run.json that describe machines
 
 _PANELS = [panel for panels in FIGURES.values() for panel in panels]
 _OUTPUTS = (
@@ -32,8 +33,14 @@ _OUTPUTS = (
 _MACHINE_IDENTITY = ("cpu", "cores", "cpu_features", "farseal")
 
 
+def _describe_here() -> Record:
+    return {"machine": machine.describe()}
+
+
 class Store:
-    def __init__(self, folder: Path, settings: Settings, command: str) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings, command: str, describe: Describe = _describe_here
+    ) -> None:
         """Adopts a folder that has these settings or no results. Nothing is written until a panel is."""
         self.folder = folder
         wanted = settings.record()
@@ -49,15 +56,18 @@ class Store:
                 " use those, or give another --out"
             )
         self._is_new = saved is None
-        self.run = saved or {"command": command, "settings": wanted, "machine": machine.describe()}
+        self.run = saved or {"command": command, "settings": wanted, **describe()}
 
-    def require_same_machine(self) -> None:
-        here = machine.describe()
-        if differing := [name for name in _MACHINE_IDENTITY if self.run["machine"].get(name) != here[name]]:
-            raise FarsealError(
-                f"{self.folder} was begun on another machine or release ({', '.join(differing)}),"
-                " so it cannot be added to here; give another --out"
-            )
+    def require_same_machines(self, now: Record) -> None:
+        """`now` has the fields of run.json that describe machines."""
+        begun = self.run.get("machines", {})
+        for role, machine_now in now.get("machines", {"": now["machine"]}).items():
+            before = begun.get(role, self.run["machine"])
+            if differing := [name for name in _MACHINE_IDENTITY if before.get(name) != machine_now[name]]:
+                raise FarsealError(
+                    f"{self.folder} was begun on another {role and f'{role} '}machine or release"
+                    f" ({', '.join(differing)}), so it cannot be added to here; give another --out"
+                )
 
     def load(self, panel: str) -> Record:
         return _load(self.folder, panel)
@@ -128,7 +138,9 @@ def _finite(text: str) -> float:
 
 
 @contextmanager
-def open_store(folder: Path, settings: Settings, command: str) -> Iterator[Store]:
+def open_store(
+    folder: Path, settings: Settings, command: str, describe: Describe = _describe_here
+) -> Iterator[Store]:
     """Keeps other runs out of the folder meanwhile."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -142,6 +154,6 @@ def open_store(folder: Path, settings: Settings, command: str) -> Iterator[Store
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise FarsealError(f"another `farseal figures` is writing to {folder}") from error
-        yield Store(folder, settings, command)
+        yield Store(folder, settings, command, describe)
     finally:
         os.close(lock)

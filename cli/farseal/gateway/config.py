@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from farseal.gateway.toml_file import Place, TomlFile
+from farseal.files.toml_file import Place, TomlFile
 
 FORMAT = 1
 BLOCKS = (1, 2, 4, 8)
@@ -184,7 +184,7 @@ def _peer(
 
 
 def read(path: Path) -> Config:
-    file = TomlFile(path)
+    file = TomlFile(path, "gateway file")
     if isinstance(version := file.document.get("format"), int) and version != FORMAT:
         file.refuse(("format",), f"this Farseal reads only `format = {FORMAT}`")
     known = ("format", "name", "interface", "protect", "mode", "accept", "port", "blocks", "rounds", "peers")

@@ -1,12 +1,13 @@
 """FAISS's options, and the server and the workload that they describe."""
 
 import functools
+import stat
 import struct
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -46,7 +47,7 @@ class FaissOptions:
         """The bytes to load, given --size. A --vectors file is loaded whole unless --size asks for less."""
         if self.vectors is None:
             return size_bytes
-        whole = _loaded_bytes(self.vectors)
+        whole = shape_of(self.vectors).index_bytes
         source = click.get_current_context().get_parameter_source("size")
         return whole if source == click.core.ParameterSource.DEFAULT else min(size_bytes, whole)
 
@@ -127,24 +128,48 @@ def _name_of(path: Path | None, otherwise: str) -> str:
     return click.format_filename(path.name) if path else otherwise
 
 
-def _loaded_bytes(path: Path) -> int:
-    """The bytes that all the file's vectors take in the index. Only the first dimension field is checked
-    here; the faiss programs check the rest as they read."""
-    with path.open("rb") as file:
-        header = file.read(_DIMENSION.size)
+class VectorShape(NamedTuple):
+    vectors: int  # with a last one that is cut short
+    dimension: int
+    is_whole: bool
+
+    @property
+    def entry_bytes(self) -> int:
+        return 4 * self.dimension + _ID_BYTES
+
+    @property
+    def index_bytes(self) -> int:
+        """What all the vectors take in the index."""
+        return self.vectors * self.entry_bytes
+
+
+def shape_of(path: Path, most_dimension: int = _MAX_DIMENSION) -> VectorShape:
+    """Only the first dimension field is checked here; the faiss programs check the rest as they read."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise FarsealError(f"{path} is not a regular file, and it has to be read more than once")
+        with path.open("rb") as file:
+            header = file.read(_DIMENSION.size)
+    except OSError as error:
+        raise FarsealError(f"cannot read {path}: {error.strerror}") from error
     if len(header) < _DIMENSION.size:
         problem = "is truncated: it ends inside its first dimension field" if header else "is empty"
         raise FarsealError(f"{path} {problem}")
     dimension: int = _DIMENSION.unpack(header)[0]
-    if not 1 <= dimension <= _MAX_DIMENSION:
-        raise FarsealError(f"{path} has the dimension {dimension}, which is not from 1 to {_MAX_DIMENSION}")
-    records = -(-path.stat().st_size // (_DIMENSION.size + dimension * _COMPONENT_BYTES[path.suffix]))
-    return records * (4 * dimension + _ID_BYTES)
+    if not 1 <= dimension <= most_dimension:
+        raise FarsealError(f"{path} has the dimension {dimension}, which is not from 1 to {most_dimension}")
+    count, rest = divmod(path.stat().st_size, _DIMENSION.size + dimension * _COMPONENT_BYTES[path.suffix])
+    return VectorShape(count + bool(rest), dimension, not rest)
 
 
-def _check_file(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+def check_ending(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
     if path and path.suffix not in _COMPONENT_BYTES:
         raise click.BadParameter(f"{path} is not named .bvecs, .fvecs or .ivecs")
+    return path
+
+
+def _check_file(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    check_ending(context, option, path)
     if path and not path.is_file():
         raise click.BadParameter(f"{path} is not a regular file, and it has to be read more than once")
     return path

@@ -1,0 +1,1 @@
+"""`farseal figures --testbed`: three machines, driven over ssh."""
