@@ -17,7 +17,7 @@ from farseal_loadgen.generator import LoadGenerator, PointOptions
 from farseal_loadgen.loop import Limits
 from farseal_loadgen.probe import check_server
 from farseal_loadgen.ring import Chunk
-from farseal_loadgen.timestamps import Stamper, best_stamper, is_local, nic_of
+from farseal_loadgen.timestamps import Stamper, begin_receive_stamps, best_stamper, is_local, nic_of
 from farseal_loadgen.trace import Trace
 from farseal_loadgen.udp import UdpTarget, new_capture
 from farseal_loadgen.workloads import Workload
@@ -123,6 +123,7 @@ def connect(
         check_server(
             connected, address, app, workload.uniform if isinstance(workload, ZipfWorkload) else workload
         )
+        begin_receive_stamps(connected)
         stamper = stack.enter_context(best_stamper(nic_of(connected), configure_nic))
         capture_file = stack.enter_context(new_capture(pcap)) if pcap else None
         threads = threads or (1 if pcap else default_threads(is_local(connected)))

@@ -5,6 +5,7 @@ import fcntl
 import ipaddress
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
@@ -18,6 +19,9 @@ _ETHTOOL_GET_TS_INFO = 0x41
 _TS_INFO = struct.Struct("=IIiI12xI12x")  # command, abilities, clock, send modes, receive filters
 _HARDWARE_ABILITIES = 1 << 0 | 1 << 2 | 1 << 6  # SOF_TIMESTAMPING_ TX_HARDWARE, RX_HARDWARE and RAW_HARDWARE
 _IFREQ = struct.Struct("16sP16x")
+_SO_TIMESTAMPING = 37
+_SOFTWARE_RECEIVE_STAMPS = 1 << 3 | 1 << 4  # SOF_TIMESTAMPING_ RX_SOFTWARE and SOFTWARE
+_STAMPS_BEGIN_WITHIN_SECONDS = 2
 
 
 class Stamper(IntEnum):
@@ -73,6 +77,22 @@ class Nic:
         buffer = ctypes.create_string_buffer(question, len(question))
         fcntl.ioctl(self._handle, request, _IFREQ.pack(self.name.encode(), ctypes.addressof(buffer)))
         return buffer.raw
+
+
+def begin_receive_stamps(connected: socket.socket) -> None:
+    """The kernel starts to stamp arrivals a while after the first socket asks. This waits for that."""
+    connected.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _SOFTWARE_RECEIVE_STAMPS)
+    deadline = time.monotonic() + _STAMPS_BEGIN_WITHIN_SECONDS
+    # With no loopback there is no way to tell, and a run's first few replies may go unstamped.
+    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
+        own.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _SOFTWARE_RECEIVE_STAMPS)
+        own.settimeout(_STAMPS_BEGIN_WITHIN_SECONDS)
+        own.bind(("127.0.0.1", 0))
+        while time.monotonic() < deadline:
+            own.sendto(b"", own.getsockname())
+            if own.recvmsg(1, 256)[1]:
+                return
+            time.sleep(0.001)
 
 
 def _own_address(connected: socket.socket) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
