@@ -213,10 +213,9 @@ def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
 
 
 def test_the_benchmark_has_its_cases(monkeypatch):
-    brief = {"_REPEATS": 1, "_REPEAT_NS": 10**8, "_TRIES": 1, "_BISECTIONS": 0, "_HIGHEST_RPS": 125_000}
+    brief = {"_REPEATS": 1, "_REPEAT_NS": 5 * 10**7, "_MOST_STEPS": 1, "_PAPERS_RPS": 10_000}
     for name, value in brief.items():
         monkeypatch.setattr(load_benchmark, name, value)
-    monkeypatch.setattr(load_benchmark, "_PAPERS_RPS", 10_000)
     cases = load_benchmark.run()
     closed = ["generator", "floor", "plain_server.generator", "plain_server.floor", "no_offload.floor"]
     assert set(cases) >= {*closed, "poisson", "plain_server.poisson"}

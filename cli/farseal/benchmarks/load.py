@@ -14,6 +14,7 @@ from farseal.benchmarks.programs import QUICK, Cases
 from farseal.errors import FarsealError
 from farseal.measuring.sweeping import load_errors_reported
 from farseal_loadgen import remote
+from farseal_loadgen.accounting import Fields
 from farseal_loadgen.address import UdpAddress
 from farseal_loadgen.generator import CLOSED_LOOP_WINDOW, LoadGenerator
 from farseal_loadgen.workloads import EchoWorkload
@@ -21,8 +22,7 @@ from farseal_loadgen.workloads import EchoWorkload
 _REPEATS = 1 if QUICK else 5
 _REPEAT_NS = 400_000_000
 _PAPERS_RPS = 645_000
-_TRIES, _BISECTIONS = (1, 0) if QUICK else (2, 2)
-_LOWEST_RPS, _HIGHEST_RPS = 125_000, 125_000 if QUICK else 16_000_000
+_STEP, _MOST_STEPS = 0.85, 1 if QUICK else 24
 
 # What a bare end uses: UDP segmentation and coalescing, or sendmmsg and recvmmsg alone.
 Means = Literal["offload", "plain"]
@@ -33,9 +33,9 @@ def run() -> Cases:
         rates = _medians(
             {"generator": partial(_generator, address), "floor": partial(_floor, address, "offload")}
         )
-        rates["poisson"] = _highest_poisson_rate(address)
+        rates["poisson"] = _highest_poisson_rate(address, rates["generator"])
         with _connected(address) as generator:
-            lag_us = generator.measure(_PAPERS_RPS, _REPEAT_NS)["sender_lag"]
+            lags = [_open_loop(generator, _PAPERS_RPS)["sender_lag"] for _ in range(_REPEATS)]
     with echo_server("plain") as address, _off_the_servers_core():
         rates |= _medians(
             {
@@ -44,11 +44,11 @@ def run() -> Cases:
                 "no_offload.floor": partial(_floor, address, "plain"),
             }
         )
-        rates["plain_server.poisson"] = _highest_poisson_rate(address)
+        rates["plain_server.poisson"] = _highest_poisson_rate(address, rates["plain_server.generator"])
     cases: Cases = {case: {"value": round(rate), "unit": "rps"} for case, rate in rates.items()}
     for name in ("p50", "p99"):
-        if (value := lag_us[f"{name}_us"]) is not None:
-            cases[f"lag.645k.{name}"] = {"value": value, "unit": "us"}
+        if None not in (values := [lag[f"{name}_us"] for lag in lags]):
+            cases[f"lag.645k.{name}"] = {"value": statistics.median(values), "unit": "us"}
     return cases
 
 
@@ -100,27 +100,23 @@ def _generator(address: UdpAddress) -> float:
         return generator.peak(_REPEAT_NS)
 
 
-def _highest_poisson_rate(address: UdpAddress) -> float:
-    """The highest open-loop rate at which some run loses nothing and the generator does not fall behind."""
+def _open_loop(generator: LoadGenerator, rate_rps: float) -> Fields:
+    point = generator.new_point(rate_rps, _REPEAT_NS)
+    generator.take_turn(point)
+    return point.fields()
+
+
+def _highest_poisson_rate(address: UdpAddress, peak_rps: float) -> float:
+    """The first open-loop rate, from the peak down, that loses nothing and does not fall behind; else 0.
+
+    A stall of the machine fails a run at any rate, so a search upwards would stop far too soon.
+    """
     with _connected(address) as generator:
-
-        def keeps_up(rate_rps: float) -> bool:
-            # One stall of 5 ms, of the machine and not of the generator, fails a run at any rate.
-            return any(keeps_up_once(rate_rps) for _ in range(_TRIES))
-
-        def keeps_up_once(rate_rps: float) -> bool:
-            point = generator.new_point(rate_rps, _REPEAT_NS)
-            generator.take_turn(point)
-            fields = point.fields()
-            return bool(fields["completed"] == fields["scheduled"] and not fields["fell_behind"])
-
-        kept, failed = 0.0, float(_LOWEST_RPS)
-        while failed <= _HIGHEST_RPS and keeps_up(failed):
-            kept, failed = failed, 2 * failed
-        for _ in range(_BISECTIONS):
-            middle = (kept + failed) / 2
-            kept, failed = (middle, failed) if keeps_up(middle) else (kept, middle)
-        return kept
+        for rate_rps in (peak_rps * _STEP**step for step in range(_MOST_STEPS)):
+            point = _open_loop(generator, rate_rps)
+            if point["completed"] == point["scheduled"] and not point["fell_behind"]:
+                return rate_rps
+    return 0
 
 
 def _floor(address: UdpAddress, means: Means) -> float:
