@@ -73,6 +73,22 @@ def test_an_echo_server_is_measured_logged_and_captured(tmp_path, host):
         assert bytes(rebuilt) == bytes(packet)
 
 
+def test_the_threads_are_used_and_recorded(tmp_path):
+    heard = []
+    with scripted(heard=heard) as url:
+        load(url, tmp_path, "--rate 500 --duration 200ms --threads 3")
+    point = point_in(tmp_path)
+    assert point["generator_threads"] == len({port for _, port in heard}) == 3
+    assert point["wire"]["samples"] == point["scheduled"]
+    assert point["wire"]["p999_us"] is None
+
+
+def test_threads_that_cannot_be_had_are_refused(tmp_path):
+    with scripted() as url:
+        assert "not in the range" in load(url, tmp_path, "--rate 100 --threads 0", 2)
+        assert "for a udp:// server" in load(url.replace("udp", "smt"), tmp_path, "--rate 100 --threads 2", 2)
+
+
 def test_losses_duplicates_and_wrong_replies_are_told_apart(tmp_path):
     def answer(datagram):
         spoiled = datagram[:-1] + b"?"

@@ -33,6 +33,7 @@ from farseal_loadgen.address import UdpAddress
 @load_options.out_option
 @load_options.pcap_option
 @load_options.nic_option
+@load_options.threads_option
 @faiss_options
 @smt_options(client=True)
 def load(
@@ -47,6 +48,7 @@ def load(
     out: Path,
     pcap: Path | None,
     configure_nic: bool,
+    threads: int | None,
     faiss: FaissOptions,
     smt: SmtOptions,
 ) -> None:
@@ -58,10 +60,11 @@ def load(
     Example:
       farseal load udp://127.0.0.1:7000 --app rocksdb --rate 10k --duration 10s
     """
+    load_options.check_threads(threads, url)
     secure = smt.checked_for(url, pcap or configure_nic)
     size = faiss.data_size(size)
 
     from farseal.measuring.sweeping import Remote, Sweep, run_sweep
 
-    remote = Remote(url, pcap, configure_nic, secure)
+    remote = Remote(url, pcap, configure_nic, secure, threads)
     run_sweep(Sweep(app, None, size, [], [rate], duration, seed, out, faiss, warm_up, zipf_theta, remote))
