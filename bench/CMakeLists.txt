@@ -15,6 +15,9 @@ target_link_libraries(bench-scan PRIVATE farseal)
 add_executable(bench-tcp tcp/bare_sockets.cc tcp/main.cc)
 target_link_libraries(bench-tcp PRIVATE farseal_daemon farseal_process_host)
 
+add_executable(bench-forward forward/main.cc)
+target_link_libraries(bench-forward PRIVATE farseal_daemon farseal_process_host)
+
 add_executable(bench-alloc alloc/block_cases.cc alloc/main.cc alloc/paging_tenants.cc)
 target_link_libraries(bench-alloc PRIVATE kv_store farseal_daemon)
 

@@ -32,6 +32,7 @@ struct Transfer {
   const secure::PageKey* key = nullptr;
   u32 key_number = 0;
   secure::Tweak tweak{};
+  Techniques techniques{};  // for a NIC. Only a benchmark turns pooling off, which makes start() allocate
 };
 
 // One thread uses it at a time, perhaps in a signal handler, so no call but the destructor may allocate,
@@ -53,6 +54,10 @@ class Channel {
   virtual bool offloads(secure::Cipher /*cipher*/) const { return false; }
   // Whether sending costs so much that a transfer should wait for company while others are in flight.
   virtual bool likes_batches() const { return false; }
+
+  // Room for a sealed page that the next transfer, if it has no key, can use as `local` to spare a copy. Null
+  // if the channel has none. A read's bytes stay there until the first start() after it is done.
+  virtual u8* room_for_next() { return nullptr; }
 
   // Nothing need leave before flush(), which rings one doorbell.
   virtual void start(const Transfer& transfer) = 0;
@@ -83,9 +88,11 @@ struct Dial {
 class Transport {
  public:
   struct Settings {
-    std::span<u8> local_memory;  // where the pages of transfers with a key lie
+    std::span<u8> local_memory;  // where the pages of transfers with a key lie, and others need no copy
     bool offload = false;        // whether any transfer will have an XTS key
     std::string nic_keys;        // the file for a NIC that takes only wrapped keys, or empty
+    // So many bytes at the end of `local_memory` are only for pages with a key, so only offload pins them.
+    size_t keyed_only_bytes = 0;
   };
 
   // What differs between fabrics, for the code that uses any of them.

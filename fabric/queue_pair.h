@@ -27,6 +27,14 @@ inline constexpr ContextId no_context = 0xffff;
 // Where a link keeps several copies of a page, each has a bit.
 using CopySet = u8;
 
+// The paper's three ways to make offload cheap. They are switches only so that each one's worth can be
+// measured.
+struct Techniques {
+  bool batching = true;    // else the data request waits for its configure's completion
+  bool unsignaled = true;  // else the configure completes too
+  bool pooling = true;     // else each transfer first has the RNIC create its context
+};
+
 struct WorkRequest {
   u64 id = 0;
   Opcode opcode = Opcode::read;
@@ -37,7 +45,8 @@ struct WorkRequest {
   u64 local = 0;   // a DmaBuffer's address
   u64 remote = 0;
   std::array<u64, 2> tweak{};
-  CopySet bad_copies = 0;  // for a read: those that have failed this page's check
+  CopySet bad_copies = 0;   // for a read: those that have failed this page's check
+  Techniques techniques{};  // for a configure, on a link that offloads in hardware
 };
 
 enum class Status : u8 {
@@ -115,6 +124,9 @@ class Link {
   virtual bool watches_its_nodes() const { return false; }
   // If so, its nodes are shared, and it holds an extent only from its first use until its release.
   virtual bool takes_extents_back() const { return false; }
+  // If so, a real NIC behind the link does the cryptography. The link configures that NIC only as it sends
+  // the transfer, when the page and its node are known, and then follows the configure's `techniques`.
+  virtual bool offloads_in_hardware() const { return false; }
   // A hint that so many new extents are about to be written. It replaces the last one.
   virtual void expect_extents(u64 /*count*/) {}
   // The bytes at that address, if the calling thread can reach them itself. Anybody may change them at any

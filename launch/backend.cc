@@ -16,18 +16,19 @@ posix::Descriptor create_block_file(const Options& options) {
 }
 
 fabric::Cluster::Settings cluster_settings(const Options& options, std::span<u8> dma_memory,
-                                           const dilos::Counters& counters) {
-  const bool offload = secure::Route{options.choice<secure::Crypto>("crypto")}.may_offload() &&
-                       options.choice<secure::Cipher>("cipher") == secure::Cipher::xts_crc64;
-  fabric::Cluster::Settings settings{
-      .pool = std::string(options.text("pool")),
-      .credential = std::string(options.text("credential")),
-      .replicas = options.number("replicas"),
-      .timeout_ns = options.number("timeout"),
-      .outage_ns = options.outage_ns(),
-      .transport = {dma_memory, offload, std::string(options.text("nic-keys"))},
-      .allocation = options.choice<fabric::Allocation>("allocation"),
-      .bytes_to_reserve = [&counters] { return counters.bytes_to_reserve(); }};
+                                           size_t frame_bytes, const dilos::Counters& counters) {
+  const secure::Route route{options.choice<secure::Crypto>("crypto")};
+  const bool offload =
+      route.may_offload() && options.choice<secure::Cipher>("cipher") == secure::Cipher::xts_crc64;
+  fabric::Cluster::Settings settings{.pool = std::string(options.text("pool")),
+                                     .credential = std::string(options.text("credential")),
+                                     .replicas = options.number("replicas"),
+                                     .timeout_ns = options.number("timeout"),
+                                     .outage_ns = options.outage_ns(),
+                                     .transport = {dma_memory, offload, std::string(options.text("nic-keys")),
+                                                   route.sealed() ? frame_bytes : 0},
+                                     .allocation = options.choice<fabric::Allocation>("allocation"),
+                                     .bytes_to_reserve = [&counters] { return counters.bytes_to_reserve(); }};
   if (options.is_given("memnode-size")) settings.most_bytes = options.number("memnode-size");
   options.for_each_node([&](std::string_view url) { settings.nodes.emplace_back(url); });
   return settings;
@@ -35,12 +36,12 @@ fabric::Cluster::Settings cluster_settings(const Options& options, std::span<u8>
 
 }  // namespace
 
-Backend::Backend(const Options& options, size_t dma_bytes)
+Backend::Backend(const Options& options, size_t dma_bytes, size_t frame_bytes)
     : block_file_(create_block_file(options)),
       block_(posix::Mapping::shared(block_file())),
       dma_file_(posix::create_shared_memory("farseal-local", dma_bytes)),
       dma_(posix::Mapping::shared(dma_file())),
-      engine_(block().device, reach_memory(options)) {
+      engine_(block().device, reach_memory(options, frame_bytes), options.number("rnic-threads")) {
   block().layout = shared_block_layout;
   block().take_options(options);
   block().dma_bytes = dma_bytes;
@@ -54,10 +55,10 @@ Backend::Backend(const Options& options, size_t dma_bytes)
   trace_.emplace(path, block().trace, options.number("local") / page_bytes);
 }
 
-rnic::RingServer& Backend::reach_memory(const Options& options) {
+rnic::RingServer& Backend::reach_memory(const Options& options, size_t frame_bytes) {
   const u64 link_delay_ns = options.number("link-delay");
   if (options.uses_network()) {
-    cluster_.emplace(cluster_settings(options, dma_memory(), block().status.counters),
+    cluster_.emplace(cluster_settings(options, dma_memory(), frame_bytes, block().status.counters),
                      block().status.counters);
     block().far_bytes = cluster_->available_bytes();
     requester_ =

@@ -12,8 +12,9 @@ namespace farseal::launch {
 
 class Backend {
  public:
-  // Throws if an option is bad. Writing the `stats` file is left to the caller.
-  Backend(const Options& options, size_t dma_bytes);
+  // Throws if an option is bad. Writing the `stats` file is left to the caller. The last `frame_bytes` of the
+  // DMA memory are for the frames of a program that may never use them.
+  Backend(const Options& options, size_t dma_bytes, size_t frame_bytes = 0);
 
   SharedBlock& block() const { return *reinterpret_cast<SharedBlock*>(block_.data()); }
   std::span<u8> dma_memory() const { return dma_.bytes(); }
@@ -25,7 +26,7 @@ class Backend {
   rnic::Engine& engine() { return engine_; }
 
  private:
-  rnic::RingServer& reach_memory(const Options& options);
+  rnic::RingServer& reach_memory(const Options& options, size_t frame_bytes);
 
   posix::Descriptor block_file_;
   posix::Mapping block_;

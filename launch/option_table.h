@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "dilos/freshness/forest.h"
 #include "fabric/cluster/choices.h"
+#include "fabric/rnic/device_memory.h"
 #include "secure_path/crypto.h"
 
 namespace farseal::launch {
@@ -98,6 +99,9 @@ inline constexpr std::array option_table{
     Option{.name = "workers", .type = Type::count, .hosts = hosts_that_serve,
            .initial = 1, .least = 1, .most = adios::max_workers,
            .help = "Threads that serve requests. The unikernel gets a core for each."},
+    Option{.name = "rnic-threads", .type = Type::count, .hosts = boot,
+           .initial = 1, .initial_text = "as the cores allow", .least = 1, .most = rnic::max_threads,
+           .help = "Threads of the software RNIC. Of several, one carries only requests."},
     Option{.name = "shed-after", .type = Type::time, .hosts = hosts_that_serve,
            .initial = 200 * millisecond_ns, .most = longest_time_ns,
            .help = "Shed requests once their queue has been long for this time; 0 never does."},

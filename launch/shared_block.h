@@ -31,7 +31,21 @@ struct NodeStatus {
   std::atomic<u32> finish_requested;
   std::atomic<u32> guest_exited;
   int guest_exit_status;
+  u64 link_delay_ns;
+  rnic::NicModel nic_model;
   alignas(cache_line_bytes) dilos::Counters counters;
+
+  // What --stats writes. Added delays shape the counters, so any are named as `inputs`.
+  dilos::Counters::Json to_json() const {
+    dilos::Counters::Json plain = counters.to_json(name_of(crypto_in_use));
+    if (rnic::NicTimeline(nic_model, link_delay_ns).is_instant()) return plain;
+    std::string_view unclosed = plain.view();
+    unclosed.remove_suffix(std::string_view("}\n").size());
+    return dilos::Counters::Json(unclosed, R"(, "inputs": {"link_delay_ns": )", link_delay_ns,
+                                 R"(, "nic_offload_ns": )", nic_model.offload_ns, R"(, "nic_pcie_ns": )",
+                                 nic_model.pcie_ns, R"(, "nic_megabits_per_second": )",
+                                 nic_model.megabits_per_second, "}}\n");
+  }
 };
 
 // One of a guest's standard streams. The guest fills in a call and counts it in `posted`; the launcher makes
@@ -68,6 +82,8 @@ struct SharedBlock {
   // From here on, `timeout` is the longest that the pager waits for a transfer.
   void take_options(const Options& given) {
     options = given;
+    status.link_delay_ns = given.number("link-delay");
+    status.nic_model = given.nic_model();
     if (given.uses_network()) options.put("timeout", given.outage_ns());
     options.replace_texts([](auto... /*text*/) { return std::string_view(); });
   }

@@ -72,7 +72,7 @@ void StatsFile::write() {
   if (is_stream && kept < 0) return;
   const bool is_open = is_ours(kept);
   const posix::Descriptor reopened(is_open ? -1 : open_to_write(path_.c_str()));
-  const auto json = status_.counters.to_json(name_of(status_.crypto_in_use));
+  const auto json = status_.to_json();
   if (!posix::overwrite(is_open ? kept : reopened.get(), json.view()))
     posix::log("cannot write statistics to ", path_);
   if (is_stream && is_open) close(kept);

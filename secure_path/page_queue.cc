@@ -18,7 +18,8 @@ PageQueue::PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys
       link_(link),
       keys_(keys),
       route_(route),
-      techniques_(techniques),
+      links_techniques_(link.offloads_in_hardware() ? techniques : Techniques{}),
+      techniques_(link.offloads_in_hardware() ? Techniques{} : techniques),
       depth_(std::min(depth, max_depth)),
       queue_pair_(require_queue_pair(platform, link, depth_ * requests_per_offload)),
       patience_(patience_with(platform, link, timeout_ns)),
@@ -86,6 +87,7 @@ void PageQueue::offload(size_t index) {
   auto chain = offload_chain(data_request(index), record.transfer.epoch, record.transfer.tweak);
   WorkRequest& configure = chain[0];
   configure.id |= interim;
+  configure.techniques = links_techniques_;
   configure.signaled = !techniques_.unsignaled || !techniques_.batching;
 
   switch (std::exchange(record.next_step, Step::none)) {

@@ -19,13 +19,7 @@ struct PageTransfer {
   i32 second_cookie = 0;
 };
 
-// The paper's three ways to make offload cheap. They are switches only so that each one's worth can be
-// measured.
-struct Techniques {
-  bool batching = true;    // else the data request waits for its configure's completion
-  bool unsignaled = true;  // else the configure completes too
-  bool pooling = true;     // else each transfer first has the RNIC create its context
-};
+using fabric::Techniques;
 
 // One thread uses it at a time. A failed transfer or a silent node stops the program.
 class PageQueue {
@@ -86,6 +80,8 @@ class PageQueue {
   fabric::Link& link_;
   const KeyRing& keys_;
   Route route_;
+  // Whoever talks to the NIC leaves a technique out, and only they do, or its cost would be paid twice.
+  Techniques links_techniques_;
   Techniques techniques_;
   RouteChooser chooser_{platform_};
   size_t depth_;

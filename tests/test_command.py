@@ -202,6 +202,10 @@ CPU = machine.fastest_cpu_engine()
         ),
         ("rocksdb", {"plain", f"busy.{CPU}", "busy.rnic", f"yield.{CPU}", "yield.rnic", "auto"}),
         ("load", {"generator", "floor"}),
+        (
+            "forward",
+            {"card.idle.straight", "card.idle.forwarded", "shm.peak.forwarded", "tcp.idle.forwarded"},
+        ),
         ("tcp", {"read.sealed", "read.floor", "stream.sealed", "stream.floor"}),
         pytest.param("run", {"sealed", "floor", "fits.run", "fits.plain"}, marks=needs_privilege),
         ("fault", {"sealed", "plain", "floor", "tree", "trusted.tree.roots"}),

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -47,8 +48,10 @@ class Backend:
         _call("destroy", None, self._handle)
         self._address = None
 
-    def pin(self, cpu: int) -> None:
-        self._checked("pin", cpu)
+    def pin(self, cpus: Sequence[int]) -> None:
+        """`cpus` has a core for each of the RNIC's threads."""
+        for thread, cpu in enumerate(cpus):
+            self._checked("pin", thread, cpu)
 
     def expect_guest(self, emulated: bool, streams: tuple[int, int, int]) -> int:
         """Starts to serve a guest's standard streams. Returns the socket for its ivshmem device."""

@@ -19,6 +19,7 @@ from farseal.files.overwrites import refuse_overwrites
 from farseal.guests.qemu import QEMU, Guest, Hardware
 from farseal.image import Image, kernel_file
 from farseal.paging import Paging
+from farseal.placement import place
 
 HOSTS = ("unikernel", "linux")
 
@@ -61,6 +62,7 @@ class ComputeNode:
             self._guest = Guest(self._image, paging, accelerator, hardware)
         self.accelerator = self._guest.accelerator if self._guest else "native"
         self.ram_bytes = self._guest.ram_bytes if self._guest else None
+        self.rnic_threads = 0  # until it starts
 
     @property
     def is_guest(self) -> bool:
@@ -76,12 +78,14 @@ class ComputeNode:
         with contextlib.ExitStack() as stack:
             streams = self._streams or (stack.enter_context(open(os.devnull)).fileno(), 1, 2)
             self._check_outputs()
-            self._backend = stack.enter_context(contextlib.closing(Backend(self._paging, self.ram_bytes)))
-            cpus = sorted(os.sched_getaffinity(0))
-            wanted = self._guest.cpus if self._guest else self._paging.workers
-            node_cpus = cpus[1:][-wanted:] if self._pin else []
+            workers = self._guest.cpus if self._guest else self._paging.workers
+            placement = place(sorted(os.sched_getaffinity(0)), workers, self._paging.rnic_threads)
+            self.rnic_threads = len(placement.rnic_cpus)
+            paging = self._paging.replaced(rnic_threads=self.rnic_threads)
+            self._backend = stack.enter_context(contextlib.closing(Backend(paging, self.ram_bytes)))
+            node_cpus = placement.worker_cpus if self._pin else []
             if node_cpus:
-                self._backend.pin(cpus[0])
+                self._backend.pin(placement.rnic_cpus)
             start = functools.partial(self._guest.start, self._backend) if self._guest else self._start
             self._process = start(streams, node_cpus)
             stack.callback(self._end)
@@ -137,9 +141,8 @@ class ComputeNode:
         return str(self._backend.stats()["crypto"])
 
     def counters(self) -> dict[str, int]:
-        return {
-            name: value for name, value in self._backend.stats().items() if name not in ("format", "crypto")
-        }
+        others = ("format", "crypto", "inputs")
+        return {name: value for name, value in self._backend.stats().items() if name not in others}
 
     def held_bytes(self) -> int:
         """The program's far memory, here and on the memory nodes."""

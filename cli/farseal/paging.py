@@ -29,6 +29,7 @@ class Option(NamedTuple):
     default: int | str | None  # None if there is none, or if it depends on other things
     default_text: str
     least: int
+    most: int
     values: str  # describes the choices or the limits
     help: str
 
@@ -116,6 +117,7 @@ class Paging:
     prefetch: str
     eviction: str
     workers: int
+    rnic_threads: int | None
     memnodes: Sequence[str]
     pool: str | None
     credential: Path | None
@@ -176,6 +178,14 @@ class Paging:
             for field, option in _options_by_field().items()
             if field in self._given and host in (None, *option.hosts)
         ]
+
+    def describe_inputs(self) -> list[str]:
+        """A label for each delay that is added for an experiment."""
+        delay = (
+            [f"{self.link_delay_ns / 1000:g} µs of added link delay (an input)"] if self.link_delay_ns else []
+        )
+        model = parse_nic_model(self.nic_model)
+        return [*delay, model.describe()] if any(model) else delay
 
     @property
     def fabric(self) -> str:

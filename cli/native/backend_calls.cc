@@ -13,7 +13,8 @@ struct Launcher {
   std::optional<cli::GuestLink> guest;
   dilos::Counters::Json json;
 
-  Launcher(const launch::Options& options, u64 dma_bytes) : backend(options, dma_bytes) {}
+  Launcher(const launch::Options& options, u64 dma_bytes, u64 frame_bytes)
+      : backend(options, dma_bytes, frame_bytes) {}
   launch::NodeStatus& status() { return backend.block().status; }
 };
 
@@ -28,9 +29,10 @@ FARSEAL_API const char* farseal_cli_error() { return posix::last_error.c_str(); 
 FARSEAL_API Launcher* farseal_backend_create(const char* const* words, u64 guest_ram_bytes) {
   return posix::or_error<Launcher*>(nullptr, [&] {
     const launch::Options options = launch::options_from(words, launch::Options(launch::boot));
+    if (guest_ram_bytes != 0) return new Launcher(options, guest_ram_bytes, 0);
     // A Linux program that fetches explicitly keeps its frames here too. Untouched, the room costs nothing.
-    const u64 linux_bytes = launch::linux_dma_bytes(max_lanes) + options.number("local");
-    return new Launcher(options, guest_ram_bytes != 0 ? guest_ram_bytes : linux_bytes);
+    const u64 frame_bytes = options.number("local");
+    return new Launcher(options, launch::linux_dma_bytes(max_lanes) + frame_bytes, frame_bytes);
   });
 }
 
@@ -40,9 +42,9 @@ FARSEAL_API int farseal_backend_block_file(Launcher* launcher) { return launcher
 FARSEAL_API int farseal_backend_dma_file(Launcher* launcher) { return launcher->backend.dma_file(); }
 FARSEAL_API int farseal_backend_doorbell(Launcher* launcher) { return launcher->backend.engine().doorbell(); }
 
-FARSEAL_API int farseal_backend_pin(Launcher* launcher, int cpu) {
+FARSEAL_API int farseal_backend_pin(Launcher* launcher, int thread, int cpu) {
   return posix::or_error(-1, [&] {
-    launcher->backend.engine().pin_to(cpu);
+    launcher->backend.engine().pin(thread, cpu);
     return 0;
   });
 }
@@ -67,7 +69,7 @@ FARSEAL_API void farseal_backend_signal_guest(Launcher* launcher, int number) {
 }
 
 FARSEAL_API const char* farseal_backend_stats(Launcher* launcher) {
-  launcher->json = launcher->status().counters.to_json(name_of(launcher->status().crypto_in_use));
+  launcher->json = launcher->status().to_json();
   return launcher->json.c_str();
 }
 

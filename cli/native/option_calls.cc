@@ -36,7 +36,7 @@ std::string json_of(const Option& option) {
              quoted(type_names[static_cast<size_t>(option.type)]), R"(,"hosts":)",
              json_list(host_names, if_host), R"(,"choices":)", json_list(option.choices, quoted),
              R"(,"default":)", has_default ? initial : "null", R"(,"default_text":)", quoted(shown.view()),
-             R"(,"least":)", option.least, R"(,"values":)",
+             R"(,"least":)", option.least, R"(,"most":)", option.most, R"(,"values":)",
              quoted(is_text ? "" : describe_values(option).view()), R"(,"help":)", quoted(option.help), "}")
       .c_str();
 }

@@ -34,9 +34,9 @@ void RecordNic::execute(Descriptor& descriptor, Context& context) {
   }
 }
 
-bool RecordNic::poll() {
+bool RecordNic::serve(rnic::Share share) {
   bool is_busy = false;
-  for (size_t index = 0; index < queue_count; ++index) {
+  for (size_t index = share.first; index < queue_count; index += share.threads) {
     Queue& queue = queues[index];
     u64 next = queue.done.load(std::memory_order_relaxed);
     const u64 end = std::min(queue.posted.load(), next + descriptors_per_turn);

@@ -36,7 +36,7 @@ class RecordNic final : public rnic::RingServer {
     std::atomic<bool> has_failed{false};  // once set, the queue runs no more descriptors
   };
 
-  bool poll() override;
+  bool serve(rnic::Share share) override;
 
   std::array<Queue, queue_count> queues;
 

@@ -38,7 +38,7 @@ class Cluster final : public Link {
   bool takes_extents_back() const override { return true; }
 
   // Whether every node is reached through a NIC that does the cryptography.
-  bool offloads_in_hardware() const;
+  bool offloads_in_hardware() const override;
   // What the nodes could take, in one copy, when they were last heard.
   u64 available_bytes() const;
 

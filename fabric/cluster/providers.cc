@@ -30,13 +30,15 @@ class SealingChannel final : public Channel {
       if (transfer.key != nullptr) nic_sealed_pages_.add();
       return inner_->start(transfer);
     }
+    u8* room = inner_->room_for_next();
+    u8* sealed = sealed_[index] = room != nullptr ? room : staging_.data() + index * secure::staging_bytes;
     if (transfer.reading) {
       to_open_[index] = transfer;
     } else {
-      cipher_.seal(*transfer.key, transfer.tweak, transfer.local, staging(index));
-      digests_[index] = digester_({staging(index), secure::sealed_bytes});
+      cipher_.seal(*transfer.key, transfer.tweak, transfer.local, sealed);
+      digests_[index] = digester_({sealed, secure::sealed_bytes});
     }
-    inner_->start({transfer.id, transfer.reading, staging(index), transfer.length, transfer.remote});
+    inner_->start({transfer.id, transfer.reading, sealed, transfer.length, transfer.remote});
   }
 
   std::optional<Done> poll() override {
@@ -44,19 +46,18 @@ class SealingChannel final : public Channel {
     if (!done) return done;
     const size_t index = finished_++ % depth;
     if (const std::optional<Transfer>& read = to_open_[index])
-      done->intact = cipher_.open(*read->key, read->tweak, staging(index), read->local);
+      done->intact = cipher_.open(*read->key, read->tweak, sealed_[index], read->local);
     done->digest = digests_[index];
     return done;
   }
 
  private:
-  u8* staging(size_t index) const { return staging_.data() + index * secure::staging_bytes; }
-
   secure::CpuEngine& cipher_;
   const Digester& digester_;
   Counter& nic_sealed_pages_;
   posix::Mapping staging_ = posix::Mapping::anonymous(depth * secure::staging_bytes);
   std::array<std::optional<Transfer>, depth> to_open_;
+  std::array<u8*, depth> sealed_{};
   std::array<u64, depth> digests_{};
   u64 started_ = 0;
   u64 finished_ = 0;

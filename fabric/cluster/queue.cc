@@ -79,7 +79,8 @@ Status ClusterQueue::check(Operation& operation) {
     case Opcode::create_context:
       if (request.context >= max_contexts || request.key >= max_keys) return Status::bad_request;
       contexts_[request.context] = {request.opcode == Opcode::configure ? request.key : max_keys,
-                                    {request.tweak[0], request.tweak[1]}};
+                                    {request.tweak[0], request.tweak[1]},
+                                    request.techniques};
       return Status::success;
     case Opcode::load_key:
     case Opcode::load_gcm_key:

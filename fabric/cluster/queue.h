@@ -33,6 +33,7 @@ class ClusterQueue final : public QueuePair {
   struct Context {
     u32 key = max_keys;  // none
     secure::Tweak tweak;
+    Techniques techniques{};
   };
 
   struct Operation {

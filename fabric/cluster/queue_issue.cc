@@ -225,7 +225,8 @@ bool ClusterQueue::send(u64 number, const Extent& extent, size_t place) {
                              .remote = remote->at(request.remote % extent_bytes),
                              .key = offloaded ? &shared_.providers.key(operation.context.key) : nullptr,
                              .key_number = operation.context.key,
-                             .tweak = operation.context.tweak});
+                             .tweak = operation.context.tweak,
+                             .techniques = operation.context.techniques});
   ++lane.in_flight;
   ++lane.unflushed;
   busy_ |= NodeSet{1} << copy.node;

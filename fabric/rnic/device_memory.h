@@ -12,7 +12,8 @@
 
 namespace farseal::rnic {
 
-inline constexpr size_t max_queue_pairs = 31;
+inline constexpr size_t max_queue_pairs = 31;  // each has a bit in a 32-bit word
+inline constexpr size_t max_threads = 17;      // one for requests, and one for each four of 64 workers
 inline constexpr size_t ring_entries = 256;
 inline constexpr size_t contexts_per_queue_pair = ring_entries / 2;
 
@@ -54,8 +55,11 @@ struct DeviceMemory {
   std::array<char, 128> node_name;
   bool watches_its_nodes;
   bool takes_extents_back;
+  bool offloads_in_hardware;
   u32 links_queue_pairs;  // 0 if there is no link behind the RNIC to limit them
   std::atomic<u32> queue_pairs_open;
+  // A bit for each queue pair whose thread sleeps. The doorbell wakes every thread, so whoever rings it first
+  // clears all the bits.
   alignas(cache_line_bytes) std::atomic<u32> engine_asleep;
   alignas(cache_line_bytes) std::atomic<u32> server_asleep;  // a futex, on Linux
   std::array<QueuePairRings, max_queue_pairs> queue_pairs;

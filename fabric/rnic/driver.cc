@@ -7,20 +7,21 @@ namespace farseal::rnic {
 fabric::QueuePair* Driver::create_queue_pair(size_t work_requests) {
   const u32 index = device_.queue_pairs_open.load(std::memory_order_relaxed);
   if (index >= max_queue_pairs || work_requests > ring_entries) return nullptr;
-  queue_pairs_[index].open(*this, device_.queue_pairs[index], work_requests);
+  queue_pairs_[index].open(*this, index, work_requests);
   device_.queue_pairs_open.store(index + 1, std::memory_order_release);
   return &queue_pairs_[index];
 }
 
-void Driver::wake_if_asleep() {
-  if (device_.engine_asleep.load(std::memory_order_relaxed) == 0) return;
+void Driver::wake_if_asleep(u32 queue_pair) {
+  if ((device_.engine_asleep.load(std::memory_order_relaxed) >> queue_pair & 1) == 0) return;
   device_.engine_asleep.store(0, std::memory_order_relaxed);
   waker_.wake_engine();
 }
 
-void Driver::RingQueuePair::open(Driver& driver, QueuePairRings& rings, size_t depth) {
+void Driver::RingQueuePair::open(Driver& driver, u32 index, size_t depth) {
   driver_ = &driver;
-  rings_ = &rings;
+  rings_ = &driver.device_.queue_pairs[index];
+  index_ = index;
   depth_ = depth;
 }
 
@@ -30,7 +31,7 @@ bool Driver::RingQueuePair::post(std::span<const fabric::WorkRequest> chain) {
     rings_->requests[posted_++ % ring_entries].request = request;
   }
   rings_->doorbell.store(posted_, std::memory_order_release);
-  driver_->wake_if_asleep();
+  driver_->wake_if_asleep(index_);
   return true;
 }
 
@@ -38,7 +39,7 @@ std::optional<fabric::Completion> Driver::RingQueuePair::poll() {
   const CompletionEntry& entry = rings_->completions[polled_ % ring_entries];
   if (entry.number.load(std::memory_order_acquire) != polled_ + 1) {
     // No fence orders the doorbell before post()'s look at the sleep flag, so a wake-up can be missed there.
-    if (done_ != posted_) driver_->wake_if_asleep();
+    if (done_ != posted_) driver_->wake_if_asleep(index_);
     return std::nullopt;
   }
   ++polled_;

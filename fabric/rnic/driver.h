@@ -28,11 +28,12 @@ class Driver final : public fabric::Link {
     return device_.links_queue_pairs != 0 ? device_.links_queue_pairs : max_queue_pairs;
   }
   bool takes_extents_back() const override { return device_.takes_extents_back; }
+  bool offloads_in_hardware() const override { return device_.offloads_in_hardware; }
 
  private:
   class alignas(cache_line_bytes) RingQueuePair final : public fabric::QueuePair {
    public:
-    void open(Driver& driver, QueuePairRings& rings, size_t depth);
+    void open(Driver& driver, u32 index, size_t depth);
     bool post(std::span<const fabric::WorkRequest> chain) override;
     std::optional<fabric::Completion> poll() override;
     const char* failure() const override {
@@ -44,6 +45,7 @@ class Driver final : public fabric::Link {
    private:
     Driver* driver_ = nullptr;
     QueuePairRings* rings_ = nullptr;
+    u32 index_ = 0;
     size_t depth_ = 0;
     u64 posted_ = 0;
     u64 done_ = 0;
@@ -52,7 +54,7 @@ class Driver final : public fabric::Link {
     std::array<bool, contexts_per_queue_pair> saw_bad_page_{};
   };
 
-  void wake_if_asleep();
+  void wake_if_asleep(u32 queue_pair);
 
   DeviceMemory& device_;
   Waker& waker_;

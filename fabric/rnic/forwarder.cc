@@ -28,14 +28,15 @@ Forwarder::Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns
   device.watches_its_nodes = link.watches_its_nodes();
   device.links_queue_pairs = static_cast<u32>(std::min(link.most_queue_pairs(), max_queue_pairs));
   device.takes_extents_back = link.takes_extents_back();
+  device.offloads_in_hardware = link.offloads_in_hardware();
   store_text(device.node_name, link.node_name());
 }
 
-bool Forwarder::poll() {
+bool Forwarder::serve(Share share) {
   const size_t open =
       std::min<size_t>(device_.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
   bool busy = false;
-  for (size_t index = 0; index < open; ++index) {
+  for (size_t index = share.first; index < open; index += share.threads) {
     Queue& queue = queues_[index];
     // Only now, since a program may use the link's queue pairs without us.
     if (queue.onward == nullptr) queue.onward = link_.create_queue_pair(ring_entries);

@@ -13,10 +13,10 @@ class Forwarder final : public RingServer {
  public:
   Forwarder(DeviceMemory& device, fabric::Link& link, u64 link_delay_ns, const NicModel& model = {});
 
-  bool poll() override;
+  bool serve(Share share) override;
 
  private:
-  struct Queue {
+  struct alignas(cache_line_bytes) Queue {
     fabric::QueuePair* onward = nullptr;
     u64 seen = 0;
     u64 forwarded = 0;

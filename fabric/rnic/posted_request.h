@@ -9,7 +9,9 @@ namespace farseal::rnic {
 inline fabric::WorkRequest posted_request(const QueuePairRings& rings, u64 number) {
   fabric::WorkRequest request = rings.requests[number % ring_entries].request;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  request.signaled = *reinterpret_cast<const u8*>(&request.signaled) != 0;  // a bool may hold only 0 or 1
+  auto& [batching, unsignaled, pooling] = request.techniques;
+  for (bool* flag : {&request.signaled, &batching, &unsignaled, &pooling})
+    *flag = *reinterpret_cast<const u8*>(flag) != 0;  // a bool may hold only 0 or 1
   return request;
 }
 

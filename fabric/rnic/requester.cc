@@ -22,22 +22,25 @@ Requester::Requester(const Wiring& wiring, secure::CpuEngine& cipher) : wiring_(
   wiring_.device.node_name = {"shm://"};
 }
 
-bool Requester::poll() {
+bool Requester::serve(Share share) {
   const size_t open =
       std::min<size_t>(wiring_.device.queue_pairs_open.load(std::memory_order_acquire), max_queue_pairs);
   bool busy = false;
-  for (size_t index = 0; index < open; ++index)
-    busy |= serve(wiring_.device.queue_pairs[index], queues_[index]);
+  for (size_t index = share.first; index < open; index += share.threads)
+    busy |= take_turn(wiring_.device.queue_pairs[index], queues_[index]);
   return busy;
 }
 
-bool Requester::serve(QueuePairRings& rings, Queue& queue) {
+bool Requester::take_turn(QueuePairRings& rings, Queue& queue) {
   const u64 posted = rings.doorbell.load(std::memory_order_acquire);
   if (posted == queue.done) return false;
 
   const u64 now = timeline_.is_instant() ? 0 : posix::monotonic_ns();
-  for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen)
-    queue.due_ns[queue.seen % ring_entries] = timeline_.due_ns(posted_request(rings, queue.seen), now);
+  for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen) {
+    if (now != 0)
+      queue.due_ns[queue.seen % ring_entries] = timeline_.due_ns(posted_request(rings, queue.seen), now);
+    __builtin_prefetch(&rings.requests[queue.seen % ring_entries]);
+  }
 
   for (int turn = 0; turn < requests_per_turn && queue.done != queue.seen; ++turn) {
     if (queue.due_ns[queue.done % ring_entries] > now) break;

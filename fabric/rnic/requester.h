@@ -25,7 +25,7 @@ class Requester final : public RingServer {
 
   Requester(const Wiring& wiring, secure::CpuEngine& cipher);
 
-  bool poll() override;
+  bool serve(Share share) override;
 
  private:
   struct Context {
@@ -33,7 +33,7 @@ class Requester final : public RingServer {
     secure::Tweak tweak;
   };
 
-  struct Queue {
+  struct alignas(cache_line_bytes) Queue {
     u64 seen = 0;
     u64 done = 0;
     u64 completions = 0;
@@ -47,7 +47,7 @@ class Requester final : public RingServer {
     bool bad_page = false;
   };
 
-  bool serve(QueuePairRings& rings, Queue& queue);
+  bool take_turn(QueuePairRings& rings, Queue& queue);
   void warm_next_read(const QueuePairRings& rings, const Queue& queue, u64 now) const;
   Outcome execute(const fabric::WorkRequest& request, Queue& queue);
   Outcome transfer(const fabric::WorkRequest& request, Queue& queue);

@@ -6,6 +6,8 @@ namespace farseal::verbs {
 namespace {
 
 constexpr u64 watch_interval_ns = 1'000'000;
+// On the id of a configure, which is otherwise its transfer's.
+constexpr u64 of_configure = u64{1} << 63;
 
 // Null if the failure is our own NIC's.
 const char* describe_distant(ibv_wc_status status) {
@@ -39,13 +41,16 @@ unsigned flags_of(const Request& request) {
 
 }  // namespace
 
-VerbsChannel::VerbsChannel(std::shared_ptr<Endpoint> endpoint, std::unique_ptr<MkeyPool> mkeys)
+VerbsChannel::VerbsChannel(std::shared_ptr<Endpoint> endpoint, std::unique_ptr<MkeyPool> mkeys,
+                           const ibv_mr* local_memory)
     : endpoint_(std::move(endpoint)),
       staging_(endpoint_->queue_pair.domain(), depth * secure::staging_bytes),
-      mkeys_(std::move(mkeys)) {}
+      mkeys_(std::move(mkeys)),
+      local_memory_(local_memory) {}
 
 VerbsChannel::~VerbsChannel() {
-  if (finished_ != posted_) endpoint_->queue_pair.stop();  // before its buffers and mkeys go
+  if (finished_ != posted_ || configures_awaited_ != 0)
+    endpoint_->queue_pair.stop();  // before its buffers and mkeys go
 }
 
 void VerbsChannel::start(const fabric::Transfer& transfer) {
@@ -55,14 +60,19 @@ void VerbsChannel::start(const fabric::Transfer& transfer) {
   Request& request = request_at(started_);
   request = {.transfer = transfer,
              .serial = started_,
-             .staging = staging_.data() + started_ % depth * secure::staging_bytes,
+             .staging = room_for_next(),
              .fenced = !transfer.reading && follows_read_of_same_bytes(transfer)};
   ++started_;
   if (transfer.key != nullptr) {
-    mkeys_->stage_trailer(request);
-  } else if (!transfer.reading) {
-    std::memcpy(request.staging, transfer.local, transfer.length);
+    if (!transfer.techniques.batching) request.configure = Request::Configure::unsent;
+    if (!transfer.techniques.pooling && !mkeys_->replace_mkey(request))
+      return break_with("our RDMA device could not create an mkey", true);
+    return mkeys_->stage_trailer(request);
   }
+  request.bytes = local_memory_ != nullptr && covers(*local_memory_, transfer.local, transfer.length)
+                      ? piece_of(*local_memory_, transfer.local, transfer.length)
+                      : piece_of(staging_.region(), request.staging, transfer.length);
+  if (!transfer.reading && request.is_copied()) std::memcpy(request.staging, transfer.local, transfer.length);
 }
 
 const char* VerbsChannel::objection_to(const fabric::Transfer& transfer) const {
@@ -92,12 +102,11 @@ void VerbsChannel::flush() {
 int VerbsChannel::post_plain() {
   const size_t count = started_ - posted_;
   for (size_t index = 0; index < count; ++index) {
-    const Request& request = request_at(posted_ + index);
-    pieces_[index] = piece_of(staging_.region(), request.staging, request.transfer.length);
+    Request& request = request_at(posted_ + index);
     ibv_send_wr& work = chain_[index];
     work.wr_id = request.serial;
     work.next = index + 1 < count ? &chain_[index + 1] : nullptr;
-    work.sg_list = &pieces_[index];
+    work.sg_list = &request.bytes;
     work.num_sge = 1;
     work.opcode = request.transfer.reading ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
     work.send_flags = flags_of(request);
@@ -108,24 +117,53 @@ int VerbsChannel::post_plain() {
   return ibv_post_send(endpoint_->queue_pair.get(), chain_.data(), &refused);
 }
 
+// Transfers leave in order, so those behind one that awaits its configure wait too.
 int VerbsChannel::post_offloading() {
+  bool has_work = !request_at(posted_).awaits_configure();
+  for (u64 serial = posted_; serial != started_ && !has_work; ++serial)
+    has_work = request_at(serial).configure == Request::Configure::unsent;
+  if (!has_work) return 0;
+
   ibv_qp_ex* builder = ibv_qp_to_qp_ex(endpoint_->queue_pair.get());
   ibv_wr_start(builder);
-  for (u64 serial = posted_; serial != started_; ++serial) {
+  u64 serial = posted_;
+  for (; serial != started_ && !request_at(serial).awaits_configure(); ++serial) {
     const Request& request = request_at(serial);
     const fabric::Transfer& transfer = request.transfer;
+    if (transfer.key != nullptr && request.configure == Request::Configure::with_transfer)
+      add_configure(builder, request);
+    const ibv_sge piece = transfer.key != nullptr ? mkeys_->page_of(request) : request.bytes;
     builder->wr_id = serial;
-    const ibv_sge piece = transfer.key != nullptr
-                              ? mkeys_->configure(builder, request, staging_.region())
-                              : piece_of(staging_.region(), request.staging, transfer.length);
     builder->wr_flags = flags_of(request);
     (transfer.reading ? ibv_wr_rdma_read : ibv_wr_rdma_write)(builder, transfer.remote.key,
                                                               transfer.remote.address);
     ibv_wr_set_sge(builder, piece.lkey, piece.addr, piece.length);
   }
+  for (u64 waiting = serial; waiting != started_; ++waiting) {
+    Request& request = request_at(waiting);
+    if (request.configure != Request::Configure::unsent) continue;
+    add_configure(builder, request);
+    request.configure = Request::Configure::sent;
+  }
   const int error = ibv_wr_complete(builder);  // all or nothing
-  if (error == 0) posted_ = started_;
+  if (error == 0) posted_ = serial;
   return error;
+}
+
+void VerbsChannel::add_configure(ibv_qp_ex* builder, const Request& request) {
+  const fabric::Techniques& techniques = request.transfer.techniques;
+  const bool signaled = !techniques.batching || !techniques.unsignaled;
+  builder->wr_id = request.serial | of_configure;
+  mkeys_->configure(builder, request, staging_.region(), signaled);
+  if (signaled) ++configures_awaited_;
+}
+
+void VerbsChannel::note_configured(u64 serial) {
+  --configures_awaited_;
+  Request& request = request_at(serial);
+  if (request.configure != Request::Configure::sent) return;
+  request.configure = Request::Configure::done;
+  flush();
 }
 
 std::optional<fabric::Channel::Done> VerbsChannel::poll() {
@@ -134,8 +172,9 @@ std::optional<fabric::Channel::Done> VerbsChannel::poll() {
   if (fault_ != nullptr) return std::nullopt;
 
   ibv_wc completion;
-  const int found =
-      finished_ == posted_ ? 0 : ibv_poll_cq(endpoint_->queue_pair.completions(), 1, &completion);
+  const int found = finished_ == posted_ && configures_awaited_ == 0
+                        ? 0
+                        : ibv_poll_cq(endpoint_->queue_pair.completions(), 1, &completion);
   if (found == 0) {
     watch_connection();
   } else if (found < 0) {
@@ -143,6 +182,8 @@ std::optional<fabric::Channel::Done> VerbsChannel::poll() {
   } else if (completion.status != IBV_WC_SUCCESS) {
     const char* distant = describe_distant(completion.status);
     break_with(distant != nullptr ? distant : "our RDMA device failed a request", distant == nullptr);
+  } else if ((completion.wr_id & of_configure) != 0) {
+    note_configured(completion.wr_id & ~of_configure);
   } else if (completion.wr_id != finished_) {
     break_with("our RDMA device completed a request out of turn");
   } else {
@@ -155,7 +196,7 @@ fabric::Channel::Done VerbsChannel::finish(const Request& request) {
   const fabric::Transfer& transfer = request.transfer;
   if (!transfer.reading) return {transfer.id};
   if (transfer.key != nullptr) return {transfer.id, mkeys_->read_intact_page(request)};
-  std::memcpy(transfer.local, request.staging, transfer.length);
+  if (request.is_copied()) std::memcpy(transfer.local, request.staging, transfer.length);
   return {transfer.id};
 }
 

@@ -14,14 +14,17 @@ struct Endpoint {
 
 class VerbsChannel final : public fabric::Channel {
  public:
-  // The endpoint has nothing outstanding. With `mkeys`, its queue pair is an offloading one.
-  explicit VerbsChannel(std::shared_ptr<Endpoint> endpoint, std::unique_ptr<MkeyPool> mkeys = nullptr);
+  // The endpoint has nothing outstanding. With `mkeys`, its queue pair is an offloading one. A transfer that
+  // lies in `local_memory`, which outlives the channel, is not copied.
+  explicit VerbsChannel(std::shared_ptr<Endpoint> endpoint, std::unique_ptr<MkeyPool> mkeys = nullptr,
+                        const ibv_mr* local_memory = nullptr);
   ~VerbsChannel() override;
 
   bool offloads(secure::Cipher cipher) const override {
     return mkeys_ != nullptr && cipher == secure::Cipher::xts_crc64;
   }
 
+  u8* room_for_next() override { return staging_.data() + started_ % depth * secure::staging_bytes; }
   void start(const fabric::Transfer& transfer) override;
   void flush() override;
   std::optional<Done> poll() override;
@@ -38,6 +41,8 @@ class VerbsChannel final : public fabric::Channel {
   bool follows_read_of_same_bytes(const fabric::Transfer& write);
   int post_plain();
   int post_offloading();
+  void add_configure(ibv_qp_ex* builder, const Request& request);
+  void note_configured(u64 serial);
   Done finish(const Request& request);
   void watch_connection();
   void break_with(const char* fault, bool refused_locally = false);
@@ -45,16 +50,17 @@ class VerbsChannel final : public fabric::Channel {
   std::shared_ptr<Endpoint> endpoint_;
   LocalBuffer staging_;
   std::unique_ptr<MkeyPool> mkeys_;
+  const ibv_mr* local_memory_;
 
   // finished_ <= posted_ <= started_
   u64 finished_ = 0;
   u64 posted_ = 0;
   u64 started_ = 0;
+  u64 configures_awaited_ = 0;
   std::array<Request, depth> requests_{};
 
   // Here rather than on a signal handler's stack.
   std::array<ibv_send_wr, depth> chain_{};
-  std::array<ibv_sge, depth> pieces_{};
 
   u64 watched_ns_ = 0;
   const char* fault_ = nullptr;

@@ -70,6 +70,10 @@ class LocalBuffer {
   Region region_;
 };
 
+inline bool covers(const ibv_mr& region, const u8* start, size_t bytes) {
+  return fits_within(reinterpret_cast<u64>(start) - reinterpret_cast<u64>(region.addr), bytes, region.length);
+}
+
 inline ibv_sge piece_of(const ibv_mr& region, const u8* start, size_t bytes) {
   return {.addr = reinterpret_cast<u64>(start), .length = static_cast<u32>(bytes), .lkey = region.lkey};
 }

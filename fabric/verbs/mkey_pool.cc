@@ -39,15 +39,19 @@ void set_cipher(mlx5dv_qp_ex* builder, const MkeySetting& setting) {
   mlx5dv_wr_set_mkey_crypto(builder, &cipher);
 }
 
-}  // namespace
-
-Mkey create_mkey(ibv_pd* domain, CrcBy crc_by) {
+mlx5dv_mkey* try_to_create_mkey(ibv_pd* domain, CrcBy crc_by) {
   mlx5dv_mkey_init_attr wanted{};
   wanted.pd = domain;
   wanted.create_flags = MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT | MLX5DV_MKEY_INIT_ATTR_FLAGS_CRYPTO;
   if (crc_by == CrcBy::nic) wanted.create_flags |= MLX5DV_MKEY_INIT_ATTR_FLAGS_BLOCK_SIGNATURE;
   wanted.max_entries = 2;
-  return Mkey(created(mlx5dv_create_mkey(&wanted), "create an mkey"));
+  return mlx5dv_create_mkey(&wanted);
+}
+
+}  // namespace
+
+Mkey create_mkey(ibv_pd* domain, CrcBy crc_by) {
+  return Mkey(created(try_to_create_mkey(domain, crc_by), "create an mkey"));
 }
 
 void configure_mkey(ibv_qp_ex* builder, mlx5dv_mkey* mkey, const MkeySetting& setting) {
@@ -56,7 +60,7 @@ void configure_mkey(ibv_qp_ex* builder, mlx5dv_mkey* mkey, const MkeySetting& se
   const std::array layout{setting.page, setting.trailer};
   mlx5dv_mkey_conf_attr defaults{};
 
-  builder->wr_flags = IBV_SEND_INLINE;
+  builder->wr_flags = IBV_SEND_INLINE | (setting.signaled ? IBV_SEND_SIGNALED : 0);
   mlx5dv_wr_mkey_configure(mlx5, mkey, with_signature ? 4 : 3, &defaults);
   mlx5dv_wr_set_mkey_access_flags(mlx5, IBV_ACCESS_LOCAL_WRITE);
   mlx5dv_wr_set_mkey_layout_list(mlx5, layout.size(), layout.data());
@@ -74,8 +78,7 @@ const char* MkeyPool::objection_to(const fabric::Transfer& transfer) const {
   if (transfer.key_number >= keys_.size() || keys_[transfer.key_number] == nullptr)
     return "a transfer had a key that was never loaded";
   if (transfer.length != secure::sealed_bytes) return "a transfer with a key was not of one page";
-  const u64 offset = reinterpret_cast<u64>(transfer.local) - reinterpret_cast<u64>(pages_.addr);
-  return fits_within(offset, page_bytes, pages_.length) ? nullptr : "a page lay outside local memory";
+  return covers(pages_, transfer.local, page_bytes) ? nullptr : "a page lay outside local memory";
 }
 
 void MkeyPool::stage_trailer(const Request& request) const {
@@ -87,7 +90,15 @@ void MkeyPool::stage_trailer(const Request& request) const {
   }
 }
 
-ibv_sge MkeyPool::configure(ibv_qp_ex* builder, const Request& request, const ibv_mr& staging) const {
+bool MkeyPool::replace_mkey(const Request& request) {
+  Mkey made(try_to_create_mkey(pages_.pd, crc_by_));
+  if (made == nullptr) return false;
+  mkeys_[request.serial % mkeys_.size()] = std::move(made);
+  return true;
+}
+
+void MkeyPool::configure(ibv_qp_ex* builder, const Request& request, const ibv_mr& staging,
+                         bool signaled) const {
   const fabric::Transfer& transfer = request.transfer;
   const size_t made_by_nic = crc_by_ == CrcBy::nic ? offsetof(Trailer, pad) : 0;
   configure_mkey(builder, mkey_of(request),
@@ -95,8 +106,12 @@ ibv_sge MkeyPool::configure(ibv_qp_ex* builder, const Request& request, const ib
                   .page = piece_of(pages_, transfer.local, page_bytes),
                   .trailer = piece_of(staging, request.staging + made_by_nic, sizeof(Trailer) - made_by_nic),
                   .key = keys_[transfer.key_number].get(),
-                  .tweak = transfer.tweak});
-  // An mkey's addresses start at 0, and the length counts bytes on the wire.
+                  .tweak = transfer.tweak,
+                  .signaled = signaled});
+}
+
+// An mkey's addresses start at 0, and the length counts bytes on the wire.
+ibv_sge MkeyPool::page_of(const Request& request) const {
   return {.addr = 0, .length = secure::sealed_bytes, .lkey = mkey_of(request)->lkey};
 }
 

@@ -20,9 +20,10 @@ struct MkeySetting {
   mlx5dv_dek* key;
   secure::Tweak tweak;
   KeyTag key_tag{};
+  bool signaled = false;
 };
 
-// Adds an unsignaled configure to the open batch. The library fences the request that follows it.
+// Adds a configure to the open batch. The library fences the request that follows it.
 void configure_mkey(ibv_qp_ex* builder, mlx5dv_mkey* mkey, const MkeySetting& setting);
 
 // Nothing stops a configure from overtaking a transfer that still uses the mkey, so each request in flight
@@ -34,8 +35,11 @@ class MkeyPool {
 
   const char* objection_to(const fabric::Transfer& transfer) const;
   void stage_trailer(const Request& request) const;
-  // Returns what the data request must name as its local memory.
-  ibv_sge configure(ibv_qp_ex* builder, const Request& request, const ibv_mr& staging) const;
+  // Gives the request a new mkey, as a design without a pool would. False if the NIC has none.
+  [[nodiscard]] bool replace_mkey(const Request& request);
+  void configure(ibv_qp_ex* builder, const Request& request, const ibv_mr& staging, bool signaled) const;
+  // What the data request must name as its local memory.
+  ibv_sge page_of(const Request& request) const;
 
   // A READ of a bad page completes with success. This must follow each one's completion.
   [[nodiscard]] bool read_intact_page(const Request& request);

@@ -9,15 +9,18 @@
 namespace farseal::verbs {
 namespace {
 
+// The staging and queues of about 50 connections.
+constexpr size_t bytes_for_connections = 16 * mib;
+
 // A device's offload, which no channel uses before it has passed the self-test.
 class Offload {
  public:
-  Offload(const Device& device, ibv_pd* domain, const CryptoAbilities& abilities, const NicKeys* nic_keys,
-          std::span<u8> local_memory)
+  Offload(const Device& device, const CryptoAbilities& abilities, const NicKeys* nic_keys,
+          const ibv_mr& pages)
       : name_(device.name()),
         has_crc64_(abilities.crc64),
-        nic_(device, domain, abilities, nic_keys),
-        pages_(register_local(domain, local_memory)) {}
+        nic_(device, pages.pd, abilities, nic_keys),
+        pages_(pages) {}
 
   void set_key(u32 number, const secure::PageKey* key) {
     keys_[number].reset();
@@ -39,8 +42,8 @@ class Offload {
       failure = test_nic_trailer(endpoint, dial);
       if (!failure.empty()) return nullptr;
     }
-    return std::make_unique<MkeyPool>(
-        *pages_, keys_, proven_ == Proven::nic_trailer ? CrcBy::nic : CrcBy::cpu, fabric::Channel::depth);
+    return std::make_unique<MkeyPool>(pages_, keys_, proven_ == Proven::nic_trailer ? CrcBy::nic : CrcBy::cpu,
+                                      fabric::Channel::depth);
   }
 
  private:
@@ -78,7 +81,7 @@ class Offload {
   std::string name_;
   bool has_crc64_;
   CryptoNic nic_;
-  Region pages_;
+  const ibv_mr& pages_;
   std::array<Dek, fabric::max_keys> keys_;
   std::atomic<Proven> proven_ = Proven::nothing;
 };
@@ -88,6 +91,7 @@ struct Nic {
 
   Device device;
   ProtectionDomain domain = device.create_domain();
+  Region local_memory;  // null if it could not be pinned; no peer can reach it
   std::optional<Offload> offload;
 };
 
@@ -125,9 +129,10 @@ class VerbsTransport final : public fabric::Transport {
                          nic.offload ? QueuePair::Role::offloading_requester : QueuePair::Role::requester);
     connection->establish(nic.device, queue_pair, dial);
     const auto endpoint = std::make_shared<Endpoint>(Endpoint{std::move(connection), std::move(queue_pair)});
-    if (!nic.offload) return std::make_unique<VerbsChannel>(endpoint);
+    if (!nic.offload) return std::make_unique<VerbsChannel>(endpoint, nullptr, nic.local_memory.get());
     std::unique_ptr<MkeyPool> mkeys = nic.offload->create_pool(endpoint, dial, trailer_failure);
-    return mkeys ? std::make_unique<VerbsChannel>(endpoint, std::move(mkeys)) : nullptr;
+    return mkeys ? std::make_unique<VerbsChannel>(endpoint, std::move(mkeys), nic.local_memory.get())
+                 : nullptr;
   }
 
   void set_key(u32 number, const secure::PageKey* key) {
@@ -146,6 +151,7 @@ class VerbsTransport final : public fabric::Transport {
     auto nic = std::make_unique<Nic>(
         name, settings_.offload ? Device::Interface::devx_if_possible : Device::Interface::verbs);
     if (settings_.offload) offload_if_able(*nic);
+    if (!nic->offload) pin_if_able(*nic);
     return *nics_.emplace(name, std::move(nic)).first->second;
   }
 
@@ -154,8 +160,25 @@ class VerbsTransport final : public fabric::Transport {
     if (abilities.obstacle_can_be_fixed)
       posix::log(nic.device.name(), ": pages will be sealed in software, since ", abilities.obstacle);
     if (abilities.obstacle != nullptr) return;
-    nic.offload.emplace(nic.device, nic.domain.get(), abilities, nic_keys_.get(), settings_.local_memory);
+    nic.local_memory = register_local(nic.domain.get(), settings_.local_memory);
+    nic.offload.emplace(nic.device, abilities, nic_keys_.get(), *nic.local_memory);
     for (u32 number = 0; number < keys_.size(); ++number) nic.offload->set_key(number, keys_[number]);
+  }
+
+  // Lets the NIC move CPU-sealed pages in place, as it does offloaded ones. That only saves time, so it must
+  // not take the locked memory that connections cannot do without.
+  void pin_if_able(Nic& nic) const {
+    const std::span<u8> memory =
+        settings_.local_memory.first(settings_.local_memory.size() - settings_.keyed_only_bytes);
+    if (memory.empty()) return;
+    try {
+      const LocalBuffer kept_free(nic.domain.get(), bytes_for_connections);
+      nic.local_memory = register_local(nic.domain.get(), memory);
+    } catch (const std::runtime_error&) {
+      posix::log(nic.device.name(), ": each page will take an extra copy, since ",
+                 round_up(memory.size() + bytes_for_connections, mib) / mib,
+                 " MiB cannot be locked in memory (raise `ulimit -l`, or LimitMEMLOCK= under systemd)");
+    }
   }
 
   const Settings settings_;

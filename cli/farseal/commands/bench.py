@@ -46,6 +46,7 @@ _RATIOS = {
         *(("auto", f"{fetch}.{engine}") for fetch in ("busy", "yield") for engine in _ENGINES),
     ],
     "tcp": [("read.sealed", "read.floor"), ("stream.sealed", "stream.floor")],
+    "forward": [(f"{link}.peak.forwarded", f"{link}.peak.straight") for link in ("card", "shm", "tcp")],
     "run": [
         ("sealed", "floor"),
         ("dirty.sealed", "dirty.floor"),

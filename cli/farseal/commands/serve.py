@@ -59,6 +59,8 @@ def serve(
     from farseal.measuring.sweeping import application_node
 
     node = application_node(app, host, size, seed, paging.with_default_local(size // 5), faiss, accel)
+    for label in paging.describe_inputs():
+        click.echo(f"farseal: {label}", err=True)
     if secure:
         serve_smt_until_signal(node, listen, secure, size)
     else:

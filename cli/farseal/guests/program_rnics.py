@@ -10,6 +10,7 @@ from farseal.guests.qemu import DOORBELLS, Guest, Hardware
 from farseal.image import Image
 from farseal.node import ComputeNode
 from farseal.paging import Paging
+from farseal.placement import place
 from farseal.units import MIB
 
 _FIRST_SLOT = 16  # launch/program_rnic.h has it too
@@ -67,7 +68,7 @@ class _Machine(Guest):
             + _PROGRAM_BYTES_PER_WORKER * paging.workers
             + far_bytes // _FAR_BYTES_PER_TABLE_BYTE
         )
-        self._kernel_paging = Paging(local_bytes, memnode_bytes=local_bytes)
+        self._kernel_paging = Paging(local_bytes, memnode_bytes=local_bytes, rnic_threads=1)
         super().__init__(image, self._kernel_paging, accelerator, Hardware(cpus=paging.workers))
         self._paging = paging
         self._rnics = rnics
@@ -81,9 +82,11 @@ class _Machine(Guest):
             nothing = stack.enter_context(open(os.devnull, "r+b")).fileno()
 
             def open_backend(paging: Paging, dma_bytes: int) -> Backend:
+                rnic_cpus = place(sorted(os.sched_getaffinity(0)), self.cpus, paging.rnic_threads).rnic_cpus
+                paging = paging.replaced(rnic_threads=len(rnic_cpus))
                 opened = stack.enter_context(contextlib.closing(Backend(paging, dma_bytes)))
                 if cpus:
-                    opened.pin(min(os.sched_getaffinity(0)))
+                    opened.pin(rnic_cpus)
                 return opened
 
             self.kernel_backend = open_backend(self._kernel_paging, self.ram_bytes)

@@ -94,6 +94,7 @@ class _ServerFacts:
     fabric: str | None = None
     replicas: int | None = None
     rnic: str | None = None
+    rnic_threads: int | None = None
     link_delay_us: float | None = None
     nic_model: str | None = None  # its label
     nic_offload_us: float | None = None
@@ -208,6 +209,7 @@ def _node(sweep: Sweep, paging: Paging, workload: Workload, report: Report) -> I
             fabric=paging.fabric,
             replicas=paging.replicas,
             rnic="mlx5" if node.counters()["nic_sealed_pages"] else "software",
+            rnic_threads=node.rnic_threads,
             link_delay_us=paging.link_delay_ns / 1000,
             nic_model=nic.describe() if any(nic) else None,
             nic_offload_us=nic.offload_ns / 1000,

@@ -147,6 +147,27 @@ TEST_F(Rnic, ASleepingEngineIsWokenEvenIfThePostMissedIt) {
   EXPECT_EQ(rig.wakes, 1);
 }
 
+TEST_F(Rnic, OnlyAQueuePairWhoseThreadSleepsRingsTheDoorbell) {
+  rig.frozen = true;
+  fabric::QueuePair& second = *rig.create_queue_pair(1);
+  rig.device->engine_asleep = 0b10;
+  post({{}});
+  EXPECT_EQ(rig.wakes, 0);
+  ASSERT_TRUE(second.post(std::array{WorkRequest{}}));
+  EXPECT_EQ(rig.wakes, 1);
+}
+
+TEST_F(Rnic, AThreadServesOnlyItsShare) {
+  rig.frozen = true;
+  fabric::QueuePair& second = *rig.create_queue_pair(1);
+  post({{}});
+  ASSERT_TRUE(second.post(std::array{WorkRequest{}}));
+  EXPECT_TRUE(rig.requester.serve({.first = 1, .threads = 2}));
+  EXPECT_FALSE(rig.requester.serve({.first = 1, .threads = 2}));
+  EXPECT_TRUE(second.poll());
+  EXPECT_FALSE(queue.poll());
+}
+
 TEST(RnicLink, ADelayHoldsACompletionBack) {
   constexpr u64 delay_ns = 20'000'000;
   TestRig rig(mib, delay_ns);

@@ -111,6 +111,7 @@ struct Setting {
   secure::Crypto crypto;
   adios::FetchPolicy fetch;
   freshness::Freshness freshness;
+  size_t rnic_threads = 1;
 };
 
 class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
@@ -150,7 +151,7 @@ class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
   std::unique_ptr<rnic::DeviceMemory> device = std::make_unique<rnic::DeviceMemory>();
   std::vector<u8> pool = std::vector<u8>(12 * mib);
   rnic::Requester requester{{*device, platform.dma(), pool}, *secure::gcrypt_engine().engine};
-  rnic::Engine engine{*device, requester};
+  rnic::Engine engine{*device, requester, GetParam().rnic_threads};
   rnic::Driver driver{*device, *this};
   dilos::Counters counters;
   SharedHost host{platform, far_pages + worker_count* scratch_pages, local_pages};
@@ -189,7 +190,9 @@ INSTANTIATE_TEST_SUITE_P(Core, Threads,
                                          Setting{"busy", secure::Crypto::gcrypt, adios::FetchPolicy::busy,
                                                  freshness::Freshness::local},
                                          Setting{"tree", secure::Crypto::rnic, adios::FetchPolicy::yield,
-                                                 freshness::Freshness::tree}),
+                                                 freshness::Freshness::tree},
+                                         Setting{"rnic_threads", secure::Crypto::rnic,
+                                                 adios::FetchPolicy::yield, freshness::Freshness::local, 3}),
                          [](const auto& setting) { return setting.param.name; });
 
 }  // namespace

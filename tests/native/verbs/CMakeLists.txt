@@ -13,8 +13,9 @@ target_link_libraries(fake_rdma PUBLIC ${GCRYPT_LIBRARY} Threads::Threads)
 target_link_options(fake_rdma INTERFACE -Wl,--as-needed)
 
 add_native_test(verbs_test
-  SOURCES fake_rules_test.cc fall_back_test.cc nic_keys_test.cc offload_test.cc plain_test.cc windows_test.cc
-  LIBRARIES fake_rdma farseal_cluster farseal_daemon)
+  SOURCES data_path_test.cc fake_rules_test.cc fall_back_test.cc nic_keys_test.cc offload_test.cc plain_test.cc
+    windows_test.cc
+  LIBRARIES fake_rdma farseal_cluster farseal_daemon farseal_rnic_driver farseal_rnic_engine farseal_secure_path)
 
 add_executable(check-fake-nic)
 target_link_libraries(check-fake-nic PRIVATE check_nic_objects fake_rdma)

@@ -58,6 +58,8 @@ void install(const std::vector<Nic>& nics);
 void plug_in(const Nic& nic);
 
 void limit_locked_memory(size_t bytes);
+// Makes the census count the plain transfers whose local bytes lie there.
+void watch(std::span<const u8> memory);
 // While stalled, no request runs.
 void stall(bool stalled);
 // Runs every posted request now, as a NIC would unasked.
@@ -83,6 +85,10 @@ struct Census {
   size_t completions = 0;
   size_t encrypted_transfers = 0;
   size_t signed_transfers = 0;  // those of them whose CRC the NIC made or checked
+  size_t watched_transfers = 0;
+  size_t signaled_configures = 0;
+  size_t lone_configures = 0;  // whose doorbell had no transfer through their mkey
+  size_t mkeys_used = 0;
 };
 Census census();
 

@@ -337,6 +337,39 @@ TEST_F(Offload, ANicThatCannotOffloadStillMovesBytes) {
   }
 }
 
+TEST_F(Offload, EachTechniqueSavesADoorbellOrACompletion) {
+  prepare({});
+  ASSERT_EQ(connect(), "no error");
+  store(0, sealed_by_cpu(0));
+  const auto costs_with = [&](fabric::Techniques techniques) {
+    Transfer read = moving(true, 0);
+    read.techniques = techniques;
+    const fake_rdma::Census before = fake_rdma::census();
+    EXPECT_EQ(outcome_of(*channel, read), "intact");
+    return std::pair(fake_rdma::census().doorbells - before.doorbells,
+                     fake_rdma::census().completions - before.completions);
+  };
+  EXPECT_THAT(costs_with({}), testing::Pair(1, 1));
+  EXPECT_THAT(costs_with({.unsignaled = false}), testing::Pair(1, 2));
+  EXPECT_THAT(costs_with({.batching = false}), testing::Pair(2, 2));
+}
+
+TEST_F(Offload, WithoutBatchingATransferAndThoseBehindItWaitForItsConfigure) {
+  prepare({});
+  ASSERT_EQ(connect(), "no error");
+  std::ranges::copy(pattern(page_bytes, 0), page(0));
+  Transfer write = moving(false, 0);
+  write.techniques.batching = false;
+  std::vector<u8> sealed(sealed_bytes);
+  channel->start(write);
+  channel->start(reading(sealed, node->grant(), 1));
+  channel->flush();
+  fake_rdma::run_requests();
+  EXPECT_EQ(node->stored(0, sealed_bytes), std::vector<u8>(sealed_bytes));
+  expect_done_in_order(*channel, 2);
+  EXPECT_EQ(sealed, sealed_by_cpu(0));
+}
+
 TEST_F(Offload, IsNotUsedUnlessAskedFor) {
   prepare({});
   transport =

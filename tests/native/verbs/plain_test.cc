@@ -47,6 +47,47 @@ TEST_F(Verbs, MovesExactlyTheBytesAskedFor) {
   }
 }
 
+TEST_F(Verbs, LocalMemoryAndTheChannelsOwnRoomTakeNoCopyAndNoPeerReachesThem) {
+  Node node;
+  const posix::Mapping local = posix::Mapping::anonymous(4 * page_bytes);
+  const size_t remote_regions = fake_rdma::census().remote_regions;
+  const auto own = fabric::make_verbs_transport(
+      {.local_memory = local.bytes(), .nic_keys = "", .keyed_only_bytes = page_bytes});
+  const auto channel = own->connect(node.dial());
+  EXPECT_EQ(fake_rdma::census().remote_regions, remote_regions);
+
+  const auto is_moved_in_place = [&](u8* start, bool reads) {
+    const std::span<u8> place(start, sealed_bytes);
+    std::ranges::copy(reads ? pattern(sealed_bytes, 2) : bytes, start);
+    fake_rdma::watch(place);
+    const size_t before = fake_rdma::census().watched_transfers;
+    EXPECT_EQ(outcome_of(*channel, (reads ? reading : writing)(place, node.grant(), 0)), "intact");
+    EXPECT_EQ(std::vector(place.begin(), place.end()), bytes);
+    return fake_rdma::census().watched_transfers != before;
+  };
+  for (const bool reads : {false, true}) {
+    u8* last = local.data() + 3 * page_bytes - sealed_bytes;
+    EXPECT_TRUE(is_moved_in_place(local.data(), reads));
+    EXPECT_TRUE(is_moved_in_place(last, reads));
+    EXPECT_FALSE(is_moved_in_place(last + 1, reads));
+    EXPECT_TRUE(is_moved_in_place(channel->room_for_next(), reads));
+  }
+}
+
+TEST_F(Verbs, LocalMemoryIsNotPinnedAtTheCostOfConnections) {
+  Node node;
+  const posix::Mapping local = posix::Mapping::anonymous(4 * mib);
+  fake_rdma::limit_locked_memory(fake_rdma::census().locked_bytes + local.size() + page_bytes);
+  const auto own = fabric::make_verbs_transport({.local_memory = local.bytes(), .nic_keys = ""});
+  testing::internal::CaptureStderr();
+  const auto channel = own->connect(node.dial());
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::ContainsRegex("fake0: .* extra copy.* 20 MiB.*ulimit -l"));
+  std::ranges::copy(bytes, local.data());
+  EXPECT_EQ(outcome_of(*channel, writing(local.bytes().first(sealed_bytes), node.grant())), "intact");
+  EXPECT_EQ(node.stored(0, sealed_bytes), bytes);
+}
+
 TEST_F(Verbs, AFullQueueTakesOneDoorbellAndFinishesInOrder) {
   Node node;
   const auto channel = transport->connect(node.dial());

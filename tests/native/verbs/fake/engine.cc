@@ -139,7 +139,12 @@ void transfer(const QueuePair& queue_pair, const Work& work, bool now, Completio
     const std::span<u8> local =
         reach(queue_pair.qp_base.pd, work.local, reading ? IBV_ACCESS_LOCAL_WRITE : 0, IBV_WC_LOC_PROT_ERR);
     const std::span<u8> remote = reach_remote(queue_pair, work);
-    if (now) std::ranges::copy(reading ? remote : local, (reading ? local : remote).begin());
+    if (!now) return;
+    std::ranges::copy(reading ? remote : local, (reading ? local : remote).begin());
+    const std::span<const u8> watched = world().watched;
+    if (fits_within(reinterpret_cast<u64>(local.data()) - reinterpret_cast<u64>(watched.data()), local.size(),
+                    watched.size()))
+      ++world().census.watched_transfers;
     return;
   }
   MkeyTransfer local(queue_pair, *mkey, work);

@@ -32,8 +32,14 @@ int ring_doorbell(QueuePair& queue_pair, std::vector<Work>& works) {
     if (mkey != nullptr && work.kind == Work::Kind::configure) {
       if (is_in_flight(*mkey)) violation("an mkey was configured while a transfer used it");
       if (std::exchange(mkey->awaits_check, false)) violation("a READ's mkey was never checked");
+      const auto uses_mkey = [&](const Work& other) {
+        return other.moves_data() && other.local.lkey == mkey->lkey;
+      };
+      if (std::ranges::none_of(works, uses_mkey)) ++world().census.lone_configures;
+      if ((work.flags & IBV_SEND_SIGNALED) != 0) ++world().census.signaled_configures;
     } else if (mkey != nullptr && work.moves_data()) {
       if (queue_pair.scatters_to_cqe) violation("an indirect mkey was used with scatter-to-CQE");
+      if (mkey->last_queue_pair == 0) ++world().census.mkeys_used;
       mkey->last_queue_pair = queue_pair.qp_base.qp_num;
       mkey->last_entry = work.entry;
     }

@@ -83,6 +83,7 @@ void install(const std::vector<Nic>& nics) {
   world().cards = cards_for(nics);
   world().lockable_bytes = ~size_t{0};
   world().stalled = false;
+  world().watched = {};
   world().census = {};
 }
 
@@ -94,6 +95,11 @@ void plug_in(const Nic& nic) {
 void limit_locked_memory(size_t bytes) {
   const auto locked = lock_world();
   world().lockable_bytes = bytes;
+}
+
+void watch(std::span<const u8> memory) {
+  const auto locked = lock_world();
+  world().watched = memory;
 }
 
 void stall(bool stalled) {

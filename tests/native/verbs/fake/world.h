@@ -163,6 +163,7 @@ struct World {
 
   size_t lockable_bytes = ~size_t{0};
   bool stalled = false;
+  std::span<const u8> watched;
   Census census;
   std::vector<std::string> violations;
 };
