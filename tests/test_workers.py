@@ -7,6 +7,8 @@ import pytest
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.guests.qemu import Hardware
+from farseal.measuring.faiss_options import DEFAULT_FAISS
+from farseal.measuring.sweeping import application_node
 from farseal.node import HOSTS, ComputeNode
 from farseal.paging import Paging
 from farseal.units import MIB
@@ -43,6 +45,29 @@ def test_every_reply_is_right(host, app, fetch, crypto, local):
     assert generator.wrong_replies == 0
     assert counters["fetches"] > 2500
     assert counters["peak_local_bytes"] <= local
+
+
+@pytest.mark.parametrize(
+    ("app", "fetch", "crypto"),
+    [
+        ("array", "busy", "rnic"),
+        pytest.param("array", "yield", "aesni", marks=pytest.mark.long),
+        pytest.param("rocksdb", "yield", "rnic", marks=pytest.mark.long),
+        pytest.param("faiss", "yield", "rnic", marks=[pytest.mark.long, pytest.mark.longest]),
+    ],
+)
+def test_a_guest_serves_with_the_papers_eight_workers(app, fetch, crypto):
+    size = 5 * MIB
+    workload = (DEFAULT_FAISS.workload if app == "faiss" else WORKLOADS[app])(size, 1)
+    with application_node(app, "unikernel", size, 1, Paging(MIB, fetch, crypto, workers=8)) as node:
+        node.wait_until_serving()
+        generator = LoadGenerator(native.library(), node, workload, 1)
+        fetches = node.counters()["fetches"]
+        while node.counters()["requests"] < 200:
+            generator.peak(100_000_000)
+        assert node.counters()["fetches"] > fetches + 100
+    assert node.wait() == 0
+    assert generator.wrong_replies == 0
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ def path_repeat(mode: str, settings: Settings) -> Record:
         nic_model=settings.nic_model,
         memnodes=settings.network_nodes,
         credential=settings.credential,
+        nic_keys=settings.nic_keys,
     )
     if settings.host == "unikernel":
         return _in_guest(mode, link, settings.accelerator)

@@ -1,0 +1,1 @@
+add_native_test(explicit_test SOURCES explicit_test.cc LIBRARIES explicit_node)
