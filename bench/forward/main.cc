@@ -123,26 +123,11 @@ class Ways final : rnic::Waker {
   std::unique_ptr<rnic::Engine> engine_;
 };
 
-// `count` is how many fetches a sample of latency has.
-void compare(const std::string& name, fabric::Link& link, std::span<u8> local, bool offloads, size_t count,
-             std::vector<Result>& results) {
-  const auto ways = std::make_unique<Ways>(link, local, offloads);
-  std::vector<Case> cases;
-  for (const auto& [way, each] :
-       {std::pair{".straight", &ways->straight}, {".forwarded", &ways->forwarded()}}) {
-    Fetcher* fetcher = each;
-    cases.push_back({name + ".idle" + way, "ns", [=] { return fetcher->ns_per_fetch(count, 1); }});
-    cases.push_back(
-        {name + ".peak" + way, "pps", [=] { return 1e9 / fetcher->ns_per_fetch(8 * count, peak_depth); }});
-  }
-  const std::vector<Result> found = measure(cases, 31);
-  const Result added{name + ".idle.added", "ns", found[2].value - found[0].value};
-  results.insert(results.end(), {found[0], found[2], added, found[1], found[3]});
-}
-
-// The floor under any forwarding: one word to another core, and one back.
+// The floor under any forwarding: one word to another core, and one back. A virtual machine's cores may
+// move, so this is measured in turns with each link.
 double round_trip_between_cores_ns() {
-  constexpr u64 count = 20'000;
+  constexpr u64 count = 5000;
+  let_cores_settle();
   alignas(cache_line_bytes) std::atomic<u64> asked{0};
   alignas(cache_line_bytes) std::atomic<u64> answered{0};
   const auto await = [](const std::atomic<u64>& word, u64 value) {
@@ -164,6 +149,24 @@ double round_trip_between_cores_ns() {
   return nanoseconds_each(count, [&](size_t index) { ask(index + 2); });
 }
 
+// `count` is how many fetches a sample of latency has.
+void compare(const std::string& name, fabric::Link& link, std::span<u8> local, bool offloads, size_t count,
+             std::vector<Result>& results) {
+  const auto ways = std::make_unique<Ways>(link, local, offloads);
+  std::vector<Case> cases;
+  for (const auto& [way, each] :
+       {std::pair{".straight", &ways->straight}, {".forwarded", &ways->forwarded()}}) {
+    Fetcher* fetcher = each;
+    cases.push_back({name + ".idle" + way, "ns", [=] { return fetcher->ns_per_fetch(count, 1); }});
+    cases.push_back(
+        {name + ".peak" + way, "pps", [=] { return 1e9 / fetcher->ns_per_fetch(8 * count, peak_depth); }});
+  }
+  cases.push_back({name + ".core_round_trip", "ns", round_trip_between_cores_ns});
+  const std::vector<Result> found = measure(cases, 31);
+  const Result added{name + ".idle.added", "ns", found[2].value - found[0].value};
+  results.insert(results.end(), {found[0], found[2], added, found[4], found[1], found[3]});
+}
+
 void run() {
   if (cpus_at_start().size() < 2) posix::fail("the forward benchmark needs two cores");
   // With only two cores the node shares the Forwarder's, and the tcp cases then measure Linux's scheduler.
@@ -171,8 +174,6 @@ void run() {
   const std::string url = fork_memory_node(4 * slots * sealed_bytes);
   const posix::Mapping local = posix::Mapping::anonymous(peak_depth * secure::staging_bytes);
   std::vector<Result> results;
-
-  results.push_back(measure({{"cores.round_trip", "ns", round_trip_between_cores_ns}}, 31)[0]);
 
   TimedCard card;
   compare("card", card, local.bytes(), true, 3000, results);

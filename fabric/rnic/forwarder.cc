@@ -50,40 +50,45 @@ bool Forwarder::serve(Share share) {
 
 void Forwarder::forward(const QueuePairRings& rings, Queue& queue) {
   const u64 posted = rings.doorbell.load(std::memory_order_acquire);
+  // So that the next chain's cache misses overlap the doorbell's.
+  for (u64 next = queue.seen; next != queue.seen + 2; ++next)
+    __builtin_prefetch(&rings.requests[next % ring_entries]);
   if (posted == queue.forwarded) return;
   const u64 now = timeline_.is_instant() ? 0 : posix::monotonic_ns();
   for (; queue.seen != posted && queue.seen - queue.done < ring_entries; ++queue.seen) {
-    const size_t index = queue.seen % ring_entries;
-    queue.requests[index] = posted_request(rings, queue.seen);
-    queue.due_ns[index] = timeline_.due_ns(queue.requests[index], now);
+    WorkRequest& request = queue.requests[queue.seen % ring_entries] = posted_request(rings, queue.seen);
+    queue.originals[queue.seen % ring_entries] = {request.id, now != 0 ? timeline_.due_ns(request, now) : 0,
+                                                  request.signaled};
+    request.id = queue.seen;
+    request.signaled |= request.opcode != Opcode::configure;
   }
 
-  // Each is signaled onward, under its number, since the engine may sleep only once it knows that all are
-  // done.
-  std::array<WorkRequest, 32> chain;
+  // A chain is posted where it lies, so one that wraps around takes two turns.
+  const size_t first = queue.forwarded % ring_entries;
+  const size_t most = std::min<u64>(queue.seen - queue.forwarded, ring_entries - first);
   size_t count = 0;
-  for (u64 next = queue.forwarded;
-       next != queue.seen && count < chain.size() && queue.due_ns[next % ring_entries] <= now; ++next) {
-    WorkRequest& request = chain[count++] = queue.requests[next % ring_entries];
-    request.id = next;
-    request.signaled = true;
-  }
-  if (count != 0 && queue.onward->post(std::span(chain).first(count))) queue.forwarded += count;
+  while (count < most && queue.originals[first + count].due_ns <= now) ++count;
+  if (count == 0) return;
+  // The engine may sleep only once it knows that all are done.
+  queue.requests[first + count - 1].signaled = true;
+  if (queue.onward->post(std::span(queue.requests).subspan(first, count))) queue.forwarded += count;
 }
 
 void Forwarder::complete(QueuePairRings& rings, Queue& queue) {
   for (int turn = 0; turn < completions_per_turn && queue.done != queue.forwarded; ++turn) {
     const std::optional<fabric::Completion> completion = queue.onward->poll();
     if (!completion) return;
-    const WorkRequest& request = queue.requests[queue.done++ % ring_entries];
+    queue.done = completion->id + 1;
+    const WorkRequest& request = queue.requests[completion->id % ring_entries];
+    const Original& original = queue.originals[completion->id % ring_entries];
     const bool failed = completion->status != Status::success;
     const bool bad_page = !failed && request.opcode == Opcode::read &&
                           request.context != fabric::no_context &&
                           !queue.onward->context_saw_intact_page(request.context);
-    if (!request.signaled && !failed && !bad_page) continue;
-    if (const char* why = queue.onward->failure(); failed && why != nullptr && rings.failure[0] == 0)
+    if (!original.signaled && !failed && !bad_page) continue;
+    if (const char* why = failed ? queue.onward->failure() : nullptr; why != nullptr && rings.failure[0] == 0)
       store_text(rings.failure, why);
-    rings.complete(queue.completions, {request.id, completion->status, completion->copy}, queue.done,
+    rings.complete(queue.completions, {original.id, completion->status, completion->copy}, queue.done,
                    bad_page ? request.context : fabric::no_context);
   }
 }

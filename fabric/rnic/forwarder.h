@@ -16,13 +16,21 @@ class Forwarder final : public RingServer {
   bool serve(Share share) override;
 
  private:
+  // What the driver gave a request. Onward its id is its number in the ring, and all but a configure are
+  // signaled.
+  struct Original {
+    u64 id = 0;
+    u64 due_ns = 0;
+    bool signaled = false;
+  };
+
   struct alignas(cache_line_bytes) Queue {
     fabric::QueuePair* onward = nullptr;
     u64 seen = 0;
     u64 forwarded = 0;
     u64 done = 0;
     u64 completions = 0;
-    std::array<u64, ring_entries> due_ns{};
+    std::array<Original, ring_entries> originals;
     std::array<fabric::WorkRequest, ring_entries> requests;  // copies, which the driver cannot change
   };
 
