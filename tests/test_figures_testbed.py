@@ -99,6 +99,27 @@ def test_a_machine_without_ssh_and_a_memory_node_behind_a_firewall(testbed):
     assert "the compute node (compute) cannot use the memory node" in errors
 
 
+def test_a_machine_without_farseal_and_one_with_the_first_release(testbed):
+    first = testbed.script("first", 'echo "farseal: No such option: $2" >&2; exit 2')
+    testbed.write(memory='farseal = "/absent/farseal"', load=f'farseal = "{first}"')
+    status, errors = testbed.run("fig4")
+    assert status == 1
+    assert re.search(r"memory node \(memory\) is not running Farseal: .*/absent/farseal", errors)
+    assert "(load) is not running Farseal: its Farseal is older than this one" in errors
+
+
+@pytest.mark.long
+@pytest.mark.longest
+def test_a_machine_that_is_cut_off_is_named_and_stops_by_itself(testbed):
+    command = serving(testbed)
+    testbed.switch.run("ip link set compute nomaster")
+    assert command.process.wait(120) == 1
+    (message,) = command.errors().splitlines()
+    assert re.match(r"farseal: the compute node \(compute\) .*; the same command resumes", message)
+    assert testbed.machines["compute"].programs()
+    wait_until(lambda: not testbed.programs(), 120)
+
+
 def serving(testbed):
     command = testbed.start("fig5", "--host", "linux")
 

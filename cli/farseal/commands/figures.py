@@ -131,7 +131,7 @@ def _serve_as_agent(_context: click.Context, _option: click.Parameter, is_given:
 @click.option(
     "--profile",
     type=click.Choice(list(PROFILES)),
-    help="About 4 minutes; about 18; the paper's sizes, for a testbed; or in virtual time.  [default: quick]",
+    help="About 4 minutes; about 17; the paper's sizes, for a testbed; or in virtual time.  [default: quick]",
 )
 @click.option(
     "--host",

@@ -172,12 +172,12 @@ PROFILES = {
             allowance_seconds={
                 "latency": 45,
                 "ablation": 60,
-                "array": 170,
-                "explicit": 160,
+                "array": 155,
+                "explicit": 150,
                 "array-achievable": 100,
                 "explicit-achievable": 70,
-                "rocksdb": 170,
-                "faiss": 0,
+                "rocksdb": 160,
+                "faiss": 200,
             },
         ),
         Profile(
@@ -210,10 +210,10 @@ PROFILES = {
 
 # An emulated guest is tens of times slower, so it gets less data, fewer loads and longer points.
 _EMULATED = {
-    "array": _fifth_local(10 * MIB, 200, 200, 1.45),
-    "explicit": _fifth_local(10 * MIB, 200, 200, 1.45),
-    "rocksdb": _fifth_local(20 * MIB, 300, 400, 1.45),
-    "faiss": _small_faiss(5 * MIB, 64 * KIB, 300, 600, 1.6),
+    "array": _fifth_local(10 * MIB, 120, 120, 1.45),
+    "explicit": _fifth_local(10 * MIB, 80, 100, 1.7),
+    "rocksdb": _fifth_local(20 * MIB, 150, 250, 1.45),
+    "faiss": replace(_small_faiss(5 * MIB, 64 * KIB, 150, 400, 1.6), lowest_share=0.4),
 }
 
 

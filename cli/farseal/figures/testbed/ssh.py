@@ -36,6 +36,7 @@ _SSH_OPTIONS = (
     "RemoteCommand=none",
 )
 _CLOSING_SECONDS = 8
+_SSH_FAILED = 255  # any other status is the remote command's
 
 
 class Session:
@@ -118,7 +119,10 @@ class Session:
         words = "; ".join(self._new_errors()[-2:])
         if AGENT_OPTION in words and "No such option" in words:
             words = "its Farseal is older than this one, and has no --testbed"
-        raise MachineLostError(f"{self.login} cannot be reached: {words or 'its session ended'}")
+        what = (
+            "cannot be reached" if self._ssh.returncode in (_SSH_FAILED, None) else "is not running Farseal"
+        )
+        raise MachineLostError(f"{self.login} {what}: {words or 'its session ended'}")
 
     def _new_errors(self) -> list[str]:
         text = os.pread(self._errors.fileno(), 1 << 20, self._errors_shown)
