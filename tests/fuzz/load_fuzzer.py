@@ -61,7 +61,7 @@ def address_or_vectors(data):
         address = UdpAddress.parse(os.fsdecode(data), ("udp", "smt+ip", "smt"))
         assert address.host
         assert 0 <= address.port < 1 << 16
-    assert 0 < faiss_options._loaded_bytes(saved("base.bvecs", data)) < 4 * len(data) + 2008
+    assert 0 < faiss_options.shape_of(saved("base.bvecs", data)).index_bytes < 4 * len(data) + 2008
 
 
 main(replies, datagram, address_or_vectors)
