@@ -51,6 +51,7 @@ def load(node, requests):
 )
 def test_the_array_answers_rightly_before_and_after_a_sleep(host, workers, fetch, crypto):
     paging = Paging(SMALLEST_LOCAL_BYTES, fetch, crypto, workers=workers, link_delay_ns=DELAY_NS)
+    paging = paging.replaced(rnic_threads=min(workers, 3))
     with explicit_node(host, DATA_BYTES, 1, paging) as node:
         node.wait_until_serving()
         load(node, 2000)

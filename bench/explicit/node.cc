@@ -42,9 +42,9 @@ class ExplicitNode::Worker final : adios::Processor {
       scheduler_.spawn(threads[index], stacks + (index + 1) * stack_bytes,
                        [](adios::Unithread& thread) { (*static_cast<Thread&>(thread).body)(); });
     }
-    own_scheduler_ = &scheduler_;
+    own_scheduler = &scheduler_;
     scheduler_.run(mailbox_ ? &*mailbox_ : nullptr);
-    own_scheduler_ = nullptr;
+    own_scheduler = nullptr;
   }
 
  private:

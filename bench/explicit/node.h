@@ -23,7 +23,7 @@ class ExplicitNode {
   // For a unithread: calls `use` with the page's words. It must neither yield nor keep the pointer.
   template <typename Use>
   void use_page(dilos::PageNumber page, bool writing, Use use) {
-    adios::Scheduler& scheduler = *own_scheduler_;
+    adios::Scheduler& scheduler = *own_scheduler;
     u8* bytes = nullptr;
     while ((bytes = frames_.pin(scheduler.lane(), page, writing)) == nullptr) {
       dilos::Fault fault{.page = page, .writing = writing};
@@ -39,7 +39,7 @@ class ExplicitNode {
  private:
   class Worker;
 
-  static inline thread_local adios::Scheduler* own_scheduler_ = nullptr;  // a unithread never changes worker
+  static inline thread_local adios::Scheduler* own_scheduler = nullptr;  // a unithread never changes worker
 
   std::unique_ptr<Environment> environment_;
   size_t workers_;

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 from collections.abc import Sequence
+from typing import Any
 
 from farseal.backend import Backend
 from farseal.guests.qemu import DOORBELLS, Guest, Hardware
@@ -41,7 +42,7 @@ class ProgramRnicNode(ComputeNode):
         self._guest = self._machine = _Machine(image, paging, far_bytes, rnics, self.accelerator)
         self.ram_bytes = _dma_bytes(paging)  # what this node's own RNIC can reach
 
-    def kernel_counters(self) -> dict[str, int]:
+    def kernel_counters(self) -> dict[str, Any]:
         return self._machine.kernel_backend.stats()
 
     def wait(self) -> int:
