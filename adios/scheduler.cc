@@ -1,25 +1,10 @@
 #include "adios/scheduler.h"
 
 #include "adios/mailbox.h"
-
-extern "C" void farseal_switch_stack(void** save, void* resume);
-extern "C" void farseal_unithread_start();
+#include "adios/stack_switch.h"
 
 namespace farseal::adios {
 namespace {
-
-// What farseal_switch_stack pops, as a new unithread needs it.
-struct FirstFrame {
-  u32 mxcsr = 0x1f80;
-  u32 x87_control = 0x37f;
-  u64 r15 = 0;
-  Scheduler::Body r14 = nullptr;
-  Scheduler* r13 = nullptr;
-  void (*r12)(Scheduler*, Scheduler::Body) = nullptr;
-  u64 rbx = 0;
-  u64 rbp = 0;
-  void (*return_address)() = farseal_unithread_start;
-};
 
 class PageArrived final : public Condition {
  public:
@@ -45,8 +30,7 @@ class PageArrived final : public Condition {
 }  // namespace
 
 void Scheduler::prepare(Unithread& thread, void* stack_top, Body body) {
-  thread.saved_stack =
-      new (static_cast<FirstFrame*>(stack_top) - 1) FirstFrame{.r14 = body, .r13 = this, .r12 = start};
+  thread.saved_stack = prepare_stack(stack_top, start, this, body);
 }
 
 void Scheduler::spawn(Unithread& thread, void* stack_top, Body body) {

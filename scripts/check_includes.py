@@ -23,9 +23,10 @@ LAYERS = {
     "unikernel": f"{_CORE} include launch",
     "extensions": f"{_CORE} include launch linux",
     "apps": "base include crypto fabric extensions",
+    "model": f"{_CORE} apps",
     "loadgen": "base include fabric extensions apps",
     "cli": f"{_CORE} include memnode launch linux extensions",
-    "bench": f"{_CORE} include memnode launch linux extensions apps",
+    "bench": f"{_CORE} include memnode launch linux extensions apps model",
     "cmake": "",
     "examples": "include",
 }
