@@ -39,7 +39,8 @@ class Mailbox {
   void reply(const Packet& reply);
 
   // For the worker. exchange() opens the slot, plays the dispatcher, and starts at most one request. The slot
-  // is closed while the worker runs a unithread or sleeps; close() is false if a request got in first.
+  // is closed while the worker runs a unithread, evicts or sleeps; close() is false if a request got in
+  // first.
   void exchange(u32 outstanding_fetches);
   bool close();
   bool has_work() const;

@@ -64,6 +64,8 @@ void Scheduler::run_once(Mailbox* mailbox) {
   mailbox_ = mailbox;
   find_ready_threads(yielded_faults_);
   if (ready_.empty()) {
+    // Or another worker could hand this one a request, which would wait out the whole batch.
+    if (mailbox != nullptr && pager_.is_reclaim_due() && !mailbox->close()) return;
     const bool paging = pager_.tidy() || yielded_faults_ > 0;
     processor_.idle(idle_turns_++, !paging);
     return;

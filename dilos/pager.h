@@ -100,7 +100,11 @@ class Pager {
   // Installs what has been prefetched for that lane. True if more is on its way.
   bool finish_prefetches(size_t lane);
   // Takes eviction one step on, as tidy() does, and leaves the fetches to their own threads.
-  bool reclaim_ahead() { return reclaim(reserve_.load(std::memory_order_relaxed) + least_reserve()); }
+  bool reclaim_ahead() { return reclaim(free_wanted_ahead()); }
+  // Whether that would start a batch, which keeps the caller for tens of microseconds.
+  bool is_reclaim_due() const {
+    return free_pages() + leaving_.load(std::memory_order_relaxed) < free_wanted_ahead();
+  }
   // Finishes the batches that the host has passed on, and starts none. False once there is none left.
   bool finish_evictions();
   // Gives descriptors, one of which becomes readable before a poll of that lane can find anything. There are
@@ -261,6 +265,7 @@ class Pager {
   size_t least_reserve() const {
     return std::min<size_t>(batch_, std::max<size_t>(resident_.capacity() / 128, 4));
   }
+  size_t free_wanted_ahead() const { return reserve_.load(std::memory_order_relaxed) + least_reserve(); }
   bool reclaim(size_t free_wanted, size_t lane = 0);
   void advance_eviction(Reclaimer& reclaimer);
   void start_eviction(Reclaimer& reclaimer);
