@@ -27,8 +27,6 @@ class OpenLoop final : public Clients {
     const u64 now_ns = node_.timeline().now_ns();
     if (!requests.empty()) return never;
     if (const u64 due_ns = std::max(arrivals_ns_[sent_], dispatcher_free_ns_); due_ns > now_ns) return due_ns;
-    if (sent_ == margin_) at_start_ = Usage::so_far(node_);
-    if (sent_ == margin_ + result.requests) result.usage = Usage::so_far(node_) - at_start_;
     (void)requests.push({}, sent_++);  // it is empty
     dispatcher_free_ns_ = now_ns + node_.settings().costs.dispatch;
     return dispatcher_free_ns_;
@@ -39,6 +37,8 @@ class OpenLoop final : public Clients {
     if (tag - margin_ < result.requests && workload_.is_timed(seed_, tag))
       result.latencies_ns.push_back(node_.timeline().now_ns() - arrivals_ns_[tag] +
                                     node_.settings().nic.pcie_ns);
+    if (received_ == margin_) at_start_ = Usage::so_far(node_);
+    if (received_ == margin_ + result.requests) result.usage = Usage::so_far(node_) - at_start_;
     return ++received_ < arrivals_ns_.size();
   }
 
@@ -60,12 +60,12 @@ class OpenLoop final : public Clients {
 
 Usage Usage::so_far(Node& node) {
   return {node.timeline().now_ns(), node.pager().counters().fetches.get(), node.timeline().worked_ns(),
-          node.nic().reading_ns()};
+          node.nic().reading_ns(), node.pager().counters().evictions.get()};
 }
 
 Usage Usage::operator-(const Usage& earlier) const {
   return {elapsed_ns - earlier.elapsed_ns, fetches - earlier.fetches, worked_ns - earlier.worked_ns,
-          reading_ns - earlier.reading_ns};
+          reading_ns - earlier.reading_ns, evictions - earlier.evictions};
 }
 
 LoadResult offer_load(Node& node, const Workload& workload, u64 seed, u64 gap_ps, u64 requests) {

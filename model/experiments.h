@@ -11,6 +11,7 @@ struct Usage {
   u64 fetches = 0;
   u64 worked_ns = 0;   // by all workers, without their waits
   u64 reading_ns = 0;  // by the line
+  u64 evictions = 0;
 
   static Usage so_far(Node& node);
   Usage operator-(const Usage& earlier) const;

@@ -58,8 +58,7 @@ Costs take_costs(Arguments& arguments) {
                                                            {"chained", costs.chained},
                                                            {"completion", costs.completion},
                                                            {"poll", costs.poll},
-                                                           {"seal", costs.seal},
-                                                           {"open", costs.open},
+                                                           {"cipher", costs.cipher},
                                                            {"first_touch", costs.first_touch},
                                                            {"dispatch", costs.dispatch},
                                                            {"request", costs.request},
@@ -83,6 +82,7 @@ NodeSettings take_settings(Arguments& arguments) {
   arguments.take("crypto", node.crypto, secure::crypto_names);
   arguments.take("policy", node.fetch, adios::fetch_names);
   arguments.take("prefetch", node.prefetch, dilos::prefetch_names);
+  arguments.take("accessed_bits", node.has_accessed_bits);
   arguments.take("batching", node.techniques.batching);
   arguments.take("unsignaled", node.techniques.unsignaled);
   arguments.take("pooling", node.techniques.pooling);
@@ -94,7 +94,8 @@ NodeSettings take_settings(Arguments& arguments) {
 
 void print(const Usage& usage) {
   std::cout << R"("elapsed_ns": )" << usage.elapsed_ns << R"(, "fetches": )" << usage.fetches
-            << R"(, "worked_ns": )" << usage.worked_ns << R"(, "reading_ns": )" << usage.reading_ns;
+            << R"(, "worked_ns": )" << usage.worked_ns << R"(, "reading_ns": )" << usage.reading_ns
+            << R"(, "evictions": )" << usage.evictions;
 }
 
 void print(const LoadResult& result) {

@@ -28,11 +28,9 @@ Node::Node(const NodeSettings& settings)
       stacks_(posix::Mapping::anonymous(settings.workers * adios::unithreads_per_worker * stack_bytes)) {
   run_workers(1, 1, nullptr, [this] {
     for (dilos::PageNumber page = 0; page < table_.size(); ++page) word(page, true) = page;
-    if (settings_.local_pages > table_.size()) return;
+    if (settings_.local_pages >= table_.size()) return;
     pager_.evict_all();
-    for (u64 count = 0; count < 4 * settings_.local_pages && counters_.evictions.get() == table_.size();
-         ++count)
-      read(apps::seeded_word(0, count) % table_.size());
+    for (u64 count = 0; !pager_.is_reclaim_due(); ++count) read(apps::seeded_word(0, count) % table_.size());
   });
 }
 
@@ -92,7 +90,7 @@ u64& Node::word(dilos::PageNumber page, bool writing) {
   PageTable::Entry& entry = table_[page];
   while (entry.frame.data == nullptr || std::exchange(entry.is_untouched, false)) {
     if (entry.frame.data != nullptr) {
-      if (route().cpu == nullptr) timeline_.work(settings_.costs.first_touch);
+      timeline_.work(settings_.costs.first_touch);
       continue;
     }
     timeline_.work(settings_.costs.trap);
@@ -102,7 +100,7 @@ u64& Node::word(dilos::PageNumber page, bool writing) {
     worker.scheduler->handle_fault(fault, true);
     --worker.faults;
   }
-  entry.is_accessed = true;
+  entry.is_accessed = settings_.has_accessed_bits;
   entry.is_dirty |= writing;
   return word_at(entry.frame.data);
 }

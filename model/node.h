@@ -21,6 +21,7 @@ struct NodeSettings {
   adios::FetchPolicy fetch = adios::FetchPolicy::yield;
   dilos::PrefetchPolicy prefetch = dilos::PrefetchPolicy::none;
   secure::Techniques techniques;
+  bool has_accessed_bits = true;
 };
 
 // Where a node's requests come from. A request is only its tag.

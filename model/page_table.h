@@ -38,7 +38,7 @@ class PageTable final : public dilos::Host {
   void fill(dilos::PageNumber /*page*/, dilos::Frame frame) override { word_at(frame.data) = 0; }
 
   void install(dilos::PageNumber page, dilos::Frame frame, bool writable) override {
-    map(page, {.frame = frame, .is_accessed = true, .is_dirty = writable, .is_untouched = true});
+    map(page, {.frame = frame, .is_dirty = writable, .is_untouched = true});
   }
   void install_prefetched(std::span<const dilos::Arrival> arrivals) override {
     for (const dilos::Arrival& arrival : arrivals)
@@ -56,6 +56,7 @@ class PageTable final : public dilos::Host {
       victim.contents = std::exchange(entry.frame, {});
       if (!victim.dirty) release_frame(victim.contents);
     }
+    // Here, because nearly all of that work is done for one batch at a time.
     timeline_.work(victims.size() * costs_.evict);
   }
   bool flushed() override { return true; }

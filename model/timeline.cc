@@ -6,6 +6,8 @@ namespace farseal::model {
 namespace {
 
 constexpr size_t stack_bytes = 256 * kib + cache_line_bytes;
+// A wait for a lock or a frame ends up to this much late.
+constexpr u64 blind_skip_ns = 250;
 
 }  // namespace
 
@@ -40,8 +42,9 @@ void Timeline::run_earliest(u64 own_due_ns) {
 void Timeline::end_turn() {
   Core& core = cores_[running_];
   const u64 expected_ns = std::exchange(core.expected_ns, never);
-  core.is_skipping = !std::exchange(core.has_news, false) && expected_ns != never;
-  move_to(std::max(now_ns_ + poll_ns_, core.is_skipping ? expected_ns : 0));
+  core.is_skipping = !std::exchange(core.has_news, false);
+  const u64 next_ns = expected_ns != never ? expected_ns : now_ns_ + blind_skip_ns;
+  move_to(std::max(now_ns_ + poll_ns_, core.is_skipping ? next_ns : 0));
   core.is_skipping = false;
 }
 

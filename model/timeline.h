@@ -42,7 +42,7 @@ class Timeline {
     cores_[running_].expected_ns = std::min(cores_[running_].expected_ns, ready_at_ns);
   }
   bool expects_something() const { return cores_[running_].expected_ns != never; }
-  // Skips nothing if this turn has done any work, or has said nothing.
+  // Skips nothing if this turn has done any work, and little if it has said nothing.
   void end_turn();
   // For a change that a core may be polling for, and could not expect.
   void notify(size_t core);

@@ -27,11 +27,11 @@ class TokenCipher final : public secure::CpuEngine {
 
   const char* name() const override { return "token"; }
   void seal(const secure::PageKey& /*key*/, secure::Tweak tweak, const u8* page, u8* sealed) override {
-    timeline_.work(costs_.seal);
+    timeline_.work(costs_.cipher);
     *reinterpret_cast<SealedToken*>(sealed) = SealedToken::of(*reinterpret_cast<const u64*>(page), tweak);
   }
   bool open(const secure::PageKey& /*key*/, secure::Tweak tweak, const u8* sealed, u8* page) override {
-    timeline_.work(costs_.open);
+    timeline_.work(costs_.cipher);
     const auto& token = *reinterpret_cast<const SealedToken*>(sealed);
     word_at(page) = token.word;
     return token.is_intact(tweak);
