@@ -4,8 +4,8 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from farseal.figures import series
-from farseal.figures.profiles import CONTROL
+from farseal.figures import series, wording
+from farseal.figures.profiles import CONTROL, program_of
 from farseal.figures.store import Panels
 
 PAPER_BOUND_US = 100
@@ -15,17 +15,6 @@ PAPER_BOUND_US = 100
 class Bound:
     us: float
     noise_us: float | None  # None without a control
-
-    def explain(self) -> str:
-        if self.noise_us is None:
-            return f"The P99.9 bound is the paper's {self.us:,.0f} µs. There was no all-local control."
-        noise = f"with all data local, three points in four had a P99.9 of {self.noise_us:,.0f} µs or less"
-        if self.us == PAPER_BOUND_US:
-            return f"The P99.9 bound is the paper's {self.us:,.0f} µs: {noise}."
-        return (
-            f"The P99.9 bound is {self.us:,.0f} µs, since this machine's own noise exceeds the paper's"
-            f" {PAPER_BOUND_US} µs: {noise}."
-        )
 
 
 def choose_bound(panels: Panels) -> Bound:
@@ -44,3 +33,20 @@ def choose_bound(panels: Panels) -> Bound:
     noise = tails[math.ceil(0.75 * len(tails)) - 1]
     steps = (PAPER_BOUND_US * digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
     return Bound(next(step for step in steps if step >= noise), noise)
+
+
+def explain_bounds(panels: Panels) -> list[str]:
+    """A sentence for each panel whose bound is not the paper's, or one that says that all are."""
+    bounded = {name: panel for name, panel in panels.items() if "bound_us" in panel}
+    noise_us = choose_bound(panels).noise_us
+    sentences = []
+    for name, panel in bounded.items():
+        if panel["bound_us"] == PAPER_BOUND_US:
+            continue
+        floors = ((noise_us, "with all data local"), (panel.get("floor_us"), "at half of the peak"))
+        causes = " and ".join(f"{us:,.0f} µs {where}" for us, where in floors if us is not None)
+        sentences.append(
+            f"For *{wording.PROGRAMS[program_of(name)]}* the P99.9 bound is {panel['bound_us']:,.0f} µs and"
+            f" not the paper's {PAPER_BOUND_US}{f', since P99.9 here is already {causes}' if causes else ''}."
+        )
+    return sentences or ([f"The P99.9 bound is the paper's {PAPER_BOUND_US} µs."] if bounded else [])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from farseal.figures import claims_load, claims_path
 from farseal.figures.series import NotMeasuredError
@@ -11,7 +12,9 @@ from farseal.figures.verdict import Finding, Verdict
 from farseal.figures.wording import TIMES, curve_name
 
 _ARRAYS = {"array": "paged", "explicit": "trap-free"}
-_THROUGH_MEMORY = "the rings are in shared memory, so there is no PCIe transaction to save"
+
+# By how many times RocksDB's P99.9 is lower with Adios-RNIC, and at how many thousand requests a second.
+HEADLINES = {"yield.vaes": (9.63, 645), "busy.rnic": (5.66, 398)}
 
 
 @dataclass(frozen=True)
@@ -21,41 +24,60 @@ class Claim:
     paper: str
     needs: tuple[str, ...]  # panels
     test: Callable[[Panels], Finding]
+    is_nic_timing: bool = False  # so a NIC model decides it
+    has_cpu_cipher: bool = True  # which emulation slows a hundredfold, while the RNIC's runs natively
 
 
-def judge_claims(panels: Panels) -> list[tuple[Claim, Finding]]:
+class Basis(NamedTuple):
+    """What a run's figures rest on, beside real machines."""
+
+    has_nic_model: bool = False
+    is_emulated: bool = False
+    is_modelled: bool = False
+
+
+_MEASUREMENT = Basis()
+
+
+def judge_claims(panels: Panels, basis: Basis = _MEASUREMENT) -> list[tuple[Claim, Finding]]:
     claims = (*_headlines(), *_breakdown(), *_case_study(), *_techniques())
-    return [(claim, _judge(claim, panels)) for claim in claims]
+    return [(claim, _judge(claim, panels, basis)) for claim in claims]
 
 
-def _judge(claim: Claim, panels: Panels) -> Finding:
+def _judge(claim: Claim, panels: Panels, basis: Basis) -> Finding:
+    if basis.is_emulated and claim.has_cpu_cipher:
+        return Finding(Verdict.NOT_MEASURED, "the CPU's cipher is emulated")
     if missing := [name for name in claim.needs if name not in panels]:
-        return Finding(Verdict.NOT_MEASURED, "", f"It needs the `{missing[0]}` panel.")
+        return Finding(Verdict.NOT_MEASURED, f"no `{missing[0]}` panel")
     try:
-        return claim.test(panels)
+        found = claim.test(panels)
     except NotMeasuredError as error:
-        return Finding(Verdict.NOT_MEASURED, "", f"The data lacks {error}.")
+        return Finding(Verdict.NOT_MEASURED, f"the data lacks {error}")
+    if basis.has_nic_model and claim.is_nic_timing:
+        return Finding(Verdict.ASSUMED, found.ours)
+    # A model has no noise to blame: each seed is a fair run, and the claim has failed in one.
+    if basis.is_modelled and found.verdict is Verdict.UNCLEAR:
+        return Finding(Verdict.NOT_HELD, f"{found.ours}, for some seeds")
+    return found
 
 
 def _headlines() -> Iterator[Claim]:
-    for section, loser, factor, load in (
-        ("Abstract", "yield.vaes", 9.63, 645),
-        ("1", "busy.rnic", 5.66, 398),
-    ):
+    for section, (loser, (factor, load)) in zip(("Abstract", "1"), HEADLINES.items(), strict=True):
         yield Claim(
             section,
             f"RocksDB: Adios-RNIC's P99.9 is up to {factor}{TIMES} lower than {curve_name(loser)}'s",
-            f"{factor}{TIMES} at {load}k requests/s",
+            f"{factor}{TIMES} at {load}k/s",
             ("rocksdb",),
             partial(
                 claims_load.tail_lower_by, program="rocksdb", winner="yield.rnic", loser=loser, factor=factor
             ),
+            has_cpu_cipher=not loser.endswith("rnic"),
         )
     for program, kind in _ARRAYS.items():
         yield Claim(
             "Abstract",
             f"Offload loses when naive, and gains with overlap ({kind} array)",
-            "Below 1 busy-waiting, above 1 yielding",
+            "RNIC ÷ VAES below 1, then above",
             (program,),
             partial(claims_load.overlap_is_essential, program=program),
         )
@@ -74,6 +96,7 @@ def _breakdown() -> Iterator[Claim]:
             paper,
             ("latency",),
             partial(claims_path.cpu_beats_rnic, operation=operation, engine=engine),
+            is_nic_timing=True,
         )
     yield Claim(
         "5.2",
@@ -81,6 +104,8 @@ def _breakdown() -> Iterator[Claim]:
         "About 1 µs",
         ("latency",),
         claims_path.offload_costs_a_microsecond,
+        is_nic_timing=True,
+        has_cpu_cipher=False,
     )
 
 
@@ -96,7 +121,7 @@ def _case_study() -> Iterator[Claim]:
             yield Claim(
                 "5.2",
                 f"{curve_name(winner)} achieves more than {curve_name(loser)} ({kind} array)",
-                "Slightly more" if (winner, loser) == naive else "Significantly more",
+                "Slightly" if (winner, loser) == naive else "Significantly",
                 (program, f"{program}-achievable"),
                 partial(claims_load.higher_achievable, program=program, winner=winner, loser=loser),
             )
@@ -104,7 +129,7 @@ def _case_study() -> Iterator[Claim]:
             yield Claim(
                 "5.2",
                 f"{curve_name(winner)} has a lower P99.9 than {curve_name(loser)} ({kind} array)",
-                "Slightly lower" if (winner, loser) == naive else "Significantly lower",
+                "Slightly" if (winner, loser) == naive else "Significantly",
                 (program,),
                 partial(claims_load.lower_tail, program=program, winner=winner, loser=loser),
             )
@@ -112,7 +137,7 @@ def _case_study() -> Iterator[Claim]:
         yield Claim(
             "5.2",
             f"RocksDB: {curve_name(winner)} sustains more than {curve_name(loser)}",
-            "Offload is effective only on Adios",
+            "No figure",
             ("rocksdb",),
             partial(claims_load.higher_peak, program="rocksdb", winner=winner, loser=loser),
         )
@@ -132,37 +157,26 @@ def _techniques() -> Iterator[Claim]:
         "Negligible",
         ("latency",),
         claims_path.reconfiguring_is_negligible,
+        is_nic_timing=True,
     )
-    for section, statement, paper, without, regime, if_held, if_not in (
+    for section, statement, paper, without, regime in (
         (
             "3.3",
             "Batching the configure with the data cuts latency",
-            "Saves about 0.9 µs, 27% of a READ",
+            "By about 0.9 µs",
             "no_batching",
             "idle",
-            "it saves a round trip, which here is between two cores and not over PCIe",
-            _THROUGH_MEMORY,
         ),
-        (
-            "3.3",
-            "Unsignaled configures lighten the host's work",
-            "No figure given",
-            "no_unsignaled",
-            "yield",
-            "the worker polls one completion for each page and not two",
-            _THROUGH_MEMORY,
-        ),
-        (
-            "3.4",
-            "Pooling contexts avoids the cost of creating them",
-            "Significant; no figure given",
-            "no_pool",
-            "yield",
-            "without a pool, every request waits for the RNIC to create a context",
-            "a context of the software RNIC is a table entry, which costs little to create",
-        ),
+        ("3.3", "Unsignaled configures raise throughput", "No figure", "no_unsignaled", "yield"),
+        ("3.4", "Pooling contexts raises throughput", "No figure", "no_pool", "yield"),
     ):
-        test = partial(
-            claims_path.technique_helps, without=without, regime=regime, if_held=if_held, if_not=if_not
+        test = partial(claims_path.technique_helps, without=without, regime=regime)
+        yield Claim(
+            section,
+            statement,
+            paper,
+            ("ablation",),
+            test,
+            is_nic_timing=regime == "idle",
+            has_cpu_cipher=False,
         )
-        yield Claim(section, statement, paper, ("ablation",), test)

@@ -17,7 +17,7 @@ _WIDEST_LINEAR_RANGE = 20
 _VARIANT_LABELS = ("All three", "No\nbatching", "Signaled\nconfigure", "No\npool", "None of\nthem")
 
 
-def draw_breakdown(figure: Figure, panels: Panels) -> None:
+def draw_breakdown(figure: Figure, _run: Record, panels: Panels) -> None:
     panel = panels["latency"]
     figure.set_size_inches(7.2, 5)
     grid = figure.subplots(2, 2, sharey="row")
@@ -53,7 +53,7 @@ def draw_breakdown(figure: Figure, panels: Panels) -> None:
 def _draw_means(axes: Axes, panel: Record, operation: str, engines: Sequence[str]) -> None:
     for place, engine in enumerate(engines):
         mean, crypto = (quantity(panel, operation, engine, name) for name in ("mean_ns", "crypto_ns"))
-        transfer_us = (mean.median - crypto.median) / 1000
+        transfer_us = max(mean.median - crypto.median, 0) / 1000  # they are timed apart
         axes.bar(place, transfer_us, 0.6, color=_TRANSFER)
         if crypto.median:
             axes.bar(place, crypto.median / 1000, 0.6, transfer_us, color=_CRYPTO, hatch="////")
@@ -73,7 +73,7 @@ def _draw_tails(axes: Axes, panel: Record, operation: str, engines: Sequence[str
     return marked
 
 
-def draw_ablation(figure: Figure, panels: Panels) -> None:
+def draw_ablation(figure: Figure, _run: Record, panels: Panels) -> None:
     figure.set_size_inches(7.2, 2.9)
     halves = (
         ("idle", "(a) One offloaded READ at a time", "Latency (µs)"),

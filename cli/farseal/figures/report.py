@@ -3,7 +3,6 @@
 import click
 
 from farseal.figures import page
-from farseal.figures.claims import judge_claims
 from farseal.figures.store import Panels, Record, Store
 
 
@@ -17,9 +16,8 @@ def write_report(store: Store, beside: dict[str, tuple[Record, Panels]]) -> None
     images = render_figures(store.run, panels)
     for name, image in images.items():
         store.write(name, image)
-    claims = judge_claims(panels)
-    text = page.render_page(store.run, panels, claims, images)
+    text = page.render_page(store.run, panels, images, beside)
     store.write("README.md", text.encode(errors="replace"))  # the folder's name need not be UTF-8
-    click.echo(page.render_verdicts(store.run, panels, claims))
+    click.echo(page.render_verdicts(store.run, panels))
     folder = click.format_filename(store.folder)
-    click.echo(f"\nThe plots, the data and the reasons are in {folder}: start with README.md")
+    click.echo(f"\nThe plots and the data are in {folder}: start with README.md")

@@ -63,6 +63,16 @@ def latencies(panel: Record, curve: str, percentile: str) -> list[Point]:
     ]
 
 
+def tail_ratios(panel: Record, curve: str, other: str) -> list[Point]:
+    """The first curve's P99.9 over the other's, at every load at which both have one."""
+    others = {point.x: point for point in latencies(panel, other, "p999_us") if not point.is_null}
+    return [
+        Point(point.x, point.y / others[point.x].y, point.few_samples or others[point.x].few_samples)
+        for point in latencies(panel, curve, "p999_us")
+        if point.x in others and not point.is_null
+    ]
+
+
 def achievable(panel: Record, curve: str) -> list[Point]:
     """Against the local share. A repeat in which no load met the bound counts as zero."""
     return [

@@ -7,20 +7,21 @@ from enum import Enum
 from farseal.figures.spread import Spread
 
 _FEWEST_REPEATS = 3
+LEAST_GAIN = 1.01  # for a claim that names no number, so that a tie does not hold it
 
 
 class Verdict(Enum):
     HELD = "held"
     NOT_HELD = "not held"
     UNCLEAR = "unclear"
+    ASSUMED = "assumed"  # it follows from an input, so the run is no evidence either way
     NOT_MEASURED = "not measured"
 
 
 @dataclass(frozen=True)
 class Finding:
     verdict: Verdict
-    ours: str
-    why: str
+    ours: str  # the figure, or what the data lacks
 
 
 def judge(measured: Spread, above: float = -math.inf, below: float = math.inf) -> Verdict:
@@ -32,11 +33,3 @@ def judge(measured: Spread, above: float = -math.inf, below: float = math.inf) -
     if measured.high < above or measured.low > below:
         return Verdict.NOT_HELD
     return Verdict.UNCLEAR
-
-
-def finding(verdict: Verdict, ours: str, measured: str, if_held: str, if_not: str) -> Finding:
-    """`measured` states what was measured. A cause was not, so it is offered only as likely."""
-    if verdict is Verdict.UNCLEAR:
-        return Finding(verdict, ours, f"{measured} The difference is inside the spread of the repeats.")
-    cause = if_held if verdict is Verdict.HELD else if_not
-    return Finding(verdict, ours, f"{measured} Likely cause: {cause}.")

@@ -1,10 +1,12 @@
 """Names and numbers as the plots and the page give them."""
 
 import math
+from collections.abc import Callable
 
-from farseal.figures.profiles import CONTROL
+from farseal.figures.profiles import CONTROL, MODEL
 from farseal.figures.spread import Spread
 from farseal.figures.store import Record
+from farseal.paging import parse_nic_model
 from farseal.units import format_size
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -14,8 +16,15 @@ PROGRAMS = {
     "array": "Array, paged",
     "explicit": "Array, trap-free",
     "rocksdb": "RocksDB GETs",
-    "faiss": "FAISS (synthetic)",
+    "faiss": "FAISS",
 }
+
+
+def program_name(run: Record, program: str) -> str:
+    settings = run["settings"]
+    if program != "faiss" or is_modelled(run) or settings["targets"] or settings["vectors"]:
+        return PROGRAMS[program]
+    return f"{PROGRAMS[program]} (synthetic)"
 
 
 def curve_name(curve: str) -> str:
@@ -32,23 +41,33 @@ def number(value: float) -> str:
     return "∞" if math.isinf(value) else f"{float(f'{value:.3g}'):,.10g}"
 
 
+def _with_range(spread: Spread, show: Callable[[float], str], unit: str = "") -> str:
+    median, low, high = map(show, (spread.median, spread.low, spread.high))
+    return f"{median}{unit}" if low == high else f"{median}{unit} ({low} to {high})"
+
+
 def ratio(spread: Spread) -> str:
-    median, low, high = (
-        f"{value:.2f}" if value < 10 else number(value) for value in (spread.median, spread.low, spread.high)
-    )
-    return f"{median}{TIMES} ({low} to {high})"
+    return _with_range(spread, lambda value: f"{value:.2f}" if value < 10 else number(value), TIMES)
 
 
 def percent(shares: Spread) -> str:
-    return f"{shares.median:.0%} ({shares.low:.0%} to {shares.high:.0%})"
+    return _with_range(shares, "{:.0%}".format)
 
 
-def microseconds(ns: float) -> str:
-    return f"{ns / 1000:.2f} µs"
+def microseconds(nanoseconds: Spread) -> str:
+    return _with_range(nanoseconds, lambda ns: f"{ns / 1000:.2f}", " µs")
 
 
 def rate(per_second: float) -> str:
     return f"{number(per_second / 1000)}k" if per_second >= 1000 else number(per_second)
+
+
+def rates(per_second: Spread) -> str:
+    return _with_range(per_second, rate)
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount} {noun}{'s' if amount != 1 else ''}"
 
 
 def sizes(panel: Record) -> str:
@@ -56,13 +75,45 @@ def sizes(panel: Record) -> str:
     return f"{format_size(experiment['data_bytes'])}, {format_size(experiment['local_bytes'])} local"
 
 
+def is_modelled(run: Record) -> bool:
+    return bool(run["settings"]["host"] == MODEL)
+
+
+def is_emulated(run: Record) -> bool:
+    return bool(run["settings"]["accelerator"] == "tcg")
+
+
+def has_nic_model(run: Record) -> bool:
+    return is_modelled(run) or any(parse_nic_model(run["settings"]["nic_model"]))
+
+
+def kind(run: Record) -> str:
+    """The least that a figure must say of where it came from."""
+    if is_modelled(run):
+        return "Modelled"
+    host = "the unikernel" if run["settings"]["host"] == "unikernel" else "Linux"
+    how = "Emulated in" if is_emulated(run) else "Measured on"
+    return f"{how} {host}{', with a NIC model' if has_nic_model(run) else ''}"
+
+
 def conditions(run: Record, of_servers: bool) -> str:
     """What a reader must know before taking these for the paper's testbed."""
     settings = run["settings"]
     if of_servers and settings["targets"]:
         return "Servers reached over UDP; their set-up is as their operator named it"
-    delay = settings["link_delay_ns"] / 1000
-    link = f"{delay:g} µs of added link delay (an input)" if delay else "no added link delay"
+    if is_modelled(run):
+        parts = ["Modelled in virtual time"]
+    else:
+        host = "Unikernel" if settings["host"] == "unikernel" else "Linux host"
+        parts = [f"{host} under QEMU's emulation" if is_emulated(run) else host, "software RNIC"]
     if not settings["memnode"].startswith("shm"):
-        link = f"forwarding to {settings['memnode']}, {link}"
-    return f"Linux host, software RNIC, {link}, {run['machine']['cores']} cores"
+        parts.append(f"forwarding to {settings['memnode']}")
+    delay = settings["link_delay_ns"] / 1000
+    parts.append(f"{delay:g} µs of added link delay (an input)" if delay else "no added link delay")
+    if has_nic_model(run):
+        parts.append(parse_nic_model(settings["nic_model"]).describe())
+    if of_servers:
+        parts.append(count(settings["workers"], "worker"))
+    if not is_modelled(run):
+        parts.append(count(run["machine"]["cores"], "core"))
+    return ", ".join(parts)
