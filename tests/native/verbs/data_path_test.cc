@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "fabric/cluster/cluster.h"
+#include "fabric/rnic/engine.h"
 #include "fabric/rnic/forwarder.h"
 #include "memnode/daemon.h"
 #include "secure_path/page_queue.h"
@@ -19,9 +20,11 @@ constexpr u64 timeout_ns = 60 * second_ns;
 constexpr size_t pages = 80;  // more than a channel has mkeys
 constexpr size_t depth = 16;
 
-// The parameter is whether the Forwarder is in the way.
-class DataPath : public OnFakeNic, public testing::WithParamInterface<bool> {
+// The parameter is whether the Forwarder is in the way, with keys and pages on different threads.
+class DataPath : public OnFakeNic, public testing::WithParamInterface<bool>, public rnic::Waker {
  protected:
+  void wake_engine() override { eventfd_write(engine->doorbell(), 1); }
+
   void start(Nic::Kind kind, Crypto crypto, u64 replicas = 1) {
     fake_rdma::install({{.kind = kind}});
     rig.clock_step_ns = 0;
@@ -37,10 +40,8 @@ class DataPath : public OnFakeNic, public testing::WithParamInterface<bool> {
     link = &cluster.emplace(settings, counters);
     if (GetParam()) {
       forwarder = std::make_unique<rnic::Forwarder>(*rig.device, *cluster, 0);
-      forwarding = std::jthread([this](const std::stop_token& stop) {
-        for (; !stop.stop_requested(); std::this_thread::yield()) forwarder->poll();
-      });
-      link = &rig.driver;
+      engine.emplace(*rig.device, *forwarder, 3);
+      link = &driver;
     }
     keys.emplace(rig, control.emplace(rig, *link, timeout_ns), route, ~u64{0});
   }
@@ -80,7 +81,8 @@ class DataPath : public OnFakeNic, public testing::WithParamInterface<bool> {
   std::list<memnode::Daemon> nodes;
   std::optional<fabric::Cluster> cluster;
   std::unique_ptr<rnic::Forwarder> forwarder;
-  std::jthread forwarding;
+  std::optional<rnic::Engine> engine;
+  rnic::Driver driver{*rig.device, *this};
   fabric::Link* link = nullptr;
   secure::Route route;
   std::optional<secure::ControlQueue> control;
