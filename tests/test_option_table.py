@@ -50,7 +50,8 @@ def test_run_passes_on_every_option_that_it_takes_and_refuses_the_others(monkeyp
     remote = (
         "local=1m fetch=busy crypto=none cipher=aes-gcm prefetch=trend eviction=fifo freshness=tree "
         "tree-depth=3 tree-cache=8k memnode=tcp://a:1 pool=etcd://a credential=file replicas=2 "
-        "allocation=rpc nic-keys=file link-delay=3us nic-model=paper,rate=25g timeout=2s stats=out trace=record"
+        "allocation=rpc nic-keys=file link-delay=3us nic-model=paper,rate=25g timeout=2s "
+        "stats=out trace=record"
     )
     typed = [remote.split(), ["memnode-size=1g", "backing=new"]]
     for words in typed:

@@ -130,7 +130,8 @@ def test_a_nic_model_holds_a_programs_own_fetches_back(fabric, crypto, model, re
         [sys.executable, "-c", TIMED_READS, json.dumps(options)], env=environment
     )
     fetches, seconds = json.loads(output)
-    assert fetches >= 32 and seconds >= 0.003 * fetches
+    assert fetches >= 32
+    assert seconds >= 0.003 * fetches
     assert json.loads(stats.read_text())["inputs"][f"nic_{model.partition('=')[0]}_ns"] == 3_000_000
 
 

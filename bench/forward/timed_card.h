@@ -32,9 +32,9 @@ class TimedCard final : public fabric::Link {
 
     std::optional<fabric::Completion> poll() override {
       const Entry& oldest = entries_[polled_ % entries_.size()];
-      if (polled_ == posted_ ||
-          (oldest.due_ns > now_ns_ && oldest.due_ns > (now_ns_ = posix::monotonic_ns())))
-        return std::nullopt;
+      if (polled_ == posted_) return std::nullopt;
+      if (oldest.due_ns > now_ns_) now_ns_ = posix::monotonic_ns();
+      if (oldest.due_ns > now_ns_) return std::nullopt;
       ++polled_;
       return fabric::Completion{oldest.id, fabric::Status::success};
     }

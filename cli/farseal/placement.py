@@ -15,7 +15,7 @@ class Placement(NamedTuple):
 
 
 def place(cpus: Sequence[int], workers: int, rnic_threads: int | None = None) -> Placement:
-    """The workers get the last cores, and the RNIC the first. Forced threads share the cores that are left."""
+    """The workers get the last cores, and the RNIC the first. Forced threads share what is left."""
     spare = max(len(cpus) - workers, 1)
     if rnic_threads is None:
         wanted = 1 + math.ceil(workers / WORKERS_PER_RNIC_THREAD)  # one is for requests
