@@ -41,6 +41,11 @@ _RATIOS = {
         *(("yield.auto", f"yield.{engine}") for engine in _ENGINES),
         *(("idle.auto", f"idle.{engine}") for engine in _ENGINES),
     ],
+    "model": [
+        (f"{policy}.{engine}.modelled", f"{policy}.{engine}.measured")
+        for policy in ("busy", "yield")
+        for engine in (*_ENGINES, "auto")
+    ],
     "rocksdb": [
         ("auto", "plain"),
         *(("auto", f"{fetch}.{engine}") for fetch in ("busy", "yield") for engine in _ENGINES),
@@ -89,7 +94,7 @@ _RATIOS = {
 
 # Each one's module and function. The rest are native programs.
 _IN_PYTHON = {
-    **{name: (name, "run") for name in ("rocksdb", "load", "run", "guest", "gateway")},
+    **{name: (name, "run") for name in ("rocksdb", "model", "load", "run", "guest", "gateway")},
     "yield": ("yielding", "run"),
     "scale": ("run", "scale"),
 }
