@@ -9,6 +9,7 @@ import pytest
 
 from guests import HOST, Booted, free_port
 from helpers import program, run_farseal
+from memnodes import wait_until
 
 pytestmark = pytest.mark.alone
 
@@ -97,6 +98,8 @@ def test_only_a_nic_lets_the_guest_call_out(nic):
             assert {client.recv(9) for _ in range(2 if nic else 1)} == ({b"o", b"?"} if nic else {b"?"})
             # What left the forwarded port did so before that reply.
             assert select.select([tcp, udp], [], [], 0)[0] == ([tcp, udp] if nic else [])
+            # The kernel's console is another stream, which can lag behind the program's output.
+            wait_until(lambda: nic or "--nic lets it call out" in guest.errors())
             assert guest.errors().count("--nic lets it call out") == (0 if nic else 1)
 
 
