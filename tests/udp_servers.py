@@ -52,10 +52,10 @@ def scripted(answer=lambda datagram: [datagram], host="127.0.0.1", heard=None):
 
 
 @contextlib.contextmanager
-def served(words, listen="udp://127.0.0.1:0"):
+def served(words, listen="udp://127.0.0.1:0", prefix=()):
     """Yields a `farseal serve` process, with its address as `url`."""
     require_feature(words.split()[0])
-    command = [native.built("bin/farseal"), "serve", *words.split(), "--listen", listen]
+    command = [*prefix, native.built("bin/farseal"), "serve", *words.split(), "--listen", listen]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stdout.readline()

@@ -28,18 +28,12 @@ class Histogram:
         self._largest_ns = max(self._largest_ns, int(values.max()))
         self.total += len(values)
 
-    def percentiles(self, population: int, least_beyond: int = 0) -> dict[str, float | None]:
-        """By nearest rank, rounded up. Members of the population that have no delay rank slowest.
-
-        A percentile is None if it falls among those, or has fewer than `least_beyond` members beyond it.
-        """
-        highest_rank = min(self.total, population - least_beyond)
+    def percentiles(self, population: int) -> dict[str, float | None]:
+        """By nearest rank, rounded up. Members of the population that have no delay rank slowest."""
         at_most = np.cumsum(self._counts)
         ranks = {name: -(-population * share // 1000) for name, share in _THOUSANDTHS.items()}
         return {
-            name: self._top_of(int(np.searchsorted(at_most, rank))) / 1000
-            if 0 < rank <= highest_rank
-            else None
+            name: self._top_of(int(np.searchsorted(at_most, rank))) / 1000 if 0 < rank <= self.total else None
             for name, rank in ranks.items()
         }
 
