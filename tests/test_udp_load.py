@@ -80,7 +80,7 @@ def test_the_threads_are_used_and_recorded(tmp_path):
     point = point_in(tmp_path)
     assert point["generator_threads"] == len({port for _, port in heard}) == 3
     assert point["wire"]["samples"] == point["scheduled"]
-    assert point["wire"]["p999_us"] is None
+    assert point["wire"]["p999_us"] >= point["wire"]["p50_us"] > 0
 
 
 def test_threads_that_cannot_be_had_are_refused(tmp_path):

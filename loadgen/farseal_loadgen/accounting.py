@@ -18,8 +18,6 @@ OnInterval = Callable[[int, int, Histogram, Histogram], None]  # start, end, lat
 # A generator has fallen behind if it is this late with this share of its requests.
 LATE_NS = 1_000_000
 _LATE_SHARE = 0.01
-# A wire percentile is given only with this many samples beyond it.
-WIRE_TAIL_SAMPLES = 10
 
 
 def replies_within(trace: Trace, start_ns: int, end_ns: int) -> int:
@@ -117,7 +115,7 @@ class Tally:
             "classes": {kind.name.lower(): account.summary() for kind, account in self._classes.items()},
             "wire": {
                 "samples": self._wire.total,
-                **self._wire.percentiles(self._wire.total + self._wire_lost, WIRE_TAIL_SAMPLES),
+                **self._wire.percentiles(self._wire.total + self._wire_lost),
             },
             "sender_lag": self._lag.percentiles(counts["scheduled"]),
             "sent_late": self._late,

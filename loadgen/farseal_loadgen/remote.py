@@ -52,7 +52,7 @@ class RemoteGenerator(LoadGenerator):
         if self._dropped_replies:
             print(
                 f"farseal: the generator fell behind at {rate_rps:,.10g} requests/s: its own socket dropped"
-                f" {self._dropped_replies:,} replies, which count as lost; raise net.core.rmem_max",
+                f" at least {self._dropped_replies:,} replies, which count as lost; raise net.core.rmem_max",
                 file=sys.stderr,
             )
         return point | {

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from farseal_loadgen.accounting import WIRE_TAIL_SAMPLES, Fields
+from farseal_loadgen.accounting import Fields
 from farseal_loadgen.comparison import compare_fetches
 from farseal_loadgen.plot import describe_conditions, describe_experiment
 
@@ -22,8 +22,6 @@ def format_table(points: Sequence[Fields]) -> str:
             "",
             "A dash marks a figure that falls among unanswered requests, or has no requests behind it.",
         ]
-    if any(row.get(label) == "-" for row in cells for label in _WIRE_COLUMNS):
-        lines += [f"A wire percentile also needs {WIRE_TAIL_SAMPLES} stamped requests beyond it."]
     if behind := [_number(point["offered_rps"]) for point in points if point["fell_behind"]]:
         lines += [
             "",
