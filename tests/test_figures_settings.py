@@ -186,6 +186,28 @@ def test_vector_files_are_recorded_and_needed_only_to_measure(tmp_path, reports,
     figures("fig6", *itertools.chain(*vector_files.items()), "--out", tmp_path / "out")
 
 
+def test_a_mistyped_base_is_refused_even_if_faiss_comes_later(tmp_path, reports):
+    with pytest.raises(FarsealError, match=r"cannot read .*absent\.bvecs"):
+        figures("fig4", "--vectors", tmp_path / "absent.bvecs", "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"name":"standard"', '"name":"model"'),
+        ('"seed":1', '"seed":1,"host":"model"'),
+        ('"seed":1', '"seed":1,"nic_model":"fast"'),
+        ('"seed":1', '"seed":1,"nic_model":"\\ud800"'),
+    ],
+)
+def test_settings_that_no_run_can_have_are_refused_by_name(tmp_path, reports, old, new):
+    path = shutil.copytree(FIRST_RELEASE, tmp_path / "out") / "data/run.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(FarsealError, match=r"run\.json is damaged"):
+        figures("--out", tmp_path / "out")
+
+
 def test_the_paper_profile_loads_a_hundred_million_of_biganns_vectors(tmp_path, reports, vector_files):
     os.truncate(vector_files["--vectors"], 132 * 10**9)  # a hole, which takes no space
     figures("fig4", "--profile", "paper", "--vectors", vector_files["--vectors"], "--out", tmp_path / "out")

@@ -1,6 +1,8 @@
 """`farseal figures --testbed`: its file, and runs over a real sshd between network namespaces."""
 
+import io
 import json
+import pickle
 import re
 import signal
 from pathlib import Path
@@ -11,8 +13,11 @@ import pytest
 from farseal import machine
 from farseal.errors import FarsealError
 from farseal.figures import series
+from farseal.figures.profiles import PROFILES, Settings
 from farseal.figures.store import finished_panels
 from farseal.figures.testbed.file import read_layout
+from farseal.figures.testbed.ssh import pickled
+from farseal.measuring.faiss_options import FaissOptions
 from farseal.units import GIB
 from helpers import require_feature, run_farseal
 from memnodes import wait_until
@@ -68,6 +73,20 @@ def test_the_file_is_read_however_it_was_saved(tmp_path, saved):
 def test_a_mistake_in_the_file_is_named(tmp_path, old, new, words):
     with pytest.raises(FarsealError, match=re.escape(words)):
         layout_of(tmp_path, EXAMPLE.replace(old, new).encode())
+
+
+def test_a_call_names_no_class_that_another_python_may_lack():
+    faiss = FaissOptions(Path("/data/my base.bvecs"))
+    settings = Settings(PROFILES["paper"], 0, nic_keys=Path("keys"), faiss=faiss)
+    modules = set()
+
+    class Recording(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module.partition(".")[0])
+            return super().find_class(module, name)
+
+    assert Recording(io.BytesIO(pickled(settings))).load() == settings
+    assert modules == {"farseal"}
 
 
 def test_every_problem_is_reported_at_once(testbed):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from farseal.errors import FarsealError
 from farseal.figures.profiles import (
     CURVES,
     ENGINES,
@@ -18,6 +19,7 @@ from farseal.figures.profiles import (
     Settings,
     program_of,
 )
+from farseal.paging import parse_nic_model
 
 _LARGEST = 1e18
 _SMALLEST = 1e-9  # but for zero, so that no ratio overflows
@@ -53,6 +55,13 @@ def _is_text_or_null(value: Any) -> bool:
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str)
+
+
+def _is_nic_model(value: Any) -> bool:
+    try:
+        return _is_text_or_null(value) and parse_nic_model(value) is not None
+    except (FarsealError, UnicodeError):
+        return False
 
 
 def _is_flag(value: Any) -> bool:
@@ -122,17 +131,18 @@ def _settings(settings: dict[str, Any]) -> None:
         "seed": _is_whole,
         "host": lambda host: host in ("unikernel", "linux", MODEL),
         "workers": _is_count,
+        "nic_model": _is_nic_model,
         "testbed": lambda testbed: testbed is None or _each(_is_text)(testbed),
         "accelerator": lambda accelerator: accelerator in ("kvm", "tcg", None),
     }
     _exactly(
         settings,
         Settings,
-        checks | dict.fromkeys(("nic_model", "vectors", "queries", "ground_truth"), _is_text_or_null),
+        checks | dict.fromkeys(("vectors", "queries", "ground_truth"), _is_text_or_null),
     )
     profile = settings["profile"]
     checks = {
-        "name": lambda name: name in list(PROFILES),
+        "name": lambda name: name in list(PROFILES) and (name == MODEL) == (settings.get("host") == MODEL),
         "experiments": _each(_is_object),
         "local_shares": lambda shares: _is_filled_list(shares) and all(map(_is_positive, shares)),
         "allowance_seconds": _each(_is_amount),

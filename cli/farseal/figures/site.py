@@ -54,7 +54,7 @@ class Site:
                 f" {format_size(needed(largest))}, and this machine has {format_size(machine.ram_bytes())};"
                 " use a smaller --profile, or --testbed for other machines"
             )
-        if "faiss" in panels:
+        if settings.faiss.vectors:  # whatever the panels, since a new folder keeps its name and size
             problems += vectors.problems(settings.faiss, settings.profile.experiments["faiss"].data_bytes)
         checks.refuse(problems)
         checks.warn(facts, panels, settings, "this machine")

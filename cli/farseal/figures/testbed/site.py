@@ -107,7 +107,7 @@ class Testbed(Site):
         files = {"compute": FaissOptions(settings.faiss.vectors), "load": settings.faiss}
         for role in [role for role in programs if role in self._machines.facts]:
             found = self._machines.call(role, "unbuilt", programs[role], seconds=_CHECK_SECONDS)
-            if "faiss" in apps:
+            if settings.faiss.vectors:
                 size = settings.profile.experiments["faiss"].data_bytes
                 found += self._machines.call(
                     role, "vector_problems", files[role], size, seconds=_CHECK_SECONDS

@@ -4,8 +4,10 @@ Calls go down its standard input, pickled, since we have a login there anyway. R
 JSON, so that no machine of the testbed can run anything here."""
 
 import contextlib
+import io
 import json
 import os
+import pickle
 import select
 import shlex
 import subprocess
@@ -14,6 +16,7 @@ import threading
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import click
@@ -37,6 +40,22 @@ _SSH_OPTIONS = (
 )
 _CLOSING_SECONDS = 8
 _SSH_FAILED = 255  # any other status is the remote command's
+
+
+def _path(text: str) -> Path:
+    return Path(text)
+
+
+class _Pickler(pickle.Pickler):
+    """The machines may have different Pythons, and 3.13 names a path's class as no earlier one can find it."""
+
+    def reducer_override(self, value: object) -> Any:
+        return (_path, (str(value),)) if isinstance(value, Path) else NotImplemented
+
+
+def pickled(call: object) -> bytes:
+    _Pickler(file := io.BytesIO(), protocol=5).dump(call)
+    return file.getvalue()
 
 
 class Session:
@@ -74,7 +93,7 @@ class Session:
 
     def send(self, call: object) -> None:
         with self._sending, contextlib.suppress(OSError):  # receive() reports a session that has ended
-            self._calls.send(call)
+            self._calls.send_bytes(pickled(call))
 
     def receive(self, seconds: float | None = None, others: Sequence["Session"] = ()) -> Any:
         """The next reply's result. The end of any of the `others` is noticed meanwhile."""
