@@ -135,7 +135,7 @@ def test_a_failed_panel_does_not_cost_the_others(tmp_path, world, no_plots):
     with pytest.raises(FarsealError, match="latency did not finish"):
         run(tmp_path, "fig4", "ablation")
     assert list(saved_panels(tmp_path)) == ["ablation"]
-    assert "| **not measured** | It needs the `latency` panel." in (tmp_path / "README.md").read_text()
+    assert "3 held, 0 not held, 0 unclear, 25 not measured" in (tmp_path / "README.md").read_text()
 
 
 def test_wrong_replies_are_never_saved(tmp_path, world, monkeypatch):

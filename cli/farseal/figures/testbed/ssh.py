@@ -47,7 +47,7 @@ def _path(text: str) -> Path:
 
 
 class _Pickler(pickle.Pickler):
-    """The machines may have different Pythons, and 3.13 names a path's class as no earlier one can find it."""
+    """The machines may have different Pythons, and earlier ones lack the module that 3.13 has Path in."""
 
     def reducer_override(self, value: object) -> Any:
         return (_path, (str(value),)) if isinstance(value, Path) else NotImplemented
