@@ -188,6 +188,23 @@ TEST_F(Verbs, NothingLandsAfterAbandoningOrReplacing) {
   EXPECT_EQ(node.stored(0, sealed_bytes), std::vector<u8>(sealed_bytes));
 }
 
+// The cluster repeats such a read from another copy, into the same place.
+TEST_F(Verbs, AnAbandonedReadInPlaceNeverLands) {
+  Node node;
+  const posix::Mapping local = posix::Mapping::anonymous(2 * page_bytes);
+  const std::span<u8> place = local.bytes().first(sealed_bytes);
+  const auto own = fabric::make_verbs_transport({.local_memory = local.bytes(), .nic_keys = ""});
+  const auto channel = own->connect(node.dial());
+  for (const bool abandons : {false, true}) {
+    std::ranges::copy(bytes, place.begin());
+    channel->start(reading(place, node.grant()));
+    channel->flush();
+    if (abandons) channel->abandon();
+    fake_rdma::run_requests();
+    EXPECT_EQ(std::ranges::equal(place, bytes), abandons);
+  }
+}
+
 TEST_F(Verbs, ACallersMistakeBreaksTheChannelAndNothingElse) {
   Node node;
   bytes.push_back(0);
