@@ -5,13 +5,16 @@
 namespace farseal::model {
 namespace {
 
+// Until every unithread is held up, the requests that need no fetch overtake the others.
+u64 settling_requests(const NodeSettings& settings) { return 8 * settings.workers * settings.unithreads; }
+
 class OpenLoop final : public Clients {
  public:
   OpenLoop(Node& node, const Workload& workload, u64 seed, u64 gap_ps, u64 requests)
       : node_(node),
         workload_(workload),
         seed_(seed),
-        margin_(requests / 10),
+        margin_(std::max(requests / 10, gap_ps == 0 ? settling_requests(node.settings()) : 0)),
         arrivals_ns_(requests + 2 * margin_) {
     PoissonGaps gaps(~seed);
     u64 elapsed_ps = 0;

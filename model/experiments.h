@@ -24,7 +24,7 @@ struct LoadResult {
 };
 
 // Poisson arrivals with that mean gap, in picoseconds. A gap of 0 finds the peak. A further tenth of the
-// requests come before those that are counted, and as many after.
+// requests, or more, come before those that are counted, and as many after.
 LoadResult offer_load(Node& node, const Workload& workload, u64 seed, u64 gap_ps, u64 requests);
 
 // As `farseal bench path` does: that many unithreads read uniformly random pages, with no clients.

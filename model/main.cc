@@ -7,6 +7,9 @@
 //   load SEED GAP_PS REQUESTS
 //   read SEED UNITHREADS READS
 //   transfer WRITING
+#include <sys/prctl.h>
+
+#include <csignal>
 #include <iostream>
 #include <map>
 #include <memory>
@@ -136,6 +139,7 @@ void run(Arguments arguments) {
 }  // namespace farseal::model
 
 int main(int argc, char** argv) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // an experiment can take minutes
   try {
     farseal::model::run(farseal::model::Arguments(std::span(argv, argc).subspan(1)));
   } catch (const std::exception& error) {

@@ -11,7 +11,7 @@ add_fuzzer(kernel_firmware SOURCES unikernel/machine/acpi.cc unikernel/machine/m
 add_fuzzer(kernel_frames SOURCES unikernel/net/frames.cc)
 add_fuzzer(kernel_node LIBRARIES kernel_common
   SOURCES unikernel/net/node_chunks.cc unikernel/net/node_line.cc unikernel/net/node_session.cc)
-add_fuzzer(kernel_options SOURCES launch/options.cc unikernel/options.cc LIBRARIES kernel_common)
+add_fuzzer(kernel_options SOURCES launch/nic_model_text.cc launch/options.cc unikernel/options.cc LIBRARIES kernel_common)
 add_fuzzer(kernel_payload SOURCES unikernel/image.cc)
 add_fuzzer(kernel_unwind SOURCES ${unwind_sources})
 

@@ -25,6 +25,7 @@ class Claim:
     needs: tuple[str, ...]  # panels
     test: Callable[[Panels], Finding]
     is_nic_timing: bool = False  # so a NIC model decides it
+    if_assumed: str = ""  # for the figure, if a NIC model leaves it without meaning
     has_cpu_cipher: bool = True  # which emulation slows a hundredfold, while the RNIC's runs natively
 
 
@@ -54,7 +55,7 @@ def _judge(claim: Claim, panels: Panels, basis: Basis) -> Finding:
     except NotMeasuredError as error:
         return Finding(Verdict.NOT_MEASURED, f"the data lacks {error}")
     if basis.has_nic_model and claim.is_nic_timing:
-        return Finding(Verdict.ASSUMED, found.ours)
+        return Finding(Verdict.ASSUMED, claim.if_assumed or found.ours)
     # A model has no noise to blame: each seed is a fair run, and the claim has failed in one.
     if basis.is_modelled and found.verdict is Verdict.UNCLEAR:
         return Finding(Verdict.NOT_HELD, f"{found.ours}, for some seeds")
@@ -158,6 +159,7 @@ def _techniques() -> Iterator[Claim]:
         ("latency",),
         claims_path.reconfiguring_is_negligible,
         is_nic_timing=True,
+        if_assumed="within the offload delay",
     )
     for section, statement, paper, without, regime in (
         (

@@ -99,6 +99,8 @@ def _circumstances(run: Record) -> str:
         return (
             f"{conditions}. The pager, scheduler and secure path are the real ones, and every cost is an"
             " input, from the table in Farseal's docs/model.md. A claim must hold for every seed."
+            " VAES is Farseal's own, which is quicker than the paper's library; the model's last table shows"
+            " what that and other costs change. Where two peaks tie, eviction or the dispatcher limits both."
         )
     machines = "; ".join(
         f"{f'{role}: ' if role else ''}{machine['cpu']}, {format_size(machine['ram_bytes'])},"

@@ -91,6 +91,8 @@ def kind(run: Record) -> str:
     """The least that a figure must say of where it came from."""
     if is_modelled(run):
         return "Modelled"
+    if run["settings"]["targets"] and not is_emulated(run):
+        return "Measured"
     host = "the unikernel" if run["settings"]["host"] == "unikernel" else "Linux"
     how = "Emulated in" if is_emulated(run) else "Measured on"
     return f"{how} {host}{', with a NIC model' if has_nic_model(run) else ''}"
@@ -109,7 +111,7 @@ def conditions(run: Record, of_servers: bool) -> str:
     if not settings["memnode"].startswith("shm"):
         parts.append(f"forwarding to {settings['memnode']}")
     delay = settings["link_delay_ns"] / 1000
-    parts.append(f"{delay:g} µs of added link delay (an input)" if delay else "no added link delay")
+    parts.append(f"{delay:.10g} µs of added link delay (an input)" if delay else "no added link delay")
     if has_nic_model(run):
         parts.append(parse_nic_model(settings["nic_model"]).describe())
     if of_servers:

@@ -55,10 +55,10 @@ def rate_rps(counts: Counts) -> float:
 
 @contextmanager
 def start(inputs: Inputs) -> Iterator[Node]:
-    """The program ends with its standard input, so it cannot outlive this one by more than an experiment."""
+    """The program ends with its standard input, or with the calling thread."""
     argv = [str(native.built("libexec/model")), *(f"{name}={value}" for name, value in inputs.items())]
     pipe = subprocess.PIPE
-    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as process:
+    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, text=True) as process:
         yield Node(process)
 
 

@@ -66,7 +66,7 @@ def line_name(is_serial: bool, gigabits: int) -> str:
 
 
 def _state(row: Record) -> str:
-    shares = ", ".join(f"{min(row['busy'][name], 1):.0%}" for name in RESOURCES)
+    shares = ", ".join(f"{row['busy'][name]:.0%}" for name in RESOURCES)
     return f"{wording.count(row['workers'], 'worker')}: {wording.rate(row['peak_rps'])}/s ({shares})"
 
 
