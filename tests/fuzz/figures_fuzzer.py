@@ -8,7 +8,6 @@ from python_harness import instrumented, main, saved
 
 with instrumented():
     from farseal.figures import page
-    from farseal.figures.claims import judge_claims
     from farseal.figures.profiles import FIGURES, Settings
     from farseal.figures.store import Store, read_run
 
@@ -66,9 +65,8 @@ def folder(data):
         store = opened()
         store.load(Path(name).stem.replace("run", "latency"))  # most inputs end here, sooner
         panels = store.finished_panels()
-        claims = judge_claims(panels)
-        page.render_page(store.run, panels, claims, [f"{figure}.png" for figure in FIGURES])
-        page.render_verdicts(store.run, panels, claims)
+        page.render_page(store.run, panels, [f"{figure}.png" for figure in FIGURES], {})
+        page.render_verdicts(store.run, panels)
     finally:
         restore(name)
 
