@@ -8,10 +8,7 @@ _WIDEST_SPREAD = 0.5  # as a share of the median
 
 def why_no_tails(panel: Record) -> str | None:
     points = [point for curve in series.curves(panel) for point in series.latencies(panel, curve, "p999_us")]
-    few = sum(point.few_samples for point in points)
-    if 2 * few <= len(points):
-        return None
-    return f"{few} of its {len(points)} points have too few samples"
+    return "each of its points has too few samples" if all(point.few_samples for point in points) else None
 
 
 def why_no_achievable(panel: Record) -> str | None:
