@@ -36,7 +36,7 @@ def render_page(
         " Disaggregation*, CoNEXT 2025. **DiLOS** is Farseal's pager busy-waiting, and **Adios** is the same"
         " pager yielding. Prefetch is off unless named.",
         "\n".join(
-            f"- **{names[folder]}. {_tally(judged[folder])}** {_circumstances(runs[folder][0])}"
+            f"- **{names[folder]}. {_tally(judged[folder])}** {_circumstances(runs[folder][0], not folder)}"
             for folder in runs
         ),
         f"This wrote the page from `data/`, and redraws it:\n\n```sh\n{_command(run, panels)}\n```",
@@ -93,7 +93,8 @@ def _cell(found: Finding) -> str:
     return f"**{found.verdict.value}** {found.ours}"
 
 
-def _circumstances(run: Record) -> str:
+def _circumstances(run: Record, is_own: bool) -> str:
+    """Another folder's machine is on that folder's page."""
     conditions = markdown.escaped(wording.conditions(run, of_servers=True))
     if wording.is_modelled(run):
         return (
@@ -102,6 +103,8 @@ def _circumstances(run: Record) -> str:
             " VAES is Farseal's own, which is quicker than the paper's library; the model's last table shows"
             " what that and other costs change. Where two peaks tie, eviction or the dispatcher limits both."
         )
+    if not is_own:
+        return f"{conditions}."
     machines = "; ".join(
         f"{f'{role}: ' if role else ''}{machine['cpu']}, {format_size(machine['ram_bytes'])},"
         f" Linux {machine['kernel']}{', a virtual machine' if machine['virtual_machine'] else ''}"
