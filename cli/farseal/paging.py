@@ -85,6 +85,10 @@ class NicModel(NamedTuple):
     pcie_ns: int
     megabits_per_second: int
 
+    def on_line_ns(self, size_bytes: int) -> int:
+        """Rounded up, as the RNIC does."""
+        return -(-size_bytes * 8000 // self.megabits_per_second) if self.megabits_per_second else 0
+
     def describe(self) -> str:
         """The label for anything measured with it."""
         parts = (

@@ -7,10 +7,11 @@ from farseal import machine, native
 from farseal.benchmarks import programs
 from farseal.benchmarks.programs import QUICK, Cases
 from farseal.figures.model import costs, node
-from farseal.figures.model.systems import PAGE_BYTES, UNITHREADS
+from farseal.figures.model.systems import UNITHREADS
 from farseal.figures.profiles import SEED
 from farseal.measuring import sweeping
 from farseal.measuring.faiss_options import FaissOptions
+from farseal.page import PAGE_BYTES, SEALED_BYTES
 from farseal.paging import Paging
 from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator
@@ -18,7 +19,6 @@ from farseal_loadgen.workloads import RocksDbWorkload, Workload
 
 _ROUNDS = 1 if QUICK else 9
 _PATH_PAGES = 32768  # as in bench/explicit/path.cc
-_SEALED_BYTES = PAGE_BYTES + 16
 _DATA_BYTES = (8 if QUICK else 128) * MIB
 _PEAK_NS = 100_000_000
 _SCAN_RECORDS = 100
@@ -55,7 +55,7 @@ def predict_pps(timed: costs.Steps, case: str) -> float:
     inputs: node.Inputs = {
         **costs.charges(steps, engine),
         "cipher": costs.cipher_ns(steps, cpu),
-        "megabits": round(_SEALED_BYTES * 8000 / gap_ns),
+        "megabits": round(SEALED_BYTES * 8000 / gap_ns),
         "link_delay": round(max(timed[f"rnic.flight.{kind}"] - gap_ns, 0)),
         "pages": _PATH_PAGES,
         "local_pages": _PATH_PAGES // 5,

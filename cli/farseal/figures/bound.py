@@ -31,8 +31,13 @@ def choose_bound(panels: Panels) -> Bound:
     if not tails:
         return Bound(PAPER_BOUND_US, None)
     noise = tails[math.ceil(0.75 * len(tails)) - 1]
+    return Bound(round_up_bound(noise), noise)
+
+
+def round_up_bound(least_us: float) -> int:
+    """The paper's bound, or the next 1, 2 or 5 times a power of ten."""
     steps = (PAPER_BOUND_US * digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-    return Bound(next(step for step in steps if step >= noise), noise)
+    return int(next(step for step in steps if step >= least_us))
 
 
 def explain_bounds(panels: Panels) -> list[str]:

@@ -21,8 +21,7 @@ def default_link_delay_ns(settings: Settings) -> int:
     if settings.testbed:
         return 0
     nic = parse_nic_model(settings.nic_model)
-    on_line_ns = -(-PAGE_BYTES * 8000 // nic.megabits_per_second) if nic.megabits_per_second else 0
-    return max(0, settings.profile.link_delay_ns - nic.pcie_ns - on_line_ns)
+    return max(0, settings.profile.link_delay_ns - nic.pcie_ns - nic.on_line_ns(PAGE_BYTES))
 
 
 def choose_settings(name: str, given: Mapping[str, Any], saved: Settings | None, site: Site) -> Settings:

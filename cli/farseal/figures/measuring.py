@@ -2,12 +2,11 @@
 
 import contextlib
 import dataclasses
-import itertools
 import time
 from collections.abc import Callable, Sequence
 
 from farseal.errors import FarsealError
-from farseal.figures.bound import PAPER_BOUND_US, choose_bound
+from farseal.figures.bound import PAPER_BOUND_US, choose_bound, round_up_bound
 from farseal.figures.measure_load import achievable_repeat, floor_us, latency_repeat
 from farseal.figures.profiles import (
     CONTROL,
@@ -71,8 +70,7 @@ def _set_bound(program: str, settings: Settings, servers: Servers, panel: Record
         raise FarsealError(f"its bound needs the control of {missing[0]}, which is unfinished")
     panel["floor_us"] = floor_us(program, settings, servers)
     least = max(choose_bound(finished).us, _ROOM_ABOVE_FLOOR * panel["floor_us"])
-    steps = (PAPER_BOUND_US * digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-    panel["bound_us"] = next(step for step in steps if step >= least)
+    panel["bound_us"] = round_up_bound(least)
 
 
 def _model_panel(name: str, panel: Record, settings: Settings, store: Store) -> None:

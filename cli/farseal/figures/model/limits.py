@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from farseal.figures.model import costs, node
-from farseal.figures.model.systems import ADIOS_UNITHREADS, PAGE_BYTES, UNITHREADS, Testbed
+from farseal.figures.model.systems import ADIOS_UNITHREADS, UNITHREADS, Testbed
 from farseal.figures.store import Record
+from farseal.page import PAGE_BYTES
 
 # A system is how a worker waits, and for how many requests at once.
 SYSTEMS = {"busy": ("busy", 1), "yield_few": ("yield", ADIOS_UNITHREADS), "yield": ("yield", UNITHREADS)}
@@ -129,8 +130,7 @@ def scale_lines(panel: Record) -> dict[tuple[bool, int], dict[str, list[Record]]
 
 def _variants(testbed: Testbed) -> dict[str, Testbed]:
     nic, steps = testbed.nic, testbed.steps
-    on_line_ns = PAGE_BYTES * 8000 / nic.megabits_per_second if nic.megabits_per_second else 0
-    read_ns = testbed.link_delay_ns + nic.pcie_ns + on_line_ns
+    read_ns = testbed.link_delay_ns + nic.pcie_ns + nic.on_line_ns(PAGE_BYTES)
     vaes_ns = costs.cipher_ns(steps, "vaes")
     return {
         "As in the other figures": testbed,

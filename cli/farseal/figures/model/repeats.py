@@ -4,9 +4,10 @@ import dataclasses
 import itertools
 
 from farseal.figures.model import costs, limits, node
-from farseal.figures.model.systems import PAGE_BYTES, UNITHREADS, Testbed
+from farseal.figures.model.systems import UNITHREADS, Testbed
 from farseal.figures.profiles import CONTROL, CURVES, ENGINES, Settings, program_of
 from farseal.figures.store import Record
+from farseal.page import PAGE_BYTES
 
 _REQUESTS = {"array": 20_000, "explicit": 20_000, "rocksdb": 20_000, "faiss": 2_000}  # in each point
 _REQUESTS_IN_A_SEARCH = 10_000

@@ -7,7 +7,6 @@ from farseal.figures.model.node import Inputs
 from farseal.figures.profiles import CONTROL, Settings
 from farseal.paging import NicModel, parse_nic_model
 
-PAGE_BYTES = 4096
 UNITHREADS = 32  # for each worker, as in adios/mailbox.h
 ADIOS_UNITHREADS = 4
 # The paper's have about 3,000, but then no run could hold enough queries for a P99.9.
