@@ -28,6 +28,9 @@ enum class Operation : u8 {
   get = 2,     // rocksdb: one value
   scan = 3,    // rocksdb: a ScanSummary
   search = 4,  // faiss: the Neighbours of the vector that follows the Request
+  set = 5,
+  insert = 6,
+  rmw = 7,
 };
 
 enum class Status : u16 {

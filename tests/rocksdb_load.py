@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from farseal import native
-from farseal.measuring.sweeping import application_node
+from farseal.measuring.applications import application_node
 from farseal.paging import Paging
 from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator

@@ -6,7 +6,7 @@ import gateway_sites
 from farseal import native
 from farseal.units import MIB
 from farseal_loadgen import remote
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.generator import PointOptions
 from farseal_loadgen.workloads import WORKLOADS
 from test_udp_threads import traced
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.alone
 def burst(url):
     """So fast that requests come due together, and so short that no queue overflows."""
     workload = WORKLOADS["array"](MIB, 1)
-    address = UdpAddress.parse(url)
+    address = Address.parse(url)
     with remote.connect(native.library(), address, "array", workload, 1, PointOptions(0), threads=1) as load:
         return traced(load, 10**7, 10**4)
 

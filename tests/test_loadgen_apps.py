@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from farseal import native
-from farseal.measuring.sweeping import application_node
+from farseal.measuring.applications import application_node
 from farseal.paging import Paging
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.loop import NativeLoop, Outcome

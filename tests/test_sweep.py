@@ -11,6 +11,8 @@ import pytest
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.measuring import sweeping
+from farseal.measuring.applications import Application, application_node
+from farseal.measuring.subject import Setup
 from farseal.paging import Paging
 from farseal.units import MIB
 from farseal_loadgen.generator import LoadGenerator
@@ -23,6 +25,11 @@ from in_process import usage_error
 pytestmark = pytest.mark.alone
 
 COMMAND = native.built("bin/farseal").resolve()
+
+
+def array_sweep(size_bytes, pagings, rate_rps, out, **more):
+    places = [Setup("linux", paging) for paging in pagings]
+    return sweeping.Sweep(Application("array", size_bytes, 1), places, [rate_rps], 10**8, out, **more)
 
 
 def farseal(words, folder):
@@ -84,7 +91,7 @@ def test_without_rates_the_sweep_ends_past_the_peak(tmp_path):
 
 def test_interleaved_nodes_take_turns_at_the_same_requests(tmp_path, capsys):
     pagings = [Paging(MIB, fetch, link_delay_ns=25_000) for fetch in ("busy", "yield")]
-    sweep = sweeping.Sweep("array", "linux", 5 * MIB, pagings, [2000], 10**8, 1, tmp_path, interleaved=True)
+    sweep = array_sweep(5 * MIB, pagings, 2000, tmp_path, interleaved=True)
     sweeping.run_sweep(sweep)
     busy, yielding = read_results(tmp_path)["points"]
     assert (busy["fetch"], yielding["fetch"]) == ("busy", "yield")
@@ -111,7 +118,7 @@ def test_a_point_does_not_start_behind_the_last_ones_backlog(tmp_path):
 
 def test_the_peak_and_the_next_point_survive_shed_requests():
     paging = Paging(MIB, fetch="busy", link_delay_ns=400_000)
-    with sweeping.application_node("array", "linux", 5 * MIB, 1, paging) as node:
+    with application_node("array", "linux", 5 * MIB, 1, paging) as node:
         node.wait_until_serving()
         generator = LoadGenerator(native.library(), node, ArrayWorkload(5 * MIB, 1), seed=1)
         overloaded = generator.measure(20_000, 4 * 10**8)
@@ -122,7 +129,7 @@ def test_the_peak_and_the_next_point_survive_shed_requests():
 
 
 def test_a_point_longer_than_the_ring_has_the_same_requests(monkeypatch):
-    with sweeping.application_node("array", "linux", 5 * MIB, 1, Paging(8 * MIB)) as node:
+    with application_node("array", "linux", 5 * MIB, 1, Paging(8 * MIB)) as node:
         node.wait_until_serving()
 
         def measure():
@@ -154,7 +161,7 @@ def test_an_interrupted_sweep_keeps_its_finished_points(tmp_path):
 
 def test_wrong_replies_fail_the_sweep_after_it_is_written(tmp_path, monkeypatch):
     monkeypatch.setitem(WORKLOADS, "array", lambda size, seed: ArrayWorkload(size, seed + 1))
-    sweep = sweeping.Sweep("array", "linux", 20 * MIB, [Paging(4 * MIB)], [1000], 10**8, 1, tmp_path)
+    sweep = array_sweep(20 * MIB, [Paging(4 * MIB)], 1000, tmp_path)
     with pytest.raises(FarsealError, match="wrong content"):
         sweeping.run_sweep(sweep)
     [point] = read_results(tmp_path)["points"]
@@ -164,7 +171,7 @@ def test_wrong_replies_fail_the_sweep_after_it_is_written(tmp_path, monkeypatch)
 def test_a_node_that_fails_keeps_the_earlier_nodes_points(tmp_path):
     pagings = [Paging(4 * MIB), Paging(4 * MIB, memnode_bytes=2 * MIB)]
     with pytest.raises(FarsealError):
-        sweeping.run_sweep(sweeping.Sweep("array", "linux", 20 * MIB, pagings, [1000], 10**8, 1, tmp_path))
+        sweeping.run_sweep(array_sweep(20 * MIB, pagings, 1000, tmp_path))
     document = read_results(tmp_path)
     assert (document["complete"], len(document["points"])) == (False, 1)
 

@@ -16,7 +16,7 @@ from scapy.utils import rdpcap
 from farseal import native
 from farseal.benchmarks import load as load_benchmark
 from farseal_loadgen import probe
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.layers import FarsealReply, FarsealRequest
 from farseal_loadgen.loop import FIRST_ID
@@ -120,7 +120,7 @@ def test_a_silent_server_is_given_up_on(monkeypatch):
         client_of(url) as client,
         pytest.raises(LoadError, match=f"no server at {url}: nothing answered"),
     ):
-        probe.check_server(client, UdpAddress.parse(url), "echo", EchoWorkload())
+        probe.check_server(client, Address.parse(url), "echo", EchoWorkload())
 
 
 def test_a_server_of_another_version_is_named(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from farseal.measuring import sweeping
+from farseal.measuring import applications
 from farseal_loadgen.layers import FarsealReply, FarsealRequest
 from farseal_loadgen.workloads import seeded_words
 from helpers import run_farseal
@@ -126,7 +126,7 @@ def test_a_sweep_of_a_target_invents_nothing_about_it(array, tmp_path):
 
 
 def test_the_remote_generator_finds_a_peak(array):
-    with sweeping.remote_generator(array.url, "array", 4 << 20, 7) as generator:
+    with applications.remote_generator(array.url, "array", 4 << 20, 7) as generator:
         assert generator.peak(10**8) > 0
     assert generator.wrong_replies == 0
 

@@ -10,7 +10,7 @@ import pytest
 from farseal import native
 from farseal.benchmarks.load import echo_server
 from farseal_loadgen import cores, remote
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.generator import PointOptions
 from farseal_loadgen.loop import FIRST_ID, Outcome
@@ -24,7 +24,7 @@ SO_NO_CHECK = 11  # the kernel refuses to segment for a socket that has it
 
 @contextmanager
 def generator_for(url, threads, pcap=None):
-    address = UdpAddress.parse(str(url))
+    address = Address.parse(str(url))
     with remote.connect(
         native.library(), address, "echo", EchoWorkload(), 5, PointOptions(0), pcap, threads=threads
     ) as generator:
@@ -105,14 +105,14 @@ def test_every_answered_request_of_a_fast_run_is_stamped(means, threads):
 
 
 def test_a_socket_that_cannot_segment_still_sends_and_stamps_everything(monkeypatch):
-    connect = UdpAddress.connect
+    connect = Address.connect
 
     def without_checksums(address):
         connected = connect(address)
         connected.setsockopt(socket.SOL_SOCKET, SO_NO_CHECK, 1)
         return connected
 
-    monkeypatch.setattr(UdpAddress, "connect", without_checksums)
+    monkeypatch.setattr(Address, "connect", without_checksums)
     with scripted() as url, generator_for(url, 1) as generator:
         point, slots = traced(generator, 10**7, 10**4)
     assert point["wire"]["samples"] == point["completed"] == point["scheduled"] > point["wrong"] == 0

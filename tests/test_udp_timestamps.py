@@ -9,7 +9,7 @@ import pytest
 
 from farseal import native
 from farseal_loadgen import remote, timestamps
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.timestamps import Nic, Stamper, best_stamper, nic_of
 from farseal_loadgen.workloads import EchoWorkload
@@ -96,7 +96,7 @@ def test_a_nic_that_gives_no_stamps_is_not_believed(plug_in, monkeypatch, capsys
     monkeypatch.setattr(remote, "nic_of", lambda _: nic)
     with (
         scripted() as url,
-        remote.connect(native.library(), UdpAddress.parse(url), "echo", EchoWorkload(), 1) as generator,
+        remote.connect(native.library(), Address.parse(url), "echo", EchoWorkload(), 1) as generator,
     ):
         point = generator.measure(300, 2 * 10**8)
     assert "the NIC gave no timestamps" in capsys.readouterr().err

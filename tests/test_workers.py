@@ -7,8 +7,8 @@ import pytest
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.guests.qemu import Hardware
+from farseal.measuring.applications import application_node
 from farseal.measuring.faiss_options import DEFAULT_FAISS
-from farseal.measuring.sweeping import application_node
 from farseal.node import HOSTS, ComputeNode
 from farseal.paging import Paging
 from farseal.units import MIB

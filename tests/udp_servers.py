@@ -9,14 +9,14 @@ import threading
 import pytest
 
 from farseal import native
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 from helpers import require_feature
 
 
 def bind(host):
     try:
-        return UdpAddress(host, 0).bind()
+        return Address(host, 0).bind()
     except LoadError as error:
         pytest.skip(str(error))
 
@@ -41,7 +41,7 @@ def scripted(answer=lambda datagram: [datagram], host="127.0.0.1", heard=None):
                     server.sendto(reply, client)
 
     with bind(host) as server:
-        url = str(UdpAddress(*server.getsockname()[:2]))
+        url = str(Address(*server.getsockname()[:2]))
         thread = threading.Thread(target=serve)
         thread.start()
         try:
@@ -67,6 +67,6 @@ def served(words, listen="udp://127.0.0.1:0", prefix=()):
 
 
 def client_of(url):
-    client: socket.socket = UdpAddress.parse(url).connect()
+    client: socket.socket = Address.parse(url).connect()
     client.settimeout(30)
     return client

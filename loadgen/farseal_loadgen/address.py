@@ -22,18 +22,18 @@ def socket_drops(opened: socket.socket) -> int:
 
 
 @dataclass(frozen=True)
-class UdpAddress:
+class Address:
     host: str
     port: int
     scheme: str = "udp"  # bind() and connect() are for this one
 
     @staticmethod
-    def parse(url: str, schemes: tuple[str, ...] = ("udp",)) -> "UdpAddress":
+    def parse(url: str, schemes: tuple[str, ...] = ("udp",)) -> "Address":
         try:
             parts = urlsplit(url)
             extras = parts.path.strip("/") or parts.query or parts.fragment or parts.username
             if parts.scheme in schemes and parts.hostname and parts.port is not None and not extras:
-                return UdpAddress(parts.hostname, parts.port, parts.scheme)
+                return Address(parts.hostname, parts.port, parts.scheme)
         except ValueError:
             pass
         raise LoadError(

@@ -51,7 +51,7 @@ class LoadGenerator:
         threads: int = 1,
     ) -> None:
         self.wrong_replies = 0  # in every run so far, warm-ups included
-        self._loop = NativeLoop(library, target, threads)
+        self._loop = NativeLoop(library, target, threads, getattr(workload, "translator", None))
         self._target = target
         self._threads = threads
         self._workload = workload

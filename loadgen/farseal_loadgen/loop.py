@@ -61,6 +61,7 @@ class _Plan(ctypes.Structure):
         ("lane", c_uint32),
         ("lanes", c_uint32),
         ("start_ns", c_uint64),
+        ("translator", c_void_p),
     )
 
 
@@ -79,10 +80,16 @@ class NativeLoop:
     """Numbers the requests across runs, so that one run's late replies are never taken for another's.
 
     With several `lanes`, that many native loops share each run's one schedule. The target must then take them
-    all at once, and poll them on CLOCK_MONOTONIC.
+    all at once, and poll them on CLOCK_MONOTONIC. `translator` gives the address of a lane's Translator.
     """
 
-    def __init__(self, library: ctypes.CDLL, target: Target, lanes: int = 1) -> None:
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        target: Target,
+        lanes: int = 1,
+        translator: Callable[[int], int] | None = None,
+    ) -> None:
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(library, f"farseal_load_{name}", None)
             if function is None:
@@ -92,6 +99,7 @@ class NativeLoop:
         self._library = library
         self._target = target
         self._lanes = lanes
+        self._translator = translator
         self._next_id = FIRST_ID
 
     def run(
@@ -163,6 +171,7 @@ class NativeLoop:
             lane=lane,
             lanes=lanes,
             start_ns=start_ns,
+            translator=self._translator(lane) if self._translator else None,
         )
         client: int | None = self._library.farseal_load_create(plan)
         if not client:

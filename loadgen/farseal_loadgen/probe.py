@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.protocol import (
     HEADER,
@@ -39,7 +39,7 @@ class _Reply(NamedTuple):
 
 
 class _Probe:
-    def __init__(self, connected: Connected, address: UdpAddress) -> None:
+    def __init__(self, connected: Connected, address: Address) -> None:
         self._socket = connected
         self._address = address
         self._id = 0
@@ -81,7 +81,7 @@ class _Probe:
         return beyond
 
 
-def check_server(connected: Connected, address: UdpAddress, app: str, workload: Workload) -> None:
+def check_server(connected: Connected, address: Address, app: str, workload: Workload) -> None:
     probe = _Probe(connected, address)
     batch = workload.draw(_SAMPLES, np.random.default_rng(0))
     replies = [probe.ask(request.tobytes()) for request in batch.requests]

@@ -35,6 +35,9 @@ class Operation(IntEnum):
     GET = 2
     SCAN = 3
     SEARCH = 4
+    SET = 5
+    INSERT = 6
+    RMW = 7  # read, modify and write
     ECHO = 128  # for echo servers; no application takes it
 
 

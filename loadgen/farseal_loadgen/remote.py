@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from farseal_loadgen.accounting import Fields
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.cores import default_threads
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.generator import LoadGenerator, PointOptions
@@ -35,7 +35,7 @@ class RemoteGenerator(LoadGenerator):
         self,
         library: ctypes.CDLL,
         target: UdpTarget,
-        address: UdpAddress,
+        address: Address,
         workload: Workload,
         seed: int,
         options: PointOptions | None = None,
@@ -103,7 +103,7 @@ class RemoteGenerator(LoadGenerator):
 @contextmanager
 def connect(
     library: ctypes.CDLL,
-    address: UdpAddress,
+    address: Address,
     app: str,
     workload: Workload,
     seed: int,
@@ -128,7 +128,7 @@ def connect(
         capture_file = stack.enter_context(new_capture(pcap)) if pcap else None
         threads = threads or (1 if pcap else default_threads(is_local(connected)))
         # By number, since a name may give another host each time that it is looked up.
-        peer = UdpAddress(socket.getnameinfo(connected.getpeername(), socket.NI_NUMERICHOST)[0], address.port)
+        peer = Address(socket.getnameinfo(connected.getpeername(), socket.NI_NUMERICHOST)[0], address.port)
         others = [stack.enter_context(peer.connect()) for _ in range(threads - 1)]
         target = UdpTarget(library, [connected, *others], stamper)
         generator = RemoteGenerator(library, target, address, workload, seed, options, capture_file)

@@ -31,8 +31,9 @@ void LoadLoop::supply(u64 total, bool complete) {
 
 void LoadLoop::poll(fabric::PacketPort& port) { advance(port, packets_per_poll); }
 
-bool LoadLoop::advance(fabric::PacketPort& port, size_t burst) {
+bool LoadLoop::advance(fabric::PacketPort& server, size_t burst) {
   if (finished_.load(std::memory_order_relaxed)) return false;
+  fabric::PacketPort& port = plan_.translator != nullptr ? plan_.translator->over(server) : server;
   const u64 now_ns = port.now_ns();
   if (!std::exchange(started_, true)) start_ns_ = now_ns;
   if (now_ns < start_ns_) return false;

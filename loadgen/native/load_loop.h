@@ -7,6 +7,7 @@
 
 #include "apps/protocol.h"
 #include "fabric/packets/packet_port.h"
+#include "loadgen/native/translator.h"
 
 namespace farseal::loadgen {
 
@@ -44,9 +45,10 @@ struct Plan {
   // Several loops may share a run and its rings. Each sends the requests that lane_of() gives to its lane.
   u32 lane = 0;
   u32 lanes = 1;
-  u64 start_ns = 0;  // on the port's clock; 0 means at the first poll
+  u64 start_ns = 0;                  // on the port's clock; 0 means at the first poll
+  Translator* translator = nullptr;  // this lane's, if any
 };
-static_assert(sizeof(Plan) == 96);
+static_assert(sizeof(Plan) == 104);
 
 // Requests are dealt out as if at random, so that each lane of a Poisson schedule is Poisson too. Taking
 // turns would give each socket, and so each of a server's receive queues, smoother arrivals than that.
@@ -81,7 +83,7 @@ class LoadLoop final : public fabric::PacketClient {
 
   void poll(fabric::PacketPort& port) override;
   // Moves at most `burst` packets each way. Returns whether it moved any.
-  bool advance(fabric::PacketPort& port, size_t burst);
+  bool advance(fabric::PacketPort& server, size_t burst);
   // The time on the port's clock before which only a reply can give the loop work.
   u64 next_send_ns() const;
 

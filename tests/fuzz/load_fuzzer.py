@@ -9,7 +9,7 @@ from python_harness import instrumented, main, saved
 with instrumented():
     from farseal.measuring import faiss_options
     from farseal_loadgen import probe
-    from farseal_loadgen.address import UdpAddress
+    from farseal_loadgen.address import Address
     from farseal_loadgen.errors import LoadError
     from farseal_loadgen.workloads import ArrayWorkload, EchoWorkload
 
@@ -39,7 +39,7 @@ class Server:
 def replies(data):
     for workload in (ArrayWorkload(1 << 20, 1), EchoWorkload()):
         with contextlib.suppress(LoadError):
-            probe.check_server(Server(data), UdpAddress("server", 1), "array", workload)
+            probe.check_server(Server(data), Address("server", 1), "array", workload)
 
 
 def datagram(data):
@@ -58,7 +58,7 @@ def datagram(data):
 def address_or_vectors(data):
     """Both are too small for a run of their own."""
     with contextlib.suppress(LoadError):
-        address = UdpAddress.parse(os.fsdecode(data), ("udp", "smt+ip", "smt"))
+        address = Address.parse(os.fsdecode(data), ("udp", "smt+ip", "smt"))
         assert address.host
         assert 0 <= address.port < 1 << 16
     assert 0 < faiss_options.shape_of(saved("base.bvecs", data)).index_bytes < 4 * len(data) + 2008

@@ -12,10 +12,10 @@ from typing import Literal
 from farseal import child, native
 from farseal.benchmarks.programs import QUICK, Cases
 from farseal.errors import FarsealError
-from farseal.measuring.sweeping import load_errors_reported
+from farseal.measuring.subject import load_errors_reported
 from farseal_loadgen import remote
 from farseal_loadgen.accounting import Fields
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.generator import CLOSED_LOOP_WINDOW, LoadGenerator
 from farseal_loadgen.workloads import EchoWorkload
 
@@ -58,11 +58,11 @@ def _medians(cases: Mapping[str, Callable[[], float]]) -> dict[str, float]:
 
 
 @contextmanager
-def echo_server(means: Means = "offload") -> Iterator[UdpAddress]:
-    with UdpAddress("127.0.0.1", 0).bind() as bound, _bare(bound, "echo", means) as server:
+def echo_server(means: Means = "offload") -> Iterator[Address]:
+    with Address("127.0.0.1", 0).bind() as bound, _bare(bound, "echo", means) as server:
         try:
             os.sched_setaffinity(server.pid, {max(os.sched_getaffinity(0))})
-            yield UdpAddress(*bound.getsockname())
+            yield Address(*bound.getsockname())
         finally:
             server.kill()
 
@@ -84,7 +84,7 @@ def _bare(own: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
 
 
 @contextmanager
-def _connected(address: UdpAddress) -> Iterator[LoadGenerator]:
+def _connected(address: Address) -> Iterator[LoadGenerator]:
     """It is closed after each turn: while any socket asks for timestamps, the bare loop pays for them."""
     with (
         load_errors_reported(),
@@ -95,7 +95,7 @@ def _connected(address: UdpAddress) -> Iterator[LoadGenerator]:
         raise FarsealError(f"{generator.wrong_replies:,} replies had the wrong content")
 
 
-def _generator(address: UdpAddress) -> float:
+def _generator(address: Address) -> float:
     with _connected(address) as generator:
         return generator.peak(_REPEAT_NS)
 
@@ -106,7 +106,7 @@ def _open_loop(generator: LoadGenerator, rate_rps: float) -> Fields:
     return point.fields()
 
 
-def _highest_poisson_rate(address: UdpAddress, peak_rps: float) -> float:
+def _highest_poisson_rate(address: Address, peak_rps: float) -> float:
     """The first open-loop rate, from the peak down, that loses nothing and does not fall behind; else 0.
 
     A stall of the machine fails a run at any rate, so a search upwards would stop far too soon.
@@ -119,7 +119,7 @@ def _highest_poisson_rate(address: UdpAddress, peak_rps: float) -> float:
     return 0
 
 
-def _floor(address: UdpAddress, means: Means) -> float:
+def _floor(address: Address, means: Means) -> float:
     with (
         address.connect() as connected,
         _bare(connected, "floor", means, str(CLOSED_LOOP_WINDOW), str(_REPEAT_NS)) as loop,

@@ -9,8 +9,9 @@ from farseal.benchmarks.programs import QUICK, Cases
 from farseal.figures.model import costs, node
 from farseal.figures.model.systems import UNITHREADS
 from farseal.figures.profiles import SEED
-from farseal.measuring import sweeping
+from farseal.measuring.applications import application_node
 from farseal.measuring.faiss_options import FaissOptions
+from farseal.measuring.subject import load_errors_reported
 from farseal.page import PAGE_BYTES, SEALED_BYTES
 from farseal.paging import Paging
 from farseal.units import MIB
@@ -69,7 +70,7 @@ def predict_pps(timed: costs.Steps, case: str) -> float:
 
 def _local_request_ns(app: str, faiss: FaissOptions, *workloads: Workload) -> list[float]:
     paging = Paging(2 * _DATA_BYTES + 256 * MIB, "busy", "none", prefetch="none")
-    with sweeping.application_node(app, "linux", _DATA_BYTES, SEED, paging, faiss) as server:
+    with application_node(app, "linux", _DATA_BYTES, SEED, paging, faiss) as server:
         server.wait_until_serving()
         generators = [LoadGenerator(native.library(), server, workload, SEED) for workload in workloads]
         return [1e9 / max(generator.peak(_PEAK_NS) for _ in range(_ROUNDS)) for generator in generators]
@@ -95,7 +96,7 @@ def run() -> Cases:
         for part in zip(*rounds, strict=True)
     )
     steps = steps_from(timed)
-    with sweeping.load_errors_reported():
+    with load_errors_reported():
         steps |= _application_steps(steps["dispatch"] + steps["resume"])
     cases: Cases = {
         name: {"value": round(ns), "unit": "MHz" if name == "clock" else "ns"} for name, ns in steps.items()

@@ -11,7 +11,7 @@ from farseal.figures.servers import Server
 from farseal.figures.site import Site
 from farseal.figures.turns import Servers
 from farseal.measuring.drift import without_drift
-from farseal.measuring.sweeping import load_errors_reported
+from farseal.measuring.subject import load_errors_reported
 
 _CURVES = {
     "plain": "yield.none",

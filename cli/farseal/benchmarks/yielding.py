@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from farseal import machine, native
 from farseal.benchmarks.programs import QUICK, Cases
 from farseal.errors import FarsealError
+from farseal.measuring.applications import application_node
 from farseal.measuring.drift import without_drift
-from farseal.measuring.sweeping import application_node, load_errors_reported
+from farseal.measuring.subject import load_errors_reported
 from farseal.paging import Paging
 from farseal_loadgen.generator import LoadGenerator
 from farseal_loadgen.turns import end_turn, in_turns

@@ -11,7 +11,7 @@ import click
 from farseal.command_line.options import EXISTING_FILE, Command, with_options
 from farseal.errors import FarsealError
 from farseal.smt import Endpoint, address_to_reach
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 
 SCHEMES = ("smt+ip", "smt")
 
@@ -26,7 +26,7 @@ class SmtOptions:
     ticket: str | None = None
     no_forward_secrecy: bool = False
 
-    def checked_for(self, address: UdpAddress | None, needs_udp: object = False) -> "SmtOptions | None":
+    def checked_for(self, address: Address | None, needs_udp: object = False) -> "SmtOptions | None":
         """Checks the options against the address. Returns them for an SMT address, and otherwise None."""
         if address is None or address.scheme not in SCHEMES:
             if given := next(
@@ -55,13 +55,13 @@ class SmtOptions:
             **more,
         )
 
-    def server(self, address: UdpAddress) -> Endpoint:
+    def server(self, address: Address) -> Endpoint:
         return self._endpoint(str(address), serves=True)
 
-    def client(self, server: UdpAddress, deadline: float | None = None) -> Endpoint:
+    def client(self, server: Address, deadline: float | None = None) -> Endpoint:
         return self._endpoint(address_to_reach(str(server)), deadline=deadline)
 
-    def connect(self, client: Endpoint, server: UdpAddress) -> int:
+    def connect(self, client: Endpoint, server: Address) -> int:
         """Waits until the server has accepted the session."""
         session = client.connect(str(server), self.server_name, self.ticket, not self.no_forward_secrecy)
         try:

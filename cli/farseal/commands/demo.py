@@ -33,6 +33,8 @@ def demo(out: Path, accel: str | None) -> None:
     Example:
       farseal demo --out /tmp/demo
     """
+    from farseal.measuring.applications import Application
+    from farseal.measuring.subject import Setup
     from farseal.measuring.sweeping import Sweep, run_sweep
 
     # Like the paper's servers these never shed, so overload shows as queueing.
@@ -40,17 +42,7 @@ def demo(out: Path, accel: str | None) -> None:
         Paging(_DATA_BYTES // 5, fetch, "rnic", link_delay_ns=_LINK_DELAY_NS, shed_after_ns=0)
         for fetch in ("busy", "yield")
     ]
+    places = [Setup("unikernel", paging, accel) for paging in pagings]
     run_sweep(
-        Sweep(
-            "rocksdb",
-            "unikernel",
-            _DATA_BYTES,
-            pagings,
-            None,
-            _POINT_NS,
-            seed=1,
-            out=out,
-            accelerator=accel,
-            interleaved=True,
-        )
+        Sweep(Application("rocksdb", _DATA_BYTES, seed=1), places, None, _POINT_NS, out, interleaved=True)
     )

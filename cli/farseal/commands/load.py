@@ -7,7 +7,7 @@ import click
 from farseal.command_line.smt_options import SmtOptions, smt_options
 from farseal.measuring import load_options
 from farseal.measuring.faiss_options import FaissOptions, faiss_options
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 
 
 @click.command()
@@ -37,7 +37,7 @@ from farseal_loadgen.address import UdpAddress
 @faiss_options
 @smt_options(client=True)
 def load(
-    url: UdpAddress,
+    url: Address,
     app: str,
     rate: float,
     duration: int,
@@ -60,11 +60,16 @@ def load(
     Example:
       farseal load udp://127.0.0.1:7000 --app rocksdb --rate 10k --duration 10s
     """
+    load_options.check_keys(app, zipf_theta)
     load_options.check_threads(threads, url)
     secure = smt.checked_for(url, pcap or configure_nic)
     size = faiss.data_size(size)
 
-    from farseal.measuring.sweeping import Remote, Sweep, run_sweep
+    from farseal.measuring.applications import Application
+    from farseal.measuring.subject import Remote
+    from farseal.measuring.sweeping import Sweep, run_sweep
 
     remote = Remote(url, pcap, configure_nic, secure, threads)
-    run_sweep(Sweep(app, None, size, [], [rate], duration, seed, out, faiss, warm_up, zipf_theta, remote))
+    run_sweep(
+        Sweep(Application(app, size, seed, faiss, zipf_theta), [remote], [rate], duration, out, warm_up)
+    )

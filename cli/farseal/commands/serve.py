@@ -8,7 +8,7 @@ from farseal.guests.accelerator import accel_option, check_host
 from farseal.measuring import load_options
 from farseal.measuring.faiss_options import FaissOptions, faiss_options
 from farseal.paging import Paging
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 
 
 @click.command()
@@ -29,7 +29,7 @@ from farseal_loadgen.address import UdpAddress
 @paging_options("boot", local_default="a fifth of the data")
 def serve(
     app: str,
-    listen: UdpAddress,
+    listen: Address,
     host: str,
     size: int,
     seed: int,
@@ -55,8 +55,8 @@ def serve(
     size = faiss.data_size(size)
     load_options.check_room(size, paging)
 
+    from farseal.measuring.applications import application_node
     from farseal.measuring.serving import serve_smt_until_signal, serve_until_signal
-    from farseal.measuring.sweeping import application_node
 
     node = application_node(app, host, size, seed, paging.with_default_local(size // 5), faiss, accel)
     for label in paging.describe_inputs():

@@ -12,16 +12,16 @@ from farseal.command_line.smt_options import SCHEMES, SmtOptions, smt_options
 from farseal.errors import FarsealError
 from farseal.signals import stop_requests
 from farseal.smt import make_certificates, ticket_arguments
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 
 _TXT_STRING = 255
 _TXT_SECONDS = 600  # a ticket that is given out has half an hour left
 
 
-def _address(_context: click.Context, _option: click.Parameter, url: str) -> UdpAddress:
+def _address(_context: click.Context, _option: click.Parameter, url: str) -> Address:
     try:
-        return UdpAddress.parse(url, ("tcp", *SCHEMES))
+        return Address.parse(url, ("tcp", *SCHEMES))
     except LoadError as error:
         raise click.BadParameter(str(error)) from error
 
@@ -57,7 +57,7 @@ def certs(folder: Path, names: tuple[str, ...]) -> None:
 @click.option("--identity", required=True, type=EXISTING_FILE, help="This end's key and certificate.")
 @click.option("--server-name", default="server", show_default=True, help="The name in its certificate.")
 @click.option("--zone", metavar="NAME", help="Print a zone file's TXT record for this DNS name.")
-def ticket(url: UdpAddress, identity: Path, server_name: str, zone: str | None) -> None:
+def ticket(url: Address, identity: Path, server_name: str, zone: str | None) -> None:
     """Print a server's SMT-ticket. It is good for at least half an hour.
 
     \b
@@ -75,7 +75,7 @@ def ticket(url: UdpAddress, identity: Path, server_name: str, zone: str | None) 
     click.echo(f"{zone.rstrip('.')}. {_TXT_SECONDS} IN TXT {strings}" if zone else text)
 
 
-def _enter(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
+def _enter(listen: Address, to: Address, options: SmtOptions) -> bool:
     family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
     with (
         options.client(to) as client,
@@ -86,7 +86,7 @@ def _enter(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         session = ticket_arguments(options.server_name, options.ticket, not options.no_forward_secrecy)
         with stop_requests() as stop:
-            click.echo(f"listening on {UdpAddress(listen.host, listener.getsockname()[1], 'tcp')}")
+            click.echo(f"listening on {Address(listen.host, listener.getsockname()[1], 'tcp')}")
             return bool(
                 native.call(
                     "farseal_smt_proxy_entrance",
@@ -100,7 +100,7 @@ def _enter(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
             )
 
 
-def _exit(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
+def _exit(listen: Address, to: Address, options: SmtOptions) -> bool:
     with options.server(listen) as server, stop_requests() as stop:
         click.echo(f"listening on {server.url}")
         return bool(
@@ -114,7 +114,7 @@ def _exit(listen: UdpAddress, to: UdpAddress, options: SmtOptions) -> bool:
 @click.option("--listen", required=True, callback=_address, metavar="URL", help="Port 0 takes any free one.")
 @click.option("--to", required=True, callback=_address, metavar="URL", help="The other proxy, or the server.")
 @smt_options(client=True)
-def proxy(listen: UdpAddress, to: UdpAddress, smt: SmtOptions) -> None:
+def proxy(listen: Address, to: Address, smt: SmtOptions) -> None:
     """Carry TCP connections, such as Redis's, over SMT. One runs at each end, until SIGINT or SIGTERM.
 
     \b

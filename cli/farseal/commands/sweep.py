@@ -10,7 +10,7 @@ from farseal.guests.accelerator import accel_option, check_host
 from farseal.measuring import load_options
 from farseal.measuring.faiss_options import FaissOptions, faiss_options
 from farseal.paging import Paging
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 
 
 def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | None) -> list[float] | None:
@@ -60,7 +60,7 @@ def sweep(
     seed: int,
     zipf_theta: float | None,
     out: Path,
-    target: UdpAddress | None,
+    target: Address | None,
     pcap: Path | None,
     configure_nic: bool,
     threads: int | None,
@@ -89,6 +89,7 @@ def sweep(
     for option, is_given in needs_target.items():
         if is_given and not target:
             raise click.UsageError(f"{option} needs --target")
+    load_options.check_keys(app, zipf_theta)
     load_options.check_threads(threads, target)
     check_host(accel, host)
     secure = smt.checked_for(target, pcap or configure_nic)
@@ -97,9 +98,10 @@ def sweep(
         load_options.check_room(size, pagings[0])
     pagings = [] if target else [paging.with_default_local(size // 5) for paging in pagings]
 
-    from farseal.measuring.sweeping import Remote, Sweep, run_sweep
+    from farseal.measuring.applications import Application
+    from farseal.measuring.subject import Remote, Setup
+    from farseal.measuring.sweeping import Sweep, run_sweep
 
-    remote = Remote(target, pcap, configure_nic, secure, threads) if target else None
-    run_sweep(
-        Sweep(app, host, size, pagings, rates, duration, seed, out, faiss, warm_up, zipf_theta, remote, accel)
-    )
+    remotes = [Remote(target, pcap, configure_nic, secure, threads)] if target else []
+    places = remotes or [Setup(host, paging, accel) for paging in pagings]
+    run_sweep(Sweep(Application(app, size, seed, faiss, zipf_theta), places, rates, duration, out, warm_up))

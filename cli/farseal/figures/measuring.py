@@ -21,7 +21,7 @@ from farseal.figures.profiles import (
 from farseal.figures.site import Site
 from farseal.figures.store import Panels, Record, Store
 from farseal.figures.turns import Servers
-from farseal.measuring.sweeping import load_errors_reported
+from farseal.measuring.subject import load_errors_reported
 from farseal_loadgen.progress import stage
 
 _ROOM_ABOVE_FLOOR = 1.5

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from farseal.figures.explicit_server import explicit_node
 from farseal.figures.profiles import CONTROL, CURVES, Settings
-from farseal.measuring import sweeping
+from farseal.measuring import applications
 from farseal.measuring.faiss_options import FaissOptions
 from farseal.node import ComputeNode
 from farseal.paging import Paging, option_table
@@ -80,7 +80,9 @@ class Server:
         where = (settings.host, self.data_bytes, settings.seed, paging)
         if self.program == "explicit":
             return explicit_node(*where, settings.accelerator)
-        return sweeping.application_node(self.program, *where, self._faiss(settings), settings.accelerator)
+        return applications.application_node(
+            self.program, *where, self._faiss(settings), settings.accelerator
+        )
 
     def _faiss(self, settings: Settings) -> FaissOptions:
         lists = None if self.url else settings.profile.experiments["faiss"].faiss_lists

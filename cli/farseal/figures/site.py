@@ -13,7 +13,7 @@ from farseal.figures.store import Record
 from farseal.measuring.faiss_options import FaissOptions
 from farseal.units import format_size
 from farseal_loadgen import remote
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.generator import LoadGenerator
 
 
@@ -72,7 +72,7 @@ class Site:
         """Gives the server's load generator, once the server is loaded and warm."""
         workload = server.workload(settings)
         if server.url:
-            address = UdpAddress.parse(server.url)
+            address = Address.parse(server.url)
             with remote.connect(native.library(), address, server.app, workload, settings.seed) as load:
                 yield load
             return

@@ -12,7 +12,7 @@ from farseal.command_line.paging_options import given_paging_options
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 from farseal.units import LONGEST_TIME, SIZE, TIME, format_size
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 
 APPS = ("array", "rocksdb", "faiss")
@@ -33,21 +33,26 @@ def parse_rate(word: str) -> float:
     return rate
 
 
-def listening_address(_context: click.Context, _option: click.Parameter, url: str) -> UdpAddress:
+def listening_address(_context: click.Context, _option: click.Parameter, url: str) -> Address:
     try:
-        return UdpAddress.parse(url, ("udp", "smt+ip", "smt"))
+        return Address.parse(url, ("udp", "smt+ip", "smt"))
     except LoadError as error:
         raise click.BadParameter(str(error)) from error
 
 
-def server_address(context: click.Context, option: click.Parameter, url: str | None) -> UdpAddress | None:
+def server_address(context: click.Context, option: click.Parameter, url: str | None) -> Address | None:
     address = None if url is None else listening_address(context, option, url)
     if address and address.port == 0:
         raise click.BadParameter("port 0 is only for listening; give the port that the server printed")
     return address
 
 
-def check_threads(threads: int | None, address: UdpAddress | None) -> None:
+def check_keys(app: str, zipf_theta: float | None) -> None:
+    if zipf_theta and app in (ECHO, "faiss"):
+        raise click.UsageError(f"--keys zipf is for array and rocksdb; {app} has no keys")
+
+
+def check_threads(threads: int | None, address: Address | None) -> None:
     if threads and (address is None or address.scheme != "udp"):
         raise click.UsageError("--threads is for a udp:// server")
 

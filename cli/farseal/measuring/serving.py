@@ -12,12 +12,12 @@ from farseal.errors import FarsealError
 from farseal.guests.network import LOOPBACK, Forward, Network, Port
 from farseal.guests.qemu import Hardware
 from farseal.measuring.bridge import bridged, bridged_to_smt
-from farseal.measuring.sweeping import load_errors_reported
+from farseal.measuring.subject import load_errors_reported
 from farseal.node import ComputeNode
 from farseal.signals import stop_requests
 from farseal.smt import Endpoint
 from farseal.units import format_size
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.progress import stage
 
 _GUEST_PORT = 7000
@@ -25,12 +25,12 @@ _GUEST_IDENTITY = "/etc/farseal-identity.pem"
 _CHECK_SECONDS = 0.25
 
 
-def serve_until_signal(node: ComputeNode, address: UdpAddress, data_bytes: int) -> None:
+def serve_until_signal(node: ComputeNode, address: Address, data_bytes: int) -> None:
     with load_errors_reported(), address.bind() as bound, node:
         with _loading(node, data_bytes) as show:
             node.wait_until_serving(show)
         with bridged(node, bound):
-            _announce_and_wait(node, str(UdpAddress(*bound.getsockname()[:2])))
+            _announce_and_wait(node, str(Address(*bound.getsockname()[:2])))
         counters = node.counters() | node.extra_stats
     counters["full"] = counters["udp_queue_full"] + counters["udp_socket_full"]
     click.echo(
@@ -40,9 +40,7 @@ def serve_until_signal(node: ComputeNode, address: UdpAddress, data_bytes: int) 
     )
 
 
-def serve_smt_until_signal(
-    node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
-) -> None:
+def serve_smt_until_signal(node: ComputeNode, address: Address, options: SmtOptions, data_bytes: int) -> None:
     serving = _smt_from_guest if node.is_guest else _smt_from_rnic
     with load_errors_reported(), serving(node, address, options, data_bytes) as url:
         _announce_and_wait(node, url)
@@ -63,7 +61,7 @@ def _loading(node: ComputeNode, data_bytes: int) -> Iterator[Callable[[], None]]
 
 @contextmanager
 def _smt_from_rnic(
-    node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
+    node: ComputeNode, address: Address, options: SmtOptions, data_bytes: int
 ) -> Iterator[str]:
     """Gives the URL, once requests are being answered."""
     with options.server(address) as server, node:
@@ -75,7 +73,7 @@ def _smt_from_rnic(
 
 @contextmanager
 def _smt_from_guest(
-    node: ComputeNode, address: UdpAddress, options: SmtOptions, data_bytes: int
+    node: ComputeNode, address: Address, options: SmtOptions, data_bytes: int
 ) -> Iterator[str]:
     """SMT runs inside the guest: the application has the keys, and QEMU forwards only sealed packets."""
     assert options.identity

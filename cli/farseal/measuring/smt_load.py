@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from farseal import native
 from farseal.command_line.smt_options import SmtOptions
 from farseal.smt import Endpoint
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.generator import PointOptions
 from farseal_loadgen.probe import check_server
 from farseal_loadgen.remote import RemoteGenerator
@@ -51,7 +51,7 @@ class _Session(UdpTarget):
 
 @contextmanager
 def connect(
-    smt: SmtOptions, address: UdpAddress, app: str, workload: Workload, seed: int, options: PointOptions
+    smt: SmtOptions, address: Address, app: str, workload: Workload, seed: int, options: PointOptions
 ) -> Iterator[RemoteGenerator]:
     """Raises unless a server is there that holds the workload's data."""
     with (

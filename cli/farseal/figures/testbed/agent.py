@@ -30,7 +30,7 @@ from farseal.memnode.daemon import Daemon
 from farseal.node import ComputeNode
 from farseal_loadgen import remote
 from farseal_loadgen.accounting import Fields
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 
 _SILENCE_SECONDS = 12 * HEARTBEAT_SECONDS
@@ -95,7 +95,7 @@ class Agent:
 
     def start_echo(self, host: str) -> int:
         """Returns the port, which answers a few datagrams."""
-        bound = UdpAddress(host, 0).bind()
+        bound = Address(host, 0).bind()
         bound.settimeout(30)
 
         def echo() -> None:
@@ -113,7 +113,7 @@ class Agent:
     def start_server(self, server: Server, settings: Settings, host: str) -> int:
         """Returns its port, once its data is loaded."""
         with contextlib.ExitStack() as stack:
-            bound = stack.enter_context(UdpAddress(host, 0).bind())
+            bound = stack.enter_context(Address(host, 0).bind())
             node = stack.enter_context(server.node(dataclasses.replace(settings, credential=self._tenant)))
             node.wait_until_serving()
             stack.enter_context(bridged(node, bound))
@@ -127,7 +127,7 @@ class Agent:
 
     # The load machine.
 
-    def echo_problem(self, address: UdpAddress) -> str | None:
+    def echo_problem(self, address: Address) -> str | None:
         problem = f"nothing came back in {_ECHO_TRIES * _ECHO_SECONDS:g} s"
         try:
             with address.connect() as connected:
@@ -141,7 +141,7 @@ class Agent:
             problem = getattr(error, "strerror", None) or str(error)
         return problem
 
-    def connect(self, server: Server, settings: Settings, address: UdpAddress, configure_nic: bool) -> None:
+    def connect(self, server: Server, settings: Settings, address: Address, configure_nic: bool) -> None:
         load = (address, server.app, server.workload(settings), settings.seed)
         with contextlib.ExitStack() as stack:
             connected = remote.connect(native.library(), *load, configure_nic=configure_nic)

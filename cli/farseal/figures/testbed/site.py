@@ -19,7 +19,7 @@ from farseal.measuring.faiss_options import FaissOptions
 from farseal.page import PAGE_BYTES
 from farseal.units import GIB, MIB, format_size
 from farseal_loadgen.accounting import Fields
-from farseal_loadgen.address import UdpAddress
+from farseal_loadgen.address import Address
 from farseal_loadgen.progress import stage
 
 _CHECK_SECONDS = 20  # for any one check
@@ -133,7 +133,7 @@ class Testbed(Site):
         if "compute" not in machines.facts:
             return
         call = functools.partial(machines.call, seconds=_CHECK_SECONDS)
-        address = UdpAddress(host, call("compute", "start_echo", host))
+        address = Address(host, call("compute", "start_echo", host))
         if "load" in machines.facts and (problem := call("load", "echo_problem", address)):
             yield (
                 f"UDP from {self._layout.logins['load']} does not reach the compute node at {host}:"
@@ -155,7 +155,7 @@ class Testbed(Site):
         machines, layout, settings = self._machines, self._layout, self._there(settings)
         try:
             port = machines.call("compute", "start_server", server, settings, layout.address)
-            address = UdpAddress(layout.address, port)
+            address = Address(layout.address, port)
             machines.call("load", "connect", server, settings, address, layout.nic_timestamps)
             load = _RemoteLoad(machines, server)
             load.warm_up()

@@ -1,0 +1,55 @@
+"""The fields of a point that only the server's own launcher knows."""
+
+import dataclasses
+
+from farseal.node import ComputeNode
+from farseal.paging import Paging, parse_nic_model
+
+
+@dataclasses.dataclass(frozen=True)
+class ServerFacts:
+    host: str | None = None
+    fetch: str | None = None
+    crypto: str | None = None
+    cipher: str | None = None
+    prefetch: str | None = None
+    eviction: str | None = None
+    workers: int | None = None
+    accelerator: str | None = None
+    fabric: str | None = None
+    replicas: int | None = None
+    rnic: str | None = None
+    rnic_threads: int | None = None
+    link_delay_us: float | None = None
+    nic_model: str | None = None  # its label
+    nic_offload_us: float | None = None
+    nic_pcie_us: float | None = None
+    nic_gbit_per_s: float | None = None
+    local_bytes: int | None = None
+    guest_ram_bytes: int | None = None
+
+
+def node_facts(host: str, node: ComputeNode, paging: Paging) -> ServerFacts:
+    """Call it once the node has paged."""
+    nic = parse_nic_model(paging.nic_model)
+    return ServerFacts(
+        host=host,
+        fetch=paging.fetch,
+        crypto=node.crypto,
+        cipher=paging.cipher,
+        prefetch=paging.prefetch,
+        eviction=paging.eviction,
+        workers=paging.workers,
+        accelerator=node.accelerator,
+        fabric=paging.fabric,
+        replicas=paging.replicas,
+        rnic="mlx5" if node.counters()["nic_sealed_pages"] else "software",
+        rnic_threads=node.rnic_threads,
+        link_delay_us=paging.link_delay_ns / 1000,
+        nic_model=nic.describe() if any(nic) else None,
+        nic_offload_us=nic.offload_ns / 1000,
+        nic_pcie_us=nic.pcie_ns / 1000,
+        nic_gbit_per_s=nic.megabits_per_second / 1000,
+        local_bytes=paging.local_bytes,
+        guest_ram_bytes=node.ram_bytes,
+    )
