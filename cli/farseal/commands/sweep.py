@@ -103,5 +103,5 @@ def sweep(
     from farseal.measuring.sweeping import Sweep, run_sweep
 
     remotes = [Remote(target, pcap, configure_nic, secure, threads)] if target else []
-    places = remotes or [Setup(host, paging, accel) for paging in pagings]
+    places: list[Setup | Remote] = [*remotes, *(Setup(host, paging, accel) for paging in pagings)]
     run_sweep(Sweep(Application(app, size, seed, faiss, zipf_theta), places, rates, duration, out, warm_up))
