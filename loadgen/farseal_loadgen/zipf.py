@@ -32,6 +32,14 @@ def zipf_ranks(items: int, theta: float, count: int, random: np.random.Generator
     return ranks
 
 
+def zipf_keys(items: int, theta: float, count: int, random: np.random.Generator) -> Words:
+    """Popular keys are spread out, or they would share a few pages."""
+    stride = min(int(items * 0.618), (1 << 63) // items)  # rank times stride fits in 64 bits
+    while math.gcd(stride, items) != 1:
+        stride += 1
+    return zipf_ranks(items, theta, count, random) * np.uint64(stride) % np.uint64(items)
+
+
 class ZipfWorkload:
     """Another workload's requests, for skewed keys."""
 
@@ -40,12 +48,6 @@ class ZipfWorkload:
         self.operations = uniform.operations
         self.uniform = uniform
         self._theta = theta
-        # Popular keys are spread out, or they would share a few pages. Rank times stride fits in 64 bits.
-        self._stride = min(int(uniform.items * 0.618), (1 << 63) // uniform.items)
-        while math.gcd(self._stride, uniform.items) != 1:
-            self._stride += 1
 
     def draw(self, count: int, random: np.random.Generator) -> Batch:
-        ranks = zipf_ranks(self.uniform.items, self._theta, count, random)
-        keys = ranks * np.uint64(self._stride) % np.uint64(self.uniform.items)
-        return self.uniform.draw_for(keys, random)
+        return self.uniform.draw_for(zipf_keys(self.uniform.items, self._theta, count, random), random)
