@@ -225,6 +225,7 @@ def test_the_interval_log_shows_the_second_that_stalled(tmp_path):
         log.write(1.7e9 + start_ns / SECOND, 1.7e9 + end_ns / SECOND, *histograms)
 
     summary = summarize(stalled_run(), 2 * SECOND, 11 * SECOND, CLASSES, on_interval=write)
+    log.flush()
     reader = HistogramLogReader(tmp_path / "latency.hlog", HdrHistogram(1, 2**47, 3))
     seconds = list(iter(reader.get_next_interval_histogram, None))
     reader.close()

@@ -17,17 +17,30 @@ _PANELS = {"p50_us": "Median latency (µs)", "p999_us": "P99.9 latency (µs)"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for any eyes
 _MARKERS = "os^Dv"
 _RING: Fields = {"color": "0.3", "fillstyle": "none", "markersize": 9, "markeredgewidth": 0.7}
-_APP_NAMES = {"rocksdb": "RocksDB", "array": "Array", "faiss": "FAISS", "echo": "An echo server"}
+_APP_NAMES = {
+    "rocksdb": "RocksDB",
+    "array": "Array",
+    "faiss": "FAISS",
+    "echo": "An echo server",
+    "redis": "Redis",
+}
 _FETCH_NAMES = {"busy": "busy-wait (DiLOS)", "yield": "yield (Adios)"}
-_HOST_NAMES = {"unikernel": "in the unikernel", "linux": "in a Linux process"}
+_HOST_NAMES = {
+    "unikernel": "in the unikernel",
+    "linux": "in a Linux process",
+    "run": "under farseal run",
+    "linux-swap": "on Linux swap",
+}
 
 
 def describe_experiment(point: Fields) -> str:
-    if point.get("target"):
-        held = f": {_binary_size(point['data_bytes'])} of data" if point["data_bytes"] else ""
-        return f"{_APP_NAMES[point['app']]} at {point['target']}{held}"
-    data, local = (_binary_size(point[name]) for name in ("data_bytes", "local_bytes"))
-    return f"{_APP_NAMES[point['app']]} {_HOST_NAMES[point['host']]}: {data} of data, {local} local"
+    place = f"at {point['target']}" if point.get("target") else _HOST_NAMES[point["host"]]
+    sizes = [
+        f"{_binary_size(point[name])} {what}"
+        for name, what in (("data_bytes", "of data"), ("local_bytes", "local"))
+        if point.get(name)
+    ]
+    return f"{_APP_NAMES.get(point['app'], point['app'])} {place}: {', '.join(sizes)}".removesuffix(": ")
 
 
 def describe_conditions(point: Fields) -> str:
@@ -36,17 +49,17 @@ def describe_conditions(point: Fields) -> str:
     if "dataset" in point:
         vectors = "synthetic vectors" if point["dataset"] == "synthetic" else f"vectors of {point['dataset']}"
         conditions.append(f"{vectors}, recall@10 {point['recall']:.3f}")
-    if point["accelerator"] == "tcg":
+    if point.get("accelerator") == "tcg":
         conditions.append("emulated CPU (QEMU TCG)")
-    if point["rnic"] == "software":
+    if point.get("rnic") == "software":
         conditions.append("software RNIC")
     if point.get("fabric") not in (None, "shm"):
         conditions.append(f"memory over {point['fabric']}")
-    if point["link_delay_us"]:
+    if point.get("link_delay_us"):
         conditions.append(f"{point['link_delay_us']:g} µs of added link delay (an input)")
     if point.get("nic_model"):
         conditions.append(point["nic_model"])
-    if point.get("keys", "uniform") != "uniform":
+    if point.get("keys") not in (None, "uniform"):
         conditions.append(f"{point['keys']} keys")
     conditions.append(f"{point['timestamps']} timestamps")
     text = ", ".join(conditions)
@@ -82,7 +95,8 @@ def _draw_panel(axes: "Axes", points: Sequence[Fields], percentile: str) -> None
 
     curves: dict[str, list[Fields]] = {}
     for point in points:
-        label = point.get("target") or f"{_FETCH_NAMES[point['fetch']]}, {point['crypto']}"
+        paging = f"{_FETCH_NAMES[point['fetch']]}, {point['crypto']}" if point.get("fetch") else None
+        label = point.get("target") or paging or point["host"]
         curves.setdefault(label, []).append(point)
 
     styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))

@@ -24,13 +24,19 @@ class Point:
         summary = self.tally.summary()
         # Counters are read only between runs, so the warm-ups' share is taken off in proportion.
         measured_share = summary["completed"] / max(1, self.answered)
+
+        def scaled(*names: str) -> int | None:
+            counts = [self.counters[name] for name in names if name in self.counters]
+            return round(counts[0] * measured_share) if counts else None
+
         return {
             **self.conditions,
             "offered_rps": self.rate_rps,
             **summary,
             "stray_replies": self.strays,
             "dropped_replies": 0,
-            "fetches": round(self.counters["fetches"] * measured_share) if self.counters else None,
+            "fetches": scaled("fetches"),
+            "write_backs": scaled("write_backs", "writebacks"),  # the second is the pager's own name
             "shed": self.counters.get("shed"),
             "duration_s": self.tally.turns * self.turn_ns / NS_PER_SECOND,
             "warm_up_s": self.warm_up_ns / NS_PER_SECOND,
@@ -39,12 +45,17 @@ class Point:
             "timestamp_source": "rnic",
         }
 
-    def warn_if_behind(self) -> None:
+    def warn_if_behind(self, curve: str | None = None) -> None:
         summary = self.tally.summary()
         if summary["fell_behind"]:
-            print(
-                f"farseal: the generator fell behind at {self.rate_rps:,.10g} requests/s:"
+            warn(
+                curve,
+                f"the generator fell behind at {self.rate_rps:,.10g} requests/s:"
                 f" {summary['sent_late'] / summary['scheduled']:.1%} of the requests went"
                 f" over {LATE_NS / 1e6:g} ms late or not at all, and their latency includes that",
-                file=sys.stderr,
             )
+
+
+def warn(curve: str | None, text: str) -> None:
+    """`curve` is the name of the curve that the warning is about, where there is one."""
+    print(f"farseal: {curve}: {text}" if curve else f"farseal: {text}", file=sys.stderr)

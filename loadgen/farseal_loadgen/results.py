@@ -1,5 +1,6 @@
 """The output folder: results.json, results.csv and the plot."""
 
+import contextlib
 import csv
 import io
 import json
@@ -13,7 +14,8 @@ from farseal_loadgen.plot import render_plot
 from farseal_loadgen.whole_file import replacing
 
 FORMAT = 1
-FILE_NAMES = ("results.json", "results.csv", "latency.png", "latency.svg")
+PLOT_NAMES = ("latency.png", "latency.svg")
+FILE_NAMES = ("results.json", "results.csv", *PLOT_NAMES)
 
 
 def prepare_folder(folder: Path) -> None:
@@ -47,6 +49,20 @@ def write_data(
 def write_plot(folder: Path, points: Sequence[Fields]) -> None:
     for image_format in ("png", "svg"):
         _replace(folder / f"latency.{image_format}", render_plot(points, image_format))
+
+
+def blank_plots(folder: Path) -> None:
+    """Empties an earlier run's plots. They keep their names, so that the new ones get their access rights."""
+    for name in PLOT_NAMES:
+        if (folder / name).is_file():
+            _replace(folder / name, b"")
+
+
+def remove_plots(folder: Path) -> None:
+    for name in PLOT_NAMES:
+        if (folder / name).is_file():
+            with contextlib.suppress(OSError):  # it is blank already
+                (folder / name).unlink()
 
 
 def _flatten(fields: Fields, prefix: str = "") -> Fields:

@@ -10,7 +10,7 @@ _WIRE_COLUMNS = {"wire P50": "p50_us", "wire P99": "p99_us", "wire P99.9": "p999
 
 
 def format_table(points: Sequence[Fields]) -> str:
-    cells = [_cells(point) for point in points]
+    cells = [_cells(point, points) for point in points]
     rows = [list(cells[0]), *(list(row.values()) for row in cells)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [describe_experiment(points[0]), describe_conditions(points[0]), ""]
@@ -30,9 +30,9 @@ def format_table(points: Sequence[Fields]) -> str:
     return "\n".join(lines)
 
 
-def _cells(point: Fields) -> dict[str, str]:
+def _cells(point: Fields, points: Sequence[Fields]) -> dict[str, str]:
     is_remote = bool(point.get("target"))
-    cells = {} if is_remote else {name: point[name] for name in ("fetch", "crypto")}
+    cells = {} if is_remote else {name: point.get(name) or "" for name in ("host", "fetch", "crypto")}
     cells |= {
         "offered/s": _number(point["offered_rps"]),
         "served/s": _number(point["achieved_rps"]),
@@ -44,9 +44,17 @@ def _cells(point: Fields) -> dict[str, str]:
         cells |= {f"{name.upper()} P50": _number(c["p50_us"]) for name, c in point["classes"].items()}
     if is_remote:
         cells |= {label: _number(point["wire"][name]) for label, name in _WIRE_COLUMNS.items()}
-    else:
-        cells["fetches/req"] = f"{point['fetches'] / point['completed']:.2f}" if point["completed"] else "-"
+    if any(each.get("fetches") is not None for each in points):
+        cells["fetches/req"] = _per_request(point, "fetches")
+    if any(each.get("write_backs") for each in points):
+        cells["write-backs/req"] = _per_request(point, "write_backs")
     return cells | {name: _number(point[name]) for name in ("lost", "unsent", "wrong")}
+
+
+def _per_request(point: Fields, name: str) -> str:
+    if point.get(name) is None:
+        return ""
+    return f"{point[name] / point['completed']:.2f}" if point["completed"] else "-"
 
 
 def _number(value: float | None) -> str:

@@ -15,6 +15,7 @@ class Report:
     def __init__(self, folder: Path) -> None:
         self.complete = False
         self.wrong_replies = 0
+        self.first_wrong: str | None = None
         self.log = IntervalLog(folder)
         self._folder = folder
         self._machine = machine.describe()
@@ -25,11 +26,21 @@ class Report:
 
     def put(self, place: int, point: Fields) -> None:
         """Replaces the point at index `place`, or appends `point` if `place` is just past the end."""
+        if not self._points:
+            results.blank_plots(self._folder)
         self._points[place : place + 1] = [point]
+        self.log.flush()
         self.log.point = len(self._points)
         results.write_data(self._folder, self._machine, self._points, complete=False)
 
+    def abandon(self) -> None:
+        """Ends a run whose figures are not worth showing. Its finished points stay in the data files."""
+        self.log.discard()
+        if self._points:
+            results.remove_plots(self._folder)
+
     def finish(self) -> None:
+        self.log.discard()
         if not self._points:
             return
         results.write_data(self._folder, self._machine, self._points, complete=self.complete)

@@ -12,6 +12,7 @@ from farseal.measuring.report import Report
 from farseal.measuring.subject import Remote, Setup, Subject, load_errors_reported
 from farseal_loadgen import results
 from farseal_loadgen.accounting import Fields
+from farseal_loadgen.errors import UnfitError
 from farseal_loadgen.generator import LoadGenerator, PointOptions
 from farseal_loadgen.interval_log import LOG_NAMES
 from farseal_loadgen.progress import stage
@@ -62,11 +63,19 @@ def run_sweep(sweep: Sweep) -> None:
                 for place in sweep.places:
                     with _server(sweep, place, report) as server:
                         _measure_points(sweep, server, report)
-            report.complete = True
-        finally:
+        except UnfitError:
+            report.abandon()
+            raise
+        except BaseException:
             report.finish()
+            raise
+        report.complete = True
+        report.finish()
     if report.wrong_replies:
-        raise FarsealError(f"{report.wrong_replies:,} replies had the wrong content, warm-ups included")
+        first = f"; the first: {report.first_wrong}" if report.first_wrong else ""
+        raise FarsealError(
+            f"{report.wrong_replies:,} replies had the wrong content, warm-ups included{first}"
+        )
 
 
 @contextmanager
@@ -81,6 +90,8 @@ def _server(sweep: Sweep, place: Setup | Remote, report: Report) -> Iterator[_Se
         opening = sweep.subject.started(place, name, options)
     with opening as server:
         yield _Server(name, server.generator, server.conditions | {"target": target}, server.check)
+        report.wrong_replies += server.generator.wrong_replies
+        report.first_wrong = report.first_wrong or getattr(server.generator, "first_wrong", None)
 
 
 def _measure_points(sweep: Sweep, server: _Server, report: Report) -> None:
@@ -97,7 +108,6 @@ def _measure_points(sweep: Sweep, server: _Server, report: Report) -> None:
             )
             server.check()
             show(done / len(rates))
-    report.wrong_replies += server.generator.wrong_replies
 
 
 def _measure_in_turns(sweep: Sweep, servers: Sequence[_Server], report: Report) -> None:
@@ -118,7 +128,6 @@ def _measure_in_turns(sweep: Sweep, servers: Sequence[_Server], report: Report) 
             show((turn + 1) / (_ROUNDS * len(points)))
     for _, point in points:
         point.warn_if_behind()
-    report.wrong_replies += sum(server.generator.wrong_replies for server in servers)
 
 
 def _loads(shares: Sequence[float], peak_rps: float) -> list[float]:
