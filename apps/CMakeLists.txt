@@ -1,7 +1,7 @@
 # Static OpenSSL needs whatever the distribution built it with: on Debian 13, zlib and zstd.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(openssl REQUIRED QUIET libssl libcrypto)
-add_library(app_common OBJECT command_line.cc program.cc service.cc smt_front.cc)
+add_library(app_common OBJECT command_line.cc program.cc reassembler.cc service.cc smt_front.cc)
 
 function(add_application name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINUX_LIBRARIES;STATIC_LIBRARIES" ${ARGN})
@@ -21,21 +21,7 @@ if(HAVE_rocksdb)
 endif()
 
 if(HAVE_faiss)
-  add_library(vector_index STATIC
-    faiss/index_plan.cc faiss/synthetic_vectors.cc faiss/vector_block.cc faiss/vector_file.cc
-    faiss/vector_index.cc)
-  # A fused multiply-add would round differently on the CPUs that have one.
-  target_compile_options(vector_index PRIVATE -ffp-contract=off)
-  target_link_libraries(vector_index PUBLIC ${faiss_archives})
-
-  add_application(faiss
-    SOURCES faiss/main.cc faiss/far_lists.cc
-    LINUX_LIBRARIES vector_index
-    STATIC_LIBRARIES vector_index)
-  # libgfortran calls this at exit through a weak reference, which a static link would leave null.
-  target_link_options(faiss-unikernel PRIVATE -Wl,--undefined=pthread_mutex_destroy)
-  add_executable(faiss-reference faiss/reference.cc faiss/recall.cc command_line.cc)
-  target_link_libraries(faiss-reference PRIVATE vector_index)
+  include(faiss/targets.cmake)
 endif()
 
 add_library(kv_store STATIC kv/heap.cc kv/store.cc)

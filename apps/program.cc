@@ -2,13 +2,14 @@
 
 #include <cstdlib>
 
+#include "apps/reassembler.h"
 #include "apps/smt_front.h"
 
 namespace farseal::apps {
 namespace {
 
-size_t handle_packet(void* service, const void* request, size_t request_bytes, void* reply) {
-  return static_cast<const Service*>(service)->handle(request, request_bytes, reply);
+size_t handle_packet(void* reassembler, const void* request, size_t request_bytes, void* reply) {
+  return static_cast<Reassembler*>(reassembler)->handle(request, request_bytes, reply);
 }
 
 void load_and_serve(const DataSet& data, const Loader& load, const SmtFront::Options& smt) {
@@ -19,8 +20,9 @@ void load_and_serve(const DataSet& data, const Loader& load, const SmtFront::Opt
   const std::unique_ptr<farseal_pager, decltype(&farseal_close)> pager(farseal_open(nullptr), farseal_close);
   if (!pager) throw std::runtime_error(farseal_error());
   const std::unique_ptr<Service> service = load(pager.get(), data);
-  if (front) front->serve(*service);
-  if (farseal_serve(pager.get(), handle_packet, service.get()) != 0) {
+  Reassembler reassembler(*service);
+  if (front) front->serve(reassembler);
+  if (farseal_serve(pager.get(), handle_packet, &reassembler) != 0) {
     throw std::runtime_error(farseal_error());
   }
 }

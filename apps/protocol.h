@@ -14,13 +14,14 @@ static_assert(std::endian::native == std::endian::little);
 
 inline constexpr u32 request_magic = 0x51'52'53'46;  // "FSRQ"
 inline constexpr u32 reply_magic = 0x50'52'53'46;    // "FSRP"
+inline constexpr u32 part_magic = 0x54'50'53'46;     // "FSPT"
 inline constexpr u8 protocol_version = 1;
 
 inline constexpr size_t key_bytes = 50;
 inline constexpr size_t value_bytes = 1024;
 inline constexpr u64 max_scan_records = 1000;
 inline constexpr size_t search_neighbours = 10;
-inline constexpr size_t max_dimension = 500;   // as many floats as fit in a packet
+inline constexpr size_t max_dimension = 4096;
 inline constexpr float max_component = 1e17F;  // in magnitude, so that no squared distance overflows
 
 enum class Operation : u8 {
@@ -42,7 +43,7 @@ enum class Status : u16 {
   bad_index = 5,
   bad_count = 6,
   failed = 7,      // the request was sound, and the store could not answer it
-  bad_vector = 8,  // a component is not a number within max_component
+  bad_vector = 8,  // a component is not a number within max_component, or a cosine's query is all zeros
 };
 
 // Starts every message. A reply echoes `operation` and `id`, and has a body only if its status is ok.
@@ -62,6 +63,34 @@ struct Request {
 };
 static_assert(sizeof(Request) == 32);
 
+inline constexpr size_t max_request_bytes = sizeof(Request) + max_dimension * sizeof(float);
+inline constexpr size_t part_bytes = 1408;  // so that a part crosses Ethernet unfragmented, also in IPv6
+
+// A request that is longer than a packet is cut into pieces of part_bytes, and each follows one of these.
+// Its first 16 bytes have a Header's layout.
+struct Part {
+  // For transports on which every message needs a response. A part that does not complete its request is
+  // then answered with a receipt: a Header that has part_magic.
+  static constexpr u16 wants_receipt = 1;
+
+  u32 magic;
+  u8 version;
+  Operation operation;
+  u16 flags;
+  u64 id;
+  u64 token;  // random, and shared by one request's parts: two clients may use one id
+  u32 request_bytes;
+  u32 offset;  // a multiple of part_bytes
+};
+static_assert(sizeof(Part) == 32);
+
+constexpr size_t parts_of(size_t request_bytes) { return (request_bytes + part_bytes - 1) / part_bytes; }
+
+// False too if the packet has no whole Header.
+inline bool starts_with(std::span<const u8> packet, u32 magic) {
+  return packet.size() >= sizeof(Header) && std::memcmp(packet.data(), &magic, sizeof(magic)) == 0;
+}
+
 struct ScanSummary {
   u64 records;  // fewer than asked for at the end of the key space
   u64 digest;   // the Digest of the values' digests, in key order
@@ -71,7 +100,7 @@ static_assert(sizeof(ScanSummary) == 16);
 // Nearest first. Places that the probed lists could not fill have the id -1.
 struct Neighbours {
   std::array<i64, search_neighbours> ids;
-  std::array<float, search_neighbours> squared_distances;
+  std::array<float, search_neighbours> distances;  // squared, or else inner products or cosines
 };
 static_assert(sizeof(Neighbours) == 120);
 

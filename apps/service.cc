@@ -7,7 +7,6 @@
 namespace farseal::apps {
 
 static_assert(sizeof(Header) + value_bytes <= FARSEAL_MAX_MESSAGE);
-static_assert(sizeof(Request) + max_dimension * sizeof(float) <= FARSEAL_MAX_MESSAGE);
 
 Status Service::check(const Request& request, size_t packet_bytes) const {
   if (request.header.magic != request_magic) return Status::bad_magic;

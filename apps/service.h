@@ -12,7 +12,7 @@ class Service {
   virtual ~Service() = default;
 
   // A farseal_handler's work: returns the reply's length, or 0 if the packet is too short to carry an id.
-  // Safe on many threads at once.
+  // Safe on many threads at once. A Reassembler passes a request of several packets as one long packet.
   size_t handle(const void* packet, size_t packet_bytes, void* reply) const;
 
  protected:

@@ -21,7 +21,7 @@ SmtFront::SmtFront(const Options& options)
     : station_(identity_in(options), smt::Url::parse(options.listen),
                {.serves = true, .pad_to = static_cast<u32>(options.pad_to)}) {}
 
-void SmtFront::answer_requests(const Service& service, const std::stop_token& stopping) {
+void SmtFront::answer_requests(Reassembler& service, const std::stop_token& stopping) {
   for (std::unique_lock lock(mutex_); asked_.wait(lock, stopping, [this] { return !requests_.empty(); });) {
     const smt::Event request = std::move(requests_.front());
     requests_.pop_front();
@@ -48,7 +48,7 @@ void SmtFront::exchange() {
   for (const auto& [rpc, reply] : replies) station_.endpoint.respond(rpc, reply);
 }
 
-void SmtFront::serve(const Service& service) {
+void SmtFront::serve(Reassembler& service) {
   std::vector<std::jthread> pool(answering_threads);
   for (std::jthread& thread : pool)
     thread = std::jthread([&](const std::stop_token& stopping) { answer_requests(service, stopping); });

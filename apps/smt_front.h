@@ -4,7 +4,7 @@
 
 #include <condition_variable>
 
-#include "apps/service.h"
+#include "apps/reassembler.h"
 #include "base/posix/flag.h"
 #include "extensions/smt/station.h"
 
@@ -21,10 +21,10 @@ class SmtFront {
   // Throws.
   explicit SmtFront(const Options& options);
   // Until the program is killed.
-  [[noreturn]] void serve(const Service& service);
+  [[noreturn]] void serve(Reassembler& service);
 
  private:
-  void answer_requests(const Service& service, const std::stop_token& stopping);
+  void answer_requests(Reassembler& service, const std::stop_token& stopping);
   void exchange();
 
   smt::Station station_;

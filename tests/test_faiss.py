@@ -112,7 +112,7 @@ def test_probing_every_list_finds_the_true_neighbours(suffix, tmp_path):
     ids, distances = true_neighbours(base, queries)
     assert np.array_equal(workload.queries, queries)  # bytes above 127 stay positive
     assert np.array_equal(workload.answers["ids"], ids)
-    assert np.allclose(workload.answers["squared_distances"], distances, rtol=1e-5)
+    assert np.allclose(workload.answers["distances"], distances, rtol=1e-5)
     assert workload.conditions["recall"] == 1
 
 
@@ -181,7 +181,7 @@ BAD_BASES = {
     "is truncated: vector 50": ROWS + b"\x08\0",
     "has the dimension 0": bytes(36),
     "has the dimension -1": b"\xff" * 36,
-    "has the dimension 960": encode([np.ones(960)], ".fvecs"),
+    "has the dimension 4097": encode([np.ones(4097)], ".fvecs"),
     "has an inconsistent dimension: vector 50 has 9": ROWS + encode([np.ones(9)], ".fvecs"),
     "has an inconsistent dimension: vector 50 has 17": ROWS + encode([np.ones(17)], ".fvecs"),
     "has a value that is not finite": ROWS + encode([[np.nan] * 8], ".fvecs"),

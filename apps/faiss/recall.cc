@@ -65,10 +65,10 @@ double recall_by_brute_force(const VectorIndex& index, std::span<const float> qu
     wanted += truths[query].size();
     const float limit =
         farthest_distance(truths[query], &queries[query * index.dimension()], index.dimension());
-    for (const float distance : answers[query].squared_distances) found += distance <= limit ? 1 : 0;
+    for (const float distance : answers[query].distances) found += distance <= limit ? 1 : 0;
     if (!queries_are_from_base) continue;
     --wanted;
-    if (answers[query].squared_distances[0] == 0) --found;
+    if (answers[query].distances[0] == 0) --found;
   }
   return wanted == 0 ? 1 : static_cast<double>(found) / static_cast<double>(wanted);
 }

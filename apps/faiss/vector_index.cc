@@ -91,8 +91,7 @@ Neighbours VectorIndex::search(std::span<const float> query) const {
   Neighbours nearest{};
   faiss::IndexIVFStats statistics;
   index_->search_preassigned(1, query.data(), search_neighbours, probed.data(), centroid_distances.data(),
-                             nearest.squared_distances.data(), nearest.ids.data(), false, nullptr,
-                             &statistics);
+                             nearest.distances.data(), nearest.ids.data(), false, nullptr, &statistics);
   return nearest;
 }
 

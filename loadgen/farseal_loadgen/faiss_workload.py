@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from farseal_loadgen.protocol import REQUEST, Operation, Words, digest, make_requests
 from farseal_loadgen.workloads import Batch
 
-NEIGHBOURS = np.dtype([("ids", "<i8", 10), ("squared_distances", "<f4", 10)])
+NEIGHBOURS = np.dtype([("ids", "<i8", 10), ("distances", "<f4", 10)])
 
 
 def entry_bytes(dimension: int) -> int:

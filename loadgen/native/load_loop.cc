@@ -15,8 +15,9 @@ constexpr size_t packets_per_poll = 4;
 }  // namespace
 
 bool LoadLoop::accepts(const Plan& plan) {
+  const size_t most_bytes = plan.echo ? fabric::max_packet_bytes : apps::max_request_bytes;
   return plan.capacity > 0 && plan.window > 0 && plan.request_bytes >= sizeof(Header) &&
-         plan.request_bytes <= fabric::max_packet_bytes && plan.send_until_ns <= plan.wait_until_ns &&
+         plan.request_bytes <= most_bytes && plan.send_until_ns <= plan.wait_until_ns &&
          plan.lane < plan.lanes;
 }
 
@@ -33,7 +34,8 @@ void LoadLoop::poll(fabric::PacketPort& port) { advance(port, packets_per_poll);
 
 bool LoadLoop::advance(fabric::PacketPort& server, size_t burst) {
   if (finished_.load(std::memory_order_relaxed)) return false;
-  fabric::PacketPort& port = plan_.translator != nullptr ? plan_.translator->over(server) : server;
+  fabric::PacketPort& below = splitter_.over(server);
+  fabric::PacketPort& port = plan_.translator != nullptr ? plan_.translator->over(below) : below;
   const u64 now_ns = port.now_ns();
   if (!std::exchange(started_, true)) start_ns_ = now_ns;
   if (now_ns < start_ns_) return false;
@@ -41,25 +43,27 @@ bool LoadLoop::advance(fabric::PacketPort& server, size_t burst) {
   const bool complete = complete_.load(std::memory_order_acquire);
   const u64 supplied = supplied_.load(std::memory_order_acquire);
 
-  const size_t received = receive_replies(port, burst);
+  const size_t moved = receive_replies(port, burst) + (splitter_.send_rest() ? 1 : 0);
   settle(complete, elapsed_ns);
   if ((sent_ < supplied || !complete) && elapsed_ns < plan_.send_until_ns) {
-    return received + send_due(port, burst, supplied, elapsed_ns) > 0;
+    return moved + send_due(port, burst, supplied, elapsed_ns) > 0;
   }
   // A server that has yet to answer anything may only be slow, so it gets all of the time allowed.
   const bool nothing_to_come = awaited_ == 0 && (past_newest_answered_ > 0 || !sent_any_);
   if (nothing_to_come || elapsed_ns >= plan_.wait_until_ns) finished_.store(true, std::memory_order_release);
-  return received > 0;
+  return moved > 0;
 }
 
 u64 LoadLoop::next_send_ns() const {
+  if (splitter_.has_rest()) return start_ns_;
   const bool can_send = sent_ < supplied_.load(std::memory_order_acquire) && awaited_ < plan_.window;
   return start_ns_ + (can_send ? slot(sent_).due_ns : plan_.wait_until_ns);
 }
 
 void LoadLoop::stamp_sent(u64 first_id, u64 last_id, u64 wire_ns) {
   for (u64 id = first_id; id <= last_id; ++id) {
-    if (Slot* request = unsettled_slot(id)) request->wire_sent_ns = wire_ns;
+    Slot* request = unsettled_slot(id);
+    if (request != nullptr && request->wire_sent_ns == 0) request->wire_sent_ns = wire_ns;
   }
   past_newest_stamped_ = std::max(past_newest_stamped_, last_id - plan_.first_id + 1);
 }

@@ -7,6 +7,7 @@
 
 #include "apps/protocol.h"
 #include "fabric/packets/packet_port.h"
+#include "loadgen/native/splitting_port.h"
 #include "loadgen/native/translator.h"
 
 namespace farseal::loadgen {
@@ -37,7 +38,7 @@ struct Plan {
   u64 patience_ns;    // after this, a request that the server seems to have dropped is no longer awaited
   u64 send_until_ns;  // what is not sent by then stays unsent
   u64 wait_until_ns;  // what is not answered by then stays lost
-  u64 request_bytes;  // of each request
+  u64 request_bytes;  // of each request; one that is longer than a packet goes in parts
   const u8* requests;
   Slot* slots;
   bool echo;  // the right reply is the request itself
@@ -89,7 +90,8 @@ class LoadLoop final : public fabric::PacketClient {
 
   // Keeps each request unsettled until its send stamp, or a later request's, has been given.
   void expect_send_stamps() { past_newest_stamped_ = 0; }
-  // Stamps this lane's requests among those with ids from `first_id` to `last_id`.
+  // Stamps this lane's requests among those with ids from `first_id` to `last_id`. A request of several
+  // packets keeps the stamp of the first.
   void stamp_sent(u64 first_id, u64 last_id, u64 wire_ns);
   void stamp_received(u64 id, u64 wire_ns);  // before the loop is given that reply
 
@@ -126,7 +128,8 @@ class LoadLoop final : public fabric::PacketClient {
   std::atomic<bool> complete_ = false;
   std::atomic<bool> finished_ = false;
   Strays strays_{};
-  std::array<u8, fabric::max_packet_bytes> request_{};
+  SplittingPort splitter_;
+  std::array<u8, apps::max_request_bytes> request_{};
   std::array<u8, fabric::max_packet_bytes> reply_{};
 };
 

@@ -27,6 +27,7 @@ class SmtPort final : public NetworkPort {
   u64 session_;
   LoadLoop& loop_;
   std::vector<u64> unstamped_;
+  std::vector<u8> part_;
   u64 refusals_ = 0;
 };
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _COMPONENT_BYTES = {".bvecs": 1, ".fvecs": 4, ".ivecs": 4}
 _DIMENSION = struct.Struct("<i")
 _ID_BYTES = 8
-_MAX_DIMENSION = 500
+_MAX_DIMENSION = 4096
 _MAX_LISTS = 16384
 
 

@@ -197,9 +197,9 @@ TEST_F(LoadLoopTest, AnEchoMustBeTheRequestItself) {
   EXPECT_THAT(outcomes, ElementsAre(right, wrong, wrong, right));
 }
 
-TEST_F(LoadLoopTest, RefusesRequestsThatCannotBePackets) {
+TEST_F(LoadLoopTest, RefusesRequestsOfImpossibleLengths) {
   EXPECT_TRUE(LoadLoop::accepts(plan));
-  for (const u64 bytes : {sizeof(Header) - 1, fabric::max_packet_bytes + 1}) {
+  for (const u64 bytes : {sizeof(Header) - 1, apps::max_request_bytes + 1}) {
     plan.request_bytes = bytes;
     EXPECT_FALSE(LoadLoop::accepts(plan));
   }

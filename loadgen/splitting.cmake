@@ -1,0 +1,1 @@
+target_sources(farseal_load PRIVATE native/splitting_port.cc)
