@@ -9,6 +9,7 @@
 #include "unikernel/memory/file_pages.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
+#include "unikernel/net/internet_socket.h"
 #include "unikernel/net/node_link.h"
 #include "unikernel/net/outbound.h"
 #include "unikernel/net/stack.h"
@@ -105,6 +106,7 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
 
   start_network(options.addressing);
   if (!options.outbound) forbid_outbound();
+  if (options.announce) announce_listeners();
   start_paging(facts, has_launcher() ? nullptr : &start_alone());
   if (shared_block().options.number("workers") > core_count())
     stop(Text("there are more workers than cores"));

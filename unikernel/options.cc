@@ -67,6 +67,8 @@ constexpr std::array kernel_options{
            [](Value text, Options& to) { return set(to.addressing.name_server, parse_unicast(text)); }},
     Option{"outbound", "on or off",
            [](Value text, Options& to) { return (to.outbound = text == "on") || text == "off"; }},
+    Option{"announce", "on or off",
+           [](Value text, Options& to) { return (to.announce = text == "on") || text == "off"; }},
     Option{"listen", "a port from 1 to 65535",
            [](Value text, Options& to) { return set(to.listen_port, count_up_to(text, 65535)); }},
     // The kernel has chosen its console by now, so that errors here can reach it.

@@ -7,11 +7,12 @@
 namespace farseal::kernel {
 
 struct Options {
-  // A launcher gives only these four.
+  // A launcher gives only these five.
   u64 cpus = 0;  // all of them
   Addressing addressing;
   u16 listen_port = 7000;
   bool outbound = true;
+  bool announce = false;
 
   NodeSettings node;
   launch::Options paging{launch::iso};

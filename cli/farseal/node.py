@@ -19,7 +19,7 @@ from farseal.files.overwrites import refuse_overwrites
 from farseal.guests.qemu import QEMU, Guest, Hardware
 from farseal.image import Image, kernel_file
 from farseal.paging import Paging
-from farseal.placement import place
+from farseal.placement import Placement, place
 
 HOSTS = ("unikernel", "linux")
 
@@ -31,7 +31,8 @@ _BUS_ERROR_HINT = ", a bus error. A fault on far memory causes one if a raw syst
 class ComputeNode:
     """A context manager: entering starts the program, and leaving ends it.
 
-    `argv` may be an Image for the unikernel. `pin` keeps the RNIC and the workers on different cores.
+    `argv` may be an Image for the unikernel. `pin` keeps the RNIC and the workers on different cores,
+    or on those that it names.
     `streams` are the program's standard streams; by default it has no input and shares our output.
     `accelerator` and `hardware` are for the unikernel.
     """
@@ -41,7 +42,7 @@ class ComputeNode:
         host: str,
         argv: Sequence[str] | Image,
         paging: Paging,
-        pin: bool = False,
+        pin: bool | Placement = False,
         streams: tuple[int, int, int] | None = None,
         accelerator: str | None = None,
         hardware: Hardware | None = None,
@@ -68,6 +69,14 @@ class ComputeNode:
     def is_guest(self) -> bool:
         return self._guest is not None
 
+    @property
+    def pid(self) -> int:
+        """Of the program, or of its QEMU."""
+        return self._process.pid
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def refit_guest(self, arguments: Sequence[str], files: Sequence[str], hardware: Hardware) -> None:
         """Before it starts: adds to its program's arguments and files, and replaces its machine."""
         self._image = dataclasses.replace(self._image, argv=(*self._image.argv, *arguments)).with_files(files)
@@ -80,6 +89,8 @@ class ComputeNode:
             self._check_outputs()
             workers = self._guest.cpus if self._guest else self._paging.workers
             placement = place(sorted(os.sched_getaffinity(0)), workers, self._paging.rnic_threads)
+            if isinstance(self._pin, Placement):
+                placement = self._pin
             self.rnic_threads = len(placement.rnic_cpus)
             paging = self._paging.replaced(rnic_threads=self.rnic_threads)
             self._backend = stack.enter_context(contextlib.closing(Backend(paging, self.ram_bytes)))

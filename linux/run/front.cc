@@ -75,7 +75,7 @@ Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
 
 }  // namespace
 
-Front Front::split_off() {
+Front Front::split_off(bool allows_orphans) {
   const std::vector<int> inherited = inherited_descriptors();
   auto ends = linux_host::socket_pair(SOCK_SEQPACKET);
   const pid_t front = getpid();
@@ -84,7 +84,7 @@ Front Front::split_off() {
     // Until introduce(), it may be waiting for a memory node and not watching us.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != front) _exit(1);
-    return {front, std::move(ends[1])};
+    return {front, std::move(ends[1]), allows_orphans};
   }
   ends[1] = {};
   let_go_of(inherited);
@@ -104,7 +104,9 @@ void Front::follow_job_control(bool is_stopped) {
 void Front::report_end(int status, bool others_remain) {
   follow_job_control(false);
   has_program_ended_ = true;
-  send_report(descriptor(), {others_remain ? Report::Kind::ended_first : Report::Kind::ended, status});
+  const bool goes_on = others_remain && allows_orphans_;
+  send_report(descriptor(), {goes_on ? Report::Kind::ended_first : Report::Kind::ended, status});
+  if (others_remain && !goes_on) _exit(0);
 }
 
 void Front::report_finish() const { send_report(descriptor(), {Report::Kind::finished}); }

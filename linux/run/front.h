@@ -10,24 +10,27 @@ namespace farseal::run {
 class Front {
  public:
   // Forks. Only the child, which is the supervisor, returns.
-  static Front split_off();
+  static Front split_off(bool allows_orphans);
 
   pid_t pid() const { return pid_; }
   int descriptor() const { return link_.get(); }
   // Returns once the front passes signals on.
   void introduce(pid_t program) const;
   void follow_job_control(bool is_stopped);
-  // If other processes remain, the command ends without waiting for them.
+  // If other processes remain, the command ends without waiting for them. If orphans are not allowed, the
+  // supervisor exits here instead, which kills those processes.
   void report_end(int status, bool others_remain);
   void report_finish() const;
   // Throws if it was killed before the program ended.
   void check_alive();
 
  private:
-  Front(pid_t pid, posix::Descriptor link) : pid_(pid), link_(std::move(link)) {}
+  Front(pid_t pid, posix::Descriptor link, bool allows_orphans)
+      : pid_(pid), link_(std::move(link)), allows_orphans_(allows_orphans) {}
 
   pid_t pid_;
   posix::Descriptor link_;
+  bool allows_orphans_;
   bool is_stopped_ = false;
   bool has_program_ended_ = false;
 };

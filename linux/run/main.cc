@@ -1,4 +1,5 @@
-// What `farseal run` becomes: farseal-run NAME=VALUE... -- PROGRAM ARGS..., with the paging options.
+// What `farseal run` becomes: farseal-run [--no-orphans] NAME=VALUE... -- PROGRAM ARGS..., with the paging
+// options. With --no-orphans the program's end is the end of every process that it has started.
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -68,12 +69,14 @@ void supervise(const launch::Options& options, const Kernel& kernel, Front& fron
 }
 
 void run(char** words) {
+  const bool allows_orphans = *words == nullptr || std::string_view(*words) != "--no-orphans";
+  if (!allows_orphans) ++words;
   const launch::Options options = parse_options(words);
   const Kernel kernel = Kernel::probe();
   require_own_proc();
   const Caller caller = Caller::recall();
   const std::vector<int> inherited = inherited_descriptors();
-  Front front = Front::split_off();
+  Front front = Front::split_off(allows_orphans);
   Program program(words, kernel, caller);
   become_supervisor();
   supervise(options, kernel, front, program, inherited);

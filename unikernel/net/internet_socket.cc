@@ -3,12 +3,14 @@
 #include <netinet/in.h>
 
 #include "unikernel/net/stack.h"
+#include "unikernel/shutdown.h"
 #include "unikernel/support/views.h"
 
 namespace farseal::kernel {
 namespace {
 
 constinit List<InternetSocket> sockets;
+bool announces;
 
 }  // namespace
 
@@ -32,6 +34,11 @@ i64 InternetSocket::claim_port(Endpoint wanted) {
   return claim.is_held() || claim.take(style == SOCK_STREAM ? Protocol::tcp : Protocol::udp, wanted)
              ? 0
              : -EADDRINUSE;
+}
+
+void InternetSocket::announce() const {
+  if (announces)
+    report(Text("listening on ", style == SOCK_STREAM ? "tcp " : "udp ", describe(claim.endpoint())));
 }
 
 u32 InternetSocket::events() {
@@ -67,6 +74,8 @@ SocketAddress InternetSocket::spell(Endpoint endpoint) {
   std::ranges::copy(bytes_of(internet), address.bytes.begin());
   return address;
 }
+
+void announce_listeners() { announces = true; }
 
 void refresh_internet_sockets() {
   if (sockets.empty()) return;

@@ -29,6 +29,9 @@ class InternetSocket : public Socket {
   virtual Reading look() = 0;
   i64 claim_port(Endpoint wanted);
 
+  // Call when clients can first reach the socket.
+  void announce() const;
+
   static i64 parse(const SocketAddress& address, Endpoint& endpoint);
   // The same for a destination, which must be in reach.
   static i64 parse_remote(const SocketAddress& address, Endpoint& endpoint);
@@ -39,6 +42,10 @@ class InternetSocket : public Socket {
  private:
   Reading last_{};
 };
+
+// From now on the console gets a line for each port that the program listens on. QEMU accepts a connection
+// whether or not the guest will, so a launcher has no other way to tell.
+void announce_listeners();
 
 // It needs the kernel lock.
 void refresh_internet_sockets();

@@ -93,6 +93,7 @@ i64 TcpSocket::listen(u32 backlog) {
   if (connection_ != nullptr) return -EINVAL;
   if (const i64 error = claim_port({})) return error;
   listener_.open(claim.endpoint(), backlog);
+  announce();
   refresh();
   return 0;
 }

@@ -19,8 +19,10 @@ class UdpSocket final : public InternetSocket {
   }
 
   i64 bind(const SocketAddress& address) override {
-    const i64 error = InternetSocket::bind(address);
-    return error != 0 ? error : open();
+    if (const i64 error = InternetSocket::bind(address)) return error;
+    if (const i64 error = open()) return error;
+    announce();
+    return 0;
   }
 
   i64 connect(const SocketAddress& address) override {

@@ -103,6 +103,7 @@ class Network:
     forwards: tuple[Forward, ...] = ()
     tap: str | None = None  # None is QEMU's user networking
     addressing: Addressing = Addressing()
+    announces: bool = False  # whether the kernel's console names each port that the program listens on
 
     def check(self) -> None:
         self.addressing.check()
@@ -120,7 +121,8 @@ class Network:
             told = Addressing(told.ip, router, told.dns or name_server)
         elif self._qemu_restricts:
             told = Addressing(told.ip, told.gateway or _USER_ROUTER, told.dns)
-        return told.kernel_options() + (["outbound=off"] if self._blocks_outbound else [])
+        switches = {"outbound=off": self._blocks_outbound, "announce=on": self.announces}
+        return told.kernel_options() + [word for word, is_on in switches.items() if is_on]
 
     def qemu_options(self) -> list[tuple[str, str]]:
         backend = self._user() if self.tap is None else self._tap(self.tap)

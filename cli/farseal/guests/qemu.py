@@ -48,6 +48,7 @@ class Hardware:
     network: Network | None = None
     kernel_bytes: int | None = None  # the kernel's share of RAM; None sizes it from cores, NIC and files
     gdb_port: int | None = None  # if set, the guest starts paused
+    console: int | None = None  # a descriptor for the kernel's and QEMU's messages; None is standard error
 
     def cpus_for(self, workers: int) -> int:
         if self.cpus is not None and not 1 <= self.cpus <= MOST_CPUS:
@@ -119,7 +120,8 @@ class Guest:
             )
         if self._hardware.network:
             forward_backlog.lengthen(process.pid, [each.host for each in self._hardware.network.forwards])
-        self._console = threading.Thread(target=_forward, args=(console, streams[2]), daemon=True)
+        messages = streams[2] if self._hardware.console is None else self._hardware.console
+        self._console = threading.Thread(target=_forward, args=(console, messages), daemon=True)
         self._console.start()
         return process
 

@@ -1,6 +1,7 @@
 """The fields of a point that only the server's own launcher knows."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from farseal.node import ComputeNode
 from farseal.paging import Paging, parse_nic_model
@@ -31,25 +32,32 @@ class ServerFacts:
 
 def node_facts(host: str, node: ComputeNode, paging: Paging) -> ServerFacts:
     """Call it once the node has paged."""
+    return dataclasses.replace(
+        pager_facts(host, paging, node.crypto, node.counters()),
+        workers=paging.workers,
+        accelerator=node.accelerator,
+        rnic_threads=node.rnic_threads,
+        guest_ram_bytes=node.ram_bytes,
+    )
+
+
+def pager_facts(host: str, paging: Paging, crypto: str, counters: Mapping[str, int]) -> ServerFacts:
+    """The facts that every host of Farseal's pager has. `crypto` is the engine in use."""
     nic = parse_nic_model(paging.nic_model)
     return ServerFacts(
         host=host,
         fetch=paging.fetch,
-        crypto=node.crypto,
+        crypto=crypto,
         cipher=paging.cipher,
         prefetch=paging.prefetch,
         eviction=paging.eviction,
-        workers=paging.workers,
-        accelerator=node.accelerator,
         fabric=paging.fabric,
         replicas=paging.replicas,
-        rnic="mlx5" if node.counters()["nic_sealed_pages"] else "software",
-        rnic_threads=node.rnic_threads,
+        rnic="mlx5" if counters["nic_sealed_pages"] else "software",
         link_delay_us=paging.link_delay_ns / 1000,
         nic_model=nic.describe() if any(nic) else None,
         nic_offload_us=nic.offload_ns / 1000,
         nic_pcie_us=nic.pcie_ns / 1000,
         nic_gbit_per_s=nic.megabits_per_second / 1000,
         local_bytes=paging.local_bytes,
-        guest_ram_bytes=node.ram_bytes,
     )
