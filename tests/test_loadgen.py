@@ -11,7 +11,7 @@ from hdrh.histogram import HdrHistogram
 from hdrh.log import HistogramLogReader
 
 from farseal_loadgen import results
-from farseal_loadgen.accounting import Tally
+from farseal_loadgen.accounting import Link, Tally
 from farseal_loadgen.comparison import compare_fetches
 from farseal_loadgen.histogram import Histogram
 from farseal_loadgen.interval_log import IntervalLog
@@ -174,20 +174,21 @@ def test_a_stall_of_one_second_in_ten_gives_a_p99_near_nine_tenths():
 
 
 @pytest.mark.parametrize(
-    ("lag_us", "held", "over_network", "behind"),
+    ("lag_us", "held", "link", "behind"),
     [
-        (900, False, False, False),
-        (1100, False, False, True),
-        (1100, True, False, False),
-        (1100, True, True, True),
+        (900, False, Link.QUEUE, False),
+        (1100, False, Link.QUEUE, True),
+        (1100, True, Link.QUEUE, False),
+        (1100, True, Link.STREAM, False),
+        (1100, True, Link.DATAGRAMS, True),
     ],
 )
-def test_lateness_is_the_generators_unless_the_servers_queue_was_full(lag_us, held, over_network, behind):
+def test_lateness_is_the_generators_unless_the_servers_queue_was_full(lag_us, held, link, behind):
     trace = make_trace(
         [(Operation.GET, due, due + lag_us * (due < 2), 5000, Outcome.RIGHT) for due in range(100)]
     )
     trace.slots["held"] = held
-    summary = summarize(trace, 0, SECOND, CLASSES, over_network=over_network)
+    summary = summarize(trace, 0, SECOND, CLASSES, link=link)
     assert (summary["fell_behind"], summary["sent_late"]) == (behind, 2 * behind)
 
 
@@ -203,7 +204,7 @@ def test_wire_latency_leaves_out_the_senders_lag_and_unstamped_requests():
     }
     trace.slots["wire_sent_ns"] = [10**18, 10**18, 0, 0]
     trace.slots["wire_received_ns"] = [10**18 + 7000, 0, 10**18, 0]
-    wire = summarize(trace, 0, SECOND, CLASSES, over_network=True)["wire"]
+    wire = summarize(trace, 0, SECOND, CLASSES, link=Link.DATAGRAMS)["wire"]
     assert wire == {"samples": 1, "p50_us": 7, "p99_us": 7, "p999_us": 7}
 
 

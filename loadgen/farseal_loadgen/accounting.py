@@ -1,6 +1,7 @@
 """Turns the traces of a run into counts and percentiles, in memory that does not depend on their number."""
 
 from collections.abc import Callable, Iterable
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ OnInterval = Callable[[int, int, Histogram, Histogram], None]  # start, end, lat
 # A generator has fallen behind if it is this late with this share of its requests.
 LATE_NS = 1_000_000
 _LATE_SHARE = 0.01
+
+
+class Link(Enum):
+    """The way to the server. Over a network, wire times come from the port's stamps."""
+
+    QUEUE = auto()
+    DATAGRAMS = auto()  # a full queue is then the sender's own, and not the server's
+    STREAM = auto()
 
 
 def replies_within(trace: Trace, start_ns: int, end_ns: int) -> int:
@@ -50,8 +59,6 @@ class _Account:
 class Tally:
     """Accounts for the requests due from `start_ns` on. Those before it were the warm-up. It pools any
     number of such runs, which are its turns.
-
-    `over_network` means that wire times come from packet stamps, and that a full queue is the sender's own.
     """
 
     def __init__(
@@ -59,11 +66,11 @@ class Tally:
         start_ns: int,
         end_ns: int,
         operations: Iterable[Operation],
-        over_network: bool = False,
+        link: Link = Link.QUEUE,
         on_interval: OnInterval | None = None,
     ) -> None:
         self._start_ns, self._end_ns = start_ns, end_ns
-        self._over_network = over_network
+        self._link = link
         self._all = _Account()
         self._classes = {operation: _Account() for operation in operations}
         self._replies = self._late = self._wire_lost = 0
@@ -88,11 +95,11 @@ class Tally:
         lag_ns = slots["sent_ns"] - due_ns
         self._lag.record(lag_ns[sent])
         late = ~sent | (lag_ns > LATE_NS)
-        self._late += int(np.count_nonzero(late if self._over_network else late & ~slots["held"]))
+        self._late += int(np.count_nonzero(late if self._link == Link.DATAGRAMS else late & ~slots["held"]))
 
-        prefix = "wire_" if self._over_network else ""
+        prefix = "" if self._link == Link.QUEUE else "wire_"
         left_ns, back_ns = slots[f"{prefix}sent_ns"], slots[f"{prefix}received_ns"]
-        stamped = left_ns != 0 if self._over_network else sent
+        stamped = sent if self._link == Link.QUEUE else left_ns != 0
         timed = stamped & answered & (back_ns >= left_ns)
         wire_ns = back_ns - left_ns
         self._wire.record(wire_ns[timed])

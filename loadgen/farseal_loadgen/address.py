@@ -1,4 +1,4 @@
-"""udp:// addresses, and sockets for them."""
+"""Servers' addresses, and sockets for them."""
 
 import socket
 import struct
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from farseal_loadgen.errors import LoadError
 
 _BUFFER_BYTES = 16 << 20  # the kernel grants at most net.core.rmem_max and wmem_max
+_CONNECT_SECONDS = 4
 _SO_MEMINFO = 55
 _DROPS_IN_MEMINFO = struct.Struct("32xI")
 
@@ -25,7 +26,7 @@ def socket_drops(opened: socket.socket) -> int:
 class Address:
     host: str
     port: int
-    scheme: str = "udp"  # bind() and connect() are for this one
+    scheme: str = "udp"  # bind() and connect() are for udp and tcp
 
     @staticmethod
     def parse(url: str, schemes: tuple[str, ...] = ("udp",)) -> "Address":
@@ -52,16 +53,22 @@ class Address:
 
     def _open(self, purpose: str, attach: Callable[[socket.socket, Any], None]) -> socket.socket:
         opened = None
+        kind = socket.SOCK_STREAM if self.scheme == "tcp" else socket.SOCK_DGRAM
         try:
             # A name with both kinds of address means its IPv4 one, so that a server and a client agree.
-            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_DGRAM)
-            family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+            found = socket.getaddrinfo(self.host, self.port, type=kind)
+            family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
             opened = socket.socket(family, kind)
-            for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
-                opened.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
+            if self.scheme == "tcp":
+                opened.settimeout(_CONNECT_SECONDS)
+            else:
+                for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+                    opened.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
             attach(opened, address)
         except (OSError, UnicodeError) as error:
             if opened:
                 opened.close()
-            raise LoadError(f"cannot {purpose} {self}: {getattr(error, 'strerror', error)}") from error
+            raise LoadError(
+                f"cannot {purpose} {self}: {getattr(error, 'strerror', None) or error}"
+            ) from error
         return opened

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farseal_loadgen.accounting import Fields, Tally, replies_within
+from farseal_loadgen.accounting import Fields, Link, Tally, replies_within
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.histogram import Histogram
 from farseal_loadgen.interval_log import IntervalLog
 from farseal_loadgen.loop import Limits, NativeLoop, Target
+from farseal_loadgen.parts import packet_count
 from farseal_loadgen.point import Point
 from farseal_loadgen.ring import Chunk
 from farseal_loadgen.schedule import NS_PER_SECOND, poisson_slices
@@ -21,13 +22,14 @@ from farseal_loadgen.trace import SLOT, Outcome, Trace
 from farseal_loadgen.workloads import Workload
 
 CLOSED_LOOP_WINDOW = 128
+SILENCE_NS = 30 * NS_PER_SECOND
 
 _RING_BYTES = 384 << 20  # about 4.2 million small requests
 _CHUNK_BYTES = 2 << 20
 _BACKLOG_PROBES = 16
+_UNSHED_PACKETS = 256  # a server sheds from a longer queue
 _PAGE_BYTES = 4096
 _DRAIN_NS = NS_PER_SECOND
-_SILENCE_NS = 30 * NS_PER_SECOND
 _WARM_UP_ROUND_NS = NS_PER_SECOND // 4
 _WARM_UP_LIMIT_SECONDS = 120
 
@@ -36,10 +38,11 @@ _WARM_UP_LIMIT_SECONDS = 120
 class PointOptions:
     warm_up_ns: int | None = None  # None is a tenth of the point, and at most a second
     log: IntervalLog | None = None
+    curve: str | None = None  # its name, for warnings
 
 
 class LoadGenerator:
-    _over_network = False
+    _link = Link.QUEUE
 
     def __init__(
         self,
@@ -61,7 +64,11 @@ class LoadGenerator:
         self._turns = 0
         self._peak_guess_rps = 10_000.0
         self._latest: Counter[Outcome] = Counter()
-        self._bytes_per_request = workload.draw(1, np.random.default_rng(0)).requests.itemsize + SLOT.itemsize
+        request_bytes = workload.draw(1, np.random.default_rng(0)).requests.itemsize
+        self._bytes_per_request = request_bytes + SLOT.itemsize
+        # A translator may lengthen the requests.
+        packets = packet_count(getattr(workload, "longest_request_bytes", request_bytes))
+        self._window = min(CLOSED_LOOP_WINDOW, _UNSHED_PACKETS // packets)
 
     def warm_up(self, local_bytes: int) -> None:
         """Loads the server until the dirty pages that filling it left behind have been replaced."""
@@ -86,7 +93,7 @@ class LoadGenerator:
         """One open-loop point, after a warm-up at the same rate that is left out of it."""
         point = self.new_point(rate_rps, duration_ns)
         self.take_turn(point)
-        point.warn_if_behind()
+        point.warn_if_behind(self._options.curve)
         return point.fields()
 
     def new_point(self, rate_rps: float, turn_ns: int) -> Point:
@@ -94,9 +101,7 @@ class LoadGenerator:
         if warm_up_ns is None:
             warm_up_ns = min(turn_ns // 10, NS_PER_SECOND)
         on_interval = self._log_interval if self._options.log else None
-        tally = Tally(
-            warm_up_ns, warm_up_ns + turn_ns, self._workload.operations, self._over_network, on_interval
-        )
+        tally = Tally(warm_up_ns, warm_up_ns + turn_ns, self._workload.operations, self._link, on_interval)
         conditions = getattr(self._workload, "conditions", {})  # FAISS's data set and recall
         return Point(rate_rps, warm_up_ns, turn_ns, tally, {**conditions, "generator_threads": self._threads})
 
@@ -121,7 +126,7 @@ class LoadGenerator:
     def clear_backlog(self) -> None:
         """The server takes requests in order, so once it answers new ones it is done with the old ones."""
         if self._latest[Outcome.LOST]:
-            self._run_closed(_BACKLOG_PROBES, 1, _SILENCE_NS, lambda _: None)
+            self._run_closed(_BACKLOG_PROBES, 1, SILENCE_NS, lambda _: None)
             del self._latest[Outcome.LOST]  # a probe that was shed is no backlog
 
     def _capacity(self, requests: int, rate_rps: float) -> int:
@@ -149,7 +154,7 @@ class LoadGenerator:
             last_ns = max(last_ns, int(trace.slots["received_ns"].max()))
 
         self.clear_backlog()
-        self._run_closed(count, CLOSED_LOOP_WINDOW, duration_ns, record)
+        self._run_closed(count, self._window, duration_ns, record)
         took_ns = last_ns + 1 if self._latest[Outcome.UNSENT] == 0 else max(last_ns, duration_ns)
         if replies == 0 or took_ns < duration_ns / 2:
             return self._answered() * NS_PER_SECOND / took_ns, took_ns
@@ -161,10 +166,10 @@ class LoadGenerator:
         chunks = (
             (self._workload.draw(size, self._closed_loop_random), np.zeros(size, np.uint64)) for size in sizes
         )
-        limits = Limits(duration_ns, duration_ns + _SILENCE_NS, window)
+        limits = Limits(duration_ns, duration_ns + SILENCE_NS, window, may_drop=self._link != Link.STREAM)
         self._run(chunks, self._capacity(count, self._peak_guess_rps), limits, record, self._peak_guess_rps)
         if not self._answered():
-            raise LoadError(f"the server answered nothing for {_SILENCE_NS // NS_PER_SECOND} s")
+            raise LoadError(f"the server answered nothing for {SILENCE_NS // NS_PER_SECOND} s")
 
     def _run(
         self,

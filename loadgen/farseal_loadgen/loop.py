@@ -15,6 +15,7 @@ from farseal_loadgen.errors import LoadError
 from farseal_loadgen.protocol import Operation, Words
 from farseal_loadgen.ring import Chunk, Ring
 from farseal_loadgen.schedule import NS_PER_SECOND
+from farseal_loadgen.signatures import declare
 from farseal_loadgen.trace import SLOT, Outcome, Trace
 from farseal_loadgen.workloads import Batch
 
@@ -49,6 +50,7 @@ class Limits:
     send_until_ns: int
     wait_until_ns: int
     window: int | None = None  # most requests outstanding; None makes the loop open
+    may_drop: bool = True  # whether a request may never be answered, so that a closed loop must give it up
 
 
 class _Plan(ctypes.Structure):
@@ -90,11 +92,7 @@ class NativeLoop:
         lanes: int = 1,
         translator: Callable[[int], int] | None = None,
     ) -> None:
-        for name, (result, *arguments) in _SIGNATURES.items():
-            function = getattr(library, f"farseal_load_{name}", None)
-            if function is None:
-                raise LoadError("the native load loop is out of date: rebuild it with `make`")
-            function.restype, function.argtypes = result, arguments
+        declare(library, "load", _SIGNATURES)
         self.started_at = 0.0  # the latest run, in seconds since the epoch
         self._library = library
         self._target = target
@@ -161,7 +159,7 @@ class NativeLoop:
             capacity=len(ring.slots),
             first_id=self._next_id,
             window=len(range(lane, limits.window, lanes)) if limits.window else _UNLIMITED,
-            patience_ns=_CLOSED_LOOP_PATIENCE_NS if limits.window else _UNLIMITED,
+            patience_ns=_CLOSED_LOOP_PATIENCE_NS if limits.window and limits.may_drop else _UNLIMITED,
             send_until_ns=limits.send_until_ns,
             wait_until_ns=limits.wait_until_ns,
             request_bytes=ring.requests.itemsize,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from farseal_loadgen.accounting import Fields
+from farseal_loadgen.accounting import Fields, Link
 from farseal_loadgen.address import Address
 from farseal_loadgen.cores import default_threads
 from farseal_loadgen.errors import LoadError
@@ -29,7 +29,7 @@ _STAMP_CHECK_NS = 20_000_000
 
 
 class RemoteGenerator(LoadGenerator):
-    _over_network = True
+    _link = Link.DATAGRAMS
 
     def __init__(
         self,

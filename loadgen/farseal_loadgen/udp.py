@@ -4,13 +4,15 @@ import ctypes
 import os
 import socket
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from ctypes import c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import c_int, c_uint32, c_void_p
 from pathlib import Path
 
 from farseal_loadgen.address import socket_drops
 from farseal_loadgen.errors import LoadError
+from farseal_loadgen.runners import NetworkTarget
+from farseal_loadgen.signatures import declare
 from farseal_loadgen.timestamps import Stamper
 from farseal_loadgen.whole_file import replacing
 
@@ -22,14 +24,6 @@ class _Settings(ctypes.Structure):
     """loadgen/native/udp_port.h has the same layout."""
 
     _fields_ = (("socket", c_int), ("capture_file", c_int), ("stamper", c_uint32))
-
-
-_SIGNATURES = {
-    "start": (c_void_p, ctypes.POINTER(_Settings), c_void_p),
-    "failure": (c_char_p, c_void_p),
-    "stop": (c_uint64, c_void_p),
-    "destroy": (None, c_void_p),
-}
 
 
 @contextmanager
@@ -46,23 +40,18 @@ def new_capture(path: Path) -> Iterator[int]:
         yield descriptor
 
 
-class UdpTarget:
-    """Each loop that is attached gets a thread, and the next of the connected sockets.
+class UdpTarget(NetworkTarget):
+    """Each loop that is attached gets the next of the connected sockets.
 
     `stamper` and `capture_file` say how the next run is stamped and captured.
     """
 
     def __init__(self, library: ctypes.CDLL, connected: Sequence[socket.socket], stamper: Stamper) -> None:
-        for name, (result, *arguments) in _SIGNATURES.items():
-            function = getattr(library, f"farseal_udp_{name}")
-            function.restype, function.argtypes = result, arguments
+        super().__init__(library, len(connected))
+        declare(library, "udp", {"start": (c_void_p, ctypes.POINTER(_Settings), c_void_p)})
         self.stamper = stamper
-        self.threads = len(connected)
         self.capture_file: int | None = None
-        self.refusals = 0  # how often the network has said that nothing is at the address
-        self._library = library
         self._sockets = connected
-        self._runners: list[int] = []
 
     def _start(self, client: int) -> int | None:
         capture_file = -1 if self.capture_file is None else self.capture_file
@@ -70,27 +59,5 @@ class UdpTarget:
         runner: int | None = self._library.farseal_udp_start(settings, client)
         return runner
 
-    @contextmanager
-    def attach(self, client: int) -> Iterator[None]:
-        runner = self._start(client)
-        if not runner:
-            raise LoadError(self._library.farseal_udp_failure(None).decode())
-        self._runners.append(runner)
-        try:
-            yield
-            self.refusals += self._library.farseal_udp_stop(runner)
-            self.check_alive()
-        finally:
-            self._runners.remove(runner)
-            self._library.farseal_udp_destroy(runner)
-
-    def check_alive(self) -> None:
-        for runner in self._runners:
-            if failure := self._library.farseal_udp_failure(runner):
-                raise LoadError(failure.decode())
-
     def dropped_replies(self) -> int:
         return sum(map(socket_drops, self._sockets))
-
-    def counters(self) -> Mapping[str, int]:
-        return {}

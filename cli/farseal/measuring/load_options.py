@@ -49,7 +49,7 @@ def server_address(context: click.Context, option: click.Parameter, url: str | N
 
 def check_keys(app: str, zipf_theta: float | None) -> None:
     if zipf_theta and app in (ECHO, "faiss"):
-        raise click.UsageError(f"--keys zipf is for array and rocksdb; {app} has no keys")
+        raise click.UsageError(f"--keys zipf is not for {app}, which has no keys")
 
 
 def check_threads(threads: int | None, address: Address | None) -> None:
@@ -74,11 +74,13 @@ def check_room(size_bytes: int, paging: Paging) -> None:
         )
 
 
-def _parse_keys(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
-    """Zipf's theta, or None for uniform keys."""
+def _parse_keys(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    """Zipf's theta, 0 for uniform keys, or None for the workload's own choice."""
+    if text is None:
+        return None
     name, colon, number = text.lower().partition(":")
     if name == "uniform" and not colon:
-        return None
+        return 0.0
     try:
         theta = float(number) if colon else _DEFAULT_THETA
     except ValueError:
@@ -122,10 +124,9 @@ warm_up_option = click.option(
 keys_option = click.option(
     "--keys",
     "zipf_theta",
-    default="uniform",
     callback=_parse_keys,
     metavar="uniform|zipf[:THETA]",
-    help="Which keys are asked for. THETA is 0.99 unless given.  [default: uniform]",
+    help="Which keys are asked for. THETA is 0.99 unless given.  [default: uniform, or as --mix says]",
 )
 out_option = click.option(
     "--out",

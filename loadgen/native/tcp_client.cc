@@ -1,0 +1,212 @@
+#include "loadgen/native/tcp_client.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/posix/clock.h"
+#include "base/posix/error.h"
+#include "fabric/packets/datagram_batch.h"
+
+namespace farseal::loadgen {
+namespace {
+
+constexpr size_t read_bytes = 64 * kib;
+// Beyond what the kernel has taken. A connection with this much unsent gets no further request.
+constexpr size_t most_unsent_bytes = 16 * kib;
+// Requests that come due wait while replies are read, so only this many connections are read at a time.
+constexpr int reads_per_collect = 16;
+constexpr int connect_timeout_ms = 10'000;
+
+bool is_ready(int descriptor, short events, int timeout_ms) {
+  pollfd wanted{.fd = descriptor, .events = events, .revents = 0};
+  return poll(&wanted, 1, timeout_ms) > 0;
+}
+
+u64 arrival_of(const msghdr& message) {
+  const u64 realtime_ns = posix::clock_ns(CLOCK_REALTIME);
+  const u64 now_ns = posix::monotonic_ns();
+  const auto stamp = udp::find_control<timespec>(message, SOL_SOCKET, SCM_TIMESTAMPNS);
+  if (!stamp) return now_ns;
+  const u64 stamp_ns = static_cast<u64>(stamp->tv_sec) * 1'000'000'000 + static_cast<u64>(stamp->tv_nsec);
+  return now_ns - std::min(realtime_ns - std::min(stamp_ns, realtime_ns), now_ns);
+}
+
+}  // namespace
+
+TcpClient::TcpClient(int connected, size_t connections, StreamProtocol& protocol)
+    : protocol_(protocol),
+      depth_(protocol.depth()),
+      peer_(posix::SocketAddress::of_peer(connected)),
+      events_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "watch connections")),
+      connections_(connections),
+      buffer_(read_bytes) {
+  // One at a time, since a burst would overflow a short backlog.
+  for (Connection& connection : connections_) {
+    open(connection);
+    if (!is_ready(connection.socket.get(), POLLOUT, connect_timeout_ms))
+      posix::fail("it took only ", idle_.size(), " connections: lower --connections");
+    idle_.push_back(&connection);
+  }
+  flush();
+}
+
+void TcpClient::open(Connection& connection) {
+  connection.socket = posix::start_connecting(peer_);
+  const int socket = connection.socket.get();
+  const int on = 1;
+  posix::checked(setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on)), "turn on timestamps");
+  epoll_event event{.events = EPOLLIN, .data = {.ptr = &connection}};
+  posix::checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket, &event), "watch a connection");
+  connection.conversation = protocol_.converse(connection.output);
+  note_output(connection);
+}
+
+void TcpClient::close(Connection& connection) {
+  // A child between fork and exec may hold the socket too, and closing alone would then leave it watched.
+  epoll_ctl(events_.get(), EPOLL_CTL_DEL, connection.socket.get(), nullptr);
+  connection.socket = {};
+  connection.conversation.reset();
+  connection.output.clear();
+  connection.input.clear();
+  if (std::exchange(connection.open_requests, 0) > 0) idle_.push_back(&connection);
+}
+
+TcpClient::Connection* TcpClient::choose() {
+  if (!idle_.empty()) {
+    Connection* idle = idle_.front();
+    idle_.pop_front();
+    return idle;
+  }
+  for (size_t tried = 0; depth_ > 1 && tried < connections_.size(); ++tried) {
+    Connection& next = connections_[turn_++ % connections_.size()];
+    if (next.open_requests < depth_ && next.output.size() < most_unsent_bytes) return &next;
+  }
+  return nullptr;
+}
+
+bool TcpClient::ask(const apps::Request& request) {
+  Connection* connection = choose();
+  if (connection == nullptr) return false;
+  ++connection->open_requests;
+  if (!connection->conversation) open(*connection);
+  connection->conversation->ask(request, connection->output);
+  note_output(*connection);
+  return true;
+}
+
+void TcpClient::note_output(Connection& connection) {
+  if (!connection.output.empty() && !std::exchange(connection.is_in_unsent, true))
+    unsent_.push_back(&connection);
+}
+
+void TcpClient::flush() {
+  std::erase_if(unsent_,
+                [&](Connection* connection) { return !(connection->is_in_unsent = !write(*connection)); });
+}
+
+// Returns whether nothing is left to write.
+bool TcpClient::write(Connection& connection) {
+  std::string& output = connection.output;
+  if (output.empty()) return true;
+  const ssize_t sent = send(connection.socket.get(), output.data(), output.size(), MSG_NOSIGNAL);
+  if (sent >= 0) {
+    output.erase(0, static_cast<size_t>(sent));
+  } else if (errno == EPIPE || errno == ECONNRESET) {
+    output.clear();  // reading finds the end, after any last words of the server's
+  } else if (errno != EAGAIN && errno != EINTR) {
+    end(connection, errno);
+  }
+  return output.empty();
+}
+
+void TcpClient::collect() {
+  std::array<epoll_event, reads_per_collect> events;
+  const int count = epoll_wait(events_.get(), events.data(), reads_per_collect, 0);
+  for (const epoll_event& event : std::span(events).first(static_cast<size_t>(std::max(count, 0))))
+    read(*static_cast<Connection*>(event.data.ptr));
+}
+
+void TcpClient::read(Connection& connection) {
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(timespec))> control;
+  iovec room{buffer_.data(), buffer_.size()};
+  msghdr message{};
+  message.msg_iov = &room;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = control.size();
+  const ssize_t received = recvmsg(connection.socket.get(), &message, 0);
+  if (received < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (received <= 0) return end(connection, received < 0 ? errno : 0);
+
+  const u64 arrived_ns = arrival_of(message);
+  std::string_view input(buffer_.data(), static_cast<size_t>(received));
+  const bool is_continued = !connection.input.empty();
+  if (is_continued) input = connection.input.append(input);
+  while (!input.empty()) {
+    const Conversation::Heard heard = connection.conversation->hear(input, connection.output);
+    if (heard.verdict) answer(connection, *heard.verdict, arrived_ns);
+    if (heard.hang_up) return close(connection);
+    if (heard.bytes == 0) break;
+    input.remove_prefix(heard.bytes);
+  }
+  if (is_continued) {
+    connection.input.erase(0, connection.input.size() - input.size());
+  } else {
+    connection.input = input;
+  }
+  note_output(connection);
+}
+
+void TcpClient::answer(Connection& connection, const Conversation::Verdict& verdict, u64 arrived_ns) {
+  answers_.push_back({verdict, arrived_ns});
+  if (--connection.open_requests == 0) idle_.push_back(&connection);
+}
+
+void TcpClient::end(Connection& connection, int error) {
+  if (error != 0 && error != ECONNRESET && error != EPIPE)
+    posix::fail("it went away: ", std::strerror(error));
+  if (connection.open_requests > 0) {
+    if (const auto verdict = connection.conversation->hear_end(connection.input))
+      answer(connection, *verdict, posix::monotonic_ns());
+  }
+  close(connection);
+}
+
+std::optional<TcpClient::Answer> TcpClient::next_answer() {
+  if (answers_.empty()) return std::nullopt;
+  const Answer oldest = answers_.front();
+  answers_.pop_front();
+  return oldest;
+}
+
+size_t TcpClient::drain(int timeout_ms) {
+  const u64 deadline_ns = posix::monotonic_ns() + static_cast<u64>(timeout_ms) * 1'000'000;
+  while (idle_.size() < connections_.size() && posix::monotonic_ns() < deadline_ns) {
+    flush();
+    if (is_ready(events_.get(), POLLIN, 1)) collect();
+  }
+  answers_.clear();
+  size_t open_requests = 0;
+  for (const Connection& connection : connections_) open_requests += connection.open_requests;
+  return open_requests;
+}
+
+bool TcpClient::hang_up(int timeout_ms) {
+  const auto is_open = [](const Connection& connection) { return connection.conversation != nullptr; };
+  for (const Connection& connection : connections_) {
+    if (is_open(connection)) shutdown(connection.socket.get(), SHUT_WR);
+  }
+  for (Connection& connection : connections_) {
+    while (is_open(connection) && is_ready(connection.socket.get(), POLLIN, timeout_ms)) {
+      if (recv(connection.socket.get(), buffer_.data(), buffer_.size(), 0) <= 0) close(connection);
+    }
+    if (is_open(connection)) return false;
+  }
+  return true;
+}
+
+}  // namespace farseal::loadgen
