@@ -7,6 +7,7 @@ import numpy as np
 
 from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
+from farseal_loadgen.parts import is_receipt, packets_of
 from farseal_loadgen.protocol import (
     HEADER,
     REPLY_MAGIC,
@@ -54,13 +55,16 @@ class _Probe:
         while time.monotonic() < deadline:
             try:
                 if resend:
-                    self._socket.send(request)
+                    for packet in packets_of(request, receipts=True):
+                        self._socket.send(packet)
                 datagram, resend = self._socket.recv(1 << 16), False
             except TimeoutError:
                 resend = True
                 continue
             except OSError as error:
                 raise LoadError(f"no server at {self._address}: {error.strerror}") from error
+            if is_receipt(datagram):
+                continue
             magic, _, _, status, number = HEADER.unpack_from(datagram.ljust(HEADER.size, b"\0"))
             if number == self._id:
                 return _Reply(status if magic == REPLY_MAGIC else None, datagram[HEADER.size :])
@@ -104,7 +108,7 @@ def check_server(connected: Connected, address: Address, app: str, workload: Wor
         flags = (
             "--seed"
             if isinstance(workload, KeyedWorkload)
-            else "--vectors, --lists, --nprobe, --size and --seed"
+            else "--vectors, --metric, --lists, --nprobe, --size and --seed"
         )
         raise LoadError(f"{server} holds other data than ours: give the {flags} that it was started with")
 
