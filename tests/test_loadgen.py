@@ -13,6 +13,7 @@ from hdrh.log import HistogramLogReader
 from farseal_loadgen import results
 from farseal_loadgen.accounting import Link, Tally
 from farseal_loadgen.comparison import compare_fetches
+from farseal_loadgen.curves import Run, curves_of
 from farseal_loadgen.histogram import Histogram
 from farseal_loadgen.interval_log import IntervalLog
 from farseal_loadgen.loop import LoadError, Outcome, Trace
@@ -258,7 +259,7 @@ def test_zipf_keys_reach_every_item_and_spread_the_popular_ones():
 def test_output_files_keep_nulls_and_say_what_was_emulated(tmp_path, summary):
     points = [CONDITIONS | summary | {"offered_rps": rate} for rate in (1000, 2000)]
     results.write_data(tmp_path, {"cpu": "any"}, points, complete=True)
-    results.write_plot(tmp_path, points)
+    results.write_plot(tmp_path, Run(points))
 
     assert {path.name for path in tmp_path.iterdir()} == set(results.FILE_NAMES)
     document = json.loads((tmp_path / "results.json").read_text())
@@ -269,7 +270,7 @@ def test_output_files_keep_nulls_and_say_what_was_emulated(tmp_path, summary):
         ("2000", "", "500.0"),
     ]
     assert (tmp_path / "latency.png").read_bytes().startswith(b"\x89PNG")
-    for text in ((tmp_path / "latency.svg").read_text(), format_table(points)):
+    for text in ((tmp_path / "latency.svg").read_text(), format_table(Run(points))):
         for label in ("Emulated", "software RNIC", "3.3 µs of added link delay (an input)", "unanswered"):
             assert label in text
 
@@ -291,7 +292,7 @@ def test_turns_are_pooled():
 
 def curve(fetch, peak_rps, p99s_us, loads=(1000, 2000, 3000)):
     return [
-        {"fetch": fetch, "peak_rps": peak_rps, "offered_rps": load, "p99_us": p99}
+        {"fetch": fetch, "peak_rps": peak_rps, "offered_rps": load, "p99_us": p99, "scheduled": load}
         for load, p99 in zip(loads, p99s_us, strict=True)
     ]
 
@@ -315,10 +316,12 @@ def curve(fetch, peak_rps, p99s_us, loads=(1000, 2000, 3000)):
         ),
         (curve("yield", 5000, [70, 80, 90], loads=(2000, 4000, 6000)), None),
         ([], None),
+        ([point | {"local_bytes": 1} for point in curve("yield", 5000, [70, 80, 90])], None),
     ],
 )
 def test_the_comparison_says_what_the_figures_do(yielding, sentence):
-    assert compare_fetches(curve("busy", 2500, [60, 2400, 90_000]) + yielding) == sentence
+    points = curve("busy", 2500, [60, 2400, 90_000]) + yielding
+    assert compare_fetches(curves_of(Run(points))) == sentence
 
 
 def test_a_folder_that_cannot_be_written_is_refused(tmp_path):

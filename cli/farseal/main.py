@@ -8,7 +8,7 @@ COMMANDS = {
     "Getting started": ("demo", "doctor", "completion"),
     "Running programs": ("run", "top", "boot", "image"),
     "Memory nodes": ("memnode", "tenant", "drain"),
-    "Measuring": ("sweep", "serve", "load", "figures", "bench", "analyze"),
+    "Measuring": ("sweep", "serve", "load", "plot", "figures", "bench", "analyze"),
     "Keys and encryption": ("authority", "smt", "gateway", "page", "check-nic"),
 }
 

@@ -1,124 +1,136 @@
-"""Median and tail latency against offered load."""
+"""Latency against offered load: a panel for each percentile, and a line for each curve."""
 
 import io
-import itertools
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from farseal_loadgen.accounting import Fields
+from farseal_loadgen.captions import captions_for
+from farseal_loadgen.curves import MOST_CURVES, Curve, Run, curves_of, percentile_of
+from farseal_loadgen.errors import LoadError
+from farseal_loadgen.samples import PERCENTILE_NAMES
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
-
-_PANELS = {"p50_us": "Median latency (µs)", "p999_us": "P99.9 latency (µs)"}
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for any eyes
-_MARKERS = "os^Dv"
-_RING: Fields = {"color": "0.3", "fillstyle": "none", "markersize": 9, "markeredgewidth": 0.7}
-_APP_NAMES = {
-    "rocksdb": "RocksDB",
-    "array": "Array",
-    "faiss": "FAISS",
-    "echo": "An echo server",
-    "redis": "Redis",
-}
-_FETCH_NAMES = {"busy": "busy-wait (DiLOS)", "yield": "yield (Adios)"}
-_HOST_NAMES = {
-    "unikernel": "in the unikernel",
-    "linux": "in a Linux process",
-    "run": "under farseal run",
-    "linux-swap": "on Linux swap",
-}
-
-
-def describe_experiment(point: Fields) -> str:
-    place = f"at {point['target']}" if point.get("target") else _HOST_NAMES[point["host"]]
-    sizes = [
-        f"{_binary_size(point[name])} {what}"
-        for name, what in (("data_bytes", "of data"), ("local_bytes", "local"))
-        if point.get(name)
-    ]
-    return f"{_APP_NAMES.get(point['app'], point['app'])} {place}: {', '.join(sizes)}".removesuffix(": ")
-
-
-def describe_conditions(point: Fields) -> str:
-    """What a reader must know before taking these for a testbed's numbers."""
-    conditions = []
-    if "dataset" in point:
-        vectors = "synthetic vectors" if point["dataset"] == "synthetic" else f"vectors of {point['dataset']}"
-        conditions.append(f"{vectors}, recall@10 {point['recall']:.3f}")
-    if point.get("accelerator") == "tcg":
-        conditions.append("emulated CPU (QEMU TCG)")
-    if point.get("rnic") == "software":
-        conditions.append("software RNIC")
-    if point.get("fabric") not in (None, "shm"):
-        conditions.append(f"memory over {point['fabric']}")
-    if point.get("link_delay_us"):
-        conditions.append(f"{point['link_delay_us']:g} µs of added link delay (an input)")
-    if point.get("nic_model"):
-        conditions.append(point["nic_model"])
-    if point.get("keys") not in (None, "uniform"):
-        conditions.append(f"{point['keys']} keys")
-    conditions.append(f"{point['timestamps']} timestamps")
-    text = ", ".join(conditions)
-    return text[0].upper() + text[1:]
-
-
-def render_plot(points: Sequence[Fields], image_format: str) -> bytes:
-    # Imported late: it takes a second, which a benchmark or a failed start should not pay.
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    with rc_context({"font.size": 9, "axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure(figsize=(7.2, 3.5), layout="constrained")
-        panels = figure.subplots(1, len(_PANELS), sharex=True)
-        for axes, percentile in zip(panels, _PANELS, strict=True):
-            _draw_panel(axes, points, percentile)
-        entries: dict[str, Artist] = {}
-        for axes in panels:
-            handles, labels = axes.get_legend_handles_labels()
-            entries |= dict(zip(labels, handles, strict=True))
-        figure.legend(
-            list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False
-        )
-        title = f"{describe_experiment(points[0])}\n{textwrap.fill(describe_conditions(points[0]), 105)}"
-        figure.suptitle(title, fontsize=9, parse_math=False)  # a file's name may have dollar signs
+USUAL_PERCENTILES = ("p50_us", "p999_us")
+
+# Okabe and Ito's colours, for any eyes. Seven of them and eight markers make MOST_CURVES pairs.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "os^DvP<>"
+_LINES = ("-", "--", ":", "-.")
+_RING: Fields = {"marker": "o", "color": "0.3", "fillstyle": "none", "markersize": 9, "markeredgewidth": 0.7}
+_HOLLOW: Fields = {"markerfacecolor": "white", "markersize": 4}
+_BAR: Fields = {"linewidth": 0.8, "alpha": 0.7}
+_FELL_BEHIND, _UNANSWERED, _FEW_SAMPLES = (
+    "the generator fell behind",
+    "among unanswered requests",
+    "too few samples",
+)
+_KEY: dict[str, Fields] = {
+    _FEW_SAMPLES: {"marker": "o", "color": "0.3", **_HOLLOW},
+    _FELL_BEHIND: _RING,
+    _UNANSWERED: {"marker": "x", "color": "0.3"},
+}
+_STYLE: Fields = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # a user's name for a file may have dollar signs
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+}
+_WIDTH_INCHES, _PANEL_INCHES, _LINE_INCHES = 7.2, 2.9, 0.17
+_TEXT_COLUMNS = 100  # as many characters as fit in that width
+_SAMPLE_COLUMNS = 9  # the room that a legend's sample of a line takes
+
+
+def render_plot(
+    runs: Sequence[Run], image_format: str, percentiles: Sequence[str] = USUAL_PERCENTILES
+) -> bytes:
+    # Imported late: it takes a second, which a benchmark or a failed start should not pay.
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]):
         image = io.BytesIO()
-        figure.savefig(image, format=image_format, dpi=200)
+        draw(runs, percentiles).savefig(image, format=image_format, dpi=200, bbox_inches="tight")
     return image.getvalue()
 
 
-def _draw_panel(axes: "Axes", points: Sequence[Fields], percentile: str) -> None:
+def draw(runs: Sequence[Run], percentiles: Sequence[str]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    curves = [curve for run in runs for curve in curves_of(run)]
+    if len(curves) > MOST_CURVES:
+        raise LoadError(f"these results have {len(curves):,} curves, and a plot takes at most {MOST_CURVES}")
+    captions = captions_for(curves)
+
+    figure = Figure(layout="constrained")
+    panels = figure.subplots(1, len(percentiles), sharex=True, squeeze=False)[0]
+    marks: set[str] = set()
+    for axes, percentile in zip(panels, percentiles, strict=True):
+        _set_up_axes(axes, curves, percentile)
+        for place, curve in enumerate(curves):
+            marks |= _draw_curve(axes, curve, percentile, _look(place))
+
+    labels = [": ".join(filter(None, both)) for both in zip(captions.names, captions.notes, strict=True)]
+    entries = [(label, _look(place)) for place, label in enumerate(labels) if len(curves) > 1]
+    key = [(label, look | {"linestyle": ""}) for label, look in _KEY.items() if label in marks]
+    if repeats := _describe_repeats(curves):
+        key.append((repeats, {"marker": "|", "markersize": 9, "color": "0.3", "linestyle": ""}))
+
+    title = [
+        line for text in (captions.experiment, captions.caveats) for line in _wrapped(text, _TEXT_COLUMNS)
+    ]
+    figure.suptitle("\n".join(title), fontsize=9)
+    lines = len(title) + _add_legend(figure, entries, key)
+    figure.set_size_inches(_WIDTH_INCHES, _PANEL_INCHES + lines * _LINE_INCHES)
+    return figure
+
+
+def _look(place: int) -> Fields:
+    return {
+        "color": _COLOURS[place % len(_COLOURS)],
+        "marker": _MARKERS[place % len(_MARKERS)],
+        "linestyle": _LINES[place // len(_COLOURS) % len(_LINES)],
+        "markersize": 4,
+        "linewidth": 1.3,
+    }
+
+
+def _draw_curve(axes: "Axes", curve: Curve, percentile: str, look: Fields) -> set[str]:
+    """Returns the marks of _KEY that it has used."""
+    loads = sorted(curve.loads, key=lambda load: load.offered_rps)
+    figures = [(load, spread) for load in loads if (spread := percentile_of(load.points, percentile))]
+    bottom, top = axes.get_ylim()
+    medians = [max(each.median, bottom) if math.isfinite(each.median) else math.nan for _, each in figures]
+    axes.plot([load.offered_rps for load, _ in figures], medians, **look)
+
+    marks = set()
+    for (load, spread), median in zip(figures, medians, strict=True):
+        rate, colour = load.offered_rps, look["color"]
+        if spread.low < spread.high:
+            axes.vlines(rate, max(spread.low, bottom), min(spread.high, top), colour, **_BAR)
+        if math.isinf(spread.high):  # a percentile among unanswered requests has no value
+            axes.plot(rate, top, "x", color=colour, clip_on=False)
+            marks.add(_UNANSWERED)
+        if spread.few_samples and not math.isnan(median):
+            axes.plot(rate, median, marker=look["marker"], color=colour, **_HOLLOW)
+            marks.add(_FEW_SAMPLES)
+        if load.fell_behind and not math.isnan(median):
+            axes.plot(rate, median, **_RING)
+            marks.add(_FELL_BEHIND)
+    return marks
+
+
+def _set_up_axes(axes: "Axes", curves: Sequence[Curve], percentile: str) -> None:
     from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
-    curves: dict[str, list[Fields]] = {}
-    for point in points:
-        paging = f"{_FETCH_NAMES[point['fetch']]}, {point['crypto']}" if point.get("fetch") else None
-        label = point.get("target") or paging or point["host"]
-        curves.setdefault(label, []).append(point)
-
-    styles = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
-    for (label, curve), (colour, marker) in zip(curves.items(), styles, strict=False):
-        curve.sort(key=lambda point: point["offered_rps"])
-        rates = [point["offered_rps"] for point in curve]
-        latencies = [math.nan if point[percentile] is None else point[percentile] for point in curve]
-        axes.plot(rates, latencies, color=colour, marker=marker, markersize=4, linewidth=1.3, label=label)
-        # A percentile among unanswered requests has no value: it is marked at the top edge.
-        beyond = [point["offered_rps"] for point in curve if point[percentile] is None and point["scheduled"]]
-        if beyond:
-            top_edge = axes.get_xaxis_transform()
-            axes.plot(beyond, [1] * len(beyond), "x", color=colour, transform=top_edge, clip_on=False)
-        if behind := [point for point in curve if point.get("fell_behind") and point[percentile]]:
-            places = ([point[name] for point in behind] for name in ("offered_rps", percentile))
-            axes.plot(*places, "o", **_RING)
-    if any(point.get("fell_behind") and point[percentile] for point in points):
-        axes.plot([], [], "o", label="the generator fell behind", **_RING)
-    if any(point[percentile] is None and point["scheduled"] for point in points):
-        axes.plot([], [], "x", color="0.3", label="among unanswered requests")
-
-    known = [point[percentile] for point in points if point[percentile]] or [1, 1000]
+    points = [point for curve in curves for point in curve.points]
+    known = [float(point[percentile]) for point in points if point[percentile]] or [1, 1000]
     low, high = min(known) / 2, max(known) * 2
     axes.set_yscale("log")
     axes.set_ylim(low, high)
@@ -128,12 +140,52 @@ def _draw_panel(axes: "Axes", points: Sequence[Fields], percentile: str) -> None
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlabel("Offered load (requests/s)")
-    axes.set_ylabel(_PANELS[percentile])
+    axes.set_ylabel(f"{'Median' if percentile == 'p50_us' else PERCENTILE_NAMES[percentile]} latency (µs)")
     axes.grid(color="0.9", linewidth=0.6)
+    axes.set_axisbelow(True)
 
 
-def _binary_size(size_bytes: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20)):
-        if size_bytes >= scale:
-            return f"{round(size_bytes / scale, 1):g} {unit}"
-    return f"{round(size_bytes / 1024, 1):g} KiB"
+def _describe_repeats(curves: Sequence[Curve]) -> str | None:
+    counts = sorted({len(load.points) for curve in curves for load in curve.loads})
+    if counts[-1] == 1:
+        return None
+    return f"median and range of {counts[0]}{f' to {counts[-1]}' if len(counts) > 1 else ''} repeats"
+
+
+def _add_legend(figure: "Figure", curves: list[tuple[str, Fields]], key: list[tuple[str, Fields]]) -> int:
+    """Takes labels and looks. Returns the legend's height in lines."""
+    from matplotlib.lines import Line2D
+
+    if not (entries := curves + key):
+        return 0
+    labels = [_wrapped(label, _TEXT_COLUMNS - _SAMPLE_COLUMNS) for label, _ in entries]
+    widest = max(len(line) for label in labels for line in label)
+    columns = max(1, min(3, (_TEXT_COLUMNS + _SAMPLE_COLUMNS) // (widest + _SAMPLE_COLUMNS)))
+    samples = [Line2D([], [], **look) for _, look in entries]
+    # The texts are set afterwards, since matplotlib may drop a label that starts with an underscore.
+    legend = figure.legend(
+        samples,
+        ["?"] * len(samples),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        handlelength=3,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text("\n".join(label))
+    return math.ceil(sum(map(len, labels)) / columns) + 1
+
+
+def _wrapped(text: str, columns: int) -> list[str]:
+    """Breaks after commas. Characters that the font lacks become escapes, or they would all be one box."""
+    from matplotlib.font_manager import findfont, get_font
+
+    glyphs = get_font(findfont("DejaVu Sans")).get_charmap()
+    drawable = "".join(each if ord(each) in glyphs else ascii(each)[1:-1] for each in text)
+    lines: list[str] = []
+    for phrase in re.split("(?<=,) ", drawable):
+        if lines and len(lines[-1]) + len(phrase) < columns:
+            lines[-1] += f" {phrase}"
+        else:
+            lines += textwrap.wrap(phrase, columns, break_on_hyphens=False)
+    return lines

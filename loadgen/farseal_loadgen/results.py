@@ -9,13 +9,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from farseal_loadgen.accounting import Fields
+from farseal_loadgen.conditions import printable
+from farseal_loadgen.curves import Run
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.plot import render_plot
 from farseal_loadgen.whole_file import replacing
 
 FORMAT = 1
+DATA_NAME = "results.json"
 PLOT_NAMES = ("latency.png", "latency.svg")
-FILE_NAMES = ("results.json", "results.csv", *PLOT_NAMES)
+FILE_NAMES = (DATA_NAME, "results.csv", *PLOT_NAMES)
 
 
 def prepare_folder(folder: Path) -> None:
@@ -34,7 +37,7 @@ def write_data(
     folder: Path, machine: Mapping[str, object], points: Sequence[Fields], *, complete: bool
 ) -> None:
     document = {"format": FORMAT, "complete": complete, "machine": machine, "points": points}
-    _replace(folder / "results.json", (json.dumps(document, indent=2, allow_nan=False) + "\n").encode())
+    _replace(folder / DATA_NAME, (json.dumps(document, indent=2, allow_nan=False) + "\n").encode())
 
     rows = [_flatten(point) for point in points]
     text = io.StringIO()
@@ -46,9 +49,9 @@ def write_data(
     _replace(folder / "results.csv", text.getvalue().encode())
 
 
-def write_plot(folder: Path, points: Sequence[Fields]) -> None:
+def write_plot(folder: Path, run: Run) -> None:
     for image_format in ("png", "svg"):
-        _replace(folder / f"latency.{image_format}", render_plot(points, image_format))
+        _replace(folder / f"latency.{image_format}", render_plot([run], image_format))
 
 
 def blank_plots(folder: Path) -> None:
@@ -69,11 +72,23 @@ def _flatten(fields: Fields, prefix: str = "") -> Fields:
     """classes.get.p50_us becomes the column get_p50_us."""
     flat: Fields = {}
     for name, value in fields.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, prefix if name == "classes" else f"{prefix}{name}_")
+        if name == "classes" and not prefix:
+            for kind, counts in value.items():
+                # A workload file may give a class the name of one of the point's own groups.
+                flat |= _flatten(
+                    counts, f"class_{kind}_" if isinstance(fields.get(kind), dict) else f"{kind}_"
+                )
+        elif isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{name}_")
         else:
-            flat[prefix + name] = value
+            flat[_as_text(prefix + name)] = _as_text(value) if isinstance(value, str) else value
     return flat
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _replace(path: Path, content: bytes) -> None:

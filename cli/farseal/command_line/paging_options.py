@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -108,7 +108,7 @@ credential_option = click.option(
 
 def nic_model_option(command: Command) -> Command:
     """For a command without the other paging options. It gets `nic_model`: checked text, or None."""
-    return _click_option(option_table()["nic-model"], "boot", is_swept=False)(command)
+    return _click_option(option_table()["nic-model"], "boot")(command)
 
 
 def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
@@ -128,8 +128,12 @@ def given_paging_options(context: click.Context) -> list[str]:
     ]
 
 
-def _click_option(option: Option, host: str, is_swept: bool) -> Callable[[Command], Command]:
-    kind = Names(option.choices, is_swept) if option.type == "choice" else _CLICK_TYPES[option.type]
+def _click_option(
+    option: Option, host: str, kind: "click.ParamType[Any] | None" = None
+) -> Callable[[Command], Command]:
+    kind = kind or (
+        Names(option.choices, lists=False) if option.type == "choice" else _CLICK_TYPES[option.type]
+    )
     limits = f"; {option.values.removeprefix('a count ')}" if option.type == "count" else ""
     return click.option(
         f"--{option.name}",
@@ -143,7 +147,7 @@ def _click_option(option: Option, host: str, is_swept: bool) -> Callable[[Comman
     )
 
 
-def _checked_paging(host: str, values: dict[str, Any]) -> Paging:
+def checked_paging(host: str, values: dict[str, Any]) -> Paging:
     """Checks the typed values first, since a Paging would take a 0 for the default."""
     table = option_table()
     with as_usage_error():
@@ -152,39 +156,48 @@ def _checked_paging(host: str, values: dict[str, Any]) -> Paging:
     return paging.replaced(memnodes=None) if EMBEDDED in paging.memnodes else paging
 
 
-def paging_options(
-    host: str, local_default: str | None = None, lists: bool = False
-) -> Callable[[Command], Command]:
-    """Adds the options to a command, which gets them as one `paging: Paging` argument.
+def with_paging_options(
+    command: Command, host: str, local_default: str | None, types: "Mapping[str, click.ParamType[Any]]"
+) -> Command:
+    """Adds the options to a command, which gets those that were typed, by name, as `typed_paging`.
 
-    `local_default` describes the command's own default for --local, if it has one.
-    With `lists` it gets `pagings: list[Paging]` instead, with one for each combination of values."""
+    `local_default` describes the command's own default for --local. `types` replace those options' own."""
     table = dict(option_table())
     if local_default:
         table["local"] = table["local"]._replace(default_text=local_default)
     options = [option for option in table.values() if option.hosts != ["library"]]
 
+    @functools.wraps(command)
+    def with_typed(**arguments: Any) -> Any:
+        typed = {
+            option.name: value
+            for option in options
+            if (value := arguments.pop(option.keyword)) not in (None, ())
+        }
+        return command(typed_paging=typed, **arguments)
+
+    return with_options(with_typed, *(_click_option(each, host, types.get(each.name)) for each in options))
+
+
+def paging_options(
+    host: str, local_default: str | None = None, lists: bool = False
+) -> Callable[[Command], Command]:
+    """Adds the options to a command, which gets them as one `paging: Paging` argument."""
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_paging(**arguments: Any) -> Any:
-            typed = {
-                option.name: value
-                for option in options
-                if (value := arguments.pop(option.keyword)) not in (None, ())
-            }
-            if not lists:
-                return command(paging=_checked_paging(host, typed), **arguments)
-            swept = [[(name, value) for value in typed[name]] for name in _SWEPT if name in typed]
-            pagings = [_checked_paging(host, typed | dict(each)) for each in itertools.product(*swept)]
-            if len(pagings) > 1 and (pagings[0].backing or pagings[0].stats or pagings[0].trace):
-                raise click.UsageError(
-                    "--backing, --stats and --trace are for one compute node: "
-                    "give one --fetch and one --crypto"
-                )
-            return command(pagings=pagings, **arguments)
+        def with_paging(typed_paging: dict[str, Any], **arguments: Any) -> Any:
+            if lists:
+                swept = [
+                    [(name, each) for each in typed_paging[name]] for name in _SWEPT if name in typed_paging
+                ]
+                pagings = [
+                    checked_paging(host, typed_paging | dict(each)) for each in itertools.product(*swept)
+                ]
+                return command(pagings=pagings, **arguments)
+            return command(paging=checked_paging(host, typed_paging), **arguments)
 
-        return with_options(
-            with_paging, *(_click_option(each, host, lists and each.name in _SWEPT) for each in options)
-        )
+        types = {name: Names(option_table()[name].choices, True) for name in _SWEPT if lists}
+        return with_paging_options(with_paging, host, local_default, types)
 
     return decorate
