@@ -150,13 +150,16 @@ class Image:
         if not files:
             return self
         packer = Packer(self.environment, self.entries())
-        place = packer.tree.place_for(self._path)
+        place = packer.tree.place_for(self.program_path)
         packer.add_files(files)
         entries = packer.finish()
         if packer.tree.data(place) != self.program:
             raise conflict(place, f"{packer.tree.sources[place]} would replace the program")
         return dataclasses.replace(
-            self, path=self._path, files=_without(entries, place), sources=self.sources | packer.sources
+            self,
+            path=self.program_path,
+            files=_without(entries, place),
+            sources=self.sources | packer.sources,
         )
 
     def check(self) -> None:
@@ -170,11 +173,11 @@ class Image:
     def entries(self) -> list[Entry]:
         """The guest's files, with the program."""
         tree = Tree(self.files)
-        tree.put(Entry(tree.place_for(self._path), PROGRAM_MODE, self.program))
+        tree.put(Entry(tree.place_for(self.program_path), PROGRAM_MODE, self.program))
         return tree.finish()
 
     def payload_pieces(self) -> list[Bytes]:
-        return payload.pack(Payload(self._path, self.argv, self.environment, self.entries()))
+        return payload.pack(Payload(self.program_path, self.argv, self.environment, self.entries()))
 
     def pieces(self) -> list[Bytes]:
         """What pack() joins."""
@@ -184,7 +187,7 @@ class Image:
         return b"".join(self.pieces())
 
     @property
-    def _path(self) -> str:
+    def program_path(self) -> str:
         return self.path or default_path(self.argv[0])
 
 

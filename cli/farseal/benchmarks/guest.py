@@ -14,6 +14,7 @@ from farseal.benchmarks import guest_linux
 from farseal.benchmarks.guest_reader import PAGE_BYTES, PAGES_PER_LOCAL_PAGE, Reader
 from farseal.benchmarks.programs import Cases
 from farseal.errors import FarsealError
+from farseal.guests import swap_guest
 from farseal.guests.accelerator import choose_accelerator
 from farseal.measuring.drift import without_drift
 from farseal.node import ComputeNode
@@ -60,7 +61,7 @@ def _possible_baselines() -> list[str]:
     cases = []
     for case, encrypted in _IS_ENCRYPTED.items():
         try:
-            guest_linux.check_machine(encrypted)
+            swap_guest.check_machine(encrypted)
             cases.append(case)
         except FarsealError as error:
             click.echo(f"farseal: leaving out {case}: {error}", err=True)

@@ -10,13 +10,16 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from farseal.errors import FarsealError
+from farseal.guests import cpio
 from farseal.guests.qemu import QEMU
+from farseal.packing.payload import Entry
+from farseal.packing.tree import PROGRAM_MODE
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -80,33 +83,23 @@ class Kernel:
     def modules(self) -> Path:
         return next((self.folder / "lib/modules").iterdir())
 
-    def initramfs(
-        self, init: str, modules: Sequence[str], programs: Mapping[str, Path] | None = None
-    ) -> bytes:
-        """An archive of /init, /busybox, /modules/* numbered in load order, and each program as /NAME."""
+    def initramfs(self, init: str, modules: Sequence[str], files: Sequence[Entry] = ()) -> bytes:
+        """An archive of /init, /busybox, /modules/* numbered in load order, and the files."""
         plan = _output(
             "modprobe", "-d", self.folder, "-S", self.modules.name, "--show-depends", "-a", *modules
         )
         in_order = dict.fromkeys(re.findall(r"^insmod (.*\.ko\S*)", plan.decode(), re.MULTILINE))
-        files = {"init": init.encode()}
+        entries = [Entry("/init", PROGRAM_MODE, os.fsencode(init))]
         for number, path in enumerate(map(Path, in_order)):
-            code = path.read_bytes()
-            files[f"modules/{number:02}.ko"] = lzma.decompress(code) if path.suffix == ".xz" else code
-        for name, path in {"busybox": tool("busybox", "busybox-static"), **(programs or {})}.items():
-            files[name] = path.read_bytes()
-            files |= {library.lstrip("/"): Path(library).read_bytes() for library in _libraries(path)}
-        return _archive(files)
+            code = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+            entries.append(Entry(f"/modules/{number:02}.ko", PROGRAM_MODE, code))
+        return cpio.pack([*entries, *program_files("/busybox", tool("busybox", "busybox-static")), *files])
 
 
-def _archive(files: Mapping[str, bytes]) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        for name, contents in files.items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(contents)
-            (root / name).chmod(0o755)
-        names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
-        return _output("busybox", "cpio", "-o", "-H", "newc", input=names.encode(), cwd=root)
+def program_files(place: str, program: Path) -> list[Entry]:
+    """One of this machine's programs at that path in a guest, and its libraries."""
+    sources = {place: program} | {library: Path(library) for library in _libraries(program)}
+    return [Entry(path, PROGRAM_MODE, source.read_bytes()) for path, source in sources.items()]
 
 
 def _download(folder: Path) -> Path:

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from farseal import native
-from farseal.benchmarks import guest_linux
 from farseal.benchmarks.real_programs.plan import Program
 from farseal.benchmarks.real_programs.running import Outcome
 from farseal.errors import FarsealError
-from farseal.guests import debian_kernel, shell_guest
+from farseal.guests import debian_kernel, shell_guest, swap_guest
 
 READAHEADS = {"off": 0, "on": 3}  # vm.page-cluster, whose default is 3
 
@@ -26,7 +25,7 @@ _FEW_FILE_PAGES = 64  # the file system's own tables
 # Page cache counts against the cgroup that first brings it in, and Farseal's cap has none. So the programs'
 # own files are read in whole by a run outside the cgroup (the guest has room never to drop them), and what
 # they write goes to a DAX file system, which has no page cache.
-_KERNEL_OPTIONS = f"{guest_linux.TUNING} memmap=256M!1G"
+_KERNEL_OPTIONS = f"{swap_guest.TUNING} memmap=256M!1G"
 _SET_UP = """
 modprobe -a nd_e820 nd_pmem ext4 crc32c_generic
 until [ -e /dev/pmem0 ]; do sleep 0.1; done
@@ -45,7 +44,7 @@ class Guest:
 
     def _failure(self, what: str) -> FarsealError:
         console = self._shell.console.read_text(errors="replace")
-        return FarsealError(f"{what}. Its console ends:\n{guest_linux.console_tail(console)}")
+        return FarsealError(f"{what}. Its console ends:\n{swap_guest.console_tail(console)}")
 
     def _exchange(self, line: str) -> dict[str, Any]:
         try:

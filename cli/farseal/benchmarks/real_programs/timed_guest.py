@@ -7,13 +7,12 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from farseal.benchmarks import guest_linux
 from farseal.benchmarks.programs import Cases
 from farseal.benchmarks.real_programs import guest, memory_servers, outcomes
 from farseal.benchmarks.real_programs.plan import Plan, Program, case, farseal_command
 from farseal.benchmarks.real_programs.running import STATS, Outcome
 from farseal.commands.run import supervisor_command
-from farseal.guests import debian_kernel
+from farseal.guests import debian_kernel, swap_guest
 from farseal.paging import Paging
 from farseal_loadgen.progress import Progress
 
@@ -35,7 +34,7 @@ swapon $disk
 
 
 def check_machine() -> None:
-    guest_linux.check_machine(encrypted=True)
+    swap_guest.check_machine(encrypted=True)
     for tool in ("nbdkit", "nbd-client"):
         debian_kernel.tool(tool, tool)
 
@@ -76,7 +75,7 @@ def measure(plan: Plan, programs: Sequence[Program], progress: Progress) -> Case
         memory_servers.nbd_server() as nbd_port,
         guest.started(_NETWORK) as linux,
     ):
-        linux.shell(_SWAP_ON_NBD.format(host=_HOST, port=nbd_port, encryption=guest_linux.ENCRYPTION))
+        linux.shell(_SWAP_ON_NBD.format(host=_HOST, port=nbd_port, encryption=swap_guest.ENCRYPTION))
         # A first run reads the supervisor's files into the guest.
         linux.run(programs[0], _prefix(programs[0], 100, node_port))
         for done, program in enumerate(programs):

@@ -25,4 +25,4 @@ def listeners(rows: str) -> dict[int, Port]:
 def _address(words: str) -> str:
     """The kernel prints an address as 32-bit words in the CPU's byte order."""
     address = ip_address(b"".join(struct.pack("<I", int(word, 16)) for word in re.findall(".{8}", words)))
-    return str(isinstance(address, IPv6Address) and address.ipv4_mapped or address)
+    return str((isinstance(address, IPv6Address) and address.ipv4_mapped) or address)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from farseal.errors import FarsealError
 from farseal.guests.network import LOOPBACK, Addressing, Forward, Network, Port
 from farseal.image import Image
-from farseal.measuring.hosts import in_unikernel, under_run
+from farseal.measuring.hosts import in_unikernel, on_linux_swap, under_run
 from farseal.measuring.hosts.cores import allowed_cores, generator_on, share
 from farseal.measuring.hosts.options import check_options
 from farseal.measuring.hosts.output import Output
@@ -49,12 +49,11 @@ def hosted(setup: Setup, program: ServerProgram, data_bytes: int | None) -> Iter
     with generator_on(cores.generator), Output() as output:
         if setup.host == "run":
             starting = under_run.started(program, paging, cores, output)
-        elif setup.host == "linux-swap":
-            raise FarsealError("--host linux-swap is not built yet")
         else:
             image = Image.of_program(program.argv, program.env, program.files)
             outside = Port(program.transport, LOOPBACK, free_port(program.transport))
             network = Network(forwards=(Forward(outside, program.port),), addressing=_GUEST_ADDRESSING)
-            starting = in_unikernel.started(program, image, network, setup, cores, output)
+            guest = in_unikernel if setup.host == "unikernel" else on_linux_swap
+            starting = guest.started(program, image, network, setup, cores, output)
         with starting as server:
             yield server
