@@ -1,0 +1,1 @@
+"""Load on Redis and memcached, in their own protocols."""
