@@ -19,8 +19,6 @@ from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.signatures import declare
 from farseal_loadgen.workloads import Workload
 
-DEFAULT_CONNECTIONS = 32
-
 _DRAIN_STEP_MS = 200
 _HANG_UP_MS = 5000
 _OTHER_DESCRIPTORS = 256
@@ -44,7 +42,7 @@ class Watched(Protocol):
 class TcpServer:
     address: Address
     protocol: int  # the address of a native StreamProtocol
-    connections: int = DEFAULT_CONNECTIONS
+    connections: int
     threads: int = 1
     watched: Watched | None = None
     error: Callable[[str], LoadError] = LoadError  # makes the error for a failed connection or protocol

@@ -1,16 +1,23 @@
 """`farseal sweep`"""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from farseal.command_line.paging_options import paging_options
-from farseal.command_line.smt_options import SmtOptions, smt_options
-from farseal.guests.accelerator import accel_option, check_host
+from farseal.command_line.options import as_usage_error
+from farseal.command_line.paging_options import Names
+from farseal.command_line.swept_paging import Pagings, repeats_option, swept_paging_options
+from farseal.guests.accelerator import accel_option
 from farseal.measuring import load_options
-from farseal.measuring.faiss_options import FaissOptions, faiss_options
-from farseal.paging import Paging
+from farseal.measuring.subject_options import RemoteOptions, SubjectOptions, remote_options, subject_options
 from farseal_loadgen.address import Address
+
+if TYPE_CHECKING:
+    from farseal.measuring.subject import Remote, Setup
+
+_GUESTS = ("unikernel", "linux-swap")
 
 
 def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | None) -> list[float] | None:
@@ -18,15 +25,16 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 
 
 @click.command()
+@subject_options
 @click.option(
-    "--app",
-    type=click.Choice([*load_options.APPS, load_options.ECHO]),
-    required=True,
-    help="The application to serve. `echo` is for --target.",
+    "--host",
+    "hosts",
+    type=Names(("unikernel", "linux", "run", "linux-swap"), lists=True),
+    default="unikernel",
+    show_default=True,
+    help="Where the server runs. `linux` is for Farseal's own applications; `run` and `linux-swap` for others.",
 )
-@load_options.host_option
 @accel_option
-@load_options.size_option
 @click.option(
     "--rates",
     callback=_parse_rates,
@@ -35,73 +43,81 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 )
 @load_options.duration_option
 @load_options.warm_up_option
-@load_options.seed_option
-@load_options.keys_option
+@repeats_option
 @load_options.out_option
 @click.option(
     "--target",
     callback=load_options.server_address,
-    metavar="udp|smt://HOST:PORT",
-    help="Sweep this server, which is already up with the same --size and --seed.",
+    metavar="udp|tcp|smt://HOST:PORT",
+    help="Sweep this server, which is already up, as `farseal load` does.",
 )
-@load_options.pcap_option
-@load_options.nic_option
-@load_options.threads_option
-@faiss_options
-@smt_options(client=True)
-@paging_options("boot", local_default="a fifth of the data", lists=True)
+@remote_options
+@swept_paging_options("boot")
 def sweep(
-    app: str,
-    host: str,
-    size: int,
+    what: SubjectOptions,
+    hosts: tuple[str, ...],
+    accel: str | None,
     rates: list[float] | None,
     duration: int,
     warm_up: int | None,
-    seed: int,
-    zipf_theta: float | None,
+    repeats: int,
     out: Path,
     target: Address | None,
-    pcap: Path | None,
-    configure_nic: bool,
-    threads: int | None,
-    faiss: FaissOptions,
-    smt: SmtOptions,
-    pagings: list[Paging],
-    accel: str | None,
+    way: RemoteOptions,
+    pagings: Pagings,
 ) -> None:
     """Measure latency against open-loop load.
 
-    Starts a fresh compute node for each combination of --fetch and --crypto, which take comma lists. A fifth
-    of the data is local unless --local is given. With --target it starts nothing.
+    Starts a fresh server for each combination of --host, --local, --fetch, --crypto, --prefetch and
+    --eviction, which take comma lists. A fifth of the data is local unless --local is given. With --target it
+    starts nothing.
 
     \b
     Examples:
       farseal sweep --app rocksdb --host linux --fetch busy,yield --crypto vaes,rnic
+      farseal sweep --app redis --host run --mix ycsb-a --local 10%,20%,50%
       farseal sweep --app rocksdb --target udp://127.0.0.1:7000
     """
-    if target and (given := load_options.given_node_options(click.get_current_context())):
-        raise click.UsageError(f"{given[0]} cannot be set with --target: give it to `farseal serve`")
-    needs_target = {
-        "--app echo": app == load_options.ECHO,
-        "--pcap": pcap,
-        "--enable-nic-timestamps": configure_nic,
-    }
-    for option, is_given in needs_target.items():
-        if is_given and not target:
-            raise click.UsageError(f"{option} needs --target")
-    load_options.check_keys(app, zipf_theta)
-    load_options.check_threads(threads, target)
-    check_host(accel, host)
-    secure = smt.checked_for(target, pcap or configure_nic)
-    size = faiss.data_size(size)
-    if not target:
-        load_options.check_room(size, pagings[0])
-    pagings = [] if target else [paging.with_default_local(size // 5) for paging in pagings]
+    places: Sequence[Setup | Remote]
+    if target:
+        if given := load_options.given_node_options(click.get_current_context()):
+            raise click.UsageError(
+                f"{given[0]} cannot be set with --target: give it to the server's own command"
+            )
+        what.check_address(target)
+        places = [way.remote(target)]
+    else:
+        what.check_hosts(hosts)
+        way.refuse_any()
+        places = _setups(what, hosts, accel, pagings)
 
-    from farseal.measuring.applications import Application
-    from farseal.measuring.subject import Remote, Setup
     from farseal.measuring.sweeping import Sweep, run_sweep
 
-    remotes = [Remote(target, pcap, configure_nic, secure, threads)] if target else []
-    places: list[Setup | Remote] = [*remotes, *(Setup(host, paging, accel) for paging in pagings)]
-    run_sweep(Sweep(Application(app, size, seed, faiss, zipf_theta), places, rates, duration, out, warm_up))
+    shares = pagings.shares_of(what.size_bytes)
+    run_sweep(
+        Sweep(what.subject(), places, rates, duration, out, warm_up, repeats=repeats, local_shares=shares)
+    )
+
+
+def _setups(what: SubjectOptions, hosts: Sequence[str], accel: str | None, pagings: Pagings) -> "list[Setup]":
+    """Among several hosts, each takes the options that mean something on it."""
+    if accel and not any(host in _GUESTS for host in hosts):
+        raise click.UsageError("--accel is for --host unikernel and --host linux-swap")
+    sized = pagings.for_data(what.size_bytes)
+    load_options.check_room(what.size_bytes, sized[0])
+
+    from farseal.measuring.hosts import check_options, options_for
+    from farseal.measuring.subject import Setup
+
+    setups = []
+    for host in hosts:
+        for paging in sized:
+            setup = Setup(host, paging, accel if host in _GUESTS else None)
+            if what.has_sockets:
+                setup = Setup(
+                    host, options_for(host, paging) if len(hosts) > 1 else paging, setup.accelerator
+                )
+                with as_usage_error():
+                    check_options(host, setup.paging, setup.accelerator)
+            setups.append(setup)
+    return list(dict.fromkeys(setups))

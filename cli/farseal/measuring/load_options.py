@@ -16,7 +16,10 @@ from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 
 APPS = ("array", "rocksdb", "faiss")
+STORES = ("redis", "memcached")
 ECHO = "echo"
+LIBRARY_HOSTS = ("unikernel", "linux")  # for a program that calls farseal_serve
+NETWORK_HOSTS = ("run", "unikernel", "linux-swap")  # for a server with sockets of its own
 
 _RATE = re.compile(r"(\d+\.?\d*|\.\d+)([km]?)", re.IGNORECASE)
 _RATE_SCALES = {"": 1, "k": 1_000, "m": 1_000_000}
@@ -33,34 +36,29 @@ def parse_rate(word: str) -> float:
     return rate
 
 
-def listening_address(_context: click.Context, _option: click.Parameter, url: str) -> Address:
+def _parse_address(url: str, schemes: tuple[str, ...]) -> Address:
     try:
-        return Address.parse(url, ("udp", "smt+ip", "smt"))
+        return Address.parse(url, schemes)
     except LoadError as error:
         raise click.BadParameter(str(error)) from error
 
 
-def server_address(context: click.Context, option: click.Parameter, url: str | None) -> Address | None:
-    address = None if url is None else listening_address(context, option, url)
+def listening_address(_context: click.Context, _option: click.Parameter, url: str) -> Address:
+    return _parse_address(url, ("udp", "smt+ip", "smt"))
+
+
+def server_address(_context: click.Context, _option: click.Parameter, url: str | None) -> Address | None:
+    address = None if url is None else _parse_address(url, ("udp", "smt+ip", "smt", "tcp"))
     if address and address.port == 0:
         raise click.BadParameter("port 0 is only for listening; give the port that the server printed")
     return address
 
 
-def check_keys(app: str, zipf_theta: float | None) -> None:
-    if zipf_theta and app in (ECHO, "faiss"):
-        raise click.UsageError(f"--keys zipf is not for {app}, which has no keys")
-
-
-def check_threads(threads: int | None, address: Address | None) -> None:
-    if threads and (address is None or address.scheme != "udp"):
-        raise click.UsageError("--threads is for a udp:// server")
-
-
 def given_node_options(context: click.Context) -> list[str]:
     """The options that were typed and that only mean something for a compute node that we start."""
     source = context.get_parameter_source
-    given = [f"--{name}" for name in ("host", "accel") if source(name) != ParameterSource.DEFAULT]
+    options = {"hosts": "--host", "accel": "--accel"}
+    given = [option for name, option in options.items() if source(name) != ParameterSource.DEFAULT]
     return given + given_paging_options(context)
 
 
@@ -94,7 +92,7 @@ def _parse_keys(_context: click.Context, _option: click.Parameter, text: str | N
 
 host_option = click.option(
     "--host",
-    type=click.Choice(["unikernel", "linux"]),
+    type=click.Choice(LIBRARY_HOSTS),
     default="unikernel",
     show_default=True,
     help="Where the server runs.",
@@ -140,7 +138,7 @@ threads_option = click.option(
     "--threads",
     type=click.IntRange(1, _MOST_THREADS),
     metavar="N",
-    help="Threads that send to a udp:// server, each with a socket. By default as free cores allow, up to 8.",
+    help="Threads that send. By default, as free cores allow over udp://, up to 8, and one over tcp://.",
 )
 nic_option = click.option(
     "--enable-nic-timestamps",

@@ -18,7 +18,7 @@ from farseal_loadgen.stores import session
 from farseal_loadgen.ycsb import YcsbWorkload
 
 _OTHER_CONNECTIONS = 64
-# memcached takes memory only as it needs it. With this limit the memory node fills before anything is evicted.
+# memcached takes memory only as it needs it. With this limit it never evicts.
 _MEMCACHED_LIMIT_MIB = 16 << 20
 
 

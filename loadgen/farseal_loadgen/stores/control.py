@@ -119,7 +119,7 @@ CONTROLS: dict[str, type[Control]] = {"redis": RedisControl, "memcached": Memcac
 def controlling(
     app: str, address: Address, password: bytes | None, is_known: bool = True
 ) -> Iterator[Control]:
-    """`is_known` says that the server has spoken the protocol before, so that silence only means it is busy."""
+    """`is_known` says that the server speaks the protocol, so that silence only means it is busy."""
     with address.connect() as connected, connected.makefile("rwb") as stream:
         control = CONTROLS[app](address, stream)
         connected.settimeout(_PATIENCE_SECONDS if is_known else _GREETING_SECONDS)

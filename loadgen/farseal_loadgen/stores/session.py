@@ -117,9 +117,10 @@ class _Keys:
 
     def _refuse_if_short(self, usage: Usage, needed_bytes: int) -> None:
         if usage.free_bytes is not None and usage.free_bytes < needed_bytes:
+            free_mib, needed_mib = max(usage.free_bytes, 0) >> 20, -(-needed_bytes >> 20)
             raise UnfitError(
-                f"the server at {self._server.address} has {max(usage.free_bytes, 0) >> 20:,} MiB left under its"
-                f" limit, and the records need about {-(-needed_bytes >> 20):,}: lower --size, or raise the limit"
+                f"the server at {self._server.address} has {free_mib:,} MiB left under its limit, and the"
+                f" records need about {needed_mib:,}: lower --size, or raise the limit"
             )
 
     def check_room(self) -> None:
