@@ -32,7 +32,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
     type=Names(("unikernel", "linux", "run", "linux-swap"), lists=True),
     default="unikernel",
     show_default=True,
-    help="Where the server runs. `linux` is for Farseal's own applications; `run` and `linux-swap` for others.",
+    help="Where the server runs. `run` and `linux-swap` are for a server with sockets of its own.",
 )
 @accel_option
 @click.option(
