@@ -1,5 +1,6 @@
 """`farseal sweep`"""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -106,18 +107,15 @@ def _setups(what: SubjectOptions, hosts: Sequence[str], accel: str | None, pagin
     sized = pagings.for_data(what.size_bytes)
     load_options.check_room(what.size_bytes, sized[0])
 
-    from farseal.measuring.hosts import check_options, options_for
+    from farseal.measuring import hosts as network_hosts
     from farseal.measuring.subject import Setup
 
     setups = []
-    for host in hosts:
-        for paging in sized:
-            setup = Setup(host, paging, accel if host in _GUESTS else None)
-            if what.has_sockets:
-                setup = Setup(
-                    host, options_for(host, paging) if len(hosts) > 1 else paging, setup.accelerator
-                )
-                with as_usage_error():
-                    check_options(host, setup.paging, setup.accelerator)
-            setups.append(setup)
+    for host, paging in itertools.product(hosts, sized):
+        is_shared = what.has_sockets and len(hosts) > 1
+        own = network_hosts.options_for(host, paging) if is_shared else paging
+        setups.append(Setup(host, own, accel if host in _GUESTS else None))
+        if what.has_sockets:
+            with as_usage_error():
+                network_hosts.check_options(host, own, setups[-1].accelerator)
     return list(dict.fromkeys(setups))
