@@ -15,7 +15,8 @@ add_application(array SOURCES array/main.cc)
 
 if(HAVE_rocksdb)
   add_application(rocksdb
-    SOURCES rocksdb/main.cc rocksdb/database.cc rocksdb/far_file_system.cc
+    SOURCES rocksdb/main.cc rocksdb/database.cc rocksdb/far_file_system.cc rocksdb/far_memtable.cc
+      rocksdb/options.cc
     LINUX_LIBRARIES ${rocksdb_shared}
     STATIC_LIBRARIES ${rocksdb_archives})
 endif()

@@ -18,21 +18,30 @@ inline constexpr u32 part_magic = 0x54'50'53'46;     // "FSPT"
 inline constexpr u8 protocol_version = 1;
 
 inline constexpr size_t key_bytes = 50;
-inline constexpr size_t value_bytes = 1024;
+inline constexpr size_t default_value_bytes = 1024;
+inline constexpr size_t max_value_bytes = 64 * kib;
+inline constexpr size_t max_body_bytes = 2016;  // of a reply, which is one packet
 inline constexpr u64 max_scan_records = 1000;
+inline constexpr u64 max_listed_records = 125;
 inline constexpr size_t search_neighbours = 10;
 inline constexpr size_t max_dimension = 4096;
 inline constexpr float max_component = 1e17F;  // in magnitude, so that no squared distance overflows
 
 enum class Operation : u8 {
-  read = 1,    // array: one element
-  get = 2,     // rocksdb: one value
-  scan = 3,    // rocksdb: a ScanSummary
-  search = 4,  // faiss: the Neighbours of the vector that follows the Request
-  set = 5,
-  insert = 6,
-  rmw = 7,
+  read = 1,      // array: one element
+  get = 2,       // rocksdb: one value, or its ValueSummary if it is longer than max_body_bytes
+  scan = 3,      // rocksdb: a ScanSummary
+  search = 4,    // faiss: the Neighbours of the vector that follows the Request
+  set = 5,       // rocksdb: writes the value that follows the Request. The reply has no body
+  insert = 6,    // rocksdb: the same, for a record beyond those that were loaded
+  rmw = 7,       // rocksdb: a get and then a set, with the reply of the get
+  list = 8,      // rocksdb: a scan whose ScanSummary is followed by a ListedRecord for each record
+  describe = 9,  // rocksdb: a Description
 };
+
+constexpr bool is_write(Operation operation) {
+  return operation == Operation::set || operation == Operation::insert || operation == Operation::rmw;
+}
 
 enum class Status : u16 {
   ok = 0,
@@ -63,7 +72,8 @@ struct Request {
 };
 static_assert(sizeof(Request) == 32);
 
-inline constexpr size_t max_request_bytes = sizeof(Request) + max_dimension * sizeof(float);
+inline constexpr size_t max_request_bytes = sizeof(Request) + max_value_bytes;
+static_assert(max_dimension * sizeof(float) <= max_value_bytes);
 inline constexpr size_t part_bytes = 1408;  // so that a part crosses Ethernet unfragmented, also in IPv6
 
 // A request that is longer than a packet is cut into pieces of part_bytes, and each follows one of these.
@@ -96,6 +106,32 @@ struct ScanSummary {
   u64 digest;   // the Digest of the values' digests, in key order
 };
 static_assert(sizeof(ScanSummary) == 16);
+
+// A value's first word tells which write made it, and so what its digest must be.
+struct ValueSummary {
+  u64 first_word;
+  u64 digest;
+};
+static_assert(sizeof(ValueSummary) == 16);
+
+struct ListedRecord {
+  u64 index;
+  u64 first_word;
+};
+static_assert(sizeof(ScanSummary) + max_listed_records * sizeof(ListedRecord) == max_body_bytes);
+
+struct Description {
+  u64 seed;
+  u64 value_bytes;
+  u64 loaded_records;
+  u64 records;  // with the inserted ones, up to the first that is missing
+  u64 is_writable;
+  // RocksDB's own statistics, since the loading.
+  u64 writes;
+  u64 flushed_bytes;
+  u64 compacted_bytes;  // written by compactions
+};
+static_assert(sizeof(Description) == 64);
 
 // Nearest first. Places that the probed lists could not fill have the id -1.
 struct Neighbours {

@@ -25,9 +25,14 @@ class Service {
   virtual u64 items() const = 0;
   // The largest count that the operation takes, or 0 if this service does not have it.
   virtual u64 max_count(Operation operation) const = 0;
-  // These two see only requests within those limits, and a service overrides the one that its operations
-  // need. `body` has room for value_bytes, and may be unaligned.
+  // The length of the value that every write carries.
+  virtual size_t value_bytes() const { return 0; }
+  // These three see only requests within those limits, and a service overrides those that its operations
+  // need. `body` has room for max_body_bytes, and may be unaligned.
   virtual Answer answer(const Request& /*request*/, u8* /*body*/) const { return {Status::bad_operation}; }
+  virtual Answer write(const Request& /*request*/, std::span<const u8> /*value*/, u8* /*body*/) const {
+    return {Status::bad_operation};
+  }
   // The query has exactly max_count(Operation::search) components, all sound.
   virtual Answer search(std::span<const float> /*query*/, u8* /*body*/) const {
     return {Status::bad_operation};
@@ -35,6 +40,7 @@ class Service {
 
  private:
   Status check(const Request& request, size_t packet_bytes) const;
+  Answer dispatch(const Request& request, std::span<const u8> payload, u8* body) const;
   Answer check_and_search(const u8* components, size_t dimension, u8* body) const;
 };
 

@@ -1,99 +1,63 @@
 #include "apps/rocksdb/database.h"
 
 #include <malloc.h>
-#include <rocksdb/slice_transform.h>
-#include <rocksdb/table.h>
+#include <rocksdb/statistics.h>
 #include <rocksdb/write_batch.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <limits>
 #include <stdexcept>
 
+#include "apps/record_value.h"
 #include "apps/rocksdb/far_file_system.h"
-#include "apps/seeded_words.h"
+#include "apps/rocksdb/options.h"
+#include "apps/rocksdb/record_key.h"
 
 namespace farseal::apps {
 namespace {
 
 constexpr const char* database_path = "/far";
-constexpr u64 record_bytes = key_bytes + value_bytes;
-constexpr u64 value_words = value_bytes / sizeof(u64);
-constexpr u64 records_per_batch = 32;
-
-class SilentLogger final : public rocksdb::Logger {
- public:
-  SilentLogger() : Logger(rocksdb::InfoLogLevel::NUM_INFO_LOG_LEVELS) {}
-  void Logv(const char*, va_list) override {}
-  void Logv(rocksdb::InfoLogLevel, const char*, va_list) override {}
-};
+constexpr size_t batch_bytes = 32 * kib;
+constexpr u64 furthest_insert = 1 << 28;  // past the first missing record; bounds what one request can cost
+constexpr useconds_t stall_pause_us = 1000;
 
 void require(const rocksdb::Status& status, const char* step) {
   if (!status.ok()) throw std::runtime_error(std::string("cannot ") + step + ": " + status.ToString());
 }
 
-// Each table passes through the memtable, which in the unikernel is far too. A small share of the data
-// stays resident while it does; the bounds keep the number of files reasonable.
-u64 choose_table_bytes(u64 data_bytes) { return std::clamp<u64>(data_bytes / 64, 256 * kib, 64 * mib); }
+rocksdb::Slice slice_of(std::span<const u8> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
 
-rocksdb::Options make_options(rocksdb::Env* environment, u64 table_bytes) {
-  // Every key has its own prefix, so a GET goes from a hash bucket straight to its record. Keys that share
-  // a bucket cost a visit to each other's pages, hence the half-empty table.
-  rocksdb::PlainTableOptions table;
-  table.user_key_len = key_bytes;
-  table.hash_table_ratio = 0.5;
-  table.bloom_bits_per_key = 0;      // tables do not overlap, so only the right one is ever asked
-  table.store_index_in_file = true;  // opening reads no records, and the index counts against --local
-
-  rocksdb::Options options;
-  options.env = environment;
-  options.table_factory.reset(rocksdb::NewPlainTableFactory(table));
-  options.prefix_extractor.reset(rocksdb::NewFixedPrefixTransform(RecordKey::digits));
-  options.allow_mmap_reads = true;
-  options.compression = rocksdb::kNoCompression;
-  options.max_open_files = -1;
-  options.max_file_opening_threads = 1;
-
-  options.info_log = std::make_shared<SilentLogger>();
-  options.stats_dump_period_sec = 0;
-  options.stats_persist_period_sec = 0;
-  options.db_host_id.clear();
-
-  // Loading flushes each table itself, and nothing is ever rewritten.
-  options.create_if_missing = true;
-  options.write_buffer_size = 2 * table_bytes;
-  options.allow_concurrent_memtable_write = false;  // lets the skip list append in constant time
-  options.writable_file_max_buffer_size = 64 * kib;
-  options.disable_auto_compactions = true;
-  options.level0_slowdown_writes_trigger = std::numeric_limits<int>::max();
-  options.level0_stop_writes_trigger = std::numeric_limits<int>::max();
+// A log would end with the process, as all of far memory does.
+rocksdb::WriteOptions unlogged() {
+  rocksdb::WriteOptions options;
+  options.disableWAL = true;
   return options;
 }
 
-void write_table(rocksdb::DB& writer, u64 seed, u64 first, u64 end) {
-  rocksdb::WriteOptions unlogged;
-  unlogged.disableWAL = true;
+void write_table(rocksdb::DB& writer, const RecordValues& values, u64 first, u64 end) {
   rocksdb::WriteBatch batch;
-  std::array<u64, value_words> value;
+  std::vector<u8> value(values.bytes());
   for (u64 index = first; index < end; ++index) {
-    for (u64 word = 0; word < value_words; ++word)
-      value[word] = seeded_word(seed, index * value_words + word);
-    require(batch.Put(RecordKey(index).slice(), {reinterpret_cast<const char*>(value.data()), value_bytes}),
-            "batch a record");
-    if (batch.Count() == records_per_batch || index + 1 == end) {
-      require(writer.Write(unlogged, &batch), "write records");
+    values.write(index, 0, value.data());
+    require(batch.Put(RecordKey(index).slice(), slice_of(value)), "batch a record");
+    if (batch.GetDataSize() >= batch_bytes || index + 1 == end) {
+      require(writer.Write(unlogged(), &batch), "write records");
       batch.Clear();
     }
   }
   require(writer.Flush({}), "write a table");
 }
 
-// PlainTable files cannot be ingested, as RocksDB 7 cannot find their last key, so they are flushed.
-void write_database(const rocksdb::Options& options, u64 seed, u64 records, u64 records_per_table) {
+// PlainTable files cannot be ingested, as RocksDB 7 cannot find their last key, so tables are flushed.
+void write_database(const rocksdb::Options& options, const RecordValues& values, u64 records,
+                    u64 records_per_table) {
   rocksdb::DB* opened = nullptr;
   require(rocksdb::DB::Open(options, database_path, &opened), "create the database");
   const std::unique_ptr<rocksdb::DB> writer(opened);
   for (u64 first = 0; first < records; first += records_per_table) {
-    write_table(*writer, seed, first, std::min(first + records_per_table, records));
+    write_table(*writer, values, first, std::min(first + records_per_table, records));
   }
   // The tables do not overlap, so this only relabels them as one sorted level.
   require(writer->CompactRange({}, nullptr, nullptr), "move the tables to one level");
@@ -102,22 +66,75 @@ void write_database(const rocksdb::Options& options, u64 seed, u64 records, u64 
 
 }  // namespace
 
-Database::Database(farseal_pager* pager, const DataSet& data)
-    : records_(round_up(data.bytes, record_bytes) / record_bytes) {
+Database::Database(farseal_pager* pager, const DataSet& data, const Settings& settings)
+    : settings_(settings), seed_(data.seed) {
+  const bool is_writable = settings.is_writable != 0;
+  const u64 record_bytes = key_bytes + settings.value_bytes;
+  first_missing_ = loaded_records_ = round_up(data.bytes, record_bytes) / record_bytes;
   const u64 table_bytes = choose_table_bytes(data.bytes);
-  environment_ = rocksdb::NewCompositeEnv(make_far_file_system(pager, 2 * table_bytes));
-  const rocksdb::Options options = make_options(environment_.get(), table_bytes);
+  environment_ =
+      rocksdb::NewCompositeEnv(make_far_file_system(pager, max_file_bytes(is_writable, table_bytes)));
+  rocksdb::Options options =
+      is_writable ? writable_options(pager, table_bytes) : read_only_options(table_bytes);
+  options.env = environment_.get();
+  statistics_ = options.statistics;
 
   // Otherwise malloc returns each memtable to the kernel, and the next one faults it all in again.
   mallopt(M_MMAP_THRESHOLD, 4 * mib);
   mallopt(M_TRIM_THRESHOLD, static_cast<int>(4 * table_bytes));
-  write_database(options, data.seed, records_, table_bytes / record_bytes);
+  write_database(for_loading(options, table_bytes), RecordValues(data.seed, settings.value_bytes),
+                 loaded_records_, table_bytes / record_bytes);
   malloc_trim(0);
 
   // Read-only, RocksDB keeps no timer thread to disturb the measurements.
   rocksdb::DB* opened = nullptr;
-  require(rocksdb::DB::OpenForReadOnly(options, database_path, &opened), "open the database");
-  reader_.reset(opened);
+  require(is_writable ? rocksdb::DB::Open(options, database_path, &opened)
+                      : rocksdb::DB::OpenForReadOnly(options, database_path, &opened),
+          "open the database");
+  rocksdb_.reset(opened);
+}
+
+u64 Database::index_limit() const {
+  return settings_.is_writable != 0 ? first_missing_ + furthest_insert : loaded_records_;
+}
+
+Description Database::describe() const {
+  const auto count = [&](rocksdb::Tickers ticker) {
+    return statistics_ ? statistics_->getTickerCount(ticker) : 0;
+  };
+  return {.seed = seed_,
+          .value_bytes = settings_.value_bytes,
+          .loaded_records = loaded_records_,
+          .records = first_missing_,
+          .is_writable = settings_.is_writable,
+          .writes = count(rocksdb::NUMBER_KEYS_WRITTEN),
+          .flushed_bytes = count(rocksdb::FLUSH_WRITE_BYTES),
+          .compacted_bytes = count(rocksdb::COMPACT_WRITE_BYTES)};
+}
+
+// A unithread that sleeps lets the others run, which one that RocksDB stalled would not.
+bool Database::put(u64 index, std::span<const u8> value) {
+  for (;; usleep(stall_pause_us)) {
+    const rocksdb::Status status = put_unless_stalled(index, value);
+    if (!status.IsIncomplete()) return status.ok();
+  }
+}
+
+rocksdb::Status Database::put_unless_stalled(u64 index, std::span<const u8> value) {
+  rocksdb::WriteOptions options = unlogged();
+  options.no_slowdown = true;
+  const std::lock_guard lock(writer_mutex_);
+  rocksdb::Status status = rocksdb_->Put(options, RecordKey(index).slice(), slice_of(value));
+  if (status.ok() && index >= first_missing_) note_inserted(index);
+  return status;
+}
+
+// The caller holds writer_mutex_.
+void Database::note_inserted(u64 index) {
+  const u64 place = index - loaded_records_;
+  if (is_inserted_.size() < place + 2) is_inserted_.resize(place + 2);
+  is_inserted_[place] = true;
+  while (is_inserted_[first_missing_ - loaded_records_]) ++first_missing_;
 }
 
 }  // namespace farseal::apps

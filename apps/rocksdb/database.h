@@ -1,42 +1,53 @@
-// Builds a RocksDB database of seeded records in far memory, and opens it for reading.
+// Builds a RocksDB database of seeded records in far memory, and keeps it open.
 #pragma once
 
 #include <rocksdb/db.h>
 
-#include <array>
+#include <atomic>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "apps/program.h"
 
 namespace farseal::apps {
 
-// The record's index in hexadecimal, so that keys sort as indices do, and then padding.
-class RecordKey {
- public:
-  static constexpr size_t digits = 16;
-
-  explicit RecordKey(u64 index) {
-    text_.fill('.');
-    for (size_t at = digits; at-- > 0; index >>= 4) text_[at] = "0123456789abcdef"[index & 0xf];
-  }
-  rocksdb::Slice slice() const { return {text_.data(), text_.size()}; }
-
- private:
-  std::array<char, key_bytes> text_;
-};
-
+// Safe on many threads and unithreads at once.
 class Database {
  public:
-  // Throws if RocksDB reports a failure.
-  Database(farseal_pager* pager, const DataSet& data);
+  struct Settings {
+    u64 value_bytes = default_value_bytes;
+    u64 is_writable = 0;
+  };
 
-  u64 records() const { return records_; }
-  rocksdb::DB& reader() const { return *reader_; }
+  // Throws if RocksDB reports a failure.
+  Database(farseal_pager* pager, const DataSet& data, const Settings& settings);
+
+  const Settings& settings() const { return settings_; }
+  // Every record, and every write, has an index below this.
+  u64 index_limit() const;
+  Description describe() const;
+
+  rocksdb::DB& reader() const { return *rocksdb_; }
+  // Waits for as long as RocksDB stalls writes. False if RocksDB fails.
+  bool put(u64 index, std::span<const u8> value);
 
  private:
-  u64 records_;
+  rocksdb::Status put_unless_stalled(u64 index, std::span<const u8> value);
+  void note_inserted(u64 index);
+
+  Settings settings_;
+  u64 seed_;
+  u64 loaded_records_;
+  std::atomic<u64> first_missing_;
   std::unique_ptr<rocksdb::Env> environment_;
-  std::unique_ptr<rocksdb::DB> reader_;
+  std::shared_ptr<rocksdb::Statistics> statistics_;
+  std::unique_ptr<rocksdb::DB> rocksdb_;
+
+  // RocksDB would make a second writer sleep on a condition variable. On Linux that holds up the whole
+  // worker, and so the first writer if it has yielded at a fault. The holder of a mutex does not yield there.
+  std::mutex writer_mutex_;
+  std::vector<bool> is_inserted_;  // from loaded_records_ on
 };
 
 }  // namespace farseal::apps

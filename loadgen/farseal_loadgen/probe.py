@@ -6,19 +6,24 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from farseal_loadgen.address import Address
-from farseal_loadgen.errors import LoadError
+from farseal_loadgen.errors import LoadError, UnfitError
 from farseal_loadgen.parts import is_receipt, packets_of
 from farseal_loadgen.protocol import (
+    DESCRIPTION,
     HEADER,
+    KEY_BYTES,
     REPLY_MAGIC,
     VERSION,
     WORD_BYTES,
+    Description,
     Operation,
     Status,
     digest,
     make_requests,
 )
-from farseal_loadgen.workloads import KeyedWorkload, Workload
+from farseal_loadgen.rocksdb_mix import RocksDbMix
+from farseal_loadgen.workloads import KeyedWorkload, RocksDbWorkload, Workload
+from farseal_loadgen.zipf import ZipfWorkload
 
 _PATIENCE_SECONDS = 4
 _RESEND_SECONDS = 0.25
@@ -70,8 +75,11 @@ class _Probe:
                 return _Reply(status if magic == REPLY_MAGIC else None, datagram[HEADER.size :])
             heard_other = True
         if heard_other:
-            raise LoadError(f"the server at {self._address} sends datagrams that are no answers to ours")
+            raise UnfitError(f"the server at {self._address} sends datagrams that are no answers to ours")
         raise LoadError(f"no server at {self._address}: nothing answered in {_PATIENCE_SECONDS} s")
+
+    def describe(self) -> _Reply:
+        return self.ask(make_requests(Operation.DESCRIBE, np.zeros(1, np.uint64)).tobytes())
 
     def holds(self, operation: Operation, index: int) -> bool:
         request = make_requests(operation, np.array([index], np.uint64))
@@ -86,21 +94,25 @@ class _Probe:
 
 
 def check_server(connected: Connected, address: Address, app: str, workload: Workload) -> None:
+    """Also tells a RocksDbMix how many records the server has."""
     probe = _Probe(connected, address)
+    server = f"the server at {address}"
+    workload = workload.uniform if isinstance(workload, ZipfWorkload) else workload
+    if isinstance(workload, RocksDbMix | RocksDbWorkload):
+        reply = probe.describe()
+        if reply.status == Status.OK and len(reply.body) == DESCRIPTION.size:
+            return _check_records(Description(*DESCRIPTION.unpack(reply.body)), server, workload)
+        if isinstance(workload, RocksDbMix):
+            _check_protocol({reply.status}, server, "rocksdb with a --mix")
+            raise UnfitError(f"{server} does not describe its records")
     batch = workload.draw(_SAMPLES, np.random.default_rng(0))
     replies = [probe.ask(request.tobytes()) for request in batch.requests]
     statuses = {reply.status for reply in replies}
-    server = f"the server at {address}"
     if Operation.ECHO in workload.operations:
         if None not in statuses:
-            raise LoadError(f"{server} is a Farseal application and no echo server: check --app")
+            raise UnfitError(f"{server} is a Farseal application and no echo server: check --app")
         return
-    if statuses == {None}:
-        raise LoadError(f"{server} does not speak Farseal's protocol; for an echo server give --app echo")
-    if statuses == {Status.BAD_VERSION}:
-        raise LoadError(f"{server} does not speak version {VERSION} of the request protocol")
-    if statuses <= {Status.BAD_OPERATION, Status.BAD_LENGTH}:
-        raise LoadError(f"{server} does not serve {app}: check --app")
+    _check_protocol(statuses, server, app)
     if isinstance(workload, KeyedWorkload):
         _check_size(probe, server, workload)
     expected = zip(batch.body_bytes.tolist(), batch.body_digests.tolist(), strict=True)
@@ -110,7 +122,37 @@ def check_server(connected: Connected, address: Address, app: str, workload: Wor
             if isinstance(workload, KeyedWorkload)
             else "--vectors, --metric, --lists, --nprobe, --size and --seed"
         )
-        raise LoadError(f"{server} holds other data than ours: give the {flags} that it was started with")
+        raise UnfitError(f"{server} holds other data than ours: give the {flags} that it was started with")
+
+
+def _check_protocol(statuses: set[int | None], server: str, app: str) -> None:
+    if statuses == {None}:
+        raise UnfitError(f"{server} does not speak Farseal's protocol; for an echo server give --app echo")
+    if statuses == {Status.BAD_VERSION}:
+        raise UnfitError(f"{server} does not speak version {VERSION} of the request protocol")
+    if statuses <= {Status.BAD_OPERATION, Status.BAD_LENGTH}:
+        raise UnfitError(f"{server} does not serve {app}: check --app")
+
+
+def _check_records(held: Description, server: str, workload: RocksDbMix | RocksDbWorkload) -> None:
+    if isinstance(workload, RocksDbMix) and workload.mix.writes and not held.is_writable:
+        raise UnfitError(f"{server} is read-only, and this --mix writes: start the server with a --mix too")
+    if held.value_bytes != workload.value_bytes:
+        raise UnfitError(
+            f"{server} has values of {held.value_bytes:,} bytes and not {workload.value_bytes:,}:"
+            f" give --value-size {held.value_bytes}"
+        )
+    if held.loaded_records != workload.items:
+        raise _other_size(server, held.loaded_records, KEY_BYTES + held.value_bytes, workload.data_bytes)
+    if held.seed != workload.seed:
+        raise UnfitError(f"{server} holds other data than ours: give --seed {held.seed}")
+    if isinstance(workload, RocksDbMix):
+        workload.present = held.records
+    elif held.writes:
+        raise UnfitError(
+            f"{server} has been written to, and the paper's mix expects the data as it was loaded:"
+            " give a --mix, or start the server again"
+        )
 
 
 def _check_size(probe: _Probe, server: str, workload: KeyedWorkload) -> None:
@@ -118,12 +160,14 @@ def _check_size(probe: _Probe, server: str, workload: KeyedWorkload) -> None:
     if probe.holds(lookup, workload.items - 1) and not probe.holds(lookup, workload.items):
         return
     item_bytes = workload.data_bytes // workload.items
-    held_bytes = probe.count_items(lookup) * item_bytes
+    raise _other_size(server, probe.count_items(lookup), item_bytes, workload.data_bytes)
+
+
+def _other_size(server: str, items: int, item_bytes: int, our_bytes: int) -> UnfitError:
+    held_bytes = items * item_bytes
     whole_mib = held_bytes >> 20
     size = f"{whole_mib}M" if held_bytes - (whole_mib << 20) < item_bytes else str(held_bytes)
-    raise LoadError(
-        f"{server} holds {held_bytes:,} bytes and not {workload.data_bytes:,}: give --size {size}"
-    )
+    return UnfitError(f"{server} holds {held_bytes:,} bytes and not {our_bytes:,}: give --size {size}")
 
 
 def _summary(body: bytes) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import struct
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,8 @@ REPLY_MAGIC = int.from_bytes(b"FSRP", "little")
 VERSION = 1
 
 KEY_BYTES = 50
-VALUE_BYTES = 1024
+DEFAULT_VALUE_BYTES = 1024
+MOST_BODY_BYTES = 2016
 WORD_BYTES = 8
 
 HEADER = struct.Struct("<IBBHQ")
@@ -38,6 +40,8 @@ class Operation(IntEnum):
     SET = 5
     INSERT = 6
     RMW = 7  # read, modify and write
+    LIST = 8  # a scan that names its records
+    DESCRIBE = 9
     ECHO = 128  # for echo servers; no application takes it
 
 
@@ -51,6 +55,22 @@ class Status(IntEnum):
     BAD_COUNT = 6
     FAILED = 7
     BAD_VECTOR = 8
+
+
+class Description(NamedTuple):
+    """The body of DESCRIBE's reply, a word for each field."""
+
+    seed: int
+    value_bytes: int
+    loaded_records: int
+    records: int  # with the inserted ones, up to the first that is missing
+    is_writable: int
+    writes: int
+    flushed_bytes: int
+    compacted_bytes: int
+
+
+DESCRIPTION = struct.Struct(f"<{len(Description._fields)}Q")
 
 
 def make_requests(operation: Operation, indices: Words) -> NDArray[np.void]:

@@ -2,7 +2,6 @@
 
 import ctypes
 import socket
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,13 +14,13 @@ from farseal_loadgen.cores import default_threads
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.generator import LoadGenerator, PointOptions
 from farseal_loadgen.loop import Limits
+from farseal_loadgen.point import warn
 from farseal_loadgen.probe import check_server
 from farseal_loadgen.ring import Chunk
 from farseal_loadgen.timestamps import Stamper, begin_receive_stamps, best_stamper, is_local, nic_of
 from farseal_loadgen.trace import Trace
 from farseal_loadgen.udp import UdpTarget, new_capture
 from farseal_loadgen.workloads import Workload
-from farseal_loadgen.zipf import ZipfWorkload
 
 _SECONDS_IN_RING = 4
 _LEAST_RING_BYTES = 16 << 20
@@ -50,10 +49,10 @@ class RemoteGenerator(LoadGenerator):
     def measure(self, rate_rps: float, duration_ns: int) -> Fields:
         point = super().measure(rate_rps, duration_ns)
         if self._dropped_replies:
-            print(
-                f"farseal: the generator fell behind at {rate_rps:,.10g} requests/s: its own socket dropped"
+            warn(
+                self._options.curve,
+                f"the generator fell behind at {rate_rps:,.10g} requests/s: its own socket dropped"
                 f" at least {self._dropped_replies:,} replies, which count as lost; raise net.core.rmem_max",
-                file=sys.stderr,
             )
         return point | {
             "dropped_replies": self._dropped_replies,
@@ -76,7 +75,7 @@ class RemoteGenerator(LoadGenerator):
 
         self._run_closed(16, 1, _STAMP_CHECK_NS, record)
         if not any(timed):
-            print("farseal: the NIC gave no timestamps, so the kernel's are used", file=sys.stderr)
+            warn(self._options.curve, "the NIC gave no timestamps, so the kernel's are used")
             self._udp.stamper = Stamper.KERNEL
 
     def _capacity(self, requests: int, rate_rps: float) -> int:
@@ -120,9 +119,7 @@ def connect(
         raise LoadError("--pcap needs --threads 1, so that the capture is in order")
     with ExitStack() as stack:
         connected = stack.enter_context(address.connect())
-        check_server(
-            connected, address, app, workload.uniform if isinstance(workload, ZipfWorkload) else workload
-        )
+        check_server(connected, address, app, workload)
         begin_receive_stamps(connected)
         stamper = stack.enter_context(best_stamper(nic_of(connected), configure_nic))
         capture_file = stack.enter_context(new_capture(pcap)) if pcap else None

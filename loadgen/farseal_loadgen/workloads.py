@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farseal_loadgen.protocol import (
+    DEFAULT_VALUE_BYTES,
     KEY_BYTES,
-    VALUE_BYTES,
+    MOST_BODY_BYTES,
     WORD_BYTES,
     Operation,
     Words,
@@ -17,10 +18,9 @@ from farseal_loadgen.protocol import (
     make_requests,
 )
 
-_VALUE_WORDS = VALUE_BYTES // WORD_BYTES
-_SCAN_SUMMARY_BYTES = 2 * WORD_BYTES
+_SUMMARY_BYTES = 2 * WORD_BYTES  # of a scan, or of a value that is too long for a reply
 _MOST_REMEMBERED = 1 << 23  # digests; with more records than this, few are asked for twice
-_RECORDS_PER_CHUNK = 256  # keeps the model's temporaries in the CPU's cache
+_WORDS_PER_CHUNK = 1 << 15  # keeps the model's temporaries in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,21 @@ class RocksDbWorkload:
 
     operations = (Operation.GET, Operation.SCAN)
 
-    def __init__(self, size_bytes: int, seed: int, scan_share: float = 0.01, scan_records: int = 100) -> None:
+    def __init__(
+        self,
+        size_bytes: int,
+        seed: int,
+        scan_share: float = 0.01,
+        scan_records: int = 100,
+        value_bytes: int = DEFAULT_VALUE_BYTES,
+    ) -> None:
         self.seed = seed
+        self.value_bytes = value_bytes
+        self._value_words = -(-value_bytes // WORD_BYTES)
         self.scan_share = scan_share
         self.scan_records = scan_records
-        self.items = -(-size_bytes // (KEY_BYTES + VALUE_BYTES))
-        self.data_bytes = self.items * (KEY_BYTES + VALUE_BYTES)
+        self.items = -(-size_bytes // (KEY_BYTES + value_bytes))
+        self.data_bytes = self.items * (KEY_BYTES + value_bytes)
         self._known_digests = np.zeros(self.items, np.uint64) if self.items <= _MOST_REMEMBERED else None
 
     def draw(self, count: int, random: np.random.Generator) -> Batch:
@@ -116,16 +125,27 @@ class RocksDbWorkload:
         requests["operation"][is_scan] = Operation.SCAN
         requests["count"][is_scan] = self.scan_records
         digests = np.empty(len(indices), np.uint64)
-        digests[~is_scan] = self._value_digests(indices[~is_scan])
+        get_bytes, digests[~is_scan] = self._get_bodies(indices[~is_scan])
         digests[is_scan] = digest(self._scan_summaries(indices[is_scan]))
-        return Batch(requests, np.where(is_scan, _SCAN_SUMMARY_BYTES, VALUE_BYTES).astype(np.uint64), digests)
+        return Batch(requests, np.where(is_scan, _SUMMARY_BYTES, get_bytes).astype(np.uint64), digests)
 
     def values(self, indices: Words) -> Words:
-        """One row of words for each record."""
-        positions = indices[:, np.newaxis] * np.uint64(_VALUE_WORDS) + np.arange(
-            _VALUE_WORDS, dtype=np.uint64
+        """One row of words for each record. A last partial word is padded with zeros."""
+        positions = indices[:, np.newaxis] * np.uint64(self._value_words) + np.arange(
+            self._value_words, dtype=np.uint64
         )
-        return seeded_words(self.seed, positions)
+        words = seeded_words(self.seed, positions)
+        if rest := self.value_bytes % WORD_BYTES:
+            words[:, -1] &= np.uint64((1 << 8 * rest) - 1)
+        return words
+
+    def _get_bodies(self, indices: Words) -> tuple[int, Words]:
+        """Their length, and their digests."""
+        digests = self._value_digests(indices)
+        if self.value_bytes <= MOST_BODY_BYTES:
+            return self.value_bytes, digests
+        first_words = seeded_words(self.seed, indices * np.uint64(self._value_words))
+        return _SUMMARY_BYTES, digest(np.column_stack((first_words, digests)))
 
     def _value_digests(self, indices: Words) -> Words:
         if self._known_digests is None:
@@ -137,8 +157,9 @@ class RocksDbWorkload:
     def _work_out_digests(self, indices: Words) -> Words:
         distinct, places = np.unique(indices, return_inverse=True)
         digests = np.empty(len(distinct), np.uint64)
-        for start in range(0, len(distinct), _RECORDS_PER_CHUNK):
-            chunk = slice(start, start + _RECORDS_PER_CHUNK)
+        step = _WORDS_PER_CHUNK // self._value_words
+        for start in range(0, len(distinct), step):
+            chunk = slice(start, start + step)
             digests[chunk] = digest(self.values(distinct[chunk]))
         return digests[places]
 

@@ -21,12 +21,19 @@ class Strict final : public Service {
   u64 items() const override { return 1000; }
   u64 max_count(Operation operation) const override {
     if (operation == Operation::search) return dimension_;
+    if (operation == Operation::set) return 1;
     return operation == Operation::scan ? max_scan_records : operation == Operation::get ? 1 : 0;
   }
   Answer answer(const Request& request, u8* body) const override {
     require(request.header.magic == request_magic && request.header.version == protocol_version &&
-            request.header.operation != Operation::search && request.index < items() && request.count >= 1 &&
+            request.header.operation != Operation::search && !is_write(request.header.operation) &&
+            request.index < items() && request.count >= 1 &&
             request.count <= max_count(request.header.operation));
+    return fill(body);
+  }
+  size_t value_bytes() const override { return 16; }
+  Answer write(const Request& request, std::span<const u8> value, u8* body) const override {
+    require(request.header.operation == Operation::set && request.index < items() && value.size() == 16);
     return fill(body);
   }
   Answer search(std::span<const float> query, u8* body) const override {
@@ -35,8 +42,8 @@ class Strict final : public Service {
     return fill(body);
   }
   Answer fill(u8* body) const {
-    std::fill_n(body, value_bytes, 1);
-    return {Status::ok, answered_bytes = value_bytes};
+    std::fill_n(body, max_body_bytes, 1);
+    return {Status::ok, answered_bytes = max_body_bytes};
   }
 
   u64 dimension_;

@@ -38,6 +38,11 @@ class RecordOptions:
         if self.value_bytes_or_default > (most := _MOST_VALUE_BYTES[app]):
             raise click.UsageError(f"--value-size is at most {format_size(most)} for {app}")
 
+    def server_flags(self) -> list[str]:
+        """For the rocksdb application."""
+        size = ["--value-size", str(self.value_bytes)] if self.value_bytes else []
+        return [*size, "--writable", "1"] if self.mix else size
+
 
 DEFAULT_RECORDS = RecordOptions()
 

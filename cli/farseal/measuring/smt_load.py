@@ -16,7 +16,6 @@ from farseal_loadgen.remote import RemoteGenerator
 from farseal_loadgen.timestamps import Stamper
 from farseal_loadgen.udp import UdpTarget
 from farseal_loadgen.workloads import Workload
-from farseal_loadgen.zipf import ZipfWorkload
 
 _DEADLINE_SECONDS = 6  # longer than SMT's 5 s timeout, to tell a silent server from an overloaded one
 
@@ -59,7 +58,5 @@ def connect(
         socket.socket(fileno=os.dup(client.fileno())) as duplicate,
     ):
         session = _Session(client, smt.connect(client, address), duplicate)
-        check_server(
-            session, address, app, workload.uniform if isinstance(workload, ZipfWorkload) else workload
-        )
+        check_server(session, address, app, workload)
         yield RemoteGenerator(native.library(), session, address, workload, seed, options)

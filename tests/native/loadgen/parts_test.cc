@@ -14,7 +14,8 @@ namespace {
 using apps::Part;
 using apps::Status;
 
-constexpr size_t parts = apps::parts_of(apps::max_request_bytes);
+constexpr size_t search_bytes = sizeof(Request) + apps::max_dimension * sizeof(float);
+constexpr size_t parts = apps::parts_of(search_bytes);
 
 // Answers with the digest of the query.
 class Digester final : public apps::Service {
@@ -50,7 +51,7 @@ class Queue final : public fabric::PacketPort {
 
 Packet search(u64 seed) {
   const Request request{{apps::request_magic, 1, apps::Operation::search, {}, 7}, 0, apps::max_dimension};
-  Packet bytes(apps::max_request_bytes);
+  Packet bytes(search_bytes);
   std::memcpy(bytes.data(), &request, sizeof(request));
   for (size_t at = 0; at < apps::max_dimension; ++at) {
     const auto component = static_cast<float>(seed * apps::max_dimension + at);
@@ -162,8 +163,8 @@ TEST_F(Parts, TheLoopGoesOnWhereAFullQueueStoppedItAndKeepsTheFirstStamp) {
     slots[seed].body_bytes = sizeof(u64);
     slots[seed].body_digest = apps::Digest::of(&right_reply(seed)[sizeof(Header)], sizeof(u64));
   }
-  LoadLoop loop({slots.size(), 100, ~u64{0}, ~u64{0}, 10, 10, apps::max_request_bytes, requests.data(),
-                 slots.data(), false});
+  LoadLoop loop(
+      {slots.size(), 100, ~u64{0}, ~u64{0}, 10, 10, search_bytes, requests.data(), slots.data(), false});
   loop.supply(slots.size(), true);
   Queue queue;
   queue.capacity = 5;

@@ -1,0 +1,1 @@
+target_sources(farseal_load PRIVATE native/rocksdb_translator.cc)
