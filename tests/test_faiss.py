@@ -129,7 +129,8 @@ def test_recall_is_the_share_of_true_neighbours_found(tmp_path):
         return FaissOptions(*files, write(tmp_path / name, rows)).workload(MIB, 1).conditions["recall"]
 
     assert recall_against("true.ivecs", ids) == workload.conditions["recall"]
-    assert recall_against("shifted.ivecs", np.roll(ids, 1, axis=0)) < share / 2
+    with pytest.raises(FarsealError, match="ground truth of other vectors"):
+        recall_against("shifted.ivecs", np.roll(ids, 1, axis=0))
 
 
 def test_a_query_from_the_base_gets_no_credit_for_finding_itself(tmp_path):
@@ -200,6 +201,22 @@ def test_a_bad_base_is_named_from_a_file_and_from_a_pipe(problem, tmp_path):
         assert run.stderr.decode().startswith(f"farseal: faiss: {name} {problem}")
 
 
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [("base.FVECS", ROWS[:-5]), ("base.I8bin", struct.pack("<II", 10**9, 8) + bytes(49 * 8 + 3))],
+    ids=["vecs", "bin"],
+)
+def test_the_programs_take_the_whole_part_of_a_file_that_is_cut_short(name, contents, tmp_path):
+    (tmp_path / name).write_bytes(contents)
+    argv = [native.built("libexec/faiss-reference"), "--vectors", tmp_path / name, "--size"]
+    enough, more = (
+        subprocess.run([*argv, str(count * entry_bytes(8))], capture_output=True, timeout=60, check=False)
+        for count in (49, 50)
+    )
+    assert json.loads(enough.stdout.partition(b"\n")[0])["vectors"] == 49
+    assert b"is truncated: vector 49" in more.stderr
+
+
 def test_the_guest_names_a_truncated_input():
     command = ["boot", "--", native.app_path("faiss", "unikernel"), "--vectors", "-", "--format", "fvecs"]
     run = run_farseal(*command, input=ROWS[:-5])
@@ -213,7 +230,7 @@ def test_the_guest_names_a_truncated_input():
         (np.ones((2, 9)), None, "wrong dimension: 9, and the base vectors have 8"),
         (np.ones((2, 8)), [range(10)], "has 1 rows for 2 queries"),
         (np.ones((1, 8)), [range(9)], "recall needs 10 neighbours"),
-        (np.ones((1, 8)), [range(41, 51)], "another base: it names vector 50"),
+        (np.ones((1, 8)), [range(41, 51)], "another base or --size: it names vector 50"),
     ],
 )
 def test_queries_and_ground_truth_must_fit_the_base(queries, truth, problem, tmp_path):

@@ -15,9 +15,13 @@ from farseal import machine
 from farseal.commands import figures as command
 from farseal.errors import FarsealError
 from farseal.figures import checks, measuring, report
+from farseal.figures.defaults import choose_settings
+from farseal.figures.profiles import Settings
 from farseal.figures.store import finished_panels, read_run
+from farseal.measuring.faiss_options import FaissOptions
 from figure_worlds import LIKE_THE_PAPER, World, contents
 from test_faiss import write
+from vector_files import save_hdf5
 
 FIRST_RELEASE = Path(__file__).parent / "stored/figures-0.1.0"  # its results/, with fewer repeats and curves
 
@@ -171,7 +175,7 @@ def vector_files(tmp_path):
     return {
         "--vectors": write(tmp_path / "base.bvecs", rows),
         "--queries": write(tmp_path / "query.bvecs", rows[:20]),
-        "--ground-truth": write(tmp_path / "truth.ivecs", np.full((20, 1000), 1999)),
+        "--ground-truth": write(tmp_path / "truth.ivecs", np.tile(np.arange(1999, 999, -1), (20, 1))),
     }
 
 
@@ -184,6 +188,19 @@ def test_vector_files_are_recorded_and_needed_only_to_measure(tmp_path, reports,
     with pytest.raises(FarsealError, match="faiss cannot be measured without the file of --vectors"):
         figures("fig6", "--out", tmp_path / "out")
     figures("fig6", *itertools.chain(*vector_files.items()), "--out", tmp_path / "out")
+
+
+def test_the_metric_is_recorded_and_must_be_an_hdf5_files_own(tmp_path, reports):
+    base = save_hdf5(tmp_path / "base.hdf5", "angular", train=np.ones((50, 600)))
+    with pytest.raises(FarsealError, match="is for --metric cosine, and not for ip"):
+        figures("fig4", "--vectors", base, "--metric", "ip", "--out", tmp_path / "out")
+    figures("fig4", "--vectors", base, "--metric", "cosine", "--out", tmp_path / "out")
+    run = reports[-1][0]
+    assert run["settings"]["metric"] == "cosine"
+    assert "--metric cosine" in run["command"]
+    saved = Settings.from_record(run["settings"])
+    resumed = choose_settings("quick", {"faiss": FaissOptions(base)}, saved, None)
+    assert resumed.faiss == FaissOptions(base, metric="cosine")
 
 
 def test_a_mistyped_base_is_refused_even_if_faiss_comes_later(tmp_path, reports):
@@ -218,9 +235,13 @@ def test_the_paper_profile_loads_a_hundred_million_of_biganns_vectors(tmp_path, 
     ("option", "damage", "words"),
     [
         ("--vectors", lambda path: path.unlink(), "cannot read .*base.bvecs"),
-        ("--vectors", lambda path: os.truncate(path, 1000), "ends inside vector 8"),
+        ("--vectors", lambda path: os.truncate(path, 1000), "it has 7 rows whole, and 8 are needed$"),
         ("--vectors", lambda path: os.truncate(path, 1999 * 132), "names vector 1,999, and 1,999 are loaded"),
-        ("--queries", lambda path: write(path, np.zeros((20, 96))), "dimension 96, and the base 128"),
+        (
+            "--queries",
+            lambda path: write(path, np.zeros((20, 96))),
+            "dimension: 96, and the base vectors have 128",
+        ),
         ("--ground-truth", lambda path: write(path, np.zeros((19, 10))), "19 rows for 20 queries"),
         ("--ground-truth", lambda path: write(path, np.zeros((20, 9))), "needs 10 neighbours"),
     ],

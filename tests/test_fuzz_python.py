@@ -17,6 +17,7 @@ from farseal_loadgen.protocol import HEADER, REPLY_MAGIC, VERSION, Operation, St
 from fuzzing import fuzz
 from helpers import PAGE
 from packed_images import format_1
+from vector_files import save
 
 pytestmark = [
     pytest.mark.long,
@@ -76,11 +77,21 @@ def test_captured_datagrams(run):
     request = make_requests(Operation.GET, np.zeros(1, np.uint64)).tobytes()
     reply = HEADER.pack(REPLY_MAGIC, VERSION, Operation.GET, Status.OK, 0) + b"body"
     smt = (bytes(12) + b"\xa0\1\1\2").ljust(40, b"\0") + b"\x17\3\3\0\1?"
-    run("load", "datagram", 500, [request, reply, smt], 64)
+    run("load", "datagram", 500, [request, reply, smt, b"FSPT" + request[4:] + b"part"], 64)
 
 
-def test_addresses_and_vector_files(run):
-    run("load", "address_or_vectors", 1000, [b"udp://[::1]:7000", b"smt+ip://node:7/", b"\2\0\0\0ab"], 64)
+def test_addresses(run):
+    run("load", "addresses", 1000, [b"udp://[::1]:7000", b"smt+ip://node:7/"], 64)
+
+
+def test_vector_files(run, tmp_path):
+    rows = np.arange(20).reshape(2, 10)
+    endings = ("npy", "bvecs", "fvecs", "ivecs", "fbin", "f16bin", "u8bin", "i8bin", "ibin")
+    seeds = [
+        bytes([at, 10]) + save(tmp_path / f"a.{name}", rows).read_bytes() for at, name in enumerate(endings)
+    ]
+    seeds.append(b"\0\1" + save(tmp_path / "a.npy", np.asfortranarray(rows, ">f2")).read_bytes())
+    run("vectors", "vectors", 3000, seeds, 300)
 
 
 def test_the_data_of_figures(run):

@@ -75,9 +75,19 @@ def test_an_application_sees_only_requests_within_its_limits(tmp_path):
     fuzz("app_request", 50_000, tmp_path, seeds, max_length=2100)
 
 
+def test_a_request_is_put_together_only_from_its_own_parts(tmp_path):
+    interleaved = bytes(byte for place in (2, 0, 0, 1) for token in (0, 1) for byte in (token, place, token))
+    forged = b"\0\0\x80" + struct.pack("<IIH", 1500, 1408, 32 + 92)
+    fuzz("app_parts", 5_000, tmp_path, [interleaved, forged], max_length=128)
+
+
 def test_a_vector_file_is_read_whole_or_refused(tmp_path):
     seeds = [
         bytes([choice]) + struct.pack(f"<i3{component}", 3, 1, 2, 3) * 4
-        for choice, component in ((0, "B"), (1, "f"), (2, "i"), (5, "i"))
+        for choice, component in ((0, "B"), (2, "i"), (3, "f"), (10, "i"))
+    ]
+    seeds += [
+        bytes([choice]) + struct.pack(f"<II6{component}", 2, 3, *range(6))
+        for choice, component in ((4, "B"), (5, "b"), (7, "f"), (14, "i"))
     ]
     fuzz("vector_file", 10_000, tmp_path, seeds, max_length=256)

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "apps/command_line.h"
+#include "apps/faiss/metric.h"
 #include "apps/faiss/vector_source.h"
 
 namespace farseal::apps {
@@ -14,6 +15,7 @@ struct IndexPlan {
   u64 expected_vectors;  // a guess if the base is a pipe
   u64 lists;
   u64 nprobe;
+  Metric metric;
 };
 
 struct IndexOptions {
@@ -21,6 +23,7 @@ struct IndexOptions {
   std::string format;   // empty to go by the file's name
   u64 lists = 0;        // 0 to go by the size
   u64 nprobe = 1;
+  std::string metric = "l2";
 
   // They fill in this object.
   std::vector<Flag> flags();

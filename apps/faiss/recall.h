@@ -1,27 +1,23 @@
-// Recall@10: the share of the queries' true ten nearest neighbours that their answers hold.
+// Recall@10: the share of the queries' true ten nearest neighbours that their answers hold. An answer
+// that is as near as the true tenth neighbour counts as found, whichever of several it names.
 #pragma once
 
 #include "apps/faiss/vector_index.h"
 
 namespace farseal::apps {
 
-// Compares each query with every vector. A tie with the true tenth neighbour counts as found. A query
-// that is one of the base's vectors always finds itself, so only its other neighbours are counted.
+// Compares each query with every vector. A query that is one of the base's vectors gets no credit for
+// finding itself.
 double recall_by_brute_force(const VectorIndex& index, std::span<const float> queries,
                              std::span<const Neighbours> answers, bool queries_are_from_base);
 
-// Row n of an .ivecs file has the ids of query n's neighbours, nearest first.
-class GroundTruth {
- public:
-  // Throws if the file does not cover that many queries.
-  GroundTruth(const std::string& path, size_t queries);
-
-  // Throws if the file names a vector that the index does not have.
-  double recall(const VectorIndex& index, std::span<const Neighbours> answers) const;
-
- private:
-  std::string path_;
-  std::vector<int32_t> ids_;  // search_neighbours for each query
+struct GroundTruth {
+  std::string name;
+  std::vector<u32> ids;  // search_neighbours for each query
 };
+
+// Throws if an answer is nearer than the truth allows, or if brute force is for one of `checked` queries.
+double recall_by_ground_truth(const VectorIndex& index, std::span<const float> queries,
+                              std::span<const Neighbours> answers, const GroundTruth& truth, size_t checked);
 
 }  // namespace farseal::apps

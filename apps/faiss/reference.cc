@@ -1,5 +1,7 @@
 // faiss-reference: the all-local run. It builds the server's index on FAISS's own lists, with no pager,
 // and prints a line of JSON, then every query as floats, then every query's Neighbours.
+// With --queries and --ground-truth, an .fbin file and an .ibin file of ten ids a row come ahead of the base
+// on standard input. Those flags give only the names of the files that they were made from.
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -21,13 +23,12 @@ struct ReferenceOptions {
   std::string ground_truth;
 };
 
-std::vector<float> read_queries(const std::string& path, size_t dimension) {
-  VectorFile file(path, format_of_path(path), max_dimension);
-  if (file.dimension() != dimension) {
-    throw std::runtime_error(path + " has the wrong dimension: " + std::to_string(file.dimension()) +
-                             ", and the base vectors have " + std::to_string(dimension));
-  }
-  return file.read(most_queries);
+GroundTruth read_truth(const std::string& name) {
+  VectorFile file("-", {VectorFormat::Component::integer, true}, search_neighbours);
+  GroundTruth truth{name, {}};
+  for (std::vector<u32> row; !(row = file.read_ids()).empty();)
+    truth.ids.insert(truth.ids.end(), row.begin(), row.end());
+  return truth;
 }
 
 // Evenly spaced ids, in order.
@@ -59,20 +60,20 @@ void write(const std::vector<Element>& elements) {
 }
 
 void print_reference(const ReferenceOptions& options, const DataSet& data) {
-  if (!options.ground_truth.empty() && options.queries.empty())
-    throw UsageError("--ground-truth needs --queries");
-  const IndexPlan plan = options.index.plan(data);
-  const size_t dimension = plan.base->dimension();
-
-  // The small files come first, so that a mistake in one is found before the long load.
   std::vector<float> queries;
   if (!options.queries.empty()) {
-    queries = read_queries(options.queries, dimension);
+    queries = VectorFile("-", {VectorFormat::Component::real, true}, max_dimension).read(most_queries);
   } else if (options.index.vectors.empty()) {
     queries = SyntheticVectors(data.seed, SyntheticVectors::Role::queries).read(default_queries);
   }
   std::optional<GroundTruth> truth;
-  if (!options.ground_truth.empty()) truth.emplace(options.ground_truth, queries.size() / dimension);
+  if (!options.ground_truth.empty()) truth = read_truth(options.ground_truth);
+  const IndexPlan plan = options.index.plan(data);
+  const size_t dimension = plan.base->dimension();
+  if (queries.size() % dimension != 0 ||
+      (truth && (queries.empty() || truth->ids.size() != queries.size() / dimension * search_neighbours))) {
+    throw UsageError("the queries do not fit the base, or the ground truth the queries");
+  }
 
   const VectorIndex index(plan, make_local_lists);
   const bool queries_are_from_base = queries.empty();
@@ -83,14 +84,14 @@ void print_reference(const ReferenceOptions& options, const DataSet& data) {
   }
 
   const size_t judged = truth ? answers.size() : std::min(answers.size(), brute_force_queries);
-  const double recall = truth ? truth->recall(index, answers)
+  const double recall = truth ? recall_by_ground_truth(index, queries, answers, *truth, brute_force_queries)
                               : recall_by_brute_force(index, {queries.data(), judged * dimension}, answers,
                                                       queries_are_from_base);
   std::printf(R"({"dimension": %zu, "vectors": %)" PRIu64 R"(, "lists": %zu, "nprobe": %zu, "queries": %zu, )"
-              R"("recall_queries": %zu, "recall": %.5f})"
+              R"("recall_queries": %zu, "recall": %.5f, "metric": "%s"})"
               "\n",
-              dimension, index.vectors(), index.lists().nlist, index.nprobe(), answers.size(), judged,
-              recall);
+              dimension, index.vectors(), index.lists().nlist, index.nprobe(), answers.size(), judged, recall,
+              options.index.metric.c_str());
   write(queries);
   write(answers);
 }
@@ -102,8 +103,8 @@ int main(int argc, char** argv) {
   using namespace farseal::apps;
   ReferenceOptions options;
   std::vector<Flag> flags = options.index.flags();
-  flags.push_back(text_flag("--queries", "FILE", options.queries));
-  flags.push_back(text_flag("--ground-truth", "FILE", options.ground_truth));
+  flags.push_back(text_flag("--queries", "NAME", options.queries));
+  flags.push_back(text_flag("--ground-truth", "NAME", options.ground_truth));
   return run_command("faiss-reference", argc, argv, flags,
                      [&](const DataSet& data) { print_reference(options, data); });
 }

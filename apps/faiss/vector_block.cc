@@ -9,7 +9,8 @@ namespace {
 using Lanes = std::array<float, VectorBlock::capacity>;
 
 // Written with vector types because GCC, left to itself, vectorizes across components and runs far slower.
-[[gnu::always_inline]] inline Lanes sum_squares(std::span<const Lanes> by_component, const float* point) {
+template <bool IsL2>
+[[gnu::always_inline]] inline Lanes sum(std::span<const Lanes> by_component, const float* point) {
   using Half [[gnu::vector_size(sizeof(Lanes) / 2)]] = float;
   constexpr size_t half = VectorBlock::capacity / 2;
   Half low_sums{};
@@ -19,10 +20,16 @@ using Lanes = std::array<float, VectorBlock::capacity>;
     Half high;
     std::memcpy(&low, lanes.data(), sizeof(low));
     std::memcpy(&high, &lanes[half], sizeof(high));
-    low -= *point;
-    high -= *point++;
-    low_sums += low * low;
-    high_sums += high * high;
+    const float component = *point++;
+    if constexpr (IsL2) {
+      low -= component;
+      high -= component;
+      low_sums += low * low;
+      high_sums += high * high;
+    } else {
+      low_sums -= low * component;
+      high_sums -= high * component;
+    }
   }
   Lanes sums;
   std::memcpy(sums.data(), &low_sums, sizeof(low_sums));
@@ -30,8 +37,8 @@ using Lanes = std::array<float, VectorBlock::capacity>;
   return sums;
 }
 
-[[gnu::target("avx2")]] Lanes sum_squares_avx2(std::span<const Lanes> by_component, const float* point) {
-  return sum_squares(by_component, point);
+[[gnu::target("avx2")]] Lanes sum_avx2(bool is_l2, std::span<const Lanes> by_component, const float* point) {
+  return is_l2 ? sum<true>(by_component, point) : sum<false>(by_component, point);
 }
 
 }  // namespace
@@ -43,9 +50,10 @@ VectorBlock::VectorBlock(std::span<const float> vectors, size_t dimension)
   }
 }
 
-VectorBlock::Distances VectorBlock::squared_distances(const float* point) const {
-  return __builtin_cpu_supports("avx2") ? sum_squares_avx2(by_component_, point)
-                                        : sum_squares(by_component_, point);
+VectorBlock::Distances VectorBlock::distances(Metric metric, const float* point) const {
+  const bool is_l2 = metric == Metric::l2;
+  if (__builtin_cpu_supports("avx2")) return sum_avx2(is_l2, by_component_, point);
+  return is_l2 ? sum<true>(by_component_, point) : sum<false>(by_component_, point);
 }
 
 }  // namespace farseal::apps

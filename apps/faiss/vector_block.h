@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "apps/faiss/metric.h"
+
 namespace farseal::apps {
 
 class VectorBlock {
@@ -18,8 +20,8 @@ class VectorBlock {
 
   size_t size() const { return size_; }
   // The first size() are meaningful. Each sum has a SIMD lane to itself, so its bits are the same at
-  // every register width.
-  Distances squared_distances(const float* point) const;
+  // every register width. Inner products are negated, so that less is nearer in every metric.
+  Distances distances(Metric metric, const float* point) const;
 
  private:
   size_t size_;

@@ -3,6 +3,7 @@
 #include <faiss/Clustering.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "apps/faiss/faiss_id.h"
@@ -21,10 +22,14 @@ constexpr u64 vectors_per_batch = 256;
 // OpenMP's limit belongs to the calling thread.
 void use_only_this_thread() { omp_set_num_threads(1); }
 
+faiss::MetricType faiss_metric(Metric metric) {
+  return metric == Metric::l2 ? faiss::METRIC_L2 : faiss::METRIC_INNER_PRODUCT;
+}
+
 // Finds the nearest centroid of many vectors at once. FAISS's own flat index would use BLAS for that.
-class Assigner final : public faiss::IndexFlatL2 {
+class Assigner final : public faiss::IndexFlat {
  public:
-  using IndexFlatL2::IndexFlatL2;
+  Assigner(FaissId dimension, Metric metric) : IndexFlat(dimension, faiss_metric(metric)), metric_(metric) {}
 
   void search(FaissId count, const float* points, FaissId neighbours, float* distances, FaissId* nearest,
               const faiss::SearchParameters* /*parameters*/) const override {
@@ -34,21 +39,26 @@ class Assigner final : public faiss::IndexFlatL2 {
     for (FaissId first = 0; first < ntotal; first += VectorBlock::capacity) {
       const VectorBlock block(centroids.subspan(first * d), d);
       for (FaissId point = 0; point < count; ++point) {
-        const VectorBlock::Distances found = block.squared_distances(points + point * d);
+        const VectorBlock::Distances found = block.distances(metric_, points + point * d);
         const float* least = std::min_element(found.data(), found.data() + block.size());
         if (*least >= distances[point]) continue;
         distances[point] = *least;
         nearest[point] = first + (least - found.data());
       }
     }
+    if (metric_ != Metric::l2) std::transform(distances, distances + count, distances, std::negate());
   }
+
+ private:
+  Metric metric_;
 };
 
 // Leaves the centroids in the assigner too.
 std::vector<float> train(const std::vector<float>& sample, u64 lists, faiss::Index& assigner) {
   faiss::Clustering clustering(assigner.d, static_cast<int>(lists));
   clustering.niter = training_rounds;
-  clustering.min_points_per_centroid = 1;  // or a small base draws a warning
+  clustering.spherical = assigner.metric_type != faiss::METRIC_L2;  // as IndexIVF trains for inner products
+  clustering.min_points_per_centroid = 1;                           // or a small base draws a warning
   clustering.train(static_cast<FaissId>(sample.size()) / assigner.d, sample.data(), assigner);
   return std::move(clustering.centroids);
 }
@@ -63,26 +73,41 @@ void add(const std::vector<float>& vectors, const faiss::Index& assigner, faiss:
 }  // namespace
 
 VectorIndex::VectorIndex(const IndexPlan& plan, const ListMaker& make_lists)
-    : centroids_(static_cast<FaissId>(plan.base->dimension())) {
+    : metric_(plan.metric), centroids_(static_cast<FaissId>(plan.base->dimension()), faiss_metric(metric_)) {
   use_only_this_thread();
   std::vector<float> batch =
-      plan.base->read(std::min(plan.most_vectors, plan.lists * training_vectors_per_list));
+      prepared(plan.base->read(std::min(plan.most_vectors, plan.lists * training_vectors_per_list)));
   const u64 list_count = std::min(plan.lists, batch.size() / centroids_.d);
-  Assigner assigner(centroids_.d);
+  Assigner assigner(centroids_.d, metric_);
   centroids_.add(static_cast<FaissId>(list_count), train(batch, list_count, assigner).data());
 
-  index_ = std::make_unique<faiss::IndexIVFFlat>(&centroids_, centroids_.d, list_count);
+  index_ =
+      std::make_unique<faiss::IndexIVFFlat>(&centroids_, centroids_.d, list_count, faiss_metric(metric_));
   index_->nprobe = std::min(plan.nprobe, list_count);
   index_->replace_invlists(make_lists(list_count, index_->code_size).release(), true);
   while (!batch.empty()) {
     add(batch, assigner, *index_);
-    batch = plan.base->read(std::min(plan.most_vectors - vectors(), vectors_per_batch));
+    batch = prepared(plan.base->read(std::min(plan.most_vectors - vectors(), vectors_per_batch)));
   }
+}
+
+// In doubles, since the square of a tiny component is 0 as a float.
+std::vector<float> VectorIndex::prepared(std::vector<float> vectors) const {
+  for (size_t start = 0; metric_ == Metric::cosine && start < vectors.size(); start += centroids_.d) {
+    const std::span vector(&vectors[start], centroids_.d);
+    double squares = 0;
+    for (const double component : vector) squares += component * component;
+    const double scale = squares > 0 ? 1 / std::sqrt(squares) : 0;
+    for (float& component : vector) component = static_cast<float>(component * scale);
+  }
+  return vectors;
 }
 
 // The two halves of IndexIVF::search, which itself updates global statistics without a lock.
 Neighbours VectorIndex::search(std::span<const float> query) const {
   use_only_this_thread();
+  std::vector<float> scaled;
+  if (metric_ == Metric::cosine) query = scaled = prepared({query.begin(), query.end()});
   std::vector<FaissId> probed(nprobe());
   std::vector<float> centroid_distances(nprobe());
   centroids_.search(1, query.data(), static_cast<FaissId>(nprobe()), centroid_distances.data(),

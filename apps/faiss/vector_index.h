@@ -21,13 +21,18 @@ class VectorIndex {
   // Safe on many threads at once. It starts none.
   Neighbours search(std::span<const float> query) const;
 
+  // The vectors as the lists hold them and as a search compares them: scaled, for the cosine.
+  std::vector<float> prepared(std::vector<float> vectors) const;
+
+  Metric metric() const { return metric_; }
   size_t dimension() const { return index_->d; }
   u64 vectors() const { return index_->ntotal; }
   size_t nprobe() const { return index_->nprobe; }
   const faiss::InvertedLists& lists() const { return *index_->invlists; }
 
  private:
-  faiss::IndexFlatL2 centroids_;
+  Metric metric_;
+  faiss::IndexFlat centroids_;
   std::unique_ptr<faiss::IndexIVFFlat> index_;
 };
 

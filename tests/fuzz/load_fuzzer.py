@@ -1,13 +1,12 @@
-"""What the load generator reads: a server's answers to its probes, captures, addresses and vector files."""
+"""What the load generator reads: a server's answers to its probes, captures and addresses."""
 
 import contextlib
 import errno
 import os
 
-from python_harness import instrumented, main, saved
+from python_harness import instrumented, main
 
 with instrumented():
-    from farseal.measuring import faiss_options
     from farseal_loadgen import probe
     from farseal_loadgen.address import Address
     from farseal_loadgen.errors import LoadError
@@ -55,13 +54,11 @@ def datagram(data):
     packet.answers(packet)
 
 
-def address_or_vectors(data):
-    """Both are too small for a run of their own."""
+def addresses(data):
     with contextlib.suppress(LoadError):
         address = Address.parse(os.fsdecode(data), ("udp", "smt+ip", "smt"))
         assert address.host
         assert 0 <= address.port < 1 << 16
-    assert 0 < faiss_options.shape_of(saved("base.bvecs", data)).index_bytes < 4 * len(data) + 2008
 
 
-main(replies, datagram, address_or_vectors)
+main(replies, datagram, addresses)

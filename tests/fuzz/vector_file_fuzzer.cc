@@ -17,15 +17,19 @@ std::optional<std::vector<float>> read_all(int descriptor, VectorFormat format, 
   const std::string path = "/proc/self/fd/" + std::to_string(descriptor);
   try {
     VectorFile file(path, format, max_dimension);
+    file.check_length(~u64{0});
     std::vector<float> all;
     for (size_t before = ~size_t{0}; std::exchange(before, all.size()) != all.size();) {
       for (const float value : as_rows ? std::vector<float>() : file.read(3)) all.push_back(value);
-      for (const int32_t value : as_rows ? file.read_integers() : std::vector<int32_t>())
+      for (const u32 value : as_rows ? file.read_ids() : std::vector<u32>())
         all.push_back(static_cast<float>(value));
     }
     const size_t count = all.size() / file.dimension();
-    require(file.dimension() <= max_dimension && file.count().value_or(count) == count &&
-            4 * count + all.size() * (format == VectorFormat::bvecs ? 1 : 4) == bytes &&
+    const size_t headers = format.is_bin ? 8 : 4 * count;
+    const size_t used = headers + all.size() * (format.component < VectorFormat::Component::integer ? 1 : 4);
+    // Other input may follow a .*bin file in a pipe.
+    if (format.is_bin && used < bytes && lseek(descriptor, 0, SEEK_CUR) < 0) return std::nullopt;
+    require(file.dimension() <= max_dimension && file.count().value_or(count) == count && used == bytes &&
             std::ranges::all_of(all, is_sound_component));
     return all;
   } catch (const std::runtime_error& error) {
@@ -40,8 +44,8 @@ std::optional<std::vector<float>> read_all(int descriptor, VectorFormat format, 
 extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {  // NOLINT(readability-identifier-naming)
   fuzz::Input input(data, size);
   const auto choice = input.next<u8>();
-  const auto format = static_cast<VectorFormat>(choice % 3);
-  const bool as_rows = choice / 3 % 2 == 1;
+  const VectorFormat format{static_cast<VectorFormat::Component>(choice % 4), (choice & 4) != 0};
+  const bool as_rows = (choice & 8) != 0;
   const std::span<const u8> bytes = input.take(least_pipe_bytes);
 
   std::array<int, 2> ends{};

@@ -16,9 +16,10 @@ from farseal.command_line.paging_options import (
     nic_model_option,
 )
 from farseal.figures.profiles import CURVES, FIGURES, MODEL, PROFILES, Settings, figures_of
-from farseal.measuring.faiss_options import FaissOptions, check_ending
+from farseal.measuring.faiss_options import METRICS, FaissOptions, check_ending
 from farseal.paging import EMBEDDED, Paging, check_command, parse_nic_model
 from farseal.units import TIME
+from farseal.vectors.endings import is_hdf5
 
 _VECTOR_FILES = ("vectors", "queries", "ground_truth")
 
@@ -71,6 +72,8 @@ def _command(settings: Settings, testbed: Path | None, out: Path) -> str:
             words += ["--target", f"{program}.{curve}".removesuffix(".target") + f"={url}"]
     files = {"testbed": testbed} | {name: getattr(settings.faiss, name) for name in _VECTOR_FILES}
     words += [word for name, path in files.items() if path for word in (_flag(name), str(path))]
+    if settings.metric:
+        words += ["--metric", settings.metric]
     return shlex.join([*words, "--out", out.resolve().name])
 
 
@@ -87,13 +90,14 @@ def _refuse_conflicts(profile: str, names: tuple[str, ...], typed: dict[str, Any
         if "testbed" in typed and name in ("memnode", "credential", "target"):
             raise click.UsageError(f"{_flag(name)} is not for --testbed, which starts every server itself")
     for name, needed in (("queries", "vectors"), ("ground_truth", "queries")):
-        if name in typed and needed not in typed:
+        if name in typed and needed not in typed and not is_hdf5(typed.get("vectors")):
             raise click.UsageError(f"{_flag(name)} needs the {_flag(needed)} that it is for")
 
 
 def _given_settings(typed: dict[str, Any], figures: list[str]) -> dict[str, Any]:
     """The fields of Settings that the typed options decide."""
-    given: dict[str, Any] = {name: typed[name] for name in ("host", "workers", "credential") if name in typed}
+    plain = ("host", "workers", "credential", "metric")
+    given: dict[str, Any] = {name: typed[name] for name in plain if name in typed}
     if "link_delay" in typed:
         given["link_delay_ns"] = typed["link_delay"]
     if "nic_model" in typed:
@@ -104,7 +108,7 @@ def _given_settings(typed: dict[str, Any], figures: list[str]) -> dict[str, Any]
         given["targets"] = _parse_targets(typed["target"], figures)
     files = {name: typed[name] for name in _VECTOR_FILES if name in typed}
     given |= {name: click.format_filename(path.name) for name, path in files.items()}
-    return given | {"faiss": FaissOptions(**files)}
+    return given | {"faiss": FaissOptions(**files, metric=typed.get("metric"))}
 
 
 def _check_paging(given: dict[str, Any], saved: Settings | None) -> None:
@@ -169,7 +173,12 @@ def _serve_as_agent(_context: click.Context, _option: click.Parameter, is_given:
 @nic_model_option
 @_vector_file("--vectors", help="FAISS's base, such as bigann_base.bvecs. By default, synthetic.")
 @_vector_file("--queries", help="The vectors that FAISS searches for.")
-@_vector_file("--ground-truth", help="The queries' true neighbours, as .ivecs.")
+@_vector_file("--ground-truth", help="The queries' true neighbours, such as .ivecs or .ibin.")
+@click.option(
+    "--metric",
+    type=click.Choice(METRICS, case_sensitive=False),
+    help="FAISS's.  [default: an HDF5 base's own, or l2]",
+)
 @memnode_option
 @credential_option
 @click.option(

@@ -27,7 +27,8 @@ def default_link_delay_ns(settings: Settings) -> int:
 def choose_settings(name: str, given: Mapping[str, Any], saved: Settings | None, site: Site) -> Settings:
     """`name` is the profile's, and `given` has fields of Settings."""
     if saved and saved.profile.name == name:
-        return replace(saved, **given)
+        settings = replace(saved, **given)
+        return replace(settings, faiss=replace(settings.faiss, metric=settings.metric))
     profile = PROFILES[name]
     settings = replace(
         Settings(profile, 0, workers=profile.workers, nic_model=default_nic_model(name)), **given

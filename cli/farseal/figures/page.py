@@ -183,6 +183,8 @@ def _faiss_notes(run: Record, panel: Record) -> list[str]:
     facts = []
     if vectors := run["settings"]["vectors"]:
         facts.append(f"FAISS's vectors are from {markdown.escaped(vectors)}.")
+    if metric := run["settings"].get("metric"):
+        facts.append(f"FAISS's metric is {metric}.")
     if (recall := series.typical(panel, series.curves(panel)[0], "recall")) is not None:
         facts.append(f"FAISS's recall is {recall:.3f}.")
     return facts

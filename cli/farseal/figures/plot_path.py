@@ -8,9 +8,10 @@ from matplotlib.patches import Patch
 
 from farseal.figures import wording
 from farseal.figures.profiles import ENGINES, VARIANTS
-from farseal.figures.series import quantity, repeats_at, too_few_samples
+from farseal.figures.series import quantity, repeats_at
 from farseal.figures.spread import Spread
 from farseal.figures.store import Panels, Record
+from farseal_loadgen.samples import too_few_samples
 
 _TRANSFER, _CRYPTO, _P99, _P999, _WITHOUT = "#0072b2", "#e69f00", "#56b4e9", "#009e73", "#999999"
 _WIDEST_LINEAR_RANGE = 20

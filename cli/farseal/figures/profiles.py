@@ -97,6 +97,7 @@ class Settings:
     vectors: str | None = None
     queries: str | None = None
     ground_truth: str | None = None
+    metric: str | None = None  # as --metric gave it
     testbed: Mapping[str, str] | None = None  # each role's name for ssh
     # These are not recorded, and are free to change.
     credential: Path | None = None

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 from farseal.figures.spread import Spread
 from farseal.figures.store import Record
-
-_SHARE_BEYOND = {"p50_us": 0.5, "p999_us": 0.001}
-_FEWEST_BEYOND = 10
+from farseal_loadgen.samples import too_few_samples
 
 
 class NotMeasuredError(LookupError):
@@ -24,12 +22,6 @@ class Point:
     @property
     def is_null(self) -> bool:
         return math.isinf(self.y.median)
-
-
-def too_few_samples(percentile: str, samples: list[int]) -> bool:
-    """Each repeat needs a sample beyond the percentile, and all of them together need ten."""
-    share = _SHARE_BEYOND[percentile]
-    return min(samples) * share < 1 or sum(samples) * share < _FEWEST_BEYOND
 
 
 def curves(panel: Record) -> list[str]:

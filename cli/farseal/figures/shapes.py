@@ -19,6 +19,7 @@ from farseal.figures.profiles import (
     Settings,
     program_of,
 )
+from farseal.measuring.faiss_options import METRICS
 from farseal.paging import parse_nic_model
 
 _LARGEST = 1e18
@@ -134,6 +135,7 @@ def _settings(settings: dict[str, Any]) -> None:
         "nic_model": _is_nic_model,
         "testbed": lambda testbed: testbed is None or _each(_is_text)(testbed),
         "accelerator": lambda accelerator: accelerator in ("kvm", "tcg", None),
+        "metric": lambda metric: metric in (*METRICS, None),
     }
     _exactly(
         settings,

@@ -1,13 +1,12 @@
 """FAISS's options, and the server and the workload that they describe."""
 
+import contextlib
 import functools
-import stat
-import struct
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,15 +16,17 @@ from farseal.errors import FarsealError
 from farseal.node import ComputeNode
 from farseal.paging import Paging
 from farseal.units import format_size
+from farseal.vectors.endings import VECTOR_ENDINGS, ending_of, is_hdf5
+from farseal.vectors.feed import Feed
 
 if TYPE_CHECKING:
+    from farseal.vectors.data_set import Base, Searches
     from farseal_loadgen.faiss_workload import FaissWorkload
 
-_COMPONENT_BYTES = {".bvecs": 1, ".fvecs": 4, ".ivecs": 4}
-_DIMENSION = struct.Struct("<i")
-_ID_BYTES = 8
-_MAX_DIMENSION = 4096
+METRICS = ("l2", "ip", "cosine")
+
 _MAX_LISTS = 16384
+_CHECK_FEED_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,34 +36,38 @@ class FaissOptions:
     ground_truth: Path | None = None
     lists: int | None = None
     nprobe: int | None = None
+    metric: str | None = None  # None means the one that the base's file names, or else l2
 
-    def check(self, app: str) -> None:
+    def check(self, app: str | None) -> None:
         if app != "faiss" and self != DEFAULT_FAISS:
             given = next(field.name for field in fields(self) if getattr(self, field.name) is not None)
             raise click.UsageError(f"--{given.replace('_', '-')} is only for faiss")
-        if self.ground_truth and not self.queries:
+        if self.ground_truth and not self.queries and not is_hdf5(self.vectors):
             raise click.UsageError("--ground-truth needs the --queries that it is for")
 
     def data_size(self, size_bytes: int) -> int:
         """The bytes to load, given --size. A --vectors file is loaded whole unless --size asks for less."""
         if self.vectors is None:
             return size_bytes
-        whole = shape_of(self.vectors).index_bytes
+        from farseal.vectors.data_set import whole_index_bytes
+
+        whole = whole_index_bytes(self.vectors)
         source = click.get_current_context().get_parameter_source("size")
-        return whole if source == click.core.ParameterSource.DEFAULT else min(size_bytes, whole)
+        size_bytes = whole if source == click.core.ParameterSource.DEFAULT else min(size_bytes, whole)
+        self._index(size_bytes, 0)  # a file that is cut short is the cause to name, ahead of a lack of memory
+        return size_bytes
 
     def node(
         self, host: str, size_bytes: int, seed: int, paging: Paging, accelerator: str | None = None
     ) -> ComputeNode:
-        argv = [str(native.app_path("faiss", host)), *self._index_flags(size_bytes, seed)]
+        base, flags = self._index(size_bytes, seed)
+        argv = [str(native.app_path("faiss", host)), *flags]
         if self.vectors is None:
             return ComputeNode(host, argv, paging, pin=True, accelerator=accelerator)
-        if host == "linux":
-            return ComputeNode(host, [*argv, "--vectors", str(self.vectors)], paging, pin=True)
-        argv += ["--vectors", "-", "--format", self.vectors.suffix[1:]]
-        return _GuestWithInput(argv, paging, self.vectors, accelerator)
+        return _FedNode(host, argv, paging, base, accelerator)
 
     def workload(self, size_bytes: int, seed: int) -> "FaissWorkload":
+        from farseal.vectors.data_set import Searches
         from farseal_loadgen.faiss_workload import FaissWorkload
 
         if size_bytes > machine.ram_bytes():
@@ -70,51 +75,81 @@ class FaissOptions:
                 f"faiss's replies are checked against an all-local run, and {format_size(size_bytes)}"
                 " of data does not fit in this machine's memory; lower --size"
             )
-        files = {"--vectors": self.vectors, "--queries": self.queries, "--ground-truth": self.ground_truth}
-        given = {flag: path for flag, path in files.items() if path}
-        flags = self._index_flags(size_bytes, seed) + [str(word) for pair in given.items() for word in pair]
-        reference = _run_reference(tuple(flags), tuple(path.stat().st_mtime_ns for path in given.values()))
+        base, flags = self._index(size_bytes, seed)
+        searches = Searches.of(base, self.queries, self.ground_truth)
+        paths = filter(None, (self.vectors, self.queries, self.ground_truth))
+        reference = _run_reference(flags, base, searches, tuple(path.stat().st_mtime_ns for path in paths))
         workload = FaissWorkload(reference, _name_of(self.vectors, "synthetic"))
-        workload.conditions["ground_truth"] = _name_of(self.ground_truth, "brute force")
+        workload.conditions["ground_truth"] = _name_of(searches.ground_truth, "brute force")
         return workload
 
-    def _index_flags(self, size_bytes: int, seed: int) -> list[str]:
-        numbers = {"--size": size_bytes, "--seed": seed, "--lists": self.lists, "--nprobe": self.nprobe}
-        return [str(word) for pair in numbers.items() if pair[1] is not None for word in pair]
+    def _index(self, size_bytes: int, seed: int) -> tuple["Base", tuple[str, ...]]:
+        """The base, and the flags from which the server and the reference build one index of it."""
+        from farseal.vectors.data_set import Base, choose_metric
+
+        base = Base.of(self.vectors, size_bytes)
+        flags = {
+            "--size": size_bytes,
+            "--seed": seed,
+            "--lists": self.lists,
+            "--nprobe": self.nprobe,
+            "--metric": choose_metric(self.metric, self.vectors, self.ground_truth),
+            **({"--vectors": "-", "--format": base.format} if self.vectors else {}),
+        }
+        return base, tuple(str(word) for pair in flags.items() if pair[1] is not None for word in pair)
 
 
 DEFAULT_FAISS = FaissOptions()
 
 
-class _GuestWithInput(ComputeNode):
-    """A guest that reads the vectors from standard input, since their file may be too large for an image."""
+class _FedNode(ComputeNode):
+    """A server that reads the base from standard input, since the file may be too large for an image."""
 
-    def __init__(self, argv: list[str], paging: Paging, path: Path, accelerator: str | None) -> None:
-        super().__init__("unikernel", argv, paging, pin=True, accelerator=accelerator)
-        self._path = path
+    def __init__(
+        self, host: str, argv: list[str], paging: Paging, base: "Base", accelerator: str | None
+    ) -> None:
+        super().__init__(host, argv, paging, pin=True, accelerator=accelerator)
+        self._feed = Feed(base.stream())
 
     def __enter__(self) -> ComputeNode:
-        self._input = self._path.open("rb")
-        self._streams = (self._input.fileno(), 1, 2)
-        try:
-            return super().__enter__()
-        except BaseException:
-            self._input.close()
-            raise
+        with contextlib.ExitStack() as stack:
+            self._streams = (stack.enter_context(self._feed).descriptor, 1, 2)
+            super().__enter__()
+            self._feeding = stack.pop_all()
+        return self
 
     def __exit__(self, *outcome: Any) -> None:
-        with self._input:
+        with self._feeding:
             super().__exit__(*outcome)
+
+    def check_alive(self) -> None:
+        self._feed.check()
+        super().check_alive()
 
 
 @functools.lru_cache(maxsize=4)
-def _run_reference(flags: tuple[str, ...], _file_versions: tuple[int, ...]) -> bytes:
+def _run_reference(
+    flags: tuple[str, ...], base: "Base", searches: "Searches", _file_versions: tuple[int, ...]
+) -> bytes:
     """Cached, since every node of a sweep has the same answers. `_file_versions` is only a cache key."""
     argv = [str(native.built("libexec/faiss-reference")), *flags]
-    process = child.start(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    with process:
+    for flag, path in (("--queries", searches.queries), ("--ground-truth", searches.ground_truth)):
+        argv += [flag, str(path)] if path else []
+
+    def pieces() -> Generator[bytes, None, None]:
+        yield from searches.read(base)
+        yield from base.stream()
+
+    with (
+        Feed(pieces()) as feed,
+        child.start(argv, stdin=feed.descriptor, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process,
+    ):
         try:
-            output, errors = process.communicate()
+            while True:
+                feed.check()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output, errors = process.communicate(timeout=_CHECK_FEED_SECONDS)
+                    break
         finally:
             process.kill()
     if process.returncode != 0:
@@ -128,43 +163,12 @@ def _name_of(path: Path | None, otherwise: str) -> str:
     return click.format_filename(path.name) if path else otherwise
 
 
-class VectorShape(NamedTuple):
-    vectors: int  # with a last one that is cut short
-    dimension: int
-    is_whole: bool
-
-    @property
-    def entry_bytes(self) -> int:
-        return 4 * self.dimension + _ID_BYTES
-
-    @property
-    def index_bytes(self) -> int:
-        """What all the vectors take in the index."""
-        return self.vectors * self.entry_bytes
-
-
-def shape_of(path: Path, most_dimension: int = _MAX_DIMENSION) -> VectorShape:
-    """Only the first dimension field is checked here; the faiss programs check the rest as they read."""
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise FarsealError(f"{path} is not a regular file, and it has to be read more than once")
-        with path.open("rb") as file:
-            header = file.read(_DIMENSION.size)
-    except OSError as error:
-        raise FarsealError(f"cannot read {path}: {error.strerror}") from error
-    if len(header) < _DIMENSION.size:
-        problem = "is truncated: it ends inside its first dimension field" if header else "is empty"
-        raise FarsealError(f"{path} {problem}")
-    dimension: int = _DIMENSION.unpack(header)[0]
-    if not 1 <= dimension <= most_dimension:
-        raise FarsealError(f"{path} has the dimension {dimension}, which is not from 1 to {most_dimension}")
-    count, rest = divmod(path.stat().st_size, _DIMENSION.size + dimension * _COMPONENT_BYTES[path.suffix])
-    return VectorShape(count + bool(rest), dimension, not rest)
-
-
-def check_ending(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
-    if path and path.suffix not in _COMPONENT_BYTES:
-        raise click.BadParameter(f"{path} is not named .bvecs, .fvecs or .ivecs")
+def check_ending(_context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    """A ground truth may have any name, as big-ann-benchmarks' do."""
+    if path and option.name != "ground_truth" and ending_of(path) not in VECTOR_ENDINGS:
+        raise click.BadParameter(
+            f"{path} is not named {', '.join(VECTOR_ENDINGS[:-1])} or {VECTOR_ENDINGS[-1]}"
+        )
     return path
 
 
@@ -182,9 +186,16 @@ def faiss_options(command: Command) -> Command:
     )
     number = functools.partial(click.option, type=click.IntRange(1, _MAX_LISTS), metavar="N")
     options: list[Callable[[Command], Command]] = [
-        file("--vectors", help="faiss: the base, as .bvecs, .fvecs or .ivecs. By default, synthetic."),
+        file(
+            "--vectors", help="faiss: the base, such as .fvecs, .fbin, .npy or .hdf5. By default, synthetic."
+        ),
         file("--queries", help="faiss: the vectors to search for."),
-        file("--ground-truth", help="faiss: the queries' true neighbours, as .ivecs."),
+        file("--ground-truth", help="faiss: the queries' true neighbours, such as .ivecs or .ibin."),
+        click.option(
+            "--metric",
+            type=click.Choice(METRICS, case_sensitive=False),
+            help="faiss: by default, an HDF5 base's own, or l2.",
+        ),
         number("--lists", help="faiss: inverted lists. By default, one for each 2M of data."),
         number("--nprobe", help="faiss: lists that a search scans. By default, 1."),
     ]

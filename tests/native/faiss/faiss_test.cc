@@ -22,7 +22,7 @@ TEST(VectorBlock, GivesTheBitsOfAPlainSum) {
 
       const VectorBlock block(vectors, dimension);
       ASSERT_EQ(block.size(), std::min(count, VectorBlock::capacity));
-      const VectorBlock::Distances distances = block.squared_distances(point.data());
+      const VectorBlock::Distances distances = block.distances(Metric::l2, point.data());
       for (size_t vector = 0; vector < block.size(); ++vector) {
         float sum = 0;
         for (size_t at = 0; at < dimension; ++at) {

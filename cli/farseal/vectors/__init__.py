@@ -1,0 +1,1 @@
+"""Files of vectors, of queries and of their true neighbours."""
