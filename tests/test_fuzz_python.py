@@ -1,6 +1,7 @@
 """The readers that are written in Python. Each runs under libFuzzer, through atheris."""
 
 import importlib.util
+import json
 import os
 import stat
 import struct
@@ -92,6 +93,24 @@ def test_vector_files(run, tmp_path):
     ]
     seeds.append(b"\0\1" + save(tmp_path / "a.npy", np.asfortranarray(rows, ">f2")).read_bytes())
     run("vectors", "vectors", 3000, seeds, 300)
+
+
+def test_a_sweeps_results(run):
+    point = {
+        "app": "a",
+        "host": "linux",
+        "offered_rps": 1,
+        "scheduled": 9,
+        "p50_us": 1,
+        "p99_us": 2,
+        "p999_us": None,
+    }
+    seed = json.dumps({"format": 1, "machine": {"cpu": "x"}, "points": [point, point | {"seed": 2}]})
+    run("results", "text", 2000, [seed.encode(), seed.encode("utf-16")])
+
+
+def test_edited_results_are_drawn(run):
+    run("results", "edited", 30, [bytes([n, 7 * n, n, n + 1, 5 * n, n + 3]) for n in range(12)], 24)
 
 
 def test_the_data_of_figures(run):

@@ -22,7 +22,9 @@ class Captions(NamedTuple):
     experiment: str  # the settings that all the curves share
     caveats: str  # the same for what a reader must know before taking these for a testbed's figures
     names: list[str]  # no two are equal
-    notes: list[str]  # for each curve, what holds for it and not for all, and is not in its name
+    labels: list[
+        str
+    ]  # each name, with whatever else holds for its curve and not for all; empty for a lone curve
 
 
 def names_for(settings: Sequence[Fields]) -> list[str]:
@@ -43,7 +45,7 @@ def captions_for(curves: Sequence[Curve]) -> Captions:
     differing = _differing(conditions)
     names = _names(curves, conditions, differing)
 
-    notes = []
+    labels = []
     for name, curve, its in zip(names, curves, conditions, strict=True):
         own = [
             key
@@ -51,10 +53,11 @@ def captions_for(curves: Sequence[Curve]) -> Captions:
             if key in differing or (key not in shared and it.kind != Kind.USUAL)
         ]
         words = (_words(curve.first, its, key) for key in own)
-        notes.append(", ".join(each for each in words if f", {each}, " not in f", {name}, "))
+        note = ", ".join(each for each in words if f", {each}, " not in f", {name}, ")
+        labels.append(": ".join(filter(None, (name, note))) if len(curves) > 1 else "")
 
     caveats = ", ".join(it.words for it in shared.values() if it.kind == Kind.CAVEAT)
-    return Captions(_experiment(curves, shared), caveats[:1].upper() + caveats[1:], names, notes)
+    return Captions(_experiment(curves, shared), caveats[:1].upper() + caveats[1:], names, labels)
 
 
 def _conditions(curve: Curve) -> Conditions:

@@ -15,6 +15,7 @@ _APP_NAMES = {
     "redis": "Redis",
 }
 _FETCH_NAMES = {"busy": "busy-wait (DiLOS)", "yield": "yield (Adios)"}
+_CRYPTO_NAMES = {"none": "no crypto", "dm-crypt": "dm-crypt"}
 _ACCELERATOR_NAMES = {"tcg": "emulated CPU (QEMU TCG)", "kvm": "KVM", "native": ""}
 
 
@@ -49,7 +50,7 @@ def shortened(text: str) -> str:
 def _size(size_bytes: float) -> str:
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size_bytes >= scale:
-            return f"{float(f'{size_bytes / scale:.3g}'):g} {unit}"
+            return f"{round(size_bytes / scale, 1):g} {unit}"
     return f"{size_bytes:g} B"
 
 
@@ -76,7 +77,7 @@ FIELDS: dict[str, _Field] = {
     "value_bytes": _Field(float, Kind.SETTING, lambda size: f"{size:,.10g}-byte values"),
     "connections": _Field(float, Kind.SETTING, _count("connection")),
     "fetch": _Field(str, Kind.SETTING, lambda way: _FETCH_NAMES.get(way, way)),
-    "crypto": _Field(str, Kind.SETTING, lambda name: f"{'no' if name == 'none' else name} crypto"),
+    "crypto": _Field(str, Kind.SETTING, lambda name: _CRYPTO_NAMES.get(name, f"{name} crypto")),
     "cipher": _Field(str, Kind.SETTING, str, "xts-crc64"),
     "prefetch": _Field(str, Kind.SETTING, lambda way: f"{'no' if way == 'none' else way} prefetch", "auto"),
     "eviction": _Field(str, Kind.SETTING, "{} eviction".format, "refault"),

@@ -91,7 +91,7 @@ def curves_of(run: Run) -> list[Curve]:
         seen[curve, point.get("repeat"), rate] += 1
         visit = seen[curve, point.get("repeat"), rate]
         # A file without curves' names can hold two servers with equal fields, as after --crypto auto,rnic.
-        loads = curves.setdefault(curve if point.get("curve") else (curve, visit), {})
+        loads = curves.setdefault(curve if point.get("curve") else (curve, visit > 1), {})
         loads.setdefault((rate, visit), Load()).points.append(point)
     return [Curve(run, list(loads.values())) for loads in curves.values()]
 

@@ -76,8 +76,7 @@ def draw(runs: Sequence[Run], percentiles: Sequence[str]) -> "Figure":
         for place, curve in enumerate(curves):
             marks |= _draw_curve(axes, curve, percentile, _look(place))
 
-    labels = [": ".join(filter(None, both)) for both in zip(captions.names, captions.notes, strict=True)]
-    entries = [(label, _look(place)) for place, label in enumerate(labels) if len(curves) > 1]
+    entries = [(label, _look(place)) for place, label in enumerate(captions.labels) if label]
     key = [(label, look | {"linestyle": ""}) for label, look in _KEY.items() if label in marks]
     if repeats := _describe_repeats(curves):
         key.append((repeats, {"marker": "|", "markersize": 9, "color": "0.3", "linestyle": ""}))
@@ -103,27 +102,35 @@ def _look(place: int) -> Fields:
 
 def _draw_curve(axes: "Axes", curve: Curve, percentile: str, look: Fields) -> set[str]:
     """Returns the marks of _KEY that it has used."""
-    loads = sorted(curve.loads, key=lambda load: load.offered_rps)
-    figures = [(load, spread) for load in loads if (spread := percentile_of(load.points, percentile))]
     bottom, top = axes.get_ylim()
-    medians = [max(each.median, bottom) if math.isfinite(each.median) else math.nan for _, each in figures]
-    axes.plot([load.offered_rps for load, _ in figures], medians, **look)
-
-    marks = set()
-    for (load, spread), median in zip(figures, medians, strict=True):
-        rate, colour = load.offered_rps, look["color"]
+    medians, ranges = [], []
+    marked: dict[str, list[tuple[float, float]]] = {mark: [] for mark in _KEY}
+    for load in sorted(curve.loads, key=lambda load: load.offered_rps):
+        if not (spread := percentile_of(load.points, percentile)):
+            continue
+        rate, has_value = load.offered_rps, math.isfinite(spread.median)
+        medians.append((rate, max(spread.median, bottom) if has_value else math.nan))
         if spread.low < spread.high:
-            axes.vlines(rate, max(spread.low, bottom), min(spread.high, top), colour, **_BAR)
-        if math.isinf(spread.high):  # a percentile among unanswered requests has no value
-            axes.plot(rate, top, "x", color=colour, clip_on=False)
-            marks.add(_UNANSWERED)
-        if spread.few_samples and not math.isnan(median):
-            axes.plot(rate, median, marker=look["marker"], color=colour, **_HOLLOW)
-            marks.add(_FEW_SAMPLES)
-        if load.fell_behind and not math.isnan(median):
-            axes.plot(rate, median, **_RING)
-            marks.add(_FELL_BEHIND)
-    return marks
+            ranges.append((rate, max(spread.low, bottom), min(spread.high, top)))
+        if math.isinf(spread.high):  # a percentile among unanswered requests is marked at the top edge
+            marked[_UNANSWERED].append((rate, top))
+        if has_value and spread.few_samples:
+            marked[_FEW_SAMPLES].append(medians[-1])
+        if has_value and load.fell_behind:
+            marked[_FELL_BEHIND].append(medians[-1])
+
+    axes.plot(*zip(*medians, strict=True), **look)
+    if ranges:
+        rates, lows, highs = zip(*ranges, strict=True)
+        axes.vlines(rates, lows, highs, look["color"], **_BAR)
+    looks = {
+        _FEW_SAMPLES: look | _HOLLOW,
+        _FELL_BEHIND: _RING,
+        _UNANSWERED: {"marker": "x", "color": look["color"], "clip_on": False},
+    }
+    for mark, places in marked.items():
+        axes.plot(*zip(*places, strict=True), **looks[mark] | {"linestyle": ""})
+    return {mark for mark, places in marked.items() if places}
 
 
 def _set_up_axes(axes: "Axes", curves: Sequence[Curve], percentile: str) -> None:

@@ -19,7 +19,6 @@ def format_table(run: Run) -> str:
     captions = captions_for(curves)
     names = captions.names if len(curves) > 1 else [""]
     lines = [captions.experiment, captions.caveats]
-    lines += [f"{name}: {note}" for name, note in zip(names, captions.notes, strict=True) if note]
 
     loads = [load for curve in curves for load in curve.loads]
     repeats = {len(load.points) for load in loads}
@@ -30,8 +29,8 @@ def format_table(run: Run) -> str:
     ]
     text = _laid_out(rows)
     lines += ["", next(text)]
-    for name, curve in zip(names, curves, strict=True):
-        lines += [*filter(None, [name]), *itertools.islice(text, len(curve.loads))]
+    for label, curve in zip(captions.labels, curves, strict=True):
+        lines += [*filter(None, [label]), *itertools.islice(text, len(curve.loads))]
 
     cells = [cell for row in rows for cell in row.values()]
     paragraphs = [

@@ -1,7 +1,6 @@
 """The paging options on a command line, made from their table."""
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +16,6 @@ from farseal.units import SIZE, TIME
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
-
-# `sweep` takes several values of these, and starts a compute node for each combination.
-_SWEPT = ("fetch", "crypto")
 
 
 class Names(click.ParamType):  # type: ignore[type-arg]
@@ -179,25 +175,14 @@ def with_paging_options(
     return with_options(with_typed, *(_click_option(each, host, types.get(each.name)) for each in options))
 
 
-def paging_options(
-    host: str, local_default: str | None = None, lists: bool = False
-) -> Callable[[Command], Command]:
+def paging_options(host: str, local_default: str | None = None) -> Callable[[Command], Command]:
     """Adds the options to a command, which gets them as one `paging: Paging` argument."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_paging(typed_paging: dict[str, Any], **arguments: Any) -> Any:
-            if lists:
-                swept = [
-                    [(name, each) for each in typed_paging[name]] for name in _SWEPT if name in typed_paging
-                ]
-                pagings = [
-                    checked_paging(host, typed_paging | dict(each)) for each in itertools.product(*swept)
-                ]
-                return command(pagings=pagings, **arguments)
             return command(paging=checked_paging(host, typed_paging), **arguments)
 
-        types = {name: Names(option_table()[name].choices, True) for name in _SWEPT if lists}
-        return with_paging_options(with_paging, host, local_default, types)
+        return with_paging_options(with_paging, host, local_default, {})
 
     return decorate

@@ -10,8 +10,7 @@ from farseal_loadgen.accounting import Fields
 from farseal_loadgen.captions import names_for
 from farseal_loadgen.curves import MOST_CURVES
 
-_PAGER_CHOICES = ("fetch", "crypto", "prefetch", "eviction")
-_HOST_WITHOUT_PAGER = "linux-swap"
+_CHOICES = ("fetch", "crypto", "prefetch", "eviction")
 
 
 class Entry(NamedTuple):
@@ -29,6 +28,12 @@ def line_up(places: Sequence[Setup | Remote], local_shares: Mapping[int, float],
     if len(places) * repeats > 1:
         _refuse_files_of_one_server(places)
     settings = [_settings(place, local_shares) for place in places]
+    # Linux's swap ignores most of these choices, so they name its curves only where they tell those apart.
+    on_swap = [its for its in settings if its.get("host") == "linux-swap"]
+    for name in _CHOICES:
+        if len({its[name] for its in on_swap}) == 1:
+            for its in on_swap:
+                del its[name]
     return [
         Entry(
             name, place, {"curve": name, "target": its.get("target"), "local_share": its.get("local_share")}
@@ -41,7 +46,7 @@ def _settings(place: Setup | Remote, local_shares: Mapping[int, float]) -> Field
     if isinstance(place, Remote):
         return {"target": str(place.address)}
     paging = place.paging
-    choices = {name: getattr(paging, name) for name in _PAGER_CHOICES if place.host != _HOST_WITHOUT_PAGER}
+    choices = {name: getattr(paging, name) for name in _CHOICES}
     local = {"local_bytes": paging.local_bytes, "local_share": local_shares.get(paging.local_bytes)}
     return {"host": place.host, **local, **choices}
 
