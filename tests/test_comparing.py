@@ -75,7 +75,7 @@ def test_one_server_takes_a_share_and_no_list():
 
 
 class Scripted:
-    """A subject and its generator. Each server is faster than the last, and check number `fails_at` raises."""
+    """A subject and its generator. Each server is faster than the last. Check number `fails_at` raises."""
 
     first_wrong = "key 7 was stale"
 

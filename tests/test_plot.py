@@ -21,7 +21,7 @@ from farseal_loadgen.table import format_table
 from helpers import run_farseal
 from in_process import run_here, usage_error
 
-# As the first release wrote it, for --fetch busy,yield --crypto auto,rnic. In that guest `auto` became `rnic`.
+# As the first release wrote it, for --fetch busy,yield --crypto auto,rnic. Its `auto` became `rnic`.
 FIRST_RELEASE = Path(__file__).parent / "stored/sweep-0.1.0"
 STORED = (FIRST_RELEASE / "results.json").read_text()
 ON_SWAP = {"host": "linux-swap"} | dict.fromkeys(
@@ -162,7 +162,7 @@ def test_the_plot_gives_the_median_and_the_range():
 def test_the_table_has_write_backs_and_names_each_curves_conditions():
     points = [point(curve="ours", write_backs=39), point(curve="theirs", **ON_SWAP | {"fell_behind": True})]
     table = format_table(Run(points))
-    assert re.search(r"write-backs/req.*\nours: .*software RNIC.*\n.* 0\.82 +0\.20 .*\ntheirs\n", table)
+    assert re.search(r"write-backs/req.*\nours: .*software RNIC.*\n.* 0\.82 +0\.20 .*\ntheirs: linux-swap\n", table)
     assert "theirs: the generator fell behind at 1,000 requests/s" in table
 
 

@@ -129,7 +129,8 @@ def _draw_curve(axes: "Axes", curve: Curve, percentile: str, look: Fields) -> se
         _UNANSWERED: {"marker": "x", "color": look["color"], "clip_on": False},
     }
     for mark, places in marked.items():
-        axes.plot(*zip(*places, strict=True), **looks[mark] | {"linestyle": ""})
+        unjoined: Fields = looks[mark] | {"linestyle": ""}
+        axes.plot(*zip(*places, strict=True), **unjoined)
     return {mark for mark, places in marked.items() if places}
 
 
