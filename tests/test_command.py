@@ -202,6 +202,7 @@ CPU = machine.fastest_cpu_engine()
         ),
         ("rocksdb", {"plain", f"busy.{CPU}", "busy.rnic", f"yield.{CPU}", "yield.rnic", "auto"}),
         ("load", {"generator", "floor"}),
+        ("redis", {"get.depth1.generator", "get.depth1.tool", "set.depth16.generator", "set.depth16.tool"}),
         (
             "forward",
             {"card.idle.straight", "card.idle.forwarded", "shm.peak.forwarded", "tcp.idle.forwarded"},

@@ -4,47 +4,52 @@ import os
 import socket
 import statistics
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Literal
 
 from farseal import child, native
-from farseal.benchmarks.programs import QUICK, Cases
+from farseal.benchmarks.client_rates import (
+    REPEAT_NS,
+    REPEATS,
+    highest_poisson_rate,
+    medians,
+    off_the_servers_core,
+    open_loop,
+    servers_core,
+)
+from farseal.benchmarks.programs import Cases
 from farseal.errors import FarsealError
 from farseal.measuring.subject import load_errors_reported
 from farseal_loadgen import remote
-from farseal_loadgen.accounting import Fields
 from farseal_loadgen.address import Address
 from farseal_loadgen.generator import CLOSED_LOOP_WINDOW, LoadGenerator
 from farseal_loadgen.workloads import EchoWorkload
 
-_REPEATS = 1 if QUICK else 5
-_REPEAT_NS = 400_000_000
 _PAPERS_RPS = 645_000
-_STEP, _MOST_STEPS = 0.85, 1 if QUICK else 24
 
 # What a bare end uses: UDP segmentation and coalescing, or sendmmsg and recvmmsg alone.
 Means = Literal["offload", "plain"]
 
 
 def run() -> Cases:
-    with echo_server("offload") as address, _off_the_servers_core():
-        rates = _medians(
+    with echo_server("offload") as address, off_the_servers_core():
+        rates = medians(
             {"generator": partial(_generator, address), "floor": partial(_floor, address, "offload")}
         )
-        rates["poisson"] = _highest_poisson_rate(address, rates["generator"])
+        rates["poisson"] = _poisson(address, rates["generator"])
         with _connected(address) as generator:
-            lags = [_open_loop(generator, _PAPERS_RPS)["sender_lag"] for _ in range(_REPEATS)]
-    with echo_server("plain") as address, _off_the_servers_core():
-        rates |= _medians(
+            lags = [open_loop(generator, _PAPERS_RPS)["sender_lag"] for _ in range(REPEATS)]
+    with echo_server("plain") as address, off_the_servers_core():
+        rates |= medians(
             {
                 "plain_server.generator": partial(_generator, address),
                 "plain_server.floor": partial(_floor, address, "offload"),
                 "no_offload.floor": partial(_floor, address, "plain"),
             }
         )
-        rates["plain_server.poisson"] = _highest_poisson_rate(address, rates["plain_server.generator"])
+        rates["plain_server.poisson"] = _poisson(address, rates["plain_server.generator"])
     cases: Cases = {case: {"value": round(rate), "unit": "rps"} for case, rate in rates.items()}
     for name in ("p50", "p99"):
         if None not in (values := [lag[f"{name}_us"] for lag in lags]):
@@ -52,30 +57,14 @@ def run() -> Cases:
     return cases
 
 
-def _medians(cases: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    rounds = [{case: measure() for case, measure in cases.items()} for _ in range(_REPEATS)]
-    return {case: statistics.median(rates[case] for rates in rounds) for case in cases}
-
-
 @contextmanager
 def echo_server(means: Means = "offload") -> Iterator[Address]:
     with Address("127.0.0.1", 0).bind() as bound, _bare(bound, "echo", means) as server:
         try:
-            os.sched_setaffinity(server.pid, {max(os.sched_getaffinity(0))})
+            os.sched_setaffinity(server.pid, {servers_core()})
             yield Address(*bound.getsockname())
         finally:
             server.kill()
-
-
-@contextmanager
-def _off_the_servers_core() -> Iterator[None]:
-    """Both clients inherit this affinity. The bare loop never yields, so it needs a core to itself."""
-    cpus = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus - {max(cpus)} or cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cpus)
 
 
 def _bare(own: socket.socket, *arguments: str) -> "subprocess.Popen[bytes]":
@@ -97,32 +86,18 @@ def _connected(address: Address) -> Iterator[LoadGenerator]:
 
 def _generator(address: Address) -> float:
     with _connected(address) as generator:
-        return generator.peak(_REPEAT_NS)
+        return generator.peak(REPEAT_NS)
 
 
-def _open_loop(generator: LoadGenerator, rate_rps: float) -> Fields:
-    point = generator.new_point(rate_rps, _REPEAT_NS)
-    generator.take_turn(point)
-    return point.fields()
-
-
-def _highest_poisson_rate(address: Address, peak_rps: float) -> float:
-    """The first open-loop rate, from the peak down, that loses nothing and does not fall behind; else 0.
-
-    A stall of the machine fails a run at any rate, so a search upwards would stop far too soon.
-    """
+def _poisson(address: Address, peak_rps: float) -> float:
     with _connected(address) as generator:
-        for rate_rps in (peak_rps * _STEP**step for step in range(_MOST_STEPS)):
-            point = _open_loop(generator, rate_rps)
-            if point["completed"] == point["scheduled"] and not point["fell_behind"]:
-                return rate_rps
-    return 0
+        return highest_poisson_rate(generator, peak_rps)
 
 
 def _floor(address: Address, means: Means) -> float:
     with (
         address.connect() as connected,
-        _bare(connected, "floor", means, str(CLOSED_LOOP_WINDOW), str(_REPEAT_NS)) as loop,
+        _bare(connected, "floor", means, str(CLOSED_LOOP_WINDOW), str(REPEAT_NS)) as loop,
     ):
         output, _ = loop.communicate()
     if loop.returncode != 0:

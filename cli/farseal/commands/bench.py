@@ -89,12 +89,18 @@ _RATIOS = {
         ("generator", "no_offload.floor"),
         ("poisson", "no_offload.floor"),
     ],
+    "redis": [
+        (f"{command}.{depth}.{ours}", f"{command}.{depth}.tool")
+        for command in ("get", "set")
+        for depth in ("depth1", "depth4", "depth16")
+        for ours in ("generator", "poisson")
+    ],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
 
 # Each one's module and function. The rest are native programs.
 _IN_PYTHON = {
-    **{name: (name, "run") for name in ("rocksdb", "model", "load", "run", "guest", "gateway")},
+    **{name: (name, "run") for name in ("rocksdb", "model", "load", "redis", "run", "guest", "gateway")},
     "yield": ("yielding", "run"),
     "scale": ("run", "scale"),
 }

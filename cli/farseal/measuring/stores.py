@@ -1,7 +1,6 @@
 """Redis and memcached as the subject of a sweep."""
 
 import dataclasses
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +21,19 @@ _OTHER_CONNECTIONS = 64
 _MEMCACHED_LIMIT_MIB = 16 << 20
 
 
+def server_command(app: str, ip: str, port: int, connections: int) -> list[str]:
+    """The distribution's server with its defaults, but with nothing on disk and nothing evicted."""
+    clients = str(connections + _OTHER_CONNECTIONS)
+    if app == "memcached":
+        # It heeds -u only if it is root, and then will not start without.
+        limits = ["-c", clients, "-m", str(_MEMCACHED_LIMIT_MIB)]
+        return ["memcached", "-l", ip, "-p", str(port), "-u", "root", *limits]
+    # Redis would load a dump.rdb that happens to be in the current folder.
+    no_disk = ["--save", "", "--dbfilename", f"none-{secrets.token_hex(8)}.rdb"]
+    network = ["--bind", ip, "--port", str(port), "--protected-mode", "no", "--maxclients", clients]
+    return ["redis-server", *network, *no_disk]
+
+
 @dataclasses.dataclass(frozen=True)
 class Store:
     app: str
@@ -30,7 +42,9 @@ class Store:
 
     @contextmanager
     def started(self, setup: Setup, name: str, options: PointOptions) -> Iterator[Server]:
-        with hosted(setup, self._program(setup.host), session.server_bytes(self.workload)) as ours:
+        port = free_port("tcp")
+        argv = server_command(self.app, listen_ip(setup.host), port, self.connections)
+        with hosted(setup, ServerProgram(argv, "tcp", port), session.server_bytes(self.workload)) as ours:
             with stage(f"{name}: starting {self.app}"):
                 ours.wait_until()
             server = session.StoreServer(self.app, ours.address, self.connections, watched=ours)
@@ -55,20 +69,6 @@ class Store:
             ) as show:
                 generator.fill(show)
             yield generator
-
-    def _program(self, host: str) -> ServerProgram:
-        """The distribution's server, with its defaults, but nothing on disk and nothing evicted."""
-        port, clients = free_port("tcp"), self.connections + _OTHER_CONNECTIONS
-        if self.app == "redis":
-            argv = ["redis-server", "--bind", listen_ip(host), "--port", str(port), "--protected-mode", "no"]
-            # Redis would otherwise load a dump.rdb that happens to be in the current folder.
-            argv += ["--save", "", "--dbfilename", f"none-{secrets.token_hex(8)}.rdb"]
-            argv += ["--maxclients", str(clients)]
-        else:
-            argv = ["memcached", "-l", listen_ip(host), "-p", str(port), "-c", str(clients)]
-            argv += ["-m", str(_MEMCACHED_LIMIT_MIB)]
-            argv += ["-u", "root"] if host != "run" or os.geteuid() == 0 else []
-        return ServerProgram(argv, "tcp", port)
 
     def _conditions(self, facts: ServerFacts) -> Fields:
         workload = self.workload
