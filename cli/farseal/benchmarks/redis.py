@@ -56,7 +56,7 @@ def run() -> Cases:
 @contextmanager
 def _server() -> Iterator[Address]:
     address = Address(LOOPBACK, free_port("tcp"), "tcp")
-    argv = server_command("redis", address.host, address.port, CLOSED_LOOP_WINDOW)
+    argv = server_command("redis", address.host, address.port, 2 * CLOSED_LOOP_WINDOW)
     with child.start(argv, [servers_core()], stdout=subprocess.DEVNULL) as server:
         try:
             deadline = time.monotonic() + _START_SECONDS

@@ -1,0 +1,1 @@
+add_native_test(record_history_test SOURCES record_history_test.cc LIBRARIES farseal_load)
