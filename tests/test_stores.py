@@ -10,6 +10,7 @@ import pytest
 
 from farseal import native
 from helpers import run_farseal
+from in_process import usage_error
 from key_value_servers import imitation_redis, scripted, started, wait_for
 from running import needs_privilege
 
@@ -218,10 +219,8 @@ def test_the_load_keeps_coming_while_the_server_stalls(tmp_path):
         ("sweep --app rocksdb --connections 2", "for a TCP server"),
     ],
 )
-def test_options_that_do_not_fit_are_refused_before_anything_starts(words, cause, tmp_path):
-    result = run_farseal(*words.split(), cwd=tmp_path)
-    assert result.returncode == 2
-    assert cause in result.stderr.decode()
+def test_options_that_do_not_fit_are_refused_before_anything_starts(words, cause):
+    assert cause in usage_error(*words.split())
 
 
 @pytest.mark.parametrize("host", [pytest.param("run", marks=needs_privilege), "unikernel"])
