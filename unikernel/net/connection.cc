@@ -66,6 +66,15 @@ size_t Connection::send(std::span<const u8> bytes) {
   return sent;
 }
 
+void Connection::push() {
+  if (handle_ == nullptr) return;
+  const u64 now = monotonic_ns();
+  const u64 next = smoltcp_tcp_transmit(stack(), handle_, now);
+  update();
+  watch_progress(now);
+  finish_transmitting(is_closed() ? now : std::min(next, stalls_at_ns_));
+}
+
 size_t Connection::peek(std::span<u8> bytes) {
   if (status_.received > 0) return smoltcp_tcp_peek(stack(), handle_, lend(bytes));
   const size_t count = std::min(bytes.size(), leftover_.size());

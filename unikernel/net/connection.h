@@ -33,9 +33,12 @@ class Connection : public OnHeap {
 
   size_t received() const { return leftover_.size() + status_.received; }
   u64 ever_received() const { return consumed_ + received(); }
+  size_t unacknowledged() const { return status_.unacknowledged; }
   size_t room() const { return is_opening() || is_closed() ? 0 : outgoing_.size() - status_.unacknowledged; }
 
   size_t send(std::span<const u8> bytes);
+  // Transmits this connection's bytes. Unlike pump_network(), it visits no other connection.
+  void push();
   size_t peek(std::span<u8> bytes);
   void consume(size_t bytes);
   // Takes all of them, or none.

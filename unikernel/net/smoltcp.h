@@ -53,6 +53,8 @@ void smoltcp_tcp_tune(Stack*, Handle*, bool no_delay, u32 probe_s, u32 give_up_s
 // NOLINTNEXTLINE(clang-diagnostic-return-type-c-linkage): default values change no layout
 TcpStatus smoltcp_tcp_status(Stack*, Handle*);
 size_t smoltcp_tcp_send(Stack*, Handle*, Bytes);
+// As smoltcp_transmit(), for that socket alone.
+u64 smoltcp_tcp_transmit(Stack*, Handle*, u64 now_ns);
 size_t smoltcp_tcp_peek(Stack*, Handle*, Bytes destination);
 void smoltcp_tcp_consume(Stack*, Handle*, size_t count);
 void smoltcp_tcp_finish(Stack*, Handle*);

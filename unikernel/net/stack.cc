@@ -46,6 +46,7 @@ constinit Addressing own;
 u64 next_introduction_ns;
 
 constinit std::atomic<u64> next_ns{never};
+constinit std::atomic<u64> frames_moved;
 constinit std::atomic<u64> activity;
 constinit std::atomic<u64> activity_told;
 constinit std::atomic<bool> is_armed;
@@ -79,6 +80,7 @@ void receive_some(u64 now) {
   for (int count = 0; count < frames_per_round && nic != nullptr && nic->has_frame(); ++count) {
     if (!mentions_loopback(nic->frame())) receive(nic->frame(), now);
     nic->release_frame();
+    ++frames_moved;
   }
 }
 
@@ -163,6 +165,12 @@ void pump_network() {
   ++activity;
 }
 
+void finish_transmitting(u64 pump_by_ns) {
+  if (loop->popped != loop->pushed) return pump_network();
+  if (nic != nullptr) nic->flush();
+  next_ns.store(std::min(next_network_ns(), pump_by_ns), std::memory_order_relaxed);
+}
+
 void poll_network() {
   if ((!was_interrupted.load(std::memory_order_relaxed) && !has_work()) || !network_lock.try_lock()) return;
   if (was_interrupted.exchange(false) && is_armed.exchange(false)) nic->want_interrupt(false);
@@ -186,6 +194,7 @@ void drain_network() {
 }
 
 u64 next_network_ns() { return next_ns.load(std::memory_order_relaxed); }
+u64 nic_frames() { return frames_moved.load(std::memory_order_relaxed); }
 u64 network_activity() { return activity.load(std::memory_order_acquire); }
 bool network_has_news() { return network_activity() != activity_told.load(std::memory_order_relaxed); }
 
@@ -228,6 +237,7 @@ void kernel_transmit(Bytes bytes) {
     looped.size = frame.size();
   } else if (nic != nullptr) {
     nic->transmit(frame);
+    ++frames_moved;
   }
 }
 }

@@ -28,11 +28,15 @@ void ask_the_way_to(u32 destination);
 void pump_network();
 // The same if there is anything to do, and nobody else is doing it. It is cheap otherwise.
 void poll_network();
+// For one socket that has transmitted outside a pumping, and needs the next by then. It needs the lock.
+void finish_transmitting(u64 pump_by_ns);
 u64 next_network_ns();
 
 // Linux would deliver what the program has written even after its exit. This waits while that makes progress.
 void drain_network();
 
+// Counts the frames that the NIC has sent and received.
+u64 nic_frames();
 // Counts the pumpings.
 u64 network_activity();
 // Whether there have been any since the program's sockets were told.

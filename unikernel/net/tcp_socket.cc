@@ -40,6 +40,10 @@ class TcpSocket final : public InternetSocket {
  private:
   Reading look() override;
   int error() const;
+  bool awaits_acknowledgement() const {
+    const NetworkLocked locked;
+    return connection_ != nullptr && connection_->unacknowledged() > 0;
+  }
   // Each returns a count, or -errno.
   i64 peek(std::span<u8> bytes);
   i64 room();
@@ -173,7 +177,7 @@ i64 TcpSocket::peek(std::span<u8> bytes) {
 
 i64 TcpSocket::read(Transfer& transfer) {
   const Turn turn(reading_);
-  poll_network();
+  if (*unread_bytes() == 0) poll_network();
   const bool only_peeks = (transfer.flags & MSG_PEEK) != 0;
   Buffer passing(std::min(transfer.left(), std::max<size_t>(*unread_bytes(), page_bytes)));
   if (passing.size() == 0) return passing.failed() ? -ENOBUFS : 0;
@@ -200,6 +204,7 @@ i64 TcpSocket::room() {
 i64 TcpSocket::write(Transfer& transfer) {
   const Turn turn(writing_);
   do {
+    if (awaits_acknowledgement()) poll_network();
     const i64 most = room();
     if (most < 0) return most;
     Buffer passing(std::min<size_t>(transfer.left(), most));
@@ -207,7 +212,8 @@ i64 TcpSocket::write(Transfer& transfer) {
     if (!transfer.take(passing.bytes())) return -EFAULT;
     const NetworkLocked locked;
     transfer.undo(passing.size() - connection_->send(passing.bytes()));
-    pump_network();
+    connection_->push();
+    refresh();
   } while (transfer.left() > 0);
   return 0;
 }

@@ -1,6 +1,7 @@
 #include "unikernel/process/scheduling.h"
 
 #include "unikernel/machine/cores.h"
+#include "unikernel/machine/launcher_device.h"
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/mappings_lock.h"
@@ -51,6 +52,8 @@ class alignas(cache_line_bytes) Core final : public adios::Processor {
 
   size_t index_;
   u64 idle_since_ns_ = 0;
+  u64 frames_seen_ = 0;
+  bool had_traffic_ = false;  // since the core was last idle
   std::atomic<bool> is_polling_{true};
   std::atomic<bool> has_mail_{false};
   SpinLock inbox_lock_;
@@ -115,7 +118,14 @@ void Core::idle(u64 turns, bool may_sleep) {
   if (turns == 0 || !may_sleep) idle_since_ns_ = now;
   const u64 idle_ns = now - idle_since_ns_;
   const bool serving = mailbox_of(index_) != nullptr && shared_block().status.serving != 0;
-  if (idle_ns < (serving ? spin_while_serving_ns : spin_ns)) return;
+  // The NIC does interrupt. QEMU moves its frames in a thread that may be waiting for this core's place on
+  // the host's CPU, so after network traffic a spin would hold back the very frames that it waits for.
+  if (turns == 0) {
+    const u64 frames = nic_frames();
+    had_traffic_ = std::exchange(frames_seen_, frames) != frames;
+  }
+  const bool awaits_qemu = had_traffic_ && may_sleep && has_launcher() && !serving;
+  if (!awaits_qemu && idle_ns < (serving ? spin_while_serving_ns : spin_ns)) return;
   if (serving && !mailbox_of(index_)->close()) return;
   const bool must_look = index_ == 0 || serving || scheduler.others_pending();
   const u64 nap = std::clamp(idle_ns / 64, nap_ns, must_look ? longest_nap_ns : ns_per_second);

@@ -4,8 +4,8 @@ use crate::kernel::Wire;
 use crate::{Bytes, Stack};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use smoltcp::iface::{Config, Interface, SocketSet};
-use smoltcp::socket::dhcpv4;
+use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet};
+use smoltcp::socket::{Socket, dhcpv4};
 use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::{EthernetAddress, IpCidr, Ipv4Address};
 
@@ -28,7 +28,8 @@ extern "C" fn smoltcp_create(mac: &[u8; 6], seed: u64) -> Box<Stack> {
     let mut config = Config::new(EthernetAddress(*mac).into());
     config.random_seed = seed;
     let interface = Interface::new(config, &mut Wire::default(), Instant::ZERO);
-    Box::new(Stack { interface, sockets: SocketSet::new(Vec::new()), dhcp: None })
+    let (sockets, alone) = (SocketSet::new(Vec::new()), SocketSet::new(Vec::new()));
+    Box::new(Stack { interface, sockets, alone, dhcp: None })
 }
 
 #[unsafe(no_mangle)]
@@ -80,18 +81,36 @@ extern "C" fn smoltcp_receive(stack: &mut Stack, frame: Bytes, now_ns: u64) {
     stack.interface.poll_ingress_single(instant(now_ns), &mut wire, &mut stack.sockets);
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn smoltcp_transmit(stack: &mut Stack, now_ns: u64) -> u64 {
+fn transmit(interface: &mut Interface, sockets: &mut SocketSet, now_ns: u64) -> u64 {
     loop {
         let mut wire = Wire::default();
         // The sockets wait for the fragments of the last datagram, which a new one would overwrite.
-        stack.interface.poll_egress(instant(now_ns), &mut wire, &mut SocketSet::new(Vec::new()));
+        interface.poll_egress(instant(now_ns), &mut wire, &mut SocketSet::new(Vec::new()));
         if wire.transmitted == 0 {
-            stack.interface.poll_egress(instant(now_ns), &mut wire, &mut stack.sockets);
+            interface.poll_egress(instant(now_ns), &mut wire, sockets);
         }
         if wire.transmitted == 0 {
-            let next = stack.interface.poll_at(instant(now_ns), &stack.sockets);
+            let next = interface.poll_at(instant(now_ns), sockets);
             return next.map_or(u64::MAX, |time| time.total_micros() as u64 * 1000);
         }
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn smoltcp_transmit(stack: &mut Stack, now_ns: u64) -> u64 {
+    transmit(&mut stack.interface, &mut stack.sockets, now_ns)
+}
+
+fn move_tcp(handle: &mut SocketHandle, from: &mut SocketSet<'static>, to: &mut SocketSet<'static>) {
+    let Socket::Tcp(socket) = from.remove(*handle) else { unreachable!("the socket is not TCP's") };
+    *handle = to.add(socket);
+}
+
+/// smoltcp can only visit a whole set, so the socket has one to itself for the call.
+#[unsafe(no_mangle)]
+extern "C" fn smoltcp_tcp_transmit(stack: &mut Stack, handle: &mut SocketHandle, now_ns: u64) -> u64 {
+    move_tcp(handle, &mut stack.sockets, &mut stack.alone);
+    let next = transmit(&mut stack.interface, &mut stack.alone, now_ns);
+    move_tcp(handle, &mut stack.alone, &mut stack.sockets);
+    next
 }

@@ -16,6 +16,8 @@ use smoltcp::wire::{IpAddress, IpEndpoint, IpListenEndpoint, Ipv4Address};
 pub struct Stack {
     interface: Interface,
     sockets: SocketSet<'static>,
+    /// Empty between calls. It holds a socket that transmits by itself.
+    alone: SocketSet<'static>,
     dhcp: Option<SocketHandle>,
 }
 
