@@ -1,8 +1,9 @@
 """Starts an unmodified TCP or UDP server for a sweep, on any of three hosts."""
 
-from farseal.measuring.hosts.options import NETWORK_HOSTS, check_options
+from farseal.measuring.hosts.options import check_options, options_for
 from farseal.measuring.hosts.server import HostedServer, ServerProgram, free_port, listen_ip
 from farseal.measuring.hosts.starting import hosted
+from farseal.measuring.load_options import NETWORK_HOSTS
 
 __all__ = [
     "NETWORK_HOSTS",
@@ -12,4 +13,5 @@ __all__ = [
     "free_port",
     "hosted",
     "listen_ip",
+    "options_for",
 ]
