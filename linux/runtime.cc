@@ -176,8 +176,8 @@ bool Runtime::can_be_inherited() {
 void Runtime::serve(farseal_handler handler, void* context) {
   if (!attachment_.launched()) {
     posix::fail(
-        "no client can reach this pager: start the program with `farseal sweep` or "
-        "farseal.node.ComputeNode, and call farseal_open(NULL)");
+        "no client can reach this pager: call farseal_open(NULL), and start the program with `farseal sweep "
+        "--host linux --workload FILE.py -- PROGRAM` (docs/own-application.md) or farseal.node.ComputeNode");
   }
   if (serving_.exchange(true)) posix::fail("farseal_serve() has already been called for this pager");
   run_workers(platform_, {pager_, attachment_.block(), handler, context});

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -24,8 +25,14 @@ from farseal.placement import Placement, place
 HOSTS = ("unikernel", "linux")
 
 _FINISH_SECONDS = 20
+_NOTICE_SECONDS = 60
+_SIGNS_OF_PAGING = ("local_bytes", "remote_bytes", "fetches")
 # Linux runs no handler then, so the program cannot say this itself.
 _BUS_ERROR_HINT = ", a bus error. A fault on far memory causes one if a raw system call has blocked SIGBUS"
+
+
+class NotServingError(FarsealError):
+    """A program that lives has not called farseal_serve() in the time allowed."""
 
 
 class ComputeNode:
@@ -34,7 +41,8 @@ class ComputeNode:
     `argv` may be an Image for the unikernel. `pin` keeps the RNIC and the workers on different cores,
     or on those that it names.
     `streams` are the program's standard streams; by default it has no input and shares our output.
-    `accelerator` and `hardware` are for the unikernel.
+    `accelerator` and `hardware` are for the unikernel. `env` adds NAME=VALUE words to the environment,
+    unless `argv` is an Image.
     """
 
     def __init__(
@@ -46,6 +54,7 @@ class ComputeNode:
         streams: tuple[int, int, int] | None = None,
         accelerator: str | None = None,
         hardware: Hardware | None = None,
+        env: Sequence[str] = (),
     ) -> None:
         if host not in HOSTS or (host == "linux" and isinstance(argv, Image)):
             raise FarsealError(
@@ -54,12 +63,13 @@ class ComputeNode:
         self._argv = argv.argv if isinstance(argv, Image) else tuple(argv)
         self._paging = paging
         self._pin = pin
+        self._env = dict(word.split("=", 1) for word in env)
         self._streams = streams
         self._ended = False
         self.extra_stats: dict[str, int] = {}  # written to --stats with the node's own
         self._guest = None
         if host == "unikernel":
-            self._image = argv if isinstance(argv, Image) else Image.of_program(argv)
+            self._image = argv if isinstance(argv, Image) else Image.of_program(argv, env)
             self._guest = Guest(self._image, paging, accelerator, hardware)
         self.accelerator = self._guest.accelerator if self._guest else "native"
         self.ram_bytes = self._guest.ram_bytes if self._guest else None
@@ -114,7 +124,7 @@ class ComputeNode:
 
     def _start(self, streams: tuple[int, int, int], cpus: Sequence[int]) -> "subprocess.Popen[bytes]":
         files = (self._backend.block_file, self._backend.dma_file, self._backend.doorbell)
-        environment = {**os.environ, "FARSEAL_LAUNCH": ",".join(map(str, files))}
+        environment = {**os.environ, **self._env, "FARSEAL_LAUNCH": ",".join(map(str, files))}
         stdin, stdout, stderr = streams
         return child.start(
             self._argv, cpus, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=files, env=environment
@@ -189,11 +199,27 @@ class ComputeNode:
         hint = _BUS_ERROR_HINT if status == -signal.SIGBUS and not self._guest else ""
         raise FarsealError(f"{os.path.basename(self._argv[0])} ended with status {self.wait()}{hint}")
 
-    def wait_until_serving(self, on_progress: Callable[[], None] | None = None) -> None:
+    def wait_until_serving(
+        self, on_progress: Callable[[], None] | None = None, patience_seconds: float | None = None
+    ) -> None:
+        """Raises if the program ends, or if `patience_seconds` pass in which it neither serves nor pages.
+
+        Without that limit it says from time to time that it still waits."""
+        name = os.path.basename(self._argv[0])
+        paged, paged_at, notice_seconds = None, time.monotonic(), _NOTICE_SECONDS
         while not self._backend.is_serving():
             self.check_alive()
             if on_progress:
                 on_progress()
+            counters = self.counters()
+            if (now_paged := [counters[each] for each in _SIGNS_OF_PAGING]) != paged or self.is_paused():
+                paged, paged_at = now_paged, time.monotonic()
+            if (idle := time.monotonic() - paged_at) > (patience_seconds or notice_seconds):
+                state = f"{name} has not called farseal_serve(), and has not paged for {idle:.0f} s"
+                if patience_seconds:
+                    raise NotServingError(state)
+                print(f"farseal: still waiting: {state}", file=sys.stderr)
+                notice_seconds *= 3
             time.sleep(0.02)
 
     @contextlib.contextmanager

@@ -58,7 +58,7 @@ class TcpTarget(NetworkTarget):
     @contextmanager
     def connected(self, first: socket.socket) -> Iterator[None]:
         """Opens the connections, to the peer of that socket."""
-        _allow_descriptors(self.server.connections + _OTHER_DESCRIPTORS)
+        allow_descriptors(self.server.connections + _OTHER_DESCRIPTORS)
         with ExitStack() as stack:
             for lane in range(self.threads):
                 share = len(range(lane, self.server.connections, self.threads))
@@ -120,7 +120,7 @@ class TcpGenerator(LoadGenerator):
         self._tcp.drain()
 
 
-def _allow_descriptors(count: int) -> None:
+def allow_descriptors(count: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < count:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

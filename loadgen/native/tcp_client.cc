@@ -9,7 +9,7 @@
 
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
-#include "fabric/packets/datagram_batch.h"
+#include "loadgen/native/timestamps.h"
 
 namespace farseal::loadgen {
 namespace {
@@ -24,15 +24,6 @@ constexpr int connect_timeout_ms = 10'000;
 bool is_ready(int descriptor, short events, int timeout_ms) {
   pollfd wanted{.fd = descriptor, .events = events, .revents = 0};
   return poll(&wanted, 1, timeout_ms) > 0;
-}
-
-u64 arrival_of(const msghdr& message) {
-  const u64 realtime_ns = posix::clock_ns(CLOCK_REALTIME);
-  const u64 now_ns = posix::monotonic_ns();
-  const auto stamp = udp::find_control<timespec>(message, SOL_SOCKET, SCM_TIMESTAMPNS);
-  if (!stamp) return now_ns;
-  const u64 stamp_ns = static_cast<u64>(stamp->tv_sec) * 1'000'000'000 + static_cast<u64>(stamp->tv_nsec);
-  return now_ns - std::min(realtime_ns - std::min(stamp_ns, realtime_ns), now_ns);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <linux/errqueue.h>
 #include <linux/net_tstamp.h>
 
+#include "base/posix/clock.h"
 #include "fabric/packets/datagram_batch.h"
 
 namespace farseal::loadgen {
@@ -28,6 +29,16 @@ inline u64 stamp_of(const msghdr& message, Stamper stamper) {
   if (!stamps) return 0;
   const timespec& time = stamps->ts[stamper == Stamper::nic ? 2 : 0];
   return static_cast<u64>(time.tv_sec) * 1'000'000'000 + static_cast<u64>(time.tv_nsec);
+}
+
+// When the kernel had a message from a socket with SO_TIMESTAMPNS, on CLOCK_MONOTONIC.
+inline u64 arrival_of(const msghdr& message) {
+  const u64 realtime_ns = posix::clock_ns(CLOCK_REALTIME);
+  const u64 now_ns = posix::monotonic_ns();
+  const auto stamp = udp::find_control<timespec>(message, SOL_SOCKET, SCM_TIMESTAMPNS);
+  if (!stamp) return now_ns;
+  const u64 stamp_ns = static_cast<u64>(stamp->tv_sec) * 1'000'000'000 + static_cast<u64>(stamp->tv_nsec);
+  return now_ns - std::min(realtime_ns - std::min(stamp_ns, realtime_ns), now_ns);
 }
 
 // For a message from the error queue: which of the socket's stamped sends it is about, counting from 0.

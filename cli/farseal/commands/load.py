@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from farseal.measuring import load_options
+from farseal.measuring.own_options import OwnOptions
 from farseal.measuring.subject_options import RemoteOptions, SubjectOptions, remote_options, subject_options
 from farseal_loadgen.address import Address
 
@@ -25,7 +26,7 @@ from farseal_loadgen.address import Address
 @remote_options
 def load(
     url: Address,
-    what: SubjectOptions,
+    what: SubjectOptions | OwnOptions,
     rate: float,
     duration: int,
     warm_up: int | None,
@@ -41,6 +42,7 @@ def load(
     Examples:
       farseal load udp://127.0.0.1:7000 --app rocksdb --rate 10k --duration 10s
       farseal load tcp://127.0.0.1:6379 --app redis --mix ycsb-a --size 4M --rate 2k
+      farseal load tcp://127.0.0.1:8000 --workload pages.py --rate 500
     """
     what.check_address(url)
     remote = way.remote(url)

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from farseal.command_line.options import as_usage_error
+from farseal.command_line.options import TakesProgram, as_usage_error
 from farseal.command_line.paging_options import Names
 from farseal.command_line.swept_paging import Pagings, repeats_option, swept_paging_options
 from farseal.guests.accelerator import accel_option
 from farseal.measuring import load_options
+from farseal.measuring.own_options import OwnOptions, program_options
 from farseal.measuring.subject_options import RemoteOptions, SubjectOptions, remote_options, subject_options
 from farseal_loadgen.address import Address
 
@@ -25,8 +26,9 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
     return None if text is None else [load_options.parse_rate(word) for word in text.split(",")]
 
 
-@click.command()
+@click.command(cls=TakesProgram, options_metavar="[OPTIONS] [-- PROGRAM ARGS...]")
 @subject_options
+@program_options
 @click.option(
     "--host",
     "hosts",
@@ -55,7 +57,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
 @remote_options
 @swept_paging_options("boot")
 def sweep(
-    what: SubjectOptions,
+    what: SubjectOptions | OwnOptions,
     hosts: tuple[str, ...],
     accel: str | None,
     rates: list[float] | None,
@@ -77,6 +79,7 @@ def sweep(
     Examples:
       farseal sweep --app rocksdb --host linux --fetch busy,yield --crypto vaes,rnic
       farseal sweep --app redis --host run --mix ycsb-a --local 10%,20%,50%
+      farseal sweep --workload squares.py --host linux -- ./squares
       farseal sweep --app rocksdb --target udp://127.0.0.1:7000
     """
     places: Sequence[Setup | Remote]
@@ -100,12 +103,14 @@ def sweep(
     )
 
 
-def _setups(what: SubjectOptions, hosts: Sequence[str], accel: str | None, pagings: Pagings) -> "list[Setup]":
+def _setups(
+    what: SubjectOptions | OwnOptions, hosts: Sequence[str], accel: str | None, pagings: Pagings
+) -> "list[Setup]":
     """Among several hosts, each takes the options that mean something on it."""
     if accel and not any(host in _GUESTS for host in hosts):
         raise click.UsageError("--accel is for --host unikernel and --host linux-swap")
     sized = pagings.for_data(what.size_bytes)
-    load_options.check_room(what.size_bytes, sized[0])
+    load_options.check_room(what.size_bytes or 0, sized[0])
 
     from farseal.measuring import hosts as network_hosts
     from farseal.measuring.subject import Setup

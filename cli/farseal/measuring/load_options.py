@@ -18,6 +18,7 @@ from farseal_loadgen.errors import LoadError
 APPS = ("array", "rocksdb", "faiss")
 STORES = ("redis", "memcached")
 ECHO = "echo"
+DEFAULT_CONNECTIONS = 32
 LIBRARY_HOSTS = ("unikernel", "linux")  # for a program that calls farseal_serve
 NETWORK_HOSTS = ("run", "unikernel", "linux-swap")  # for a server with sockets of its own
 

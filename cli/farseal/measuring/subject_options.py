@@ -12,7 +12,8 @@ from farseal.command_line.options import Command, with_options
 from farseal.command_line.smt_options import SmtOptions, smt_options
 from farseal.measuring import load_options
 from farseal.measuring.faiss_options import FaissOptions, faiss_options
-from farseal.measuring.load_options import APPS, ECHO, STORES
+from farseal.measuring.load_options import APPS, DEFAULT_CONNECTIONS, ECHO, STORES
+from farseal.measuring.own_options import own_options, workload_option
 from farseal.measuring.record_options import RecordOptions, record_options
 from farseal_loadgen.address import Address
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from farseal.measuring.subject import Remote, Subject
 
 _STORES_DEFAULT_MIX = "ycsb-b"
-_DEFAULT_CONNECTIONS = 32
 _MOST_CONNECTIONS = 10_000
 
 
@@ -61,7 +61,7 @@ class SubjectOptions:
 
             mix, value_bytes = self.records.mix or _STORES_DEFAULT_MIX, self.records.value_bytes_or_default
             workload = YcsbWorkload(mix, self.size_bytes, value_bytes, self.seed, self.zipf_theta)
-            return Store(self.app, workload, self.connections or _DEFAULT_CONNECTIONS)
+            return Store(self.app, workload, self.connections or DEFAULT_CONNECTIONS)
         from farseal.measuring.applications import Application
 
         return Application(self.app, self.size_bytes, self.seed, self.faiss, self.zipf_theta)
@@ -72,7 +72,8 @@ def subject_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_subject(
-        app: str,
+        app: str | None,
+        workload: Path | None,
         size: int,
         seed: int,
         zipf_theta: float | None,
@@ -81,6 +82,15 @@ def subject_options(command: Command) -> Command:
         connections: int | None,
         **arguments: Any,
     ) -> Any:
+        # Only `sweep` has these three.
+        program, files, env = (arguments.pop(name, ()) for name in ("program", "packed", "env"))
+        if workload:
+            own = own_options(workload, size, seed, connections, program, files, env)
+            return command(what=own, **arguments)
+        if not app:
+            raise click.UsageError("give --app, or --workload for a server of your own")
+        if program or files or env:
+            raise click.UsageError("a program after `--`, --file and --env need --workload instead of --app")
         records.check(app)
         if zipf_theta and app in (ECHO, "faiss"):
             raise click.UsageError(f"--keys zipf is not for {app}, which has no keys")
@@ -94,9 +104,9 @@ def subject_options(command: Command) -> Command:
         click.option(
             "--app",
             type=click.Choice([*APPS, *STORES, ECHO]),
-            required=True,
             help="What the server runs. `echo` is any running server that sends each datagram back.",
         ),
+        workload_option,
         load_options.size_option,
         load_options.seed_option,
         load_options.keys_option,
@@ -105,7 +115,7 @@ def subject_options(command: Command) -> Command:
             "--connections",
             type=click.IntRange(1, _MOST_CONNECTIONS),
             metavar="N",
-            help=f"To a TCP server.  [default: {_DEFAULT_CONNECTIONS}]",
+            help=f"To a TCP server.  [default: {DEFAULT_CONNECTIONS}]",
         ),
         faiss_options,
     )

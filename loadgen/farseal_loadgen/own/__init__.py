@@ -1,0 +1,1 @@
+"""Load from a workload file, which makes the requests and judges the replies of its user's own server."""
