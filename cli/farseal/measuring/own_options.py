@@ -73,8 +73,8 @@ class OwnOptions:
             raise click.UsageError(f"{path} does not set PORT, on which {self.program[0]} is to listen")
         if not self.size_bytes and not _is_given("local"):
             raise click.UsageError(
-                f"a fifth of the data is local by default, but its size is not known: set DATA_BYTES in {path},"
-                " or give --size or --local"
+                f"a fifth of the data is local by default, but its size is not known: set DATA_BYTES in"
+                f" {path}, or give --size or --local"
             )
 
     def check_address(self, address: Address) -> None:
@@ -125,7 +125,8 @@ def own_options(
     typed_bytes = size if _is_given("size") else None
     if typed_bytes and file.data_bytes and typed_bytes != file.data_bytes:
         raise click.UsageError(
-            f"--size is {format_size(typed_bytes)}, but {path} sets DATA_BYTES to {file.data_bytes:,}: drop one"
+            f"--size is {format_size(typed_bytes)}, but {path} sets DATA_BYTES to {file.data_bytes:,}:"
+            " drop one"
         )
     return OwnOptions(file, typed_bytes or file.data_bytes, seed, connections, program, files, env)
 

@@ -64,7 +64,7 @@ class SubjectOptions:
             return Store(self.app, workload, self.connections or DEFAULT_CONNECTIONS)
         from farseal.measuring.applications import Application
 
-        return Application(self.app, self.size_bytes, self.seed, self.faiss, self.zipf_theta)
+        return Application(self.app, self.size_bytes, self.seed, self.faiss, self.zipf_theta, self.records)
 
 
 def subject_options(command: Command) -> Command:

@@ -57,7 +57,10 @@ class WorkloadFile:
         self.hello: bytes | None = self._setting(
             "HELLO", None, "bytes", lambda value: isinstance(value, bytes)
         )
-        wanted = f"a list of 1 to {_MOST_CLASSES} different names in lower case, such as ['get', 'set'], but not 'wire' or 'sender_lag'"
+        wanted = (
+            f"a list of 1 to {_MOST_CLASSES} different names in lower case, such as ['get', 'set']"
+            " ('wire' and 'sender_lag' are taken)"
+        )
         self.classes: tuple[str, ...] = tuple(self._setting("CLASSES", [_ONLY_CLASS], wanted, _are_classes))
         self._places = {name: place for place, name in enumerate(self.classes)}
         self._reply_end = self._names.get("REPLY_END")

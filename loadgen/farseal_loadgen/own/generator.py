@@ -19,7 +19,7 @@ from farseal_loadgen.ring import Chunk
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.trace import Outcome, Trace
 
-FIRST_ANSWER_SECONDS = 5
+FIRST_ANSWER_SECONDS = 10
 
 _PROBES = 16
 _LOAD_WINDOW = 16

@@ -19,7 +19,7 @@ _MOST_DESCRIBED = 1000
 
 
 class _Judge:
-    """Stands in front of a target. It judges during a run only if the log is filling, since that takes a core."""
+    """Stands in front of a target. It puts judging off until the log is filling, since that takes a core."""
 
     def __init__(self, target: Target, file: WorkloadFile, log: ReplyLog) -> None:
         self.first_wrong: str | None = None

@@ -70,6 +70,6 @@ def encode(end: object, request: bytes) -> bytes:
         case _ if is_c_function(end):
             return RULE.pack(_Kind.FUNCTION, 0, 0, ctypes.cast(end, ctypes.c_void_p).value, b"")  # type: ignore[arg-type]
     raise ValueError(
-        f"1 to {_LONGEST_ENDING} bytes that end a reply, its length up to {MOST_REPLY_BYTES >> 20} MiB, a Length,"
-        " 'http', 'close' or a C function"
+        f"1 to {_LONGEST_ENDING} bytes that end a reply, its length up to {MOST_REPLY_BYTES >> 20} MiB,"
+        " a Length, 'http', 'close' or a C function"
     )

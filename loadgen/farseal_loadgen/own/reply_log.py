@@ -46,7 +46,7 @@ class ReplyLog:
         return bool(self._library.farseal_log_written(self.address) - self._log.read > len(self._ring) // 4)
 
     def open(self, replies: int) -> None:
-        """Before a run. Touches the pages that so many replies should take, or the sender would fault on them."""
+        """Before a run. Touches the pages that so many replies should take, to spare the sender."""
         self._bytes[: replies * (self._replies_bytes // max(1, self._replies) + 1) : mmap.PAGESIZE] = 0
         self._log.written = self._log.read = self._log.waits = 0
         self._log.is_open = True

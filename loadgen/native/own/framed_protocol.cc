@@ -62,8 +62,9 @@ class FramedProtocol::Connection final : public Conversation {
   }
 
   std::optional<Verdict> hear_end(std::string_view input) override {
-    if (input.empty()) return std::nullopt;
-    const ReplyEnd end = find_end(open_.front().rule, input);
+    const EndRule& rule = open_.front().rule;
+    if (input.empty()) return finish(input, rule.kind == EndRule::Kind::close);
+    const ReplyEnd end = find_end(rule, input);
     return finish(input, end.is_last && end.bytes == 0);
   }
 
