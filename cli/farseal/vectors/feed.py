@@ -1,11 +1,12 @@
 """A pipe that a thread fills, so that a file of any size reaches a program with no copy in RAM or on disk."""
 
 import contextlib
+import fcntl
 import os
 import threading
 from collections.abc import Generator
 
-_DRAIN_BYTES = 1 << 20
+_PIPE_BYTES = 1 << 20
 
 
 class Feed:
@@ -21,6 +22,8 @@ class Feed:
 
     def __enter__(self) -> "Feed":
         self.descriptor, writing_end = os.pipe()
+        with contextlib.suppress(OSError):  # a smaller pipe is only slower
+            fcntl.fcntl(writing_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._thread = threading.Thread(target=self._write, args=(writing_end,), daemon=True)
         self._thread.start()
         return self
@@ -28,7 +31,7 @@ class Feed:
     def __exit__(self, *_outcome: object) -> None:
         self._stopping.set()
         os.set_blocking(self.descriptor, True)
-        while os.read(self.descriptor, _DRAIN_BYTES):  # frees a writer that waits for room
+        while os.read(self.descriptor, _PIPE_BYTES):  # frees a writer that waits for room
             pass
         self._thread.join()
         os.close(self.descriptor)
