@@ -70,6 +70,11 @@ class LoadGenerator:
         packets = packet_count(getattr(workload, "longest_request_bytes", request_bytes))
         self._window = min(CLOSED_LOOP_WINDOW, _UNSHED_PACKETS // packets)
 
+    @property
+    def first_wrong(self) -> str | None:
+        """What was wrong with the first wrong reply, if the workload can say."""
+        return getattr(self._workload, "first_wrong", None)
+
     def warm_up(self, local_bytes: int) -> None:
         """Loads the server until the dirty pages that filling it left behind have been replaced."""
         deadline = time.monotonic() + _WARM_UP_LIMIT_SECONDS

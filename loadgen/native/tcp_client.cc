@@ -63,6 +63,7 @@ void TcpClient::close(Connection& connection) {
   connection.conversation.reset();
   connection.output.clear();
   connection.input.clear();
+  open_requests_ -= connection.open_requests;
   if (std::exchange(connection.open_requests, 0) > 0) idle_.push_back(&connection);
 }
 
@@ -72,17 +73,32 @@ TcpClient::Connection* TcpClient::choose() {
     idle_.pop_front();
     return idle;
   }
-  for (size_t tried = 0; depth_ > 1 && tried < connections_.size(); ++tried) {
-    Connection& next = connections_[turn_++ % connections_.size()];
-    if (next.open_requests < depth_ && next.output.size() < most_unsent_bytes) return &next;
+  if (open_requests_ / connections_.size() >= depth_) return nullptr;
+  const auto has_room = [&](const Connection& connection) {
+    return connection.open_requests < depth_ && connection.output.size() < most_unsent_bytes;
+  };
+  const auto is_underused = [&](const Connection& connection) {
+    return connection.open_requests * connections_.size() <= open_requests_;
+  };
+  // Joining a write that is about to be made saves a system call at each end.
+  for (Connection* connection : unsent_) {
+    if (has_room(*connection) && is_underused(*connection)) return connection;
   }
-  return nullptr;
+  Connection* any = nullptr;
+  for (size_t tried = 0; tried < connections_.size(); ++tried) {
+    Connection& next = connections_[turn_++ % connections_.size()];
+    if (!has_room(next)) continue;
+    if (is_underused(next)) return &next;
+    any = &next;
+  }
+  return any;
 }
 
 bool TcpClient::ask(const apps::Request& request) {
   Connection* connection = choose();
   if (connection == nullptr) return false;
   ++connection->open_requests;
+  ++open_requests_;
   if (!connection->conversation) open(*connection);
   connection->conversation->ask(request, connection->output);
   note_output(*connection);
@@ -154,6 +170,7 @@ void TcpClient::read(Connection& connection) {
 
 void TcpClient::answer(Connection& connection, const Conversation::Verdict& verdict, u64 arrived_ns) {
   answers_.push_back({verdict, arrived_ns});
+  --open_requests_;
   if (--connection.open_requests == 0) idle_.push_back(&connection);
 }
 
@@ -176,14 +193,12 @@ std::optional<TcpClient::Answer> TcpClient::next_answer() {
 
 size_t TcpClient::drain(int timeout_ms) {
   const u64 deadline_ns = posix::monotonic_ns() + static_cast<u64>(timeout_ms) * 1'000'000;
-  while (idle_.size() < connections_.size() && posix::monotonic_ns() < deadline_ns) {
+  while (open_requests_ > 0 && posix::monotonic_ns() < deadline_ns) {
     flush();
     if (is_ready(events_.get(), POLLIN, 1)) collect();
   }
   answers_.clear();
-  size_t open_requests = 0;
-  for (const Connection& connection : connections_) open_requests += connection.open_requests;
-  return open_requests;
+  return open_requests_;
 }
 
 bool TcpClient::hang_up(int timeout_ms) {

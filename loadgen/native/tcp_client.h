@@ -21,8 +21,8 @@ class TcpClient {
   // when it is next needed.
   TcpClient(int connected, size_t connections, StreamProtocol& protocol);
 
-  // Takes the connection that has been idle longest, or else pipelines on the next in turn. Returns false if
-  // none has room.
+  // Takes the connection that has been idle longest, or else pipelines on one with no more than its share of
+  // the open requests. Returns false if none has room.
   bool ask(const apps::Request& request);
   void flush();
   void collect();
@@ -62,6 +62,7 @@ class TcpClient {
   std::vector<Connection> connections_;
   std::deque<Connection*> idle_;  // exactly those with no open request
   std::vector<Connection*> unsent_;
+  size_t open_requests_ = 0;
   size_t turn_ = 0;
   std::deque<Answer> answers_;
   std::vector<char> buffer_;
