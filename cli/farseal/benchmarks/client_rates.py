@@ -12,7 +12,7 @@ from farseal_loadgen.generator import LoadGenerator
 REPEATS = 1 if QUICK else 5
 REPEAT_NS = 400_000_000
 
-_STEP, _MOST_STEPS = 0.85, 1 if QUICK else 24
+_MOST_STEPS = 1 if QUICK else 24
 
 
 def servers_core() -> int:
@@ -41,12 +41,13 @@ def open_loop(generator: LoadGenerator, rate_rps: float) -> Fields:
     return point.fields()
 
 
-def highest_poisson_rate(generator: LoadGenerator, peak_rps: float) -> float:
+def highest_poisson_rate(generator: LoadGenerator, peak_rps: float, factor: float) -> float:
     """The first open-loop rate, from the peak down, that loses nothing and does not fall behind; else 0.
 
-    A stall of the machine fails a run at any rate, so a search upwards would stop far too soon.
+    Each rate is `factor` times the last. A stall of the machine fails a run at any rate, so a search upwards
+    would stop far too soon.
     """
-    for rate_rps in (peak_rps * _STEP**step for step in range(_MOST_STEPS)):
+    for rate_rps in (peak_rps * factor**step for step in range(_MOST_STEPS)):
         point = open_loop(generator, rate_rps)
         if point["completed"] == point["scheduled"] and not point["fell_behind"]:
             return rate_rps

@@ -91,7 +91,7 @@ def _generator(address: Address) -> float:
 
 def _poisson(address: Address, peak_rps: float) -> float:
     with _connected(address) as generator:
-        return highest_poisson_rate(generator, peak_rps)
+        return highest_poisson_rate(generator, peak_rps, factor=0.85)
 
 
 def _floor(address: Address, means: Means) -> float:

@@ -48,7 +48,7 @@ def run() -> Cases:
                         "tool": partial(_tool, address, operation, depth),
                     }
                 )
-                pair["poisson"] = highest_poisson_rate(generator, pair["generator"])
+                pair["poisson"] = highest_poisson_rate(generator, pair["generator"], factor=0.95)
             rates |= {f"{operation.name.lower()}.depth{depth}.{who}": rate for who, rate in pair.items()}
     return {case: {"value": round(rate), "unit": "rps"} for case, rate in rates.items()}
 
