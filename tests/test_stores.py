@@ -142,6 +142,24 @@ def test_an_unfit_server_gets_one_message_and_no_plot(running, flags, app, cause
         assert_refused(load(server.url, app, tmp_path), tmp_path, cause)
 
 
+def test_inserts_that_would_evict_other_keys_are_not_sent(tmp_path):
+    with started("redis", tmp_path, "--maxmemory", "8mb", "--maxmemory-policy", "allkeys-lru") as server:
+        server.redis("set", "theirs", "1")
+        result = load(server.url, "redis", tmp_path, "--mix", "ycsb-d", "--rate", "50k", "--duration", "4s")
+        assert_refused(result, tmp_path, "10,000 more records need about 15")
+        assert server.redis("keys", "*") == "theirs"
+
+
+def test_loading_stops_at_an_eviction(tmp_path):
+    with started("memcached", tmp_path, "-m", "8", "-o", "slab_automove=0") as server:
+        # Slabs of another size take all of its memory, though they are then empty.
+        sets = [b"set %d 0 0 100 noreply\r\n%s\r\n" % (key, b"x" * 100) for key in range(60_000)]
+        server.memcached(b"".join(sets) + b"".join(b"delete %d noreply\r\n" % key for key in range(60_000)))
+        assert_refused(
+            load(server.url, "memcached", tmp_path, "--size", "4M"), tmp_path, "ran short of memory"
+        )
+
+
 @pytest.mark.parametrize(
     ("greeting", "cause"), [(b"HTTP/1.1 400 \x1b\r\n", r"'HTTP/1.1 400 \x1b'"), (b"", "closed")]
 )

@@ -14,6 +14,7 @@ from farseal_loadgen.accounting import Fields
 from farseal_loadgen.generator import PointOptions
 from farseal_loadgen.progress import stage
 from farseal_loadgen.stores import session
+from farseal_loadgen.stores.keys import server_bytes
 from farseal_loadgen.ycsb import YcsbWorkload
 
 _OTHER_CONNECTIONS = 64
@@ -44,7 +45,9 @@ class Store:
     def started(self, setup: Setup, name: str, options: PointOptions) -> Iterator[Server]:
         port = free_port("tcp")
         argv = server_command(self.app, listen_ip(setup.host), port, self.connections)
-        with hosted(setup, ServerProgram(argv, "tcp", port), session.server_bytes(self.workload)) as ours:
+        with hosted(
+            setup, ServerProgram(argv, "tcp", port), server_bytes(self.workload, self.workload.items)
+        ) as ours:
             with stage(f"{name}: starting {self.app}"):
                 ours.wait_until()
             server = session.StoreServer(self.app, ours.address, self.connections, watched=ours)
