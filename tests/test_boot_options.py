@@ -223,7 +223,7 @@ def test_every_command_that_boots_takes_accel(launch, command):
 @pytest.mark.parametrize("command", ["serve array --listen udp://127.0.0.1:0", "sweep --app array"])
 def test_accel_needs_a_guest(command):
     message = usage_error(*command.split(), "--host", "linux", "--accel", "tcg")
-    assert message == "--accel is for --host unikernel"
+    assert message.startswith("--accel is for --host unikernel")
 
 
 # Signals

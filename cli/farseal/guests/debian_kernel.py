@@ -20,6 +20,7 @@ from farseal.guests import cpio
 from farseal.guests.qemu import QEMU
 from farseal.packing.payload import Entry
 from farseal.packing.tree import PROGRAM_MODE
+from farseal_loadgen.progress import stage
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -139,7 +140,8 @@ def fetch() -> Kernel:
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not kernel.folder.exists():
-                _unpack(kernel.folder)
+                with stage("fetching Debian's kernel", only_if_slow=True):
+                    _unpack(kernel.folder)
     except OSError as error:
         raise FarsealError(f"cannot keep Debian's kernel in {cache}: {error.strerror or error}") from error
     return kernel

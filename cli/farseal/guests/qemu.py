@@ -40,6 +40,12 @@ _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 EMULATED_CPU = "max,-vaes,-erms,-fsrm,-la57"
 
 
+def cpu_model(accelerator: str, memory_bytes: int) -> str:
+    """An emulated CPU has only 40 physical address bits by default. Under KVM the CPU has the host's."""
+    address_bits = (_HIGHEST_RAM_BASE + memory_bytes + _HIGH_DEVICE_BYTES).bit_length()
+    return f"{EMULATED_CPU},phys-bits={address_bits}" if accelerator == "tcg" else "host"
+
+
 @dataclass(frozen=True)
 class Hardware:
     """The guest's machine."""
@@ -145,12 +151,10 @@ class Guest:
         network = self._hardware.network
         words = [f"cpus={self.cpus}", *(network.kernel_options() if network else ())]
         size = f"{self.ram_bytes // MIB}M"
-        # An emulated CPU has only 40 physical address bits by default. Under KVM the CPU has the host's.
-        address_bits = (_HIGHEST_RAM_BASE + self.ram_bytes + _HIGH_DEVICE_BYTES).bit_length()
         options: list[tuple[str, ...]] = [
             ("-machine", f"pc,memory-backend=ram,max-ram-below-4g={_LOW_RAM_BYTES},dump-guest-core=off"),
             ("-accel", self.accelerator),
-            ("-cpu", f"{EMULATED_CPU},phys-bits={address_bits}" if self.accelerator == "tcg" else "host"),
+            ("-cpu", cpu_model(self.accelerator, self.ram_bytes)),
             ("-smp", str(self.cpus)),
             ("-m", size),
             ("-object", f"memory-backend-file,id=ram,size={size},mem-path=/proc/self/fd/{ram},share=on"),

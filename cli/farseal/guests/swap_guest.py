@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from farseal import child
 from farseal.guests import debian_kernel, forward_backlog
 from farseal.guests.network import Network
-from farseal.guests.qemu import EMULATED_CPU, QEMU
+from farseal.guests.qemu import QEMU, cpu_model
 from farseal.packing.payload import Entry
 from farseal.units import MIB
 
 KERNEL_BYTES = 256 * MIB
+MAPPED_DISK_UNIT = 2 * MIB
 CAPPED = "/sys/fs/cgroup/capped"  # the cgroup whose memory is swapped
 
 # Linux's own tables and its sockets' buffers do not count against the cgroup's limit, just as Farseal's do
@@ -32,7 +33,7 @@ grep -A 3 '^driver.*: xts-aes-' /proc/crypto | grep -q '^refcnt.*: [2-9]' ||
 disk=/dev/dm-0
 """
 
-_MODULES = ("virtio_pci", "virtio_blk", "virtio_console")
+_MODULES = ("virtio_pci", "virtio_console")
 _CIPHER_MODULES = ("aesni_intel", "dm_crypt")
 
 # If a line of this script fails, the kernel panics and QEMU exits.
@@ -45,14 +46,15 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
 for module in /modules/*; do insmod $module; done
-until [ -e /dev/vda ] && [ -e /dev/vport*p1 ] && [ -e /dev/vport*p2 ]; do sleep 0.1; done
+until [ -e /dev/{disk} ] && [ -e /dev/vport*p1 ] && [ -e /dev/vport*p2 ]; do sleep 0.1; done
 stream=$(echo /dev/vport*p1)
 output=$(echo /dev/vport*p2)
-echo none >/sys/block/vda/queue/scheduler
-echo {no_merges} >/sys/block/vda/queue/nomerges
-echo 0 >/sys/block/vda/queue/iostats
+queue=/sys/block/{disk}/queue
+echo none >$queue/scheduler
+echo 2 >$queue/nomerges
+echo 0 >$queue/iostats
 echo {page_cluster} >/proc/sys/vm/page-cluster
-disk=/dev/vda
+disk=/dev/{disk}
 {encryption}
 mkswap $disk
 swapon $disk
@@ -69,6 +71,9 @@ class Machine:
     local_bytes: int  # the cgroup's limit
     disk_bytes: int
     encrypted: bool = True
+    # A mapped disk (virtio-pmem) is reached with no exit to QEMU, as the unikernel reaches its RNIC. Its size
+    # must be a multiple of MAPPED_DISK_UNIT, and Linux keeps 64 bytes of RAM for each of its pages.
+    maps_disk: bool = False
     page_cluster: int = 0
     cpus: int = 1
     network: Network | None = None  # its NIC is left for the script to set up
@@ -100,13 +105,15 @@ def console_tail(text: str) -> str:
 
 def _initramfs(kernel: debian_kernel.Kernel, machine: Machine, script: str, files: Sequence[Entry]) -> bytes:
     init = _INIT.format(
-        no_merges=0 if machine.page_cluster else 2,
+        disk="pmem0" if machine.maps_disk else "vda",
         page_cluster=machine.page_cluster,
         encryption=ENCRYPTION if machine.encrypted else "",
         capped=CAPPED,
         local_bytes=machine.local_bytes,
     )
-    modules = [*_MODULES, *(["virtio_net"] if machine.network else [])]
+    modules = [*_MODULES, *(("virtio_pmem", "nd_pmem") if machine.maps_disk else ("virtio_blk",))]
+    if machine.network:
+        modules.append("virtio_net")
     if machine.encrypted:
         modules += _CIPHER_MODULES
         files = [
@@ -116,20 +123,34 @@ def _initramfs(kernel: debian_kernel.Kernel, machine: Machine, script: str, file
     return kernel.initramfs(init + script, modules, files)
 
 
+def _memory_options(machine: Machine, disk: int) -> list[tuple[str, str]]:
+    """For the RAM and the swap disk."""
+    ram_mib, path, size = -(-machine.ram_bytes // MIB), f"/proc/self/fd/{disk}", machine.disk_bytes
+    if machine.maps_disk:
+        return [
+            ("-m", f"{ram_mib}M,slots=1,maxmem={ram_mib + size // MIB}M"),
+            ("-object", f"memory-backend-file,id=swap,size={size},mem-path={path},share=on"),
+            ("-device", "virtio-pmem-pci,memdev=swap"),
+        ]
+    return [
+        ("-m", f"{ram_mib}M"),
+        ("-drive", f"if=none,id=swap,format=raw,file={path},file.locking=off,cache=unsafe"),
+        ("-device", "virtio-blk-pci,drive=swap"),
+    ]
+
+
 def _command(
     kernel: debian_kernel.Kernel, machine: Machine, initramfs: int, disk: int, stream: int, output: int
 ) -> list[str]:
     options = [
         ("-machine", "pc,dump-guest-core=off"),
         ("-accel", machine.accelerator),
-        ("-cpu", EMULATED_CPU if machine.accelerator == "tcg" else "host"),
+        ("-cpu", cpu_model(machine.accelerator, machine.ram_bytes + machine.disk_bytes)),
         ("-smp", str(machine.cpus)),
-        ("-m", f"{-(-machine.ram_bytes // MIB)}M"),
+        *_memory_options(machine, disk),
         ("-kernel", str(kernel.image)),
         ("-initrd", f"/proc/self/fd/{initramfs}"),
         ("-append", f"{debian_kernel.OPTIONS} {TUNING}"),
-        ("-drive", f"if=none,id=swap,format=raw,file=/proc/self/fd/{disk},file.locking=off,cache=unsafe"),
-        ("-device", "virtio-blk-pci,drive=swap"),
         ("-device", "virtio-serial,max_ports=3"),
         ("-chardev", f"socket,id=stream,fd={stream}"),
         ("-device", "virtserialport,chardev=stream,nr=1"),

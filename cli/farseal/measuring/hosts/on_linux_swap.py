@@ -17,7 +17,7 @@ from farseal.guests import swap_guest
 from farseal.guests.accelerator import choose_accelerator
 from farseal.guests.network import Network, Port
 from farseal.guests.qemu import QEMU
-from farseal.guests.swap_guest import CAPPED
+from farseal.guests.swap_guest import CAPPED, MAPPED_DISK_UNIT
 from farseal.image import Image
 from farseal.measuring.hosts import socket_tables
 from farseal.measuring.hosts.cores import Cores
@@ -31,9 +31,10 @@ from farseal.units import MIB, format_size
 
 _ROOT = "/image"  # the program's root
 _SOCKET_BYTES = 128 * MIB
-_TABLE_SHARE = 0.005  # of the swap disk: page tables, and the tables of swap slots
+_TABLE_SHARE = 0.025  # of the swap disk: its pages' descriptors, page tables, and the tables of swap slots
 _ANSWER_SECONDS = 180  # the first answer waits for the boot
 _LOOK_SECONDS = 0.1
+_COUNTERS = {"fetches": "pswpin", "writebacks": "pswpout", "faults": "pgmajfault"}
 
 # The unikernel makes these too, unless the image has them.
 _SYSTEM_FILES = {
@@ -84,6 +85,7 @@ class LinuxServer(HostedServer):
         assert hardware.network
         super().__init__(program, hardware.network.forwards[0].host.number, output)
         self.guest = guest
+        self.latest_stats = dict.fromkeys(_COUNTERS, 0)  # for --stats, since the guest may have gone by then
         self._hardware = hardware
 
     def ask(self, line: str) -> str:
@@ -103,9 +105,10 @@ class LinuxServer(HostedServer):
         raise self._failure(f"the Linux guest has not answered for {_ANSWER_SECONDS} s")
 
     def counters(self) -> dict[str, int]:
-        rows = self.ask("grep -E '^(pswpin|pswpout|pgmajfault) ' /proc/vmstat").splitlines()
+        rows = self.ask(f"grep -E '^({'|'.join(_COUNTERS.values())}) ' /proc/vmstat").splitlines()
         pages = {name: int(number) for name, number in map(str.split, rows)}
-        return {"fetches": pages["pswpin"], "write_backs": pages["pswpout"], "faults": pages["pgmajfault"]}
+        self.latest_stats = {name: pages[linuxs] for name, linuxs in _COUNTERS.items()}
+        return self.latest_stats | {"write_backs": self.latest_stats["writebacks"]}
 
     def facts(self) -> ServerFacts:
         hardware = self._hardware
@@ -156,7 +159,8 @@ def _hardware(setup: Setup, network: Network, files: list[Entry]) -> swap_guest.
         accelerator=choose_accelerator(setup.accelerator),
         ram_bytes=-(-(spare_bytes + file_bytes + int(1.02 * paging.local_bytes)) // MIB) * MIB,
         local_bytes=paging.local_bytes,
-        disk_bytes=disk_bytes // 4096 * 4096,
+        disk_bytes=-(-disk_bytes // MAPPED_DISK_UNIT) * MAPPED_DISK_UNIT,
+        maps_disk=True,
         page_cluster=PAGE_CLUSTERS[paging.prefetch],
         cpus=paging.workers,
         network=network,
@@ -183,9 +187,11 @@ def started(
     )
     with swap_guest.started(hardware, script, files, output.descriptor, cores.server) as guest:
         server = LinuxServer(program, output, hardware, guest)
-        yield server
-        if stats:
-            counters = server.counters()
-            counters["writebacks"] = counters.pop("write_backs")  # as the other hosts' --stats spell it
-            with replacing(stats) as file:
-                file.write(json.dumps({"format": 1, **counters}, indent=2).encode() + b"\n")
+        try:
+            yield server
+            if stats:
+                server.counters()
+        finally:
+            if stats:
+                with replacing(stats) as file:
+                    file.write(json.dumps({"format": 1, **server.latest_stats}, indent=2).encode() + b"\n")

@@ -23,9 +23,10 @@ from farseal.measuring.server_facts import ServerFacts, pager_facts
 from farseal.paging import Paging
 
 _END_SECONDS = 10
+_NOT_STARTED = (1, 126, 127)  # the supervisor's statuses
 
 
-def _family(pid: int) -> list[int]:
+def family(pid: int) -> list[int]:
     """The process, and those that descend from it."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
@@ -87,7 +88,7 @@ class _Server(HostedServer):
         """Kills the program first, so that the supervisor completes --stats and --trace."""
         with contextlib.ExitStack() as stack:
             handles = {}
-            for pid in _family(self._command.pid) if self._command.poll() is None else ():
+            for pid in family(self._command.pid) if self._command.poll() is None else ():
                 with contextlib.suppress(ProcessLookupError):
                     handles[pid] = os.pidfd_open(pid)
                     stack.callback(os.close, handles[pid])
@@ -113,10 +114,17 @@ class _Server(HostedServer):
             return None
         return f"{self._program.name} {describe_end(status if status >= 0 else 128 - status)}"
 
+    def _failure(self, cause: str) -> FarsealError:
+        """If the supervisor could not start the program, its own message is the whole story."""
+        printed = self._printed().strip()
+        if self._command.returncode in _NOT_STARTED and printed.startswith("farseal: "):
+            return FarsealError(printed.removeprefix("farseal: "))
+        return super()._failure(cause)
+
     def _listeners(self) -> list[Port]:
         """Only the job's own, in case another program has taken the port since it was found free."""
         everybodys = socket_tables.listeners("".join(_socket_rows()))
-        ours = {inode for pid in _family(self._command.pid) for inode in _socket_inodes(pid)}
+        ours = {inode for pid in family(self._command.pid) for inode in _socket_inodes(pid)}
         return [port for inode, port in everybodys.items() if inode in ours]
 
     def _reaches(self, ip: str) -> bool:
