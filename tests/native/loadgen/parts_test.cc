@@ -110,6 +110,7 @@ TEST_F(Parts, ClientsWithOneIdAreKeptApartInAnyOrderOnManyThreads) {
   std::array<std::vector<Packet>, 4> replies;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(replies.size());
     const size_t each = packets.size() / replies.size();
     for (size_t at = 0; at < replies.size(); ++at)
       threads.emplace_back(
