@@ -107,7 +107,6 @@ class _SocketPool(NetworkTarget):
     def __init__(self, library: ctypes.CDLL, address: Address, watched: Watched | None) -> None:
         super().__init__(library, threads=1)
         self._address, self._watched = address, watched
-        self._has_run = False
 
     @contextmanager
     def opened(self, first: socket.socket, log: ReplyLog) -> Iterator[None]:
@@ -135,14 +134,6 @@ class _SocketPool(NetworkTarget):
         if self._watched:
             self._watched.check_alive()
         super().check_alive()
-        if self.refusals:
-            raise UnfitError(f"nothing listens at {self._address}{' any more' if self._has_run else ''}")
-
-    @contextmanager
-    def attach(self, client: int) -> Iterator[None]:
-        with super().attach(client):
-            yield
-        self._has_run = True
 
     def counters(self) -> Mapping[str, int]:
         return self._watched.counters() if self._watched else {}

@@ -16,6 +16,12 @@ constexpr size_t resting_sockets = 512;
 constexpr size_t first_sockets = 2 * resting_sockets;
 constexpr u64 other_descriptors = 128;  // are left for the rest of the process
 
+void fail_unless_passing(const char* action) {
+  if (errno == ECONNREFUSED) posix::fail("nothing listens there");
+  // EMSGSIZE reports a smaller path, for which the kernel fragments the next try.
+  if (errno != EAGAIN && errno != ENOBUFS && errno != EINTR && errno != EMSGSIZE) posix::checked(-1, action);
+}
+
 }  // namespace
 
 SocketPool::SocketPool(int connected, const Settings& settings, ReplyLog& log)
@@ -59,7 +65,8 @@ bool SocketPool::can_give_up(const Socket& socket) const {
 }
 
 void SocketPool::release(Socket& socket) {
-  if (std::exchange(socket.request.id, 0) != 0) idle_.splice(idle_.end(), waiting_, socket.place);
+  socket.request.id = 0;
+  idle_.splice(idle_.end(), waiting_, socket.place);
 }
 
 std::optional<u64> SocketPool::send(const apps::Request& request) {
@@ -70,7 +77,7 @@ std::optional<u64> SocketPool::send(const apps::Request& request) {
   const std::span<const u8> payload = payload_of(request);
   const u64 sent_ns = posix::monotonic_ns();
   if (::send(socket.descriptor.get(), payload.data(), payload.size(), 0) < 0) {
-    note_failure(socket, errno, "send a request");
+    fail_unless_passing("send a request");
     return std::nullopt;
   }
   socket.request = request.header;
@@ -93,7 +100,7 @@ std::optional<SocketPool::Answer> SocketPool::next_answer() {
     msghdr message{nullptr, 0, &room, 1, control.data(), control.size(), 0};
     const ssize_t bytes = recvmsg(socket.descriptor.get(), &message, 0);
     if (bytes < 0) {
-      note_failure(socket, errno, "receive a reply");
+      fail_unless_passing("receive a reply");
       continue;
     }
     Answer answer{socket.request, arrival_of(message)};
@@ -114,17 +121,6 @@ double SocketPool::held_share() {
   } while (!unread_.empty());
   const auto held = std::ranges::count_if(waiting_, [&](const Socket& each) { return !can_give_up(each); });
   return static_cast<double>(held) / static_cast<double>(settings_.most_sockets);
-}
-
-void SocketPool::note_failure(Socket& socket, int error, const char* action) {
-  if (error == ECONNREFUSED || error == EHOSTUNREACH) {
-    ++refusals_;
-    release(socket);  // no server got its request
-  } else if (error != EAGAIN && error != ENOBUFS && error != EINTR && error != EMSGSIZE) {
-    // EMSGSIZE reports a smaller path, for which the kernel fragments the next try.
-    errno = error;
-    posix::checked(-1, action);
-  }
 }
 
 void SocketPoolPort::collect() {

@@ -16,7 +16,7 @@
 
 namespace farseal::loadgen {
 
-// It outlasts a run, as do the replies that are still due.
+// It outlasts a run, as do the replies that are still due. Any call throws if the server has gone.
 class SocketPool {
  public:
   // farseal_loadgen/own/udp.py has the same layout.
@@ -41,7 +41,6 @@ class SocketPool {
 
   // The share of the sockets that no new request may have yet.
   double held_share();
-  u64 refusals() const { return refusals_; }
   int descriptor() const { return events_.get(); }
 
  private:
@@ -55,7 +54,6 @@ class SocketPool {
   bool add_socket();
   bool can_give_up(const Socket& socket) const;
   void release(Socket& socket);
-  void note_failure(Socket& socket, int error, const char* action);
 
   Settings settings_;
   ReplyLog& log_;
@@ -67,7 +65,6 @@ class SocketPool {
   std::list<Socket> idle_;
   std::list<Socket> waiting_;
   u64 newest_answered_id_ = 0;
-  u64 refusals_ = 0;
 
   std::array<epoll_event, 16> ready_{};
   std::span<const epoll_event> unread_;
@@ -77,13 +74,12 @@ class SocketPool {
 // A SocketPool as the load loop's port, for one run. Every reply passes as right, until Python has judged it.
 class SocketPoolPort final : public NetworkPort {
  public:
-  SocketPoolPort(SocketPool& pool, LoadLoop& loop)
-      : pool_(pool), loop_(loop), earlier_refusals_(pool.refusals()) {}
+  SocketPoolPort(SocketPool& pool, LoadLoop& loop) : pool_(pool), loop_(loop) {}
 
   void collect() override;
   void flush() override;
   bool has_unsent() const override { return false; }
-  u64 refusals() const override { return pool_.refusals() - earlier_refusals_; }
+  u64 refusals() const override { return 0; }
   int descriptor() const override { return pool_.descriptor(); }
 
   u64 now_ns() override { return now_ns_; }
@@ -93,7 +89,6 @@ class SocketPoolPort final : public NetworkPort {
  private:
   SocketPool& pool_;
   LoadLoop& loop_;
-  u64 earlier_refusals_;
   u64 now_ns_ = 0;
   std::vector<std::pair<u64, u64>> unstamped_;  // ids, and when they were sent
 };

@@ -1,0 +1,1 @@
+add_native_test(own_workload_test SOURCES reply_end_test.cc reply_log_test.cc LIBRARIES farseal_load)
