@@ -124,7 +124,7 @@ def test_the_pages_tcp_server():
     [
         "run",
         pytest.param("unikernel", marks=pytest.mark.long),
-        pytest.param("linux-swap", marks=[pytest.mark.long, pytest.mark.longest]),
+        pytest.param("linux-swap", marks=pytest.mark.longest),
     ],
 )
 def test_a_udp_server_gets_its_files_and_variables_on_each_host(host):
@@ -189,6 +189,11 @@ def test_a_server_that_never_listens():
     assert re.search(
         r"START_SECONDS of echo\.py ran out: .*sleep does not listen on udp", only_message(*words)
     )
+
+
+def test_a_program_for_linux_is_not_booted():
+    build_squares()
+    assert "give --host linux" in only_message("sweep", "--workload", "squares.py", "--", "./squares")
 
 
 def test_a_file_that_raises_in_a_later_point_leaves_no_plot():

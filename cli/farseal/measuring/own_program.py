@@ -68,9 +68,12 @@ class OwnProgram:
             paging = paging.replaced(memnode_bytes=_STORE_PER_DATA * self.size_bytes + _STORE_HEADROOM_BYTES)
         is_guest = setup.host == "unikernel"
         program = Image.of_program(self.argv, self.env, self.files) if is_guest else self.argv
-        accelerator = setup.accelerator if is_guest else None
+        if isinstance(program, Image) and any("libfarseal.so" in str(each) for each in program.sources):
+            raise UnfitError(
+                f"{self._name} is built for Linux: give --host linux, or link it with -lfarseal-guest"
+            )
         with ComputeNode(
-            setup.host, program, paging, pin=True, accelerator=accelerator, env=self.env
+            setup.host, program, paging, pin=True, accelerator=setup.accelerator, env=self.env
         ) as node:
             try:
                 with stage(f"{name}: starting {self._name}"):
