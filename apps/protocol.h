@@ -52,7 +52,7 @@ enum class Status : u16 {
   bad_index = 5,
   bad_count = 6,
   failed = 7,      // the request was sound, and the store could not answer it
-  bad_vector = 8,  // a component is not a number within max_component, or a cosine's query is all zeros
+  bad_vector = 8,  // a component is not a number within max_component
 };
 
 // Starts every message. A reply echoes `operation` and `id`, and has a body only if its status is ok.
@@ -130,8 +130,9 @@ struct Description {
   u64 writes;
   u64 flushed_bytes;
   u64 compacted_bytes;  // written by compactions
+  u64 stalled_writes;   // counted by the application
 };
-static_assert(sizeof(Description) == 64);
+static_assert(sizeof(Description) == 72);
 
 // Nearest first. Places that the probed lists could not fill have the id -1.
 struct Neighbours {

@@ -5,7 +5,15 @@ import struct
 
 import numpy as np
 
-from farseal_loadgen.protocol import DESCRIPTION, HEADER, MOST_BODY_BYTES, REPLY_MAGIC, Operation, Status, digest
+from farseal_loadgen.protocol import (
+    DESCRIPTION,
+    HEADER,
+    MOST_BODY_BYTES,
+    REPLY_MAGIC,
+    Operation,
+    Status,
+    digest,
+)
 from farseal_loadgen.workloads import RocksDbWorkload
 
 
@@ -21,7 +29,7 @@ class FaultyRecords:
         rows = model.values(np.arange(model.items, dtype=np.uint64))
         self._values = {index: row.tobytes()[:value_bytes] for index, row in enumerate(rows)}
         self._earlier = dict(self._values)
-        self._description = DESCRIPTION.pack(seed, value_bytes, model.items, model.items, 1, 0, 0, 0)
+        self._description = DESCRIPTION.pack(seed, value_bytes, model.items, model.items, 1, 0, 0, 0, 0)
         self._fault = fault
 
     def __call__(self, datagram):

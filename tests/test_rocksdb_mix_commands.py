@@ -12,7 +12,9 @@ DATA = "--size 2M --value-size 3000"
 
 
 def run(words, out):
-    return run_farseal(*words.split(), "--app", "rocksdb", "--duration", "200ms", "--out", out, text=True, input="")
+    return run_farseal(
+        *words.split(), "--app", "rocksdb", "--duration", "200ms", "--out", out, text=True, input=""
+    )
 
 
 def point_of(words, out):

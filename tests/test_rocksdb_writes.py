@@ -30,7 +30,9 @@ PATIENCE_NS = 100 * 10**9
 @contextmanager
 def serving(host="linux", size=SIZE, value_bytes=1024, mix="ycsb-a", local_bytes=MIB, **options):
     paging = Paging(local_bytes, shed_after_ns=0, **options)
-    with application_node("rocksdb", host, size, SEED, paging, records=RecordOptions(mix, value_bytes)) as node:
+    with application_node(
+        "rocksdb", host, size, SEED, paging, records=RecordOptions(mix, value_bytes)
+    ) as node:
         node.wait_until_serving()
         yield node
 
@@ -98,10 +100,12 @@ def test_a_memtable_is_far_memory_on_linux_too():
     assert after["writebacks"] - before["writebacks"] > (700 * len(value) - (256 << 10)) // 4096
 
 
-def test_far_memory_stays_bounded_while_the_data_is_rewritten_many_times():
+def test_rewriting_the_data_many_times_stalls_writes_and_leaves_no_old_tables():
     with serving(value_bytes=16 << 10, local_bytes=2 * MIB) as node:
         check_mix(node, "ycsb-a", 5000)
-        assert describe(node).flushed_bytes > 6 * SIZE
+        held = describe(node)
+        assert held.flushed_bytes > 6 * SIZE
+        assert held.stalled_writes > 0
         wait_until(lambda: node.counters()["touched_bytes"] < 2 * SIZE)
 
 

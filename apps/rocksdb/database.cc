@@ -75,7 +75,7 @@ Database::Database(farseal_pager* pager, const DataSet& data, const Settings& se
   environment_ =
       rocksdb::NewCompositeEnv(make_far_file_system(pager, max_file_bytes(is_writable, table_bytes)));
   rocksdb::Options options =
-      is_writable ? writable_options(pager, table_bytes) : read_only_options(table_bytes);
+      is_writable ? writable_options(pager, data.bytes) : read_only_options(table_bytes);
   options.env = environment_.get();
   statistics_ = options.statistics;
 
@@ -109,15 +109,19 @@ Description Database::describe() const {
           .is_writable = settings_.is_writable,
           .writes = count(rocksdb::NUMBER_KEYS_WRITTEN),
           .flushed_bytes = count(rocksdb::FLUSH_WRITE_BYTES),
-          .compacted_bytes = count(rocksdb::COMPACT_WRITE_BYTES)};
+          .compacted_bytes = count(rocksdb::COMPACT_WRITE_BYTES),
+          .stalled_writes = stalled_writes_};
 }
 
 // A unithread that sleeps lets the others run, which one that RocksDB stalled would not.
 bool Database::put(u64 index, std::span<const u8> value) {
-  for (;; usleep(stall_pause_us)) {
-    const rocksdb::Status status = put_unless_stalled(index, value);
-    if (!status.IsIncomplete()) return status.ok();
+  rocksdb::Status status = put_unless_stalled(index, value);
+  if (status.IsIncomplete()) ++stalled_writes_;
+  while (status.IsIncomplete()) {
+    usleep(stall_pause_us);
+    status = put_unless_stalled(index, value);
   }
+  return status.ok();
 }
 
 rocksdb::Status Database::put_unless_stalled(u64 index, std::span<const u8> value) {

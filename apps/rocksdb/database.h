@@ -40,6 +40,7 @@ class Database {
   u64 seed_;
   u64 loaded_records_;
   std::atomic<u64> first_missing_;
+  std::atomic<u64> stalled_writes_ = 0;
   std::unique_ptr<rocksdb::Env> environment_;
   std::shared_ptr<rocksdb::Statistics> statistics_;
   std::unique_ptr<rocksdb::DB> rocksdb_;

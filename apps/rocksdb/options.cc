@@ -60,7 +60,8 @@ rocksdb::Options read_only_options(u64 table_bytes) {
   return for_loading(options, table_bytes);
 }
 
-rocksdb::Options writable_options(farseal_pager* pager, u64 table_bytes) {
+rocksdb::Options writable_options(farseal_pager* pager, u64 data_bytes) {
+  const u64 table_bytes = choose_table_bytes(data_bytes);
   rocksdb::BlockBasedTableOptions table;
   table.no_block_cache = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
@@ -80,7 +81,9 @@ rocksdb::Options writable_options(farseal_pager* pager, u64 table_bytes) {
   // Database::put() waits out a stall by itself, and cannot follow RocksDB's gradual slowing.
   options.level0_slowdown_writes_trigger = most_level0_tables;
   options.level0_stop_writes_trigger = most_level0_tables;
-  options.soft_pending_compaction_bytes_limit = 0;
+  // Writes stall too before a backlog of compactions outgrows the memory node.
+  options.hard_pending_compaction_bytes_limit = 2 * std::max(data_bytes, 64 * table_bytes);
+  options.soft_pending_compaction_bytes_limit = options.hard_pending_compaction_bytes_limit;
 
   options.avoid_unnecessary_blocking_io = true;  // the last reader of a table does not pay for unmapping it
   options.avoid_flush_during_shutdown = true;

@@ -15,7 +15,7 @@ u64 choose_table_bytes(u64 data_bytes);
 // The paper's: hashed tables, which can seek only to a key that they hold, and so cannot be compacted.
 rocksdb::Options read_only_options(u64 table_bytes);
 // Sorted tables, levelled compaction and far memtables.
-rocksdb::Options writable_options(farseal_pager* pager, u64 table_bytes);
+rocksdb::Options writable_options(farseal_pager* pager, u64 data_bytes);
 // Those options, for a load that flushes each table itself and rewrites none.
 rocksdb::Options for_loading(rocksdb::Options options, u64 table_bytes);
 

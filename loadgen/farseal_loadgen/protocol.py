@@ -68,6 +68,7 @@ class Description(NamedTuple):
     writes: int
     flushed_bytes: int
     compacted_bytes: int
+    stalled_writes: int
 
 
 DESCRIPTION = struct.Struct(f"<{len(Description._fields)}Q")
