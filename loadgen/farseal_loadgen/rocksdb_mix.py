@@ -1,4 +1,4 @@
-"""A YCSB workload for one rocksdb server, with the native translators that complete and judge its requests."""
+"""A YCSB workload for one rocksdb server, with the native translators that judge its replies."""
 
 import ctypes
 from contextlib import ExitStack
@@ -18,7 +18,7 @@ _SIGNATURES = {
 
 
 class RocksDbMix(YcsbWorkload):
-    """Close it once its generator is done. For a server that has had inserts, set `present` before any run."""
+    """Close it once its generator is done. If the server has had inserts, set `present` first."""
 
     def __init__(
         self,
