@@ -14,6 +14,7 @@ from scapy.layers.inet import UDP
 from scapy.utils import rdpcap
 
 from farseal import native
+from farseal.benchmarks import client_rates
 from farseal.benchmarks import load as load_benchmark
 from farseal_loadgen import probe
 from farseal_loadgen.address import Address
@@ -86,7 +87,9 @@ def test_the_threads_are_used_and_recorded(tmp_path):
 def test_threads_that_cannot_be_had_are_refused(tmp_path):
     with scripted() as url:
         assert "not in the range" in load(url, tmp_path, "--rate 100 --threads 0", 2)
-        assert "for a udp:// server" in load(url.replace("udp", "smt"), tmp_path, "--rate 100 --threads 2", 2)
+        assert "for a udp:// or tcp:// server" in load(
+            url.replace("udp", "smt"), tmp_path, "--rate 100 --threads 2", 2
+        )
 
 
 def test_losses_duplicates_and_wrong_replies_are_told_apart(tmp_path):
@@ -229,9 +232,11 @@ def test_memory_does_not_grow_with_the_length_of_the_run(tmp_path):
 
 
 def test_the_benchmark_has_its_cases(monkeypatch):
-    brief = {"_REPEATS": 1, "_REPEAT_NS": 5 * 10**7, "_MOST_STEPS": 1, "_PAPERS_RPS": 10_000}
-    for name, value in brief.items():
-        monkeypatch.setattr(load_benchmark, name, value)
+    for module in (load_benchmark, client_rates):
+        monkeypatch.setattr(module, "REPEATS", 1)
+        monkeypatch.setattr(module, "REPEAT_NS", 5 * 10**7)
+    monkeypatch.setattr(client_rates, "_MOST_STEPS", 1)
+    monkeypatch.setattr(load_benchmark, "_PAPERS_RPS", 10_000)
     cases = load_benchmark.run()
     closed = ["generator", "floor", "plain_server.generator", "plain_server.floor", "no_offload.floor"]
     assert set(cases) >= {*closed, "poisson", "plain_server.poisson"}
