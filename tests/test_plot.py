@@ -162,7 +162,9 @@ def test_the_plot_gives_the_median_and_the_range():
 def test_the_table_has_write_backs_and_names_each_curves_conditions():
     points = [point(curve="ours", write_backs=39), point(curve="theirs", **ON_SWAP | {"fell_behind": True})]
     table = format_table(Run(points))
-    assert re.search(r"write-backs/req.*\nours: .*software RNIC.*\n.* 0\.82 +0\.20 .*\ntheirs: linux-swap\n", table)
+    assert re.search(
+        r"write-backs/req.*\nours: .*software RNIC.*\n.* 0\.82 +0\.20 .*\ntheirs: linux-swap\n", table
+    )
     assert "theirs: the generator fell behind at 1,000 requests/s" in table
 
 
