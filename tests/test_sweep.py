@@ -179,7 +179,7 @@ def test_a_node_that_fails_keeps_the_earlier_nodes_points(tmp_path):
 @pytest.mark.parametrize(
     "option",
     [
-        "--app redis",
+        "--app mysql",
         "--host mars",
         "--size 4k",
         "--size lots",
@@ -196,7 +196,7 @@ def test_a_node_that_fails_keeps_the_earlier_nodes_points(tmp_path):
         "--keys zipf --app echo --target udp://127.0.0.1:1 --out .",
         "--app echo",
         "--pcap file",
-        "--target tcp://127.0.0.1:1",
+        "--target http://127.0.0.1:1",
         "--target udp://127.0.0.1",
         "--target udp://127.0.0.1:0",
         "--target udp://[::1:7",
