@@ -34,7 +34,7 @@ class ReplyLog:
         self._bytes = np.frombuffer(self._ring, np.uint8)
         self._log = _Log(self._bytes.ctypes.data, CAPACITY_BYTES)
         self.address = ctypes.addressof(self._log)
-        self._replies = self._replies_bytes = 0
+        self._replies = self._replies_bytes = self._filling_bytes = 0
 
     @property
     def had_no_room(self) -> bool:
@@ -43,11 +43,15 @@ class ReplyLog:
 
     @property
     def is_filling(self) -> bool:
-        return bool(self._library.farseal_log_written(self.address) - self._log.read > len(self._ring) // 4)
+        return bool(self._library.farseal_log_written(self.address) - self._log.read > self._filling_bytes)
 
     def open(self, replies: int) -> None:
         """Before a run. Touches the pages that so many replies should take, to spare the sender."""
-        self._bytes[: replies * (self._replies_bytes // max(1, self._replies) + 1) : mmap.PAGESIZE] = 0
+        expected_bytes = replies * (self._replies_bytes // max(1, self._replies) + 1)
+        self._bytes[: expected_bytes : mmap.PAGESIZE] = 0
+        # A run that should fit is left alone. Any other is judged early, so that there is always room.
+        most_bytes = len(self._ring) * 15 // 16
+        self._filling_bytes = most_bytes if expected_bytes < most_bytes else len(self._ring) // 4
         self._log.written = self._log.read = self._log.waits = 0
         self._log.is_open = True
 
