@@ -185,8 +185,10 @@ class NativeLoop:
     ) -> None:
         start = time.monotonic()
         while not all(map(self._library.farseal_load_finished, clients)):
+            # Timed first, since a target that judges replies may be busy until long after the run's end.
+            is_stuck = time.monotonic() - start > limits.wait_until_ns / NS_PER_SECOND + _STUCK_AFTER_SECONDS
             self._target.check_alive()
-            if time.monotonic() - start > limits.wait_until_ns / NS_PER_SECOND + _STUCK_AFTER_SECONDS:
+            if is_stuck:
                 raise LoadError("the load generator is no longer being polled")
             if not ring.complete:
                 for trace in ring.empty(min(map(self._library.farseal_load_settled, clients))):

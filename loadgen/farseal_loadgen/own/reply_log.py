@@ -43,7 +43,8 @@ class ReplyLog:
 
     @property
     def is_filling(self) -> bool:
-        return bool(self._library.farseal_log_written(self.address) - self._log.read > self._filling_bytes)
+        held_bytes: int = self._library.farseal_log_written(self.address) - self._log.read
+        return held_bytes > self._filling_bytes or self.had_no_room  # a long reply may not fit well before
 
     def open(self, replies: int) -> None:
         """Before a run. Touches the pages that so many replies should take, to spare the sender."""

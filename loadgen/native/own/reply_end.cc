@@ -1,7 +1,5 @@
 #include "loadgen/native/own/reply_end.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <charconv>
 #include <optional>
@@ -44,8 +42,10 @@ std::optional<string_view> take_line(string_view input, size_t& place) {
   return line;
 }
 
+// `start` is in lower case.
 bool starts_in_any_case(string_view text, string_view start) {
-  return text.size() >= start.size() && strncasecmp(text.data(), start.data(), start.size()) == 0;
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::equal(text.substr(0, start.size()), start, {}, lower);
 }
 
 bool has_in_any_case(string_view text, string_view word) {
