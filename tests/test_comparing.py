@@ -220,7 +220,8 @@ def test_servers_that_cannot_share_a_sweep_are_refused(sweep, tmp_path, places, 
 @pytest.mark.alone
 def test_shares_and_repeats_from_the_command_to_a_plot(tmp_path):
     words = "sweep --app array --host linux --size 8M --rates 2k --duration 100ms --local 10%,75% --repeats 2"
-    result = run_farseal(*words.split(), "--out", tmp_path)
+    more = "--freshness tree --tree-depth 3 --tree-cache 128K --shed-after 0"
+    result = run_farseal(*words.split(), *more.split(), "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     points = json.loads((tmp_path / "results.json").read_text())["points"]
     assert [(each["local_share"], each["repeat"]) for each in points] == [
@@ -233,3 +234,4 @@ def test_shares_and_repeats_from_the_command_to_a_plot(tmp_path):
     assert all(each["write_backs"] is not None for each in points)
     for text in (result.stdout.decode(), (tmp_path / "latency.svg").read_text()):
         assert all(words in text for words in ("819.2 KiB local (10%)", "6 MiB local (75%)", "2 repeats"))
+    assert b"tree freshness, trees of depth 3, 128 KiB of tree cache, no shedding" in result.stdout

@@ -199,6 +199,10 @@ class ComputeNode:
         hint = _BUS_ERROR_HINT if status == -signal.SIGBUS and not self._guest else ""
         raise FarsealError(f"{os.path.basename(self._argv[0])} ended with status {self.wait()}{hint}")
 
+    def is_serving(self) -> bool:
+        """Whether the program has called farseal_serve."""
+        return self._backend.is_serving()
+
     def wait_until_serving(
         self, on_progress: Callable[[], None] | None = None, patience_seconds: float | None = None
     ) -> None:

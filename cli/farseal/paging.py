@@ -120,8 +120,13 @@ class Paging:
     cipher: str
     prefetch: str
     eviction: str
+    freshness: str
+    tree_depth: int
+    tree_cache_bytes: int | None
+    allocation: str
     workers: int
     rnic_threads: int | None
+    shed_after_ns: int
     memnodes: Sequence[str]
     pool: str | None
     credential: Path | None

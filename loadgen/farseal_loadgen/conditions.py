@@ -62,6 +62,10 @@ def _delay(delay_us: float) -> str:
     return f"{delay_us:g} µs of added link delay (an input)" if delay_us else "no added link delay"
 
 
+def _shedding(after_ms: float) -> str:
+    return f"shedding after {after_ms:g} ms" if after_ms else "no shedding"
+
+
 def _dataset(name: str) -> str:
     return "synthetic vectors" if name == "synthetic" else f"vectors of {name}"
 
@@ -81,6 +85,11 @@ FIELDS: dict[str, _Field] = {
     "cipher": _Field(str, Kind.SETTING, str, "xts-crc64"),
     "prefetch": _Field(str, Kind.SETTING, lambda way: f"{'no' if way == 'none' else way} prefetch", "auto"),
     "eviction": _Field(str, Kind.SETTING, "{} eviction".format, "refault"),
+    "freshness": _Field(str, Kind.SETTING, "{} freshness".format, "local"),
+    "tree_depth": _Field(float, Kind.SETTING, "trees of depth {:g}".format, 2),
+    "tree_cache_bytes": _Field(float, Kind.SETTING, lambda size: f"{_size(size)} of tree cache"),
+    "allocation": _Field(str, Kind.SETTING, "{} allocation".format, "onesided"),
+    "shed_after_ms": _Field(float, Kind.SETTING, _shedding, 200),
     "workers": _Field(float, Kind.SETTING, _count("worker"), 1),
     "replicas": _Field(float, Kind.SETTING, _count("replica"), 1),
     "dataset": _Field(str, Kind.CAVEAT, _dataset),

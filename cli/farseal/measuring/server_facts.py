@@ -15,6 +15,11 @@ class ServerFacts:
     cipher: str | None = None
     prefetch: str | None = None
     eviction: str | None = None
+    freshness: str | None = None
+    tree_depth: int | None = None
+    tree_cache_bytes: int | None = None  # None also for the default, which follows from the cap
+    allocation: str | None = None
+    shed_after_ms: float | None = None  # 0 means never
     workers: int | None = None
     accelerator: str | None = None
     fabric: str | None = None
@@ -34,6 +39,7 @@ def node_facts(host: str, node: ComputeNode, paging: Paging) -> ServerFacts:
     """Call it once the node has paged."""
     return dataclasses.replace(
         pager_facts(host, paging, node.crypto, node.counters()),
+        shed_after_ms=paging.shed_after_ns / 1e6 if node.is_serving() else None,
         workers=paging.workers,
         accelerator=node.accelerator,
         rnic_threads=node.rnic_threads,
@@ -44,6 +50,7 @@ def node_facts(host: str, node: ComputeNode, paging: Paging) -> ServerFacts:
 def pager_facts(host: str, paging: Paging, crypto: str, counters: Mapping[str, int]) -> ServerFacts:
     """The facts that every host of Farseal's pager has. `crypto` is the engine in use."""
     nic = parse_nic_model(paging.nic_model)
+    has_trees = paging.freshness == "tree"
     return ServerFacts(
         host=host,
         fetch=paging.fetch,
@@ -51,6 +58,10 @@ def pager_facts(host: str, paging: Paging, crypto: str, counters: Mapping[str, i
         cipher=paging.cipher,
         prefetch=paging.prefetch,
         eviction=paging.eviction,
+        freshness=paging.freshness,
+        tree_depth=paging.tree_depth if has_trees else None,
+        tree_cache_bytes=paging.tree_cache_bytes if has_trees else None,
+        allocation=paging.allocation if paging.memnodes or paging.pool else None,
         fabric=paging.fabric,
         replicas=paging.replicas,
         rnic="mlx5" if counters["nic_sealed_pages"] else "software",
