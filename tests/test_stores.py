@@ -146,7 +146,15 @@ def test_inserts_that_would_evict_other_keys_are_not_sent(tmp_path):
     with started("redis", tmp_path, "--maxmemory", "8mb", "--maxmemory-policy", "allkeys-lru") as server:
         server.redis("set", "theirs", "1")
         result = load(server.url, "redis", tmp_path, "--mix", "ycsb-d", "--rate", "50k", "--duration", "4s")
-        assert_refused(result, tmp_path, "10,000 more records need about 15")
+        assert_refused(result, tmp_path, "10,000 more records and their replies need about 20")
+        assert server.redis("keys", "*") == "theirs"
+
+
+def test_the_replies_of_an_overload_evict_no_other_keys(tmp_path):
+    with started("redis", tmp_path, "--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru") as server:
+        server.redis("set", "theirs", "1")
+        more = ["--mix", "ycsb-c", "--value-size", "100K", "--rate", "200k", "--duration", "20ms"]
+        assert points(load(server.url, "redis", tmp_path, *more), tmp_path)
         assert server.redis("keys", "*") == "theirs"
 
 

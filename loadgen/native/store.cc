@@ -28,7 +28,8 @@ Store::Store(const StoreSettings& settings)
       values(settings.seed, settings.value_bytes),
       index_key(settings.index_key != nullptr ? settings.index_key : ""),
       password(settings.password != nullptr ? settings.password : ""),
-      key_prefix_(settings.key_prefix) {}
+      key_prefix_(settings.key_prefix),
+      depth_(settings.depth) {}
 
 Store::Key Store::key_of(u64 index) const {
   Key key;

@@ -19,6 +19,7 @@ struct StoreSettings {
   const char* password;    // or null
   u64 seed;
   u64 value_bytes;
+  u64 depth;
 };
 
 // It serves all the sending threads, and keeps what their conversations find.
@@ -28,7 +29,7 @@ class Store : public StreamProtocol {
 
   explicit Store(const StoreSettings& settings);
 
-  size_t depth() const override { return ~size_t{0}; }
+  size_t depth() const override { return depth_; }
 
   Key key_of(u64 index) const;
   std::optional<u64> index_of(std::string_view key) const;
@@ -47,6 +48,7 @@ class Store : public StreamProtocol {
 
  private:
   const std::string key_prefix_;
+  const size_t depth_;
   mutable std::mutex mutex_;
   std::string first_wrong_;
   std::atomic<u64> wrong_replies_ = 0;

@@ -16,7 +16,7 @@ constexpr u64 records = 4;
 template <typename Server>
 std::string transcript(std::span<const u8> asked, std::string_view replies, size_t read_bytes) {
   RecordHistory history({.present = records, .updatable = records, .writer = 1});
-  Server store({&history, "k:", "index", nullptr, 1, apps::least_value_bytes});
+  Server store({&history, "k:", "index", nullptr, 1, apps::least_value_bytes, 8});
   std::string said;
   const std::unique_ptr<Conversation> conversation = store.converse(said);
   constexpr std::array operations{Operation::get, Operation::set, Operation::insert, Operation::rmw,

@@ -17,7 +17,7 @@ from farseal_loadgen.point import Point, warn
 from farseal_loadgen.protocol import KEY_BYTES, Operation, make_requests
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.signatures import declare
-from farseal_loadgen.stores.keys import Keys
+from farseal_loadgen.stores.keys import Keys, pipeline_depth
 from farseal_loadgen.tcp import TcpGenerator, TcpServer, TcpTarget, Watched
 from farseal_loadgen.trace import Trace
 from farseal_loadgen.workloads import Batch
@@ -40,7 +40,7 @@ class _Settings(ctypes.Structure):
     _fields_ = (
         ("history", c_void_p),
         *((name, c_char_p) for name in ("key_prefix", "index_key", "password")),
-        *((name, c_uint64) for name in ("seed", "value_bytes")),
+        *((name, c_uint64) for name in ("seed", "value_bytes", "depth")),
     )
 
 
@@ -126,13 +126,12 @@ def connect(
 ) -> Iterator[StoreGenerator]:
     """Raises unless the server speaks the protocol. Call fill() on the generator first."""
     declare(library, "store", _SIGNATURES)
-    keys = Keys(server.app, server.address, workload, is_known=bool(server.watched))
+    keys = Keys(server.app, server.address, workload, server.connections, is_known=bool(server.watched))
     overwrites = not {Operation.SET, Operation.RMW}.isdisjoint(workload.operations)
     with ExitStack() as stack:
         history = stack.enter_context(new_history(library, 0, workload.items if overwrites else 0))
-        settings = _Settings(
-            history.address, keys.prefix, keys.index_key, keys.password, workload.seed, workload.value_bytes
-        )
+        numbers = workload.seed, workload.value_bytes, pipeline_depth(workload, server.connections)
+        settings = _Settings(history.address, keys.prefix, keys.index_key, keys.password, *numbers)
         store = getattr(library, f"farseal_store_{server.app}")(ctypes.byref(settings))
         stack.callback(library.farseal_store_destroy, store)
 
