@@ -208,6 +208,27 @@ def test_each_connection_starts_with_the_hello(workload):
         assert_all_right(load.measure(1000, 30 * MS))
 
 
+def test_a_request_that_crosses_an_idle_timeout_is_sent_again_after_the_hello(workload):
+    has_timed_out, ended = threading.Event(), []
+
+    def converse(lines, connection):
+        is_old = not has_timed_out.is_set()
+        if lines.readline() == b"password\n":
+            connection.sendall(b"welcome\n")
+            for line in lines:
+                if is_old and has_timed_out.is_set():
+                    return ended.append(line)
+                connection.sendall(line)
+
+    own = workload(f"{TCP}HELLO = b'password\\n'")
+    with tcp_server(converse) as url, reached(url, own) as load:
+        has_timed_out.set()
+        time.sleep(0.6)
+        assert_all_right(load.measure(1000, 50 * MS))
+    assert len(ended) == 4
+    assert load.wrong_replies == 0
+
+
 def cut_short(lines, connection):
     connection.sendall(lines.readline()[:1])
 
@@ -228,6 +249,7 @@ def cut_short(lines, connection):
         (lambda: contextlib.nullcontext(closed_port()), "", "nothing listens there"),
         (lambda: tcp_server(each_line(lambda line: line * 2)), TCP, r"when no reply was due"),
         (lambda: tcp_server(each_line(bytes)), TCP + "REPLY_END = 'http'", r"does not fit REPLY_END"),
+        (lambda: tcp_server(cut_short), TCP + "HELLO = b'hi\\n'", "had unanswered requests"),
         (lambda: tcp_server(cut_short), TCP + "check = lambda *_: True", r"connection then ended before"),
         (
             lambda: tcp_server(each_line(bytes)),

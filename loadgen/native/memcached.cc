@@ -52,8 +52,6 @@ class MemcachedConversation final : public StoreConversation {
 
 }  // namespace
 
-std::unique_ptr<Conversation> Memcached::converse(std::string& /*output*/) {
-  return std::make_unique<MemcachedConversation>(*this);
-}
+std::unique_ptr<Conversation> Memcached::converse() { return std::make_unique<MemcachedConversation>(*this); }
 
 }  // namespace farseal::loadgen

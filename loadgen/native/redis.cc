@@ -26,10 +26,12 @@ void write_command(std::initializer_list<std::string_view> words, std::string& o
 
 class RedisConversation final : public StoreConversation {
  public:
-  RedisConversation(Store& store, std::string& output) : StoreConversation(store) {
-    if (store.password.empty()) return;
-    write_command({"AUTH", store.password}, output);
-    awaited_.push_back({.step = Step::password});
+  using StoreConversation::StoreConversation;
+
+  void greet(std::string& output) override {
+    if (store_.password.empty()) return;
+    write_command({"AUTH", store_.password}, output);
+    awaited_.push_front({.step = Step::password});
   }
 
   void ask(const apps::Request& request, std::string& output) override {
@@ -146,8 +148,6 @@ class RedisConversation final : public StoreConversation {
 
 }  // namespace
 
-std::unique_ptr<Conversation> Redis::converse(std::string& output) {
-  return std::make_unique<RedisConversation>(*this, output);
-}
+std::unique_ptr<Conversation> Redis::converse() { return std::make_unique<RedisConversation>(*this); }
 
 }  // namespace farseal::loadgen

@@ -91,10 +91,6 @@ void StoreConversation::write_value(const Awaited& set, std::string& output) con
   store_.values.write(set.index, set.version, reinterpret_cast<u8*>(&output[start]));
 }
 
-std::optional<Conversation::Verdict> StoreConversation::hear_end(std::string_view /*input*/) {
-  posix::fail("it closed a connection that had unanswered requests");
-}
-
 std::optional<std::string_view> StoreConversation::line_of(std::string_view input) const {
   const size_t end = input.substr(0, longest_line).find("\r\n");
   if (end != std::string_view::npos) return input.substr(0, end);

@@ -61,7 +61,6 @@ class StoreConversation : public Conversation {
   explicit StoreConversation(Store& store) : store_(store) {}
 
   void ask(const apps::Request& request, std::string& output) override;
-  std::optional<Verdict> hear_end(std::string_view input) final;
 
  protected:
   enum class Step : u8 { password, get, set, add_to_index, range, scanned_values };

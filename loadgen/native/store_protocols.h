@@ -8,14 +8,14 @@ namespace farseal::loadgen {
 class Redis final : public Store {
  public:
   using Store::Store;
-  std::unique_ptr<Conversation> converse(std::string& output) override;
+  std::unique_ptr<Conversation> converse() override;
 };
 
 // The text protocol.
 class Memcached final : public Store {
  public:
   using Store::Store;
-  std::unique_ptr<Conversation> converse(std::string& output) override;
+  std::unique_ptr<Conversation> converse() override;
 };
 
 }  // namespace farseal::loadgen

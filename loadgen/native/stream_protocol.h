@@ -25,12 +25,14 @@ class Conversation {
 
   virtual ~Conversation() = default;
 
+  // Appends what a new socket starts with. Its reply comes before those of any requests that are open.
+  virtual void greet(std::string& /*output*/) {}
   // Appends the request, in the server's protocol, to `output`.
   virtual void ask(const apps::Request& request, std::string& output) = 0;
   // `input` is all that has come and is not yet used. A request that has a further step appends to `output`.
   virtual Heard hear(std::string_view input, std::string& output) = 0;
-  // The server has closed the connection while a request was open. Those that get no verdict are lost.
-  virtual std::optional<Verdict> hear_end(std::string_view input) = 0;
+  // The server has closed the connection while a request was open. One with no verdict ends the run.
+  virtual std::optional<Verdict> hear_end(std::string_view /*input*/) { return std::nullopt; }
 };
 
 // One is shared by all the sending threads.
@@ -38,8 +40,7 @@ class StreamProtocol {
  public:
   virtual ~StreamProtocol() = default;
 
-  // For a new connection. It may append a greeting to `output`.
-  virtual std::unique_ptr<Conversation> converse(std::string& output) = 0;
+  virtual std::unique_ptr<Conversation> converse() = 0;
   // The most requests that may be open on a connection. When all have that many, further ones go late.
   virtual size_t depth() const = 0;
 };

@@ -20,6 +20,7 @@ constexpr size_t most_unsent_bytes = 16 * kib;
 // Requests that come due wait while replies are read, so only this many connections are read at a time.
 constexpr int reads_per_collect = 16;
 constexpr int connect_timeout_ms = 10'000;
+constexpr u64 long_rest_ns = 500'000'000;  // servers count their idle timeouts in seconds
 
 bool is_ready(int descriptor, short events, int timeout_ms) {
   pollfd wanted{.fd = descriptor, .events = events, .revents = 0};
@@ -52,19 +53,26 @@ void TcpClient::open(Connection& connection) {
   posix::checked(setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on)), "turn on timestamps");
   epoll_event event{.events = EPOLLIN, .data = {.ptr = &connection}};
   posix::checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, socket, &event), "watch a connection");
-  connection.conversation = protocol_.converse(connection.output);
+  if (!connection.conversation) connection.conversation = protocol_.converse();
+  connection.output.clear();
+  connection.conversation->greet(connection.output);
+  connection.rests_since_ns = connection.output.empty() ? posix::monotonic_ns() : 0;
   note_output(connection);
 }
 
-void TcpClient::close(Connection& connection) {
+void TcpClient::unwatch(Connection& connection) {
   // A child between fork and exec may hold the socket too, and closing alone would then leave it watched.
   epoll_ctl(events_.get(), EPOLL_CTL_DEL, connection.socket.get(), nullptr);
   connection.socket = {};
+}
+
+void TcpClient::close(Connection& connection) {
+  if (connection.open_requests > 0) posix::fail("it closed a connection that had unanswered requests");
+  unwatch(connection);
   connection.conversation.reset();
   connection.output.clear();
   connection.input.clear();
-  open_requests_ -= connection.open_requests;
-  if (std::exchange(connection.open_requests, 0) > 0) idle_.push_back(&connection);
+  connection.unheard.clear();
 }
 
 TcpClient::Connection* TcpClient::choose() {
@@ -94,13 +102,17 @@ TcpClient::Connection* TcpClient::choose() {
   return any;
 }
 
-bool TcpClient::ask(const apps::Request& request) {
+bool TcpClient::ask(const apps::Request& request, u64 now_ns) {
   Connection* connection = choose();
   if (connection == nullptr) return false;
+  if (!connection->conversation) open(*connection);
+  const bool has_rested = connection->open_requests == 0 && connection->rests_since_ns != 0 &&
+                          now_ns > connection->rests_since_ns + long_rest_ns;
   ++connection->open_requests;
   ++open_requests_;
-  if (!connection->conversation) open(*connection);
+  const size_t start = connection->output.size();
   connection->conversation->ask(request, connection->output);
+  if (has_rested || !connection->unheard.empty()) connection->unheard.append(connection->output, start);
   note_output(*connection);
   return true;
 }
@@ -125,7 +137,7 @@ bool TcpClient::write(Connection& connection) {
   } else if (errno == EPIPE || errno == ECONNRESET) {
     output.clear();  // reading finds the end, after any last words of the server's
   } else if (errno != EAGAIN && errno != EINTR) {
-    end(connection, errno);
+    posix::fail("it went away: ", std::strerror(errno));
   }
   return output.empty();
 }
@@ -150,6 +162,8 @@ void TcpClient::read(Connection& connection) {
   if (received <= 0) return end(connection, received < 0 ? errno : 0);
 
   const u64 arrived_ns = arrival_of(message);
+  connection.unheard.clear();
+  connection.rests_since_ns = arrived_ns;
   std::string_view input(buffer_.data(), static_cast<size_t>(received));
   const bool is_continued = !connection.input.empty();
   if (is_continued) input = connection.input.append(input);
@@ -177,6 +191,12 @@ void TcpClient::answer(Connection& connection, const Conversation::Verdict& verd
 void TcpClient::end(Connection& connection, int error) {
   if (error != 0 && error != ECONNRESET && error != EPIPE)
     posix::fail("it went away: ", std::strerror(error));
+  if (!connection.unheard.empty() && connection.input.empty()) {
+    unwatch(connection);
+    open(connection);
+    connection.output += std::exchange(connection.unheard, {});
+    return note_output(connection);
+  }
   if (connection.open_requests > 0) {
     if (const auto verdict = connection.conversation->hear_end(connection.input))
       answer(connection, *verdict, posix::monotonic_ns());
@@ -202,13 +222,13 @@ size_t TcpClient::drain(int timeout_ms) {
 }
 
 bool TcpClient::hang_up(int timeout_ms) {
-  const auto is_open = [](const Connection& connection) { return connection.conversation != nullptr; };
+  const auto is_open = [](const Connection& connection) { return connection.socket.get() >= 0; };
   for (const Connection& connection : connections_) {
     if (is_open(connection)) shutdown(connection.socket.get(), SHUT_WR);
   }
   for (Connection& connection : connections_) {
     while (is_open(connection) && is_ready(connection.socket.get(), POLLIN, timeout_ms)) {
-      if (recv(connection.socket.get(), buffer_.data(), buffer_.size(), 0) <= 0) close(connection);
+      if (recv(connection.socket.get(), buffer_.data(), buffer_.size(), 0) <= 0) unwatch(connection);
     }
     if (is_open(connection)) return false;
   }

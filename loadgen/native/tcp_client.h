@@ -18,12 +18,13 @@ class TcpClient {
   };
 
   // Connects to the peer of `connected`, which stays the caller's. A connection that closes is opened again
-  // when it is next needed.
+  // when it is next needed. A server's idle timeout may cross a request, so what was sent on a connection
+  // that had long been idle is sent once more if that closes without a word.
   TcpClient(int connected, size_t connections, StreamProtocol& protocol);
 
   // Takes the connection that has been idle longest, or else pipelines on one with no more than its share of
   // the open requests. Returns false if none has room.
-  bool ask(const apps::Request& request);
+  bool ask(const apps::Request& request, u64 now_ns);
   void flush();
   void collect();
   std::optional<Answer> next_answer();
@@ -41,12 +42,15 @@ class TcpClient {
     posix::Descriptor socket;
     std::unique_ptr<Conversation> conversation;
     std::string output;
-    std::string input;  // the start of a reply whose end has yet to come
+    std::string input;       // the start of a reply whose end has yet to come
+    std::string unheard;     // all that was asked after a long rest, until the server says anything
+    u64 rests_since_ns = 0;  // 0 while the greeting is unanswered
     size_t open_requests = 0;
     bool is_in_unsent = false;
   };
 
   void open(Connection& connection);
+  void unwatch(Connection& connection);
   void close(Connection& connection);
   Connection* choose();
   void note_output(Connection& connection);

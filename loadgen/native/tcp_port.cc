@@ -26,7 +26,7 @@ void TcpPort::flush() {
 std::optional<u64> TcpPort::send(std::span<const u8> request, u64 /*tag*/) {
   apps::Request copy{};
   std::memcpy(&copy, request.data(), std::min(request.size(), sizeof(copy)));
-  if (!client_.ask(copy)) return std::nullopt;
+  if (!client_.ask(copy, now_ns_)) return std::nullopt;
   unstamped_.push_back(copy.header.id);
   return now_ns_;
 }

@@ -18,7 +18,7 @@ std::string transcript(std::span<const u8> asked, std::string_view replies, size
   RecordHistory history({.present = records, .updatable = records, .writer = 1});
   Server store({&history, "k:", "index", nullptr, 1, apps::least_value_bytes, 8});
   std::string said;
-  const std::unique_ptr<Conversation> conversation = store.converse(said);
+  const std::unique_ptr<Conversation> conversation = store.converse();
   constexpr std::array operations{Operation::get, Operation::set, Operation::insert, Operation::rmw,
                                   Operation::scan};
   size_t verdicts = 0;

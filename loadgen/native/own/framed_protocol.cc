@@ -31,8 +31,12 @@ std::string quoted(std::string_view bytes) {
 
 class FramedProtocol::Connection final : public Conversation {
  public:
-  explicit Connection(FramedProtocol& protocol) : protocol_(protocol) {
-    if (protocol.hello_) open_.push_back({{}, protocol.hello_->rule});
+  explicit Connection(FramedProtocol& protocol) : protocol_(protocol) {}
+
+  void greet(std::string& output) override {
+    if (!protocol_.hello_) return;
+    output += protocol_.hello_->request;
+    open_.push_front({{}, protocol_.hello_->rule});
   }
 
   void ask(const apps::Request& request, std::string& output) override {
@@ -89,10 +93,7 @@ class FramedProtocol::Connection final : public Conversation {
   size_t searched_ = 0;
 };
 
-std::unique_ptr<Conversation> FramedProtocol::converse(std::string& output) {
-  if (hello_) output += hello_->request;
-  return std::make_unique<Connection>(*this);
-}
+std::unique_ptr<Conversation> FramedProtocol::converse() { return std::make_unique<Connection>(*this); }
 
 std::string FramedProtocol::unfinished() const { return unfinished_.empty() ? "" : quoted(unfinished_); }
 

@@ -19,7 +19,7 @@ class FramedProtocol final : public StreamProtocol {
   FramedProtocol(ReplyLog& log, size_t depth, std::optional<Hello> hello)
       : log_(log), depth_(depth), hello_(std::move(hello)) {}
 
-  std::unique_ptr<Conversation> converse(std::string& output) override;
+  std::unique_ptr<Conversation> converse() override;
   size_t depth() const override { return depth_; }
 
   // For a message, once the thread has stopped: the quoted start of the latest input that had no end yet.
