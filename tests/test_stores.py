@@ -142,6 +142,13 @@ def test_an_unfit_server_gets_one_message_and_no_plot(running, flags, app, cause
         assert_refused(load(server.url, app, tmp_path), tmp_path, cause)
 
 
+def test_a_record_whose_index_entry_is_refused_is_removed(tmp_path):
+    with started("redis", tmp_path) as server:
+        server.redis("acl", "setuser", "default", "-zadd")
+        assert_refused(load(server.url, "redis", tmp_path, "--mix", "ycsb-e"), tmp_path, "-NOPERM")
+        assert server.redis("dbsize") == "0"
+
+
 def test_inserts_that_would_evict_other_keys_are_not_sent(tmp_path):
     with started("redis", tmp_path, "--maxmemory", "8mb", "--maxmemory-policy", "allkeys-lru") as server:
         server.redis("set", "theirs", "1")
@@ -169,11 +176,16 @@ def test_loading_stops_at_an_eviction(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("greeting", "cause"), [(b"HTTP/1.1 400 \x1b\r\n", r"'HTTP/1.1 400 \x1b'"), (b"", "closed")]
+    ("app", "greeting", "cause"),
+    [
+        ("redis", b"HTTP/1.1 400 \x1b\r\n", r"'HTTP/1.1 400 \x1b'"),
+        ("redis", b"", "closed"),
+        ("memcached", b"ERROR Too many open connections\r\n", "refuses commands: 'ERROR Too many"),
+    ],
 )
-def test_another_protocol_is_quoted(greeting, cause, tmp_path):
+def test_an_unexpected_greeting_is_quoted(app, greeting, cause, tmp_path):
     with scripted(lambda reader, send: (reader.read1(), send(greeting))) as url:
-        assert_refused(load(url, "redis", tmp_path), tmp_path, cause)
+        assert_refused(load(url, app, tmp_path), tmp_path, cause)
 
 
 def test_a_password_comes_from_the_variable_that_redis_cli_reads(tmp_path):

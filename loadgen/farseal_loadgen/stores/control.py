@@ -94,7 +94,10 @@ class MemcachedControl(Control):
     name = "memcached"
 
     def greet(self, password: bytes | None) -> None:
-        if not (said := self._say(b"version\r\n")).startswith(b"VERSION "):
+        said = self._say(b"version\r\n")
+        if said.startswith((b"ERROR ", b"CLIENT_ERROR ", b"SERVER_ERROR ")):
+            raise UnfitError(f"{self._server} refuses commands: {_quoted(said)}")
+        if not said.startswith(b"VERSION "):
             raise self._stranger(said, "Redis" if said.startswith((b"-ERR unknown", b"-NOAUTH")) else None)
 
     def usage(self) -> Usage:

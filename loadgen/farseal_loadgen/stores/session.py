@@ -80,7 +80,7 @@ class StoreGenerator(TcpGenerator):
         limits = Limits(SILENCE_NS, SILENCE_NS, self._window, may_drop=False)
         self._check_room(items)
         while done < items:
-            # The first goes alone: a server that refuses it then holds nothing of ours.
+            # The first goes alone: a server that refuses it is sent no more.
             zeros = np.zeros(min(step, items - done) if done else 1, np.uint64)
             inserts = Batch(make_requests(Operation.INSERT, zeros), zeros, zeros)
             self._run(iter([(inserts, zeros)]), len(zeros), limits, lambda _: None, 0)
@@ -107,14 +107,15 @@ class StoreGenerator(TcpGenerator):
             self._check_room(requests * self._insert_share)
 
 
-def _remove(keys: Keys, target: TcpTarget, history: History, curve: str | None) -> None:
+def _remove(keys: Keys, target: TcpTarget, history: History, curve: str | None, was_refused: bool) -> None:
+    """`was_refused` says that the server turned our first write down, as it may the removal."""
     why = "the removal was interrupted"
     try:
         is_quiet = target.hang_up()  # or a write that is still on its way would bring its key back
         keys.remove(history.records())
         why = "" if is_quiet else "the server still had requests of ours"
     except LoadError as error:
-        why = str(error)
+        why = "" if was_refused else str(error)
     finally:
         if why:
             warn(curve, f"keys that start with {keys.prefix.decode()} may be left: {why}")
@@ -149,6 +150,6 @@ def connect(
                 library, target, workload, options, (lambda _: None) if server.watched else keys.check_room
             )
         finally:
-            took_nothing = history.records() <= int(library.farseal_store_has_given_up(store))
-            if not (server.watched or took_nothing):
-                _remove(keys, target, history, options.curve)
+            if history.records() and not server.watched:
+                was_refused = history.records() == 1 and library.farseal_store_has_given_up(store)
+                _remove(keys, target, history, options.curve, was_refused)
