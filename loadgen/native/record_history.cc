@@ -9,7 +9,7 @@ namespace farseal::loadgen {
 namespace {
 
 constexpr int write_bits = 44;
-constexpr size_t usual_unanswered_writes = 1 << 16;  // growing the table would pause the sender
+constexpr size_t usual_raced_writes = 1 << 16;  // growing the table would pause the sender
 
 }  // namespace
 
@@ -17,13 +17,13 @@ RecordHistory::RecordHistory(const Settings& settings)
     : settings_(settings),
       version_base_(settings.writer << write_bits),
       records_(settings.updatable),
-      outlives_(usual_unanswered_writes),
+      outlives_(usual_raced_writes),
       past_newest_(settings.present) {}
 
 u64 RecordHistory::begin_write(u64 index) {
   const std::scoped_lock lock(mutex_);
   records_.at(index).latest = ++writes_;
-  outlives_.emplace(writes_, never);
+  unanswered_[writes_ / block_writes].set(writes_ % block_writes);
   // A write adds at most one, so two keep up.
   forget_a_raced_write();
   forget_a_raced_write();
@@ -35,12 +35,16 @@ void RecordHistory::end_write(u64 index, u64 version) {
   const u64 write = version - version_base_;
   Record& record = records_.at(index);
   record.floor = std::max(record.floor, write);
-  if (record.latest == write) {
-    outlives_.erase(write);
-  } else {
-    outlives_[write] = record.latest;
-    raced_.push_back({.write = write, .index = index, .checked_at = writes_, .is_superseded = false});
-  }
+  if (unanswered_[write / block_writes].reset(write % block_writes).none())
+    unanswered_.erase(write / block_writes);
+  if (record.latest == write) return;
+  outlives_[write] = record.latest;
+  raced_.push_back({.write = write, .index = index, .checked_at = writes_, .is_superseded = false});
+}
+
+bool RecordHistory::is_unanswered(u64 write) const {
+  const auto block = unanswered_.find(write / block_writes);
+  return block != unanswered_.end() && block->second.test(write % block_writes);
 }
 
 // A superseded write is kept for one more round, for the reads that began before it was superseded.
@@ -101,6 +105,7 @@ bool RecordHistory::end_read(const Read& read, std::optional<u64> version) {
     records_[read.index].floor = std::max(records_[read.index].floor, write);
     return true;
   }
+  if (is_unanswered(write)) return true;
   const auto raced = outlives_.find(write);
   if (raced != outlives_.end()) return raced->second >= read.floor;
   return writes_ - read.writes_before >= remembered_writes;

@@ -5,6 +5,7 @@
 // acknowledged or read. So racing writes may land in either order, and an unanswered one at any time.
 #pragma once
 
+#include <bitset>
 #include <deque>
 #include <mutex>
 #include <optional>
@@ -74,7 +75,9 @@ class RecordHistory {
   };
 
   static constexpr u64 never = ~u64{0};
+  static constexpr u64 block_writes = 1024;
 
+  bool is_unanswered(u64 write) const;
   bool existed(u64 index, u64 inserts_before) const;
   void forget_a_raced_write();
 
@@ -83,7 +86,9 @@ class RecordHistory {
   mutable std::mutex mutex_;
   std::vector<Record> records_;
   u64 writes_ = 0;
-  // For a write that is unanswered or was raced with: the last write to its record that it may yet overwrite.
+  // A bit each, since an overloaded server loses millions of writes and none of them can be forgotten.
+  std::unordered_map<u64, std::bitset<block_writes>> unanswered_;
+  // For a write that was raced with: the last write to its record that it may yet overwrite.
   std::unordered_map<u64, u64> outlives_;
   std::deque<Raced> raced_;
   std::deque<u64> insert_ranks_;  // each one's place in the order of acknowledgement, or `never`

@@ -1,6 +1,7 @@
 #include "loadgen/native/record_history.h"
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 
 #include <random>
 
@@ -75,6 +76,16 @@ TEST_F(RecordHistoryTest, ALostWriteMayLandLateAndExcusesNoOther) {
   write(0);
   EXPECT_TRUE(may_read(0, lost));
   EXPECT_FALSE(may_read(0, overwritten));
+}
+
+TEST_F(RecordHistoryTest, LostWritesTakeUnderAByteEach) {
+  constexpr u64 lost = 1 << 20;
+  const size_t before = mallinfo2().uordblks;
+  const u64 first = history.begin_write(0);
+  for (u64 count = 1; count < lost; ++count) history.begin_write(0);
+  EXPECT_LT(mallinfo2().uordblks, before + lost);
+  write(0);
+  EXPECT_TRUE(may_read(0, first));
 }
 
 TEST_F(RecordHistoryTest, ASlowReadIsNotBlamedForAWriteThatHasBeenForgotten) {
