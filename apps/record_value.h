@@ -19,9 +19,8 @@ class RecordValues {
 
   // `value` has room for bytes(), and may be unaligned.
   void write(u64 index, u64 version, u8* value) const {
-    for_each_word(index, version, [&](size_t offset, u64 word, size_t count) {
-      std::memcpy(value + offset, &word, count);
-    });
+    for_each_word(index, version,
+                  [&](size_t offset, u64 word, size_t count) { std::memcpy(value + offset, &word, count); });
   }
 
   u64 version_in(u64 index, u64 first_word) const { return first_word ^ seeded_word(seed_, index * words()); }
@@ -47,8 +46,10 @@ class RecordValues {
     const u64 seed = version == 0 ? seed_ : seeded_word(seed_, ~version);
     visit(0, seeded_word(seed_, first) ^ version, sizeof(u64));
     const size_t whole = bytes_ / sizeof(u64);
-    for (size_t word = 1; word < whole; ++word) visit(word * sizeof(u64), seeded_word(seed, first + word), sizeof(u64));
-    if (const size_t rest = bytes_ % sizeof(u64)) visit(whole * sizeof(u64), seeded_word(seed, first + whole), rest);
+    for (size_t word = 1; word < whole; ++word)
+      visit(word * sizeof(u64), seeded_word(seed, first + word), sizeof(u64));
+    if (const size_t rest = bytes_ % sizeof(u64))
+      visit(whole * sizeof(u64), seeded_word(seed, first + whole), rest);
   }
 
   u64 seed_;
