@@ -61,7 +61,10 @@ def test_a_baseline_that_cannot_run_is_left_out_with_its_package(monkeypatch, tm
     linux_guest.require_kernel()
     monkeypatch.setattr(debian_kernel, "SYSTEM_PATH", str(tmp_path))
     assert guest._possible_baselines() == []
-    assert f"farseal: leaving out linux.swap: {QEMU} is missing: install qemu" in capsys.readouterr().err
+    assert (
+        f"leaving out linux.swap and linux.dmcrypt: {QEMU} is missing: install qemu"
+        in capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize(

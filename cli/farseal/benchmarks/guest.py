@@ -58,14 +58,12 @@ def _ns_per_miss(case: str, reader: Reader, reads: int) -> float:
 
 
 def _possible_baselines() -> list[str]:
-    cases = []
-    for case, encrypted in _IS_ENCRYPTED.items():
-        try:
-            swap_guest.check_machine(encrypted)
-            cases.append(case)
-        except FarsealError as error:
-            click.echo(f"farseal: leaving out {case}: {error}", err=True)
-    return cases
+    try:
+        swap_guest.check_machine()
+    except FarsealError as error:
+        click.echo(f"farseal: leaving out {' and '.join(_IS_ENCRYPTED)}: {error}", err=True)
+        return []
+    return list(_IS_ENCRYPTED)
 
 
 def _miss_costs(

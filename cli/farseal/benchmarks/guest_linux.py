@@ -42,10 +42,10 @@ class LinuxGuest:
 @contextlib.contextmanager
 def started(pages: int, accelerator: str, encrypted: bool) -> Iterator[LinuxGuest]:
     """The guest is still booting when it is yielded; the first read waits until it has booted."""
-    local_bytes, disk_bytes = pages // PAGES_PER_LOCAL_PAGE * PAGE_BYTES, _DISK_PER_DATA * pages * PAGE_BYTES
-    machine = swap_guest.Machine(
-        accelerator, swap_guest.KERNEL_BYTES + local_bytes, local_bytes, disk_bytes, encrypted
-    )
+    local_bytes, unit = pages // PAGES_PER_LOCAL_PAGE * PAGE_BYTES, swap_guest.MAPPED_DISK_UNIT
+    disk_bytes = -(-_DISK_PER_DATA * pages * PAGE_BYTES // unit) * unit
+    ram_bytes = swap_guest.KERNEL_BYTES + local_bytes + disk_bytes // 64
+    machine = swap_guest.Machine(accelerator, ram_bytes, local_bytes, disk_bytes, encrypted)
     files = debian_kernel.program_files("/reader", native.built("libexec/bench-guest"))
     with swap_guest.started(machine, _SCRIPT.format(capped=swap_guest.CAPPED, pages=pages), files) as guest:
         os.posix_fallocate(guest.disk, 0, disk_bytes)

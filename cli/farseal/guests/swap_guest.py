@@ -32,8 +32,14 @@ grep -A 3 '^driver.*: xts-aes-' /proc/crypto | grep -q '^refcnt.*: [2-9]' ||
   { echo "dm-crypt is not using AES-NI"; exit 1; }
 disk=/dev/dm-0
 """
+# Straight on a mapped disk, Linux frees a page's slot as it reads it, and must write the page again. This is
+# a tenth faster.
+_NO_ENCRYPTION = """
+dmsetup create --noudevsync plain --table "0 $(blockdev --getsz $disk) linear $disk 0"
+disk=/dev/dm-0
+"""
 
-_MODULES = ("virtio_pci", "virtio_console")
+_MODULES = ("virtio_pci", "virtio_console", "virtio_pmem", "nd_pmem", "dm_mod")
 _CIPHER_MODULES = ("aesni_intel", "dm_crypt")
 
 # If a line of this script fails, the kernel panics and QEMU exits.
@@ -46,15 +52,15 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
 for module in /modules/*; do insmod $module; done
-until [ -e /dev/{disk} ] && [ -e /dev/vport*p1 ] && [ -e /dev/vport*p2 ]; do sleep 0.1; done
+until [ -e /dev/pmem0 ] && [ -e /dev/vport*p1 ] && [ -e /dev/vport*p2 ]; do sleep 0.1; done
 stream=$(echo /dev/vport*p1)
 output=$(echo /dev/vport*p2)
-queue=/sys/block/{disk}/queue
+queue=/sys/block/pmem0/queue
 echo none >$queue/scheduler
 echo 2 >$queue/nomerges
 echo 0 >$queue/iostats
 echo {page_cluster} >/proc/sys/vm/page-cluster
-disk=/dev/{disk}
+disk=/dev/pmem0
 {encryption}
 mkswap $disk
 swapon $disk
@@ -69,11 +75,10 @@ class Machine:
     accelerator: str
     ram_bytes: int
     local_bytes: int  # the cgroup's limit
+    # The disk is mapped (virtio-pmem), so it is reached with no exit to QEMU, as the unikernel's RNIC is. Its
+    # size must be a multiple of MAPPED_DISK_UNIT, and Linux keeps 64 bytes of RAM for each of its pages.
     disk_bytes: int
     encrypted: bool = True
-    # A mapped disk (virtio-pmem) is reached with no exit to QEMU, as the unikernel reaches its RNIC. Its size
-    # must be a multiple of MAPPED_DISK_UNIT, and Linux keeps 64 bytes of RAM for each of its pages.
-    maps_disk: bool = False
     page_cluster: int = 0
     cpus: int = 1
     network: Network | None = None  # its NIC is left for the script to set up
@@ -91,11 +96,10 @@ class Running:
         return os.pread(self.console_file, os.fstat(self.console_file).st_size, 0).decode(errors="replace")
 
 
-def check_machine(encrypted: bool) -> None:
+def check_machine() -> None:
     """Raises FarsealError unless the guest can be started on this machine."""
     debian_kernel.check_machine()
-    if encrypted:
-        debian_kernel.tool("dmsetup", "dmsetup")
+    debian_kernel.tool("dmsetup", "dmsetup")
 
 
 def console_tail(text: str) -> str:
@@ -105,37 +109,27 @@ def console_tail(text: str) -> str:
 
 def _initramfs(kernel: debian_kernel.Kernel, machine: Machine, script: str, files: Sequence[Entry]) -> bytes:
     init = _INIT.format(
-        disk="pmem0" if machine.maps_disk else "vda",
         page_cluster=machine.page_cluster,
-        encryption=ENCRYPTION if machine.encrypted else "",
+        encryption=ENCRYPTION if machine.encrypted else _NO_ENCRYPTION,
         capped=CAPPED,
         local_bytes=machine.local_bytes,
     )
-    modules = [*_MODULES, *(("virtio_pmem", "nd_pmem") if machine.maps_disk else ("virtio_blk",))]
+    modules = list(_MODULES)
     if machine.network:
         modules.append("virtio_net")
     if machine.encrypted:
         modules += _CIPHER_MODULES
-        files = [
-            *debian_kernel.program_files("/bin/dmsetup", debian_kernel.tool("dmsetup", "dmsetup")),
-            *files,
-        ]
-    return kernel.initramfs(init + script, modules, files)
+    dmsetup = debian_kernel.program_files("/bin/dmsetup", debian_kernel.tool("dmsetup", "dmsetup"))
+    return kernel.initramfs(init + script, modules, [*dmsetup, *files])
 
 
 def _memory_options(machine: Machine, disk: int) -> list[tuple[str, str]]:
     """For the RAM and the swap disk."""
     ram_mib, path, size = -(-machine.ram_bytes // MIB), f"/proc/self/fd/{disk}", machine.disk_bytes
-    if machine.maps_disk:
-        return [
-            ("-m", f"{ram_mib}M,slots=1,maxmem={ram_mib + size // MIB}M"),
-            ("-object", f"memory-backend-file,id=swap,size={size},mem-path={path},share=on"),
-            ("-device", "virtio-pmem-pci,memdev=swap"),
-        ]
     return [
-        ("-m", f"{ram_mib}M"),
-        ("-drive", f"if=none,id=swap,format=raw,file={path},file.locking=off,cache=unsafe"),
-        ("-device", "virtio-blk-pci,drive=swap"),
+        ("-m", f"{ram_mib}M,slots=1,maxmem={ram_mib + size // MIB}M"),
+        ("-object", f"memory-backend-file,id=swap,size={size},mem-path={path},share=on"),
+        ("-device", "virtio-pmem-pci,memdev=swap"),
     ]
 
 
@@ -177,7 +171,7 @@ def started(
     Once swap is on, it runs the shell `script`, which finds `files` in RAM, charged to no cgroup. What the
     script writes to $output is added to the file with the descriptor `output`. QEMU keeps to `cores`.
     """
-    check_machine(machine.encrypted)
+    check_machine()
     kernel = debian_kernel.fetch()
     with contextlib.ExitStack() as stack:
         initramfs, disk, console, unread = (

@@ -34,7 +34,7 @@ swapon $disk
 
 
 def check_machine() -> None:
-    swap_guest.check_machine(encrypted=True)
+    swap_guest.check_machine()
     for tool in ("nbdkit", "nbd-client"):
         debian_kernel.tool(tool, tool)
 

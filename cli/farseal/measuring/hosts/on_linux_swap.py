@@ -160,7 +160,6 @@ def _hardware(setup: Setup, network: Network, files: list[Entry]) -> swap_guest.
         ram_bytes=-(-(spare_bytes + file_bytes + int(1.02 * paging.local_bytes)) // MIB) * MIB,
         local_bytes=paging.local_bytes,
         disk_bytes=-(-disk_bytes // MAPPED_DISK_UNIT) * MAPPED_DISK_UNIT,
-        maps_disk=True,
         page_cluster=PAGE_CLUSTERS[paging.prefetch],
         cpus=paging.workers,
         network=network,
