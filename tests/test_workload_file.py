@@ -103,6 +103,18 @@ if __name__ == "__main__":
     assert sorted(path.name for path in Path().iterdir()) == ["key_names.py", "w.py"]
 
 
+def test_a_script_neither_parses_our_arguments_nor_moves_our_results(workload, tmp_path):
+    own = workload("""
+        import argparse, os
+        parser = argparse.ArgumentParser()
+        parser.add_argument("port", type=int, nargs="?", default=7)
+        PORT = parser.parse_args().port
+        os.chdir("..")
+    """)
+    assert own.file.port == 7
+    assert tmp_path.samefile(".")
+
+
 def test_the_requests_follow_the_seed(workload):
     own = workload()
     first, again, other = (own.draw(50, np.random.default_rng(seed)).payloads for seed in (1, 1, 2))

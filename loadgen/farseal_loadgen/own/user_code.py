@@ -1,8 +1,10 @@
 """Runs a user's Python file, and turns what it raises into one line that says where."""
 
+import os
 import sys
 import traceback
 import types
+from contextlib import ExitStack
 from pathlib import Path
 
 from farseal_loadgen.errors import UnfitError
@@ -29,8 +31,13 @@ def run_file(path: Path) -> types.ModuleType:
     # Last, so that a neighbour called csv.py or http.py cannot stand in for a module of ours.
     sys.path.append(str(path.resolve().parent))
     sys.dont_write_bytecode = True  # from now on, since its functions may import neighbours too
+    # The command line is not the file's to parse, and the paths in it are from the current folder.
     try:
-        exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+        with ExitStack() as restoring:
+            restoring.callback(setattr, sys, "argv", sys.argv)
+            restoring.callback(os.chdir, os.getcwd())
+            sys.argv = [str(path)]
+            exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
     except FAILURES as error:
         raise failure(path, error) from error
     return module
