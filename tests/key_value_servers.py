@@ -89,8 +89,11 @@ def scripted(converse):
             server.shutdown()
 
 
-def imitation_redis(read=lambda histories, key: histories[key][-1], ranged=lambda keys: keys):
-    """`read` gets each key's values so far, and `ranged` the right keys of a scan."""
+def imitation_redis(
+    read=lambda histories, key: histories[key][-1], ranged=lambda keys: keys, stalls_for_gets=0
+):
+    """`read` gets each key's values so far, and `ranged` the right keys of a scan. A connection's first GET
+    is answered only once `stalls_for_gets` have come."""
     histories, members, lock = {}, set(), threading.Lock()
 
     def string(value):
@@ -121,10 +124,14 @@ def imitation_redis(read=lambda histories, key: histories[key][-1], ranged=lambd
         return b"-ERR unknown command\r\n"
 
     def converse(reader, send):
+        gets, unsent = 0, b""
         while line := reader.readline():
             words = [reader.read(int(reader.readline()[1:]) + 2)[:-2] for _ in range(int(line[1:]))]
             with lock:
-                reply = answer(*words)
-            send(reply)
+                unsent += answer(*words)
+            gets += words[0] == b"GET"
+            if not 0 < gets < stalls_for_gets:
+                send(unsent)
+                unsent = b""
 
     return scripted(converse)

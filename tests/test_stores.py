@@ -233,16 +233,11 @@ def test_a_server_that_dies_is_named_with_the_keys_that_it_may_hold(tmp_path):
 
 
 def test_the_load_keeps_coming_while_the_server_stalls(tmp_path):
-    def read(values, key):
-        time.sleep(next(stalls, 0))
-        return values[key][-1]
-
-    stalls = iter([0.5])
-    with imitation_redis(read) as url:
-        more = ["--mix", "ycsb-c", "--connections", "2", "--rate", "500"]
+    with imitation_redis(stalls_for_gets=50) as url:
+        more = ["--mix", "ycsb-c", "--connections", "1", "--rate", "500"]
         [point] = points(load(url, "redis", tmp_path, *more), tmp_path)
     assert point["unsent"] == 0
-    assert point["p50_us"] is None or point["p50_us"] > 300_000
+    assert point["p99_us"] > 50_000  # the 50 are due over about 100 ms
 
 
 @pytest.mark.parametrize(
