@@ -162,6 +162,14 @@ def test_the_plot_gives_the_median_and_the_range():
     assert unanswered.get_xydata().tolist() == [[2000, top]]
 
 
+def test_no_curves_cross_hides_anothers():
+    [axes] = draw([Run([point(curve=name, p999_us=None) for name in "abc"])], ["p999_us"]).axes
+    crosses = [line for line in axes.lines if line.get_marker() == "x"]
+    assert len({line.get_color() for line in crosses}) == 3
+    low, middle, high = (line.get_window_extent() for line in crosses)
+    assert low.y1 < middle.y0 < middle.y1 < high.y0
+
+
 def test_the_table_has_write_backs_and_names_each_curves_conditions():
     points = [point(curve="ours", write_backs=39), point(curve="theirs", **ON_SWAP | {"fell_behind": True})]
     table = format_table(Run(points))

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,7 @@ _STYLE: Fields = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
 _WIDTH_INCHES, _PANEL_INCHES, _LINE_INCHES = 7.2, 2.9, 0.17
+_CROSS_INCHES = 0.1
 _TEXT_COLUMNS = 100  # as many characters as fit in that width
 _SAMPLE_COLUMNS = 9  # the room that a legend's sample of a line takes
 
@@ -71,10 +73,13 @@ def draw(runs: Sequence[Run], percentiles: Sequence[str]) -> "Figure":
     figure = Figure(layout="constrained")
     panels = figure.subplots(1, len(percentiles), sharex=True, squeeze=False)[0]
     marks: set[str] = set()
+    most_crosses = 0
     for axes, percentile in zip(panels, percentiles, strict=True):
         _set_up_axes(axes, curves, percentile)
         for place, curve in enumerate(curves):
             marks |= _draw_curve(axes, curve, percentile, _look(place))
+        most_crosses = max(most_crosses, _draw_crosses(axes, curves, percentile))
+    marks |= {_UNANSWERED} if most_crosses else set()
 
     entries = [(label, _look(place)) for place, label in enumerate(captions.labels) if label]
     key = [(label, look | {"linestyle": ""}) for label, look in _KEY.items() if label in marks]
@@ -86,7 +91,7 @@ def draw(runs: Sequence[Run], percentiles: Sequence[str]) -> "Figure":
     ]
     figure.suptitle("\n".join(title), fontsize=9)
     lines = len(title) + _add_legend(figure, entries, key)
-    figure.set_size_inches(_WIDTH_INCHES, _PANEL_INCHES + lines * _LINE_INCHES)
+    figure.set_size_inches(_WIDTH_INCHES, _PANEL_INCHES + lines * _LINE_INCHES + most_crosses * _CROSS_INCHES)
     return figure
 
 
@@ -104,7 +109,8 @@ def _draw_curve(axes: "Axes", curve: Curve, percentile: str, look: Fields) -> se
     """Returns the marks of _KEY that it has used."""
     bottom, top = axes.get_ylim()
     medians, ranges = [], []
-    marked: dict[str, list[tuple[float, float]]] = {mark: [] for mark in _KEY}
+    looks = {_FEW_SAMPLES: look | _HOLLOW, _FELL_BEHIND: _RING}
+    marked: dict[str, list[tuple[float, float]]] = {mark: [] for mark in looks}
     for load in sorted(curve.loads, key=lambda load: load.offered_rps):
         if not (spread := percentile_of(load.points, percentile)):
             continue
@@ -112,8 +118,6 @@ def _draw_curve(axes: "Axes", curve: Curve, percentile: str, look: Fields) -> se
         medians.append((rate, max(spread.median, bottom) if has_value else math.nan))
         if spread.low < spread.high:
             ranges.append((rate, max(spread.low, bottom), min(spread.high, top)))
-        if math.isinf(spread.high):  # a percentile among unanswered requests is marked at the top edge
-            marked[_UNANSWERED].append((rate, top))
         if has_value and spread.few_samples:
             marked[_FEW_SAMPLES].append(medians[-1])
         if has_value and load.fell_behind:
@@ -123,15 +127,33 @@ def _draw_curve(axes: "Axes", curve: Curve, percentile: str, look: Fields) -> se
     if ranges:
         rates, lows, highs = zip(*ranges, strict=True)
         axes.vlines(rates, lows, highs, look["color"], **_BAR)
-    looks = {
-        _FEW_SAMPLES: look | _HOLLOW,
-        _FELL_BEHIND: _RING,
-        _UNANSWERED: {"marker": "x", "color": look["color"], "clip_on": False},
-    }
     for mark, places in marked.items():
         unjoined: Fields = looks[mark] | {"linestyle": ""}
         axes.plot(*zip(*places, strict=True), **unjoined)
     return {mark for mark, places in marked.items() if places}
+
+
+def _draw_crosses(axes: "Axes", curves: Sequence[Curve], percentile: str) -> int:
+    """Marks percentiles among unanswered requests at the top edge. Crosses at one load are piled up, or the
+    last would hide the others. Returns how many the highest pile has."""
+    from matplotlib.transforms import ScaledTranslation
+
+    piles: Counter[float] = Counter()
+    for place, curve in enumerate(curves):
+        for load in curve.loads:
+            if (spread := percentile_of(load.points, percentile)) and math.isinf(spread.high):
+                rate, colour = load.offered_rps, _look(place)["color"]
+                lift = ScaledTranslation(0, piles[rate] * _CROSS_INCHES, axes.figure.dpi_scale_trans)
+                axes.plot(
+                    rate,
+                    axes.get_ylim()[1],
+                    "x",
+                    color=colour,
+                    clip_on=False,
+                    transform=axes.transData + lift,
+                )
+                piles[rate] += 1
+    return max(piles.values(), default=0)
 
 
 def _set_up_axes(axes: "Axes", curves: Sequence[Curve], percentile: str) -> None:
