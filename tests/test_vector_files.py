@@ -25,7 +25,7 @@ def small_blocks(monkeypatch):
 
 
 def loaded(path, size=ALL):
-    base = Base.of(path, size)
+    base = Base.of(path, size, least_size_bytes=1)
     stream = b"".join(base.stream())
     component = {"fbin": "<f4", "u8bin": "u1", "i8bin": "i1"}[base.format]
     return np.frombuffer(stream[8:], component).reshape(struct.unpack("<II", stream[:8]))
@@ -74,6 +74,8 @@ def test_a_file_that_is_cut_short_gives_exactly_its_whole_part(name, write, leas
     assert np.array_equal(loaded(path, size), (ROWS + 1 & 127)[: size // ENTRY])
     with pytest.raises(FarsealError, match="is truncated"):
         loaded(path, size + 1)
+    with pytest.raises(FarsealError, match=r"are needed$"):  # and no advice that --size would refuse
+        Base.of(path, size + 1, least_size_bytes=size + 1)
     assert Searches.of(Base.of(path, size), None, None) == Searches(None, None)
     assert choose_metric(None, path, None) == ("cosine" if name.endswith("hdf5") else "l2")
 

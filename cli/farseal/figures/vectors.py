@@ -16,7 +16,7 @@ def index_bytes(faiss: FaissOptions) -> int | None:
 def problems(faiss: FaissOptions, data_bytes: int) -> list[str]:
     """`data_bytes` is how much of the base is loaded."""
     try:
-        base = Base.of(faiss.vectors, data_bytes, has_size_option=False)
+        base = Base.of(faiss.vectors, data_bytes)
         if faiss.vectors and whole_index_bytes(faiss.vectors) < data_bytes:
             return [f"{faiss.vectors} has only {base.vectors:,} vectors, which is fewer than this run loads"]
         choose_metric(faiss.metric, faiss.vectors, faiss.ground_truth)

@@ -15,7 +15,7 @@ from farseal.command_line.options import Command
 from farseal.errors import FarsealError
 from farseal.node import ComputeNode
 from farseal.paging import Paging
-from farseal.units import format_size
+from farseal.units import MIB, format_size
 from farseal.vectors.endings import VECTOR_ENDINGS, ending_of, is_hdf5
 from farseal.vectors.feed import Feed
 
@@ -87,7 +87,7 @@ class FaissOptions:
         """The base, and the flags from which the server and the reference build one index of it."""
         from farseal.vectors.data_set import Base, choose_metric
 
-        base = Base.of(self.vectors, size_bytes)
+        base = Base.of(self.vectors, size_bytes, least_size_bytes=MIB)
         flags = {
             "--size": size_bytes,
             "--seed": seed,

@@ -37,7 +37,8 @@ class Base:
     format: str  # of stream(), as the programs' --format names it
 
     @classmethod
-    def of(cls, path: Path | None, size_bytes: int, has_size_option: bool = True) -> "Base":
+    def of(cls, path: Path | None, size_bytes: int, least_size_bytes: int | None = None) -> "Base":
+        """`least_size_bytes` is the least that --size takes, if the command has that option."""
         if path is None:
             return cls(
                 None, -(-size_bytes // entry_bytes(_SYNTHETIC_DIMENSION)), _SYNTHETIC_DIMENSION, False, ""
@@ -46,8 +47,9 @@ class Base:
             entry = entry_bytes(matrix.dimension)
             vectors = min(matrix.rows, -(-size_bytes // entry))
             if vectors > matrix.whole_rows:
-                can_load_less = has_size_option and matrix.whole_rows > 0
-                advice = f"; give --size {matrix.whole_rows * entry} or less" if can_load_less else ""
+                whole_bytes = matrix.whole_rows * entry
+                can_load_less = least_size_bytes and whole_bytes >= least_size_bytes
+                advice = f"; give --size {whole_bytes} or less" if can_load_less else ""
                 raise FarsealError(f"{matrix.describe_cut()}, and {vectors:,} are needed{advice}")
             if vectors > _MOST_VECTORS:
                 raise FarsealError(f"{matrix.name} has over {_MOST_VECTORS:,} vectors; lower --size")
