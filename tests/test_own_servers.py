@@ -229,6 +229,19 @@ def test_a_request_that_crosses_an_idle_timeout_is_sent_again_after_the_hello(wo
     assert load.wrong_replies == 0
 
 
+def test_a_tcp_server_that_listens_on_only_one_of_its_names_addresses(workload, monkeypatch):
+    with tcp_server(each_line(bytes)) as url, socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        addresses = [not_listening.getsockname(), ("127.0.0.1", int(url.rpartition(":")[2]))]
+        monkeypatch.setattr(
+            socket,
+            "getaddrinfo",
+            lambda *_, type: [(socket.AF_INET, type, 0, "", each) for each in addresses],
+        )
+        with reached(url, workload(TCP)) as load:
+            assert_all_right(load.measure(1000, 30 * MS))
+
+
 def cut_short(lines, connection):
     connection.sendall(lines.readline()[:1])
 

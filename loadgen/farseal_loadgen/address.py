@@ -3,6 +3,7 @@
 import socket
 import struct
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -52,23 +53,31 @@ class Address:
         return self._open("reach", socket.socket.connect)
 
     def _open(self, purpose: str, attach: Callable[[socket.socket, Any], None]) -> socket.socket:
-        opened = None
         kind = socket.SOCK_STREAM if self.scheme == "tcp" else socket.SOCK_DGRAM
         try:
             # A name with both kinds of address means its IPv4 one, so that a server and a client agree.
             found = socket.getaddrinfo(self.host, self.port, type=kind)
-            family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-            opened = socket.socket(family, kind)
-            if self.scheme == "tcp":
-                opened.settimeout(_CONNECT_SECONDS)
-            else:
-                for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
-                    opened.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
-            attach(opened, address)
+            *earlier, last = sorted(found, key=lambda entry: entry[0] != socket.AF_INET)
+            for family, _, _, _, address in earlier:
+                with suppress(ConnectionRefusedError):  # a TCP server on `localhost` may have only ::1
+                    return _attached(family, kind, attach, address)
+            return _attached(last[0], kind, attach, last[4])
         except (OSError, UnicodeError) as error:
-            if opened:
-                opened.close()
             raise LoadError(
                 f"cannot {purpose} {self}: {getattr(error, 'strerror', None) or error}"
             ) from error
-        return opened
+
+
+def _attached(
+    family: int, kind: int, attach: Callable[[socket.socket, Any], None], address: Any
+) -> socket.socket:
+    with ExitStack() as closing:
+        opened = closing.enter_context(socket.socket(family, kind))
+        if kind == socket.SOCK_STREAM:
+            opened.settimeout(_CONNECT_SECONDS)
+        else:
+            for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+                opened.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
+        attach(opened, address)
+        closing.pop_all()
+    return opened
