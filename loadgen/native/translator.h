@@ -27,7 +27,8 @@ class Translator : public fabric::PacketPort {
   fabric::PacketPort* below_ = nullptr;
 };
 
-// Writes a reply with no body, which the loop counts as right or wrong if it expects none. Returns its length.
+// Writes a reply with no body, which the loop counts as right or wrong if it expects none. Returns its
+// length.
 inline size_t write_verdict(const apps::Header& request, bool is_right, std::span<u8> reply) {
   const apps::Header verdict{apps::reply_magic, apps::protocol_version, request.operation,
                              is_right ? apps::Status::ok : apps::Status::failed, request.id};
