@@ -279,3 +279,10 @@ def test_a_sweep_starts_the_server_on_far_memory(app, host, tmp_path):
     assert point["fetches"] > point["completed"] / 10
     assert point["write_backs"] > 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["dump.rdb", "out"]
+
+
+@pytest.mark.long
+def test_the_unikernel_has_room_for_every_connection(tmp_path):
+    words = ["--app", "redis", "--size", "1M", "--local", "64M", "--connections", "2000", "--rates", "100"]
+    result = run_farseal("sweep", *words, "--duration", "200ms", "--out", "out", cwd=tmp_path, timeout=280)
+    assert points(result, tmp_path)[0]["connections"] == 2000

@@ -4,7 +4,7 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,6 +51,10 @@ class Address:
 
     def connect(self) -> socket.socket:
         return self._open("reach", socket.socket.connect)
+
+    def by_number(self, connected: socket.socket) -> "Address":
+        """The host that the socket has reached. A name may give another each time that it is looked up."""
+        return replace(self, host=socket.getnameinfo(connected.getpeername(), socket.NI_NUMERICHOST)[0])
 
     def _open(self, purpose: str, attach: Callable[[socket.socket, Any], None]) -> socket.socket:
         kind = socket.SOCK_STREAM if self.scheme == "tcp" else socket.SOCK_DGRAM

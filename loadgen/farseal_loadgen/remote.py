@@ -1,7 +1,6 @@
 """The load generator for a server that is somewhere else."""
 
 import ctypes
-import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -124,9 +123,7 @@ def connect(
         stamper = stack.enter_context(best_stamper(nic_of(connected), configure_nic))
         capture_file = stack.enter_context(new_capture(pcap)) if pcap else None
         threads = threads or (1 if pcap else default_threads(is_local(connected)))
-        # By number, since a name may give another host each time that it is looked up.
-        peer = Address(socket.getnameinfo(connected.getpeername(), socket.NI_NUMERICHOST)[0], address.port)
-        others = [stack.enter_context(peer.connect()) for _ in range(threads - 1)]
+        others = [stack.enter_context(address.by_number(connected).connect()) for _ in range(threads - 1)]
         target = UdpTarget(library, [connected, *others], stamper)
         generator = RemoteGenerator(library, target, address, workload, seed, options, capture_file)
         if stamper == Stamper.NIC:

@@ -18,7 +18,7 @@ from farseal.guests.accelerator import choose_accelerator
 from farseal.guests.network import LOOPBACK, Network, Port, check_free
 from farseal.image import Image
 from farseal.paging import Paging
-from farseal.units import GIB, MIB
+from farseal.units import GIB, KIB, MIB
 
 QEMU = "qemu-system-x86_64"
 MOST_CPUS = 64
@@ -28,6 +28,7 @@ DOORBELLS = 4  # of an ivshmem device: the RNIC's, and each stream's
 _KERNEL_BYTES = 16 * MIB  # the guest kernel's buffers, and stacks for some hundreds of threads
 _KERNEL_BYTES_PER_CPU = MIB
 _KERNEL_BYTES_FOR_A_NIC = 128 * MIB  # the sockets' buffers
+_KERNEL_BYTES_PER_CONNECTION = 132 * KIB
 _KERNEL_BYTES_PER_ENTRY = 512
 _FAR_PER_RAM_ON_A_NETWORK = 4  # far memory to size tables for, in multiples of host RAM, by default
 _LOW_RAM_BYTES = 2 * GIB  # the rest of the guest's RAM lies above the PCI hole
@@ -55,6 +56,7 @@ class Hardware:
     kernel_bytes: int | None = None  # the kernel's share of RAM; None sizes it from cores, NIC and files
     gdb_port: int | None = None  # if set, the guest starts paused
     console: int | None = None  # a descriptor for the kernel's and QEMU's messages; None is standard error
+    connections: int = 0  # TCP connections that it is known to get, whose buffers enlarge the kernel's share
 
     def cpus_for(self, workers: int) -> int:
         if self.cpus is not None and not 1 <= self.cpus <= MOST_CPUS:
@@ -85,6 +87,7 @@ class Guest:
             _KERNEL_BYTES
             + _KERNEL_BYTES_PER_CPU * self.cpus
             + (_KERNEL_BYTES_FOR_A_NIC if hardware.network else 0)
+            + _KERNEL_BYTES_PER_CONNECTION * hardware.connections
             + _KERNEL_BYTES_PER_ENTRY * (len(image.files) + 1)
         )
         remote = machine.ram_bytes() * (1 if paging.fabric == "shm" else _FAR_PER_RAM_ON_A_NETWORK)

@@ -55,10 +55,7 @@ for module in /modules/*; do insmod $module; done
 until [ -e /dev/pmem0 ] && [ -e /dev/vport*p1 ] && [ -e /dev/vport*p2 ]; do sleep 0.1; done
 stream=$(echo /dev/vport*p1)
 output=$(echo /dev/vport*p2)
-queue=/sys/block/pmem0/queue
-echo none >$queue/scheduler
-echo 2 >$queue/nomerges
-echo 0 >$queue/iostats
+echo 0 >/sys/block/pmem0/queue/iostats
 echo {page_cluster} >/proc/sys/vm/page-cluster
 disk=/dev/pmem0
 {encryption}

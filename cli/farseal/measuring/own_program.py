@@ -89,7 +89,7 @@ class OwnProgram:
     def _on_socket(self, setup: Setup, name: str) -> Iterator[tuple[ways.Way, Callable[[], ServerFacts]]]:
         file = self.workload.file
         assert file.port
-        program = ServerProgram(self.argv, file.transport, file.port, self.files, self.env)
+        program = ServerProgram(self.argv, file.transport, file.port, self.files, self.env, self.connections)
         with hosted(setup, program, self.size_bytes) as server:
             start = time.monotonic()
             try:

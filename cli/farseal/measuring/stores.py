@@ -46,7 +46,9 @@ class Store:
         port = free_port("tcp")
         argv = server_command(self.app, listen_ip(setup.host), port, self.connections)
         with hosted(
-            setup, ServerProgram(argv, "tcp", port), server_bytes(self.workload, self.workload.items)
+            setup,
+            ServerProgram(argv, "tcp", port, connections=self.connections),
+            server_bytes(self.workload, self.workload.items),
         ) as ours:
             with stage(f"{name}: starting {self.app}"):
                 ours.wait_until()

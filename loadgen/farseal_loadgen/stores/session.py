@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from ctypes import c_bool, c_char_p, c_uint64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -127,6 +127,8 @@ def connect(
 ) -> Iterator[StoreGenerator]:
     """Raises unless the server speaks the protocol. Call fill() on the generator first."""
     declare(library, "store", _SIGNATURES)
+    with server.address.connect() as first:
+        server = replace(server, address=server.address.by_number(first))
     keys = Keys(server.app, server.address, workload, server.connections, is_known=bool(server.watched))
     overwrites = not {Operation.SET, Operation.RMW}.isdisjoint(workload.operations)
     with ExitStack() as stack:

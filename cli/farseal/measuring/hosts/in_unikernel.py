@@ -64,7 +64,11 @@ def started(
     program: ServerProgram, image: Image, network: Network, setup: Setup, cores: Cores, output: Output
 ) -> Iterator[HostedServer]:
     with open(os.devnull) as nothing, Output() as console:
-        hardware = Hardware(network=dataclasses.replace(network, announces=True), console=console.descriptor)
+        hardware = Hardware(
+            network=dataclasses.replace(network, announces=True),
+            console=console.descriptor,
+            connections=program.connections,
+        )
         streams = (nothing.fileno(), output.descriptor, output.descriptor)
         placement = Placement(cores.rnic, cores.server)
         with ComputeNode(

@@ -30,6 +30,7 @@ class ServerProgram:
     port: int  # that the program itself listens on
     files: Sequence[str] = ()  # for a guest, each as --file takes it
     env: Sequence[str] = ()  # NAME=VALUE. A guest has only these, and `run` adds them to our own
+    connections: int = 0  # that it will get, so that a guest has RAM for their buffers
 
     @property
     def name(self) -> str:
