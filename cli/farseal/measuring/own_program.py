@@ -23,10 +23,6 @@ from farseal_loadgen.own.generator import OwnGenerator
 from farseal_loadgen.own.workload import OwnWorkload
 from farseal_loadgen.progress import stage
 
-# The data's size is only the user's word, and the program may hold much beside it.
-_STORE_PER_DATA = 4
-_STORE_HEADROOM_BYTES = 1 << 30
-
 
 @dataclasses.dataclass(frozen=True)
 class OwnProgram:
@@ -63,9 +59,7 @@ class OwnProgram:
 
     @contextmanager
     def _on_queue(self, setup: Setup, name: str) -> Iterator[tuple[ways.Way, Callable[[], ServerFacts]]]:
-        paging, file = setup.paging, self.workload.file
-        if self.size_bytes and not (paging.memnode_bytes or paging.memnodes or paging.pool):
-            paging = paging.replaced(memnode_bytes=_STORE_PER_DATA * self.size_bytes + _STORE_HEADROOM_BYTES)
+        paging, file = setup.with_room_for(self.size_bytes).paging, self.workload.file
         is_guest = setup.host == "unikernel"
         program = Image.of_program(self.argv, self.env, self.files) if is_guest else self.argv
         if isinstance(program, Image) and any("libfarseal.so" in str(each) for each in program.sources):

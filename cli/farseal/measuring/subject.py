@@ -9,6 +9,7 @@ from typing import Protocol
 from farseal.command_line.smt_options import SmtOptions
 from farseal.errors import FarsealError
 from farseal.paging import Paging
+from farseal.units import GIB
 from farseal_loadgen.accounting import Fields
 from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
@@ -33,6 +34,14 @@ class Setup:
     host: str
     paging: Paging
     accelerator: str | None = None  # None means KVM where it works
+
+    def with_room_for(self, data_bytes: int | None) -> "Setup":
+        """Sizes the embedded memory node, or the swap disk, for a server that is not one of Farseal's."""
+        paging = self.paging
+        if not data_bytes or paging.memnode_bytes or paging.memnodes or paging.pool:
+            return self
+        # An allocator and indexes add to the data, and Linux writes pages again once its swap is half full.
+        return dataclasses.replace(self, paging=paging.replaced(memnode_bytes=4 * data_bytes + GIB))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Starts a server on the host that a sweep asks for."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator
 
@@ -15,11 +14,7 @@ from farseal.measuring.hosts.output import Output
 from farseal.measuring.hosts.server import HostedServer, ServerProgram, free_port
 from farseal.measuring.subject import Setup
 from farseal.packing.packer import find_program
-from farseal.units import GIB
 
-# A server's allocator and indexes add to its data, and Linux writes pages again once its swap is half full.
-_STORE_PER_DATA = 4
-_STORE_HEADROOM_BYTES = GIB
 _GUEST_ADDRESSING = Addressing("10.0.2.15/24")
 
 
@@ -39,12 +34,10 @@ def hosted(setup: Setup, program: ServerProgram, data_bytes: int | None) -> Iter
     Within the block this thread, and any that it starts, keeps off the server's cores. The server ends with
     the block, or with this thread.
     """
-    paging = setup.paging
-    check_options(setup.host, paging, setup.accelerator)
+    check_options(setup.host, setup.paging, setup.accelerator)
     _check_program(program.argv[0])
-    if data_bytes and not (paging.memnode_bytes or paging.memnodes or paging.pool):
-        paging = paging.replaced(memnode_bytes=_STORE_PER_DATA * data_bytes + _STORE_HEADROOM_BYTES)
-        setup = dataclasses.replace(setup, paging=paging)
+    setup = setup.with_room_for(data_bytes)
+    paging = setup.paging
     cores = share(allowed_cores(), paging.workers, paging.rnic_threads)
     with generator_on(cores.generator), Output() as output:
         if setup.host == "run":
