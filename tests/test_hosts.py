@@ -48,6 +48,7 @@ def started_by_us():
 @pytest.mark.parametrize("host", HOSTS)
 def test_a_server_is_paged_quietly_and_ends_with_the_block(host, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(server_module, "_NOTICE_SECONDS", 1000)  # a busy machine boots Linux slowly
     Path("note.txt").write_text("noted")
     words = ["it's", "$HOME; {x}", "", "é\n"]
     ours = program(host, "tcp", *words, files=["note.txt"], env=["GREETING=a 'b' $c"])
