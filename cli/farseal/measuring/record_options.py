@@ -60,7 +60,7 @@ def record_options(command: Command) -> Command:
             "--mix",
             type=click.Choice(MIX_NAMES, case_sensitive=False),
             metavar="ycsb-a..ycsb-f",
-            help="One of YCSB's workloads. By default rocksdb gets the paper's: 99% GET and 1% SCAN.",
+            help="One of YCSB's workloads. By default ycsb-b, or for rocksdb 99% GET and 1% SCAN.",
         ),
         click.option("--value-size", type=SIZE.within("16", "512K"), help="Of each record.  [default: 1K]"),
     )
