@@ -169,14 +169,25 @@ void Supervisor::hold_robust_locks(pid_t tid, Thread& thread) {
   }
 }
 
+// A thread that executes a program takes its leader's id. If it is killed before it has told us so, nothing
+// more is ever reported under its old one.
+void Supervisor::forget_vanished_threads(const Space& space) {
+  for (const pid_t tid : std::vector(space.threads.begin(), space.threads.end())) {
+    siginfo_t ignored{};
+    if (!threads_[tid].tripwire && waitid(P_PID, tid, &ignored, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0)
+      leave(tid);
+  }
+}
+
 void Supervisor::on_end(const Stop& stop) {
   if (!threads_.contains(stop.tid)) {
     if (Space* space = server_.host().find_by_agent(stop.tid)) space->lose_agent(true);
     return;
   }
-  if (Space* space = threads_[stop.tid].space;
-      space != nullptr && WCOREDUMP(stop.status) && threads_[stop.tid].tripwire)
-    after_core_dump(stop.tid, *space);
+  if (Space* space = threads_[stop.tid].space; space != nullptr && threads_[stop.tid].tripwire) {
+    if (WCOREDUMP(stop.status)) after_core_dump(stop.tid, *space);
+    forget_vanished_threads(*space);
+  }
   if (stop.tid == program_) linux_host::StatsFile::write_all();
   leave(stop.tid);
   if (stop.tid != program_) return;

@@ -73,6 +73,7 @@ class Supervisor {
   void on_exec(Tracee tracee);
   void on_exit(Tracee tracee, Thread& thread);
   void hold_robust_locks(pid_t tid, Thread& thread);
+  void forget_vanished_threads(const Space& space);
   void on_end(const Stop& stop);
   void enter(pid_t tid, Space& space);
   void leave(pid_t tid);

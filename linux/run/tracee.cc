@@ -55,6 +55,10 @@ void Tracee::set_registers(const Registers& registers) const {
 u64 Tracee::event_message() const {
   u64 message = 0;
   request(PTRACE_GETEVENTMSG, 0, reinterpret_cast<u64>(&message));
+  // A thread that is killed goes on to stop at its exit, where the message is its status and no thread's id.
+  siginfo_t stop{};
+  request(PTRACE_GETSIGINFO, 0, reinterpret_cast<u64>(&stop));
+  if (stop.si_code >> 8 == PTRACE_EVENT_EXIT) throw Gone{};
   return message;
 }
 

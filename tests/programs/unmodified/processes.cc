@@ -102,6 +102,23 @@ SCENARIO(a_busy_child_dies_or_executes_at_any_moment) {
   pages.check(1);
 }
 
+// The thread takes its leader's id, and the kill may keep the supervisor from hearing which thread that was.
+SCENARIO(a_child_is_killed_as_its_thread_executes) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  for (unsigned round = 0; round < 48; ++round) {
+    std::array<int, 2> ends{};
+    CHECK(pipe2(ends.data(), O_CLOEXEC) == 0);
+    const pid_t child =
+        in_child([] { std::thread([] { execl("/bin/sleep", "sleep", "60", nullptr); }).join(); });
+    close(ends[1]);
+    char none = 0;
+    CHECK(read(ends[0], &none, 1) == 0);  // the pipe closes in the middle of the exec
+    CHECK(kill(child, SIGKILL) == 0 && status_of(child) == SIGKILL);
+    close(ends[0]);
+  }
+  pages.check(1);
+}
+
 SCENARIO(a_group_is_killed_while_it_forks) {
   const Pages pages = Pages::map(many_pages).fill(1);
   for (unsigned round = 0; round < 24; ++round) {
