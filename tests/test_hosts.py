@@ -58,7 +58,7 @@ def test_a_server_is_paged_quietly_and_ends_with_the_block(host, tmp_path, monke
         ask(server, f"fill {PAGES}")
         assert ask(server, "right") == str(PAGES)
         counters, facts = server.counters(), server.facts()
-        assert min(counters["fetches"], counters["write_backs"]) > PAGES / 2
+        assert min(counters["fetches"], counters["writebacks"]) > PAGES / 2
         assert (facts.host, facts.local_bytes) == (host, 8 * MIB)
         tables = "".join(f"tcp:{row}" for row in Path("/proc/net/tcp").read_text().splitlines(True))
         bound = socket_tables.listeners(tables).values()
@@ -69,7 +69,7 @@ def test_a_server_is_paged_quietly_and_ends_with_the_block(host, tmp_path, monke
             )
     assert started_by_us() <= before
     assert os.sched_getaffinity(0) == cores
-    assert json.loads(Path("stats.json").read_text())["writebacks"] >= counters["write_backs"]
+    assert json.loads(Path("stats.json").read_text())["writebacks"] >= counters["writebacks"]
     assert sorted(os.listdir()) == ["note.txt", "stats.json"]
     assert capfd.readouterr() == ("", "")
 

@@ -25,9 +25,8 @@ class Point:
         # Counters are read only between runs, so the warm-ups' share is taken off in proportion.
         measured_share = summary["completed"] / max(1, self.answered)
 
-        def scaled(*names: str) -> int | None:
-            counts = [self.counters[name] for name in names if name in self.counters]
-            return round(counts[0] * measured_share) if counts else None
+        def scaled(name: str) -> int | None:
+            return round(self.counters[name] * measured_share) if name in self.counters else None
 
         return {
             **self.conditions,
@@ -36,7 +35,7 @@ class Point:
             "stray_replies": self.strays,
             "dropped_replies": 0,
             "fetches": scaled("fetches"),
-            "write_backs": scaled("write_backs", "writebacks"),  # the second is the pager's own name
+            "write_backs": scaled("writebacks"),
             "shed": self.counters.get("shed"),
             "duration_s": self.tally.turns * self.turn_ns / NS_PER_SECOND,
             "warm_up_s": self.warm_up_ns / NS_PER_SECOND,

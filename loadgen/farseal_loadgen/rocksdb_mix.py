@@ -6,7 +6,7 @@ from ctypes import c_char_p, c_uint64, c_void_p
 
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.history import History, new_history
-from farseal_loadgen.protocol import REQUEST, Operation
+from farseal_loadgen.protocol import REQUEST
 from farseal_loadgen.signatures import declare
 from farseal_loadgen.ycsb import YcsbWorkload
 
@@ -40,8 +40,9 @@ class RocksDbMix(YcsbWorkload):
 
     def translator(self, lane: int) -> int:
         if self._history is None:
-            updatable = self.items if {Operation.SET, Operation.RMW} & set(self.operations) else 0
-            self._history = self._cleanup.enter_context(new_history(self._library, self.present, updatable))
+            self._history = self._cleanup.enter_context(
+                new_history(self._library, self.present, self.updatable)
+            )
         if lane not in self._translators:
             create = self._library.farseal_rocksdb_translator_create
             if not (address := create(self._history.address, self.seed, self.value_bytes)):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import c_char_p, c_uint64, c_void_p
+from typing import Protocol
 
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.signatures import declare
@@ -12,14 +13,22 @@ from farseal_loadgen.signatures import declare
 _SIGNATURES = {"failure": (c_char_p, c_void_p), "stop": (c_uint64, c_void_p), "destroy": (None, c_void_p)}
 
 
+class Watched(Protocol):
+    """A server that we have started."""
+
+    def check_alive(self) -> None: ...
+    def counters(self) -> Mapping[str, int]: ...
+
+
 class NetworkTarget(ABC):
     """Each loop that is attached gets a thread."""
 
-    def __init__(self, library: ctypes.CDLL, threads: int) -> None:
+    def __init__(self, library: ctypes.CDLL, threads: int, watched: Watched | None = None) -> None:
         declare(library, "udp", _SIGNATURES)
         self.threads = threads
         self.refusals = 0  # how often the network has said that nothing is at the address
         self._library = library
+        self._watched = watched
         self._runners: list[int] = []
 
     @abstractmethod
@@ -47,9 +56,11 @@ class NetworkTarget(ABC):
             self._library.farseal_udp_destroy(runner)
 
     def check_alive(self) -> None:
+        if self._watched:
+            self._watched.check_alive()
         for runner in self._runners:
             if failure := self._library.farseal_udp_failure(runner):
                 raise self._error(failure)
 
     def counters(self) -> Mapping[str, int]:
-        return {}
+        return self._watched.counters() if self._watched else {}

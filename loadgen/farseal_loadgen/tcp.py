@@ -4,17 +4,16 @@ import ctypes
 import resource
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
-from typing import Protocol
 
 from farseal_loadgen.accounting import Fields, Link
 from farseal_loadgen.address import Address
 from farseal_loadgen.errors import LoadError
 from farseal_loadgen.generator import SILENCE_NS, LoadGenerator, PointOptions
-from farseal_loadgen.runners import NetworkTarget
+from farseal_loadgen.runners import NetworkTarget, Watched
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.signatures import declare
 from farseal_loadgen.workloads import Workload
@@ -31,13 +30,6 @@ _SIGNATURES = {
 }
 
 
-class Watched(Protocol):
-    """A server that we have started."""
-
-    def check_alive(self) -> None: ...
-    def counters(self) -> Mapping[str, int]: ...
-
-
 @dataclass(frozen=True)
 class TcpServer:
     address: Address
@@ -50,7 +42,7 @@ class TcpServer:
 
 class TcpTarget(NetworkTarget):
     def __init__(self, library: ctypes.CDLL, server: TcpServer) -> None:
-        super().__init__(library, min(server.threads, server.connections))
+        super().__init__(library, min(server.threads, server.connections), server.watched)
         declare(library, "tcp", _SIGNATURES)
         self.server = server
         self._clients: list[int] = []
@@ -86,14 +78,6 @@ class TcpTarget(NetworkTarget):
     def hang_up(self) -> bool:
         """Whether the server has closed its ends too, and so will act on no more of our requests."""
         return all([self._library.farseal_tcp_hang_up(client, _HANG_UP_MS) for client in self._clients])  # noqa: C419
-
-    def check_alive(self) -> None:
-        if self.server.watched:
-            self.server.watched.check_alive()
-        super().check_alive()
-
-    def counters(self) -> Mapping[str, int]:
-        return self.server.watched.counters() if self.server.watched else {}
 
     def _start(self, client: int) -> int | None:
         runner: int | None = self._library.farseal_tcp_start(self._clients[len(self._runners)], client)

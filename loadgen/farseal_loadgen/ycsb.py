@@ -68,6 +68,11 @@ class YcsbWorkload:
         self._keys = keys
         self.conditions: Fields = {"mix": mix, "value_bytes": value_bytes, "keys": self._keys_name()}
 
+    @property
+    def updatable(self) -> int:
+        """How many of the records its requests may overwrite."""
+        return self.items if {Operation.SET, Operation.RMW} & set(self.operations) else 0
+
     def draw(self, count: int, random: np.random.Generator) -> Batch:
         requests = make_requests(Operation.GET, self._draw_indices(count, random))
         requests["operation"] = random.choice(self.operations, count, p=list(self.mix.shares.values()))

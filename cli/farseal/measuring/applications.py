@@ -144,6 +144,7 @@ class Application:
         return workload
 
     def _conditions(self, workload: Workload, facts: ServerFacts) -> Fields:
+        """A point has its workload's own `conditions` too, which replace these."""
         return {
             "app": self.app,
             **dataclasses.asdict(facts),
@@ -152,5 +153,4 @@ class Application:
             "value_bytes": self.records.value_bytes_or_default if self.app == "rocksdb" else None,
             "keys": f"zipf:{self.zipf_theta:g}" if self.zipf_theta else "uniform",
             "seed": self.seed,
-            **(workload.conditions if isinstance(workload, RocksDbMix) else {}),
         }

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 import click
 from click.core import ParameterSource
@@ -53,6 +54,14 @@ def server_address(_context: click.Context, _option: click.Parameter, url: str |
     if address and address.port == 0:
         raise click.BadParameter("port 0 is only for listening; give the port that the server printed")
     return address
+
+
+def check_hosts(hosts: Sequence[str], server: str, has_sockets: bool) -> None:
+    """`server` is the subject of the message."""
+    fitting = NETWORK_HOSTS if has_sockets else LIBRARY_HOSTS
+    for host in hosts:
+        if host not in fitting:
+            raise click.UsageError(f"{server} takes --host {' or '.join(fitting)}, and not {host}")
 
 
 def given_node_options(context: click.Context) -> list[str]:

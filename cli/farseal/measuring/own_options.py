@@ -63,12 +63,7 @@ class OwnOptions:
         path = self.file.path
         if not self.program:
             raise click.UsageError("--workload needs a program after `--`, or --target")
-        fitting = load_options.NETWORK_HOSTS if self.has_sockets else load_options.LIBRARY_HOSTS
-        for host in hosts:
-            if host not in fitting:
-                raise click.UsageError(
-                    f"{self._transport} takes --host {' or '.join(fitting)}, and not {host}"
-                )
+        load_options.check_hosts(hosts, self._transport, self.has_sockets)
         if self.has_sockets and not self.file.port:
             raise click.UsageError(f"{path} does not set PORT, on which {self.program[0]} is to listen")
         if not self.size_bytes and not _is_given("local"):

@@ -37,7 +37,7 @@ class Report:
 
     def count_wrong_replies(self, curve: str, generator: LoadGenerator) -> None:
         self._wrong_replies[curve] += generator.wrong_replies
-        self._first_wrong = self._first_wrong or getattr(generator, "first_wrong", None)
+        self._first_wrong = self._first_wrong or generator.first_wrong
 
     def refuse_wrong_replies(self) -> None:
         if not (wrong := +self._wrong_replies):

@@ -42,12 +42,7 @@ class SubjectOptions:
     def check_hosts(self, hosts: Sequence[str]) -> None:
         if self.app == ECHO:
             raise click.UsageError("--app echo needs --target")
-        fitting = load_options.NETWORK_HOSTS if self.has_sockets else load_options.LIBRARY_HOSTS
-        for host in hosts:
-            if host not in fitting:
-                raise click.UsageError(
-                    f"--app {self.app} takes --host {' or '.join(fitting)}, and not {host}"
-                )
+        load_options.check_hosts(hosts, f"--app {self.app}", self.has_sockets)
 
     def check_address(self, address: Address) -> None:
         if (address.scheme == "tcp") != (self.app in STORES):

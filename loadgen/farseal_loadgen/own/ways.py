@@ -3,7 +3,7 @@
 import ctypes
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
@@ -14,10 +14,10 @@ from farseal_loadgen.errors import LoadError, UnfitError
 from farseal_loadgen.loop import Target
 from farseal_loadgen.own.file import WorkloadFile
 from farseal_loadgen.own.reply_log import ReplyLog
-from farseal_loadgen.runners import NetworkTarget
+from farseal_loadgen.runners import NetworkTarget, Watched
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.signatures import declare
-from farseal_loadgen.tcp import TcpServer, TcpTarget, Watched, allow_descriptors
+from farseal_loadgen.tcp import TcpServer, TcpTarget, allow_descriptors
 
 MOST_SOCKETS = 16384
 HOLD_SECONDS = 10
@@ -105,8 +105,8 @@ class _SocketPool(NetworkTarget):
     """Wraps loadgen/native/own/socket_pool.h."""
 
     def __init__(self, library: ctypes.CDLL, address: Address, watched: Watched | None) -> None:
-        super().__init__(library, threads=1)
-        self._address, self._watched = address, watched
+        super().__init__(library, 1, watched)
+        self._address = address
 
     @contextmanager
     def opened(self, first: socket.socket, log: ReplyLog) -> Iterator[None]:
@@ -129,14 +129,6 @@ class _SocketPool(NetworkTarget):
             time.sleep(0.1)
         if held < 0:
             raise self._last_error()
-
-    def check_alive(self) -> None:
-        if self._watched:
-            self._watched.check_alive()
-        super().check_alive()
-
-    def counters(self) -> Mapping[str, int]:
-        return self._watched.counters() if self._watched else {}
 
     def _start(self, client: int) -> int | None:
         runner: int | None = self._library.farseal_sockets_start(self._pool, client)

@@ -15,10 +15,11 @@ from farseal_loadgen.history import History, new_history
 from farseal_loadgen.loop import Limits, Outcome
 from farseal_loadgen.point import Point, warn
 from farseal_loadgen.protocol import KEY_BYTES, Operation, make_requests
+from farseal_loadgen.runners import Watched
 from farseal_loadgen.schedule import NS_PER_SECOND
 from farseal_loadgen.signatures import declare
 from farseal_loadgen.stores.keys import Keys, pipeline_depth
-from farseal_loadgen.tcp import TcpGenerator, TcpServer, TcpTarget, Watched
+from farseal_loadgen.tcp import TcpGenerator, TcpServer, TcpTarget
 from farseal_loadgen.trace import Trace
 from farseal_loadgen.workloads import Batch
 from farseal_loadgen.ycsb import YcsbWorkload
@@ -130,9 +131,8 @@ def connect(
     with server.address.connect() as first:
         server = replace(server, address=server.address.by_number(first))
     keys = Keys(server.app, server.address, workload, server.connections, is_known=bool(server.watched))
-    overwrites = not {Operation.SET, Operation.RMW}.isdisjoint(workload.operations)
     with ExitStack() as stack:
-        history = stack.enter_context(new_history(library, 0, workload.items if overwrites else 0))
+        history = stack.enter_context(new_history(library, 0, workload.updatable))
         numbers = workload.seed, workload.value_bytes, pipeline_depth(workload, server.connections)
         settings = _Settings(history.address, keys.prefix, keys.index_key, keys.password, *numbers)
         store = getattr(library, f"farseal_store_{server.app}")(ctypes.byref(settings))

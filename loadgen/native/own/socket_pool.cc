@@ -27,9 +27,9 @@ void fail_unless_passing(const char* action) {
 SocketPool::SocketPool(int connected, const Settings& settings, ReplyLog& log)
     : settings_(settings),
       log_(log),
+      peer_(posix::SocketAddress::of_peer(connected)),
       events_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "watch sockets")),
       buffer_(64 * kib) {
-  posix::checked(getpeername(connected, reinterpret_cast<sockaddr*>(&peer_), &peer_bytes_), "connect");
   rlimit files{};
   posix::checked(getrlimit(RLIMIT_NOFILE, &files), "read the limit on open files");
   highest_descriptor_ = files.rlim_cur - std::min(other_descriptors, files.rlim_cur / 2);
@@ -41,10 +41,10 @@ SocketPool::SocketPool(int connected, const Settings& settings, ReplyLog& log)
 bool SocketPool::add_socket() {
   const size_t sockets = idle_.size() + waiting_.size();
   if (sockets >= settings_.most_sockets) return false;
-  posix::Descriptor opened(socket(peer_.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  posix::Descriptor opened(socket(peer_.storage.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const int number = opened.get();
   if (number < 0 || static_cast<u64>(number) > highest_descriptor_ ||
-      connect(number, reinterpret_cast<const sockaddr*>(&peer_), peer_bytes_) < 0) {
+      connect(number, peer_.get(), peer_.length) < 0) {
     settings_.most_sockets = sockets;
     return false;
   }

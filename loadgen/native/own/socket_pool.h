@@ -3,13 +3,12 @@
 #pragma once
 
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <list>
 #include <vector>
 
-#include "base/posix/descriptor.h"
+#include "base/posix/socket.h"
 #include "loadgen/native/load_loop.h"
 #include "loadgen/native/network_port.h"
 #include "loadgen/native/own/reply_log.h"
@@ -57,8 +56,7 @@ class SocketPool {
 
   Settings settings_;
   ReplyLog& log_;
-  sockaddr_storage peer_{};
-  socklen_t peer_bytes_ = sizeof(peer_);
+  const posix::SocketAddress peer_;
   u64 highest_descriptor_ = 0;
   posix::Descriptor events_;
   // Both are oldest first.

@@ -37,8 +37,7 @@ class _Server(HostedServer):
         self._paging = setup.paging
 
     def counters(self) -> dict[str, int]:
-        counters = self._node.counters()
-        return counters | {"write_backs": counters["writebacks"]}
+        return self._node.counters()
 
     def facts(self) -> ServerFacts:
         return node_facts("unikernel", self._node, self._paging)

@@ -108,7 +108,7 @@ class LinuxServer(HostedServer):
         rows = self.ask(f"grep -E '^({'|'.join(_COUNTERS.values())}) ' /proc/vmstat").splitlines()
         pages = {name: int(number) for name, number in map(str.split, rows)}
         self.latest_stats = {name: pages[linuxs] for name, linuxs in _COUNTERS.items()}
-        return self.latest_stats | {"write_backs": self.latest_stats["writebacks"]}
+        return self.latest_stats
 
     def facts(self) -> ServerFacts:
         hardware = self._hardware

@@ -65,7 +65,7 @@ class HostedServer(abc.ABC):
 
     @abc.abstractmethod
     def counters(self) -> dict[str, int]:
-        """Pages so far: at least `fetches` and `write_backs`."""
+        """Pages so far: at least `fetches` and `writebacks`."""
 
     @abc.abstractmethod
     def facts(self) -> ServerFacts:

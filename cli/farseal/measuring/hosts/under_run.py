@@ -65,7 +65,7 @@ class _Server(HostedServer):
     def counters(self) -> dict[str, int]:
         counters = {name: value for name, value in self._stats().items() if isinstance(value, int)}
         del counters["format"]
-        return counters | {"write_backs": counters["writebacks"]}
+        return counters
 
     def facts(self) -> ServerFacts:
         facts = pager_facts("run", self._paging, self._stats()["crypto"], self.counters())
