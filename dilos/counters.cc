@@ -33,6 +33,7 @@ constexpr std::array fields{
     field<&Counters::reclaim_stalls>("reclaim_stalls"),
     field<&Counters::integrity_failures>("integrity_failures"),
     field<&Counters::offloaded_pages>("offloaded_pages"),
+    field<&Counters::cap_bytes>("cap_bytes"),
     field<&Counters::local_bytes>("local_bytes"),
     Field{"peak_local_bytes", [](const Counters& counters) { return counters.peak_local_bytes(); },
           sizeof(Counter)},
@@ -62,6 +63,14 @@ constexpr std::array fields{
     field<&Counters::tree_overflows>("tree_overflows"),
     field<&Counters::tree_root_bytes>("tree_root_bytes"),
     field<&Counters::tree_cache_bytes>("tree_cache_bytes"),
+    field<&Counters::outside_bytes>("outside_bytes"),
+    field<&Counters::peak_outside_bytes>("peak_outside_bytes"),
+    field<&Counters::outside_shared_bytes>("outside_shared_bytes"),
+    field<&Counters::outside_locked_bytes>("outside_locked_bytes"),
+    field<&Counters::outside_stack_bytes>("outside_stack_bytes"),
+    field<&Counters::outside_table_bytes>("outside_table_bytes"),
+    field<&Counters::outside_hugetlb_bytes>("outside_hugetlb_bytes"),
+    field<&Counters::outside_other_bytes>("outside_other_bytes"),
 };
 
 constexpr size_t named_bytes() {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/text.h"
+#include "dilos/latency_histogram.h"
 #include "fabric/extent_size.h"
 #include "fabric/node_counters.h"
 
@@ -38,6 +39,7 @@ struct OtherCounters : fabric::NodeCounters {
   Counter reclaim_batches;
   Counter reclaim_stalls;
   Counter integrity_failures;
+  Counter cap_bytes;
   Counter earlier_peak_local_bytes;  // brought up to date before local_bytes falls
   Counter remote_bytes;
   Counter metadata_bytes;
@@ -50,10 +52,23 @@ struct OtherCounters : fabric::NodeCounters {
   Counter tree_overflows;
   Counter tree_root_bytes;
   Counter tree_cache_bytes;
+  // Resident memory that the cap does not cover, which `farseal run` counts. The first is the sum of the
+  // kinds.
+  Counter outside_bytes;
+  Counter peak_outside_bytes;
+  Counter outside_shared_bytes;
+  Counter outside_locked_bytes;
+  Counter outside_stack_bytes;
+  Counter outside_table_bytes;
+  Counter outside_hugetlb_bytes;
+  Counter outside_other_bytes;
 };
 
 struct Counters : FaultCounters, OtherCounters {
-  using Json = BoundedText<2048>;
+  using Json = BoundedText<2560>;
+
+  // Of the faults that fetched their page: from the pager's hearing of each to its end.
+  LatencyHistogram fetch_latency;
 
   u64 peak_local_bytes() const { return std::max(local_bytes.get(), earlier_peak_local_bytes.get()); }
 

@@ -81,6 +81,7 @@ void Pager::end(Fault& fault) {
   const u64 now_ns = platform_.now_ns();
   fault.wait_ns = now_ns - std::min(now_ns, fault.since_ns);
   counters_.stalled_ns.on(fault.lane).add(fault.wait_ns);
+  if (fault.fetched) counters_.fetch_latency.add(fault.lane, fault.wait_ns);
   if (trace_ == nullptr) return;
   TraceRecord record = TraceRecord::of(kind, fault.page, fault.since_ns);
   record.wait_ns = fault.wait_ns;

@@ -53,6 +53,7 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       local_versions_(platform),
       versions_(settings.versions != nullptr ? *settings.versions : local_versions_),
       tags_(platform) {
+  counters.cap_bytes.set(u64{resident_.capacity()} * page_bytes);
   size_t frames = 0;
   const auto open = [&](Queue& queue, secure::Route route, size_t depth, size_t share) {
     queue.transfers = &platform.construct<secure::PageQueue>(platform, link, keys_, route, depth,

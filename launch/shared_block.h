@@ -25,6 +25,17 @@ struct GuestFacts {
   std::atomic<u32> all_signals;
 };
 
+// A request to move the cap, from the launcher to the pager's host. The launcher fills in `local_bytes` and
+// counts the request in `posted`; the host fills in `refusal`, or empties it, and counts the request in
+// `served`.
+struct ResizeCall {
+  std::atomic<u32> is_heard;  // a host waits for requests
+  std::atomic<u32> posted;
+  std::atomic<u32> served;
+  u64 local_bytes;
+  Text refusal;
+};
+
 struct NodeStatus {
   std::atomic<secure::Crypto> crypto_in_use;
   std::atomic<u32> serving;
@@ -73,6 +84,7 @@ struct SharedBlock {
   bool is_traced;
   GuestFacts guest;
   NodeStatus status;
+  ResizeCall resize;
   std::array<Stream, stream_count> streams;
   // A guest's keys. Unlike its RAM, the launcher locks this in memory, and wipes it however the guest ends.
   alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;
@@ -84,6 +96,7 @@ struct SharedBlock {
     options = given;
     status.link_delay_ns = given.number("link-delay");
     status.nic_model = given.nic_model();
+    status.counters.cap_bytes.set(round_down(given.number("local"), page_bytes));
     if (given.uses_network()) options.put("timeout", given.outage_ns());
     options.replace_texts([](auto... /*text*/) { return std::string_view(); });
   }

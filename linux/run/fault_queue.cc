@@ -84,11 +84,7 @@ bool FaultQueue::serve() {
     admit(request);
   }
   if (!fetches_.empty()) context_.pager.poll(lane_);
-  std::erase_if(fetches_, [this](Fetch& fetch) {
-    if (!context_.pager.advance(fetch.fault)) return false;
-    context_.fetch_latency.add(lane_, fetch.fault.wait_ns);
-    return true;
-  });
+  std::erase_if(fetches_, [this](Fetch& fetch) { return context_.pager.advance(fetch.fault); });
   return waiting_.size() + fetches_.size() < before;
 }
 

@@ -5,7 +5,6 @@
 
 #include "dilos/pager.h"
 #include "dilos/recent_misses.h"
-#include "linux/run/latency_histogram.h"
 #include "linux/run/placement.h"
 #include "linux/run/starvation_guard.h"
 
@@ -24,7 +23,6 @@ struct FaultContext {
   dilos::Pager& pager;
   Placement& placement;
   StarvationGuard& starvation_guard;
-  LatencyHistogram& fetch_latency;
   int spaces;  // an epoll of their userfaultfds, each named by its space's number
   size_t most_fetches;
 };

@@ -59,7 +59,6 @@ FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kerne
                pager_,
                placement_,
                starvation_guard_,
-               fetch_latency_,
                spaces_epoll_.get(),
                attachment.block().options.choice<adios::FetchPolicy>("fetch") == adios::FetchPolicy::busy
                    ? 1

@@ -21,7 +21,6 @@ class FaultServer final : FaultQueue::Owner {
   JobHost& host() { return host_; }
   Placement& placement() { return placement_; }
   void note_call(pid_t tid);
-  const LatencyHistogram& fetch_latency() const { return fetch_latency_; }
   u64 local_pages() const { return local_pages_; }
 
   // Adds a descriptor to wait for. When it is readable, collect() and serve() stop waiting and return true.
@@ -112,7 +111,6 @@ class FaultServer final : FaultQueue::Owner {
   posix::Descriptor epoll_;
   bool is_reading_faults_ = false;
 
-  LatencyHistogram fetch_latency_;
   StarvationGuard starvation_guard_{host_, local_pages_};
   FaultContext context_;
   FaultQueue queue_{context_, 0, *this};

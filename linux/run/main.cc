@@ -54,8 +54,7 @@ void supervise(const launch::Options& options, const Kernel& kernel, Front& fron
     stats.emplace(std::string(options.text("stats")).c_str(), attachment.block().status);
   let_go_of(inherited);
   Supervisor supervisor(kernel, server, front, program.pid());
-  const StatusSocket status(
-      {front.pid(), program.pid(), attachment.block(), server.fetch_latency(), supervisor.process_count()});
+  const StatusSocket status({front.pid(), program.pid(), attachment.block(), supervisor.process_count()});
 
   front.introduce(program.pid());
   program.start();

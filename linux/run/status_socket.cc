@@ -52,11 +52,12 @@ std::string StatusSocket::report() const {
   const launch::NodeStatus& status = sources_.block.status;
   std::string json(Text(R"({"format": 1, "now_ns": )", posix::monotonic_ns(), R"(, "program": )",
                         sources_.program, R"(, "processes": )", sources_.processes.get(),
-                        R"(, "cap_bytes": )", sources_.block.options.number("local"), R"(, "fetch_ns": {)")
+                        R"(, "cap_bytes": )", status.counters.cap_bytes.get(), R"(, "fetch_ns": {)")
                        .view());
+  using dilos::LatencyHistogram;
   const char* separator = "";
   for (size_t bucket = 0; bucket < LatencyHistogram::bucket_count; ++bucket) {
-    if (const u64 count = sources_.fetch_latency.count(bucket); count != 0)
+    if (const u64 count = status.counters.fetch_latency.count(bucket); count != 0)
       json +=
           Text(std::exchange(separator, ", "), "\"", LatencyHistogram::upper_bound_ns(bucket), "\": ", count)
               .view();

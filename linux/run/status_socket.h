@@ -6,7 +6,6 @@
 
 #include "base/posix/descriptor.h"
 #include "launch/shared_block.h"
-#include "linux/run/latency_histogram.h"
 
 namespace farseal::run {
 
@@ -16,7 +15,6 @@ class StatusSocket {
     pid_t command;
     pid_t program;
     const launch::SharedBlock& block;
-    const LatencyHistogram& fetch_latency;
     const Counter& processes;
   };
 
