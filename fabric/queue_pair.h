@@ -60,6 +60,9 @@ enum class Status : u8 {
   no_good_copy,  // the same, apart from those in `bad_copies`
 };
 
+// Whether the nodes are to blame, and not the request or the queue pair.
+constexpr bool is_nodes_failure(Status status) { return status >= Status::no_room; }
+
 constexpr const char* describe(Status status) {
   switch (status) {
     case Status::success:
@@ -124,6 +127,8 @@ class Link {
   virtual bool watches_its_nodes() const { return false; }
   // If so, its nodes are shared, and it holds an extent only from its first use until its release.
   virtual bool takes_extents_back() const { return false; }
+  // If so, a transfer that ends in `no_room`, `no_copy` or `no_good_copy` leaves its queue pair working.
+  virtual bool fails_transfers_singly() const { return false; }
   // If so, a real NIC behind the link does the cryptography. The link configures that NIC only as it sends
   // the transfer, when the page and its node are known, and then follows the configure's `techniques`.
   virtual bool offloads_in_hardware() const { return false; }

@@ -29,6 +29,7 @@ fabric::Cluster::Settings cluster_settings(const Options& options, std::span<u8>
                                                    route.sealed() ? frame_bytes : 0},
                                      .allocation = options.choice<fabric::Allocation>("allocation"),
                                      .bytes_to_reserve = [&counters] { return counters.bytes_to_reserve(); }};
+  settings.is_for_disk = options.host() == disk;
   if (options.is_given("memnode-size")) settings.most_bytes = options.number("memnode-size");
   options.for_each_node([&](std::string_view url) { settings.nodes.emplace_back(url); });
   return settings;

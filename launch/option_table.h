@@ -20,11 +20,14 @@ enum Host : u8 {
   run = 2,      // in the supervisor of `farseal run`
   boot = 4,     // in a compute node that `boot`, `serve` or `sweep` has started
   iso = 8,      // in the kernel on a machine of its own
+  disk = 16,    // in the server of `farseal disk` or `farseal swap`, where Linux or QEMU does the paging
 };
-inline constexpr std::array<const char*, 4> host_names{"library", "run", "boot", "iso"};
+inline constexpr std::array<const char*, 5> host_names{"library", "run", "boot", "iso", "disk"};
 
-inline constexpr u8 every_host = library | run | boot | iso;
-inline constexpr u8 hosts_with_linux = library | run | boot;
+inline constexpr u8 every_pager = library | run | boot | iso;
+inline constexpr u8 every_host = every_pager | disk;
+inline constexpr u8 pagers_with_linux = library | run | boot;
+inline constexpr u8 hosts_with_linux = pagers_with_linux | disk;
 inline constexpr u8 hosts_that_serve = boot | iso;
 
 // Sizes are in bytes and times in nanoseconds. The types from `nodes` on are text.
@@ -73,7 +76,7 @@ inline constexpr u64 default_outage_ns = 60 * second_ns;
 
 // clang-format off
 inline constexpr std::array option_table{
-    Option{.name = "local", .type = Type::size, .hosts = every_host,
+    Option{.name = "local", .type = Type::size, .hosts = every_pager,
            .initial = 256 * mib, .least = dilos::smallest_local_bytes, .most = dilos::largest_local_bytes,
            .help = "Hard cap on local memory for far data."},
     Option{.name = "fetch", .type = Type::choice, .hosts = run | boot | iso, .choices = adios::fetch_names,
@@ -82,17 +85,17 @@ inline constexpr std::array option_table{
            .help = "What seals and opens pages."},
     Option{.name = "cipher", .type = Type::choice, .hosts = every_host, .choices = secure::cipher_names,
            .help = "How pages are sealed."},
-    Option{.name = "prefetch", .type = Type::choice, .hosts = every_host, .choices = dilos::prefetch_names,
+    Option{.name = "prefetch", .type = Type::choice, .hosts = every_pager, .choices = dilos::prefetch_names,
            .help = "What is fetched ahead of need."},
-    Option{.name = "eviction", .type = Type::choice, .hosts = every_host, .choices = dilos::eviction_names,
+    Option{.name = "eviction", .type = Type::choice, .hosts = every_pager, .choices = dilos::eviction_names,
            .help = "Which pages leave local memory."},
-    Option{.name = "freshness", .type = Type::choice, .hosts = every_host,
+    Option{.name = "freshness", .type = Type::choice, .hosts = every_pager,
            .choices = freshness::freshness_names,
            .help = "Keep pages' versions here, or in counter trees on the memory nodes."},
-    Option{.name = "tree-depth", .type = Type::count, .hosts = every_host,
+    Option{.name = "tree-depth", .type = Type::count, .hosts = every_pager,
            .initial = freshness::default_depth, .least = 1, .most = freshness::deepest, .needs = Needs::tree,
            .help = "Levels of nodes under each root."},
-    Option{.name = "tree-cache", .type = Type::size, .hosts = every_host, .initial_text = "1/128 of --local",
+    Option{.name = "tree-cache", .type = Type::size, .hosts = every_pager, .initial_text = "1/128 of --local",
            .least = freshness::smallest_cache_bytes, .most = freshness::largest_cache_bytes,
            .needs = Needs::tree,
            .help = "The trees' cache."},
@@ -108,7 +111,7 @@ inline constexpr std::array option_table{
     Option{.name = "memnode", .type = Type::nodes, .hosts = every_host, .initial_text = "shm://, embedded",
            .help = "A memory node: tcp://HOST:PORT or rdma://HOST:PORT. Repeatable."},
     Option{.name = "pool", .type = Type::pool, .hosts = hosts_with_linux,
-           .help = "Also use the memory nodes in this pool: etcd://HOST:PORT."},
+           .help = "Also use the memory nodes in this pool: etcd://HOST:PORT, or etcds:// for TLS."},
     Option{.name = "credential", .type = Type::input_file, .hosts = every_host, .needs = Needs::network,
            .help = "The tenant's name and secret, for nodes that have a tenants file."},
     Option{.name = "replicas", .type = Type::count, .hosts = hosts_with_linux,
@@ -119,14 +122,14 @@ inline constexpr std::array option_table{
            .help = "How memory nodes hand out memory."},
     Option{.name = "nic-keys", .type = Type::input_file, .hosts = hosts_with_linux, .needs = Needs::network,
            .help = "For a NIC that takes only wrapped keys."},
-    Option{.name = "memnode-size", .type = Type::size, .hosts = every_host,
+    Option{.name = "memnode-size", .type = Type::size, .hosts = every_pager,
            .initial_text = "this machine's RAM; no cap", .least = 64 * kib, .most = fabric::largest_far_bytes,
            .help = "Size of the embedded memory node; with others, a cap."},
-    Option{.name = "backing", .type = Type::output_file, .hosts = hosts_with_linux,
+    Option{.name = "backing", .type = Type::output_file, .hosts = pagers_with_linux,
            .help = "Keep the embedded memory node's pool in this new file."},
-    Option{.name = "link-delay", .type = Type::time, .hosts = hosts_with_linux, .most = longest_time_ns,
+    Option{.name = "link-delay", .type = Type::time, .hosts = pagers_with_linux, .most = longest_time_ns,
            .help = "Added wire delay, for experiments."},
-    Option{.name = "nic-model", .type = Type::nic_model, .hosts = hosts_with_linux, .initial_text = "none",
+    Option{.name = "nic-model", .type = Type::nic_model, .hosts = pagers_with_linux, .initial_text = "none",
            .help = "Added timing of a real NIC, for experiments: paper, or parts as in "
                    "offload=1us,pcie=0.9us,rate=100G."},
     Option{.name = "timeout", .type = Type::time, .hosts = every_host,
@@ -135,7 +138,7 @@ inline constexpr std::array option_table{
            .help = "How long a silent memory node is waited for."},
     Option{.name = "stats", .type = Type::output_file, .hosts = hosts_with_linux,
            .help = "Write the counters to this file as JSON at exit."},
-    Option{.name = "trace", .type = Type::output_file, .hosts = hosts_with_linux,
+    Option{.name = "trace", .type = Type::output_file, .hosts = pagers_with_linux,
            .help = "Record each fault and eviction in this file, for `farseal analyze` or numpy."},
     Option{.name = "faults", .type = Type::choice, .hosts = library, .choices = faults_names,
            .help = "How the library hears of faults."},

@@ -11,7 +11,8 @@ constexpr u64 shortest_network_timeout_ns = 10 * millisecond_ns;
 constexpr u64 longest_network_timeout_ns = 168 * hour_ns;
 
 // As messages name the hosts, in the order of host_names.
-constexpr std::array host_titles{"the library", "`run`", "`boot`, `serve`, `sweep`", "`image --iso`"};
+constexpr std::array host_titles{"the library", "`run`", "`boot`, `serve`, `sweep`", "`image --iso`",
+                                 "`disk`, `swap`"};
 static_assert(host_titles.size() == host_names.size());
 
 // In the largest unit that leaves a whole number.

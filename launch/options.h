@@ -73,6 +73,7 @@ class Options {
     }
   }
 
+  Host host() const { return host_; }
   // Unlike the text that gave it, the model outlives replace_texts().
   const rnic::NicModel& nic_model() const { return nic_model_; }
   // Whether the software RNIC is to hold transfers back. If so, none may go past it.

@@ -44,16 +44,19 @@ inline Patience patience_with(Platform& platform, const fabric::Link& link, u64 
 }
 
 // Polls a queue pair that has requests outstanding. A silence that outlasts `patience` stops the program, and
-// so does any failure but `no_good_copy`, which only the page's owner can put in words.
+// so does any failure but `no_good_copy`, which only the page's owner can put in words. With
+// `survives_nodes`, the owner gets the nodes' other failures too.
 inline std::optional<fabric::Completion> poll_or_stop(Platform& platform, const fabric::Link& link,
-                                                      fabric::QueuePair& queue_pair, Patience& patience) {
+                                                      fabric::QueuePair& queue_pair, Patience& patience,
+                                                      bool survives_nodes = false) {
   const std::optional<fabric::Completion> completion = queue_pair.poll();
   if (!completion) {
     if (!patience.exhausted()) return std::nullopt;
     platform.stop(Text("memory node ", link.node_name(), " has been silent for ", patience.limit_ms(),
                        " ms (--timeout)"));
   }
-  if (completion->status != fabric::Status::success && completion->status != fabric::Status::no_good_copy) {
+  if (completion->status != fabric::Status::success && completion->status != fabric::Status::no_good_copy &&
+      !(survives_nodes && is_nodes_failure(completion->status))) {
     if (const char* why = queue_pair.failure()) platform.stop(Text(why));
     platform.stop(
         Text("a transfer with memory node ", link.node_name(), " failed: ", describe(completion->status)));

@@ -109,7 +109,7 @@ void PageQueue::offload(size_t index) {
 std::optional<PageQueue::Finished> PageQueue::finish_one() {
   if (idle()) return std::nullopt;
   while (const std::optional<fabric::Completion> completion =
-             poll_or_stop(platform_, link_, queue_pair_, patience_)) {
+             poll_or_stop(platform_, link_, queue_pair_, patience_, survives_nodes_)) {
     const size_t index = completion->id & ~interim;
     if ((completion->id & interim) != 0) {
       offload(index);
@@ -126,7 +126,7 @@ std::optional<PageQueue::Finished> PageQueue::finish_one() {
     if (record.started_ns != 0)
       chooser_.observe_latency(record.offloaded, platform_.now_ns() - record.started_ns);
     free_records_[free_count_++] = static_cast<u8>(index);
-    return Finished{record.transfer, intact, record.offloaded, record.bad_copies};
+    return Finished{record.transfer, intact, record.offloaded, record.bad_copies, completion->status};
   }
   chooser_.observe_empty_poll();
   return std::nullopt;

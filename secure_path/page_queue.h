@@ -21,7 +21,8 @@ struct PageTransfer {
 
 using fabric::Techniques;
 
-// One thread uses it at a time. A failed transfer or a silent node stops the program.
+// One thread uses it at a time. A failed transfer or a silent node stops the program, unless the link fails
+// transfers singly.
 class PageQueue {
  public:
   static constexpr size_t max_depth = 128;
@@ -31,6 +32,7 @@ class PageQueue {
     bool intact;  // if not, the frame of a read holds garbage that nobody may see
     bool offloaded;
     fabric::CopySet bad_copies;  // that a read was given before
+    fabric::Status status;       // success, for a page that came and failed its check
   };
 
   PageQueue(Platform& platform, fabric::Link& link, const KeyRing& keys, Route route, size_t depth,
@@ -80,6 +82,7 @@ class PageQueue {
   fabric::Link& link_;
   const KeyRing& keys_;
   Route route_;
+  bool survives_nodes_ = link_.fails_transfers_singly();
   // Whoever talks to the NIC leaves a technique out, and only they do, or its cost would be paid twice.
   Techniques links_techniques_;
   Techniques techniques_;

@@ -26,7 +26,10 @@ def test_the_manual_has_each_option_with_its_values_default_and_hosts():
         option.name: [
             option.values.removeprefix("one of ") or texts[option.type],
             option.default_text,
-            "all" if len(option.hosts) == 4 else ", ".join(option.hosts),
+            ", ".join(option.hosts)
+            .replace("library, run, boot, iso, disk", "all")
+            .replace("library, run, boot, iso", "all but disk")
+            .replace("library, run, boot, disk", "all but iso"),
         ]
         for option in OPTIONS
     }

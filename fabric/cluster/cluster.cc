@@ -31,7 +31,9 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
               settings.allocation,
               counters,
               Providers(settings.transport, counters),
-              settings.bytes_to_reserve} {
+              settings.bytes_to_reserve,
+              settings.is_for_disk,
+              settings.is_for_disk ? ExtentTable(settings.most_bytes) : ExtentTable()} {
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
     follower_ =

@@ -22,6 +22,8 @@ class Cluster final : public Link {
     u64 most_bytes = largest_far_bytes;  // of one copy
     Transport::Settings transport{};
     Allocation allocation = Allocation::onesided;
+    // A disk outlives a transfer that fails, and has the tables for `most_bytes` from the start.
+    bool is_for_disk = false;
     // How much room to hold ready, while the nodes have it, so that other tenants cannot take it.
     std::function<u64()> bytes_to_reserve = [] { return 0; };
   };
@@ -36,6 +38,7 @@ class Cluster final : public Link {
   bool watches_its_nodes() const override { return true; }
   size_t most_queue_pairs() const override { return shared_.channels - 1; }
   bool takes_extents_back() const override { return true; }
+  bool fails_transfers_singly() const override { return shared_.is_for_disk; }
 
   // Whether every node is reached through a NIC that does the cryptography.
   bool offloads_in_hardware() const override;

@@ -15,6 +15,22 @@ Extent* ExtentTable::Stack::pop() {
   return std::exchange(top, top->next);
 }
 
+ExtentTable::ExtentTable() : row_(posix::Mapping::anonymous(max_extents * sizeof(void*))) {}
+
+ExtentTable::ExtentTable(u64 row_bytes) {
+  const u64 parts = round_up(row_bytes, extent_bytes) / extent_bytes;
+  row_ = posix::Mapping::anonymous(parts * sizeof(void*));
+  // Spares, and extents on their way back, come on top of those in use.
+  constexpr u64 margin = 256;
+  for (u64 index = 0; index < std::min(parts + margin, max_extents); index += block_extents)
+    map_block_of(index);
+}
+
+void ExtentTable::map_block_of(u64 index) {
+  if (posix::Mapping& block = blocks_[index / block_extents]; block.size() == 0)
+    block = posix::Mapping::anonymous(block_extents * sizeof(Extent));
+}
+
 ExtentTable::~ExtentTable() {
   for (u64 index = 0; index < size(); ++index) (*this)[index].contents.free_tables();
 }
@@ -47,8 +63,7 @@ Extent& ExtentTable::occupy(const Copies& copies, std::span<const SealedSlot> sl
   Extent* extent = vacant_.pop();
   if (extent == nullptr) {
     if (size() == max_extents) posix::fail("a program can have at most ", max_extents, " extents");
-    if (posix::Mapping& block = blocks_[size() / block_extents]; block.size() == 0)
-      block = posix::Mapping::anonymous(block_extents * sizeof(Extent));
+    map_block_of(size());
     extent = &(*this)[size_++];
   }
   const Locked locked(extent->lock);

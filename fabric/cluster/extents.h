@@ -93,6 +93,9 @@ class ExtentTable {
   static constexpr u64 block_extents = 4096;
   static constexpr u64 max_extents = block_extents * 4096;
 
+  ExtentTable();
+  // For a row of that length, whose tables are all mapped now, so that they can be locked in memory.
+  explicit ExtentTable(u64 row_bytes);
   ~ExtentTable();
 
   // These are safe on the fault path.
@@ -139,10 +142,11 @@ class ExtentTable {
     std::atomic<u64> count{0};
   };
 
+  void map_block_of(u64 index);
   Extent& occupy(const Copies& copies, std::span<const SealedSlot> slots = {});
   std::atomic<Extent*>* row() const { return reinterpret_cast<std::atomic<Extent*>*>(row_.data()); }
 
-  posix::Mapping row_ = posix::Mapping::anonymous(max_extents * sizeof(void*));
+  posix::Mapping row_;
   std::array<posix::Mapping, max_extents / block_extents> blocks_;
   std::atomic<u64> size_{0};
   std::atomic<u64> in_use_{0};

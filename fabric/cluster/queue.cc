@@ -319,14 +319,16 @@ std::optional<Completion> ClusterQueue::retire() {
   while (retired_ != posted_ && (failed_ || at(retired_).done)) {
     const Operation& operation = at(retired_);
     const Status status = failed_ ? Status::flushed : operation.status;
-    if (status != Status::success && !std::exchange(failed_, true)) {
+    if (shared_.is_for_disk && is_nodes_failure(status)) {
+      next_to_issue_ = std::max(next_to_issue_, retired_ + 1);
+    } else if (status != Status::success && !std::exchange(failed_, true)) {
       for_each_node(busy_, [this](u8 node) { reset_lane(node); });
       for (u64 number = retired_; number != posted_; ++number) settle(at(number));
     }
     ++retired_;
     const bool bad_page = !operation.intact && !failed_;
     if (bad_page) saw_bad_page_[operation.request.context] = true;
-    if (!operation.request.signaled && !failed_ && !bad_page) continue;
+    if (!operation.request.signaled && status == Status::success && !bad_page) continue;
     freed_ = retired_;
     return Completion{operation.request.id, status, operation.finished};
   }

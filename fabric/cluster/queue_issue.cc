@@ -272,7 +272,7 @@ bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& e
 bool ClusterQueue::fail(Operation& operation, Status status, const Text& why) {
   operation.status = status;
   failure_ = why;
-  shared_.has_failed = true;
+  if (!shared_.is_for_disk) shared_.has_failed = true;
   return false;
 }
 

@@ -23,7 +23,8 @@ struct SharedState {
   NodeCounters& counters;
   Providers providers;
   std::function<u64()> bytes_to_reserve;
-  ExtentTable extents{};
+  bool is_for_disk;
+  ExtentTable extents;
   u32 channels = paging_channels(std::thread::hardware_concurrency());
 
   // The cluster's clock. It advances once a tick, and stands still while this process is stopped (Ctrl-Z, a
