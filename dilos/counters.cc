@@ -32,6 +32,7 @@ constexpr std::array fields{
     field<&Counters::reclaim_batches>("reclaim_batches"),
     field<&Counters::reclaim_stalls>("reclaim_stalls"),
     field<&Counters::integrity_failures>("integrity_failures"),
+    field<&Counters::io_errors>("io_errors"),
     field<&Counters::offloaded_pages>("offloaded_pages"),
     field<&Counters::cap_bytes>("cap_bytes"),
     field<&Counters::local_bytes>("local_bytes"),

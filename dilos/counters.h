@@ -39,6 +39,7 @@ struct OtherCounters : fabric::NodeCounters {
   Counter reclaim_batches;
   Counter reclaim_stalls;
   Counter integrity_failures;
+  Counter io_errors;
   Counter cap_bytes;
   Counter earlier_peak_local_bytes;  // brought up to date before local_bytes falls
   Counter remote_bytes;
