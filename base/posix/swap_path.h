@@ -1,0 +1,14 @@
+// For a process that the kernel's own swapping waits for, and which must therefore never wait for swap.
+#pragma once
+
+namespace farseal::posix {
+
+// Makes threads that start from now on, and the heap, small enough to lock.
+void limit_stacks_and_heap();
+
+// Locks all present and future memory, makes every thread an I/O flusher, whose allocations start no I/O, and
+// keeps the OOM killer away. It needs CAP_SYS_RESOURCE and CAP_IPC_LOCK, and throws without them. Other
+// threads may see EINTR once.
+void join_swap_path();
+
+}  // namespace farseal::posix
