@@ -162,14 +162,20 @@ class Guest:
 
 
 @contextlib.contextmanager
-def booted(folder, memory_mib=2048, cpus=2, prefix=(), tap=None):
+def booted(
+    folder, memory_mib=2048, cpus=2, prefix=(), tap=None, systemd=False, qemu_options=(), kernel_options=""
+):
     """Yields a Guest whose files are in the empty `folder`. It ends with the block, or with this thread.
 
     `prefix` runs QEMU on chosen cores, or in a namespace where `tap` is the far end of a virtio-net device.
+    With `systemd`, that is process 1.
     """
     network = ["-nic", f"tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci"] if tap else []
     require_kernel()
-    with shell_guest.started(folder, memory_mib, cpus, prefix=prefix, qemu_options=network) as shell:
+    if systemd:
+        require(systemctl="systemd")
+    options = [*network, *qemu_options]
+    with shell_guest.started(folder, memory_mib, cpus, prefix, options, kernel_options, systemd) as shell:
         guest = Guest(shell.qemu, shell.commands, shell.shared, shell.console)
         guest.run(["true"])
         yield guest

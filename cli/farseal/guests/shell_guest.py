@@ -40,7 +40,26 @@ mount -t 9p -o trans=virtio,msize=512000 shared /root{shared}
 ln -s /proc/self/fd /root/dev/fd
 ip link set lo up
 until [ -e /root/dev/vport*p1 ]; do sleep 0.1; done
-exec switch_root /root /bin/sh -c 'exec /bin/sh <>/dev/vport$(ls /dev | sed -n "s/^vport//p")'
+port=/dev/$(ls /root/dev | grep ^vport)
+"""
+
+_SHELL_AS_INIT = """exec switch_root /root /bin/sh -c "exec /bin/sh <>$port"
+"""
+
+# Empty folders hide the units that this machine has enabled, and those of the boot, one of which clears /tmp.
+_SYSTEMD_AS_INIT = """rm -f /root/.dockerenv /root/etc/fstab
+for units in /root/etc/systemd/system /root/usr/lib/systemd/system/*.wants /root/usr/lib/systemd/*-generators
+do mount -t tmpfs units $units; done
+cat >/root/etc/systemd/system/shell.service <<END
+[Unit]
+Wants=systemd-journald.service
+[Service]
+ExecStart=/usr/bin/env -i /bin/sh -c "exec /bin/sh <>$port"
+StandardOutput=file:/dev/console
+TasksMax=infinity
+IgnoreSIGPIPE=no
+END
+exec switch_root /root /lib/systemd/systemd --unit=shell.service
 """
 
 
@@ -52,10 +71,10 @@ class Shell:
     console: Path  # what QEMU, the kernel and the shell have printed
 
 
-def _initramfs(kernel: debian_kernel.Kernel, shared: Path) -> bytes:
+def _initramfs(kernel: debian_kernel.Kernel, shared: Path, systemd: bool) -> bytes:
     paths = {"modules": kernel.modules.parent, "shared": shared}
     init = _INIT.format(**{name: shlex.quote(str(path)) for name, path in paths.items()})
-    return kernel.initramfs(init, _BOOT_MODULES)
+    return kernel.initramfs(init + (_SYSTEMD_AS_INIT if systemd else _SHELL_AS_INIT), _BOOT_MODULES)
 
 
 def _export(tag: str, path: Path) -> str:
@@ -70,15 +89,17 @@ def started(
     prefix: Sequence[str] = (),
     qemu_options: Sequence[str] = (),
     kernel_options: str = "",
+    systemd: bool = False,
 ) -> Iterator[Shell]:
     """The guest is emulated, is still booting when it is yielded, and keeps its files in the empty `folder`.
 
-    It ends with the block, or with this thread. `prefix` goes before QEMU's command.
+    It ends with the block, or with this thread. `prefix` goes before QEMU's command. With `systemd`, that is
+    process 1, and runs only its journal and the shell.
     """
     kernel = debian_kernel.fetch()
     shared, initramfs, console = (folder.resolve() / name for name in ("shared", "initramfs", "console"))
     shared.mkdir()
-    initramfs.write_bytes(_initramfs(kernel, shared))
+    initramfs.write_bytes(_initramfs(kernel, shared, systemd))
     commands, qemu_end = socket.socketpair()
     commands.settimeout(BOOT_SECONDS)
     options = [
