@@ -1,16 +1,19 @@
-// What the disk's server does besides serving, when the kernel swaps to it. Both calls throw on failure.
+// What the disk's server does besides serving, when the kernel swaps to it.
 #pragma once
 
-#include <string>
+#include <csignal>
 
 namespace farseal::disk {
 
 // Call it before the disk starts a thread or allocates a table.
 void prepare_for_swap();
 
-// Call it once the disk is ready and nbdkit has set its signal handlers, which is at the end of `after_fork`.
-// It locks the process in memory, and sends standard error to the kernel's log. From then on, a signal stops
-// the server only if the block device at the path `device` is absent or not in use.
-void guard_swap(const std::string& device);
+// Call it once the disk is ready. It locks the process in memory and sends standard error to the kernel's
+// log, or throws.
+void guard_swap();
+
+// Refuses each of the signals, which every thread must block, for as long as the block device at the path
+// `device` is in use. Returns on the first that comes when it is idle or absent.
+void wait_for_allowed_stop(const sigset_t& signals, const char* device);
 
 }  // namespace farseal::disk
