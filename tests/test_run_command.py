@@ -299,7 +299,7 @@ def test_top_shows_a_running_job():
         assert 0 < row["fetch_p50_us"] <= row["fetch_p99_us"]
         assert row["faults_per_second"] > 0
         assert b"unmodified" in run_farseal("top", "--count", 1, "--interval", "50ms").stdout
-    assert b"no `farseal run` job with process id 1," in run_farseal("top", 1).stderr
+    assert b"no job with process id 1" in run_farseal("top", 1).stderr
 
 
 def refusal(prefix, *argv):

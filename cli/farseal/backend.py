@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import os
 from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
@@ -56,6 +57,9 @@ class Backend:
     def expect_guest(self, emulated: bool, streams: tuple[int, int, int]) -> int:
         """Starts to serve a guest's standard streams. Returns the socket for its ivshmem device."""
         return self._checked("expect_guest", c_bool(emulated), *streams)
+
+    def open_status_socket(self, kind: str, program: str) -> None:
+        self._checked("open_status_socket", kind.encode(), os.fsencode(program))
 
     def guest_exit_status(self) -> int | None:
         status: int = _call("guest_exit_status", c_int, self._handle)

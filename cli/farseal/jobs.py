@@ -1,66 +1,188 @@
-"""Reads the figures of running `farseal run` jobs, from linux/run/status_socket.cc."""
+"""Finds running jobs, and talks to their status sockets (launch/status_socket.h).
 
+Any user can listen on a name like a job's. So the kernel is asked who answers, a job can claim only
+processes that are related to that one, and an answer is checked before it is used."""
+
+import contextlib
+import itertools
 import json
+import os
 import re
 import socket
+import struct
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-_NAME = "farseal-run-1 "
-_RATES = ("faults", "fetches", "writebacks")
+from farseal import network_namespaces, processes
+from farseal.errors import FarsealError
+
+KINDS = ("run", "boot", "serve", "disk", "swap")
+
+_LISTENER = re.compile(
+    r"^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ @(farseal-job-1 ([1-9]\d{0,7}) \d+)$", re.M | re.A
+)
+_PATIENCE_SECONDS = 2
+_LONGEST_LINE = 1 << 16
+_NUMBERS = ("now_ns", "server", "program", "processes", "size_bytes", "fetch_sum_ns")
+_COUNTERS = {"faults", "fetches", "writebacks", "cap_bytes", "local_bytes", "outside_bytes", "remote_bytes"}
 
 Reading = dict[str, Any]
 
 
-def running() -> list[int]:
-    """Each is named by the process id of its command."""
-    sockets = Path("/proc/net/unix").read_text(errors="replace")
-    return sorted({int(pid) for pid in re.findall(rf"@{_NAME}(\d+)$", sockets, re.MULTILINE)})
+class NoAnswerError(FarsealError):
+    """The job lives, but gave no status."""
 
 
-def read(job: int) -> Reading | None:
-    """None if it has ended, or is another user's."""
-    with socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(2)
-        try:
-            link.connect(f"\0{_NAME}{job}")
-            with link.makefile() as text:
-                return dict(json.load(text))
-        except (OSError, ValueError):
-            return None
+class Job(NamedTuple):
+    id: int  # the process id of its command, which may have ended
+    server: int  # the process that answers
+    uid: int  # that process's user
+    socket_name: str
+    network: int | None  # a process in its network namespace, unless that is ours
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it will talk to us."""
+        return os.geteuid() in (0, self.uid)
+
+    @contextlib.contextmanager
+    def _called(self) -> Iterator[tuple[socket.socket, Reading] | None]:
+        if not self.is_ours:
+            raise NoAnswerError(f"job {self.id} is another user's (try sudo)")
+        with contextlib.ExitStack() as stack:
+            try:
+                link = stack.enter_context(_connect(self.socket_name, self.network))
+                is_same = _peer(link) == (self.server, self.uid)
+                line = _receive_line(link, _PATIENCE_SECONDS) if is_same else b""
+            except (TimeoutError, BlockingIOError) as error:
+                raise NoAnswerError(f"job {self.id} does not answer; is it stopped?") from error
+            except OSError:
+                line = b""
+            yield (link, self._checked(line)) if line else None
+
+    def _checked(self, line: bytes) -> Reading:
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            reading = dict(json.loads(line))
+            counters = reading["counters"]
+            numbers = [reading[name] for name in _NUMBERS] + [*reading["fetch_ns"].values()]
+            numbers += map(int, reading["fetch_ns"])
+            numbers += [counters[name] for name in (counters.keys() | _COUNTERS) - {"crypto"}]
+            if reading["kind"] in KINDS and all(
+                type(each) is int and 0 <= each < 1 << 64 for each in numbers
+            ):
+                return reading | {"name": _text(reading["name"])}
+        raise NoAnswerError(f"what process {self.server} answers is not a job's status")
+
+    def read(self) -> Reading | None:
+        """None if the job has ended."""
+        with self._called() as call:
+            return call[1] if call else None
+
+    def resize(self, local_bytes: int) -> str | None:
+        """Moves the cap, however long that takes. Returns the job's refusal, if any."""
+        with self._called() as call, contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            if call:
+                call[0].sendall(b"resize %d\n" % local_bytes)
+                return _text(json.loads(_receive_line(call[0], None))["refusal"]) or None
+        raise FarsealError(f"job {self.id} has ended")
 
 
-def _name_of(pid: int) -> str | None:
+def _text(sent: str) -> str:
+    """The socket sends each byte as a character."""
+    return printable(str.encode(sent, "latin-1").decode(errors="replace"))
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def _connect(name: str, network: int | None) -> socket.socket:
+    link = network_namespaces.unix_socket(network)
     try:
-        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+        link.settimeout(_PATIENCE_SECONDS)
+        link.connect(f"\0{name}")
     except OSError:
-        return None
+        link.close()
+        raise
+    return link
 
 
-def _percentile_us(counts: dict[int, int], share: float) -> float | None:
-    """The upper edge of its bucket, which is at most a quarter too high."""
-    left = share * sum(counts.values())
-    for bound_ns, count in sorted(counts.items()):
-        left -= count
-        if count and left <= 0:
-            return bound_ns / 1000
+def _peer(link: socket.socket) -> tuple[int, int]:
+    pid, uid, _gid = struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid
+
+
+def _receive_line(link: socket.socket, seconds: float | None) -> bytes:
+    """Empty if the other end closes first."""
+    line, start = b"", time.monotonic()
+    while not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+        link.settimeout(seconds and max(start + seconds - time.monotonic(), 1e-3))
+        if not (more := link.recv(_LONGEST_LINE)):
+            return b""
+        line += more
+        if seconds and not line.endswith(b"\n") and time.monotonic() > start + seconds:
+            raise TimeoutError
+    return line
+
+
+def _id_of(claimed: int, server_pid: int) -> int:
+    """A job has the id that it claims, unless an unrelated process has that one. Then it has its server's."""
+    server = processes.process(server_pid)
+    if not server:  # in a container that we cannot see into, or hidden by /proc's options
+        return server_pid or claimed
+    related = (server, processes.process(server.parent))
+    for each in itertools.chain(related, processes.traced_by(server.pid, claimed)):
+        if each and each.inner_pid == claimed:
+            return each.pid
+    command = processes.process(claimed)
+    return claimed if server.inner_pid == server.pid and (not command or command.has_ended) else server.pid
+
+
+def _in_network(network: int | None, claiming: int | None = None) -> Iterator[Job]:
+    try:
+        sockets = Path(f"/proc/{network or 'self'}/net/unix").read_bytes().decode(errors="replace")
+    except OSError:
+        return
+    for name, claimed in dict(_LISTENER.findall(sockets)).items():
+        if claiming in (None, int(claimed)):
+            with contextlib.suppress(OSError), _connect(name, network) as link:
+                server, uid = _peer(link)
+                yield Job(_id_of(int(claimed), server), server, uid, name, network and server)
+
+
+def running() -> list[Job]:
+    """Every user's. Only root finds those in other network namespaces."""
+    return sorted(job for network in (None, *network_namespaces.others()) for job in _in_network(network))
+
+
+def _most_trusted(found: list[Job]) -> Job | None:
+    return min(found, key=lambda job: (job.uid not in (0, os.geteuid()), job.server), default=None)
+
+
+def find(pid: int) -> Job:
+    """The job that has this process or thread, or this id. Of nested jobs, the innermost."""
+    every = running()
+    for each in processes.lineage(pid):
+        if job := _most_trusted([job for job in every if {job.server, job.id} & {each.pid, each.tracer}]):
+            return job
+    if job := _most_trusted([job for job in every if job.id == pid]):
+        return job
+    raise FarsealError(f"there is no job with process id {pid}{hint_for_others()}")
+
+
+def hint_for_others() -> str:
+    return "" if os.geteuid() == 0 else ", or it is another user's or in a container (try sudo)"
+
+
+def started_by(command: int) -> Job | None:
+    """Our own user's job whose command has, or had, that process id."""
+    return _most_trusted([job for job in _in_network(None, command) if job.uid == os.geteuid()])
+
+
+def read(command: int) -> Reading | None:
+    """The status of started_by(command). None if there is none to be had."""
+    with contextlib.suppress(NoAnswerError):
+        return job.read() if (job := started_by(command)) else None
     return None
-
-
-def between(job: int, before: Reading, after: Reading) -> dict[str, Any]:
-    seconds = (after["now_ns"] - before["now_ns"]) / 1e9
-    old, new = before["counters"], after["counters"]
-    waits = {
-        int(bound): count - before["fetch_ns"].get(bound, 0) for bound, count in after["fetch_ns"].items()
-    }
-    return {
-        "job": job,
-        "program": _name_of(after["program"]),
-        "processes": after["processes"],
-        "cap_bytes": after["cap_bytes"],
-        "local_bytes": new["local_bytes"],
-        "remote_bytes": new["remote_bytes"],
-        **{f"{name}_per_second": round((new[name] - old[name]) / seconds) for name in _RATES},
-        "fetch_p50_us": _percentile_us(waits, 0.5),
-        "fetch_p99_us": _percentile_us(waits, 0.99),
-    }

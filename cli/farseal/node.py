@@ -67,6 +67,7 @@ class ComputeNode:
         self._streams = streams
         self._ended = False
         self.extra_stats: dict[str, int] = {}  # written to --stats with the node's own
+        self._job: tuple[str, str] | None = None
         self._guest = None
         if host == "unikernel":
             self._image = argv if isinstance(argv, Image) else Image.of_program(argv, env)
@@ -93,6 +94,10 @@ class ComputeNode:
         self._guest = Guest(self._image, self._paging, self.accelerator, hardware)
         self.ram_bytes = self._guest.ram_bytes
 
+    def show_as_job(self, kind: str, program: str | None = None) -> None:
+        """Before it starts: lets `farseal top`, `resize` and the metrics exporter reach it."""
+        self._job = kind, program or os.path.basename(self._argv[0])
+
     def __enter__(self) -> "ComputeNode":
         with contextlib.ExitStack() as stack:
             streams = self._streams or (stack.enter_context(open(os.devnull)).fileno(), 1, 2)
@@ -110,6 +115,8 @@ class ComputeNode:
             start = functools.partial(self._guest.start, self._backend) if self._guest else self._start
             self._process = start(streams, node_cpus)
             stack.callback(self._end)
+            if self._job:
+                self._backend.open_status_socket(*self._job)
             self._cleanup = stack.pop_all()
         return self
 

@@ -3,6 +3,7 @@
 #include "cli/native/guest_link.h"
 #include "launch/backend.h"
 #include "launch/linux_options.h"
+#include "launch/status_socket.h"
 
 namespace {
 
@@ -11,6 +12,7 @@ using namespace farseal;
 struct Launcher {
   launch::Backend backend;
   std::optional<cli::GuestLink> guest;
+  std::optional<launch::StatusSocket> status_socket;
   dilos::Counters::Json json;
 
   Launcher(const launch::Options& options, u64 dma_bytes, u64 frame_bytes)
@@ -54,6 +56,15 @@ FARSEAL_API int farseal_backend_expect_guest(Launcher* launcher, bool emulated, 
                                              int errors) {
   return posix::or_error(-1, [&] {
     return launcher->guest.emplace(launcher->backend, emulated, std::array{input, output, errors}).socket();
+  });
+}
+
+// Makes this process a job of that kind, for `farseal top`, `resize` and the metrics exporter.
+FARSEAL_API int farseal_backend_open_status_socket(Launcher* launcher, const char* kind, const char* name) {
+  return posix::or_error(-1, [&] {
+    launcher->status_socket.emplace(
+        launch::StatusSocket::Sources{.kind = kind, .status = launcher->status(), .name = name});
+    return 0;
   });
 }
 

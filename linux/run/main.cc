@@ -7,9 +7,9 @@
 #include "base/posix/log.h"
 #include "base/posix/threads.h"
 #include "launch/linux_options.h"
+#include "launch/status_socket.h"
 #include "linux/run/proc.h"
 #include "linux/run/program.h"
-#include "linux/run/status_socket.h"
 #include "linux/run/supervisor.h"
 #include "linux/stats_file.h"
 
@@ -54,7 +54,11 @@ void supervise(const launch::Options& options, const Kernel& kernel, Front& fron
     stats.emplace(std::string(options.text("stats")).c_str(), attachment.block().status);
   let_go_of(inherited);
   Supervisor supervisor(kernel, server, front, program.pid());
-  const StatusSocket status({front.pid(), program.pid(), attachment.block(), supervisor.process_count()});
+  const launch::StatusSocket status({.kind = "run",
+                                     .status = attachment.block().status,
+                                     .command = front.pid(),
+                                     .program = program.pid(),
+                                     .processes = &supervisor.process_count()});
 
   front.introduce(program.pid());
   program.start();

@@ -49,6 +49,7 @@ def boot(
     with stage("packing the image", only_if_slow=True):
         packed = image_of(image_file, program, env, files)
     node = ComputeNode("unikernel", packed, paging, streams=(0, 1, 2), accelerator=accel, hardware=hardware)
+    node.show_as_job("boot")
     with node, signal_relay.passed_on(node):
         if hardware.gdb_port:
             from farseal.guests.debugging import gdb_command

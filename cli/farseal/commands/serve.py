@@ -63,6 +63,7 @@ def serve(
     from farseal.measuring.serving import serve_smt_until_signal, serve_until_signal
 
     node = application_node(app, host, size, seed, paging, faiss, accel, records)
+    node.show_as_job("serve", app)
     for label in paging.describe_inputs():
         click.echo(f"farseal: {label}", err=True)
     if secure:
