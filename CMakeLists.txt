@@ -50,7 +50,7 @@ find_package(OpenSSL 3 REQUIRED)
 include(cmake/features.cmake)
 include(cmake/targets.cmake)
 
-foreach(part base/posix crypto secure_path fabric dilos adios launch memnode linux unikernel extensions apps model loadgen cli bench)
+foreach(part base/posix crypto secure_path fabric dilos adios launch memnode linux disk unikernel extensions apps model loadgen cli bench)
   add_subdirectory(${part})
 endforeach()
 

@@ -100,6 +100,13 @@ endif()
 feature(gateway "`farseal gateway`" "libbpf 1.0 or later, and a clang that targets eBPF"
   lib/libfarseal_gateway.so lib/gateway/* libexec/bench-gateway)
 
+probe(nbdkit)
+feature(nbdkit "`farseal disk` and `farseal swap`" "the headers of nbdkit 1.30 or later" lib/nbdkit-farseal-plugin.so)
+
+find_libraries(nbd_library libnbd.so)
+probe(libnbd ${nbd_library})
+feature(libnbd "`farseal bench disk`" "libnbd" libexec/bench-disk)
+
 find_libraries(isal_library libisal.so)
 probe(isal ${isal_library})
 feature(isal "`farseal bench seal`" "ISA-L" libexec/bench-seal)

@@ -20,6 +20,7 @@ LAYERS = {
     "adios": "base crypto fabric secure_path dilos",
     "launch": f"{_CORE} include memnode",
     "linux": f"{_CORE} include launch",
+    "disk": f"{_CORE} include launch linux",
     "unikernel": f"{_CORE} include launch",
     "extensions": f"{_CORE} include launch linux",
     "apps": "base include crypto fabric extensions",

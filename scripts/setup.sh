@@ -10,9 +10,10 @@ core="g++ make cmake ninja-build pkg-config python3 python3-venv ca-certificates
 rocksdb="librocksdb-dev libsnappy-dev libbz2-dev liblz4-dev libgflags-dev"
 # Without any of these, the build turns one feature off.
 features="$rocksdb libfaiss-dev libblas-dev liblapack-dev gfortran
-  libibverbs-dev librdmacm-dev ibverbs-providers clang libbpf-dev iproute2 libisal-dev"
+  libibverbs-dev librdmacm-dev ibverbs-providers clang libbpf-dev iproute2 libisal-dev
+  nbdkit nbdkit-plugin-dev libnbd-dev nbd-client"
 testing="git libgtest-dev libgmock-dev librapidcheck-dev liburing-dev busybox-static
-  etcd-server nftables kmod redis-server memcached rocksdb-tools sqlite3
+  etcd-server etcd-client libnbd-bin qemu-utils postgresql systemd nftables kmod redis-server memcached rocksdb-tools sqlite3
   dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso
   bochs bochs-term bochsbios vgabios openssh-client openssh-server"
 # What `farseal bench programs` runs.

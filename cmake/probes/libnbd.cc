@@ -1,0 +1,3 @@
+#include <libnbd.h>
+
+int main() { return nbd_create() == nullptr; }
