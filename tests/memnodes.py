@@ -99,7 +99,7 @@ class Node(Process):
             if sample.name == f"farseal_memnode_{name}" and tenant in (None, sample.labels.get("tenant"))
         ]
         assert values, name
-        return int(sum(values))
+        return sum(values) if "_seconds" in name else int(sum(values))
 
     def held(self):
         return self.metric("tenant_held_bytes")

@@ -102,12 +102,12 @@ def test_the_requests_behind_an_error_are_flushed(join):
 def test_the_chains_leave_the_control_threads_idle(node, join):
     alice = join("alice")
     assert all(alice.free(alice.allocate().handle) for _ in range(50))
-    before = node.metric("control_cpu_nanoseconds_total")
+    before = node.metric("control_cpu_seconds_total")
     for _ in range(600):  # the tags go round
         assert alice.free(alice.allocate().handle)
-    assert node.metric("control_cpu_nanoseconds_total") == before
+    assert node.metric("control_cpu_seconds_total") == before
     assert alice.free(alice.allocate(False).handle, False)
-    wait_until(lambda: node.metric("control_cpu_nanoseconds_total") > before)
+    wait_until(lambda: node.metric("control_cpu_seconds_total") > before)
 
 
 def test_no_tag_reads_writes_or_frees_anothers_chunk(join, victim):

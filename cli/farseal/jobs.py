@@ -23,6 +23,8 @@ KINDS = ("run", "boot", "serve", "disk", "swap")
 _LISTENER = re.compile(
     r"^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ @(farseal-job-1 ([1-9]\d{0,7}) \d+)$", re.M | re.A
 )
+# The names of a job's exporter, and of what is left of a daemon's command. They are nobody's children.
+_DETACHED_HELPER = re.compile(r"(?:metrics|farseal):(\d+)", re.A)
 _PATIENCE_SECONDS = 2
 _LONGEST_LINE = 1 << 16
 _NUMBERS = ("now_ns", "server", "program", "processes", "size_bytes", "fetch_sum_ns")
@@ -130,8 +132,8 @@ def _receive_line(link: socket.socket, seconds: float | None) -> bytes:
 def _id_of(claimed: int, server_pid: int) -> int:
     """A job has the id that it claims, unless an unrelated process has that one. Then it has its server's."""
     server = processes.process(server_pid)
-    if not server:  # in a container that we cannot see into, or hidden by /proc's options
-        return server_pid or claimed
+    if not server:  # /proc's options hide it
+        return claimed
     related = (server, processes.process(server.parent))
     for each in itertools.chain(related, processes.traced_by(server.pid, claimed)):
         if each and each.inner_pid == claimed:
@@ -149,7 +151,8 @@ def _in_network(network: int | None, claiming: int | None = None) -> Iterator[Jo
         if claiming in (None, int(claimed)):
             with contextlib.suppress(OSError), _connect(name, network) as link:
                 server, uid = _peer(link)
-                yield Job(_id_of(int(claimed), server), server, uid, name, network and server)
+                if server:  # or else it is outside our container
+                    yield Job(_id_of(int(claimed), server), server, uid, name, network and server)
 
 
 def running() -> list[Job]:
@@ -167,7 +170,8 @@ def find(pid: int) -> Job:
     for each in processes.lineage(pid):
         if job := _most_trusted([job for job in every if {job.server, job.id} & {each.pid, each.tracer}]):
             return job
-    if job := _most_trusted([job for job in every if job.id == pid]):
+    helper = (found := processes.process(pid)) and _DETACHED_HELPER.fullmatch(found.name)
+    if job := _most_trusted([job for job in every if job.id == (int(helper[1]) if helper else pid)]):
         return job
     raise FarsealError(f"there is no job with process id {pid}{hint_for_others()}")
 
@@ -178,7 +182,9 @@ def hint_for_others() -> str:
 
 def started_by(command: int) -> Job | None:
     """Our own user's job whose command has, or had, that process id."""
-    return _most_trusted([job for job in _in_network(None, command) if job.uid == os.geteuid()])
+    return _most_trusted(
+        [job for job in _in_network(None, command) if (job.id, job.uid) == (command, os.geteuid())]
+    )
 
 
 def read(command: int) -> Reading | None:

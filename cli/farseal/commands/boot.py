@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.metrics_option import Metrics, job_metrics_option
 from farseal.command_line.options import TakesProgram, as_usage_error
 from farseal.command_line.paging_options import paging_options
 from farseal.guests import signal_relay
@@ -24,9 +25,11 @@ from farseal_loadgen.progress import stage
 @hardware_options
 @accel_option
 @paging_options("boot")
+@job_metrics_option
 @image_argument
 def boot(
     paging: Paging,
+    metrics: Metrics,
     env: tuple[str, ...],
     accel: str | None,
     image_file: Path | None,
@@ -46,6 +49,7 @@ def boot(
     """
     with as_usage_error():
         hardware.cpus_for(paging.workers)
+    metrics.export()
     with stage("packing the image", only_if_slow=True):
         packed = image_of(image_file, program, env, files)
     node = ComputeNode("unikernel", packed, paging, streams=(0, 1, 2), accelerator=accel, hardware=hardware)

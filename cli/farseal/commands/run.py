@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from farseal import native
+from farseal.command_line.metrics_option import Metrics, job_metrics_option
 from farseal.command_line.options import TakesProgram
 from farseal.command_line.paging_options import paging_options
 from farseal.paging import Paging
@@ -29,8 +30,9 @@ def _callers_environment() -> dict[bytes, bytes]:
 
 @click.command(cls=TakesProgram, options_metavar="[OPTIONS] -- PROGRAM ARGS...")
 @paging_options("run")
+@job_metrics_option
 @click.argument("words", nargs=-1, type=click.Path(readable=False))
-def run(paging: Paging, words: tuple[str, ...], program: list[str]) -> None:
+def run(paging: Paging, metrics: Metrics, words: tuple[str, ...], program: list[str]) -> None:
     """Run an unmodified Linux program with its memory far.
 
     That is its heap and anonymous memory. --local covers all its processes together. The standard streams,
@@ -43,6 +45,7 @@ def run(paging: Paging, words: tuple[str, ...], program: list[str]) -> None:
     if words or not program:
         raise click.UsageError("give a program after `--`")
     command = supervisor_command(paging, program)
+    metrics.export()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(command[0], command, _callers_environment())

@@ -2,6 +2,7 @@
 
 import click
 
+from farseal.command_line.metrics_option import Metrics, job_metrics_option
 from farseal.command_line.smt_options import SmtOptions, smt_options
 from farseal.command_line.swept_paging import Pagings, swept_paging_options
 from farseal.guests.accelerator import accel_option, check_host
@@ -28,6 +29,7 @@ from farseal_loadgen.address import Address
 @faiss_options
 @smt_options(client=False)
 @swept_paging_options("boot", lists=False)
+@job_metrics_option
 def serve(
     app: str,
     listen: Address,
@@ -38,6 +40,7 @@ def serve(
     faiss: FaissOptions,
     smt: SmtOptions,
     pagings: Pagings,
+    metrics: Metrics,
     accel: str | None,
 ) -> None:
     """Serve an application over UDP or SMT.
@@ -55,6 +58,7 @@ def serve(
     secure = smt.checked_for(listen)
     if secure and host == "unikernel" and (listen.scheme != "smt" or smt.record_crypto != "cpu"):
         raise click.UsageError("smt+ip:// and --record-crypto rnic need --host linux")
+    metrics.export()
     size = faiss.data_size(size)
     [paging] = pagings.for_data(size)
     load_options.check_room(size, paging)

@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from prometheus_client import start_http_server
-from prometheus_client.core import CollectorRegistry, CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client.core import Metric
 
 from farseal.errors import FarsealError
+from farseal.metrics import server
+from farseal.metrics.listener import listen
 
 _PREFIX = "farseal_memnode_"
-_GAUGE, _COUNTER = GaugeMetricFamily, CounterMetricFamily
-_Kind = type[GaugeMetricFamily] | type[CounterMetricFamily]
+_GAUGE, _COUNTER = server.GAUGE, server.COUNTER
+_Kind = server.Kind
 
 # The status's field, then the metric's kind, name and help.
 _OF_NODE: dict[str, tuple[_Kind, str, str]] = {
@@ -30,7 +30,7 @@ _OF_NODE: dict[str, tuple[_Kind, str, str]] = {
     "refused": (_COUNTER, "refusals", "Connections turned away: a wrong credential, ticket or version."),
     "bad_messages": (_COUNTER, "bad_messages", "Connections closed for breaking the protocol."),
     "empty_queues": (_COUNTER, "empty_queues", "Allocation chains that found the free queue empty."),
-    "control_cpu_ns": (_COUNTER, "control_cpu_nanoseconds", "CPU time of the control threads."),
+    "control_cpu_ns": (_COUNTER, "control_cpu_seconds", "CPU time of the control threads."),
 }
 _OF_TENANT: dict[str, tuple[_Kind, str, str]] = {
     "quota_bytes": (_GAUGE, "tenant_quota_bytes", "The most that the tenant may hold."),
@@ -41,41 +41,32 @@ _OF_TENANT: dict[str, tuple[_Kind, str, str]] = {
 }
 
 
-class _StatusCollector(Collector):
-    def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
-        self._status: Callable[[], dict[str, Any]] | None = status
-        self._lock = threading.Lock()
-
-    def close(self) -> None:
-        """A scrape in progress must end before the node does."""
-        with self._lock:
-            self._status = None
-
-    def collect(self) -> Iterator[Metric]:
-        with self._lock:
-            if self._status is None:
-                return
-            status = self._status()
-        for field, (kind, name, meaning) in _OF_NODE.items():
-            yield kind(_PREFIX + name, meaning, value=status[field])
-        for field, (kind, name, meaning) in _OF_TENANT.items():
-            family = kind(_PREFIX + name, meaning, labels=["tenant"])
-            for tenant, fields in status["tenants"].items():
-                family.add_metric([tenant], fields[field])
-            yield family
+def _families(status: dict[str, Any]) -> Iterator[Metric]:
+    for field, (kind, name, meaning) in _OF_NODE.items():
+        yield kind(_PREFIX + name, meaning, value=server.in_base_unit(status, field))
+    for field, (kind, name, meaning) in _OF_TENANT.items():
+        family = kind(_PREFIX + name, meaning, labels=["tenant"])
+        for tenant, fields in status["tenants"].items():
+            family.add_metric([tenant], fields[field])
+        yield family
 
 
 @contextlib.contextmanager
 def serve_metrics(host: str, port: int, status: Callable[[], dict[str, Any]]) -> Iterator[str]:
     """Gives the URL."""
-    collector = _StatusCollector(status)
-    registry = CollectorRegistry()
-    registry.register(collector)
+    lock = threading.Lock()  # a scrape in progress must end before the node does
+    is_open = True
+
+    def collect() -> Iterator[Metric]:
+        with lock:
+            if not is_open:
+                raise FarsealError("the node is stopping")
+            return _families(status())
+
+    listener, url = listen(host, port)
+    server.serve(listener, collect)
     try:
-        server, _thread = start_http_server(port, host.strip("[]"), registry)
-    except OSError as error:
-        raise FarsealError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from error
-    try:
-        yield f"http://{host}:{server.server_port}/metrics"
+        yield url
     finally:
-        collector.close()  # the server's threads end with the process
+        with lock:
+            is_open = False

@@ -1,0 +1,1 @@
+"""Serves figures to Prometheus."""
