@@ -32,6 +32,11 @@ if(HAVE_gateway)
   target_link_libraries(bench-gateway PRIVATE farseal_posix ${GCRYPT_LIBRARY})
 endif()
 
+if(HAVE_libnbd)
+  add_executable(bench-disk disk.cc)
+  target_link_libraries(bench-disk PRIVATE ${nbd_library})
+endif()
+
 add_executable(bench-run run.cc)
 target_link_libraries(bench-run PRIVATE farseal_posix)
 

@@ -21,6 +21,8 @@ FEATURES = {
     "rdma": ("infiniband/mlx5dv.h", "check-nic"),
     "gateway": ("bpf/libbpf.h", "farseal_gateway"),
     "isal": ("isa-l/crc64.h", "bench-seal"),
+    "nbdkit": ("nbdkit-plugin.h", "nbdkit-farseal-plugin"),
+    "libnbd": ("libnbd.h", "bench-disk"),
 }
 
 
@@ -30,7 +32,7 @@ class Build:
     def __init__(self, folder):
         self.folder, self.headers = folder / "build", folder / "headers"
         for header, _ in FEATURES.values():
-            (self.headers / header).parent.mkdir(parents=True)
+            (self.headers / header).parent.mkdir(parents=True, exist_ok=True)
             (self.headers / header).write_text("#error too old\n")
 
     def configure(self, *options):
@@ -77,6 +79,8 @@ def farseal(command, words, folder):
         ("check-nic", "rdma-core"),
         ("bench gateway", "libbpf"),
         ("bench seal", "ISA-L"),
+        ("disk --size 1M --socket s", "the headers of nbdkit"),
+        ("bench disk", "libnbd"),
     ],
 )
 def test_using_a_feature_that_is_off_names_the_library(bare, tmp_path, words, needs):

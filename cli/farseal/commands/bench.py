@@ -95,12 +95,21 @@ _RATIOS = {
         for depth in ("depth1", "depth4", "depth16")
         for ours in ("generator", "poisson")
     ],
+    "disk": [
+        (f"{request}.depth{depth}.{ours}", f"{request}.depth{depth}.{baseline}")
+        for ours, baseline in (("sealed", "forwarded"), ("replicated", "forwarded"), ("sealed", "local"))
+        for request in ("read", "write")
+        for depth in (1, 32)
+    ],
     "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
 }
 
 # Each one's module and function. The rest are native programs.
 _IN_PYTHON = {
-    **{name: (name, "run") for name in ("rocksdb", "model", "load", "redis", "run", "guest", "gateway")},
+    **{
+        name: (name, "run")
+        for name in ("rocksdb", "model", "load", "redis", "run", "guest", "gateway", "disk")
+    },
     "yield": ("yielding", "run"),
     "scale": ("run", "scale"),
 }
