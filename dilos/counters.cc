@@ -49,6 +49,7 @@ constexpr std::array fields{
     field<&Counters::yield_fallbacks>("yield_fallbacks"),
     field<&Counters::preemptions>("preemptions"),
     field<&Counters::memory_nodes>("memory_nodes"),
+    field<&Counters::absent_nodes>("absent_nodes"),
     field<&Counters::nodes_lost>("nodes_lost"),
     field<&Counters::slow_nodes>("slow_nodes"),
     field<&Counters::reconnects>("reconnects"),

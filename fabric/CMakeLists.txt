@@ -14,10 +14,10 @@ add_library(farseal_network STATIC tcp/control_socket.cc tcp/tcp_channel.cc wire
 target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 
 add_library(farseal_cluster STATIC
-  cluster/allocator.cc cluster/checker.cc cluster/cluster.cc cluster/contents.cc cluster/extents.cc cluster/lending.cc
-  cluster/member.cc cluster/member_speed.cc cluster/member_state.cc cluster/reporter.cc
+  cluster/allocator.cc cluster/attendance.cc cluster/checker.cc cluster/cluster.cc cluster/contents.cc
+  cluster/extents.cc cluster/lending.cc cluster/member.cc cluster/member_speed.cc cluster/member_state.cc cluster/reporter.cc
   cluster/member_supply.cc cluster/providers.cc cluster/queue.cc
-  cluster/queue_issue.cc cluster/rebuilder.cc cluster/roster.cc cluster/session.cc
+  cluster/queue_issue.cc cluster/rebuilder.cc cluster/resolver.cc cluster/roster.cc cluster/session.cc cluster/start.cc
   blocks/block_sealer.cc blocks/remote_memory.cc blocks/sealed_blocks.cc blocks/silence_log.cc)
 target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farseal_etcd farseal_gcrypt)
 

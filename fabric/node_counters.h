@@ -7,6 +7,7 @@ namespace farseal::fabric {
 // What becomes of memory nodes on the network. docs/commands.md says what each one counts.
 struct NodeCounters {
   Counter memory_nodes;
+  Counter absent_nodes;
   Counter nodes_lost;
   Counter slow_nodes;
   Counter reconnects;

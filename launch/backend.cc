@@ -59,9 +59,9 @@ Backend::Backend(const Options& options, size_t dma_bytes, size_t frame_bytes)
 rnic::RingServer& Backend::reach_memory(const Options& options, size_t frame_bytes) {
   const u64 link_delay_ns = options.number("link-delay");
   if (options.uses_network()) {
-    cluster_.emplace(cluster_settings(options, dma_memory(), frame_bytes, block().status.counters),
-                     block().status.counters);
-    block().far_bytes = cluster_->available_bytes();
+    auto settings = cluster_settings(options, dma_memory(), frame_bytes, block().status.counters);
+    settings.on_capacity = [this](u64 bytes) { std::atomic_ref(block().far_bytes).store(bytes); };
+    cluster_.emplace(settings, block().status.counters);
     requester_ =
         std::make_unique<rnic::Forwarder>(block().device, *cluster_, link_delay_ns, options.nic_model());
   } else {

@@ -79,7 +79,7 @@ inline constexpr size_t stream_count = 3;
 struct SharedBlock {
   u64 layout;             // shared_block_layout
   Options options{boot};  // without their text, which lies in the memory of whoever gave them
-  u64 far_bytes;          // what the memory nodes had room for at the start
+  u64 far_bytes;          // what the memory nodes had room for; it grows as others join
   u64 dma_bytes;          // the length of the file that the RNIC can reach, which for a guest is all its RAM
   bool is_traced;
   GuestFacts guest;

@@ -5,6 +5,7 @@ import os
 import re
 import select
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -32,6 +33,15 @@ def wait_until(condition, seconds=60, failure="waited in vain"):
 def wait_until_protected(counter):
     """Before a replica is killed, since on a busy machine the other may have been passed over as slow."""
     wait_until(lambda: counter("slow_nodes") == 0 and counter("unprotected_bytes") == 0)
+
+
+@contextlib.contextmanager
+def closed_port():
+    """Yields HOST:PORT, which refuses connections until a node listens there. No other test is given it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 class Process:

@@ -108,7 +108,7 @@ def test_a_node_that_is_not_there_is_named(node):
             1, "boot", "--memnode", url, "--", "busybox", "true"
         )
         unused.listen()
-        with Tenant([node, url], timeout=0.5) as tenant:
+        with Tenant([node, url], replicas=2, timeout=0.5) as tenant:
             assert "cannot be used: no answer" in tenant.refusal()
     with Tenant([node, f"tcp://127.1:{node.port}"], replicas=2) as tenant:
         assert "named twice" in tenant.refusal()

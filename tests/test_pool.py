@@ -19,18 +19,10 @@ import pytest
 
 from farseal.units import MIB
 from helpers import PAGE, program, run_farseal
-from memnodes import SECRET, Node, Process, Tenant, wait_until, wait_until_protected
+from memnodes import SECRET, Node, Process, Tenant, closed_port, wait_until, wait_until_protected
 
 LEASE_SECONDS = 5
 PAGES = 4 * MIB // PAGE
-
-
-@contextlib.contextmanager
-def closed_port():
-    """Yields HOST:PORT, which refuses connections and which nobody else can take."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def to_base64(text):
@@ -299,6 +291,39 @@ def test_a_listed_node_must_know_the_tenants_secret(pool, standing, tmp_path):
         check_paging(tenant)
         assert tenant.counter("memory_nodes") == 1
         assert node.held() >= 3 * MIB
+        assert tenant.errors().count(f"{standing.url} cannot be used: authentication failed") == 1
+
+
+def test_named_nodes_start_without_their_pool_and_its_nodes_come_later():
+    with Etcd() as etcd, (pool := Pool(etcd)).node(), Node() as named:
+        etcd.server.freeze()
+        with Tenant([named, pool.url], timeout=600) as tenant:
+            check_paging(tenant)
+            assert (tenant.counter("memory_nodes"), tenant.counter("absent_nodes")) == (1, 1)
+            etcd.server.thaw()
+            wait_until(lambda: (tenant.counter("memory_nodes"), tenant.counter("absent_nodes")) == (2, 0))
+            assert tenant.errors().splitlines() == [
+                f"farseal: warning: starting without the pool {pool.url}: no answer yet",
+                f"farseal: the pool {pool.url} has answered",
+            ]
+
+
+def test_too_few_nodes_beside_a_pool_that_is_down_names_both(standing):
+    with (
+        closed_port() as address,
+        closed_port() as node,
+        Tenant([standing, f"tcp://{node}", f"etcd://{address}"], replicas=2, timeout=1) as tenant,
+    ):
+        refusal = tenant.refusal()
+    assert f"1 can be used; cannot reach the pool etcd://{address}: " in refusal
+    assert f"tcp://{node} cannot be used: Connection refused" in refusal
+
+
+def test_a_pool_stands_in_for_a_named_node_that_is_down(etcd, standing):
+    with closed_port() as address, Tenant([f"tcp://{address}", f"etcd://{etcd.host}"]) as tenant:
+        check_paging(tenant)
+        assert standing.held() >= 3 * MIB
+        assert tenant.errors().count(f"{address} cannot be used") == 1
 
 
 def test_junk_is_skipped(pool, standing):
@@ -402,11 +427,10 @@ def test_a_server_that_is_not_a_working_etcd(status, body, cause):
     [
         ("", "'' is not a host"),
         ("{address},", "'' is not a host"),
-        ("user@{address}", "is not a host"),
         ("[{host}]", "is not a host"),
         ("{host}:0", "'0' is not a port"),
         ("{host}:65536", "'65536' is not a port"),
-        ("{address}?x", "'2379?x' is not a port"),
+        ("{address}#x", "'2379#x' is not a port"),
         ("{address}/a/b", "a name has only letters, digits"),
     ],
 )

@@ -114,7 +114,7 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
   start_file_pages();
   start_scheduling();
   start_serving(options.listen_port);
-  reserve_tables(shared_block().options.number("local") + far_memory().total);
+  reserve_tables([] { return shared_block().options.number("local") + far_memory().total; });
   {
     const KernelLocked locked;
     fill_file_system(*payload);

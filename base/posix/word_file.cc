@@ -70,6 +70,15 @@ std::vector<std::string> words_of(std::string_view line) {
 
 }  // namespace
 
+std::string read_typed_text(const char* kind, const std::string& path) {
+  std::string text = contents_of(kind, path);
+  if (text.size() > largest_bytes)
+    fail("the ", kind, " ", path, " is larger than ", largest_bytes / mib, " MiB");
+  convert_to_utf8(text);
+  if (constexpr std::string_view mark = "\ufeff"; text.starts_with(mark)) text.erase(0, mark.size());
+  return text;
+}
+
 WordFile::WordFile(const char* kind, const std::string& path)
     : WordFile(kind, path, contents_of(kind, path)) {}
 

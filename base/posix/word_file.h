@@ -8,6 +8,10 @@
 
 namespace farseal::posix {
 
+// Returns the text of a file of up to 1 MiB as UTF-8, with no byte-order mark. `kind` is what messages call
+// it.
+std::string read_typed_text(const char* kind, const std::string& path);
+
 class WordFile {
  public:
   struct Line {

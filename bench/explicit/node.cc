@@ -73,7 +73,10 @@ ExplicitNode::ExplicitNode(std::unique_ptr<Environment> environment, size_t page
               std::min<size_t>(pages, environment_->block().options.number("local") / page_bytes), workers_),
       pager_(environment_->platform(), frames_, environment_->link(),
              settings_for(*environment_, workers_, techniques), environment_->block().status.counters),
-      stacks_(posix::Mapping::anonymous(workers_ * stack_bytes_per_worker)) {}
+      stacks_(posix::Mapping::anonymous(workers_ * stack_bytes_per_worker)) {
+  if (const u64 absent = counters().absent_nodes.get())
+    posix::fail("a measurement needs all its memory nodes, and ", absent, " cannot be used");
+}
 
 void ExplicitNode::run(adios::FetchPolicy policy, size_t unithreads, const std::function<void()>& body) {
   Worker(*this, policy, 0, 1).run(unithreads, body);

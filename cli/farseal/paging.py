@@ -199,7 +199,9 @@ class Paging:
     @property
     def fabric(self) -> str:
         """As results record it. A pool's nodes may have any."""
-        schemes = {url.partition("://")[0] for url in (*self.memnodes, self.pool) if url}
+        schemes = {
+            url.partition("://")[0].replace("etcds", "etcd") for url in (*self.memnodes, self.pool) if url
+        }
         return "+".join(sorted(schemes)) or "shm"
 
 

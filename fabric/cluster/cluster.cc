@@ -3,6 +3,7 @@
 #include "base/posix/clock.h"
 #include "base/posix/log.h"
 #include "base/posix/threads.h"
+#include "fabric/cluster/start.h"
 
 namespace farseal::fabric {
 namespace {
@@ -12,9 +13,12 @@ constexpr u64 longest_gap_ns = 100'000'000;
 
 static_assert(largest_far_bytes <= ExtentTable::max_extents * extent_bytes);
 
+std::string pool_label(const Cluster::Settings& settings) {
+  return settings.pool.empty() ? "" : pool::check_url(settings.pool);
+}
+
 std::string checked_name(const Cluster::Settings& settings) {
-  if (!settings.pool.empty()) pool::check_url(settings.pool);
-  std::string name = settings.pool;
+  std::string name = pool_label(settings);
   for (const std::string& node : settings.nodes) name += (name.empty() ? "" : ", ") + node;
   return name;
 }
@@ -24,6 +28,7 @@ std::string checked_name(const Cluster::Settings& settings) {
 Cluster::Cluster(const Settings& settings, NodeCounters& counters)
     : name_(checked_name(settings)),
       most_bytes_(settings.most_bytes),
+      on_capacity_(settings.on_capacity),
       shared_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
               settings.replicas,
               settings.timeout_ns,
@@ -40,8 +45,10 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
         pool::follow(settings.pool, settings.timeout_ns,
                      [this](const std::vector<pool::Listing>& listings) { roster_.follow_pool(listings); });
   }
-  roster_.wait_for_start(settings.pool);
-  roster_.report_changes();
+  wait_for_start(shared_, roster_, follower_.get(), pool_label(settings));
+  if (follower_) follower_->carry_on();
+  attendance_.start(follower_.get());
+  note_changes();
   try {
     rebuilder_.emplace(shared_, roster_);
     keeper_ = posix::start_quiet_thread("farseal-keeper", [this] { keep(); });
@@ -55,10 +62,10 @@ Cluster::~Cluster() { stop(); }
 
 // The members go last, since they take the channels with them.
 void Cluster::stop() {
-  follower_.reset();
   shared_.stopping.raise();
   shared_.wake_keeper.raise();
   if (keeper_.joinable()) keeper_.join();
+  follower_.reset();
   rebuilder_.reset();
 }
 
@@ -72,18 +79,10 @@ QueuePair* Cluster::create_queue_pair(size_t work_requests) {
   return queues_[index].get();
 }
 
-bool Cluster::offloads_in_hardware() const {
-  for (size_t number = 0; number < roster_.size(); ++number) {
-    if (roster_[number].has_joined() && !roster_[number].offloads()) return false;
-  }
-  return true;
-}
-
-u64 Cluster::available_bytes() const {
-  u64 bytes = 0;
-  for (size_t number = 0; number < roster_.size(); ++number)
-    bytes += std::min(roster_[number].available_bytes(), largest_far_bytes);
-  return std::min(bytes / shared_.replicas, most_bytes_);
+void Cluster::note_changes() {
+  if (!roster_.report_changes()) return;
+  const u64 bytes = std::min(roster_.capacity_bytes(), most_bytes_);
+  if (bytes > capacity_bytes_) on_capacity_(capacity_bytes_ = bytes);
 }
 
 void Cluster::keep() {
@@ -94,7 +93,8 @@ void Cluster::keep() {
     } catch (const std::exception& error) {
       posix::log(error.what());  // a write that needs the room gives up in its own time
     }
-    roster_.report_changes();
+    note_changes();
+    attendance_.report();
     reporter_.report();
     const u64 now_ns = posix::monotonic_ns();
     if (now_ns - ticked_ns < shared_.tick_ns()) continue;

@@ -2,6 +2,7 @@
 // of each, and rides out the loss of connections and nodes. docs/memory-nodes.md has the rules.
 #pragma once
 
+#include "fabric/cluster/attendance.h"
 #include "fabric/cluster/loan.h"
 #include "fabric/cluster/queue.h"
 #include "fabric/cluster/rebuilder.h"
@@ -26,9 +27,12 @@ class Cluster final : public Link {
     bool is_for_disk = false;
     // How much room to hold ready, while the nodes have it, so that other tenants cannot take it.
     std::function<u64()> bytes_to_reserve = [] { return 0; };
+    // Is told how much the nodes can hold in one copy: at the start, and from the keeper's thread when a node
+    // that joins adds to it.
+    std::function<void(u64)> on_capacity = [](u64) {};
   };
 
-  // Throws unless the nodes can be used.
+  // Throws unless there is a node for each replica. The other nodes are used as they answer.
   Cluster(const Settings& settings, NodeCounters& counters);
   ~Cluster();
 
@@ -40,10 +44,7 @@ class Cluster final : public Link {
   bool takes_extents_back() const override { return true; }
   bool fails_transfers_singly() const override { return shared_.is_for_disk; }
 
-  // Whether every node is reached through a NIC that does the cryptography.
-  bool offloads_in_hardware() const override;
-  // What the nodes could take, in one copy, when they were last heard.
-  u64 available_bytes() const;
+  bool offloads_in_hardware() const override { return attendance_.offloads_in_hardware(); }
 
   void expect_extents(u64 count) override {
     shared_.extents.forecast = shared_.extents.ever_taken() + count;
@@ -68,17 +69,21 @@ class Cluster final : public Link {
   // The keeper's thread: moves the clock, places and vacates extents, and looks after queues that nobody
   // polls.
   void keep();
+  void note_changes();
   void stop();
 
   std::string name_;
   u64 most_bytes_;
+  u64 capacity_bytes_ = 0;
+  std::function<void(u64)> on_capacity_;
   SharedState shared_;
   Roster roster_{shared_};
   Reporter reporter_{shared_, roster_};
+  Attendance attendance_{shared_, roster_};
   std::mutex creating_;
   std::array<std::unique_ptr<ClusterQueue>, most_paging_channels - 1> queues_;
   std::atomic<size_t> queue_count_{0};
-  std::unique_ptr<pool::Task> follower_;
+  std::unique_ptr<pool::Following> follower_;
   std::optional<Rebuilder> rebuilder_;
   std::thread keeper_;
 };

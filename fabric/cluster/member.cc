@@ -51,6 +51,7 @@ void Member::run() {
       if (shared_.stopping.wait(0)) break;
       if (!is_connected()) ++failed_attempts_;
       disconnect(error.what());
+      refusing_ = dynamic_cast<const Session::Refused*>(&error) != nullptr;
     }
     tried_ = true;
     rest_between_attempts();
@@ -76,6 +77,8 @@ void Member::connect() {
   wants_new_generation_ = false;
   const u64 start_ns = posix::monotonic_ns();
   session_->connect(in_time);
+  answered_ = true;
+  refusing_ = false;
   last_round_trip_ns_ = (posix::monotonic_ns() - start_ns) / handshake_round_trips;
   open_allocator(in_time);
   if (verified_) {
@@ -86,7 +89,11 @@ void Member::connect() {
   }
   hear();
   heartbeat();
-  identity_ = session_->welcome().node | 1;
+  if (const u64 identity = session_->welcome().node | 1; identity != identity_) {
+    const std::lock_guard lock(shared_.arriving);
+    arrival_ = ++shared_.arrivals;
+    identity_ = identity;
+  }
   failed_attempts_ = 0;
   set_trouble(trouble_, "");
   free_rooms_.begin(generation() + 1);

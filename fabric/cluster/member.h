@@ -90,6 +90,14 @@ class Member {
   u64 usual_round_trip_ns() const { return usual_round_trip_ns_; }
   void set_distant(bool distant) { is_distant_ = distant; }
   bool has_tried() const { return tried_; }
+  bool has_answered() const { return answered_; }
+  // Its last answer turned us away, which no outage would do.
+  bool is_refusing() const { return refusing_; }
+  // It has never joined, but is still worth waiting for.
+  bool is_expected() const { return !has_joined() && listed_ && !refusing_ && reach() != Reach::overdue; }
+  u8 number() const { return number_; }
+  // Orders the members by when they took their identities.
+  u64 arrival() const { return arrival_; }
   bool has_joined() const { return identity_ != 0; }
   u64 identity() const { return identity_; }
   bool offloads() const { return offloads_; }
@@ -97,6 +105,7 @@ class Member {
 
   // One that is not listed is not joined again, and once it holds nothing its place can be another node's.
   void set_listed(bool listed) { listed_ = listed; }
+  bool is_listed() const { return listed_; }
   bool try_reassign(const NodeAddress& address);
 
  private:
@@ -149,6 +158,9 @@ class Member {
   std::atomic<bool> draining_{false};
   std::atomic<bool> listed_{true};
   std::atomic<bool> tried_{false};
+  std::atomic<bool> answered_{false};
+  std::atomic<bool> refusing_{false};
+  std::atomic<u64> arrival_{0};
   std::atomic<bool> offloads_{false};
   std::atomic<u64> identity_{0};
   std::atomic<u64> available_bytes_{0};
@@ -175,7 +187,7 @@ class Member {
 
   mutable SpinLock text_lock_;
   Text name_;
-  Text trouble_;
+  Text trouble_{"no answer yet"};
   Text shun_reason_;
   Text loss_;
 

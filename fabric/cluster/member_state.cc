@@ -109,7 +109,8 @@ bool Member::try_reassign(const NodeAddress& address) {
   session_.emplace(address, shared_.credential, shared_.outage_ns);
   set_trouble(name_, address.url().c_str());
   shunned_until_ns_ = identity_ = times_shunned_ = 0;
-  distrusted_ = false;
+  distrusted_ = tried_ = refusing_ = false;
+  hear();
   listed_ = true;
   return true;
 }

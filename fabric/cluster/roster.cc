@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "base/posix/clock.h"
-
 namespace farseal::fabric {
 namespace {
 
@@ -11,8 +9,6 @@ constexpr u64 most_extents_ahead = 64;
 constexpr size_t most_nodes_explained = 3;  // a message has room for no more
 constexpr u64 least_distance_ns = 5'000'000;
 constexpr u64 distance_ratio = 4;
-constexpr u64 start_poll_ns = 200'000;
-constexpr u64 wait_for_more_of_pool_ns = 200'000'000;
 
 }  // namespace
 
@@ -69,43 +65,30 @@ void Roster::follow_pool(std::vector<pool::Listing> listings) {
   }
 }
 
-void Roster::wait_for_start(const std::string& pool_url) const {
-  for (const u64 start_ns = posix::monotonic_ns();; shared_.stopping.wait(start_poll_ns)) {
-    const size_t count = size();
-    size_t named_untried = 0;
-    size_t untried = 0;
-    std::set<u64> usable;
-    for (size_t number = 0; number < count; ++number) {
-      const Member& member = (*this)[number];
-      const bool tried = member.has_tried();
-      untried += tried ? 0 : 1;
-      named_untried += tried || number >= named_ ? 0 : 1;
-      const bool is_new = member.has_joined() && usable.insert(member.identity()).second;
-      if (!tried || number >= named_ || is_new) continue;
-      if (!member.has_joined()) posix::fail(member.explain());
-      posix::fail("memory node ", member.name(), " is named twice, perhaps under another address");
-    }
-    const bool has_enough = usable.size() >= shared_.replicas;
-    const bool waited = named_untried == 0 && posix::monotonic_ns() - start_ns > wait_for_more_of_pool_ns;
-    if (has_enough && (untried == 0 || waited)) return;
-    if (untried != 0) continue;
-
-    Text troubles;
-    for (size_t number = 0; number < count; ++number) {
-      if (!(*this)[number].has_joined()) troubles.add("; ", (*this)[number].explain());
-    }
-    if (usable.empty()) posix::fail("the pool ", pool_url, " has no memory node that can be used", troubles);
-    posix::fail("--replicas ", shared_.replicas, " needs as many memory nodes, and ", usable.size(),
-                " can be used", troubles);
+const Member* Roster::original_of(const Member& member) const {
+  for (size_t number = 0; number < size() && member.has_joined(); ++number) {
+    const Member& other = (*this)[number];
+    if (other.identity() == member.identity() && other.arrival() < member.arrival()) return &other;
   }
+  return nullptr;
+}
+
+u64 Roster::capacity_bytes() const {
+  u64 bytes = 0;
+  for (size_t number = 0; number < size(); ++number) {
+    Member& member = (*this)[number];
+    if (!member.is_connected() || original_of(member) != nullptr) continue;
+    bytes += std::min(member.available_bytes(), largest_far_bytes) +
+             (member.free_rooms().copies() + member.free_rooms().size()) * paging_chunk_bytes;
+  }
+  return bytes / shared_.replicas;
 }
 
 std::vector<u8> Roster::by_preference() const {
   std::vector<std::tuple<bool, bool, u64, u8>> ranked;
-  std::set<u64> seen;  // a pool may list one node under two addresses
   for (size_t number = 0; number < size(); ++number) {
     Member& member = (*this)[number];
-    if (member.has_joined() && !member.is_draining() && seen.insert(member.identity()).second)
+    if (member.has_joined() && !member.is_draining() && original_of(member) == nullptr)
       ranked.emplace_back(member.reach() == Reach::slow, member.is_distrusted(), member.free_rooms().copies(),
                           number);
   }
@@ -131,8 +114,9 @@ u64 Roster::spares_wanted() {
 
 u64 Roster::fewest_free_rooms() const {
   u64 least = ExtentTable::max_extents;
-  for (size_t number = 0; number < size(); ++number)
-    least = std::min(least, (*this)[number].free_rooms().size());
+  for (size_t number = 0; number < size(); ++number) {
+    if ((*this)[number].has_joined()) least = std::min(least, (*this)[number].free_rooms().size());
+  }
   return least;
 }
 
@@ -166,7 +150,9 @@ void Roster::keep_spares() {
 bool Roster::place_next(u64 wanted) {
   ExtentTable& extents = shared_.extents;
   const u64 waits = extents.waits();
-  const u64 share = (wanted * shared_.replicas + size() - 1) / std::max<u64>(size(), 1);
+  const std::vector<u8> preferred = by_preference();
+  const u64 nodes = std::max<u64>(preferred.size(), 1);
+  const u64 share = (wanted * shared_.replicas + nodes - 1) / nodes;
   std::vector<u8> chosen;
   bool none_is_awaited = true;
   bool has_hope = false;
@@ -176,13 +162,14 @@ bool Roster::place_next(u64 wanted) {
     none_is_awaited &= supply != Member::Supply::coming;
     if (supply <= Member::Supply::coming) chosen.push_back(number);
   };
-  for (const u8 number : by_preference()) {
+  for (const u8 number : preferred) {
     if ((*this)[number].reach() == Reach::slow && !chosen.empty()) break;
     if (chosen.size() < shared_.replicas) consider(number);
   }
   // A node that is draining is better than none.
   for (size_t number = 0; number < size() && chosen.size() < shared_.replicas; ++number) {
     if ((*this)[number].is_draining()) consider(static_cast<u8>(number));
+    has_hope |= (*this)[number].is_expected();
   }
   shared_.last_unsatisfiable_wait = has_hope ? 0 : waits;
   if (!none_is_awaited) return false;
@@ -214,7 +201,9 @@ void Roster::compare_speeds() {
   }
 }
 
-void Roster::report_changes() {
+bool Roster::report_changes() {
+  bool has_grown = false;
+  u64 present = 0;
   for (size_t number = 0; number < size(); ++number) {
     Member& member = (*this)[number];
     const Reach reach = member.reach();
@@ -225,6 +214,7 @@ void Roster::report_changes() {
     // Or a program could come to depend on a node that it had nothing on.
     if (!in_reach_[number]) keep_at_most(0);
     if (in_reach_[number]) {
+      has_grown = true;
       if (std::exchange(reported_lost_[number], false))
         shared_.log("memory node ", member.name(), " is back");
     } else if (!member.is_draining() || member.free_rooms().copies() != 0) {
@@ -233,7 +223,10 @@ void Roster::report_changes() {
       shared_.log("warning: ", member.explain());
     }
   }
-  shared_.counters.memory_nodes.set(std::ranges::count(in_reach_, true));
+  for (size_t number = 0; number < size(); ++number)
+    present += in_reach_[number] && original_of((*this)[number]) == nullptr ? 1 : 0;
+  shared_.counters.memory_nodes.set(present);
+  return has_grown;
 }
 
 }  // namespace farseal::fabric

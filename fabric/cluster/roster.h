@@ -21,15 +21,18 @@ class Roster {
   // Those that were named come first, and stay.
   void add_named(const std::vector<std::string>& urls);
   void follow_pool(std::vector<pool::Listing> listings);
-  // Throws unless all that were named, and at least one for each replica, can be used.
-  void wait_for_start(const std::string& pool_url) const;
+  bool is_named(const Member& member) const { return member.number() < named_; }
+  // Null unless another member reached the same node first, under another address. Only that one is used.
+  const Member* original_of(const Member& member) const;
+  // What the nodes in reach hold for us and had room for when they were last heard, in one copy.
+  u64 capacity_bytes() const;
 
   // Members that are not draining: those that hold the least first, then the distrusted, and the slow last.
   std::vector<u8> by_preference() const;
   // Gives back the extents that were released, and places as many spares as will soon be needed.
   void keep_spares();
-  // Logs the members that have gone or come back.
-  void report_changes();
+  // Logs the members that have gone or come back. True if one has come.
+  bool report_changes();
   // Marks the members that answer much later than the quickest.
   void compare_speeds();
 

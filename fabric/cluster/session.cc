@@ -25,7 +25,8 @@ Session::Session(NodeAddress address, const Credential& credential, u64 timeout_
 
 void Session::open_socket(const posix::Deadline& deadline) {
   // The memory is on one machine, whatever its name has come to mean since.
-  const auto candidates = is_open() ? std::vector{resolved_} : posix::resolve(address_.host, address_.port);
+  const auto candidates =
+      is_open() ? std::vector{resolved_} : resolver_.resolve(address_.host, address_.port, deadline);
   for (const posix::SocketAddress& candidate : candidates) {
     try {
       socket_.reset(posix::connect_tcp(candidate, deadline));
@@ -42,12 +43,22 @@ void Session::connect(const posix::Deadline& deadline) {
   using Kind = wire::TenantSession::Step::Kind;
   wire::TenantSession::Step step{Kind::send, protocol_.greet(posix::random_value<wire::Block>())};
   open_socket(deadline);
-  while (step.kind == Kind::send) {
-    send_message(socket(), step.message, deadline);
-    step = protocol_.advance(receive_message(socket(), deadline));
+  bool may_pass = false;
+  try {
+    while (step.kind == Kind::send) {
+      send_message(socket(), step.message, deadline);
+      const Message answer = receive_message(socket(), deadline);
+      const auto refusal = answer.as<wire::Refusal>();
+      may_pass = refusal && (refusal->reason == wire::Reason::draining ||
+                             refusal->reason == wire::Reason::too_many_sessions);
+      step = protocol_.advance(answer);
+    }
+  } catch (const BadMessage& error) {
+    throw Refused(error.what());
   }
   if (step.kind == Kind::lost) throw Lost(step.fault.c_str());
-  if (step.kind != Kind::established) posix::fail(step.fault);
+  if (may_pass) posix::fail(step.fault);
+  if (step.kind != Kind::established) throw Refused(step.fault.c_str());
 }
 
 void Session::require_connection() const {

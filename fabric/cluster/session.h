@@ -3,6 +3,7 @@
 
 #include "base/posix/uninherited_descriptor.h"
 #include "fabric/channel.h"
+#include "fabric/cluster/resolver.h"
 #include "fabric/wire/credential.h"
 #include "fabric/wire/node_address.h"
 #include "fabric/wire/tenant_session.h"
@@ -14,6 +15,11 @@ class Session {
  public:
   // The node has said, under its MAC, that it no longer has the session.
   struct Lost : std::runtime_error {
+    using std::runtime_error::runtime_error;
+  };
+
+  // The peer has answered, but has another credential, release or protocol.
+  struct Refused : std::runtime_error {
     using std::runtime_error::runtime_error;
   };
 
@@ -45,6 +51,7 @@ class Session {
 
   NodeAddress address_;
   wire::TenantSession protocol_;
+  Resolver resolver_;
   posix::SocketAddress resolved_;
   posix::UninheritedDescriptor socket_;  // or a child would keep a dead parent's session alive
 };

@@ -33,6 +33,8 @@ struct SharedState {
   std::atomic<u64> last_unsatisfiable_wait{0};  // waits for an extent, numbered up to this, cannot succeed
   std::atomic<u64> room_awaited_ns{0};  // when a write was last seen to have waited long for an extent
   std::atomic<bool> has_failed{false};
+  std::mutex arriving{};
+  u64 arrivals = 0;  // of members at nodes that were new to them; guarded by `arriving`
 
   posix::Flag stopping{};
   posix::Flag channels_unused{};  // raised after `stopping`, once the keeper and the rebuilder have ended

@@ -16,12 +16,14 @@ using FreeBytes = std::function<std::optional<u64>()>;
 
 class Announcer final : public Task {
  public:
-  Announcer(const std::string& url, const Address& address, const std::string& node_url, FreeBytes free_bytes)
-      : etcd_(address.endpoints),
+  Announcer(const Address& address, const std::string& node_url, FreeBytes free_bytes)
+      : etcd_(address),
         key_(key_prefix(address.name) + node_url),
         node_url_(node_url),
         free_bytes_(std::move(free_bytes)) {
-    routine_ = std::make_unique<Routine>(url, etcd_, timing, [this] { refresh(); });
+    routine_ = std::make_unique<Routine>(address.label, etcd_, timing, [this] { refresh(); });
+    routine_->await_first_contact();
+    routine_->carry_on();
   }
 
   ~Announcer() override {
@@ -64,7 +66,7 @@ class Announcer final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> announce(const std::string& url, const std::string& node_url, FreeBytes free_bytes) {
-  return std::make_unique<Announcer>(url, Address::parse(url), node_url, std::move(free_bytes));
+  return std::make_unique<Announcer>(Address::parse(url), node_url, std::move(free_bytes));
 }
 
 }  // namespace farseal::pool

@@ -3,13 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "fabric/etcd/http.h"
+#include "fabric/etcd/address.h"
 #include "fabric/etcd/json.h"
+#include "fabric/etcd/login.h"
 
 namespace farseal::pool {
 
 // The few calls that a pool needs, over etcd's v3 JSON gateway. Each starts at the endpoint that answered
-// last, tries the others in turn, and throws if none gives a good answer. All are safe to repeat.
+// last, tries the others in turn, and throws if none gives a good answer. That is a Refusal if trying again
+// would not help. All are safe to repeat.
 class Etcd {
  public:
   static constexpr u64 usual_patience_ns = 2'000'000'000;
@@ -23,7 +25,8 @@ class Etcd {
     bool operator==(const Record&) const = default;
   };
 
-  explicit Etcd(std::vector<std::string> endpoints) : endpoints_(std::move(endpoints)) {}
+  // Throws if a file that the address names cannot be read.
+  explicit Etcd(const Address& address);
 
   // Later calls take at most `call_ns`, which the endpoints share, and end once `cancel` is raised.
   void limit_calls(u64 call_ns, const posix::Flag* cancel);
@@ -42,8 +45,14 @@ class Etcd {
  private:
   std::vector<Record> range(const Json& request);
   Json call(const char* method, const Json& request);
+  Json call_at(const std::string& endpoint, const char* method, const Json& request);
+  Json post(const std::string& endpoint, const char* method, const Json& request);
+  void log_in(const std::string& endpoint);
 
   HttpClient http_;
+  Login login_;
+  std::string prefix_;                // of the pool's keys
+  std::optional<std::string> token_;  // empty if etcd wants none
   std::vector<std::string> endpoints_;
   size_t current_ = 0;
   u64 patience_ns_ = usual_patience_ns;  // the timeout for each endpoint

@@ -12,15 +12,17 @@ constexpr u64 poll_period_ns = 400'000'000;
 
 using OnListing = std::function<void(const std::vector<Listing>&)>;
 
-class Follower final : public Task {
+class Follower final : public Following {
  public:
-  Follower(const std::string& url, const Address& address, u64 timeout_ns, OnListing on_listing)
-      : etcd_(address.endpoints),
+  Follower(const Address& address, u64 timeout_ns, OnListing on_listing)
+      : etcd_(address),
         prefix_(key_prefix(address.name)),
         on_listing_(std::move(on_listing)),
-        routine_(url, etcd_, {timeout_ns, poll_period_ns}, [this] { poll(); }) {}
+        routine_(address.label, etcd_, {timeout_ns, poll_period_ns}, [this] { poll(); }) {}
 
   void hurry() override { routine_.hurry(); }
+  Contact first_contact() const override { return routine_.first_contact(); }
+  void carry_on() override { routine_.carry_on(); }
 
  private:
   void poll() {
@@ -42,8 +44,8 @@ class Follower final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> follow(const std::string& url, u64 timeout_ns, OnListing on_listing) {
-  return std::make_unique<Follower>(url, Address::parse(url), timeout_ns, std::move(on_listing));
+std::unique_ptr<Following> follow(const std::string& url, u64 timeout_ns, OnListing on_listing) {
+  return std::make_unique<Follower>(Address::parse(url), timeout_ns, std::move(on_listing));
 }
 
 }  // namespace farseal::pool

@@ -2,11 +2,15 @@
 
 #include <curl/curl.h>
 #include <dlfcn.h>
+#include <openssl/crypto.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/posix/error.h"
 #include "base/posix/threads.h"
+#include "fabric/etcd/http_failure.h"
 
 namespace farseal::pool {
 namespace {
@@ -27,6 +31,9 @@ struct Curl {
   }
 
   Curl() {
+    // OpenSSL would otherwise free its tables at exit, under a request that a task's thread is making.
+    if (void* start = dlsym(library, "OPENSSL_init_crypto"))
+      reinterpret_cast<decltype(&OPENSSL_init_crypto)>(start)(OPENSSL_INIT_NO_ATEXIT, nullptr);
     if (const CURLcode error = global_init(CURL_GLOBAL_DEFAULT); error != CURLE_OK)
       posix::fail("cannot start libcurl: ", easy_strerror(error));
   }
@@ -101,8 +108,22 @@ class Exchange {
 #endif
   }
 
+  void use_tls(const Tls& tls) {
+    set(CURLOPT_SSLVERSION, static_cast<long>(CURL_SSLVERSION_TLSv1_2));
+    if (!tls.cacert.empty()) {
+      set(CURLOPT_CAINFO, tls.cacert.c_str());
+      // Or the system's authorities would count too. Not every build of libcurl has the option.
+      library_.easy_setopt(handle_, CURLOPT_CAPATH, nullptr);
+    }
+    if (tls.cert.empty()) return;
+    set(CURLOPT_SSLCERT, tls.cert.c_str());
+    set(CURLOPT_SSLKEY, tls.key.c_str());
+    set(CURLOPT_KEYPASSWD, "");  // or OpenSSL would ask for one on the program's terminal
+  }
+
   // Returns the HTTP status.
-  long run(const posix::Flag* cancel) {
+  long run(const Tls& tls, const posix::Flag* cancel) {
+    set(CURLOPT_ERRORBUFFER, detail_.data());
     check(library_.multi_add_handle(connections_, handle_));
     while (advance()) {
       curl_waitfd cancelled{cancel != nullptr ? cancel->descriptor() : -1, CURL_WAIT_POLLIN, 0};
@@ -112,9 +133,7 @@ class Exchange {
     int others = 0;
     const CURLMsg* ending = library_.multi_info_read(connections_, &others);
     const CURLcode result = ending != nullptr ? ending->data.result : CURLE_GOT_NOTHING;
-    if (result == CURLE_WRITE_ERROR) posix::fail("the answer is too large");
-    if (result == CURLE_OPERATION_TIMEDOUT) posix::fail("no answer");
-    if (result != CURLE_OK) posix::fail(library_.easy_strerror(result));
+    if (result != CURLE_OK) fail_request(result, library_.easy_strerror(result), detail_.data(), tls);
     long status = 0;
     library_.easy_getinfo(handle_, CURLINFO_RESPONSE_CODE, &status);
     return status;
@@ -131,20 +150,38 @@ class Exchange {
   const Curl& library_ = curl();
   CURLM* connections_;
   CURL* handle_;
+  std::array<char, CURL_ERROR_SIZE> detail_{};
 };
+
+// The path is made absolute, since the program may change directory.
+void check_file(const char* parameter, std::string& path) {
+  if (path.empty()) return;
+  posix::checked(euidaccess(path.c_str(), R_OK), "read the pool's ", parameter, " ", path);
+  if (!std::filesystem::is_regular_file(path))
+    posix::fail("the pool's ", parameter, " ", path, " is not a regular file");
+  path = std::filesystem::absolute(path);
+}
 
 }  // namespace
 
-HttpClient::HttpClient() : connections_(curl().multi_init(), curl().multi_cleanup) {
+HttpClient::HttpClient(Tls tls)
+    : tls_(std::move(tls)), connections_(curl().multi_init(), curl().multi_cleanup) {
   if (connections_ == nullptr) throw std::bad_alloc();
+  check_file("cacert", tls_.cacert);
+  check_file("cert", tls_.cert);
+  check_file("key", tls_.key);
 }
 
-HttpClient::Answer HttpClient::post(const std::string& url, const std::string& body, u64 timeout_ns,
-                                    const posix::Flag* cancel) {
+HttpClient::Answer HttpClient::post(const Request& request, u64 timeout_ns, const posix::Flag* cancel) {
   Answer answer;
+  std::string authorization = "Authorization: " + request.authorization;
+  curl_slist headers{authorization.data(), nullptr};
   Exchange exchange(connections_.get());
-  exchange.set(CURLOPT_URL, url.c_str());
-  exchange.set(CURLOPT_POSTFIELDS, body.c_str());
+  exchange.set(CURLOPT_URL, ((tls_.is_on ? "https://" : "http://") + request.target).c_str());
+  if (tls_.is_on) exchange.use_tls(tls_);
+  if (!request.authorization.empty()) exchange.set(CURLOPT_HTTPHEADER, &headers);
+  exchange.set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
+  exchange.set(CURLOPT_POSTFIELDS, request.body.c_str());
   exchange.set(CURLOPT_PROXY, "");  // whatever the environment says
   exchange.set(CURLOPT_NOSIGNAL, 1L);
   exchange.set(CURLOPT_TIMEOUT_MS, static_cast<long>(std::max<u64>(timeout_ns / 1'000'000, 1)));
@@ -152,7 +189,7 @@ HttpClient::Answer HttpClient::post(const std::string& url, const std::string& b
   exchange.set(CURLOPT_WRITEFUNCTION, collect);
   exchange.set(CURLOPT_WRITEDATA, &answer.body);
   exchange.leave_slow_lookups_behind();
-  answer.status = exchange.run(cancel);
+  answer.status = exchange.run(tls_, cancel);
   return answer;
 }
 

@@ -18,6 +18,12 @@ struct Listing {
   bool operator==(const Listing&) const = default;
 };
 
+// How a task's first exchange with etcd has gone.
+struct Contact {
+  bool is_awaited;        // it has neither succeeded, nor been refused, nor timed out
+  std::string trouble{};  // a sentence; empty once etcd has answered
+};
+
 // A background job that runs on its own thread and survives any failure of etcd. Destroying the Task stops
 // the job promptly.
 class Task {
@@ -27,13 +33,20 @@ class Task {
   virtual void hurry() = 0;
 };
 
-// Throws unless `url` has the form etcd://HOST[:PORT][,HOST[:PORT]...][/NAME].
-void check_url(const std::string& url);
+class Following : public Task {
+ public:
+  virtual Contact first_contact() const = 0;
+  // Says that the program has started. The task logs its troubles from now on, and any that it has now.
+  virtual void carry_on() = 0;
+};
 
-// Calls `on_listing` with all the pool's nodes: once before follow() returns, and then from the task's thread
-// whenever they change. Throws if etcd does not give the first listing within the timeout.
-std::unique_ptr<Task> follow(const std::string& url, u64 timeout_ns,
-                             std::function<void(const std::vector<Listing>&)> on_listing);
+// Throws unless `url` is a pool's, as docs/pools.md describes it. Returns it as messages should show it.
+std::string check_url(const std::string& url);
+
+// Calls `on_listing` from the task's thread with all the pool's nodes, at first and whenever they change.
+// `timeout_ns` is for the first contact, after which the task goes on trying. Throws for a bad URL or file.
+std::unique_ptr<Following> follow(const std::string& url, u64 timeout_ns,
+                                  std::function<void(const std::vector<Listing>&)> on_listing);
 
 // Keeps the node listed under a lease for as long as `free_bytes` gives a value and the task lives. Throws if
 // the first registration fails.

@@ -1,16 +1,18 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <string>
 #include <thread>
 
 #include "base/posix/flag.h"
 #include "fabric/etcd/etcd.h"
+#include "fabric/etcd/pool.h"
 
 namespace farseal::pool {
 
-// Periodically runs a step: a function that calls etcd and throws on failure. Logs the start and the end of
-// each outage.
+// Periodically runs a step on a thread of its own: a function that calls etcd and throws on failure. After
+// carry_on(), it logs the start and the end of each outage.
 class Routine {
  public:
   struct Timing {
@@ -18,21 +20,38 @@ class Routine {
     u64 period_ns;
   };
 
-  // Retries the step until it first succeeds, and throws if that takes longer than `first_timeout_ns`. Then
-  // repeats the step on a new thread. Nothing else may use `etcd` until the Routine is destroyed.
-  Routine(std::string pool_url, Etcd& etcd, Timing timing, std::function<void()> step);
+  // Nothing else may use `etcd` until the Routine is destroyed.
+  Routine(std::string pool_label, Etcd& etcd, Timing timing, std::function<void()> step);
   ~Routine();
 
   void hurry() const { wake_.raise(); }
+  Contact first_contact() const;
+  // Throws unless the step succeeds within `first_timeout_ns`.
+  void await_first_contact() const;
+  void carry_on();
 
  private:
-  std::optional<std::string> failure_of_step();
-  void succeed_once(u64 timeout_ns);
+  struct Failure {
+    std::string cause;
+    bool is_refusal;
+  };
+
+  std::optional<Failure> take_step();
+  void make_first_contact(u64 timeout_ns);
   void repeat(u64 period_ns);
 
-  std::string pool_url_;
+  std::string pool_label_;
   Etcd& etcd_;
   std::function<void()> step_;
+
+  mutable std::mutex mutex_;  // guards these five
+  bool is_starting_ = true;
+  bool has_succeeded_ = false;
+  bool is_carrying_on_ = false;
+  std::optional<Failure> failure_ = Failure{"no answer yet", false};  // of the latest step
+  std::optional<Failure> logged_;                                     // of this outage
+
+  posix::Flag started_;
   posix::Flag stopping_;
   posix::Flag wake_;
   std::thread thread_;

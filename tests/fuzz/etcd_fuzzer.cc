@@ -17,8 +17,8 @@ void read_entry(const std::string& entry) {
   if (listing) require(is_printable(listing->url) && from_entry(to_entry(*listing)) == listing);
 }
 
-void call_etcd(int call) {
-  Etcd etcd({"etcd:2379"});
+void call_etcd(int call, bool logs_in) {
+  Etcd etcd({.endpoints = {"etcd:2379"}, .user = logs_in ? "user" : ""});
   if (call == 0) {
     const std::vector<Etcd::Record> records = etcd.get_all(key_prefix("default"));
     require(records.size() <= Etcd::most_records);
@@ -37,7 +37,7 @@ void run(fuzz::Input input) {
   require(from_base64(to_base64(answer.body)) == answer.body);
   if (choice % 3 == 2) return read_entry(answer.body);
   try {
-    call_etcd(choice % 3);
+    call_etcd(choice % 3, (choice & 64) != 0);
   } catch (const std::runtime_error& error) {
     require(is_printable(error.what()));
   }
@@ -46,12 +46,18 @@ void run(fuzz::Input input) {
 }  // namespace
 
 // In place of http.cc: every request gets the fuzzer's answer.
-HttpClient::HttpClient() = default;
+HttpClient::HttpClient(Tls tls) : tls_(std::move(tls)) {}
 
-HttpClient::Answer HttpClient::post(const std::string& /*url*/, const std::string& /*body*/,
-                                    u64 /*timeout_ns*/, const posix::Flag* /*cancel*/) {
+HttpClient::Answer HttpClient::post(const Request& request, u64 /*timeout_ns*/,
+                                    const posix::Flag* /*cancel*/) {
+  require(is_printable(request.authorization));  // it goes into a header
   return answer;
 }
+
+// In place of login.cc, which reads a file.
+Login::Login(std::string user, const std::string& /*password_file*/) : user_(std::move(user)) {}
+Login::~Login() = default;
+const std::string& Login::password() { return password_; }
 
 }  // namespace farseal::pool
 

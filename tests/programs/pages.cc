@@ -139,11 +139,13 @@ void churn(size_t thread_count) {
 }
 
 // With arguments it starts its own pager: MEMNODES REPLICAS TIMEOUT_MS CRYPTO LOCAL_BYTES [CREDENTIAL].
-// MEMNODES may be a pool's URL.
+// MEMNODES may end with a pool's URL.
 farseal_pager* open_pager(int argc, char** argv) {
   if (argc < 6) return farseal_open(nullptr);
   farseal_options options = FARSEAL_OPTIONS_INIT;
-  (std::string_view(argv[1]).starts_with("etcd://") ? options.pool : options.memnodes) = argv[1];
+  options.pool = std::strstr(argv[1], "etcd");
+  const std::string named(argv[1], options.pool != nullptr ? options.pool - argv[1] : std::strlen(argv[1]));
+  options.memnodes = named.c_str();
   options.replicas = std::stoull(argv[2]);
   options.timeout_ns = std::stoull(argv[3]) * 1'000'000;
   options.crypto = argv[4];

@@ -86,7 +86,7 @@ Platform& kernel_platform() { return platform; }
 dilos::Pager& pager() { return *the_pager; }
 
 FarMemory far_memory() {
-  const u64 total = shared_block().far_bytes;
+  const u64 total = std::atomic_ref(shared_block().far_bytes).load();
   return {total, total - std::min(total, pager().counters().remote_bytes.get())};
 }
 

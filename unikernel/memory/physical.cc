@@ -26,6 +26,8 @@ size_t range_count;
 FreePage* recycled;
 u64 unreserved_pages;
 u64 pages_promised_to_tables;
+u64 (*bytes_needing_tables)();
+u64 bytes_with_promised_tables;
 
 // Several cores take their frames a few at a time, so that a fault seldom needs the lock.
 struct alignas(cache_line_bytes) CoresFrames {
@@ -53,8 +55,21 @@ u8* take_pages(size_t count) {
   return nullptr;
 }
 
+// Call it with the lock held.
+void promise_pages_to_tables() {
+  constexpr u64 pages_per_table_page = 100;
+  const u64 bytes = bytes_needing_tables != nullptr ? bytes_needing_tables() : 0;
+  if (bytes <= bytes_with_promised_tables) return;
+  const u64 more =
+      (bytes - std::exchange(bytes_with_promised_tables, bytes)) / page_bytes / pages_per_table_page;
+  // A machine that boots by itself may have been offered more far memory than it could ever keep track of.
+  pages_promised_to_tables =
+      std::max(pages_promised_to_tables, std::min(pages_promised_to_tables + more, unreserved_pages / 4 * 3));
+}
+
 u8* take_unreserved(size_t count, bool essential) {
   const Locked locked(lock);
+  if (!essential) promise_pages_to_tables();
   if (essential) pages_promised_to_tables -= std::min(count, pages_promised_to_tables);
   const u64 to_leave = essential ? 0 : pages_kept_for_tables + pages_promised_to_tables;
   u8* pages = count + to_leave <= unreserved_pages ? take_pages(count) : nullptr;
@@ -85,11 +100,10 @@ void reserve_frames(u64 count) {
   unreserved_pages -= count + in_cores;
 }
 
-void reserve_tables(u64 mapped_bytes) {
-  constexpr u64 pages_per_table_page = 100;
-  // A machine that boots by itself may have been offered more far memory than it could ever keep track of.
-  pages_promised_to_tables =
-      std::min(mapped_bytes / page_bytes / pages_per_table_page, unreserved_pages / 4 * 3);
+void reserve_tables(u64 (*mapped_bytes)()) {
+  const Locked locked(lock);
+  bytes_needing_tables = mapped_bytes;
+  promise_pages_to_tables();
 }
 
 u8* take_frame() {

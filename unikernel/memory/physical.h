@@ -15,8 +15,9 @@ u64 unreserved_bytes();
 
 // Stops the kernel if there are not that many.
 void reserve_frames(u64 count);
-// Keeps try_allocate_pages() from the RAM that the tables of so much memory will need.
-void reserve_tables(u64 mapped_bytes);
+// Keeps try_allocate_pages() from the RAM that the tables of so much memory will need. The amount grows
+// when a memory node joins.
+void reserve_tables(u64 (*mapped_bytes)());
 // Not zeroed. At most the reserved number are out at a time.
 u8* take_frame();
 void release_frame(u8* frame);

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
+from farseal.errors import FarsealError
 from farseal.node import ComputeNode
 from farseal.paging import Paging, parse_nic_model
 
@@ -49,6 +50,10 @@ def node_facts(host: str, node: ComputeNode, paging: Paging) -> ServerFacts:
 
 def pager_facts(host: str, paging: Paging, crypto: str, counters: Mapping[str, int]) -> ServerFacts:
     """The facts that every host of Farseal's pager has. `crypto` is the engine in use."""
+    if absent := counters["absent_nodes"]:
+        raise FarsealError(
+            f"a measurement needs all its memory nodes and its pool, and {absent} cannot be used"
+        )
     nic = parse_nic_model(paging.nic_model)
     has_trees = paging.freshness == "tree"
     return ServerFacts(

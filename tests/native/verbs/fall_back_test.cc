@@ -116,6 +116,40 @@ TEST_F(ThroughCluster, TheFallBackWorksOnGrantsToo) {
   expect_paging_with_the_cpus_trailer();
 }
 
+TEST_F(ThroughCluster, TheCpuSealsForALateNodeWithNoCryptoNic) {
+  fake_rdma::install({Nic{}});
+  memnode::Daemon::Settings late{"tcp://127.0.0.1:0", 8 * mib, "", tenant.path};
+  late.listen = memnode::Daemon(late).url();
+  nodes.emplace_back(memnode::Daemon::Settings{"rdma://127.0.0.1:0", 8 * mib, "", tenant.path});
+  cluster.emplace(fabric::Cluster::Settings{.nodes = {nodes.front().url(), late.listen},
+                                            .credential = tenant.path,
+                                            .transport = {local.bytes(), true, ""}},
+                  counters);
+  nodes.emplace_back(late);
+  while (counters.memory_nodes.get() != 2) std::this_thread::yield();
+  EXPECT_TRUE(cluster->offloads_in_hardware());
+
+  queue = cluster->create_queue_pair(4);
+  const fabric::ContextId context = queue->create_context().value_or(fabric::no_context);
+  std::ranges::copy(pattern(page_bytes, 1), local.data());
+  run({.opcode = Opcode::load_key, .length = secure::xts128_key_bytes});
+  constexpr u64 extents = 4;
+  for (u64 extent = 0; extent < extents; ++extent) {
+    for (const Opcode opcode : {Opcode::write, Opcode::read}) {
+      run({.opcode = Opcode::configure, .context = context, .tweak = {extent, 2}});
+      fabric::WorkRequest transfer{.opcode = opcode, .context = context, .length = secure::sealed_bytes};
+      transfer.local = opcode == Opcode::read ? page_bytes : 0;
+      transfer.remote = extent * fabric::extent_bytes;
+      run(transfer);
+    }
+    EXPECT_TRUE(queue->context_saw_intact_page(context));
+    EXPECT_EQ(std::vector(local.data() + page_bytes, local.data() + 2 * page_bytes), pattern(page_bytes, 1));
+    std::fill_n(local.data() + page_bytes, page_bytes, 0);
+  }
+  EXPECT_GT(counters.nic_sealed_pages.get(), 0);
+  EXPECT_LT(counters.nic_sealed_pages.get(), 2 * extents);
+}
+
 TEST_F(ThroughCluster, ANicThatFailsBothWaysStopsTheStartAndClaimsNoFallBack) {
   EXPECT_EQ(start({.flaw = Flaw::reversed_tweak}, 1), "");
   EXPECT_THAT(error, HasSubstr("fake0 failed its known-answer test: its ciphertext differs"));
