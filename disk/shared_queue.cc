@@ -6,6 +6,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/posix/threads.h"
+
 namespace farseal::disk {
 namespace {
 
@@ -15,7 +17,8 @@ constexpr timespec longest_sleep{0, 1'000'000};
 }  // namespace
 
 SharedQueue::SharedQueue(Platform& platform, fabric::Link& link, const secure::KeyRing& keys,
-                         secure::Route route, u64 timeout_ns, fabric::Opcode opcode, dilos::Counters& counters)
+                         secure::Route route, u64 timeout_ns, fabric::Opcode opcode,
+                         dilos::Counters& counters)
     : platform_(platform),
       is_reading_(opcode == fabric::Opcode::read),
       counters_(counters),
@@ -32,9 +35,21 @@ void SharedQueue::transfer(std::span<Transfer> transfers, Text& blame) {
   --arriving_;
   batches_.push_back(batch);
   start_what_fits();
-  batch.woken.wait(locked, [&] { return batch.is_finished() || !has_poller_; });
-  if (!batch.is_finished()) poll_for(batch, locked);
-  if (!has_poller_ && !batches_.empty()) batches_.front()->woken.notify_one();
+  if (std::exchange(has_poller_, true)) {
+    locked.unlock();
+    while (batch.order.load(std::memory_order_acquire) == keep_waiting)
+      posix::futex_wait(batch.order, keep_waiting);
+    if (batch.order.load(std::memory_order_acquire) == leave) return;
+    locked.lock();
+  }
+  poll_for(batch, locked);
+}
+
+// The batch may be gone as soon as it has its order. A wake-up at its old address does no harm.
+void SharedQueue::tell(Batch& batch, Order order) {
+  const std::atomic<u32>& word = batch.order;
+  batch.order.store(order, std::memory_order_release);
+  posix::futex_wake(word);
 }
 
 void SharedQueue::start_what_fits() {
@@ -58,7 +73,7 @@ void SharedQueue::start_what_fits() {
   }
 }
 
-bool SharedQueue::finish_what_has_come() {
+bool SharedQueue::finish_what_has_come(LinkedQueue<Batch>& finished) {
   bool has_any = false;
   while (const std::optional<secure::PageQueue::Finished> page = pages_.finish_one()) {
     has_any = true;
@@ -73,32 +88,39 @@ bool SharedQueue::finish_what_has_come() {
     ++batch->finished;
     if (!batch->is_finished()) continue;
     batches_.sift([done = batch](const Batch& each) { return &each == done; });
-    batch->woken.notify_one();
+    finished.push_back(*batch);
   }
   return has_any;
 }
 
-void SharedQueue::poll_for(const Batch& batch, std::unique_lock<std::mutex>& locked) {
-  has_poller_ = true;
+void SharedQueue::poll_for(const Batch& own, std::unique_lock<std::mutex>& locked) {
   // Beside other requests, the core is better spent on them.
   if (batches_.size() == 1) spinning_.start(platform_.now_ns());
-  for (;;) {
-    const bool has_progress = finish_what_has_come();
+  for (;; locked.lock()) {
+    LinkedQueue<Batch> finished;
+    const bool has_progress = finish_what_has_come(finished);
     if (has_progress) start_what_fits();
+    const bool is_done = own.is_finished();
     if (spinning_.is_spinning()) {
       const u64 now_ns = platform_.now_ns();
-      if (batch.is_finished() || spinning_.has_run_out(now_ns)) spinning_.end(now_ns);
+      if (is_done || spinning_.has_run_out(now_ns)) spinning_.end(now_ns);
     }
-    if (batch.is_finished()) break;
-    if (has_progress) continue;
-    pollfd link{spinning_.is_spinning() ? -1 : pages_.descriptor(), POLLIN, 0};
+    // The newest request lasts the longest, so its thread hands the polling on least often.
+    Batch* heir = is_done ? batches_.front() : nullptr;
+    while (heir != nullptr && heir->next != nullptr) heir = heir->next;
+    has_poller_ = !is_done || heir != nullptr;
+    pollfd link{has_progress || spinning_.is_spinning() ? -1 : pages_.descriptor(), POLLIN, 0};
+
     locked.unlock();
+    while (Batch* batch = finished.pop_front()) {
+      if (batch != &own) tell(*batch, leave);
+    }
+    if (heir != nullptr) tell(*heir, poll);
+    if (is_done) return;
     if (link.fd >= 0) ppoll(&link, 1, &longest_sleep, nullptr);
     // The mutex is not fair, so a poller that never sleeps would keep new requests out.
     while (link.fd < 0 && arriving_ != 0) sched_yield();
-    locked.lock();
   }
-  has_poller_ = false;
 }
 
 }  // namespace farseal::disk

@@ -2,7 +2,6 @@
 // threads polls for all, so a lone request wakes nobody.
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 
 #include "base/linked_queue.h"
@@ -33,13 +32,16 @@ class SharedQueue {
  private:
   static constexpr size_t depth = secure::PageQueue::max_depth;
 
+  // What a sleeping thread is told. A finished one leaves without taking the mutex again.
+  enum Order : u32 { keep_waiting, poll, leave };
+
   // One call of transfer().
   struct Batch {
     std::span<Transfer> transfers;
     Text& blame;
     size_t started = 0;
     size_t finished = 0;
-    std::condition_variable woken{};
+    std::atomic<u32> order{keep_waiting};
     Batch* next = nullptr;
 
     bool is_finished() const { return finished == transfers.size(); }
@@ -51,8 +53,9 @@ class SharedQueue {
   };
 
   void start_what_fits();
-  bool finish_what_has_come();
-  void poll_for(const Batch& batch, std::unique_lock<std::mutex>& locked);
+  bool finish_what_has_come(LinkedQueue<Batch>& finished);
+  static void tell(Batch& batch, Order order);
+  void poll_for(const Batch& own, std::unique_lock<std::mutex>& locked);
 
   Platform& platform_;
   bool is_reading_;

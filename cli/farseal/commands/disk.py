@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from farseal.command_line.metrics_option import Metrics, job_metrics_option
 from farseal.command_line.paging_options import paging_options
 from farseal.disk import BLOCK_BYTES, DISK_SIZE, become_server, listen_privately, server_command, uri_of
 from farseal.paging import Paging
@@ -19,8 +20,9 @@ from farseal.units import format_size
     type=click.Path(readable=False, path_type=Path),
     help="The Unix socket to make. Only you can open it.",
 )
+@job_metrics_option
 @paging_options("disk")
-def disk(size: int, socket_path: Path, paging: Paging) -> None:
+def disk(size: int, socket_path: Path, paging: Paging, metrics: Metrics) -> None:
     """Export sealed far memory as an NBD disk, until SIGINT or SIGTERM.
 
     Prints `listening on URI` when it is ready. The disk starts as zeros, and its contents last only as long
@@ -37,4 +39,6 @@ def disk(size: int, socket_path: Path, paging: Paging) -> None:
     if paging.fabric == "shm":
         greeting += ", and stay in this machine's RAM without --memnode"
     command = server_command(paging, size, socket_path, greeting=greeting)
-    become_server(command, listen_privately(socket_path))
+    listener = listen_privately(socket_path)
+    metrics.export()
+    become_server(command, listener)
