@@ -1,5 +1,5 @@
 set(sources
-  fabric/cluster/session.cc fabric/wire/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
+  fabric/cluster/resolver.cc fabric/cluster/session.cc fabric/wire/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
   crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc fabric/wire/tenant_session.cc memnode/session_server.cc memnode/ledger.cc memnode/pool_memory.cc
   memnode/chunks/holdings.cc memnode/chunks/queue_pair_group.cc memnode/chunks/shelf.cc memnode/chunks/store.cc
   memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc

@@ -39,6 +39,7 @@ COUNTERS: dict[str, tuple[Kind, str]] = {
     "preemptions": (COUNTER, "Threads made to give way."),
     "memory_nodes": (GAUGE, "Memory nodes on the network that are in reach."),
     "nodes_lost": (COUNTER, "The times that a memory node went out of reach."),
+    "absent_nodes": (GAUGE, "Memory nodes that are named or listed, and are out of reach."),
     "slow_nodes": (GAUGE, "Memory nodes that are passed over for being slow."),
     "reconnects": (COUNTER, "Connections to memory nodes that were made again."),
     "rebuilt_bytes": (COUNTER, "Written to replace copies, or to catch them up."),
