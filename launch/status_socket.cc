@@ -56,8 +56,9 @@ StatusSocket::StatusSocket(Sources sources)
       listener_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   const u64 unguessable = posix::random_value<u64>();
   sockaddr_un address{AF_UNIX, {}};
-  const size_t length =
-      Text("farseal-job-1 ", sources_.command, " ", unguessable).view().copy(&address.sun_path[1], 100);
+  const size_t length = Text("farseal-job-1 ", sources_.command, " ", getpid(), " ", unguessable)
+                            .view()
+                            .copy(&address.sun_path[1], 100);
   if (listener_.get() < 0 ||
       bind(listener_.get(), reinterpret_cast<sockaddr*>(&address),
            offsetof(sockaddr_un, sun_path) + 1 + length) != 0 ||

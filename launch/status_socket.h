@@ -1,6 +1,7 @@
 // Where `farseal top`, `resize` and the metrics exporter reach a job: a Unix socket in the abstract
-// namespace, which cli/farseal/jobs.py reads. Its name has the job's id and a random part, so nobody can take
-// it first. Root and our own user get one line of JSON at once, and may then send one request:
+// namespace, which cli/farseal/jobs.py reads. Its name has the job's id, our process id and a random part, so
+// nobody can take it first. Root and our own user get one line of JSON at once, and may then send one
+// request:
 //
 //   resize BYTES\n   answered by {"refusal": TEXT}\n, with an empty TEXT once the cap has moved
 #pragma once

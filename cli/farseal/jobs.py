@@ -11,7 +11,7 @@ import re
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from farseal.errors import FarsealError
 KINDS = ("run", "boot", "serve", "disk", "swap")
 
 _LISTENER = re.compile(
-    r"^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ @(farseal-job-1 ([1-9]\d{0,7}) \d+)$", re.M | re.A
+    r"^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ @(farseal-job-1 ([1-9]\d{0,7}) (\d{1,8}) \d+)$", re.M | re.A
 )
 # The names of a job's exporter, and of what is left of a daemon's command. They are nobody's children.
 _DETACHED_HELPER = re.compile(r"(?:metrics|farseal):(\d+)", re.A)
@@ -142,22 +142,24 @@ def _id_of(claimed: int, server_pid: int) -> int:
     return claimed if server.inner_pid == server.pid and (not command or command.has_ended) else server.pid
 
 
-def _in_network(network: int | None, claiming: int | None = None) -> Iterator[Job]:
+def _in_network(network: int | None, named: Collection[int] | None) -> Iterator[Job]:
+    """With `named`, only the sockets whose names have one of those process ids are called."""
     try:
         sockets = Path(f"/proc/{network or 'self'}/net/unix").read_bytes().decode(errors="replace")
     except OSError:
         return
-    for name, claimed in dict(_LISTENER.findall(sockets)).items():
-        if claiming in (None, int(claimed)):
+    for name, claimed, claimed_server in set(_LISTENER.findall(sockets)):
+        if named is None or int(claimed) in named or int(claimed_server) in named:
             with contextlib.suppress(OSError), _connect(name, network) as link:
                 server, uid = _peer(link)
                 if server:  # or else it is outside our container
                     yield Job(_id_of(int(claimed), server), server, uid, name, network and server)
 
 
-def running() -> list[Job]:
+def running(named: Collection[int] | None = None) -> list[Job]:
     """Every user's. Only root finds those in other network namespaces."""
-    return sorted(job for network in (None, *network_namespaces.others()) for job in _in_network(network))
+    networks = (None, *network_namespaces.others())
+    return sorted(job for network in networks for job in _in_network(network, named))
 
 
 def _most_trusted(found: list[Job]) -> Job | None:
@@ -166,13 +168,14 @@ def _most_trusted(found: list[Job]) -> Job | None:
 
 def find(pid: int) -> Job:
     """The job that has this process or thread, or this id. Of nested jobs, the innermost."""
-    every = running()
-    for each in processes.lineage(pid):
-        if job := _most_trusted([job for job in every if {job.server, job.id} & {each.pid, each.tracer}]):
+    lineage = list(processes.lineage(pid))
+    helper = lineage and _DETACHED_HELPER.fullmatch(lineage[0].name)
+    job_id = int(helper[1]) if helper else pid
+    related = [*lineage, *(processes.process(each.tracer) for each in lineage)]
+    found = running({job_id, *(each.inner_pid for each in related if each)})
+    for ids in ({job_id}, *({each.pid, each.tracer} for each in lineage)):
+        if job := _most_trusted([job for job in found if {job.server, job.id} & ids]):
             return job
-    helper = (found := processes.process(pid)) and _DETACHED_HELPER.fullmatch(found.name)
-    if job := _most_trusted([job for job in every if job.id == (int(helper[1]) if helper else pid)]):
-        return job
     raise FarsealError(f"there is no job with process id {pid}{hint_for_others()}")
 
 
@@ -183,7 +186,7 @@ def hint_for_others() -> str:
 def started_by(command: int) -> Job | None:
     """Our own user's job whose command has, or had, that process id."""
     return _most_trusted(
-        [job for job in _in_network(None, command) if (job.id, job.uid) == (command, os.geteuid())]
+        [job for job in _in_network(None, {command}) if (job.id, job.uid) == (command, os.geteuid())]
     )
 
 
