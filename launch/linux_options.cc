@@ -50,6 +50,10 @@ Options options_from(const char* const* words, Options options) {
 // These lists are complete for good, since any later option is given through `named`.
 Options options_from(const farseal_options& given) {
   const farseal_options fields = with_our_fields(given);
+  if (fields.timeout_ns != 0 && fields.timeout_ns < millisecond_ns) {
+    posix::fail("timeout_ns is in nanoseconds, and ", fields.timeout_ns, " is under a millisecond; 5 s is ",
+                default_timeout_ns);
+  }
   Options options(library);
   for (const auto& [name, number] : {std::pair{"local", fields.local_bytes},
                                      {"memnode-size", fields.memnode_bytes},

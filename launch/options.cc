@@ -50,6 +50,13 @@ std::optional<u64> parse(const Option& option, std::string_view text) {
   return number && *number >= option.least && *number <= option.most ? number : std::nullopt;
 }
 
+const char* about_unit(const Option& option, std::string_view refused) {
+  if (parse_whole_number(refused).value_or(0) == 0) return "";
+  return option.type == Type::size   ? "; a bare number is in bytes"
+         : option.type == Type::time ? "; a time needs a unit, as in 5s"
+                                     : "";
+}
+
 Text titles_of(u8 hosts) {
   Text titles;
   for (size_t index = 0; index < host_titles.size(); ++index) {
@@ -86,7 +93,9 @@ Text Options::set(std::string_view name, std::string_view value) {
   Value given{option->initial, value, !value.empty()};
   if (option->type <= Type::choice) {
     const std::optional<u64> number = parse(*option, lower_case(value).view());
-    if (!number) return Text(spelled(name), " takes ", describe_values(*option), not_that(value));
+    if (!number)
+      return Text(spelled(name), " takes ", describe_values(*option), not_that(value),
+                  about_unit(*option, value));
     given = {*number, {}, true};
   }
   rnic::NicModel model = nic_model_;

@@ -11,6 +11,8 @@ from farseal import native
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+os.environ.pop("FARSEAL_CONFIG", None)  # the developer's own
+
 if "RC_PARAMS" not in os.environ:
     seed = subprocess.check_output([Path(__file__).parents[1] / "scripts/property_seed.sh"], text=True)
     os.environ["RC_PARAMS"] = f"seed={seed.strip()}"

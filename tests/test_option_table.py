@@ -68,7 +68,7 @@ def test_run_passes_on_every_option_that_it_takes_and_refuses_the_others(monkeyp
 
 @pytest.mark.parametrize("option", OPTIONS, ids=lambda option: option.name)
 def test_python_takes_each_option_by_both_of_its_names(option):
-    value = option.choices[-1] if option.choices else option.least + 1 if option.values else "text"
+    value = option.choices[-1] if option.choices else option.most if option.values else "text"
     paging = far.paging_of(**{option.keyword: value})
     assert paging == Paging(**{option.field: value})
     assert getattr(paging, option.field) == value

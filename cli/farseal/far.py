@@ -11,6 +11,7 @@ import ctypes
 import functools
 import math
 import multiprocessing.util
+import numbers
 import operator
 import os
 import signal
@@ -59,10 +60,18 @@ def failure() -> FarsealError:
 
 
 def _parsed(option: Option, value: Any) -> Any:
-    if value is None or (kind := {"size": SIZE, "time": TIME}.get(option.type)) is None:
+    if (kind := {"size": SIZE, "time": TIME}.get(option.type)) is None:
         return value
+    if option.type == "time" and isinstance(value, numbers.Real):
+        # A wire's delay is the only time that anybody means to be under a millisecond.
+        least_ns = 1000 if option.name == "link-delay" else 1_000_000
+        if 0 < float(value) < least_ns:
+            raise FarsealError(
+                f"{option.keyword}={value} would be {value} ns, since a bare number is in nanoseconds;"
+                f' give the unit, as in "{value}s", "{value}ms" or "{value}us"'
+            )
     try:
-        amount = kind.convert(value, None, None)
+        amount = kind.convert(int(value) if isinstance(value, numbers.Integral) else value, None, None)
     except click.BadParameter as error:
         raise FarsealError(error.message) from error
     if amount == 0 and option.least > 0:  # a Paging would take it for the default
@@ -80,12 +89,25 @@ def _release(process: int, destructor: str, *arguments: c_void_p) -> None:
         library()[destructor](*arguments)
 
 
-def paging_of(**arguments: Any) -> Paging:
-    """From paging options by keyword. Sizes and times are text, as in a command, or bytes and nanoseconds."""
+def paging_of(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Paging:
+    """From paging options by keyword. Sizes and times are text, as in a command, or bytes and nanoseconds.
+
+    The file `config` gives those that have no keyword here."""
     options = {option.keyword: option for option in option_table().values()}
     if unknown := arguments.keys() - options.keys():
         raise FarsealError(f"there is no paging option {min(unknown)}")
-    return Paging(**{options[name].field: _parsed(options[name], value) for name, value in arguments.items()})
+    values = {
+        options[name].name: _parsed(options[name], each)
+        for name, each in arguments.items()
+        if each is not None
+    }
+    if config is not None:
+        from farseal.config_file import ConfigFile
+
+        if isinstance(nodes := values.get("memnode"), str):
+            values["memnode"] = nodes.split(",")
+        values |= ConfigFile(Path(config)).under(values, "library")
+    return Paging(**{option_table()[name].field: value for name, value in values.items()})
 
 
 class _COptions(ctypes.Structure):

@@ -31,6 +31,7 @@ class Option(NamedTuple):
     least: int
     most: int
     values: str  # describes the choices or the limits
+    needs: str  # without which it has no effect: "nothing", "network" or "tree"
     help: str
 
     @property

@@ -33,7 +33,9 @@ class Quantity(click.ParamType):  # type: ignore[type-arg]
         if self._limits:
             least, most = (self._parse(limit, param, ctx) for limit in self._limits)
             if not least <= amount <= most:
-                self.fail("must be from {} to {}".format(*self._limits), param, ctx)
+                is_bare = amount and "" in self._units and str(value).strip().isdigit()
+                unit = "; a bare number is in bytes" if is_bare else ""
+                self.fail("must be from {} to {}".format(*self._limits) + unit, param, ctx)
         if amount >= 1 << 63:
             self.fail(f"{value!r} is too large", param, ctx)
         return amount

@@ -10,6 +10,8 @@ namespace {
 using namespace farseal;
 using namespace farseal::launch;
 
+constexpr std::array needs_names{"nothing", "network", "tree"};  // in the order of Needs
+
 // No text in the table has a character that JSON would escape.
 std::string quoted(std::string_view text) { return '"' + std::string(text) + '"'; }
 
@@ -37,7 +39,8 @@ std::string json_of(const Option& option) {
              json_list(host_names, if_host), R"(,"choices":)", json_list(option.choices, quoted),
              R"(,"default":)", has_default ? initial : "null", R"(,"default_text":)", quoted(shown.view()),
              R"(,"least":)", option.least, R"(,"most":)", option.most, R"(,"values":)",
-             quoted(is_text ? "" : describe_values(option).view()), R"(,"help":)", quoted(option.help), "}")
+             quoted(is_text ? "" : describe_values(option).view()), R"(,"needs":)",
+             quoted(needs_names[static_cast<size_t>(option.needs)]), R"(,"help":)", quoted(option.help), "}")
       .c_str();
 }
 

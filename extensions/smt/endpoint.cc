@@ -18,6 +18,8 @@ Settings checked(const Settings& settings) {
   if (settings.limits.budget_bytes < 4 * mib) posix::fail("the memory budget must be at least 4 MiB");
   if (settings.limits.timeout_ns < 10'000'000 || settings.limits.timeout_ns > 3'600'000'000'000)
     posix::fail("the timeout must be from 10 ms to an hour");
+  if (settings.limits.deadline_ns < 10'000)
+    posix::fail("the deadline is ", settings.limits.deadline_ns, " nanoseconds, and must be at least 10 us");
   return settings;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <cstdlib>
 
 #include "launch/options.h"
 
@@ -19,6 +20,8 @@ bool needs_no_check(const launch::Option& option, const std::string& value) {
 }  // namespace
 
 std::optional<std::vector<std::string>> supervisors_arguments(char* const* words) {
+  if (const char* config = std::getenv("FARSEAL_CONFIG"); config != nullptr && *config != 0)
+    return std::nullopt;
   launch::Options options(launch::run, launch::Options::Source::command);
   std::vector<std::string> arguments;
   for (; *words != nullptr && std::string_view(*words) != "--"; ++words) {

@@ -9,7 +9,8 @@
 namespace farseal::run {
 
 // Turns the words after `run` into the supervisor's arguments. Nothing if anything is wrong with them, since
-// the messages are Python's, or if they name a network or a file that might be overwritten.
+// the messages are Python's, if they name a network or a file that might be overwritten, or if there is a
+// config file.
 std::optional<std::vector<std::string>> supervisors_arguments(char* const* words);
 
 }  // namespace farseal::run

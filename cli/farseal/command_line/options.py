@@ -12,6 +12,8 @@ from farseal.errors import FarsealError
 
 Command = Callable[..., Any]
 
+CONFIG_VARIABLE = "FARSEAL_CONFIG"  # linux/run/short_cut.cc has the name too
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(dir_okay=False, exists=True, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from farseal.command_line.config_option import config_option, configured
 from farseal.command_line.options import EXISTING_FILE, Command, as_usage_error, with_options
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import checked_pool, checked_url
@@ -16,6 +17,8 @@ from farseal.units import SIZE, TIME
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
+
+Condition = Callable[[Mapping[str, Any]], bool]
 
 
 class Names(click.ParamType):  # type: ignore[type-arg]
@@ -117,10 +120,10 @@ def network_nodes(memnodes: tuple[str, ...]) -> tuple[str, ...]:
 
 def given_paging_options(context: click.Context) -> list[str]:
     """The paging options that the user has typed, as --name."""
+    keywords = {"config": "config"} | {option.name: option.keyword for option in option_table().values()}
+    source = context.get_parameter_source
     return [
-        f"--{option.name}"
-        for option in option_table().values()
-        if context.get_parameter_source(option.keyword) == ParameterSource.COMMANDLINE
+        f"--{name}" for name, keyword in keywords.items() if source(keyword) == ParameterSource.COMMANDLINE
     ]
 
 
@@ -153,29 +156,44 @@ def checked_paging(host: str, values: dict[str, Any]) -> Paging:
 
 
 def with_paging_options(
-    command: Command, host: str, local_default: str | None, types: "Mapping[str, click.ParamType[Any]]"
+    command: Command,
+    host: str,
+    local_default: str | None,
+    types: "Mapping[str, click.ParamType[Any]]",
+    records_if: Condition | None,
 ) -> Command:
-    """Adds the options to a command, which gets those that were typed, by name, as `typed_paging`.
+    """Adds the options to a command, which gets those that were typed or configured as `typed_paging`.
 
-    `local_default` describes the command's own default for --local. `types` replace those options' own."""
+    `local_default` describes the command's own default for --local. `types` replace those options' own.
+    `records_if` is for a command that keeps the options in what it makes. It says whether, with those other
+    arguments, the command has a use for them."""
     table = dict(option_table())
     if local_default:
         table["local"] = table["local"]._replace(default_text=local_default)
     options = [option for option in table.values() if option.hosts != ["library"]]
 
     @functools.wraps(command)
-    def with_typed(**arguments: Any) -> Any:
+    def with_typed(config: Path | None, **arguments: Any) -> Any:
         typed = {
             option.name: value
             for option in options
             if (value := arguments.pop(option.keyword)) not in (None, ())
         }
-        return command(typed_paging=typed, **arguments)
+        if not config or (records_if and not records_if(arguments)):
+            return command(typed_paging=typed, **arguments)
+        with configured(config, host, typed, is_recorded=bool(records_if)) as values:
+            for name in values.keys() & types.keys():
+                values[name] = types[name].convert(table[name].text_of(values[name]), None, None)
+            return command(typed_paging=values | typed, **arguments)
 
-    return with_options(with_typed, *(_click_option(each, host, types.get(each.name)) for each in options))
+    return with_options(
+        with_typed, config_option, *(_click_option(each, host, types.get(each.name)) for each in options)
+    )
 
 
-def paging_options(host: str, local_default: str | None = None) -> Callable[[Command], Command]:
+def paging_options(
+    host: str, local_default: str | None = None, records_if: Condition | None = None
+) -> Callable[[Command], Command]:
     """Adds the options to a command, which gets them as one `paging: Paging` argument."""
 
     def decorate(command: Command) -> Command:
@@ -183,6 +201,6 @@ def paging_options(host: str, local_default: str | None = None) -> Callable[[Com
         def with_paging(typed_paging: dict[str, Any], **arguments: Any) -> Any:
             return command(paging=checked_paging(host, typed_paging), **arguments)
 
-        return with_paging_options(with_paging, host, local_default, {})
+        return with_paging_options(with_paging, host, local_default, {}, records_if)
 
     return decorate

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from farseal import __version__
-from farseal.command_line.options import Group
+from farseal.command_line.options import CONFIG_VARIABLE, Group
 from farseal.errors import FarsealError
 from farseal.files.overwrites import guarding
 
@@ -73,6 +73,8 @@ def _guard(command: click.Command) -> None:
 
         @functools.wraps(callback)
         def guarded(**arguments: Any) -> Any:
+            # It has been read by now, if at all. A benchmark's own `farseal` commands must not see it.
+            os.environ.pop(CONFIG_VARIABLE, None)
             with guarding(click.get_current_context()):
                 return callback(**arguments)
 

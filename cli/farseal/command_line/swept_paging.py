@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from farseal.command_line.options import Command
-from farseal.command_line.paging_options import Names, checked_paging, with_paging_options
+from farseal.command_line.paging_options import Condition, Names, checked_paging, with_paging_options
 from farseal.paging import Paging, option_table
 from farseal.units import SIZE, format_size
 
@@ -99,7 +99,9 @@ class Pagings:
         return cap
 
 
-def swept_paging_options(host: str, lists: bool = True) -> Callable[[Command], Command]:
+def swept_paging_options(
+    host: str, lists: bool = True, records_if: Condition | None = None
+) -> Callable[[Command], Command]:
     """Adds the paging options to a command, which gets them as one `pagings: Pagings` argument.
 
     Without `lists` each option takes one value, so there is one combination."""
@@ -125,6 +127,6 @@ def swept_paging_options(host: str, lists: bool = True) -> Callable[[Command], C
             Pagings(host, tuple(each for each in local if isinstance(each, int)), others).for_data(None)
             return command(pagings=Pagings(host, local, others), **arguments)
 
-        return with_paging_options(with_pagings, host, "a fifth of the data", types)
+        return with_paging_options(with_pagings, host, "a fifth of the data", types, records_if)
 
     return decorate

@@ -56,7 +56,7 @@ def _writing(output: Path, packed: Image, has_credential: bool = False) -> Itera
     type=click.Choice(list(SERIAL_PORTS), case_sensitive=False),
     help="The serial port of GRUB, the kernel and the program.  [default: com1]",
 )
-@paging_options("iso", local_default="half of the free RAM")
+@paging_options("iso", local_default="half of the free RAM", records_if=lambda arguments: arguments["iso"])
 @image_argument
 def image(
     output: Path,

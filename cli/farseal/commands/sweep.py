@@ -55,7 +55,7 @@ def _parse_rates(_context: click.Context, _option: click.Parameter, text: str | 
     help="Sweep this server, which is already up, as `farseal load` does.",
 )
 @remote_options
-@swept_paging_options("boot")
+@swept_paging_options("boot", records_if=lambda arguments: not arguments["target"])
 def sweep(
     what: SubjectOptions | OwnOptions,
     hosts: tuple[str, ...],

@@ -51,10 +51,10 @@ def _step(step: str | int) -> str:
 
 
 class TomlFile:
-    def __init__(self, path: Path, kind: str) -> None:
+    def __init__(self, path: Path, kind: str, largest_bytes: int = _LARGEST_FILE_BYTES) -> None:
         """`kind` is what messages call the file."""
         self._path = path
-        lines = read_lines(path, kind, _LARGEST_FILE_BYTES)
+        lines = read_lines(path, kind, largest_bytes)
         text = "\n".join(lines)
         if line := _line_of_deep_key(text):
             raise FarsealError(f"{path}, line {line}: too many dots outside quotes")
