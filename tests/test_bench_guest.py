@@ -81,7 +81,7 @@ def test_the_kernel_is_fetched_once_into_the_users_cache(chosen, used, monkeypat
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", chosen.format(tmp_path))
     monkeypatch.setattr(debian_kernel, "check_machine", lambda: None)
-    monkeypatch.setattr(debian_kernel, "_download", lambda folder: folder / "kernel.deb")
+    monkeypatch.setattr(debian_kernel, "download", lambda folder, *_, **__: folder / "kernel.deb")
     monkeypatch.setattr(debian_kernel, "_output", run_tool)
     cache = tmp_path / used / "farseal/linux-guest"
     (cache / "draft/half").mkdir(parents=True)

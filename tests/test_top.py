@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from farseal import jobs, native, processes
 from farseal.errors import FarsealError
 from farseal.units import MIB
 from helpers import program
+from in_process import run_here
 from memnodes import wait_until
 from running import needs_privilege, scenario
 from watched_jobs import Watched, daemonized_redis, paging_for_ever, top
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs namespaces")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs namespaces, or a second user")
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +101,24 @@ def test_every_job_is_listed_even_in_a_container(tmp_path):
     assert heading.split()[:7] == ["JOB", "KIND", "PROGRAM", "PROCS", "LOCAL", "OUTSIDE", "REMOTE"]
     assert (kind, name[:10]) == ("run", "unmodified")
     assert int(job) > int(unshare)  # not the 1 that it has inside
+
+
+_AS_NOBODY = """
+import os, socket, sys
+with socket.socket(socket.AF_UNIX) as link:
+    os.setuid(65534)
+    link.connect("\\0" + sys.argv[1])
+    print(link.recv(100))
+"""
+
+
+@needs_root
+def test_another_user_is_told_nothing(watched, monkeypatch):
+    argv = [sys.executable, "-c", _AS_NOBODY, watched.job.socket_name]
+    assert subprocess.check_output(argv, text=True, timeout=60) == "b''\n"
+    monkeypatch.setattr(os, "geteuid", lambda: 65534)
+    with pytest.raises(FarsealError, match=f"job {watched.id} is another user's"):
+        run_here("top", str(watched.id))
 
 
 @contextlib.contextmanager

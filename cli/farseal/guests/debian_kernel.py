@@ -103,24 +103,26 @@ def program_files(place: str, program: Path) -> list[Entry]:
     return [Entry(path, PROGRAM_MODE, source.read_bytes()) for path, source in sources.items()]
 
 
-def _download(folder: Path) -> Path:
-    def download(*options: str) -> None:
-        depends = _output("apt-cache", *options, "depends", _PACKAGE).decode()
-        if not (image := re.search(r"Depends: (linux-image-\S+)", depends)):
-            raise FarsealError(f"apt does not know {_PACKAGE}")
-        _output("apt-get", *options, "download", image[1], cwd=folder)
+def download(folder: Path, package: str, instead: str) -> Path:
+    """Fetches a package into an empty folder, and installs nothing. If it has a dependency that matches the
+    pattern `instead`, that is fetched in its place."""
+
+    def attempt(*options: str) -> None:
+        depends = _output("apt-cache", *options, "depends", package).decode()
+        found = re.search(rf"Depends: ({instead})$", depends, re.MULTILINE)
+        _output("apt-get", *options, "download", found[1] if found else package, cwd=folder)
 
     try:
-        download()
+        attempt()
     except FarsealError:
         # The machine's package lists are absent or stale. Lists of our own need no privilege.
         (folder / "lists/partial").mkdir(parents=True)
         options = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
-        with contextlib.suppress(FarsealError):  # the apt source that failed may not be the kernel's
+        with contextlib.suppress(FarsealError):  # the apt source that failed may not be the package's
             _output("apt-get", *options, "update")
-        download(*options)
-    [package] = folder.glob("*.deb")
-    return package
+        attempt(*options)
+    [archive] = folder.glob("*.deb")
+    return archive
 
 
 def cache_folder() -> Path:
@@ -152,7 +154,7 @@ def _unpack(destination: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "files")
-        _output("dpkg", "-x", _download(Path(scratch)), files)
+        _output("dpkg", "-x", download(Path(scratch), _PACKAGE, instead=r"linux-image-\S+"), files)
         if not (files / "lib").exists():
             (files / "lib").symlink_to("usr/lib")
         _output("depmod", "-b", files, Kernel(files).modules.name)
