@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/posix/clock.h"
 #include "base/posix/threads.h"
 
 namespace farseal::memnode {
@@ -10,6 +11,7 @@ namespace {
 // Connections that have yet to authenticate. One more closes the oldest, so idle ones cannot lock tenants
 // out.
 constexpr i64 most_strangers = 512;
+constexpr u64 longest_silence_ns = 3'000'000'000;  // a running program's heartbeats are far closer
 constexpr u64 pause_without_descriptors_ns = 10'000'000;
 
 std::vector<fabric::Credential> tenants_for(const Daemon::Settings& settings,
@@ -19,7 +21,15 @@ std::vector<fabric::Credential> tenants_for(const Daemon::Settings& settings,
     posix::fail("a memory node on ", bound.host(),
                 ", which is not loopback, needs --tenants; `farseal tenant` makes that file");
   }
-  return {};
+  return {fabric::Credential{}};
+}
+
+const char* state_of(const Tenancy::Progress& progress) {
+  if (!progress.is_connected) return "disconnected";
+  if (posix::monotonic_ns() - progress.heard_ns > longest_silence_ns) return "silent";
+  constexpr std::array names{"unsaid", "moving", "no room", "immovable"};
+  const auto move = static_cast<size_t>(progress.report.move);
+  return names[move < names.size() ? move : 0];
 }
 
 }  // namespace
@@ -110,19 +120,36 @@ std::string Daemon::status_json() {
       Text(R"({"size_bytes": )", pool_.bytes().size(), R"(, "free_bytes": )", ledger_.free_bytes(),
            R"(, "pages": ")", pool_.page_kind(), R"(", "draining": )", session_server_.draining() ? 1 : 0,
            R"(, "sessions": )", counted.sessions.load(), R"(, "resumed": )", counted.resumed.load(),
-           R"(, "abandoned": )", counted.abandoned.load(), R"(, "refused": )", counted.refused.load(),
-           R"(, "bad_messages": )", counted.bad_messages.load(), R"(, "empty_queues": )",
-           store().empty_queues(), R"(, "control_cpu_ns": )", store().control_cpu_ns(), R"(, "tenants": {)")
+           R"(, "abandoned": )", counted.abandoned.load(), R"(, "revoked": )", counted.revoked.load(),
+           R"(, "refused": )", counted.refused.load(), R"(, "bad_messages": )", counted.bad_messages.load(),
+           R"(, "empty_queues": )", store().empty_queues(), R"(, "control_cpu_ns": )",
+           store().control_cpu_ns(), R"(, "tenants": {)")
           .c_str();
   const char* separator = "";
-  for (const Account& account : ledger_.accounts()) {
-    json += Text(std::exchange(separator, ", "), "\"", account.credential.name, R"(": {"quota_bytes": )",
-                 std::min<u64>(account.credential.quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
-                 account.within_quota(), R"(, "sessions": )", account.sessions.load(), R"(, "read_bytes": )",
-                 account.read_bytes.load(), R"(, "written_bytes": )", account.written_bytes.load(), "}")
-                .view();
+  for (Account* account : ledger_.accounts()) {
+    if (!account->is_listed() && account->sessions == 0) continue;
+    json +=
+        Text(std::exchange(separator, ", "), "\"", account->name, R"(": {"quota_bytes": )",
+             std::min<u64>(account->quota_bytes, pool_.bytes().size()), R"(, "held_bytes": )",
+             account->settled_bytes(), R"(, "sessions": )", account->sessions.load(), R"(, "read_bytes": )",
+             account->read_bytes.load(), R"(, "written_bytes": )", account->written_bytes.load(),
+             R"(, "refused_allocations": )", account->refused_allocations.load(), "}")
+            .view();
   }
   return json + "}}";
+}
+
+std::string Daemon::sessions_json() {
+  std::string json = "[";
+  const char* separator = "";
+  for (const std::shared_ptr<Tenancy>& session : session_server_.sessions()) {
+    const Tenancy::Progress progress = session->progress();
+    json += Text(std::exchange(separator, ", "), R"({"tenant": ")", session->owner().account.name,
+                 R"(", "peer": ")", session->owner().peer, R"(", "state": ")", state_of(progress),
+                 R"(", "bytes_to_move": )", progress.report.mib_to_move * mib, "}")
+                .view();
+  }
+  return json + "]";
 }
 
 }  // namespace farseal::memnode

@@ -34,6 +34,12 @@ class Daemon {
   const SessionServer::Counts& counts() const { return session_server_.counts(); }
   const Store& store() const { return session_server_.store(); }
   std::string status_json();
+  // Each session's tenant, and how its move off the node is going.
+  std::string sessions_json();
+  // Puts these tenants in force, and lists what that changed. Only for a node that has a tenants file.
+  std::vector<Ledger::Change> set_tenants(const std::vector<fabric::Credential>& tenants) {
+    return session_server_.set_tenants(tenants);
+  }
 
  private:
   struct Visitor {

@@ -1,31 +1,54 @@
 #include "memnode/ledger.h"
 
 #include <algorithm>
+#include <set>
 
 namespace farseal::memnode {
 
 using wire::Shortage;
 
-u64 Account::charge(u64 unit_bytes, u64 units) {
-  for (u64 held = held_bytes;;) {
-    const u64 allowed = std::min(units, (std::max(credential.quota_bytes, held) - held) / unit_bytes);
-    if (held_bytes.compare_exchange_weak(held, held + allowed * unit_bytes)) return allowed;
-  }
+Ledger::Ledger(u64 pool_bytes, const std::vector<fabric::Credential>& tenants)
+    : free_{{0, pool_bytes}}, free_bytes_(pool_bytes) {
+  set_tenants(tenants);
 }
 
-Ledger::Ledger(u64 pool_bytes, const std::vector<fabric::Credential>& tenants)
-    : accounts_(std::max<size_t>(tenants.size(), 1)), free_{{0, pool_bytes}}, free_bytes_(pool_bytes) {
-  for (size_t index = 0; index < tenants.size(); ++index) accounts_[index].credential = tenants[index];
+std::vector<Ledger::Change> Ledger::set_tenants(const std::vector<fabric::Credential>& tenants) {
+  const std::lock_guard lock(accounts_mutex_);
+  std::vector<Change> changes;
+  std::set<const Account*> listed;
+  for (const fabric::Credential& tenant : tenants) {
+    Account& account = accounts_.try_emplace(tenant.name, tenant.name).first->second;
+    listed.insert(&account);
+    const bool is_new = !account.is_listed();
+    const bool has_new_quota = account.quota_bytes.exchange(tenant.quota_bytes) != tenant.quota_bytes;
+    if (account.set_secret(tenant.secret))
+      changes.push_back({&account, is_new ? Change::Kind::added : Change::Kind::secret});
+    if (has_new_quota && !is_new) changes.push_back({&account, Change::Kind::quota});
+  }
+  for (auto& [name, account] : accounts_) {
+    if (listed.contains(&account) || !account.is_listed()) continue;
+    account.revoke();
+    changes.push_back({&account, Change::Kind::revoked});
+  }
+  return changes;
+}
+
+std::vector<Account*> Ledger::accounts() {
+  const std::lock_guard lock(accounts_mutex_);
+  std::vector<Account*> all;
+  all.reserve(accounts_.size());
+  for (auto& [name, account] : accounts_) all.push_back(&account);
+  return all;
 }
 
 Account* Ledger::find(std::string_view name) {
-  const auto found = std::ranges::find_if(
-      accounts_, [&](const Account& account) { return account.credential.name == name; });
-  return found != accounts_.end() ? &*found : nullptr;
+  const std::lock_guard lock(accounts_mutex_);
+  const auto found = accounts_.find(name);
+  return found != accounts_.end() ? &found->second : nullptr;
 }
 
 u64 Ledger::available_to(const Account& account) const {
-  return std::min(account.credential.quota_bytes - account.within_quota(), free_bytes());
+  return std::min(account.quota_left(), free_bytes());
 }
 
 Range Ledger::withdraw(u64 unit_bytes, u64 units) {

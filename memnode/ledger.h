@@ -1,30 +1,12 @@
 // Which parts of the pool are free, and how much each tenant holds.
 #pragma once
 
-#include <atomic>
-#include <deque>
 #include <map>
-#include <mutex>
 
-#include "fabric/wire/credential.h"
 #include "fabric/wire/messages.h"
+#include "memnode/account.h"
 
 namespace farseal::memnode {
-
-struct Account {
-  // For as many of the units as the quota allows. Returns their number.
-  u64 charge(u64 unit_bytes, u64 units);
-  // A chain that is being refused counts for a moment too, and this leaves that out.
-  u64 within_quota() const { return std::min(held_bytes.load(), credential.quota_bytes); }
-
-  fabric::Credential credential;
-  std::mutex charging;  // held around a charge that may be taken back, or it would get another one refused
-  std::atomic<u64> held_bytes{0};
-  std::atomic<u64> leaving_bytes{0};  // held by sessions that have ended or lost their connection
-  std::atomic<u64> sessions{0};
-  std::atomic<u64> read_bytes{0};
-  std::atomic<u64> written_bytes{0};
-};
 
 struct Range {
   u64 offset = 0;
@@ -39,10 +21,20 @@ class Ledger {
     wire::Shortage shortage = wire::Shortage::none;
   };
 
-  // With no tenants there is one account, with no name and no quota.
+  // What set_tenants() did to one tenant.
+  struct Change {
+    enum class Kind : u8 { added, revoked, secret, quota };
+
+    const Account* account;
+    Kind kind;
+  };
+
+  // A node with no tenants file has one tenant, the default Credential.
   Ledger(u64 pool_bytes, const std::vector<fabric::Credential>& tenants);
 
-  std::deque<Account>& accounts() { return accounts_; }
+  // Revokes those that are not among `tenants`. An account lasts as long as the ledger, revoked or not.
+  std::vector<Change> set_tenants(const std::vector<fabric::Credential>& tenants);
+  std::vector<Account*> accounts();
   Account* find(std::string_view name);
 
   // As many of the units as one free range holds.
@@ -65,7 +57,8 @@ class Ledger {
   std::atomic<u64> shelved_bytes{0};  // withdrawn, but waiting in free queues
 
  private:
-  std::deque<Account> accounts_;
+  std::mutex accounts_mutex_;
+  std::map<std::string, Account, std::less<>> accounts_;
   std::mutex mutex_;
   std::map<u64, u64> free_;  // bytes by offset; no two touch
   std::atomic<u64> free_bytes_;

@@ -60,8 +60,9 @@ class Gate {
   using Accept = std::function<std::unique_ptr<DataConnection>(Domain& domain, const wire::Block& answer)>;
 
   // If the ticket is good, and is that of a session on `fabric`, calls `accept` with that session's domain
-  // and keeps the connection. True if it did. Never throws.
-  virtual bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) = 0;
+  // and keeps the connection. True if it did. Never throws. `host` is the peer's, for the log.
+  virtual bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const std::string& host,
+                     const Accept& accept) = 0;
 
  protected:
   ~Gate() = default;

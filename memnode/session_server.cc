@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
-#include "base/posix/log.h"
 #include "base/posix/random.h"
 #include "base/posix/threads.h"
 #include "fabric/tcp/control_socket.h"
+#include "memnode/node_log.h"
+#include "memnode/refusals.h"
 #include "memnode/tcp_responder.h"
 
 namespace farseal::memnode {
@@ -27,9 +28,9 @@ u32 agreed_transfer_bytes(const wire::Hello& hello) {
   return std::min(hello.transfer_bytes, wire::largest_transfer_bytes);
 }
 
-std::string label(const Account& account, u64 session) {
-  const std::string& name = account.credential.name;
-  return Text("session ", Hex{session}, name.empty() ? "" : " of tenant ", name).c_str();
+std::string host_of_peer(int socket) {
+  posix::SocketAddress address;
+  return getpeername(socket, address.get(), &address.length) == 0 ? address.host() : "an unknown address";
 }
 
 }  // namespace
@@ -39,11 +40,18 @@ struct SessionServer::Connection {
   int cancel;
   Tenancy::Turn turn;  // assigned before the challenge, so a delayed proof cannot displace a later connection
   posix::Deadline handshake{message_ns, cancel};
+  std::string host = host_of_peer(socket);
+  std::string peer = describe_peer("", host);  // with the name that it claims, once it has
   wire::Hello hello{};
   Account* account = nullptr;
-  std::optional<wire::Conversation> conversation{};  // once the tenant has proved itself
+  std::shared_ptr<const Secret> secret{};  // these two are set once the tenant has proved itself
+  std::optional<wire::Conversation> conversation{};
   u64 session = 0;
   std::shared_ptr<Tenancy> tenancy{};  // set once this connection has taken over the session
+
+  void log_refusal(const char* action, const char* why) const {
+    memnode::log_refusal(conversation ? Peer::tenant : Peer::stranger, Text(action, peer, ": ", why));
+  }
 
   template <typename Body>
   void send(const Body& body) {
@@ -78,44 +86,50 @@ void SessionServer::serve(const posix::Descriptor& socket, const std::function<v
     if (header.magic == wire::magic && header.version != wire::version)
       return refuse(connection, Reason::other_version);
     const Message first = fabric::receive_rest(connection.socket, header, connection.handshake);
-    if (header.type == wire::Type::attach) return attach_data(connection.socket, first);
+    if (header.type == wire::Type::attach) return attach_data(connection, first);
     connection.hello = expect<wire::Hello>(first);
+    if (connection.hello.tenant.back() != 0) throw BadMessage("its name has no end");
+    connection.peer = describe_peer(connection.hello.tenant.data(), connection.host);
     if (!authenticate(connection)) return;
     if (const std::optional<Reason> reason = join(connection)) return refuse(connection, *reason);
     on_known();
     answer_until_leave(connection);
     left = true;
-  } catch (const BadMessage&) {
+  } catch (const BadMessage& error) {
     ++counts_.bad_messages;
+    connection.log_refusal("hung up on ", error.what());
   } catch (const std::exception&) {
     // The connection broke, or there was no memory for it. That costs only this connection.
   }
   if (connection.tenancy) end_connection(connection, left);
 }
 
-void SessionServer::attach_data(int socket, const Message& attach) {
+void SessionServer::attach_data(const Connection& connection, const Message& attach) {
   const wire::Ticket ticket{attach.header, expect<wire::Attach>(attach), attach.tag};
   const auto serve_on_thread = [&](Domain& domain, const wire::Block& answer) {
-    posix::Descriptor own(posix::checked(fcntl(socket, F_DUPFD_CLOEXEC, 0), "keep a data connection"));
+    posix::Descriptor own(
+        posix::checked(fcntl(connection.socket, F_DUPFD_CLOEXEC, 0), "keep a data connection"));
     return static_cast<TcpDomain&>(domain).serve(std::move(own), ticket.attach.channel, answer);
   };
-  admit(ticket, wire::Fabric::tcp, serve_on_thread);
+  admit(ticket, wire::Fabric::tcp, connection.host, serve_on_thread);
 }
 
-bool SessionServer::admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) {
+bool SessionServer::admit(const wire::Ticket& ticket, wire::Fabric fabric, const std::string& host,
+                          const Accept& accept) {
+  Text why("its ticket is not one of a session's present connection");
   try {
     const std::shared_ptr<Tenancy> tenancy = find(ticket.attach.session);
     if (tenancy && tenancy->fabric() == fabric && tenancy->admit(ticket, accept)) return true;
   } catch (const std::exception& error) {
-    posix::log("cannot take a data connection: ", error.what());
+    why = Text(error.what());
   }
   ++counts_.refused;
+  log_refusal(Peer::stranger, Text("refused a data connection from ", host, ": ", why));
   return false;
 }
 
 bool SessionServer::authenticate(Connection& connection) {
   const wire::Hello& hello = connection.hello;
-  if (hello.tenant.back() != 0) throw BadMessage("its name has no end");
   const std::string_view name = hello.tenant.data();
   const bool is_open = ledger_.find("") != nullptr;
   if (is_open != name.empty()) {
@@ -123,36 +137,46 @@ bool SessionServer::authenticate(Connection& connection) {
     return false;
   }
 
-  // An unknown name fails just as a wrong secret does, so that names cannot be probed.
-  connection.account = ledger_.find(name);
+  // To the peer, an unknown name fails just as a wrong secret does, so that names cannot be probed.
   const wire::Challenge challenge{posix::random_value<wire::Block>()};
-  const wire::Block secret_of_nobody = posix::random_value<wire::Block>();
-  wire::Conversation conversation(
-      wire::Side::node,
-      connection.account != nullptr ? connection.account->credential.secret : secret_of_nobody, hello,
-      challenge);
   connection.send(challenge);
   const Message proof = fabric::receive_message(connection.socket, connection.handshake);
-  if (!proof.as<wire::Proof>() || !conversation.accept(proof) || connection.account == nullptr) {
-    refuse(connection, Reason::wrong_credential);
-    return false;
+  connection.account = ledger_.find(name);
+  const std::vector<std::shared_ptr<const Secret>> secrets =
+      connection.account != nullptr
+          ? connection.account->secrets()
+          : std::vector{std::make_shared<const Secret>(posix::random_value<wire::Block>())};
+  const char* why = connection.account != nullptr ? nullptr : "the tenants file has no such name";
+  for (const std::shared_ptr<const Secret>& secret : secrets) {
+    wire::Conversation conversation(wire::Side::node, secret->bytes, hello, challenge);
+    if (!proof.as<wire::Proof>() || !conversation.accept(proof) || connection.account == nullptr) continue;
+    if (secret->standing == Secret::Standing::replaced) {
+      const std::shared_ptr<Tenancy> resumed = find(hello.session);
+      why = "its secret has been replaced by a new one";
+      if (hello.session == 0 || (resumed && resumed->owner().secret != secret)) break;
+    }
+    connection.secret = secret;
+    connection.conversation = conversation;
+    return true;
   }
-  connection.conversation = conversation;
-  return true;
+  refuse(connection, Reason::wrong_credential, why);
+  return false;
 }
 
-void SessionServer::refuse(Connection& connection, Reason reason) {
+void SessionServer::refuse(Connection& connection, Reason reason, const char* why) {
   ++counts_.refused;
+  connection.log_refusal("refused ", why != nullptr ? why : why_refused(reason));
   connection.send(wire::Refusal{reason});
 }
 
 std::optional<Reason> SessionServer::join(Connection& connection) {
+  if (connection.secret->standing == Secret::Standing::revoked) return Reason::revoked;
   connection.session = connection.hello.session;
   if (connection.session == 0) {
     if (const std::optional<Reason> reason = open_session(connection)) return reason;
   }
   std::shared_ptr<Tenancy> tenancy = find(connection.session);
-  if (!tenancy || &tenancy->account() != connection.account || !connection.conversation)
+  if (!tenancy || &tenancy->owner().account != connection.account || !connection.conversation)
     return Reason::unknown_session;
   if (!tenancy->take_over(connection.turn, connection.socket, *connection.conversation))
     return Reason::unknown_session;
@@ -165,27 +189,30 @@ std::optional<Reason> SessionServer::open_session(Connection& connection) {
   const wire::Hello& hello = connection.hello;
   std::unique_ptr<Domain> domain;
   if (hello.fabric == wire::Fabric::tcp) {
-    domain =
-        std::make_unique<TcpDomain>(*connection.account, agreed_transfer_bytes(hello), counts_.bad_messages);
+    domain = std::make_unique<TcpDomain>(*connection.account, connection.peer, agreed_transfer_bytes(hello),
+                                         counts_.bad_messages);
   } else if (hello.fabric == wire::Fabric::rdma && verbs_ != nullptr) {
     try {
       domain = verbs_->open_domain(posix::SocketAddress::of_this_end(connection.socket));
     } catch (const std::runtime_error& error) {
-      posix::log(error.what());
+      log_refusal(Peer::tenant, Text(error.what()));
     }
   }
   if (!domain) return Reason::fabric;
 
   const std::lock_guard lock(mutex_);
+  // Checked again under the lock, so that set_tenants() either finds the session or prevents it.
+  if (connection.secret->standing == Secret::Standing::revoked) return Reason::revoked;
   if (draining_) return Reason::draining;
-  const bool shares_node = !connection.account->credential.name.empty();
+  const bool shares_node = !connection.account->name.empty();
   if (sessions_.size() >= most_sessions ||
       (shares_node && connection.account->sessions >= most_sessions_of_a_tenant))
     return Reason::too_many_sessions;
   while (connection.session == 0 || sessions_.contains(connection.session))
     connection.session = posix::random_value<u64>();
-  sessions_[connection.session] =
-      std::make_shared<Tenancy>(store_, *connection.account, connection.session, std::move(domain), hello);
+  sessions_[connection.session] = std::make_shared<Tenancy>(
+      store_, Tenancy::Owner{*connection.account, connection.secret, connection.peer}, connection.session,
+      std::move(domain), hello);
   ++connection.account->sessions;
   ++counts_.sessions;
   return std::nullopt;
@@ -194,7 +221,7 @@ std::optional<Reason> SessionServer::open_session(Connection& connection) {
 void SessionServer::answer_until_leave(Connection& connection) {
   // A program that is merely stopped keeps its memory, since its kernel still answers.
   posix::keep_alive(connection.socket, abandon_after_ns_);
-  connection.send(wire::Welcome{connection.session, identity_, connection.account->credential.quota_bytes,
+  connection.send(wire::Welcome{connection.session, identity_, connection.account->quota_bytes,
                                 agreed_transfer_bytes(connection.hello),
                                 std::min<u32>(connection.hello.channels, wire::channels_with_management)});
   u64 counted_ns = 0;
@@ -207,8 +234,10 @@ void SessionServer::answer_until_leave(Connection& connection) {
 
 Message SessionServer::answer(Connection& connection, const Message& request) {
   Tenancy& tenancy = *connection.tenancy;
-  if (request.as<wire::Ping>())
+  if (const auto ping = request.as<wire::Ping>()) {
+    tenancy.hear(*ping);
     return Message::of(wire::Status{ledger_.available_to(*connection.account), draining_ ? 1U : 0U});
+  }
   if (const auto ask = request.as<wire::Ask>()) {
     if (ask->units == 0 || ask->unit_bytes == 0 || ask->unit_bytes % page_bytes != 0)
       throw BadMessage("it asked for no whole page");
@@ -248,9 +277,11 @@ void SessionServer::end_connection(Connection& connection, bool left) {
   if (!connection.tenancy->lapse(connection.turn, left || closing ? 0 : grace_ns)) return;
   // Closing is the answer to Leave. From now on a newcomer waits for this memory instead of being refused.
   shutdown(connection.socket, SHUT_RDWR);
-  if (!left && !closing_.wait(0)) {
+  if (connection.tenancy->is_revoked()) {
+    ++counts_.revoked;
+  } else if (!left && !closing_.wait(0)) {
     ++counts_.abandoned;
-    posix::log(label(*connection.account, connection.session), " is gone; reclaiming its memory");
+    log("session ", Hex{connection.session}, " of ", connection.peer, " is gone; reclaiming its memory");
   }
   connection.tenancy->reclaim();
 
@@ -264,6 +295,22 @@ std::shared_ptr<Tenancy> SessionServer::find(u64 session) {
   const std::lock_guard lock(mutex_);
   const auto found = sessions_.find(session);
   return found != sessions_.end() ? found->second : nullptr;
+}
+
+std::vector<std::shared_ptr<Tenancy>> SessionServer::sessions() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Tenancy>> all;
+  all.reserve(sessions_.size());
+  for (const auto& [session, tenancy] : sessions_) all.push_back(tenancy);
+  return all;
+}
+
+std::vector<Ledger::Change> SessionServer::set_tenants(const std::vector<fabric::Credential>& tenants) {
+  std::vector<Ledger::Change> changes = ledger_.set_tenants(tenants);
+  for (const std::shared_ptr<Tenancy>& tenancy : sessions()) {
+    if (tenancy->owner().secret->standing == Secret::Standing::revoked) tenancy->revoke();
+  }
+  return changes;
 }
 
 void SessionServer::close() {

@@ -13,6 +13,7 @@ class SessionServer final : public Gate {
     std::atomic<u64> sessions{0};
     std::atomic<u64> resumed{0};
     std::atomic<u64> abandoned{0};
+    std::atomic<u64> revoked{0};
     std::atomic<u64> refused{0};
     std::atomic<u64> bad_messages{0};
   };
@@ -25,7 +26,12 @@ class SessionServer final : public Gate {
   // Runs one accepted connection to its end, whatever the peer sends. Calls `on_known` if the connection
   // proves to be a tenant's control connection.
   void serve(const posix::Descriptor& socket, const std::function<void()>& on_known);
-  bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) override;
+  bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const std::string& host,
+             const Accept& accept) override;
+
+  // Changes the ledger's tenants, and ends the sessions of those that are revoked.
+  std::vector<Ledger::Change> set_tenants(const std::vector<fabric::Credential>& tenants);
+  std::vector<std::shared_ptr<Tenancy>> sessions();
 
   // Takes no new sessions, and asks the tenants to move their memory elsewhere.
   void drain() { draining_ = true; }
@@ -39,7 +45,7 @@ class SessionServer final : public Gate {
  private:
   struct Connection;
 
-  void attach_data(int socket, const wire::Message& attach);
+  void attach_data(const Connection& connection, const wire::Message& attach);
   bool authenticate(Connection& connection);
   std::optional<wire::Reason> join(Connection& connection);
   std::optional<wire::Reason> open_session(Connection& connection);
@@ -47,7 +53,7 @@ class SessionServer final : public Gate {
   void answer_until_leave(Connection& connection);
   wire::Message answer(Connection& connection, const wire::Message& request);
   wire::Chunk answer_chunk_request(Connection& connection, const wire::Message& request);
-  void refuse(Connection& connection, wire::Reason reason);
+  void refuse(Connection& connection, wire::Reason reason, const char* why = nullptr);
   void end_connection(Connection& connection, bool left);
   std::shared_ptr<Tenancy> find(u64 session);
 

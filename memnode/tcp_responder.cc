@@ -9,6 +9,7 @@
 #include "base/posix/threads.h"
 #include "base/spin_account.h"
 #include "fabric/tcp/stream_buffer.h"
+#include "memnode/node_log.h"
 
 namespace farseal::memnode {
 namespace {
@@ -160,6 +161,10 @@ class TcpDomain::Connection final : public DataConnection {
 
   bool refuse(wire::Outcome outcome) {
     ++domain_.bad_messages_;
+    log_refusal(
+        Peer::tenant,
+        Text("refused a transfer of ", domain_.peer_, ": ",
+             outcome == wire::Outcome::bad_request ? "it is garbled" : "that memory is not the session's"));
     if (!send_replies()) return false;
     reply(outcome);
     send_replies();
@@ -224,8 +229,9 @@ class TcpDomain::Connection final : public DataConnection {
   std::thread thread_;
 };
 
-TcpDomain::TcpDomain(Account& account, u32 transfer_bytes, std::atomic<u64>& bad_messages)
+TcpDomain::TcpDomain(Account& account, std::string peer, u32 transfer_bytes, std::atomic<u64>& bad_messages)
     : account_(account),
+      peer_(std::move(peer)),
       transfer_bytes_(transfer_bytes),
       bad_messages_(bad_messages),
       table_(posix::Mapping::anonymous(wire::max_grants * sizeof(std::span<u8>))) {}

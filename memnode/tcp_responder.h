@@ -12,7 +12,7 @@ namespace farseal::memnode {
 // another's. Any other key is a window's.
 class TcpDomain final : public Domain {
  public:
-  TcpDomain(Account& account, u32 transfer_bytes, std::atomic<u64>& bad_messages);
+  TcpDomain(Account& account, std::string peer, u32 transfer_bytes, std::atomic<u64>& bad_messages);
 
   fabric::Remote expose(std::span<u8> memory) override;
   bool has_chains() const override { return true; }
@@ -27,6 +27,7 @@ class TcpDomain final : public Domain {
   std::span<u8>* grants() const { return reinterpret_cast<std::span<u8>*>(table_.data()); }
 
   Account& account_;
+  std::string peer_;  // as the log names it
   u32 transfer_bytes_;
   std::atomic<u64>& bad_messages_;
   posix::Mapping table_;

@@ -1,14 +1,16 @@
 #include "memnode/tenancy.h"
 
-#include "base/posix/log.h"
+#include "base/posix/clock.h"
 #include "fabric/tcp/control_socket.h"
+#include "memnode/node_log.h"
+#include "memnode/refusals.h"
 
 namespace farseal::memnode {
 
-Tenancy::Tenancy(Store& store, Account& account, u64 session, std::unique_ptr<Domain> domain,
+Tenancy::Tenancy(Store& store, Owner owner, u64 session, std::unique_ptr<Domain> domain,
                  const wire::Hello& hello)
     : store_(store),
-      account_(account),
+      owner_(std::move(owner)),
       session_(session),
       fabric_(hello.fabric),
       channels_(std::min<u32>(hello.channels, wire::channels_with_management)),
@@ -27,6 +29,8 @@ bool Tenancy::take_over(Turn turn, int control_socket, const wire::Conversation&
   set_leaving(false);
   close_data_connections();
   control_socket_ = control_socket;
+  if (is_revoked_) shutdown(control_socket_, SHUT_RDWR);
+  heard_ns_ = posix::monotonic_ns();
   conversation_ = conversation;
   last_serial_ = 0;
   changed_.notify_all();
@@ -35,7 +39,7 @@ bool Tenancy::take_over(Turn turn, int control_socket, const wire::Conversation&
 
 bool Tenancy::admit(const wire::Ticket& ticket, const Gate::Accept& accept) {
   const std::lock_guard lock(mutex_);
-  if (has_ended_ || !conversation_ || !conversation_->is_genuine(ticket) ||
+  if (has_ended_ || is_revoked_ || !conversation_ || !conversation_->is_genuine(ticket) ||
       ticket.attach.serial <= last_serial_ || ticket.attach.channel >= channels_) {
     return false;
   }
@@ -49,23 +53,27 @@ bool Tenancy::admit(const wire::Ticket& ticket, const Gate::Accept& accept) {
 wire::Grant Tenancy::grant(Turn turn, const wire::Ask& ask) {
   const std::lock_guard lock(mutex_);
   if (turn != turn_) return {0, 0, 0, wire::Shortage::later};
-  if (ranges_.size() == wire::max_grants) return {0, 0, 0, wire::Shortage::registration};
-  Ledger::Allotment allotment = store_.ledger.take(account_, ask.unit_bytes, ask.units);
-  if (allotment.range.bytes == 0 && store_.ledger.available_to(account_) >= ask.unit_bytes) {
+  const auto refusal = [this](wire::Shortage shortage) {
+    note_shortage(owner_.account, owner_.peer, shortage);
+    return wire::Grant{0, 0, 0, shortage};
+  };
+  if (ranges_.size() == wire::max_grants) return refusal(wire::Shortage::registration);
+  Ledger::Allotment allotment = store_.ledger.take(owner_.account, ask.unit_bytes, ask.units);
+  if (allotment.range.bytes == 0 && store_.ledger.available_to(owner_.account) >= ask.unit_bytes) {
     store_.recall_all();
-    allotment = store_.ledger.take(account_, ask.unit_bytes, ask.units);
+    allotment = store_.ledger.take(owner_.account, ask.unit_bytes, ask.units);
   }
   const Range range = allotment.range;
-  if (range.bytes == 0) return {0, 0, 0, allotment.shortage};
+  if (range.bytes == 0) return refusal(allotment.shortage);
   try {
     const fabric::Remote remote = domain_->expose(store_.pool.bytes().subspan(range.offset, range.bytes));
     ranges_.push_back(range);
     granted_bytes_ += range.bytes;
     return {remote.address, range.bytes, remote.key, wire::Shortage::none};
   } catch (const std::runtime_error& error) {
-    posix::log(error.what());
-    store_.ledger.give_back(account_, range);
-    return {0, 0, 0, wire::Shortage::registration};
+    log_refusal(Peer::tenant, Text(error.what()));
+    store_.ledger.give_back(owner_.account, range);
+    return refusal(wire::Shortage::registration);
   }
 }
 
@@ -74,7 +82,7 @@ bool Tenancy::open_chunks(Turn turn, const wire::Open& terms) {
   if (turn != turn_) return false;
   if (!holdings_) {
     close_data_connections();
-    holdings_ = Holdings::open(store_, account_, session_, *domain_, terms);
+    holdings_ = Holdings::open(store_, owner_.account, session_, owner_.peer, *domain_, terms);
   }
   return holdings_ && holdings_->tenure().terms == terms;
 }
@@ -85,16 +93,16 @@ Holdings& Tenancy::holdings_in(Turn turn) {
   return *holdings_;
 }
 
-wire::Chunk Tenancy::claim(Turn turn, Tenancy& owner, const wire::Claim& claim) {
-  if (&owner == this) return {};
-  const std::scoped_lock lock(mutex_, owner.mutex_);
+wire::Chunk Tenancy::claim(Turn turn, Tenancy& giver, const wire::Claim& claim) {
+  if (&giver == this) return {};
+  const std::scoped_lock lock(mutex_, giver.mutex_);
   Holdings& own = holdings_in(turn);
-  return owner.holdings_ && !owner.has_ended_ ? own.claim(*owner.holdings_, claim) : wire::Chunk{};
+  return giver.holdings_ && !giver.has_ended_ ? own.claim(*giver.holdings_, claim) : wire::Chunk{};
 }
 
 void Tenancy::set_leaving(bool leaving) {
   if (leaving) leaving_bytes_ = granted_bytes_ + (holdings_ ? holdings_->tenure().held_bytes.load() : 0);
-  store_.ledger.count_as_leaving(account_, leaving ? leaving_bytes_ : std::exchange(leaving_bytes_, 0),
+  store_.ledger.count_as_leaving(owner_.account, leaving ? leaving_bytes_ : std::exchange(leaving_bytes_, 0),
                                  leaving);
 }
 
@@ -116,12 +124,31 @@ void Tenancy::cut_grace_short() {
   changed_.notify_all();
 }
 
+void Tenancy::revoke() {
+  const std::lock_guard lock(mutex_);
+  is_revoked_ = hurried_ = true;
+  if (control_socket_ >= 0) shutdown(control_socket_, SHUT_RDWR);
+  close_data_connections();
+  changed_.notify_all();
+}
+
+void Tenancy::hear(const wire::Ping& report) {
+  const std::lock_guard lock(mutex_);
+  report_ = report;
+  heard_ns_ = posix::monotonic_ns();
+}
+
+Tenancy::Progress Tenancy::progress() {
+  const std::lock_guard lock(mutex_);
+  return {report_, heard_ns_, control_socket_ >= 0 || has_ended_};
+}
+
 void Tenancy::reclaim() {
   if (holdings_) holdings_->free_all();
   domain_.reset();
   for (const Range& range : std::exchange(ranges_, {})) {
     store_.pool.zero(store_.pool.bytes().subspan(range.offset, range.bytes));
-    store_.ledger.give_back(account_, range);
+    store_.ledger.give_back(owner_.account, range);
   }
   set_leaving(false);
 }

@@ -14,10 +14,23 @@ class Tenancy {
  public:
   using Turn = u64;
 
-  Tenancy(Store& store, Account& account, u64 session, std::unique_ptr<Domain> domain,
-          const wire::Hello& hello);
+  // Whose session it is.
+  struct Owner {
+    Account& account;
+    std::shared_ptr<const Secret> secret;  // that opened the session
+    std::string peer;                      // as the log names it
+  };
 
-  Account& account() const { return account_; }
+  // What a drain can tell its operator of the session.
+  struct Progress {
+    wire::Ping report{};
+    u64 heard_ns = 0;  // when that came, or when the connection was made
+    bool is_connected = false;
+  };
+
+  Tenancy(Store& store, Owner owner, u64 session, std::unique_ptr<Domain> domain, const wire::Hello& hello);
+
+  const Owner& owner() const { return owner_; }
   wire::Fabric fabric() const { return fabric_; }
 
   // Closes every earlier connection, so nothing that was sent on one can land later. False if the session has
@@ -34,14 +47,20 @@ class Tenancy {
     const std::lock_guard lock(mutex_);
     return deal(holdings_in(turn));
   }
-  wire::Chunk claim(Turn turn, Tenancy& owner, const wire::Claim& claim);
+  wire::Chunk claim(Turn turn, Tenancy& giver, const wire::Claim& claim);
 
   // For when the turn's connection is over. Waits that long for another to take over; if none does, ends the
   // session and returns true.
   bool lapse(Turn turn, u64 grace_ns);
   void cut_grace_short();
+  // Closes its connections, now and whenever one takes over, and leaves it no grace.
+  void revoke();
+  bool is_revoked() const { return is_revoked_; }
   // After the end: zeroes the memory and gives it back.
   void reclaim();
+
+  void hear(const wire::Ping& report);
+  Progress progress();
 
  private:
   void close_data_connections();
@@ -49,7 +68,7 @@ class Tenancy {
   void set_leaving(bool leaving);
 
   Store& store_;
-  Account& account_;
+  const Owner owner_;
   u64 session_;
   wire::Fabric fabric_;
   u32 channels_;
@@ -68,6 +87,9 @@ class Tenancy {
   std::optional<wire::Conversation> conversation_;
   u32 last_serial_ = 0;
   bool hurried_ = false;
+  std::atomic<bool> is_revoked_{false};
+  wire::Ping report_{};
+  u64 heard_ns_ = 0;
 };
 
 }  // namespace farseal::memnode

@@ -3,9 +3,9 @@
 #include <mutex>
 
 #include "base/posix/flag.h"
-#include "base/posix/log.h"
 #include "base/posix/threads.h"
 #include "fabric/verbs/connection.h"
+#include "memnode/node_log.h"
 #include "memnode/verbs_windows.h"
 
 namespace farseal::memnode {
@@ -177,6 +177,12 @@ void VerbsDomain::revoke(wire::Handle handle) {
   chunk_regions_.erase(handle);
 }
 
+std::string peer_of(rdma_cm_id& id) {
+  posix::SocketAddress address;
+  address.storage = id.route.addr.dst_storage;
+  return address.host();
+}
+
 class Listener final : public VerbsResponder {
  public:
   Listener(const posix::SocketAddress& address, std::span<u8> pool, Gate& gate) : pool_(pool), gate_(gate) {
@@ -231,7 +237,7 @@ class Listener final : public VerbsResponder {
       }
     }
     if (cards_.empty()) posix::fail("no RDMA device can be used: ", troubles);
-    if (!troubles.empty()) posix::log("not every RDMA device can be used: ", troubles);
+    if (!troubles.empty()) log("not every RDMA device can be used: ", troubles);
   }
 
   void register_pool() {
@@ -240,7 +246,7 @@ class Listener final : public VerbsResponder {
     for (auto& [name, card] : cards_) {
       try {
         if (const std::string trouble = card.register_pool(); !trouble.empty())
-          posix::log(name, " will give grants, and no chunks: ", trouble, cards_.size() > 1 ? several : "");
+          log(name, " will give grants, and no chunks: ", trouble, cards_.size() > 1 ? several : "");
       } catch (const std::runtime_error& error) {
         posix::fail(name, " cannot serve the pool: ", error.what());
       }
@@ -255,7 +261,7 @@ class Listener final : public VerbsResponder {
         if (verbs::Event event = events_.take()) handle(*event);
       } catch (const std::exception& error) {
         if (stopping_.wait(pause_after_error_ns)) return;
-        posix::log(error.what());
+        log(error.what());
       }
     }
   }
@@ -265,7 +271,7 @@ class Listener final : public VerbsResponder {
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       consider(ConnectionId(event.id), event.param.conn);
     } else if (event.id == id_.get()) {
-      if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL) posix::log("the RDMA device was removed");
+      if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL) log("the RDMA device was removed");
     } else if (event.event != RDMA_CM_EVENT_ESTABLISHED) {
       open_.end(event.id);
     }
@@ -273,7 +279,7 @@ class Listener final : public VerbsResponder {
 
   void consider(ConnectionId id, const rdma_conn_param& offer) {
     if (const std::optional<wire::Ticket> ticket = verbs::message_in<wire::Ticket>(offer)) {
-      gate_.admit(*ticket, wire::Fabric::rdma, [&](Domain& domain, const wire::Block& answer) {
+      gate_.admit(*ticket, wire::Fabric::rdma, peer_of(*id), [&](Domain& domain, const wire::Block& answer) {
         return accept(id, offer, static_cast<VerbsDomain&>(domain), ticket->attach.channel, answer);
       });
     }

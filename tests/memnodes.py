@@ -114,6 +114,18 @@ class Node(Process):
     def held(self):
         return self.metric("tenant_held_bytes")
 
+    def reload(self):
+        """Sends SIGHUP, and returns the line with which the log answers."""
+
+        def answers():
+            return re.findall(
+                "^farseal: ((?:reloaded|did not reload|.* has not changed).*)\n", self.errors(), re.M
+            )
+
+        known = len(answers())
+        self.process.send_signal(signal.SIGHUP)
+        return wait_until(lambda: answers()[known:])[0]
+
     def stop(self):
         """Returns its exit status."""
         self.process.terminate()

@@ -127,6 +127,8 @@ def test_a_signal_in_mid_work_leaves_nothing(tmp_path, words, program, ending):
     ],
 )
 def test_a_signal_stops_a_server(tmp_path, words, ending, status):
+    if words.startswith("memnode") and ending == signal.SIGHUP:
+        ending, status = signal.SIGTERM, 0  # SIGHUP reloads a node
     authority.create(tmp_path / "ours")
     make_certificates(tmp_path / "trial", "server")
     with started(farseal(words), tmp_path) as process:

@@ -82,7 +82,7 @@ void RemoteMemory::watch() {
     try {
       if (!channel_) connect();
       const u64 sent_ns = posix::monotonic_ns();
-      session_.ping(deadline());
+      session_.ping(deadline(), {wire::Move::immovable, 0});
       round_trip_ns_ = posix::monotonic_ns() - sent_ns;
       waited_ns = 0;
       silence_.note_answer();
@@ -127,7 +127,12 @@ u64 RemoteMemory::allocate(u64 bytes) {
   // failed.
   if (count > most_chunks)
     posix::fail("a block can have at most ", most_chunks, " chunks, and ", bytes, " bytes need ", count);
-  if (count * settings_.chunk_bytes > session_.welcome().quota_bytes) {
+  const auto exceeds_quota = [&] { return count * settings_.chunk_bytes > session_.welcome().quota_bytes; };
+  if (exceeds_quota()) {
+    disconnect();  // the quota may have been raised, and only a new connection's welcome tells it
+    retry_until_outage([] {});
+  }
+  if (exceeds_quota()) {
     posix::fail("a block of ", bytes, " bytes does not fit this tenant's quota of ",
                 session_.welcome().quota_bytes, " on memory node ", session_.address().url());
   }

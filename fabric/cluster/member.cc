@@ -152,9 +152,16 @@ void Member::serve() {
   }
 }
 
+wire::Ping Member::drain_report() const {
+  if (!draining_) return {};
+  const bool is_stuck = shared_.lacks_room || shared_.counters.memory_nodes.get() <= 1;
+  return {is_stuck ? wire::Move::no_room : wire::Move::moving,
+          static_cast<u32>(free_rooms_.copies() * paging_chunk_bytes / mib)};
+}
+
 void Member::heartbeat() {
   const u64 sent_ns = posix::monotonic_ns();
-  const wire::Status status = session_->ping(deadline());
+  const wire::Status status = session_->ping(deadline(), drain_report());
   note_round_trip(posix::monotonic_ns() - sent_ns);
   hear();
   available_bytes_ = status.available_bytes;

@@ -112,6 +112,7 @@ class Member {
   void run();
   void connect();
   void serve();
+  wire::Ping drain_report() const;
   void heartbeat();
   void open_ports();
   void hear() { heard_ns_ = shared_.now_ns(); }

@@ -61,11 +61,13 @@ void Rebuilder::run() {
       shared_.wake_rebuilder.wait_and_lower(0);
       doubt_the_distrusted();
       unprotected = survey();
+      found_no_target_ = false;
       for (u64 index = 0; unprotected != 0 && index < shared_.extents.size() && !shared_.stopping.wait(0);
            ++index) {
         restore(shared_.extents[index]);
         if (doubt_the_distrusted()) shared_.wake_rebuilder.raise();
       }
+      shared_.lacks_room = found_no_target_;
       report(unprotected = survey());
     }
     if (shared_.now_ns() >= scrub_due_ns_) scrub_next();
@@ -158,7 +160,9 @@ void Rebuilder::restore(Extent& extent) {
     const Needs needs = prune(extent);
     if (checks != 0 && !needs.is_unprotected) unprotected_since_ns_ = 0;
     const std::optional<u8> target = needs.copy ? choose_target(extent) : std::nullopt;
+    found_no_target_ |= needs.copy && !target;
     if (!target || !checker_.add_copy(extent, *target)) return;
+    shared_.lacks_room = found_no_target_;
     unprotected_since_ns_ = 0;
   }
 }

@@ -39,6 +39,7 @@ class Rebuilder {
   u64 scrub_due_ns_ = 0;
   u64 unprotected_since_ns_ = 0;
   bool warned_ = false;
+  bool found_no_target_ = false;  // in this pass
   std::thread thread_;
 };
 

@@ -10,6 +10,7 @@ namespace farseal::fabric {
 namespace {
 
 using wire::Message;
+using Step = wire::TenantSession::Step;
 
 wire::TenantName name_of(const Credential& credential) {
   wire::TenantName name{};
@@ -17,11 +18,16 @@ wire::TenantName name_of(const Credential& credential) {
   return name;
 }
 
+bool may_pass(wire::Reason reason) {
+  return reason == wire::Reason::draining || reason == wire::Reason::too_many_sessions;
+}
+
 }  // namespace
 
 Session::Session(NodeAddress address, const Credential& credential, u64 timeout_ns)
     : address_(std::move(address)),
-      protocol_(name_of(credential), credential.secret, address_.fabric, timeout_ns) {}
+      at_start_(credential),
+      protocol_(name_of(credential), offered_.secret, address_.fabric, timeout_ns) {}
 
 void Session::open_socket(const posix::Deadline& deadline) {
   // The memory is on one machine, whatever its name has come to mean since.
@@ -38,27 +44,40 @@ void Session::open_socket(const posix::Deadline& deadline) {
   }
 }
 
-void Session::connect(const posix::Deadline& deadline) {
+Step Session::shake_hands(const Credential& credential, const posix::Deadline& deadline) {
   disconnect();
-  using Kind = wire::TenantSession::Step::Kind;
-  wire::TenantSession::Step step{Kind::send, protocol_.greet(posix::random_value<wire::Block>())};
+  offered_ = credential;
+  Step step{Step::Kind::send, protocol_.greet(posix::random_value<wire::Block>())};
   open_socket(deadline);
-  bool may_pass = false;
   try {
-    while (step.kind == Kind::send) {
+    while (step.kind == Step::Kind::send) {
       send_message(socket(), step.message, deadline);
       const Message answer = receive_message(socket(), deadline);
-      const auto refusal = answer.as<wire::Refusal>();
-      may_pass = refusal && (refusal->reason == wire::Reason::draining ||
-                             refusal->reason == wire::Reason::too_many_sessions);
       step = protocol_.advance(answer);
+      const auto refusal = answer.as<wire::Refusal>();
+      if (refusal && may_pass(refusal->reason)) posix::fail(step.fault);
     }
   } catch (const BadMessage& error) {
     throw Refused(error.what());
   }
-  if (step.kind == Kind::lost) throw Lost(step.fault.c_str());
-  if (may_pass) posix::fail(step.fault);
-  if (step.kind != Kind::established) throw Refused(step.fault.c_str());
+  if (step.kind == Step::Kind::established) accepted_ = credential;
+  return step;
+}
+
+// In a rotation the credential's file and each node change at different times, so two secrets may be tried.
+// A session resumes with the secret that opened it, unless the node has restarted and knows only the new one.
+void Session::connect(const posix::Deadline& deadline) {
+  const bool resumes = is_open();
+  const Credential first = resumes ? accepted_ : read_again(at_start_).value_or(at_start_);
+  Step step = shake_hands(first, deadline);
+  if (step.doubts_secret) {
+    const Credential second = resumes ? read_again(at_start_).value_or(first) : at_start_;
+    if (!secure::same_tag(second.secret, first.secret)) {
+      if (const Step retried = shake_hands(second, deadline); !retried.doubts_secret) step = retried;
+    }
+  }
+  if (step.kind == Step::Kind::lost) throw Lost(step.fault.c_str());
+  if (step.kind != Step::Kind::established) throw Refused(step.fault.c_str());
 }
 
 void Session::require_connection() const {
@@ -82,8 +101,8 @@ Message Session::exchange(const Message& request, const posix::Deadline& deadlin
   return exchange_all({&request, 1}, deadline).front();
 }
 
-wire::Status Session::ping(const posix::Deadline& deadline) {
-  return expect<wire::Status>(exchange(Message::of(wire::Ping{}), deadline));
+wire::Status Session::ping(const posix::Deadline& deadline, const wire::Ping& report) {
+  return expect<wire::Status>(exchange(Message::of(report), deadline));
 }
 
 wire::Grant Session::ask(const wire::Ask& ask, const posix::Deadline& deadline) {

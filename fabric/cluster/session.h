@@ -23,8 +23,10 @@ class Session {
     using std::runtime_error::runtime_error;
   };
 
-  // `credential` must outlive the session.
+  // `credential` must outlive the session. Its file is read again, in case the secret has been rotated.
   Session(NodeAddress address, const Credential& credential, u64 timeout_ns);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
 
   // Opens the session or, after the first time, resumes it, which closes all its data connections.
   void connect(const posix::Deadline& deadline);
@@ -32,7 +34,7 @@ class Session {
   // Gives the memory back. Does not throw.
   void leave(const posix::Deadline& deadline);
 
-  wire::Status ping(const posix::Deadline& deadline);
+  wire::Status ping(const posix::Deadline& deadline, const wire::Ping& report = {});
   wire::Grant ask(const wire::Ask& ask, const posix::Deadline& deadline);
   wire::Message exchange(const wire::Message& request, const posix::Deadline& deadline);
   // Sends all the requests before it reads a reply, so they must be few.
@@ -47,9 +49,13 @@ class Session {
 
  private:
   void open_socket(const posix::Deadline& deadline);
+  wire::TenantSession::Step shake_hands(const Credential& credential, const posix::Deadline& deadline);
   void require_connection() const;
 
   NodeAddress address_;
+  const Credential& at_start_;
+  Credential accepted_;  // by the node, the last time
+  Credential offered_;   // in the latest handshake
   wire::TenantSession protocol_;
   Resolver resolver_;
   posix::SocketAddress resolved_;

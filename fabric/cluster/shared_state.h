@@ -31,6 +31,7 @@ struct SharedState {
   // debugger), so that no node is blamed for the pause. It is never 0.
   std::atomic<u64> clock_ns{1};
   std::atomic<u64> last_unsatisfiable_wait{0};  // waits for an extent, numbered up to this, cannot succeed
+  std::atomic<bool> lacks_room{false};  // in the rebuilder's latest pass, no node could take some copy
   std::atomic<u64> room_awaited_ns{0};  // when a write was last seen to have waited long for an extent
   std::atomic<bool> has_failed{false};
   std::mutex arriving{};

@@ -96,6 +96,7 @@ enum class Reason : u64 {
   draining,
   too_many_sessions,
   fabric,
+  revoked,
 };
 
 struct Refusal {
@@ -128,9 +129,19 @@ struct Grant {
   Shortage shortage;  // why `bytes` is 0
 };
 
+// How a session's move off a draining node is going.
+enum class Move : u32 {
+  unsaid,  // the tenant has not heard of a drain, or does not tell
+  moving,
+  no_room,    // its other nodes cannot take the rest
+  immovable,  // it can use no other node
+};
+
+// The node only passes this on to its operator.
 struct Ping {
   static constexpr Type type = Type::ping;
-  u64 zero;
+  Move move;
+  u32 mib_to_move;
 };
 
 // The answer to Ping.

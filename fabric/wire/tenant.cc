@@ -38,6 +38,8 @@ const char* describe(Reason reason) {
       return "it has too many sessions";
     case Reason::fabric:
       return "it does not offer RDMA at that address";
+    case Reason::revoked:
+      return "it has revoked this tenant's credential, and reclaimed the tenant's memory";
   }
   return "it refused, for a reason that this release does not know";
 }

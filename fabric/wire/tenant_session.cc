@@ -45,9 +45,12 @@ Step TenantSession::advance(const Message& message) {
 // Anyone on the network can send a refusal. So once we have memory on the node, only its MAC ends the
 // session.
 Step TenantSession::take_refusal(Reason reason, bool is_genuine) const {
-  if (is_genuine && reason == Reason::unknown_session) return failure(Step::Kind::lost, describe(reason));
-  return failure(is_genuine || welcome_.session == 0 ? Step::Kind::refused : Step::Kind::broken,
-                 describe(reason));
+  const bool resumes = welcome_.session != 0;
+  if (is_genuine && (reason == Reason::unknown_session || (reason == Reason::revoked && resumes)))
+    return failure(Step::Kind::lost, describe(reason));
+  Step step = failure(is_genuine || !resumes ? Step::Kind::refused : Step::Kind::broken, describe(reason));
+  step.doubts_secret = reason == Reason::wrong_credential || reason == Reason::revoked;
+  return step;
 }
 
 Step TenantSession::take_welcome(const Welcome& welcome) {

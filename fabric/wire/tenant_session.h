@@ -22,10 +22,12 @@ class TenantSession {
 
     Kind kind;
     Message message{};
-    Text fault{};  // for the last three kinds: a clause about the node
+    Text fault{};                // for the last three kinds: a clause about the node
+    bool doubts_secret = false;  // another secret of the same tenant might fare better
   };
 
-  // `secret` must outlive the session. The node keeps a disconnected session for `timeout_ns`.
+  // `secret` must outlive the session, and may change between handshakes. The node keeps a disconnected
+  // session for `timeout_ns`.
   TenantSession(const TenantName& tenant, const Block& secret, Fabric fabric, u64 timeout_ns);
 
   // Starts the handshake again, with a random nonce. If the node has welcomed us before, this resumes that

@@ -81,6 +81,13 @@ int main(int argc, char** argv) {
     record_caller(record);
     if (record.closed_streams == 0) take_short_cut(folder, argv + 2);
   }
+  // A node unblocks these once it can reload and drain. Until then they would kill it.
+  if (argc > 1 && std::strcmp(argv[1], "memnode") == 0) {
+    sigset_t deferred;
+    sigemptyset(&deferred);
+    for (const int number : {SIGHUP, SIGUSR1}) sigaddset(&deferred, number);
+    sigprocmask(SIG_BLOCK, &deferred, nullptr);
+  }
   argv[0] = script;
   execv(script, argv);
   fail("start", script);

@@ -1,6 +1,7 @@
 #include "memnode/chunks/holdings.h"
 
-#include "base/posix/log.h"
+#include "memnode/node_log.h"
+#include "memnode/refusals.h"
 #include "memnode/zeros.h"
 
 namespace farseal::memnode {
@@ -13,11 +14,12 @@ Chunk Tenure::refusal(Shortage cause) const {
   const Ledger& ledger = store.ledger;
   Chunk chunk{};
   chunk.shortage = cause;
-  const bool of_quota = cause == Shortage::quota;
-  if (!of_quota && cause != Shortage::space) return chunk;
-  const u64 all_held = of_quota ? account.held_bytes.load() : store.pool.bytes().size() - ledger.free_bytes();
-  if (!of_quota && all_held > held_bytes) chunk.shortage = Shortage::contended;
-  if (ledger.has_memory_leaving(of_quota ? &account : nullptr)) chunk.shortage = Shortage::later;
+  if (cause == Shortage::space && store.pool.bytes().size() - ledger.free_bytes() > held_bytes)
+    chunk.shortage = Shortage::contended;
+  if (cause != Shortage::registration &&
+      ledger.has_memory_leaving(cause == Shortage::quota ? &account : nullptr))
+    chunk.shortage = Shortage::later;
+  note_shortage(account, peer, chunk.shortage);
   return chunk;
 }
 
@@ -34,20 +36,20 @@ struct Holdings::Loan {
   Range range;
 };
 
-Holdings::Holdings(Store& store, Account& account, u64 session, const wire::Open& terms,
-                   std::shared_ptr<Shelf> shelf)
-    : tenure_{store, account, session, terms, std::move(shelf)} {}
+Holdings::Holdings(Store& store, Account& account, u64 session, const std::string& peer,
+                   const wire::Open& terms, std::shared_ptr<Shelf> shelf)
+    : tenure_{store, account, session, peer, terms, std::move(shelf)} {}
 
-std::unique_ptr<Holdings> Holdings::open(Store& store, Account& account, u64 session, Domain& domain,
-                                         const wire::Open& terms) {
+std::unique_ptr<Holdings> Holdings::open(Store& store, Account& account, u64 session, const std::string& peer,
+                                         Domain& domain, const wire::Open& terms) {
   const u32 windows = domain.has_chains() ? static_cast<u32>(terms.channels) + 1 : 0;
   try {
     std::unique_ptr<Holdings> holdings(
-        new Holdings(store, account, session, terms, store.shelf({terms.chunk_bytes, windows})));
+        new Holdings(store, account, session, peer, terms, store.shelf({terms.chunk_bytes, windows})));
     holdings->binder_ = &domain.open_chunks(&holdings->tenure_);
     return holdings;
   } catch (const std::runtime_error& error) {
-    posix::log("a session gets no chunks: ", error.what());
+    log(peer, " gets no chunks: ", error.what());
     return nullptr;
   }
 }
@@ -114,7 +116,7 @@ Chunk Holdings::bind(const wire::Bind& request) {
     return {lease.address, lease.handle, binder_->key_for(lease, request.channel), Shortage::none,
             lease.writable ? 0U : 1U};
   } catch (const std::runtime_error& error) {
-    posix::log(error.what());
+    log_refusal(Peer::tenant, Text(error.what()));
     return tenure_.refusal(Shortage::registration);
   }
 }
@@ -134,7 +136,7 @@ Chunk Holdings::claim(Holdings& owner, const wire::Claim& claim) {
   if (found == owner.holds_.end() || owner.tenure_.terms.chunk_bytes != tenure_.terms.chunk_bytes) return {};
   const wire::Offer& offer = found->second.offer;
   if (offer.gift == wire::Gift::nothing || !secure::same_tag(offer.secret, claim.secret) ||
-      tenure_.account.credential.name != offer.tenant.data()) {
+      tenure_.account.name != offer.tenant.data()) {
     return {};
   }
 

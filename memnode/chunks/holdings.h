@@ -14,11 +14,12 @@ struct Tenure {
   Store& store;
   Account& account;
   u64 session;
+  std::string peer;  // as the log names it
   wire::Open terms;
   std::shared_ptr<Shelf> shelf;
   std::atomic<u64> held_bytes{0};
 
-  // The answer to a request that ran into `cause`, which may be one that passes.
+  // The answer to a request that ran into `cause`, which may be one that passes. Logs the refusal.
   wire::Chunk refusal(wire::Shortage cause) const;
 };
 
@@ -26,8 +27,8 @@ struct Tenure {
 class Holdings {
  public:
   // Null if the fabric cannot give windows.
-  static std::unique_ptr<Holdings> open(Store& store, Account& account, u64 session, Domain& domain,
-                                        const wire::Open& terms);
+  static std::unique_ptr<Holdings> open(Store& store, Account& account, u64 session, const std::string& peer,
+                                        Domain& domain, const wire::Open& terms);
 
   const Tenure& tenure() const { return tenure_; }
 
@@ -51,7 +52,7 @@ class Holdings {
     wire::Offer offer{};
   };
 
-  Holdings(Store& store, Account& account, u64 session, const wire::Open& terms,
+  Holdings(Store& store, Account& account, u64 session, const std::string& peer, const wire::Open& terms,
            std::shared_ptr<Shelf> shelf);
 
   Hold* find(wire::Handle handle);

@@ -30,7 +30,6 @@ QueuePairGroup::QueuePairGroup(Tenure& tenure, std::span<const rnic::QueuePair> 
 // The tenant's message reaches no field, so it can ask for nothing but one more chunk of its own.
 void QueuePairGroup::post_allocation() {
   const u64 bytes = tenure_.terms.chunk_bytes;
-  const u64 quota = tenure_.account.credential.quota_bytes;
   const auto post = [this](WorkRequest request) -> WorkRequest& {
     return allocating_.post(std::move(request));
   };
@@ -39,7 +38,7 @@ void QueuePairGroup::post_allocation() {
 
   // What the tenant held becomes an index into a region that is as long as its budget.
   WorkRequest& charge = post(adding(Region::of(tenure_.account.held_bytes), bytes));
-  WorkRequest& check = post({.opcode = Opcode::read, .region = {.end = quota - std::min(quota, bytes - 1)}});
+  WorkRequest& check = post({.opcode = Opcode::read});
   charge.pieces = {{0, sizeof(u64), &check.index}};
   charge.exclusive = check.exclusive = false;
   budget_check_ = &check;
@@ -120,6 +119,9 @@ u8* QueuePairGroup::locate(u32 channel, const wire::Request& request) const {
 
 wire::Chunk QueuePairGroup::allocate(std::span<const u8> message) {
   const std::lock_guard turn(tenure_.account.charging);
+  // A NIC looks a region's length up at each access, and a reload of the tenants may have changed this one's.
+  const u64 quota = tenure_.account.quota_bytes;
+  budget_check_->region.end = quota - std::min(quota, tenure_.terms.chunk_bytes - 1);
   while (const WorkRequest* failed = allocating_.deliver(message)) {
     const wire::Shortage shortage =
         failed == budget_check_ ? wire::Shortage::quota : tenure_.store.report_empty_queue(shelf_);

@@ -34,7 +34,7 @@ class QueuePairGroup final : public Binder {
   rnic::Chain freeing_{shelf_.windows(), shelf_.mutex};
 
   // The chains' own memory.
-  const rnic::WorkRequest* budget_check_ = nullptr;
+  rnic::WorkRequest* budget_check_ = nullptr;
   wire::Chunk staged_{};
   wire::Chunk reply_{};
   u32 freed_entry_ = 0;

@@ -1,6 +1,7 @@
 set(sources
   fabric/cluster/resolver.cc fabric/cluster/session.cc fabric/wire/node_address.cc fabric/tcp/control_socket.cc fabric/tcp/tcp_channel.cc
   crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc fabric/wire/tenant_session.cc memnode/session_server.cc memnode/ledger.cc memnode/pool_memory.cc
+  fabric/wire/credential.cc memnode/account.cc memnode/node_log.cc memnode/refusals.cc
   memnode/chunks/holdings.cc memnode/chunks/queue_pair_group.cc memnode/chunks/shelf.cc memnode/chunks/store.cc
   memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc
   base/posix/threads.cc base/posix/word_file.cc crypto/cpu_features.cc)
@@ -19,5 +20,5 @@ find_package(nlohmann_json 3.10 REQUIRED)
 add_fuzzer(etcd SOURCES fabric/etcd/entry.cc fabric/etcd/etcd.cc LIBRARIES nlohmann_json::nlohmann_json resolv)
 
 find_library(GCRYPT_LIBRARY gcrypt REQUIRED)
-add_fuzzer(typed SOURCES fabric/wire/credential.cc fabric/etcd/address.cc fabric/verbs/nic_keys.cc
+add_fuzzer(typed SOURCES fabric/etcd/address.cc fabric/verbs/nic_keys.cc
   LIBRARIES protocol ${GCRYPT_LIBRARY})

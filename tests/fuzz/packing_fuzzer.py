@@ -14,7 +14,7 @@ from python_harness import instrumented, main, saved
 with instrumented():
     from farseal.errors import FarsealError
     from farseal.image import Image
-    from farseal.memnode.daemon import credential_word, tenant_names
+    from farseal.memnode.daemon import credential_word, tenant_quotas
     from farseal.packing import elf, linker_cache, payload
     from farseal.packing.tree import Tree
 
@@ -70,7 +70,7 @@ def linker(data):
 def credential(data):
     path = saved("credential", data)
     name, secret = credential_word(path).split(":")
-    assert [name] == tenant_names(path, data)
+    assert [name] == list(tenant_quotas(path, data))
     assert re.fullmatch(r"[0-9a-f]{32}", secret)
 
 

@@ -1,4 +1,4 @@
-"""A memory node's life as a process: readiness, signals and draining."""
+"""A memory node's life as a process: readiness, signals, reloads and draining."""
 
 import contextlib
 import os
@@ -6,15 +6,20 @@ import resource
 import select
 import signal
 import socket
+from typing import Any
 
 import click
 
+from farseal.memnode import reload_socket
 from farseal.memnode.daemon import Daemon
+from farseal.memnode.draining import Drain
 from farseal.memnode.operator import Desk
-from farseal.signals import stop_requests
+from farseal.memnode.reloading import Reloader
+from farseal.signals import STOPPING, stop_requests
 from farseal.units import format_size
 
 _DRAIN_POLL_SECONDS = 0.1
+_ORDERS = (signal.SIGHUP, signal.SIGUSR1)  # reload, and drain
 
 
 def raise_limits() -> None:
@@ -30,37 +35,60 @@ def _notify_systemd(state: str) -> None:
             systemd.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
 
 
-def _log(message: str) -> None:
-    with contextlib.suppress(OSError):  # a closed log is no reason to lose tenants' memory
-        click.echo(f"farseal: {message}", err=True)
+def defer_signals() -> None:
+    """Until Service.run() can act on them. The `farseal` executable has done so already."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ORDERS)
 
 
-def run_until_stopped(daemon: Daemon, metrics_url: str | None) -> None:
-    """Returns on SIGINT or SIGTERM, or once a drain has ended."""
-    with (
-        contextlib.closing(Desk(daemon.url)) as desk,
-        stop_requests(signal.SIGUSR1) as signals,
-    ):
-        status = daemon.status()
-        metrics = f", with metrics at {metrics_url}" if metrics_url else ""
-        ready = (
-            f"listening on {daemon.url} with {format_size(status['size_bytes'])} of {status['pages']} pages"
-        )
-        click.echo(ready + metrics)
-        _notify_systemd("READY=1")
+class Service:
+    def __init__(self, daemon: Daemon, reloader: Reloader) -> None:
+        self._daemon = daemon
+        self._reloader = reloader
+        self._drain: Drain | None = None
 
-        while not status["draining"] or status["sessions"]:
-            waited: list[Desk | int] = [desk, signals]
-            woken, _, _ = select.select(waited, [], [], _DRAIN_POLL_SECONDS if status["draining"] else None)
-            caught = set(os.read(signals, 64)) if signals in woken else set()
-            if caught - {signal.SIGUSR1}:
-                break
-            if (desk.take_request() or caught) and not status["draining"]:
-                _log("draining")
-                daemon.drain()
+    def status(self) -> dict[str, Any]:
+        waiting = self._drain.waiting_sessions if self._drain else 0
+        return self._daemon.status() | self._reloader.counts | {"drain_waiting_sessions": waiting}
+
+    def run(self, metrics_url: str | None) -> None:
+        """Returns on SIGINT or SIGTERM, or once a drain has ended."""
+        daemon = self._daemon
+        with (
+            contextlib.closing(Desk(daemon)) as desk,
+            reload_socket.listen() as reloads,
+            stop_requests(*_ORDERS) as signals,
+        ):
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _ORDERS)
             status = daemon.status()
-            desk.tell(status)
+            metrics = f", with metrics at {metrics_url}" if metrics_url else ""
+            size = format_size(status["size_bytes"])
+            click.echo(f"listening on {daemon.url} with {size} of {status['pages']} pages{metrics}")
+            _notify_systemd("READY=1")
+            while self._take_turn(desk, reloads, signals):
+                pass
 
-        _notify_systemd("STOPPING=1")
-        if left := daemon.status()["sessions"]:
-            _log(f"stopping; {left} session{'s lose' if left > 1 else ' loses'} the memory held here")
+            defer_signals()  # Python takes its handlers away as it exits
+            _notify_systemd("STOPPING=1")
+            if left := daemon.status()["sessions"]:
+                daemon.log(
+                    f"stopping; {left} session{'s lose' if left > 1 else ' loses'} the memory held here"
+                )
+
+    def _take_turn(self, desk: Desk, reloads: socket.socket, signals: int) -> bool:
+        """Waits for an order, and carries it out. False once the node should stop."""
+        waited: list[Desk | socket.socket | int] = [desk, reloads, signals]
+        woken, _, _ = select.select(waited, [], [], _DRAIN_POLL_SECONDS if self._drain else None)
+        caught = set(os.read(signals, 64)) if signals in woken else set()
+        if caught & set(STOPPING):
+            return False
+        if signal.SIGHUP in caught:
+            self._reloader.reload(self._daemon)
+        reload_socket.answer(reloads, self._reloader, self._daemon)
+        caller = desk.take_request()
+        if not self._drain and (caller or signal.SIGUSR1 in caught):
+            cause = f"at the request of user {caller.user} (process {caller.pid})" if caller else "on SIGUSR1"
+            self._drain = Drain(self._daemon, cause)
+        if not self._drain:
+            return True
+        desk.tell(report := self._drain.follow())
+        return bool(report["sessions"])

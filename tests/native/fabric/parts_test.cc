@@ -171,7 +171,7 @@ TEST(Ledger, NeverGrantsAPageTwiceAndMergesWhatComesBack) {
   };
   for (int step = 0; step < 5000 || !held.empty(); ++step) {
     if (step < 5000 && (held.empty() || random() % 5 < 3)) {
-      memnode::Account& account = ledger.accounts()[random() % 2];
+      memnode::Account& account = *ledger.accounts()[random() % 2];
       const memnode::Range range =
           ledger.take(account, (1 + random() % 3) * page_bytes, 1 + random() % 20).range;
       flip(range, true);

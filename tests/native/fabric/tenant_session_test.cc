@@ -60,6 +60,14 @@ TEST_F(Handshake, OnlyTheNodesMacEndsASessionThatHoldsMemory) {
   EXPECT_EQ(answer_proof(gone).kind, Kind::lost);
 }
 
+TEST_F(Handshake, OnlyTheNodesMacRevokesASession) {
+  const Refusal revoked{Reason::revoked};
+  EXPECT_EQ(answer_proof(revoked).kind, Kind::refused);
+  ASSERT_EQ(answer_proof(good_welcome).kind, Kind::established);
+  EXPECT_EQ(answer_proof(revoked, {}).kind, Kind::broken);
+  EXPECT_EQ(answer_proof(revoked).kind, Kind::lost);
+}
+
 TEST_F(Handshake, AWelcomeMustBeGenuineInTurnAndEnough) {
   EXPECT_THAT(answer_proof(good_welcome, {}).fault.c_str(), HasSubstr("authentication failed"));
   EXPECT_STREQ(answer_proof(Status{}).fault.c_str(), out_of_turn);

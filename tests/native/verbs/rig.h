@@ -87,7 +87,8 @@ class Node final : public memnode::Gate {
     }
   }
 
-  bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const Accept& accept) override {
+  bool admit(const wire::Ticket& ticket, wire::Fabric fabric, const std::string& /*host*/,
+             const Accept& accept) override {
     const std::lock_guard locked(mutex);
     if (fabric != wire::Fabric::rdma || ticket.attach.session >= sessions_.size()) return false;
     Session& session = sessions_[ticket.attach.session];

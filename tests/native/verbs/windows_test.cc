@@ -59,6 +59,16 @@ TEST_F(Windows, APagersAreBoundAgainOnANewConnection) {
   });
 }
 
+TEST_F(Windows, ARevokedTenantsAreUnboundAndItIsToldWhy) {
+  fabric::RemoteMemory memory({start_node(), tenant.path});
+  memory.allocate(mib);
+  node->set_tenants({});
+  while (node->counts().sessions != 0) std::this_thread::yield();
+  EXPECT_EQ(fake_rdma::census().bound_windows, 0);
+  EXPECT_THAT(node->status_json(), HasSubstr(Text(R"("free_bytes": )", pool_bytes).c_str()));
+  EXPECT_THAT(error_of([&] { memory.allocate(1); }), HasSubstr("revoked"));
+}
+
 TEST_F(Windows, APagerGetsGrantsFromADeviceWithNone) {
   fake_rdma::install({{.has_windows = false}});
   page_one_slot(start_node(), [] { EXPECT_GT(fake_rdma::census().remote_regions, 0); });
@@ -88,6 +98,16 @@ TEST_F(Windows, ARegisteredPoolIsZeroedInPlace) {
   ASSERT_EQ(mincore(pool.bytes().data(), page_bytes, &present), 0);
   EXPECT_EQ(present & 1, 1);
   EXPECT_EQ(pool.bytes()[0], 0);
+}
+
+TEST_F(Windows, ARevokedTenantsAreUnboundAndItIsToldWhy) {
+  fabric::RemoteMemory memory({start_node(), tenant.path});
+  memory.allocate(mib);
+  node->set_tenants({});
+  while (node->counts().sessions != 0) std::this_thread::yield();
+  EXPECT_EQ(fake_rdma::census().bound_windows, 0);
+  EXPECT_THAT(node->status_json(), HasSubstr(Text(R"("free_bytes": )", pool_bytes).c_str()));
+  EXPECT_THAT(error_of([&] { memory.allocate(1); }), HasSubstr("revoked"));
 }
 
 TEST_F(Windows, APagerGetsGrantsWhereTheWholePoolCannotBePinned) {

@@ -1,0 +1,85 @@
+"""The lines of a tenants file, edited so that every other byte stays as it was saved."""
+
+import re
+
+from farseal.files.text_file import decode
+from farseal.units import MIB
+
+LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/word_file.cc
+
+_HEADING = ("format 1", "# NAME SECRET [QUOTA]")
+_NO_TENANTS = ["no", "tenants"]
+# What a node takes for a blank. The fourth is Latin-1's no-break space, as it is escaped in decoding.
+_BLANKS = " \t\xa0\udca0\ufeff"
+_WORD = re.compile(f"[^{_BLANKS}\r\n]+")
+
+
+def _words(line: str) -> list[re.Match[str]]:
+    return list(_WORD.finditer(line.partition("#")[0]))
+
+
+def _plain(line: str) -> list[str]:
+    return [word[0].lower() for word in _words(line)]
+
+
+class TenantsText:
+    """Checks nothing: a tenant that is named must be listed."""
+
+    def __init__(self, raw: bytes) -> None:
+        _, self._encoding = decode(raw)
+        self._errors = "surrogateescape" if self._encoding == "utf-8" else "surrogatepass"
+        whole = len(raw) if self._encoding == "utf-8" else len(raw) // 2 * 2
+        text = raw[:whole].decode(self._encoding, self._errors)
+        self._mark = "\ufeff" * text.startswith("\ufeff")
+        self._ending = found[0] if (found := re.search(r"\r\n|\r|\n", text)) else "\n"
+        self._lines: list[str] = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text.removeprefix(self._mark))
+
+    def to_bytes(self) -> bytes:
+        return (self._mark + "".join(self._lines)).encode(self._encoding, self._errors)
+
+    def add(self, entry: str) -> None:
+        if not self._lines:
+            self._lines = [line + self._ending for line in _HEADING]
+        elif not self._is_ended():
+            self._lines[-1] += self._ending
+        self._lines = [line for line in self._lines if _plain(line) != _NO_TENANTS] + [entry + self._ending]
+
+    def remove(self, name: str) -> None:
+        """A comment on its line goes with it."""
+        is_last = len(self._names()) == 1
+        self._lines[self._index(name)] = " ".join(_NO_TENANTS) + self._ending if is_last else ""
+
+    def set_secret(self, name: str, secret: str) -> None:
+        line = self._lines[index := self._index(name)]
+        start, end = _words(line)[1].span()
+        self._lines[index] = line[:start] + secret + line[end:]
+
+    def set_quota(self, name: str, quota: str) -> None:
+        line = self._lines[index := self._index(name)]
+        _, secret, *old = words = _words(line)
+        gap = line[secret.end() : old[0].start()] if old else " "
+        self._lines[index] = line[: secret.end()] + (quota and gap + quota) + line[words[-1].end() :]
+
+    def is_cut_from(self, whole: "TenantsText") -> bool:
+        """Whether it stops in the middle of a line, and lacks something that came after that in `whole`."""
+        if self._is_ended():
+            return False
+        last = self._lines[-1]
+        former = {line.rstrip("\r\n") for line in whole._lines}
+        lost_tail = not set(whole._names()[-1:]) <= set(self._names())
+        is_shortened = any(line.startswith(last) and _plain(line) != _plain(last) for line in former)
+        return last not in former and (lost_tail or is_shortened)
+
+    def _is_ended(self) -> bool:
+        return not self._lines or self._lines[-1].endswith(("\r", "\n"))
+
+    def _names(self) -> list[str]:
+        return [name for name in map(self._name_on, self._lines) if name]
+
+    def _index(self, name: str) -> int:
+        return list(map(self._name_on, self._lines)).index(name.lower())
+
+    @staticmethod
+    def _name_on(line: str) -> str | None:
+        words = _plain(line)
+        return words[0] if words and words[0] != "format" and words != _NO_TENANTS else None
