@@ -55,8 +55,7 @@ def configured(
         refuse_overwrites()
         yield values
     except click.UsageError as error:
-        error.message = with_origin(error.message)
-        raise
+        raise click.UsageError(with_origin(error.format_message()), error.ctx) from error
     except FarsealError as error:
         error.args = (with_origin(str(error)),)
         raise
