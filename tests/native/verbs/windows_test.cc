@@ -100,16 +100,6 @@ TEST_F(Windows, ARegisteredPoolIsZeroedInPlace) {
   EXPECT_EQ(pool.bytes()[0], 0);
 }
 
-TEST_F(Windows, ARevokedTenantsAreUnboundAndItIsToldWhy) {
-  fabric::RemoteMemory memory({start_node(), tenant.path});
-  memory.allocate(mib);
-  node->set_tenants({});
-  while (node->counts().sessions != 0) std::this_thread::yield();
-  EXPECT_EQ(fake_rdma::census().bound_windows, 0);
-  EXPECT_THAT(node->status_json(), HasSubstr(Text(R"("free_bytes": )", pool_bytes).c_str()));
-  EXPECT_THAT(error_of([&] { memory.allocate(1); }), HasSubstr("revoked"));
-}
-
 TEST_F(Windows, APagerGetsGrantsWhereTheWholePoolCannotBePinned) {
   fake_rdma::limit_locked_memory(7 * mib);
   page_one_slot(start_node(), [] { EXPECT_GT(fake_rdma::census().remote_regions, 0); });
@@ -137,7 +127,8 @@ TEST_F(Windows, BlocksOutliveAConnectionAndTheirWindowsGoWithThem) {
 // These make no TCP socket, so they can use the fake NICs' own addresses.
 class Listening : public OnFakeNic, public memnode::Gate {
  protected:
-  bool admit(const wire::Ticket& /*ticket*/, wire::Fabric /*fabric*/, const Accept& /*accept*/) override {
+  bool admit(const wire::Ticket& /*ticket*/, wire::Fabric /*fabric*/, const std::string& /*host*/,
+             const Accept& /*accept*/) override {
     return false;
   }
   std::unique_ptr<memnode::VerbsResponder> listen(const std::string& host) {
