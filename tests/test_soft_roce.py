@@ -61,7 +61,7 @@ def nodes(guest):
     """One that lasts, and one for each test to end. They start together, since each takes long."""
     started = {
         name: farseal(guest, f"memnode --listen rdma://{HOST}:0 --size 64M --tenants tenants")
-        for name in ("lasting", "only", "SIGKILL", "SIGTERM", "SIGSTOP", "revoking")
+        for name in ("lasting", "only", "SIGKILL", "SIGTERM", "SIGSTOP")
     }
     for node in started.values():
         node.url = node.wait_for_output(r"listening on (\S+) ", PATIENCE)[1]
@@ -196,16 +196,20 @@ def test_with_one_copy_the_program_stops_and_names_the_node(guest, nodes):
         assert tenant.process.stdout == "done\n" * 2
 
 
-def test_a_revoked_program_stops_and_is_told_why(guest, nodes):
-    with nodes["revoking"] as node, Tenant(guest, [node]) as tenant:
-        tenant.do(f"map {PAGES} 0")
-        tenant.do("fill 1 0")
-        guest.shell(f"cp {guest.shared}/bob {guest.shared}/tenants")  # the other nodes never read it again
-        node.send_signal(signal.SIGHUP)
-        guest.wait_until(lambda: "revoked alice, ending 1 session" in node.stderr, node, PATIENCE)
-        tenant.process.write("check 1 0\n")
-        assert tenant.process.wait(PATIENCE) == STOPPED
-        assert "it has revoked this tenant" in tenant.process.stderr.splitlines()[-1]
+@pytest.mark.longest
+def test_a_revoked_program_stops_and_is_told_why(guest):
+    guest.shell(f"cp {guest.shared}/tenants {guest.shared}/changing")
+    with farseal(guest, f"memnode --listen rdma://{HOST}:0 --size 64M --tenants changing") as node:
+        node.url = node.wait_for_output(r"listening on (\S+) ", PATIENCE)[1]
+        with Tenant(guest, [node]) as tenant:
+            tenant.do(f"map {PAGES} 0")
+            tenant.do("fill 1 0")
+            guest.shell(f"cp {guest.shared}/bob {guest.shared}/changing")
+            node.send_signal(signal.SIGHUP)
+            guest.wait_until(lambda: "revoked alice, ending 1 session" in node.stderr, node, PATIENCE)
+            tenant.process.write("check 1 0\n")
+            assert tenant.process.wait(PATIENCE) == STOPPED
+            assert "it has revoked this tenant" in tenant.process.stderr.splitlines()[-1]
 
 
 @pytest.mark.longest
