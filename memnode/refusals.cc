@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "base/posix/socket.h"
 #include "memnode/node_log.h"
 
 namespace farseal::memnode {
 
 using wire::Reason;
 using wire::Shortage;
+
+std::string host_of_peer(int socket) {
+  posix::SocketAddress address;
+  return getpeername(socket, address.get(), &address.length) == 0 ? address.host() : "an unknown address";
+}
 
 std::string describe_peer(std::string_view name, const std::string& host) {
   std::string safe(name);

@@ -6,6 +6,7 @@
 
 namespace farseal::memnode {
 
+std::string host_of_peer(int socket);
 // "tenant NAME at HOST". `name` may be whatever a stranger sent.
 std::string describe_peer(std::string_view name, const std::string& host);
 

@@ -28,11 +28,6 @@ u32 agreed_transfer_bytes(const wire::Hello& hello) {
   return std::min(hello.transfer_bytes, wire::largest_transfer_bytes);
 }
 
-std::string host_of_peer(int socket) {
-  posix::SocketAddress address;
-  return getpeername(socket, address.get(), &address.length) == 0 ? address.host() : "an unknown address";
-}
-
 }  // namespace
 
 struct SessionServer::Connection {

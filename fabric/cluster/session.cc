@@ -44,11 +44,17 @@ void Session::open_socket(const posix::Deadline& deadline) {
   }
 }
 
-Step Session::shake_hands(const Credential& credential, const posix::Deadline& deadline) {
+Message Session::reopen(const posix::Deadline& deadline) {
   disconnect();
-  offered_ = credential;
-  Step step{Step::Kind::send, protocol_.greet(posix::random_value<wire::Block>())};
+  const Message hello = protocol_.greet(posix::random_value<wire::Block>());
   open_socket(deadline);
+  return hello;
+}
+
+Step Session::shake_hands(const Message& hello, const Credential& credential,
+                          const posix::Deadline& deadline) {
+  offered_ = credential;
+  Step step{Step::Kind::send, hello};
   try {
     while (step.kind == Step::Kind::send) {
       send_message(socket(), step.message, deadline);
@@ -67,13 +73,15 @@ Step Session::shake_hands(const Credential& credential, const posix::Deadline& d
 // In a rotation the credential's file and each node change at different times, so two secrets may be tried.
 // A session resumes with the secret that opened it, unless the node has restarted and knows only the new one.
 void Session::connect(const posix::Deadline& deadline) {
+  const Message hello = reopen(deadline);  // first, so that a node that is down costs no read of the file
   const bool resumes = is_open();
   const Credential first = resumes ? accepted_ : read_again(at_start_).value_or(at_start_);
-  Step step = shake_hands(first, deadline);
+  Step step = shake_hands(hello, first, deadline);
   if (step.doubts_secret) {
     const Credential second = resumes ? read_again(at_start_).value_or(first) : at_start_;
     if (!secure::same_tag(second.secret, first.secret)) {
-      if (const Step retried = shake_hands(second, deadline); !retried.doubts_secret) step = retried;
+      if (const Step retried = shake_hands(reopen(deadline), second, deadline); !retried.doubts_secret)
+        step = retried;
     }
   }
   if (step.kind == Step::Kind::lost) throw Lost(step.fault.c_str());

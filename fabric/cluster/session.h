@@ -49,7 +49,10 @@ class Session {
 
  private:
   void open_socket(const posix::Deadline& deadline);
-  wire::TenantSession::Step shake_hands(const Credential& credential, const posix::Deadline& deadline);
+  // Makes a new connection, and returns the message that starts its handshake.
+  wire::Message reopen(const posix::Deadline& deadline);
+  wire::TenantSession::Step shake_hands(const wire::Message& hello, const Credential& credential,
+                                        const posix::Deadline& deadline);
   void require_connection() const;
 
   NodeAddress address_;

@@ -16,11 +16,13 @@ from farseal.memnode.reloading import Outcome, Reloader, read_tenants
 
 _REQUEST_SECONDS = 5
 _ANSWER_SECONDS = 60
+_CALLERS_FAULTS = (OSError, ValueError, KeyError, TypeError)  # it has gone, or sent something else
 
 
 def _socket_name(pid: int) -> str:
     """Containers may share a network, and with it these names, but not their process ids."""
-    return f"\0farseal-memnode-reload-1 {os.stat('/proc/self/ns/pid').st_ino} {pid}"
+    namespace = Path("/proc/self/ns/pid")
+    return f"\0farseal-memnode-reload-1 {namespace.stat().st_ino if namespace.exists() else 0} {pid}"
 
 
 def listen() -> socket.socket:
@@ -30,7 +32,7 @@ def listen() -> socket.socket:
 def answer(listener: socket.socket, reloader: Reloader, daemon: Daemon) -> None:
     if not (caller := accept_operator(listener, daemon, "reload")):
         return
-    with caller, caller.makefile("rb") as lines, contextlib.suppress(OSError, ValueError):  # it has gone
+    with caller, caller.makefile("rb") as lines, contextlib.suppress(*_CALLERS_FAULTS):
         caller.settimeout(_REQUEST_SECONDS)
         request = json.loads(lines.readline())
         if "trouble" in request:

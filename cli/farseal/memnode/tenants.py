@@ -1,6 +1,7 @@
 """Adds, changes and removes the tenants of a tenants file."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import re
@@ -31,10 +32,17 @@ def _locked(tenants: Path, create: bool = False) -> Iterator[bytes]:
     """Gives the file's bytes, and keeps other edits out. A failure removes a file that this made."""
     if tenants.exists() and not tenants.is_file():
         raise FarsealError(f"{tenants} is not a regular file, so it cannot be a tenants file to change")
+    access = os.O_RDONLY  # or a node that reloads meanwhile would take the file for half-written
+    is_new = create and not tenants.exists()
     while True:
-        is_new = create and not tenants.exists()
-        with open(os.open(tenants, os.O_RDONLY | os.O_CREAT * create, 0o600), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with open(os.open(tenants, access | os.O_CREAT * create, 0o600), "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                if error.errno != errno.EBADF or access == os.O_RDWR:
+                    raise
+                access = os.O_RDWR  # which NFS needs for a lock
+                continue
             if not tenants.exists() or not os.path.samestat(os.fstat(file.fileno()), tenants.stat()):
                 continue  # the edit that we waited for has replaced it
             before = file.read(LARGEST_FILE_BYTES + 1)
