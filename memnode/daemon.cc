@@ -4,6 +4,8 @@
 
 #include "base/posix/clock.h"
 #include "base/posix/threads.h"
+#include "memnode/node_log.h"
+#include "memnode/refusals.h"
 
 namespace farseal::memnode {
 namespace {
@@ -22,6 +24,10 @@ std::vector<fabric::Credential> tenants_for(const Daemon::Settings& settings,
                 ", which is not loopback, needs --tenants; `farseal tenant` makes that file");
   }
   return {fabric::Credential{}};
+}
+
+void log_turned_away(const posix::Descriptor& socket, const char* why) {
+  log_refusal(Peer::stranger, Text("hung up on ", describe_peer("", host_of_peer(socket.get())), ": ", why));
 }
 
 const char* state_of(const Tenancy::Progress& progress) {
@@ -66,9 +72,10 @@ void Daemon::announce(const std::string& pool_url, const std::string& advertised
     posix::fail(
         "a node that listens on every address needs --advertise, to say which one tenants should use");
   const std::string listed = advertised.empty() ? url() : fabric::NodeAddress::parse(advertised).url();
-  announcement_ = pool::announce(pool_url, listed, [this] {
-    return session_server_.draining() ? std::nullopt : std::optional(ledger_.free_bytes());
-  });
+  announcement_ = pool::announce(
+      pool_url, listed,
+      [this] { return session_server_.draining() ? std::nullopt : std::optional(ledger_.free_bytes()); },
+      log_line);
 }
 
 void Daemon::accept_visitors() {
@@ -99,7 +106,8 @@ void Daemon::receive(posix::Descriptor socket) {
       visitor.done = true;
     });
   } catch (const std::system_error&) {
-    visitors_.pop_back();  // no thread to spare, so it is turned away
+    log_turned_away(visitor.socket, "there is no thread to spare");
+    visitors_.pop_back();
   }
 }
 
@@ -110,6 +118,7 @@ void Daemon::make_room() {
   });
   if (std::ranges::count(visitors_, false, &Visitor::known) < most_strangers) return;
   const auto oldest = std::ranges::find(visitors_, false, &Visitor::known);
+  log_turned_away(oldest->socket, "too many connections have yet to authenticate, and it was the oldest");
   shutdown(oldest->socket.get(), SHUT_RDWR);
   oldest->known = true;
 }

@@ -1,5 +1,4 @@
 // The memory node's side of a pool: keeps the node listed in etcd.
-#include "base/posix/log.h"
 #include "fabric/etcd/address.h"
 #include "fabric/etcd/entry.h"
 #include "fabric/etcd/routine.h"
@@ -16,12 +15,14 @@ using FreeBytes = std::function<std::optional<u64>()>;
 
 class Announcer final : public Task {
  public:
-  Announcer(const Address& address, const std::string& node_url, FreeBytes free_bytes)
+  Announcer(const Address& address, const std::string& node_url, FreeBytes free_bytes, Log log)
       : etcd_(address),
         key_(key_prefix(address.name) + node_url),
         node_url_(node_url),
-        free_bytes_(std::move(free_bytes)) {
-    routine_ = std::make_unique<Routine>(address.label, etcd_, timing, [this] { refresh(); });
+        free_bytes_(std::move(free_bytes)),
+        log_(log) {
+    routine_ = std::make_unique<Routine>(
+        address.label, etcd_, timing, [this] { refresh(); }, log);
     routine_->await_first_contact();
     routine_->carry_on();
   }
@@ -32,7 +33,8 @@ class Announcer final : public Task {
       etcd_.limit_calls(farewell_ns, nullptr);
       if (lease_) etcd_.revoke(*lease_);
     } catch (const std::exception& error) {
-      posix::log("cannot leave the pool, so this node stays listed until its lease ends: ", error.what());
+      log_(Text("cannot leave the pool, so this node stays listed until its lease ends: ", error.what())
+               .view());
     }
   }
 
@@ -59,14 +61,16 @@ class Announcer final : public Task {
   std::string key_;
   std::string node_url_;
   FreeBytes free_bytes_;
+  Log log_;
   std::optional<Etcd::Lease> lease_;
   std::unique_ptr<Routine> routine_;
 };
 
 }  // namespace
 
-std::unique_ptr<Task> announce(const std::string& url, const std::string& node_url, FreeBytes free_bytes) {
-  return std::make_unique<Announcer>(Address::parse(url), node_url, std::move(free_bytes));
+std::unique_ptr<Task> announce(const std::string& url, const std::string& node_url, FreeBytes free_bytes,
+                               Log log) {
+  return std::make_unique<Announcer>(Address::parse(url), node_url, std::move(free_bytes), log);
 }
 
 }  // namespace farseal::pool

@@ -48,9 +48,11 @@ std::string check_url(const std::string& url);
 std::unique_ptr<Following> follow(const std::string& url, u64 timeout_ns,
                                   std::function<void(const std::vector<Listing>&)> on_listing);
 
+using Log = void (*)(std::string_view line);
+
 // Keeps the node listed under a lease for as long as `free_bytes` gives a value and the task lives. Throws if
 // the first registration fails.
 std::unique_ptr<Task> announce(const std::string& url, const std::string& node_url,
-                               std::function<std::optional<u64>()> free_bytes);
+                               std::function<std::optional<u64>()> free_bytes, Log log);
 
 }  // namespace farseal::pool

@@ -1,7 +1,6 @@
 #include "fabric/etcd/routine.h"
 
 #include "base/posix/clock.h"
-#include "base/posix/log.h"
 #include "base/posix/threads.h"
 #include "fabric/etcd/refusal.h"
 
@@ -13,10 +12,11 @@ constexpr u64 pause_after_refusal_ns = 2'000'000'000;
 
 }  // namespace
 
-Routine::Routine(std::string pool_label, Etcd& etcd, Timing timing, std::function<void()> step)
+Routine::Routine(std::string pool_label, Etcd& etcd, Timing timing, std::function<void()> step, Log writer)
     : pool_label_(std::move(pool_label)),
       etcd_(etcd),
       step_(std::move(step)),
+      log_(writer),
       thread_(posix::start_quiet_thread("farseal-pool", [this, timing] {
         make_first_contact(timing.first_timeout_ns);
         repeat(timing.period_ns);
@@ -46,7 +46,7 @@ void Routine::carry_on() {
   const std::lock_guard lock(mutex_);
   is_carrying_on_ = true;
   logged_ = failure_;
-  if (failure_) posix::log("warning: starting without the pool ", pool_label_, ": ", failure_->cause);
+  if (failure_) log("warning: starting without the pool ", pool_label_, ": ", failure_->cause);
 }
 
 std::optional<Routine::Failure> Routine::take_step() {
@@ -65,11 +65,11 @@ std::optional<Routine::Failure> Routine::take_step() {
   const bool had_succeeded = std::exchange(has_succeeded_, has_succeeded_ || !failure);
   if (!is_carrying_on_) return failure;
   if (!failure) {
-    if (logged_) posix::log("the pool ", pool_label_, had_succeeded ? " is back" : " has answered");
+    if (logged_) log("the pool ", pool_label_, had_succeeded ? " is back" : " has answered");
   } else if (!logged_) {
-    posix::log("lost the pool ", pool_label_, ", and going on without it: ", failure->cause);
+    log("lost the pool ", pool_label_, ", and going on without it: ", failure->cause);
   } else if (failure->is_refusal && !logged_->is_refusal) {
-    posix::log("warning: cannot use the pool ", pool_label_, ": ", failure->cause);
+    log("warning: cannot use the pool ", pool_label_, ": ", failure->cause);
   } else {
     return failure;
   }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/posix/flag.h"
+#include "base/posix/log.h"
 #include "fabric/etcd/etcd.h"
 #include "fabric/etcd/pool.h"
 
@@ -21,7 +22,9 @@ class Routine {
   };
 
   // Nothing else may use `etcd` until the Routine is destroyed.
-  Routine(std::string pool_label, Etcd& etcd, Timing timing, std::function<void()> step);
+  Routine(
+      std::string pool_label, Etcd& etcd, Timing timing, std::function<void()> step,
+      Log writer = [](std::string_view line) { posix::log(line); });
   ~Routine();
 
   void hurry() const { wake_.raise(); }
@@ -36,6 +39,7 @@ class Routine {
     bool is_refusal;
   };
 
+  void log(const auto&... parts) const { log_(BoundedText<1000>(parts...).view()); }
   std::optional<Failure> take_step();
   void make_first_contact(u64 timeout_ns);
   void repeat(u64 period_ns);
@@ -43,6 +47,7 @@ class Routine {
   std::string pool_label_;
   Etcd& etcd_;
   std::function<void()> step_;
+  Log log_;
 
   mutable std::mutex mutex_;  // guards these five
   bool is_starting_ = true;
