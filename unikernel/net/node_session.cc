@@ -102,7 +102,7 @@ void NodeSession::advance() {
 
 void NodeSession::continue_handshake(const Message& message) {
   using Kind = wire::TenantSession::Step::Kind;
-  const auto [kind, answer, fault] = protocol_.advance(message);
+  const auto [kind, answer, fault, doubts_secret] = protocol_.advance(message);
   switch (kind) {
     case Kind::send:
       return send(answer);
