@@ -1,5 +1,6 @@
 """What the tests of `farseal run` share."""
 
+import contextlib
 import json
 import os
 import platform
@@ -34,18 +35,27 @@ SCENARIOS = [name for name in ALL_SCENARIOS if not name.startswith("alone_")]
 
 _DENYING = """
 import ctypes, os, struct, sys
-rules = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, int(sys.argv[2])), (6, 0, 0, 0x7fff0000)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
 prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
 assert prctl(38, word(1), word(0), word(0), word(0)) == 0
 assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
-os.execv(sys.argv[2], sys.argv[2:])
+os.execv(sys.argv[3], sys.argv[3:])
 """
 
 
-def denying(call):
+def denying(call, kills=False):
     """Words that run a command with this system call forbidden, as in a container."""
-    return [sys.executable, "-c", _DENYING, str(call)]
+    return [sys.executable, "-c", _DENYING, str(call), str(0x80000000 if kills else 0x50001)]
+
+
+def status_field(pid, name):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/status").read_text().partition(f"\n{name}:")[2].split()[0]
+
+
+def has_ended(pid):
+    return status_field(pid, "State") in (None, "Z")
 
 
 def scenario(name, pages, linking="dynamic"):

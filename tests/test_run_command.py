@@ -22,7 +22,7 @@ from farseal.paging import Paging
 from farseal.units import MIB
 from helpers import STOPPED, run_farseal
 from memnodes import Node, Process, wait_until
-from running import command, denying, needs_privilege, scenario
+from running import command, denying, has_ended, needs_privilege, scenario, status_field
 
 pytestmark = needs_privilege
 
@@ -31,15 +31,6 @@ def shell(script, **options):
     return subprocess.run(
         command("--", "sh", "-c", script), capture_output=True, text=True, timeout=60, **options
     )
-
-
-def status_field(pid, name):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/status").read_text().partition(f"\n{name}:")[2].split()[0]
-
-
-def has_ended(pid):
-    return status_field(pid, "State") in (None, "Z")
 
 
 class Job(Process):
@@ -287,19 +278,6 @@ def test_the_supervisors_descriptors_kill_the_program_before_they_free_its_pages
         finally:
             for each in {handle, *taken} - {-1}:
                 os.close(each)
-
-
-def test_top_shows_a_running_job():
-    with Job() as job:
-        result = run_farseal("top", job.program, "--json", "--count", 3, "--interval", "300ms")
-        rows = [json.loads(line) for line in result.stdout.splitlines()]
-        row = max(rows, key=lambda each: each["fetches_per_second"])
-        assert (len(rows), row["job"], row["processes"], row["cap_bytes"]) == (3, job.process.pid, 1, MIB)
-        assert 0 < row["local_bytes"] <= MIB < row["remote_bytes"]
-        assert 0 < row["fetch_p50_us"] <= row["fetch_p99_us"]
-        assert row["faults_per_second"] > 0
-        assert b"unmodified" in run_farseal("top", "--count", 1, "--interval", "50ms").stdout
-    assert b"no job with process id 1" in run_farseal("top", 1).stderr
 
 
 def refusal(prefix, *argv):

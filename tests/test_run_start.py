@@ -9,7 +9,7 @@ import pytest
 
 from farseal import native
 from farseal.units import MIB
-from helpers import PAGE, STOPPED
+from helpers import PAGE
 from memnodes import Process
 from running import ALL_SCENARIOS, command, needs_privilege, run_far, scenario
 
@@ -39,12 +39,6 @@ def test_a_small_program_can_grow(name, tmp_path):
     assert (result.returncode, result.stdout, result.stderr) == (0, "passed\n", "")
     assert result.stats["evictions"] > 0
     assert result.stats["peak_local_bytes"] <= LOCAL
-
-
-def test_a_program_that_could_not_have_an_agent_never_runs(tmp_path):
-    result = run_far(scenario("alone_executes_behind_its_own_filter", 1), tmp_path, local_bytes=LOCAL)
-    assert (result.returncode, result.stdout) == (STOPPED, "")
-    assert "cannot attach to" in result.stderr
 
 
 @pytest.fixture

@@ -11,7 +11,10 @@
 #include <algorithm>
 
 #include "linux/descriptors.h"
+#include "linux/run/call_names.h"
 #include "linux/run/filter.h"
+#include "linux/run/kernel.h"
+#include "linux/run/proc.h"
 
 // It starts with a syscall instruction for borrowed threads. The loop needs no stack, and ends at a negative
 // number.
@@ -57,6 +60,15 @@ T* pointer(u64 address) {
   return reinterpret_cast<T*>(address);
 }
 
+// ptrace can write to code that is not writable, which a process under PR_SET_MDWE could not make executable.
+void write_code(const Tracee& tracee, u64 mapping) {
+  for (const char* at = agent_code; at < agent_end; at += sizeof(u64)) {
+    u64 word = 0;
+    std::memcpy(&word, at, std::min<size_t>(sizeof(word), agent_end - at));
+    tracee.request(PTRACE_POKETEXT, mapping + (at - agent_code), word);
+  }
+}
+
 // Then the agent would be its child anyway, and wait() would wait for it.
 bool adopts_orphans(Borrowed& thread, u64 site, u64 spare_word) {
   u64 is_subreaper = 0;
@@ -94,18 +106,19 @@ u64 Agent::map_into(Borrowed& thread) {
   const Arguments anywhere{0, mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, ~u64{0}};
   const u64 mapping = checked_result(thread.call(site, SYS_mmap, anywhere), "map memory");
 
-  const auto code_bytes = static_cast<size_t>(agent_end - agent_code);
-  const iovec ours{const_cast<char*>(agent_code), code_bytes};
-  const iovec theirs{pointer<void>(mapping), code_bytes};
-  if (process_vm_writev(tracee.tid, &ours, 1, &theirs, 1, 0) < 0 && errno == ESRCH) throw Gone{};
-  checked_result(thread.call(site, SYS_mprotect, {mapping, page_bytes, PROT_READ | PROT_EXEC}), "map code");
+  const Arguments code{mapping, page_bytes, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+                       ~u64{0}};
+  checked_result(thread.call(site, SYS_mmap, code), "map code");
+  write_code(tracee, mapping);
   tracee.request(PTRACE_POKETEXT, site, original);
   return mapping;
 }
 
 Agent::Agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile, u64 mapping)
-    : mapping_(mapping) {
+    : mapping_(mapping), program_(thread.tracee().tid) {
   static_assert(sizeof(Call) == 64 && calls_offset == 4096, "the code says so");
+  if (thread.has_filters_suspended())
+    write_code(thread.tracee(), mapping);  // the program may have changed it
   i64 name = 0;
   const Tracee agent = adopts_orphans(thread, mapping, mapping + data_offset)
                            ? thread.clone(mapping, name)
@@ -115,6 +128,9 @@ Agent::Agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhil
     registers.rip = mapping + (agent_loop - agent_code);
     registers.orig_rax = ~u64{0};
     agent.set_registers(registers);
+    // It stops at its exit, so that we can tell which call a filter has killed it for.
+    agent.request(PTRACE_SETOPTIONS, 0,
+                  tracing_options | (thread.has_filters_suspended() ? PTRACE_O_SUSPEND_SECCOMP : 0));
     pid_ = agent.tid;
     handle_ = linux_host::open_pidfd(pid_);
     posix::checked(handle_.get(), "open a pidfd");
@@ -145,6 +161,7 @@ void Agent::start_batch() {
 size_t Agent::add(u64 number, const Arguments& arguments) {
   start_batch();
   calls_.push_back({static_cast<i64>(number), arguments, 0});
+  if (number == SYS_ioctl) calls_.back().arguments[5] = agents_mark;
   return calls_.size() - 1;
 }
 
@@ -203,15 +220,37 @@ void Agent::run(const std::function<bool()>& meanwhile) {
     while (found == 0) found = waitpid(pid_, &stop.status, __WALL | (meanwhile && meanwhile() ? WNOHANG : 0));
     if (found < 0 || stop.has_ended()) note_death();
     if (stop.event() == PTRACE_EVENT_SECCOMP && is_at_unlisted_call()) throw Dead{};
-    if (pid_ == 0 || stop.signal() == SIGSEGV || stop.signal() == SIGILL || stop.signal() == SIGSYS)
-      throw Dead{};
+    if (pid_ != 0) require_no_fatal_call(stop);
+    if (pid_ == 0 || stop.signal() == SIGSEGV || stop.signal() == SIGILL) throw Dead{};
   }
   exchange(SYS_process_vm_readv);
+  for (const Call& call : calls_) {
+    const bool evicts = call.number == SYS_madvise || call.number == SYS_process_madvise ||
+                        (call.number == SYS_ioctl && call.arguments[1] == move_ioctl);
+    if (evicts && is_refusal(-call.result)) fail_for_filter(call.number);
+  }
+}
+
+void Agent::fail_for_filter(u64 number) const {
+  throw std::runtime_error(is_confined_ ? "cannot evict from " + proc_link(program_, "exe") + ": " +
+                                              forbidden_call_message(number)
+                                        : forbidden_call_message(number));
+}
+
+void Agent::require_no_fatal_call(const Stop& stop) const {
+  const Tracee agent{pid_};
+  if (stop.event() == PTRACE_EVENT_EXIT) {
+    if (const std::optional<u64> call = agent.fatal_call()) fail_for_filter(*call);
+  } else if (siginfo_t cause{}; stop.signal() == SIGSYS && ptrace(PTRACE_GETSIGINFO, pid_, 0, &cause) == 0 &&
+                                cause.si_code > 0) {
+    fail_for_filter(cause.si_syscall);
+  }
 }
 
 u64 Agent::require(const char* action, u64 number, const Arguments& arguments) {
   const size_t call = add(number, arguments);
   run();
+  if (is_refusal(-result(call))) fail_for_filter(number);
   return checked_result(result(call), action);
 }
 
@@ -220,9 +259,11 @@ posix::Descriptor Agent::take(u64 descriptor) const {
   return posix::Descriptor(static_cast<int>(posix::checked(taken, "take a descriptor")));
 }
 
-u64 Agent::give(int descriptor) {
+std::optional<u64> Agent::give(int descriptor) {
   const u64 pair = place(std::array<u32, 2>{});
-  require("create a socket", SYS_socketpair, {AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair});
+  const size_t creation = add(SYS_socketpair, {AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, pair});
+  run();
+  if (result(creation) < 0) return std::nullopt;
   const auto ends = placed<std::array<u32, 2>>(pair);
 
   linux_host::send_descriptor(take(ends[0]).get(), descriptor);
@@ -232,7 +273,7 @@ u64 Agent::give(int descriptor) {
   for (const u32 end : ends) add(SYS_close, {end});
   run();
   const int given = placed<Rights>(received).descriptor;
-  return checked_result(given < 0 ? -EMFILE : given, "pass a descriptor");
+  return given < 0 ? std::nullopt : std::optional<u64>(given);
 }
 
 void Agent::confine() {
@@ -242,6 +283,8 @@ void Agent::confine() {
   require("install a seccomp filter", SYS_seccomp,
           {SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW,
            place(sock_fprog{static_cast<u16>(code.size()), pointer<sock_filter>(placed_code)})});
+  Tracee{pid_}.request(PTRACE_SETOPTIONS, 0, tracing_options);  // in case its filters were suspended
+  is_confined_ = true;
 }
 
 }  // namespace farseal::run

@@ -56,7 +56,8 @@ class Agent {
   u64 require(const char* action, u64 number, const Arguments& arguments);
 
   posix::Descriptor take(u64 descriptor) const;
-  u64 give(int descriptor);
+  // Nothing if the program's filter or its limit on descriptors is in the way.
+  std::optional<u64> give(int descriptor);
   // Leaves it able only to evict, and to make the very calls that we list.
   void confine();
 
@@ -69,15 +70,19 @@ class Agent {
 
   void start_batch();
   bool is_at_unlisted_call() const;
+  [[noreturn]] void fail_for_filter(u64 number) const;
+  void require_no_fatal_call(const Stop& stop) const;
   void exchange(long direction);
 
   u64 mapping_;
+  pid_t program_;
   pid_t pid_ = 0;
   posix::Descriptor handle_;
   std::vector<Call> calls_;
   std::vector<u8> data_;
   int cpu_ = -1;
   bool has_run_ = false;
+  bool is_confined_ = false;
 };
 
 }  // namespace farseal::run

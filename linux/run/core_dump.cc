@@ -187,7 +187,12 @@ void prepare_core(FaultServer& server, Space& space, pid_t tid, const std::funct
   for (std::vector<Span> spans; !(spans = remote_spans(server, space, mappings)).empty();) {
     if (file.get() < 0) {
       file = for_core([=] { return create_unnamed_file(tid); });
-      agents_file = for_core([&] { return space.agent().give(file.get()); });
+      agents_file = for_core([&] {
+        const std::optional<u64> given = space.agent().give(file.get());
+        if (!given)
+          posix::fail("its limit on descriptors, or its seccomp filter, leaves no way to give it a file");
+        return *given;
+      });
     }
     for (const Span& span : spans) {
       const u64 offset = std::exchange(size, size + span.range.bytes());

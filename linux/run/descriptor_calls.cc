@@ -205,7 +205,8 @@ bool Supervisor::allow_io_uring(Call& call) {
   try {
     if (!server_.start_hearing_removals(space)) {
       refuse(call, ENOSYS,
-             "io_uring, which needs /dev/userfaultfd in a process that has dropped its privilege");
+             "io_uring, which needs /dev/userfaultfd in a process that has dropped its privilege (in Docker, "
+             "--device /dev/userfaultfd)");
       return false;
     }
   } catch (const Agent::Dead&) {

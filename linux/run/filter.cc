@@ -72,6 +72,13 @@ Code opening() {
          when_one_of({SYS_openat2}, trace);
 }
 
+// A program's own userfaultfd.
+Code userfault_calls() {
+  return for_call(SYS_ioctl,
+                  argument(5) + when_one_of({agents_mark}, allow) + argument(1) +
+                      when_one_of({UFFDIO_API, UFFDIO_REGISTER, UFFDIO_UNREGISTER, move_ioctl}, trace));
+}
+
 // The call succeeds and does nothing. Leaves the call's number loaded.
 Code huge_pages_stay_off() {
   return when(
@@ -115,7 +122,8 @@ Code program_filter(bool forbids_huge_pages) {
                        SYS_munlockall, SYS_mincore, SYS_io_uring_setup, SYS_clone, SYS_fork, SYS_vfork,
                        SYS_set_tid_address, SYS_sched_getaffinity, SYS_sched_setaffinity},
                       trace) +
-          when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) + opening() + give(allow),
+          when_one_of({SYS_clone3, mseal_call}, fail_with(ENOSYS)) + opening() + userfault_calls() +
+          give(allow),
       fail_with(ENOSYS));
 }
 

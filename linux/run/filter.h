@@ -10,7 +10,8 @@
 
 namespace farseal::run {
 
-// As an unused sixth argument, it takes the agent's advice past the program's filter, which it inherits.
+// As an unused sixth argument, it takes the agent's advice and moves past the program's filter, which it
+// inherits.
 inline constexpr u32 agents_mark = 0x46'53'41'47;
 
 inline constexpr u32 every_descriptor = ~0U;

@@ -58,7 +58,9 @@ Report pass_signals_on(int link, pid_t supervisor, pid_t program) {
   Report report = receive_report(link);
   if (report.kind == Report::Kind::started) report = pass_signals_on(link, supervisor, report.value);
   if (report.kind == Report::Kind::ended_first) {
+    const Text name("farseal:", getpid());  // by which `farseal top` finds the job
     if (fork() != 0) end_like(report.value);
+    prctl(PR_SET_NAME, name.c_str());
     setsid();
     if (receive_report(link).kind != Report::Kind::finished)
       posix::log("the supervisor has ended, so the processes that outlived the program were stopped");
@@ -92,12 +94,14 @@ Front Front::split_off(bool allows_orphans) {
 }
 
 void Front::introduce(pid_t program) const {
+  if (!exists_) return;
   send_report(descriptor(), {Report::Kind::started, program});
   if (receive_report(descriptor()).kind != Report::Kind::started) _exit(1);  // interrupted while we started
   prctl(PR_SET_PDEATHSIG, 0);
 }
 
 void Front::follow_job_control(bool is_stopped) {
+  if (!exists_) return;
   if (std::exchange(is_stopped_, is_stopped) != is_stopped) kill(pid_, is_stopped ? SIGSTOP : SIGCONT);
 }
 

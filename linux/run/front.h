@@ -11,8 +11,11 @@ class Front {
  public:
   // Forks. Only the child, which is the supervisor, returns.
   static Front split_off(bool allows_orphans);
+  // For a command that has become the program. There is nobody to report to.
+  static Front none(pid_t program) { return {program, {}, true}; }
 
   pid_t pid() const { return pid_; }
+  bool exists() const { return exists_; }
   int descriptor() const { return link_.get(); }
   // Returns once the front passes signals on.
   void introduce(pid_t program) const;
@@ -26,11 +29,12 @@ class Front {
 
  private:
   Front(pid_t pid, posix::Descriptor link, bool allows_orphans)
-      : pid_(pid), link_(std::move(link)), allows_orphans_(allows_orphans) {}
+      : pid_(pid), link_(std::move(link)), allows_orphans_(allows_orphans), exists_(link_.get() >= 0) {}
 
   pid_t pid_;
   posix::Descriptor link_;
   bool allows_orphans_;
+  bool exists_;
   bool is_stopped_ = false;
   bool has_program_ended_ = false;
 };

@@ -1,8 +1,6 @@
 // What `farseal run` needs of the kernel, and what newer kernels add to Debian 12's headers.
 #pragma once
 
-#include <string_view>
-
 #include "base/posix/descriptor.h"
 #include "linux/kernel_additions.h"
 #include "linux/pin_test.h"
@@ -47,12 +45,8 @@ struct Kernel {
   bool can_move = false;              // from Linux 6.8
   bool can_drop_in_one_call = false;  // and with one TLB flush, from Linux 6.13
   posix::Descriptor device;  // /dev/userfaultfd if we have it, for programs that have dropped their privilege
+  int device_error = 0;
   mutable linux_host::PinTest pin_test;
 };
-
-// What to do about a system call of ours that was refused.
-const char* advice_on_refusal();
-// Whether an error's message names the limit on descriptors as its cause.
-bool is_out_of_descriptors(std::string_view message);
 
 }  // namespace farseal::run

@@ -77,7 +77,7 @@ void Supervisor::on_clone(Call& call) {
   try {
     const Stop first = waiter_.await(*child, serving_);
     attaching(*child, [&] { child_space->open_memory(*child); });
-    if (parent_has_agent || !may_wait_for_agent(*child_space)) start_agent({*child}, *child_space);
+    if (parent_has_agent || !may_wait_for_agent(*child_space)) start_agent({*child}, *child_space, true);
     if (!child_space->has_agent()) without_agents_.insert(child_space);
     server_.make_far_again(*child_space, child_space->whole());               // a child inherits no lock
     if (first.signal() != SIGTRAP) Tracee{*child}.request(PTRACE_INTERRUPT);  // born into a job-control stop

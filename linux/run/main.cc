@@ -10,17 +10,15 @@
 #include "launch/status_socket.h"
 #include "linux/run/proc.h"
 #include "linux/run/program.h"
+#include "linux/run/sandbox.h"
+#include "linux/run/service.h"
 #include "linux/run/supervisor.h"
 #include "linux/stats_file.h"
 
 namespace farseal::run {
 namespace {
 
-void report(const std::exception& error) {
-  posix::log(error.what(), is_out_of_descriptors(error.what())
-                               ? ". Raise `ulimit -n`: the supervisor needs five descriptors for each process"
-                               : "");
-}
+void report(const std::exception& error) { posix::log(error.what(), advice_on_error(error.what())); }
 
 // Leaves `words` at the program.
 launch::Options parse_options(char**& words) {
@@ -47,6 +45,8 @@ void become_supervisor() {
 
 void supervise(const launch::Options& options, const Kernel& kernel, Front& front, Program& program,
                const std::vector<int>& inherited) {
+  std::optional<Monitor> monitor;
+  if (!front.exists()) monitor.emplace();
   linux_host::Attachment attachment(options, 0, linux_host::SpareCore::no);
   FaultServer server(attachment, kernel);
   std::optional<linux_host::StatsFile> stats;
@@ -67,6 +67,7 @@ void supervise(const launch::Options& options, const Kernel& kernel, Front& fron
   } catch (const std::exception& error) {
     report(error);
     linux_host::StatsFile::write_all();
+    monitor.reset();
     _exit(FARSEAL_EXIT_STOPPED);  // and the kernel kills all that we trace
   }
 }
@@ -75,12 +76,24 @@ void run(char** words) {
   const bool allows_orphans = *words == nullptr || std::string_view(*words) != "--no-orphans";
   if (!allows_orphans) ++words;
   const launch::Options options = parse_options(words);
-  const Kernel kernel = Kernel::probe();
-  require_own_proc();
   const Caller caller = Caller::recall();
+  require_own_proc();
+  const Kernel kernel = Kernel::probe();
   const std::vector<int> inherited = inherited_descriptors();
+  if (allows_orphans && should_become_program()) {
+    Program program = Program::in_place(words, kernel, caller);
+    Front front = Front::none(program.pid());
+    become_supervisor();
+    keep_messages_from_client();
+    try {
+      return supervise(options, kernel, front, program, inherited);
+    } catch (const std::exception& error) {
+      report(error);  // before the command ends, upon which the manager may kill us
+      _exit(1);
+    }
+  }
   Front front = Front::split_off(allows_orphans);
-  Program program(words, kernel, caller);
+  Program program = Program::as_child(words, kernel, caller, front.pid());
   become_supervisor();
   supervise(options, kernel, front, program, inherited);
   front.report_finish();

@@ -95,6 +95,7 @@ void Supervisor::on_mmap(Call& call) {
   if (would_harm_agent(call, replaced)) return;
   if (call[5] == IORING_OFF_SQES && is_ring(call.tracee.tid, call[4]) && !allow_io_uring(call)) return;
   if (!is_far(flags) && space.far.within(replaced).empty()) return call.tracee.resume();
+  if (leave_to_programs_handler(call, {replaced})) return;
 
   const i64 address = complete(call, replaced, 3, is_far(flags) ? flags & ~u64{MAP_POPULATE} : flags);
   if (address < 0) {
@@ -114,7 +115,9 @@ void Supervisor::on_munmap(Call& call) {
   const bool kernel_refuses = !is_valid_range(call[0], call[1]) || range.end == call.space.whole().end;
   if (kernel_refuses) return call.tracee.resume();
   if (would_harm_agent(call, range)) return;
-  if (!call.space.far.within(range).empty() && complete(call, range) == 0) forget(call.space, range);
+  if (call.space.far.within(range).empty()) return call.tracee.resume();
+  if (leave_to_programs_handler(call, {range})) return;
+  if (complete(call, range) == 0) forget(call.space, range);
   call.tracee.resume();
 }
 
@@ -125,6 +128,7 @@ void Supervisor::on_mremap(Call& call) {
   if (would_harm_agent(call, from) || would_harm_agent(call, replaced)) return;
   const bool is_far_source = !space.far.within(from).empty();
   if (!is_far_source && space.far.within(replaced).empty()) return call.tracee.resume();
+  if (leave_to_programs_handler(call, {from, replaced})) return;
   // From Linux 6.17 this could move several mappings, and would fail at the first far one.
   const bool is_mixed = is_far_source && space.far.within(from).front().pages() != from.pages();
   if (is_mixed && replaced.pages() == from.pages()) return refuse(call, EFAULT, nullptr);
@@ -157,6 +161,7 @@ void Supervisor::on_brk(Call& call) {
   if (call[0] == 0) return call.tracee.resume();
   const auto edge = [&](u64 address) { return space.range_of(0, address).end; };
   const Range shrunk{std::min(edge(call[0]), edge(space.heap_end)), edge(space.heap_end)};
+  if (leave_to_programs_handler(call, {shrunk})) return void(space.heap_end = call[0]);
   const u64 end = complete(call, shrunk);
   const u64 before = std::exchange(space.heap_end, end);
   if (end < before) forget(space, {edge(end), edge(before)});
@@ -194,6 +199,7 @@ void Supervisor::on_madvise(Call& call) {
   if (!is_valid_range(call[0], call[1])) return call.tracee.resume();
   if (would_harm_agent(call, range)) return;
   if (!space.far.within(range).empty()) {
+    if (empties_memory(advice) && leave_to_programs_handler(call, {range})) return;
     const i64 result = complete(call, empties_memory(advice) ? range : Range{}, 2, advice);
     follow_advice(space, range, advice, was_applied(result));
   }
@@ -213,10 +219,12 @@ void Supervisor::on_process_madvise(Call& call) {
   std::vector<std::array<u64, 2>> list(call[2]);
   const u64 list_bytes = list.size() * sizeof(list[0]);
   if (!server_.read(space, call[1], list.data(), list_bytes)) return call.tracee.resume();
+  std::vector<Range> ranges;
   for (const auto& [address, bytes] : list) {
     if (bytes > SSIZE_MAX) return call.tracee.resume();
-    if (would_harm_agent(call, space.range_of(address, bytes))) return;
+    if (would_harm_agent(call, ranges.emplace_back(space.range_of(address, bytes)))) return;
   }
+  if (empties_memory(advice) && leave_to_programs_handler(call, ranges)) return;
   for (u64 at = round_down(call[1], page_bytes); at < call[1] + list_bytes; at += page_bytes)
     hold(call.thread, at);
   const i64 result = complete(call, space.whole(), 3, advice);

@@ -9,7 +9,10 @@
 
 #include "base/posix/error.h"
 #include "base/posix/log.h"
+#include "linux/descriptors.h"
 #include "linux/run/filter.h"
+#include "linux/run/sandbox.h"
+#include "linux/run/service.h"
 #include "linux/run/tracee.h"
 
 namespace farseal::run {
@@ -24,7 +27,17 @@ bool install(std::vector<sock_filter>& code) {
   return attempt() || (errno == EACCES && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && attempt());
 }
 
-[[noreturn]] void execute(char** argv, int gate, std::vector<sock_filter> filter) {
+// For a command that is a container's init, and so stays in front of the program.
+void take_place_of(pid_t command) {
+  for (const char* variable : {"LISTEN_PID", "WATCHDOG_PID"}) {
+    if (const char* value = std::getenv(variable); value != nullptr && value == std::to_string(command))
+      setenv(variable, std::to_string(getpid()).c_str(), 1);
+  }
+}
+
+[[noreturn]] void execute(char** argv, int gate, const Kernel& kernel) {
+  if (kernel.forbids_huge_pages()) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+  std::vector<sock_filter> filter = program_filter(kernel.forbids_huge_pages());
   if (char go = 0; read(gate, &go, 1) != 1) _exit(1);
   if (!install(filter)) {
     const int error = errno;
@@ -33,7 +46,8 @@ bool install(std::vector<sock_filter>& code) {
   }
   execvp(argv[0], argv);
   const int error = errno;
-  posix::log("cannot run ", argv[0], ": ", std::strerror(error));
+  posix::log("cannot run ", argv[0], ": ", std::strerror(error),
+             error == EACCES && is_service() ? ". If the unit has NoExecPaths=, add it to ExecPaths=" : "");
   _exit(error == ENOENT ? 127 : 126);
 }
 
@@ -90,26 +104,41 @@ void Caller::restore() {
   environ = entries_.data();
 }
 
-Program::Program(char** argv, const Kernel& kernel, Caller caller) {
-  std::array<int, 2> ends{};
-  posix::checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  const posix::Descriptor waited_on(ends[0]);
-  gate_ = posix::Descriptor(ends[1]);
-  pid_ = posix::checked(fork(), "start the program");
-  if (pid_ == 0) {
-    gate_ = {};
+Program Program::as_child(char** argv, const Kernel& kernel, Caller caller, pid_t command) {
+  auto ends = linux_host::socket_pair(SOCK_STREAM);
+  const pid_t child = posix::checked(fork(), "start the program");
+  if (child != 0) return {child, std::move(ends[1])};
+  ends[1] = {};
+  caller.restore();
+  take_place_of(command);
+  execute(argv, ends[0].get(), kernel);
+}
+
+Program Program::in_place(char** argv, const Kernel& kernel, Caller caller) {
+  auto ends = linux_host::socket_pair(SOCK_STREAM);
+  const pid_t command = getpid();
+  if (!fork_detached()) {
+    ends[1] = {};
     caller.restore();
-    if (kernel.forbids_huge_pages()) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
-    execute(argv, waited_on.get(), program_filter(kernel.forbids_huge_pages()));
+    execute(argv, ends[0].get(), kernel);
   }
+  ends[0] = {};
+  // It may wait long for a memory node, without watching the command.
+  const int gate = ends[1].get();
+  posix::checked(
+      fcntl(gate, F_SETOWN, getpid()) | fcntl(gate, F_SETSIG, SIGKILL) | fcntl(gate, F_SETFL, O_ASYNC),
+      "watch the command");
+  if (char none = 0; recv(gate, &none, 1, MSG_DONTWAIT) == 0) _exit(1);
+  return {command, std::move(ends[1])};
+}
+
+void Program::start() {
+  fcntl(gate_.get(), F_SETFL, 0);
   if (ptrace(PTRACE_SEIZE, pid_, 0, tracing_options) != 0) {
     const int error = errno;
     posix::fail("cannot trace the program: ", std::strerror(error), advice_on_refusal());
   }
-}
-
-void Program::start() {
-  posix::checked(write(gate_.get(), "", 1), "start the program");
+  send(gate_.get(), "", 1, MSG_NOSIGNAL);  // if it has been killed, its end is reported like any other
   gate_ = {};
 }
 

@@ -30,14 +30,20 @@ class Caller {
 
 class Program {
  public:
-  // Forks a traced child that waits for start(). Throws.
-  Program(char** argv, const Kernel& kernel, Caller caller);
+  // Forks a child that waits for start(). Throws.
+  static Program as_child(char** argv, const Kernel& kernel, Caller caller, pid_t command);
+  // Has this process wait for start() instead. Only a detached copy of it returns, which is killed if this
+  // process ends before start(). Throws.
+  static Program in_place(char** argv, const Kernel& kernel, Caller caller);
 
   pid_t pid() const { return pid_; }
+  // Traces the program, and lets it execute.
   void start();
 
  private:
-  pid_t pid_ = 0;
+  Program(pid_t pid, posix::Descriptor gate) : pid_(pid), gate_(std::move(gate)) {}
+
+  pid_t pid_;
   posix::Descriptor gate_;
 };
 

@@ -19,6 +19,7 @@ class Space {
 
   Space(const Kernel& kernel, u64 number) : kernel_(kernel), first_page_(number * most_pages) {}
 
+  // space_start.cc
   // For a program that has just been executed.
   void attach(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile, bool may_wait_for_agent);
   // For a child of fork(): the first as soon as the kernel has copied the memory, the second once it has
@@ -27,6 +28,7 @@ class Space {
   void open_memory(pid_t pid);
   // Until then, none of its pages can be evicted. See late_agents.cc.
   void start_agent(Borrowed& thread, Waiter& waiter, const Waiter::Meanwhile& meanwhile);
+  void stop_agent() { agent_.reset(); }
   bool has_agent() const { return agent_.has_value(); }
 
   u64 number() const { return first_page_ / most_pages; }
@@ -97,13 +99,15 @@ class Space {
   u64 evicted_pages = 0;
   u64 heap_end = 0;
   std::function<void()> read_messages;  // from the userfaultfd; it changes no page
-  // Why a core would lack the absent pages. Null if it is not meant to hold them.
   // The process, or one that it comes from, has made a call after which an agent must not be put off.
   bool is_confined = false;
+  bool program_hears_changes = false;  // to its mappings, from a userfaultfd of its own
+  // Why a core would lack the absent pages. Null if it is not meant to hold them.
   const char* core_problem = "the kernel gave no notice of it, as when a seccomp filter kills";
 
  private:
   using Victims = std::vector<dilos::Victim*>;
+  static constexpr u64 no_descriptor = ~u64{0};
 
   struct Unfinished {
     Range range;
@@ -111,7 +115,8 @@ class Space {
   };
 
   u64 scratch() const { return mapping_ + Agent::scratch_offset; }
-  std::optional<u64> create_userfaultfd(Agent& agent) const;
+  bool can_move() const { return kernel_.can_move && agents_faults_ != no_descriptor; }
+  i64 create_userfaultfd(Agent& agent) const;
   bool create_userfaultfd(Borrowed& thread);
   void use_userfaultfd(posix::Descriptor faults);
   bool is_ending() const;
@@ -155,8 +160,9 @@ class Space {
   posix::Descriptor faults_;
   posix::Descriptor memory_;
   std::optional<Agent> agent_;
-  u64 agents_faults_ = 0;
-  u64 agents_handle_ = 0;
+  // An agent that the program's limit or filter leaves without these evicts as on an older kernel.
+  u64 agents_faults_ = no_descriptor;
+  u64 agents_handle_ = no_descriptor;
   bool has_scratch_ = false;
   bool hears_removals_ = false;
   std::vector<Range> removals_;  // reported, and not yet known to the pager

@@ -68,7 +68,7 @@ void Space::evict_by_agent(std::span<Victim> victims) {
     keep_reported(dirty);
     dropped = move_clean(dropped, dirty.size());
     if (!dirty.empty()) dirty = move_out(dirty, {});
-  } else if (kernel_.can_move && !dirty.empty()) {
+  } else if (can_move() && !dirty.empty()) {
     agent_->add(SYS_madvise, {scratch(), 2 * Agent::scratch_bytes, MADV_DONTNEED, 0, 0, agents_mark});
     dirty = move_out(dirty, std::exchange(dropped, {}));
   }
@@ -100,7 +100,7 @@ void Space::run_with_drop(const Victims& victims) {
   for_each_run(victims, [&](size_t /*index*/, const Range& run) {
     runs.push_back({reinterpret_cast<void*>(run.address()), run.bytes()});
   });
-  const bool in_one_call = kernel_.can_drop_in_one_call && !runs.empty();
+  const bool in_one_call = agents_handle_ != no_descriptor && !runs.empty();
   std::vector<size_t> calls;
   if (in_one_call) {
     const u64 list = agent_->place_bytes(runs.data(), runs.size() * sizeof(iovec));

@@ -80,7 +80,7 @@ std::vector<Space::Neighbours> Space::runs_with_a_held_page(const std::vector<Ne
     const i64 result = agent_->result(tests[index]);
     if (result == 0) continue;
     // Where only pages with an unusual protection need the test, those can stay instead.
-    if (result != -EIO && result != -ENOMEM && result != -EFAULT && (are_moved || !kernel_.can_move))
+    if (result != -EIO && result != -ENOMEM && result != -EFAULT && (are_moved || !can_move()))
       posix::fail(PinTest::refusal);
     failed.push_back(runs[index]);
   }

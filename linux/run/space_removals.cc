@@ -27,13 +27,13 @@ bool may_be_removing(pid_t worker) {
 }  // namespace
 
 void Space::start_hearing_removals() {
-  const std::optional<u64> created = create_userfaultfd(*agent_);
-  if (!created) return;
+  const i64 created = create_userfaultfd(*agent_);
+  if (created < 0) return;
   const posix::Descriptor old = std::move(faults_);
   const u64 agents_old = agents_faults_;
   hears_removals_ = true;
-  use_userfaultfd(agent_->take(agents_faults_ = *created));
-  agent_->require("close a userfaultfd", SYS_close, {agents_old});
+  use_userfaultfd(agent_->take(agents_faults_ = created));
+  if (agents_old != no_descriptor) agent_->require("close a userfaultfd", SYS_close, {agents_old});
 
   const auto take_over = [&](const Range& range) {
     uffdio_range request{range.address(), range.bytes()};

@@ -20,7 +20,7 @@ Supervisor::Supervisor(const Kernel& kernel, FaultServer& server, Front& front, 
     : kernel_(kernel), server_(server), front_(front), program_(program) {
   threads_.try_emplace(program);
   server_.also_wait_for(waiter_.descriptor());
-  server_.also_wait_for(front_.descriptor());
+  if (front_.exists()) server_.also_wait_for(front_.descriptor());
 }
 
 void Supervisor::run() {
@@ -34,6 +34,9 @@ void Supervisor::run() {
             found != threads_.end() && found->second.space != nullptr)
           found->second.space->note_dying();
       }
+      // A service manager then learns of the last end as the supervisor exits, and finds nothing left to
+      // kill.
+      if (threads_.empty() && !front_.exists()) return;
       server_.serve(0);
       if (stops_ % stops_per_look_at_front == 0) front_.check_alive();
     }
@@ -128,8 +131,9 @@ void Supervisor::on_call(Call call) {
     case SYS_dup2:
     case SYS_dup3:
     case SYS_fcntl:
-    case SYS_ioctl:
       return on_descriptor_call(call);
+    case SYS_ioctl:
+      return _IOC_TYPE(call[1]) == UFFDIO ? on_userfault_call(call) : on_descriptor_call(call);
     case SYS_seccomp:
       if ((call[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER) != 0)  // as when an earlier filter has one
         return refuse(call, EBUSY, "seccomp listener, which could let calls past Farseal's filter");
@@ -145,8 +149,9 @@ void Supervisor::on_call(Call call) {
     case SYS_setrlimit:
     case SYS_prlimit64:
       call.space.is_confined = true;
-      return call.tracee.event_message() == confining_call_stop ? call.tracee.resume()
-                                                                : refuse(call, ENOSYS, nullptr);
+      if (call.tracee.event_message() != confining_call_stop) return refuse(call, ENOSYS, nullptr);
+      return call.number() == SYS_setns || call.number() == SYS_unshare ? on_namespace_call(call)
+                                                                        : call.tracee.resume();
     case SYS_io_uring_setup:
       return allow_io_uring(call) ? call.tracee.resume() : void();
     default:  // a filter of the program's own wants a tracer, and this is what it gets without one

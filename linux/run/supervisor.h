@@ -84,7 +84,17 @@ class Supervisor {
   bool may_wait_for_agent(const Space& space) const;
   static bool needs_agent(Call& call);
   void start_agent_before(Call& call);
-  void start_agent(Tracee tracee, Space& space);
+  void on_namespace_call(Call& call);
+  void start_agent(Tracee tracee, Space& space, bool is_newborn);
+
+  // own_userfaults.cc
+  void on_userfault_call(Call& call);
+  void register_far_memory(Call& call, const Range& range, u64 mode);
+  // Makes the range ordinary local memory. False if the kernel has run out of mappings.
+  bool give_up_far_memory(Space& space, const Range& range);
+  // True if the program's own userfaultfd will report this call's change to the ranges. The call has then
+  // been resumed or refused.
+  bool leave_to_programs_handler(Call& call, const std::vector<Range>& ranges);
 
   // memory_calls.cc
   // Lets the call run, with one argument changed meanwhile if need be. No far page of `changed` moves until
@@ -119,6 +129,7 @@ class Supervisor {
   u64 stops_ = 0;
   pid_t last_in_turn_ = 0;
   std::set<const char*> warnings_given_;
+  bool has_given_up_memory_ = false;
   Counter process_count_;
 };
 

@@ -5,7 +5,8 @@
 #include <sys/syscall.h>
 
 #include "base/posix/error.h"
-#include "linux/run/kernel.h"
+#include "base/posix/log.h"
+#include "linux/run/call_names.h"
 #include "linux/run/proc.h"
 
 namespace farseal::run {
@@ -20,7 +21,18 @@ bool is_zombie(pid_t tid) {
   return state == 'Z' || state == 'X';
 }
 
+bool is_pending(const std::string& status, int signal) {
+  const auto mask = [&](const char* label) {
+    return std::strtoull(proc_field(status, label).c_str(), nullptr, 16);
+  };
+  return ((mask("SigPnd:") | mask("ShdPnd:")) >> (signal - 1) & 1) != 0;
+}
+
 }  // namespace
+
+std::string forbidden_call_message(u64 number) {
+  return "a seccomp filter forbids " + name_of_call(number) + ", which Farseal must call in that process";
+}
 
 unsigned long long& argument_of(Registers& registers, size_t index) {
   constexpr std::array in_order{&Registers::rdi, &Registers::rsi, &Registers::rdx,
@@ -36,10 +48,18 @@ void Tracee::request(__ptrace_request kind, u64 address, u64 data) const {
 
 bool Tracee::is_doomed() const {
   const std::string text = proc_text(tid, "status");
-  const auto has_kill = [&](const char* label) {
-    return (std::strtoull(proc_field(text, label).c_str(), nullptr, 16) >> (SIGKILL - 1) & 1) != 0;
-  };
-  return proc_field(text, "VmSize:").empty() || has_kill("SigPnd:") || has_kill("ShdPnd:");
+  return proc_field(text, "VmSize:").empty() || is_pending(text, SIGKILL);
+}
+
+std::optional<u64> Tracee::fatal_call() const {
+  siginfo_t stop{};
+  u64 status = 0;
+  Registers last{};
+  const bool was_killed = ptrace(PTRACE_GETSIGINFO, tid, 0, &stop) == 0 &&
+                          stop.si_code >> 8 == PTRACE_EVENT_EXIT &&
+                          ptrace(PTRACE_GETEVENTMSG, tid, 0, &status) == 0 && WTERMSIG(status) == SIGSYS &&
+                          ptrace(PTRACE_GETREGS, tid, 0, &last) == 0;
+  return was_killed ? std::optional<u64>(last.orig_rax) : std::nullopt;
 }
 
 Registers Tracee::registers() const {
@@ -137,6 +157,21 @@ Borrowed::Borrowed(Tracee tracee, Waiter& waiter, Waiter::Meanwhile meanwhile)
   tracee_.request(PTRACE_SETSIGMASK, sizeof(u64), reinterpret_cast<u64>(&all));
 }
 
+void Borrowed::suspend_filters() {
+  constexpr long suspending = tracing_options | PTRACE_O_SUSPEND_SECCOMP;
+  if (ptrace(PTRACE_SETOPTIONS, tracee_.tid, 0, suspending) == 0) options_ = suspending;
+}
+
+Stop Borrowed::await_in_call(u64 number) {
+  try {
+    return waiter_.await(tracee_.tid, meanwhile_);
+  } catch (const Gone&) {
+    if (tracee_.fatal_call())
+      posix::log("process ", tracee_.tid, " was killed: ", forbidden_call_message(number));
+    throw;
+  }
+}
+
 i64 Borrowed::call(u64 site, u64 number, const Arguments& arguments) {
   Registers registers = saved_;
   registers.rip = site;
@@ -146,7 +181,7 @@ i64 Borrowed::call(u64 site, u64 number, const Arguments& arguments) {
   tracee_.set_registers(registers);
   for (int edges = 0, signal = 0; edges < 2;) {  // the call's entry, and its exit
     tracee_.resume_until_call(std::exchange(signal, 0));
-    const Stop stop = waiter_.await(tracee_.tid, meanwhile_);
+    const Stop stop = await_in_call(number);
     if (stop.is_birth()) newborn_ = static_cast<pid_t>(tracee_.event_message());
     if (stop.is_at_call()) ++edges;
     if (stop.is_at_call() || stop.event() != 0) continue;
@@ -154,7 +189,11 @@ i64 Borrowed::call(u64 site, u64 number, const Arguments& arguments) {
     signal = SIGSTOP;
     was_told_to_stop_ = true;
   }
-  return static_cast<i64>(tracee_.registers().rax);
+  // A call that a filter traps or kills for returns its own number, with the signal still to come.
+  const u64 result = tracee_.registers().rax;
+  if (result == number && is_pending(proc_text(tracee_.tid, "status"), SIGSYS))
+    posix::fail(forbidden_call_message(number));
+  return static_cast<i64>(result);
 }
 
 Tracee Borrowed::clone(u64 site, i64& own_name) {
@@ -162,14 +201,16 @@ Tracee Borrowed::clone(u64 site, i64& own_name) {
   do {
     own_name = call(site, SYS_clone, {CLONE_VM | CLONE_FILES});
   } while (own_name == interrupted);
+  if (is_refusal(-own_name)) posix::fail(forbidden_call_message(SYS_clone));
   if (own_name < 0) posix::fail("cannot start a process: ", std::strerror(static_cast<int>(-own_name)));
   waiter_.await(newborn_, meanwhile_);
   const Tracee child{newborn_};
-  child.request(PTRACE_SETOPTIONS, 0, tracing_options & ~PTRACE_O_TRACEEXIT);
+  child.request(PTRACE_SETOPTIONS, 0, options_ & ~PTRACE_O_TRACEEXIT);
   return child;
 }
 
 void Borrowed::give_back() const {
+  if (has_filters_suspended()) tracee_.request(PTRACE_SETOPTIONS, 0, tracing_options);
   tracee_.set_registers(saved_);
   tracee_.request(PTRACE_SETSIGMASK, sizeof(u64), reinterpret_cast<u64>(&saved_mask_));
   if (was_told_to_stop_)

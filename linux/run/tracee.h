@@ -9,6 +9,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "base/bytes.h"
 #include "base/posix/descriptor.h"
@@ -21,6 +22,9 @@ inline constexpr long tracing_options = PTRACE_O_EXITKILL | PTRACE_O_TRACESYSGOO
 
 // The thread was killed in the middle of our dealings with it. Its end comes as a Stop of its own.
 struct Gone {};
+
+// The message for a system call of ours in one of the job's processes, which a seccomp filter there forbids.
+std::string forbidden_call_message(u64 number);
 
 struct Stop {
   pid_t tid;
@@ -47,6 +51,8 @@ struct Tracee {
   void request(__ptrace_request kind, u64 address = 0, u64 data = 0) const;
   // Killed, or on its way out. This one does not throw Gone.
   bool is_doomed() const;
+  // The system call for which a seccomp filter has killed it, if it has stopped at its exit. Does not throw.
+  std::optional<u64> fatal_call() const;
   Registers registers() const;
   void set_registers(const Registers& registers) const;
   u64 event_message() const;
@@ -86,6 +92,11 @@ class Borrowed {
  public:
   Borrowed(Tracee tracee, Waiter& waiter, Waiter::Meanwhile meanwhile);
 
+  // Until give_back(), no seccomp filter applies to the thread or to its clones. That takes CAP_SYS_ADMIN and
+  // a supervisor with no filter, and otherwise nothing changes. Only our own code may run meanwhile.
+  void suspend_filters();
+  bool has_filters_suspended() const { return options_ != tracing_options; }
+
   // `site` is the address of a syscall instruction. Returns -errno on failure.
   i64 call(u64 site, u64 number, const Arguments& arguments);
   // Makes a process that shares its memory, and is stopped. `own_name` gets what the thread calls it.
@@ -96,11 +107,14 @@ class Borrowed {
   u64 next_instruction() const { return saved_.rip; }
 
  private:
+  Stop await_in_call(u64 number);
+
   Tracee tracee_;
   Waiter& waiter_;
   Waiter::Meanwhile meanwhile_;
   Registers saved_;
   u64 saved_mask_ = 0;
+  long options_ = tracing_options;
   pid_t newborn_ = 0;
   bool was_told_to_stop_ = false;
 };

@@ -32,7 +32,8 @@ target_link_libraries(hardware-static PRIVATE Threads::Threads -static)
 # For `farseal run`.
 add_library(unmodified_objects OBJECT
   unmodified/advice.cc unmodified/calls.cc unmodified/crashes.cc unmodified/fairness.cc unmodified/growth.cc
-  unmodified/locks.cc unmodified/main.cc unmodified/mappings.cc unmodified/pagemap.cc unmodified/processes.cc)
+  unmodified/locks.cc unmodified/main.cc unmodified/mappings.cc unmodified/pagemap.cc unmodified/processes.cc
+  unmodified/confinement.cc unmodified/userfaults.cc)
 foreach(linking dynamic static)
   add_executable(unmodified-${linking} $<TARGET_OBJECTS:unmodified_objects>)
   target_link_libraries(unmodified-${linking} PRIVATE Threads::Threads)

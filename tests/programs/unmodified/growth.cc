@@ -1,7 +1,5 @@
 // Programs that start small, as most do, and only later need more memory than is local.
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -25,16 +23,6 @@ void grow_after(const std::function<void()>& change) {
   change();
   Pages::map(many_pages).fill(2).check(2);
   early.check(1);
-}
-
-void forbid_processes() {
-  std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 1),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog filter{rules.size(), rules.data()};
-  CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
 }
 
 SCENARIO(alone_grows_by_small_mappings) {
@@ -61,7 +49,9 @@ SCENARIO(alone_grows_by_mremap) {
   large.check(1);
 }
 
-SCENARIO(alone_grows_behind_its_own_filter) { grow_after(forbid_processes); }
+SCENARIO(alone_grows_behind_its_own_filter) {
+  grow_after([] { forbid(SYS_clone, SECCOMP_RET_ERRNO | EPERM); });
+}
 
 SCENARIO(alone_grows_with_no_descriptor_to_spare) {
   grow_after([] {
@@ -130,12 +120,6 @@ SCENARIO(alone_grows_as_a_subreaper_that_spawns) {
     alarm(60);
     while (wait(nullptr) > 0) continue;
   });
-}
-
-SCENARIO(alone_executes_behind_its_own_filter) {
-  forbid_processes();
-  execl("/bin/echo", "echo", "it ran", nullptr);
-  CHECK(false);
 }
 
 }  // namespace

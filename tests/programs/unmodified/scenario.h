@@ -2,12 +2,17 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/mempolicy.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <functional>
@@ -91,6 +96,17 @@ inline void check_that_policies_outlast(void* start, const std::function<void()>
     CHECK(syscall(SYS_get_mempolicy, &policy, nullptr, 0, pages + index * page, MPOL_F_ADDR) == 0);
     CHECK(policy == (index == 3 || index == 4 ? MPOL_PREFERRED : MPOL_DEFAULT));
   }
+}
+
+// Installs a seccomp filter that gives this verdict on one system call.
+inline void forbid(uint32_t call, uint32_t verdict) {
+  std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, verdict),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog filter{rules.size(), rules.data()};
+  CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
 }
 
 inline pid_t in_child(const std::function<void()>& body) {
