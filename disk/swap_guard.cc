@@ -1,6 +1,8 @@
 #include "disk/swap_guard.h"
 
 #include <fcntl.h>
+#include <link.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -12,6 +14,16 @@
 
 namespace farseal::disk {
 namespace {
+
+// nbdkit has 192 MiB of static buffers, for requests that the kernel never makes.
+int spare_static_buffers(dl_phdr_info* program, size_t /*bytes*/, void* /*argument*/) {
+  for (const Elf64_Phdr& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+    if (segment.p_type != PT_LOAD || segment.p_memsz - segment.p_filesz < mib) continue;
+    const uintptr_t zeros = round_up(program->dlpi_addr + segment.p_vaddr + segment.p_filesz, page_bytes);
+    posix::lock_when_touched({reinterpret_cast<u8*>(zeros), segment.p_memsz - segment.p_filesz - page_bytes});
+  }
+  return 1;  // the program comes first, and the rest are libraries
+}
 
 // Hibernation would freeze this process and then wait for it. Linux refuses to hibernate while a file of
 // secret memory is open. Before Linux 6.5 such files are off by default, and then this does nothing.
@@ -25,21 +37,27 @@ void log_to_kernel() {
 
 }  // namespace
 
-void prepare_for_swap() { posix::limit_stacks_and_heap(); }
+void prepare_for_swap() {
+  posix::limit_stacks_and_heap();
+  dl_iterate_phdr(spare_static_buffers, nullptr);
+}
 
 void guard_swap() {
   posix::join_swap_path();
   // Other daemons reload on these, and the default is to die.
   for (const int number : {SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
+  prctl(PR_SET_PDEATHSIG, 0);  // some builds of nbdkit set it unasked
   prevent_hibernation();
   log_to_kernel();
 }
 
 void wait_for_allowed_stop(const sigset_t& signals, const char* device) {
-  for (int number = 0; sigwait(&signals, &number) == 0;) {
+  for (;;) {
+    siginfo_t sent{};
+    if (sigwaitinfo(&signals, &sent) < 0) continue;
     // The kernel holds a swap device exclusively. If we get it instead, we keep it, so no swapon can follow.
     if (open(device, O_RDONLY | O_EXCL | O_CLOEXEC) >= 0 || errno == ENOENT || errno == ENXIO) return;
-    posix::log("SIG", sigabbrev_np(number),
+    posix::log("SIG", sigabbrev_np(sent.si_signo), " from process ", sent.si_pid,
                " does not stop the swap server while the kernel swaps to it; use `farseal swap off`");
   }
 }

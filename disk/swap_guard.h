@@ -5,7 +5,7 @@
 
 namespace farseal::disk {
 
-// Call it before the disk starts a thread or allocates a table.
+// Call it before the disk starts a thread or allocates a table. It can throw.
 void prepare_for_swap();
 
 // Call it once the disk is ready. It locks the process in memory and sends standard error to the kernel's

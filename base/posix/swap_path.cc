@@ -6,12 +6,14 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <thread>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/posix/descriptor.h"
@@ -25,6 +27,8 @@ constexpr size_t stack_bytes = 256 * kib;
 // What the heap has in hand for new connections and their buffers.
 constexpr size_t spare_heap_bytes = 8 * mib;
 constexpr unsigned starts_no_io = 0x80000;  // PF_MEMALLOC_NOIO, among the flags in /proc/PID/stat
+
+std::atomic<bool> will_be_locked{false};
 
 // True also of a thread that has ended.
 bool is_io_flusher(const std::filesystem::path& task) {
@@ -62,6 +66,31 @@ void make_io_flushers() {
   sigaction(SIGSYS, &previous, nullptr);
 }
 
+// Those that are locked already are left out, since some are to stay sparse.
+std::vector<std::span<u8>> unlocked_mappings() {
+  std::vector<std::span<u8>> found;
+  std::ifstream listing("/proc/self/smaps");
+  for (std::string line; std::getline(listing, line);) {
+    uintptr_t start = 0;
+    uintptr_t end = 0;
+    if (std::sscanf(line.c_str(), "%lx-%lx ", &start, &end) == 2) {
+      found.emplace_back(reinterpret_cast<u8*>(start), end - start);
+    } else if (line.starts_with("VmFlags:") && line.find(" lo") != std::string::npos) {
+      found.pop_back();
+    }
+  }
+  return found;
+}
+
+void lock_memory() {
+  const std::vector<std::span<u8>> unlocked = unlocked_mappings();
+  checked(mlockall(MCL_CURRENT | MCL_ONFAULT), "lock this process in memory");
+  checked(mlockall(MCL_FUTURE), "lock this process in memory");
+  // Other errors come from guard pages and the like, which can never be brought in.
+  for (const std::span<u8> range : unlocked)
+    if (mlock(range.data(), range.size()) != 0 && errno == EAGAIN) fail("too little memory is free to lock");
+}
+
 void grow_heap() {
   void* volatile spare = std::malloc(spare_heap_bytes);  // volatile, or the compiler would drop both calls
   std::free(spare);
@@ -70,6 +99,7 @@ void grow_heap() {
 }  // namespace
 
 void limit_stacks_and_heap() {
+  will_be_locked = true;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, stack_bytes);
@@ -82,10 +112,22 @@ void limit_stacks_and_heap() {
   mallopt(M_TRIM_THRESHOLD, -1);
 }
 
+void lock_when_touched(std::span<u8> range) {
+  checked(mlock2(range.data(), range.size(), MLOCK_ONFAULT), "lock this process in memory");
+}
+
+Mapping sparse_table(size_t bytes) {
+  if (!will_be_locked) return Mapping::anonymous(bytes);
+  Mapping table = Mapping::reserved(bytes);
+  lock_when_touched(table.bytes());
+  checked(mprotect(table.data(), bytes, PROT_READ | PROT_WRITE), "make a table writable");
+  return table;
+}
+
 void join_swap_path() {
   make_io_flushers();
   grow_heap();
-  checked(mlockall(MCL_CURRENT | MCL_FUTURE), "lock this process in memory");
+  lock_memory();
   const Descriptor score(
       checked(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), "open oom_score_adj"));
   checked(write(score.get(), "-1000", 5), "keep the OOM killer away");

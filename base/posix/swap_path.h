@@ -1,10 +1,18 @@
 // For a process that the kernel's own swapping waits for, and which must therefore never wait for swap.
 #pragma once
 
+#include "base/posix/mapping.h"
+
 namespace farseal::posix {
 
 // Makes threads that start from now on, and the heap, small enough to lock.
 void limit_stacks_and_heap();
+
+// From now on the range is locked only where it is touched. Call it before join_swap_path().
+void lock_when_touched(std::span<u8> range);
+
+// As Mapping::anonymous(), for a table of which so little is used that locking all of it would be a waste.
+Mapping sparse_table(size_t bytes);
 
 // Locks all present and future memory, makes every thread an I/O flusher, whose allocations start no I/O, and
 // keeps the OOM killer away. It needs CAP_SYS_RESOURCE and CAP_IPC_LOCK, and throws without them. Other

@@ -1,6 +1,7 @@
 // Where a member hands a channel to its one user, and gets it back.
 #pragma once
 
+#include "base/posix/swap_path.h"
 #include "fabric/cluster/extents.h"
 
 namespace farseal::fabric {
@@ -9,7 +10,7 @@ namespace farseal::fabric {
 // fetches.
 class WindowKeys {
  public:
-  void forget_all() { table_ = posix::Mapping::anonymous(sizeof(u64) << (32 - wire::tag_bits)); }
+  void forget_all() { table_ = posix::sparse_table(sizeof(u64) << (32 - wire::tag_bits)); }
   // A key of 0 is none.
   void set(wire::Handle handle, u32 key) {
     at(handle).store(u64{handle} << 32 | key, std::memory_order_release);
