@@ -10,7 +10,7 @@ import click
 from farseal import machine
 from farseal.command_line.options import EXISTING_FILE
 from farseal.command_line.paging_options import credential_option, memnode_option, network_nodes
-from farseal.doctor import basics, devices, guests, memory, nodes
+from farseal.doctor import basics, devices, guests, memory, nodes, swap
 from farseal.doctor.finding import Finding, fail
 from farseal.errors import FarsealError
 from farseal.units import TIME
@@ -23,6 +23,7 @@ _TOPICS = (
     "userfaultfd",
     "memlock",
     "hugepages",
+    "swap",
     "rdma",
     "timestamps",
     "memnode",
@@ -64,9 +65,9 @@ def doctor(
 ) -> None:
     """Say what this machine can do, and the fix for each thing that it can't.
 
-    The topics are install, cpu, qemu, kvm, userfaultfd, memlock, hugepages, rdma, timestamps and memnode;
-    by default, all. `lacks` marks what Farseal can do without. `fail` marks what would stop the command or
-    the unikernel, or a node that cannot be used, and makes the exit status 1.
+    The topics are install, cpu, qemu, kvm, userfaultfd, memlock, hugepages, swap, rdma, timestamps and
+    memnode; by default, all. `lacks` marks what Farseal can do without. `fail` marks what would stop the
+    command or the unikernel, or a node that cannot be used, and makes the exit status 1.
 
     \b
     Example:
@@ -86,6 +87,7 @@ def doctor(
         "userfaultfd": memory.userfaultfd,
         "memlock": memory.locked_memory,
         "hugepages": memory.huge_pages,
+        "swap": swap.swap,
         "rdma": lambda: devices.rdma(nic_keys),
         "timestamps": devices.timestamps,
         "memnode": lambda: (nodes.memory_node(url, credential, timeout) for url in urls),

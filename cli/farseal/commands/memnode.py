@@ -11,6 +11,7 @@ from farseal.command_line.paging_options import NODE_URL, POOL_URL
 from farseal.memnode import service
 from farseal.memnode.daemon import Daemon
 from farseal.memnode.reloading import Reloader
+from farseal.swap import local_nodes
 from farseal.units import SIZE, TIME
 
 
@@ -61,6 +62,8 @@ def memnode(
             contextlib.closing(Daemon(listen, size, backing, tenants, abandon_after))
         )
         node = service.Service(daemon, reloader)
+        is_set_aside = backing or daemon.status()["pages"] == "huge"
+        stack.enter_context(local_nodes.answering(daemon.url, 0 if is_set_aside else size, bool(pool)))
         metrics_url = None
         if metrics:
             from farseal.memnode.metrics import serve_metrics

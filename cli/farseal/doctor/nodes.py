@@ -18,10 +18,11 @@ _READS = 21
 
 # The first whose words are in the library's message.
 _FIXES = {
+    "revoked": "ask the node's operator for a new credential",
     "integrity": "replace the node or its link",
     "no tenants file": "leave out --credential, or start the node with --tenants",
-    "give --credential": "make one with `farseal tenant`, restart the node, and give it as --credential",
-    "authentication": "make the credential again with `farseal tenant`, and restart the node",
+    "give --credential": "make one with `farseal tenant`, send the node SIGHUP, and give it as --credential",
+    "authentication": "make the credential again with `farseal tenant`, and send the node SIGHUP",
     "credential": "put the credential right, or make it again with `farseal tenant`",
     "quota": "raise the tenant's quota in the node's tenants file, or end its other programs",
     "is full": "give the node a larger --size, or end some of its programs",

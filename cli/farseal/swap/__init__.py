@@ -1,0 +1,1 @@
+"""Turns Linux's swap to a sealed disk on and off."""
