@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import prometheus
 from farseal import jobs, native, processes
 from farseal.errors import FarsealError
 from farseal.units import MIB
@@ -19,7 +20,7 @@ from helpers import program
 from in_process import run_here
 from memnodes import wait_until
 from running import needs_privilege, scenario
-from watched_jobs import Watched, daemonized_redis, paging_for_ever, top
+from watched_jobs import Watched, daemonized_redis, named, paging_for_ever, top
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs namespaces, or a second user")
 
@@ -73,11 +74,23 @@ def test_silent_callers_hold_up_no_other_and_a_bad_request_is_refused(watched):
 @needs_privilege
 def test_a_daemonized_job_has_not_ended():
     with daemonized_redis() as (watched, server):
-        for pid in (watched.id, server):
+        leftover = wait_until(lambda: named(f"farseal:{watched.id}"))
+        for pid in (watched.id, server, leftover):
             [row] = top(pid)
             assert (row["job"], row["program"]) == (watched.id, "redis-server")
         os.kill(server, signal.SIGTERM)
         wait_until(lambda: not watched.job.read() and not watched.exporter())
+
+
+@needs_privilege
+def test_a_service_is_found_though_its_supervisor_is_not_its_parent():
+    as_systemd_does = ["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$@"', "sh"]
+    with paging_for_ever(prefix=as_systemd_does) as service:
+        assert int(service.read_line()) == service.id
+        assert jobs.find(service.id) == jobs.find(service.job.server) == service.job
+        assert top(service.id)[0]["program"].startswith("unmodified")
+        assert prometheus.value(service.url, "farseal_cap_bytes") == MIB
+    wait_until(lambda: not service.exporter())
 
 
 def test_a_guest_is_found_by_its_qemu():

@@ -33,11 +33,13 @@ class Watched(Process):
         assert self.process.poll() in (None, 0), self.errors()
 
     def exporter(self):
-        named = (processes.process(pid) for pid in processes.all_ids())
-        return next(
-            (each.pid for each in named if each and each.name == f"metrics:{self.id}" and not each.has_ended),
-            None,
-        )
+        return named(f"metrics:{self.id}")
+
+
+def named(name):
+    """The id of a live process with that name, or None."""
+    every = filter(None, map(processes.process, processes.all_ids()))
+    return next((each.pid for each in every if each.name == name and not each.has_ended), None)
 
 
 def paging_for_ever(**options):
