@@ -19,7 +19,7 @@ class PageArrived final : public Condition {
     if (state == dilos::PageState::locked || is_resident(state)) return false;
     const dilos::Counters& counters = pager_.counters();
     return fault_.fetched || (counters.evictions.get() - evictions_before_) * page_bytes >
-                                 counters.earlier_peak_local_bytes.get();
+                                 counters.cap_bytes.get();
   }
 
   dilos::Pager& pager_;
@@ -148,7 +148,7 @@ void Scheduler::handle_fault(dilos::Fault& fault, bool may_yield) {
   const bool lost_the_page = current_->lost_its_page = current_->recent_misses.is_repeat(fault.page);
   if (policy_ == FetchPolicy::busy) return pager_.busy_wait(fault);
   // Yielding to a preempted unithread would wait out a time slice for a page that takes microseconds.
-  if (!may_yield || lost_the_page || preempted_ > 0 || yielded_faults_ == most_yielded_faults_) {
+  if (!may_yield || lost_the_page || preempted_ > 0 || has_yielded_enough()) {
     pager_.counters().yield_fallbacks.on(lane_).add();
     return pager_.busy_wait(fault);
   }

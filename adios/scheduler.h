@@ -24,7 +24,7 @@ class Scheduler {
         pager_(pager),
         lane_(number),
         policy_(policy),
-        most_yielded_faults_(std::max<size_t>(pager.concurrent_fault_limit(workers), 1)) {}
+        workers_(workers) {}
 
   // The unithread is finished when `body` returns or calls finish(). `stack_top` is 16-byte aligned.
   void spawn(Unithread& thread, void* stack_top, Body body);
@@ -60,6 +60,10 @@ class Scheduler {
   void find_ready_threads(u32 outstanding_fetches);
   bool arrives_soon(dilos::Fault& fault);
   bool arrives_before_other_work(dilos::Fault& fault);
+  // One fault may always yield.
+  bool has_yielded_enough() const {
+    return yielded_faults_ != 0 && yielded_faults_ >= pager_.concurrent_fault_limit(workers_);
+  }
   void resume(Unithread& thread);
   bool wake_if_satisfied(Unithread& thread);
 
@@ -67,7 +71,7 @@ class Scheduler {
   dilos::Pager& pager_;
   size_t lane_;
   FetchPolicy policy_;
-  size_t most_yielded_faults_;
+  size_t workers_;
 
   void* own_stack_ = nullptr;
   Mailbox* mailbox_ = nullptr;  // run_once()'s

@@ -15,15 +15,20 @@ template <typename T, unsigned IndexBits>
 class SparseArray {
  public:
   static constexpr u64 size = u64{1} << IndexBits;
+  static constexpr u64 leaf_elements = page_bytes / sizeof(T);
 
   explicit SparseArray(Platform& platform) : platform_(platform) {}
 
-  T& operator[](u64 index) {
-    std::atomic<void*>* link = &root_;
-    for (u64 span = root_span; span > leaf_elements; span /= fan_out) {
-      link = &child(follow(*link), index, span);
-    }
-    return static_cast<T*>(follow(*link))[index % leaf_elements];
+  T& operator[](u64 index) { return static_cast<T*>(follow(link_to_leaf(index)))[index % leaf_elements]; }
+
+  // For an element that has no memory yet. Calls prepare(elements) on its leaf before any look-up can see that.
+  template <typename Prepare>
+  void add_leaf(u64 index, Prepare prepare) {
+    std::atomic<void*>& link = link_to_leaf(index);
+    const Locked locked(growing_);
+    void* leaf = new_node();
+    prepare(static_cast<T*>(leaf));
+    link.store(leaf, std::memory_order_release);
   }
 
   // Null if the element has no memory yet, or lies beyond the array.
@@ -53,7 +58,6 @@ class SparseArray {
 
  private:
   static_assert(page_bytes % sizeof(T) == 0);
-  static constexpr u64 leaf_elements = page_bytes / sizeof(T);
   static constexpr u64 fan_out = page_bytes / sizeof(void*);
   static constexpr u64 root_span = [] {
     u64 span = leaf_elements;
@@ -66,10 +70,20 @@ class SparseArray {
     return static_cast<std::atomic<void*>*>(node)[index / (span / fan_out) % fan_out];
   }
 
+  std::atomic<void*>& link_to_leaf(u64 index) {
+    std::atomic<void*>* link = &root_;
+    for (u64 span = root_span; span > leaf_elements; span /= fan_out) {
+      link = &child(follow(*link), index, span);
+    }
+    return *link;
+  }
+
   // Gives the leaf, or null; and in `span` the size of the leaf, or of the hole.
   void* descend(u64 index, u64& span) {
     void* node = root_.load(std::memory_order_acquire);
-    for (span = root_span; node != nullptr && span > leaf_elements; span /= fan_out) {
+#pragma GCC unroll 8
+    for (span = root_span; span > leaf_elements; span /= fan_out) {
+      if (node == nullptr) break;
       node = child(node, index, span).load(std::memory_order_acquire);
     }
     return node;

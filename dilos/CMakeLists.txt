@@ -1,6 +1,6 @@
 file(GLOB eviction_policies CONFIGURE_DEPENDS eviction/*.cc)
-add_core_library(farseal_dilos counters.cc fault.cc fills.cc pager.cc prefetch.cc prefetcher.cc reclaim.cc resident_set.cc slot_table.cc
-  writes.cc ${eviction_policies})
+add_core_library(farseal_dilos counters.cc fault.cc fills.cc pager.cc prefetch.cc prefetcher.cc reclaim.cc resident_set.cc resize.cc
+  side_table.cc slot_table.cc writes.cc ${eviction_policies})
 target_link_libraries(farseal_dilos PUBLIC farseal_secure_path)
 target_link_libraries(farseal_dilos_kernel PUBLIC farseal_secure_path_kernel)
 

@@ -39,6 +39,7 @@ constexpr std::array fields{
     Field{"peak_local_bytes", [](const Counters& counters) { return counters.peak_local_bytes(); },
           sizeof(Counter)},
     field<&Counters::remote_bytes>("remote_bytes"),
+    field<&Counters::remote_room_bytes>("remote_room_bytes"),
     field<&Counters::touched_bytes>("touched_bytes"),
     field<&Counters::metadata_bytes>("metadata_bytes"),
     field<&Counters::buffer_bytes>("buffer_bytes"),

@@ -73,14 +73,18 @@ struct Counters : FaultCounters, OtherCounters {
 
   u64 peak_local_bytes() const { return std::max(local_bytes.get(), earlier_peak_local_bytes.get()); }
 
+  // The local pages that have no slot, or more of them where processes share slots.
+  u64 unwritten_pages() const {
+    const u64 touched = touched_bytes.get() / page_bytes;
+    const u64 slots = remote_bytes.get() / secure::sealed_bytes;
+    return std::min(touched - std::min(touched, slots), local_bytes.get() / page_bytes);
+  }
+
   // What a program that has begun to page may need on its nodes although it only reads: room for the local
   // pages that have never been written out, and for their counter trees.
   u64 bytes_to_reserve() const {
-    const u64 touched = touched_bytes.get() / page_bytes;
-    const u64 slots = remote_bytes.get() / secure::sealed_bytes;
-    if (slots == 0) return 0;
-    const u64 pages = std::min(touched - std::min(touched, slots), local_bytes.get() / page_bytes);
-    return pages * secure::sealed_bytes + (tree_cache_bytes.get() != 0 ? fabric::extent_bytes : 0);
+    if (remote_bytes.get() == 0) return 0;
+    return unwritten_pages() * secure::sealed_bytes + (tree_cache_bytes.get() != 0 ? fabric::extent_bytes : 0);
   }
 
   std::optional<u64> find(std::string_view name) const;

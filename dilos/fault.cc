@@ -39,9 +39,10 @@ bool Pager::begin(Fault& fault) {
     platform_.stop(Text("the program may not ", fault.writing ? "write" : "read", " the page at ",
                         Hex{address_of(fault.page)}, ": its region ", why));
   }
-  fault.entry = &table_[fault.page];
-  __builtin_prefetch(fault.entry, 1);  // its cache miss overlaps the reading of the clock
+  PageEntry& place = table_.place_of(fault.page);
+  __builtin_prefetch(&place, 1);  // its cache miss overlaps the reading of the clock
   if (fault.since_ns == 0) fault.since_ns = platform_.now_ns();
+  fault.entry = &SideTable::follow(place);
   fault.era = era_;
   fault.kind = kind_of_fault(fault.entry->glance(), fault.writing);
   fault.was_resident = fault.kind == Event::needless;
@@ -124,7 +125,7 @@ bool Pager::bring_in(Fault& fault, PageState state) {
   PageEntry& entry = *fault.entry;
   Lane& lane = lanes_[fault.lane];
   const TryLocked lane_held(lane.lock);
-  if (!lane_held || lane.transfers->room() == 0) return false;
+  if (!lane_held || lane.transfers->in_flight() >= lane_depth()) return false;
   fault.absence = {resident_.clock().age_of(entry), entry.trail()};
   const bool is_empty = state == PageState::empty;
   if (!claim(fault.lane, fault.page, entry, state,

@@ -10,6 +10,8 @@ constexpr u64 widest_fill = 512;
 // A block of which so many pages are in use is filled up.
 constexpr u64 dense_block = 16;
 constexpr u64 used_in_dense_block = 3;
+// A mapping so much larger than the cap may well be sparse, so one touch does not fill a block there.
+constexpr u64 caps_per_sparse_mapping = 64;
 
 PageSpan block_of(PageNumber page, u64 pages) {
   return {round_down(page, pages), round_down(page, pages) + pages};
@@ -59,17 +61,23 @@ void Pager::fill_run(const Fault& fault, const PageSpan& wanted) {
 // Memory that is first touched in order is filled as far ahead as it is in use behind.
 PageSpan Pager::choose_fill(const Fault& fault) {
   const PageNumber page = fault.page;
-  const u64 widest = is_roomy() ? widest_fill : batch_;
+  const u64 widest = is_roomy() ? widest_fill : batch();
   PageSpan wanted{page - std::min(page, used_run(page, 1, fault.zeros, widest - 1)),
                   page + 1 + used_run(page, -1, fault.zeros, widest - 1)};
   if (!fault.fills_blocks) return wanted;
-  PageSpan block = block_of(page, roomy_block);
-  if (!is_roomy()) {
-    block = block_of(page, dense_block);
+  const auto others_used_in = [&](const PageSpan& block) {
     u64 used = 0;
     for_each_used(block.first, block.pages(),
                   [&](PageNumber other, PageState /*state*/) { used += other != page ? 1 : 0; });
-    if (used < used_in_dense_block || batch_ < dense_block) return wanted;
+    return used;
+  };
+  PageSpan block = block_of(page, roomy_block);
+  if (is_roomy()) {
+    if (fault.zeros.pages() > u64{cap_pages()} * caps_per_sparse_mapping && others_used_in(block) == 0) return wanted;
+    if (fault.zeros.pages() >= widest_fill) table_.expect_neighbours(page);
+  } else {
+    block = block_of(page, dense_block);
+    if (others_used_in(block) < used_in_dense_block || batch() < dense_block) return wanted;
   }
   return {std::min(wanted.first, block.first), std::max(wanted.end, block.end)};
 }

@@ -44,8 +44,6 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       table_(platform),
       resident_(platform, cells_for(platform, settings.local_bytes), lane_count_, *settings.eviction,
                 counters),
-      lane_depth_(std::min<size_t>(resident_.capacity() / frames_per_fault, deepest_lane)),
-      batch_(std::min<size_t>(resident_.capacity() / frames_per_fault, max_batch)),
       slots_(platform, settings.versions != nullptr ? settings.versions->room_for_pages(link.node_bytes())
                                                     : link.node_bytes()),
       control_(platform, link, settings.timeout_ns),
@@ -53,28 +51,32 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
       local_versions_(platform),
       versions_(settings.versions != nullptr ? *settings.versions : local_versions_),
       tags_(platform) {
-  counters.cap_bytes.set(u64{resident_.capacity()} * page_bytes);
   size_t frames = 0;
-  const auto open = [&](Queue& queue, secure::Route route, size_t depth, size_t share) {
+  const auto open = [&](Queue& queue, secure::Route route, size_t depth) {
     queue.transfers = &platform.construct<secure::PageQueue>(platform, link, keys_, route, depth,
                                                              settings.timeout_ns, settings.techniques);
-    queue.share = std::exchange(frames, frames + share);
+    queue.share = std::exchange(frames, frames + depth);
   };
   const secure::Route background = settings.route.in_background();
   for (Reclaimer& reclaimer : std::span(reclaimers_).first(background_count_))
-    open(reclaimer, background, 2 * batch_, deepest_background);
+    open(reclaimer, background, deepest_background);
   for (Lane& lane : std::span(lanes_).first(lane_count_))
-    open(lane, settings.route, lane_depth_, deepest_lane);
+    open(lane, settings.route, deepest_lane);
   if (settings.prefetch != PrefetchPolicy::none) {
     for (PrefetchQueue& queue : std::span(prefetch_queues_).first(background_count_))
-      open(queue, background, 2 * Prefetcher::widest_window(resident_.capacity()), deepest_background);
+      open(queue, background, deepest_background);
     for (size_t lane = 0; lane < lane_count_; ++lane) {
       lanes_[lane].prefetcher =
-          &platform.construct<Prefetcher>(settings.prefetch, table_, resident_.clock(), resident_.capacity(),
+          &platform.construct<Prefetcher>(settings.prefetch, table_, resident_.clock(),
                                           counters.prefetches_used.on(lane));
     }
   }
   if (!settings.has_dirty_bits) mac_ = &make_mac(platform);
+}
+
+void Pager::fit_to_cap() {
+  reserve_.store(least_reserve(), std::memory_order_relaxed);
+  versions_.fit_to(u64{cap_pages()} * page_bytes);
 }
 
 void Pager::discard(PageNumber first, u64 count) {
@@ -98,7 +100,7 @@ void Pager::discard(PageNumber first, u64 count) {
     if (!is_resident(state)) return forget(entry);
     cells[resident_count] = entry.cell();
     resident[resident_count++] = page;
-    if (resident_count == batch_) drop_resident();
+    if (resident_count >= batch()) drop_resident();
   });
   drop_resident();
   counters_.remote_bytes.set(slots_.used_bytes());

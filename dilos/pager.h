@@ -123,6 +123,8 @@ class Pager {
   // Takes eviction one step towards that many free pages.
   void make_room(size_t pages) { reclaim(pages); }
   void evict_all();
+  // A Resize moves it.
+  u32 cap_pages() const { return resident_.capacity(); }
   size_t free_pages() const { return resident_.free_cells(); }
   PageState state_of(PageNumber page);
   // Whether so much is free that pages may be filled on the chance of their use.
@@ -181,7 +183,7 @@ class Pager {
   // For each of several workers. With more faults in progress, each could lose its pages to the others before
   // it uses them.
   size_t concurrent_fault_limit(size_t workers) const {
-    return std::min<size_t>(lane_depth_, resident_.capacity() / frames_per_fault / workers);
+    return std::min<size_t>(deepest_lane, cap_pages() / frames_per_fault / workers);
   }
   size_t frames_in_flight() const {
     return lane_count_ * deepest_lane + 2 * background_count_ * deepest_background;
@@ -192,6 +194,8 @@ class Pager {
   Counters& counters() { return counters_; }
 
  private:
+  friend class Resize;
+
   static constexpr size_t frames_per_fault = 16;
   static constexpr size_t deepest_lane = 32;
   static constexpr size_t deepest_background = 2 * max_batch;
@@ -224,6 +228,10 @@ class Pager {
 
   class Choice;
   class Departures;
+
+  // Queues are made as deep as any cap needs, and used as far as the present one allows.
+  size_t lane_depth() const { return concurrent_fault_limit(1); }
+  size_t batch() const { return std::min<size_t>(cap_pages() / frames_per_fault, max_batch); }
 
   // fault.cc
   bool step(Fault& fault, bool may_fetch);
@@ -263,7 +271,7 @@ class Pager {
   bool has_room_ahead(size_t lane);
   void raise_reserve();
   size_t least_reserve() const {
-    return std::min<size_t>(batch_, std::max<size_t>(resident_.capacity() / 128, 4));
+    return std::min<size_t>(batch(), std::max<size_t>(cap_pages() / 128, 4));
   }
   size_t free_wanted_ahead() const { return reserve_.load(std::memory_order_relaxed) + least_reserve(); }
   bool reclaim(size_t free_wanted, size_t lane = 0);
@@ -274,6 +282,7 @@ class Pager {
   void write_back(Reclaimer& reclaimer, const Victim& victim, PageEntry& entry);
 
   // pager.cc
+  void fit_to_cap();
   PageState lock_page(PageEntry& entry);
   PageState settled_state(const PageEntry& entry);
   PageEntry& empty_entry(PageNumber page);
@@ -292,8 +301,6 @@ class Pager {
   std::array<std::atomic<const char*>, 2> forbidden_{};
   SideTable table_;
   ResidentSet resident_;
-  size_t lane_depth_;
-  size_t batch_;
   SlotTable slots_;
   secure::ControlQueue control_;
   secure::KeyRing keys_;

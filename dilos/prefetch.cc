@@ -6,14 +6,16 @@ namespace farseal::dilos {
 void Pager::hint(size_t lane_number, PageNumber first, u64 count) {
   Lane& lane = lanes_[lane_number %= lane_count_];
   const TryLocked held(lane.predicting);
-  if (held && lane.prefetcher != nullptr)
-    prefetch(lane_number, lane.prefetcher->on_hint(first, count), false);
+  if (!held || lane.prefetcher == nullptr) return;
+  lane.prefetcher->fit_to(cap_pages());
+  prefetch(lane_number, lane.prefetcher->on_hint(first, count), false);
 }
 
 void Pager::prefetch_for(const Fault& fault) {
   Lane& lane = lanes_[fault.lane];
   const TryLocked held(lane.predicting);
   if (!held) return;
+  lane.prefetcher->fit_to(cap_pages());
   const auto pages = fault.fetched ? lane.prefetcher->on_miss(fault.page, *fault.entry, fault.absence)
                                    : lane.prefetcher->on_wait(fault.page, *fault.entry);
   if (pages.empty()) return;
@@ -28,8 +30,9 @@ void Pager::prefetch(size_t lane, std::span<const PageNumber> pages, bool is_bes
   const TryLocked held(queue.lock);
   if (!held) return;
   u64 count = 0;
+  const size_t depth = 2 * Prefetcher::widest_window(cap_pages());
   for (const PageNumber page : pages) {
-    if (queue.transfers->room() == 0 || !has_room_ahead(lane)) break;
+    if (queue.transfers->in_flight() >= depth || !has_room_ahead(lane)) break;
     PageEntry& entry = table_[page];
     if (host_.is_off_limits(page) || !claim(lane, page, entry, PageState::remote, Admission::Cause::prefetch))
       continue;

@@ -15,7 +15,6 @@ constexpr u8 most_trials = 16;
 constexpr u8 probes_per_ring = 4;
 constexpr u32 plans_per_probe = 8;
 
-constexpr u64 longest_horizon = 8192;
 // Pages that happen to be local leave gaps in a stream's misses.
 constexpr size_t longest_gap = 64;
 constexpr u32 misses_to_forget_a_stride = 64;
@@ -31,14 +30,11 @@ size_t reach_of(size_t ring_count) { return size_t{1} << ring_count >> 1; }
 }  // namespace
 
 // Until probes say otherwise, a run of two or more pages is expected to go on for twice as long.
-Prefetcher::Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, u32 capacity,
-                       Counter& used)
+Prefetcher::Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, Counter& used)
     : policy_(policy),
       table_(table),
       clock_(clock),
-      used_(used),
-      widest_(widest_window(capacity)),
-      horizon_(std::min<u64>(capacity / 4, longest_horizon)) {
+      used_(used) {
   for (auto& direction : odds_) {
     for (size_t run_class = 0; run_class < run_classes; ++run_class) {
       for (size_t ring = 0; ring < rings; ++ring)

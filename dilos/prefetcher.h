@@ -39,10 +39,16 @@ class Prefetcher {
     i32 trail = 0;
   };
 
-  Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, u32 capacity, Counter& used);
+  Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, Counter& used);
 
   static size_t widest_window(u32 capacity) {
     return std::min<size_t>(capacity / 16, widest_prefetch_window);
+  }
+
+  // Call this before the others, with the cap in pages.
+  void fit_to(u32 capacity) {
+    widest_ = widest_window(capacity);
+    horizon_ = std::min<u64>(capacity / 4, longest_horizon);
   }
 
   // Each gives pages that were remote a moment ago. They are valid until the next call.
@@ -53,6 +59,7 @@ class Prefetcher {
   std::span<const PageNumber> on_hint(PageNumber first, u64 count);
 
  private:
+  static constexpr u64 longest_horizon = 8192;
   // Ring n holds the pages more than 2^(n-1) strides away and at most 2^n.
   static constexpr size_t rings = std::bit_width(widest_prefetch_window);
   // Runs are classed by the number of bits in their length.
@@ -103,8 +110,8 @@ class Prefetcher {
   SideTable& table_;
   const PageClock& clock_;
   Counter& used_;
-  size_t widest_;
-  u64 horizon_;  // a page is recent, and a miss soon, within so many pages
+  size_t widest_ = 0;
+  u64 horizon_ = 0;  // a page is recent, and a miss soon, within so many pages
 
   std::array<PageNumber, 8> misses_{};  // the latest first
   std::array<Stride, 4> strides_{};

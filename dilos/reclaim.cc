@@ -12,7 +12,7 @@ namespace farseal::dilos {
 // Locks the pages that the policy chooses.
 class Pager::Choice final : public Candidates {
  public:
-  Choice(Pager& pager, Reclaimer& reclaimer) : pager_(pager), reclaimer_(reclaimer) {}
+  Choice(Pager& pager, Reclaimer& reclaimer, size_t batch) : pager_(pager), reclaimer_(reclaimer), batch_(batch) {}
 
   bool take_accessed(CellNumber cell) override {
     const PageNumber page = pager_.resident_.page_in(cell);
@@ -25,7 +25,7 @@ class Pager::Choice final : public Candidates {
     const PageNumber page = pager_.resident_.page_in(cell);
     PageEntry& entry = pager_.table_[page];
     const PageState state = entry.glance();
-    if (!is_resident(state) || reclaimer_.victim_count == pager_.batch_ || pager_.host_.must_stay(page) ||
+    if (!is_resident(state) || reclaimer_.victim_count == batch_ || pager_.host_.must_stay(page) ||
         !entry.try_lock(state))
       return false;
     pager_.resident_.clock().stamp(entry, note);
@@ -39,7 +39,7 @@ class Pager::Choice final : public Candidates {
   }
 
   void expect(CellNumber cell) override {
-    __builtin_prefetch(&pager_.table_[pager_.resident_.page_in(cell)], 1);
+    __builtin_prefetch(&pager_.table_.place_of(pager_.resident_.page_in(cell)), 1);
   }
 
  private:
@@ -47,6 +47,7 @@ class Pager::Choice final : public Candidates {
 
   Pager& pager_;
   Reclaimer& reclaimer_;
+  size_t batch_;
   std::array<Victim*, 9> last_alike_{};
 };
 
@@ -119,8 +120,8 @@ bool Pager::has_room_ahead(size_t lane) {
 // Free cells are memory that holds no page. So the reserve is small, unless reclaim has lately come too late.
 void Pager::raise_reserve() {
   const size_t most =
-      std::max(least_reserve(), std::min<size_t>(resident_.capacity() / 16, 4 * batch_ * background_count_));
-  reserve_.store(std::min(reserve_.load(std::memory_order_relaxed) + batch_ / 4, most),
+      std::max(least_reserve(), std::min<size_t>(resident_.capacity() / 16, 4 * batch() * background_count_));
+  reserve_.store(std::min(reserve_.load(std::memory_order_relaxed) + batch() / 4, most),
                  std::memory_order_relaxed);
 }
 
@@ -140,7 +141,7 @@ bool Pager::reclaim(size_t free_wanted, size_t lane) {
     const TryLocked held(reclaimer.lock);
     if (!held) continue;
     advance_eviction(reclaimer);
-    if (has_started || !wants_more() || reclaimer.victim_count != 0 || reclaimer.transfers->room() < batch_ ||
+    if (has_started || !wants_more() || reclaimer.victim_count != 0 || reclaimer.transfers->in_flight() > batch() ||
         !detaching_.try_lock())
       continue;
     has_started = true;
@@ -163,9 +164,10 @@ bool Pager::finish_evictions() {
 void Pager::start_eviction(Reclaimer& reclaimer) {
   reserve_.store(std::max(reserve_.load(std::memory_order_relaxed) - 1, least_reserve()),
                  std::memory_order_relaxed);
-  Choice choice(*this, reclaimer);
-  resident_.choose(batch_, choice);
-  if (reclaimer.victim_count < batch_) resident_.gather();
+  const size_t wanted = batch();
+  Choice choice(*this, reclaimer, wanted);
+  resident_.choose(wanted, choice);
+  if (reclaimer.victim_count < wanted) resident_.gather();
   if (reclaimer.victim_count == 0) return detaching_.unlock();
 
   const auto victims = std::span(reclaimer.victims).first(reclaimer.victim_count);

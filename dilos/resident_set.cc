@@ -13,11 +13,36 @@ ResidentSet::ResidentSet(Platform& platform, u32 capacity, size_t lanes, MakePol
     : counters_(counters),
       capacity_(capacity),
       lane_count_(lanes),
-      cells_per_lane_(std::clamp<size_t>(capacity / cells_per_cell_in_lanes / lanes, 1, most_cells_per_lane)),
       cells_(platform),
       policy_(make_policy(platform, capacity)),
+      highest_wanted_(capacity),
       free_count_(capacity),
-      clock_(capacity) {}
+      clock_(capacity) {
+  set_capacity(capacity);
+}
+
+void ResidentSet::grow_to(u32 capacity) {
+  const Locked locked(lock_);
+  highest_wanted_ = capacity;
+  set_capacity(capacity);
+}
+
+bool ResidentSet::shrink_towards(u32 capacity, u64 most) {
+  const Locked locked(lock_);
+  highest_wanted_ = capacity;
+  const auto taken = static_cast<u32>(std::min<u64>({most, free_cells(), this->capacity() - capacity}));
+  if (taken != 0) set_capacity(this->capacity() - taken);
+  return taken != 0;
+}
+
+void ResidentSet::set_capacity(u32 capacity) {
+  counters_.cap_bytes.set(u64{capacity} * page_bytes);
+  free_count_.store(free_cells() + capacity - capacity_.exchange(capacity), std::memory_order_relaxed);
+  cells_per_lane_ =
+      std::clamp<size_t>(capacity / cells_per_cell_in_lanes / lane_count_, 1, most_cells_per_lane);
+  policy_.fit_to(capacity);
+  clock_.fit_to(capacity);
+}
 
 std::optional<CellNumber> ResidentSet::take(size_t lane_number, PageNumber page, const Admission& admission) {
   Lane& lane = lanes_[lane_number];
@@ -110,12 +135,13 @@ void ResidentSet::read_logs() {
 
 CellNumber ResidentSet::pop_free() {
   free_count_.store(free_cells() - 1, std::memory_order_relaxed);
-  if (first_free_ == 0) return ++highest_used_;
-  return std::exchange(first_free_, static_cast<CellNumber>(cells_[first_free_]));
+  CellNumber& first = first_free_[first_free_[0] != 0 ? 0 : 1];
+  if (first == 0) return ++highest_used_;
+  return std::exchange(first, static_cast<CellNumber>(cells_[first]));
 }
 
 void ResidentSet::push_free(CellNumber cell) {
-  cells_[cell] = std::exchange(first_free_, cell);
+  cells_[cell] = std::exchange(first_free_[cell > highest_wanted_ ? 1 : 0], cell);
   free_count_.store(free_cells() + 1, std::memory_order_relaxed);
 }
 

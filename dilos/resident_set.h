@@ -8,7 +8,7 @@
 
 namespace farseal::dilos {
 
-// A page holds one of a fixed number of cells from before it has a frame until after it has lost it.
+// A page holds one of a limited number of cells from before it has a frame until after it has lost it.
 //
 // Each lane has a few free cells to itself, and a log of the pages that it has given them to. So only one
 // take() in several needs the shared lock, under which the policy reads the log.
@@ -16,10 +16,14 @@ class ResidentSet {
  public:
   ResidentSet(Platform& platform, u32 capacity, size_t lanes, MakePolicy& make_policy, Counters& counters);
 
-  u32 capacity() const { return capacity_; }
+  u32 capacity() const { return capacity_.load(std::memory_order_relaxed); }
   // Not counting those that lanes hold.
   u32 free_cells() const { return free_count_.load(std::memory_order_relaxed); }
   const PageClock& clock() const { return clock_; }
+
+  void grow_to(u32 capacity);
+  // Gives up at most `most` of free_cells(). False if that came to none.
+  bool shrink_towards(u32 capacity, u64 most);
 
   std::optional<CellNumber> take(size_t lane, PageNumber page, const Admission& admission);
   // Takes one of free_cells(), for a page that comes with no fault.
@@ -55,6 +59,7 @@ class ResidentSet {
   };
 
   std::optional<CellNumber> take_from(Lane& lane, PageNumber page, const Admission& admission);
+  void set_capacity(u32 capacity);
   void read_log(Lane& lane);
   void read_logs();
   CellNumber pop_free();
@@ -62,16 +67,18 @@ class ResidentSet {
   void free(std::span<const CellNumber> cells);
 
   Counters& counters_;
-  u32 capacity_;
+  std::atomic<u32> capacity_;
   size_t lane_count_;
-  size_t cells_per_lane_;
   SparseArray<u64, 32> cells_;  // each holds its page, or the next free cell
   std::array<Lane, max_lanes> lanes_;
 
   alignas(cache_line_bytes) SpinLock lock_;  // guards the rest
   EvictionPolicy& policy_;
+  size_t cells_per_lane_ = 1;
   CellNumber highest_used_ = 0;
-  CellNumber first_free_ = 0;
+  // Two lists of free cells. Those above a cap that has shrunk are taken last, so that they fall out of use.
+  CellNumber highest_wanted_;
+  std::array<CellNumber, 2> first_free_{};
   alignas(cache_line_bytes) std::atomic<u32> free_count_;
   PageClock clock_;
 };

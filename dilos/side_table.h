@@ -1,76 +1,111 @@
-// The authority on each far page.
+// The authority on each far page. An entry starts empty and never moves, and look-ups take no lock.
+//
+// A block of 256 neighbouring pages that is well used has a page of entries in a radix tree. Until then its
+// pages have a small node each in a crit-bit tree, so that sparse data does not pay for its gaps. Those entries
+// stay where they are when the block gets its page, which holds a forwarding address for each.
 #pragma once
 
-#include <atomic>
-
 #include "base/sparse_array.h"
-#include "dilos/eviction/policy.h"
-#include "dilos/host.h"
-#include "secure_path/key_ring.h"
+#include "dilos/page_entry.h"
 
 namespace farseal::dilos {
 
-//   empty ---+                    +-> clean --+
-//            +-> locked (fetch) --+     |     +-> locked (evict) -> remote, or empty if never written
-//   remote --+                    +-> dirty --+
-enum class PageState : u8 {
-  empty,  // reads as zeros
-  remote,
-  clean,
-  dirty,   // writable, so it may have changed
-  locked,  // on its way from one of the others to the next
-};
+class SideTable {
+  using Blocks = SparseArray<PageEntry, page_number_bits + space_number_bits>;
 
-using Slot = u32;
-inline constexpr Slot no_slot = 0;
+ public:
+  static constexpr u64 size = Blocks::size;
 
-// Only `has_tag` bears on the bytes that a program sees. The other marks guide predictions.
-enum Mark : u16 {
-  has_tag = 1,  // the page came as zeros, or its cell holds the MAC of what its sealed copy opens to
+  explicit SideTable(Platform& platform) : platform_(platform), blocks_(platform) {}
 
-  prefetched = 2,  // and has shown no sign of use yet
-  hinted = 4,
-  probed = 8,  // the prefetcher waits to see whether the page is wanted
-
-  awaits_write = 16,    // the page came for reading, and the predictor will learn whether it was written
-  beside_write = 32,    // it came along with a page that was wanted for writing
-  last_read_only = 64,  // when it last came for reading, it was only read
-  last_written = 128,
-
-  ends_trail = 256,  // the prefetcher followed a trail as far as this page
-};
-
-// Whoever swaps the state to `locked` owns `epoch`, `slot` and `link` until unlock().
-struct PageEntry {
-  std::atomic<PageState> state;
-  u8 epoch;  // of the sealed copy
-  std::atomic<u16> marks;
-  Slot slot;  // where the sealed copy is, if there is one
-  // While the page is local, its cell. While it is remote, how far away the page is that left next after it.
-  std::atomic<u32> link;
-  std::atomic<u32> history;  // when it last came or left: see PageClock
-
-  bool try_lock(PageState expected) {
-    return state.compare_exchange_strong(expected, PageState::locked, std::memory_order_acquire);
+  PageEntry& operator[](PageNumber page) { return follow(place_of(page)); }
+  // The two halves of that. The first does not read the place, so a caller can prefetch it.
+  PageEntry& place_of(PageNumber page) {
+    PageEntry* place = blocks_.find(page);
+    return place != nullptr ? *place : add(page, false);
   }
-  void unlock(PageState next) { state.store(next, std::memory_order_release); }
-  PageState glance() const { return state.load(std::memory_order_relaxed); }
-
-  CellNumber cell() const { return link.load(std::memory_order_relaxed); }
-  void set_link(u32 value) { link.store(value, std::memory_order_relaxed); }
-  i32 trail() const { return static_cast<i32>(link.load(std::memory_order_relaxed)); }
-
-  bool has(unsigned mark) const { return (marks.load(std::memory_order_relaxed) & mark) != 0; }
-  void set(unsigned mark) { marks.fetch_or(mark, std::memory_order_relaxed); }
-  // Clears marks, and says whether any was set.
-  bool take(unsigned mark) {
-    return has(mark) && (marks.fetch_and(~mark, std::memory_order_relaxed) & mark) != 0;
+  static PageEntry& follow(PageEntry& place) {
+    if (!place.has(forwarded)) [[likely]]
+      return place;
+    return *reinterpret_cast<PageEntry*>(u64{place.history.load(std::memory_order_relaxed)} << 32 |
+                                         place.link.load(std::memory_order_relaxed));
   }
+
+  // Null if the page has no entry yet, or lies beyond the table.
+  PageEntry* find(PageNumber page) {
+    PageEntry* place = blocks_.find(page);
+    return place != nullptr ? &follow(*place) : find_lone(page);
+  }
+
+  // Says that much of the page's block is about to be used.
+  void expect_neighbours(PageNumber page) {
+    if (blocks_.find(page) == nullptr) add(page, true);
+  }
+
+  // Calls visit(page, entry), in order, for the pages of [first, end) that have entries.
+  template <typename Visit>
+  void for_each_present(PageNumber first, PageNumber end, Visit visit) {
+    while (first < end) {
+      Lone* next = first_lone_from(first);
+      const PageNumber stop = next != nullptr ? std::min(next->page, end) : end;
+      blocks_.for_each_present(first, stop,
+                               [&](PageNumber page, PageEntry& place) { visit(page, follow(place)); });
+      if (stop < end) visit(stop, next->entry);
+      first = stop + 1;
+    }
+  }
+
+  // Keeps for reuse what only [first, end) needs. Its pages must be empty, and nobody else using the table.
+  void release(PageNumber first, PageNumber end);
+
+ private:
+  static constexpr u64 block_pages = Blocks::leaf_elements;
+
+  // Nothing, a Lone, or a Branch with the lowest bit set.
+  using Link = std::atomic<uintptr_t>;
+
+  struct Lone {
+    PageEntry entry;
+    PageNumber page;
+  };
+
+  // Covers a range of pages that is aligned to its size, a power of two, and has Lones in both its halves.
+  struct Branch {
+    PageNumber middle;
+    std::array<Link, 2> halves;
+
+    u64 half() const { return middle & (0 - middle); }
+    bool covers(PageNumber page) const { return page - (middle - half()) < 2 * half(); }
+    Link& side_of(PageNumber page) { return halves[page >= middle ? 1 : 0]; }
+  };
+
+  union Node {
+    Lone lone;
+    Branch branch;
+    Node* next_spare;
+  };
+
+  static bool is_branch(uintptr_t link) { return link % 2 != 0; }
+  static Branch& branch_at(uintptr_t link) { return *reinterpret_cast<Branch*>(link - 1); }
+  static Lone* lone_at(uintptr_t link) { return reinterpret_cast<Lone*>(link); }
+
+  PageEntry* find_lone(PageNumber page);
+  Lone* first_lone_from(PageNumber page);
+  PageEntry& add(PageNumber page, bool wants_block);
+  bool deserves_block(PageNumber page);
+  PageEntry& add_block(PageNumber page);
+  PageEntry& add_lone(PageNumber page);
+  void remove_lone(PageNumber page);
+  void* take_node();
+  void keep_node(void* node);
+
+  Platform& platform_;
+  Blocks blocks_;
+  Link lones_{0};
+
+  alignas(cache_line_bytes) SpinLock adding_;  // guards the rest
+  Node* spare_ = nullptr;
+  u64 lones_added_ = 0;
 };
-static_assert(sizeof(PageEntry) == 16 && fabric::max_keys <= 256);
-
-constexpr bool is_resident(PageState state) { return state == PageState::clean || state == PageState::dirty; }
-
-using SideTable = SparseArray<PageEntry, page_number_bits + space_number_bits>;
 
 }  // namespace farseal::dilos

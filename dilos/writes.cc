@@ -40,7 +40,7 @@ void Pager::allow_writes(PageNumber page, PageEntry& entry) {
 u64 Pager::prepare_writes_ahead(PageNumber page, i64 step) {
   if (mac_ == nullptr) return 0;
   u64 count = 0;
-  for (bool is_in_order = true; count < batch_; ++count) {
+  for (bool is_in_order = true; count < batch(); ++count) {
     const PageNumber next = page + step * (count + 1);
     PageEntry* entry = table_.find(next);
     is_in_order = is_in_order && state_of(page - step * (count + 1)) == PageState::dirty;

@@ -8,6 +8,7 @@ namespace farseal::fabric {
 struct NodeCounters {
   Counter memory_nodes;
   Counter absent_nodes;
+  Counter remote_room_bytes;
   Counter nodes_lost;
   Counter slow_nodes;
   Counter reconnects;

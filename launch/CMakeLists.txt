@@ -2,6 +2,6 @@ add_core_library(farseal_option_table nic_model_text.cc options.cc)
 add_library(farseal_linux_options STATIC linux_options.cc)
 target_link_libraries(farseal_linux_options PUBLIC farseal_option_table)
 
-add_library(farseal_launch STATIC backend.cc status_socket.cc trace_file.cc)
+add_library(farseal_launch STATIC backend.cc resize_call.cc status_socket.cc trace_file.cc)
 target_link_libraries(farseal_launch PUBLIC
   farseal_linux_options farseal_rnic_engine farseal_cluster farseal_memnode farseal_forest)

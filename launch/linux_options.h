@@ -22,6 +22,7 @@ class KeptOptions {
   KeptOptions(const KeptOptions&) = delete;
 
   const Options& get() const { return options_; }
+  void set_local_bytes(u64 bytes) { options_.put("local", bytes); }
 
  private:
   Options options_;

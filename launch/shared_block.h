@@ -36,6 +36,15 @@ struct ResizeCall {
   Text refusal;
 };
 
+// Frames that a guest no longer needs, for the launcher to give back to its machine. The guest counts a batch
+// in `posted`, and leaves those frames alone until the launcher has counted it in `served`.
+struct IdleFrames {
+  std::atomic<u32> posted;
+  std::atomic<u32> served;
+  u32 count;
+  std::array<u32, 4096> pages;  // of the file behind the guest's RAM
+};
+
 struct NodeStatus {
   std::atomic<secure::Crypto> crypto_in_use;
   std::atomic<u32> serving;
@@ -75,6 +84,7 @@ inline constexpr u32 launcher_peer = 0;
 inline constexpr u32 rnic_vector = 0;
 inline constexpr u32 first_stream_vector = 1;
 inline constexpr size_t stream_count = 3;
+inline constexpr u32 idle_frames_vector = first_stream_vector + stream_count;
 
 struct SharedBlock {
   u64 layout;             // shared_block_layout
@@ -85,6 +95,7 @@ struct SharedBlock {
   GuestFacts guest;
   NodeStatus status;
   ResizeCall resize;
+  IdleFrames idle_frames;
   std::array<Stream, stream_count> streams;
   // A guest's keys. Unlike its RAM, the launcher locks this in memory, and wipes it however the guest ends.
   alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;

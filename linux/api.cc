@@ -52,6 +52,13 @@ int farseal_prefetch(farseal_pager* pager, const void* start, size_t bytes) {
   });
 }
 
+int farseal_resize(farseal_pager* pager, uint64_t local_bytes) {
+  return or_error(-1, [&] {
+    if (const farseal::Text refusal = runtime_of(pager).resize(local_bytes); !refusal.empty()) fail(refusal);
+    return 0;
+  });
+}
+
 int farseal_serve(farseal_pager* pager, farseal_handler handler, void* context) {
   return or_error(-1, [&] {
     if (handler == nullptr) fail("the handler is NULL");

@@ -1,6 +1,8 @@
 #include "linux/attachment.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 #include <cstdio>
@@ -13,6 +15,15 @@
 #include "linux/stop.h"
 
 namespace farseal::linux_host {
+namespace {
+
+bool is_in_ram(std::string_view backing) {
+  struct statfs system {};
+  if (backing.empty() || statfs(std::string(backing).c_str(), &system) != 0) return backing.empty();
+  return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC || system.f_type == HUGETLBFS_MAGIC;
+}
+
+}  // namespace
 
 bool Attachment::takes_offer(const std::optional<launch::Options>& options) {
   return !options && std::getenv(launch::launch_variable) != nullptr;
@@ -31,6 +42,7 @@ Attachment::Attachment(const std::optional<launch::Options>& options, size_t ext
   block_ = &backend.block();
   dma_memory_ = backend.dma_memory();
   doorbell_ = backend.engine().doorbell();
+  keeps_far_pages_in_ram_ = backend.cluster() == nullptr && (!options || is_in_ram(options->text("backing")));
   if (!options && spare == SpareCore::yes) return;
 
   // Only the software RNIC adds delays. Otherwise it saves a small share of a miss at best, which is

@@ -26,6 +26,8 @@ class Attachment final : public rnic::Waker {
   // The software RNIC, unless this process reaches the memory itself and has nothing for it to do.
   fabric::Link& link();
   bool is_direct() const { return direct_link_ != nullptr; }
+  // Whether the memory node is the embedded one, and has no --backing on a disk.
+  bool keeps_far_pages_in_ram() const { return keeps_far_pages_in_ram_; }
   // Throws if the engine that was asked for cannot work here. Call it once, since it creates the forest if
   // there is to be one.
   dilos::PagerSettings pager_settings(Platform& platform);
@@ -49,6 +51,7 @@ class Attachment final : public rnic::Waker {
   launch::SharedBlock* block_ = nullptr;
   std::span<u8> dma_memory_;
   int doorbell_ = -1;
+  bool keeps_far_pages_in_ram_ = false;
   freshness::Forest* forest_ = nullptr;
   fabric::Link* direct_link_ = nullptr;
   std::optional<fabric::MappedLink> mapped_link_;

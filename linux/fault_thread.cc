@@ -24,7 +24,6 @@ FaultThread::FaultThread(dilos::Pager& pager, ProcessHost& host, Watcher& watche
       host_(host),
       watcher_(watcher),
       origin_(origin),
-      most_fetches_(pager.concurrent_fault_limit(1)),
       wait_(*watcher.messaging()) {
   thread_ = posix::start_quiet_thread("farseal-faults", [this] { run(); });
 }
@@ -74,7 +73,7 @@ FaultThread::Turn FaultThread::take_turn() {
   const bool has_read = messages().read();
   if (!holds_.empty())
     release_holds([now = posix::monotonic_ns()](const Hold& hold) { return now > hold.until_ns; });
-  while (follow_changes(), fetches_.size() < std::min(most_fetches_, messages().faults().size()))
+  while (follow_changes(), fetches_.size() < std::min(most_fetches(), messages().faults().size()))
     admit_next();
 
   if (fetches_.empty()) {
@@ -95,7 +94,7 @@ FaultThread::Turn FaultThread::take_turn() {
       ++index;
     }
   }
-  const bool can_admit = fetches_.size() < std::min(most_fetches_, messages().faults().size());
+  const bool can_admit = fetches_.size() < std::min(most_fetches(), messages().faults().size());
   return fetches_.size() < unfinished || can_admit ? Turn::worked : Turn::waited;
 }
 
@@ -177,7 +176,7 @@ void FaultThread::finish(size_t index) {
 void FaultThread::protect_if_lost(const Request& request) {
   if (!history_of(request.thread).misses.is_repeat(request.page))
     return release_holds([&](const Hold& hold) { return hold.thread == request.thread; });
-  if (holds_.size() == holds_per_fetch * most_fetches_) return;
+  if (holds_.size() >= holds_per_fetch * most_fetches()) return;
   watcher_.held_pages().hold(request.page);
   holds_.push_back({request.page, request.thread, posix::monotonic_ns() + longest_hold_ns});
 }

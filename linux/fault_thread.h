@@ -53,13 +53,13 @@ class FaultThread {
   void release_holds(Test is_over);
   History& history_of(pid_t thread);
 
+  size_t most_fetches() const { return pager_.concurrent_fault_limit(1); }
   FaultMessages& messages() { return *watcher_.messages(); }
 
   dilos::Pager& pager_;
   ProcessHost& host_;
   Watcher& watcher_;
   Origin* origin_;
-  size_t most_fetches_;
   MessageWait wait_;
   TransferWait transfer_wait_;
   std::atomic<bool> is_closing_{false};

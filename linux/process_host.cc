@@ -23,11 +23,6 @@ ProcessHost::ProcessHost(Platform& platform, Watcher& watcher, Origin* origin,
                          const dilos::Counters& counters)
     : watcher_(watcher), origin_(origin), counters_(counters), patience_(platform, longest_stall_ns) {}
 
-void ProcessHost::provide_frames(Platform& platform, size_t count, u64 local_bytes) {
-  frames_.provide(platform, count);
-  local_bytes_ = round_down(local_bytes, page_bytes);
-}
-
 // Calls call(part) until it has covered the range, but for pages that the program is emptying or unmapping.
 template <typename Call>
 void ProcessHost::apply(PageRange range, const char* action, Call call) {
@@ -148,7 +143,7 @@ void ProcessHost::examine_doubted(std::span<Victim> victims) {
 }
 
 void ProcessHost::check_progress(std::span<const Victim> victims) {
-  const bool is_needed = must_evict_all || counters_.local_bytes.get() >= local_bytes_;
+  const bool is_needed = must_evict_all || counters_.local_bytes.get() >= counters_.cap_bytes.get();
   is_stuck_ =
       !victims.empty() && std::ranges::count(victims, Fate::kept, &Victim::fate) == std::ssize(victims);
   if (!is_needed || !is_stuck_) return patience_.renew();

@@ -21,7 +21,7 @@ class ProcessHost final : public dilos::Host {
 
   // A child of fork() has an origin, which gives empty pages their bytes.
   ProcessHost(Platform& platform, Watcher& watcher, Origin* origin, const dilos::Counters& counters);
-  void provide_frames(Platform& platform, size_t count, u64 local_bytes);
+  void provide_frames(Platform& platform, size_t count) { frames_.provide(platform, count); }
 
   dilos::Frame take_frame(size_t share) override { return frames_.take(share); }
   void release_frame(dilos::Frame frame) override { frames_.release(frame); }
@@ -74,7 +74,6 @@ class ProcessHost final : public dilos::Host {
   Watcher& watcher_;
   Origin* origin_;
   const dilos::Counters& counters_;
-  u64 local_bytes_ = 0;
   FramePool frames_;
   OwnMemory own_memory_;
   Patience patience_;

@@ -4,6 +4,7 @@
 
 #include "base/posix/error.h"
 #include "base/posix/files.h"
+#include "dilos/resize.h"
 #include "linux/fault_signal.h"
 #include "linux/fork/fork_handlers.h"
 #include "linux/interpose/rebind.h"
@@ -55,7 +56,7 @@ Runtime::Runtime(const std::optional<launch::Options>& options, std::shared_ptr<
       host_(platform_, *watcher_, origin, attachment_.block().status.counters),
       pager_(platform_, host_, attachment_.link(), attachment_.pager_settings(platform_),
              attachment_.block().status.counters) {
-  host_.provide_frames(platform_, pager_.frames_in_flight(), attachment_.block().options.number("local"));
+  host_.provide_frames(platform_, pager_.frames_in_flight());
   host_.has_forked = origin != nullptr;
   watcher_->pager = &pager_;
   if (options && options->is_given("stats")) {
@@ -81,9 +82,12 @@ Runtime::Runtime(const std::optional<launch::Options>& options)
   follow_forks(*this);
   if (watcher_->mode() == FaultMode::signal) take_fault_signal();
   if (watcher_->mode() == FaultMode::signal_first) watch_system_calls(*watcher_);
+  if (attachment_.launched())
+    resize_listener_.emplace(attachment_.block().resize, [this](u64 bytes) { return resize(bytes); });
 }
 
 Runtime::~Runtime() {
+  resize_listener_.reset();
   stop_watching_system_calls(watcher_.get());
   stop_following_forks(*this);
   stats_.reset();
@@ -153,6 +157,18 @@ void Runtime::prefetch(const void* start, size_t bytes) {
   const Unwatched unwatched;
   const Exclusive exclusive(*this);
   pager_.hint(watcher_->messages() != nullptr ? 0 : this_thread.lane_in(pager_), pages.first, pages.pages());
+}
+
+Text Runtime::resize(u64 local_bytes) {
+  const Unwatched unwatched;
+  const std::lock_guard lock(resizing_);
+  dilos::Resize resize(pager_, local_bytes);
+  for (u64 turns = 0;; platform_.relax(turns++)) {
+    const Exclusive exclusive(*this);  // for one step, so that the fault thread has its turns
+    if (!resize.advance()) continue;
+    if (resize.refusal().empty()) options_.set_local_bytes(local_bytes);  // for children of fork()
+    return resize.refusal();
+  }
 }
 
 void Runtime::settle(const Exclusive& /*exclusive*/) {

@@ -10,6 +10,7 @@
 #include "linux/fault_thread.h"
 #include "linux/process_platform.h"
 #include "linux/region_map.h"
+#include "linux/resize_listener.h"
 #include "linux/stats_file.h"
 
 namespace farseal::linux_host {
@@ -39,6 +40,8 @@ class Runtime {
   void unmap(void* region);
   void prefetch(const void* start, size_t bytes);
   void serve(farseal_handler handler, void* context);
+  // Returns a refusal, or nothing once the cap has moved.
+  Text resize(u64 local_bytes);
   // Stops the program if a page is held for long.
   void evict_all();
 
@@ -78,6 +81,8 @@ class Runtime {
   std::optional<FaultThread> fault_thread_;
   std::optional<StatsFile> stats_;
   std::atomic<bool> serving_{false};
+  std::mutex resizing_;
+  std::optional<ResizeListener> resize_listener_;
 
   std::mutex regions_mutex_;
   std::map<void*, PageRange> regions_;

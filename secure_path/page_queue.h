@@ -39,6 +39,7 @@ class PageQueue {
             u64 timeout_ns, Techniques techniques = {});
 
   size_t room() const { return free_count_; }
+  size_t in_flight() const { return depth_ - free_count_; }
   bool idle() const { return free_count_ == depth_; }
 
   // Both need room().

@@ -20,6 +20,8 @@ class VersionStore {
   // Gives fresh counters to all the slots of this one's extent, in which no page has been sealed since it was
   // empty.
   virtual void renew(u32 /*slot*/) {}
+  // The pager's cap has moved.
+  virtual void fit_to(u64 /*local_bytes*/) {}
   // The store may keep the rest for itself.
   virtual u64 room_for_pages(u64 node_bytes) const { return node_bytes; }
 

@@ -98,7 +98,7 @@ class Pages:
 
 
 @contextlib.contextmanager
-def pages(host, **paging):
+def pages(host, as_job=False, **paging):
     require_engine(paging.get("crypto"))
     (stdin, commands), (answers, stdout) = os.pipe(), os.pipe()
     with (
@@ -107,8 +107,10 @@ def pages(host, **paging):
         open(commands, "w") as command_file,
         open(answers) as answer_file,
         tempfile.TemporaryFile("ab+") as errors,
-        ComputeNode(
-            host, [program(f"pages-{host}")], Paging(**paging), streams=(stdin, stdout, errors.fileno())
-        ) as node,
     ):
-        yield Pages(node, command_file, answer_file, errors)
+        streams = (stdin, stdout, errors.fileno())
+        node = ComputeNode(host, [program(f"pages-{host}")], Paging(**paging), streams=streams)
+        if as_job:
+            node.show_as_job("serve")
+        with node:
+            yield Pages(node, command_file, answer_file, errors)

@@ -29,6 +29,10 @@ needs_move = pytest.mark.skipif(LINUX_VERSION < (6, 8), reason="this kernel has 
 OLD_WAY = {"FARSEAL_NO_UFFDIO_MOVE": "1"}
 ALWAYS_TEST = {"FARSEAL_PIN_TEST": "always"}
 
+NO_RAM_SAVED = (
+    "farseal: no RAM is being saved: without --memnode or --pool, far pages stay in this machine's memory\n"
+)
+
 ALL_SCENARIOS = subprocess.check_output([program("unmodified-dynamic")], text=True).split()
 # Those called `alone_` have tests of their own.
 SCENARIOS = [name for name in ALL_SCENARIOS if not name.startswith("alone_")]
@@ -67,10 +71,11 @@ def command(*words):
 
 
 def run_far(argv, folder, env=None, **paging):
-    """Straight through the supervisor, which starts sooner. Gives the ended process, with its `stats`."""
+    """Straight through the supervisor. Gives the ended process, with its `stats` and without NO_RAM_SAVED."""
     stats = folder / "stats.json"
     words = supervisor_command(Paging(stats=stats, **paging), argv)
     environment = {**os.environ, **(env or {})}
     result = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True, timeout=200)
+    result.stderr = result.stderr.replace(NO_RAM_SAVED, "", 1)
     result.stats = json.loads(stats.read_text() or "{}") if stats.exists() else {}
     return result

@@ -22,7 +22,7 @@ from farseal.paging import Paging
 from farseal.units import MIB
 from helpers import STOPPED, run_farseal
 from memnodes import Node, Process, wait_until
-from running import command, denying, has_ended, needs_privilege, scenario, status_field
+from running import NO_RAM_SAVED, command, denying, has_ended, needs_privilege, scenario, status_field
 
 pytestmark = needs_privilege
 
@@ -201,7 +201,7 @@ def test_the_command_ends_with_the_program_and_its_children_are_still_paged(tmp_
         wait_until(
             lambda: (tmp_path / "verdict").exists() and (tmp_path / "verdict").read_text() == "passed\n"
         )
-        assert job.errors() == ""
+        assert job.errors() == NO_RAM_SAVED
 
 
 @pytest.mark.parametrize(

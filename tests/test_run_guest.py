@@ -17,7 +17,7 @@ from farseal.commands.run import supervisor_command
 from farseal.paging import Paging
 from farseal.units import KIB, MIB
 from helpers import STOPPED
-from running import SCENARIOS, scenario
+from running import NO_RAM_SAVED, SCENARIOS, scenario
 
 pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
@@ -46,7 +46,7 @@ def far(guest, argv, local=256 * KIB, **paging):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario(guest, name):
     result = guest.run(far(guest, scenario(name, 256, "static")), timeout=PATIENCE)
-    assert (result.returncode, result.stderr) == (0, ""), str(result)
+    assert (result.returncode, result.stderr.replace(NO_RAM_SAVED, "")) == (0, ""), str(result)
     assert result.stdout.endswith("passed\n")
     assert json.loads((guest.shared / "stats").read_text())["fetches"] > 0
 
@@ -122,7 +122,9 @@ def test_a_core_is_whole_in_a_file_or_a_pipe(guest, pattern):
     argv = far(guest, scenario("alone_crash", 96, "static"))
     result = guest.run(["prlimit", "--core=unlimited", *argv], timeout=PATIENCE)
     guest.shell(f"echo core >{settings}_pattern; cp --sparse=always /run/dumped .; rm /run/dumped")
-    assert (result.returncode, result.stderr) == (128 + signal.SIGSEGV, ""), str(result)
+    assert (result.returncode, result.stderr.replace(NO_RAM_SAVED, "")) == (128 + signal.SIGSEGV, ""), str(
+        result
+    )
     with (guest.shared / "dumped").open("rb") as file, cores.mapped(file) as core:
         assert cores.held(core, result.stdout, 96) == {"plain", "closed"}
 
@@ -146,7 +148,9 @@ def test_a_limit_of_0_copies_nothing_and_gives_a_handler_no_core(guest):
     argv = far(guest, scenario("alone_abort", 512, "static"), prefetch="none")
     result = guest.run(["prlimit", "--core=0", *argv], timeout=PATIENCE)
     assert "unwanted" not in guest.shell(f"echo core >{settings}_pattern; ls /run")
-    assert (result.returncode, result.stderr) == (128 + signal.SIGABRT, ""), str(result)
+    assert (result.returncode, result.stderr.replace(NO_RAM_SAVED, "")) == (128 + signal.SIGABRT, ""), str(
+        result
+    )
     assert json.loads((guest.shared / "stats").read_text())["fetches"] < 128
 
 
@@ -155,7 +159,10 @@ def test_the_program_stops_with_the_supervisor(guest):
         program = job.wait_for_output(r"(\d+)\n", PATIENCE)[1]
         guest.shell(f"kill -{signal.SIGKILL:d} $(cut -d' ' -f4 /proc/{program}/stat)")
         assert job.wait(PATIENCE) == STOPPED
-        assert job.stderr == "farseal: the supervisor was killed (Killed), so the program was stopped\n"
+        assert (
+            job.stderr.replace(NO_RAM_SAVED, "")
+            == "farseal: the supervisor was killed (Killed), so the program was stopped\n"
+        )
 
 
 @pytest.mark.longest

@@ -16,6 +16,8 @@ enum Call : long {
   call_workers,
   // (MachineFact, argument) -> its value, or EINVAL. It changes nothing, and is for checking a machine.
   call_machine_fact,
+  // (local_bytes, char* refusal, refusal_room) -> 0, or the length of a refusal.
+  call_resize,
 };
 
 enum MachineFact : long {

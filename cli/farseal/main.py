@@ -6,7 +6,7 @@ import sys
 # As `farseal --help` lists them. Each is in the module of farseal.commands that has its name.
 COMMANDS = {
     "Getting started": ("demo", "doctor", "completion"),
-    "Running programs": ("run", "top", "boot", "image", "disk", "swap"),
+    "Running programs": ("run", "top", "resize", "boot", "image", "disk", "swap"),
     "Memory nodes": ("memnode", "tenant", "drain"),
     "Measuring": ("sweep", "serve", "load", "plot", "figures", "bench", "analyze"),
     "Keys and encryption": ("authority", "smt", "gateway", "page", "check-nic"),

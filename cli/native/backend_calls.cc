@@ -3,6 +3,7 @@
 #include "cli/native/guest_link.h"
 #include "launch/backend.h"
 #include "launch/linux_options.h"
+#include "launch/resize_call.h"
 #include "launch/status_socket.h"
 
 namespace {
@@ -17,6 +18,7 @@ struct Launcher {
 
   Launcher(const launch::Options& options, u64 dma_bytes, u64 frame_bytes)
       : backend(options, dma_bytes, frame_bytes) {}
+  ~Launcher() { launch::hang_up(backend.block().resize); }
   launch::NodeStatus& status() { return backend.block().status; }
 };
 
@@ -62,8 +64,10 @@ FARSEAL_API int farseal_backend_expect_guest(Launcher* launcher, bool emulated, 
 // Makes this process a job of that kind, for `farseal top`, `resize` and the metrics exporter.
 FARSEAL_API int farseal_backend_open_status_socket(Launcher* launcher, const char* kind, const char* name) {
   return posix::or_error(-1, [&] {
-    launcher->status_socket.emplace(
-        launch::StatusSocket::Sources{.kind = kind, .status = launcher->status(), .name = name});
+    launcher->status_socket.emplace(launch::StatusSocket::Sources{
+        .kind = kind, .status = launcher->status(), .name = name, .resize = [launcher](u64 bytes) {
+          return launch::ask_to_resize(launcher->backend.block().resize, bytes);
+        }});
     return 0;
   });
 }

@@ -1,5 +1,6 @@
 #include "cli/native/guest_link.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -11,6 +12,7 @@
 
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
+#include "base/posix/log.h"
 #include "base/posix/threads.h"
 #include "linux/descriptors.h"
 
@@ -72,6 +74,8 @@ GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, la
           serve(block.streams[index], doorbells_[index].descriptor(), file, index == STDIN_FILENO);
         });
   }
+  threads_.back() =
+      posix::start_quiet_thread("farseal-frames", [this, &backend] { return_idle_frames(backend); });
 }
 
 GuestLink::~GuestLink() {
@@ -115,6 +119,33 @@ void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input
     }
     stream.result = moved;
     stream.served.store(call, std::memory_order_release);
+  }
+}
+
+// An RDMA device would go on using the pages that it has pinned, while the guest got new ones.
+void GuestLink::return_idle_frames(launch::Backend& backend) {
+  launch::IdleFrames& idle = backend.block().idle_frames;
+  const auto punch_holes = [&] {
+    std::vector<u32> pages(idle.pages.begin(),
+                           idle.pages.begin() + std::min<size_t>(idle.count, idle.pages.size()));
+    std::ranges::sort(pages);
+    for (size_t first = 0, end = 0; first < pages.size(); first = end) {
+      for (end = first + 1; end < pages.size() && pages[end] == pages[end - 1] + 1;) ++end;
+      fallocate(backend.dma_file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                static_cast<off_t>(pages[first] * page_bytes),
+                static_cast<off_t>((end - first) * page_bytes));
+    }
+  };
+  for (bool has_warned = false; await(doorbells_.back().descriptor(), POLLIN);) {
+    doorbells_.back().wait_and_lower(0);
+    const u32 batch = idle.posted.load(std::memory_order_acquire);
+    if (batch == idle.served) continue;
+    if (backend.cluster() == nullptr) {
+      punch_holes();
+    } else if (!backend.cluster()->unless_pinned(punch_holes) && !std::exchange(has_warned, true)) {
+      posix::log("the guest's cap has moved, but its RAM stays in use, since the RDMA device has pinned it");
+    }
+    idle.served.store(batch, std::memory_order_release);
   }
 }
 

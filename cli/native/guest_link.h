@@ -22,13 +22,15 @@ class GuestLink {
  private:
   void greet(launch::Backend& backend);
   void serve(launch::Stream& stream, int doorbell, int file, bool input);
+  void return_idle_frames(launch::Backend& backend);
   bool await(int file, short events);
 
   std::span<u8> secrets_;
   std::array<posix::Descriptor, 2> ends_;  // ours, and QEMU's
   posix::Flag closing_;
-  std::array<posix::Flag, launch::stream_count> doorbells_;
-  std::array<std::thread, launch::stream_count> threads_;
+  // One of each for every stream, and then for the idle frames.
+  std::array<posix::Flag, launch::stream_count + 1> doorbells_;
+  std::array<std::thread, launch::stream_count + 1> threads_;
 };
 
 }  // namespace farseal::cli

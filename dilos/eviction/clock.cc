@@ -18,9 +18,12 @@ class ClockPolicy final : public EvictionPolicy {
 
   void remove(CellNumber cell) override { cells_[cell] = State::free; }
 
+  void fit_to(u32 capacity) override { capacity_ = capacity; }
+
   // The second hand clears accessed bits half a lap ahead. With one hand, a lap in which every page is new
   // would clear every bit at once, and then take busy pages with idle ones.
   void choose(size_t wanted, Candidates& candidates) override {
+    while (highest_ > capacity_ && cells_[highest_] == State::free) --highest_;
     // A page can need a lap for its spare, one for its accessed bit, and one to be taken.
     for (u64 steps = 3 * u64{highest_}; steps > 0 && wanted > 0; --steps) {
       hand_ = hand_ % highest_ + 1;

@@ -8,7 +8,7 @@
 
 namespace farseal::dilos {
 
-// Names a local page. Cells are numbered from 1 up to the cap in pages.
+// Names a local page. Cells are numbered from 1 up to the highest cap that there has been, in pages.
 using CellNumber = u32;
 
 struct Admission {
@@ -47,6 +47,8 @@ class EvictionPolicy {
   virtual void remove(CellNumber cell) = 0;
   // Evicts `wanted` pages. It may give up once it has tried every page.
   virtual void choose(size_t wanted, Candidates& candidates) = 0;
+  // The cap has moved, to so many pages.
+  virtual void fit_to(u32 /*capacity*/) {}
 
  protected:
   ~EvictionPolicy() = default;

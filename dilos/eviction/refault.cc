@@ -38,10 +38,17 @@ size_t level_of(u32 note) { return levels - std::bit_width(note | 1); }
 class RefaultPolicy final : public EvictionPolicy {
  public:
   RefaultPolicy(Platform& platform, u32 capacity)
-      : queues_(platform),
-        cells_(platform),
-        capacity_(capacity),
-        tick_shift_(std::bit_width(capacity >> 16)) {}
+      : queues_(platform), cells_(platform) {
+    fit_to(capacity);
+  }
+
+  // The ticks go on from where they are, or every page's age would jump.
+  void fit_to(u32 capacity) override {
+    const u64 ticks = now();
+    capacity_ = capacity;
+    tick_shift_ = std::bit_width(capacity >> 16);
+    first_tick_ = ticks - (admitted_ >> tick_shift_);
+  }
 
   void admit(CellNumber cell, const Admission& admission) override {
     ++admitted_;
@@ -101,7 +108,7 @@ class RefaultPolicy final : public EvictionPolicy {
     u64 urgency = 0;
   };
 
-  u32 now() const { return (admitted_ >> tick_shift_) % (1 << tick_bits); }
+  u32 now() const { return (first_tick_ + (admitted_ >> tick_shift_)) % (1 << tick_bits); }
 
   void push(CellNumber cell, u32 note, bool has_aged) {
     cells_[cell] = {.since = now(), .has_aged = has_aged, .note = note};
@@ -178,8 +185,9 @@ class RefaultPolicy final : public EvictionPolicy {
   CellQueues queues_;
   SparseArray<Cell, 32> cells_;
   std::array<Level, levels> levels_;
-  u32 capacity_;
-  unsigned tick_shift_;
+  u32 capacity_ = 0;
+  unsigned tick_shift_ = 0;
+  u64 first_tick_ = 0;
   u64 admitted_ = 0;
   u64 unlearnt_ = 0;
   i64 factor_ = 2 * one;

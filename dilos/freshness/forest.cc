@@ -31,9 +31,20 @@ Node full_inner_node() {
 Forest* Forest::create_if_enabled(Platform& platform, fabric::Link& link, ForestSettings settings,
                                   u64 local_bytes, u64 timeout_ns, dilos::Counters& counters) {
   if (settings.freshness != Freshness::tree) return nullptr;
-  if (settings.cache_bytes == 0)
-    settings.cache_bytes = std::clamp(local_bytes / 128, 64 * kib, largest_cache_bytes);
-  return &platform.construct<Forest>(platform, link, settings, timeout_ns, counters);
+  Forest& forest = platform.construct<Forest>(platform, link, settings, timeout_ns, counters);
+  forest.follows_cap_ = settings.cache_bytes == 0;
+  forest.fit_to(local_bytes);
+  return &forest;
+}
+
+void Forest::fit_to(u64 local_bytes) {
+  const LockedPatiently locked(lock_, platform_);
+  const u32 capacity = entries_in(std::clamp(local_bytes / 128, 64 * kib, largest_cache_bytes));
+  if (!follows_cap_ || capacity <= capacity_) return;
+  for (u32 index = 1; index <= used_; ++index) bucket_of(entry(index).number) = 0;
+  capacity_ = capacity;
+  for (u32 index = 1; index <= used_; ++index)
+    entry(index).next_in_bucket = std::exchange(bucket_of(entry(index).number), index);
 }
 
 Forest::Forest(Platform& platform, fabric::Link& link, const ForestSettings& settings, u64 timeout_ns,
@@ -45,8 +56,7 @@ Forest::Forest(Platform& platform, fabric::Link& link, const ForestSettings& set
       shape_(settings.depth),
       highest_local_(settings.highest_local_counter),
       nodes_address_(nodes_address_for(platform, link, shape_)),
-      capacity_(static_cast<u32>(
-          std::max(settings.cache_bytes, smallest_cache_bytes) / page_bytes * entries_per_block - 1)),
+      capacity_(entries_in(std::max(settings.cache_bytes, smallest_cache_bytes))),
       queue_pair_(secure::require_queue_pair(platform, link, 1)),
       patience_(secure::patience_with(platform, link, timeout_ns)),
       buffer_(platform.allocate_dma(sealed_bytes)),

@@ -34,6 +34,8 @@ class Forest final : public secure::VersionStore {
   std::optional<secure::Tweak> advance(u32 slot, u32 previous) override;
   secure::Tweak expected(u32 slot) override;
   void renew(u32 slot) override;
+  // A cache that was sized from the cap grows with it. It does not shrink, since tables are never freed.
+  void fit_to(u64 local_bytes) override;
   u64 room_for_pages(u64 /*node_bytes*/) const override { return nodes_address_; }
 
   u32 depth() const { return depth_; }
@@ -68,6 +70,7 @@ class Forest final : public secure::VersionStore {
     std::array<Entry, entries_per_block> entries;
   };
 
+  static u32 entries_in(u64 bytes) { return static_cast<u32>(bytes / page_bytes * entries_per_block - 1); }
   Entry& entry(u32 index) { return blocks_[index / entries_per_block].entries[index % entries_per_block]; }
   u32& bucket_of(u64 number) { return buckets_[number % capacity_]; }
   u32 find(u64 number);
@@ -90,6 +93,7 @@ class Forest final : public secure::VersionStore {
   u16 highest_local_;
   u64 nodes_address_;  // the remote address of node 0
   u32 capacity_;
+  bool follows_cap_ = false;
   fabric::QueuePair& queue_pair_;
   Patience patience_;
   DmaBuffer buffer_;

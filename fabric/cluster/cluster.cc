@@ -87,6 +87,7 @@ void Cluster::note_changes() {
 
 void Cluster::keep() {
   for (u64 ticked_ns = posix::monotonic_ns(); !shared_.stopping.wait(0);) {
+    shared_.counters.remote_room_bytes.set(room_in_extents() * extent_bytes);
     shared_.wake_keeper.wait_and_lower(shared_.tick_ns());
     try {
       roster_.keep_spares();

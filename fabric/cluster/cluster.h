@@ -46,6 +46,8 @@ class Cluster final : public Link {
 
   bool offloads_in_hardware() const override { return attendance_.offloads_in_hardware(); }
 
+  bool unless_pinned(const std::function<void()>& action) { return shared_.providers.unless_pinned(action); }
+
   void expect_extents(u64 count) override {
     shared_.extents.forecast = shared_.extents.ever_taken() + count;
     shared_.wake_keeper.raise();

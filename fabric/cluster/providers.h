@@ -1,6 +1,7 @@
 // The transports, and the keys that offloaded transfers use over any of them.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -31,6 +32,13 @@ class Providers {
   bool fails_to_open(const Seal& seal, const u8* sealed);
   const Digester& digester() const { return digester_; }
   std::span<u8> local_memory() const { return settings_.local_memory; }
+  // Calls `action` unless an RDMA device may have pinned the local memory, and lets none do so meanwhile.
+  bool unless_pinned(const std::function<void()>& action) {
+    const std::lock_guard lock(mutex_);
+    if (transports_.contains(wire::Fabric::rdma)) return false;
+    action();
+    return true;
+  }
 
  private:
   Transport::Settings settings_;

@@ -7,6 +7,7 @@
 
 #include "base/posix/clock.h"
 #include "base/posix/error.h"
+#include "base/posix/log.h"
 
 namespace farseal::run {
 namespace {
@@ -30,8 +31,7 @@ u64 longest_stall_ns(u64 timeout_ns) { return 3 * std::clamp<u64>(timeout_ns, 1'
 
 // The supervisor's thread has the first lane, and each worker one of the others.
 dilos::PagerSettings with_lanes(dilos::PagerSettings settings, size_t cores) {
-  const bool has_workers = cores > 1 && settings.local_bytes / page_bytes >= least_pages_for_workers;
-  settings.lanes = has_workers ? 1 + cores : 1;
+  settings.lanes = cores > 1 ? 1 + cores : 1;
   return settings;
 }
 
@@ -52,18 +52,14 @@ FaultServer::FaultServer(linux_host::Attachment& attachment, const Kernel& kerne
       settings_(with_lanes(attachment.pager_settings(platform_), placement_.core_count())),
       host_(kernel, bell_),
       pager_(platform_, host_, attachment.link(), settings_, counters_),
-      local_pages_(settings_.local_bytes / page_bytes),
+      fetches_one_at_a_time_(attachment.block().options.choice<adios::FetchPolicy>("fetch") ==
+                             adios::FetchPolicy::busy),
+      must_say_no_ram_is_saved_(attachment.keeps_far_pages_in_ram()),
       spaces_epoll_(create_epoll()),
       epoll_(create_epoll()),
-      context_{host_,
-               pager_,
-               placement_,
-               starvation_guard_,
-               spaces_epoll_.get(),
-               attachment.block().options.choice<adios::FetchPolicy>("fetch") == adios::FetchPolicy::busy
-                   ? 1
-                   : pager_.concurrent_fault_limit(pager_.lane_count())},
+      context_{host_, pager_, placement_, starvation_guard_, spaces_epoll_.get(), 1},
       patience_(platform_, longest_stall_ns(settings_.timeout_ns)) {
+  fit_to(pager_.cap_pages());
   host_.provide_frames(platform_, pager_.frames_in_flight());
   add_to(epoll_, placement_.descriptor(), placements_tick);
   add_to(epoll_, bell_.descriptor(), bell, EPOLLIN | EPOLLET);
@@ -74,7 +70,34 @@ FaultServer::~FaultServer() {
   placement_.use_workers({}, {});
   workers_.reset();
   writers_.reset();
+  say_if_no_ram_is_saved();
   pager_.keys().wipe_all();
+}
+
+void FaultServer::fit_to(u64 local_pages) {
+  pause();
+  local_pages_ = local_pages;
+  starvation_guard_.fit_to(local_pages);
+  const size_t lanes = local_pages >= least_pages_for_workers ? pager_.lane_count() : 1;
+  context_.most_fetches = fetches_one_at_a_time_ ? 1 : pager_.concurrent_fault_limit(lanes);
+}
+
+void FaultServer::begin_resize(std::optional<dilos::Resize>& resize, u64 local_bytes) {
+  if (resize.emplace(pager_, local_bytes).refusal().empty())
+    fit_to(std::min<u64>(local_bytes / page_bytes, pager_.cap_pages()));
+}
+
+bool FaultServer::advance_resize(dilos::Resize& resize) {
+  if (!resize.advance()) return false;
+  fit_to(pager_.cap_pages());
+  return true;
+}
+
+// Not before a page has left, since a program that fits has lost nothing.
+void FaultServer::say_if_no_ram_is_saved() {
+  if (!must_say_no_ram_is_saved_ || counters_.writebacks.get() == 0) return;
+  must_say_no_ram_is_saved_ = false;
+  posix::log("no RAM is being saved: without --memnode or --pool, far pages stay in this machine's memory");
 }
 
 void FaultServer::also_wait_for(int descriptor) { add_to(epoll_, descriptor, other); }
@@ -152,7 +175,7 @@ bool FaultServer::choose_workers() {
   if (const u64 batches = counters_.reclaim_batches.get(); std::exchange(batches_seen_, batches) != batches)
     spare_cores_.review(host_, evicted_ns_ = now_ns);
   const bool is_wanted = hearing_removals_.empty() && now_ns - evicted_ns_ < workers_outlast_eviction_ns &&
-                         spare_cores_.has_second();
+                         local_pages_ >= least_pages_for_workers && spare_cores_.has_second();
   if (std::exchange(uses_workers_, is_wanted) == is_wanted) return is_wanted;
   host_.writers = nullptr;
   if (is_wanted) {
@@ -190,6 +213,7 @@ bool FaultServer::serve(int most_ms) {
   for (const FaultRequest& request : std::exchange(unusual_, {})) answer_unusual(request);
   if (!queue_.is_idle() || (has_workers && workers_->is_any_waiting())) check_progress(++idle_turns_);
   do_chores();
+  say_if_no_ram_is_saved();
   if (!has_chores_ && queue_.is_idle()) {
     waits_ = 0;
   } else if (most_ms != 0 && !other_is_ready) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/patience.h"
+#include "dilos/resize.h"
 #include "linux/attachment.h"
 #include "linux/process_platform.h"
 #include "linux/run/fault_workers.h"
@@ -21,7 +22,12 @@ class FaultServer final : FaultQueue::Owner {
   JobHost& host() { return host_; }
   Placement& placement() { return placement_; }
   void note_call(pid_t tid);
+  dilos::Counters& counters() { return counters_; }
+  // The cap, or the smaller one that it is on its way to.
   u64 local_pages() const { return local_pages_; }
+  // The workers may run during these two. The second is Resize::advance().
+  void begin_resize(std::optional<dilos::Resize>& resize, u64 local_bytes);
+  bool advance_resize(dilos::Resize& resize);
 
   // Adds a descriptor to wait for. When it is readable, collect() and serve() stop waiting and return true.
   void also_wait_for(int descriptor);
@@ -87,6 +93,8 @@ class FaultServer final : FaultQueue::Owner {
   void answer_needless(Space& space, dilos::PageNumber page);
   bool wait(int most_ms, bool reads_faults);
   int may_sleep_ms(int most_ms);
+  void fit_to(u64 local_pages);
+  void say_if_no_ram_is_saved();
   bool choose_workers();
   bool needs_no_look(int most_ms);
   void do_chores();
@@ -106,12 +114,14 @@ class FaultServer final : FaultQueue::Owner {
   dilos::Pager pager_;
   struct WorkersPaused : dilos::Exclusive {
   } paused_;
-  u64 local_pages_;
+  u64 local_pages_ = 0;
+  bool fetches_one_at_a_time_;
+  bool must_say_no_ram_is_saved_;
   posix::Descriptor spaces_epoll_;
   posix::Descriptor epoll_;
   bool is_reading_faults_ = false;
 
-  StarvationGuard starvation_guard_{host_, local_pages_};
+  StarvationGuard starvation_guard_{host_};
   FaultContext context_;
   FaultQueue queue_{context_, 0, *this};
   std::vector<FaultRequest> unusual_;

@@ -53,10 +53,12 @@ void Supervisor::attaching(pid_t pid, const std::function<void()>& attach) {
   }
 }
 
+u64 Supervisor::most_without_agents() const {
+  return server_.local_pages() / local_pages_per_page_without_agent / Space::most_pages_without_agent;
+}
+
 bool Supervisor::may_wait_for_agent(const Space& space) const {
-  const u64 most =
-      server_.local_pages() / local_pages_per_page_without_agent / Space::most_pages_without_agent;
-  return !space.is_confined && without_agents_.size() < most;
+  return !space.is_confined && without_agents_.size() < most_without_agents();
 }
 
 bool Supervisor::needs_agent(Call& call) {

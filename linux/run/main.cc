@@ -58,7 +58,8 @@ void supervise(const launch::Options& options, const Kernel& kernel, Front& fron
                                      .status = attachment.block().status,
                                      .command = front.pid(),
                                      .program = program.pid(),
-                                     .processes = &supervisor.process_count()});
+                                     .processes = &supervisor.process_count(),
+                                     .resize = [&](u64 bytes) { return supervisor.resize(bytes); }});
 
   front.introduce(program.pid());
   program.start();

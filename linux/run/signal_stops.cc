@@ -70,6 +70,7 @@ void Supervisor::on_job_control(const Stop& stop, Thread& thread) {
       tracee.set_registers(registers);
     }
   }
+  if (!is_stopped) start_agent_if_over_limit(tracee, thread);
   if (stop.tid == program_) front_.follow_job_control(is_stopped);
   tracee.request(is_stopped ? PTRACE_LISTEN : PTRACE_CONT);
 }

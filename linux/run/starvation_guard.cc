@@ -30,7 +30,7 @@ void StarvationGuard::note(const Space& space, u32 thread, dilos::PageNumber pag
   } else if (history.repeats >= repeats_when_starved) {
     history.is_queued = is_active_ = true;
     queue_.push_back({key, space.thread_called(static_cast<pid_t>(thread)), {}, {}});
-    if (queue_.size() > 1 || guarded_.size() == most_guarded_) return;
+    if (queue_.size() > 1 || guarded_.size() >= most_guarded_) return;
     hold(guarded_.emplace_back(std::move(queue_.back())), page);
     queue_.pop_back();
   }

@@ -11,8 +11,12 @@ namespace farseal::run {
 // Any thread may call.
 class StarvationGuard {
  public:
-  StarvationGuard(JobHost& host, u64 local_pages)
-      : host_(host), most_guarded_(std::min(local_pages / (4 * pages_per_thread), u64{16})) {}
+  explicit StarvationGuard(JobHost& host) : host_(host) {}
+
+  void fit_to(u64 local_pages) {
+    const std::lock_guard lock(mutex_);
+    most_guarded_ = std::min(local_pages / (4 * pages_per_thread), u64{16});
+  }
 
   // Whether note() needs every fault on an absent page. Otherwise it needs only a thread's repeated ones.
   bool is_active() const { return is_active_.load(std::memory_order_relaxed); }
@@ -45,9 +49,9 @@ class StarvationGuard {
   static bool has_run(Turn& turn);
 
   JobHost& host_;
-  size_t most_guarded_;
   std::atomic<bool> is_active_{false};
   std::mutex mutex_;  // guards the rest
+  size_t most_guarded_ = 0;
   std::unordered_map<u64, History> histories_;
   std::deque<Turn> queue_;
   std::vector<Turn> guarded_;

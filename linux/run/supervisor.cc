@@ -21,11 +21,14 @@ Supervisor::Supervisor(const Kernel& kernel, FaultServer& server, Front& front, 
   threads_.try_emplace(program);
   server_.also_wait_for(waiter_.descriptor());
   if (front_.exists()) server_.also_wait_for(front_.descriptor());
+  server_.also_wait_for(errands_.descriptor());
 }
 
 void Supervisor::run() {
+  const MemoryCensus census(errands_, server_.host(), server_.counters());
   while (!threads_.empty()) {
-    if (!server_.serve(-1)) continue;
+    errands_.take_steps();
+    if (!server_.serve(errands_.is_pending() ? 0 : -1)) continue;
     while (const std::optional<Stop> stop = waiter_.next(next_in_turn())) {
       try {
         handle(*stop);
@@ -37,6 +40,7 @@ void Supervisor::run() {
       // A service manager then learns of the last end as the supervisor exits, and finds nothing left to
       // kill.
       if (threads_.empty() && !front_.exists()) return;
+      errands_.take_steps();
       server_.serve(0);
       if (stops_ % stops_per_look_at_front == 0) front_.check_alive();
     }

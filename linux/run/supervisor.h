@@ -4,6 +4,7 @@
 
 #include "linux/run/fault_server.h"
 #include "linux/run/front.h"
+#include "linux/run/memory_census.h"
 #include "linux/run/tripwire.h"
 
 namespace farseal::run {
@@ -16,6 +17,8 @@ class Supervisor {
   // Until every process of the job has ended.
   void run();
   const Counter& process_count() const { return process_count_; }
+  // For another thread, one at a time. Returns a refusal, or nothing once the cap has moved.
+  Text resize(u64 local_bytes);
 
  private:
   struct Thread {
@@ -82,6 +85,8 @@ class Supervisor {
   // Runs `attach`, and words its failure.
   static void attaching(pid_t pid, const std::function<void()>& attach);
   bool may_wait_for_agent(const Space& space) const;
+  u64 most_without_agents() const;
+  bool has_too_many_without_agents() const { return without_agents_.size() > most_without_agents(); }
   static bool needs_agent(Call& call);
   void start_agent_before(Call& call);
   void on_namespace_call(Call& call);
@@ -95,6 +100,10 @@ class Supervisor {
   // True if the program's own userfaultfd will report this call's change to the ranges. The call has then
   // been resumed or refused.
   bool leave_to_programs_handler(Call& call, const std::vector<Range>& ranges);
+
+  // resizing.cc
+  void interrupt_those_without_agents();
+  void start_agent_if_over_limit(Tracee tracee, Thread& thread);
 
   // memory_calls.cc
   // Lets the call run, with one argument changed meanwhile if need be. No far page of `changed` moves until
@@ -131,6 +140,7 @@ class Supervisor {
   std::set<const char*> warnings_given_;
   bool has_given_up_memory_ = false;
   Counter process_count_;
+  Errands errands_;
 };
 
 }  // namespace farseal::run

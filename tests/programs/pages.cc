@@ -138,6 +138,34 @@ void churn(size_t thread_count) {
   for (size_t page = 0; page < page_count; ++page) verify(page);
 }
 
+uint64_t counter(const char* name) {
+  uint64_t value = 0;
+  CHECK(farseal_counter(pager, name, &value) == 0);
+  return value;
+}
+
+void race_while_resizing(size_t thread_count, size_t steps) {
+  const std::jthread resizer([](const std::stop_token& stop) {
+    for (size_t turn = 0; turn < 8 || !stop.stop_requested(); ++turn) {
+      const uint64_t bytes = std::array{64, 3072, 300, 1024, 100}[turn % 5] * page_bytes;
+      CHECK(farseal_resize(pager, bytes) == 0);
+      CHECK(counter("cap_bytes") == bytes);
+      usleep(2000);
+    }
+    CHECK(farseal_resize(pager, 1) == -1 && std::strstr(farseal_error(), "256 KiB") != nullptr);
+  });
+  race(thread_count, steps);
+}
+
+// One page in every `stride` must cost less than 5% in tables.
+void touch_sparsely(size_t count, size_t stride) {
+  volatile uint64_t* region = map_pages(count * stride);
+  const uint64_t before = counter("metadata_bytes");
+  for (size_t index = 0; index < count; ++index) region[index * stride * page_words] = index + 1;
+  for (size_t index = 0; index < count; ++index) CHECK(region[index * stride * page_words] == index + 1);
+  CHECK(counter("metadata_bytes") - before < count * page_bytes / 20);
+}
+
 // With arguments it starts its own pager: MEMNODES REPLICAS TIMEOUT_MS CRYPTO LOCAL_BYTES [CREDENTIAL].
 // MEMNODES may end with a pool's URL.
 farseal_pager* open_pager(int argc, char** argv) {
@@ -177,6 +205,10 @@ int main(int argc, char** argv) {
       evict(first);
     } else if (command == "race") {
       race(first, second);
+    } else if (command == "race_resizing") {
+      race_while_resizing(first, second);
+    } else if (command == "sparse") {
+      touch_sparsely(first, second);
     } else if (command == "churn") {
       churn(first);
     } else if (command == "counter") {

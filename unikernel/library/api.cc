@@ -97,6 +97,16 @@ int farseal_prefetch(farseal_pager* pager, const void* start, size_t bytes) {
   });
 }
 
+int farseal_resize(farseal_pager* pager, uint64_t local_bytes) {
+  return or_error(-1, [&] {
+    checked_pager(pager);
+    std::array<char, sizeof(farseal::Text)> refusal{};
+    const i64 length = raw_syscall(kernel::call_resize, local_bytes, refusal.data(), refusal.size() - 1);
+    if (length != 0) fail(length > 0 ? refusal.data() : "this kernel is too old to move its cap");
+    return 0;
+  });
+}
+
 int farseal_serve(farseal_pager* pager, farseal_handler handler, void* context) {
   return or_error(-1, [&] {
     checked_pager(pager);

@@ -27,7 +27,7 @@ Mapping unmap(PageNumber page) {
 
 }  // namespace
 
-void PageHost::start(u64 local_pages) {
+void PageHost::fit_to(u64 local_pages) {
   if (core_count() == 1 && cpu_is_emulated()) flush_schedule_.flush_seldom(local_pages);
 }
 

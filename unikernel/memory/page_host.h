@@ -12,7 +12,7 @@ namespace farseal::kernel {
 class PageHost final : public dilos::Host {
  public:
   // Once the cores have started.
-  void start(u64 local_pages);
+  void fit_to(u64 local_pages);
 
   dilos::Frame take_frame(size_t share) override;
   void release_frame(dilos::Frame frame) override;

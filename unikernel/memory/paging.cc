@@ -74,13 +74,16 @@ void start_paging(const BootFacts& facts, fabric::Link* link) {
   const secure::Route route = choose_route(block.options.choice<secure::Crypto>("crypto"));
   block.status.crypto_in_use = route.crypto;
   reserve_frames(block.options.number("local") / page_bytes);
-  host.start(block.options.number("local") / page_bytes);
   if (link == nullptr) link = &driver.construct(block.device, platform);
   freshness::Forest* forest = block.create_forest(platform, *link);
   dilos::PagerSettings settings = block.pager_settings(route, core_count(), forest);
   settings.has_dirty_bits = true;
   the_pager.construct(platform, host, *link, settings, block.status.counters);
+  fit_host_to_cap();
+  block.resize.is_heard = 1;
 }
+
+void fit_host_to_cap() { host.fit_to(pager().cap_pages()); }
 
 Platform& kernel_platform() { return platform; }
 dilos::Pager& pager() { return *the_pager; }

@@ -10,6 +10,8 @@ namespace farseal::kernel {
 void start_paging(const BootFacts& facts, fabric::Link* link);
 Platform& kernel_platform();
 dilos::Pager& pager();
+// After the pager's cap has moved.
+void fit_host_to_cap();
 
 // The program's memory is as large as the memory nodes'.
 struct FarMemory {

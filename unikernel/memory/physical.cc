@@ -14,9 +14,17 @@ namespace farseal::kernel {
 namespace {
 
 constexpr size_t pages_kept_for_tables = 512;
+constexpr size_t pages_kept_from_a_growing_cap = 1024;  // for the threads and files that are still to come
 
 struct FreePage {
   FreePage* next;
+};
+
+// A free page that lists others.
+struct IdleList {
+  IdleList* next;
+  size_t count;
+  std::array<u8*, page_bytes / sizeof(u8*) - 2> pages;
 };
 
 constinit SpinLock lock;
@@ -24,6 +32,8 @@ constinit SpinLock lock;
 constinit std::array<Range, sizeof(BootFacts::ram) / sizeof(Range) + 1> untouched;
 size_t range_count;
 FreePage* recycled;
+IdleList* idle;
+u64 frames_reserved;
 u64 unreserved_pages;
 u64 pages_promised_to_tables;
 u64 (*bytes_needing_tables)();
@@ -47,6 +57,9 @@ void add_range(u64 start, u64 end) {
 u8* take_pages(size_t count) {
   if (count == 1 && recycled != nullptr)
     return reinterpret_cast<u8*>(std::exchange(recycled, recycled->next));
+  if (count == 1 && idle != nullptr)
+    return idle->count != 0 ? idle->pages[--idle->count]
+                            : reinterpret_cast<u8*>(std::exchange(idle, idle->next));
   for (Range& range : std::span(untouched).first(range_count)) {
     if (range.end - range.start >= count * page_bytes) {
       return direct(std::exchange(range.start, range.start + count * page_bytes));
@@ -98,6 +111,22 @@ void reserve_frames(u64 count) {
               unreserved_bytes() / mib, " MiB of RAM free"));
   }
   unreserved_pages -= count + in_cores;
+  frames_reserved = count;
+}
+
+u64 reserved_frames() { return frames_reserved; }
+
+u64 most_frames() {
+  const u64 kept = pages_kept_for_tables + pages_promised_to_tables + pages_kept_from_a_growing_cap;
+  return frames_reserved + unreserved_pages - std::min(kept, unreserved_pages);
+}
+
+bool try_reserve_frames(u64 count) {
+  const Locked locked(lock);
+  promise_pages_to_tables();
+  if (count > most_frames()) return false;
+  if (count > frames_reserved) unreserved_pages -= count - std::exchange(frames_reserved, count);
+  return true;
 }
 
 void reserve_tables(u64 (*mapped_bytes)()) {
@@ -119,6 +148,24 @@ u8* take_frame() {
 void release_frame(u8* frame) {
   const Locked locked(lock);
   recycled = new (frame) FreePage{recycled};
+}
+
+size_t take_idle_frames(std::span<u8*> frames) {
+  const Locked locked(lock);
+  size_t count = 0;
+  while (count < frames.size() && recycled != nullptr) frames[count++] = take_pages(1);
+  return count;
+}
+
+void put_back_idle_frames(std::span<u8* const> frames) {
+  const Locked locked(lock);
+  for (u8* frame : frames) {
+    if (idle != nullptr && idle->count < idle->pages.size()) {
+      idle->pages[idle->count++] = frame;
+    } else {
+      idle = new (frame) IdleList{idle, 0, {}};
+    }
+  }
 }
 
 u8* allocate_pages(size_t count) {

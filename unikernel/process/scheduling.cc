@@ -6,6 +6,7 @@
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/mappings_lock.h"
 #include "unikernel/memory/paging.h"
+#include "unikernel/memory/resizing.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/process/events.h"
 #include "unikernel/process/serving.h"
@@ -93,6 +94,7 @@ void Core::leave(adios::Unithread& unithread) {
 void Core::poll() {
   let_mappings_change();
   poll_events();
+  poll_resize();
   has_woken_thread.store(false, std::memory_order_relaxed);
   if (!has_mail_.load(std::memory_order_relaxed)) return;
   const Locked locked(inbox_lock_);

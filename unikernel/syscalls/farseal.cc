@@ -5,6 +5,7 @@
 #include "unikernel/machine/pci.h"
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/page_table.h"
+#include "unikernel/memory/resizing.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/serving.h"
 #include "unikernel/shutdown.h"
@@ -38,6 +39,13 @@ i64 next_request(u64 reply, u64 reply_bytes, u64 request) {
   return copy_to_program(request, packet.data.data(), bytes) ? static_cast<i64>(bytes) : -EFAULT;
 }
 
+i64 resize(u64 local_bytes, u64 refusal_address, u64 room) {
+  const Text refusal = resize_for_program(local_bytes);
+  const size_t length = refusal.view().size();
+  return copy_to_program(refusal_address, refusal.c_str(), std::min(length, room)) ? static_cast<i64>(length)
+                                                                                   : -EFAULT;
+}
+
 i64 machine_fact(u64 fact, u64 argument) {
   const KernelLocked locked;  // PCI's two ports serve one core at a time
   if (fact == fact_apic_base) return static_cast<i64>(read_msr(Msr::apic_base));
@@ -63,6 +71,8 @@ Outcome farseal_syscall(const Syscall& call) {
       return shared_block().options.number("workers");
     case call_machine_fact:
       return machine_fact(call[0], call[1]);
+    case call_resize:
+      return resize(call[0], call[1], call[2]);
     default:
       return program_rnic_syscall(call);
   }

@@ -23,7 +23,7 @@ from farseal.units import GIB, KIB, MIB
 QEMU = "qemu-system-x86_64"
 MOST_CPUS = 64
 SMALLEST_KERNEL_BYTES = 4 * MIB
-DOORBELLS = 4  # of an ivshmem device: the RNIC's, and each stream's
+DOORBELLS = 5  # of an ivshmem device: the RNIC's, each stream's, and one for idle frames
 
 _KERNEL_BYTES = 16 * MIB  # the guest kernel's buffers, and stacks for some hundreds of threads
 _KERNEL_BYTES_PER_CPU = MIB

@@ -47,6 +47,7 @@ class DistantHost final : public dilos::Host {
     for (PageNumber page = first; page < first + count; ++page) mapped.at(page).writable = true;
   }
 
+  bool must_stay(PageNumber page) override { return page < held_below; }
   // The victims stay in use until the flush, as they would through another CPU's TLB.
   void detach(std::span<dilos::Victim> victims, size_t /*share*/) override {
     detaching = victims;
@@ -68,6 +69,7 @@ class DistantHost final : public dilos::Host {
   std::vector<Frame> free_frames;
   std::span<dilos::Victim> detaching;
   int polls_until_flush = 0;
+  PageNumber held_below = 0;
 };
 
 // Gives the page's last word.

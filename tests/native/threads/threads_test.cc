@@ -9,6 +9,7 @@
 #include "adios/dispatcher.h"
 #include "crypto/gcrypt/engine.h"
 #include "dilos/freshness/forest.h"
+#include "dilos/resize.h"
 #include "fabric/rnic/driver.h"
 #include "fabric/rnic/engine.h"
 #include "fabric/rnic/requester.h"
@@ -112,6 +113,7 @@ struct Setting {
   adios::FetchPolicy fetch;
   freshness::Freshness freshness;
   size_t rnic_threads = 1;
+  bool resizes = false;
 };
 
 class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
@@ -147,6 +149,18 @@ class Threads : public testing::TestWithParam<Setting>, public rnic::Waker {
     return model;
   }
 
+  void resize_until(const std::atomic<u32>& finish, dilos::Pager& pager) {
+    std::mt19937_64 random(2);
+    do {
+      const u64 bytes = dilos::smallest_local_bytes + random() % 193 * page_bytes;
+      dilos::Resize resize(pager, bytes);
+      while (!resize.advance()) sched_yield();
+      EXPECT_EQ(resize.refusal().view(), "");
+      EXPECT_EQ(counters.cap_bytes.get(), bytes);
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    } while (finish == 0);
+  }
+
   SharedPlatform platform;
   std::unique_ptr<rnic::DeviceMemory> device = std::make_unique<rnic::DeviceMemory>();
   std::vector<u8> pool = std::vector<u8>(12 * mib);
@@ -166,6 +180,7 @@ TEST_P(Threads, WorkersThatShareAPagerLoseNoWrite) {
     workers.emplace_back(host, pager, dispatcher, GetParam().fetch, number);
   std::deque<std::jthread> threads;
   for (Worker& worker : workers) threads.emplace_back([&worker] { worker.run(); });
+  if (GetParam().resizes) threads.emplace_back([&] { resize_until(finish, pager); });
   const std::vector<u64> model = drive();
   finish = 1;
   threads.clear();
@@ -192,7 +207,10 @@ INSTANTIATE_TEST_SUITE_P(Core, Threads,
                                          Setting{"tree", secure::Crypto::rnic, adios::FetchPolicy::yield,
                                                  freshness::Freshness::tree},
                                          Setting{"rnic_threads", secure::Crypto::rnic,
-                                                 adios::FetchPolicy::yield, freshness::Freshness::local, 3}),
+                                                 adios::FetchPolicy::yield, freshness::Freshness::local, 3},
+                                         Setting{"resizing", secure::Crypto::automatic,
+                                                 adios::FetchPolicy::yield, freshness::Freshness::local, 1,
+                                                 true}),
                          [](const auto& setting) { return setting.param.name; });
 
 }  // namespace
