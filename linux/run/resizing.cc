@@ -48,7 +48,7 @@ void Supervisor::interrupt_those_without_agents() {
 // signals again, which is what restarts the call that it was in.
 void Supervisor::start_agent_if_over_limit(Tracee tracee, Thread& thread) {
   if (!without_agents_.contains(thread.space) || !has_too_many_without_agents()) return;
-  start_agent(tracee, *thread.space);
+  start_agent(tracee, *thread.space, false);
   tracee.request(PTRACE_INTERRUPT);
 }
 
