@@ -1,9 +1,10 @@
-// The nbdkit plug-in behind `farseal disk` and `farseal swap`. It takes the fields of Arguments, and the
-// paging options, as NAME=VALUE.
+// The nbdkit plug-in behind `farseal disk` and `farseal swap`. As NAME=VALUE, it takes the fields of
+// Arguments, the paging options, and `parent-death-signal`.
 #define NBDKIT_API_VERSION 2
 #include <fcntl.h>
 #include <nbdkit-plugin.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 
 #include "base/posix/error.h"
 #include "base/posix/threads.h"
@@ -68,6 +69,7 @@ void end_server() {
 }
 
 void note_inheritance() {
+  prctl(PR_SET_PDEATHSIG, 0);  // some builds of nbdkit set it unasked
   standard_output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   for (const int signal : stop_signals) {
     struct sigaction action {};
@@ -108,6 +110,8 @@ int configure(const char* name, const char* value) {
     arguments.greeting = kept;
   } else if (std::string_view(name) == "swap") {
     arguments.swap = kept;
+  } else if (std::string_view(name) == "parent-death-signal") {
+    prctl(PR_SET_PDEATHSIG, parse_whole_number(kept).value_or(0));
   } else {
     fault = arguments.options.set(name, kept);
   }

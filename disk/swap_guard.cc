@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <link.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -46,7 +45,6 @@ void guard_swap() {
   posix::join_swap_path();
   // Other daemons reload on these, and the default is to die.
   for (const int number : {SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
-  prctl(PR_SET_PDEATHSIG, 0);  // some builds of nbdkit set it unasked
   prevent_hibernation();
   log_to_kernel();
 }

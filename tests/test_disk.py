@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import select
 import signal
 import socket
 import stat
@@ -212,6 +213,21 @@ def test_a_signal_stops_it_beside_an_idle_client_unless_it_was_ignored():
         disk.do("write 0 4k")
         disk.process.send_signal(signal.SIGINT)
         assert disk.process.wait(60) == 0
+
+
+def test_it_outlives_the_script_that_started_it():
+    script = (
+        '"$0" disk --size 1M --socket disk.sock >ready & echo $!; until [ -s ready ]; do sleep 0.05; done'
+    )
+    argv = ["sh", "-c", script, native.built("bin/farseal")]
+    server = os.pidfd_open(int(subprocess.check_output(argv, stderr=subprocess.DEVNULL, timeout=120)))
+    try:
+        assert not select.select([server], [], [], 0.3)[0]
+        assert subprocess.check_output(["nbdinfo", "--size", "nbd+unix:///?socket=disk.sock"]) == b"1048576\n"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(server, signal.SIGKILL)
+        os.close(server)
 
 
 def refusal(*words):

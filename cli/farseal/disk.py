@@ -1,6 +1,7 @@
 """Starts the server of a sealed disk: nbdkit, with the plug-in of disk/plugin.cc."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import socket
@@ -18,6 +19,7 @@ from farseal.units import SIZE
 DISK_SIZE = SIZE.within("4K", "15T")
 BLOCK_BYTES = 4096
 
+_PR_GET_PDEATHSIG = 2
 _LISTENER = 3  # where nbdkit looks for a socket that it is handed
 _LONGEST_SOCKET_PATH = 107
 
@@ -27,7 +29,7 @@ def uri_of(path: Path) -> str:
 
 
 def server_command(paging: Paging, size: int, socket_path: Path, **more: str | Path) -> list[str]:
-    """`more` has the plug-in's other arguments. Run it with become_server()."""
+    """`more` has the plug-in's other arguments."""
     plugin = native.built("lib/nbdkit-farseal-plugin.so")
     arguments = {"size": size, "socket": socket_path.absolute(), **more}
     return [
@@ -71,4 +73,8 @@ def listen_privately(path: Path) -> socket.socket:
 def become_server(command: list[str], listener: socket.socket) -> NoReturn:
     os.dup2(listener.fileno(), _LISTENER)
     os.set_inheritable(_LISTENER, True)
+    # Some builds of nbdkit replace this setting, so the plug-in restores it.
+    signal = ctypes.c_int()
+    ctypes.CDLL(None).prctl(_PR_GET_PDEATHSIG, ctypes.byref(signal))
+    command = [*command, f"parent-death-signal={signal.value}"]
     os.execve(command[0], command, os.environ | {"LISTEN_PID": str(os.getpid()), "LISTEN_FDS": "1"})
