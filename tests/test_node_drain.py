@@ -23,9 +23,9 @@ def test_a_drain_says_whom_it_waits_for_and_goes_on_once_there_is_room(tmp_path)
         nodes(2, size="16M", tenants=tmp_path / "tenants") as (leaving, staying),
         Tenant([staying], credential=tmp_path / "hog") as hog,
     ):
-        hog.fill(2048)
+        hog.fill(1536)
         with Tenant([leaving, staying], credential=tmp_path / "search", timeout=60) as search:
-            search.fill(2560)
+            search.fill(3072)
             with Process([native.built("bin/farseal"), "drain", leaving.url]) as drain:
                 wait = "waiting for room: the other nodes of tenant search at 127.0.0.1 cannot take"
                 wait_until(lambda: wait in drain.errors() and wait in leaving.errors())
@@ -40,6 +40,7 @@ def test_a_drain_says_whom_it_waits_for_and_goes_on_once_there_is_room(tmp_path)
         assert re.search(rf"(?s){re.escape(begun)}.*tenant search has left\n.*drained in ", leaving.errors())
 
 
+@pytest.mark.long
 def test_a_terminal_shows_a_bar_and_the_programs_that_cannot_move(tmp_path):
     with Node() as node, contextlib.closing(Blocks(node.url, 60)) as blocks, Tenant([node]) as stopped:
         blocks.holding(b"fixed")
@@ -47,8 +48,7 @@ def test_a_terminal_shows_a_bar_and_the_programs_that_cannot_move(tmp_path):
         stopped.freeze()
         with on_terminal(native.built("bin/farseal"), "drain", node.url, cwd=tmp_path) as terminal:
             terminal.expect(r"draining, \d+ MiB left, in 2 sessions +\[ +\] +0%")
-            terminal.expect("which is silent: it is stopped")
-            assert "holds remote blocks, which cannot move" in terminal.shown
+            terminal.expect("(?s)(?=.*which is silent: it is stopped)(?=.*holds remote blocks)")
             node.stop()
             terminal.expect("stopped before it had drained")
 

@@ -42,7 +42,9 @@ def test_refusals_say_who_from_where_and_why(tenants):
             assert not bob.write(bob.allocate(), b"nowhere")
         assert node.metric("tenant_refused_allocations_total", "alice") == 1
         assert node.stop() == 0
-        assert node.errors().replace("farseal: ", "").splitlines()[:7] == [
+        assert [line[len("farseal: ") :] for line in node.errors().splitlines() if " more in " not in line][
+            :7
+        ] == [
             "refused a program at 127.0.0.1: it gave no credential",
             "refused tenant alice at 127.0.0.1: its secret is wrong",
             "refused tenant eve?farseal????2??? at 127.0.0.1: the tenants file has no such name",

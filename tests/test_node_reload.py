@@ -244,8 +244,10 @@ def test_a_handed_file_is_answered_for_and_outlasts_a_sighup(tenants, tmp_path):
 def test_sighup_harms_no_node_that_is_starting_or_has_no_tenants():
     command = [native.built("bin/farseal"), "memnode", "--listen", "tcp://127.0.0.1:0", "--size", "2M"]
     with Process(command) as node:
-        status = Path(f"/proc/{node.process.pid}/status")
-        wait_until(lambda: int(re.search(r"SigBlk:\s+(\w+)", status.read_text())[1], 16) & 1)
+        words = Path(f"/proc/{node.process.pid}/cmdline")
+        wait_until(
+            lambda: re.match(r"[^\0]*python[^/]*\0.*memnode", words.read_text())
+        )  # it has begun to load
         node.process.send_signal(signal.SIGHUP)
         port = re.match(r"listening on \S+:(\d+) ", node.read_line())[1]
         wait_until(lambda: "started without --tenants" in node.errors())
