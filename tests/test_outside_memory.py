@@ -76,14 +76,27 @@ def test_it_says_once_that_no_ram_is_saved_unless_some_is(tmp_path):
     "stride", [8 * MIB, *(pytest.param(s, marks=pytest.mark.long) for s in (64 * KIB, GIB))]
 )
 def test_sparse_data_costs_the_supervisor_under_5_percent(stride):
-    touched = 32 * MIB
-    with Node() as node, LiveJob("run", "--local", "8M", "--memnode", node.url, "--", *MEMORY_KINDS) as job:
-        job.do("heap", 12 * MIB)
+    touched = 64 * MIB
+    with (
+        Node("128M") as node,
+        LiveJob("run", "--local", "8M", "--memnode", node.url, "--", *MEMORY_KINDS) as job,
+    ):
+        job.do("heap", 16 * MIB)
         before = job.counters()["metadata_bytes"], status_bytes(job.job.server, "RssAnon")
         job.do("heap", touched // PAGE * stride, stride)
         assert job.counters()["metadata_bytes"] - before[0] < touched / 20
         assert status_bytes(job.job.server, "RssAnon") - before[1] < touched / 20
         wait_until(lambda: job.counters()["outside_table_bytes"] > touched * min(stride / (2 * MIB), 1))
+
+
+@needs_privilege
+def test_plentiful_memory_is_filled_ahead_for_dense_data_only():
+    with LiveJob("run", "--local", "1G", "--", *MEMORY_KINDS) as job:
+        job.do("heap", 512 * MIB, 64 * KIB)
+        sparse = job.counters()
+        assert sparse["local_bytes"] < 128 * MIB
+        job.do("heap", 64 * MIB)
+        assert job.counters()["faults"] - sparse["faults"] < 100
 
 
 @pytest.mark.parametrize("host", ["linux", "unikernel"])

@@ -177,6 +177,11 @@ class FarMemory:
         copy[...] = original
         return copy
 
+    def resize(self, local: int | str) -> None:
+        """Moves the cap, and returns once it holds. Raises FarsealError if it cannot."""
+        if library().farseal_resize(self._pager, c_uint64(paging_of(local=local).local_bytes)) != 0:
+            raise failure()
+
     def counter(self, name: str) -> int:
         """One of those that --stats writes."""
         return counter(self._pager, name)

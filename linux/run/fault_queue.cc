@@ -10,6 +10,7 @@
 namespace farseal::run {
 namespace {
 
+constexpr u64 smallest_sparse_mapping = 64 * mib / page_bytes;
 constexpr u64 guesses_per_look = 16;
 constexpr size_t most_histories = 1 << 16;  // they outlive their threads
 // Placement has a lock that all threads share, so it is told in batches.
@@ -94,6 +95,18 @@ bool FaultQueue::has_room_for_fetch() const {
   return fetches_.size() < context_.most_fetches && std::ranges::none_of(fetches_, lacks_page);
 }
 
+// Only while memory is plentiful does the pager fill pages on the mere chance of their use.
+dilos::PageSpan FaultQueue::fillable_for(const FaultRequest& request, const Range& mapping) {
+  const dilos::PageNumber page = request.page;
+  const auto is_used = [&](dilos::PageNumber other) {
+    return context_.pager.state_of(other) != dilos::PageState::empty;
+  };
+  if (mapping.pages() >= smallest_sparse_mapping && context_.pager.is_roomy() && !is_used(page) &&
+      history_of(request).first_touches.fills_alone(page, is_used(page - 1) || is_used(page + 1)))
+    return {page, page + 1};
+  return {mapping.first, mapping.end};
+}
+
 void FaultQueue::admit(const FaultRequest& request) {
   Space& space = context_.host.space_of(request.page);
   const std::optional<Range> mapping = space.far.find(request.page);
@@ -104,7 +117,7 @@ void FaultQueue::admit(const FaultRequest& request) {
                      .lane = lane_,
                      .thread = request.thread,
                      .may_prefetch = true,
-                     .zeros = {mapping->first, mapping->end},
+                     .zeros = fillable_for(request, *mapping),
                      .fills_blocks = true,
                      .since_ns = request.since_ns};
   if (!context_.pager.begin(fault)) {

@@ -5,6 +5,7 @@
 
 #include "dilos/pager.h"
 #include "dilos/recent_misses.h"
+#include "linux/run/first_touches.h"
 #include "linux/run/placement.h"
 #include "linux/run/starvation_guard.h"
 
@@ -69,6 +70,7 @@ class FaultQueue {
 
   struct ThreadHistory {
     dilos::RecentMisses misses;
+    FirstTouches first_touches;
     dilos::PageNumber last_needless = 0;
     u64 unreported_faults = 0;
     u64 reported_ns = 0;
@@ -78,6 +80,7 @@ class FaultQueue {
   void note(const Space& space, const FaultRequest& request, ThreadHistory& history);
   ThreadHistory& history_of(const FaultRequest& request);
   bool has_room_for_fetch() const;
+  dilos::PageSpan fillable_for(const FaultRequest& request, const Range& mapping);
   void admit(const FaultRequest& request);
 
   const FaultContext& context_;

@@ -28,6 +28,7 @@ COUNTERS: dict[str, tuple[Kind, str]] = {
     "local_bytes": (GAUGE, "Resident far memory, with pages in flight."),
     "peak_local_bytes": (GAUGE, "The most far memory that has been resident."),
     "remote_bytes": (GAUGE, "The slots in use on memory nodes."),
+    "remote_room_bytes": (GAUGE, "The room that network nodes have left for this job."),
     "touched_bytes": (GAUGE, "Far memory in use, local or remote."),
     "metadata_bytes": (GAUGE, "The pager's tables."),
     "buffer_bytes": (GAUGE, "Keys, and buffers for pages in flight."),
