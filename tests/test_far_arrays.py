@@ -176,13 +176,15 @@ for cause, attempt in [
 
 
 def test_the_cap_moves_both_ways():
-    memory = FarMemory(local="1M")
-    table = memory.array(np.arange(1 << 20))
-    memory.resize("16M")
-    assert table.sum() == table.sum() == (1 << 19) * ((1 << 20) - 1)
-    assert memory.counter("local_bytes") >= table.nbytes
-    memory.resize(1 << 19)
-    assert memory.counter("local_bytes") <= memory.counter("cap_bytes") == 1 << 19
-    with pytest.raises(FarsealError, match="local"):
-        memory.resize("4K")
-    assert (table == np.arange(1 << 20)).all()
+    passes("""
+memory = FarMemory(local="1M")
+table = memory.array(np.arange(1 << 20))
+memory.resize("16M")
+assert table.sum() == table.sum() == (1 << 19) * ((1 << 20) - 1)
+assert memory.counter("local_bytes") >= table.nbytes
+memory.resize(1 << 19)
+assert memory.counter("local_bytes") <= memory.counter("cap_bytes") == 1 << 19
+with pytest.raises(FarsealError, match="local"):
+    memory.resize("4K")
+assert (table == np.arange(1 << 20)).all()
+""")

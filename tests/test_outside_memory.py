@@ -1,7 +1,9 @@
 """What `farseal run` says of the memory that it does not save, and what sparse data costs."""
 
 import os
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,11 @@ from running import NO_RAM_SAVED, needs_privilege
 
 SLACK = 4 * MIB  # the interpreter's own
 UNPRIVILEGED = ("setpriv", "--bounding-set", "-sys_admin,-checkpoint_restore")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can drop capabilities")
+
+
+def can_open_mapped_files():
+    return os.path.exists(next(Path("/proc/self/map_files").iterdir()))
 
 
 def wait_for(job, **expected):
@@ -24,24 +31,27 @@ def wait_for(job, **expected):
 
 
 @needs_privilege
-@pytest.mark.parametrize("prefix", [(), pytest.param(UNPRIVILEGED, marks=pytest.mark.long)])
+@pytest.mark.skipif(Path("/proc/swaps").read_text().count("\n") > 1, reason="swap may take the pages")
+@pytest.mark.parametrize("prefix", [(), pytest.param(UNPRIVILEGED, marks=[pytest.mark.long, needs_root])])
 def test_each_kind_counts_once_and_is_warned_of_once(prefix, tmp_path):
     with LiveJob("run", "--local", "32M", "--", *MEMORY_KINDS, cwd=tmp_path, prefix=prefix) as job:
         sizes = {"shared": 40 * MIB, "stack": 12 * MIB, "other": 20 * MIB}
         for command, size in zip(("shared", "stack", "file_copy"), sizes.values(), strict=True):
             job.do(command, size)
+        job.do("committed", 16 * MIB)
+        sizes["shared"] += 16 * MIB
         job.do("children", 2)
         job.do("locked", 6 * MIB)
         job.do("heap", 48 * MIB)
         wait_for(job, locked=6 * MIB, table=256 * KIB, hugetlb=0, **sizes)
         counters = job.counters()
-        assert 78 * MIB < counters["outside_bytes"] <= counters["peak_outside_bytes"] < 90 * MIB
+        assert 94 * MIB < counters["outside_bytes"] <= counters["peak_outside_bytes"] < 106 * MIB
         job.end()
         assert job.errors().count("`farseal swap`") == job.errors().count("outside --local (32 MiB)") == 1
 
 
 @needs_privilege
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can open a process's mapped files")
+@pytest.mark.skipif(not can_open_mapped_files(), reason="opening mapped files takes CAP_SYS_ADMIN")
 def test_shared_memory_that_nobody_has_touched_lately_counts_until_it_is_freed():
     with LiveJob("run", "--local", "64M", "--", *MEMORY_KINDS) as job:
         job.do("shared_by_ended_child", 16 * MIB)
@@ -67,7 +77,7 @@ def test_it_says_once_that_no_ram_is_saved_unless_some_is(tmp_path):
         assert errors(24 * MIB, "--backing", f"{in_ram}/pool", "--memnode-size", "32M") == NO_RAM_SAVED
     with Node() as node:
         assert errors(24 * MIB, "--memnode", node.url) == ""
-    if os.popen(f"stat -fc %T '{tmp_path}'").read() not in ("tmpfs\n", "ramfs\n"):
+    if subprocess.check_output(["stat", "-fc", "%T", tmp_path]) not in (b"tmpfs\n", b"ramfs\n"):
         assert errors(24 * MIB, "--backing", tmp_path / "pool", "--memnode-size", "32M") == ""
 
 

@@ -10,7 +10,7 @@ from farseal.commands.run import supervisor_command
 from farseal.paging import Paging
 from farseal.units import MIB
 from helpers import STOPPED
-from running import ALL_SCENARIOS, LINUX_VERSION, command, needs_move, needs_privilege, scenario
+from running import ALL_SCENARIOS, LINUX_VERSION, NO_RAM_SAVED, command, needs_move, needs_privilege, scenario
 
 pytestmark = needs_privilege
 
@@ -48,7 +48,7 @@ def behind_filter(what, call, kills, prefix=()):
 
 
 def outcome(result):
-    return result.returncode, result.stdout, result.stderr
+    return result.returncode, result.stdout, result.stderr.replace(NO_RAM_SAVED, "")
 
 
 @pytest.mark.parametrize("name", [name for name in ALL_SCENARIOS if name.startswith("alone_confined_")])

@@ -14,7 +14,16 @@ from farseal.paging import Paging
 from farseal.units import KIB, MIB
 from helpers import PAGE, SLOT, STOPPED
 from memnodes import nodes
-from running import ALWAYS_TEST, OLD_WAY, SCENARIOS, needs_move, needs_privilege, run_far, scenario
+from running import (
+    ALWAYS_TEST,
+    NO_RAM_SAVED,
+    OLD_WAY,
+    SCENARIOS,
+    needs_move,
+    needs_privilege,
+    run_far,
+    scenario,
+)
 
 
 def assert_passed(result, local):
@@ -305,7 +314,7 @@ def run_with_only_cap_sys_ptrace(name):
 @needs_privilege
 def test_cap_sys_ptrace_is_enough_for_the_descriptors_of_a_process_that_is_not_dumpable():
     result = run_with_only_cap_sys_ptrace("alone_pagemap_when_not_dumpable")
-    assert (result.stdout, result.stderr) == ("passed\n", "")
+    assert (result.stdout, result.stderr) == ("passed\n", NO_RAM_SAVED)
 
 
 @needs_privilege

@@ -35,7 +35,9 @@ class Errands {
     wanted_.wait_and_lower(0);
     bool is_unfinished = false;
     for (Errand& errand : errands_) {
-      if (!errand.is_done && (errand.is_done = errand.step())) finished_.notify_all();
+      if (errand.is_done) continue;
+      errand.is_done = errand.step();
+      if (errand.is_done) finished_.notify_all();
       is_unfinished |= !errand.is_done;
     }
     is_pending_ = is_unfinished;

@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <sys/sysmacros.h>
 
 #include <cinttypes>
+#include <filesystem>
 #include <sstream>
 
 #include "linux/run/proc.h"
@@ -36,18 +39,26 @@ void for_each_present(const ProcessMaps& process, u64 first, u64 end, Visit visi
   }
 }
 
-// This takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. A device is never opened, since that has effects.
-posix::Descriptor open_mapped_file(pid_t tid, u64 first, u64 end, u64 inode) {
-  std::ostringstream name;
-  name << "map_files/" << std::hex << first * page_bytes << '-' << end * page_bytes;
-  const posix::Descriptor place(open(proc_path(tid, name.str()).c_str(), O_PATH | O_CLOEXEC));
+// A device is never opened, since that has effects.
+posix::Descriptor open_if_same(const std::string& path, dev_t device, u64 inode) {
+  const posix::Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat status {};
-  if (fstat(place.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_ino != inode) return {};
+  if (fstat(place.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_dev != device ||
+      status.st_ino != inode)
+    return {};
   return posix::Descriptor(
       open(Text("/proc/self/fd/", place.get()).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }
 
+u64 swap_in_use() {
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  return (machine.totalswap - machine.freeswap) * machine.mem_unit;
+}
+
+// Not under a seccomp filter, which may kill for mincore(), as systemd's @system-service does.
 bool find_resident(const posix::Descriptor& file, u64 first, std::span<u8> flags) {
+  if (prctl(PR_GET_SECCOMP) != 0) return false;
   const size_t bytes = flags.size() * page_bytes;
   void* view =
       mmap(nullptr, bytes, PROT_NONE, MAP_SHARED, file.get(), static_cast<off_t>(first * page_bytes));
@@ -70,6 +81,7 @@ OutsideMemory::OutsideMemory() {
 }
 
 void OutsideMemory::add(const ProcessMaps& process, const std::vector<Range>& far) {
+  if (sums_.table == 0) swapped_bytes_ = swap_in_use();  // at the first process of a count
   const std::string status = proc_text(process.tid, "status");
   sums_.table += std::strtoull(proc_field(status, "VmPTE:").c_str(), nullptr, 10) * kib;
   auto next_far = far.begin();
@@ -134,14 +146,33 @@ OutsideMemory::Kind OutsideMemory::kind_of(pid_t tid, const Mapping& mapping) {
   return known->second;
 }
 
+// map_files takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. Without those, a memfd may still be open in the
+// process.
+posix::Descriptor OutsideMemory::open_file(pid_t tid, const Mapping& mapping, bool may_search) {
+  std::ostringstream name;
+  name << "map_files/" << std::hex << mapping.first * page_bytes << '-' << mapping.end * page_bytes;
+  posix::Descriptor file = open_if_same(proc_path(tid, name.str()), mapping.device, mapping.inode);
+  if (!may_search || !mapping.name.starts_with("/memfd:")) return file;
+  std::error_code error;
+  for (std::filesystem::directory_iterator at(proc_path(tid, "fd"), error), end;
+       file.get() < 0 && !error && at != end; at.increment(error))
+    file = open_if_same(at->path(), mapping.device, mapping.inode);
+  return file;
+}
+
 // A page of the file can be resident although no process has it mapped just now, as when the one that wrote
 // it has ended. Only the file itself can tell. Without it, a page counts from when it is first seen.
 void OutsideMemory::add_file(const ProcessMaps& process, const Mapping& mapping, bool is_hugetlb) {
   MemoryFile& file = files_[{mapping.device, mapping.inode, mapping.name.starts_with("/SYSV")}];
   file.is_hugetlb = is_hugetlb;
+  const bool is_first = !std::exchange(file.is_mapped, true);
+  if (file.allocated_bytes && swapped_bytes_ == 0) return;
   const posix::Descriptor opened =
-      is_hugetlb ? posix::Descriptor()
-                 : open_mapped_file(process.tid, mapping.first, mapping.end, mapping.inode);
+      is_hugetlb ? posix::Descriptor() : open_file(process.tid, mapping, is_first);
+  if (struct stat status{}; fstat(opened.get(), &status) == 0 && status.st_nlink == 0) {
+    file.allocated_bytes = status.st_blocks * S_BLKSIZE;
+    if (swapped_bytes_ == 0) return;
+  }
   const u64 end = mapping.offset + mapping.end - mapping.first;
   for (u64 first = mapping.offset, count = 0; first < end; first += count) {
     const u64 skipped = first % chunk_pages;
@@ -152,10 +183,10 @@ void OutsideMemory::add_file(const ProcessMaps& process, const Mapping& mapping,
     const bool is_repeat = (chunk.mapped & part) == part;
     chunk.mapped |= part;
     std::array<u8, chunk_pages> flags;  // NOLINT: filled by find_resident()
-    if (opened.get() >= 0 && is_repeat) continue;
-    if (opened.get() >= 0 && find_resident(opened, first, std::span(flags).first(count))) {
+    if (opened.get() >= 0 && !is_repeat && find_resident(opened, first, std::span(flags).first(count))) {
       for (u64 index = 0; index < count; ++index) chunk.resident[skipped + index] = (flags[index] & 1) != 0;
-    } else if ((chunk.resident & part) != part) {
+      chunk.is_exact = true;
+    } else if ((chunk.resident & part) != part && !(is_repeat && chunk.is_exact)) {
       const u64 page = mapping.first + first - mapping.offset;
       for_each_present(process, page, page + count,
                        [&](u64 seen, u64 /*entry*/) { chunk.resident.set(skipped + seen - page); });
@@ -182,10 +213,15 @@ u64 OutsideMemory::anonymous_bytes(const ProcessMaps& process, u64 first, u64 en
 
 OutsideBytes OutsideMemory::finish() {
   for (auto& [key, file] : files_) {
+    u64 bytes = 0;
     for (auto& [number, chunk] : file.chunks) {
       chunk.resident &= std::exchange(chunk.mapped, {});
-      (file.is_hugetlb ? sums_.hugetlb : sums_.shared) += chunk.resident.count() * page_bytes;
+      bytes += chunk.resident.count() * page_bytes;
     }
+    const u64 allocated = std::exchange(file.allocated_bytes, {}).value_or(0);
+    (file.is_hugetlb ? sums_.hugetlb : sums_.shared) +=
+        std::max(bytes, allocated - std::min(allocated, swapped_bytes_));
+    file.is_mapped = false;
     std::erase_if(file.chunks, [](const auto& each) { return each.second.resident.none(); });
   }
   std::erase_if(files_, [](const auto& each) { return each.second.chunks.empty(); });

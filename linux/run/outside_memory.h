@@ -59,17 +59,23 @@ class OutsideMemory {
 
   // Part of a file that lives in memory.
   struct Chunk {
-    Bits mapped;    // by some process, in this count
-    Bits resident;  // kept from count to count, for when the file cannot be opened
+    Bits mapped;            // by some process, in this count
+    Bits resident;          // kept from count to count, for when the file cannot be opened
+    bool is_exact = false;  // the file itself has told
   };
   struct MemoryFile {
     bool is_hugetlb = false;
     std::map<u64, Chunk> chunks;
+    // These two are for one count. A file with no name is all the job's, with the pages that fallocate() has
+    // given it and nobody has touched. Some of those may be in swap.
+    bool is_mapped = false;
+    std::optional<u64> allocated_bytes;
   };
 
   enum class Kind : u8 { ordinary, shared_memory, hugetlb };
 
   Kind kind_of(pid_t tid, const Mapping& mapping);
+  static posix::Descriptor open_file(pid_t tid, const Mapping& mapping, bool may_search);
   void add_file(const ProcessMaps& process, const Mapping& mapping, bool is_hugetlb);
   u64 anonymous_bytes(const ProcessMaps& process, u64 first, u64 end);
 
@@ -78,6 +84,7 @@ class OutsideMemory {
   std::map<std::tuple<dev_t, u64, bool>, MemoryFile> files_;  // System V numbers its segments apart
   // By address: the private pages that are not one process's alone, which were seen once, and twice.
   std::map<u64, std::pair<Bits, Bits>> inherited_;
+  u64 swapped_bytes_ = 0;  // on the whole machine
   OutsideBytes sums_;
 };
 

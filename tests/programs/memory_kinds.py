@@ -37,6 +37,12 @@ def shared_by_ended_child(size):
     os.waitpid(child, 0)
 
 
+def committed(size):
+    """As Java's ZGC takes its heap: allocated at once, and mapped as it is needed."""
+    os.posix_fallocate(file := os.memfd_create("heap"), 0, size)
+    written(size // 4, mmap.MAP_SHARED, file)
+
+
 def stack(size):
     written(size, PRIVATE | MAP_STACK)
 
