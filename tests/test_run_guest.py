@@ -17,6 +17,8 @@ from farseal.commands.run import supervisor_command
 from farseal.paging import Paging
 from farseal.units import KIB, MIB
 from helpers import STOPPED
+from live_jobs import MEMORY_KINDS
+from memnodes import wait_until
 from running import NO_RAM_SAVED, SCENARIOS, scenario
 
 pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
@@ -179,6 +181,18 @@ def test_the_program_stops_with_its_memory_node_on_huge_pages(guest):
             assert job.wait(PATIENCE) == STOPPED
             assert all(line.startswith("farseal: ") for line in job.stderr.splitlines())
             assert url in job.stderr.splitlines()[-1]
+
+
+@pytest.mark.longest
+def test_huge_pages_count_once_as_outside_the_cap(guest):
+    guest.shell("echo 12 >/proc/sys/vm/nr_hugepages")
+    script = f'(echo huge {20 * MIB}; echo children 2; until [ -e enough ]; do sleep 1; done) | "$@"'
+    with guest.start(["sh", "-c", script, "sh", *far(guest, list(map(str, MEMORY_KINDS)), 16 * MIB)]) as job:
+        job.wait_for_output(r"done\ndone\n", PATIENCE)
+        wait_until(lambda: "MiB of hugetlb pages" in job.stderr, PATIENCE)
+        guest.shell("sleep 10; touch enough")
+        assert job.wait(PATIENCE) == 0
+    assert json.loads((guest.shared / "stats").read_text())["outside_hugetlb_bytes"] == 20 * MIB
 
 
 def test_missing_privilege_is_refused(guest):

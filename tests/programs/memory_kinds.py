@@ -9,7 +9,7 @@ import threading
 
 PAGE = 4096
 PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-MAP_NORESERVE, MAP_STACK = 0x4000, 0x20000
+MAP_NORESERVE, MAP_STACK, MAP_HUGETLB = 0x4000, 0x20000, 0x40000
 kept = []
 
 
@@ -45,6 +45,11 @@ def committed(size):
 
 def stack(size):
     written(size, PRIVATE | MAP_STACK)
+
+
+def huge(size):
+    written(size // 2, PRIVATE | MAP_HUGETLB)
+    written(size // 2, mmap.MAP_SHARED | MAP_HUGETLB)
 
 
 def locked(size):
