@@ -11,6 +11,7 @@
 #include "dilos/latency_histogram.h"
 #include "fabric/extent_size.h"
 #include "fabric/node_counters.h"
+#include "fabric/spare_room.h"
 
 namespace farseal::dilos {
 
@@ -71,6 +72,10 @@ struct Counters : FaultCounters, OtherCounters {
   // Of the faults that fetched their page: from the pager's hearing of each to its end.
   LatencyHistogram fetch_latency;
 
+  // These two are for remote_reserve.h, and are not shown.
+  LaneGauge keepable_pages;
+  fabric::SpareRoom spare_room;
+
   u64 peak_local_bytes() const { return std::max(local_bytes.get(), earlier_peak_local_bytes.get()); }
 
   // The local pages that have no slot, or more of them where processes share slots.
@@ -78,13 +83,6 @@ struct Counters : FaultCounters, OtherCounters {
     const u64 touched = touched_bytes.get() / page_bytes;
     const u64 slots = remote_bytes.get() / secure::sealed_bytes;
     return std::min(touched - std::min(touched, slots), local_bytes.get() / page_bytes);
-  }
-
-  // What a program that has begun to page may need on its nodes although it only reads: room for the local
-  // pages that have never been written out, and for their counter trees.
-  u64 bytes_to_reserve() const {
-    if (remote_bytes.get() == 0) return 0;
-    return unwritten_pages() * secure::sealed_bytes + (tree_cache_bytes.get() != 0 ? fabric::extent_bytes : 0);
   }
 
   std::optional<u64> find(std::string_view name) const;

@@ -28,6 +28,10 @@ void Pager::fill(const Fault& fault) {
   host_.fill(fault.page, frame);
   counters_.zero_fills.on(fault.lane).add();
   counters_.touched_bytes.on(fault.lane).add(page_bytes);
+  if (fault.writing) {
+    fault.entry->set(keepable);
+    counters_.keepable_pages.on(fault.lane).add();
+  }
   make_resident({fault.page, frame, fault.writing || decide_writable(fault.page, *fault.entry, frame.data)},
                 *fault.entry);
 }
@@ -50,10 +54,11 @@ void Pager::fill_run(const Fault& fault, const PageSpan& wanted) {
       fault.writing || fault.fills_blocks || write_predictor_.expects_write(fault.page, *fault.entry);
   counters_.zero_fills.on(fault.lane).add(run.pages());
   counters_.touched_bytes.on(fault.lane).add(run.pages() * page_bytes);
+  if (fault.writing) counters_.keepable_pages.on(fault.lane).add(run.pages());
   host_.install_zeros(run.first, run.pages(), writable);
   for (PageNumber page = run.first; page < run.end; ++page) {
     PageEntry& entry = table_[page];
-    entry.marks.store(has_tag | (fault.writing ? 0 : awaits_write), std::memory_order_relaxed);
+    entry.marks.store(has_tag | (fault.writing ? keepable : awaits_write), std::memory_order_relaxed);
     entry.unlock(writable ? PageState::dirty : PageState::clean);
   }
 }
@@ -73,7 +78,8 @@ PageSpan Pager::choose_fill(const Fault& fault) {
   };
   PageSpan block = block_of(page, roomy_block);
   if (is_roomy()) {
-    if (fault.zeros.pages() > u64{cap_pages()} * caps_per_sparse_mapping && others_used_in(block) == 0) return wanted;
+    if (fault.zeros.pages() > u64{cap_pages()} * caps_per_sparse_mapping && others_used_in(block) == 0)
+      return wanted;
     if (fault.zeros.pages() >= widest_fill) table_.expect_neighbours(page);
   } else {
     block = block_of(page, dense_block);

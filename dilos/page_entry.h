@@ -23,7 +23,7 @@ enum class PageState : u8 {
 using Slot = u32;
 inline constexpr Slot no_slot = 0;
 
-// Only `has_tag` bears on the bytes that a program sees. The other marks guide predictions.
+// Only `has_tag` bears on the bytes that a program sees. The other marks guide predictions and eviction.
 enum Mark : u16 {
   has_tag = 1,  // the page came as zeros, or its cell holds the MAC of what its sealed copy opens to
 
@@ -39,6 +39,9 @@ enum Mark : u16 {
   ends_trail = 256,  // the prefetcher followed a trail as far as this page
 
   forwarded = 512,  // the side table's own: this is no entry, but says where the page's is
+
+  // A write filled the page, and it has never been chosen to leave. See remote_reserve.h.
+  keepable = 1024,
 };
 
 // Whoever swaps the state to `locked` owns `epoch`, `slot` and `link` until unlock().

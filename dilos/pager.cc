@@ -60,15 +60,13 @@ Pager::Pager(Platform& platform, Host& host, fabric::Link& link, const PagerSett
   const secure::Route background = settings.route.in_background();
   for (Reclaimer& reclaimer : std::span(reclaimers_).first(background_count_))
     open(reclaimer, background, deepest_background);
-  for (Lane& lane : std::span(lanes_).first(lane_count_))
-    open(lane, settings.route, deepest_lane);
+  for (Lane& lane : std::span(lanes_).first(lane_count_)) open(lane, settings.route, deepest_lane);
   if (settings.prefetch != PrefetchPolicy::none) {
     for (PrefetchQueue& queue : std::span(prefetch_queues_).first(background_count_))
       open(queue, background, deepest_background);
     for (size_t lane = 0; lane < lane_count_; ++lane) {
-      lanes_[lane].prefetcher =
-          &platform.construct<Prefetcher>(settings.prefetch, table_, resident_.clock(),
-                                          counters.prefetches_used.on(lane));
+      lanes_[lane].prefetcher = &platform.construct<Prefetcher>(settings.prefetch, table_, resident_.clock(),
+                                                                counters.prefetches_used.on(lane));
     }
   }
   if (!settings.has_dirty_bits) mac_ = &make_mac(platform);
@@ -118,7 +116,7 @@ void Pager::renumber(const Exclusive& /*proof*/, PageNumber from, PageNumber to,
     moved.slot = std::exchange(old.slot, no_slot);
     moved.set_link(old.cell());
     moved.history = old.history.load();
-    moved.marks = old.marks & ~probed;
+    moved.marks = old.marks.exchange(0) & ~probed;
     trace(Event::discard, page);
     if (is_resident(state)) resident_.rename(moved.cell(), page - from + to);
     moved.unlock(state);
@@ -241,6 +239,7 @@ void Pager::release_slot(PageEntry& entry) {
 // Empties a locked page that has no frame.
 void Pager::forget(PageEntry& entry) {
   release_slot(entry);
+  if (entry.has(keepable)) counters_.keepable_pages.subtract(1);
   entry.marks.store(0, std::memory_order_relaxed);
   entry.unlock(PageState::empty);
 }

@@ -270,13 +270,12 @@ class Pager {
   void keep_ahead(size_t lane) { reclaim(reserve_.load(std::memory_order_relaxed), lane); }
   bool has_room_ahead(size_t lane);
   void raise_reserve();
-  size_t least_reserve() const {
-    return std::min<size_t>(batch(), std::max<size_t>(cap_pages() / 128, 4));
-  }
+  size_t least_reserve() const { return std::min<size_t>(batch(), std::max<size_t>(cap_pages() / 128, 4)); }
   size_t free_wanted_ahead() const { return reserve_.load(std::memory_order_relaxed) + least_reserve(); }
   bool reclaim(size_t free_wanted, size_t lane = 0);
   void advance_eviction(Reclaimer& reclaimer);
-  void start_eviction(Reclaimer& reclaimer);
+  void start_eviction(Reclaimer& reclaimer, size_t free_wanted);
+  bool is_starved() const;
   void settle_victims(Reclaimer& reclaimer);
   secure::Tweak prepare_slot(PageEntry& entry);
   void write_back(Reclaimer& reclaimer, const Victim& victim, PageEntry& entry);

@@ -6,13 +6,22 @@
 
 #include "base/locked_patiently.h"
 #include "dilos/pager.h"
+#include "dilos/remote_reserve.h"
 
 namespace farseal::dilos {
 
 // Locks the pages that the policy chooses.
 class Pager::Choice final : public Candidates {
  public:
-  Choice(Pager& pager, Reclaimer& reclaimer, size_t batch) : pager_(pager), reclaimer_(reclaimer), batch_(batch) {}
+  Choice(Pager& pager, Reclaimer& reclaimer, size_t batch)
+      : pager_(pager), reclaimer_(reclaimer), batch_(batch) {}
+
+  // Takes up to a batch, of which up to `most_keepable` are keepable pages.
+  void make(u64 most_keepable) {
+    keepable_left_ = most_keepable;
+    pager_.resident_.choose(batch_, *this);
+    pager_.counters_.keepable_pages.subtract(most_keepable - keepable_left_);
+  }
 
   bool take_accessed(CellNumber cell) override {
     const PageNumber page = pager_.resident_.page_in(cell);
@@ -26,8 +35,9 @@ class Pager::Choice final : public Candidates {
     PageEntry& entry = pager_.table_[page];
     const PageState state = entry.glance();
     if (!is_resident(state) || reclaimer_.victim_count == batch_ || pager_.host_.must_stay(page) ||
-        !entry.try_lock(state))
+        (keepable_left_ == 0 && entry.has(keepable)) || !entry.try_lock(state))
       return false;
+    if (entry.take(keepable)) --keepable_left_;
     pager_.resident_.clock().stamp(entry, note);
     // Pages that a policy treats alike leave in the order in which they came.
     Victim*& previous = last_alike_[std::bit_width(note)];
@@ -48,6 +58,7 @@ class Pager::Choice final : public Candidates {
   Pager& pager_;
   Reclaimer& reclaimer_;
   size_t batch_;
+  u64 keepable_left_ = 0;
   std::array<Victim*, 9> last_alike_{};
 };
 
@@ -141,11 +152,11 @@ bool Pager::reclaim(size_t free_wanted, size_t lane) {
     const TryLocked held(reclaimer.lock);
     if (!held) continue;
     advance_eviction(reclaimer);
-    if (has_started || !wants_more() || reclaimer.victim_count != 0 || reclaimer.transfers->in_flight() > batch() ||
-        !detaching_.try_lock())
+    if (has_started || !wants_more() || reclaimer.victim_count != 0 ||
+        reclaimer.transfers->in_flight() > batch() || !detaching_.try_lock())
       continue;
     has_started = true;
-    start_eviction(reclaimer);
+    start_eviction(reclaimer, free_wanted);
     if (!reclaimer.is_passed_on.load(std::memory_order_relaxed)) advance_eviction(reclaimer);
   }
   return true;
@@ -161,12 +172,23 @@ bool Pager::finish_evictions() {
   return is_unfinished;
 }
 
-void Pager::start_eviction(Reclaimer& reclaimer) {
+// Whether no cell is free, or will become so or become evictable by the end of a transfer.
+bool Pager::is_starved() const {
+  const auto is_busy = [](const Queue& queue) { return queue.is_busy.load(std::memory_order_relaxed); };
+  return resident_.free_cells() == 0 && leaving_ == 0 && std::ranges::none_of(lanes_, is_busy) &&
+         std::ranges::none_of(prefetch_queues_, is_busy);
+}
+
+void Pager::start_eviction(Reclaimer& reclaimer, size_t free_wanted) {
   reserve_.store(std::max(reserve_.load(std::memory_order_relaxed) - 1, least_reserve()),
                  std::memory_order_relaxed);
   const size_t wanted = batch();
   Choice choice(*this, reclaimer, wanted);
-  resident_.choose(wanted, choice);
+  // A fork or a hand-off can need more cells than the working pages have, and the host may be holding those.
+  const bool insists = free_wanted > cap_pages() / 8;
+  const u64 most_keepable = insists ? wanted : keepable_pages_to_let_go(counters_, leaving_);
+  choice.make(most_keepable);
+  if (reclaimer.victim_count == 0 && most_keepable == 0 && is_starved()) choice.make(wanted);
   if (reclaimer.victim_count < wanted) resident_.gather();
   if (reclaimer.victim_count == 0) return detaching_.unlock();
 

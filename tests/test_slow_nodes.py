@@ -137,19 +137,30 @@ def test_by_default_only_copies_outlast_outages_of_over_five_seconds():
         assert "waiting up to 60000 ms" in tenant.errors()
 
 
-@pytest.mark.parametrize("freshness", ["local", "tree"])
-def test_a_full_node_does_not_stop_an_older_program_that_only_reads(freshness):
+def test_never_written_pages_leave_while_the_node_has_room():
+    with Node() as node, Tenant([node], local=4 * MIB) as tenant:
+        tenant.fill(10 * MIB // PAGE)
+        wait_until(lambda: tenant.do("check", 1) or tenant.counter("remote_bytes") >= 10 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("host", "freshness"), [("linux", "local"), ("linux", "tree"), ("unikernel", "local")]
+)
+def test_a_full_node_does_not_stop_an_older_program_that_only_reads(host, freshness):
     paging = {"local_bytes": 4 * MIB, "timeout_ns": 2 * 10**9, "freshness": freshness}
-    with Node("16M") as node, pages("linux", memnodes=(node.url,), **paging) as older:
+    with Node("16M") as node, pages(host, memnodes=(node.url,), **paging) as older:
         older.do("map", 10 * MIB // PAGE)
         older.do("fill", 1)
-        wait_until(lambda: node.held() > 10 * MIB, 10)
+        # What has left, and room for a quarter of the rest.
+        wait_until(lambda: node.held() >= (9 if freshness == "tree" else 8) * MIB, 10)
         with Tenant([node], timeout=60) as newer:
-            newer.do("map", 10 * MIB // PAGE)
+            newer.do("map", 12 * MIB // PAGE)
             newer.say("fill", 1, 0)
             wait_until(lambda: node.metric("free_bytes") == 0)
             older.do("check", 1)
+            older.do("evict", 8 * MIB // PAGE)  # which reads memory that was never touched
             older.do("check", 1)
+            assert older.node.counters()["remote_bytes"] < 10 * MIB
             older.do("unmap")
             newer.finish()
             newer.do("check", 1)

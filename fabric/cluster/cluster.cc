@@ -39,6 +39,7 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
               settings.bytes_to_reserve,
               settings.is_for_disk,
               settings.is_for_disk ? ExtentTable(settings.most_bytes) : ExtentTable()} {
+  if (settings.spare_room != nullptr) shared_.extents.spare_room = settings.spare_room;
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
     follower_ =

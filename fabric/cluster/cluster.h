@@ -27,6 +27,7 @@ class Cluster final : public Link {
     bool is_for_disk = false;
     // How much room to hold ready, while the nodes have it, so that other tenants cannot take it.
     std::function<u64()> bytes_to_reserve = [] { return 0; };
+    SpareRoom* spare_room = nullptr;  // kept up to date, if it is given
     // Is told how much the nodes can hold in one copy: at the start, and from the keeper's thread when a node
     // that joins adds to it.
     std::function<void(u64)> on_capacity = [](u64) {};

@@ -43,6 +43,7 @@ Extent* ExtentTable::take(u64 part) {
   const Locked locked(lock_);
   if (find(part) == nullptr && spares() != 0) {
     row()[part].store(spares_.pop(), std::memory_order_release);
+    spare_room->extents.set(spares());
     ++in_use_;
     ++ever_taken_;
     is_awaited_ = false;
@@ -85,6 +86,7 @@ void ExtentTable::add_spare(const Copies& copies) {
   Extent& extent = occupy(copies);
   const Locked locked(lock_);
   spares_.push(extent);
+  spare_room->extents.set(spares());
   is_awaited_ = false;
 }
 
@@ -94,6 +96,7 @@ std::vector<Copy> ExtentTable::vacate(u64 spares_to_keep) {
     const Locked locked(lock_);
     leaving.top = std::exchange(released_.top, nullptr);
     while (spares() > spares_to_keep) leaving.push(*spares_.pop());
+    spare_room->extents.set(spares());
   }
   std::vector<Copy> freed;
   while (Extent* extent = leaving.pop()) {

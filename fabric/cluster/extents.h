@@ -13,6 +13,7 @@
 #include "fabric/channel.h"
 #include "fabric/cluster/choices.h"
 #include "fabric/cluster/contents.h"
+#include "fabric/spare_room.h"
 #include "fabric/wire/chunk_messages.h"
 
 namespace farseal::fabric {
@@ -112,6 +113,7 @@ class ExtentTable {
   std::atomic<u64> low_water{0};
   // What ever_taken() is expected to reach soon.
   std::atomic<u64> forecast{0};
+  SpareRoom* spare_room = &unread_spare_room_;  // set it before the first spare is added
 
   // Any thread may look through all the extents, of which some are vacant.
   u64 size() const { return size_.load(std::memory_order_acquire); }
@@ -157,6 +159,7 @@ class ExtentTable {
   SpinLock lock_;  // guards these two, and changes to the row
   Stack spares_;
   Stack released_;
+  SpareRoom unread_spare_room_;
 
   std::mutex occupying_;
   Stack vacant_;

@@ -109,7 +109,7 @@ u64 Roster::spares_wanted() {
     return std::min(forecast - taken, most_extents_ahead);
   if (taken == 0 && extents.waits() == 0) return 0;
   return std::min(
-      {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 32, most_extents_ahead});
+      {1 + extents.ever_taken() - taken_at_ticks_[1], 1 + extents.in_use() / 128, most_extents_ahead});
 }
 
 u64 Roster::fewest_free_rooms() const {
@@ -142,6 +142,7 @@ void Roster::keep_spares() {
   const auto goal = [&] { return keeps_grants && fewest_free_rooms() == 0 ? needed : wanted; };
   while (is_refilling_ && extents.spares() < goal() && place_next(wanted - extents.spares())) {
   }
+  extents.spare_room->is_kept_up = !places_only_on_demand_;
   is_refilling_ &= extents.spares() < wanted;
   const bool are_rooms_needed = is_refilling_ || shared_.counters.unprotected_bytes.get() != 0;
   for (size_t number = 0; number < size(); ++number) (*this)[number].trim(are_rooms_needed ? wanted + 1 : 0);
@@ -172,6 +173,7 @@ bool Roster::place_next(u64 wanted) {
     has_hope |= (*this)[number].is_expected();
   }
   shared_.last_unsatisfiable_wait = has_hope ? 0 : waits;
+  places_only_on_demand_ = !chosen.empty() && chosen.size() < shared_.replicas;
   if (!none_is_awaited) return false;
   // Fewer copies than were asked for are a last resort, so not for an extent that nobody needs yet.
   if (chosen.size() < shared_.replicas && !extents.is_awaited()) return false;

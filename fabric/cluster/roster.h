@@ -48,6 +48,7 @@ class Roster {
   std::atomic<size_t> size_{0};
   size_t named_ = 0;
   bool is_refilling_ = false;
+  bool places_only_on_demand_ = false;
   u64 paced_ns_ = 0;
   std::array<u64, 2> taken_at_ticks_{};  // the last, and the one before
   std::array<bool, max_nodes> in_reach_{};

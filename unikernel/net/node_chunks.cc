@@ -1,5 +1,6 @@
 #include "unikernel/net/node_chunks.h"
 
+#include "dilos/remote_reserve.h"
 #include "fabric/extent_size.h"
 #include "fabric/wire/tenant.h"
 #include "unikernel/machine/launcher_device.h"
@@ -34,7 +35,7 @@ void NodeChunks::advance() {
   }
   if (const std::optional<wire::Listing> listing = session_.take_listing()) note_strays(*listing);
 
-  const u64 reserve_bytes = shared_block().status.counters.bytes_to_reserve();
+  const u64 reserve_bytes = dilos::bytes_to_reserve(shared_block().status.counters);
   const u64 reserve = round_up(reserve_bytes, fabric::extent_bytes) / fabric::extent_bytes;
   if (was_used_ && allocating_.open()) allocate(reserve);
   if (was_used_ && freeing_.open()) free_surplus(reserve);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/counter.h"
+
+namespace farseal::fabric {
+
+// What a cluster tells the pager of the extents that it holds ready.
+struct SpareRoom {
+  Counter extents;
+  // False on other links, and while the cluster takes extents only for writes that are waiting.
+  std::atomic<bool> is_kept_up{false};
+};
+
+}  // namespace farseal::fabric
