@@ -188,3 +188,15 @@ with pytest.raises(FarsealError, match="local"):
     memory.resize("4K")
 assert (table == np.arange(1 << 20)).all()
 """)
+
+
+def test_a_cap_below_what_is_locked_is_refused():
+    passes("""
+import ctypes
+memory = FarMemory(local="16M")
+table = memory.array(np.arange(1 << 20))
+assert ctypes.CDLL(None).mlock(ctypes.c_void_p(table.ctypes.data), ctypes.c_size_t(3 << 20)) == 0
+with pytest.raises(FarsealError, match="about 3.* MiB cannot be evicted"):
+    memory.resize("1M")
+assert memory.counter("cap_bytes") == 16 << 20 and (table == np.arange(1 << 20)).all()
+""")

@@ -74,6 +74,7 @@ TEST(Resize, PagesThatMustStayBringTheFirstCapBack) {
   Resizable space;
   EXPECT_EQ(space.resize(large_pages), "");
   space.fill(1000);
+  space.rig.clock_step_ns = 100'000'000;  // so that patience soon runs out
   space.host.held_below = base + 500;
   for (const u64 pages : {400, 501}) {
     EXPECT_THAT(space.resize(pages), HasSubstr("about 2 MiB cannot be evicted"));
