@@ -49,6 +49,7 @@ constinit int standard_output = -1;
 constinit sigset_t heeded_signals{};  // those that were not ignored, as SIGHUP is under nohup
 // Not destroyed at exit, when nbdkit's threads may still be using it.
 constinit Server* server = nullptr;
+constinit std::atomic<int> clients{0};
 // Each request shares it, and the end takes it for good. Writers go first, or busy clients would put that
 // off.
 pthread_rwlock_t serving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -124,7 +125,7 @@ int start() {
   sigset_t signals{};
   for (const int signal : stop_signals) sigaddset(&signals, signal);
   try {
-    if (arguments.swap != nullptr) prepare_for_swap();
+    if (arguments.swap != nullptr) prepare_for_swap(arguments.swap);
     // Nothing is stored yet, so a signal need not wait for the nodes to answer.
     for (const int signal : stop_signals)
       std::signal(signal, sigismember(&heeded_signals, signal) == 1 ? SIG_DFL : SIG_IGN);
@@ -166,7 +167,14 @@ nbdkit_plugin make_plugin() {
   made.after_fork = start;
   made.cleanup = end_server;
   made.unload = remove_socket;
-  made.open = [](int /*readonly*/) -> void* { return NBDKIT_HANDLE_NOT_NEEDED; };
+  made.open = [](int /*readonly*/) -> void* {
+    ++clients;
+    return NBDKIT_HANDLE_NOT_NEEDED;
+  };
+  // Once the kernel has disconnected, the device may become somebody else's.
+  made.close = [](void* /*handle*/) {
+    if (--clients == 0 && arguments.swap != nullptr) unlink(arguments.swap);
+  };
   made.get_size = [](void* /*handle*/) { return static_cast<i64>(arguments.size); };
   made.block_size = [](void* /*handle*/, u32* least, u32* preferred, u32* most) {
     *least = 1;

@@ -5,8 +5,9 @@
 
 namespace farseal::disk {
 
-// Call it before the disk starts a thread or allocates a table. It can throw.
-void prepare_for_swap();
+// Call it before the disk starts a thread or allocates a table. It can throw. `device` is the
+// path by which the block device will be found while the kernel may swap to it.
+void prepare_for_swap(const char* device);
 
 // Call it once the disk is ready. It locks the process in memory and sends standard error to the kernel's
 // log, or throws.

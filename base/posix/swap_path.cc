@@ -17,6 +17,7 @@
 
 #include "base/bytes.h"
 #include "base/posix/descriptor.h"
+#include "base/posix/emergency_memory.h"
 #include "base/posix/error.h"
 #include "base/posix/raw_syscall.h"
 
@@ -91,6 +92,18 @@ void lock_memory() {
     if (mlock(range.data(), range.size()) != 0 && errno == EAGAIN) fail("too little memory is free to lock");
 }
 
+// A real-time thread may allocate a part of the memory that the kernel keeps from all ordinary ones.
+void make_real_time() {
+  const sched_param lowest{.sched_priority = 1};
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    const pid_t thread = std::stoi(task.path().filename());
+    if (sched_getscheduler(thread) == SCHED_RR || sched_setscheduler(thread, SCHED_RR, &lowest) == 0)
+      continue;
+    if (errno != ESRCH)
+      fail("cannot take a real-time priority, which takes CAP_SYS_NICE: ", std::strerror(errno));
+  }
+}
+
 void grow_heap() {
   void* volatile spare = std::malloc(spare_heap_bytes);  // volatile, or the compiler would drop both calls
   std::free(spare);
@@ -124,13 +137,18 @@ Mapping sparse_table(size_t bytes) {
   return table;
 }
 
+bool spare_from_oom_killer() {
+  const Descriptor score(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC));
+  return write(score.get(), "-1000", 5) > 0;
+}
+
 void join_swap_path() {
   make_io_flushers();
   grow_heap();
   lock_memory();
-  const Descriptor score(
-      checked(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), "open oom_score_adj"));
-  checked(write(score.get(), "-1000", 5), "keep the OOM killer away");
+  make_real_time();
+  keep_emergency_memory();
+  if (!spare_from_oom_killer()) fail("cannot keep the OOM killer away: ", std::strerror(errno));
 }
 
 }  // namespace farseal::posix

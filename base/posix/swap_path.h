@@ -14,9 +14,12 @@ void lock_when_touched(std::span<u8> range);
 // As Mapping::anonymous(), for a table of which so little is used that locking all of it would be a waste.
 Mapping sparse_table(size_t bytes);
 
-// Locks all present and future memory, makes every thread an I/O flusher, whose allocations start no I/O, and
-// keeps the OOM killer away. It needs CAP_SYS_RESOURCE and CAP_IPC_LOCK, and throws without them. Other
-// threads may see EINTR once.
+// False without CAP_SYS_RESOURCE.
+bool spare_from_oom_killer();
+
+// Locks all present and future memory, keeps the OOM killer away, and sets emergency memory aside. Every
+// thread becomes real-time, and an I/O flusher, whose allocations start no I/O; others may see EINTR once. It
+// throws without CAP_SYS_RESOURCE, CAP_SYS_NICE and CAP_IPC_LOCK.
 void join_swap_path();
 
 }  // namespace farseal::posix

@@ -12,7 +12,7 @@ from farseal.units import KIB, MIB, format_size
 MEMINFO = Path("/proc/meminfo")
 CGROUPS = Path("/sys/fs/cgroup")
 
-_SERVER_BYTES = 64 * MIB
+_SERVER_BYTES = 80 * MIB
 _SIZE_PER_TABLE_BYTE = 160  # for the server's tables and the kernel's
 _MARGIN_BYTES = 16 * MIB  # for swapoff itself, and for page tables
 

@@ -35,6 +35,8 @@ def _wait_for_room(name: str, wait_ns: int) -> None:
 def _take_down(swap: State) -> None:
     """Undoes as many steps as were done."""
     if name := _active_device(swap):
+        if not server.is_running(swap):  # swapoff would wait for any request that it left unanswered
+            device.disconnect(name)
         try:
             device.swap_off(name)
         except device.KilledError as error:  # the OOM killer takes swapoff first
