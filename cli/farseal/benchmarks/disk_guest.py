@@ -31,6 +31,7 @@ _SWAP_BYTES = 512 * MIB  # Linux writes clean pages again once its swap is half 
 
 _DISKS = {"farseal": "/dev/nbd1", "dm_crypt": nbd_baseline.DISK}
 
+# The subshell stays as the server's parent, since some builds of nbdkit end with theirs.
 _SERVE = """
 mkfifo /run/greeting
 ({farseal} disk --size {size} --socket /run/disk --memnode {node}; exit) >/run/greeting &
@@ -83,7 +84,7 @@ def _disks(linux: guest.Guest, farseal: str, node: str) -> Cases:
 def _swapping(linux: guest.Guest, farseal: str, node: str) -> Cases:
     workload = WORKLOADS[_WORKLOAD]
     with tempfile.TemporaryDirectory() as compiled:
-        program = Program.sized(workload, Path(compiled), workload.small.shrink * (8 if QUICK else 1))
+        program = Program.sized(workload, Path(compiled), workload.small.shrink)
         linux.cache_files(program)
         linux.shell(f"{farseal} swap on --size {_SWAP_BYTES} --memnode {node}; mkswap -q {nbd_baseline.DISK}")
 

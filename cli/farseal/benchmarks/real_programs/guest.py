@@ -77,8 +77,9 @@ class Guest:
         self._shell.commands.settimeout(_PATIENCE_SECONDS)
         self.shell(_SET_UP)
 
-    def shell(self, script: str) -> None:
-        self._ask("shell", script=script)
+    def shell(self, script: str) -> str:
+        """Returns the script's standard output."""
+        return str(self._ask("shell", script=script)["output"])
 
     def _ask_about(self, program: Program, do: str, **arguments: Any) -> dict[str, Any]:
         sized = {"name": program.name, "compiled": str(program.compiled), "shrink": program.shrink}

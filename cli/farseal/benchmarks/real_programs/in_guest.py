@@ -23,9 +23,10 @@ def _table(path: Path) -> dict[str, int]:
 
 
 def _shell(script: str) -> dict[str, Any]:
-    if subprocess.run(["sh", "-ec", script], stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode != 0:
+    done = subprocess.run(["sh", "-ec", script], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    if done.returncode != 0:
         raise FarsealError("a command that sets it up failed")
-    return {}
+    return {"output": done.stdout.decode(errors="replace")}
 
 
 def _run(name: str, compiled: str, shrink: int, prefix: list[str]) -> dict[str, Any]:

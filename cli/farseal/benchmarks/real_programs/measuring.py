@@ -9,14 +9,14 @@ from pathlib import Path
 import click
 
 from farseal.benchmarks.programs import Cases
-from farseal.benchmarks.real_programs import linux_counts, on_host, ratios, timed_guest
+from farseal.benchmarks.real_programs import linux_counts, nbd_baseline, on_host, ratios, timed_guest
 from farseal.benchmarks.real_programs.plan import NODES, Plan, Program, case
 from farseal.benchmarks.real_programs.workloads import WORKLOADS
 from farseal.errors import FarsealError
 from farseal.guests import debian_kernel
 from farseal_loadgen.progress import stage
 
-_PART_CHECKS = {"linux": debian_kernel.check_machine, "timed": timed_guest.check_machine}
+_PART_CHECKS = {"linux": debian_kernel.check_machine, "timed": nbd_baseline.check_machine}
 
 
 def _passes(name: str, check: Callable[[], None]) -> bool:
