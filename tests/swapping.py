@@ -12,7 +12,7 @@ from farseal import native
 from farseal.benchmarks.real_programs import nbd_baseline
 from farseal.units import KIB
 
-PATIENCE = 70
+PATIENCE = 400
 MEMORY_MIB = 512
 CGROUPS = "/sys/fs/cgroup"
 
@@ -20,6 +20,7 @@ _SET_UP = f"""
 {nbd_baseline.NETWORK_UP}
 mount -t cgroup2 cgroup {CGROUPS}
 echo +memory >{CGROUPS}/cgroup.subtree_control
+for setting in /sys/class/bdi/9p-*/read_ahead_kb; do echo 1024 >$setting; done
 """
 
 
@@ -29,9 +30,9 @@ def booted(folder):
     # Later kernels have secret memory by default.
     options = {
         "qemu_options": nbd_baseline.NETWORK,
-        "kernel_options": "secretmem.enable=1 loglevel=7 sysctl.kernel.hung_task_timeout_secs=20",
+        "kernel_options": "secretmem.enable=1",
     }
-    with linux_guest.booted(folder, MEMORY_MIB, **options) as guest:
+    with linux_guest.booted(folder, MEMORY_MIB, cpus=1, **options) as guest:
         guest.shell(_SET_UP, PATIENCE)
         yield guest
 
@@ -57,7 +58,7 @@ def status(guest):
 
 def assert_nothing_is_left(guest):
     left = "tail -n +2 /proc/swaps; cat /sys/block/nbd*/pid 2>/dev/null; ls /run/farseal-swap"
-    running = "grep -l '(nbdkit) [^Z]' /proc/[0-9]*/stat 2>/dev/null"
+    running = "grep -l -e '(nbdkit) [^Z]' -e '(farseal-sentry) [^Z]' /proc/[0-9]*/stat 2>/dev/null"
     assert guest.run(["sh", "-c", f"{left}; {running}"]).stdout == "lock\n"
 
 

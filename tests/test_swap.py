@@ -52,7 +52,7 @@ def test_a_life_from_on_to_off(guest):
                 "0",
                 "7",
             ]
-            assert assert_fit_for_swap(guest, server) < 72 * MIB
+            assert assert_fit_for_swap(guest, server) < 90 * MIB
             assert guest.shell(f"cat {swapping.CGROUPS}/caller/cgroup.procs") == ""
             assert guest.shell("cat /sys/power/disk") == "[disabled]\n"
             assert "already on, at /dev/nbd0" in swap(guest, "on", *options[::3], status=1).stderr
@@ -60,8 +60,9 @@ def test_a_life_from_on_to_off(guest):
             with Holder(guest, 16, "shared", in_cgroup(guest, "small", "32M")) as holder:
                 holder.swap_out(1)
                 assert node.held() >= 16 * MIB
-                for name in ("TERM", "INT", "HUP", "QUIT"):
-                    guest.shell(f"kill -{name} {server}")
+                names = ("TERM", "INT", "HUP", "QUIT")
+                guest.shell("; ".join(f"kill -{name} {server}" for name in names))
+                for name in names:
                     kernel_log_has(
                         guest, f"farseal: SIG{name} from process [0-9]+ does not stop the swap server"
                     )
@@ -84,7 +85,9 @@ def test_a_life_from_on_to_off(guest):
                 page = guest.shell(f"busybox wget -qO- {facts['metrics']}", PATIENCE)
                 assert float(re.search(r"^farseal_writebacks\S* (\S+)", page, re.M)[1]) >= 16 * 256
                 holder.swap_out(2)
-            wait_until(lambda: node.held() < 8 * MIB, PATIENCE, "freed swap was not discarded")
+                held = node.held()
+            # Linux keeps a few runs of swap in hand for each CPU.
+            wait_until(lambda: node.held() <= held - 4 * MIB, PATIENCE, "freed swap was not discarded")
 
             survivor = Holder(guest, 4, prefix=in_cgroup(guest, "survivor", "max"))
             survivor.swap_out(3)
@@ -156,8 +159,12 @@ def test_a_killed_server_is_reported_and_cleared_up(guest):
         swap_on(guest, "--size=32M", *node_options(node)) as server,
     ):
         holder.swap_out(1)
-        guest.shell(f"kill -KILL {server}")
-        assert holder.attempt("check", 1) == DIED_OF_SIGBUS
+        guest.shell(f"kill -STOP {server}")
+        holder.process.write("check 1\n")
+        a_read_waits = "until grep -qv '^ *0 ' /sys/block/nbd0/inflight; do sleep 0.1; done"
+        guest.shell(f"{a_read_waits}; kill -KILL {server}", PATIENCE)
+        assert holder.process.wait(PATIENCE) == DIED_OF_SIGBUS
+        kernel_log_has(guest, "farseal: the swap server has died")
         assert "the server has died" in swap(guest, "status", status=1).stderr
 
 

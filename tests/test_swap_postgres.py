@@ -85,11 +85,15 @@ def test_pgbench(tools, database, tmp_path):
 
     with Node("136M") as node, swapping.booted(tmp_path) as guest:
         # Its files are read from outside the cgroup, so that only its own memory counts against the limit.
-        guest.shell(f"cp -r {data} /run; chown -R {NOBODY} /run/data; cat {tools}/postgres >/dev/null", PATIENCE)
+        guest.shell(
+            f"cp -r {data} /run; chown -R {NOBODY} /run/data; cat {tools}/postgres >/dev/null", PATIENCE
+        )
         prefix = in_cgroup(guest, "postgres", f"{LIMIT_MIB}M")
         argv = [*prefix, *as_nobody, tools / "postgres", "-D", "/run/data", "-k", "/run/data"]
         with swap_on(guest, "--size=128M", *node_options(node)), guest.start(argv) as server:
-            guest.wait_until(lambda: "ready to accept" in server.stderr or server.returncode, server, PATIENCE)
+            guest.wait_until(
+                lambda: "ready to accept" in server.stderr or server.returncode, server, PATIENCE
+            )
             query("select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey')")
             before = figures(guest, "/proc/vmstat")
             report = guest.shell(f"{client}; ./pgbench -n -c {CLIENTS} -t {TRANSACTIONS}", PATIENCE)
