@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import click
@@ -81,15 +81,12 @@ def start(swap: State, paging: Paging) -> None:
 
 def stop(swap: State) -> None:
     """The kernel must have no pages there."""
-    with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
-        if not swap.server:
+    # Only a server that has been connected can hold memory on the nodes, and has it to give back.
+    for number in (signal.SIGTERM if swap.client else signal.SIGKILL, signal.SIGKILL):
+        if not (swap.server and is_running(swap)):
             return
-        process = os.pidfd_open(swap.server)
-        stack.callback(os.close, process)
-        if not is_running(swap):
-            return
-        # Only a server that has been connected can hold memory on the nodes, and has it to give back.
-        for number in (signal.SIGTERM if swap.client else signal.SIGKILL, signal.SIGKILL):
-            signal.pidfd_send_signal(process, number)
-            if select.select([process], [], [], _STOP_SECONDS)[0]:
-                return
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(swap.server, number)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while is_running(swap) and time.monotonic() < deadline:
+            time.sleep(0.02)
