@@ -96,6 +96,7 @@ def test_a_life_from_on_to_off(guest):
         wait_until(lambda: node.held() == 0, 30, "the node did not get its memory back")
 
 
+@pytest.mark.longest
 def test_a_node_is_killed_with_two_replicas(guest):
     with (
         nodes(2, size="40M") as both,
@@ -137,6 +138,7 @@ def test_a_rolled_back_node_stops_the_program(guest, tmp_path):
         assert [holder.attempt("check", 2) for holder in holders[2:]] == [DIED_OF_SIGBUS] * 2
 
 
+@pytest.mark.longest
 def test_a_page_that_cannot_be_written_stays_in_memory(guest):
     with (
         Node("40M") as node,
@@ -168,6 +170,7 @@ def test_a_killed_server_is_reported_and_cleared_up(guest):
         assert "the server has died" in swap(guest, "status", status=1).stderr
 
 
+@pytest.mark.longest
 def test_a_start_that_fails_leaves_nothing(guest):
     with Node("16M") as node:
         options = node_options(node)
@@ -202,7 +205,7 @@ wait
 """
 
 
-@pytest.mark.parametrize("where", ["outside", "loopback"])
+@pytest.mark.parametrize("where", ["outside", pytest.param("loopback", marks=pytest.mark.longest)])
 def test_the_whole_guest_runs_out_of_memory(guest, where):
     with contextlib.ExitStack() as stack:
         if where == "outside":

@@ -14,7 +14,7 @@ from farseal.units import MIB
 from memnodes import Node
 from swapping import PATIENCE, figures, in_cgroup, node_options, swap_on
 
-pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.longest, pytest.mark.timeout(1200)]
 
 LIMIT_MIB = 20
 SCALE = 4  # 60 MiB of accounts and their index
