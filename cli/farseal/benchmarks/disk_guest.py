@@ -31,10 +31,9 @@ _SWAP_BYTES = 512 * MIB  # Linux writes clean pages again once its swap is half 
 
 _DISKS = {"farseal": "/dev/nbd1", "dm_crypt": nbd_baseline.DISK}
 
-# The subshell stays as the server's parent, since some builds of nbdkit end with theirs.
 _SERVE = """
 mkfifo /run/greeting
-({farseal} disk --size {size} --socket /run/disk --memnode {node}; exit) >/run/greeting &
+{farseal} disk --size {size} --socket /run/disk --memnode {node} >/run/greeting &
 grep -m 1 listening /run/greeting
 """
 
