@@ -143,6 +143,9 @@ class Guest:
                 pytest.fail(f"waited {timeout} s for {what}\n{self.console()[-4000:]}")
             time.sleep(0.02)
 
+    def wait_for_power_off(self, timeout):
+        self._qemu.wait(timeout)
+
     def start(self, argv, environment=None, takes_input=False):
         """Starts a command as root. Leaving the result's `with` block kills it."""
         environment = {"FARSEAL_BUILD": native.built(".").resolve(), **(environment or {})}

@@ -1,0 +1,258 @@
+"""Farseal's units, and other programs' under `farseal run`, with real systemd in one guest."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+import linux_guest
+import systemd_guest
+from farseal import native
+from farseal.units import MIB
+from systemd_guest import PATIENCE, PYTHON
+
+pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(1800)]
+
+NODE = "tcp://127.0.0.1:7100"
+EXITED = "1"  # as ExecMainCode
+# This skips Python, which takes long to start under emulation.
+RUN = "/opt/farseal/build/bin/farseal run --crypto gcrypt --local 4M"
+
+REDIS = "/usr/bin/redis-server /etc/redis/redis.conf --supervised systemd --daemonize no"
+# The manual's two drop-ins.
+REDIS_SETTINGS = f"""
+AmbientCapabilities=CAP_SYS_PTRACE
+CapabilityBoundingSet=CAP_SYS_PTRACE
+PrivateUsers=no
+SystemCallFilter=ptrace pidfd_getfd seccomp mbind sched_setaffinity capset
+ExecPaths=/opt/farseal {PYTHON}
+"""
+REDIS_SETTINGS_AS_ROOT = f"""
+CapabilityBoundingSet=CAP_SYS_PTRACE CAP_SETUID CAP_SETGID CAP_DAC_OVERRIDE CAP_KILL
+SystemCallFilter=ptrace pidfd_getfd seccomp mbind sched_setaffinity @setuid capset
+BindPaths=/dev/userfaultfd
+DeviceAllow=/dev/userfaultfd
+PrivateUsers=no
+ExecPaths=/opt/farseal {PYTHON} /usr/bin/setpriv
+"""
+
+
+@pytest.fixture(scope="module")
+def systemd(tmp_path_factory):
+    with systemd_guest.booted(tmp_path_factory.mktemp("guest")) as booted:
+        yield booted
+
+
+def add_tenant(systemd, name):
+    """Made on the host, where the command starts sooner."""
+    files = ["--tenants", "tenants", "--credential", f"{name}.cred"]
+    command = [native.built("bin/farseal").resolve(), "tenant", "add", name, *files]
+    subprocess.run(command, cwd=systemd.guest.shared, check=True, capture_output=True)
+    systemd.shell(f"install -m 600 tenants {name}.cred /etc/farseal")
+
+
+@pytest.fixture(scope="module")
+def node(systemd):
+    for name in ("redis", "swap"):
+        add_tenant(systemd, name)
+    systemd.shell(f"printf 'SIZE=128M\\nLISTEN={NODE}\\n' >/etc/farseal/memnode.conf")
+    # Only a node on the machine that swaps needs this.
+    systemd.write(
+        {"farseal-memnode.service.d/local.conf": "[Service]\nAmbientCapabilities=CAP_SYS_RESOURCE\n"}
+    )
+    systemd.shell("systemctl start farseal-memnode")
+
+
+def metric(systemd, port, name):
+    page = systemd.shell(f"busybox wget -qO- http://127.0.0.1:{port}/metrics")
+    values = re.findall(rf"^farseal_{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE)
+    assert values, page
+    return sum(map(float, values))
+
+
+@pytest.fixture(scope="module")
+def redis(systemd):
+    linux_guest.require(**{"redis-server": "redis-server"})
+    if not os.access("/etc/redis/redis.conf", os.R_OK):
+        pytest.skip("only root and redis can read Debian's redis.conf")
+    systemd.shell("""
+for folder in lib log; do mount -t tmpfs -o uid=$(id -u redis) redis /var/$folder/redis; done
+echo 'enable-debug-command local' >>/etc/redis/redis.conf
+""")
+
+
+def redis_drop_in(systemd, command, settings, prefix=""):
+    text = f"[Service]\nRestart=no\nExecStart=\nExecStart={command} -- {prefix} {REDIS}\n{settings}"
+    systemd.write({"redis-server.service.d/farseal.conf": text})
+    systemd.shell("systemctl daemon-reload")
+
+
+def test_debians_redis_unit_is_told_every_setting_that_it_lacks(systemd, redis):
+    redis_drop_in(systemd, RUN, "ExecPaths=/opt/farseal")
+    systemd.shell("! systemctl start redis-server")
+    log = systemd.log("redis-server")
+    assert all(
+        each in log for each in ("AmbientCapabilities=", "CapabilityBoundingSet=", "PrivateUsers=no")
+    ), log
+    assert re.search(r"SystemCallFilter=[\w ]+", log)[0] + " capset" in REDIS_SETTINGS.splitlines()
+
+
+def test_debians_redis_saves_its_far_data_as_it_stops(systemd, node, redis):
+    options = f"--local 6M --crypto gcrypt --memnode {NODE} --credential %d/farseal --metrics 9711"
+    credential = "LoadCredential=farseal:/etc/farseal/redis.cred"
+    redis_drop_in(systemd, f"/usr/local/bin/farseal run {options}", credential + REDIS_SETTINGS)
+    systemd.shell("systemctl start redis-server; redis-cli debug populate 1500 key 8000")
+    main, status = systemd.show("redis-server", "MainPID", "StatusText")
+    assert status == "Ready to accept connections"
+    assert f"process_id:{main}" in systemd.shell("redis-cli info server").split()
+    digest = systemd.shell("redis-cli debug digest")
+    assert metric(systemd, 9711, "remote_bytes") > 6 * MIB
+
+    assert systemd.stop("redis-server.service") == ("success", EXITED, "0")
+    assert metric(systemd, 9710, "memnode_tenant_held_bytes") == 0
+    systemd.shell("rm -r /etc/systemd/system/redis-server.service.d; systemctl daemon-reload")
+    assert (
+        systemd.shell("systemctl start redis-server; redis-cli debug digest; redis-cli flushall >&2")
+        == digest
+    )
+    systemd.shell("systemctl stop redis-server")
+
+
+def test_redis_can_be_left_with_no_capability(systemd, redis):
+    user = "setpriv --reuid=redis --regid=redis --clear-groups"
+    redis_drop_in(systemd, f"!{RUN}", REDIS_SETTINGS_AS_ROOT, user)
+    systemd.shell("systemctl start redis-server; redis-cli debug populate 1000 key 8000")
+    [main] = systemd.show("redis-server", "MainPID")
+    assert systemd.shell(f"awk '/^CapPrm/ {{print $2}}' /proc/{main}/status") == "0" * 16 + "\n"
+    systemd.shell(
+        "redis-cli bgsave; until redis-cli info | grep -q rdb_bgsave_in_progress:0; do sleep 0.3; done"
+    )
+    assert "rdb_last_bgsave_status:ok" in systemd.shell("redis-cli info")
+    assert systemd.stop("redis-server.service") == ("success", EXITED, "0")
+
+
+def test_a_forking_daemon_behind_an_activated_proxy(systemd, redis):
+    daemon = "/usr/bin/redis-server --port 6380 --dir /run --daemonize yes --pidfile /run/daemon.pid"
+    forking = f"[Service]\nType=forking\nPIDFile=/run/daemon.pid\nKillMode=mixed\nExecStart={RUN} -- {daemon}"
+    proxy = f"""[Unit]
+Requires=daemon.service
+After=daemon.service
+[Service]
+ExecStart={RUN} -- /lib/systemd/systemd-socket-proxyd 127.0.0.1:6380
+"""
+    socket = "[Socket]\nListenStream=127.0.0.1:6400"
+    systemd.write({"daemon.service": forking, "proxy.service": proxy, "proxy.socket": socket})
+    info = systemd.shell("systemctl start proxy.socket; redis-cli -p 6400 info server")
+    assert f"process_id:{systemd.show('daemon', 'MainPID')[0]}" in info.split()
+    systemd.shell("systemctl stop proxy.socket")
+    assert systemd.stop("proxy.service")[0] == "success"
+    assert systemd.stop("daemon.service") == ("success", EXITED, "0")
+    assert not re.search("Killing|not our child", systemd.log("daemon"))
+
+
+def test_a_connection_gets_none_of_farseals_messages(systemd):
+    server = "import ctypes; ctypes.CDLL(None).mlockall(1); print(input()[::-1])"
+    service = f'[Service]\nStandardInput=socket\nExecStart={RUN} -- {PYTHON} -Sc "{server}"'
+    socket = "[Socket]\nListenStream=127.0.0.1:6500\nAccept=yes"
+    systemd.write({"reverse@.service": service, "reverse.socket": socket})
+    client = """import socket
+with socket.create_connection(('127.0.0.1', 6500)) as server:
+    server.send(b'abc\\n')
+    print(server.makefile().read(), end='')
+"""
+    assert systemd.shell(f'systemctl start reverse.socket; {PYTHON} -Sc "{client}"') == "cba\n"
+    systemd.shell('until journalctl | grep -q "refused the program\'s mlockall"; do sleep 0.3; done')
+
+
+def test_every_kind_of_notification(systemd):
+    systemd.write(
+        {
+            "notifying.service": f"""[Service]
+Type=notify
+ExecStart={RUN} -- {PYTHON} -S /opt/farseal/source/tests/programs/service.py
+ExecReload=/bin/sh -c "kill -HUP $MAINPID"
+WatchdogSec={PATIENCE}
+TimeoutStopSec={PATIENCE}
+FileDescriptorStoreMax=1
+SuccessExitStatus=7
+"""
+        }
+    )
+    systemd.shell("systemctl start notifying")
+    assert systemd.show("notifying", "StatusText") == ("watchdog 1, stored 0",)
+    systemd.shell("systemctl reload notifying")
+    systemd.wait_for("notifying", "StatusText", "reloaded")
+    systemd.shell("systemctl kill --kill-who=main -s USR1 notifying")
+    systemd.wait_for("notifying", "StatusText", "past the barrier")
+    systemd.shell("systemctl restart notifying")
+    main, status = systemd.show("notifying", "MainPID", "StatusText")
+    assert status == "watchdog 1, stored 1"
+    systemd.shell(f"kill -USR2 {main}")
+    systemd.wait_for("notifying", "StatusText", "handed over")
+    assert systemd.show("notifying", "MainPID") != (main,)
+    last_ping = "systemctl show notifying --value -p WatchdogTimestampMonotonic"
+    systemd.shell(f"first=$({last_ping}); while [ $({last_ping}) = $first ]; do sleep 0.3; done")
+    assert systemd.stop("notifying.service") == ("success", EXITED, "7")
+
+
+def test_a_setting_that_is_in_the_way_is_named(systemd):
+    remote = f"--memnode {NODE} --timeout 1s"
+    settings = {
+        "RestrictAddressFamilies=AF_UNIX": remote,
+        "PrivateNetwork=yes": remote,
+        "TasksMax=3": "",
+        "LimitNOFILE=14": "",
+    }
+    start = "systemd-run -q -p Type=oneshot -p StandardOutput=truncate:/run/said"
+    for setting, options in settings.items():
+        script = f"! {start} -p {setting} {RUN} {options} -- true"
+        assert setting.partition("=")[0] + "=" in systemd.shell(f"{script} || exit; cat /run/said")
+
+
+@pytest.mark.longest
+def test_the_nodes_unit_reloads_drains_and_stops(systemd, node):
+    add_tenant(systemd, "late")
+    systemd.shell("systemctl reload farseal-memnode")
+    assert "added late" in systemd.log("farseal-memnode")
+    systemd.shell("echo nonsense >>/etc/farseal/tenants; ! systemctl reload farseal-memnode")
+    systemd.shell(
+        f"install -m 600 tenants /etc/farseal; {RUN} --memnode {NODE} --credential late.cred -- true"
+    )
+
+    systemd.shell(f"/usr/local/bin/farseal drain {NODE}")
+    systemd.wait_for("farseal-memnode", "ActiveState", "inactive")
+    systemd.shell("systemctl start farseal-memnode")
+    assert systemd.stop("farseal-memnode.service") == ("success", EXITED, "0")
+    systemd.shell("systemctl start farseal-memnode")
+
+
+# It is last, since it ends the guest.
+@pytest.mark.longest
+def test_the_swap_unit_stops_and_shuts_down_with_pages_in_swap(systemd, node):
+    linux_guest.require(nbdkit="nbdkit", **{"nbd-client": "nbd-client"})
+    verdict = "echo verdict: $$SERVICE_RESULT $$(grep -c nbd /proc/swaps) $$(sha1sum -c /run/sum)"
+    drop_in = f"[Service]\nExecStopPost=/bin/sh -c '{verdict} >/dev/console'"
+    systemd.write({"farseal-swap.service.d/verdict.conf": drop_in})
+    systemd.shell(f"""
+printf 'SIZE=64M\\nOPTIONS=--memnode {NODE} --crypto gcrypt\\n' >/etc/farseal/swap.conf
+head -c 16M /dev/urandom >/run/original; sha1sum </run/original | sed 's|-|/dev/shm/held|' >/run/sum
+""")
+
+    def start_and_fill():
+        used = systemd.shell("""
+systemctl start farseal-swap; rm -f /dev/shm/held
+systemd-run -q -p Type=oneshot -p MemoryMax=8M cp /run/original /dev/shm/held
+awk '/nbd/ {print $4}' /proc/swaps
+""")
+        assert int(used) > 6 * 1024
+
+    start_and_fill()
+    assert systemd.stop("farseal-swap.service")[0] == "success"
+    assert metric(systemd, 9710, "memnode_tenant_held_bytes") == 0
+    start_and_fill()
+    guest = systemd.guest
+    guest.send("systemctl poweroff")
+    guest.wait_for_power_off(PATIENCE)
+    assert re.findall("verdict: (.*)", guest.console()) == ["success 0 /dev/shm/held: OK"] * 2
+    assert "reboot: Power down" in guest.console()
