@@ -35,6 +35,7 @@ def far(name, prefix=(), **variables):
     result = subprocess.run(argv, env=os.environ | variables, capture_output=True, text=True, timeout=60)
     if result.stdout.startswith("refused"):
         pytest.skip(result.stdout)
+    result.stderr = result.stderr.replace(NO_RAM_SAVED, "", 1)
     return result
 
 
@@ -122,7 +123,7 @@ def test_with_cap_sys_admin_a_filter_does_not_hinder_the_agents_start(what, call
         ("forks", "close_range", False),
         ("executes", "clone", True),
         ("executes", "clone", False),
-        pytest.param("forks", "madvise", False, marks=needs_move),
+        ("forks", "madvise", False),
         pytest.param("forks", "ioctl", False, marks=needs_move),
     ],
 )

@@ -106,7 +106,7 @@ SCENARIO(alone_userfault_supplies_shared_memory) {
   CHECK(madvise(pages.words, pages.bytes(), MADV_REMOVE) == 0 && munmap(pages.words, pages.bytes()) == 0);
 }
 
-// Before Linux 6.16, any userfaultfd could unregister another's range.
+// Older kernels let a userfaultfd unregister another's range, whose absent pages would then be zeros.
 SCENARIO(alone_userfault_fails_to_register_and_unregisters) {
   const Pages pages = Pages::map(many_pages).fill(1);
   const Userfault& userfault = new_userfault();
