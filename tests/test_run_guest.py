@@ -19,7 +19,7 @@ from farseal.units import KIB, MIB
 from helpers import STOPPED
 from live_jobs import MEMORY_KINDS
 from memnodes import wait_until
-from running import NO_RAM_SAVED, SCENARIOS, scenario
+from running import ALL_SCENARIOS, NO_RAM_SAVED, SCENARIOS, scenario
 
 pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
 
@@ -51,6 +51,21 @@ def test_scenario(guest, name):
     assert (result.returncode, result.stderr.replace(NO_RAM_SAVED, "")) == (0, ""), str(result)
     assert result.stdout.endswith("passed\n")
     assert json.loads((guest.shared / "stats").read_text())["fetches"] > 0
+
+
+def test_a_programs_own_userfaultfd_and_time_namespace(guest):
+    names = [name for name in ALL_SCENARIOS if name.startswith("alone_userfault_") and "moves" not in name]
+    for name in [
+        *names,
+        "alone_confined_joins_a_time_namespace",
+        "alone_confined_forks_with_no_descriptor_allowed",
+    ]:
+        result = guest.run(far(guest, scenario(name, 256, "static")), timeout=PATIENCE)
+        assert (result.returncode, result.stdout) == (0, "passed\n"), str(result)
+    result = guest.run(
+        far(guest, scenario("alone_executes_into_a_time_namespace", 256, "static")), timeout=PATIENCE
+    )
+    assert result.stdout == "passed\n" or "another time namespace" in result.stderr, str(result)
 
 
 def test_small_mappings_and_a_dynamic_program(guest):
