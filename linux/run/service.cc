@@ -53,11 +53,15 @@ Monitor::Monitor() {
     dup2(ends[1].get(), STDIN_FILENO);
     close(STDOUT_FILENO);
     close_range(STDERR_FILENO + 1, ~0U, 0);
+    send(STDIN_FILENO, "", 1, MSG_NOSIGNAL);
     if (char none = 0; read(STDIN_FILENO, &none, 1) == 0)
       posix::log("the supervisor was killed, so the program was stopped");
     _exit(0);
   }
+  ends[1] = {};
   link_ = std::move(ends[0]);
+  char has_let_go = 0;  // of the program's sockets, which must close when the program closes them
+  recv(link_.get(), &has_let_go, 1, 0);
   handle_ = linux_host::open_pidfd(monitor);
   linux_host::signal_at_stop(monitor, SIGKILL);  // the supervisor has then given the cause itself
 }
