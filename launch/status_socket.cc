@@ -63,8 +63,8 @@ StatusSocket::StatusSocket(Sources sources)
       bind(listener_.get(), reinterpret_cast<sockaddr*>(&address),
            offsetof(sockaddr_un, sun_path) + 1 + length) != 0 ||
       listen(listener_.get(), SOMAXCONN) != 0) {
-    posix::log("warning: `farseal top`, `resize` and --metrics will not see this job: ",
-               std::strerror(errno));
+    posix::log("warning: `farseal top`, `resize` and --metrics will not see this job: ", std::strerror(errno),
+               errno == EAFNOSUPPORT ? ". A unit's RestrictAddressFamilies= must allow AF_UNIX" : "");
     return;
   }
   thread_ = posix::start_quiet_thread("farseal-status", [this] { serve(); });

@@ -185,6 +185,13 @@ def test_only_the_program_holds_an_activated_socket(options, tmp_path):
             connected(tmp_path / "s")
 
 
+def test_a_filter_that_kills_the_exporter_is_named():
+    argv = [*denying(126, kills=True), *command("--metrics", "0", "--", "true")]
+    result = subprocess.run(["prlimit", "--core=0", *argv], capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert "SystemCallFilter=capset" in result.stderr
+
+
 def test_a_filter_that_kills_is_refused_with_the_units_setting(tmp_path):
     prefix = [*denying(101, kills=True), *denying(237, kills=True)]
     result = subprocess.run(

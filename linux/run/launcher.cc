@@ -21,7 +21,11 @@ namespace {
 using namespace farseal::run;
 
 [[noreturn]] void fail(const char* action, const char* object) {
-  std::fprintf(stderr, "farseal: cannot %s %s: %s\n", action, object, std::strerror(errno));
+  const bool is_in_unit = std::getenv("SYSTEMD_EXEC_PID") != nullptr;
+  const char* advice = errno == EACCES && is_in_unit
+                           ? ". If the unit has NoExecPaths=, add Farseal and its Python to ExecPaths="
+                           : "";
+  std::fprintf(stderr, "farseal: cannot %s %s: %s%s\n", action, object, std::strerror(errno), advice);
   _exit(1);
 }
 

@@ -38,7 +38,13 @@ def start(listener: socket.socket, job_id: int) -> None:
             finally:
                 os._exit(status)
         with contextlib.suppress(ChildProcessError):  # our caller ignores SIGCHLD
-            if os.waitpid(middle, 0)[1] != 0:
+            status = os.waitstatus_to_exitcode(os.waitpid(middle, 0)[1])
+            if status == -signal.SIGSYS:
+                raise FarsealError(
+                    "--metrics must drop its privilege, which a seccomp filter forbids: "
+                    "allow capset (in a unit, SystemCallFilter=capset)"
+                )
+            if status != 0:
                 raise FarsealError("cannot start a process for --metrics (see ulimit -u)")
     finally:
         os.close(command)
