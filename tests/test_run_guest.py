@@ -53,6 +53,7 @@ def test_scenario(guest, name):
     assert json.loads((guest.shared / "stats").read_text())["fetches"] > 0
 
 
+@pytest.mark.longest
 def test_a_programs_own_userfaultfd_and_time_namespace(guest):
     names = [name for name in ALL_SCENARIOS if name.startswith("alone_userfault_") and "moves" not in name]
     for name in [

@@ -10,32 +10,32 @@ import linux_guest
 import systemd_guest
 from farseal import native
 from farseal.units import MIB
-from systemd_guest import PATIENCE, PYTHON
+from systemd_guest import CHECKOUT, PATIENCE, PYTHON
 
 pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(1800)]
 
-NODE = "tcp://127.0.0.1:7100"
+NODE, SECOND_NODE = "tcp://127.0.0.1:7100", "tcp://127.0.0.1:7101"
 EXITED = "1"  # as ExecMainCode
 # This skips Python, which takes long to start under emulation.
 RUN = "/opt/farseal/build/bin/farseal run --crypto gcrypt --local 4M"
 
 REDIS = "/usr/bin/redis-server /etc/redis/redis.conf --supervised systemd --daemonize no"
-# The manual's two drop-ins.
-REDIS_SETTINGS = f"""
+# What docs/run.md's table asks of Debian's unit.
+REDIS_SETTINGS = """
 AmbientCapabilities=CAP_SYS_PTRACE
 CapabilityBoundingSet=CAP_SYS_PTRACE
 PrivateUsers=no
-SystemCallFilter=ptrace pidfd_getfd seccomp mbind sched_setaffinity capset
-ExecPaths=/opt/farseal {PYTHON}
+SystemCallFilter=ptrace pidfd_getfd seccomp mbind sched_setaffinity
+ExecPaths=/opt/farseal
 """
-REDIS_SETTINGS_AS_ROOT = f"""
-CapabilityBoundingSet=CAP_SYS_PTRACE CAP_SETUID CAP_SETGID CAP_DAC_OVERRIDE CAP_KILL
-SystemCallFilter=ptrace pidfd_getfd seccomp mbind sched_setaffinity @setuid capset
-BindPaths=/dev/userfaultfd
-DeviceAllow=/dev/userfaultfd
-PrivateUsers=no
-ExecPaths=/opt/farseal {PYTHON} /usr/bin/setpriv
-"""
+
+
+def from_the_walk_through(language):
+    """Its first block in that language, with this guest's nodes and a small cap."""
+    text = (CHECKOUT / "docs/operating.md").read_text().partition(f"```{language}\n")[2].partition("```")[0]
+    text = text.replace("tcp://10.0.0.1:7100", NODE).replace("tcp://10.0.0.2:7100", SECOND_NODE)
+    assert "tcp://10." not in text
+    return text.replace("--local 256M", "--local 6M")
 
 
 @pytest.fixture(scope="module")
@@ -82,54 +82,56 @@ echo 'enable-debug-command local' >>/etc/redis/redis.conf
 """)
 
 
-def redis_drop_in(systemd, command, settings, prefix=""):
-    text = f"[Service]\nRestart=no\nExecStart=\nExecStart={command} -- {prefix} {REDIS}\n{settings}"
-    systemd.write({"redis-server.service.d/farseal.conf": text})
+def redis_drop_in(systemd, text):
+    systemd.write({"redis-server.service.d/farseal.conf": f"{text}\nRestart=no"})
     systemd.shell("systemctl daemon-reload")
 
 
+def as_redis(settings):
+    return f"[Service]\nExecStart=\nExecStart={RUN} -- {REDIS}\n{settings}"
+
+
 def test_debians_redis_unit_is_told_every_setting_that_it_lacks(systemd, redis):
-    redis_drop_in(systemd, RUN, "ExecPaths=/opt/farseal")
+    redis_drop_in(systemd, as_redis("ExecPaths=/opt/farseal"))
     systemd.shell("! systemctl start redis-server")
     log = systemd.log("redis-server")
     assert all(
         each in log for each in ("AmbientCapabilities=", "CapabilityBoundingSet=", "PrivateUsers=no")
     ), log
-    assert re.search(r"SystemCallFilter=[\w ]+", log)[0] + " capset" in REDIS_SETTINGS.splitlines()
+    assert re.search(r"SystemCallFilter=[\w ]+", log)[0] in REDIS_SETTINGS.splitlines()
 
 
-def test_debians_redis_saves_its_far_data_as_it_stops(systemd, node, redis):
-    options = f"--local 6M --crypto gcrypt --memnode {NODE} --credential %d/farseal --metrics 9711"
-    credential = "LoadCredential=farseal:/etc/farseal/redis.cred"
-    redis_drop_in(systemd, f"/usr/local/bin/farseal run {options}", credential + REDIS_SETTINGS)
-    systemd.shell("systemctl start redis-server; redis-cli debug populate 1500 key 8000")
+def test_debians_redis_runs_as_its_own_user_with_those_settings(systemd, redis):
+    redis_drop_in(systemd, as_redis(REDIS_SETTINGS))
+    systemd.shell("systemctl start redis-server; redis-cli debug populate 500 key 8000; redis-cli flushall")
+    assert systemd.stop("redis-server.service") == ("success", EXITED, "0")
+
+
+def test_the_walk_throughs_redis_saves_its_far_data_as_it_stops(systemd, node, redis):
+    (systemd.guest.shared / "nodes.toml").write_text(from_the_walk_through("toml"))
+    systemd.shell(f"""
+cp nodes.toml /etc/farseal
+systemd-run -q -u second -p Type=notify /usr/local/bin/farseal memnode --listen {SECOND_NODE} --size 64M \\
+  --tenants /etc/farseal/tenants
+""")
+    redis_drop_in(systemd, from_the_walk_through("ini"))
+    systemd.shell("systemctl start redis-server; redis-cli debug populate 1200 key 8000")
     main, status = systemd.show("redis-server", "MainPID", "StatusText")
     assert status == "Ready to accept connections"
     assert f"process_id:{main}" in systemd.shell("redis-cli info server").split()
-    digest = systemd.shell("redis-cli debug digest")
-    assert metric(systemd, 9711, "remote_bytes") > 6 * MIB
+    assert systemd.shell(f"grep ^CapPrm /proc/{main}/status").split()[1] == "0" * 16
+    systemd.shell(f"/usr/local/bin/farseal resize {main} --local 5M")
+    assert metric(systemd, 9711, "cap_bytes") == 5 * MIB
+    assert metric(systemd, 9711, "remote_bytes") > 3 * MIB
+    systemd.shell("redis-cli bgsave; until redis-cli info | grep -q bgsave_in_progress:0; do sleep 1; done")
+    assert "rdb_last_bgsave_status:ok" in systemd.shell("redis-cli info")
+    digest = systemd.shell("redis-cli set later 1 >&2; redis-cli debug digest")
 
     assert systemd.stop("redis-server.service") == ("success", EXITED, "0")
     assert metric(systemd, 9710, "memnode_tenant_held_bytes") == 0
     systemd.shell("rm -r /etc/systemd/system/redis-server.service.d; systemctl daemon-reload")
-    assert (
-        systemd.shell("systemctl start redis-server; redis-cli debug digest; redis-cli flushall >&2")
-        == digest
-    )
-    systemd.shell("systemctl stop redis-server")
-
-
-def test_redis_can_be_left_with_no_capability(systemd, redis):
-    user = "setpriv --reuid=redis --regid=redis --clear-groups"
-    redis_drop_in(systemd, f"!{RUN}", REDIS_SETTINGS_AS_ROOT, user)
-    systemd.shell("systemctl start redis-server; redis-cli debug populate 1000 key 8000")
-    [main] = systemd.show("redis-server", "MainPID")
-    assert systemd.shell(f"awk '/^CapPrm/ {{print $2}}' /proc/{main}/status") == "0" * 16 + "\n"
-    systemd.shell(
-        "redis-cli bgsave; until redis-cli info | grep -q rdb_bgsave_in_progress:0; do sleep 0.3; done"
-    )
-    assert "rdb_last_bgsave_status:ok" in systemd.shell("redis-cli info")
-    assert systemd.stop("redis-server.service") == ("success", EXITED, "0")
+    assert systemd.shell("systemctl start redis-server; redis-cli debug digest") == digest
+    systemd.shell("redis-cli flushall; systemctl stop redis-server second")
 
 
 def test_a_forking_daemon_behind_an_activated_proxy(systemd, redis):
