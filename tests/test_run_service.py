@@ -177,10 +177,9 @@ def test_systemds_own_proxy_is_activated(tmp_path):
 
 @pytest.mark.parametrize("options", [[], ["--metrics", "0"]], ids=["plain", "metrics"])
 def test_only_the_program_holds_an_activated_socket(options, tmp_path):
-    script = 'echo "$LISTEN_PID $LISTEN_FDS"; exec 3<&-; echo closed >&2; read line'
+    script = 'exec 3<&-; echo "$LISTEN_PID $LISTEN_FDS"; read line'
     with activated(tmp_path / "s", *options, "--", "sh", "-c", script) as service, connected(tmp_path / "s"):
         assert service.read_line() == f"{service.process.pid} 1\n"
-        wait_until(lambda: "closed" in service.errors())
         with pytest.raises(ConnectionRefusedError):
             connected(tmp_path / "s")
 

@@ -58,9 +58,8 @@ def node(systemd):
         add_tenant(systemd, name)
     systemd.shell(f"printf 'SIZE=128M\\nLISTEN={NODE}\\n' >/etc/farseal/memnode.conf")
     # Only a node on the machine that swaps needs this.
-    systemd.write(
-        {"farseal-memnode.service.d/local.conf": "[Service]\nAmbientCapabilities=CAP_SYS_RESOURCE\n"}
-    )
+    drop_in = "[Service]\nAmbientCapabilities=CAP_SYS_RESOURCE CAP_SYS_NICE"
+    systemd.write({"farseal-memnode.service.d/local.conf": drop_in})
     systemd.shell("systemctl start farseal-memnode")
 
 
