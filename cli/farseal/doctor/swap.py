@@ -9,7 +9,9 @@ from farseal.swap import needs, switch
 def swap() -> Iterator[Finding]:
     facts = switch.status()
     if facts["state"] == "failed":
-        yield fail("swap", f"the kernel swaps to {facts['device']}, whose server has died", "farseal swap off")
+        yield fail(
+            "swap", f"the kernel swaps to {facts['device']}, whose server has died", "farseal swap off"
+        )
     elif facts["state"] == "on":
         yield ok("swap", f"it is on, at {facts['device']}")
     elif missing := list(needs.everything()):

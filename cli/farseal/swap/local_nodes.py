@@ -5,7 +5,6 @@ memory when root calls there. One that starts while swap is on does so unasked."
 
 import contextlib
 import json
-import os
 import re
 import resource
 import socket
@@ -55,6 +54,12 @@ def _serves(listening: tuple[str, str], url: str) -> bool:
     )
 
 
+def _is_swapped_to(listening: tuple[str, str], in_pool: bool) -> bool:
+    if not (swap := state.load()):
+        return False
+    return (in_pool and swap.uses_pool) or any(_serves(listening, url) for url in swap.memnodes)
+
+
 def _peer_user(link: socket.socket) -> int:
     return int(struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
 
@@ -98,10 +103,8 @@ def answering(url: str, pool_bytes: int, in_pool: bool) -> Iterator[None]:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"\0{_NAME} {url.partition(':')[0]} {' '.join(listening)} {int(in_pool)}")
         listener.listen()
-        swap = state.load()
-        if swap and (in_pool and swap.uses_pool or any(_serves(listening, each) for each in swap.memnodes)):
-            if cause := _lock_self(pool_bytes):
-                raise _refusal(url, cause)
+        if _is_swapped_to(listening, in_pool) and (cause := _lock_self(pool_bytes)):
+            raise _refusal(url, cause)
         threading.Thread(target=_answer, args=(listener, pool_bytes), daemon=True).start()
         try:
             yield
