@@ -13,12 +13,13 @@ features="$rocksdb libfaiss-dev libblas-dev liblapack-dev gfortran
   libibverbs-dev librdmacm-dev ibverbs-providers clang libbpf-dev iproute2 libisal-dev
   nbdkit nbdkit-plugin-dev libnbd-dev nbd-client"
 testing="git libgtest-dev libgmock-dev librapidcheck-dev liburing-dev busybox-static
-  etcd-server etcd-client libnbd-bin qemu-utils postgresql systemd nftables kmod redis-server memcached rocksdb-tools sqlite3
+  etcd-server etcd-client libnbd-bin openssl qemu-utils postgresql systemd
+  nftables kmod redis-server memcached rocksdb-tools sqlite3
   dmsetup gdb grub-common grub-pc-bin grub-efi-amd64-bin mtools ovmf xorriso
   bochs bochs-term bochsbios vgabios openssh-client openssh-server"
 # What `farseal bench programs` runs.
 programs="redis-server memcached rocksdb-tools sqlite3 default-jdk-headless golang-go
-  busybox-static kmod dmsetup nbdkit nbd-client"
+  busybox-static kmod dmsetup nbdkit nbd-client qemu-utils"
 
 # The version that apt would install. Nothing, if this release has no such package.
 candidate() { apt-cache policy "$1" 2>/dev/null | sed -n 's/^  Candidate: \([0-9]*:\)\{0,1\}\([0-9].*\)/\2/p'; }

@@ -207,6 +207,7 @@ CPU = machine.fastest_cpu_engine()
             "forward",
             {"card.idle.straight", "card.idle.forwarded", "shm.peak.forwarded", "tcp.idle.forwarded"},
         ),
+        ("disk", {"read.depth1.sealed", "write.depth32.replicated", "write.depth32.forwarded"}),
         ("tcp", {"read.sealed", "read.floor", "stream.sealed", "stream.floor"}),
         pytest.param("run", {"sealed", "floor", "fits.run", "fits.plain"}, marks=needs_privilege),
         ("fault", {"sealed", "plain", "floor", "tree", "trusted.tree.roots"}),

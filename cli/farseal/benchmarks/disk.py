@@ -7,8 +7,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
+
 from farseal import child, native
-from farseal.benchmarks import programs
+from farseal.benchmarks import disk_guest, programs
 from farseal.benchmarks.programs import Cases
 from farseal.benchmarks.real_programs.memory_servers import memory_node
 from farseal.errors import FarsealError
@@ -61,7 +63,7 @@ def _disk(path: Path, ports: list[int]) -> Iterator[Path]:
             server.kill()
 
 
-def on_host() -> Cases:
+def _on_host() -> Cases:
     native.built("libexec/bench-disk")  # before anything starts
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -78,4 +80,9 @@ def on_host() -> Cases:
 
 
 def run() -> Cases:
-    return on_host()
+    try:
+        disk_guest.check_machine()
+    except FarsealError as error:
+        click.echo(f"farseal: leaving out the guest: {error}", err=True)
+        return _on_host()
+    return _on_host() | disk_guest.run()

@@ -207,7 +207,7 @@ def bench(name: str, as_json: bool, **options: Any) -> None:
     for case, result in cases.items():
         if case.startswith("setting.") and not case.endswith(".4096"):
             continue  # the gateway has hundreds, which the JSON keeps
-        places = 3 if result["unit"] in ("ratio", "%", "ms", "us") else 0
+        places = 3 if result["unit"] in ("ratio", "%", "ms", "us", "s", "x") else 0
         click.echo(f"{case:<32}{float(result['value']):>12,.{places}f} {result['unit']}")
     click.echo()
     width = max(32, *(len(f"{top} / {bottom}") for top, bottom in _RATIOS[name]))
