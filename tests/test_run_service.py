@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import linux_guest
+from helpers import STOPPED
 from memnodes import Node, Process, wait_until
 from running import command, denying, has_ended, needs_privilege, scenario, status_field
 
@@ -100,6 +101,22 @@ def test_a_containers_init_stays_in_front_and_passes_its_id_on(tmp_path):
         tmp_path, "--", *SERVICE, prefix=["unshare", "--pid", "--kill-child", "--mount-proc"]
     ) as service:
         assert service.notice()[0] == "READY=1\nSTATUS=watchdog 1, stored 0"
+
+
+@pytest.mark.parametrize(
+    "script",
+    ['"$@"; echo $?', 'export SYSTEMD_EXEC_PID=$$ WATCHDOG_PID=$$ LISTEN_PID=$$; "$@"; echo $?'],
+    ids=["any-manager", "systemd"],
+)
+def test_a_command_that_only_inherits_a_services_variables_is_no_service(script, tmp_path):
+    argv = command("--local", "1M", "--memnode-size", "4M", "--", *scenario("read_write_and_recv", 4096))
+    result = subprocess.run(
+        ["env", "-u", "SYSTEMD_EXEC_PID", f"NOTIFY_SOCKET={tmp_path}/none", "sh", "-c", script, "sh", *argv],
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert result.stdout == f"{STOPPED}\n", result.stderr
 
 
 def test_the_supervisors_death_is_reported(tmp_path):
@@ -194,8 +211,7 @@ def test_a_filter_that_kills_the_exporter_is_named():
 def test_a_filter_that_kills_is_refused_with_the_units_setting(tmp_path):
     prefix = [*denying(101, kills=True), *denying(237, kills=True)]
     result = subprocess.run(
-        [*prefix, *command("--", "true")],
-        env=os.environ | {"NOTIFY_SOCKET": str(tmp_path / "none")},
+        ["env", "-u", "SYSTEMD_EXEC_PID", f"NOTIFY_SOCKET={tmp_path}/none", *prefix, *command("--", "true")],
         capture_output=True,
         text=True,
         timeout=60,

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <fstream>
 #include <span>
 #include <sstream>
 
@@ -83,6 +84,19 @@ bool names(std::string_view message, int error) {
   return message.find(std::strerror(error)) != std::string_view::npos;
 }
 
+// For a manager that does not say which process it started. The variable alone proves nothing, since a
+// service's descendants inherit it.
+bool parent_gave_notify_socket() {
+  const char* socket = std::getenv("NOTIFY_SOCKET");
+  if (socket == nullptr) return false;
+  std::ifstream parents("/proc/" + std::to_string(getppid()) + "/environ");
+  if (!parents) return getppid() == 1;
+  for (std::string entry; std::getline(parents, entry, '\0');) {
+    if (entry == std::string("NOTIFY_SOCKET=") + socket) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_service() {
@@ -91,8 +105,8 @@ bool is_service() {
       const char* value = std::getenv(variable);
       return value != nullptr && value == std::to_string(getpid());
     };
-    return std::getenv("NOTIFY_SOCKET") != nullptr || is_own_id("SYSTEMD_EXEC_PID") ||
-           is_own_id("LISTEN_PID");
+    return is_own_id("SYSTEMD_EXEC_PID") || is_own_id("LISTEN_PID") || is_own_id("WATCHDOG_PID") ||
+           (std::getenv("SYSTEMD_EXEC_PID") == nullptr && parent_gave_notify_socket());
   }();
   return answer;
 }

@@ -6,8 +6,8 @@
 
 namespace farseal::run {
 
-// Whether the command is the process that a service manager started, or has one to report to. The first call
-// must come before the first fork.
+// Whether the command is the process that a service manager started. The first call must come before
+// the first fork.
 bool is_service();
 
 // Throws a message that names each missing privilege and forbidden system call. A filter may kill for a call,
