@@ -66,6 +66,12 @@ def test_a_programs_own_userfaultfd_works_as_on_linux(name):
     assert subprocess.check_output(scenario(name, 768), text=True) == "passed\n"
 
 
+def test_a_registration_is_refused_where_the_missing_pages_are_not_known():
+    result = far("alone_registers_zeros_that_are_older")
+    assert result.stdout == 2 * "Device or resource busy\n" + "passed\n"
+    assert "cannot tell which of them it has touched" in result.stderr
+
+
 def test_fork_events_are_refused_by_name():
     result = far("alone_asks_for_fork_events")
     assert result.stdout == "Operation not permitted\npassed\n"

@@ -98,6 +98,7 @@ bool FaultQueue::has_room_for_fetch() const {
 // Only while memory is plentiful does the pager fill pages on the mere chance of their use.
 dilos::PageSpan FaultQueue::fillable_for(const FaultRequest& request, const Range& mapping) {
   const dilos::PageNumber page = request.page;
+  if (context_.host.space_of(page).program_has_userfaultfd) return {page, page + 1};
   const auto is_used = [&](dilos::PageNumber other) {
     return context_.pager.state_of(other) != dilos::PageState::empty;
   };

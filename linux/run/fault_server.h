@@ -50,9 +50,7 @@ class FaultServer final : FaultQueue::Owner {
   void set_changing(const Range& range);
   // discard() and move() tell the pager that the kernel has emptied or moved the pages of a range.
   void discard(const Range& range);
-  void move(const Range& from, dilos::PageNumber to) {
-    pager_.renumber(paused_, from.first, to, from.pages());
-  }
+  void move(const Range& from, dilos::PageNumber to);
   // Evicts pages before a fork. The child inherits its parent's resident pages, so they count twice against
   // the local memory cap.
   void make_room_to_fork(const Space& parent);
@@ -60,6 +58,8 @@ class FaultServer final : FaultQueue::Owner {
 
   // Fills a small new mapping with zero pages at once, if local memory is plentiful, to save its first fault.
   void fill_ahead(Space& space, const Range& range);
+  // For a process that has a userfaultfd of its own. Notes the pages that may have been filled ahead so far.
+  void stop_filling_ahead(Space& space);
   // Makes a far page resident and writable, and keeps it so until JobHost::let_go() is called.
   void hold(dilos::PageNumber page);
   // For mlock: makes the pages resident and removes them from the pager. Returns false if the kernel has run
@@ -94,6 +94,7 @@ class FaultServer final : FaultQueue::Owner {
   bool wait(int most_ms, bool reads_faults);
   int may_sleep_ms(int most_ms);
   void fit_to(u64 local_pages);
+  void doubt_used_pages(Space& space, const Range& range);
   void say_if_no_ram_is_saved();
   bool choose_workers();
   bool needs_no_look(int most_ms);

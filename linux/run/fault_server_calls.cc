@@ -16,9 +16,23 @@ constexpr u64 pages_for_newborn = 8;
 }  // namespace
 
 void FaultServer::fill_ahead(Space& space, const Range& range) {
-  if (range.pages() > largest_filled_mapping || !pager_.is_roomy()) return;
+  if (range.pages() > largest_filled_mapping || !pager_.is_roomy() || space.program_has_userfaultfd) return;
   pager_.adopt(paused_, range.first, range.pages());
   space.install_shared_zeros(range);
+}
+
+void FaultServer::stop_filling_ahead(Space& space) {
+  if (space.program_has_userfaultfd) return;
+  quiesce();
+  space.program_has_userfaultfd = true;
+  space.maybe_untouched = space.mapped_zeros;
+  doubt_used_pages(space, space.whole());
+  for (const Range& part : space.far.locked_within(space.whole())) space.maybe_untouched.add(part);
+}
+
+void FaultServer::doubt_used_pages(Space& space, const Range& range) {
+  pager_.for_each_used(range.first, range.pages(),
+                       [&](PageNumber page, PageState /*state*/) { space.maybe_untouched.add(page); });
 }
 
 void FaultServer::quiesce() {
@@ -60,6 +74,8 @@ void FaultServer::follow_removal(Space& space, const Range& range) {
       make_dirty(page);
     }
   }
+  space.mapped_zeros.erase(range);
+  if (space.program_has_userfaultfd) doubt_used_pages(space, range);  // nobody says which the kernel drops
   space.await_workers(range);
 }
 
@@ -78,6 +94,18 @@ void FaultServer::make_dirty(PageNumber page) {
 
 void FaultServer::discard(const Range& range) {
   pager_.discard_with_tables(paused_, range.first, range.pages());
+  Space& space = host_.space_of(range.first);
+  space.mapped_zeros.erase(range);
+  space.maybe_untouched.erase(range);
+}
+
+void FaultServer::move(const Range& from, PageNumber to) {
+  pager_.renumber(paused_, from.first, to, from.pages());
+  Space& space = host_.space_of(to);
+  for (PageSet* pages : {&space.mapped_zeros, &space.maybe_untouched}) {
+    pages->copy(*pages, from, to);
+    pages->erase(from);
+  }
 }
 
 void FaultServer::make_room_to_fork(const Space& parent) {
@@ -96,17 +124,22 @@ void FaultServer::make_room_to_fork(const Space& parent) {
 }
 
 void FaultServer::copy_to_child(const Space& parent, Space& child) {
+  child.program_has_userfaultfd = parent.program_has_userfaultfd;
+  child.maybe_untouched.copy(parent.maybe_untouched, parent.whole(), child.whole().first);
   for (Range range : parent.far.within(parent.whole())) {
     if (!range.is_inherited) continue;
     const PageNumber from = range.first;
     range.first += child.whole().first - parent.whole().first;
     range.end += child.whole().first - parent.whole().first;
     child.far.assign(range);
-    if (!range.is_wiped_in_child) pager_.duplicate(paused_, from, range.first, range.pages());
+    if (range.is_wiped_in_child) continue;
+    pager_.duplicate(paused_, from, range.first, range.pages());
+    child.mapped_zeros.copy(parent.mapped_zeros, {from, from + range.pages()}, range.first);
   }
 }
 
 void FaultServer::bring_in(PageNumber page, bool writing) {
+  if (is_empty(page)) host_.space_of(page).mapped_zeros.add(page);  // it may leave again as a clean page
   dilos::Fault fault{.page = page, .writing = writing, .may_prefetch = !writing};
   if (pager_.begin(fault)) return;
   for (u64 turns = 0; !pager_.advance(fault); ++turns) {
@@ -158,11 +191,15 @@ bool FaultServer::write(Space& space, u64 address, const void* from, size_t byte
 bool FaultServer::make_local(Space& space, const Range& range) {
   quiesce();
   for (PageNumber page = range.first; page < range.end; ++page) {
-    if (is_empty(page)) continue;
+    if (is_empty(page)) {
+      if (space.mapped_zeros.contains(page)) space.install_shared_zeros({page, page + 1});
+      continue;
+    }
     hold(page);
     pager_.discard(page, 1);
     host_.let_go(page);
   }
+  space.mapped_zeros.erase(range);
   return space.unwatch(range);
 }
 

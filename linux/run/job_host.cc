@@ -106,6 +106,7 @@ void JobHost::detach(std::span<Victim> victims, size_t share) {
     // Allocators clear much of what they hand out.
     if (victim.fate == Victim::Fate::evicted && dilos::is_zeros(victim.contents.data))
       victim.fate = Victim::Fate::zeros;
+    if (victim.fate == Victim::Fate::zeros) space_of(victim.page).mapped_zeros.add(victim.page);
     if (victim.fate != Victim::Fate::evicted) release_frame(victim.contents);
   }
 }

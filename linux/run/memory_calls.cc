@@ -16,6 +16,11 @@ bool is_far(u64 flags) {
          (flags & (MAP_STACK | MAP_GROWSDOWN | MAP_HUGETLB)) == 0;
 }
 
+bool populates(u64 protection, u64 flags) {
+  return (flags & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE &&
+         (protection & (PROT_READ | PROT_WRITE)) != 0;
+}
+
 // Such advice is applied to all that is mapped, even if there are holes.
 bool was_applied(i64 result) { return result == 0 || result == -ENOMEM; }
 
@@ -84,6 +89,7 @@ void Supervisor::forget_unwatched(Space& space, const Range& range, bool page_by
 
 void Supervisor::make_far(Space& space, const Range& range, bool is_writable) {
   space.watch(range);
+  space.maybe_untouched.erase(range);
   if (is_writable) server_.fill_ahead(space, range);
 }
 
@@ -106,6 +112,7 @@ void Supervisor::on_mmap(Call& call) {
     mapped.is_locked = (flags & MAP_LOCKED) != 0;
     if (is_far(flags) && mapped.is_locked) space.far.assign(mapped);
     if (is_far(flags) && !mapped.is_locked) make_far(space, mapped, (call[2] & PROT_WRITE) != 0);
+    if (is_far(flags) && !mapped.is_locked && populates(call[2], flags)) space.mapped_zeros.add(mapped);
   }
   call.tracee.resume();
 }
@@ -115,6 +122,7 @@ void Supervisor::on_munmap(Call& call) {
   const bool kernel_refuses = !is_valid_range(call[0], call[1]) || range.end == call.space.whole().end;
   if (kernel_refuses) return call.tracee.resume();
   if (would_harm_agent(call, range)) return;
+  call.space.maybe_untouched.erase(range);
   if (call.space.far.within(range).empty()) return call.tracee.resume();
   if (leave_to_programs_handler(call, {range})) return;
   if (complete(call, range) == 0) forget(call.space, range);
@@ -202,6 +210,8 @@ void Supervisor::on_madvise(Call& call) {
     if (empties_memory(advice) && leave_to_programs_handler(call, {range})) return;
     const i64 result = complete(call, empties_memory(advice) ? range : Range{}, 2, advice);
     follow_advice(space, range, advice, was_applied(result));
+  } else if (empties_memory(advice)) {
+    space.maybe_untouched.erase(range);
   }
   call.tracee.resume();
 }

@@ -1,7 +1,5 @@
 // A program's own userfaultfd. A mapping can be registered with only one, so what the program registers stops
 // being far, until it is unmapped.
-#include <sys/mman.h>
-
 #include "base/posix/log.h"
 #include "linux/run/proc.h"
 #include "linux/run/supervisor.h"
@@ -11,7 +9,6 @@ namespace {
 
 // Each makes the call that causes it wait until the program has read it.
 constexpr u64 change_events = UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP;
-constexpr u32 advice_populate_read = 22;
 
 bool is_all_far(const Space& space, const Range& range) {
   u64 pages = 0;
@@ -28,15 +25,15 @@ bool has_programs_registration(pid_t tid, const Space& space, const Range& range
   });
 }
 
-// The pager maps zeros ahead of need, and the program would miss its faults on those pages.
-void unmap_zeros(Space& space, const std::vector<dilos::PageNumber>& pages) {
-  FarRanges zeros;
-  for (const dilos::PageNumber page : pages) {
-    std::array<u8, page_bytes> bytes{};
-    if (space.read(dilos::address_of(page), bytes.data(), bytes.size()) && bytes == decltype(bytes){})
-      zeros.assign({page, page + 1});
-  }
-  for (const Range& run : zeros.within(space.whole())) space.advise(run, MADV_DONTNEED);
+// A page that was filled ahead and holds zeros may have been read, written with zeros, or never touched.
+bool knows_missing_pages(FaultServer& server, Space& space, const Range& range) {
+  bool knows = true;
+  space.maybe_untouched.for_each(range, [&](dilos::PageNumber page) {
+    std::array<u8, page_bytes> bytes;  // NOLINT: filled below
+    knows = knows && server.read(space, dilos::address_of(page), bytes.data(), bytes.size()) &&
+            !dilos::is_zeros(bytes.data());
+  });
+  return knows;
 }
 
 }  // namespace
@@ -50,6 +47,7 @@ void Supervisor::on_userfault_call(Call& call) {
       !server_.read(space, call[2], fields.data(), bytes))
     return call.tracee.resume();
 
+  server_.stop_filling_ahead(space);
   if (request == UFFDIO_API) {
     const u64 features = fields[1];
     if ((features & UFFD_FEATURE_EVENT_FORK) != 0)  // as without CAP_SYS_PTRACE
@@ -61,28 +59,26 @@ void Supervisor::on_userfault_call(Call& call) {
   if ((fields[start] | fields[start + 1]) % page_bytes != 0) return call.tracee.resume();
   const Range range = space.range_of(fields[start], fields[start + 1]);
   if (would_harm_agent(call, range)) return;
+  if (request == UFFDIO_REGISTER && (fields[2] & UFFDIO_REGISTER_MODE_MISSING) != 0) {
+    server_.quiesce();
+    if (!knows_missing_pages(server_, space, range)) {
+      return refuse(call, EBUSY,
+                    "UFFDIO_REGISTER, since Farseal mapped zeros there before the program had a userfaultfd, "
+                    "and cannot tell which of them it has touched. Map that memory after UFFDIO_API, or "
+                    "empty it with MADV_DONTNEED, or use `farseal swap`");
+    }
+    space.maybe_untouched.erase(range);
+  }
   if (space.far.within(range).empty()) return call.tracee.resume();
-  if (request == UFFDIO_REGISTER) return register_far_memory(call, range, fields[2]);
+  if (request == UFFDIO_REGISTER) return register_far_memory(call, range);
   give_up_far_memory(space, range) ? call.tracee.resume() : refuse(call, ENOMEM, nullptr);
 }
 
-void Supervisor::register_far_memory(Call& call, const Range& range, u64 mode) {
+void Supervisor::register_far_memory(Call& call, const Range& range) {
   Space& space = call.space;
-  stop_other_threads(call.tracee, space);  // which might write to a page that has just been found to be zeros
-  server_.quiesce();
   const std::vector<Range> parts = space.far.paged_within(range);
-  const bool hears_of_missing = (mode & UFFDIO_REGISTER_MODE_MISSING) != 0;
-  const bool is_local = std::ranges::all_of(parts, [&](const Range& part) {
-    std::vector<dilos::PageNumber> used;
-    for (dilos::PageNumber page = part.first; hears_of_missing && page < part.end; ++page) {
-      if (!server_.is_empty(page)) used.push_back(page);
-    }
-    if (!server_.make_local(space, part)) return false;
-    unmap_zeros(space, used);
-    // The pager drops pages of zeros, and only a page that is mapped can be write-protected.
-    if (!hears_of_missing) space.advise(part, advice_populate_read);
-    return true;
-  });
+  const bool is_local =
+      std::ranges::all_of(parts, [&](const Range& part) { return server_.make_local(space, part); });
   const i64 result = is_local ? complete(call, {}) : -ENOMEM;
   if (result == 0) {
     give_up_far_memory(space, range);
@@ -99,11 +95,8 @@ bool Supervisor::give_up_far_memory(Space& space, const Range& range) {
     if (!server_.make_local(space, part)) return false;
   }
   space.far.erase(range);
-  if (!std::exchange(has_given_up_memory_, true)) {
-    posix::log(
-        "memory that the program gives to a userfaultfd of its own stays local, outside --local, and "
-        "its pages of zeros count as never touched");
-  }
+  if (!std::exchange(has_given_up_memory_, true))
+    posix::log("memory that the program gives to a userfaultfd of its own stays local, outside --local");
   return true;
 }
 

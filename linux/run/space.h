@@ -8,6 +8,7 @@
 #include "linux/run/agent.h"
 #include "linux/run/far_ranges.h"
 #include "linux/run/kernel.h"
+#include "linux/run/page_set.h"
 #include "linux/userfault_ranges.h"
 
 namespace farseal::run {
@@ -101,7 +102,11 @@ class Space {
   std::function<void()> read_messages;  // from the userfaultfd; it changes no page
   // The process, or one that it comes from, has made a call after which an agent must not be put off.
   bool is_confined = false;
-  bool program_hears_changes = false;  // to its mappings, from a userfaultfd of its own
+  // For a userfaultfd of the program's own, which must hear of just the pages that were never touched.
+  bool program_has_userfaultfd = false;  // so no page is filled ahead any more
+  bool program_hears_changes = false;    // to its mappings
+  PageSet mapped_zeros;                  // Linux would have them mapped, though the pager may hold them empty
+  PageSet maybe_untouched;               // they may have been filled ahead, and never used
   // Why a core would lack the absent pages. Null if it is not meant to hold them.
   const char* core_problem = "the kernel gave no notice of it, as when a seccomp filter kills";
 

@@ -94,7 +94,7 @@ class Supervisor {
 
   // own_userfaults.cc
   void on_userfault_call(Call& call);
-  void register_far_memory(Call& call, const Range& range, u64 mode);
+  void register_far_memory(Call& call, const Range& range);
   // Makes the range ordinary local memory. False if the kernel has run out of mappings.
   bool give_up_far_memory(Space& space, const Range& range);
   // True if the program's own userfaultfd will report this call's change to the ranges. The call has then

@@ -60,10 +60,10 @@ Userfault& new_userfault(uint64_t features = 0) {
   return userfault;
 }
 
-// Farseal maps so small a range before it is touched.
+// Farseal would map so small a range before it is touched.
 SCENARIO(alone_userfault_supplies_fresh_memory) {
-  const Pages pages = Pages::map(8);
   Userfault& userfault = new_userfault();
+  const Pages pages = Pages::map(8);
   userfault.supply(pages);
   push_out();
   pages.check(served);
@@ -71,11 +71,11 @@ SCENARIO(alone_userfault_supplies_fresh_memory) {
 }
 
 SCENARIO(alone_userfault_supplies_only_what_was_never_written) {
+  Userfault& userfault = new_userfault();
   const Pages pages = Pages::map(many_pages);
   CHECK(madvise(pages.words, pages.bytes(), MADV_NOHUGEPAGE) == 0);
   const Pages written = pages.part(0, many_pages / 2 + 1).fill(1);
   const Pages rest = pages.part(written.count, 100);
-  Userfault& userfault = new_userfault();
   userfault.supply(pages);
   CHECK(munlockall() == 0);
   push_out();
@@ -83,6 +83,55 @@ SCENARIO(alone_userfault_supplies_only_what_was_never_written) {
   rest.check(served);
   CHECK(userfault.faults == rest.count);
   CHECK(status_of(in_child([&] { written.check(1); })) == 0);
+}
+
+SCENARIO(alone_userfault_takes_memory_that_is_older) {
+  const Pages pages = Pages::map(many_pages).fill(1);
+  const Pages emptied = pages.part(100, 100);
+  CHECK(madvise(emptied.words, emptied.bytes(), MADV_DONTNEED) == 0);
+  new_userfault().supply(pages);
+  pages.part(0, 100).check(1);
+  emptied.check(served);
+}
+
+// They are evicted and moved, and some are emptied, in a parent and then in its child.
+SCENARIO(alone_userfault_leaves_the_programs_own_zeros) {
+  CHECK(Userfault().enable());
+  Pages pages = Pages::map(100, read_write, anonymous | MAP_NORESERVE);
+  Pages::map(10, read_write, anonymous | MAP_NORESERVE | MAP_FIXED | MAP_POPULATE, pages.part(80, 0).words);
+  pages.part(0, 70).fill(0);
+  pages.part(70, 5).check(0);
+  push_out();
+  CHECK(madvise(pages.part(60, 0).words, 5 * page, MADV_DONTNEED) == 0);
+  void* place = Pages::map(103, PROT_NONE).part(3, 0).words;
+  CHECK(mremap(pages.words, pages.bytes(), pages.bytes(), MREMAP_MAYMOVE | MREMAP_FIXED, place) == place);
+  pages.words = static_cast<uint64_t*>(place);
+  pages.part(0, 5).fill(0);
+  const auto check_under_handler = [&] {
+    new_userfault().supply(pages);
+    for (size_t index = 0; index < pages.count; ++index) {
+      const bool is_missing = index / 5 == 12 || index / 5 == 15 || index >= 90;
+      pages.part(index, 1).check(is_missing ? served : 0);
+    }
+  };
+  CHECK(status_of(in_child(check_under_handler)) == 0);
+  check_under_handler();
+}
+
+// Farseal fills their neighbours with them, and cannot tell afterwards which were written.
+SCENARIO(alone_registers_zeros_that_are_older) {
+  const Pages resident = Pages::map(8);
+  const Pages evicted = Pages::map(many_pages);
+  evicted.part(0, 1).fill(0);
+  push_out();
+  resident.part(0, 1).fill(0);
+  const Userfault& userfault = new_userfault();
+  for (const Pages& pages : {resident, evicted}) {
+    if (!userfault.watch(pages, UFFDIO_REGISTER_MODE_MISSING)) std::printf("%m\n");
+    pages.part(0, 1).check(0);
+    CHECK(madvise(pages.words, pages.bytes(), MADV_DONTNEED) == 0);
+    CHECK(userfault.watch(pages, UFFDIO_REGISTER_MODE_MISSING));
+  }
 }
 
 SCENARIO(alone_userfault_sees_writes_to_absent_pages) {
@@ -122,14 +171,16 @@ SCENARIO(alone_userfault_moves_absent_pages) {
     uint64_t destination, source, bytes, mode, moved;
   };
   const Pages source = Pages::map(64).fill(1);
-  const Pages destination = Pages::map(64);
+  source.part(0, 8).fill(0);
   Userfault userfault;
   if (!userfault.enable(1 << 16)) return void(std::puts("refused: this kernel has no UFFDIO_MOVE"));
+  const Pages destination = Pages::map(64);
   CHECK(userfault.watch(destination, UFFDIO_REGISTER_MODE_MISSING));
   push_out();
   Move request{range_of(destination).start, range_of(source).start, source.bytes(), 0, 0};
   CHECK(ioctl(userfault.descriptor, _IOWR(UFFDIO, 0x05, Move), &request) == 0);
-  destination.check(1);
+  destination.part(0, 8).check(0);
+  destination.part(8, 56).check(1);
   source.check(0);
 }
 
