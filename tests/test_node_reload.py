@@ -120,7 +120,7 @@ def test_a_program_revoked_on_one_node_goes_on_from_the_other_and_can_come_back(
         tenant.fill(1024)
         wait_until_protected(tenant.counter)
         listed = tenants.read_text()
-        tenants.write_text("no tenants\n")
+        tenants.write_text("no tenants\n# end of tenants\n")
         first.reload()
         wait_until(lambda: "revoked" in tenant.errors())
         tenant.do("check", 1)
@@ -224,6 +224,22 @@ def test_a_bad_file_changes_nothing(tenants):
         assert (node.metric("last_reload_failed"), node.metric("reload_failures_total")) == (0, 11)
         assert bob.read(chunk, 9) == b"bob's own"
         assert secret_of("bob").hex() not in node.errors()
+
+
+def test_a_half_copied_file_or_a_slip_in_a_name_revokes_nobody(tenants, credential):
+    whole = tenants.read_text()
+    with Node(tenants=tenants) as node, ChunkTenant(node.port, "bob") as bob:
+        assert bob.write(chunk := bob.allocate(), b"bob's own")
+        for text, cause in [
+            (line("alice", "32K"), "cut short"),
+            (credential.read_text(), "cut short"),
+            (whole.replace("bob", "ibob"), "renames bob to ibob"),
+        ]:
+            tenants.write_text(text)
+            assert re.match(f"did not reload.*{cause}", node.reload())
+        assert bob.read(chunk, 9) == b"bob's own"
+        tenants.write_text(whole.replace(line("bob", "16M"), "").replace("alice", "idle"))
+        assert re.search("added idle.*revoked alice; revoked bob, ending 1 session", node.reload())
 
 
 def test_a_handed_file_is_answered_for_and_outlasts_a_sighup(tenants, tmp_path):

@@ -12,6 +12,7 @@ from farseal.errors import FarsealError
 from farseal.memnode import tenants as editing
 from farseal.memnode.daemon import tenant_quotas
 from farseal.memnode.tenants import add_tenant, change_tenant, list_tenants, remove_tenant
+from farseal.memnode.tenants_text import TenantsText
 from helpers import run_farseal
 
 FIRST = f"  Format 1\n\nAlice\t{'AB' * 16}  8G "
@@ -27,9 +28,8 @@ def test_the_new_line_is_saved_as_the_others_are(tmp_path, mark, encoding, newli
     tenants.write_bytes((mark + FIRST + "\n" * is_ended).replace("\n", newline).encode(encoding))
     add_tenant(" bob ", 4096, tenants, credential)
     secret = re.fullmatch(r"format 1\nbob ([0-9a-f]{32})\n", credential.read_text())[1]
-    assert tenants.read_bytes().decode(encoding) == f"{mark}{FIRST}\nbob {secret} 4096\n".replace(
-        "\n", newline
-    )
+    saved = f"{mark}{FIRST}\nbob {secret} 4096\n# end of tenants\n"
+    assert tenants.read_bytes().decode(encoding) == saved.replace("\n", newline)
     assert list(tenant_quotas(tenants, tenants.read_bytes())) == ["alice", "bob"]
 
 
@@ -38,6 +38,7 @@ def test_the_new_line_is_saved_as_the_others_are(tmp_path, mark, encoding, newli
     [
         (FIRST, "ALICE", "alice is listed twice"),
         (FIRST, "a/b", "not a name"),
+        (FIRST, f"bob {'ab' * 16}", r"'bob \.\.\.' is not a name"),
         (FIRST.replace("8G", "lots"), "bob", "line 3: a quota is a size"),
         pytest.param(f"{FIRST}#".ljust((1 << 20) - 10), "bob", "can have 1 MiB", id="nearly full"),
     ],
@@ -93,11 +94,37 @@ def test_a_rotation_keeps_links_modes_and_owners(tmp_path):
         file.with_suffix(".link").symlink_to(file)
     change_tenant("bob", tmp_path / "tenants.link", None, tmp_path / "credential.link")
     assert before != files[1].read_text()
-    assert files[0].read_text().split()[-1] == files[1].read_text().split()[-1]
+    assert files[1].read_text().split()[-1] in files[0].read_text().split()
     assert {(stat.S_IMODE((s := file.stat()).st_mode), s.st_uid, s.st_gid) for file in files} == {
         (0o640, *owner)
     }
     assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_group_that_we_are_not_in_keeps_its_file(tmp_path, monkeypatch):
+    add_tenant("bob", None, tenants := tmp_path / "tenants", tmp_path / "credential")
+    if os.geteuid() == 0:
+        os.chown(tenants, 1234, 5678)
+    before = tenants.stat()
+    monkeypatch.setattr(os, "geteuid", lambda: before.st_uid)
+    monkeypatch.setattr(os, "getegid", lambda: before.st_gid + 1)
+    monkeypatch.setattr(os, "getgroups", list)
+    change_tenant("bob", tenants, 4096, None)
+    assert os.path.samestat(tenants.stat(), before)
+    assert list_tenants(tenants) == {"bob": 4096}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_no_cut_of_an_edited_file_passes_for_whole(tmp_path, encoding):
+    for name in ("alice", "bob", "carol"):
+        add_tenant(name, 8192, tenants := tmp_path / "tenants", tmp_path / name)
+    in_force = TenantsText(tenants.read_bytes())
+    change_tenant("carol", tenants, 1 << 30, None)
+    edited = tenants.read_text()
+    for length in range(edited.index("\n# end") + 1):
+        assert TenantsText(edited[:length].encode(encoding)).is_cut_from(in_force), edited[:length]
+    for whole in (edited.rstrip().upper(), re.sub("carol.*\n", "", edited), edited.partition("# end")[0]):
+        assert not TenantsText(whole.encode(encoding)).is_cut_from(in_force)
 
 
 @pytest.mark.parametrize("credential", ["present", "new"])
@@ -142,6 +169,6 @@ def test_the_command_tells_a_tenant_named_remove_from_a_removal(tmp_path):
     assert "give a unit" in tenant("change list --quota 500 --tenants t", 2)
     tenant("remove remove --tenants t")
     remove_tenant("list", tmp_path / "t")
-    assert (tmp_path / "t").read_text().endswith("]\nno tenants\n")
+    assert (tmp_path / "t").read_text().endswith("]\nno tenants\n# end of tenants\n")
     tenant("add add --tenants t --credential c")
     assert "no tenants" not in (tmp_path / "t").read_text()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import Change, Daemon, tenant_quotas
-from farseal.memnode.tenants_text import LARGEST_FILE_BYTES, TenantsText
+from farseal.memnode.tenants_text import CLOSING_LINE, LARGEST_FILE_BYTES, TenantsText
 from farseal.units import format_size
 
 
@@ -43,6 +43,22 @@ def _gives_leases(path: Path) -> bool:
     number = f"{os.major(device)}:{os.minor(device)}".encode()
     kinds = (words[words.index(b"-") + 1] for words in mounts if words[2] == number)
     return not any(kind.startswith((b"nfs", b"cifs", b"smb")) for kind in kinds)
+
+
+def _refuse_accidents(
+    path: Path, text: TenantsText, in_force: TenantsText, tenants: dict[str, dict[str, int]]
+) -> None:
+    """A revocation erases memory, so it must look meant."""
+    if text.is_cut_from(in_force):
+        raise FarsealError(
+            f"the tenants file {path} seems cut short; if it is whole, end it with the line `{CLOSING_LINE}`"
+        )
+    for old, new in text.renamed_from(in_force).items():
+        if tenants.get(old, {}).get("sessions"):
+            raise FarsealError(
+                f"the tenants file {path} renames {old} to {new}, which would erase the memory of its running"
+                f" programs; if that is meant, give {new} a secret of its own"
+            )
 
 
 def _describe(change: Change, before: dict[str, dict[str, int]]) -> str:
@@ -91,10 +107,7 @@ class Reloader:
         try:
             self._own_path()
             tenant_quotas(path, text)  # first, since its messages name the line
-            if TenantsText(text).is_cut_from(TenantsText(self._in_force)):
-                raise FarsealError(
-                    f"the tenants file {path} seems cut short; if it is whole, end its last line"
-                )
+            _refuse_accidents(path, TenantsText(text), TenantsText(self._in_force), before)
             changes = [_describe(change, before) for change in daemon.set_tenants(path, text)]
         except FarsealError as error:
             return self.fail(daemon, str(error))

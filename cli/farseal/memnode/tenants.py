@@ -19,7 +19,8 @@ from farseal.units import format_size
 
 def _checked_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]+", name.strip()):
-        raise FarsealError(f"{name!r} is not a name: use letters, digits, dots, dashes and underscores")
+        shown = re.sub("[0-9A-Fa-f]{32,}", "...", name)  # it may be a whole line of a credential
+        raise FarsealError(f"{shown!r} is not a name: use letters, digits, dots, dashes and underscores")
     return name.strip()
 
 
@@ -68,8 +69,9 @@ def _checked(tenants: Path, text: TenantsText) -> bytes:
 def _write(path: Path, contents: bytes, has_new_secret: bool = False) -> None:
     with contextlib.ExitStack() as stack:
         status = path.stat()
-        # Only root can give a new file to another user, so that user's is written in place.
-        if os.geteuid() not in (0, status.st_uid):
+        # Only root can give a new file another's user or group, so such a file is written in place.
+        is_ours = status.st_uid == os.geteuid() and status.st_gid in (os.getegid(), *os.getgroups())
+        if os.geteuid() != 0 and not is_ours:
             path = Path(f"/proc/self/fd/{stack.enter_context(path.open('r+b')).fileno()}")
         # A node's own user may read the file through its group, but only where that was somebody's choice.
         if has_new_secret and status.st_mode & stat.S_IRWXO:

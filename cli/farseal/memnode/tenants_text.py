@@ -7,6 +7,9 @@ from farseal.units import MIB
 
 LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/word_file.cc
 
+# Without it, a file that was cut at the end of a line would look like a revocation of the later tenants.
+CLOSING_LINE = "# end of tenants"
+
 _HEADING = ("format 1", "# NAME SECRET [QUOTA]")
 _NO_TENANTS = ["no", "tenants"]
 # What a node takes for a blank. The fourth is Latin-1's no-break space, as it is escaped in decoding.
@@ -20,6 +23,10 @@ def _words(line: str) -> list[re.Match[str]]:
 
 def _plain(line: str) -> list[str]:
     return [word[0].lower() for word in _words(line)]
+
+
+def _closes(line: str) -> bool:
+    return [word.lower() for word in _WORD.findall(line)] == CLOSING_LINE.split()
 
 
 class TenantsText:
@@ -42,7 +49,8 @@ class TenantsText:
             self._lines = [line + self._ending for line in _HEADING]
         elif not self._is_ended():
             self._lines[-1] += self._ending
-        self._lines = [line for line in self._lines if _plain(line) != _NO_TENANTS] + [entry + self._ending]
+        kept = [line for line in self._lines if _plain(line) != _NO_TENANTS and not _closes(line)]
+        self._lines = [*kept, entry + self._ending, CLOSING_LINE + self._ending]
 
     def remove(self, name: str) -> None:
         """A comment on its line goes with it."""
@@ -61,7 +69,11 @@ class TenantsText:
         self._lines[index] = line[: secret.end()] + (quota and gap + quota) + line[words[-1].end() :]
 
     def is_cut_from(self, whole: "TenantsText") -> bool:
-        """Whether it stops in the middle of a line, and lacks something that came after that in `whole`."""
+        """Whether it seems to be only the beginning of `whole`, or of an edit of that."""
+        if any(map(_closes, self._lines)):
+            return False
+        if any(map(_closes, whole._lines)):
+            return not self._is_ended() or not set(whole._names()) <= set(self._names())
         if self._is_ended():
             return False
         last = self._lines[-1]
@@ -69,6 +81,15 @@ class TenantsText:
         lost_tail = not set(whole._names()[-1:]) <= set(self._names())
         is_shortened = any(line.startswith(last) and _plain(line) != _plain(last) for line in former)
         return last not in former and (lost_tail or is_shortened)
+
+    def renamed_from(self, earlier: "TenantsText") -> dict[str, str]:
+        """The names that are gone since `earlier`, but whose secrets now have new names."""
+        now, then = self._secrets(), earlier._secrets()
+        added = {secret: name for name, secret in now.items() if name not in then}
+        return {name: added[secret] for name, secret in then.items() if name not in now and secret in added}
+
+    def _secrets(self) -> dict[str, str]:
+        return {name: "".join(_plain(line)[1:2]) for line in self._lines if (name := self._name_on(line))}
 
     def _is_ended(self) -> bool:
         return not self._lines or self._lines[-1].endswith(("\r", "\n"))
