@@ -83,7 +83,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its memory free"
       - alert: FarsealTenantNearQuota
-        expr: farseal_memnode_tenant_held_bytes > 0.9 * farseal_memnode_tenant_quota_bytes
+        # A tenant with no quota shows the node's size as one.
+        expr: >
+          farseal_memnode_tenant_held_bytes > 0.9 * farseal_memnode_tenant_quota_bytes
+          unless farseal_memnode_tenant_quota_bytes == ignoring (tenant) group_left farseal_memnode_size_bytes
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -103,4 +106,4 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot drain: {{ $value }} programs have no room on other nodes"
+          summary: "{{ $labels.instance }} cannot drain: {{ $value }} programs cannot move, for want of room or as its log says"

@@ -136,6 +136,9 @@ tests:
     input_series:
       - {series: 'farseal_memnode_tenant_held_bytes{instance="a",tenant="web"}', values: 80x9 95x5}
       - {series: 'farseal_memnode_tenant_quota_bytes{instance="a",tenant="web"}', values: 100x15}
+      - {series: 'farseal_memnode_tenant_held_bytes{instance="a",tenant="unlimited"}', values: 1900x15}
+      - {series: 'farseal_memnode_tenant_quota_bytes{instance="a",tenant="unlimited"}', values: 2000x15}
+      - {series: 'farseal_memnode_size_bytes{instance="a"}', values: 2000x15}
     alert_rule_test:
       - {alertname: FarsealTenantNearQuota, eval_time: 10m, exp_alerts: []}
       - alertname: FarsealTenantNearQuota
@@ -172,4 +175,4 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
-            exp_annotations: {summary: "a cannot drain: 2 programs have no room on other nodes"}
+            exp_annotations: {summary: "a cannot drain: 2 programs cannot move, for want of room or as its log says"}

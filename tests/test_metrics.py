@@ -15,6 +15,7 @@ import pytest
 import prometheus
 from farseal import native, processes
 from farseal.metrics.job_metrics import COUNTERS
+from farseal.metrics.listener import listen
 from farseal.metrics.server import COUNTER
 from farseal.units import MIB
 from helpers import run_farseal
@@ -96,6 +97,13 @@ def test_a_port_in_use_is_an_error_before_the_program_starts():
         result = run_farseal("run", "--metrics", port, "--", "echo", "started")
     message = f"farseal: cannot serve metrics on 127.0.0.1:{port}: Address already in use\n"
     assert (result.returncode, result.stdout, result.stderr.decode()) == (1, b"", message)
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this machine has no IPv6")
+def test_an_ipv6_address_takes_ipv4_too():
+    listener, _ = listen("[::ffff:127.0.0.1]", 0)  # as [::] does, but only on loopback
+    with listener:
+        socket.create_connection(("127.0.0.1", listener.getsockname()[1])).close()
 
 
 @needs_privilege
