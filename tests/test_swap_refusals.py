@@ -1,7 +1,10 @@
 """What `farseal swap` refuses before it touches the kernel. None of this changes this machine's swap."""
 
 import os
+import re
 import socket
+import threading
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +12,9 @@ from farseal.errors import FarsealError
 from farseal.swap import device, local_nodes, needs, room, state
 from farseal.units import GIB, MIB
 from helpers import run_farseal
+from memnodes import wait_until
 
+UNIX_SOCKETS = Path("/proc/net/unix")
 NODE = "--memnode=tcp://127.0.0.1:1"
 
 
@@ -87,6 +92,38 @@ def test_a_tunnel_on_this_machine_is_refused():
         swap = state.State(MIB, [f"tcp://127.0.0.1:{tunnel.getsockname()[1]}"], False, 1, None)
         with pytest.raises(FarsealError, match="could deadlock: it is a tunnel"):
             local_nodes.lock_all(swap)
+
+
+def test_a_node_starts_though_its_last_name_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as port, socket.socket(socket.AF_UNIX) as other:
+        number = port.getsockname()[1]
+
+        def names():
+            return set(
+                re.findall(rf"@(farseal-memnode-swap.* {number} .*)", UNIX_SOCKETS.read_text("latin-1"))
+            )
+
+        with local_nodes.answering(f"tcp://127.0.0.1:{number}", 0, False):
+            [last] = names()
+        wait_until(lambda: not names())
+        other.bind(f"\0{last}")
+        with local_nodes.answering(f"tcp://127.0.0.1:{number}", 0, False):
+            assert len(names()) == 2
+
+
+def test_a_refusal_names_its_process_and_cannot_drive_the_terminal():
+    with socket.create_server(("127.0.0.1", 0)) as port, socket.socket(socket.AF_UNIX) as node:
+        number = port.getsockname()[1]
+        node.bind(f"\0farseal-memnode-swap-1 tcp 127.0.0.1 {number} 0 test")
+        node.listen()
+
+        def refuse():
+            with node.accept()[0] as caller:
+                caller.sendall(b'{"refusal": "\\u001b[2J"}\n')
+
+        threading.Thread(target=refuse, daemon=True).start()
+        with pytest.raises(FarsealError, match=rf"process {os.getpid()}, user {os.geteuid()}.*: \?\[2J$"):
+            local_nodes.lock_all(state.State(MIB, [f"tcp://127.0.0.1:{number}"], False, 1, None))
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2}', '{"format": 1}'])

@@ -4,18 +4,22 @@ Such a node would otherwise wait for its own pages. Each node listens on a Unix 
 memory when root calls there. One that starts while swap is on does so unasked."""
 
 import contextlib
+import errno
 import json
 import re
 import resource
+import secrets
 import socket
 import struct
 import threading
+import time
 from collections.abc import Iterator
 from ctypes import c_bool
 from pathlib import Path
 
 from farseal import native
 from farseal.errors import FarsealError
+from farseal.jobs import printable
 from farseal.swap import room, state
 from farseal.swap.state import State
 from farseal.units import KIB, format_size
@@ -60,8 +64,10 @@ def _is_swapped_to(listening: tuple[str, str], in_pool: bool) -> bool:
     return (in_pool and swap.uses_pool) or any(_serves(listening, url) for url in swap.memnodes)
 
 
-def _peer_user(link: socket.socket) -> int:
-    return int(struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+def _peer(link: socket.socket) -> tuple[int, int]:
+    """Its process and its user."""
+    pid, user, _ = struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, user
 
 
 def _lock_self(pool_bytes: int) -> str | None:
@@ -85,12 +91,13 @@ def _answer(listener: socket.socket, pool_bytes: int) -> None:
     while True:
         try:
             caller, _ = listener.accept()
-        except ConnectionError:
+        except OSError as error:
+            if error.errno in (errno.EINVAL, errno.EBADF):  # the node is stopping
+                return
+            time.sleep(0.1)  # for a descriptor or memory to come free
             continue
-        except OSError:
-            return
         with caller, contextlib.suppress(OSError):
-            if _peer_user(caller) == 0:
+            if _peer(caller)[1] == 0:
                 caller.sendall(json.dumps({"refusal": _lock_self(pool_bytes)}).encode() + b"\n")
 
 
@@ -101,7 +108,9 @@ def answering(url: str, pool_bytes: int, in_pool: bool) -> Iterator[None]:
     `pool_bytes` is what its pool takes of ordinary memory once every page has been touched."""
     listening = min(_endpoints(url))
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"\0{_NAME} {url.partition(':')[0]} {' '.join(listening)} {int(in_pool)}")
+        # Any user can take a free name, so this one must not be predictable.
+        words = [_NAME, url.partition(":")[0], *listening, str(int(in_pool)), secrets.token_hex(8)]
+        listener.bind("\0" + " ".join(words))
         listener.listen()
         if _is_swapped_to(listening, in_pool) and (cause := _lock_self(pool_bytes)):
             raise _refusal(url, cause)
@@ -113,16 +122,18 @@ def answering(url: str, pool_bytes: int, in_pool: bool) -> Iterator[None]:
 
 
 def _ask(name: str, url: str) -> None:
+    """Any user's process may be listening there, so a refusal says whose it is."""
     with socket.socket(socket.AF_UNIX) as link:
         link.settimeout(_PATIENCE_SECONDS)
         try:
             link.connect(f"\0{name}")
+            url += " (process {}, user {})".format(*_peer(link))
             with link.makefile("rb") as answer:
                 cause = json.loads(answer.readline(KIB))["refusal"]
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
             cause = "it did not lock itself in memory"
     if cause:
-        raise _refusal(url, str(cause))
+        raise _refusal(printable(url), printable(str(cause)))
 
 
 def _is_listened_at(address: str, port: str) -> bool:
@@ -134,7 +145,7 @@ def _is_listened_at(address: str, port: str) -> bool:
 def lock_all(swap: State) -> None:
     """Save the state first, so that a node that starts meanwhile is not missed."""
     sockets = Path("/proc/net/unix").read_text(errors="replace")
-    found = set(re.findall(rf"@({_NAME} (\w+) (\S+) (\d+) ([01]))$", sockets, re.M))
+    found = set(re.findall(rf"@({_NAME} (\w+) (\S+) (\d+) ([01]) \w+)$", sockets, re.M))
     unclaimed = set(swap.memnodes)
     for name, scheme, address, port, in_pool in sorted(found):
         named = {url for url in swap.memnodes if _serves((address, port), url)}
