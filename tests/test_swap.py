@@ -1,6 +1,7 @@
 """`farseal swap` as an operator meets it, in a Linux guest whose nodes are on this machine."""
 
 import contextlib
+import operator
 import re
 import signal
 
@@ -139,6 +140,25 @@ def test_a_rolled_back_node_stops_the_program(guest, tmp_path):
 
 
 @pytest.mark.longest
+def test_swap_stays_on_during_an_outage(guest):
+    with (
+        Node("40M") as node,
+        swap_on(guest, "--size=32M", *node_options(node)),
+        Holder(guest, 1, prefix=in_cgroup(guest, "waiting", "max")) as holder,
+    ):
+        holder.swap_out(1)
+        node.freeze()
+        try:
+            noticed = operator.itemgetter("absent_nodes", "unprotected_bytes")
+            wait_until(lambda: all(noticed(swapping.status(guest)["counters"])), PATIENCE)
+            assert "swap stays on: pages could be lost" in swap(guest, "off", status=1).stderr
+        finally:
+            node.thaw()
+        swap(guest, "off", f"--wait={PATIENCE}s")
+        holder.do("check", 1)
+
+
+@pytest.mark.longest
 def test_a_page_that_cannot_be_written_stays_in_memory(guest):
     with (
         Node("40M") as node,
@@ -151,6 +171,8 @@ def test_a_page_that_cannot_be_written_stays_in_memory(guest):
         kernel_log_has(guest, rf"farseal: I/O error: cannot write .*:{node.port}")
         kernel_log_has(guest, "Write-error on swap-device")
         holder.do("out")
+        holder.do("check", 1)
+        swap(guest, "off", "--force")
         holder.do("check", 1)
 
 

@@ -124,15 +124,17 @@ def status(as_json: bool) -> None:
 
 @swap.command()
 @click.option(
-    "--wait", type=TIME.within("0", LONGEST_TIME), default="0", help="Wait this long for room for the pages."
+    "--wait", type=TIME.within("0", LONGEST_TIME), default="0", help="Wait this long for room and nodes."
 )
-def off(wait: int) -> None:
+@click.option("--force", is_flag=True, help="Give up the pages whose nodes are out of reach.")
+def off(wait: int, force: bool) -> None:
     """Bring the pages back, and stop the server.
 
-    If they would not fit in this machine's memory, or under a cgroup's limit, swap stays on.
+    If they would not fit in this machine's memory, or under a cgroup's limit, swap stays on. It also
+    stays on while their nodes are out of reach.
 
     \b
     Example:
       sudo farseal swap off
     """
-    click.echo("swap is off" if switch.turn_off(wait) else "swap was not on")
+    click.echo("swap is off" if switch.turn_off(wait, force) else "swap was not on")

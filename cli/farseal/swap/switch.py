@@ -18,17 +18,32 @@ def _active_device(swap: State) -> str | None:
     return name if name in device.areas() else None
 
 
-def _wait_for_room(name: str, wait_ns: int) -> None:
+def _outage(swap: State, name: str) -> str | None:
+    """Says so if some pages may have no copy in reach. swapoff would give those up for good."""
+    counters = _counters(swap)
+    if not (counters and counters["unprotected_bytes"] and device.areas()[name].used_bytes):
+        return None
+    absent = counters["absent_nodes"]
+    return (
+        f"pages could be lost, with {absent} of the nodes out of reach" if absent >= swap.replicas else None
+    )
+
+
+def _wait_until_safe(swap: State, name: str, wait_ns: int, force: bool) -> None:
     deadline = time.monotonic() + wait_ns / 1e9
-    announced = False
-    while cause := room.shortage(name):
+    announced = None
+    while True:
+        if not force and (cause := _outage(swap, name)):
+            awaited, fix = "the nodes", "Bring them back, or give those pages up with --force"
+        elif cause := room.shortage(name):
+            awaited, fix = "room", "Stop some programs, or give them other swap or more memory"
+        else:
+            return
         if time.monotonic() >= deadline:
-            raise FarsealError(
-                f"swap stays on: {cause}. Stop some programs, or give them other swap or more memory"
-            )
-        if not announced:
-            click.echo(f"farseal: waiting for room: {cause}", err=True)
-            announced = True
+            raise FarsealError(f"swap stays on: {cause}. {fix}")
+        if announced != awaited:
+            click.echo(f"farseal: waiting for {awaited}: {cause}", err=True)
+            announced = awaited
         time.sleep(1)
 
 
@@ -92,7 +107,7 @@ def _counters(swap: State) -> dict[str, Any] | None:
     return dict(reading["counters"]) if reading else None
 
 
-def turn_off(wait_ns: int) -> bool:
+def turn_off(wait_ns: int, force: bool) -> bool:
     """False if it was off already."""
     for lack in needs.privilege() if state.load() else ():
         raise lack.error()
@@ -103,7 +118,7 @@ def turn_off(wait_ns: int) -> bool:
             return False
         name = _active_device(swap)
         if name and server.is_running(swap):
-            _wait_for_room(name, wait_ns)
+            _wait_until_safe(swap, name, wait_ns, force)
         _take_down(swap)
     return bool(name)
 
