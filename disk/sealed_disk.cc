@@ -31,7 +31,8 @@ launch::Options sized(launch::Options options, u64 blocks) {
   return options;
 }
 
-// The software RNIC ends a queue pair at its first failure, and would be one more thread in each request's way.
+// The software RNIC ends a queue pair at its first failure, and would be one more thread in each request's
+// way.
 fabric::Link& direct_link(linux_host::Attachment& attachment) {
   if (!attachment.is_direct())
     posix::fail("a disk takes --crypto rnic only where a real NIC does the cryptography for every node");
@@ -65,17 +66,17 @@ SealedDisk::SealedDisk(const launch::Options& options, u64 bytes)
   const u64 needed_mib = round_up(block_count_, slots_per_extent) / slots_per_extent;
   if (block().far_bytes < bytes_on_nodes(block_count_)) {
     posix::fail("the memory nodes have room for ", block().far_bytes / mib, " MiB",
-                options.number("replicas") > 1 ? " in each replica" : "", ", and this size needs ", needed_mib,
-                " MiB");
+                options.number("replicas") > 1 ? " in each replica" : "", ", and this size needs ",
+                needed_mib, " MiB");
   }
   counters_.metadata_bytes.add(table_.size());
   counters_.cap_bytes.set(0);  // nothing is kept locally
   const size_t count = std::clamp<size_t>(std::thread::hardware_concurrency() / 2, 1, most_queues_each_way);
   for (size_t made = 0; made < count; ++made) {
-    readers_.emplace_back(platform_, link_, keys_, settings_.route, settings_.timeout_ns, fabric::Opcode::read,
-                          counters_);
-    writers_.emplace_back(platform_, link_, keys_, settings_.route, settings_.timeout_ns, fabric::Opcode::write,
-                          counters_);
+    readers_.emplace_back(platform_, link_, keys_, settings_.route, settings_.timeout_ns,
+                          fabric::Opcode::read, counters_);
+    writers_.emplace_back(platform_, link_, keys_, settings_.route, settings_.timeout_ns,
+                          fabric::Opcode::write, counters_);
   }
 }
 
@@ -102,7 +103,8 @@ int SealedDisk::read(u64 offset, std::span<u8> into) {
 int SealedDisk::write(u64 offset, std::span<const u8> from) {
   const RangeLock::Held held(lock_, offset / page_bytes, blocks_to(offset + from.size()), Use::writing);
   return split(
-      offset, from.size(), [&](u64 at, u64 length) { return change_within_block(at, length, &from[at - offset]); },
+      offset, from.size(),
+      [&](u64 at, u64 length) { return change_within_block(at, length, &from[at - offset]); },
       [&](u64 first, u64 count) { return write_blocks(first, count, &from[first * page_bytes - offset]); });
 }
 
@@ -113,7 +115,8 @@ int SealedDisk::discard(u64 offset, u64 length) {
   return split(
       offset, length,
       [&](u64 at, u64 bytes) {
-        return blocks()[at / page_bytes].version != Block::unwritten ? change_within_block(at, bytes, nullptr) : 0;
+        return blocks()[at / page_bytes].version != Block::unwritten ? change_within_block(at, bytes, nullptr)
+                                                                     : 0;
       },
       [&](u64 first, u64 count) {
         discard_blocks(first, first + count);
@@ -127,7 +130,7 @@ SealedDisk::Run SealedDisk::run_from(u64 offset, u64 limit) {
   const RangeLock::Held held(lock_, number, end, Use::reading);
   const bool is_written = blocks()[number].version != Block::unwritten;
   while (number < end && (blocks()[number].version != Block::unwritten) == is_written) ++number;
-  return {number * page_bytes, is_written};
+  return {std::min(number * page_bytes, limit), is_written};
 }
 
 int SealedDisk::read_blocks(u64 first, u64 count, u8* into) {
@@ -136,8 +139,10 @@ int SealedDisk::read_blocks(u64 first, u64 count, u8* into) {
     size_t used = 0;
     for (; number < first + count && used < room.size(); ++number) {
       const Block block = blocks()[number];
-      const Transfer transfer{into + (number - first) * page_bytes, number * secure::sealed_bytes,
-                              {number, block.version}, static_cast<secure::Epoch>(block.epoch)};
+      const Transfer transfer{into + (number - first) * page_bytes,
+                              number * secure::sealed_bytes,
+                              {number, block.version},
+                              static_cast<secure::Epoch>(block.epoch)};
       if (block.version == Block::lost) return report("read", transfer, Text("its last write failed"));
       if (block.is_sealed()) {
         room[used++] = transfer;
@@ -171,8 +176,10 @@ int SealedDisk::write_blocks(u64 first, u64 count, const u8* from) {
     // At a million writes a second, 56 bits of version last two thousand years.
     u64 version = last_version_.fetch_add(transfers.size(), std::memory_order_relaxed);
     for (u64 index = done; Transfer & transfer : transfers) {
-      transfer = {const_cast<u8*>(from) + index * page_bytes, (first + index) * secure::sealed_bytes,
-                  {first + index, ++version}, keys_.acquire_for_sealing()};
+      transfer = {const_cast<u8*>(from) + index * page_bytes,
+                  (first + index) * secure::sealed_bytes,
+                  {first + index, ++version},
+                  keys_.acquire_for_sealing()};
       ++index;
     }
     Text blame;

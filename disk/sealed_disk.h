@@ -32,7 +32,8 @@ class SealedDisk {
     u64 end;
     bool is_written;
   };
-  // How far from `offset`, and towards `limit`, the blocks are all written or all zeros.
+  // How far from `offset` the blocks are all written or all zeros. It never passes `limit`, since nbdkit
+  // aborts for a run of 4 GiB.
   Run run_from(u64 offset, u64 limit);
 
  private:

@@ -16,7 +16,7 @@ import pytest
 import linux_guest
 from farseal import jobs, native
 from farseal.guests.qemu import QEMU
-from farseal.units import MIB
+from farseal.units import GIB, MIB
 from helpers import PAGE, SLOT, run_farseal
 from in_process import usage_error
 from memnodes import EXTENT, REPLICAS_TIMEOUT, Node, Process, nodes, wait_until, wait_until_protected
@@ -104,6 +104,14 @@ def test_a_node_holds_no_plaintext_and_gets_its_memory_back(cipher):
         assert not os.path.exists("disk.sock")
         with open("s.json") as stats:
             assert json.load(stats)["touched_bytes"] == written
+
+
+def test_a_map_takes_the_longest_requests_that_nbd_allows():
+    with Disk(size="16G") as disk:
+        disk.do("write -P 1 9G 4k")
+        runs = json.loads(subprocess.check_output(["nbdinfo", "--map", "--json", disk.uri]))
+        assert [(run["offset"], run["length"]) for run in runs if run["type"] == 0] == [(9 * GIB, PAGE)]
+        disk.do("read -P 1 9G 4k")
 
 
 def test_the_embedded_node_says_that_it_saves_nothing_and_a_discard_frees_its_ram():
@@ -228,6 +236,14 @@ def test_it_outlives_the_script_that_started_it():
         with contextlib.suppress(ProcessLookupError):
             signal.pidfd_send_signal(server, signal.SIGKILL)
         os.close(server)
+
+
+@pytest.mark.parametrize(("path", "redirection"), [("/dev/stdout", ""), ("/dev/fd/3", "3>&1")])
+def test_an_option_can_name_a_descriptor_that_nbdkit_replaces(path, redirection):
+    with Disk(f"--stats={path}", prefix=["sh", "-c", f'exec "$@" {redirection}', "sh"]) as disk:
+        disk.do("write 0 4k")
+        assert disk.stop() == 0
+        assert json.load(disk.process.stdout)["touched_bytes"] == PAGE
 
 
 def refusal(*words):

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import fcntl
 import os
 import socket
 import stat
@@ -22,6 +23,9 @@ BLOCK_BYTES = 4096
 _PR_GET_PDEATHSIG = 2
 _LISTENER = 3  # where nbdkit looks for a socket that it is handed
 _LONGEST_SOCKET_PATH = 107
+_REPLACED_DESCRIPTORS = {"/dev/stdin": 0, "/dev/stdout": 1} | {
+    f"{folder}/{number}": number for folder in ("/dev/fd", "/proc/self/fd") for number in (0, 1, _LISTENER)
+}
 
 
 def uri_of(path: Path) -> str:
@@ -70,7 +74,19 @@ def listen_privately(path: Path) -> socket.socket:
     return listener
 
 
+def _with_lasting_descriptor(word: str) -> str:
+    """nbdkit replaces standard input and output, and descriptor 3 is for its socket. So an option that names
+    one of those, as in credential=/dev/stdin, gets a copy."""
+    name, _, value = word.partition("=")
+    number = _REPLACED_DESCRIPTORS.get(value)
+    with contextlib.suppress(OSError):
+        if number is not None and os.get_inheritable(number):
+            return f"{name}=/dev/fd/{fcntl.fcntl(number, fcntl.F_DUPFD, _LISTENER + 1)}"
+    return word
+
+
 def become_server(command: list[str], listener: socket.socket) -> NoReturn:
+    command = [_with_lasting_descriptor(word) for word in command]
     os.dup2(listener.fileno(), _LISTENER)
     os.set_inheritable(_LISTENER, True)
     # Some builds of nbdkit replace this setting, so the plug-in restores it.
