@@ -113,3 +113,18 @@ def test_plentiful_memory_is_filled_ahead_for_dense_data_only():
 def test_sparse_data_costs_a_library_under_5_percent(host):
     with pages(host, local_bytes=MIB) as driven:
         driven.do("sparse", 2048, 8 * MIB // PAGE)
+
+
+@needs_privilege
+@pytest.mark.skipif(not can_open_mapped_files(), reason="takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE")
+def test_the_holes_of_a_huge_shared_file_do_not_hold_the_count_up():
+    """Looking at each page would take a minute, and the next count would come hours later."""
+    with (
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as file,
+        LiveJob("run", "--local", "32M", "--", *MEMORY_KINDS, file.name) as job,
+    ):
+        job.do("sparse_file", 32 * 1024 * GIB, 8 * MIB)
+        wait_for(job, shared=8 * MIB)
+        job.do("release")
+        wait_for(job, shared=0)
+        job.end()

@@ -23,20 +23,21 @@ constexpr u64 exclusive = u64{1} << 56;
 
 constexpr u64 most_entries = 4096;
 
-// Calls visit(page, entry) for the pages that are present.
+// Calls visit(page, entry) for the pages that are present. False if the process cannot be read, or has gone.
 template <typename Visit>
-void for_each_present(const ProcessMaps& process, u64 first, u64 end, Visit visit) {
+bool for_each_present(const ProcessMaps& process, u64 first, u64 end, Visit visit) {
   std::array<u64, most_entries> entries;  // NOLINT: filled below
   while (first < end) {
     const ssize_t bytes =
         pread(process.pagemap.get(), entries.data(), std::min(end - first, most_entries) * sizeof(u64),
               static_cast<off_t>(first * sizeof(u64)));
-    if (bytes <= 0) return;
+    if (bytes <= 0) return false;
     for (const u64 entry : std::span(entries).first(bytes / sizeof(u64))) {
       if ((entry & present) != 0) visit(first, entry);
       ++first;
     }
   }
+  return true;
 }
 
 // A device is never opened, since that has effects.
@@ -54,6 +55,14 @@ u64 swap_in_use() {
   struct sysinfo machine {};
   sysinfo(&machine);
   return (machine.totalswap - machine.freeswap) * machine.mem_unit;
+}
+
+// The first page from `first` on that is not a hole, or `end`. A mapping can have terabytes of them.
+u64 skip_holes(const posix::Descriptor& file, u64 first, u64 end) {
+  if (file.get() < 0) return first;
+  const off_t data = lseek(file.get(), static_cast<off_t>(first * page_bytes), SEEK_DATA);
+  if (data < 0) return errno == ENXIO ? end : first;
+  return std::min(data / page_bytes, end);
 }
 
 // Not under a seccomp filter, which may kill for mincore(), as systemd's @system-service does.
@@ -175,6 +184,9 @@ void OutsideMemory::add_file(const ProcessMaps& process, const Mapping& mapping,
   }
   const u64 end = mapping.offset + mapping.end - mapping.first;
   for (u64 first = mapping.offset, count = 0; first < end; first += count) {
+    const u64 data = skip_holes(opened, first, end);
+    if (data == end) return;
+    first = std::max(first, round_down(data, chunk_pages));
     const u64 skipped = first % chunk_pages;
     count = std::min(end - first, chunk_pages - skipped);
     const Bits part = ~Bits() >> (chunk_pages - count) << skipped;
@@ -188,8 +200,8 @@ void OutsideMemory::add_file(const ProcessMaps& process, const Mapping& mapping,
       chunk.is_exact = true;
     } else if ((chunk.resident & part) != part && !(is_repeat && chunk.is_exact)) {
       const u64 page = mapping.first + first - mapping.offset;
-      for_each_present(process, page, page + count,
-                       [&](u64 seen, u64 /*entry*/) { chunk.resident.set(skipped + seen - page); });
+      const auto note = [&](u64 seen, u64 /*entry*/) { chunk.resident.set(skipped + seen - page); };
+      if (!for_each_present(process, page, page + count, note)) return;
     }
     // A huge mapping that is mostly holes must not cost memory here.
     if (chunk.resident.any() || found != file.chunks.end()) file.chunks[first / chunk_pages] = chunk;

@@ -43,6 +43,14 @@ def committed(size):
     written(size // 4, mmap.MAP_SHARED, file)
 
 
+def sparse_file(size, used):
+    """A file with a name, all holes but for its end."""
+    with open(sys.argv[1], "r+b") as file:
+        file.truncate(size)
+        kept.append(memory := mmap.mmap(file.fileno(), size))
+    memory[size - used :] = b"x" * used
+
+
 def stack(size):
     written(size, PRIVATE | MAP_STACK)
 
