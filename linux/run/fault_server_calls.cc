@@ -93,6 +93,8 @@ void FaultServer::make_dirty(PageNumber page) {
 }
 
 void FaultServer::discard(const Range& range) {
+  // The writers are never paused, and their look-ups pass through the table's nodes that this frees.
+  if (writers_) pager_.settle();
   pager_.discard_with_tables(paused_, range.first, range.pages());
   Space& space = host_.space_of(range.first);
   space.mapped_zeros.erase(range);
