@@ -9,10 +9,12 @@
 
 namespace farseal::dilos {
 
-// The pages of the cap that are never kept so, and that paging has to itself on full nodes.
+// The pages of the cap that are never kept so, and that paging has to itself on full nodes: an extent for
+// each 4 MiB. It rises more slowly than the cap does, or growing would push kept pages out.
 inline u64 working_pages(const Counters& counters) {
   const u64 cap = counters.cap_bytes.get() / page_bytes;
-  return std::min(cap, std::max(round_down(cap / 4, fabric::slots_per_extent), fabric::slots_per_extent));
+  return std::min(
+      cap, std::max(cap * fabric::slots_per_extent / (4 * mib / page_bytes), fabric::slots_per_extent));
 }
 
 // How many of the keepable pages are in the way of the working pages, and so must be able to leave.

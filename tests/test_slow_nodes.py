@@ -164,3 +164,19 @@ def test_a_full_node_does_not_stop_an_older_program_that_only_reads(host, freshn
             older.do("unmap")
             newer.finish()
             newer.do("check", 1)
+
+
+def test_room_for_reading_is_held_on_one_replica_while_the_other_is_full():
+    with (
+        Node("8M") as small,
+        Node("32M") as large,
+        Tenant([small, large], replicas=2, local=16 * MIB) as older,
+    ):
+        older.fill(28 * MIB // PAGE)
+        wait_until(lambda: large.held() >= older.counter("remote_bytes") + 3 * MIB)
+        with Tenant([large], timeout=60) as newer:
+            newer.do("map", 32 * MIB // PAGE)
+            newer.say("fill", 1, 0)
+            wait_until(lambda: large.metric("free_bytes") == 0)
+            older.do("check", 1)
+            older.do("check", 1)

@@ -40,6 +40,7 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
               settings.is_for_disk,
               settings.is_for_disk ? ExtentTable(settings.most_bytes) : ExtentTable()} {
   if (settings.spare_room != nullptr) shared_.extents.spare_room = settings.spare_room;
+  shared_.extents.spare_room->is_kept_up = true;
   roster_.add_named(settings.nodes);
   if (!settings.pool.empty()) {
     follower_ =

@@ -140,15 +140,15 @@ void Roster::keep_spares() {
   is_refilling_ |= extents.spares() <= wanted / 2 || extents.spares() < reserve;
   // A spare that is taken meanwhile is no reason to ask for another grant.
   const auto goal = [&] { return keeps_grants && fewest_free_rooms() == 0 ? needed : wanted; };
-  while (is_refilling_ && extents.spares() < goal() && place_next(wanted - extents.spares())) {
+  while (is_refilling_ && extents.spares() < goal() &&
+         place_next(wanted - extents.spares(), extents.spares() < reserve)) {
   }
-  extents.spare_room->is_kept_up = !places_only_on_demand_;
   is_refilling_ &= extents.spares() < wanted;
   const bool are_rooms_needed = is_refilling_ || shared_.counters.unprotected_bytes.get() != 0;
   for (size_t number = 0; number < size(); ++number) (*this)[number].trim(are_rooms_needed ? wanted + 1 : 0);
 }
 
-bool Roster::place_next(u64 wanted) {
+bool Roster::place_next(u64 wanted, bool is_for_reserve) {
   ExtentTable& extents = shared_.extents;
   const u64 waits = extents.waits();
   const std::vector<u8> preferred = by_preference();
@@ -173,10 +173,9 @@ bool Roster::place_next(u64 wanted) {
     has_hope |= (*this)[number].is_expected();
   }
   shared_.last_unsatisfiable_wait = has_hope ? 0 : waits;
-  places_only_on_demand_ = !chosen.empty() && chosen.size() < shared_.replicas;
   if (!none_is_awaited) return false;
-  // Fewer copies than were asked for are a last resort, so not for an extent that nobody needs yet.
-  if (chosen.size() < shared_.replicas && !extents.is_awaited()) return false;
+  // Fewer copies than were asked for are a last resort, so only for a write that waits, or for the reserve.
+  if (chosen.size() < shared_.replicas && !extents.is_awaited() && !is_for_reserve) return false;
 
   Copies copies{};
   size_t count = 0;

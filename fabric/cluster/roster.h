@@ -40,7 +40,7 @@ class Roster {
   u64 spares_wanted();
   u64 fewest_free_rooms() const;
   void keep_at_most(u64 spares);
-  bool place_next(u64 wanted);
+  bool place_next(u64 wanted, bool is_for_reserve);
   void add(const NodeAddress& address);
 
   SharedState& shared_;
@@ -48,7 +48,6 @@ class Roster {
   std::atomic<size_t> size_{0};
   size_t named_ = 0;
   bool is_refilling_ = false;
-  bool places_only_on_demand_ = false;
   u64 paced_ns_ = 0;
   std::array<u64, 2> taken_at_ticks_{};  // the last, and the one before
   std::array<bool, max_nodes> in_reach_{};

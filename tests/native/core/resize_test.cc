@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "dilos/remote_reserve.h"
 #include "tests/native/core/distant_host.h"
 
 namespace farseal::test {
@@ -68,6 +69,16 @@ TEST(Resize, IsRefusedIfTheNodeLacksRoom) {
   EXPECT_THAT(space.resize(1), HasSubstr("between 256 KiB and 8192 GiB"));
   EXPECT_EQ(space.counters.cap_bytes.get(), 1200 * page_bytes);
   space.check(1000);
+}
+
+// On full nodes there would be no room for them.
+TEST(Resize, ALargerCapPushesNoKeptPageOut) {
+  dilos::Counters counters;
+  for (u64 cap = local_pages, kept = 0; cap < 10'000; ++cap) {
+    counters.cap_bytes.set(cap * page_bytes);
+    ASSERT_EQ(dilos::pages_in_the_way(counters, kept), 0) << cap;
+    kept = cap - dilos::working_pages(counters);
+  }
 }
 
 TEST(Resize, PagesThatMustStayBringTheFirstCapBack) {
