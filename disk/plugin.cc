@@ -104,7 +104,7 @@ int configure(const char* name, const char* value) {
   if (kept == nullptr) return -1;
   Text fault;
   if (std::string_view(name) == "size") {
-    arguments.size = parse_size(kept).value_or(0);
+    arguments.size = parse_whole_number(kept).value_or(0);
   } else if (std::string_view(name) == "socket") {
     arguments.socket = kept;
   } else if (std::string_view(name) == "greeting") {
@@ -161,7 +161,7 @@ nbdkit_plugin make_plugin() {
   nbdkit_plugin made{};
   made.name = "farseal";
   made.description = "Sealed far memory, which lasts as long as this process.";
-  made.config_help = "size=SIZE, and the options of `farseal disk` as NAME=VALUE.";
+  made.config_help = "size=BYTES, and the options of `farseal disk` as NAME=VALUE.";
   made.load = note_inheritance;
   made.config = configure;
   made.after_fork = start;
