@@ -7,7 +7,7 @@ namespace farseal::fabric {
 // What a cluster tells the pager of the extents that it holds ready.
 struct SpareRoom {
   Counter extents;
-  // False on other links, and while the cluster takes extents only for writes that are waiting.
+  // False on other links.
   std::atomic<bool> is_kept_up{false};
 };
 

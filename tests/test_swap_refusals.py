@@ -26,6 +26,7 @@ NODE = "--memnode=tcp://127.0.0.1:1"
         (f"--size=8K {NODE}", "from 1M to 15T"),
         (f"--size=8M --priority=32768 {NODE}", "--priority"),
         (f"--size=8M --local=1M {NODE}", "--local"),
+        (f"--size=8M --credential=/dev/stdin {NODE}", "--credential needs a file"),
         (NODE, "--size"),
     ],
 )

@@ -111,6 +111,7 @@ class ClusterQueue final : public QueuePair {
   u64 idle_since_ns_ = 0;
   u64 watched_ns_ = 0;
   u64 unplaced_since_ns_ = 0;
+  u64 found_no_room_ns_ = 0;
   u64 wait_number_ = 0;
   NodeSet busy_ = 0;
   NodeSet awaited_ = 0;  // by the operation that cannot be issued

@@ -76,6 +76,9 @@ bool ClusterQueue::issue_key_change(Operation& operation) {
 }
 
 bool ClusterQueue::await_spare(Operation& operation) {
+  // A disk's writes that follow a failure closely share its verdict. A later one waits afresh.
+  if (found_no_room_ns_ != 0 && shared_.since(std::exchange(found_no_room_ns_, 0)) > shared_.prompt_ns())
+    unplaced_since_ns_ = 0;
   if (unplaced_since_ns_ == 0) {
     unplaced_since_ns_ = shared_.now_ns();
     wait_number_ = shared_.extents.note_wait();
@@ -87,6 +90,7 @@ bool ClusterQueue::await_spare(Operation& operation) {
                         shared_.since(unplaced_since_ns_) > 2 * shared_.tick_ns();
   if (shared_.extents.spares() != 0 || (!hopeless && !shared_.has_exceeded_outage(unplaced_since_ns_)))
     return false;
+  found_no_room_ns_ = shared_.now_ns();
   return fail(operation, Status::no_room, Text("there is no room for more far memory: ", roster_.explain()));
 }
 

@@ -29,12 +29,16 @@ _STEP_BYTES = 163 * BLOCK_BYTES
 _WORKLOAD = "zipf_write"
 _SWAP_BYTES = 512 * MIB  # Linux writes clean pages again once its swap is half full
 
-_DISKS = {"farseal": "/dev/nbd1", "dm_crypt": nbd_baseline.DISK}
+# `null` is nbdkit with no cipher, network or memory behind it, which no plug-in can beat.
+_DISKS = {"farseal": "/dev/nbd1", "null": "/dev/nbd2", "dm_crypt": nbd_baseline.DISK}
 
+# The subshell stays as nbdkit's parent, since some builds of it end with theirs.
 _SERVE = """
 mkfifo /run/greeting
 {farseal} disk --size {size} --socket /run/disk --memnode {node} >/run/greeting &
+(nbdkit --foreground --unix /run/null null {size}; exit) >/dev/null &
 grep -m 1 listening /run/greeting
+until [ -S /run/null ]; do sleep 0.1; done
 """
 
 
@@ -66,7 +70,9 @@ def _in_turns(name: str, unit: str, sides: Mapping[str, Callable[[], float]]) ->
 
 def _disks(linux: guest.Guest, farseal: str, node: str) -> Cases:
     linux.shell(_SERVE.format(farseal=farseal, size=_DATA_BYTES, node=node))
-    linux.shell(nbd_baseline.attach("nbd1", "-unix /run/disk"))
+    linux.shell(
+        nbd_baseline.attach("nbd1", "-unix /run/disk") + nbd_baseline.attach("nbd2", "-unix /run/null")
+    )
     for disk in _DISKS.values():
         linux.shell(f"dd if=/dev/urandom of={disk} bs=1M count={_DATA_BYTES // MIB} oflag=direct status=none")
     cases: Cases = {}

@@ -62,6 +62,9 @@ def on(size: int, priority: int, paging: Paging, metrics: Metrics) -> None:
         raise click.UsageError(
             "give --memnode or --pool: swap cannot use the embedded node, whose memory is the server's own"
         )
+    for name, _, value in (word.partition("=") for word in paging.words()):
+        if value.startswith(("/dev/std", "/dev/fd/", "/proc/self/")):
+            raise click.UsageError(f"--{name} needs a file, since the server inherits no descriptor")
     switch.turn_on(paging, size - size % PAGE_BYTES, priority, metrics)
     _show(switch.status())
 
