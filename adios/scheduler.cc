@@ -18,8 +18,8 @@ class PageArrived final : public Condition {
     const dilos::PageState state = fault_.entry->state.load(std::memory_order_relaxed);
     if (state == dilos::PageState::locked || is_resident(state)) return false;
     const dilos::Counters& counters = pager_.counters();
-    return fault_.fetched || (counters.evictions.get() - evictions_before_) * page_bytes >
-                                 counters.cap_bytes.get();
+    return fault_.fetched ||
+           (counters.evictions.get() - evictions_before_) * page_bytes > counters.cap_bytes.get();
   }
 
   dilos::Pager& pager_;

@@ -20,11 +20,7 @@ class Scheduler {
   // This is worker `number` of `workers`, which share the pager.
   Scheduler(Processor& processor, dilos::Pager& pager, FetchPolicy policy, size_t number = 0,
             size_t workers = 1)
-      : processor_(processor),
-        pager_(pager),
-        lane_(number),
-        policy_(policy),
-        workers_(workers) {}
+      : processor_(processor), pager_(pager), lane_(number), policy_(policy), workers_(workers) {}
 
   // The unithread is finished when `body` returns or calls finish(). `stack_top` is 16-byte aligned.
   void spawn(Unithread& thread, void* stack_top, Body body);

@@ -21,7 +21,8 @@ class SparseArray {
 
   T& operator[](u64 index) { return static_cast<T*>(follow(link_to_leaf(index)))[index % leaf_elements]; }
 
-  // For an element that has no memory yet. Calls prepare(elements) on its leaf before any look-up can see that.
+  // For an element that has no memory yet. Calls prepare(elements) on its leaf before any look-up can see
+  // that.
   template <typename Prepare>
   void add_leaf(u64 index, Prepare prepare) {
     std::atomic<void*>& link = link_to_leaf(index);

@@ -17,7 +17,8 @@ class PageClock {
   u64 now() const { return pages_.load(std::memory_order_relaxed); }
   // These two are for one thread at a time.
   void advance(u64 pages) {
-    ticks_.store(ticks() + static_cast<u32>(((now() + pages) >> shift()) - (now() >> shift())), std::memory_order_relaxed);
+    ticks_.store(ticks() + static_cast<u32>(((now() + pages) >> shift()) - (now() >> shift())),
+                 std::memory_order_relaxed);
     pages_.store(now() + pages, std::memory_order_relaxed);
   }
   void fit_to(u32 capacity) { shift_.store(std::bit_width(capacity >> 17), std::memory_order_relaxed); }

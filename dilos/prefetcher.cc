@@ -31,10 +31,7 @@ size_t reach_of(size_t ring_count) { return size_t{1} << ring_count >> 1; }
 
 // Until probes say otherwise, a run of two or more pages is expected to go on for twice as long.
 Prefetcher::Prefetcher(PrefetchPolicy policy, SideTable& table, const PageClock& clock, Counter& used)
-    : policy_(policy),
-      table_(table),
-      clock_(clock),
-      used_(used) {
+    : policy_(policy), table_(table), clock_(clock), used_(used) {
   for (auto& direction : odds_) {
     for (size_t run_class = 0; run_class < run_classes; ++run_class) {
       for (size_t ring = 0; ring < rings; ++ring)

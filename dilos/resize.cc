@@ -47,7 +47,8 @@ bool Resize::shrink() {
   if (pager_.cap_pages() == target_ && std::max(free, evicted) >= working_pages) return true;
 
   // Faults compete for the free cells. They keep their reserve, but not all that eviction brings.
-  const u64 spare = std::max(free - std::min<u64>(free, pager_.least_reserve()), evicted != 0 ? free / 2 + 1 : 0);
+  const u64 spare =
+      std::max(free - std::min<u64>(free, pager_.least_reserve()), evicted != 0 ? free / 2 + 1 : 0);
   if (pager_.resident_.shrink_towards(target_, spare)) {
     pager_.fit_to_cap();
     evictions_ += evicted;
@@ -58,8 +59,9 @@ bool Resize::shrink() {
                  std::clamp<u64>(pager_.cap_pages() - target_, working_pages, 2 * max_batch));
   // A node that keeps a write waiting is the link's to report.
   if (!patience_.exhausted() || pager_.leaving_.load(std::memory_order_relaxed) != 0) return false;
-  return refuse(Text("about ", size_text(pager_.counters_.local_bytes.get()),
-                     " cannot be evicted now, as when it is held for direct I/O, registered buffers or locks"));
+  return refuse(
+      Text("about ", size_text(pager_.counters_.local_bytes.get()),
+           " cannot be evicted now, as when it is held for direct I/O, registered buffers or locks"));
 }
 
 // Once pages have to leave, each of the local ones needs a slot sooner or later.

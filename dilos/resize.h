@@ -1,7 +1,7 @@
 // Moves a pager's cap, as a state machine that the host drives between its other work.
 //
-// A smaller cap is reached as pages leave, so the pager is never over its cap, and faults go on meanwhile. If it
-// cannot be reached, the first cap comes back.
+// A smaller cap is reached as pages leave, so the pager is never over its cap, and faults go on meanwhile. If
+// it cannot be reached, the first cap comes back.
 #pragma once
 
 #include "base/patience.h"

@@ -1,8 +1,8 @@
 // The authority on each far page. An entry starts empty and never moves, and look-ups take no lock.
 //
 // A block of 256 neighbouring pages that is well used has a page of entries in a radix tree. Until then its
-// pages have a small node each in a crit-bit tree, so that sparse data does not pay for its gaps. Those entries
-// stay where they are when the block gets its page, which holds a forwarding address for each.
+// pages have a small node each in a crit-bit tree, so that sparse data does not pay for its gaps. Those
+// entries stay where they are when the block gets its page, which holds a forwarding address for each.
 #pragma once
 
 #include "base/sparse_array.h"

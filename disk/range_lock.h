@@ -37,7 +37,8 @@ class RangeLock {
 
    private:
     bool conflicts_with(const Held& other) const {
-      return first_ < other.end_ && other.first_ < end_ && (use_ == Use::writing || other.use_ == Use::writing);
+      return first_ < other.end_ && other.first_ < end_ &&
+             (use_ == Use::writing || other.use_ == Use::writing);
     }
     bool has_earlier_conflict() const {
       for (const Held* other = lock_.holders_.front(); other != this; other = other->next) {

@@ -80,9 +80,10 @@ FARSEAL_API int farseal_unmap(farseal_pager* pager, void* region);
  * returns without waiting. It does nothing if prefetch is "none". */
 FARSEAL_API int farseal_prefetch(farseal_pager* pager, const void* start, size_t bytes);
 
-/* Moves the cap on resident far memory, to 256 KiB or more. A smaller cap holds when the call returns, and the
- * rest of the RAM is the machine's again. Other threads may use the regions meanwhile. It fails if the memory
- * nodes lack room for the pages, too many are held for I/O, or in the unikernel the guest lacks the RAM. */
+/* Moves the cap on resident far memory, to 256 KiB or more. A smaller cap holds when the call returns, and
+ * the rest of the RAM is the machine's again. Other threads may use the regions meanwhile. It fails if the
+ * memory nodes lack room for the pages, too many are held for I/O, or in the unikernel the guest lacks the
+ * RAM. */
 FARSEAL_API int farseal_resize(farseal_pager* pager, uint64_t local_bytes);
 
 /* Answers one request. `request` is untrusted. Writes at most FARSEAL_MAX_MESSAGE bytes to `reply` and

@@ -20,11 +20,7 @@ constexpr u64 holds_per_fetch = 4;  // which keeps them to a quarter of local me
 }  // namespace
 
 FaultThread::FaultThread(dilos::Pager& pager, ProcessHost& host, Watcher& watcher, Origin* origin)
-    : pager_(pager),
-      host_(host),
-      watcher_(watcher),
-      origin_(origin),
-      wait_(*watcher.messaging()) {
+    : pager_(pager), host_(host), watcher_(watcher), origin_(origin), wait_(*watcher.messaging()) {
   thread_ = posix::start_quiet_thread("farseal-faults", [this] { run(); });
 }
 

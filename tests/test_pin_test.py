@@ -11,6 +11,7 @@ from helpers import STOPPED
 from running import (
     ALWAYS_TEST,
     LINUX_VERSION,
+    NO_RAM_SAVED,
     OLD_WAY,
     command,
     denying,
@@ -52,7 +53,9 @@ HOLDERS = {
 
 def run(argv, env=None):
     environment = {**os.environ, **(env or {})}
-    return subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=100)
+    result = subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=100)
+    result.stderr = result.stderr.replace(NO_RAM_SAVED, "")
+    return result
 
 
 def on_a_machine(change, argv):

@@ -37,10 +37,7 @@ size_t level_of(u32 note) { return levels - std::bit_width(note | 1); }
 
 class RefaultPolicy final : public EvictionPolicy {
  public:
-  RefaultPolicy(Platform& platform, u32 capacity)
-      : queues_(platform), cells_(platform) {
-    fit_to(capacity);
-  }
+  RefaultPolicy(Platform& platform, u32 capacity) : queues_(platform), cells_(platform) { fit_to(capacity); }
 
   // The ticks go on from where they are, or every page's age would jump.
   void fit_to(u32 capacity) override {

@@ -32,7 +32,7 @@ def swap() -> None:
 
     \b
     Example:
-      sudo farseal swap on --size 8G --memnode tcp://node1:7100 --credential web.cred
+      sudo farseal swap on --size 8G --memnode tcp://node1:7100
     """
 
 
@@ -55,8 +55,7 @@ def on(size: int, priority: int, paging: Paging, metrics: Metrics) -> None:
 
     \b
     Example:
-      sudo farseal swap on --size 8G --replicas 2 --credential web.cred \\
-        --memnode tcp://node1:7100 --memnode tcp://node2:7100
+      sudo farseal swap on --size 8G --replicas 2 --memnode tcp://node1:7100 --memnode tcp://node2:7100
     """
     if not (paging.memnodes or paging.pool):
         raise click.UsageError(

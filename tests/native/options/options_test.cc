@@ -35,7 +35,7 @@ TEST(Options, EveryNumberTakesItsLimitsAndNothingBeyond) {
 }
 
 TEST(Options, EveryFieldOfTheCStructReachesItsOption) {
-  const farseal_options fields{sizeof(fields), mib,       2 * mib, 3,         4,        "gcrypt",
+  const farseal_options fields{sizeof(fields), mib,       2 * mib, 3,         4 * mib,  "gcrypt",
                                "busy",         "backing", "stats", "aes-gcm", "trend",  5,
                                UINT64_MAX,     "nodes",   "pool",  "cred",    "nic",    2,
                                "rpc",          "tree",    3,       8192,      "signal", nullptr};
@@ -43,7 +43,7 @@ TEST(Options, EveryFieldOfTheCStructReachesItsOption) {
   EXPECT_THAT((std::array{options.number("local"), options.number("memnode-size"),
                           options.number("link-delay"), options.number("timeout"), options.number("replicas"),
                           options.number("tree-depth"), options.number("tree-cache")}),
-              testing::ElementsAre(mib, 2 * mib, 3, 4, 2, 3, 8192));
+              testing::ElementsAre(mib, 2 * mib, 3, 4 * mib, 2, 3, 8192));
   EXPECT_THAT((std::array{options.text("backing"), options.text("stats"), options.text("memnode"),
                           options.text("pool"), options.text("credential"), options.text("nic-keys")}),
               testing::ElementsAre("backing", "stats", "nodes", "pool", "cred", "nic"));
