@@ -205,10 +205,10 @@ nbdkit_plugin make_plugin() {
   return made;
 }
 
+nbdkit_plugin plugin = make_plugin();
+
 }  // namespace
 }  // namespace farseal::disk
 
-static nbdkit_plugin plugin = farseal::disk::make_plugin();
-
 #define THREAD_MODEL NBDKIT_THREAD_MODEL_PARALLEL
-NBDKIT_REGISTER_PLUGIN(plugin)
+NBDKIT_REGISTER_PLUGIN(farseal::disk::plugin)

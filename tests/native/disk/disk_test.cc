@@ -19,11 +19,13 @@ constinit thread_local size_t allocations = 0;
 }
 
 #ifdef COUNT_ALLOCATIONS
-extern "C" void* __libc_malloc(size_t bytes);  // NOLINT(bugprone-reserved-identifier)
+// NOLINTBEGIN: the names are glibc's
+extern "C" void* __libc_malloc(size_t bytes);
 extern "C" [[gnu::visibility("default")]] void* malloc(size_t bytes) {
   ++allocations;
   return __libc_malloc(bytes);
 }
+// NOLINTEND
 #endif
 
 namespace farseal::disk {
@@ -81,9 +83,9 @@ RC_GTEST_FIXTURE_PROP(DiskOnNode, ReadsWhatWasWrittenOrDiscardedAtAnyAlignment, 
 TEST_F(DiskOnNode, ThreadsThatShareBlocksKeepEachOthersSectors) {
   constexpr u64 threads = 8;
   constexpr u64 sector = page_bytes / threads;
-  std::vector<std::jthread> writers;
+  std::array<std::jthread, threads> writers;
   for (u64 own = 0; own < threads; ++own) {
-    writers.emplace_back([this, own] {
+    writers[own] = std::jthread([this, own] {
       std::minstd_rand random(own + 1);
       for (int turn = 0; turn < 300; ++turn) {
         const u64 offset = (253 + random() % 4) * page_bytes + own * sector;
@@ -100,9 +102,9 @@ TEST_F(DiskOnNode, ThreadsThatShareBlocksKeepEachOthersSectors) {
 
 // More pages than a queue holds, while their extents come and go.
 TEST_F(DiskOnNode, ARequestSeesAllOfAnOverlappingOneOrNone) {
-  std::vector<std::jthread> clients;
-  for (u8 own = 0; own < 6; ++own) {
-    clients.emplace_back([this, own] {
+  std::array<std::jthread, 6> clients;
+  for (size_t own = 0; own < clients.size(); ++own) {
+    clients[own] = std::jthread([this, own] {
       const u64 offset = own % 2 * (disk_bytes / 2);
       std::vector<u8> bytes(disk_bytes / 2);
       for (int turn = 0; turn < 20; ++turn) {
