@@ -70,6 +70,7 @@ def test_a_registration_is_refused_where_the_missing_pages_are_not_known():
     result = far("alone_registers_zeros_that_are_older")
     assert result.stdout == 2 * "Device or resource busy\n" + "passed\n"
     assert "cannot tell which of them it has touched" in result.stderr
+    assert far("alone_registers_older_zeros_that_have_moved").stdout == "passed\n"
 
 
 def test_fork_events_are_refused_by_name():

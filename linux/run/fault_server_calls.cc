@@ -127,6 +127,7 @@ void FaultServer::make_room_to_fork(const Space& parent) {
 
 void FaultServer::copy_to_child(const Space& parent, Space& child) {
   child.program_has_userfaultfd = parent.program_has_userfaultfd;
+  child.has_lost_untouched = parent.has_lost_untouched;
   child.maybe_untouched.copy(parent.maybe_untouched, parent.whole(), child.whole().first);
   for (Range range : parent.far.within(parent.whole())) {
     if (!range.is_inherited) continue;

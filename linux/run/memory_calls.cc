@@ -135,8 +135,12 @@ void Supervisor::on_mremap(Call& call) {
   const Range replaced = (call[3] & MREMAP_FIXED) != 0 ? space.range_of(call[4], call[2]) : Range{};
   if (would_harm_agent(call, from) || would_harm_agent(call, replaced)) return;
   const bool is_far_source = !space.far.within(from).empty();
+  bool moves_untouched = false;
+  space.maybe_untouched.for_each(from, [&](dilos::PageNumber /*page*/) { moves_untouched = true; });
+  space.has_lost_untouched |= moves_untouched && !is_far_source;
   if (!is_far_source && space.far.within(replaced).empty()) return call.tracee.resume();
-  if (leave_to_programs_handler(call, {from, replaced})) return;
+  if (leave_to_programs_handler(call, {from, replaced}))
+    return void(space.has_lost_untouched |= moves_untouched);
   // From Linux 6.17 this could move several mappings, and would fail at the first far one.
   const bool is_mixed = is_far_source && space.far.within(from).front().pages() != from.pages();
   if (is_mixed && replaced.pages() == from.pages()) return refuse(call, EFAULT, nullptr);

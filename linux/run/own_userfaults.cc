@@ -27,7 +27,7 @@ bool has_programs_registration(pid_t tid, const Space& space, const Range& range
 
 // A page that was filled ahead and holds zeros may have been read, written with zeros, or never touched.
 bool knows_missing_pages(FaultServer& server, Space& space, const Range& range) {
-  bool knows = true;
+  bool knows = !space.has_lost_untouched || is_all_far(space, range);
   space.maybe_untouched.for_each(range, [&](dilos::PageNumber page) {
     std::array<u8, page_bytes> bytes;  // NOLINT: filled below
     knows = knows && server.read(space, dilos::address_of(page), bytes.data(), bytes.size()) &&

@@ -107,6 +107,7 @@ class Space {
   bool program_hears_changes = false;    // to its mappings
   PageSet mapped_zeros;                  // Linux would have them mapped, though the pager may hold them empty
   PageSet maybe_untouched;               // they may have been filled ahead, and never used
+  bool has_lost_untouched = false;       // some of those have moved to where no record of them is kept
   // Why a core would lack the absent pages. Null if it is not meant to hold them.
   const char* core_problem = "the kernel gave no notice of it, as when a seccomp filter kills";
 

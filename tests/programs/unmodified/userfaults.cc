@@ -60,6 +60,16 @@ Userfault& new_userfault(uint64_t features = 0) {
   return userfault;
 }
 
+SCENARIO(alone_registers_older_zeros_that_have_moved) {
+  const Pages pages = Pages::map(8).fill(0);
+  Userfault& userfault = new_userfault();
+  CHECK(userfault.watch(pages, UFFDIO_REGISTER_MODE_WP));
+  const Pages moved = Pages::map(8, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS);
+  CHECK(mremap(pages.words, pages.bytes(), pages.bytes(), MREMAP_MAYMOVE | MREMAP_FIXED, moved.words) ==
+        moved.words);
+  CHECK(!userfault.watch(moved, UFFDIO_REGISTER_MODE_MISSING) && errno == EBUSY);
+}
+
 // Farseal would map so small a range before it is touched.
 SCENARIO(alone_userfault_supplies_fresh_memory) {
   Userfault& userfault = new_userfault();
