@@ -203,10 +203,16 @@ def test_a_drain_moves_the_disk():
         assert disk.contents() == data
 
 
+def test_the_uri_quotes_the_sockets_path():
+    with Disk(path="a b?&=%.sock", size="4K") as disk:
+        assert disk.contents() == bytes(PAGE)
+
+
 def test_qemu_boots_from_it():
     # Writes 0x21 to QEMU's exit port, for status 0x43.
     sector = bytes.fromhex("b021e6f4").ljust(510, b"\0") + b"\x55\xaa"
-    with Disk(path="a b?&=%.sock") as disk:
+    # QEMU 10 refuses a URI whose path has every odd character, though libnbd takes it.
+    with Disk(path="a b.sock") as disk:
         disk.store(sector)
         argv = [QEMU, "-nodefaults", "-display", "none", "-device", "isa-debug-exit,iobase=0xf4"]
         argv += ["-drive", f"file={disk.uri},format=raw,if=virtio"]
