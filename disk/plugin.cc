@@ -11,6 +11,7 @@
 #include "base/quantities.h"
 #include "disk/sealed_disk.h"
 #include "disk/swap_guard.h"
+#include "disk/swapoff_watch.h"
 #include "launch/status_socket.h"
 #include "linux/stats_file.h"
 
@@ -22,6 +23,7 @@ struct Arguments {
   const char* socket = nullptr;    // is removed at the end
   const char* greeting = nullptr;  // is printed once the disk is ready
   const char* swap = nullptr;      // the block device through which Linux will swap to it
+  const char* give_up = nullptr;   // while this path exists, reads time out even during a swapoff
   launch::Options options{launch::disk};
 };
 
@@ -31,7 +33,10 @@ struct Server {
   launch::StatusSocket status;
 
   explicit Server(const Arguments& arguments)
-      : disk(arguments.options, arguments.size),
+      : disk(arguments.options, arguments.size,
+             [give_up = arguments.give_up](const Text& cause) {
+               return give_up != nullptr && insist_during_swapoff(give_up, cause);
+             }),
         status({.kind = arguments.swap != nullptr ? "swap" : "disk",
                 .status = disk.block().status,
                 .name = arguments.swap != nullptr ? "swap" : "disk",
@@ -111,6 +116,8 @@ int configure(const char* name, const char* value) {
     arguments.greeting = kept;
   } else if (std::string_view(name) == "swap") {
     arguments.swap = kept;
+  } else if (std::string_view(name) == "give_up") {
+    arguments.give_up = kept;
   } else if (std::string_view(name) == "parent-death-signal") {
     prctl(PR_SET_PDEATHSIG, parse_whole_number(kept).value_or(0));
   } else {

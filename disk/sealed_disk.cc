@@ -52,8 +52,9 @@ int split(u64 offset, u64 length, auto part, auto whole) {
 
 }  // namespace
 
-SealedDisk::SealedDisk(const launch::Options& options, u64 bytes)
+SealedDisk::SealedDisk(const launch::Options& options, u64 bytes, Insistence insists)
     : block_count_(checked_block_count(bytes)),
+      insists_(std::move(insists)),
       attachment_(sized(options, block_count_), 0, linux_host::SpareCore::no),
       counters_(block().status.counters),
       platform_(attachment_.dma_memory(), counters_),
@@ -150,23 +151,28 @@ int SealedDisk::read_blocks(u64 first, u64 count, u8* into) {
         std::memset(transfer.bytes, 0, page_bytes);
       }
     }
-    if (used == 0) continue;
-    const std::span transfers(room.data(), used);
-    const u64 start_ns = platform_.now_ns();
-    Text blame;
-    nearest(readers_).transfer(transfers, blame);
-    const int lane = sched_getcpu();
-    counters_.fetch_latency.add(lane, platform_.now_ns() - start_ns);
-    counters_.fetches.on(lane).add(used);
-    const auto failed = std::ranges::find(transfers, false, &Transfer::succeeded);
-    if (failed == transfers.end()) continue;
-    if (failed->status == fabric::Status::no_copy) return report("read", *failed, blame);
-    counters_.integrity_failures.add();
-    if (blame.empty())
-      blame = Text("memory node ", link_.node_name(), " returned altered, misplaced or stale bytes");
-    return report("read", *failed, Text("integrity check failed: ", blame));
+    if (const int error = used != 0 ? fetch({room.data(), used}) : 0) return error;
   }
   return 0;
+}
+
+int SealedDisk::fetch(std::span<Transfer> transfers) {
+  const u64 start_ns = platform_.now_ns();
+  Text blame;
+  auto failed = transfers.end();
+  do {
+    nearest(readers_).transfer(transfers, blame = {});
+    failed = std::ranges::find(transfers, false, &Transfer::succeeded);
+  } while (failed != transfers.end() && failed->may_succeed_later && insists_(blame));
+  const int lane = sched_getcpu();
+  counters_.fetch_latency.add(lane, platform_.now_ns() - start_ns);
+  counters_.fetches.on(lane).add(transfers.size());
+  if (failed == transfers.end()) return 0;
+  if (failed->status == fabric::Status::no_copy) return report("read", *failed, blame);
+  counters_.integrity_failures.add();
+  if (blame.empty())
+    blame = Text("memory node ", link_.node_name(), " returned altered, misplaced or stale bytes");
+  return report("read", *failed, Text("integrity check failed: ", blame));
 }
 
 int SealedDisk::write_blocks(u64 first, u64 count, const u8* from) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 
 #include "base/posix/mapping.h"
 #include "disk/error_log.h"
@@ -17,8 +18,12 @@ namespace farseal::disk {
 // ENOSPC. A failure is logged with its cause, and spoils no block beyond the request's. No request allocates.
 class SealedDisk {
  public:
+  // Is asked, with the cause, whenever a read is about to fail though a node may yet return with the block.
+  // If it gives true, which it does after a pause, the read is tried again.
+  using Insistence = std::function<bool(const Text& cause)>;
+
   // Throws if an option is bad, or the nodes cannot hold that many bytes.
-  SealedDisk(const launch::Options& options, u64 bytes);
+  SealedDisk(const launch::Options& options, u64 bytes, Insistence insists);
 
   u64 bytes() const { return block_count_ * page_bytes; }
   launch::SharedBlock& block() const { return attachment_.block(); }
@@ -52,6 +57,7 @@ class SealedDisk {
 
   // These need the blocks' lock.
   int read_blocks(u64 first, u64 count, u8* into);
+  int fetch(std::span<Transfer> transfers);
   int write_blocks(u64 first, u64 count, const u8* from);
   // Null `from` is zeros.
   int change_within_block(u64 offset, u64 length, const u8* from);
@@ -64,6 +70,7 @@ class SealedDisk {
   Block* blocks() const { return reinterpret_cast<Block*>(table_.data()); }
 
   u64 block_count_;
+  Insistence insists_;
   linux_host::Attachment attachment_;
   dilos::Counters& counters_;
   linux_host::ProcessPlatform platform_;

@@ -81,6 +81,7 @@ bool SharedQueue::finish_what_has_come(LinkedQueue<Batch>& finished) {
     free_frames_[pages_.room() - 1] = static_cast<u8>(page->transfer.cookie);
     transfer->succeeded = page->intact;
     transfer->status = page->status;
+    transfer->may_succeed_later = page->status != fabric::Status::success && pages_.failure_may_pass();
     if (page->intact && is_reading_) std::memcpy(transfer->bytes, page->transfer.frame.data, page_bytes);
     if (page->status != fabric::Status::success && batch->blame.empty() && pages_.failure() != nullptr)
       batch->blame = Text(pages_.failure());

@@ -19,6 +19,7 @@ struct Transfer {
 
   bool succeeded = false;
   fabric::Status status = fabric::Status::success;  // also for a page that came and failed its check
+  bool may_succeed_later = false;                   // a node that is out of reach may still have the page
 };
 
 class SharedQueue {

@@ -104,6 +104,8 @@ class QueuePair {
   virtual int descriptor() { return -1; }
   // After a failed completion: a sentence that names the nodes and the cause, if the link has one.
   virtual const char* failure() const { return nullptr; }
+  // After a failed completion: whether a node that is out of reach may still have the page.
+  virtual bool failure_may_pass() const { return false; }
 
   // Takes one of the NIC's bounded crypto contexts for this queue pair.
   virtual std::optional<ContextId> create_context() = 0;

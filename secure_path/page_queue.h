@@ -54,6 +54,7 @@ class PageQueue {
   int descriptor() { return queue_pair_.descriptor(); }
   // Which nodes are to blame for a page that was not intact, if the link can say.
   const char* failure() const { return queue_pair_.failure(); }
+  bool failure_may_pass() const { return queue_pair_.failure_may_pass(); }
 
  private:
   enum class Step : u8 { none, create_context, configure, data };

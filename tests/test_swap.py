@@ -4,6 +4,8 @@ import contextlib
 import operator
 import re
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -151,11 +153,61 @@ def test_swap_stays_on_during_an_outage(guest):
         try:
             noticed = operator.itemgetter("absent_nodes", "unprotected_bytes")
             wait_until(lambda: all(noticed(swapping.status(guest)["counters"])), PATIENCE)
-            assert "swap stays on: pages could be lost" in swap(guest, "off", status=1).stderr
+            assert "swap stays on: its pages cannot all come back" in swap(guest, "off", status=1).stderr
         finally:
             node.thaw()
         swap(guest, "off", f"--wait={PATIENCE}s")
         holder.do("check", 1)
+
+
+def off_as_an_outage_begins(guest, begin):
+    """`swap off` finds all well, and then its swapoff meets the outage."""
+    tools = Path(tempfile.mkdtemp(dir=guest.shared))
+    (tools / "swapoff").write_text(
+        f'#!/bin/sh\ntouch {tools}/reached; until [ -e {tools}/go ]; do sleep 0.1; done\nexec /sbin/swapoff "$@"\n'
+    )
+    (tools / "swapoff").chmod(0o755)
+    with guest.start(farseal("swap", "off"), {"PATH": f"{tools}:/usr/bin"}) as command:
+        guest.wait_until((tools / "reached").exists, command, PATIENCE)
+        begin()
+        (tools / "go").touch()
+        assert command.wait(PATIENCE) == 1
+        assert "swap stays on: its pages have stopped coming back" in command.stderr
+
+
+@pytest.mark.parametrize("kind", ["private", pytest.param("shared", marks=pytest.mark.longest)])
+def test_a_swapoff_outlasts_an_outage(guest, kind):
+    with (
+        Node("40M") as node,
+        Holder(guest, 1, kind, in_cgroup(guest, f"outlasting-{kind}", "max")) as holder,
+    ):
+        with swap_on(guest, "--size=32M", "--timeout=3s", *node_options(node)):
+            holder.swap_out(1)
+            try:
+                off_as_an_outage_begins(guest, node.freeze)
+                kernel_log_has(guest, rf"farseal: warning: swapoff waits for pages.*:{node.port}")
+            finally:
+                node.thaw()
+            swap(guest, "off", f"--wait={PATIENCE}s")
+        holder.do("check", 1)
+
+
+@pytest.mark.longest
+def test_force_gives_up_what_an_operators_own_swapoff_waits_for(guest):
+    with (
+        Node("40M") as node,
+        Holder(guest, 1, prefix=in_cgroup(guest, "forced", "max")) as holder,
+        swap_on(guest, "--size=32M", "--timeout=3s", *node_options(node)),
+    ):
+        holder.swap_out(1)
+        node.kill()
+        with guest.start(["/sbin/swapoff", "/dev/nbd0"]) as swapoff:
+            kernel_log_has(guest, "farseal: warning: swapoff waits for pages")
+            assert "swap stays on" in swap(guest, "off", status=1).stderr
+            assert swapping.status(guest)["counters"]["io_errors"] == 0
+            swap(guest, "off", "--force")
+            assert swapoff.wait(PATIENCE) == 0
+        assert holder.attempt("check", 1) == DIED_OF_SIGBUS
 
 
 @pytest.mark.longest

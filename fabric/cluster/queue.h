@@ -21,6 +21,7 @@ class ClusterQueue final : public QueuePair {
   std::optional<ContextId> create_context() override;
   bool context_saw_intact_page(ContextId context) override;
   const char* failure() const override { return failure_.empty() ? nullptr : failure_.c_str(); }
+  bool failure_may_pass() const override { return failure_may_pass_; }
 
   // For the keeper, on each tick: a program that has stopped polling must not hold up a rebuild.
   void tend();
@@ -91,7 +92,7 @@ class ClusterQueue final : public QueuePair {
   CopySet weigh_bad_copies(u64 number, Extent& extent);
   const Operation* earlier_read(u64 number, size_t place);
   bool fail_for_lack_of_copies(Operation& operation, const Extent& extent);
-  bool fail(Operation& operation, Status status, const Text& why);
+  bool fail(Operation& operation, Status status, const Text& why, bool may_pass = false);
 
   SharedState& shared_;
   Roster& roster_;
@@ -121,6 +122,7 @@ class ClusterQueue final : public QueuePair {
   std::array<Lane, max_nodes> lanes_{};
   std::array<Operation, deepest> operations_{};
   Text failure_;
+  bool failure_may_pass_ = false;
 };
 
 }  // namespace farseal::fabric

@@ -55,7 +55,7 @@ def _limited_cgroups() -> Iterator[tuple[str, int, int]]:
 def shortage(name: str) -> str | None:
     """Why the pages on that device would not fit in RAM and the other swap, or None if they would."""
     others = device.areas()
-    used = others.pop(name).used_bytes
+    used = others.pop(name).used_bytes if name in others else 0  # somebody else's swapoff may have just ended
     elsewhere = sum(area.size_bytes - area.used_bytes for area in others.values())
     facts = memory_facts()
     needed = used - max(facts["SwapCached"] - sum(area.used_bytes for area in others.values()), 0)

@@ -6,10 +6,11 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
-from farseal import disk
+from farseal import disk, jobs
 from farseal.errors import FarsealError
 from farseal.paging import Paging
 from farseal.swap import state
@@ -29,6 +30,12 @@ def _start_time(pid: int) -> int | None:
 
 def is_running(swap: State) -> bool:
     return bool(swap.server and swap.server_start and _start_time(swap.server) == swap.server_start)
+
+
+def counters(swap: State) -> dict[str, Any] | None:
+    """Only root can read them."""
+    reading = jobs.read(swap.server) if swap.server else None
+    return dict(reading["counters"]) if reading else None
 
 
 def _root_cgroups() -> list[Path]:
@@ -59,7 +66,11 @@ def _with_absolute_paths(paging: Paging) -> Paging:
 def start(swap: State, paging: Paging) -> None:
     """Returns once the server is ready, which is when it moves its messages to the kernel's log."""
     nbdkit, *words = disk.server_command(
-        _with_absolute_paths(paging), swap.size_bytes, state.SOCKET, swap=state.DEVICE_LINK
+        _with_absolute_paths(paging),
+        swap.size_bytes,
+        state.SOCKET,
+        swap=state.DEVICE_LINK,
+        give_up=state.GIVE_UP_LINK,
     )
     argv = [nbdkit, f"--unix={state.SOCKET}", *words]
     nothing = subprocess.DEVNULL

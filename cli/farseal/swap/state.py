@@ -19,6 +19,7 @@ _LOCK = FOLDER / "lock"
 _PRIVATE = FOLDER / "private"
 SOCKET = _PRIVATE / "nbd"
 DEVICE_LINK = _PRIVATE / "device"  # tells the server which device must be idle before it stops
+GIVE_UP_LINK = _PRIVATE / "give-up"  # while its target exists, the server lets reads fail during a swapoff
 
 
 @dataclass

@@ -44,7 +44,7 @@ class DiskOnNode : public testing::Test {
 
   memnode::Daemon node_{memnode::Daemon::Settings{"tcp://127.0.0.1:0", 16 * mib, "", ""}};
   std::string url_ = node_.url();
-  SealedDisk disk_{options(), disk_bytes};
+  SealedDisk disk_{options(), disk_bytes, [](const Text&) { return false; }};
   std::vector<u8> model_ = std::vector<u8>(disk_bytes);
 };
 
@@ -127,6 +127,29 @@ TEST_F(DiskOnNode, NoRequestAllocates) {
   EXPECT_EQ(after, before);
   EXPECT_NE(options().text("memnode"), std::string(100, 'x'));
   EXPECT_GT(allocations, after) << "the count does not work";
+}
+
+TEST(Disk, AReadIsInsistedOnUntilItsNodeIsKnownToHaveLostTheBlock) {
+  memnode::Daemon::Settings settings{"tcp://127.0.0.1:0", 16 * mib, "", ""};
+  std::optional<memnode::Daemon> node(std::in_place, settings);
+  settings.listen = node->url();
+  launch::Options options(launch::disk);
+  ASSERT_TRUE(options.set("memnode", settings.listen).empty() && options.set("timeout", "1s").empty());
+  int times_asked = 0;
+  SealedDisk disk(options, disk_bytes, [&](const Text& cause) {
+    EXPECT_NE(cause.view().find(settings.listen), std::string_view::npos);
+    if (++times_asked == 3) node.emplace(settings);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    return times_asked > 1 && times_asked < 1000;
+  });
+  std::array<u8, page_bytes> page{1};
+  ASSERT_EQ(disk.write(0, page), 0);
+  node.reset();
+  EXPECT_EQ(disk.read(0, page), EIO);
+  EXPECT_EQ(times_asked, 1);
+  EXPECT_EQ(disk.read(0, page), EIO);
+  EXPECT_GE(times_asked, 3);
+  EXPECT_LT(times_asked, 1000);
 }
 
 }  // namespace
