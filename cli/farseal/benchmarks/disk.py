@@ -12,9 +12,8 @@ import click
 from farseal import child, native
 from farseal.benchmarks import disk_guest, programs
 from farseal.benchmarks.programs import Cases
-from farseal.benchmarks.real_programs.memory_servers import memory_node
+from farseal.benchmarks.real_programs.memory_servers import memory_node, nbdkit
 from farseal.errors import FarsealError
-from farseal.guests.debian_kernel import tool
 from farseal.units import MIB
 
 _BYTES = (16 if programs.QUICK else 256) * MIB
@@ -22,21 +21,11 @@ _BYTES = (16 if programs.QUICK else 256) * MIB
 _THREADS = (1, 16)
 
 
-@contextlib.contextmanager
-def _nbdkit(listener: socket.socket, threads: int, *plugin: str) -> Iterator[None]:
-    script = 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null'
-    argv = ["sh", "-c", script, "sh", str(tool("nbdkit", "nbdkit")), f"--threads={threads}", *plugin]
-    with listener, child.start(argv, stdin=listener) as server:
-        try:
-            yield
-        finally:
-            server.kill()
-
-
 def _baselines(stack: contextlib.ExitStack, folder: Path) -> Iterator[tuple[str, Path]]:
     def export(name: str, threads: int, *plugin: str) -> tuple[str, Path]:
         path = Path(tempfile.mkdtemp(dir=folder), "s")
-        stack.enter_context(_nbdkit(socket.create_server(str(path), family=socket.AF_UNIX), threads, *plugin))
+        listener = socket.create_server(str(path), family=socket.AF_UNIX)
+        stack.enter_context(nbdkit(listener, f"--threads={threads}", *plugin))
         return name, path
 
     memory = ("memory", str(_BYTES), "allocator=malloc")
@@ -45,7 +34,7 @@ def _baselines(stack: contextlib.ExitStack, folder: Path) -> Iterator[tuple[str,
         for threads in _THREADS:
             remote = socket.create_server(("127.0.0.1", 0))
             port = remote.getsockname()[1]
-            stack.enter_context(_nbdkit(remote, remote_threads, *memory))
+            stack.enter_context(nbdkit(remote, f"--threads={remote_threads}", *memory))
             yield export("forwarded", threads, "nbd", "hostname=127.0.0.1", f"port={port}")
 
 

@@ -31,13 +31,20 @@ def memory_node(farseal: Sequence[str]) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def nbd_server() -> Iterator[int]:
-    """Yields its port. nbdkit cannot report a port of its own choice, so it is handed a listening socket."""
-    nbdkit = str(debian_kernel.tool("nbdkit", "nbdkit"))
+def nbdkit(listener: socket.socket, *words: str) -> Iterator[None]:
+    """nbdkit cannot report a port of its own choice, so it is handed a listening socket."""
     script = 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null'
-    argv = ["sh", "-c", script, "sh", nbdkit, "memory", f"{SIZE_GIB}G"]
-    with socket.create_server(("127.0.0.1", 0)) as listener, child.start(argv, stdin=listener) as server:
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            server.kill()
+    with listener:
+        argv = ["sh", "-c", script, "sh", str(debian_kernel.tool("nbdkit", "nbdkit")), *words]
+        with child.start(argv, stdin=listener) as server:
+            try:
+                yield
+            finally:
+                server.kill()
+
+
+@contextlib.contextmanager
+def nbd_server() -> Iterator[int]:
+    """Yields its port."""
+    with nbdkit(listener := socket.create_server(("127.0.0.1", 0)), "memory", f"{SIZE_GIB}G"):
+        yield listener.getsockname()[1]
