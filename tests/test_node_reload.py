@@ -120,7 +120,7 @@ def test_a_program_revoked_on_one_node_goes_on_from_the_other_and_can_come_back(
         tenant.fill(1024)
         wait_until_protected(tenant.counter)
         listed = tenants.read_text()
-        tenants.write_text("no tenants\n# end of tenants\n")
+        tenants.write_text("no tenants\n# revoked search\n# end of tenants\n")
         first.reload()
         wait_until(lambda: "revoked" in tenant.errors())
         tenant.do("check", 1)
@@ -143,7 +143,7 @@ def test_an_old_secret_resumes_only_the_sessions_that_it_opened(tenants):
                 with pytest.raises(RefusedError, match=reason):
                     Session(node.port, "bob", secret_of("bob"), session=session)
         with Session(node.port, "bob", secret_of("bob"), session=old.id):
-            tenants.write_text(line("alice"))
+            tenants.write_text(line("alice") + "# revoked bob\n")
             node.reload()
         with pytest.raises(RefusedError, match=REVOKED):
             Session(node.port, "bob", secret_of("bob"), session=old.id)
@@ -233,13 +233,32 @@ def test_a_half_copied_file_or_a_slip_in_a_name_revokes_nobody(tenants, credenti
         for text, cause in [
             (line("alice", "32K"), "cut short"),
             (credential.read_text(), "cut short"),
-            (whole.replace("bob", "ibob"), "renames bob to ibob"),
+            (whole.replace("bob", "ibob"), "lacks bob, which has running programs"),
         ]:
             tenants.write_text(text)
             assert re.match(f"did not reload.*{cause}", node.reload())
         assert bob.read(chunk, 9) == b"bob's own"
-        tenants.write_text(whole.replace(line("bob", "16M"), "").replace("alice", "idle"))
+        tenants.write_text(whole.replace(line("bob", "16M"), " #Revoked\tBOB\r\n").replace("alice", "idle"))
         assert re.search("added idle.*revoked alice; revoked bob, ending 1 session", node.reload())
+
+
+def test_no_earlier_copy_or_cut_of_the_file_revokes_a_running_tenant(tenants):
+    """Not even the copy in which an earlier tenant of that name was revoked."""
+    copies = [line("alice", "32K")]
+    with Node(tenants=tenants) as node:
+        remove_tenant("bob", tenants)
+        assert node.reload().endswith(": revoked bob")
+        copies.append(tenants.read_text())
+        tenants.write_text(whole := copies[-1] + line("bob", secret="again"))
+        node.reload()
+        with Session(node.port, "bob", secret_of("again")):
+            for copy in copies:
+                tenants.write_text(copy)
+                assert re.match("did not reload.*lacks bob.*`# revoked bob`", node.reload())
+            assert node.metric("sessions_revoked_total") == 0
+            tenants.write_text(whole)
+            remove_tenant("bob", tenants)
+            assert "revoked bob, ending 1 session" in node.reload()
 
 
 def test_a_handed_file_is_answered_for_and_outlasts_a_sighup(tenants, tmp_path):

@@ -204,7 +204,7 @@ def test_a_revoked_program_stops_and_is_told_why(guest):
         with Tenant(guest, [node]) as tenant:
             tenant.do(f"map {PAGES} 0")
             tenant.do("fill 1 0")
-            guest.shell(f"cp {guest.shared}/bob {guest.shared}/changing")
+            guest.shell(f"cd {guest.shared}; (cat bob; echo '# revoked alice') >changing")
             node.send_signal(signal.SIGHUP)
             guest.wait_until(lambda: "revoked alice, ending 1 session" in node.stderr, node, PATIENCE)
             tenant.process.write("check 1 0\n")

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -67,7 +68,9 @@ def test_an_endless_file_or_a_missing_folder_is_refused(tmp_path):
         ("\ufeff", "utf-16-be", "\r\n"),
     ],
 )
-def test_an_edit_keeps_every_other_byte(tmp_path, mark, encoding, newline):
+def test_an_edit_keeps_every_other_byte(tmp_path, monkeypatch, mark, encoding, newline):
+    monkeypatch.setattr(time, "gmtime", lambda: (2030, 1, 2, 3, 4, 5, 0, 0, 0))
+
     def saved(*lines):
         return (mark + newline.join(lines)).encode(encoding)
 
@@ -81,7 +84,8 @@ def test_an_edit_keeps_every_other_byte(tmp_path, mark, encoding, newline):
     change_tenant("dave", tenants, 8192, credential := tmp_path / "credential")
     remove_tenant("carol", tenants)
     secret = credential.read_text().split()[-1]
-    assert tenants.read_bytes() == saved("# bob, caf\xe9", f"{bob} # team", f"dave {secret} 8192")
+    revoked = "# revoked carol 2030-01-02 03:04:05 UTC"
+    assert tenants.read_bytes() == saved(revoked, "# bob, caf\xe9", f"{bob} # team", f"dave {secret} 8192")
 
 
 def test_a_rotation_keeps_links_modes_and_owners(tmp_path):
@@ -169,6 +173,6 @@ def test_the_command_tells_a_tenant_named_remove_from_a_removal(tmp_path):
     assert "give a unit" in tenant("change list --quota 500 --tenants t", 2)
     tenant("remove remove --tenants t")
     remove_tenant("list", tmp_path / "t")
-    assert (tmp_path / "t").read_text().endswith("]\nno tenants\n# end of tenants\n")
+    assert (tmp_path / "t").read_text().endswith(" UTC\nno tenants\n# end of tenants\n")
     tenant("add add --tenants t --credential c")
     assert "no tenants" not in (tmp_path / "t").read_text()

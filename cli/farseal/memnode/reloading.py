@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import Change, Daemon, tenant_quotas
-from farseal.memnode.tenants_text import CLOSING_LINE, LARGEST_FILE_BYTES, TenantsText
+from farseal.memnode.tenants_text import CLOSING_LINE, LARGEST_FILE_BYTES, REVOCATION, TenantsText
 from farseal.units import format_size
 
 
@@ -53,11 +53,11 @@ def _refuse_accidents(
         raise FarsealError(
             f"the tenants file {path} seems cut short; if it is whole, end it with the line `{CLOSING_LINE}`"
         )
-    for old, new in text.renamed_from(in_force).items():
-        if tenants.get(old, {}).get("sessions"):
+    for name in text.unexplained_absences(in_force):
+        if tenants.get(name, {}).get("sessions"):
             raise FarsealError(
-                f"the tenants file {path} renames {old} to {new}, which would erase the memory of its running"
-                f" programs; if that is meant, give {new} a secret of its own"
+                f"the tenants file {path} lacks {name}, which has running programs, so it may be an older copy;"
+                f" to revoke {name} and erase their memory, add a new line `{REVOCATION} {name}`"
             )
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -146,7 +147,7 @@ def remove_tenant(name: str, tenants: Path) -> None:
     name = _checked_name(name)
     with _locked(tenants) as before:
         text = _listing(tenants, before, name)
-        text.remove(name)
+        text.revoke(name, time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))
         _write(tenants, _checked(tenants, text))
 
 

@@ -1,14 +1,18 @@
 """The lines of a tenants file, edited so that every other byte stays as it was saved."""
 
 import re
+from collections import Counter
 
 from farseal.files.text_file import decode
 from farseal.units import MIB
 
 LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/word_file.cc
 
-# Without it, a file that was cut at the end of a line would look like a revocation of the later tenants.
+# Without it, a file that was cut at the end of a line would pass for whole.
 CLOSING_LINE = "# end of tenants"
+# A tenant's absence alone may be an accident, such as an older copy of the file. Like the closing line this is
+# a comment, so that nodes of every release read the file.
+REVOCATION = "# revoked"
 
 _HEADING = ("format 1", "# NAME SECRET [QUOTA]")
 _NO_TENANTS = ["no", "tenants"]
@@ -52,10 +56,11 @@ class TenantsText:
         kept = [line for line in self._lines if _plain(line) != _NO_TENANTS and not _closes(line)]
         self._lines = [*kept, entry + self._ending, CLOSING_LINE + self._ending]
 
-    def remove(self, name: str) -> None:
+    def revoke(self, name: str, when: str) -> None:
         """A comment on its line goes with it."""
-        is_last = len(self._names()) == 1
-        self._lines[self._index(name)] = " ".join(_NO_TENANTS) + self._ending if is_last else ""
+        lines = [f"{REVOCATION} {name} {when}", *[" ".join(_NO_TENANTS)] * (len(self._names()) == 1)]
+        index = self._index(name)
+        self._lines[index : index + 1] = [line + self._ending for line in lines]
 
     def set_secret(self, name: str, secret: str) -> None:
         line = self._lines[index := self._index(name)]
@@ -82,14 +87,15 @@ class TenantsText:
         is_shortened = any(line.startswith(last) and _plain(line) != _plain(last) for line in former)
         return last not in former and (lost_tail or is_shortened)
 
-    def renamed_from(self, earlier: "TenantsText") -> dict[str, str]:
-        """The names that are gone since `earlier`, but whose secrets now have new names."""
-        now, then = self._secrets(), earlier._secrets()
-        added = {secret: name for name, secret in now.items() if name not in then}
-        return {name: added[secret] for name, secret in then.items() if name not in now and secret in added}
+    def unexplained_absences(self, earlier: "TenantsText") -> list[str]:
+        """The tenants that are gone since `earlier`, but have had no revocation written since then."""
+        explained = {words[0] for words in self._revocations() - earlier._revocations()}
+        return sorted(set(earlier._names()) - set(self._names()) - explained)
 
-    def _secrets(self) -> dict[str, str]:
-        return {name: "".join(_plain(line)[1:2]) for line in self._lines if (name := self._name_on(line))}
+    def _revocations(self) -> Counter[tuple[str, ...]]:
+        """The words of each, from the name on."""
+        comments = (_plain(line.partition("#")[2].lstrip("#")) for line in self._lines)
+        return Counter(tuple(words[1:]) for words in comments if words[1:] and words[0] == "revoked")
 
     def _is_ended(self) -> bool:
         return not self._lines or self._lines[-1].endswith(("\r", "\n"))
