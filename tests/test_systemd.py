@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,16 @@ from systemd_guest import CHECKOUT, PATIENCE, PYTHON
 pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(1800)]
 
 NODE, SECOND_NODE = "tcp://127.0.0.1:7100", "tcp://127.0.0.1:7101"
+IN_THIS_GUEST = {
+    "tcp://10.0.0.1:7100": NODE,
+    "tcp://10.0.0.2:7100": SECOND_NODE,
+    "--local 256M": "--local 6M",
+    "SIZE=8G": "SIZE=100M",
+    "MemoryMax=1G": "MemoryMax=40M",
+    "shared_buffers 4GB": "shared_buffers 64MB",
+    "-s 200": "-s 2",
+    "-T 60": "-T 10",
+}
 EXITED = "1"  # as ExecMainCode
 # This skips Python, which takes long to start under emulation.
 RUN = "/opt/farseal/build/bin/farseal run --crypto gcrypt --local 4M"
@@ -30,12 +41,14 @@ ExecPaths=/opt/farseal
 """
 
 
-def from_the_walk_through(language):
-    """Its first block in that language, with this guest's nodes and a small cap."""
-    text = (CHECKOUT / "docs/operating.md").read_text().partition(f"```{language}\n")[2].partition("```")[0]
-    text = text.replace("tcp://10.0.0.1:7100", NODE).replace("tcp://10.0.0.2:7100", SECOND_NODE)
+def from_the_walk_through(language, containing=""):
+    """Its first such block, with this guest's nodes and small sizes."""
+    blocks = re.findall(f"```{language}\n(.*?)```", (CHECKOUT / "docs/operating.md").read_text(), re.S)
+    text = next(block for block in blocks if containing in block)
+    for written, here in IN_THIS_GUEST.items():
+        text = text.replace(written, here)
     assert "tcp://10." not in text
-    return text.replace("--local 256M", "--local 6M")
+    return text
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +65,7 @@ def add_tenant(systemd, name):
     systemd.shell(f"install -m 600 tenants {name}.cred /etc/farseal")
 
 
-@pytest.fixture(scope="module")
-def node(systemd):
+def start_node(systemd):
     for name in ("redis", "swap"):
         add_tenant(systemd, name)
     systemd.shell(f"printf 'SIZE=128M\\nLISTEN={NODE}\\n' >/etc/farseal/memnode.conf")
@@ -61,6 +73,23 @@ def node(systemd):
     drop_in = "[Service]\nAmbientCapabilities=CAP_SYS_RESOURCE CAP_SYS_NICE"
     systemd.write({"farseal-memnode.service.d/local.conf": drop_in})
     systemd.shell("systemctl start farseal-memnode")
+
+
+@pytest.fixture(scope="module")
+def node(systemd):
+    start_node(systemd)
+
+
+@pytest.fixture
+def two_nodes(systemd, node):
+    (systemd.guest.shared / "nodes.toml").write_text(from_the_walk_through("toml"))
+    systemd.shell(f"""
+cp nodes.toml /etc/farseal
+systemd-run -q -u second -p Type=notify /usr/local/bin/farseal memnode --listen {SECOND_NODE} --size 128M \\
+  --tenants /etc/farseal/tenants
+""")
+    yield
+    systemd.shell("systemctl stop second")
 
 
 def metric(systemd, port, name):
@@ -106,13 +135,7 @@ def test_debians_redis_runs_as_its_own_user_with_those_settings(systemd, redis):
     assert systemd.stop("redis-server.service") == ("success", EXITED, "0")
 
 
-def test_the_walk_throughs_redis_saves_its_far_data_as_it_stops(systemd, node, redis):
-    (systemd.guest.shared / "nodes.toml").write_text(from_the_walk_through("toml"))
-    systemd.shell(f"""
-cp nodes.toml /etc/farseal
-systemd-run -q -u second -p Type=notify /usr/local/bin/farseal memnode --listen {SECOND_NODE} --size 64M \\
-  --tenants /etc/farseal/tenants
-""")
+def test_the_walk_throughs_redis_saves_its_far_data_as_it_stops(systemd, two_nodes, redis):
     redis_drop_in(systemd, from_the_walk_through("ini"))
     systemd.shell("systemctl start redis-server; redis-cli debug populate 1200 key 8000")
     main, status = systemd.show("redis-server", "MainPID", "StatusText")
@@ -130,7 +153,32 @@ systemd-run -q -u second -p Type=notify /usr/local/bin/farseal memnode --listen 
     assert metric(systemd, 9710, "memnode_tenant_held_bytes") == 0
     systemd.shell("rm -r /etc/systemd/system/redis-server.service.d; systemctl daemon-reload")
     assert systemd.shell("systemctl start redis-server; redis-cli debug digest") == digest
-    systemd.shell("redis-cli flushall; systemctl stop redis-server second")
+    systemd.shell("redis-cli flushall; systemctl stop redis-server")
+
+
+@pytest.mark.longest
+def test_the_walk_throughs_postgresql_is_swapped(systemd, two_nodes):
+    linux_guest.require(nbdkit="nbdkit", pg_createcluster="postgresql", **{"nbd-client": "nbd-client"})
+    version = max(int(folder.name) for folder in Path("/usr/lib/postgresql").iterdir())
+    unit = f"postgresql@{version}-main.service"
+    systemd.shell(f"""
+for folder in /etc /var/lib /var/log; do mount -t tmpfs -o uid=$(id -u postgres),mode=755 new $folder/postgresql; done
+pg_createcluster {version} main -- --no-sync --wal-segsize=1
+""")
+    systemd.write({f"{unit}.d/override.conf": from_the_walk_through("ini", "MemoryMax")})
+    in_checkout = "cd /opt/farseal/source; PATH=/usr/local/bin:$PATH; systemctl daemon-reload\n"
+    assert "swap is on" in systemd.shell(in_checkout + from_the_walk_through("sh", "swap.conf"))
+    trial = from_the_walk_through("sh", "pgbench").replace("@15-", f"@{version}-")
+    said = systemd.shell(in_checkout + trial)
+    assert "number of failed transactions: 0 " in said
+    assert re.search("health +good", said)
+    assert (
+        int(systemd.shell(f"cat /sys/fs/cgroup{systemd.show(unit, 'ControlGroup')[0]}/memory.swap.current"))
+        > 4 * MIB
+    )
+    assert metric(systemd, 9712, "fetches_total") > 0
+    assert systemd.stop(unit)[0] == systemd.stop("farseal-swap.service")[0] == "success"
+    systemd.shell("systemctl disable farseal-swap; umount /var/lib/postgresql")
 
 
 def test_a_forking_daemon_behind_an_activated_proxy(systemd, redis):
@@ -228,32 +276,50 @@ def test_the_nodes_unit_reloads_drains_and_stops(systemd, node):
     systemd.shell("systemctl start farseal-memnode")
 
 
-# It is last, since it ends the guest.
-@pytest.mark.longest
-def test_the_swap_unit_stops_and_shuts_down_with_pages_in_swap(systemd, node):
+def set_up_swap(systemd, settings=""):
     linux_guest.require(nbdkit="nbdkit", **{"nbd-client": "nbd-client"})
     verdict = "echo verdict: $$SERVICE_RESULT $$(grep -c nbd /proc/swaps) $$(sha1sum -c /run/sum)"
-    drop_in = f"[Service]\nExecStopPost=/bin/sh -c '{verdict} >/dev/console'"
+    drop_in = f"[Service]\nExecStopPost=/bin/sh -c '{verdict} >/dev/console'\n{settings}"
     systemd.write({"farseal-swap.service.d/verdict.conf": drop_in})
     systemd.shell(f"""
-printf 'SIZE=64M\\nOPTIONS=--memnode {NODE} --crypto gcrypt\\n' >/etc/farseal/swap.conf
+printf 'SIZE=64M\\nOPTIONS=--memnode {NODE} --crypto gcrypt --timeout 20s\\n' >/etc/farseal/swap.conf
 head -c 16M /dev/urandom >/run/original; sha1sum </run/original | sed 's|-|/dev/shm/held|' >/run/sum
+systemctl daemon-reload
 """)
 
-    def start_and_fill():
-        used = systemd.shell("""
+
+def start_and_fill(systemd):
+    used = systemd.shell("""
 systemctl start farseal-swap; rm -f /dev/shm/held
 systemd-run -q -p Type=oneshot -p MemoryMax=8M cp /run/original /dev/shm/held
 awk '/nbd/ {print $4}' /proc/swaps
 """)
-        assert int(used) > 6 * 1024
+    assert int(used) > 6 * 1024
 
-    start_and_fill()
+
+def verdicts_at_power_off(guest, first=":"):
+    guest.send(f"{first}; systemctl poweroff")
+    guest.wait_for_power_off(PATIENCE)
+    assert "reboot: Power down" in guest.console()
+    return re.findall("verdict: (.*)", guest.console())
+
+
+# It is the last to use the shared guest, since it ends that.
+@pytest.mark.longest
+def test_the_swap_unit_stops_and_shuts_down_with_pages_in_swap(systemd, node):
+    set_up_swap(systemd)
+    start_and_fill(systemd)
     assert systemd.stop("farseal-swap.service")[0] == "success"
     assert metric(systemd, 9710, "memnode_tenant_held_bytes") == 0
-    start_and_fill()
-    guest = systemd.guest
-    guest.send("systemctl poweroff")
-    guest.wait_for_power_off(PATIENCE)
-    assert re.findall("verdict: (.*)", guest.console()) == ["success 0 /dev/shm/held: OK"] * 2
-    assert "reboot: Power down" in guest.console()
+    start_and_fill(systemd)
+    assert verdicts_at_power_off(systemd.guest) == ["success 0 /dev/shm/held: OK"] * 2
+
+
+@pytest.mark.longest
+def test_a_shutdown_ends_though_the_swaps_node_is_silent(tmp_path):
+    with systemd_guest.booted(tmp_path) as systemd:
+        start_node(systemd)
+        set_up_swap(systemd, "ExecStop=\nExecStop=/usr/bin/env farseal swap off")  # without its 3 minutes
+        start_and_fill(systemd)
+        [verdict] = verdicts_at_power_off(systemd.guest, "systemctl kill -s STOP farseal-memnode")
+        assert verdict.startswith("exit-code 0 /dev/shm/held: FAILED")
