@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import threading
 from pathlib import Path
 
 import pytest
@@ -254,11 +255,22 @@ def test_no_earlier_copy_or_cut_of_the_file_revokes_a_running_tenant(tenants):
         with Session(node.port, "bob", secret_of("again")):
             for copy in copies:
                 tenants.write_text(copy)
-                assert re.match("did not reload.*lacks bob.*`# revoked bob`", node.reload())
+                assert re.match("did not reload.*lacks bob.*`# revoked bob 2", node.reload())
             assert node.metric("sessions_revoked_total") == 0
             tenants.write_text(whole)
             remove_tenant("bob", tenants)
             assert "revoked bob, ending 1 session" in node.reload()
+
+
+def test_a_node_whose_first_file_was_a_pipe_refuses_an_older_copy_too(tenants, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[tenants.read_text()], daemon=True).start()
+    with Node(tenants=pipe) as node, Session(node.port, "bob", secret_of("bob")):
+        command = ["tenant", "reload", node.process.pid, "--tenants", tenants]
+        tenants.write_text(line("alice"))
+        assert b"lacks bob" in run_farseal(*command).stderr
+        tenants.write_text(line("alice") + "## revoked: bob, who left\n")
+        assert b"revoked bob, ending 1 session" in run_farseal(*command).stdout
 
 
 def test_a_handed_file_is_answered_for_and_outlasts_a_sighup(tenants, tmp_path):

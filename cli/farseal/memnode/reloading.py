@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farseal.errors import FarsealError
 from farseal.memnode.daemon import Change, Daemon, tenant_quotas
-from farseal.memnode.tenants_text import CLOSING_LINE, LARGEST_FILE_BYTES, REVOCATION, TenantsText
+from farseal.memnode.tenants_text import CLOSING_LINE, LARGEST_FILE_BYTES, TenantsText, revocation
 from farseal.units import format_size
 
 
@@ -53,12 +53,12 @@ def _refuse_accidents(
         raise FarsealError(
             f"the tenants file {path} seems cut short; if it is whole, end it with the line `{CLOSING_LINE}`"
         )
-    for name in text.unexplained_absences(in_force):
-        if tenants.get(name, {}).get("sessions"):
-            raise FarsealError(
-                f"the tenants file {path} lacks {name}, which has running programs, so it may be an older copy;"
-                f" to revoke {name} and erase their memory, add a new line `{REVOCATION} {name}`"
-            )
+    running = {name for name, tenant in tenants.items() if tenant["sessions"]}
+    if name := min(running - text.accounted_for(in_force), default=None):
+        raise FarsealError(
+            f"the tenants file {path} lacks {name}, which has running programs, so it may be an older copy;"
+            f" to revoke {name} and erase their memory, add the line `{revocation(name)}`"
+        )
 
 
 def _describe(change: Change, before: dict[str, dict[str, int]]) -> str:
@@ -82,8 +82,10 @@ class Reloader:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._in_force = b""
-        with contextlib.suppress(FarsealError):  # the daemon will say so if it cannot start
-            self._in_force = read_tenants(path) if path else b""
+        with contextlib.suppress(OSError):  # the daemon will say so if it cannot start
+            if path and path.is_file():
+                with path.open("rb") as file:
+                    self._in_force = file.read(LARGEST_FILE_BYTES + 1)
         self._own_file_held = self._in_force
         self.counts = {"reloads": 0, "reload_failures": 0, "last_reload_failed": 0}
 

@@ -7,7 +7,6 @@ import os
 import re
 import secrets
 import stat
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -147,7 +146,7 @@ def remove_tenant(name: str, tenants: Path) -> None:
     name = _checked_name(name)
     with _locked(tenants) as before:
         text = _listing(tenants, before, name)
-        text.revoke(name, time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))
+        text.revoke(name)
         _write(tenants, _checked(tenants, text))
 
 

@@ -1,6 +1,7 @@
 """The lines of a tenants file, edited so that every other byte stays as it was saved."""
 
 import re
+import time
 from collections import Counter
 
 from farseal.files.text_file import decode
@@ -10,15 +11,18 @@ LARGEST_FILE_BYTES = MIB  # that a node reads: see base/posix/word_file.cc
 
 # Without it, a file that was cut at the end of a line would pass for whole.
 CLOSING_LINE = "# end of tenants"
-# A tenant's absence alone may be an accident, such as an older copy of the file. Like the closing line this is
-# a comment, so that nodes of every release read the file.
-REVOCATION = "# revoked"
-
 _HEADING = ("format 1", "# NAME SECRET [QUOTA]")
 _NO_TENANTS = ["no", "tenants"]
 # What a node takes for a blank. The fourth is Latin-1's no-break space, as it is escaped in decoding.
 _BLANKS = " \t\xa0\udca0\ufeff"
 _WORD = re.compile(f"[^{_BLANKS}\r\n]+")
+
+
+def revocation(name: str) -> str:
+    """A tenant's absence alone may be an accident, such as an older copy of the file.
+
+    The line is a comment, so that nodes of every release read the file."""
+    return f"# revoked {name} {time.strftime('%Y-%m-%d %H:%M:%S UTC', time.gmtime())}"
 
 
 def _words(line: str) -> list[re.Match[str]]:
@@ -56,9 +60,9 @@ class TenantsText:
         kept = [line for line in self._lines if _plain(line) != _NO_TENANTS and not _closes(line)]
         self._lines = [*kept, entry + self._ending, CLOSING_LINE + self._ending]
 
-    def revoke(self, name: str, when: str) -> None:
+    def revoke(self, name: str) -> None:
         """A comment on its line goes with it."""
-        lines = [f"{REVOCATION} {name} {when}", *[" ".join(_NO_TENANTS)] * (len(self._names()) == 1)]
+        lines = [revocation(name), *[" ".join(_NO_TENANTS)] * (len(self._names()) == 1)]
         index = self._index(name)
         self._lines[index : index + 1] = [line + self._ending for line in lines]
 
@@ -87,14 +91,15 @@ class TenantsText:
         is_shortened = any(line.startswith(last) and _plain(line) != _plain(last) for line in former)
         return last not in former and (lost_tail or is_shortened)
 
-    def unexplained_absences(self, earlier: "TenantsText") -> list[str]:
-        """The tenants that are gone since `earlier`, but have had no revocation written since then."""
-        explained = {words[0] for words in self._revocations() - earlier._revocations()}
-        return sorted(set(earlier._names()) - set(self._names()) - explained)
+    def accounted_for(self, earlier: "TenantsText") -> set[str]:
+        """The names that it lists or newly revokes, and those that `earlier` had revoked already."""
+        newly = {words[0] for words in self._revocations() - earlier._revocations()}
+        already = {words[0] for words in earlier._revocations()} - set(earlier._names())
+        return {*self._names(), *newly, *already}
 
     def _revocations(self) -> Counter[tuple[str, ...]]:
         """The words of each, from the name on."""
-        comments = (_plain(line.partition("#")[2].lstrip("#")) for line in self._lines)
+        comments = (_plain(re.sub("[#,:;]", " ", line.partition("#")[2])) for line in self._lines)
         return Counter(tuple(words[1:]) for words in comments if words[1:] and words[0] == "revoked")
 
     def _is_ended(self) -> bool:
