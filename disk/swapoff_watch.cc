@@ -17,15 +17,23 @@ namespace {
 
 constexpr u64 ns_between_warnings = 60'000'000'000;
 
+// The start of a file of /proc/PID.
+Text start_of(int proc, const char* pid, const char* name) {
+  const posix::Descriptor file(openat(proc, Text(pid, "/", name).c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 200> bytes{};
+  return read(file.get(), bytes.data(), bytes.size() - 1) > 0 ? Text(bytes.data()) : Text();
+}
+
 // Linux tells a device nothing of a swapoff, and /proc/meminfo shows none while the device is full.
 bool is_swapoff(int proc, const char* pid) {
   struct stat folder {};
   if (*pid < '1' || *pid > '9' || fstatat(proc, pid, &folder, 0) != 0 || folder.st_uid != 0) return false;
-  const posix::Descriptor file(openat(proc, Text(pid, "/comm").c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 32> name{};
-  if (read(file.get(), name.data(), name.size() - 1) < 0 || std::string_view(name.data()) != "swapoff\n")
-    return false;
-  return readlinkat(proc, Text(pid, "/exe").c_str(), name.data(), name.size()) > 0;  // a zombie has none
+  if (start_of(proc, pid, "comm").view() != "swapoff\n") return false;
+  const Text status = start_of(proc, pid, "status");
+  const auto has = [&](std::string_view line) { return status.view().find(line) != std::string_view::npos; };
+  // At a shutdown init turns swap off after the network, and so would wait in vain.
+  const bool ends_the_machine = has("\nPPid:\t1\n") && access("/run/nologin", F_OK) == 0;
+  return !has("\nState:\tZ") && !ends_the_machine;
 }
 
 bool is_swapoff_running() {

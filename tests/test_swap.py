@@ -205,7 +205,8 @@ def test_force_gives_up_what_an_operators_own_swapoff_waits_for(guest):
             kernel_log_has(guest, "farseal: warning: swapoff waits for pages")
             assert "swap stays on" in swap(guest, "off", status=1).stderr
             assert swapping.status(guest)["counters"]["io_errors"] == 0
-            swap(guest, "off", "--force")
+            guest.shell(f"cd {swapping.CGROUPS}/forced; echo $(($(cat memory.current) + 400000)) >memory.max")
+            swap(guest, "off", "--force")  # though the pages would have no room
             assert swapoff.wait(PATIENCE) == 0
         assert holder.attempt("check", 1) == DIED_OF_SIGBUS
 

@@ -321,5 +321,6 @@ def test_a_shutdown_ends_though_the_swaps_node_is_silent(tmp_path):
         start_node(systemd)
         set_up_swap(systemd, "ExecStop=\nExecStop=/usr/bin/env farseal swap off")  # without its 3 minutes
         start_and_fill(systemd)
+        systemd.shell("systemctl start systemd-user-sessions")
         [verdict] = verdicts_at_power_off(systemd.guest, "systemctl kill -s STOP farseal-memnode")
-        assert verdict.startswith("exit-code 0 /dev/shm/held: FAILED")
+        assert verdict.startswith("exit-code 1 /dev/shm/held: FAILED")

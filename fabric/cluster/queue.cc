@@ -330,6 +330,7 @@ std::optional<Completion> ClusterQueue::retire() {
     if (bad_page) saw_bad_page_[operation.request.context] = true;
     if (!operation.request.signaled && status == Status::success && !bad_page) continue;
     freed_ = retired_;
+    failure_may_pass_ = operation.failure_may_pass;
     return Completion{operation.request.id, status, operation.finished};
   }
   return std::nullopt;

@@ -45,6 +45,7 @@ class ClusterQueue final : public QueuePair {
     bool issued = false;  // it waits only for what is in flight
     bool intact = true;
     bool has_blamed = false;
+    bool failure_may_pass = false;
     u64 posted_ns = 0;
     u64 sent_ns = 0;              // to any node, most recently
     u32 revision = 0;             // its extent's, when it was sent
@@ -92,7 +93,7 @@ class ClusterQueue final : public QueuePair {
   CopySet weigh_bad_copies(u64 number, Extent& extent);
   const Operation* earlier_read(u64 number, size_t place);
   bool fail_for_lack_of_copies(Operation& operation, const Extent& extent);
-  bool fail(Operation& operation, Status status, const Text& why, bool may_pass = false);
+  bool fail(Operation& operation, Status status, const Text& why);
 
   SharedState& shared_;
   Roster& roster_;
@@ -122,7 +123,7 @@ class ClusterQueue final : public QueuePair {
   std::array<Lane, max_nodes> lanes_{};
   std::array<Operation, deepest> operations_{};
   Text failure_;
-  bool failure_may_pass_ = false;
+  bool failure_may_pass_ = false;  // of the latest completion
 };
 
 }  // namespace farseal::fabric

@@ -265,21 +265,20 @@ bool ClusterQueue::fail_for_lack_of_copies(Operation& operation, const Extent& e
     why.add(std::exchange(separator, "; "), "memory node ", roster_[node].name(),
             " returned altered, misplaced or stale bytes");
   }
-  bool may_pass = false;
   for (size_t place = 0; place < max_copies; ++place) {
     const Copy& copy = extent.copies[place];
     if (copy.state == State::none || contains(bad_copies, place)) continue;
     why.add(std::exchange(separator, "; "), roster_[copy.node].explain(&copy));
-    may_pass |= copy.has(operation.request.remote % extent_bytes, operation.request.length) &&
-                !roster_[copy.node].has_lost(copy);
+    operation.failure_may_pass |=
+        copy.has(operation.request.remote % extent_bytes, operation.request.length) &&
+        !roster_[copy.node].has_lost(copy);
   }
-  return fail(operation, status, why, may_pass);
+  return fail(operation, status, why);
 }
 
-bool ClusterQueue::fail(Operation& operation, Status status, const Text& why, bool may_pass) {
+bool ClusterQueue::fail(Operation& operation, Status status, const Text& why) {
   operation.status = status;
   failure_ = why;
-  failure_may_pass_ = may_pass;
   if (!shared_.is_for_disk) shared_.has_failed = true;
   return false;
 }

@@ -32,10 +32,6 @@ class KilledError(FarsealError):
     """A tool was ended by SIGKILL."""
 
 
-class RefusedError(FarsealError):
-    """A tool ended with an error of its own."""
-
-
 def _run(
     name: str,
     *words: str | Path,
@@ -59,7 +55,7 @@ def _run(
         raise KilledError(f"{name} was killed")
     if process.returncode != 0:
         last = [line for line in said if line.strip() not in ("", "Exiting.")][-1:]
-        raise RefusedError(f"{name} failed: {last[0] if last else f'status {process.returncode}'}")
+        raise FarsealError(f"{name} failed: {last[0] if last else f'status {process.returncode}'}")
 
 
 def areas() -> dict[str, Area]:

@@ -52,20 +52,17 @@ def _empty(swap: State, name: str, wait: _Wait, force: bool) -> None:
         if not force and reads.is_stalled():
             wait.for_nodes("its pages have stopped coming back, and `dmesg` names their nodes")
 
-    while device.active(swap.client):
+    # Linux lets one swapoff at a time have a device. A stuck one also ends by `force`, with or without room.
+    while (other := device.running_swapoff()) or device.active(swap.client):
         if not force and (cause := _outage(swap, name)):
             wait.for_nodes(cause)
+        elif other:
+            wait.announce("another swapoff", f"it is process {other}")
+            watch()
         elif cause := room.shortage(name):
             wait.for_room(cause)
         else:
-            other = device.running_swapoff()
-            try:
-                return device.swap_off(name, watch)
-            except device.RefusedError:  # Linux lets only one swapoff at a time have a device
-                if not other:
-                    raise
-            wait.announce("another swapoff", f"it is process {other}")
-            watch()
+            return device.swap_off(name, watch)
         time.sleep(1)
 
 
@@ -75,7 +72,7 @@ def bring_pages_back(swap: State, wait_ns: int, force: bool) -> None:
         return
     state.GIVE_UP_LINK.unlink(missing_ok=True)
     if force:
-        state.GIVE_UP_LINK.symlink_to(f"/proc/{os.getpid()}")  # so that it holds for this command alone
+        state.GIVE_UP_LINK.symlink_to(f"/proc/{os.getpid()}")  # which is gone if this command is killed
     with contextlib.suppress(FarsealError):  # a unit would wait for ever for a stuck swapoff in its cgroup
         server.leave_cgroups()
     try:
@@ -88,3 +85,5 @@ def bring_pages_back(swap: State, wait_ns: int, force: bool) -> None:
         raise FarsealError("swap stays on: memory ran out as its pages came back") from error
     except FarsealError as error:
         raise FarsealError(f"swap stays on: {error}") from error
+    finally:
+        state.GIVE_UP_LINK.unlink(missing_ok=True)

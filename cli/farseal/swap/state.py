@@ -74,5 +74,7 @@ def locked() -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise FarsealError("another `farseal swap on` or `off` is at work; let it end first") from None
+            raise FarsealError(
+                "another `farseal swap on` or `off` is at work; let it end, or interrupt it"
+            ) from None
         yield
