@@ -164,7 +164,8 @@ def off_as_an_outage_begins(guest, begin):
     """`swap off` finds all well, and then its swapoff meets the outage."""
     tools = Path(tempfile.mkdtemp(dir=guest.shared))
     (tools / "swapoff").write_text(
-        f'#!/bin/sh\ntouch {tools}/reached; until [ -e {tools}/go ]; do sleep 0.1; done\nexec /sbin/swapoff "$@"\n'
+        f"#!/bin/sh\ntouch {tools}/reached; until [ -e {tools}/go ]; do sleep 0.1; done\n"
+        'exec /sbin/swapoff "$@"\n'
     )
     (tools / "swapoff").chmod(0o755)
     with guest.start(farseal("swap", "off"), {"PATH": f"{tools}:/usr/bin"}) as command:

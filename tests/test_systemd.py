@@ -162,7 +162,9 @@ def test_the_walk_throughs_postgresql_is_swapped(systemd, two_nodes):
     version = max(int(folder.name) for folder in Path("/usr/lib/postgresql").iterdir())
     unit = f"postgresql@{version}-main.service"
     systemd.shell(f"""
-for folder in /etc /var/lib /var/log; do mount -t tmpfs -o uid=$(id -u postgres),mode=755 new $folder/postgresql; done
+for folder in /etc /var/lib /var/log; do
+  mount -t tmpfs -o uid=$(id -u postgres),mode=755 new $folder/postgresql
+done
 pg_createcluster {version} main -- --no-sync --wal-segsize=1
 """)
     systemd.write({f"{unit}.d/override.conf": from_the_walk_through("ini", "MemoryMax")})
