@@ -41,10 +41,8 @@ endforeach()
 target_link_options(unmodified-static PRIVATE -static)
 
 # Linux's behaviours, one by one. Linux itself is the oracle for the unikernel.
-add_library(conformance_objects OBJECT
-  conformance/file_names.cc conformance/files.cc conformance/main.cc conformance/mappings.cc
-  conformance/polling.cc conformance/process.cc conformance/signals.cc conformance/sockets.cc
-  conformance/support.cc conformance/threads.cc conformance/timers.cc)
+file(GLOB conformance_sources CONFIGURE_DEPENDS conformance/*.cc)
+add_library(conformance_objects OBJECT ${conformance_sources})
 foreach(linking dynamic static)
   add_executable(conformance-${linking} $<TARGET_OBJECTS:conformance_objects>)
   target_link_libraries(conformance-${linking} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
