@@ -52,6 +52,18 @@ std::optional<TcpCall> tcp_call_in(std::span<const u8> frame) {
                  {number_at(frame, ip_destination, 4), static_cast<u16>(number_at(frame, segment + 2, 2))}};
 }
 
+bool is_plain_udp_for(std::span<const u8> frame, Endpoint destination) {
+  return frame.size() >= 42 && number_at(frame, 36, 2) == destination.port &&
+         number_at(frame, type, 3) == (ipv4 << 8 | 0x45) && frame[ip_protocol] == 17 &&
+         (number_at(frame, ip_fragment, 2) & 0x3fff) == 0 &&
+         number_at(frame, ip_destination, 4) == destination.address;
+}
+
+std::optional<ArpSender> arp_sender_in(std::span<const u8> frame) {
+  if (number_at(frame, type, 2) != arp || frame.size() < 42) return std::nullopt;
+  return ArpSender{number_at(frame, arp_sender + sizeof(Mac), 4), load<Mac>(&frame[arp_sender])};
+}
+
 std::array<u8, 42> arp_reply(const Mac& mac, u32 address) {
   constexpr std::array<u8, 10> reply_for_ipv4_on_ethernet{8, 6, 0, 1, 8, 0, 6, 4, 0, 2};
   std::array<u8, 42> frame{};

@@ -17,6 +17,15 @@ struct TcpCall {
 };
 std::optional<TcpCall> tcp_call_in(std::span<const u8> frame);
 
+// Whether it has a whole UDP packet for there, with no IP options.
+bool is_plain_udp_for(std::span<const u8> frame, Endpoint destination);
+
+struct ArpSender {
+  u32 address;
+  Mac mac;
+};
+std::optional<ArpSender> arp_sender_in(std::span<const u8> frame);
+
 // From a machine to itself.
 std::array<u8, 42> arp_reply(const Mac& mac, u32 address);
 std::array<u8, 42> arp_request(const Mac& mac, u32 address, u32 wanted);

@@ -3,6 +3,7 @@
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/physical.h"
+#include "unikernel/net/card.h"
 #include "unikernel/net/connection.h"
 #include "unikernel/net/frames.h"
 #include "unikernel/net/smoltcp.h"
@@ -44,8 +45,17 @@ Mac mac{2, 0, 0, 0, 0, 1};
 constinit Addressing configured;
 constinit Addressing own;
 u64 next_introduction_ns;
+RoceHandler* roce_handler;
+
+struct Neighbour {
+  u32 address;
+  std::optional<Mac> mac;
+  u64 next_request_ns;
+};
+std::array<Neighbour, 256> neighbours;
 
 constinit std::atomic<u64> next_ns{never};
+constinit std::atomic<u64> roce_deadline_ns{never};
 constinit std::atomic<u64> frames_moved;
 constinit std::atomic<u64> activity;
 constinit std::atomic<u64> activity_told;
@@ -72,13 +82,48 @@ void receive(std::span<const u8> frame, u64 now) {
   if (call) Connection::sweep(now);
 }
 
+bool take_roce_frame(u64 now) {
+  if (roce_handler == nullptr || !is_plain_udp_for(nic->frame(), {own.address, roce_port})) return false;
+  roce_handler->receive(nic->frame(), now);
+  return true;
+}
+
+void keep_roce_time(u64 now) {
+  if (now < roce_deadline_ns.load(std::memory_order_relaxed)) return;
+  roce_deadline_ns.store(never, std::memory_order_relaxed);
+  roce_handler->keep_time(now);
+}
+
+// False if there is other work too.
+bool serve_roce_alone() {
+  if (roce_handler == nullptr) return false;
+  const u64 now = monotonic_ns();
+  for (int count = 0; count < frames_per_round && nic->has_frame() && take_roce_frame(now); ++count) {
+    nic->release_frame();
+    ++frames_moved;
+  }
+  keep_roce_time(now);
+  nic->flush();
+  return !nic->has_frame() && now < next_ns.load(std::memory_order_relaxed);
+}
+
+void learn_from(std::span<const u8> frame) {
+  const std::optional<ArpSender> sender = arp_sender_in(frame);
+  if (!sender) return;
+  Neighbour& neighbour = neighbours[sender->address % neighbours.size()];
+  if (neighbour.address == sender->address) neighbour.mac = sender->mac;
+}
+
 void receive_some(u64 now) {
   for (int count = 0; count < frames_per_round && loop->popped != loop->pushed; ++count, ++loop->popped) {
     const Loop::Frame& frame = loop->frames[loop->popped % loop->frames.size()];
     receive(std::span(frame.bytes).first(frame.size), now);
   }
   for (int count = 0; count < frames_per_round && nic != nullptr && nic->has_frame(); ++count) {
-    if (!mentions_loopback(nic->frame())) receive(nic->frame(), now);
+    if (!take_roce_frame(now) && !mentions_loopback(nic->frame())) {
+      learn_from(nic->frame());
+      receive(nic->frame(), now);
+    }
     nic->release_frame();
     ++frames_moved;
   }
@@ -150,6 +195,40 @@ void ask_the_way_to(u32 destination) {
   if (nic->can_transmit()) nic->transmit(arp_request(mac, own.address, neighbour));
 }
 
+void set_roce_handler(RoceHandler& handler) { roce_handler = &handler; }
+
+void call_roce_handler_by(u64 deadline_ns) {
+  if (deadline_ns < roce_deadline_ns.load(std::memory_order_relaxed))
+    roce_deadline_ns.store(deadline_ns, std::memory_order_relaxed);
+}
+
+const Mac& own_mac() { return mac; }
+
+std::optional<Mac> next_hop_mac(u32 destination, u64 now_ns) {
+  const u32 address = is_on_link(destination) ? destination : own.gateway;
+  Neighbour& neighbour = neighbours[address % neighbours.size()];
+  if (neighbour.address != address) neighbour = {address, std::nullopt, 0};
+  if (now_ns >= neighbour.next_request_ns) {
+    neighbour.next_request_ns = now_ns + neighbour_patience_ns;
+    ask_the_way_to(destination);
+    nic->flush();
+  }
+  return neighbour.mac;
+}
+
+bool can_transmit_frame() { return nic != nullptr && nic->can_transmit(); }
+
+bool transmit_frame(std::span<const u8> frame) {
+  if (!can_transmit_frame()) return false;
+  nic->transmit(frame);
+  ++frames_moved;
+  return true;
+}
+
+void flush_frames() {
+  if (nic != nullptr) nic->flush();
+}
+
 void pump_network() {
   const u64 now = monotonic_ns();
   u64 next = 0;
@@ -159,6 +238,7 @@ void pump_network() {
     follow_dhcp();
     next = smoltcp_transmit(the_stack, now);
   }
+  keep_roce_time(now);
   next = std::min({next, Connection::sweep(now), UdpPort::sweep(now)});
   if (nic != nullptr) nic->flush();
   next_ns.store(loop->popped != loop->pushed ? now : next, std::memory_order_relaxed);
@@ -168,13 +248,13 @@ void pump_network() {
 void finish_transmitting(u64 pump_by_ns) {
   if (loop->popped != loop->pushed) return pump_network();
   if (nic != nullptr) nic->flush();
-  next_ns.store(std::min(next_network_ns(), pump_by_ns), std::memory_order_relaxed);
+  next_ns.store(std::min(next_ns.load(std::memory_order_relaxed), pump_by_ns), std::memory_order_relaxed);
 }
 
 void poll_network() {
   if ((!was_interrupted.load(std::memory_order_relaxed) && !has_work()) || !network_lock.try_lock()) return;
   if (was_interrupted.exchange(false) && is_armed.exchange(false)) nic->want_interrupt(false);
-  pump_network();
+  if (!serve_roce_alone()) pump_network();
   network_lock.unlock();
 }
 
@@ -193,7 +273,10 @@ void drain_network() {
   }
 }
 
-u64 next_network_ns() { return next_ns.load(std::memory_order_relaxed); }
+u64 next_network_ns() {
+  return std::min(next_ns.load(std::memory_order_relaxed), roce_deadline_ns.load(std::memory_order_relaxed));
+}
+
 u64 nic_frames() { return frames_moved.load(std::memory_order_relaxed); }
 u64 network_activity() { return activity.load(std::memory_order_acquire); }
 bool network_has_news() { return network_activity() != activity_told.load(std::memory_order_relaxed); }
