@@ -1,6 +1,7 @@
 """Shared by the tests of packing, of the image format and of the ISO."""
 
 import shutil
+import stat
 import struct
 import zlib
 from pathlib import Path
@@ -32,6 +33,10 @@ def busybox_with(*files):
     return Image.of_program([BUSYBOX, "true"], files=files)
 
 
+def flagged(image):
+    return {entry.path: entry.flags for entry in image.entries() if entry.flags}
+
+
 def make(*arguments):
     result = run_farseal("image", *arguments)
     assert result.returncode == 0, result.stderr
@@ -45,5 +50,29 @@ def format_1(program, argv, environment, program_at=PAGE):
         struct.pack("<IIQQQ", len(argv), len(environment), len(strings), program_at, len(program)) + strings
     )
     rest = rest.ljust(program_at - 16, b"\0") + program + bytes(-len(program) % PAGE)
+    return _older_image(1, rest)
+
+
+def format_2(path, argv, environment, entries):
+    """As docs/images.md describes it. Each entry is a path, a mode, data and a time."""
+    strings = b"".join(word.encode() + b"\0" for word in (path, *argv, *environment))
+    table_at = 56 + len(strings) + -len(strings) % 8
+    table, names, pages = b"", b"", b""
+    for name, mode, data, modified in entries:
+        name_at = table_at + 40 * len(entries) + len(names)
+        names += name.encode()
+        if stat.S_ISREG(mode):
+            data_at = PAGE + len(pages)
+            pages += data + bytes(-len(data) % PAGE)
+        else:
+            data_at = name_at + len(name) if data else 0
+            names += data
+        table += struct.pack("<QQQqII", name_at, data_at, len(data), modified, len(name), mode)
+    counts = (len(argv), len(environment), len(strings), table_at, len(entries), PAGE + len(pages))
+    index = (struct.pack("<IIQQQQ", *counts) + strings).ljust(table_at - 16, b"\0") + table + names
+    return _older_image(2, index.ljust(PAGE - 16, b"\0") + pages)
+
+
+def _older_image(version, rest):
     old_kernel = (bytes(32) + b"FARSEAL\0" + struct.pack("<I", PAGE)).ljust(PAGE, b"\0")
-    return old_kernel + b"FARSEAL\0" + struct.pack("<II", 1, zlib.crc32(rest)) + rest
+    return old_kernel + b"FARSEAL\0" + struct.pack("<II", version, zlib.crc32(rest)) + rest

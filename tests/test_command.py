@@ -143,7 +143,7 @@ def test_a_damaged_image_is_refused(tmp_path):
         (packed[: payload + 10], "damaged"),
         (packed[:-5000], "damaged"),
         (packed[:-5000] + b"\xa5" + packed[-4999:], "damaged"),
-        (packed[: payload + 8] + b"\x03" + packed[payload + 9 :], "image format 3"),
+        (packed[: payload + 8] + b"\x04" + packed[payload + 9 :], "image format 4"),
     ]:
         path.write_bytes(data)
         with pytest.raises(FarsealError, match=cause):

@@ -117,7 +117,7 @@ def test_busybox_works_on_a_packed_folder(tmp_path):
     (tmp_path / "tree/inner/a").write_text("one\n")
     (tmp_path / "tree/link").symlink_to("inner/a")
     script = 'echo two >>/data/link; while read line; do echo "[$line]"; done </data/inner/a; exec find /data'
-    output = boot(("--file", f"{tmp_path}/tree:/data"), "busybox", "sh", "-c", script)
+    output = boot(("--file", f"{tmp_path}/tree:/data:scratch"), "busybox", "sh", "-c", script)
     assert output.split() == ["[one]", "[two]", "/data", "/data/inner", "/data/inner/a", "/data/link"]
     assert (tmp_path / "tree/inner/a").read_text() == "one\n"
 

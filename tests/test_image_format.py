@@ -19,33 +19,35 @@ from farseal.files.output_file import replacing
 from farseal.image import Image, kernel
 from farseal.packing import payload
 from helpers import PAGE, require_feature, run_farseal
-from packed_images import BUSYBOX, busybox_with, format_1, in_an_empty_folder, make, write  # noqa: F401
+from packed_images import BUSYBOX, busybox_with, flagged, format_1, format_2, in_an_empty_folder, make, write  # noqa: F401
 
 # Formats
 
 
-def test_format_2_is_as_documented():
+def test_format_3_is_as_documented():
     os.utime(write("data/in.txt", "text"), (7, 7))
     os.symlink("in.txt", "data/link")
     shutil.copy(BUSYBOX, "app")
-    packed = Image.of_program(["./app", "", "-v"], ["A=b"], ["data"]).pack()
+    packed = Image.of_program(["./app", "", "-v"], ["A=b"], ["data", "data/in.txt:scratch"]).pack()
     assert packed[32:40] == b"FARSEAL\0"
     (start,) = struct.unpack_from("<I", packed, 40)
     data = packed[start:]
     magic, version, crc, argc, envc, strings_bytes, table, count, size = struct.unpack_from("<8s4I4Q", data)
-    assert (magic, version, crc, size) == (b"FARSEAL\0", 2, zlib.crc32(data[16:]), len(data))
-    assert (argc, envc, data[56 : 56 + strings_bytes]) == (3, 1, b"/app\0./app\0\0-v\0A=b\0")
+    assert (magic, version, crc, size) == (b"FARSEAL\0", 3, zlib.crc32(data[16:]), len(data))
+    assert (argc, envc, data[56 : 56 + strings_bytes]) == (3, 1, b"/app\0/\0./app\0\0-v\0A=b\0")
     assert start % PAGE == size % PAGE == table % 8 == 0
 
-    found = {}
-    for path_at, at, length, modified, path_bytes, mode in struct.iter_unpack(
-        "<3Qq2I", data[table : table + 40 * count]
+    found, all_flags = {}, []
+    for path_at, at, length, modified, path_bytes, mode, flags in struct.iter_unpack(
+        "<3QqIHH", data[table : table + 40 * count]
     ):
         found[data[path_at : path_at + path_bytes]] = (stat.S_IFMT(mode), data[at : at + length], modified)
+        all_flags.append(flags)
         if stat.S_ISREG(mode):
             assert at % PAGE == 0
             assert data[at + length :][: -length % PAGE] == bytes(-length % PAGE)
     assert list(found) == [b"/app", b"/data", b"/data/in.txt", b"/data/link"]
+    assert all_flags == [0, 1, 2, 1]
     assert found[b"/app"] == (stat.S_IFREG, Path("app").read_bytes(), 0)
     assert found[b"/data"][:2] == (stat.S_IFDIR, b"")
     assert found[b"/data/in.txt"] == (stat.S_IFREG, b"text", 7)
@@ -74,9 +76,48 @@ def test_format_1_is_migrated(name, place):
     Path("old").write_bytes(format_1(program, [name, "env"], ["A=b"]))
     assert Image.load(Path("old")) == Image(program, (name, "env"), ("A=b",))
     make("-o", "new", "old")
-    assert Path("new").read_bytes().startswith(kernel() + b"FARSEAL\0\x02\0\0\0")
+    assert Path("new").read_bytes().startswith(kernel() + b"FARSEAL\0\x03\0\0\0")
     new = Image.load(Path("new"))
     assert (new.program, new.argv, new.environment, new.path) == (program, (name, "env"), ("A=b",), place)
+
+
+def older_entries():
+    return [
+        ("/bin", stat.S_IFDIR | 0o755, b"", 0),
+        ("/bin/busybox", stat.S_IFREG | 0o755, Path(BUSYBOX).read_bytes(), 0),
+        ("/data", stat.S_IFDIR | 0o750, b"", 5),
+        ("/data/link", stat.S_IFLNK | 0o777, b"old", 6),
+        ("/data/old", stat.S_IFREG | 0o640, b"one\n", -7),
+    ]
+
+
+def test_format_2_is_migrated_whole():
+    Path("old").write_bytes(format_2("/bin/busybox", ["busybox", "", "env"], ["A=b"], older_entries()))
+    make("-o", "new", "old")
+    assert Path("new").read_bytes().startswith(kernel() + b"FARSEAL\0\x03\0\0\0")
+    for image in map(Image.load, (Path("old"), Path("new"))):
+        assert (image.path, image.argv, image.environment) == (
+            "/bin/busybox",
+            ("busybox", "", "env"),
+            ("A=b",),
+        )
+        assert image.working_folder == "/"
+        assert image.entries() == [(*entry, 0) for entry in older_entries()]
+
+
+def test_the_files_of_format_2_stay_writable_beside_those_that_are_added():
+    script = "echo two >>/data/link; exec cat /data/old /data/new"
+    Path("old").write_bytes(format_2("/bin/busybox", ["sh", "-c", script], [], older_entries()))
+    write("data/new", "three\n")
+    assert flagged(Image.load(Path("old")).with_files(["data/new"])) == {"/data/new": payload.PROTECTED}
+    result = run_farseal("boot", "--file", "data/new", "old")
+    assert (result.returncode, result.stdout) == (0, b"one\ntwo\nthree\n"), result.stderr
+
+
+def test_format_2_has_no_flags():
+    Path("old").write_bytes(format_2("/app", ["app"], [], [("/app", stat.S_IFREG | 1 << 16, b"code", 0)]))
+    with pytest.raises(FarsealError, match="damaged"):
+        Image.load(Path("old"))
 
 
 def test_a_damaged_format_1_image_is_refused():
@@ -115,8 +156,18 @@ def test_an_argument_that_cannot_be_stored_is_refused(word, cause):
         payload.Entry("/link", stat.S_IFLNK, b"a/" * 2048),
         payload.Entry("/folder", stat.S_IFDIR, b"data"),
         payload.Entry("/" + "9" * 256, stat.S_IFREG),
+        payload.Entry("/file", stat.S_IFREG, flags=3),
+        payload.Entry("/file", stat.S_IFREG, flags=4),
     ],
-    ids=["empty target", "zero byte", "long target", "folder with data", "long name"],
+    ids=[
+        "empty target",
+        "zero byte",
+        "long target",
+        "folder with data",
+        "long name",
+        "both flags",
+        "new flag",
+    ],
 )
 def test_an_entry_that_no_file_system_could_hold_is_refused(entry):
     data = b"".join(Image(b"code", ("app",), files=(entry,)).payload_pieces())

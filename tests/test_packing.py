@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from farseal.errors import FarsealError
 from farseal.image import Image
 from farseal.packing import elf, linker_cache, payload
-from packed_images import BUSYBOX, busybox_with, in_an_empty_folder, make, write  # noqa: F401
+from farseal.packing.payload import PROTECTED, SCRATCH
+from packed_images import BUSYBOX, busybox_with, flagged, in_an_empty_folder, make, write  # noqa: F401
 
 PYTHON = "/usr/bin/python3"
 
@@ -233,6 +234,49 @@ def test_where_a_file_lands(option, place):
     assert by_path(busybox_with(option.format(here=here)))[place.format(here=here)].data == b"text"
 
 
+@pytest.mark.parametrize(
+    ("option", "place", "flags"),
+    [
+        ("a", "/a", PROTECTED),
+        ("a:scratch", "/a", SCRATCH),
+        ("a:/b:scratch", "/b", SCRATCH),
+        ("a:/etc/:scratch", "/etc/a", SCRATCH),
+        ("a:/scratch", "/scratch", PROTECTED),
+        ("a:scratch:scratch", "/scratch", SCRATCH),
+        ("scratch", "/scratch", PROTECTED),
+        ("scratch:scratch", "/scratch", SCRATCH),
+        ("b:c", "/b:c", PROTECTED),
+        ("b:c:scratch", "/b:c", SCRATCH),
+        ("b:c:/d:scratch", "/d", SCRATCH),
+        ("d:scratch", "/d:scratch", PROTECTED),
+        ("d:scratch:scratch", "/d:scratch", SCRATCH),
+    ],
+)
+def test_scratch_is_told_from_a_place_and_from_a_name(option, place, flags):
+    for name in ("a", "scratch", "b:c", "d:scratch"):
+        write(name)
+    assert flagged(busybox_with(option)) == {place: flags}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_closest_option_says_whether_a_file_is_scratch(order):
+    for name in ("data/kept", "data/work/lost", "data/work/kept"):
+        write(name)
+    assert flagged(busybox_with(*["data", "data/work:scratch", "data/work/kept"][::order])) == {
+        **dict.fromkeys(["/data", "/data/kept", "/data/work/kept"], PROTECTED),
+        **dict.fromkeys(["/data/work", "/data/work/lost"], SCRATCH),
+    }
+
+
+def test_a_file_is_protected_even_if_it_would_be_packed_anyway():
+    write("script", "#!/bin/sh\n", 0o755)
+    Path("image").write_bytes(Image.of_program(["./script"], files=["script", "/bin/sh"]).pack())
+    assert flagged(Image.load(Path("image"))) == {
+        "/script": PROTECTED,
+        os.path.realpath("/bin/sh"): PROTECTED,
+    }
+
+
 def test_a_path_that_leads_up_works_as_it_was_typed(monkeypatch):
     write("in.txt", "text")
     os.mkdir("below")
@@ -250,7 +294,7 @@ def test_a_folder_keeps_its_modes_times_links_and_odd_names():
     Path("image").write_bytes(busybox_with("data", "data/a:b").pack())
     found = by_path(Image.load(Path("image")))
     for name in names:
-        assert found[f"/data/{name}"][1:] == (stat.S_IFREG | 0o640, b"text", 5)
+        assert found[f"/data/{name}"][1:4] == (stat.S_IFREG | 0o640, b"text", 5)
     assert stat.S_ISDIR(found["/data/empty"].mode)
     assert (found["/data/link"].data, found["/data/dangling"].data) == (b"a:b", b"nowhere")
 
@@ -265,8 +309,12 @@ def test_a_named_link_brings_what_it_points_at():
     ("options", "cause"),
     [
         (["absent"], "cannot read absent: No such file"),
-        ([""], "not PATH or HOST_PATH:GUEST_PATH"),
-        (["one:"], "not PATH or HOST_PATH:GUEST_PATH"),
+        ([""], "is not PATH"),
+        (["one:"], "is not PATH"),
+        ([":scratch"], "is not PATH"),
+        (["one::scratch"], "is not PATH"),
+        (["absent:scratch"], "cannot read absent: No such file"),
+        (["one:/x:rw"], "only :scratch can follow the place"),
         (["pipe"], "is a pipe"),
         (["."], "is a pipe"),
         (["loop"], "loop of symbolic links"),

@@ -9,7 +9,7 @@
 namespace farseal::kernel {
 namespace {
 
-constexpr u32 image_format = 2;
+constexpr u32 image_format = 3;
 constexpr std::array<char, 8> image_magic{"FARSEAL"};
 constexpr u64 largest_bytes = 1792 * mib;
 
@@ -37,12 +37,13 @@ bool has_sound_strings(const Payload& payload) {
   if (!fits_within(sizeof(payload), payload.strings_bytes, payload.bytes)) return false;
   const std::string_view all = payload.text(sizeof(payload), payload.strings_bytes);
   return all.ends_with('\0') && std::cmp_equal(std::ranges::count(all, '\0'),
-                                               u64{1} + payload.argument_count + payload.variable_count);
+                                               u64{2} + payload.argument_count + payload.variable_count);
 }
 
 // A file's pages are mapped where they lie.
 bool is_sound(const Payload::Entry& entry, u64 payload_bytes) {
-  return fits_within(entry.path_offset, entry.path_bytes, payload_bytes) &&
+  return entry.flags <= Payload::Entry::scratch_flag &&
+         fits_within(entry.path_offset, entry.path_bytes, payload_bytes) &&
          fits_within(entry.data_offset, entry.data_bytes, payload_bytes) &&
          (S_ISREG(entry.mode) ? entry.data_offset % page_bytes == 0
                               : S_ISDIR(entry.mode) || S_ISLNK(entry.mode));
@@ -62,9 +63,16 @@ Text damaged(const char* how) { return Text("the image is damaged: ", how); }
 Payload::Strings Payload::strings() const {
   std::string_view rest = text(sizeof(*this), strings_bytes);
   const std::string_view path = take_until(rest, '\0');
+  take_until(rest, '\0');  // the working folder
   const std::string_view from_arguments = rest;
   for (u32 count = 0; count < argument_count; ++count) take_until(rest, '\0');
   return {path, prefix_of(from_arguments, from_arguments.size() - rest.size()), rest};
+}
+
+std::string_view Payload::working_folder() const {
+  std::string_view rest = text(sizeof(*this), strings_bytes);
+  take_until(rest, '\0');
+  return take_until(rest, '\0');
 }
 
 Text fault_in_header(const Payload& payload) {

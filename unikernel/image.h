@@ -1,4 +1,4 @@
-// Image format 2's payload: the program's files, arguments and environment. docs/images.md describes it.
+// Image format 3's payload: the program's files, arguments and environment. docs/images.md describes it.
 #pragma once
 
 #include <array>
@@ -11,12 +11,18 @@ namespace farseal::kernel {
 // Its methods are for one that has passed both checks below.
 struct Payload {
   struct Entry {
+    // It came by --file, itself or inside a folder. A change would be lost, so the kernel refuses it.
+    static constexpr u16 protected_flag = 1;
+    // It came by --file with :scratch: the user expects to lose any change.
+    static constexpr u16 scratch_flag = 2;
+
     u64 path_offset;
     u64 data_offset;  // a file's is whole pages; a link's data is its target
     u64 data_bytes;
     i64 modified;
     u32 path_bytes;
-    u32 mode;
+    u16 mode;
+    u16 flags;  // one of the above, or none
   };
   struct Strings {
     std::string_view path;       // the program's
@@ -28,6 +34,7 @@ struct Payload {
     return {reinterpret_cast<const char*>(this) + offset, count};
   }
   Strings strings() const;
+  std::string_view working_folder() const;
   std::span<const Entry> entries() const {
     return {reinterpret_cast<const Entry*>(text(entries_offset, 0).data()), entry_count};
   }

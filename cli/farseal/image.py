@@ -10,8 +10,10 @@ from pathlib import Path
 from farseal import native
 from farseal.errors import FarsealError
 from farseal.packing import elf, payload
+from farseal.packing.host_files import Place
 from farseal.packing.packer import Packer, default_path, find_program, is_script
 from farseal.packing.payload import Bytes, Entry, Payload
+from farseal.packing.placing import Placing
 from farseal.packing.tree import PROGRAM_MODE, Tree, conflict, unreadable
 
 FORMAT = payload.FORMAT
@@ -112,12 +114,14 @@ class Image:
     path: str | None = None  # the program's, in the guest; by default argv[0], under /
     files: tuple[Entry, ...] = ()  # everything but the program
     sources: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # read from the host
+    working_folder: str = "/"
+    program_flags: int = 0  # of its entry, since a --file may cover the program too
 
     @classmethod
     def of_program(
         cls, argv: Sequence[str], environment: Sequence[str] = (), files: Sequence[str] = ()
     ) -> "Image":
-        """argv[0] is a path, or a name to find in PATH. Each of `files` is PATH or HOST_PATH:GUEST_PATH."""
+        """argv[0] is a path, or a name to find in PATH. Each of `files` is as --file takes it."""
         found = find_program(argv[0])
         if found is None:
             raise FarsealError(f"{argv[0]} is not in PATH; for a file in this folder write ./{argv[0]}")
@@ -128,8 +132,8 @@ class Image:
         entries = packer.finish()
         # Python looks for its library and its virtual environment from argv[0], and the guest has no PATH.
         name = found if os.path.basename(found).startswith("python") else argv[0]
-        others = _without(entries, packer.tree.resolve(path))
-        return cls(program, (name, *argv[1:]), tuple(packer.environment), path, others, packer.sources)
+        image = cls(program, (name, *argv[1:]), tuple(packer.environment), path, sources=packer.sources)
+        return image._holding(entries, packer.tree.resolve(path))
 
     @classmethod
     def load(cls, path: Path) -> "Image":
@@ -142,8 +146,9 @@ class Image:
         place = tree.file_at(found.path)
         if place is None:
             raise FarsealError(f"{path} is damaged: it does not hold its program, {found.path}")
-        others = _without(found.entries, place)
-        return cls(bytes(tree.data(place)), found.argv, found.environment, found.path, others, sources)
+        program = bytes(tree.data(place))
+        image = cls(program, found.argv, found.environment, found.path, (), sources, found.working_folder)
+        return image._holding(found.entries, place)
 
     def with_files(self, files: Sequence[str]) -> "Image":
         """They replace files of the same name, but not the program."""
@@ -155,11 +160,25 @@ class Image:
         entries = packer.finish()
         if packer.tree.data(place) != self.program:
             raise conflict(place, f"{packer.tree.sources[place]} would replace the program")
+        return dataclasses.replace(self, sources=self.sources | packer.sources)._holding(entries, place)
+
+    def with_folders_for(self, placings: Sequence[Placing]) -> tuple["Image", list[Place]]:
+        """Makes a folder wherever --file would put each of the host's, packs none, and says where."""
+        if not placings:
+            return self, []
+        tree = Tree(self.entries())
+        places = []
+        for placing in placings:
+            places.append(placing.place_in(tree))
+            tree.add_folder(places[-1].guest)
+        return self._holding(tree.finish(), tree.resolve(self.program_path)), places
+
+    def _holding(self, entries: Sequence[Entry], program_place: str | None) -> "Image":
         return dataclasses.replace(
             self,
             path=self.program_path,
-            files=_without(entries, place),
-            sources=self.sources | packer.sources,
+            files=tuple(entry for entry in entries if entry.path != program_place),
+            program_flags=next(entry.flags for entry in entries if entry.path == program_place),
         )
 
     def check(self) -> None:
@@ -173,11 +192,15 @@ class Image:
     def entries(self) -> list[Entry]:
         """The guest's files, with the program."""
         tree = Tree(self.files)
-        tree.put(Entry(tree.place_for(self.program_path), PROGRAM_MODE, self.program))
+        tree.put(
+            Entry(tree.place_for(self.program_path), PROGRAM_MODE, self.program, flags=self.program_flags)
+        )
         return tree.finish()
 
     def payload_pieces(self) -> list[Bytes]:
-        return payload.pack(Payload(self.program_path, self.argv, self.environment, self.entries()))
+        return payload.pack(
+            Payload(self.program_path, self.argv, self.environment, self.entries(), self.working_folder)
+        )
 
     def pieces(self) -> list[Bytes]:
         """What pack() joins."""
@@ -189,7 +212,3 @@ class Image:
     @property
     def program_path(self) -> str:
         return self.path or default_path(self.argv[0])
-
-
-def _without(entries: Sequence[Entry], path: str | None) -> tuple[Entry, ...]:
-    return tuple(entry for entry in entries if entry.path != path)

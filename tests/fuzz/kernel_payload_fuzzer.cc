@@ -28,6 +28,7 @@ void examine(std::span<const u8> input) {
 
   const auto [path, arguments, variables] = payload.strings();
   touch(path);
+  touch(payload.working_folder());
   require(std::ranges::count(arguments, '\0') == payload.argument_count);
   require(std::ranges::count(variables, '\0') == payload.variable_count);
   for (const Payload::Entry& entry : payload.entries()) {

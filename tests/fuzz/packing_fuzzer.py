@@ -29,7 +29,7 @@ def image(data):
     """The input is a payload. It gets a right checksum and size, which a fuzzer would never find."""
     data = bytearray(data)
     if len(data) >= 56:
-        if data[8] == 2:
+        if data[8] != 1:
             struct.pack_into("<Q", data, 48, len(data))
         struct.pack_into("<I", data, 12, zlib.crc32(data[16:]))
     locator = bytes(32) + payload.MAGIC + struct.pack("<I", 44)

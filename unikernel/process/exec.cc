@@ -184,6 +184,17 @@ i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault) {
   return 0;
 }
 
+void execute_first_program(const Payload& payload, TrapFrame& frame) {
+  Walk walk;
+  if (walk.find(AT_FDCWD, payload.working_folder()) != 0 || !S_ISDIR(walk.found->mode))
+    stop(Text("cannot start in ", payload.working_folder(), " (--cwd): the guest has no such folder"));
+  working_folder() = as_folder(walk.found.get());
+  const auto [path, arguments, variables] = payload.strings();
+  Invocation invocation{Buffer(path), Buffer(arguments), Buffer(variables)};
+  Text fault;
+  if (execute(invocation, frame, fault) != 0) stop(Text("cannot load the program: ", fault));
+}
+
 ProgramBreak& program_break() { return heap; }
 std::string_view program_path() { return running->path.text(); }
 std::string_view program_arguments() { return running->arguments.text(); }

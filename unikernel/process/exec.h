@@ -1,6 +1,7 @@
 // Replaces the program, and starts the first one. All of this needs the kernel lock.
 #pragma once
 
+#include "unikernel/image.h"
 #include "unikernel/machine/trap_frame.h"
 #include "unikernel/support/heap.h"
 
@@ -20,6 +21,8 @@ struct Invocation {
 
 // Sets `frame` to start the program. Otherwise returns -errno, with nothing changed, and says why in `fault`.
 i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault);
+// Enters the image's working folder and executes its program, or stops. The caller must be able to wait.
+void execute_first_program(const Payload& payload, TrapFrame& frame);
 
 // What brk() moves.
 struct ProgramBreak {

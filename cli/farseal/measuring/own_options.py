@@ -36,7 +36,7 @@ def program_options(command: Command) -> Command:
         "--file",
         "packed",
         type=click.Path(readable=False),
-        metavar="PATH|HOST_PATH:GUEST_PATH",
+        metavar="PATH[:PLACE][:scratch]",
         multiple=True,
         help="Pack this file or folder with the program, if it runs in a guest. Repeatable.",
     )

@@ -35,7 +35,7 @@ def start_of(path: str) -> Place:
     return ROOT if path.startswith("/") else Place(os.getcwd(), "/")
 
 
-def _status(path: str) -> os.stat_result:
+def status_of(path: str) -> os.stat_result:
     try:
         status = os.stat(path)
     except OSError as error:
@@ -57,7 +57,7 @@ def _check_kind(path: str, status: os.stat_result) -> None:
 def reach(tree: Tree, path: str, start: Place | None = None) -> Place:
     """Makes `path` lead somewhere in the guest as it does on the host, and says where. Adds nothing there."""
     here = start or start_of(path)
-    _status(os.path.join(start.host, path) if start else path)
+    status_of(os.path.join(start.host, path) if start else path)
     names, links = path.split("/")[::-1], 0
     while names:
         tree.add_folder(here.guest)
@@ -88,7 +88,7 @@ def _keeps_link(tree: Tree, link: Place, target: str) -> bool:
 def bring(tree: Tree, path: str, start: Place | None = None) -> Place:
     """Adds a file that the program needs, unless the guest has one there already."""
     place = reach(tree, path, start)
-    status = _status(place.host)
+    status = status_of(place.host)
     if not stat.S_ISREG(status.st_mode):
         raise FarsealError(f"{place.host} is a folder, where a file is needed")
     if tree.kind(place.guest) is None:
@@ -98,22 +98,10 @@ def bring(tree: Tree, path: str, start: Place | None = None) -> Place:
     return Place(tree.sources.get(place.guest, place.host), place.guest)
 
 
-def place_of_option(tree: Tree, option: str) -> Place:
-    """For PATH, or HOST_PATH:GUEST_PATH."""
-    host, colon, guest = option.rpartition(":")
-    if not option or (colon and not (host and guest) and not os.path.lexists(option)):
-        raise FarsealError(f"--file {option!r} is not PATH or HOST_PATH:GUEST_PATH")
-    if not colon or os.path.lexists(option):
-        return reach(tree, option)
-    if not stat.S_ISDIR(_status(host).st_mode) and guest.endswith("/"):
-        guest += os.path.basename(host)
-    return Place(os.path.realpath(host), tree.place_for(guest))
-
-
 def copy(
     tree: Tree, top: Place, leaves_out: Callable[[str], bool] | None = None, replaces: bool = True
 ) -> list[Place]:
-    """Adds a file, or a folder with all in it, and lists the files and links. Links inside stay links.
+    """Adds a file, or a folder with all in it, and lists all that. Links inside stay links.
 
     With `replaces`, a file takes the place of one from an earlier image. Without, what is there stays.
     """
@@ -127,8 +115,8 @@ def copy(
                 folder = _copy_folder(tree, place, status)
                 names = sorted(os.listdir(place.host), reverse=True)
                 waiting += [folder.child(name) for name in names if not (leaves_out and leaves_out(name))]
-                continue
-            if replaces or tree.kind(place.guest) is None:
+                place = folder
+            elif replaces or tree.kind(place.guest) is None:
                 (_copy_link if stat.S_ISLNK(status.st_mode) else _copy_file)(tree, place, status)
         except OSError as error:
             raise unreadable(place.host, error) from error
@@ -140,7 +128,8 @@ def _copy_folder(tree: Tree, place: Place, status: os.stat_result) -> Place:
     guest = tree.place_for(place.guest)
     tree.add_folder(guest)
     if guest not in ("/", "/tmp"):
-        tree.put(Entry(guest, status.st_mode, modified=status.st_mtime_ns // 10**9))
+        flags = tree.entries[guest].flags
+        tree.put(Entry(guest, status.st_mode, modified=status.st_mtime_ns // 10**9, flags=flags))
     return Place(place.host, guest)
 
 

@@ -30,9 +30,10 @@ file_option = click.option(
     "--file",
     "files",
     type=click.Path(readable=False),
-    metavar="PATH|HOST_PATH:GUEST_PATH",
+    metavar="PATH[:PLACE][:scratch]",
     multiple=True,
-    help="Pack this file or folder too. A relative path goes under /, where the program starts. Repeatable.",
+    help="Pack this file or folder too. A relative path goes under /. The program can change it only with"
+    " :scratch, and the change is lost. Repeatable.",
 )
 image_argument = click.argument(
     "image_file", metavar="IMAGE", type=click.Path(path_type=Path), required=False

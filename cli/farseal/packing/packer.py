@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from farseal.errors import FarsealError
 from farseal.packing import elf, times
-from farseal.packing.host_files import Place, bring, copy, place_of_option, reach
-from farseal.packing.payload import Bytes, Entry
+from farseal.packing.host_files import Place, bring, copy, reach
+from farseal.packing.payload import PROTECTED, SCRATCH, Bytes, Entry
+from farseal.packing.placing import Placing
 from farseal.packing.tree import PROGRAM_MODE, Tree, is_reserved
 
 if TYPE_CHECKING:
@@ -77,16 +78,24 @@ class Packer:
         return named if is_script(program) and self.tree.resolve(named) == place.guest else place.guest
 
     def add_files(self, options: Sequence[str]) -> None:
+        """Of two options that cover one file, the one that names it more closely says if it is scratch."""
+        copies = []
         for option in options:
-            top = place_of_option(self.tree, option)
+            placing = Placing.parse(option, "--file", "scratch")
+            top = placing.place_in(self.tree)
             self._tops.append(top.host)
-            files = [place for place in copy(self.tree, top) if self.tree.kind(place.guest) == stat.S_IFREG]
+            copied = copy(self.tree, top)
+            copies.append((top, copied, SCRATCH if placing.has_word else PROTECTED))
+            files = [place for place in copied if self.tree.kind(place.guest) == stat.S_IFREG]
             if files != [top]:
                 self._in_folders += files
                 continue
             self._named.append(top)
             if top.host == top.guest:
-                self._note_python(option if os.path.exists(option) else top.host, top)
+                self._note_python(top.host if placing.guest else placing.host, top)
+        for _, copied, flags in sorted(copies, key=lambda each: len(each[0].guest)):
+            for place in copied:
+                self.tree.set_flags(place.guest, flags)
 
     def finish(self) -> list[Entry]:
         """Libraries come last, so that the user's own are found before the host's."""

@@ -9,18 +9,22 @@ from typing import NamedTuple
 
 from farseal.errors import FarsealError
 
-FORMAT = 2
+FORMAT = 3
 MAGIC = b"FARSEAL\0"
 LARGEST_STRINGS_BYTES = 1 << 20
 LARGEST_BYTES = 1792 << 20  # it is loaded in one piece, below 2 GiB
 LONGEST_PATH = 4095  # and the longest target of a link
 LONGEST_NAME = 255
 
+# An entry's flags. It has one at most.
+PROTECTED = 1  # it came by --file, so the kernel refuses a change, which would be lost
+SCRATCH = 2  # it came by --file with :scratch, so the user expects to lose a change
+
 _PAGE = 4096
 _PREFIX = struct.Struct("<8sII")  # the magic, the format, and the checksum of what follows
 _HEADER_1 = struct.Struct("<IIQQQ")
-_HEADER_2 = struct.Struct("<IIQQQQ")
-_ENTRY = struct.Struct("<QQQqII")
+_HEADER = struct.Struct("<IIQQQQ")  # of formats 2 and 3
+_ENTRY = struct.Struct("<QQQqIHH")  # in format 2 the flags are the upper half of the mode, and zero
 _ZEROS = memoryview(bytes(_PAGE))
 
 Bytes = bytes | memoryview
@@ -33,6 +37,7 @@ class Entry(NamedTuple):
     mode: int
     data: Bytes = b""
     modified: int = 0
+    flags: int = 0
 
 
 class Payload(NamedTuple):
@@ -40,6 +45,7 @@ class Payload(NamedTuple):
     argv: tuple[str, ...]
     environment: tuple[str, ...]
     entries: Sequence[Entry]
+    working_folder: str = "/"
 
 
 def whole_pages(size: int) -> int:
@@ -57,16 +63,17 @@ def check_size(size: int, cause: str = "its files") -> None:
 
 def pack(payload: Payload) -> list[Bytes]:
     """In pieces, which spares a copy of every file."""
-    words = [os.fsencode(word) for word in (payload.path, *payload.argv, *payload.environment)]
+    paths = (payload.path, payload.working_folder)
+    words = [os.fsencode(word) for word in (*paths, *payload.argv, *payload.environment)]
     if any(b"\0" in word for word in words):
         raise FarsealError("an argument or a variable cannot hold a zero byte")
     strings = b"\0".join(words) + b"\0"
-    if len(strings) - len(words[0]) - 1 > LARGEST_STRINGS_BYTES:
+    if len(strings) - sum(len(path) + 1 for path in words[:2]) > LARGEST_STRINGS_BYTES:
         raise FarsealError(f"the arguments and environment can have {LARGEST_STRINGS_BYTES >> 20} MiB")
 
     # In this order a folder comes before what it holds.
     entries = sorted((os.fsencode(entry.path), entry) for entry in payload.entries)
-    strings_end = _PREFIX.size + _HEADER_2.size + len(strings)
+    strings_end = _PREFIX.size + _HEADER.size + len(strings)
     table_at = strings_end + -strings_end % 8
     names_at = table_at + len(entries) * _ENTRY.size
     names_end = names_at + sum(
@@ -84,11 +91,11 @@ def pack(payload: Payload) -> list[Bytes]:
         else:
             data_at = names_at + len(names) if size else 0
             names += entry.data
-        table += _ENTRY.pack(path_at, data_at, size, entry.modified, len(path), entry.mode)
+        table += _ENTRY.pack(path_at, data_at, size, entry.modified, len(path), entry.mode, entry.flags)
     check_size(end)
 
     counts = (len(payload.argv), len(payload.environment), len(strings), table_at, len(entries), end)
-    index = (_HEADER_2.pack(*counts), strings, _ZEROS[: table_at - strings_end], table, names)
+    index = (_HEADER.pack(*counts), strings, _ZEROS[: table_at - strings_end], table, names)
     pieces = [b"".join(index), _ZEROS[: -names_end % _PAGE], *files]
     checksum = 0
     for piece in pieces:
@@ -101,10 +108,10 @@ def unpack(data: memoryview, name: str) -> Payload:
     if len(data) < _PREFIX.size or data[: len(MAGIC)] != MAGIC:
         raise damaged
     _, version, checksum = _PREFIX.unpack_from(data)
-    if version not in (1, FORMAT):
-        raise FarsealError(f"{name} is in image format {version}; this release reads formats 1 and {FORMAT}")
+    if version not in (1, 2, FORMAT):
+        raise FarsealError(f"{name} is in image format {version}; this release reads formats 1 to {FORMAT}")
     try:
-        return _unpack_1(data, checksum) if version == 1 else _unpack_2(data, checksum)
+        return _unpack_1(data, checksum) if version == 1 else _unpack_files(data, checksum, version)
     except (ValueError, struct.error) as error:
         raise damaged from error
 
@@ -120,7 +127,7 @@ def _part(data: memoryview, offset: int, size: int) -> memoryview:
 
 
 def _strings(data: memoryview) -> tuple[str, ...]:
-    _require(len(data) <= LARGEST_STRINGS_BYTES + LONGEST_PATH + 1)
+    _require(len(data) <= LARGEST_STRINGS_BYTES + 2 * (LONGEST_PATH + 1))
     return tuple(os.fsdecode(string) for string in bytes(data).split(b"\0")[:-1])
 
 
@@ -133,27 +140,31 @@ def _unpack_1(data: memoryview, checksum: int) -> Payload:
     return Payload("", strings[:argc], strings[argc:], [program])
 
 
-def _unpack_2(data: memoryview, checksum: int) -> Payload:
-    argc, variables, strings_bytes, table_at, count, size = _HEADER_2.unpack_from(data, _PREFIX.size)
+def _unpack_files(data: memoryview, checksum: int, version: int) -> Payload:
+    argc, variables, strings_bytes, table_at, count, size = _HEADER.unpack_from(data, _PREFIX.size)
     data = _part(data, 0, size)
     _require(zlib.crc32(data[_PREFIX.size :]) == checksum)
-    strings = _strings(_part(data, _PREFIX.size + _HEADER_2.size, strings_bytes))
-    _require(argc > 0 and len(strings) == 1 + argc + variables and strings[0].startswith("/"))
+    strings = _strings(_part(data, _PREFIX.size + _HEADER.size, strings_bytes))
+    if version == 2:
+        strings = (*strings[:1], "/", *strings[1:])
+    _require(argc > 0 and len(strings) == 2 + argc + variables)
+    _require(all(path.startswith("/") for path in strings[:2]))
 
     entries = []
     kinds = {"/": stat.S_IFDIR}
     for fields in _ENTRY.iter_unpack(_part(data, table_at, count * _ENTRY.size)):
-        path_at, data_at, data_bytes, modified, path_bytes, mode = fields
+        path_at, data_at, data_bytes, modified, path_bytes, mode, flags = fields
+        _require(flags == 0 or (version > 2 and flags in (PROTECTED, SCRATCH)))
         _require(path_bytes <= LONGEST_PATH)
         encoded, content = bytes(_part(data, path_at, path_bytes)), _part(data, data_at, data_bytes)
         path = os.fsdecode(encoded)
         _require(fits_the_guest(encoded))
         _require(path == os.path.normpath(path) and path not in kinds and "\0" not in path)
-        _require(kinds.get(os.path.dirname(path)) == stat.S_IFDIR and mode < 1 << 16)
+        _require(kinds.get(os.path.dirname(path)) == stat.S_IFDIR)
         kinds[path] = stat.S_IFMT(mode)
         if kinds[path] == stat.S_IFLNK:
             _require(0 < data_bytes <= LONGEST_PATH and 0 not in content)
         else:
             _require(kinds[path] == stat.S_IFREG or (kinds[path] == stat.S_IFDIR and not content))
-        entries.append(Entry(path, mode, content, modified))
-    return Payload(strings[0], strings[1 : 1 + argc], strings[1 + argc :], entries)
+        entries.append(Entry(path, mode, content, modified, flags))
+    return Payload(strings[0], strings[2 : 2 + argc], strings[2 + argc :], entries, strings[1])

@@ -62,7 +62,7 @@ def add_standard_library(tree: Tree, path: str, program: Place) -> list[Place]:
         if tree.kind(place.guest) == stat.S_IFLNK:
             if os.path.isfile(place.host):  # Debian keeps sitecustomize.py in /etc
                 bring(tree, os.path.basename(place.host), place.parent)
-        elif place.guest.endswith(".so"):
+        elif tree.kind(place.guest) == stat.S_IFREG and place.guest.endswith(".so"):
             modules.append(place)
     return modules
 

@@ -84,7 +84,7 @@ class Tree:
         if is_reserved(path):
             raise FarsealError(
                 f"the guest has its own /{path.split('/')[1]}, so nothing can be packed there;"
-                " choose another place with --file HOST_PATH:GUEST_PATH"
+                " choose another place with --file PATH:PLACE"
             )
         if not payload.fits_the_guest(os.fsencode(path)):
             raise FarsealError(f"{path} is too long a name for the guest")
@@ -97,6 +97,10 @@ class Tree:
         if source:
             self.sources[path] = source
         (self._unread.discard if unread_bytes is None else self._unread.add)(path)
+
+    def set_flags(self, path: str, flags: int) -> None:
+        if path not in ("/", "/tmp"):  # which are the guest's own, whatever is put into them
+            self.entries[path] = self.entries[path]._replace(flags=flags)
 
     def data(self, path: str) -> Bytes:
         if path in self._unread:
