@@ -1,8 +1,9 @@
 # Flags for code that runs in the kernel: at the top of the address space, with no C library behind it.
-add_library(kernel_flags INTERFACE)
-target_compile_options(kernel_flags INTERFACE
+set(kernel_machine_flags
   -mcmodel=kernel -fno-pic -fno-pie -mno-red-zone -fno-stack-protector -fcf-protection=none
-  -fno-asynchronous-unwind-tables -fno-sanitize=all -U_FORTIFY_SOURCE
+  -fno-asynchronous-unwind-tables -fno-sanitize=all -U_FORTIFY_SOURCE)
+add_library(kernel_flags INTERFACE)
+target_compile_options(kernel_flags INTERFACE ${kernel_machine_flags}
   $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics>)
 # The fault path is many small functions in many files, and under emulation each return costs a look-up.
 target_compile_options(kernel_flags INTERFACE $<$<CXX_COMPILER_ID:GNU>:-flto>)
@@ -16,6 +17,14 @@ function(add_core_library name)
   add_library(${name}_kernel STATIC ${ARGN})
   set_target_properties(${name}_kernel PROPERTIES POSITION_INDEPENDENT_CODE OFF EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(${name}_kernel PRIVATE kernel_flags)
+endfunction()
+
+# Hosted C++ for the kernel: it may throw, and use the containers and the part of base/posix/ that
+# unikernel/hosted/ provides. It stays out of link-time optimisation, since libstdc++ calls into it.
+function(add_hosted_kernel_library name)
+  add_library(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE ${kernel_machine_flags} -ffunction-sections -fdata-sections -fno-threadsafe-statics)
 endfunction()
 
 # One program for both hosts: NAME-linux, and the static NAME-unikernel.

@@ -24,3 +24,6 @@ target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farse
 add_subdirectory(etcd)
 add_subdirectory(packets)
 add_subdirectory(verbs)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/roce/CMakeLists.txt)
+  add_subdirectory(roce)
+endif()

@@ -59,6 +59,14 @@ void Deadline::wait_for(int descriptor, short events) const {
   if (watched[1].revents != 0) fail("cancelled");
 }
 
+void Deadline::pause(u64 sleep_ns) const {
+  if (left_ms() == 0) fail("no answer");
+  pollfd watched{cancel_, POLLIN, 0};
+  const timespec length{static_cast<time_t>(sleep_ns / 1'000'000'000),
+                        static_cast<long>(sleep_ns % 1'000'000'000)};
+  if (ppoll(&watched, 1, &length, nullptr) > 0) fail("cancelled");
+}
+
 SocketAddress SocketAddress::of_this_end(int socket) {
   SocketAddress address;
   checked(getsockname(socket, address.get(), &address.length), "read a socket's address");

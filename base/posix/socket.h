@@ -19,6 +19,8 @@ class Deadline {
 
   // Returns once poll() would report one of `events`, or an error, on the descriptor.
   void wait_for(int descriptor, short events) const;
+  // For a loop that waits for something with no descriptor: sleeps that long, and throws as wait_for() does.
+  void pause(u64 sleep_ns) const;
   int left_ms() const;  // a timeout for poll(): -1 if the deadline never expires
   // Returns a deadline that expires after half of the remaining time, and has the same `cancel` descriptor.
   Deadline first_half() const;
