@@ -10,6 +10,7 @@ constexpr u32 command = 4;
 constexpr u32 link_control = 0x10;  // within the PCI Express capability
 constexpr u32 without_status = 0xffff;
 
+constexpr u32 memory = 2;
 constexpr u32 memory_and_bus_master = 6;
 constexpr u32 no_interrupt_line = 0x400;
 
@@ -42,9 +43,9 @@ std::optional<PciDevice> PciDevice::find_if(u32 buses, Predicate is_wanted) {
   return std::nullopt;
 }
 
-std::optional<PciDevice> PciDevice::find(std::span<const u32> identities, u32 buses) {
+std::optional<PciDevice> PciDevice::find(std::span<const u32> identities, u32 buses, u32 skipped) {
   return find_if(buses, [&](const PciDevice& device) {
-    return std::ranges::find(identities, device.read(0)) != identities.end();
+    return std::ranges::find(identities, device.read(0)) != identities.end() && skipped-- == 0;
   });
 }
 
@@ -55,6 +56,11 @@ std::optional<PciDevice> PciDevice::upstream_bridge() const {
     const bool is_bridge = (device.read(0xc) >> 16 & 0x7f) == 1;
     return is_bridge && (device.read(0x18) >> 8 & 0xff) == bus;
   });
+}
+
+void PciDevice::enable_registers() const {
+  for (std::optional<PciDevice> device = *this; device; device = device->upstream_bridge())
+    add_to_command(*device, memory);
 }
 
 void PciDevice::enable() const {

@@ -12,12 +12,14 @@ class PciDevice {
   // The address is the configuration port's: 1 << 31 | bus << 16 | slot << 11 | function << 8.
   explicit PciDevice(u32 address) : address_(address) {}
   static PciDevice in_slot(u32 slot) { return PciDevice(1U << 31 | slot << 11); }  // of the first bus
-  // An identity is the device's number and then its vendor's.
-  static std::optional<PciDevice> find(std::span<const u32> identities, u32 buses);
+  // An identity is the device's number and then its vendor's. The first `skipped` that match are passed over.
+  static std::optional<PciDevice> find(std::span<const u32> identities, u32 buses, u32 skipped = 0);
 
   u32 read(u32 offset) const;
   void write(u32 offset, u32 value) const;
 
+  // Lets it answer at its addresses, and no more: firmware may have left it with transfers to RAM queued.
+  void enable_registers() const;
   // Lets it answer at its addresses and reach RAM through every bridge on the way. Turns off its interrupt
   // line, and its link's power saving (ASPM), which hangs some cards and delays the first frame after a
   // pause.

@@ -71,6 +71,19 @@ TEST_F(PciTest, ANicBehindASwitchReachesRamAndItsLinkStaysAwake) {
   for (const u32 end : {nic, switch_below}) EXPECT_EQ(word(end, link_control), first_link_control & ~3U);
 }
 
+TEST_F(PciTest, APortThatIsOnlyLookedAtCannotReachRam) {
+  const u32 root_port = add_bridge(at(0, 2), 1, 1);
+  const u32 first = add_device(at(1, 0), nic_identity);
+  word(first, 0xc) = 0x80 << 16;  // it has several functions
+  const u32 second = add_device(at(1, 0, 1), nic_identity);
+  EXPECT_FALSE(PciDevice::find(std::array{nic_identity}, 256, 2));
+  const std::optional<PciDevice> port = PciDevice::find(std::array{nic_identity}, 256, 1);
+  if (!port) FAIL() << "the second port was not found";
+  port->enable_registers();
+  EXPECT_EQ(word(first, command), first_command);
+  for (const u32 each : {second, root_port}) EXPECT_EQ(word(each, command), first_command | 2);
+}
+
 TEST_F(PciTest, ASecondRootBusHasNoBridgeAboveIt) {
   const u32 other = add_bridge(at(0, 1), 1, 1);
   const u32 root_port = add_bridge(at(0x80, 2), 0x81, 0x81);
