@@ -32,6 +32,9 @@ class Folder : public Inode {
   // True if its entries are made up on demand, and cannot be changed.
   virtual bool is_fixed() const { return false; }
   bool is_empty() const { return entries_.empty(); }
+  const Entry* first_entry() const { return entries_.front(); }
+  // In its parent.
+  const Entry* own_entry() const { return own_entry_; }
   bool is_removed() const { return links == 0; }
   // The root is its own, and so is a folder that has been removed.
   Folder& parent() { return own_entry_ != nullptr ? *own_entry_->folder : *this; }

@@ -20,6 +20,11 @@ Inode::Inode(u32 type_and_permissions)
 
 Ref<File> Inode::open(int flags) { return new InodeFile(*this, flags); }
 
+i64 Inode::try_open(int flags, Ref<File>& file) {
+  file = open(flags);
+  return file ? 0 : -ENOMEM;
+}
+
 void Inode::describe(struct stat& status) const {
   status = {};
   status.st_dev = 1;

@@ -10,10 +10,18 @@ timespec file_time_now();
 
 class Inode : public Counted {
  public:
+  enum class Origin : u8 {
+    other,
+    packed,   // a regular file that came by --file
+    scratch,  // nobody expects a change to it, or to anything in it, to last
+  };
+
   explicit Inode(u32 type_and_permissions);
 
   // Null, if the kernel's RAM is short. By default the file can do nothing but name it.
   virtual Ref<File> open(int flags);
+  // What open() calls. It may sleep, and returns 0 or -errno.
+  virtual i64 try_open(int flags, Ref<File>& file);
   virtual u64 size() const { return 0; }
   // A link's.
   virtual std::string_view target() const { return {}; }
@@ -28,6 +36,7 @@ class Inode : public Counted {
   u32 links = 0;
   u32 user = 0;
   u32 group = 0;
+  Origin origin = Origin::other;
   const u64 number;
   timespec accessed, modified, changed;
 

@@ -22,11 +22,17 @@ class RegularFile final : public Inode {
   FilePages pages;
   Turnstile writing;
   Buffer name;
+  bool was_refused = false;  // a change to it, with a message
 
  private:
   RegularFile(u32 permissions, std::span<const u8> image)
       : Inode(S_IFREG | permissions), pages(*this, image) {}
 };
+
+inline RegularFile* as_regular_file(Inode* inode) {
+  return inode != nullptr && S_ISREG(inode->mode) && !inode->is_generated() ? static_cast<RegularFile*>(inode)
+                                                                            : nullptr;
+}
 
 // Empty if it never had one.
 std::string_view mapped_name(const FilePages& pages);

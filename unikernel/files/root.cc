@@ -1,5 +1,6 @@
 #include "unikernel/files/root.h"
 
+#include "unikernel/files/lost_writes.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/shutdown.h"
 #include "unikernel/support/views.h"
@@ -19,6 +20,15 @@ void add_entry(const Payload& payload, const Payload::Entry& entry) {
   if (walk.find_place(AT_FDCWD, path) != 0 || (!walk.found && walk.create(inode) != 0))
     stop(Text("cannot unpack ", path, ": the image is damaged, or the kernel's RAM is short"));
   walk.found->modified = {entry.modified, 0};
+  if (entry.flags == Payload::Entry::scratch_flag) walk.found->origin = Inode::Origin::scratch;
+  if (entry.flags == Payload::Entry::protected_flag && as_regular_file(walk.found.get()) != nullptr)
+    walk.found->origin = Inode::Origin::packed;
+}
+
+void provide_scratch_folder(std::string_view path) {
+  provide(path, new Folder(01777));
+  if (Walk walk; walk.find(AT_FDCWD, path) == 0 && S_ISDIR(walk.found->mode))
+    walk.found->origin = Inode::Origin::scratch;
 }
 
 }  // namespace
@@ -26,11 +36,15 @@ void add_entry(const Payload& payload, const Payload::Entry& entry) {
 void fill_file_system(const Payload& payload) {
   start_paths();
   for (const Payload::Entry& entry : payload.entries()) add_entry(payload, entry);
-  for (const std::string_view path : {"/tmp", "/var/tmp", "/dev/shm"}) provide(path, new Folder(01777));
+  provide_scratch_folder("/tmp");
+  provide_scratch_folder("/dev/shm");
+  provide("/var/tmp", new Folder(01777));
   provide("/root", new Folder(0700));
   provide_devices();
   provide_system_files();
 }
+
+void close_file_system() { report_vanishing_files(); }
 
 void provide(std::string_view path, const Ref<Inode>& inode) {
   Walk walk;

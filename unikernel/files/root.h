@@ -1,4 +1,4 @@
-// What the file system holds at the start.
+// What the file system holds at the start, and what becomes of it at the end.
 #pragma once
 
 #include "unikernel/files/paths.h"
@@ -8,6 +8,8 @@ namespace farseal::kernel {
 
 // The image's files, and then whatever a program expects that the image lacks.
 void fill_file_system(const Payload& payload);
+// For the program's end. It needs the kernel lock, and keeps it.
+void close_file_system();
 
 // Makes the folders on the way. Does nothing if there is something there already.
 void provide(std::string_view path, const Ref<Inode>& inode);

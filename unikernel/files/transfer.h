@@ -9,7 +9,9 @@
 
 namespace farseal::kernel {
 
-// As the program spells it: a sockaddr_in or a sockaddr_un. A size of 0 is none.
+struct Ancillary;  // net/ancillary.h
+
+// As the program spells it: a sockaddr of any family. A size of 0 is none.
 struct SocketAddress {
   alignas(8) std::array<u8, 112> bytes;
   u32 size = 0;
@@ -41,7 +43,8 @@ class Transfer {
   std::optional<u64> offset;  // in place of the file's position
   int flags = 0;              // MSG_
   SocketAddress peer;
-  size_t datagram_bytes = 0;  // of one that was received, before it was cut to fit
+  Ancillary* ancillary = nullptr;  // a socket call's control messages
+  size_t datagram_bytes = 0;       // of one that was received, before it was cut to fit
 
  private:
   template <typename Copy>

@@ -84,7 +84,7 @@ FilePages::~FilePages() {
 }
 
 std::span<const u8> FilePages::untouched_image() const {
-  return may_be_far_ || size_ != image_.size() ? std::span<const u8>() : image_;
+  return was_written() ? std::span<const u8>() : image_;
 }
 
 PageNumber FilePages::page_at(u64 offset) const {

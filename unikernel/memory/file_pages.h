@@ -26,6 +26,7 @@ class FilePages {
   bool is_usable() const { return slot_ != 0; }
   Counted& owner() const { return owner_; }
   u64 size() const { return size_; }
+  bool was_written() const { return may_be_far_ || size_ != image_.size(); }
   // The whole file, if it is still just as in the image.
   std::span<const u8> untouched_image() const;
 

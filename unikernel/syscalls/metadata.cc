@@ -3,6 +3,7 @@
 #include <sys/statfs.h>
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/lost_writes.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/syscalls/path.h"
@@ -79,6 +80,7 @@ i64 tell_file_system(const Subject& subject, u64 address) {
 i64 check_access(const Subject& subject, int wanted) {
   if (subject.error != 0 || (wanted & ~(R_OK | W_OK | X_OK)) != 0)
     return subject.error != 0 ? subject.error : -EINVAL;
+  if ((wanted & W_OK) != 0 && subject.inode && subject.inode->origin == Inode::Origin::packed) return -EROFS;
   const u32 mode = status_of(subject).st_mode;
   return (wanted & X_OK) != 0 && !S_ISDIR(mode) && (mode & 0111) == 0 ? -EACCES : 0;
 }
@@ -123,6 +125,11 @@ i64 truncate(const Subject& subject, u64 bytes) {
     return -EINVAL;
   }
   return static_cast<RegularFile&>(*subject.inode).resize(bytes);
+}
+
+i64 truncate(Path path, u64 bytes) {
+  const i64 error = path.find();
+  return truncate({error != 0 ? error : check_changeable(path), path.found, {}}, bytes);
 }
 
 // It sets no far memory aside: a memory node that fills up stops the program, whatever fills it.
@@ -178,7 +185,7 @@ Outcome metadata_syscall(const Syscall& call) {
     case __NR_utimensat:
       return change_times(call[1] == 0 ? opened() : at(call.integer(3)), call[2]);
     case __NR_truncate:
-      return truncate(named(), call[1]);
+      return truncate(Path(call[0]), call[1]);
     case __NR_ftruncate:
       return truncate(opened(), call[1]);
     case __NR_fallocate:

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/lost_writes.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/syscalls/path.h"
 #include "unikernel/syscalls/syscalls.h"
@@ -30,7 +31,8 @@ i64 find_or_create(Path& path, int flags, u64 mode) {
   if (S_ISLNK(inode.mode)) return -ELOOP;
   if (S_ISDIR(inode.mode) && (writes || has(O_CREAT))) return -EISDIR;
   if (S_ISSOCK(inode.mode) && inode.links > 0) return -ENXIO;
-  return inode.is_generated() && writes ? -EACCES : 0;
+  if (inode.is_generated() && writes) return -EACCES;
+  return writes || has(O_TRUNC) ? check_changeable(path) : 0;
 }
 
 i64 open(Path path, int flags, u64 mode) {
@@ -38,8 +40,11 @@ i64 open(Path path, int flags, u64 mode) {
   // Before the file is made or emptied.
   if (path.error() == 0 && !has_free_descriptor()) return -EMFILE;
   if (const i64 error = find_or_create(path, flags, mode)) return error;
-  const Ref<File> file = path.found->open(flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC));
-  if (file && file->kind == File::Kind::regular) {
+  Ref<File> file;
+  if (const i64 error =
+          path.found->try_open(flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC), file))
+    return error;
+  if (file->kind == File::Kind::regular) {
     auto& regular = static_cast<RegularFile&>(*path.found);
     regular.remember_name(path);
     if ((flags & O_TRUNC) != 0) regular.resize(0);
@@ -63,6 +68,7 @@ i64 remove(Path path, int flags) {
   if (!path.has_own_name()) return path.name() == "." ? -EINVAL : path.name() == ".." ? -ENOTEMPTY : -EBUSY;
   if (path.folder->is_fixed() || (folder != nullptr && folder->is_fixed())) return -EPERM;
   if (folder != nullptr && !folder->is_empty()) return -ENOTEMPTY;
+  if (const i64 error = check_changeable(path)) return error;
   path.folder->remove(path.name());
   return 0;
 }
@@ -89,6 +95,8 @@ i64 rename(Path from, Path to, int flags) {
     return replaced != nullptr ? -EISDIR : -ENOTDIR;
   if (moved != nullptr && to.found && replaced == nullptr) return -ENOTDIR;
   if (replaced != nullptr && !replaced->is_empty()) return -ENOTEMPTY;
+  if (const i64 error = check_changeable(from)) return error;
+  if (const i64 error = check_changeable(to)) return error;
 
   if (const i64 error = to.folder->add(to.name(), from.found)) return error;
   if (to.found) to.folder->remove(to.name());
