@@ -4,6 +4,7 @@
 
 #include "dilos/counters.h"
 #include "fabric/rnic/device_memory.h"
+#include "launch/missing_paths.h"
 #include "launch/options.h"
 
 namespace farseal::launch {
@@ -96,6 +97,7 @@ struct SharedBlock {
   NodeStatus status;
   ResizeCall resize;
   IdleFrames idle_frames;
+  MissingPaths missing_paths;
   std::array<Stream, stream_count> streams;
   // A guest's keys. Unlike its RAM, the launcher locks this in memory, and wipes it however the guest ends.
   alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;

@@ -65,6 +65,11 @@ class Backend:
         status: int = _call("guest_exit_status", c_int, self._handle)
         return status if status >= 0 else None
 
+    def missing_paths(self) -> list[str]:
+        size = c_size_t()
+        paths = _call("missing_paths", c_void_p, self._handle, ctypes.byref(size))
+        return os.fsdecode(ctypes.string_at(paths, size.value)).split("\0")[:-1]
+
     def signal_guest(self, number: int) -> None:
         _call("signal_guest", None, self._handle, c_int(number))
 

@@ -189,6 +189,10 @@ class ComputeNode:
         how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
         raise FarsealError(f"{QEMU} {how} before the program had ended")
 
+    def missing_paths(self) -> list[str]:
+        """The latest paths that a guest's program looked for in vain, oldest first. Trust none."""
+        return self._backend.missing_paths()
+
     def send_signal(self, number: int) -> None:
         """To the program, on either host."""
         if self._guest:

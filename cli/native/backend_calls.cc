@@ -76,6 +76,15 @@ FARSEAL_API int farseal_backend_guest_exit_status(Launcher* launcher) {
   return launcher->status().guest_exited != 0 ? launcher->status().guest_exit_status : -1;
 }
 
+// The paths end in zero bytes, and last until this thread's next call.
+FARSEAL_API const char* farseal_backend_missing_paths(Launcher* launcher, size_t* bytes) {
+  thread_local std::vector<char> room(launch::MissingPaths::ring_bytes);
+  const std::string_view paths = launcher->backend.block().missing_paths.copy_to(
+      std::span(room).first<launch::MissingPaths::ring_bytes>());
+  *bytes = paths.size();
+  return paths.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): the size goes with it
+}
+
 FARSEAL_API void farseal_backend_signal_guest(Launcher* launcher, int number) {
   launch::GuestFacts& guest = launcher->backend.block().guest;
   if (static_cast<size_t>(number) >= guest.signals.size()) return;

@@ -1,6 +1,7 @@
 #include "unikernel/files/paths.h"
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/missing_paths.h"
 #include "unikernel/support/late.h"
 #include "unikernel/support/views.h"
 
@@ -39,6 +40,7 @@ u32& creation_mask() { return mask; }
 
 i64 Walk::find(int start, std::string_view path, Links links) {
   if (const i64 error = find_place(start, path, path.ends_with('/') ? Links::follow : links)) return error;
+  if (!found) note_missing(*folder, name());
   return found ? 0 : -ENOENT;
 }
 
@@ -70,6 +72,7 @@ i64 Walk::find_place(int start, std::string_view path, Links links) {
       wants_folder = rest.size() > next.size();
       return wants_folder && found && !S_ISDIR(found->mode) ? -ENOTDIR : 0;
     } else {
+      if (!found) note_missing(*folder, rest);
       if (!found) return -ENOENT;
       folder = as_folder(found.get());
       if (!folder) return -ENOTDIR;
