@@ -218,7 +218,7 @@ def test_a_wrong_secret_is_refused(node, make_iso):
 @pytest.mark.long
 def test_without_a_nic_it_says_so(node, make_iso):
     with Machine(make_iso(node, "busybox", "true"), nic=None) as machine:
-        assert "there is no virtio-net or e1000e" in machine.powered_off()
+        assert "there is no virtio-net, e1000e or igb card" in machine.powered_off()
 
 
 @pytest.mark.long

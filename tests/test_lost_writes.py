@@ -59,3 +59,16 @@ def test_scratch_files_change_and_vanish_without_a_word(tmp_path):
     result = run_farseal("boot", "--file", "data:scratch", "--", BUSYBOX, "sh", "-c", script)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"1\n", b"")
     assert (tmp_path / "data/a").read_text() == "a"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit 3", 3), ("kill -KILL $$", 137)])
+def test_written_files_are_named_at_the_end(ending, status):
+    script = f": >/empty; echo >data/new; for n in 1 2 3 4 5 6; do echo >/var/tmp/$n; done; {ending}"
+    result = run_farseal("boot", "--file", "data", "--", BUSYBOX, "sh", "-c", script)
+    assert result.returncode == status
+    assert result.stderr.decode().splitlines()[-7:] == [
+        "farseal: these files were written, and vanish with the guest; --share would keep them:",
+        "farseal:   /data/new",
+        *(f"farseal:   /var/tmp/{number}" for number in (1, 2, 3, 4)),
+        "farseal:   and 2 more",
+    ]

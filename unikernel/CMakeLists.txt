@@ -19,7 +19,7 @@ add_custom_command(OUTPUT ${net_stack}
 add_custom_target(farseal_net_stack DEPENDS ${net_stack})
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS
-  *.cc files/*.cc machine/*.cc machine/*.S memory/*.cc net/*.cc process/*.cc support/*.cc syscalls/*.cc)
+  *.cc files/*.cc machine/*.cc machine/*.S memory/*.cc net/*.cc process/*.cc shares/*.cc support/*.cc syscalls/*.cc)
 add_executable(farseal-kernel ${kernel_sources})
 add_dependencies(farseal-kernel farseal_net_stack)
 target_compile_options(farseal-kernel PRIVATE -g)  # in any build, for `boot --gdb`

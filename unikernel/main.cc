@@ -42,11 +42,7 @@ std::span<u8> read_physical(u64 address, u64 bytes) {
 
 void load_program() {
   const KernelLocked locked;
-  const auto [path, arguments, variables] = payload->strings();
-  Invocation invocation{Buffer(path), Buffer(arguments), Buffer(variables)};
-  Text fault;
-  if (execute(invocation, current_thread().frame(), fault) != 0)
-    stop(Text("cannot load the program: ", fault));
+  execute_first_program(*payload, current_thread().frame());
 }
 
 // Loading writes the program's stack, which is far, so it needs a thread that can wait for pages.
@@ -66,7 +62,7 @@ fabric::Link& start_alone() {
   if (options.node.address.port == 0)
     stop(Text("the kernel needs memnode=tcp://IPV4:PORT, or `farseal boot`"));
   if (!has_nic())
-    stop(Text("there is no virtio-net or e1000e (82574, 82583) card to reach the memory node with"));
+    stop(Text("there is no virtio-net, e1000e or igb card to reach the memory nodes with"));
   launch::Options& paging = options.paging;
   if (!paging.is_given("local")) paging.put("local", round_down(unreserved_bytes() / 2, mib));
   shared_block().take_options(paging);

@@ -1,6 +1,7 @@
 #include "unikernel/shutdown.h"
 
 #include "farseal.h"
+#include "unikernel/files/root.h"
 #include "unikernel/machine/acpi_registers.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
@@ -53,6 +54,7 @@ void report(const Text& message) {
 }
 
 void exit_program(int status) {
+  close_file_system();
   drain_network();
   begin_to_end();
   end(status & 0xff);
