@@ -52,7 +52,7 @@ struct Neighbour {
   std::optional<Mac> mac;
   u64 next_request_ns;
 };
-std::array<Neighbour, 256> neighbours;
+constinit std::array<Neighbour, 256> neighbours{};
 
 constinit std::atomic<u64> next_ns{never};
 constinit std::atomic<u64> roce_deadline_ns{never};
