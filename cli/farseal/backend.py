@@ -70,6 +70,9 @@ class Backend:
         paths = _call("missing_paths", c_void_p, self._handle, ctypes.byref(size))
         return os.fsdecode(ctypes.string_at(paths, size.value)).split("\0")[:-1]
 
+    def last_errors(self) -> str:
+        return os.fsdecode(_call("last_errors", c_char_p, self._handle))
+
     def signal_guest(self, number: int) -> None:
         _call("signal_guest", None, self._handle, c_int(number))
 

@@ -193,6 +193,10 @@ class ComputeNode:
         """The latest paths that a guest's program looked for in vain, oldest first. Trust none."""
         return self._backend.missing_paths()
 
+    def last_errors(self) -> str:
+        """The last few KiB of a guest program's standard error."""
+        return self._backend.last_errors()
+
     def send_signal(self, number: int) -> None:
         """To the program, on either host."""
         if self._guest:

@@ -85,6 +85,14 @@ FARSEAL_API const char* farseal_backend_missing_paths(Launcher* launcher, size_t
   return paths.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): the size goes with it
 }
 
+// The text lasts until this thread's next call.
+FARSEAL_API const char* farseal_backend_last_errors(Launcher* launcher) {
+  thread_local std::string text;
+  text = launcher->guest ? launcher->guest->last_errors() : "";
+  std::erase(text, '\0');
+  return text.c_str();
+}
+
 FARSEAL_API void farseal_backend_signal_guest(Launcher* launcher, int number) {
   launch::GuestFacts& guest = launcher->backend.block().guest;
   if (static_cast<size_t>(number) >= guest.signals.size()) return;

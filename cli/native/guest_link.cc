@@ -71,7 +71,7 @@ GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, la
     block.streams[index].is_terminal = isatty(streams[index]) != 0;
     threads_[index] =
         posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
-          serve(block.streams[index], doorbells_[index].descriptor(), file, index == STDIN_FILENO);
+          serve(block.streams[index], doorbells_[index].descriptor(), file, index);
         });
   }
   threads_.back() =
@@ -98,7 +98,8 @@ void GuestLink::greet(launch::Backend& backend) {
   linux_host::send_descriptor<i64>(own_end, backend.block_file(), shared_memory);
 }
 
-void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input) {
+void GuestLink::serve(launch::Stream& stream, int doorbell, int file, size_t index) {
+  const bool input = index == STDIN_FILENO;
   const size_t write_limit = safe_write_bytes(file);
   while (await(doorbell, POLLIN)) {
     eventfd_t rings = 0;
@@ -107,6 +108,7 @@ void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input
     if (call == stream.served) continue;
 
     std::span<u8> rest = std::span(stream.data).first(std::min<size_t>(stream.length, stream.data.size()));
+    if (index == STDERR_FILENO) keep_errors(rest);
     i64 moved = 0;
     while (!rest.empty() && await(file, input ? POLLIN : POLLOUT)) {
       const ssize_t bytes = input ? read(file, rest.data(), rest.size())
@@ -120,6 +122,18 @@ void GuestLink::serve(launch::Stream& stream, int doorbell, int file, bool input
     stream.result = moved;
     stream.served.store(call, std::memory_order_release);
   }
+}
+
+void GuestLink::keep_errors(std::span<const u8> written) {
+  constexpr size_t kept_bytes = 4 * kib;
+  const std::scoped_lock locked(errors_lock_);
+  last_errors_.append(written.begin(), written.end());
+  if (last_errors_.size() > 2 * kept_bytes) last_errors_.erase(0, last_errors_.size() - kept_bytes);
+}
+
+std::string GuestLink::last_errors() {
+  const std::scoped_lock locked(errors_lock_);
+  return last_errors_;
 }
 
 // An RDMA device would go on using the pages that it has pinned, while the guest got new ones.

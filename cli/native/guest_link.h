@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <mutex>
+#include <string>
 #include <thread>
 
 #include "base/posix/flag.h"
@@ -18,16 +20,21 @@ class GuestLink {
 
   // QEMU's end, with the whole of the ivshmem server protocol already waiting in it.
   int socket() const { return ends_[1].get(); }
+  // The last few KiB that the program has written to its standard error.
+  std::string last_errors();
 
  private:
   void greet(launch::Backend& backend);
-  void serve(launch::Stream& stream, int doorbell, int file, bool input);
+  void serve(launch::Stream& stream, int doorbell, int file, size_t index);
+  void keep_errors(std::span<const u8> written);
   void return_idle_frames(launch::Backend& backend);
   bool await(int file, short events);
 
   std::span<u8> secrets_;
   std::array<posix::Descriptor, 2> ends_;  // ours, and QEMU's
   posix::Flag closing_;
+  std::mutex errors_lock_;
+  std::string last_errors_;
   // One of each for every stream, and then for the idle frames.
   std::array<posix::Flag, launch::stream_count + 1> doorbells_;
   std::array<std::thread, launch::stream_count + 1> threads_;
