@@ -50,6 +50,7 @@ i64 read_file(File& file, Transfer& transfer) {
       error = blocking.wait();
       if (error == 0) continue;
     }
+    if (transfer.done() > 0) note_event(file.opened_as, IN_ACCESS);
     return transfer.done() > 0 ? static_cast<i64>(transfer.done()) : error;
   }
 }
@@ -65,6 +66,7 @@ i64 write_file(File& file, Transfer& transfer) {
     const bool unheard = error == -EPIPE && (transfer.done() == 0 || file.kind != File::Kind::socket);
     if (unheard && (transfer.flags & MSG_NOSIGNAL) == 0)
       send_signal(&current_thread(), signal_info(SIGPIPE, SI_USER));
+    if (transfer.done() > 0) note_event(file.opened_as, IN_MODIFY);
     return transfer.done() > 0 ? static_cast<i64>(transfer.done()) : error;
   }
 }

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 
+#include "unikernel/files/opened_name.h"
 #include "unikernel/files/transfer.h"
 #include "unikernel/machine/clock.h"
 #include "unikernel/support/list.h"
@@ -71,6 +72,7 @@ class File : public Counted {
   int flags;
   const Kind kind;
   Watchers watchers;
+  Ref<OpenedName> opened_as;  // null if no path led to it
 };
 
 // Wakes the current thread while it lives.

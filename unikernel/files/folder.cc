@@ -131,6 +131,7 @@ std::optional<Folder::Listed> Folder::list_from(u64 position, Text& /*hint*/) {
 i64 list_folder(File& file, Transfer& transfer) {
   if (file.kind != File::Kind::folder) return file.can_read() || file.can_write() ? -ENOTDIR : -EBADF;
   const i64 error = static_cast<OpenFolder&>(file).list(transfer);
+  if (error != -ENOENT) note_event(file.opened_as, IN_ACCESS);
   return transfer.done() > 0 ? static_cast<i64>(transfer.done()) : error;
 }
 

@@ -2,6 +2,8 @@
 
 #include <sys/file.h>
 
+#include "unikernel/process/credentials.h"
+
 namespace farseal::kernel {
 namespace {
 
@@ -13,6 +15,8 @@ timespec file_time_now() { return as_timespec(monotonic_ns() + wall_clock_offset
 
 Inode::Inode(u32 type_and_permissions)
     : mode(type_and_permissions),
+      user(credentials().user.for_files),
+      group(credentials().group.for_files),
       number(++last_number),
       accessed(file_time_now()),
       modified(accessed),

@@ -1,4 +1,4 @@
-// The things that have names. The only user is root, so modes matter only for executing.
+// The things that have names.
 #pragma once
 
 #include "unikernel/files/file.h"

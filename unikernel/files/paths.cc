@@ -2,6 +2,7 @@
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/missing_paths.h"
+#include "unikernel/files/permissions.h"
 #include "unikernel/support/late.h"
 #include "unikernel/support/views.h"
 
@@ -53,6 +54,7 @@ i64 Walk::find_place(int start, std::string_view path, Links links) {
     const std::string_view rest = path;
     const std::string_view next = take_until(path, '/');
     while (path.starts_with('/')) path.remove_prefix(1);
+    if (!next.empty() && !may_access(*folder, X_OK)) return -EACCES;
     if (next.size() > name_.size()) return -ENAMETOOLONG;
     const bool follows = !path.empty() || links == Links::follow;
     found = step(*folder, next, follows);
@@ -90,8 +92,10 @@ Buffer Walk::absolute_path() const {
 i64 Walk::create(const Ref<Inode>& inode) {
   if (found) return -EEXIST;
   if (wants_folder && inode && !S_ISDIR(inode->mode)) return -ENOENT;
+  if (!may_access(*folder, W_OK | X_OK)) return -EACCES;
   if (const i64 error = folder->add(name(), inode)) return error;
   found = inode;
+  note_created(*this);
   return 0;
 }
 

@@ -4,7 +4,6 @@
 
 #include <climits>
 
-#include "unikernel/files/descriptors.h"
 #include "unikernel/support/views.h"
 
 namespace farseal::kernel {
@@ -12,24 +11,6 @@ namespace {
 
 // Goes before each datagram. They are padded to its size, so it never wraps around.
 using Length = u32;
-
-class PipeEnd final : public File {
- public:
-  PipeEnd(const Ref<Pipe>& pipe, int open_flags) : File(open_flags, Kind::pipe), pipe_(pipe) {}
-  ~PipeEnd() override { can_read() ? pipe_->close_reader() : pipe_->close_writer(); }
-
-  i64 read(Transfer& transfer) override { return pipe_->read(transfer); }
-  i64 write(Transfer& transfer) override { return pipe_->write(transfer); }
-  u32 events() override {
-    if (can_read()) return (pipe_->is_empty() ? 0 : readable) | (pipe_->has_writer() ? 0 : POLLHUP);
-    return (pipe_->has_room() ? writable : 0) | (pipe_->has_reader() ? 0 : POLLERR);
-  }
-  std::optional<u64> unread_bytes() override { return pipe_->unread_bytes(); }
-  u32 type() const override { return S_IFIFO; }
-
- private:
-  Ref<Pipe> pipe_;
-};
 
 }  // namespace
 
@@ -94,17 +75,6 @@ i64 Pipe::write(Transfer& transfer) {
     if (has_reader()) notify(reader_->watchers, readable);
   } while (transfer.left() > 0);
   return 0;
-}
-
-i64 open_pipe(u64 address, int flags) {
-  if ((flags & ~(O_CLOEXEC | O_NONBLOCK)) != 0) return -EINVAL;
-  const Ref<Pipe> pipe = new Pipe(false);
-  if (!pipe) return -ENOMEM;
-  const Ref<File> reader = new PipeEnd(pipe, O_RDONLY | (flags & O_NONBLOCK));
-  const Ref<File> writer = new PipeEnd(pipe, O_WRONLY | (flags & O_NONBLOCK));
-  if (!reader || !writer) return -ENOMEM;
-  pipe->join(*reader, *writer);
-  return add_descriptor_pair(reader, writer, (flags & O_CLOEXEC) != 0, address);
 }
 
 }  // namespace farseal::kernel

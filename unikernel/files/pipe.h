@@ -1,4 +1,4 @@
-// Bytes or datagrams on their way between two files: a pipe, or one direction of a local socket.
+// Bytes or datagrams on their way between two files: one direction of a local socket.
 #pragma once
 
 #include "unikernel/files/file.h"
@@ -42,8 +42,5 @@ class Pipe final : public Counted {
   u64 read_ = 0;
   u64 written_ = 0;
 };
-
-// pipe2().
-i64 open_pipe(u64 address, int flags);
 
 }  // namespace farseal::kernel

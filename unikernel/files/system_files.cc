@@ -1,4 +1,5 @@
 // The files in /proc, /sys and /etc that C libraries and servers read. Each is written when it is read.
+#include "unikernel/files/generated.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/files/root.h"
 #include "unikernel/machine/cores.h"
@@ -10,42 +11,6 @@
 
 namespace farseal::kernel {
 namespace {
-
-using Writer = void (*)(Buffer&);
-
-class Snapshot final : public InodeFile {
- public:
-  Snapshot(Inode& file, int open_flags, Writer writer) : InodeFile(file, open_flags), writer_(writer) {}
-
-  i64 read(Transfer& transfer) override {
-    const Turn turn(moving_);
-    u64& offset = transfer.offset ? *transfer.offset : position_;
-    if (offset == 0 || text_.size() == 0) writer_(text_ = Buffer());
-    if (text_.failed()) return -ENOMEM;
-    const std::span<const u8> rest = text_.bytes().subspan(std::min(offset, text_.size()));
-    if (!transfer.give(rest.first(std::min(rest.size(), transfer.left())))) return -EFAULT;
-    offset += transfer.done();
-    return 0;
-  }
-  i64 seek(i64 offset, int whence) override { return seek_in(position_, text_.size(), offset, whence); }
-
- private:
-  Writer writer_;
-  Buffer text_;
-  Turnstile moving_;
-  u64 position_ = 0;
-};
-
-class Generated final : public Inode {
- public:
-  explicit Generated(Writer writer) : Inode(S_IFREG | 0444), writer_(writer) {}
-
-  Ref<File> open(int flags) override { return new Snapshot(*this, flags, writer_); }
-  bool is_generated() const override { return true; }
-
- private:
-  Writer writer_;
-};
 
 class ProgramLink final : public Inode {
  public:
@@ -117,8 +82,6 @@ void write_core_range(Buffer& out) { out.print("0-", core_count() - 1, "\n"); }
 void write_name_server(Buffer& out) {
   if (const u32 server = own_address().name_server) out.print("nameserver ", describe(server), "\n");
 }
-
-void provide_text(std::string_view path, Writer writer) { provide(path, new Generated(writer)); }
 
 }  // namespace
 

@@ -8,6 +8,7 @@
 #include "adios/unithread.h"
 #include "dilos/prefetcher.h"
 #include "unikernel/machine/trap_frame.h"
+#include "unikernel/process/credentials.h"
 #include "unikernel/support/heap.h"
 #include "unikernel/support/list.h"
 
@@ -37,6 +38,7 @@ struct Thread : adios::Unithread {
   u64 thread_pointer = 0;
   u64 clear_id_address = 0;  // zeroed and woken when the thread exits
   u64 robust_list = 0;
+  Credentials credentials;
 
   State state = State::awake;
   u32 core = 0;

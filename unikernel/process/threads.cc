@@ -74,6 +74,7 @@ void exit_thread(int status) {
 
   if (thread.id == process_id) first_thread_status = status;
   discard_signals(thread.pending, ~u64{0});
+  thread.credentials.groups = nullptr;
   exited_cpu_ns += cpu_time_ns(thread);
   threads.remove(thread);
   if (threads.empty()) exit_program(first_thread_status);

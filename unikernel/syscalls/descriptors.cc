@@ -3,12 +3,16 @@
 
 #include <asm/ioctls.h>
 #include <sys/eventfd.h>
+#include <sys/inotify.h>
 
 #include <climits>
 
 #include "unikernel/files/event_files.h"
-#include "unikernel/files/pipe.h"
+#include "unikernel/files/fifo.h"
+#include "unikernel/files/inotify.h"
+#include "unikernel/files/permissions.h"
 #include "unikernel/files/regular_file.h"
+#include "unikernel/syscalls/path.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
@@ -49,8 +53,9 @@ i64 control(int descriptor, File& file, int command, u64 argument) {
       return lock_records(file, command, argument);
     case F_GETPIPE_SZ:
     case F_SETPIPE_SZ:
-      if (file.kind != File::Kind::pipe) return -EBADF;
-      return command == F_SETPIPE_SZ && number > Pipe::capacity ? -EPERM : i64{Pipe::capacity};
+      if (fifo_of(file) == nullptr) return -EBADF;
+      return command == F_SETPIPE_SZ ? fifo_of(file)->set_capacity(number)
+                                     : static_cast<i64>(fifo_of(file)->capacity());
     default:
       return -EINVAL;
   }
@@ -96,6 +101,15 @@ i64 open_memory_file(u64 name_address, int flags) {
   return add_descriptor(file->open(O_RDWR), flags != 0);
 }
 
+i64 watch_path(int descriptor, Path path, u32 mask) {
+  const Ref<File> queue = find_file(descriptor);
+  if (const i64 error = check_watch(queue.get(), mask)) return error;
+  if (const i64 error = path.find((mask & IN_DONT_FOLLOW) != 0 ? Links::not_last : Links::follow))
+    return error;
+  if ((mask & IN_ONLYDIR) != 0 && !S_ISDIR(path.found->mode)) return -ENOTDIR;
+  return may_access(*path.found, R_OK) ? add_watch(*queue, *path.found, mask) : -EACCES;
+}
+
 }  // namespace
 
 Outcome descriptor_syscall(const Syscall& call) {
@@ -135,6 +149,14 @@ Outcome descriptor_syscall(const Syscall& call) {
       return open_counter(call.integer(0), 0);
     case __NR_eventfd2:
       return open_counter(call.integer(0), call.integer(1));
+    case __NR_inotify_init:
+      return open_inotify(0);
+    case __NR_inotify_init1:
+      return open_inotify(call.integer(0));
+    case __NR_inotify_add_watch:
+      return watch_path(descriptor, Path(call[1]), call.integer(2));
+    case __NR_inotify_rm_watch:
+      return remove_watch(find_file(descriptor).get(), call.integer(1));
     case __NR_memfd_create:
       return open_memory_file(call[0], call.integer(1));
     // There is no disk behind a file, so nothing to write to one or read ahead from one.
@@ -144,10 +166,12 @@ Outcome descriptor_syscall(const Syscall& call) {
     case __NR_fdatasync:
     case __NR_syncfs:
     case __NR_readahead:
-      return on_file([](File& file) { return file.inode() != nullptr ? 0 : -EINVAL; });
+      return on_file(
+          [](File& file) { return file.inode() != nullptr && fifo_of(file) == nullptr ? 0 : -EINVAL; });
     case __NR_fadvise64:
     case __NR_sync_file_range:
-      return on_file([](File& file) { return file.inode() != nullptr ? 0 : -ESPIPE; });
+      return on_file(
+          [](File& file) { return file.inode() != nullptr && fifo_of(file) == nullptr ? 0 : -ESPIPE; });
     default:
       return std::nullopt;
   }

@@ -4,6 +4,7 @@
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/lost_writes.h"
+#include "unikernel/files/permissions.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/syscalls/path.h"
@@ -12,16 +13,17 @@
 namespace farseal::kernel {
 namespace {
 
-// A pipe, a socket or a stream has a file and no inode.
+// A socket or a stream has a file and no inode.
 struct Subject {
   i64 error = 0;
   Ref<Inode> inode;
   Ref<File> file;
+  Ref<OpenedName> name = {};  // for inotify
 };
 
 Subject by_descriptor(int descriptor) {
   const Ref<File> file = find_file(descriptor);
-  return {file ? 0 : -EBADF, file ? file->inode() : nullptr, file};
+  return {file ? 0 : -EBADF, file ? file->inode() : nullptr, file, file ? file->opened_as : nullptr};
 }
 
 Subject by_path(int start, u64 address, int flags) {
@@ -29,7 +31,7 @@ Subject by_path(int start, u64 address, int flags) {
   if (path.error() == 0 && path.text().empty() && (flags & AT_EMPTY_PATH) != 0)
     return start == AT_FDCWD ? Subject{0, working_folder().get(), {}} : by_descriptor(start);
   const i64 error = path.find((flags & AT_SYMLINK_NOFOLLOW) != 0 ? Links::not_last : Links::follow);
-  return {error, path.found, {}};
+  return {error, path.found, {}, error == 0 ? name_for_events(path) : nullptr};
 }
 
 struct stat status_of(const Subject& subject) {
@@ -77,12 +79,13 @@ i64 tell_file_system(const Subject& subject, u64 address) {
   return subject.error != 0 ? subject.error : reply_with(address, system);
 }
 
-i64 check_access(const Subject& subject, int wanted) {
+i64 check_access(const Subject& subject, int wanted, int flags = 0) {
   if (subject.error != 0 || (wanted & ~(R_OK | W_OK | X_OK)) != 0)
     return subject.error != 0 ? subject.error : -EINVAL;
   if ((wanted & W_OK) != 0 && subject.inode && subject.inode->origin == Inode::Origin::packed) return -EROFS;
-  const u32 mode = status_of(subject).st_mode;
-  return (wanted & X_OK) != 0 && !S_ISDIR(mode) && (mode & 0111) == 0 ? -EACCES : 0;
+  if (!subject.inode) return (wanted & X_OK) != 0 ? -EACCES : 0;
+  return ((flags & AT_EACCESS) != 0 ? may_access : real_user_may_access)(*subject.inode, wanted) ? 0
+                                                                                                 : -EACCES;
 }
 
 template <typename Change>
@@ -90,14 +93,17 @@ i64 change(const Subject& subject, Change apply) {
   if (subject.error != 0 || !subject.inode) return subject.error != 0 ? subject.error : -EPERM;
   apply(*subject.inode);
   subject.inode->changed = file_time_now();
+  note_event(subject.name, IN_ATTRIB);
   return 0;
 }
 
 i64 change_mode(const Subject& subject, u64 mode) {
+  if (subject.error == 0 && subject.inode && !is_owner(*subject.inode)) return -EPERM;
   return change(subject, [=](Inode& inode) { inode.mode = (inode.mode & S_IFMT) | (mode & 07777); });
 }
 
 i64 change_owner(const Subject& subject, int user, int group) {
+  if (subject.error == 0 && subject.inode && !may_change_owner(*subject.inode, user, group)) return -EPERM;
   return change(subject, [=](Inode& inode) {
     if (user != -1) inode.user = user;
     if (group != -1) inode.group = group;
@@ -107,6 +113,10 @@ i64 change_owner(const Subject& subject, int user, int group) {
 i64 change_times(const Subject& subject, u64 address) {
   std::array<timespec, 2> times{{{0, UTIME_NOW}, {0, UTIME_NOW}}};
   if (address != 0 && !copy_from_program(&times, address, sizeof(times))) return -EFAULT;
+  if (subject.error == 0 && subject.inode && !is_owner(*subject.inode)) {
+    if (times[0].tv_nsec != UTIME_NOW || times[1].tv_nsec != UTIME_NOW) return -EPERM;
+    if (!may_access(*subject.inode, W_OK)) return -EACCES;
+  }
   for (timespec& time : times) {
     if (time.tv_nsec == UTIME_NOW) time = file_time_now();
     if (time.tv_nsec != UTIME_OMIT && static_cast<u64>(time.tv_nsec) >= ns_per_second) return -EINVAL;
@@ -124,12 +134,16 @@ i64 truncate(const Subject& subject, u64 bytes) {
       subject.inode->is_generated() || (subject.file && !subject.file->can_write())) {
     return -EINVAL;
   }
-  return static_cast<RegularFile&>(*subject.inode).resize(bytes);
+  if (!subject.file && !may_access(*subject.inode, W_OK)) return -EACCES;
+  const i64 error = static_cast<RegularFile&>(*subject.inode).resize(bytes);
+  if (error == 0) note_event(subject.name, IN_MODIFY);
+  return error;
 }
 
 i64 truncate(Path path, u64 bytes) {
   const i64 error = path.find();
-  return truncate({error != 0 ? error : check_changeable(path), path.found, {}}, bytes);
+  return truncate({error != 0 ? error : check_changeable(path), path.found, {}, name_for_events(path)},
+                  bytes);
 }
 
 // It sets no far memory aside: a memory node that fills up stops the program, whatever fills it.
@@ -138,7 +152,9 @@ i64 allocate(const Subject& subject, int mode, u64 offset, u64 bytes) {
   if (static_cast<i64>(offset) < 0 || static_cast<i64>(bytes) <= 0) return -EINVAL;
   if (subject.file->kind != File::Kind::regular) return -ENODEV;
   if (mode != 0) return mode == FALLOC_FL_KEEP_SIZE ? 0 : -EOPNOTSUPP;
-  return static_cast<RegularFile&>(*subject.inode).resize(offset + bytes, true);
+  const i64 error = static_cast<RegularFile&>(*subject.inode).resize(offset + bytes, true);
+  if (error == 0) note_event(subject.name, IN_MODIFY);
+  return error;
 }
 
 }  // namespace
@@ -167,7 +183,7 @@ Outcome metadata_syscall(const Syscall& call) {
     case __NR_faccessat:
       return check_access(at(0), call.integer(2));
     case __NR_faccessat2:
-      return check_access(at(call.integer(3)), call.integer(2));
+      return check_access(at(call.integer(3)), call.integer(2), call.integer(3));
     case __NR_chmod:
       return change_mode(named(), call[1]);
     case __NR_fchmod:

@@ -2,7 +2,9 @@
 #include <cstdio>
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/fifo.h"
 #include "unikernel/files/lost_writes.h"
+#include "unikernel/files/permissions.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/syscalls/path.h"
 #include "unikernel/syscalls/syscalls.h"
@@ -13,23 +15,28 @@ namespace {
 u32 permitted(u64 mode) { return mode & 07777 & ~creation_mask(); }
 
 // Leaves what is to be opened in `path.found`.
-i64 find_or_create(Path& path, int flags, u64 mode) {
+i64 find_or_create(Path& path, int& flags, u64 mode) {
   const auto has = [=](int wanted) { return (flags & wanted) == wanted; };
   const Links links = has(O_NOFOLLOW) || has(O_CREAT | O_EXCL) ? Links::not_last : Links::follow;
   if (const i64 error = has(O_CREAT) ? path.find_place(links) : path.find(links)) return error;
-  if (has(O_CREAT) && (!path.found || has(O_EXCL)))
+  if (has(O_CREAT) && (!path.found || has(O_EXCL))) {
+    flags &= ~O_TRUNC;
     return path.wants_folder ? -EISDIR : path.create(RegularFile::create(permitted(mode)).get());
+  }
 
   const Inode& inode = *path.found;
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if (has(O_DIRECTORY) && !S_ISDIR(inode.mode)) return -ENOTDIR;
   if (has(O_TMPFILE)) {
+    if (!may_access(inode, W_OK | X_OK)) return -EACCES;
     path.found = RegularFile::create(permitted(mode)).get();
     return !writes ? -EINVAL : path.found ? 0 : -ENOSPC;
   }
   if (has(O_PATH)) return 0;
   if (S_ISLNK(inode.mode)) return -ELOOP;
   if (S_ISDIR(inode.mode) && (writes || has(O_CREAT))) return -EISDIR;
+  const bool reads = (flags & O_ACCMODE) != O_WRONLY;
+  if (!may_access(inode, (reads ? R_OK : 0) | (writes || has(O_TRUNC) ? W_OK : 0))) return -EACCES;
   if (S_ISSOCK(inode.mode) && inode.links > 0) return -ENXIO;
   if (inode.is_generated() && writes) return -EACCES;
   return writes || has(O_TRUNC) ? check_changeable(path) : 0;
@@ -41,13 +48,14 @@ i64 open(Path path, int flags, u64 mode) {
   if (path.error() == 0 && !has_free_descriptor()) return -EMFILE;
   if (const i64 error = find_or_create(path, flags, mode)) return error;
   Ref<File> file;
-  if (const i64 error =
-          path.found->try_open(flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC), file))
-    return error;
+  const int kept_flags = flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC);
+  if (const i64 error = path.found->try_open(kept_flags, file)) return error;
+  note_opened(*file, path);
   if (file->kind == File::Kind::regular) {
     auto& regular = static_cast<RegularFile&>(*path.found);
     regular.remember_name(path);
     if ((flags & O_TRUNC) != 0) regular.resize(0);
+    if ((flags & O_TRUNC) != 0) note_event(file->opened_as, IN_MODIFY);
   }
   return add_descriptor(file, (flags & O_CLOEXEC) != 0);
 }
@@ -59,6 +67,18 @@ i64 make_folder(Path path, u64 mode) {
                                                               : path.create(new Folder(permitted(mode)));
 }
 
+// There are no drivers for a device's name to lead to.
+i64 make_node(Path path, u32 mode) {
+  const u32 type = (mode & S_IFMT) != 0 ? mode & S_IFMT : S_IFREG;
+  const bool is_device = type == S_IFCHR || type == S_IFBLK;
+  if (!is_device && type != S_IFREG && type != S_IFIFO && type != S_IFSOCK)
+    return type == S_IFDIR ? -EPERM : -EINVAL;
+  if (const i64 error = path.find_place()) return error;
+  if (is_device) return path.found ? -EEXIST : -EPERM;
+  if (type == S_IFREG) return path.create(RegularFile::create(permitted(mode)).get());
+  return path.create(type == S_IFIFO ? new Fifo(permitted(mode), true) : new Inode(type | permitted(mode)));
+}
+
 i64 remove(Path path, int flags) {
   if ((flags & ~AT_REMOVEDIR) != 0) return -EINVAL;
   if (const i64 error = path.find_place()) return error;
@@ -67,9 +87,11 @@ i64 remove(Path path, int flags) {
   if ((folder != nullptr) != (flags == AT_REMOVEDIR)) return folder != nullptr ? -EISDIR : -ENOTDIR;
   if (!path.has_own_name()) return path.name() == "." ? -EINVAL : path.name() == ".." ? -ENOTEMPTY : -EBUSY;
   if (path.folder->is_fixed() || (folder != nullptr && folder->is_fixed())) return -EPERM;
+  if (const i64 error = check_removal(*path.folder, *path.found)) return error;
   if (folder != nullptr && !folder->is_empty()) return -ENOTEMPTY;
   if (const i64 error = check_changeable(path)) return error;
   path.folder->remove(path.name());
+  note_removed(path);
   return 0;
 }
 
@@ -94,6 +116,9 @@ i64 rename(Path from, Path to, int flags) {
   if (moved == nullptr && (replaced != nullptr || to.wants_folder))
     return replaced != nullptr ? -EISDIR : -ENOTDIR;
   if (moved != nullptr && to.found && replaced == nullptr) return -ENOTDIR;
+  if (const i64 error = check_removal(*from.folder, *from.found)) return error;
+  if (const i64 error = to.found ? check_removal(*to.folder, *to.found) : 0) return error;
+  if (!may_access(*to.folder, W_OK | X_OK)) return -EACCES;
   if (replaced != nullptr && !replaced->is_empty()) return -ENOTEMPTY;
   if (const i64 error = check_changeable(from)) return error;
   if (const i64 error = check_changeable(to)) return error;
@@ -101,6 +126,7 @@ i64 rename(Path from, Path to, int flags) {
   if (const i64 error = to.folder->add(to.name(), from.found)) return error;
   if (to.found) to.folder->remove(to.name());
   from.folder->remove(from.name());
+  note_renamed(from, to);
   return 0;
 }
 
@@ -128,6 +154,7 @@ i64 read_link(Path path, u64 address, int room) {
 
 i64 enter(Inode* inode) {
   if (as_folder(inode) == nullptr) return -ENOTDIR;
+  if (!may_access(*inode, X_OK)) return -EACCES;
   working_folder() = as_folder(inode);
   return 0;
 }
@@ -180,8 +207,9 @@ Outcome name_syscall(const Syscall& call) {
     case __NR_readlinkat:
       return read_link(at(0), call[2], call.integer(3));
     case __NR_mknod:
+      return make_node(plain(0), call.integer(1));
     case __NR_mknodat:
-      return -EPERM;
+      return make_node(at(0), call.integer(2));
     case __NR_chdir: {
       Path path = plain(0);
       const i64 error = path.find();

@@ -28,7 +28,7 @@ constexpr std::array<u64, 7> optional_calls{__NR_rseq,          __NR_mbind,     
 constexpr std::array groups{io_syscall,       futex_syscall,      polling_syscall, memory_syscall,
                             socket_syscall,   signal_syscall,     name_syscall,    timer_syscall,
                             metadata_syscall, descriptor_syscall, process_syscall, thread_syscall,
-                            system_syscall};
+                            system_syscall,   splice_syscall};
 
 // The last place stands for all higher numbers.
 constexpr size_t known_numbers = 1024;

@@ -38,6 +38,7 @@ Outcome polling_syscall(const Syscall& call);
 Outcome process_syscall(const Syscall& call);
 Outcome signal_syscall(const Syscall& call);
 Outcome socket_syscall(const Syscall& call);
+Outcome splice_syscall(const Syscall& call);
 Outcome system_syscall(const Syscall& call);
 Outcome thread_syscall(const Syscall& call);
 Outcome timer_syscall(const Syscall& call);

@@ -52,6 +52,7 @@ i64 clone_thread(const CloneArguments& arguments) {
   child->thread_pointer = has(CLONE_SETTLS) ? arguments.thread_pointer : parent.thread_pointer;
   child->clear_id_address = has(CLONE_CHILD_CLEARTID) ? arguments.child_id : 0;
   child->blocked = parent.blocked;
+  child->credentials = parent.credentials;
   child->name = parent.name;
   child->core = parent.core;
   if (!parent.is_serving) child->allowed_cores = parent.allowed_cores;
