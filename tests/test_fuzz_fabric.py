@@ -40,6 +40,22 @@ def test_no_guest_breaks_the_rnic(tmp_path):
     fuzz("rings", 4_000, tmp_path, [*seeds, packets])
 
 
+def test_no_frame_breaks_the_kernels_roce(tmp_path):
+    def answer(opcode, number, syndrome=0, length=0):
+        return struct.pack("<4BH", 1, opcode, number, syndrome, length)
+
+    # The reply to our call: its queue pair, our first packet's number, and the reads that it serves.
+    reply = bytes(4) + b"\0\0\7" + bytes(5) + (2**24 - 21).to_bytes(3, "big") + b"\0\2"
+    opening = b"\5\0" + bytes([2, 0x13, 9, 0, len(reply)]) + reply
+    read, write = (struct.pack("<BBH", 0, choice, 600) for choice in (0, 1))
+    responses = answer(0x0D, 0, 0, 256) + answer(0x0F, 2, 0, 88) + answer(0x0E, 1, 0, 256)
+    refusals = answer(0x11, 4, 0x60) + answer(0x11, 4, 0x21) + b"\5\x1e"
+    frame = bytes(12) + bytes.fromhex("0800 45000030 00004000 40110000 00000001 00000002 c00012b7 001c0000")
+    ack = b"\4\x3a\0" + frame + bytes.fromhex("1100ffff 00000002 00fffff0 00000000")
+    seeds = [opening + read + write + responses + refusals + ack + b"\7\x08\5\0", opening + b"\2\x15\x09\0\0"]
+    fuzz("roce", 20_000, tmp_path, seeds)
+
+
 def test_no_answer_of_etcds_breaks_a_pool(tmp_path):
     entry = json.dumps({"format": 1, "url": "tcp://node:7100", "free_bytes": 4096}).encode()
     answers = [

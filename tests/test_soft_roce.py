@@ -112,6 +112,37 @@ def test_conformance(guest):
     assert set(re.findall(r" OK \] \S+/(rdma\w*)", suite.stdout)) == {"rdma", "rdma_rnic", "rdma_replicated"}
 
 
+@pytest.mark.longest
+@pytest.mark.parametrize(
+    "faults", ["", "loss 3% duplicate 3% corrupt 1% delay 2ms reorder 90%"], ids=["clean", "bad"]
+)
+def test_conformance_of_the_kernels_roce(guest, faults):
+    """The kernel's requester, in a process that has one end of a veth pair to itself."""
+    guest.shell(
+        f"""
+        modprobe -a veth sch_netem
+        ip link add far address 02:00:00:00:00:01 type veth peer name near address 02:00:00:00:00:02
+        ip address add 198.51.100.1/24 dev far
+        ip neighbour add 198.51.100.2 lladdr 02:00:00:00:00:02 dev far
+        for end in near far; do ip link set $end up; tc qdisc add dev $end root netem {faults}; done
+        rdma link add rxe1 type rxe netdev far
+        """
+    )
+    settings = {"RDMA_HOST": "198.51.100.1", "ROCE_ADDRESS": "198.51.100.2", "ROCE_INTERFACE": "near"}
+    try:
+        suite = guest.run(
+            [native.built("tests/native/roce/roce-conformance").resolve(), "--gtest_filter=*/rdma*"],
+            {f"FARSEAL_TEST_{name}": value for name, value in settings.items()},
+            PATIENCE,
+        )
+        repeats = int(guest.shell("cat /sys/class/infiniband/rxe1/ports/1/hw_counters/duplicate_request"))
+    finally:
+        guest.shell("rdma link delete rxe1; ip link delete far")
+    assert suite.returncode == 0, str(suite)
+    assert set(re.findall(r" OK \] \S+/(rdma\w*)", suite.stdout)) == {"rdma", "rdma_rnic", "rdma_replicated"}
+    assert repeats > 0 or not faults
+
+
 def test_rocksdb_pages_over_rdma(guest, nodes):
     """It is also the one test of a Linux program that yields on an emulated CPU."""
     require_feature("rocksdb")

@@ -22,3 +22,7 @@ add_fuzzer(etcd SOURCES fabric/etcd/entry.cc fabric/etcd/etcd.cc LIBRARIES nlohm
 find_library(GCRYPT_LIBRARY gcrypt REQUIRED)
 add_fuzzer(typed SOURCES fabric/etcd/address.cc fabric/verbs/nic_keys.cc
   LIBRARIES protocol ${GCRYPT_LIBRARY})
+
+add_fuzzer(roce LIBRARIES protocol SOURCES
+  fabric/roce/connection.cc fabric/roce/device.cc fabric/roce/icrc.cc fabric/roce/packet.cc fabric/roce/requester.cc)
+target_compile_definitions(roce_fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
