@@ -1,8 +1,10 @@
 """Shared by the tests of packing, of the image format and of the ISO."""
 
+import os
 import shutil
 import stat
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -31,6 +33,43 @@ def write(path, text="", mode=0o644):
 
 def busybox_with(*files):
     return Image.of_program([BUSYBOX, "true"], files=files)
+
+
+def compile_c(output, source, *flags):
+    Path(output).parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(
+        ["cc", "-x", "c", "-", "-x", "none", "-o", output, *flags], input=source.encode(), check=True
+    )
+
+
+def by_path(image):
+    return {entry.path: entry for entry in image.entries()}
+
+
+def run_alone(image):
+    """Returns the program's output."""
+    unshare = [shutil.which("unshare"), "--map-root-user"]
+    if subprocess.run([*unshare, "--root=/", "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("changing the root folder needs user namespaces")
+    os.mkdir("root")
+    for entry in image.entries():
+        path = Path("root" + entry.path)
+        if stat.S_ISDIR(entry.mode):
+            path.mkdir()
+        elif stat.S_ISLNK(entry.mode):
+            path.symlink_to(os.fsdecode(bytes(entry.data)))
+        else:
+            path.write_bytes(entry.data)
+            path.chmod(stat.S_IMODE(entry.mode))
+            os.utime(path, (entry.modified, entry.modified))
+    # Without /proc, ld.so has to be told the program's $ORIGIN.
+    variables = dict(variable.split("=", 1) for variable in image.environment)
+    variables["LD_ORIGIN_PATH"] = os.path.dirname(image.path)
+    start = image.argv[0] if image.argv[0].startswith("/") else image.path
+    command = [*unshare, "--root=root", f"--wd={image.working_folder}", start, *image.argv[1:]]
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def flagged(image):

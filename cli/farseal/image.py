@@ -116,24 +116,43 @@ class Image:
     sources: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)  # read from the host
     working_folder: str = "/"
     program_flags: int = 0  # of its entry, since a --file may cover the program too
+    # What the program's configuration names, and only the host has. It is not stored.
+    unpacked: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     @classmethod
     def of_program(
-        cls, argv: Sequence[str], environment: Sequence[str] = (), files: Sequence[str] = ()
+        cls,
+        argv: Sequence[str],
+        environment: Sequence[str] = (),
+        files: Sequence[str] = (),
+        working_folder: str = "",
+        shares: Sequence[Placing] = (),
     ) -> "Image":
-        """argv[0] is a path, or a name to find in PATH. Each of `files` is as --file takes it."""
+        """argv[0] is a path, or a name to find in PATH. Each of `files` is as --file takes it.
+
+        `working_folder` is as --cwd takes it. `shares` are the folders that the guest will get at boot."""
         found = find_program(argv[0])
         if found is None:
             raise FarsealError(f"{argv[0]} is not in PATH; for a file in this folder write ./{argv[0]}")
         program = _read_program(found)
-        packer = Packer(environment)
-        path = packer.add_program(found, program)
+        packer = Packer(environment, working_folder=working_folder)
+        path = packer.add_program(found, program, argv[1:])
         packer.add_files(files)
+        packer.expect_shares(shares)
         entries = packer.finish()
         # Python looks for its library and its virtual environment from argv[0], and the guest has no PATH.
         name = found if os.path.basename(found).startswith("python") else argv[0]
-        image = cls(program, (name, *argv[1:]), tuple(packer.environment), path, sources=packer.sources)
-        return image._holding(entries, packer.tree.resolve(path))
+        if working_folder and "/" in name:
+            name = os.path.join("/", name.removeprefix("./"))  # so that it still leads to the program
+        image = cls(
+            program,
+            (name, *packer.arguments),
+            tuple(packer.environment),
+            path,
+            sources=packer.sources,
+            unpacked=tuple(packer.unpacked),
+        )
+        return image._holding(entries, packer.tree.resolve(path)).starting_in(working_folder or "/")
 
     @classmethod
     def load(cls, path: Path) -> "Image":
@@ -161,6 +180,11 @@ class Image:
         if packer.tree.data(place) != self.program:
             raise conflict(place, f"{packer.tree.sources[place]} would replace the program")
         return dataclasses.replace(self, sources=self.sources | packer.sources)._holding(entries, place)
+
+    def starting_in(self, folder: str) -> "Image":
+        """A relative path is under /. The guest resolves links and `..`."""
+        names = [name for name in folder.split("/") if name not in ("", ".")]
+        return dataclasses.replace(self, working_folder="/" + "/".join(names))
 
     def with_folders_for(self, placings: Sequence[Placing]) -> tuple["Image", list[Place]]:
         """Makes a folder wherever --file would put each of the host's, packs none, and says where."""

@@ -1,5 +1,6 @@
 """`farseal boot`"""
 
+import signal
 import sys
 from pathlib import Path
 
@@ -12,16 +13,39 @@ from farseal.guests import signal_relay
 from farseal.guests.accelerator import accel_option
 from farseal.guests.options import hardware_options
 from farseal.guests.qemu import Hardware
+from farseal.image import Image
 from farseal.node import ComputeNode
-from farseal.packing.options import USAGE, environment_option, file_option, image_argument, image_of
+from farseal.packing.options import (
+    USAGE,
+    cwd_option,
+    environment_option,
+    file_option,
+    image_argument,
+    image_of,
+)
 from farseal.packing.packer import find_program
 from farseal.paging import Paging
+from farseal.signals import ENDING
 from farseal_loadgen.progress import stage
+
+# Success, Farseal's own stop, and an end that somebody asked for: no missing file is the cause of these.
+_NO_FAULT_OF_FILES = (0, 70, *(128 + number for number in (*ENDING, signal.SIGQUIT, signal.SIGPIPE)))
+
+
+def _name_missing_files(node: ComputeNode, packed: Image) -> None:
+    from farseal.packing import missing
+
+    if options := missing.options_for(node.missing_paths(), packed, (), node.last_errors()):
+        click.echo(
+            "farseal: the guest lacks files that the program looked for. If it needs them, add", err=True
+        )
+        click.echo(options, err=True)
 
 
 @click.command(cls=TakesProgram, options_metavar=USAGE)
 @environment_option
 @file_option
+@cwd_option
 @hardware_options
 @accel_option
 @paging_options("boot")
@@ -35,6 +59,7 @@ def boot(
     image_file: Path | None,
     program: list[str],
     files: tuple[str, ...],
+    cwd: str | None,
     hardware: Hardware,
 ) -> None:
     """Run an image, or a Linux program, in the unikernel.
@@ -51,7 +76,7 @@ def boot(
         hardware.cpus_for(paging.workers)
     metrics.export()
     with stage("packing the image", only_if_slow=True):
-        packed = image_of(image_file, program, env, files)
+        packed = image_of(image_file, program, env, files, cwd)
     node = ComputeNode("unikernel", packed, paging, streams=(0, 1, 2), accelerator=accel, hardware=hardware)
     node.show_as_job("boot")
     with node, signal_relay.passed_on(node):
@@ -63,4 +88,6 @@ def boot(
             )
             click.echo(f"farseal: the guest is paused; attach with\n  {command}", err=True)
         status = node.wait()
+        if status not in _NO_FAULT_OF_FILES:
+            _name_missing_files(node, packed)
     sys.exit(status)

@@ -19,7 +19,14 @@ from farseal.guests.options import PORT, addressing_options, cpus_option
 from farseal.guests.qemu import Hardware
 from farseal.image import Image, kernel_file
 from farseal.packing.iso import SERIAL_PORTS, write
-from farseal.packing.options import USAGE, environment_option, file_option, image_argument, image_of
+from farseal.packing.options import (
+    USAGE,
+    cwd_option,
+    environment_option,
+    file_option,
+    image_argument,
+    image_of,
+)
 from farseal.packing.privacy import first_secret
 from farseal.paging import Paging
 from farseal_loadgen.progress import stage
@@ -45,6 +52,7 @@ def _writing(output: Path, packed: Image, has_credential: bool = False) -> Itera
 @click.option("-o", "--output", type=FILE, required=True, help="The image.")
 @environment_option
 @file_option
+@cwd_option
 @click.option("--iso", is_flag=True, help="Make an ISO for BIOS and UEFI. The options below are for it.")
 @cpus_option("all")
 @addressing_options
@@ -63,6 +71,7 @@ def image(
     env: tuple[str, ...],
     program: list[str],
     files: tuple[str, ...],
+    cwd: str | None,
     iso: bool,
     cpus: int | None,
     addressing: Addressing,
@@ -87,7 +96,7 @@ def image(
         if given := given + given_paging_options(context):
             raise click.UsageError(f"{given[0]} needs --iso; other images get theirs from `farseal boot`")
         with stage("packing the image"):
-            packed = image_of(image_file, program, env, files)
+            packed = image_of(image_file, program, env, files, cwd)
             with _writing(output, packed) as file:
                 file.writelines(packed.pieces())
         return
@@ -99,6 +108,6 @@ def image(
     words = bare_metal.paging_words(paging) + addressing.kernel_options()
     words += [f"{name}={value}" for name, value in (("cpus", cpus), ("listen", listen)) if value]
     with stage("packing the ISO"), scratch.for_temporary_files():
-        packed = image_of(image_file, program, env, files)
+        packed = image_of(image_file, program, env, files, cwd)
         with _writing(output, packed, bool(paging.credential)) as file:
             write(packed, words, file, console)

@@ -103,6 +103,7 @@ def copy(
 ) -> list[Place]:
     """Adds a file, or a folder with all in it, and lists all that. Links inside stay links.
 
+    `leaves_out` is asked about the host's path of each thing inside.
     With `replaces`, a file takes the place of one from an earlier image. Without, what is there stays.
     """
     copied, waiting = [], [top]
@@ -114,7 +115,8 @@ def copy(
             if stat.S_ISDIR(status.st_mode):
                 folder = _copy_folder(tree, place, status)
                 names = sorted(os.listdir(place.host), reverse=True)
-                waiting += [folder.child(name) for name in names if not (leaves_out and leaves_out(name))]
+                children = map(folder.child, names)
+                waiting += [child for child in children if not (leaves_out and leaves_out(child.host))]
                 place = folder
             elif replaces or tree.kind(place.guest) is None:
                 (_copy_link if stat.S_ISLNK(status.st_mode) else _copy_file)(tree, place, status)

@@ -43,25 +43,26 @@ class Missing(NamedTuple):
 
 
 class Libraries:
-    def __init__(self, tree: Tree, variables: Mapping[str, str]) -> None:
+    def __init__(self, tree: Tree, variables: Mapping[str, str], working_folder: str) -> None:
         self._tree = tree
         self._variables = variables
+        self._working_folder = working_folder
         self._system = linker_cache.system_folders()
         self._program_origin = _Path(ROOT, "")
         self._program_rpath: tuple[_Path, ...] = ()
         self._provided: set[str] = set()
         self._is_used = False
 
-    def add_for_program(self, place: Place) -> None:
-        """Raises FarsealError for one that is missing."""
+    def add_for_program(self, place: Place, optional: Sequence[str] = ()) -> None:
+        """Raises FarsealError for one that is missing, unless it is among those that it may open by name."""
         linking = elf.linking(self._tree.data(place.guest), place.host)
         if not linking.interpreter:
             return
         self._program_origin = _Path(place.parent, "")
         if linking.runpath is None:
-            self._program_rpath = _folders(linking.rpath, self._program_origin)
+            self._program_rpath = self._folders(linking.rpath, self._program_origin)
         preloaded = self._variables.get("LD_PRELOAD", "").replace(":", " ").split()
-        if missing := self._add_all(_Object(place, self._program_origin, ()), preloaded):
+        if missing := self._add_all(_Object(place, self._program_origin, ()), preloaded, optional):
             raise FarsealError(str(missing[0]))
 
     def add_for_file(self, place: Place) -> list[Missing]:
@@ -81,7 +82,9 @@ class Libraries:
         if self._is_used:
             linker_cache.add_cache(self._tree, self._system)
 
-    def _add_all(self, first: _Object, preloaded: Sequence[str] = ()) -> list[Missing]:
+    def _add_all(
+        self, first: _Object, preloaded: Sequence[str] = (), optional: Sequence[str] = ()
+    ) -> list[Missing]:
         self._is_used = True
         missing, loaded, waiting = [], set(self._provided), deque([first])
         while waiting:
@@ -89,7 +92,7 @@ class Libraries:
             linking = elf.linking(self._tree.data(user.place.guest), user.place.host)
             needed = list(linking.needed)
             if user is first:
-                needed[:0] = preloaded
+                needed = [*preloaded, *needed, *optional]
                 if linking.interpreter and not self._add_interpreter(linking.interpreter):
                     missing.append(Missing(linking.interpreter, user.place.host))
                 loaded |= self._provided
@@ -98,11 +101,13 @@ class Libraries:
 
             rpath = user.inherited
             if linking.runpath is None:
-                rpath = _folders(linking.rpath, user.origin) + rpath
+                rpath = self._folders(linking.rpath, user.origin) + rpath
             folders = (
                 *(rpath if linking.runpath is None else ()),
-                *_folders(self._variables.get("LD_LIBRARY_PATH", "").replace(";", ":"), self._program_origin),
-                *_folders(linking.runpath, user.origin),
+                *self._folders(
+                    self._variables.get("LD_LIBRARY_PATH", "").replace(";", ":"), self._program_origin
+                ),
+                *self._folders(linking.runpath, user.origin),
             )
             for name in needed:
                 if name in loaded:
@@ -131,7 +136,7 @@ class Libraries:
 
     def _find(self, name: str, folders: Sequence[_Path], origin: _Path) -> tuple[Place, _Path] | None:
         if "/" in name:
-            return self._first([_expand(name, origin)])
+            return self._first([self._expand(name, origin)])
         for folder in folders:
             if found := self._first([folder.child(name)]):
                 return found
@@ -150,21 +155,20 @@ class Libraries:
                     return place, _Path(start, os.path.dirname(rest))
         return None
 
+    def _folders(self, search_path: str | None, origin: _Path) -> tuple[_Path, ...]:
+        return tuple(self._expand(folder, origin) for folder in search_path.split(":")) if search_path else ()
+
+    def _expand(self, path: str, origin: _Path) -> _Path:
+        for token, value in _TOKENS.items():
+            path = path.replace(f"${{{token}}}", value).replace(f"${token}", value)
+        if match := _ORIGIN.match(path):
+            return origin.child(path[match.end() :].lstrip("/"))
+        path = os.path.join(self._working_folder, path)
+        return _Path(start_of(path), path.lstrip("/"))
+
 
 def _is_library(path: str) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
         return elf.is_x86_64(file.read(64))
-
-
-def _folders(search_path: str | None, origin: _Path) -> tuple[_Path, ...]:
-    return tuple(_expand(folder, origin) for folder in search_path.split(":")) if search_path else ()
-
-
-def _expand(path: str, origin: _Path) -> _Path:
-    for token, value in _TOKENS.items():
-        path = path.replace(f"${{{token}}}", value).replace(f"${token}", value)
-    if match := _ORIGIN.match(path):
-        return origin.child(path[match.end() :].lstrip("/"))
-    return _Path(start_of(path), path.lstrip("/"))

@@ -44,14 +44,24 @@ def is_script(data: Bytes) -> bool:
 
 
 class Packer:
-    """The modules for dynamic programs are imported late, since a static one's boot would wait for them."""
+    """Modules that few programs need are imported late, since every boot would wait for them."""
 
-    def __init__(self, environment: Sequence[str], entries: Sequence[Entry] = ()) -> None:
+    def __init__(
+        self, environment: Sequence[str], entries: Sequence[Entry] = (), working_folder: str = ""
+    ) -> None:
+        """`working_folder` is as --cwd takes it."""
         self.tree = Tree(entries)
         self.environment = list(environment)
+        self.arguments: list[str] = []  # the program's, which a runtime may add to
+        self.unpacked: list[str] = []  # what the program's configuration names, and only the host has
+        self._working_folder = working_folder
         self._variables = dict(variable.partition("=")[::2] for variable in environment)
         self._dynamic: list[Place] = []
         self._pythons: list[tuple[str, Place]] = []
+        self._javas: list[Place] = []
+        self._nodes: list[Place] = []
+        self._nginxes: list[tuple[Place, bool]] = []  # and whether it is the program itself
+        self._shares: list[Place] = []
         self._named: list[Place] = []
         self._in_folders: list[Place] = []
         self._tops: list[str] = []
@@ -61,8 +71,9 @@ class Packer:
         """The host's files that were packed, and the folders that --file named."""
         return frozenset((*self.tree.sources.values(), *self._tops))
 
-    def add_program(self, path: str, program: bytes) -> str:
+    def add_program(self, path: str, program: bytes, arguments: Sequence[str]) -> str:
         """Returns the path by which the guest starts it."""
+        self.arguments = list(arguments)
         is_static = not is_script(program) and not elf.check_program(program, path).interpreter
         source = os.path.realpath(path)
         is_special = not os.path.isfile(source) or any(map(is_reserved, (source, os.path.abspath(path))))
@@ -92,18 +103,18 @@ class Packer:
                 continue
             self._named.append(top)
             if top.host == top.guest:
-                self._note_python(top.host if placing.guest else placing.host, top)
+                self._note_runtime(top.host if placing.guest else placing.host, top)
         for _, copied, flags in sorted(copies, key=lambda each: len(each[0].guest)):
             for place in copied:
                 self.tree.set_flags(place.guest, flags)
 
+    def expect_shares(self, placings: Sequence[Placing]) -> None:
+        """A runtime's configuration may lie in one."""
+        self._shares += (placing.place_in(self.tree) for placing in placings)
+
     def finish(self) -> list[Entry]:
         """Libraries come last, so that the user's own are found before the host's."""
-        modules = []
-        for path, place in self._pythons:
-            from farseal.packing import python
-
-            modules += python.add_standard_library(self.tree, path, place)
+        modules = self._add_runtimes()
         for place in self._dynamic:
             self._libraries.add_for_program(place)
         for place in self._named:
@@ -119,6 +130,10 @@ class Packer:
             print(f"farseal: warning: {each}", file=sys.stderr)
         for place in modules:
             self._libraries.add_for_file(place)
+        for place in self._nodes:
+            from farseal.packing import node
+
+            node.add_built_in_modules(self.tree, place)
         if "_libraries" in vars(self):
             self._libraries.finish()
         return times.clamped(self.tree.finish())
@@ -127,7 +142,39 @@ class Packer:
     def _libraries(self) -> "Libraries":
         from farseal.packing.libraries import Libraries
 
-        return Libraries(self.tree, self._variables)
+        return Libraries(self.tree, self._variables, self._working_folder)
+
+    def _add_runtimes(self) -> list[Place]:
+        """Returns the libraries that they may open as they run."""
+        modules = []
+        for path, place in self._pythons:
+            from farseal.packing import python
+
+            modules += python.add_standard_library(self.tree, path, place)
+        for place in self._javas:
+            from farseal.packing import java
+
+            modules += java.add_runtime(self.tree, place)
+            self._libraries.add_for_program(place, java.OPENED_BY_NAME)
+        for place, is_program in self._nginxes:
+            modules += self._add_nginx(place, is_program)
+        return modules
+
+    def _add_nginx(self, place: Place, is_program: bool) -> list[Place]:
+        from farseal.packing import nginx_syntax
+        from farseal.packing.guest_view import GuestView
+        from farseal.packing.nginx import Nginx
+
+        if (built := nginx_syntax.build_options(self.tree.data(place.guest))) is None:
+            return []
+        view = GuestView(self.tree, self._working_folder, self._shares)
+        nginx = Nginx(view, built, self.arguments if is_program else ())
+        if is_program:
+            self.unpacked += nginx.unpacked
+            self.arguments, change = nginx.arguments_for_one_process()
+            if change:
+                print(f"farseal: {change}", file=sys.stderr)
+        return nginx.modules
 
     def _is_elf(self, place: Place) -> bool:
         return elf.is_x86_64(self.tree.data(place.guest))
@@ -139,7 +186,7 @@ class Packer:
                 raise FarsealError(f"{path}: more than {_MOST_SCRIPTS} scripts name one another after #!")
             self._add_script_runner(path, data, depth + 1)
             return
-        self._note_python(path, place)
+        self._note_runtime(path, place, is_program=depth == 0)
         if interpreter := elf.check_program(data, path).interpreter:
             self._dynamic.append(place)
             if os.path.isfile(interpreter):
@@ -172,12 +219,27 @@ class Packer:
             self.environment.append(f"PATH={self._variables['PATH']}")
         return path
 
-    def _note_python(self, path: str, place: Place) -> None:
-        if os.path.basename(place.host).startswith("python"):
+    def _note_runtime(self, path: str, place: Place, is_program: bool = False) -> None:
+        folder, name = os.path.split(place.host)
+        if name in ("node", "nodejs"):
+            self._nodes.append(place)
+        elif name in ("nginx", "nginx-debug"):
+            self._nginxes.append((place, is_program))
+        elif name.startswith("python"):
             from farseal.packing import python
 
             if python.is_python(place.host):
                 self._pythons.append((path, place))
+        elif os.path.basename(folder) == "bin" and self._needs(place, "libjli.so"):
+            self._javas.append(place)
+
+    def _needs(self, place: Place, library: str) -> bool:
+        try:
+            return (
+                self._is_elf(place) and library in elf.linking(self.tree.data(place.guest), place.host).needed
+            )
+        except FarsealError:
+            return False
 
     def _add_locale(self) -> None:
         locales = (value for name, value in self._variables.items() if name == "LANG" or name[:3] == "LC_")

@@ -67,6 +67,8 @@ def pack(payload: Payload) -> list[Bytes]:
     words = [os.fsencode(word) for word in (*paths, *payload.argv, *payload.environment)]
     if any(b"\0" in word for word in words):
         raise FarsealError("an argument or a variable cannot hold a zero byte")
+    if len(words[1]) > LONGEST_PATH:
+        raise FarsealError(f"the working folder's path can have {LONGEST_PATH} bytes")
     strings = b"\0".join(words) + b"\0"
     if len(strings) - sum(len(path) + 1 for path in words[:2]) > LARGEST_STRINGS_BYTES:
         raise FarsealError(f"the arguments and environment can have {LARGEST_STRINGS_BYTES >> 20} MiB")

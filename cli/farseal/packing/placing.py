@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from farseal.errors import FarsealError
@@ -35,3 +36,14 @@ class Placing(NamedTuple):
         is_into_folder = not stat.S_ISDIR(status_of(self.host).st_mode) and self.guest.endswith("/")
         guest = self.guest + os.path.basename(self.host) if is_into_folder else self.guest
         return Place(os.path.realpath(self.host), tree.place_for(guest))
+
+
+def in_share(shares: Sequence[Place], guest: str) -> str | None:
+    """The host's path, existing or not, of an absolute path of the guest that lies in one of its shares."""
+    for share in sorted(shares, key=lambda share: -len(share.guest)):
+        rest = os.path.relpath(guest, share.guest)
+        first = rest.split("/")[0]
+        # A share at / adds its names to the guest's own.
+        if first != ".." and (share.guest != "/" or os.path.lexists(os.path.join(share.host, first))):
+            return os.path.join(share.host, rest)
+    return None

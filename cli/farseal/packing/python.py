@@ -58,13 +58,17 @@ def add_standard_library(tree: Tree, path: str, program: Place) -> list[Place]:
     if library is None:
         return []
     modules = []
-    for place in copy(tree, library, lambda name: bool(_LEFT_OUT.fullmatch(name)), replaces=False):
+    for place in copy(tree, library, _is_left_out, replaces=False):
         if tree.kind(place.guest) == stat.S_IFLNK:
             if os.path.isfile(place.host):  # Debian keeps sitecustomize.py in /etc
                 bring(tree, os.path.basename(place.host), place.parent)
         elif tree.kind(place.guest) == stat.S_IFREG and place.guest.endswith(".so"):
             modules.append(place)
     return modules
+
+
+def _is_left_out(path: str) -> bool:
+    return bool(_LEFT_OUT.fullmatch(os.path.basename(path)))
 
 
 def _add_environment(tree: Tree, path: str) -> dict[str, str]:

@@ -20,6 +20,7 @@ from farseal.measuring.hosts.cores import Cores
 from farseal.measuring.hosts.output import Output
 from farseal.measuring.hosts.server import HostedServer, ServerProgram, describe_end
 from farseal.measuring.server_facts import ServerFacts, pager_facts
+from farseal.packing.placing import Placing
 from farseal.paging import Paging
 
 _END_SECONDS = 10
@@ -133,7 +134,8 @@ class _Server(HostedServer):
 
 @contextlib.contextmanager
 def started(program: ServerProgram, paging: Paging, cores: Cores, output: Output) -> Iterator[HostedServer]:
-    if renamed := [file for file in program.files if not os.path.exists(file)]:
+    placings = {file: Placing.parse(file, "--file", "scratch") for file in program.files}
+    if renamed := [file for file, each in placings.items() if each.guest or not os.path.exists(each.host)]:
         raise FarsealError(f"there is no file {renamed[0]}; under --host run every file keeps its own path")
     check_free([Port(program.transport, LOOPBACK, program.port)])
     supervisor, *words = supervisor_command(paging, list(program.argv))
