@@ -49,6 +49,8 @@ foreach(linking dynamic static)
 endforeach()
 target_link_options(conformance-static PRIVATE -static)
 
+add_executable(one_process one_process.cc)
+
 # Far regions as ordinary memory.
 add_executable(regions regions/forks.cc regions/main.cc regions/mappings.cc regions/threads.cc regions/transfers.cc)
 target_compile_options(regions PRIVATE ${NATIVE_TEST_OPTIONS})
