@@ -28,7 +28,7 @@ _PROBES = re.compile(
     r"""/etc/(ld\.so\..*|localtime|timezone|(host|gai|nsswitch|resolv)\.conf|selinux(/.*)?|mtab|inputrc|gcrypt(/.*)?)
       | /usr/(share|lib)/locale(/.*)? | .*/gconv(/.*)? | .*/glibc-hwcaps(/.*)? | (/var)?/run/nscd(/.*)?
       | /usr/share/zoneinfo(/(UTC0?|Etc/UTC|GMT0?|Universal|posixrules))? | .*/openssl\.cnf
-      | .*/__pycache__(/.*)? | /tmp/hsperfdata_.*""",
+      | /etc/gnutls/config | .*/__pycache__(/.*)? | .*/python[\d.]+t?/config-[^/]* | /tmp/hsperfdata_.*""",
     re.VERBOSE | re.DOTALL,
 )
 # Programs look at these on their way to something else.
