@@ -3,9 +3,9 @@
 #include "base/posix/error.h"
 #include "base/posix/files.h"
 #include "crypto/gcrypt/engine.h"
-#include "dilos/remote_reserve.h"
 #include "fabric/rnic/forwarder.h"
 #include "fabric/rnic/requester.h"
+#include "launch/cluster_settings.h"
 
 namespace farseal::launch {
 namespace {
@@ -14,27 +14,6 @@ namespace {
 posix::Descriptor create_block_file(const Options& options) {
   if (const Text fault = options.check(); !fault.empty()) posix::fail(fault);
   return posix::create_shared_memory("farseal-rings", shared_block_bytes);
-}
-
-fabric::Cluster::Settings cluster_settings(const Options& options, std::span<u8> dma_memory,
-                                           size_t frame_bytes, const dilos::Counters& counters) {
-  const secure::Route route{options.choice<secure::Crypto>("crypto")};
-  const bool offload =
-      route.may_offload() && options.choice<secure::Cipher>("cipher") == secure::Cipher::xts_crc64;
-  fabric::Cluster::Settings settings{
-      .pool = std::string(options.text("pool")),
-      .credential = std::string(options.text("credential")),
-      .replicas = options.number("replicas"),
-      .timeout_ns = options.number("timeout"),
-      .outage_ns = options.outage_ns(),
-      .transport = {dma_memory, offload, std::string(options.text("nic-keys")),
-                    route.sealed() ? frame_bytes : 0},
-      .allocation = options.choice<fabric::Allocation>("allocation"),
-      .bytes_to_reserve = [&counters] { return dilos::bytes_to_reserve(counters); }};
-  settings.is_for_disk = options.host() == disk;
-  if (options.is_given("memnode-size")) settings.most_bytes = options.number("memnode-size");
-  options.for_each_node([&](std::string_view url) { settings.nodes.emplace_back(url); });
-  return settings;
 }
 
 }  // namespace
@@ -62,7 +41,6 @@ rnic::RingServer& Backend::reach_memory(const Options& options, size_t frame_byt
   const u64 link_delay_ns = options.number("link-delay");
   if (options.uses_network()) {
     auto settings = cluster_settings(options, dma_memory(), frame_bytes, block().status.counters);
-    settings.spare_room = &block().status.counters.spare_room;
     settings.on_capacity = [this](u64 bytes) { std::atomic_ref(block().far_bytes).store(bytes); };
     cluster_.emplace(settings, block().status.counters);
     requester_ =

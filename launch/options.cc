@@ -155,7 +155,7 @@ Text Options::check_nodes() const {
   }
   if (!is_given("pool") && number("replicas") > std::max<u64>(nodes, 1)) {
     return Text(spelled("replicas"), " ", number("replicas"), " needs as many ", spelled("memnode"),
-                " addresses, or ", spelled("pool"));
+                " addresses", host_ == iso ? Text() : Text(", or ", spelled("pool")));
   }
   return {};
 }

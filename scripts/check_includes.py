@@ -37,6 +37,17 @@ LAYERS = {
 FREESTANDING = ("base/", "crypto/", "secure_path/", "dilos/", "adios/", "unikernel/")
 _FOR_LINUX = ("base/posix/", "crypto/gcrypt/", "unikernel/library/")
 
+# The kernel builds these as hosted C++. Of the headers for Linux they may reach only those of _PROVIDED,
+# whose calls unikernel/hosted/ implements.
+HOSTED = ("unikernel/hosted/", "unikernel/roce/", "fabric/cluster/", "fabric/tcp/", "base/posix/deadline.cc")
+_PROVIDED = {"crypto/gcrypt/engine.h"} | {
+    f"base/posix/{name}.h"
+    for name in (
+        *("clock", "descriptor", "error", "flag", "log", "mapping", "random", "signal_safe", "socket"),
+        *("threads", "uninherited_descriptor", "word_file"),
+    )
+}
+
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -49,10 +60,10 @@ def _includes(path: str, sources: Mapping[str, str]) -> Iterator[tuple[int, str]
             yield text.count("\n", 0, found.start(1)) + 1, header
 
 
-def _linux_only(includes: Mapping[str, list[tuple[int, str]]]) -> set[str]:
-    """The files of _FOR_LINUX, and all that include one of them, however indirectly."""
+def _reaching(roots: set[str], includes: Mapping[str, list[tuple[int, str]]]) -> set[str]:
+    """Those files, and all that include one of them, however indirectly."""
     found: set[str] = set()
-    new = {path for path in includes if path.startswith(_FOR_LINUX)}
+    new = roots
     while new:
         found |= new
         new = {path for path, own in includes.items() if any(header in new for _, header in own)} - found
@@ -62,19 +73,23 @@ def _linux_only(includes: Mapping[str, list[tuple[int, str]]]) -> set[str]:
 def violations(sources: Mapping[str, str]) -> Iterator[str]:
     """`sources` has the text of each file. Tests may include anything."""
     includes = {path: list(_includes(path, sources)) for path in sources}
-    linux_only = _linux_only(includes)
+    for_linux = {path for path in sources if path.startswith(_FOR_LINUX)}
+    linux_only = _reaching(for_linux, includes)
+    not_provided = _reaching(for_linux - _PROVIDED, includes)
     for path, own in includes.items():
         layer = path.partition("/")[0]
         if layer not in LAYERS:
             if layer != "tests":
                 yield f"{path}: it is in no layer"
             continue
-        is_freestanding = path.startswith(FREESTANDING) and not path.startswith(_FOR_LINUX)
+        is_freestanding = path.startswith(FREESTANDING) and not path.startswith(_FOR_LINUX + HOSTED)
         for line, header in own:
             if header.partition("/")[0] not in (layer, *LAYERS[layer].split()):
                 yield f"{path}:{line}: {layer}/ may not include {header}"
             elif is_freestanding and header in linux_only:
                 yield f"{path}:{line}: it must be freestanding, and {header} needs Linux"
+            elif path.startswith(HOSTED) and header in not_provided:
+                yield f"{path}:{line}: the kernel builds it, and does not provide all that {header} needs"
 
 
 def main() -> None:

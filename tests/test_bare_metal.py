@@ -294,7 +294,7 @@ def test_by_default_an_outage_is_announced_and_waited_out(node, make_iso):
         filled(machine)
         relay.refuse()
         machine.type("check 1 0\r")
-        machine.expect("waiting up to 60000 ms (timeout=) for memory node")
+        machine.expect("no other can stand in for it; waiting up to 60000 ms")
         time.sleep(5)
         relay.is_refusing = False
         machine.expect("no longer waiting for memory node")
@@ -304,10 +304,11 @@ def test_by_default_an_outage_is_announced_and_waited_out(node, make_iso):
 
 @pytest.mark.long
 def test_room_is_reserved_for_the_local_pages(node, make_iso):
-    iso = make_iso(node, program("pages-unikernel"), options=("--local", "6M"))
+    iso = make_iso(node, program("pages-unikernel"), options=("--local", "16M"))
     with Machine(iso) as machine:
-        filled(machine, 2000)
-        wait_until(lambda: node.held() > 2000 * 4112, 20)
+        filled(machine, 4600)
+        far, quarter_of_local = 4600 - 4096, 1020
+        wait_until(lambda: node.held() >= (far + quarter_of_local) * 4112, 20)
 
 
 @pytest.mark.long

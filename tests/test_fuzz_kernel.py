@@ -59,6 +59,7 @@ def test_no_command_line_breaks_the_options(tmp_path):
     lines = [
         f"memnode=tcp://10.0.2.2:7100 credential=alice:{'0f' * 16} local=56m memnode-size=1.5GiB",
         f"credential=bob:{'a1' * 32}\tip=10.0.2.15/24 gateway=10.0.2.2 dns=10.0.2.3 ip=dhcp listen=7000",
+        "memnode=tcp://10.0.2.2:7100,rdma://10.0.2.4:7100,tcp://10.0.2.2:7101 replicas=2 allocation=rpc",
         "cpus=4 workers=2 timeout=2500ms shed-after=0 fetch=busy crypto=aesni cipher=aes-gcm",
         "freshness=tree tree-depth=3 tree-cache=64k prefetch=trend console=com2",
     ]
@@ -119,10 +120,3 @@ def test_no_firmware_breaks_the_start(tmp_path):
 def test_no_frame_breaks_the_look_before_smoltcp(tmp_path):
     packet = struct.pack("!B5xHxB2x4s4s HH9xB6x", 0x45, 0, 6, b"\n\0\2\2", b"\n\0\2\x0f", 4000, 80, 2)
     fuzz("kernel_frames", 50_000, tmp_path, [b"\2\0\0\0\0\1" + bytes(6) + b"\x08\0" + packet], max_length=128)
-
-
-def test_no_memory_node_breaks_a_kernel_that_pages_by_itself(tmp_path):
-    answer_all, close, wait, read, release = b"\1", b"\4", b"\5", b"\6", b"\7"
-    honest = answer_all * 5 + (read + answer_all * 8) * 2 + release + answer_all * 4
-    seeds = [b"\1" + honest, b"\1" + honest + close + wait + honest, b"\0" + honest]
-    fuzz("kernel_node", 2_000, tmp_path, seeds, max_length=256)

@@ -21,6 +21,7 @@ from check_includes import LAYERS, violations
         ("unikernel/a.cc", "linux/b.h", False),
         ("fabric/a.cc", "memnode/b.h", False),
         ("apps/a.cc", "dilos/b.h", False),
+        ("unikernel/a.cc", "base/posix/socket.h", False),
         ("linux/a.cc", "tests/b.h", False),
     ],
 )
@@ -35,9 +36,18 @@ def test_a_new_folder_needs_a_layer():
 
 
 def test_the_core_cannot_reach_linux_through_another_header():
-    chain = ["secure_path/a.cc", "fabric/cluster/b.h", "fabric/c.h", "base/posix/d.h"]
+    chain = ["secure_path/a.cc", "fabric/blocks/b.h", "fabric/c.h", "base/posix/d.h"]
     sources = {path: f'#include "{header}"' for path, header in itertools.pairwise(chain)} | {chain[-1]: ""}
     assert [found.split(": ")[0] for found in violations(sources)] == ["secure_path/a.cc:1"]
+
+
+@pytest.mark.parametrize("path", ["unikernel/hosted/a.cc", "fabric/cluster/a.cc"])
+@pytest.mark.parametrize(
+    ("header", "is_provided"), [("base/posix/socket.h", True), ("base/posix/raw_syscall.h", False)]
+)
+def test_the_kernels_hosted_code_reaches_only_what_the_kernel_provides(path, header, is_provided):
+    sources = {path: '#include "fabric/b.h"', "fabric/b.h": f'#include "{header}"', header: ""}
+    assert [found.split(": ")[0] for found in violations(sources)] == ([] if is_provided else [f"{path}:1"])
 
 
 def test_each_layer_includes_only_those_before_it():

@@ -17,6 +17,11 @@ from packed_images import BUSYBOX, busybox_with, in_an_empty_folder, make, write
 
 SECRET = "00112233445566778899aabbccddeeff"
 NODE = "tcp://192.0.2.7:7100"
+MOST_NODES = " ".join(f"--memnode rdma://192.168.100.{host}:17100" for host in range(100, 164))
+WORDY = (
+    "--ip 192.168.100.200/24 --gateway 192.168.100.254 --dns 192.168.100.253 --cipher aes-gcm"
+    " --prefetch readahead --eviction refault --freshness tree --allocation onesided"
+)
 
 
 def xorriso(*arguments):
@@ -63,6 +68,13 @@ def test_every_option_reaches_the_kernel():
     assert stat.S_IMODE(os.stat("image.iso").st_mode) == 0o600
 
 
+def test_several_nodes_become_one_list():
+    words = kernel_command_line(
+        "--memnode", "RDMA://192.0.2.8:7100", "--replicas", "2", "--allocation", "rpc"
+    )
+    assert words == [f"memnode={NODE},rdma://192.0.2.8:7100", "replicas=2", "allocation=rpc"]
+
+
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8", "utf-8-sig", "utf-16"])
 def test_a_credential_is_read_as_the_library_reads_it(encoding):
     Path("tenant").write_text(f"# caf\xe9\nalice\N{NO-BREAK SPACE}{SECRET} 1G\n", encoding)
@@ -80,10 +92,12 @@ def test_an_iso_is_the_same_each_time():
 @pytest.mark.parametrize(
     ("options", "status", "cause"),
     [
-        ("--iso", 2, "exactly one --memnode"),
-        (f"--iso --memnode {NODE} --memnode {NODE[:-1]}", 2, "exactly one --memnode"),
+        ("--iso", 2, "--iso needs a --memnode"),
+        (f"--iso --memnode {NODE} --memnode {NODE}", 2, "is given twice"),
+        (f"--iso --memnode {NODE} --replicas 2", 2, "--replicas 2 needs as many --memnode addresses\n"),
+        (f"--iso --memnode {NODE} --memnode rdma://[2001:db8::7]:7100", 2, "rdma://IPV4:PORT"),
+        pytest.param(f"--iso {MOST_NODES} --credential longest {WORDY}", 1, "2048 bytes", id="too-long"),
         ("--iso --memnode shm://", 2, "tcp://IPV4:PORT"),
-        ("--iso --memnode rdma://192.0.2.7:7100", 2, "tcp://IPV4:PORT"),
         ("--iso --memnode tcp://node.example:7100", 2, "not an IPv4 address"),
         ("--iso --memnode tcp://127.0.0.1:7100", 2, "guest's network"),
         (f"--iso --memnode {NODE} --crypto rnic", 2, "its engines are"),
@@ -99,6 +113,7 @@ def test_an_iso_is_the_same_each_time():
 )
 def test_an_iso_that_could_not_work_is_refused(options, status, cause):
     write("short", "alice 1234\n")
+    write("longest", f"{'a' * 31} {2 * SECRET}\n")
     write("several", f"alice {SECRET}\nbob {SECRET}\n")
     result = run_farseal("image", "-o", "image.iso", *options.split(), "--", BUSYBOX, "true")
     assert (result.returncode, os.path.exists("image.iso")) == (status, False)

@@ -18,6 +18,10 @@ add_custom_command(OUTPUT ${net_stack}
   COMMENT "Building smoltcp")
 add_custom_target(farseal_net_stack DEPENDS ${net_stack})
 
+# What the cluster asks of Linux and its C library, for a machine that boots by itself.
+file(GLOB hosted_sources CONFIGURE_DEPENDS hosted/*.cc)
+add_hosted_kernel_library(farseal_hosted OBJECT ${hosted_sources})
+
 file(GLOB kernel_sources CONFIGURE_DEPENDS
   *.cc files/*.cc machine/*.cc machine/*.S memory/*.cc net/*.cc process/*.cc shares/*.cc support/*.cc syscalls/*.cc)
 add_executable(farseal-kernel ${kernel_sources})
@@ -29,7 +33,9 @@ set_target_properties(farseal-kernel PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/kernel.ld)
 target_include_directories(farseal-kernel PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(farseal-kernel PRIVATE
-  kernel_flags farseal_adios_kernel farseal_forest_kernel farseal_option_table_kernel farseal_rnic_driver_kernel farseal_unwind_kernel farseal_wire_kernel ${net_stack})
+  kernel_flags farseal_adios_kernel farseal_forest_kernel farseal_option_table_kernel farseal_rnic_driver_kernel farseal_unwind_kernel farseal_wire_kernel
+  farseal_hosted farseal_cluster_kernel stdc++ gcc_eh ${net_stack})
+target_link_options(farseal-kernel PRIVATE -Wl,--allow-multiple-definition)  # smoltcp's shim has an _Unwind_Resume
 target_link_options(farseal-kernel PRIVATE
   -nostdlib -static -no-pie -fno-sanitize=all -Wl,--build-id=none -Wl,--gc-sections -Wl,-z,max-page-size=4096
   -Wl,--no-relax -T ${CMAKE_CURRENT_SOURCE_DIR}/kernel.ld)

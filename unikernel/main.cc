@@ -59,17 +59,23 @@ void read_options() {
 
 // With no launcher, the kernel finds out or decides whatever one would have told it.
 fabric::Link& start_alone() {
-  if (options.node.address.port == 0)
-    stop(Text("the kernel needs memnode=tcp://IPV4:PORT, or `farseal boot`"));
-  if (!has_nic())
-    stop(Text("there is no virtio-net, e1000e or igb card to reach the memory nodes with"));
+  if (options.nodes.empty()) stop(Text("the kernel needs memnode=tcp://IPV4:PORT, or `farseal boot`"));
+  if (!has_nic()) stop(Text("there is no virtio-net, e1000e or igb card to reach the memory nodes with"));
   launch::Options& paging = options.paging;
   if (!paging.is_given("local")) paging.put("local", round_down(unreserved_bytes() / 2, mib));
   shared_block().take_options(paging);
-  fabric::Link& link = connect_to_node(options.node, paging);
+  fabric::Link& link = connect_to_nodes(options);
   report(Text(core_count(), core_count() == 1 ? " core at " : " cores at ", describe(own_address().address),
               ", with ", paging.number("local") / kib, " KiB local and the rest on ", link.node_name()));
   return link;
+}
+
+// The kernel keeps a hundredth of this from the program's threads and files.
+u64 bytes_needing_tables() {
+  const u64 far_bytes = far_memory().total;
+  // A cluster has a digest for each far page, and buffers for each connection.
+  const u64 for_cluster = has_launcher() ? 0 : far_bytes / 3 + 100 * bytes_for_node_connections();
+  return shared_block().options.number("local") + far_bytes + for_cluster;
 }
 
 }  // namespace
@@ -110,7 +116,7 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
   start_file_pages();
   start_scheduling();
   start_serving(options.listen_port);
-  reserve_tables([] { return shared_block().options.number("local") + far_memory().total; });
+  reserve_tables(bytes_needing_tables);
   {
     const KernelLocked locked;
     fill_file_system(*payload);

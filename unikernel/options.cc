@@ -27,21 +27,32 @@ std::optional<u32> parse_unicast(Value text) {
   return address && is_unicast(*address) ? address : std::nullopt;
 }
 
-bool set_node(Value text, Options& options) {
-  constexpr Value scheme = "tcp://";
-  // The command line is wiped once it has been read, and the paging options need only know of a network.
-  if (!text.starts_with(scheme) || !options.paging.set("memnode", scheme).empty()) return false;
+bool add_node(Value text, Options& options) {
+  const Value scheme = text.starts_with("rdma://") ? "rdma://" : "tcp://";
+  if (!text.starts_with(scheme)) return false;
   text.remove_prefix(scheme.size());
-  return set(options.node.address.address, parse_unicast(take_until(text, ':'))) &&
-         set(options.node.address.port, count_up_to(text, 65535));
+  Endpoint node;
+  if (!set(node.address, parse_unicast(take_until(text, ':'))) || !set(node.port, count_up_to(text, 65535)))
+    return false;
+  options.nodes.add(options.nodes.empty() ? "" : ",", scheme, describe(node));
+  return true;
+}
+
+// As with any other option, a later list replaces an earlier one.
+bool set_nodes(Value text, Options& options) {
+  options.nodes = {};
+  do {
+    if (!add_node(take_until(text, ','), options)) return false;
+  } while (!text.empty());
+  return options.paging.set("memnode", options.nodes.view()).empty();
 }
 
 bool set_credential(Value text, Options& options) {
   const Value name = take_until(text, ':');
   if (name.empty() || name.size() > wire::longest_tenant_name) return false;
-  options.node.tenant = {};
-  std::ranges::copy(name, options.node.tenant.begin());
-  return wire::parse_secret(text, options.node.secret);
+  options.tenant = {};
+  std::ranges::copy(name, options.tenant.begin());
+  return wire::parse_secret(text, options.secret);
 }
 
 bool set_ip(Value text, Options& options) {
@@ -58,7 +69,7 @@ struct Option {
 
 // The options of the machine, and the two paging options that the kernel takes in a form of its own.
 constexpr std::array kernel_options{
-    Option{"memnode", "tcp://IPV4:PORT", set_node},
+    Option{"memnode", "tcp://IPV4:PORT or rdma://IPV4:PORT, or several with commas between them", set_nodes},
     Option{"credential", "NAME:SECRET, with 32 or 64 hexadecimal digits", set_credential},
     Option{"ip", "dhcp, or an address with its prefix such as 10.0.2.15/24", set_ip},
     Option{"gateway", "an IPv4 address",

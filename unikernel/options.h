@@ -1,8 +1,9 @@
 // The kernel's command line, which docs/images.md describes.
 #pragma once
 
+#include "fabric/wire/messages.h"
 #include "launch/options.h"
-#include "unikernel/net/node_session.h"
+#include "unikernel/net/addresses.h"
 
 namespace farseal::kernel {
 
@@ -14,7 +15,10 @@ struct Options {
   bool outbound = true;
   bool announce = false;
 
-  NodeSettings node;
+  wire::TenantName tenant{};
+  wire::Block secret{};
+  // The text of `memnode`, which `paging` borrows, since the command line is wiped once it has been read.
+  BoundedText<(fabric::max_nodes + 1) * sizeof("rdma://255.255.255.255:65535")> nodes;
   launch::Options paging{launch::iso};
 };
 

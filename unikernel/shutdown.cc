@@ -2,7 +2,10 @@
 
 #include "farseal.h"
 #include "unikernel/files/root.h"
+#include "unikernel/hosted/fibers.h"
+#include "unikernel/hosted/memory.h"
 #include "unikernel/machine/acpi_registers.h"
+#include "unikernel/machine/clock.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/machine/serial.h"
@@ -13,20 +16,48 @@
 namespace farseal::kernel {
 namespace {
 
+// The cluster itself waits a second for a silent node.
+constexpr u64 longest_leaving_ns = 2 * ns_per_second;
+
 constinit CoreLock ending;
+u64 leave_by_ns;  // 0 unless the nodes are being left
+
+[[noreturn]] void wipe_and_power_off() {
+  asm volatile("cli");
+  leave_by_ns = 0;
+  leave_fibers_for([] {
+    wipe_own_secrets();
+    wipe_hosted_secrets();
+    drain_serial();
+    power_off();
+    halt_forever();
+  });
+}
 
 // The first core to end the machine has the last word. If it fails on the way, it gives up on the rest.
 void begin_to_end() {
+  if (ending.is_mine() && leave_by_ns != 0) wipe_and_power_off();
   if (ending.is_mine() || !ending.try_lock()) halt_forever();
 }
 
-// A core that has crashed in the network's code never lets go of it.
-bool take_network() {
-  for (int tries = 0; tries < 1'000'000 && !network_lock.is_mine(); ++tries) {
-    if (network_lock.try_lock()) return true;
+// A core that has crashed never lets go of what it holds.
+bool keep_trying(bool (*take)()) {
+  for (int tries = 0; tries < 1'000'000; ++tries) {
+    if (take()) return true;
     __builtin_ia32_pause();
   }
   return false;
+}
+
+// A core may have been stopped inside any lock, so the alarm's interrupt is let in to end a wait for one.
+void leave_nodes() {
+  leave_by_ns = monotonic_ns() + longest_leaving_ns;
+  set_trap_frame(nullptr);
+  set_alarm(leave_by_ns);
+  start_leaving_nodes();
+  do {
+    asm volatile("sti");
+  } while (!has_left_nodes());
 }
 
 [[noreturn]] void end(int status) {
@@ -38,20 +69,20 @@ bool take_network() {
     halt_forever();
   }
   report(Text("exit status ", status));
-  const bool has_network = take_network();
+  const bool can_leave = !network_lock.is_mine() && keep_trying(seize_fibers) &&
+                         keep_trying([] { return network_lock.try_lock(); });
   stop_other_cores();  // before their keys turn to zeros
-  if (has_network) leave_node();
-  wipe_own_secrets();
-  drain_serial();
-  power_off();
-  halt_forever();
+  if (can_leave && has_nodes()) leave_nodes();
+  wipe_and_power_off();
 }
 
 }  // namespace
 
 void report(const Text& message) {
-  write_serial(BoundedText<sizeof(Text) + 16>("farseal: ", message, "\n").view());
+  report_line(BoundedText<sizeof(Text) + 16>("farseal: ", message, "\n").view());
 }
+
+void report_line(std::string_view line) { write_serial(line); }
 
 void exit_program(int status) {
   close_file_system();
@@ -60,10 +91,18 @@ void exit_program(int status) {
   end(status & 0xff);
 }
 
-void stop(const Text& cause) {
+void stop(const Text& cause) { stop(cause.view()); }
+
+void stop(std::string_view cause) {
   begin_to_end();
-  report(cause);
+  report_line(BoundedText<kib + 16>("farseal: ", BoundedText<kib>(cause), "\n").view());
   end(FARSEAL_EXIT_STOPPED);
+}
+
+void take_trap_while_ending(bool is_crash) {
+  if (!ending.is_mine() || leave_by_ns == 0) halt_forever();
+  if (is_crash || monotonic_ns() >= leave_by_ns) wipe_and_power_off();
+  set_alarm(leave_by_ns);
 }
 
 }  // namespace farseal::kernel

@@ -7,10 +7,17 @@ namespace farseal::kernel {
 
 // One line on the serial console, which a launcher copies to standard error.
 void report(const Text& message);
+// The same, for a line that has its "farseal: " and its end already.
+void report_line(std::string_view line);
 
 // It needs the kernel lock.
 [[noreturn]] void exit_program(int status);
 // Farseal cannot go on. Any core may call this, whatever locks it holds.
 [[noreturn]] void stop(const Text& cause);
+[[noreturn]] void stop(std::string_view cause);
+
+// For a trap in the kernel once the cores are stopping. The core that ends the machine returns from it only
+// if it is no crash, and there is still time to take leave of the memory nodes. No other core returns.
+void take_trap_while_ending(bool is_crash);
 
 }  // namespace farseal::kernel

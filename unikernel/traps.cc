@@ -82,6 +82,7 @@ bool handle_interrupt(TrapFrame& frame) {
   if (frame.vector != spurious_vector) end_interrupt();
   if (frame.vector == nic_vector) note_network_interrupt();
   if (!is_threads_frame(frame)) {
+    if (cores_are_stopping()) take_trap_while_ending(false);
     skip_unbegun_halt(frame);
     return false;
   }
@@ -93,7 +94,7 @@ bool handle_interrupt(TrapFrame& frame) {
 
 [[noreturn, gnu::noinline]] void handle_kernels_trap(const TrapFrame& frame) {
   recover_kernels_gs();
-  if (cores_are_stopping()) halt_forever();
+  if (cores_are_stopping()) take_trap_while_ending(true);
   if (frame.vector == nmi_vector) stop(Text("the machine raised a non-maskable interrupt"));
   stop(Text("the kernel crashed: CPU exception ", frame.vector, " at ", Hex{frame.rip},
             ", last faulting address ", Hex{faulting_address()}));

@@ -1,2 +1,3 @@
-add_library(farseal_posix STATIC emergency_memory.cc mapping.cc socket.cc swap_path.cc threads.cc word_file.cc)
+add_library(farseal_posix STATIC
+  deadline.cc emergency_memory.cc mapping.cc signal_safe.cc socket.cc swap_path.cc threads.cc word_file.cc)
 target_link_libraries(farseal_posix PUBLIC Threads::Threads)

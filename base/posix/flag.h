@@ -2,13 +2,12 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 
 #include <atomic>
 
 #include "base/posix/descriptor.h"
 #include "base/posix/error.h"
-#include "base/posix/raw_syscall.h"
+#include "base/posix/signal_safe.h"
 
 namespace farseal::posix {
 
@@ -21,9 +20,8 @@ class Flag {
   int descriptor() const { return event_.get(); }
 
   void raise() const {
-    const u64 one = 1;
     order_.fetch_add(1, std::memory_order_release);
-    raw_syscall(SYS_write, descriptor(), &one, sizeof(one));
+    raise_event(descriptor());
   }
 
   // Returns true if the flag is raised before the timeout. The flag stays raised.

@@ -3,15 +3,11 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <array>
-#include <climits>
 
-#include "base/posix/clock.h"
 #include "base/posix/error.h"
-#include "base/posix/threads.h"
 
 namespace farseal::posix {
 namespace {
@@ -35,37 +31,6 @@ Descriptor open_socket(const SocketAddress& address) {
 }
 
 }  // namespace
-
-Deadline::Deadline(u64 from_now_ns, int cancel)
-    : at_ns_(from_now_ns > forever / 2 ? forever : monotonic_ns() + from_now_ns), cancel_(cancel) {}
-
-int Deadline::left_ms() const {
-  if (at_ns_ == forever) return -1;
-  const u64 left_ns = at_ns_ - std::min(at_ns_, monotonic_ns());
-  return static_cast<int>(std::min<u64>((left_ns + 999'999) / 1'000'000, INT_MAX));
-}
-
-Deadline Deadline::first_half() const {
-  return Deadline(at_ns_ == forever ? forever : (at_ns_ - std::min(at_ns_, monotonic_ns())) / 2, cancel_);
-}
-
-void Deadline::wait_for(int descriptor, short events) const {
-  std::array<pollfd, 2> watched{{{descriptor, events, 0}, {cancel_, POLLIN, 0}}};
-  int ready = 0;
-  do {
-    ready = poll(watched.data(), watched.size(), left_ms());
-  } while (ready < 0 && errno == EINTR);
-  if (checked(ready, "wait") == 0) fail("no answer");
-  if (watched[1].revents != 0) fail("cancelled");
-}
-
-void Deadline::pause(u64 sleep_ns) const {
-  if (left_ms() == 0) fail("no answer");
-  pollfd watched{cancel_, POLLIN, 0};
-  const timespec length{static_cast<time_t>(sleep_ns / 1'000'000'000),
-                        static_cast<long>(sleep_ns % 1'000'000'000)};
-  if (ppoll(&watched, 1, &length, nullptr) > 0) fail("cancelled");
-}
 
 SocketAddress SocketAddress::of_this_end(int socket) {
   SocketAddress address;
@@ -126,13 +91,6 @@ void finish_connecting(int socket) {
   if (error != 0) fail(std::strerror(error));
 }
 
-Descriptor connect_tcp(const SocketAddress& address, const Deadline& deadline) {
-  Descriptor socket = start_connecting(address);
-  deadline.wait_for(socket.get(), POLLOUT);
-  finish_connecting(socket.get());
-  return socket;
-}
-
 Descriptor listen_tcp(const SocketAddress& address) {
   Descriptor socket = open_socket(address);
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
@@ -151,25 +109,6 @@ void keep_alive(int socket, u64 silence_ns) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, std::max(seconds / 4, 1));
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, std::max(seconds / 8, 1));
   set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);
-}
-
-void send_all(int socket, std::span<const u8> bytes, const Deadline& deadline) {
-  while (!bytes.empty()) {
-    const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) fail(std::strerror(errno));
-    if (sent < 0) deadline.wait_for(socket, POLLOUT);
-    bytes = bytes.subspan(std::max<ssize_t>(sent, 0));
-  }
-}
-
-void receive_exactly(int socket, std::span<u8> bytes, const Deadline& deadline) {
-  while (!bytes.empty()) {
-    deadline.wait_for(socket, POLLIN);
-    const ssize_t received = recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT);
-    if (received == 0) fail("the connection was closed");
-    if (received < 0 && errno != EAGAIN && errno != EINTR) fail(std::strerror(errno));
-    bytes = bytes.subspan(std::max<ssize_t>(received, 0));
-  }
 }
 
 }  // namespace farseal::posix

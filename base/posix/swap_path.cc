@@ -29,8 +29,6 @@ constexpr size_t stack_bytes = 256 * kib;
 constexpr size_t spare_heap_bytes = 8 * mib;
 constexpr unsigned starts_no_io = 0x80000;  // PF_MEMALLOC_NOIO, among the flags in /proc/PID/stat
 
-std::atomic<bool> will_be_locked{false};
-
 // True also of a thread that has ended.
 bool is_io_flusher(const std::filesystem::path& task) {
   std::string line;
@@ -112,7 +110,6 @@ void grow_heap() {
 }  // namespace
 
 void limit_stacks_and_heap() {
-  will_be_locked = true;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, stack_bytes);
@@ -127,14 +124,6 @@ void limit_stacks_and_heap() {
 
 void lock_when_touched(std::span<u8> range) {
   checked(mlock2(range.data(), range.size(), MLOCK_ONFAULT), "lock this process in memory");
-}
-
-Mapping sparse_table(size_t bytes) {
-  if (!will_be_locked) return Mapping::anonymous(bytes);
-  Mapping table = Mapping::reserved(bytes);
-  lock_when_touched(table.bytes());
-  checked(mprotect(table.data(), bytes, PROT_READ | PROT_WRITE), "make a table writable");
-  return table;
 }
 
 bool spare_from_oom_killer() {

@@ -1,7 +1,7 @@
 // For a process that the kernel's own swapping waits for, and which must therefore never wait for swap.
 #pragma once
 
-#include "base/posix/mapping.h"
+#include "base/bytes.h"
 
 namespace farseal::posix {
 
@@ -10,9 +10,6 @@ void limit_stacks_and_heap();
 
 // From now on the range is locked only where it is touched. Call it before join_swap_path().
 void lock_when_touched(std::span<u8> range);
-
-// As Mapping::anonymous(), for a table of which so little is used that locking all of it would be a waste.
-Mapping sparse_table(size_t bytes);
 
 // False without CAP_SYS_RESOURCE.
 bool spare_from_oom_killer();

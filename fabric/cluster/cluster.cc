@@ -29,16 +29,16 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
     : name_(checked_name(settings)),
       most_bytes_(settings.most_bytes),
       on_capacity_(settings.on_capacity),
-      shared_{settings.credential.empty() ? Credential{} : read_credential(settings.credential),
+      shared_{settings.credential.empty() ? settings.tenant : read_credential(settings.credential),
               settings.replicas,
               settings.timeout_ns,
               std::max(settings.timeout_ns, settings.outage_ns),
               settings.allocation,
               counters,
-              Providers(settings.transport, counters),
+              Providers(settings.transport, counters, settings.takes_keys),
               settings.bytes_to_reserve,
               settings.is_for_disk,
-              settings.is_for_disk ? ExtentTable(settings.most_bytes) : ExtentTable()} {
+              ExtentTable(settings.most_bytes, settings.is_for_disk)} {
   if (settings.spare_room != nullptr) shared_.extents.spare_room = settings.spare_room;
   shared_.extents.spare_room->is_kept_up = true;
   roster_.add_named(settings.nodes);
@@ -47,12 +47,12 @@ Cluster::Cluster(const Settings& settings, NodeCounters& counters)
         pool::follow(settings.pool, settings.timeout_ns,
                      [this](const std::vector<pool::Listing>& listings) { roster_.follow_pool(listings); });
   }
-  wait_for_start(shared_, roster_, follower_.get(), pool_label(settings));
+  wait_for_start(shared_, roster_, follower_.get(), pool_label(settings), settings.start_patience_ns);
   if (follower_) follower_->carry_on();
   attendance_.start(follower_.get());
   note_changes();
   try {
-    rebuilder_.emplace(shared_, roster_);
+    rebuilder_.emplace(shared_, roster_, settings.scrubs);
     keeper_ = posix::start_quiet_thread("farseal-keeper", [this] { keep(); });
   } catch (...) {
     stop();

@@ -17,6 +17,7 @@ class Cluster final : public Link {
     std::vector<std::string> nodes{};
     std::string pool{};
     std::string credential{};  // the file
+    Credential tenant{};       // used if there is no such file
     u64 replicas = 1;
     u64 timeout_ns = 5'000'000'000;
     u64 outage_ns = 0;  // how long a node that nothing can replace is waited for, if longer than the timeout
@@ -31,6 +32,10 @@ class Cluster final : public Link {
     // Is told how much the nodes can hold in one copy: at the start, and from the keeper's thread when a node
     // that joins adds to it.
     std::function<void(u64)> on_capacity = [](u64) {};
+    // How long the start goes on trying nodes that do not answer. Each gets one try anyway.
+    u64 start_patience_ns = 0;
+    bool takes_keys = true;  // else the pager must seal its own pages
+    bool scrubs = true;
   };
 
   // Throws unless there is a node for each replica. The other nodes are used as they answer.
@@ -42,6 +47,7 @@ class Cluster final : public Link {
   u64 node_bytes() const override { return most_bytes_; }
   bool watches_its_nodes() const override { return true; }
   size_t most_queue_pairs() const override { return shared_.channels - 1; }
+  size_t queue_pairs() const { return queue_count_; }
   bool takes_extents_back() const override { return true; }
   bool fails_transfers_singly() const override { return shared_.is_for_disk; }
 

@@ -1,11 +1,8 @@
 #include "fabric/cluster/contents.h"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
 #include <utility>
 
-#include "base/posix/raw_syscall.h"
+#include "base/posix/signal_safe.h"
 
 namespace farseal::fabric {
 namespace {
@@ -15,11 +12,8 @@ using secure::sealed_bytes;
 // False if there is no memory. The slot is then left unchecked here, and is still checked when it is fetched.
 template <typename Table>
 bool provide(Table*& table) {
-  if (table != nullptr) return true;
-  const i64 address = posix::raw_syscall(SYS_mmap, nullptr, sizeof(Table), PROT_READ | PROT_WRITE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (address >= 0) table = reinterpret_cast<Table*>(address);
-  return address >= 0;
+  if (table == nullptr) table = static_cast<Table*>(posix::try_map(sizeof(Table)));
+  return table != nullptr;
 }
 
 }  // namespace
@@ -81,8 +75,8 @@ void Contents::clear() {
 }
 
 void Contents::free_tables() {
-  if (seals_ != nullptr) munmap(std::exchange(seals_, nullptr), sizeof(Seals));
-  if (pieces_ != nullptr) munmap(std::exchange(pieces_, nullptr), sizeof(Pieces));
+  if (seals_ != nullptr) posix::unmap(std::exchange(seals_, nullptr), sizeof(Seals));
+  if (pieces_ != nullptr) posix::unmap(std::exchange(pieces_, nullptr), sizeof(Pieces));
 }
 
 }  // namespace farseal::fabric

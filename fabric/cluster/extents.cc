@@ -15,20 +15,19 @@ Extent* ExtentTable::Stack::pop() {
   return std::exchange(top, top->next);
 }
 
-ExtentTable::ExtentTable() : row_(posix::Mapping::anonymous(max_extents * sizeof(void*))) {}
-
-ExtentTable::ExtentTable(u64 row_bytes) {
-  const u64 parts = round_up(row_bytes, extent_bytes) / extent_bytes;
-  row_ = posix::Mapping::anonymous(parts * sizeof(void*));
+ExtentTable::ExtentTable(u64 row_bytes, bool maps_all_now)
+    : row_(posix::Mapping::anonymous(round_up(row_bytes, extent_bytes) / extent_bytes * sizeof(void*))) {
   // Spares, and extents on their way back, come on top of those in use.
   constexpr u64 margin = 256;
-  for (u64 index = 0; index < std::min(parts + margin, max_extents); index += block_extents)
+  for (u64 index = 0; maps_all_now && index < std::min(parts() + margin, max_extents); index += block_extents)
     map_block_of(index);
 }
 
 void ExtentTable::map_block_of(u64 index) {
-  if (posix::Mapping& block = blocks_[index / block_extents]; block.size() == 0)
-    block = posix::Mapping::anonymous(block_extents * sizeof(Extent));
+  if (Extent*& start = block_starts()[index / block_extents]; start == nullptr) {
+    blocks_.push_back(posix::Mapping::anonymous(block_extents * sizeof(Extent)));
+    start = reinterpret_cast<Extent*>(blocks_.back().data());
+  }
 }
 
 ExtentTable::~ExtentTable() {

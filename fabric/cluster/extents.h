@@ -91,16 +91,16 @@ struct SealedSlot {
 // the row takes one at its first use.
 class ExtentTable {
  public:
-  static constexpr u64 block_extents = 4096;
-  static constexpr u64 max_extents = block_extents * 4096;
+  static constexpr u64 max_extents = u64{1} << 24;
 
-  ExtentTable();
-  // For a row of that length, whose tables are all mapped now, so that they can be locked in memory.
-  explicit ExtentTable(u64 row_bytes);
+  // With `maps_all_now`, the tables for the whole row are mapped at once, so that they can be locked in
+  // memory.
+  ExtentTable(u64 row_bytes, bool maps_all_now);
   ~ExtentTable();
 
   // These are safe on the fault path.
 
+  u64 parts() const { return row_.size() / sizeof(void*); }
   Extent* find(u64 part) const { return row()[part].load(std::memory_order_acquire); }
   // Null if there is no spare.
   Extent* take(u64 part);
@@ -117,9 +117,7 @@ class ExtentTable {
 
   // Any thread may look through all the extents, of which some are vacant.
   u64 size() const { return size_.load(std::memory_order_acquire); }
-  Extent& operator[](u64 index) const {
-    return reinterpret_cast<Extent*>(blocks_[index / block_extents].data())[index % block_extents];
-  }
+  Extent& operator[](u64 index) const { return block_starts()[index / block_extents][index % block_extents]; }
 
   // The rest are the keeper's, but for install(), which replaces a part's extent.
 
@@ -136,6 +134,9 @@ class ExtentTable {
   std::vector<Copy> vacate(u64 spares_to_keep);
 
  private:
+  // Few enough for a kernel, whose mappings take memory whether or not they are touched.
+  static constexpr u64 block_extents = 512;
+
   struct Stack {
     void push(Extent& extent);
     Extent* pop();
@@ -147,9 +148,11 @@ class ExtentTable {
   void map_block_of(u64 index);
   Extent& occupy(const Copies& copies, std::span<const SealedSlot> slots = {});
   std::atomic<Extent*>* row() const { return reinterpret_cast<std::atomic<Extent*>*>(row_.data()); }
+  Extent** block_starts() const { return reinterpret_cast<Extent**>(block_starts_.data()); }
 
   posix::Mapping row_;
-  std::array<posix::Mapping, max_extents / block_extents> blocks_;
+  posix::Mapping block_starts_ = posix::Mapping::anonymous(max_extents / block_extents * sizeof(void*));
+  std::vector<posix::Mapping> blocks_;
   std::atomic<u64> size_{0};
   std::atomic<u64> in_use_{0};
   std::atomic<u64> ever_taken_{0};

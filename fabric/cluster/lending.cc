@@ -88,8 +88,8 @@ bool Cluster::borrow(std::span<const u64> parts, std::span<const Loan> loans, co
     });
   }
 
-  const auto is_sound = [](const auto& each) {
-    return each.first < ExtentTable::max_extents && each.second.size() <= max_copies;
+  const auto is_sound = [this](const auto& each) {
+    return each.first < shared_.extents.parts() && each.second.size() <= max_copies;
   };
   const bool is_whole = by_part.size() == parts.size() && std::ranges::all_of(by_part, is_sound) &&
                         std::ranges::all_of(parts, [&](u64 part) { return by_part.contains(part); });

@@ -66,43 +66,47 @@ class SealingChannel final : public Channel {
 
 }  // namespace
 
-Providers::Providers(Transport::Settings settings, NodeCounters& counters)
-    : settings_(std::move(settings)), counters_(counters), cipher_(secure::require_cpu_engine()) {}
+Providers::Providers(Transport::Settings settings, NodeCounters& counters, bool takes_keys)
+    : settings_(std::move(settings)), counters_(counters) {
+  if (takes_keys) keys_.emplace(secure::require_cpu_engine());
+}
 
 Transport& Providers::transport_for(wire::Fabric fabric) {
   const std::lock_guard lock(mutex_);
   if (const auto found = transports_.find(fabric); found != transports_.end()) return *found->second;
   std::unique_ptr<Transport> transport = make_transport(fabric, settings_);
-  for (u32 number = 0; number < max_keys; ++number) {
-    if (keys_[number].loaded()) transport->load_key(number, keys_[number]);
+  for (u32 number = 0; takes_keys() && number < max_keys; ++number) {
+    if (key(number).loaded()) transport->load_key(number, key(number));
   }
   return *(transports_[fabric] = std::move(transport));
 }
 
 std::unique_ptr<Channel> Providers::connect(wire::Fabric fabric, const Dial& dial) {
-  return std::make_unique<SealingChannel>(transport_for(fabric).connect(dial), cipher_, digester_,
+  std::unique_ptr<Channel> channel = transport_for(fabric).connect(dial);
+  if (!takes_keys()) return channel;
+  return std::make_unique<SealingChannel>(std::move(channel), keys_->cipher, digester_,
                                           counters_.nic_sealed_pages);
 }
 
 bool Providers::fails_to_open(const Seal& seal, const u8* sealed) {
   const std::lock_guard lock(mutex_);
-  const secure::PageKey& key = keys_[seal.key_number];
+  const secure::PageKey& key = keys_->table[seal.key_number];
   if (key_serials_[seal.key_number] != seal.key_serial || !key.loaded()) return false;
-  const bool opens = cipher_.open(key, seal.tweak, sealed, opened_.data());
-  wipe(opened_.data(), opened_.size());
+  const bool opens = keys_->cipher.open(key, seal.tweak, sealed, keys_->opened.data());
+  wipe(keys_->opened.data(), keys_->opened.size());
   return !opens;
 }
 
 bool Providers::change_key(u32 number, std::span<const u8> raw, secure::Cipher cipher) {
   const std::lock_guard lock(mutex_);
-  secure::PageKey& key = keys_[number];
+  secure::PageKey& key = keys_->table[number];
   return posix::or_error(false, [&] {
     for (const auto& [fabric, transport] : transports_) {
       if (key.loaded()) transport->drop_key(number);
     }
     ++key_serials_[number];
     key.wipe();
-    cipher_.forget_keys();
+    keys_->cipher.forget_keys();
     if (raw.empty()) return true;
     if (!key.load(raw, cipher)) posix::fail("that is not a key");
     for (const auto& [fabric, transport] : transports_) transport->load_key(number, key);

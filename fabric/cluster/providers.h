@@ -15,7 +15,10 @@ namespace farseal::fabric {
 
 class Providers {
  public:
-  Providers(Transport::Settings settings, NodeCounters& counters);
+  // Unless it `takes_keys`, no transfer may have a key, and nothing here needs a cipher.
+  Providers(Transport::Settings settings, NodeCounters& counters, bool takes_keys);
+
+  bool takes_keys() const { return keys_.has_value(); }
 
   // Makes it at the first call. Throws.
   Transport& transport_for(wire::Fabric fabric);
@@ -24,7 +27,7 @@ class Providers {
 
   // Replaces a key, or with no bytes drops it. False if it is no key, or a NIC refused it.
   bool change_key(u32 number, std::span<const u8> raw, secure::Cipher cipher);
-  const secure::PageKey& key(u32 number) const { return keys_[number]; }
+  const secure::PageKey& key(u32 number) const { return keys_->table[number]; }
   Seal seal_of(u32 key_number, secure::Tweak tweak) const {
     return {tweak, key_number, key_serials_[key_number]};
   }
@@ -41,12 +44,18 @@ class Providers {
   }
 
  private:
+  struct Keys {
+    explicit Keys(secure::CpuEngine& engine) : cipher(engine), table(engine) {}
+
+    secure::CpuEngine& cipher;
+    KeyTable table;
+    posix::Mapping opened = posix::Mapping::secret(page_bytes);
+  };
+
   Transport::Settings settings_;
   NodeCounters& counters_;
-  secure::CpuEngine& cipher_;
-  KeyTable keys_{cipher_};  // before the transports, which refer to them
+  std::optional<Keys> keys_;  // before the transports, which refer to them
   std::array<std::atomic<u32>, max_keys> key_serials_{};
-  posix::Mapping opened_ = posix::Mapping::secret(page_bytes);
   Digester digester_;
   std::mutex mutex_;
   std::map<wire::Fabric, std::unique_ptr<Transport>> transports_;

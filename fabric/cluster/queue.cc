@@ -1,12 +1,10 @@
 // Taking requests, watching the connections, and giving completions in order.
 #include "fabric/cluster/queue.h"
 
-#include <poll.h>
-#include <sys/syscall.h>
-
 #include <bit>
 
 #include "base/posix/clock.h"
+#include "base/posix/signal_safe.h"
 
 namespace farseal::fabric {
 namespace {
@@ -19,13 +17,11 @@ constexpr u64 sleep_after_ns = 200'000;
 constexpr u64 longest_sleep_ns = 1'000'000;
 constexpr u32 largest_batch = 32;
 
-void yield() { posix::raw_syscall(SYS_sched_yield); }
-
 // The keeper may be preempted while it holds the lock.
 class [[nodiscard]] LockedPolitely {
  public:
   explicit LockedPolitely(SpinLock& lock) : lock_(lock) {
-    while (!lock_.try_lock()) yield();
+    while (!lock_.try_lock()) posix::yield_core();
   }
   ~LockedPolitely() { lock_.unlock(); }
   LockedPolitely(const LockedPolitely&) = delete;
@@ -59,6 +55,7 @@ Status ClusterQueue::check(Operation& operation) {
   const WorkRequest& request = operation.request;
   const bool offloaded = request.context != no_context;
   const u64 local_bytes = shared_.providers.local_memory().size();
+  const u32 keys = shared_.providers.takes_keys() ? max_keys : 0;
   switch (request.opcode) {
     case Opcode::read:
     case Opcode::write:
@@ -77,7 +74,7 @@ Status ClusterQueue::check(Operation& operation) {
       return operation.context.key < max_keys ? Status::success : Status::bad_request;
     case Opcode::configure:
     case Opcode::create_context:
-      if (request.context >= max_contexts || request.key >= max_keys) return Status::bad_request;
+      if (request.context >= max_contexts || request.key >= keys) return Status::bad_request;
       contexts_[request.context] = {request.opcode == Opcode::configure ? request.key : max_keys,
                                     {request.tweak[0], request.tweak[1]},
                                     request.techniques};
@@ -85,12 +82,12 @@ Status ClusterQueue::check(Operation& operation) {
     case Opcode::load_key:
     case Opcode::load_gcm_key:
       if (!fits_within(request.local, request.length, local_bytes)) return Status::local_access_error;
-      return request.key < max_keys && request.length != 0 ? Status::success : Status::bad_request;
+      return request.key < keys && request.length != 0 ? Status::success : Status::bad_request;
     case Opcode::release:
       return request.remote < node_bytes_ && request.remote % extent_bytes == 0 ? Status::success
                                                                                 : Status::bad_request;
     case Opcode::drop_key:
-      return request.key < max_keys ? Status::success : Status::bad_request;
+      return request.key < keys ? Status::success : Status::bad_request;
   }
   return Status::bad_request;
 }
@@ -121,7 +118,7 @@ void ClusterQueue::rest() {
   const u64 now_ns = posix::monotonic_ns();
   if (empty_polls_ == empty_polls_per_rest) idle_since_ns_ = now_ns;
   const u64 waited_ns = now_ns - idle_since_ns_;
-  if (waited_ns < sleep_after_ns) return yield();
+  if (waited_ns < sleep_after_ns) return posix::yield_core();
 
   std::array<pollfd, max_replicas> watched{};
   size_t count = 0;
@@ -130,8 +127,7 @@ void ClusterQueue::rest() {
       if (count < watched.size()) watched[count++] = {lanes_[node].port->channel->descriptor(), POLLIN, 0};
     });
   }
-  timespec longest{0, static_cast<long>(std::min(waited_ns / 2, longest_sleep_ns))};
-  posix::raw_syscall(SYS_ppoll, watched.data(), count, &longest, nullptr, 0);
+  posix::rest_until_ready(std::span(watched).first(count), std::min(waited_ns / 2, longest_sleep_ns));
   empty_polls_ += empty_polls_per_rest - 1;  // so that the next empty poll rests again
 }
 
@@ -337,7 +333,7 @@ std::optional<Completion> ClusterQueue::retire() {
 }
 
 std::optional<ContextId> ClusterQueue::create_context() {
-  if (context_count_ == max_contexts) return std::nullopt;
+  if (context_count_ == max_contexts || !shared_.providers.takes_keys()) return std::nullopt;
   return context_count_++;
 }
 

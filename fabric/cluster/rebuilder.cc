@@ -43,10 +43,10 @@ class [[nodiscard]] Held {
 
 }  // namespace
 
-Rebuilder::Rebuilder(SharedState& shared, Roster& roster)
+Rebuilder::Rebuilder(SharedState& shared, Roster& roster, bool scrubs)
     : shared_(shared),
       roster_(roster),
-      scrub_due_ns_(shared.now_ns() + scrub_ns_per_copy),
+      scrub_due_ns_(scrubs ? shared.now_ns() + scrub_ns_per_copy : posix::forever),
       thread_(posix::start_quiet_thread("farseal-rebuild", [this] { run(); })) {}
 
 Rebuilder::~Rebuilder() {

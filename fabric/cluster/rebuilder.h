@@ -9,7 +9,7 @@ namespace farseal::fabric {
 
 class Rebuilder {
  public:
-  Rebuilder(SharedState& shared, Roster& roster);
+  Rebuilder(SharedState& shared, Roster& roster, bool scrubs);
   ~Rebuilder();  // once `stopping` is raised
 
  private:

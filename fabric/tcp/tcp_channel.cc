@@ -1,15 +1,11 @@
 #include "fabric/tcp/tcp_channel.h"
 
-#include <sys/syscall.h>
-
 #include "base/posix/error.h"
-#include "base/posix/raw_syscall.h"
+#include "base/posix/signal_safe.h"
 #include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {
 namespace {
-
-constexpr size_t largest_frame = sizeof(wire::Request) + secure::sealed_bytes;
 
 class TcpTransport final : public Transport {
  public:
@@ -36,7 +32,7 @@ posix::Descriptor attach_tcp(const Dial& dial) {
 std::unique_ptr<Transport> make_tcp_transport() { return std::make_unique<TcpTransport>(); }
 
 TcpChannel::TcpChannel(posix::Descriptor socket)
-    : socket_(std::move(socket)), outgoing_(depth * largest_frame), incoming_(depth * largest_frame) {}
+    : socket_(std::move(socket)), outgoing_(buffer_bytes), incoming_(buffer_bytes) {}
 
 void TcpChannel::start(const Transfer& transfer) {
   if (fault_ != nullptr) return;
@@ -50,8 +46,7 @@ void TcpChannel::start(const Transfer& transfer) {
 void TcpChannel::flush() {
   const std::span<const u8> bytes = outgoing_.held();
   if (bytes.empty() || fault_ != nullptr) return;
-  const i64 sent = posix::raw_syscall(SYS_sendto, socket_.get(), bytes.data(), bytes.size(),
-                                      MSG_NOSIGNAL | MSG_DONTWAIT, nullptr, 0);
+  const i64 sent = posix::send_now(socket_.get(), bytes);
   if (succeeded(sent)) outgoing_.consume(sent);
   unsent_ = outgoing_.held().size();
 }
@@ -86,8 +81,7 @@ bool TcpChannel::holds_reply(const Outstanding& oldest) {
 void TcpChannel::receive() {
   if (fault_ != nullptr) return;
   const std::span<u8> room = incoming_.room(largest_frame);
-  const i64 received = posix::raw_syscall(SYS_recvfrom, socket_.get(), room.data(), room.size(), MSG_DONTWAIT,
-                                          nullptr, nullptr);
+  const i64 received = posix::receive_now(socket_.get(), room);
   if (received == 0) fault_ = "the connection was closed";
   if (succeeded(received)) incoming_.commit(received);
 }

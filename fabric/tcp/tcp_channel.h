@@ -12,6 +12,9 @@ posix::Descriptor attach_tcp(const Dial& dial);
 
 class TcpChannel final : public Channel {
  public:
+  static constexpr size_t largest_frame = sizeof(wire::Request) + secure::sealed_bytes;
+  static constexpr size_t buffer_bytes = depth * largest_frame;  // for each direction
+
   // The node has admitted the socket.
   explicit TcpChannel(posix::Descriptor socket);
 

@@ -1,5 +1,5 @@
 // The tenant's end of a session with one memory node: the handshake, and the signing of what follows it. It
-// does no input or output, so Linux drives it with blocking sockets and the kernel with its own TCP.
+// does no input or output.
 #pragma once
 
 #include "base/text.h"

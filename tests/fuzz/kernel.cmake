@@ -1,5 +1,5 @@
 set(sources
-  crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc fabric/wire/tenant_session.cc crypto/cpu_features.cc
+  crypto/cmac.cc fabric/wire/tenant.cc crypto/cpu_features.cc
   unikernel/net/addresses.cc unikernel/support/buffer.cc tests/fuzz/kernel_heap.cc)
 list(TRANSFORM sources PREPEND ${root}/)
 add_library(kernel_common STATIC ${sources})
@@ -9,13 +9,6 @@ add_fuzzer(kernel_executable SOURCES unikernel/process/executable.cc LIBRARIES k
 add_fuzzer(kernel_firmware SOURCES unikernel/machine/acpi.cc unikernel/machine/multiboot.cc
   unikernel/machine/ram_file.cc)
 add_fuzzer(kernel_frames SOURCES unikernel/net/frames.cc)
-add_fuzzer(kernel_node LIBRARIES kernel_common
-  SOURCES unikernel/net/node_chunks.cc unikernel/net/node_line.cc unikernel/net/node_session.cc)
 add_fuzzer(kernel_options SOURCES launch/nic_model_text.cc launch/options.cc unikernel/options.cc LIBRARIES kernel_common)
 add_fuzzer(kernel_payload SOURCES unikernel/image.cc)
 add_fuzzer(kernel_unwind SOURCES ${unwind_sources})
-
-# net/smoltcp.h returns a structure with default values, which change no layout.
-foreach(name kernel_node kernel_options)
-  target_compile_options(${name}_fuzzer PRIVATE -Wno-return-type-c-linkage)
-endforeach()

@@ -25,13 +25,18 @@ void examine(std::vector<char> line) {
   require(longest_hexadecimal_run(fault.view()) <= 16);
   if (!fault.empty()) return;
 
-  const auto& [cpus, addressing, listen_port, outbound, announce, node, paging] = options;
+  const auto& [cpus, addressing, listen_port, outbound, announce, tenant, secret, nodes, paging] = options;
   require(cpus <= max_cores && paging.number("workers") - 1 < max_cores && listen_port != 0);
-  for (const u32 address :
-       {addressing.address, addressing.gateway, addressing.name_server, node.address.address})
+  for (const u32 address : {addressing.address, addressing.gateway, addressing.name_server})
     require(address == 0 || is_unicast(address));
   require(addressing.prefix <= 32 && (addressing.address == 0 || addressing.prefix != 0));
-  require((node.address.address == 0) == (node.address.port == 0) && node.tenant.back() == '\0');
+  require(tenant.back() == '\0' && paging.text("memnode") == nodes.view());
+  u64 node_count = 0;
+  paging.for_each_node([&](std::string_view url) {
+    require(url.starts_with("tcp://") || url.starts_with("rdma://"));
+    ++node_count;
+  });
+  require(node_count <= fabric::max_nodes && paging.number("replicas") <= std::max<u64>(node_count, 1));
   require(paging.number("local") >= dilos::smallest_local_bytes);
   require(paging.outage_ns() != 0 && paging.number("tree-depth") <= freshness::deepest);
 }

@@ -1,6 +1,7 @@
 #include "unikernel/memory/paging.h"
 
 #include "fabric/rnic/driver.h"
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
@@ -28,7 +29,11 @@ class KernelPlatform final : public Platform, public rnic::Waker {
   DmaBuffer allocate_dma(size_t bytes) override { return for_rnic(allocate(bytes, counters().buffer_bytes)); }
   void fill_random(std::span<u8> bytes) override { kernel::fill_random(bytes); }
   u64 now_ns() override { return monotonic_ns(); }
-  void relax(u64 turns) override { spin(turns); }
+  void relax(u64 turns) override {
+    constexpr u64 turns_per_look = 16;
+    if (turns % turns_per_look == turns_per_look - 1) run_fibers();
+    spin(turns);
+  }
   void end_program(const Text& cause) override { kernel::stop(cause); }
   void wake_engine() override { ring_launcher(launch::rnic_vector); }
 

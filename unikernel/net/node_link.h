@@ -1,18 +1,24 @@
-// The pager's link to one tcp:// memory node, over the machine's own NIC. It offloads nothing.
+// The pager's link to its memory nodes on a machine with no launcher: a fabric::Cluster, over the machine's
+// own NIC. It offloads nothing. unikernel/hosted/ has the code.
 #pragma once
 
 #include "fabric/queue_pair.h"
-#include "launch/options.h"
-#include "unikernel/net/node_session.h"
+#include "unikernel/options.h"
 
 namespace farseal::kernel {
 
-// Stops the kernel if the node refuses it. `settings` must last as long as the link.
-fabric::Link& connect_to_node(const NodeSettings& settings, const launch::Options& options);
+// Stops the kernel if too few of the nodes can be used. Wipes the secret in `options`.
+fabric::Link& connect_to_nodes(Options& options);
 
-// These do nothing if there is no such link. The first resumes a session whose connection has broken while no
-// page was moving. The second needs the network's lock.
+bool has_nodes();
+
+// Lets the cluster's threads run, if there is one.
 void keep_node();
-void leave_node();
+// The RAM that its connections will take once the pager uses all its queue pairs. It needs nodes.
+u64 bytes_for_node_connections();
+// After the other cores have stopped, with the network's lock and the fibers seized. The first asks the
+// nodes to take their memory back, and the second takes that a step on and says whether it is done.
+void start_leaving_nodes();
+bool has_left_nodes();
 
 }  // namespace farseal::kernel

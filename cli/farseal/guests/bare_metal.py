@@ -8,6 +8,7 @@ from farseal.memnode.daemon import credential_word
 from farseal.paging import Paging
 
 _ENGINES = ("auto", "aesni", "vaes", "none")
+_FORMS = "tcp://IPV4:PORT or rdma://IPV4:PORT"
 
 
 def paging_words(paging: Paging) -> list[str]:
@@ -22,13 +23,18 @@ def _check(paging: Paging) -> None:
         raise click.UsageError(
             f"--crypto {paging.crypto} cannot be used with --iso; its engines are {', '.join(_ENGINES)}"
         )
-    if len(paging.memnodes) != 1:
-        raise click.UsageError("--iso needs exactly one --memnode tcp://IPV4:PORT")
-    scheme, _, address = paging.memnodes[0].partition("://")
+    if not paging.memnodes:
+        raise click.UsageError(f"--iso needs a --memnode at {_FORMS}")
+    for url in paging.memnodes:
+        _check_node(url)
+
+
+def _check_node(url: str) -> None:
+    scheme, _, address = url.partition("://")
     host, _, port = address.rpartition(":")
-    if scheme != "tcp" or port == "0":
-        raise click.UsageError(f"--iso needs a node at tcp://IPV4:PORT, not {paging.memnodes[0]}")
+    if scheme not in ("tcp", "rdma") or port == "0":
+        raise click.UsageError(f"--iso needs each node at {_FORMS}, not {url}")
     try:
         parse_peer(host)
     except FarsealError as error:
-        raise click.UsageError(f"--iso needs a node at tcp://IPV4:PORT, and {error}") from error
+        raise click.UsageError(f"--iso needs each node at {_FORMS}, and {error}") from error

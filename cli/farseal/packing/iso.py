@@ -27,6 +27,7 @@ _PLATFORMS = {"i386-pc": "grub-pc-bin", "x86_64-efi": "grub-efi-amd64-bin"}
 _MODULES = ("normal", "iso9660", "part_gpt", "part_msdos", "search", "serial", "terminal", "multiboot2")
 _EARLIEST_DATE = 315532800  # FAT's time starts in 1980
 _EFI_PARTITION_KIB = 1440
+_COMMAND_LINE_BYTES = 2048  # as in unikernel/machine/multiboot.h
 
 _MENU = """\
 if serial --port={port:#x} --speed=115200; then
@@ -54,6 +55,12 @@ def write(image: Image, options: Sequence[str], output: BinaryIO, console: str |
 
     `console` is the serial port of both GRUB and the kernel.
     """
+    line = " ".join([*options, f"console={console}"] if console else options)
+    if len(line) > _COMMAND_LINE_BYTES:
+        raise FarsealError(
+            f"the kernel's command line can have {_COMMAND_LINE_BYTES} bytes, and these options take"
+            f" {len(line)}; name fewer memory nodes"
+        )
     check_tools()
     date = max(source_date() or 0, _EARLIEST_DATE)
     with tempfile.TemporaryDirectory(prefix="farseal-iso-") as folder:
@@ -61,8 +68,7 @@ def write(image: Image, options: Sequence[str], output: BinaryIO, console: str |
         boot = work / "root/boot"
         (boot / "grub").mkdir(parents=True)
         pieces = image.payload_pieces()
-        words = [*options, f"console={console}"] if console else options
-        menu = _MENU.format(port=SERIAL_PORTS[console or "com1"], options=" ".join(words)).encode()
+        menu = _MENU.format(port=SERIAL_PORTS[console or "com1"], options=line).encode()
         (boot / "grub/grub.cfg").write_bytes(menu)
         (boot / "farseal-kernel").write_bytes(code := kernel())
         with (boot / "payload").open("wb") as file:

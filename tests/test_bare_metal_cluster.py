@@ -1,0 +1,233 @@
+"""A machine of its own that pages to several memory nodes. QEMU's own loader starts it, for speed."""
+
+import contextlib
+import re
+
+import pytest
+
+from farseal.image import Image
+from farseal.units import MIB
+from guests import HOST, Machine
+from helpers import SLOT, STOPPED, program, run_farseal
+from memnodes import EXTENT, REPLICAS_TIMEOUT, Node, closed_port, wait_until, wait_until_protected
+
+PAGES = 900
+POOL = 16 * MIB
+STOP = f"farseal: exit status {STOPPED}\n"
+TWO_COPIES = f"replicas=2 timeout={REPLICAS_TIMEOUT}s"
+
+
+def in_guest(node):
+    return getattr(node, "url", node).replace("127.0.0.1", HOST)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    path = tmp_path_factory.mktemp("image") / "pages.img"
+    path.write_bytes(Image.of_program([str(program("pages-unikernel"))]).pack())
+    return path
+
+
+@pytest.fixture
+def start_nodes(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def start(count, **options):
+            started = []
+            for _ in range(count):
+                pool = tmp_path / f"pool-{len(list(tmp_path.iterdir()))}"
+                started.append(stack.enter_context(Node(POOL, backing=pool, **options)))
+                started[-1].pool = pool
+            return started
+
+        yield start
+
+
+class Pages(Machine):
+    """tests/programs/pages.cc"""
+
+    def __init__(self, image, nodes, line="", *options):
+        line = f"local=1m memnode={','.join(map(in_guest, nodes))} {line}"
+        super().__init__(None, "-kernel", image, "-append", line, *options)
+
+    def start(self, pages=PAGES):
+        self.expect("local and the rest on")
+        self.do(f"map {pages} 0")
+
+    def do(self, line):
+        done = self.console().count("done\n")
+        self.type(f"{line}\n")
+        wait_until(lambda: self.console().count("done\n") > done or self.process.poll() is not None, 180)
+        assert self.console().count("done\n") > done, self.console()
+
+    def counter(self, name):
+        self.do(f"counter 0 0 {name}")
+        return int(re.findall(r"(\d+) done\n", self.console())[-1])
+
+    def fill(self):
+        self.start()
+        self.do("fill 1 0")
+
+    def leave(self):
+        self.type("end of input\n")
+        assert self.powered_off().endswith("farseal: exit status 0\n")
+
+    def last_words(self, line):
+        self.type(f"{line}\n")
+        output = self.powered_off()
+        assert output.endswith(STOP)
+        return output.splitlines()[-2]
+
+
+def spoil(node):
+    """Every page. The node is frozen meanwhile, or a scrub could finish with damage yet to come."""
+    node.freeze()
+    with node.pool.open("r+b", buffering=0) as file:
+        for chunk in range(0, POOL, EXTENT):
+            for slot in range(255):
+                file.seek(chunk + slot * SLOT + 100)
+                file.write(b"spoilt")
+    node.thaw()
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["", *(pytest.param(each, marks=pytest.mark.long) for each in ("allocation=rpc freshness=tree",))],
+)
+def test_pages_are_striped_and_all_go_back_at_the_end(line, image, start_nodes):
+    nodes = start_nodes(2)
+    with Pages(image, nodes, line) as machine:
+        machine.fill()
+        machine.do("check 1 0")
+        for name in ("tenant_written_bytes_total", "tenant_read_bytes_total"):
+            assert all(node.metric(name) > EXTENT // 2 for node in nodes)
+        assert machine.counter("scrubbed_bytes") == 0
+        machine.leave()
+    assert [node.held() for node in nodes] == [0, 0]
+
+
+def test_a_killed_nodes_copies_are_rebuilt_while_two_cores_page(image, start_nodes):
+    first, second, third = start_nodes(3)
+    with Pages(image, (first, second, third), TWO_COPIES, "-smp", "2") as machine:
+        machine.start(600)
+        machine.type("churn 2 0\n")
+        wait_until(lambda: all(node.metric("tenant_written_bytes_total") for node in (first, second, third)))
+        first.kill()
+        machine.expect(f"warning: memory node {in_guest(first)} is out of reach")
+        machine.do("stop")
+        wait_until_protected(machine.counter)
+        assert machine.counter("rebuilt_bytes") > 0
+        second.kill()
+        machine.do("churn 1 0 stop")
+        machine.leave()
+    assert third.held() == 0
+
+
+@pytest.mark.long
+def test_bad_pages_are_read_elsewhere_and_repaired(image, start_nodes):
+    bad, good = start_nodes(2)
+    with Pages(image, (bad, good), TWO_COPIES) as machine:
+        machine.fill()
+        wait_until_protected(machine.counter)
+        spoil(bad)
+        machine.do("check 1 0")
+        machine.expect(f"memory node {in_guest(bad)} returned pages that failed their integrity check")
+        wait_until(lambda: machine.counter("repaired_pages"))
+        wait_until_protected(machine.counter)
+        good.kill()
+        machine.do("check 1 0")
+
+
+@pytest.mark.long
+@pytest.mark.longest
+def test_the_scrub_repairs_an_idle_machines_copies(image, start_nodes):
+    bad, good = start_nodes(2)
+    with Pages(image, (bad, good), TWO_COPIES) as machine:
+        machine.fill()
+        wait_until_protected(machine.counter)
+        spoil(bad)
+        machine.expect("its copies are being checked and repaired")
+        wait_until(lambda: machine.counter("repaired_pages"))
+        wait_until_protected(machine.counter)
+        good.kill()
+        machine.do("check 1 0")
+
+
+@pytest.mark.long
+def test_losing_an_only_copy_stops_the_program_and_the_other_node_is_left(image, start_nodes):
+    lost, other = start_nodes(2)
+    with Pages(image, (lost, other), "timeout=3s") as machine:
+        machine.fill()
+        lost.kill()
+        cause = machine.last_words("check 1 0")
+    assert f"no copy of some far memory is left: memory node {in_guest(lost)} " in cause
+    assert other.held() == 0
+
+
+@pytest.mark.long
+@pytest.mark.longest
+def test_with_every_copy_bad_the_program_stops(image, start_nodes):
+    nodes = start_nodes(2)
+    with Pages(image, nodes, TWO_COPIES) as machine:
+        machine.fill()
+        wait_until_protected(machine.counter)
+        nodes[1].freeze()  # or the scrub might repair the first from it
+        for node in nodes:
+            spoil(node)
+        cause = machine.last_words("check 1 0")
+    assert "integrity check failed" in cause
+
+
+@pytest.mark.long
+@pytest.mark.longest
+def test_a_late_node_joins_and_a_drained_one_is_left(image, start_nodes):
+    (early,) = start_nodes(1)
+    with closed_port() as address, Pages(image, (early, f"tcp://{address}")) as machine:
+        machine.fill()
+        machine.expect("going on without it until it joins")
+        (late,) = start_nodes(1, listen=f"tcp://{address}")
+        machine.expect(f"memory node {in_guest(late)} has joined")
+        assert run_farseal("drain", early.url).returncode == 0
+        machine.do("check 1 0")
+
+
+@pytest.mark.long
+@pytest.mark.longest
+def test_a_frozen_node_does_not_hold_up_the_end(image, start_nodes):
+    frozen, other = start_nodes(2)
+    with Pages(image, (frozen, other), TWO_COPIES) as machine:
+        machine.fill()
+        frozen.freeze()
+        machine.do("check 1 0")
+        machine.leave()
+    assert other.held() == 0
+
+
+@pytest.mark.long
+def test_too_few_nodes_for_the_replicas_are_named(image, start_nodes):
+    (node,) = start_nodes(1)
+    with (
+        closed_port() as address,
+        Pages(image, (node, f"tcp://{address}"), "replicas=2 timeout=3s") as machine,
+    ):
+        output = machine.powered_off()
+    assert "--replicas 2 needs as many memory nodes, and 1 can be used" in output
+    assert f"memory node {in_guest(f'tcp://{address}')} cannot be used: Connection refused" in output
+    assert output.endswith(STOP)
+    assert node.held() == 0
+
+
+@pytest.mark.parametrize(
+    ("nodes", "line", "message"),
+    [
+        (["tcp://10.0.2.2:9", "tcp://10.0.2.2:09"], "", "memnode tcp://10.0.2.2:9 is given twice"),
+        (["tcp://10.0.2.2:9", "tcp://node:9"], "", "memnode takes tcp://IPV4:PORT or rdma://IPV4:PORT"),
+        (["tcp://10.0.2.2:9", "tcp://10.0.2.2:8"], "memnode=tcp://10.0.2.2:9 replicas=2", "needs as many"),
+        ([f"tcp://10.0.2.2:{port}" for port in range(1, 66)], "", "at most 64 memory nodes"),
+    ],
+    ids=["twice", "a-name", "the-last-list-counts", "too-many"],
+)
+def test_a_wrong_list_of_nodes_is_refused(nodes, line, message, image):
+    line = f"memnode={','.join(nodes)} {line}"
+    with Machine(None, "-kernel", image, "-append", line, nic=None) as machine:
+        assert message in machine.powered_off()

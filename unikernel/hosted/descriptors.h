@@ -1,0 +1,22 @@
+// The hosted code's descriptors: events and TCP sockets. They have nothing to do with the program's.
+#pragma once
+
+#include <atomic>
+
+#include "unikernel/net/connection.h"
+
+namespace farseal::kernel {
+
+struct HostedDescriptor {
+  bool is_open;
+  std::atomic<bool> is_raised;  // of an event
+  u32 unannounced_bytes;        // of a socket: room that has been made since it last transmitted
+  Connection* connection;       // null for an event
+};
+
+// On a fiber. Throws if there are too many.
+int open_descriptor();
+// Any core may use one that is open.
+HostedDescriptor& hosted_descriptor(int number);
+
+}  // namespace farseal::kernel

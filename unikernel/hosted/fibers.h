@@ -1,0 +1,47 @@
+// The threads of the hosted code. They cannot be the scheduler's, because a fault may wait for them while it
+// holds the kernel lock. So they are fibers, which any core runs in passing: one at a time, each until it
+// waits.
+#pragma once
+
+#include "base/bytes.h"
+
+namespace farseal::kernel {
+
+struct Fiber;
+
+// Only fibers have thread-local storage, so only they may throw or call into libstdc++.
+Fiber& start_fiber(void (*body)(void*), void* argument);
+bool has_finished(const Fiber& fiber);
+
+struct Condition {
+  bool (*holds)(const void* state);
+  const void* state;
+};
+
+// Lets the others run until the condition holds, or the deadline has passed. Returns whether it holds. It is
+// looked at again after another fiber has run, the network has been pumped, or notify_fibers(). The calling
+// fiber must hold no spin lock, nor the network's.
+bool wait_in_fiber(u64 deadline_ns, Condition condition);
+
+template <typename Predicate>
+bool wait_in_fiber(u64 deadline_ns, const Predicate& predicate) {
+  return wait_in_fiber(
+      deadline_ns,
+      Condition{[](const void* state) { return (*static_cast<const Predicate*>(state))(); }, &predicate});
+}
+
+// From any core.
+void notify_fibers();
+
+// Runs those that can go on, for a short while, unless another core is doing so. It is cheap otherwise. The
+// caller may hold any lock but the cluster's own spin locks.
+void run_fibers();
+// When that should be called again, unless the network is pumped first.
+u64 next_fiber_ns();
+
+// For the end of the machine. From then on only this core runs fibers. False if one is running.
+bool seize_fibers();
+// Calls a function that never returns, on a stack that is no fiber's.
+[[noreturn]] void leave_fibers_for(void (*last)());
+
+}  // namespace farseal::kernel
