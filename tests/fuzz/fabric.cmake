@@ -3,7 +3,7 @@ set(sources
   crypto/cmac.cc fabric/wire/conversation.cc fabric/wire/tenant.cc fabric/wire/tenant_session.cc memnode/session_server.cc memnode/ledger.cc memnode/pool_memory.cc
   fabric/wire/credential.cc memnode/account.cc memnode/node_log.cc memnode/refusals.cc
   memnode/chunks/holdings.cc memnode/chunks/queue_pair_group.cc memnode/chunks/shelf.cc memnode/chunks/store.cc
-  memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc
+  memnode/rnic/chain.cc memnode/rnic/windows.cc memnode/tcp_responder.cc memnode/tenancy.cc memnode/truncation_guard.cc base/posix/mapping.cc base/posix/socket.cc base/posix/deadline.cc base/posix/signal_safe.cc
   base/posix/threads.cc base/posix/word_file.cc crypto/cpu_features.cc)
 list(TRANSFORM sources PREPEND ${root}/)
 add_library(protocol STATIC ${sources})

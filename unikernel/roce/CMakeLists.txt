@@ -1,0 +1,3 @@
+add_hosted_kernel_library(farseal_roce_transport_kernel OBJECT transport.cc)
+target_sources(farseal-kernel PRIVATE host.cc)
+target_link_libraries(farseal-kernel PRIVATE farseal_roce_transport_kernel farseal_roce_kernel)
