@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "base/counter.h"
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/machine/x86.h"
+#include "unikernel/net/stack.h"
 
 namespace farseal::kernel {
 
@@ -34,15 +36,43 @@ void doze_if_stuck(u64 turns) {
   set_alarm(alarm);
 }
 
-}  // namespace
-
-void spin(u64 turns) {
+void relax(u64 turns) {
   std::atomic_signal_fence(std::memory_order_seq_cst);  // so that the caller's loop reads memory again
   if (core_count() > 1) answer_shootdowns();
   // An emulator leaves the guest for `pause`, which takes longer than the wait.
   if (!cpu_is_emulated()) return __builtin_ia32_pause();
   if (core_count() == 1 && has_launcher()) return;  // the RNIC has a core of its own
   if (turns > 0 && turns % turns_per_look == 0) doze_if_stuck(turns);
+}
+
+struct alignas(cache_line_bytes) Account {
+  Counter total_ns;
+  u64 turn_began_ns = 0;
+  u64 frames = 0;
+  u64 last_busy_turn = 0;
+};
+
+constinit std::array<Account, max_cores> accounts;
+
+// A turn in which the NIC moved a frame was work. So was the next, which may have opened the page that came.
+void relax_on_account(u64 turns) {
+  Account& account = accounts[core_index()];
+  const u64 frames = nic_frames();
+  if (std::exchange(account.frames, frames) != frames || turns == 0) account.last_busy_turn = turns;
+  const u64 idle_since_ns = turns > account.last_busy_turn + 1 ? account.turn_began_ns : monotonic_ns();
+  relax(turns);
+  account.turn_began_ns = monotonic_ns();
+  account.total_ns.set(account.total_ns.get() + elapsed(idle_since_ns, account.turn_began_ns));
+}
+
+}  // namespace
+
+void spin(u64 turns) { has_launcher() ? relax(turns) : relax_on_account(turns); }
+
+u64 spinning_ns() {
+  u64 total = 0;
+  for (const Account& account : accounts) total += account.total_ns.get();
+  return total;
 }
 
 void CoreLock::wait_for_lock() {

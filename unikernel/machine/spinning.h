@@ -9,6 +9,8 @@ namespace farseal::kernel {
 
 // For each turn of a polling loop, counted from 0.
 void spin(u64 turns);
+// On a machine with no launcher, the time that all cores have spent in such loops with nothing to do.
+u64 spinning_ns();
 
 // A lock whose holder may wait for the other cores' TLBs, and which knows its holder.
 class CoreLock {
