@@ -6,6 +6,7 @@
 #include "fabric/rnic/device_memory.h"
 #include "launch/missing_paths.h"
 #include "launch/options.h"
+#include "launch/share_calls.h"
 
 namespace farseal::launch {
 
@@ -86,6 +87,7 @@ inline constexpr u32 rnic_vector = 0;
 inline constexpr u32 first_stream_vector = 1;
 inline constexpr size_t stream_count = 3;
 inline constexpr u32 idle_frames_vector = first_stream_vector + stream_count;
+inline constexpr u32 share_vector = idle_frames_vector + 1;
 
 struct SharedBlock {
   u64 layout;             // shared_block_layout
@@ -99,6 +101,7 @@ struct SharedBlock {
   IdleFrames idle_frames;
   MissingPaths missing_paths;
   std::array<Stream, stream_count> streams;
+  ShareChannel shares;
   // A guest's keys. Unlike its RAM, the launcher locks this in memory, and wipes it however the guest ends.
   alignas(page_bytes) std::array<u8, 96 * kib> guest_secrets;
   rnic::DeviceMemory device;

@@ -58,6 +58,12 @@ class Backend:
         """Starts to serve a guest's standard streams. Returns the socket for its ivshmem device."""
         return self._checked("expect_guest", c_bool(emulated), *streams)
 
+    def share(self, shares: Sequence[tuple[str, str, bool]], cache_bytes: int) -> None:
+        """Serves folders to the guest that is expected. Each has a place there, and may be read-only."""
+        words = c_words([word for folder, place, _ in shares for word in (folder, place)])
+        read_only = sum(is_read_only << index for index, (*_, is_read_only) in enumerate(shares))
+        self._checked("share", words, c_uint64(read_only), c_uint64(cache_bytes))
+
     def open_status_socket(self, kind: str, program: str) -> None:
         self._checked("open_status_socket", kind.encode(), os.fsencode(program))
 

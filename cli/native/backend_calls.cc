@@ -61,6 +61,20 @@ FARSEAL_API int farseal_backend_expect_guest(Launcher* launcher, bool emulated, 
   });
 }
 
+// After farseal_backend_expect_guest(). Each share is a folder and its place, and a bit of `read_only`.
+FARSEAL_API int farseal_backend_share(Launcher* launcher, const char* const* words, u64 read_only,
+                                      u64 cache_bytes) {
+  return posix::or_error(-1, [&] {
+    std::vector<cli::Share> shares;
+    for (; *words != nullptr; words += 2, read_only >>= 1)
+      shares.push_back(cli::open_share(words[0], words[1], (read_only & 1) != 0));
+    launch::ShareChannel& channel = launcher->backend.block().shares;
+    channel.cache_bytes = cache_bytes;
+    launcher->guest->share(channel, std::move(shares));
+    return 0;
+  });
+}
+
 // Makes this process a job of that kind, for `farseal top`, `resize` and the metrics exporter.
 FARSEAL_API int farseal_backend_open_status_socket(Launcher* launcher, const char* kind, const char* name) {
   return posix::or_error(-1, [&] {

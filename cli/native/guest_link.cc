@@ -95,6 +95,7 @@ void GuestLink::greet(launch::Backend& backend) {
   linux_host::send_descriptor<i64>(own_end, backend.engine().doorbell(), launch::launcher_peer);
   for (const posix::Flag& doorbell : doorbells_)
     linux_host::send_descriptor<i64>(own_end, doorbell.descriptor(), launch::launcher_peer);
+  linux_host::send_descriptor<i64>(own_end, share_doorbell_.descriptor(), launch::launcher_peer);
   linux_host::send_descriptor<i64>(own_end, backend.block_file(), shared_memory);
 }
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/posix/flag.h"
+#include "cli/native/share_server.h"
 #include "launch/backend.h"
 
 namespace farseal::cli {
@@ -20,6 +21,10 @@ class GuestLink {
 
   // QEMU's end, with the whole of the ivshmem server protocol already waiting in it.
   int socket() const { return ends_[1].get(); }
+  // Once at most, before the guest starts. Throws on failure.
+  void share(launch::ShareChannel& channel, std::vector<Share> shares) {
+    share_server_.emplace(channel, share_doorbell_, std::move(shares));
+  }
   // The last few KiB that the program has written to its standard error.
   std::string last_errors();
 
@@ -38,6 +43,8 @@ class GuestLink {
   // One of each for every stream, and then for the idle frames.
   std::array<posix::Flag, launch::stream_count + 1> doorbells_;
   std::array<std::thread, launch::stream_count + 1> threads_;
+  posix::Flag share_doorbell_;
+  std::optional<ShareServer> share_server_;
 };
 
 }  // namespace farseal::cli

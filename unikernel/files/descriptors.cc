@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "unikernel/files/locks.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/support/late.h"
 
@@ -18,6 +19,11 @@ u32 limit = 65536;
 u32 lowest_free;  // or lower
 
 std::span<Descriptor> table() { return storage->as<Descriptor>(); }
+
+void let_go(File& file) {
+  release_process_locks(file);
+  file.release();
+}
 
 }  // namespace
 
@@ -48,7 +54,7 @@ i64 replace_descriptor(int descriptor, const Ref<File>& file, bool close_on_exec
   std::ranges::fill(table().subspan(old_size), Descriptor{});
   file->retain();
   File* replaced = std::exchange(table()[descriptor], {file.get(), close_on_exec}).file;
-  if (replaced != nullptr) replaced->release();
+  if (replaced != nullptr) let_go(*replaced);
   return descriptor;
 }
 
@@ -66,7 +72,7 @@ i64 add_descriptor_pair(const Ref<File>& first, const Ref<File>& second, bool cl
 i64 close_descriptor(int descriptor) {
   if (!find_file(descriptor)) return -EBADF;
   lowest_free = std::min<u32>(lowest_free, descriptor);
-  std::exchange(table()[descriptor].file, nullptr)->release();
+  let_go(*std::exchange(table()[descriptor].file, nullptr));
   return 0;
 }
 

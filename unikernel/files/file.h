@@ -16,7 +16,9 @@
 namespace farseal::kernel {
 
 class Epoll;
+class HostHandle;
 class Inode;
+class Listing;
 
 // Events are POLL flags, which epoll shares.
 inline constexpr u32 readable = POLLIN | POLLRDNORM;
@@ -40,6 +42,12 @@ class Watcher {
 using Watchers = List<Watcher>;
 void notify(const Watchers& watchers, u32 events);
 
+// Those of open()'s flags that an open file keeps.
+constexpr int lasting_flags(int flags) {
+  return flags & (O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_ASYNC | O_DIRECT | O_NOFOLLOW | O_NOATIME |
+                  O_PATH | O_TMPFILE);
+}
+
 class File : public Counted {
  public:
   enum class Kind : u8 { other, regular, folder, pipe, socket, epoll, timer, signals };
@@ -52,11 +60,14 @@ class File : public Counted {
     return (flags & O_PATH) == 0 && ((flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_RDWR);
   }
 
-  // These return 0 or -errno, and leave their progress in the transfer. They may wait for pages, but for
-  // nothing else: -EAGAIN says that the watchers will hear when to try again, so nothing may wait between
-  // the look and the return. A write that leaves bytes over has an error.
+  // These return 0 or -errno, and leave their progress in the transfer. They may wait for pages and for the
+  // host's disk, but for nothing else: -EAGAIN says that the watchers will hear when to try again, so nothing
+  // may wait between the look and the return. A write that leaves bytes over has an error.
   virtual i64 read(Transfer& /*transfer*/) { return -EINVAL; }
   virtual i64 write(Transfer& /*transfer*/) { return -EINVAL; }
+
+  // getdents(). What fits has been added, whatever it returns.
+  virtual i64 list(Listing& /*listing*/) { return -ENOTDIR; }
 
   virtual u32 events() { return readable | writable; }
   virtual bool can_be_watched() const { return inode() == nullptr; }
@@ -64,6 +75,8 @@ class File : public Counted {
   virtual i64 control(u32 /*request*/, u64 /*address*/) { return -ENOTTY; }
   virtual std::optional<u64> unread_bytes() { return std::nullopt; }
   virtual Inode* inode() const { return nullptr; }
+  // Null unless it is open in a shared folder.
+  virtual HostHandle* host_handle() const { return nullptr; }
   // For a file with no inode.
   virtual u32 type() const { return 0; }
   // How long a call may wait.
@@ -71,6 +84,7 @@ class File : public Counted {
 
   int flags;
   const Kind kind;
+  bool holds_whole_file_lock = false;
   Watchers watchers;
   Ref<OpenedName> opened_as;  // null if no path led to it
 };

@@ -2,7 +2,7 @@
 
 #include <dirent.h>
 
-#include "unikernel/support/views.h"
+#include "unikernel/files/listing.h"
 
 namespace farseal::kernel {
 namespace {
@@ -24,21 +24,15 @@ class OpenFolder final : public InodeFile {
   i64 read(Transfer& /*transfer*/) override { return -EISDIR; }
   i64 seek(i64 offset, int whence) override { return seek_in(position_, 0, offset, whence); }
 
-  i64 list(Transfer& transfer) {
+  i64 list(Listing& listing) override {
     if (folder_.is_removed()) return -ENOENT;
     const Turn turn(moving_);
     Text hint;
     while (const std::optional<Folder::Listed> listed = next(hint)) {
-      dirent64 record{listed->number,
-                      static_cast<off_t>(listed->position + 1),
-                      0,
-                      static_cast<u8>(IFTODT(listed->mode)),
-                      {}};
-      std::ranges::copy(listed->name, record.d_name);
-      record.d_reclen = round_up(offsetof(dirent64, d_name) + listed->name.size() + 1, 8);
-      if (record.d_reclen > transfer.left()) return -EINVAL;
-      if (!transfer.give(bytes_of(record).first(record.d_reclen))) return -EFAULT;
-      position_ = record.d_off;
+      const u64 after = listed->position + 1;
+      if (const i64 error = listing.add(listed->name, listed->number, IFTODT(listed->mode), after))
+        return error;
+      position_ = after;
     }
     return 0;
   }
@@ -68,6 +62,11 @@ Folder::Entry* Folder::find_entry(std::string_view name) {
 Ref<Inode> Folder::find(std::string_view name) {
   const Entry* entry = find_entry(name);
   return entry != nullptr ? entry->inode : nullptr;
+}
+
+i64 Folder::look_up(std::string_view name, bool follows, Ref<Inode>& found) {
+  found = follows ? find(name) : find_link(name);
+  return 0;
 }
 
 i64 Folder::add(std::string_view name, const Ref<Inode>& inode) {
@@ -107,13 +106,32 @@ void Folder::remove(std::string_view name) {
   delete entry;
 }
 
+void Folder::exchange(std::string_view name, Folder& other, std::string_view other_name) {
+  const std::array entries{find_entry(name), other.find_entry(other_name)};
+  for (const Entry* entry : entries) entry->folder->links -= S_ISDIR(entry->inode->mode) ? 1 : 0;
+  std::swap(entries[0]->inode, entries[1]->inode);
+  for (Entry* entry : entries) {
+    if (Folder* child = as_folder(entry->inode.get())) {
+      child->own_entry_ = entry;
+      ++entry->folder->links;
+    }
+    entry->folder->mark_modified();
+    entry->inode->changed = entry->folder->changed;
+  }
+}
+
+bool Folder::lies_within(const Folder& outer) {
+  Folder* at = this;
+  while (at != &outer && &at->parent() != at) at = &at->parent();
+  return at == &outer;
+}
+
 Buffer Folder::path() {
   size_t length = 0;
-  for (Folder* at = this; at->own_entry_ != nullptr; at = &at->parent())
-    length += at->own_entry_->name.size() + 1;
+  for (Folder* at = this; &at->parent() != at; at = &at->parent()) length += at->own_name().size() + 1;
   Buffer text(length);
-  for (Folder* at = this; at->own_entry_ != nullptr && !text.failed(); at = &at->parent()) {
-    std::ranges::copy(at->own_entry_->name.bytes(), text.data() + (length -= at->own_entry_->name.size()));
+  for (Folder* at = this; &at->parent() != at && !text.failed(); at = &at->parent()) {
+    std::ranges::copy(at->own_name(), text.data() + (length -= at->own_name().size()));
     text.data()[--length] = '/';
   }
   return text;
@@ -126,13 +144,6 @@ std::optional<Folder::Listed> Folder::list_from(u64 position, Text& /*hint*/) {
   if (entry == nullptr) return std::nullopt;
   last_listed_ = entry;
   return Listed{entry->name.text(), entry->inode->number, entry->inode->mode, entry->position};
-}
-
-i64 list_folder(File& file, Transfer& transfer) {
-  if (file.kind != File::Kind::folder) return file.can_read() || file.can_write() ? -ENOTDIR : -EBADF;
-  const i64 error = static_cast<OpenFolder&>(file).list(transfer);
-  if (error != -ENOENT) note_event(file.opened_as, IN_ACCESS);
-  return transfer.done() > 0 ? static_cast<i64>(transfer.done()) : error;
 }
 
 }  // namespace farseal::kernel

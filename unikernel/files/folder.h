@@ -23,11 +23,15 @@ class Folder : public Inode {
   virtual Ref<Inode> find(std::string_view name);
   // The same, for a caller that does not follow links.
   virtual Ref<Inode> find_link(std::string_view name) { return find(name); }
+  // What a walk calls. It may sleep, and returns 0 or -errno. `found` is null if there is no such name.
+  virtual i64 look_up(std::string_view name, bool follows, Ref<Inode>& found);
   // Any older entry of that name is for the caller to remove. A folder that is in another already is moving
   // here.
   i64 add(std::string_view name, const Ref<Inode>& inode);
   // The oldest of that name, which must exist.
   void remove(std::string_view name);
+  // Both names must exist.
+  void exchange(std::string_view name, Folder& other, std::string_view other_name);
 
   // True if its entries are made up on demand, and cannot be changed.
   virtual bool is_fixed() const { return false; }
@@ -37,7 +41,10 @@ class Folder : public Inode {
   const Entry* own_entry() const { return own_entry_; }
   bool is_removed() const { return links == 0; }
   // The root is its own, and so is a folder that has been removed.
-  Folder& parent() { return own_entry_ != nullptr ? *own_entry_->folder : *this; }
+  virtual Folder& parent() { return own_entry_ != nullptr ? *own_entry_->folder : *this; }
+  virtual std::string_view own_name() const { return own_entry_ != nullptr ? own_entry_->name.text() : ""; }
+  // True of itself too.
+  bool lies_within(const Folder& outer);
   // Empty for the root.
   Buffer path();
 
@@ -65,8 +72,5 @@ class Folder : public Inode {
 inline Folder* as_folder(Inode* inode) {
   return inode != nullptr && S_ISDIR(inode->mode) ? static_cast<Folder*>(inode) : nullptr;
 }
-
-// getdents64().
-i64 list_folder(File& file, Transfer& transfer);
 
 }  // namespace farseal::kernel

@@ -1,8 +1,8 @@
 #include "unikernel/files/inode.h"
 
-#include <sys/file.h>
-
+#include "unikernel/files/locks.h"
 #include "unikernel/process/credentials.h"
+#include "unikernel/shares/host_inode.h"
 
 namespace farseal::kernel {
 namespace {
@@ -22,6 +22,8 @@ Inode::Inode(u32 type_and_permissions)
       modified(accessed),
       changed(accessed) {}
 
+Inode::~Inode() { delete locks; }
+
 Ref<File> Inode::open(int flags) { return new InodeFile(*this, flags); }
 
 i64 Inode::try_open(int flags, Ref<File>& file) {
@@ -30,6 +32,7 @@ i64 Inode::try_open(int flags, Ref<File>& file) {
 }
 
 void Inode::describe(struct stat& status) const {
+  if (host != nullptr) return host->describe(status);
   status = {};
   status.st_dev = 1;
   status.st_ino = number;
@@ -46,25 +49,7 @@ void Inode::describe(struct stat& status) const {
   status.st_ctim = changed;
 }
 
-i64 InodeFile::lock(int operation) {
-  const int wanted = operation & ~LOCK_NB;
-  if (wanted != LOCK_SH && wanted != LOCK_EX && wanted != LOCK_UN) return -EINVAL;
-  unlock();
-  if (wanted == LOCK_UN) return 0;
-  while (inode_->sharers_ > 0 && (wanted == LOCK_EX || inode_->is_locked_exclusively_)) {
-    if ((operation & LOCK_NB) != 0) return -EWOULDBLOCK;
-    if (const i64 error = restartable(inode_->lock_waiters_.wait(Sleep::until_signal))) return error;
-    unlock();  // another thread may have taken it through this file
-  }
-  holds_lock_ = true;
-  ++inode_->sharers_;
-  inode_->is_locked_exclusively_ = wanted == LOCK_EX;
-  return 0;
-}
-
-void InodeFile::unlock() {
-  if (std::exchange(holds_lock_, false) && --inode_->sharers_ == 0) inode_->lock_waiters_.wake_all();
-}
+InodeFile::~InodeFile() { release_own_locks(*this); }
 
 i64 InodeFile::seek_in(u64& position, u64 end, i64 offset, int whence) {
   if (whence == SEEK_DATA || whence == SEEK_HOLE) {  // holes pass for data

@@ -6,6 +6,9 @@
 
 namespace farseal::kernel {
 
+class HostInode;
+class Locks;
+
 timespec file_time_now();
 
 class Inode : public Counted {
@@ -17,6 +20,7 @@ class Inode : public Counted {
   };
 
   explicit Inode(u32 type_and_permissions);
+  ~Inode() override;
 
   // Null, if the kernel's RAM is short. By default the file can do nothing but name it.
   virtual Ref<File> open(int flags);
@@ -37,15 +41,11 @@ class Inode : public Counted {
   u32 user = 0;
   u32 group = 0;
   Origin origin = Origin::other;
+  bool awaits_a_name = false;  // O_TMPFILE made it, and allows a link
   const u64 number;
   timespec accessed, modified, changed;
-
- private:
-  friend class InodeFile;
-
-  u32 sharers_ = 0;
-  bool is_locked_exclusively_ = false;
-  WaitQueue lock_waiters_;
+  Locks* locks = nullptr;
+  HostInode* host = nullptr;  // if it is in a shared folder; then the host's word counts, and not those above
 };
 
 // An open inode.
@@ -53,21 +53,16 @@ class InodeFile : public File {
  public:
   InodeFile(Inode& opened, int open_flags, Kind file_kind = Kind::other)
       : File(open_flags, file_kind), inode_(&opened) {}
-  ~InodeFile() override { unlock(); }
+  ~InodeFile() override;
 
   Inode* inode() const override { return inode_.get(); }
-  // flock().
-  i64 lock(int operation);
 
  protected:
   // Moves `position` within a file that ends at `end`.
   static i64 seek_in(u64& position, u64 end, i64 offset, int whence);
 
  private:
-  void unlock();
-
   Ref<Inode> inode_;
-  bool holds_lock_ = false;
 };
 
 class SymbolicLink final : public Inode {

@@ -22,10 +22,10 @@ i64 find_start(int descriptor, Ref<Folder>& folder) {
   return folder ? 0 : -ENOTDIR;
 }
 
-Ref<Inode> step(Folder& folder, std::string_view name, bool follows) {
-  if (name.empty() || name == ".") return &folder;
-  if (name == "..") return &folder.parent();
-  return follows ? folder.find(name) : folder.find_link(name);
+i64 step(Folder& folder, std::string_view name, bool follows, Ref<Inode>& found) {
+  if (!name.empty() && name != "." && name != "..") return folder.look_up(name, follows, found);
+  found = name == ".." ? &folder.parent() : &folder;
+  return 0;
 }
 
 }  // namespace
@@ -36,6 +36,7 @@ void start_paths() {
 }
 
 Folder& root_folder() { return **root; }
+void replace_root(Folder& folder) { *working = *root = &folder; }
 Ref<Folder>& working_folder() { return *working; }
 u32& creation_mask() { return mask; }
 
@@ -57,7 +58,7 @@ i64 Walk::find_place(int start, std::string_view path, Links links) {
     if (!next.empty() && !may_access(*folder, X_OK)) return -EACCES;
     if (next.size() > name_.size()) return -ENAMETOOLONG;
     const bool follows = !path.empty() || links == Links::follow;
-    found = step(*folder, next, follows);
+    if (const i64 error = step(*folder, next, follows, found)) return error;
 
     if (found && S_ISLNK(found->mode) && follows) {
       if (++followed > most_links) return -ELOOP;
@@ -93,7 +94,13 @@ i64 Walk::create(const Ref<Inode>& inode) {
   if (found) return -EEXIST;
   if (wants_folder && inode && !S_ISDIR(inode->mode)) return -ENOENT;
   if (!may_access(*folder, W_OK | X_OK)) return -EACCES;
+  if (folder->host != nullptr) return -EPERM;
+  if (inode && inode->links == 0 && !inode->awaits_a_name && (folder->mode & S_ISGID) != 0) {
+    inode->group = folder->group;
+    if (S_ISDIR(inode->mode)) inode->mode |= S_ISGID;
+  }
   if (const i64 error = folder->add(name(), inode)) return error;
+  inode->awaits_a_name = false;
   found = inode;
   note_created(*this);
   return 0;

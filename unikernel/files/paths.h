@@ -1,4 +1,5 @@
-// From paths to inodes. A walk never sleeps, so what it finds holds until its caller next waits.
+// From paths to inodes. A walk sleeps only in a shared folder, so what it finds in any other holds until its
+// caller next waits, or walks again.
 #pragma once
 
 #include "unikernel/files/folder.h"
@@ -7,8 +8,11 @@ namespace farseal::kernel {
 
 void start_paths();
 Folder& root_folder();
+// Before the program starts.
+void replace_root(Folder& folder);
 Ref<Folder>& working_folder();
 u32& creation_mask();
+inline u32 permitted(u64 mode) { return mode & 07777 & ~creation_mask(); }
 
 enum class Links : u8 { follow, not_last };
 
@@ -22,7 +26,7 @@ struct Walk {
   bool has_own_name() const { return !name().empty() && name() != "." && name() != ".."; }
   std::string_view name() const { return {name_.data(), name_bytes_}; }
   Buffer absolute_path() const;
-  // Gives the place a new inode.
+  // Gives the place a new inode of the kernel's own, which a shared folder cannot hold.
   i64 create(const Ref<Inode>& inode);
 
   Ref<Folder> folder;  // in which the last name was looked for

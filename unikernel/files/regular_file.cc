@@ -18,11 +18,13 @@ class OpenFile final : public InodeFile {
   }
 
   i64 write(Transfer& transfer) override {
+    if (transfer.left() == 0) return 0;
     const Turn moving(moving_);
     const Turn writing(file_.writing);
     u64& offset = transfer.offset ? *transfer.offset : position_;
-    if ((flags & O_APPEND) != 0) offset = file_.size();
+    if ((flags & O_APPEND) != 0 || (transfer.file_flags & RWF_APPEND) != 0) offset = file_.size();
     if (!fits_within(offset, transfer.left(), FilePages::largest_bytes)) return -EFBIG;
+    file_.mark_modified();
     std::array<u8, page_bytes> passing;
     while (transfer.left() > 0) {
       const auto piece =
@@ -31,13 +33,15 @@ class OpenFile final : public InodeFile {
       file_.pages.write(offset, piece);
       offset += piece.size();
     }
-    if (transfer.done() > 0) file_.mark_modified();
     return 0;
   }
 
   i64 seek(i64 offset, int whence) override {
     const Turn turn(moving_);
-    return seek_in(position_, file_.size(), offset, whence);
+    if (whence != SEEK_DATA && whence != SEEK_HOLE) return seek_in(position_, file_.size(), offset, whence);
+    if (static_cast<u64>(offset) >= file_.size()) return -ENXIO;
+    const u64 found = whence == SEEK_DATA ? file_.pages.find_data(offset) : file_.pages.find_hole(offset);
+    return whence == SEEK_DATA && found == file_.size() ? -ENXIO : static_cast<i64>(position_ = found);
   }
 
   std::optional<u64> unread_bytes() override { return file_.size() - std::min(position_, file_.size()); }
@@ -73,10 +77,22 @@ Ref<RegularFile> RegularFile::create(u32 permissions, std::span<const u8> image)
 
 Ref<File> RegularFile::open(int flags) { return new OpenFile(*this, flags); }
 
-i64 RegularFile::resize(u64 bytes, bool only_grow) {
+i64 RegularFile::resize(u64 bytes, const File* /*through*/) {
   if (bytes > FilePages::largest_bytes) return -EFBIG;
   const Turn turn(writing);
-  pages.resize(only_grow ? std::max(bytes, size()) : bytes);
+  pages.resize(bytes);
+  mark_modified();
+  return 0;
+}
+
+// It sets no far memory aside: a memory node that fills up stops the program, whatever fills it.
+i64 RegularFile::allocate(const File& /*through*/, int how, u64 offset, u64 bytes) {
+  const int kind = how & ~FALLOC_FL_KEEP_SIZE;
+  if (kind != 0 && kind != FALLOC_FL_PUNCH_HOLE && kind != FALLOC_FL_ZERO_RANGE) return -EOPNOTSUPP;
+  if (kind != FALLOC_FL_PUNCH_HOLE && offset + bytes > FilePages::largest_bytes) return -EFBIG;
+  const Turn turn(writing);
+  if (kind != 0) pages.clear(offset, offset + bytes);
+  if (kind == how) pages.resize(std::max(offset + bytes, size()));
   mark_modified();
   return 0;
 }

@@ -7,7 +7,7 @@ namespace farseal::kernel {
 
 struct Walk;
 
-class RegularFile final : public Inode {
+class RegularFile : public Inode {
  public:
   // Null if there is no room for another.
   static Ref<RegularFile> create(u32 permissions, std::span<const u8> image = {});
@@ -15,7 +15,10 @@ class RegularFile final : public Inode {
   Ref<File> open(int flags) override;
   u64 size() const override { return pages.size(); }
 
-  i64 resize(u64 bytes, bool only_grow = false);
+  // `through` is null, or open for writing.
+  virtual i64 resize(u64 bytes, const File* through);
+  // fallocate().
+  virtual i64 allocate(const File& through, int how, u64 offset, u64 bytes);
   // Keeps the path by which it was opened, for backtraces and /proc.
   void remember_name(const Walk& walk);
 
@@ -24,7 +27,7 @@ class RegularFile final : public Inode {
   Buffer name;
   bool was_refused = false;  // a change to it, with a message
 
- private:
+ protected:
   RegularFile(u32 permissions, std::span<const u8> image)
       : Inode(S_IFREG | permissions), pages(*this, image) {}
 };

@@ -2,6 +2,7 @@
 
 #include "unikernel/files/lost_writes.h"
 #include "unikernel/files/regular_file.h"
+#include "unikernel/shares/shares.h"
 #include "unikernel/shutdown.h"
 #include "unikernel/support/views.h"
 
@@ -42,9 +43,13 @@ void fill_file_system(const Payload& payload) {
   provide("/root", new Folder(0700));
   provide_devices();
   provide_system_files();
+  mount_shares();
 }
 
-void close_file_system() { report_vanishing_files(); }
+void close_file_system() {
+  close_shares();
+  report_vanishing_files();
+}
 
 void provide(std::string_view path, const Ref<Inode>& inode) {
   Walk walk;

@@ -6,7 +6,7 @@
 
 namespace farseal::kernel {
 
-// The image's files, and then whatever a program expects that the image lacks.
+// The image's files, and then whatever a program expects that the image lacks, and then the shares.
 void fill_file_system(const Payload& payload);
 // For the program's end. It needs the kernel lock, and keeps it.
 void close_file_system();

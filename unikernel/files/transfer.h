@@ -42,6 +42,7 @@ class Transfer {
 
   std::optional<u64> offset;  // in place of the file's position
   int flags = 0;              // MSG_
+  int file_flags = 0;         // RWF_
   SocketAddress peer;
   Ancillary* ancillary = nullptr;  // a socket call's control messages
   size_t datagram_bytes = 0;       // of one that was received, before it was cut to fit

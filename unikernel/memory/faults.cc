@@ -42,6 +42,11 @@ bool shows_its_file(const Region& region, u64 address) {
          (region.shared || pager().state_of(address / page_bytes) == dilos::PageState::empty);
 }
 
+void map_copy(const ChangingMappings& changing, u64 address, const u8* original, int protection) {
+  if (entry_for(address).take().has(Mapping::present)) flush_everywhere(address, address + page_bytes);
+  entry_for(address).set(adopt_copy(changing, address / page_bytes, original, protection));
+}
+
 // Does nothing if another thread has got there first.
 void copy_on_write(u64 address) {
   const ChangingMappings changing;
@@ -55,12 +60,44 @@ void copy_on_write(u64 address) {
 
   make_room_for_a_copy(changing);
   if (original == nullptr) original = file_page_entry(file.page_at(offset)).touch(false);
-  if (original == nullptr) return;
-  if (entry_for(address).take().has(Mapping::present)) flush_everywhere(address, address + page_bytes);
-  entry_for(address).set(adopt_copy(changing, address / page_bytes, original, region->protection));
+  if (original != nullptr) map_copy(changing, address, original, region->protection);
 }
 
-// Nothing if the page needs a copy first.
+bool is_alike(const Region& one, const Region& other) {
+  return one.file == other.file && one.file_origin == other.file_origin &&
+         one.protection == other.protection && one.shared == other.shared;
+}
+
+// A source's pages come and go under the kernel lock. Nothing if the address has none.
+std::optional<Verdict> borrow_from_source(u64 address, int access) {
+  const Region* region = regions().find(address);
+  if (region == nullptr || !shows_its_file(*region, address) || region->file->source() == nullptr)
+    return std::nullopt;
+  if (!Mapping::permits(region->protection, access)) return Verdict::forbidden;
+  const Region before = *region;
+  const Ref<Counted> kept = &before.file->owner();
+  const u64 offset = address - before.file_origin;
+  const bool exists = before.file->source()->load(offset);
+  region = regions().find(address);
+  if (region == nullptr || !is_alike(*region, before) || !shows_its_file(*region, address))
+    return Verdict::retry;
+  if (!exists) return Verdict::beyond_file;
+
+  const bool writing = access == PROT_WRITE;
+  const u8* frame = before.file->source()->frame(offset, writing && before.shared);
+  if (frame != nullptr && writing && !before.shared) {
+    const ChangingMappings changing;
+    make_room_for_a_copy(changing);
+    map_copy(changing, address, frame, before.protection);
+  } else if (frame != nullptr) {
+    const int protection = writing ? before.protection : (before.protection & ~PROT_WRITE) | PROT_READ;
+    entry_for(address).set(
+        Mapping::of(frame, protection, Mapping::borrowed | Mapping::accessed | Mapping::dirty));
+  }
+  return Verdict::retry;
+}
+
+// Nothing if the page needs a copy first, or is a source's.
 std::optional<Verdict> resolve(u64 address, int access) {
   const InFault in_fault;
   const bool writing = access == PROT_WRITE;
@@ -74,6 +111,7 @@ std::optional<Verdict> resolve(u64 address, int access) {
 
   FilePages& file = *region->file;
   const u64 offset = address - region->file_origin;
+  if (file.source() != nullptr) return std::nullopt;
   if (offset >= file.size()) return Verdict::beyond_file;
   const bool in_place = writing && region->shared && file.image_page(offset) == nullptr;
   if (file.lend(offset, address,
@@ -88,7 +126,9 @@ std::optional<Verdict> resolve(u64 address, int access) {
 Verdict fault_in(u64 address, int access) {
   address = round_down(address, page_bytes);
   if (const std::optional<Verdict> verdict = resolve(address, access)) return *verdict;
-  copy_on_write(address);
+  const KernelLocked locked;
+  if (const std::optional<Verdict> verdict = borrow_from_source(address, access)) return *verdict;
+  if (access == PROT_WRITE) copy_on_write(address);
   return Verdict::retry;
 }
 

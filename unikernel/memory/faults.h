@@ -9,8 +9,8 @@ namespace farseal::kernel {
 
 enum class Verdict : u8 { retry, unmapped, forbidden, beyond_file };
 
-// These two may yield, and let go of the kernel lock meanwhile. The page may have gone again by the time that
-// they return. `access` is one PROT_ flag.
+// These two may yield or sleep, and let go of the kernel lock meanwhile. The page may have gone again by the
+// time that they return. `access` is one PROT_ flag.
 [[nodiscard]] Verdict fault_in(u64 address, int access);
 void fetch_file_page(dilos::PageNumber page, bool writing);
 

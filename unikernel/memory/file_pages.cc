@@ -100,6 +100,7 @@ const u8* FilePages::image_page(u64 offset) const {
 }
 
 size_t FilePages::read(u64 offset, std::span<u8> bytes) {
+  if (source_ != nullptr) return source_->read(offset, bytes);
   size_t done = 0;
   while (done < bytes.size() && offset < size_) {
     const size_t piece = std::min({bytes.size() - done, size_ - offset, page_bytes - offset % page_bytes});
@@ -140,11 +141,62 @@ void FilePages::write(u64 offset, std::span<const u8> bytes) {
   }
 }
 
+void FilePages::write_zeros(u64 start, u64 end) {
+  static constexpr std::array<u8, page_bytes> zeros{};
+  for (; start < end; start += page_bytes)
+    write(start, std::span(zeros).first(std::min(end - start, page_bytes)));
+}
+
+void FilePages::clear(u64 start, u64 end) {
+  end = std::min(end, size_);
+  if (start >= end) return;
+  // An empty page would show the image's bytes again.
+  const u64 first = std::min(end, round_up(std::max(start, image_.size()), page_bytes));
+  const u64 last = std::max(first, round_down(end, page_bytes));
+  write_zeros(start, first);
+  write_zeros(last, end);
+  const ChangingMappings changing;
+  for (const Region& view : mapped_bytes_ != 0 ? regions().all() : std::span<const Region>()) {
+    const u64 from = std::max(first, view.start - view.file_origin);
+    const u64 to = std::min(last, view.end - view.file_origin);
+    if (view.file != this || from >= to) continue;
+    for_each_mapped(view.file_origin + from, view.file_origin + to,
+                    [](u64 /*address*/, PageTableEntry& entry) {
+                      if (entry.get().has(Mapping::borrowed)) entry.set({});
+                    });
+    flush_everywhere(view.file_origin + from, view.file_origin + to);
+  }
+  if (first < last) discard_pages(first, last);
+}
+
+// The pager's search cannot stop early, so it is given ranges that double.
+u64 FilePages::find_data(u64 offset) const {
+  if (offset < round_up(image_.size(), page_bytes)) return offset;
+  for (u64 start = round_down(offset, page_bytes), pages = 1; start < size_; pages *= 2) {
+    const PageNumber first = page_at(start);
+    const u64 count =
+        std::min(pages, (u64{1} << tier_index_bits[(first >> tier_shift) - 1]) - start / page_bytes);
+    u64 empty = count;
+    pager().for_each_used(first, count, [&](PageNumber page, dilos::PageState /*state*/) {
+      empty = std::min(empty, page - first);
+    });
+    start += empty * page_bytes;
+    if (empty < count) return std::clamp(start, offset, size_);
+  }
+  return size_;
+}
+
+u64 FilePages::find_hole(u64 offset) const {
+  u64 start = std::max(round_down(offset, page_bytes), round_up(image_.size(), page_bytes));
+  while (start < size_ && pager().state_of(page_at(start)) != dilos::PageState::empty) start += page_bytes;
+  return std::clamp(start, offset, size_);
+}
+
 void FilePages::resize(u64 bytes) {
   if (bytes < size_) {
-    static constexpr std::array<u8, page_bytes> zeros{};
     const u64 end = round_up(bytes, page_bytes);
-    write(bytes, std::span(zeros).first(end - bytes));
+    may_be_far_ = true;
+    write_zeros(bytes, end);
     const ChangingMappings changing;
     discard_from(end);
     image_ = image_.first(std::min(image_.size(), end));
@@ -160,16 +212,27 @@ void FilePages::discard_from(u64 offset) {
     if (view.file == this && offset < view.end - view.file_origin)
       discard_range(view.file_origin + std::max(offset, first_offset), view.end);
   }
+  if (source_ == nullptr) discard_pages(offset, largest_bytes);
+}
+
+void FilePages::discard_pages(u64 start, u64 end) const {
   for (size_t tier = 0; tier < tier_index_bits.size(); ++tier) {
-    const u64 pages = u64{1} << tier_index_bits[tier];
-    const u64 first = offset / page_bytes;
-    if (first < pages) pager().discard(number_in(tier, slot_, first), pages - first);
+    const u64 last = std::min(end / page_bytes, u64{1} << tier_index_bits[tier]);
+    const u64 first = start / page_bytes;
+    if (first < last) pager().discard(number_in(tier, slot_, first), last - first);
   }
+}
+
+bool FilePages::take_back(const ChangingMappings& /*changing*/, u64 offset) {
+  bool borrowed = false;
+  for_each_borrower(offset, [&](PageTableEntry& entry) { borrowed |= entry.take().has(Mapping::present); });
+  return borrowed;
 }
 
 void FilePages::count_mapped(i64 bytes) {
   if (mapped_bytes_ == 0) owner_.retain();
   mapped_bytes_ += bytes;
+  if (bytes < 0 && source_ != nullptr) source_->note_unmapped();
   if (mapped_bytes_ == 0) owner_.release();
 }
 
@@ -178,9 +241,7 @@ void FilePages::copy_up(u64 offset) {
   offset = round_down(offset, page_bytes);
   may_be_far_ = true;
   make_room_for_a_copy(changing);
-  bool borrowed = false;
-  for_each_borrower(offset, [&](PageTableEntry& entry) { borrowed |= entry.take().has(Mapping::present); });
-  if (borrowed) flush_everywhere(0, program_end);
+  if (take_back(changing, offset)) flush_everywhere(0, program_end);
   file_page_entry(page_at(offset)).set(adopt_copy(changing, page_at(offset), &image_[offset], PROT_WRITE));
 }
 

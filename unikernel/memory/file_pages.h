@@ -5,11 +5,27 @@
 #pragma once
 
 #include "dilos/host.h"
+#include "unikernel/memory/mappings_lock.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/region_list.h"
 #include "unikernel/support/ref.h"
 
 namespace farseal::kernel {
+
+// For a file whose pages are neither the image's nor the pager's. All of it needs the kernel lock.
+class PageSource {
+ public:
+  // These two may sleep. The second tries to give the page a frame, and is false if the file has no such
+  // page.
+  virtual size_t read(u64 offset, std::span<u8> bytes) = 0;
+  virtual bool load(u64 offset) = 0;
+  // Null if it has none. For `writing`, the caller has not slept since its load().
+  virtual u8* frame(u64 offset, bool writing) = 0;
+  virtual void note_unmapped() = 0;
+
+ protected:
+  ~PageSource() = default;
+};
 
 // It needs the kernel lock, except where a fault uses it.
 class FilePages {
@@ -34,7 +50,22 @@ class FilePages {
   size_t read(u64 offset, std::span<u8> bytes);
   void write(u64 offset, std::span<const u8> bytes);
   void resize(u64 bytes);
+  // Makes zeros of whatever the file has in that range.
+  void clear(u64 start, u64 end);
+  // The first offset from this one on that is in such a page, or else the size.
+  u64 find_data(u64 offset) const;
+  u64 find_hole(u64 offset) const;
+  // From that page on, even private mappings lose their copies.
+  void discard_from(u64 offset);
 
+  // With a source, only reading and mapping go through this class.
+  void take_from(PageSource& source) { source_ = &source; }
+  PageSource* source() const { return source_; }
+  void set_size(u64 bytes) { size_ = bytes; }
+  // Unmaps the page wherever it is borrowed. True if a TLB may still have it.
+  bool take_back(const ChangingMappings& changing, u64 offset);
+
+  bool is_mapped() const { return mapped_bytes_ != 0; }
   void count_mapped(i64 bytes);
 
   // For faults.
@@ -51,9 +82,11 @@ class FilePages {
 
  private:
   static void link_views();
-  void discard_from(u64 offset);
+  void write_zeros(u64 start, u64 end);
+  void discard_pages(u64 start, u64 end) const;
 
   Counted& owner_;
+  PageSource* source_ = nullptr;
   std::span<const u8> image_;
   u64 size_;
   u32 slot_;

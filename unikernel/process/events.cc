@@ -10,6 +10,7 @@
 #include "unikernel/process/signals.h"
 #include "unikernel/process/threads.h"
 #include "unikernel/process/timers.h"
+#include "unikernel/shares/host_call.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
@@ -38,12 +39,14 @@ bool timer_is_due() {
 }
 
 bool has_events() {
-  return network_has_news() || streams_have_news() || launcher_has_signals() || timer_is_due();
+  return network_has_news() || streams_have_news() || host_calls_have_news() || launcher_has_signals() ||
+         timer_is_due();
 }
 
 void handle_events() {
   if (take_network_news()) refresh_internet_sockets();
   if (streams_have_news()) refresh_streams();
+  if (host_calls_have_news()) wake_host_callers();
   if (launcher_has_signals()) take_launchers_signals();
   if (timer_is_due()) expire_timers();
 }

@@ -10,6 +10,7 @@
 #include "unikernel/files/event_files.h"
 #include "unikernel/files/fifo.h"
 #include "unikernel/files/inotify.h"
+#include "unikernel/files/locks.h"
 #include "unikernel/files/permissions.h"
 #include "unikernel/files/regular_file.h"
 #include "unikernel/syscalls/path.h"
@@ -17,16 +18,6 @@
 
 namespace farseal::kernel {
 namespace {
-
-// They belong to the process, which never conflicts with itself.
-i64 lock_records(const File& file, int command, u64 address) {
-  std::optional<struct flock> lock = read_program<struct flock>(address);
-  if (!lock) return -EFAULT;
-  const int type = std::exchange(lock->l_type, F_UNLCK);
-  if (type != F_RDLCK && type != F_WRLCK && type != F_UNLCK) return -EINVAL;
-  if (command == F_GETLK) return reply_with(address, *lock);
-  return (type == F_RDLCK && !file.can_read()) || (type == F_WRLCK && !file.can_write()) ? -EBADF : 0;
-}
 
 i64 control(int descriptor, File& file, int command, u64 argument) {
   constexpr int changeable = O_APPEND | O_NONBLOCK | O_NOATIME | O_DIRECT;
@@ -50,6 +41,9 @@ i64 control(int descriptor, File& file, int command, u64 argument) {
     case F_GETLK:
     case F_SETLK:
     case F_SETLKW:
+    case F_OFD_GETLK:
+    case F_OFD_SETLK:
+    case F_OFD_SETLKW:
       return lock_records(file, command, argument);
     case F_GETPIPE_SZ:
     case F_SETPIPE_SZ:
@@ -138,9 +132,7 @@ Outcome descriptor_syscall(const Syscall& call) {
     case __NR_ioctl:
       return on_file([&](File& file) { return ioctl(descriptor, file, call.integer(1), call[2]); });
     case __NR_flock:
-      return on_file([&](File& file) {
-        return file.inode() != nullptr ? static_cast<InodeFile&>(file).lock(call.integer(1)) : -EINVAL;
-      });
+      return on_file([&](File& file) { return lock_whole_file(file, call.integer(1)); });
     case __NR_pipe:
       return open_pipe(call[0], 0);
     case __NR_pipe2:
@@ -159,19 +151,6 @@ Outcome descriptor_syscall(const Syscall& call) {
       return remove_watch(find_file(descriptor).get(), call.integer(1));
     case __NR_memfd_create:
       return open_memory_file(call[0], call.integer(1));
-    // There is no disk behind a file, so nothing to write to one or read ahead from one.
-    case __NR_sync:
-      return 0;
-    case __NR_fsync:
-    case __NR_fdatasync:
-    case __NR_syncfs:
-    case __NR_readahead:
-      return on_file(
-          [](File& file) { return file.inode() != nullptr && fifo_of(file) == nullptr ? 0 : -EINVAL; });
-    case __NR_fadvise64:
-    case __NR_sync_file_range:
-      return on_file(
-          [](File& file) { return file.inode() != nullptr && fifo_of(file) == nullptr ? 0 : -ESPIPE; });
     default:
       return std::nullopt;
   }

@@ -8,6 +8,7 @@
 #include "unikernel/memory/paging.h"
 #include "unikernel/process/exec.h"
 #include "unikernel/process/scheduling.h"
+#include "unikernel/shares/shares.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
@@ -40,8 +41,7 @@ i64 choose_place(u64 wanted, u64 bytes, int flags) {
   return static_cast<i64>(wanted);
 }
 
-i64 attach_file(int descriptor, Region& region) {
-  const Ref<File> file = find_file(descriptor);
+i64 attach_file(const Ref<File>& file, Region& region) {
   if (!file || (file->flags & O_PATH) != 0) return -EBADF;
   region.may_write = !region.shared || file->can_write();
   if (!file->can_read() || (!region.may_write && (region.protection & PROT_WRITE) != 0)) return -EACCES;
@@ -56,16 +56,18 @@ i64 map(const Syscall& call) {
   const u64 offset = call[5];
   Region region{.protection = call.integer(2), .shared = type != MAP_PRIVATE};
   if (offset % page_bytes != 0) return -EINVAL;
-  if (const i64 error = (flags & MAP_ANONYMOUS) == 0 ? attach_file(call.integer(4), region) : 0) return error;
+  const Ref<File> file = (flags & MAP_ANONYMOUS) == 0 ? find_file(call.integer(4)) : nullptr;
+  if (const i64 error = (flags & MAP_ANONYMOUS) == 0 ? attach_file(file, region) : 0) return error;
   if (call[1] == 0 || type == 0 || type > MAP_SHARED_VALIDATE || (region.protection & ~all_protections) != 0)
     return -EINVAL;
   if ((flags & MAP_LOCKED) != 0) return -EAGAIN;
   if ((flags & MAP_SYNC) != 0 && type == MAP_SHARED_VALIDATE) return -EOPNOTSUPP;
-  if (call[1] > program_end || (flags & MAP_HUGETLB) != 0 || !regions().has_room()) return -ENOMEM;
+  if (call[1] > program_end || (flags & MAP_HUGETLB) != 0) return -ENOMEM;
   if (region.file != nullptr && offset > program_end) return -EOVERFLOW;
 
   const u64 bytes = round_up(call[1], page_bytes);
-  const i64 start = choose_place(call[0], bytes, flags);
+  if (const i64 error = file ? prepare_mapping(*file, region, offset, bytes) : 0) return error;
+  const i64 start = regions().has_room() ? choose_place(call[0], bytes, flags) : -ENOMEM;
   if (start < 0) return start;
   region.start = start;
   region.end = start + bytes;
@@ -161,12 +163,12 @@ i64 advise(u64 start, u64 bytes, int advice) {
   return std::ranges::find(hints, advice) != hints.end() ? 0 : -EINVAL;
 }
 
-// A file's mappings and its contents are one and the same, so there is nothing to write.
 i64 synchronise(u64 start, u64 bytes, int flags) {
   u64 end = 0;
   const bool is_valid =
       (flags & ~(MS_ASYNC | MS_SYNC | MS_INVALIDATE)) == 0 && (~flags & (MS_ASYNC | MS_SYNC)) != 0;
-  return is_valid ? check_mapped(start, bytes, end) : -EINVAL;
+  const i64 error = is_valid ? check_mapped(start, bytes, end) : -EINVAL;
+  return error != 0 ? error : synchronise_mapped(start, end, flags);
 }
 
 i64 tell_residence(u64 start, u64 bytes, u64 answers) {

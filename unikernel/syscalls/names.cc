@@ -1,4 +1,4 @@
-// Opening by name, and changes to the tree of names.
+// Changes to the tree of names, and the working folder.
 #include <cstdio>
 
 #include "unikernel/files/descriptors.h"
@@ -6,65 +6,32 @@
 #include "unikernel/files/lost_writes.h"
 #include "unikernel/files/permissions.h"
 #include "unikernel/files/regular_file.h"
+#include "unikernel/shares/shared_folder.h"
 #include "unikernel/syscalls/path.h"
+#include "unikernel/syscalls/subject.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
 namespace {
 
-u32 permitted(u64 mode) { return mode & 07777 & ~creation_mask(); }
-
-// Leaves what is to be opened in `path.found`.
-i64 find_or_create(Path& path, int& flags, u64 mode) {
-  const auto has = [=](int wanted) { return (flags & wanted) == wanted; };
-  const Links links = has(O_NOFOLLOW) || has(O_CREAT | O_EXCL) ? Links::not_last : Links::follow;
-  if (const i64 error = has(O_CREAT) ? path.find_place(links) : path.find(links)) return error;
-  if (has(O_CREAT) && (!path.found || has(O_EXCL))) {
-    flags &= ~O_TRUNC;
-    return path.wants_folder ? -EISDIR : path.create(RegularFile::create(permitted(mode)).get());
-  }
-
-  const Inode& inode = *path.found;
-  const bool writes = (flags & O_ACCMODE) != O_RDONLY;
-  if (has(O_DIRECTORY) && !S_ISDIR(inode.mode)) return -ENOTDIR;
-  if (has(O_TMPFILE)) {
-    if (!may_access(inode, W_OK | X_OK)) return -EACCES;
-    path.found = RegularFile::create(permitted(mode)).get();
-    return !writes ? -EINVAL : path.found ? 0 : -ENOSPC;
-  }
-  if (has(O_PATH)) return 0;
-  if (S_ISLNK(inode.mode)) return -ELOOP;
-  if (S_ISDIR(inode.mode) && (writes || has(O_CREAT))) return -EISDIR;
-  const bool reads = (flags & O_ACCMODE) != O_WRONLY;
-  if (!may_access(inode, (reads ? R_OK : 0) | (writes || has(O_TRUNC) ? W_OK : 0))) return -EACCES;
-  if (S_ISSOCK(inode.mode) && inode.links > 0) return -ENXIO;
-  if (inode.is_generated() && writes) return -EACCES;
-  return writes || has(O_TRUNC) ? check_changeable(path) : 0;
-}
-
-i64 open(Path path, int flags, u64 mode) {
-  if ((flags & O_PATH) != 0) flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-  // Before the file is made or emptied.
-  if (path.error() == 0 && !has_free_descriptor()) return -EMFILE;
-  if (const i64 error = find_or_create(path, flags, mode)) return error;
-  Ref<File> file;
-  const int kept_flags = flags & ~(O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC);
-  if (const i64 error = path.found->try_open(kept_flags, file)) return error;
-  note_opened(*file, path);
-  if (file->kind == File::Kind::regular) {
-    auto& regular = static_cast<RegularFile&>(*path.found);
-    regular.remember_name(path);
-    if ((flags & O_TRUNC) != 0) regular.resize(0);
-    if ((flags & O_TRUNC) != 0) note_event(file->opened_as, IN_MODIFY);
-  }
-  return add_descriptor(file, (flags & O_CLOEXEC) != 0);
+// The host has made it.
+i64 note_if_created(const Path& path, i64 error) {
+  if (error == 0) note_created(path);
+  return error;
 }
 
 i64 make_folder(Path path, u64 mode) {
-  const i64 error = path.find_place();
-  return error == -ENOTDIR && path.found && path.wants_folder ? -EEXIST
-         : error != 0                                         ? error
-                                                              : path.create(new Folder(permitted(mode)));
+  if (const i64 error = path.find_free_place()) return error;
+  const u32 permissions = permitted(mode) & ~(S_ISUID | S_ISGID);
+  if (SharedFolder* shared = as_shared_folder(path.folder.get()))
+    return note_if_created(path, shared->make_folder(path.name(), permissions, path.found));
+  return path.create(new Folder(permissions));
+}
+
+// Only a folder's path may end in a slash.
+i64 find_place_for_a_file(Path& path) {
+  const i64 error = path.find_free_place();
+  return error == 0 && path.wants_folder ? -ENOENT : error;
 }
 
 // There are no drivers for a device's name to lead to.
@@ -73,10 +40,23 @@ i64 make_node(Path path, u32 mode) {
   const bool is_device = type == S_IFCHR || type == S_IFBLK;
   if (!is_device && type != S_IFREG && type != S_IFIFO && type != S_IFSOCK)
     return type == S_IFDIR ? -EPERM : -EINVAL;
-  if (const i64 error = path.find_place()) return error;
-  if (is_device) return path.found ? -EEXIST : -EPERM;
-  if (type == S_IFREG) return path.create(RegularFile::create(permitted(mode)).get());
-  return path.create(type == S_IFIFO ? new Fifo(permitted(mode), true) : new Inode(type | permitted(mode)));
+  if (const i64 error = find_place_for_a_file(path)) return error;
+  if (is_device) return -EPERM;
+  if (type != S_IFREG)
+    return path.create(type == S_IFIFO ? new Fifo(permitted(mode), true) : new Inode(type | permitted(mode)));
+  SharedFolder* shared = as_shared_folder(path.folder.get());
+  if (shared == nullptr) return path.create(RegularFile::create(permitted(mode)).get());
+  Ref<File> opened;
+  return note_if_created(path, shared->make_file(path.name(), O_RDONLY, permitted(mode), path.found, opened));
+}
+
+// Whether what the walk has found may lose that name. The host has its own say about a shared one.
+i64 check_movable(const Path& path) {
+  const Folder* folder = as_folder(path.found.get());
+  if (path.folder->is_fixed() || (folder != nullptr && folder->is_fixed())) return -EPERM;
+  if (const i64 error = check_removal(*path.folder, *path.found)) return error;
+  if (const i64 error = check_changeable(path)) return error;
+  return share_a_file_system(*path.folder, *path.found) ? 0 : -EBUSY;
 }
 
 i64 remove(Path path, int flags) {
@@ -86,75 +66,114 @@ i64 remove(Path path, int flags) {
   const Folder* folder = as_folder(path.found.get());
   if ((folder != nullptr) != (flags == AT_REMOVEDIR)) return folder != nullptr ? -EISDIR : -ENOTDIR;
   if (!path.has_own_name()) return path.name() == "." ? -EINVAL : path.name() == ".." ? -ENOTEMPTY : -EBUSY;
-  if (path.folder->is_fixed() || (folder != nullptr && folder->is_fixed())) return -EPERM;
-  if (const i64 error = check_removal(*path.folder, *path.found)) return error;
+  if (const i64 error = check_movable(path)) return error;
   if (folder != nullptr && !folder->is_empty()) return -ENOTEMPTY;
-  if (const i64 error = check_changeable(path)) return error;
-  path.folder->remove(path.name());
+  if (SharedFolder* shared = as_shared_folder(path.folder.get())) {
+    if (const i64 error = shared->remove_found(path, flags)) return error;
+  } else {
+    path.folder->remove(path.name());
+  }
   note_removed(path);
   return 0;
 }
 
-bool lies_within(Folder& inner, const Folder& outer) {
-  Folder* at = &inner;
-  while (at != &outer && &at->parent() != at) at = &at->parent();
-  return at == &outer;
-}
-
-i64 rename(Path from, Path to, int flags) {
-  if ((flags & ~RENAME_NOREPLACE) != 0) return -EINVAL;
-  if (const i64 error = from.find_place()) return error;
-  if (const i64 error = to.find_place()) return error;
-  if (!from.found) return -ENOENT;
-  if (!from.has_own_name() || !to.has_own_name()) return -EBUSY;
-  if (from.folder->is_fixed()) return -EPERM;
+// What the two names must be, whoever asks.
+i64 check_shapes(const Path& from, const Path& to, int flags) {
+  const bool exchanges = flags == RENAME_EXCHANGE;
+  if (!share_a_file_system(*from.folder, *to.folder)) return -EXDEV;
+  if (!from.has_own_name()) return -EBUSY;
+  if (!to.has_own_name()) return flags == RENAME_NOREPLACE ? -EEXIST : -EBUSY;
+  if (!from.found || (exchanges && !to.found)) return -ENOENT;
   if (to.found && flags == RENAME_NOREPLACE) return -EEXIST;
-  if (to.found.get() == from.found.get()) return 0;
   const Folder* moved = as_folder(from.found.get());
   const Folder* replaced = as_folder(to.found.get());
-  if (moved != nullptr && lies_within(*to.folder, *moved)) return -EINVAL;
-  if (moved == nullptr && (replaced != nullptr || to.wants_folder))
-    return replaced != nullptr ? -EISDIR : -ENOTDIR;
-  if (moved != nullptr && to.found && replaced == nullptr) return -ENOTDIR;
-  if (const i64 error = check_removal(*from.folder, *from.found)) return error;
-  if (const i64 error = to.found ? check_removal(*to.folder, *to.found) : 0) return error;
-  if (!may_access(*to.folder, W_OK | X_OK)) return -EACCES;
-  if (replaced != nullptr && !replaced->is_empty()) return -ENOTEMPTY;
-  if (const i64 error = check_changeable(from)) return error;
-  if (const i64 error = check_changeable(to)) return error;
+  if (moved == nullptr && to.wants_folder && !exchanges) return -ENOTDIR;
+  if (moved != nullptr && to.folder->lies_within(*moved)) return -EINVAL;
+  if (replaced != nullptr && from.folder->lies_within(*replaced)) return exchanges ? -EINVAL : -ENOTEMPTY;
+  if (exchanges || !to.found || (moved == nullptr) == (replaced == nullptr)) return 0;
+  return replaced != nullptr ? -EISDIR : -ENOTDIR;
+}
 
+// A folder that moves to another has its ".." rewritten.
+bool may_move(const Path& from, const Path& to) {
+  return !S_ISDIR(from.found->mode) || from.folder.get() == to.folder.get() || may_access(*from.found, W_OK);
+}
+
+i64 move_name(const Path& from, const Path& to, int flags) {
+  const Folder* replaced = as_folder(to.found.get());
+  if (flags != RENAME_EXCHANGE && replaced != nullptr && !replaced->is_empty()) return -ENOTEMPTY;
+  if (SharedFolder* shared = as_shared_folder(from.folder.get()))
+    return shared->rename_found(from, to, flags);
+  if (flags == RENAME_EXCHANGE) {
+    from.folder->exchange(from.name(), *to.folder, to.name());
+    return 0;
+  }
   if (const i64 error = to.folder->add(to.name(), from.found)) return error;
   if (to.found) to.folder->remove(to.name());
   from.folder->remove(from.name());
-  note_renamed(from, to);
   return 0;
 }
 
-i64 link(Path from, Path to, int flags) {
-  if ((flags & ~AT_SYMLINK_FOLLOW) != 0) return -EINVAL;
-  if (const i64 error = from.find(flags != 0 ? Links::follow : Links::not_last)) return error;
+i64 rename(Path from, Path to, int flags) {
+  if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) return -EINVAL;
+  if (const i64 error = from.find_place()) return error;
   if (const i64 error = to.find_place()) return error;
-  return S_ISDIR(from.found->mode) ? -EPERM : to.create(from.found);
+  // The second walk may have slept on its way.
+  if (from.folder->host == nullptr && from.has_own_name()) from.found = from.folder->find_link(from.name());
+  if (const i64 error = check_shapes(from, to, flags)) return error;
+  if (to.found.get() == from.found.get()) return 0;
+  if (const i64 error = check_movable(from)) return error;
+  if (const i64 error = to.found ? check_movable(to) : 0) return error;
+  if (!may_access(*to.folder, W_OK | X_OK) || !may_move(from, to) ||
+      (flags == RENAME_EXCHANGE && !may_move(to, from)))
+    return -EACCES;
+  if (const i64 error = move_name(from, to, flags)) return error;
+  note_renamed(from, to, flags == RENAME_EXCHANGE);
+  return 0;
+}
+
+i64 link(int start, u64 address, Path to, int flags) {
+  if ((flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)) != 0) return -EINVAL;
+  const Subject from = Subject::of_path(
+      start, address, (flags & AT_EMPTY_PATH) | ((flags & AT_SYMLINK_FOLLOW) != 0 ? 0 : AT_SYMLINK_NOFOLLOW));
+  if (const i64 error = from.error != 0 ? from.error : find_place_for_a_file(to)) return error;
+  if (!from.inode || from.inode->is_generated() || !share_a_file_system(*from.inode, *to.folder))
+    return -EXDEV;
+  if (S_ISDIR(from.inode->mode)) return -EPERM;
+  SharedFolder* shared = as_shared_folder(to.folder.get());
+  if (shared == nullptr)
+    return from.inode->links > 0 || from.inode->awaits_a_name ? to.create(from.inode) : -ENOENT;
+  to.found = from.inode;
+  return note_if_created(to, shared->link(to.name(), *from.inode));
 }
 
 i64 make_link(const Path& target, Path place) {
   if (target.error() != 0 || target.text().empty()) return target.error() != 0 ? target.error() : -ENOENT;
-  if (const i64 error = place.find_place()) return error;
+  if (const i64 error = find_place_for_a_file(place)) return error;
+  if (SharedFolder* shared = as_shared_folder(place.folder.get()))
+    return note_if_created(place, shared->make_link(place.name(), target.text(), place.found));
   const Ref<Inode> made = new SymbolicLink(target.text());
   return made && made->target().empty() ? -ENOSPC : place.create(made);
 }
 
+// An empty path stands for `start`, if that is a link.
 i64 read_link(Path path, u64 address, int room) {
-  if (const i64 error = room > 0 ? path.find(Links::not_last) : -EINVAL) return error;
-  if (!S_ISLNK(path.found->mode)) return -EINVAL;
-  const Buffer target(path.found->target());
+  if (room <= 0) return -EINVAL;
+  const bool is_by_descriptor = path.error() == 0 && path.text().empty() && path.start() != AT_FDCWD;
+  const Subject subject = is_by_descriptor ? Subject::of_descriptor(path.start())
+                                           : Subject::of_walk(path, path.find(Links::not_last));
+  if (subject.error != 0) return subject.error;
+  if (!subject.inode || !S_ISLNK(subject.inode->mode)) return is_by_descriptor ? -ENOENT : -EINVAL;
+  const Buffer target(subject.inode->target());
   const size_t bytes = std::min<size_t>(target.size(), room);
+  if (target.failed()) return -ENOMEM;
   return copy_to_program(address, target.data(), bytes) ? static_cast<i64>(bytes) : -EFAULT;
 }
 
 i64 enter(Inode* inode) {
   if (as_folder(inode) == nullptr) return -ENOTDIR;
   if (!may_access(*inode, X_OK)) return -EACCES;
+  if (const i64 error = inode->host != nullptr ? inode->host->check_access(X_OK) : 0) return error;
   working_folder() = as_folder(inode);
   return 0;
 }
@@ -163,6 +182,7 @@ i64 tell_working_folder(u64 address, u64 room) {
   if (working_folder()->is_removed()) return -ENOENT;
   Buffer path = working_folder()->path();
   path.append(path.size() == 0 ? std::string_view("/\0", 2) : std::string_view("\0", 1));
+  if (path.size() > PATH_MAX) return -ENAMETOOLONG;
   if (path.failed() || path.size() > room) return path.failed() ? -ENOMEM : -ERANGE;
   return copy_to_program(address, path.data(), path.size()) ? static_cast<i64>(path.size()) : -EFAULT;
 }
@@ -174,11 +194,11 @@ Outcome name_syscall(const Syscall& call) {
   const auto at = [&](size_t index) { return Path(call.integer(index), call[index + 1]); };
   switch (call.number) {
     case __NR_open:
-      return open(plain(0), call.integer(1), call[2]);
+      return open_path(plain(0), call.integer(1), call[2]);
     case __NR_creat:
-      return open(plain(0), O_CREAT | O_WRONLY | O_TRUNC, call[1]);
+      return open_path(plain(0), O_CREAT | O_WRONLY | O_TRUNC, call[1]);
     case __NR_openat:
-      return open(at(0), call.integer(2), call[3]);
+      return open_path(at(0), call.integer(2), call[3]);
     case __NR_mkdir:
       return make_folder(plain(0), call[1]);
     case __NR_mkdirat:
@@ -195,9 +215,9 @@ Outcome name_syscall(const Syscall& call) {
     case __NR_renameat2:
       return rename(at(0), at(2), call.number == __NR_renameat2 ? call.integer(4) : 0);
     case __NR_link:
-      return link(plain(0), plain(1), 0);
+      return link(AT_FDCWD, call[0], plain(1), 0);
     case __NR_linkat:
-      return link(at(0), at(2), call.integer(4));
+      return link(call.integer(0), call[1], at(2), call.integer(4));
     case __NR_symlink:
       return make_link(plain(0), plain(1));
     case __NR_symlinkat:

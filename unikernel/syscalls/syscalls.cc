@@ -6,6 +6,7 @@
 #include "unikernel/process/crash.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/signal_delivery.h"
+#include "unikernel/shares/shares.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
@@ -25,10 +26,10 @@ constexpr std::array<u64, 7> optional_calls{__NR_rseq,          __NR_mbind,     
                                             __NR_set_mempolicy, __NR_membarrier, __NR_io_uring_setup,
                                             __NR_openat2};
 
-constexpr std::array groups{io_syscall,       futex_syscall,      polling_syscall, memory_syscall,
-                            socket_syscall,   signal_syscall,     name_syscall,    timer_syscall,
-                            metadata_syscall, descriptor_syscall, process_syscall, thread_syscall,
-                            system_syscall,   splice_syscall};
+constexpr std::array groups{io_syscall,       futex_syscall,      polling_syscall,   memory_syscall,
+                            socket_syscall,   signal_syscall,     name_syscall,      timer_syscall,
+                            metadata_syscall, descriptor_syscall, process_syscall,   thread_syscall,
+                            system_syscall,   splice_syscall,     attribute_syscall, syncing_syscall};
 
 // The last place stands for all higher numbers.
 constexpr size_t known_numbers = 1024;
@@ -65,6 +66,7 @@ void handle_syscall(TrapFrame& frame) {
   const KernelLocked locked;
   stand_still_if_crashing();
   frame.rax = dispatch(call);
+  tidy_shares();
   if (current_thread().needs_attention) deliver_signals(frame, call.number);
 }
 

@@ -28,6 +28,7 @@ Outcome farseal_syscall(const Syscall& call);
 Outcome program_rnic_syscall(const Syscall& call);
 Outcome clock_syscall(const Syscall& call);
 
+Outcome attribute_syscall(const Syscall& call);
 Outcome descriptor_syscall(const Syscall& call);
 Outcome futex_syscall(const Syscall& call);
 Outcome io_syscall(const Syscall& call);
@@ -39,6 +40,7 @@ Outcome process_syscall(const Syscall& call);
 Outcome signal_syscall(const Syscall& call);
 Outcome socket_syscall(const Syscall& call);
 Outcome splice_syscall(const Syscall& call);
+Outcome syncing_syscall(const Syscall& call);
 Outcome system_syscall(const Syscall& call);
 Outcome thread_syscall(const Syscall& call);
 Outcome timer_syscall(const Syscall& call);

@@ -10,6 +10,7 @@ from farseal.command_line.options import Command, Parsed, as_usage_error, with_o
 from farseal.errors import FarsealError
 from farseal.guests.network import NICS, Addressing, Forward, Network, parse_ip, parse_peer
 from farseal.guests.qemu import MOST_CPUS, SMALLEST_KERNEL_BYTES, Hardware
+from farseal.guests.shares import parse_share
 from farseal.units import GIB, SIZE, format_size
 
 PORT = click.IntRange(1, 65535)
@@ -71,10 +72,19 @@ def hardware_options(command: Command) -> Command:
             )
         with as_usage_error():
             network = _network(*(arguments.pop(name) for name in ("nic", "forward", "tap", "addressing")))
-        return command(hardware=Hardware(cpus, network, kernel_memory, gdb), **arguments)
+            shares = tuple(map(parse_share, arguments.pop("share")))
+        return command(hardware=Hardware(cpus, network, kernel_memory, gdb, shares=shares), **arguments)
 
     return with_options(
         with_hardware,
+        click.option(
+            "--share",
+            type=click.Path(readable=False),
+            metavar="DIR[:PLACE][:ro]",
+            multiple=True,
+            help="Give the program this folder of the host's, where --file would put it. What it writes there"
+            " lasts. Repeatable.",
+        ),
         cpus_option("one for each worker"),
         click.option(
             "--forward",

@@ -16,14 +16,16 @@ from farseal.errors import FarsealError
 from farseal.guests import forward_backlog
 from farseal.guests.accelerator import choose_accelerator
 from farseal.guests.network import LOOPBACK, Network, Port, check_free
+from farseal.guests.shares import cache_bytes, place_shares
 from farseal.image import Image
+from farseal.packing.placing import Placing
 from farseal.paging import Paging
 from farseal.units import GIB, KIB, MIB
 
 QEMU = "qemu-system-x86_64"
 MOST_CPUS = 64
 SMALLEST_KERNEL_BYTES = 4 * MIB
-DOORBELLS = 5  # of an ivshmem device: the RNIC's, each stream's, and one for idle frames
+DOORBELLS = 6  # of an ivshmem device: the RNIC's, each stream's, one for idle frames and one for shares
 
 _KERNEL_BYTES = 16 * MIB  # the guest kernel's buffers, and stacks for some hundreds of threads
 _KERNEL_BYTES_PER_CPU = MIB
@@ -34,6 +36,7 @@ _FAR_PER_RAM_ON_A_NETWORK = 4  # far memory to size tables for, in multiples of 
 _LOW_RAM_BYTES = 2 * GIB  # the rest of the guest's RAM lies above the PCI hole
 _HIGHEST_RAM_BASE = 1024 * GIB  # on an AMD CPU, QEMU moves high RAM here if it would reach near 1 TiB
 _HIGH_DEVICE_BYTES = 8 * GIB  # address space for devices, above RAM
+_CACHE_WITH_ITS_INDEX = 1.04
 _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
 # QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. QEMU's `rep movsb` copies a
@@ -57,6 +60,7 @@ class Hardware:
     gdb_port: int | None = None  # if set, the guest starts paused
     console: int | None = None  # a descriptor for the kernel's and QEMU's messages; None is standard error
     connections: int = 0  # TCP connections that it is known to get, whose buffers enlarge the kernel's share
+    shares: tuple[Placing, ...] = ()  # as --share takes them
 
     def cpus_for(self, workers: int) -> int:
         if self.cpus is not None and not 1 <= self.cpus <= MOST_CPUS:
@@ -82,6 +86,8 @@ class Guest:
             hardware.network.check()
         self.accelerator = choose_accelerator(accelerator)
         image.check()
+        image, self._shares = place_shares(image, hardware.shares)
+        self._cache_bytes = cache_bytes(paging.local_bytes) if self._shares else 0
         self._pieces = image.pieces()
         kernel = hardware.kernel_bytes or (
             _KERNEL_BYTES
@@ -93,6 +99,7 @@ class Guest:
         remote = machine.ram_bytes() * (1 if paging.fabric == "shm" else _FAR_PER_RAM_ON_A_NETWORK)
         far = paging.local_bytes + (paging.memnode_bytes or remote)
         needed = sum(map(len, self._pieces)) + kernel + paging.local_bytes + int(far * _TABLE_SHARE)
+        needed += int(self._cache_bytes * _CACHE_WITH_ITS_INDEX)
         self.ram_bytes = -(-needed // (2 * MIB)) * 2 * MIB
         self._console: threading.Thread | None = None
         self._monitor: socket.socket | None = None
@@ -107,6 +114,8 @@ class Guest:
         if self._hardware.network:
             self._hardware.network.check_tap()
         device = backend.expect_guest(self.accelerator == "tcg", streams)
+        if self._shares:
+            backend.share(self._shares, self._cache_bytes)
         with contextlib.ExitStack() as for_qemu:
             # The kernel's and QEMU's messages come through a socket: given our standard error, QEMU
             # would make that descriptor non-blocking.

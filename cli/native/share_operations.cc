@@ -1,0 +1,330 @@
+#include "cli/native/share_operations.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/statfs.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+
+namespace farseal::cli {
+namespace {
+
+using Operation = launch::ShareOperation;
+
+constexpr u32 set_id_bits = S_ISUID | S_ISGID;
+
+// One step down, and no other way.
+const char* single_name(const launch::ShareName& name) {
+  const std::string_view text(name.data(), strnlen(name.data(), name.size()));
+  require(!text.empty() && text.size() < name.size() && text != "." && text != ".." &&
+              text.find('/') == std::string_view::npos,
+          EINVAL);
+  return name.data();
+}
+
+// On a folder, S_ISGID only passes on its group.
+u32 harmless_mode(u32 mode, bool is_folder) {
+  require(is_folder || (mode & set_id_bits) == 0, EPERM);
+  return mode & 07777;
+}
+
+bool changes_something(const launch::ShareRequest& request) {
+  switch (request.operation) {
+    case Operation::open:
+      return (request.flags & O_ACCMODE) != O_RDONLY;
+    case Operation::check_access:
+      return (request.mode & W_OK) != 0;
+    case Operation::look_up:
+    case Operation::describe:
+    case Operation::describe_file_system:
+    case Operation::sync_file_system:
+    case Operation::list:
+    case Operation::read:
+    case Operation::seek:
+    case Operation::sync:
+    case Operation::lock_file:
+    case Operation::lock_range:
+    case Operation::test_range:
+      return false;
+    default:
+      return true;
+  }
+}
+
+}  // namespace
+
+class ShareOperations::Call {
+ public:
+  Call(ShareOperations& operations, const launch::ShareRequest& request, Data data, launch::ShareReply& reply)
+      : operations_(operations),
+        handles_(operations.handles_),
+        request_(request),
+        data_(data),
+        reply_(reply) {}
+
+  i64 run() {
+    if (request_.operation == Operation::close_only) return 0;
+    if (request_.operation == Operation::mount) return mount();
+    subject_ = handles_.find(request_.handle);
+    require(!subject_->share.is_read_only || !changes_something(request_), EROFS);
+    if (request_.operation == Operation::describe) {
+      reply_.status = subject_->status();
+      return 0;
+    }
+    if (!subject_->is_open || is(S_IFDIR)) subject_->require_inside();
+    if (request_.operation < Operation::list) return on_any_handle();
+    require(subject_->is_open, EBADF);
+    return on_open_handle();
+  }
+
+ private:
+  using Handle = std::shared_ptr<const ShareHandle>;
+
+  i64 on_any_handle() {
+    const int file = subject_->get();
+    switch (request_.operation) {
+      case Operation::look_up:
+        handles_.require_room();
+        return tell_of(look_up());
+      case Operation::describe_file_system: {
+        struct statfs system {};
+        or_refuse(fstatfs(file, &system));
+        return put(system);
+      }
+      case Operation::check_access:
+        return or_refuse(access(subject_->path().c_str(), static_cast<int>(request_.mode)));
+      case Operation::open:
+        handles_.require_room();
+        return handles_.add(reopen(request_.flags & O_ACCMODE));
+      case Operation::create:
+        return create();
+      case Operation::make_folder:
+        handles_.require_room();
+        or_refuse(mkdirat(file, name(), harmless_mode(request_.mode, true)));
+        return tell_of(unmasked(look_up(), S_IFDIR));
+      case Operation::make_link: {
+        handles_.require_room();
+        const std::string target(reinterpret_cast<const char*>(data_.data()), length());
+        or_refuse(symlinkat(target.c_str(), file, name()));
+        return tell_of(look_up());
+      }
+      case Operation::link: {
+        const Handle linked = other();
+        return or_refuse(linkat(AT_FDCWD, linked->path().c_str(), file, name(), AT_SYMLINK_FOLLOW));
+      }
+      case Operation::remove:
+        return or_refuse(unlinkat(file, name(), request_.flags & AT_REMOVEDIR));
+      case Operation::rename:
+        require((request_.flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE)) == 0, EINVAL);
+        return or_refuse(
+            renameat2(file, name(), other()->get(), single_name(request_.other_name), request_.flags));
+      case Operation::change_mode:
+        require(is(S_IFREG) || is(S_IFDIR), EPERM);
+        return or_refuse(chmod(subject_->path().c_str(), harmless_mode(request_.mode, is(S_IFDIR))));
+      case Operation::change_times:
+        require(is(S_IFREG) || is(S_IFDIR) || is(S_IFLNK), EPERM);
+        return or_refuse(utimensat(AT_FDCWD, subject_->path().c_str(), request_.times.data(), 0));
+      case Operation::resize: {
+        prepare_to_write();
+        const auto bytes = static_cast<off_t>(request_.length);
+        return or_refuse(subject_->is_open ? ftruncate(file, bytes)
+                                           : truncate(subject_->path().c_str(), bytes));
+      }
+      case Operation::sync_file_system:
+        return or_refuse(syncfs(subject_->is_open ? file : reopen(O_RDONLY)->get()));
+      default:
+        throw Refusal{EINVAL};
+    }
+  }
+
+  i64 on_open_handle() {
+    const int file = subject_->get();
+    switch (request_.operation) {
+      case Operation::list:
+        or_refuse(lseek(file, offset(), SEEK_SET));
+        return or_refuse(getdents64(file, data_.data(), length()));
+      case Operation::read:
+        return read();
+      case Operation::write:
+        return write();
+      case Operation::write_back:
+        return write_back();
+      case Operation::allocate:
+        prepare_to_write();
+        return or_refuse(
+            fallocate(file, static_cast<int>(request_.mode), offset(), static_cast<off_t>(request_.length)));
+      case Operation::seek:
+        return or_refuse(lseek(file, offset(), request_.flags));
+      case Operation::sync:
+        return or_refuse(request_.flags == O_DSYNC ? fdatasync(file) : fsync(file));
+      case Operation::lock_file:
+        return or_refuse(flock(file, request_.flags | LOCK_NB));
+      case Operation::lock_range:
+        return control_range(F_OFD_SETLK);
+      case Operation::test_range:
+        return control_range(F_OFD_GETLK);
+      default:
+        throw Refusal{EINVAL};
+    }
+  }
+
+  i64 mount() {
+    require(request_.handle < operations_.shares_.size(), ENOENT);
+    handles_.require_room();
+    const Share& share = operations_.shares_[request_.handle];
+    std::memcpy(data_.data(), share.place.c_str(), share.place.size() + 1);
+    return tell_of(
+        std::make_shared<ShareHandle>(share, or_refuse(fcntl(share.top.get(), F_DUPFD_CLOEXEC, 0)), false));
+  }
+
+  Handle open_at(int folder, const char* path, int flags, u32 mode = 0) const {
+    return std::make_shared<ShareHandle>(subject_->share,
+                                         or_refuse(openat(folder, path, flags | O_CLOEXEC | O_NOCTTY, mode)),
+                                         (flags & O_PATH) == 0);
+  }
+
+  // O_PATH opens nothing, so a device or a FIFO is not disturbed.
+  Handle look_up() const {
+    const Handle found = open_at(subject_->get(), name(), O_PATH | O_NOFOLLOW);
+    require(found->first_status.st_dev == subject_->first_status.st_dev || holds_plain_files(found->get()),
+            EACCES);
+    return found;
+  }
+
+  Handle reopen(int access_mode) const {
+    require(is(S_IFREG) || is(S_IFDIR), EACCES);
+    subject_->require_inside();
+    return open_at(AT_FDCWD, subject_->path().c_str(), access_mode);
+  }
+
+  // O_EXCL follows no link, and opens nothing that was there.
+  i64 create() {
+    handles_.require_room();
+    const bool is_nameless = (request_.flags & O_TMPFILE) == O_TMPFILE;
+    const int flags = is_nameless ? request_.flags & (O_TMPFILE | O_EXCL) : O_CREAT | O_EXCL;
+    const Handle opened =
+        unmasked(open_at(subject_->get(), is_nameless ? "." : name(), flags | (request_.flags & O_ACCMODE),
+                         harmless_mode(request_.mode, false)),
+                 S_IFREG);
+    const i64 named = tell_of(open_at(AT_FDCWD, opened->path().c_str(), O_PATH));
+    reply_.opened = handles_.add(opened);
+    return named;
+  }
+
+  // The guest's umask starts as ours, and the program may since have allowed more. A file system without
+  // modes refuses that, and the file is still good.
+  Handle unmasked(const Handle& made, u32 type) const {
+    const u32 masked = request_.mode & operations_.creation_mask_;
+    const u32 mode = made->first_status.st_mode;
+    if (masked != 0 && (mode & S_IFMT) == type) chmod(made->path().c_str(), (mode | masked) & 07777);
+    return made;
+  }
+
+  // Linux does this by itself, but not for root.
+  void prepare_to_write() const {
+    require(is(S_IFREG), EINVAL);
+    if (geteuid() != 0) return;
+    if (const u32 mode = subject_->status().st_mode; (mode & set_id_bits) != 0)
+      or_refuse(chmod(subject_->path().c_str(), mode & 07777 & ~set_id_bits));
+  }
+
+  // The guest takes a short count for the end of the file.
+  i64 read() const {
+    size_t done = 0;
+    for (ssize_t count = 1; count > 0 && done < length(); done += count)
+      count = or_refuse(
+          pread(subject_->get(), &data_[done], length() - done, static_cast<off_t>(request_.offset + done)));
+    return static_cast<i64>(done);
+  }
+
+  i64 write() {
+    prepare_to_write();
+    const int flags = request_.flags & (RWF_APPEND | RWF_SYNC | RWF_DSYNC);
+    const bool appends = (flags & RWF_APPEND) != 0;
+    const iovec piece{data_.data(), length()};
+    const i64 count = or_refuse(pwritev2(subject_->get(), &piece, 1, appends ? -1 : offset(), flags));
+    reply_.offset = appends ? or_refuse(lseek(subject_->get(), 0, SEEK_CUR)) : request_.offset + count;
+    return count;
+  }
+
+  // A store through a mapping never makes a file longer.
+  i64 write_back() const {
+    prepare_to_write();
+    const i64 bytes = std::min(static_cast<i64>(length()), subject_->status().st_size - offset());
+    for (i64 done = 0; done < bytes;) {
+      const i64 count = or_refuse(pwrite(subject_->get(), &data_[done], bytes - done, offset() + done));
+      require(count > 0, EIO);
+      done += count;
+    }
+    return 0;
+  }
+
+  i64 control_range(int command) const {
+    struct flock lock {
+      static_cast<short>(request_.flags), SEEK_SET, offset(), static_cast<off_t>(request_.length), 0
+    };
+    or_refuse(fcntl(subject_->get(), command, &lock));
+    return put(lock);
+  }
+
+  i64 tell_of(const Handle& handle) {
+    reply_.status = handle->status();
+    if (S_ISLNK(reply_.status.st_mode))
+      reply_.offset =
+          or_refuse(readlinkat(handle->get(), "", reinterpret_cast<char*>(data_.data()), PATH_MAX));
+    return handles_.add(handle);
+  }
+
+  template <typename Value>
+  i64 put(const Value& value) const {
+    std::memcpy(data_.data(), &value, sizeof(value));
+    return 0;
+  }
+
+  // Another share may be read-only, so nothing passes between two.
+  Handle other() const {
+    const Handle handle = handles_.find(request_.other);
+    require(&handle->share == &subject_->share, EXDEV);
+    handle->require_inside();
+    return handle;
+  }
+
+  bool is(u32 type) const { return (subject_->first_status.st_mode & S_IFMT) == type; }
+  const char* name() const { return single_name(request_.name); }
+  size_t length() const {
+    require(request_.length <= data_.size(), EINVAL);
+    return request_.length;
+  }
+  off_t offset() const {
+    require(request_.offset <= LLONG_MAX, EINVAL);
+    return static_cast<off_t>(request_.offset);
+  }
+
+  ShareOperations& operations_;
+  ShareHandles& handles_;
+  const launch::ShareRequest& request_;
+  Data data_;
+  launch::ShareReply& reply_;
+  Handle subject_;
+};
+
+launch::ShareReply ShareOperations::serve(const launch::ShareRequest& request, Data data) {
+  launch::ShareReply reply{};
+  try {
+    require(request.closing_count <= request.closing.size(), EINVAL);
+    for (const u32 number : std::span(request.closing).first(request.closing_count)) handles_.close(number);
+    reply.result = Call(*this, request, data, reply).run();
+  } catch (const Refusal& refusal) {
+    reply.result = -refusal.error;
+  } catch (const std::bad_alloc&) {
+    reply.result = -ENOMEM;
+  }
+  return reply;
+}
+
+}  // namespace farseal::cli

@@ -1,0 +1,99 @@
+// How a guest asks its launcher for the files of a --share. The launcher trusts nothing that it reads here.
+//
+// The guest never sends a path. It holds numbered handles, and gets each from a folder's by a single name.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <array>
+#include <atomic>
+
+#include "base/bytes.h"
+
+namespace farseal::launch {
+
+// Each is followed by the fields that it uses beside `handle`, and by its result if that is not 0. "Status"
+// is the reply's. Flags and modes are those of Linux's call for the same thing.
+enum class ShareOperation : u32 {
+  close_only,
+  mount,     // `handle` is a share's index. A handle and status; the data is its place, ended by a zero
+  look_up,   // name. A handle, which only names the file, and status. A link is not
+             // followed: the data is its target, and the reply's `offset` that target's length
+  describe,  // Status
+  describe_file_system,  // The data is a struct statfs
+  check_access,          // mode
+  open,                  // flags: an access mode. An open handle
+  create,                // name, flags, mode. As look_up, and the reply's `opened`. With O_TMPFILE, no name
+  make_folder,           // name, mode. As look_up
+  make_link,             // name, length; the data is its target. As look_up
+  link,                  // name, other: the file
+  remove,                // name, flags
+  rename,                // name, other, other_name, flags
+  change_mode,           // mode
+  change_times,          // times
+  resize,                // length
+  sync_file_system,
+  // The rest need an open handle.
+  list,        // offset, length. The length of the data, which is getdents64()'s
+  read,        // offset, length. The length of the data
+  write,       // offset, length, flags: pwritev2()'s. A count; the reply's `offset` is where it ended
+  write_back,  // offset, length. Writes all that lies before the end of the file
+  allocate,    // offset, length, mode
+  seek,        // offset, flags: SEEK_END, SEEK_DATA or SEEK_HOLE. An offset
+  sync,        // flags: O_SYNC or O_DSYNC
+  lock_file,   // flags: flock()'s. It never waits
+  lock_range,  // offset, length, flags: a lock's type. It belongs to the handle, and never waits
+  test_range,  // The same. The data is a struct flock
+};
+
+using ShareName = std::array<char, 256>;  // ends in a zero
+
+struct ShareRequest {
+  ShareOperation operation;
+  u32 handle;
+  u32 other;
+  int flags;
+  u32 mode;
+  u64 offset;
+  u64 length;
+  std::array<timespec, 2> times;
+  ShareName name;
+  ShareName other_name;
+  // With any operation, handles to close first.
+  u32 closing_count;
+  std::array<u32, 32> closing;
+};
+
+struct ShareReply {
+  i64 result;  // or -errno
+  u32 opened;
+  u64 offset;
+  struct stat status;
+};
+
+struct alignas(cache_line_bytes) ShareCall {
+  // The guest makes it `posted`, and rings. The launcher makes it `taken`, and then `served`.
+  enum class State : u32 { served, posted, taken };
+  static constexpr size_t data_bytes = 64 * kib;
+
+  std::atomic<State> state;
+  ShareRequest request;
+  ShareReply reply;
+  alignas(cache_line_bytes) std::array<u8, data_bytes> data;
+};
+
+struct ShareChannel {
+  static constexpr size_t most_shares = 64;
+  static constexpr size_t call_count = 16;
+
+  u32 share_count;
+  u64 read_only_shares;  // a bit for each
+  u64 cache_bytes;       // of the guest's RAM, for mapped pages
+  // The launcher's own.
+  u32 user;
+  u32 group;
+  u32 creation_mask;
+  std::array<ShareCall, call_count> calls;
+};
+
+}  // namespace farseal::launch

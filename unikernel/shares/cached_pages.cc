@@ -1,0 +1,283 @@
+#include "unikernel/shares/cached_pages.h"
+
+#include "unikernel/machine/shootdown.h"
+#include "unikernel/memory/mappings_lock.h"
+#include "unikernel/shares/host_inode.h"
+#include "unikernel/shutdown.h"
+
+namespace farseal::kernel {
+namespace {
+
+constexpr u64 longest_run = launch::ShareCall::data_bytes;
+constexpr u64 shortest_fetch = 4 * page_bytes;
+constexpr u64 longest_eviction = 64 * page_bytes;
+
+constinit List<CachedPages> files;  // each from its first page on, until its end
+
+Text describe_error(i64 error) {
+  return error == -ENOSPC || error == -EDQUOT ? Text("the host's disk is full")
+                                              : Text("the host gave error ", -error);
+}
+
+}  // namespace
+
+CachedPages::~CachedPages() {
+  while (!clean_.empty()) remove(*clean_.front());
+  files.remove(*this);
+}
+
+// `visit` must not sleep. It may remove the page that it is given.
+template <typename Visit>
+void CachedPages::for_each_in(List<CachedPage>& list, u64 start, u64 end, Visit visit) {
+  if ((end - start) / page_bytes >= list.size()) {
+    for (CachedPage& page : list) {
+      if (page.offset + page_bytes > start && page.offset < end) visit(page);
+    }
+    return;
+  }
+  for (u64 offset = round_down(start, page_bytes); offset < end; offset += page_bytes) {
+    CachedPage* page = find(offset);
+    if (page != nullptr && page->is_dirty == (&list == &dirty_)) visit(*page);
+  }
+}
+
+// `visit` may sleep.
+template <typename Visit>
+void CachedPages::for_each_file(Visit visit) {
+  const auto owner_of = [](const CachedPages* pages) { return pages != nullptr ? &pages->file_ : nullptr; };
+  for (Ref<RegularFile> file = owner_of(files.front()); file; file = owner_of(file->host->cache->link.next))
+    visit(*file->host->cache);
+}
+
+void CachedPages::add(u64 offset, std::span<const u8> bytes) {
+  CachedPage* page = page_pool().take(*this, offset);
+  if (page == nullptr) return;
+  page->bytes = bytes.size();
+  __builtin_memcpy(page->frame, bytes.data(), bytes.size());
+  __builtin_memset(page->frame + bytes.size(), 0, page_bytes - bytes.size());
+  clean_.push_back(*page);
+  if (bytes.size() < page_bytes) last_ = page;
+  if (!link.is_listed) files.push_back(*this);
+}
+
+void CachedPages::remove(CachedPage& page) {
+  if (last_ == &page) last_ = nullptr;
+  clean_.remove(page);
+  page_pool().release(page);
+}
+
+// It goes to the front of its list.
+void CachedPages::set_dirty(CachedPage& page, bool is_dirty) {
+  (std::exchange(page.is_dirty, is_dirty) ? dirty_ : clean_).remove(page);
+  (is_dirty ? dirty_ : clean_).insert_after(nullptr, page);
+}
+
+// Afterwards the program can reach those pages only by a fault, which waits for `using_pages`.
+void CachedPages::take_back(u64 start, u64 end, bool only_dirty) {
+  std::optional<ChangingMappings> changing;
+  bool reachable = false;
+  const auto take = [&](const CachedPage& page) {
+    if (!changing) changing.emplace();
+    reachable |= file_.pages.take_back(*changing, page.offset);
+  };
+  for_each_in(dirty_, start, end, take);
+  if (!only_dirty) for_each_in(clean_, start, end, take);
+  if (reachable) flush_everywhere(0, program_end);
+}
+
+// Writes the dirty page at `offset`, with such of its dirty neighbours as reach into the range.
+i64 CachedPages::write_run(u64 offset, u64 start, u64 end) {
+  const auto dirty_at = [&](u64 place) {
+    CachedPage* page = place + page_bytes > start && place < end ? find(place) : nullptr;
+    return page != nullptr && page->is_dirty ? page : nullptr;
+  };
+  const auto is_whole = [](const CachedPage* page) { return page != nullptr && page->bytes == page_bytes; };
+  while (offset % longest_run != 0 && is_whole(dirty_at(offset - page_bytes))) offset -= page_bytes;
+  HostCall call;
+  u64 bytes = 0;
+  for (const CachedPage* page = nullptr;
+       bytes < longest_run && (page = dirty_at(offset + bytes)) != nullptr;) {
+    __builtin_memcpy(&call.data()[bytes], page->frame, page->bytes);
+    bytes += page->bytes;
+    if (!is_whole(page)) break;
+  }
+  call->offset = offset;
+  call->length = bytes;
+  if (const i64 error = call.make(ShareOperation::write_back, *writer_)) return error;
+  for (u64 done = 0; done < bytes; done += page_bytes) set_dirty(*find(offset + done), false);
+  return 0;
+}
+
+// The pages have been taken back.
+i64 CachedPages::write_dirty(u64 start, u64 end) {
+  for_each_in(dirty_, start, end, [&](CachedPage& page) { set_dirty(page, true); });
+  while (!dirty_.empty() && dirty_.front()->offset + page_bytes > start && dirty_.front()->offset < end) {
+    if (const i64 error = write_run(dirty_.front()->offset, start, end)) return error;
+  }
+  return 0;
+}
+
+i64 CachedPages::write_back(u64 start, u64 end) {
+  if (dirty_.empty()) return 0;
+  const Turn turn(using_pages);
+  take_back(start, end, true);
+  return write_dirty(start, end);
+}
+
+i64 CachedPages::evict(u64 start, u64 end) {
+  take_back(start, end, false);
+  if (const i64 error = write_dirty(start, end)) return error;
+  for_each_in(clean_, start, end, [&](CachedPage& page) { remove(page); });
+  return 0;
+}
+
+i64 CachedPages::drop(u64 start, u64 end) {
+  if (const i64 error = evict(start, end)) return error;
+  return last_ != nullptr && end > last_->offset ? evict(last_->offset, last_->offset + page_bytes) : 0;
+}
+
+void CachedPages::stop_on(i64 error) const {
+  if (error != 0)
+    stop(Text("cannot write what the program stored in its mapping of ", file_.name.text(), ": ",
+              describe_error(error)));
+}
+
+// Pages that came together leave together.
+void CachedPages::make_room() {
+  while (page_pool().room() < longest_run / page_bytes && page_pool().oldest() != nullptr) {
+    CachedPages& pages = *page_pool().oldest()->file;
+    const u64 start = page_pool().oldest()->offset;
+    const Ref<RegularFile> kept = &pages.file_;
+    const Turn turn(pages.using_pages);
+    u64 end = start + page_bytes;
+    for (const CachedPage* page = pages.find(start); page != nullptr && end - start < longest_eviction;
+         end += page_bytes) {
+      page = page->by_age.next;
+      if (page == nullptr || page->file != &pages || page->offset != end) break;
+    }
+    pages.stop_on(pages.evict(start, end));
+  }
+}
+
+i64 CachedPages::find_reader() { return reader_ ? 0 : file_.host->open(O_RDONLY, reader_); }
+
+// Returns how many bytes the file has from there on, up to the size of a fetch, or -errno.
+i64 CachedPages::fetch(u64 offset) {
+  if (const i64 error = last_ != nullptr && last_->offset < offset ? drop(offset, offset) : 0) return error;
+  if (const i64 error = find_reader()) return error;
+  const u64 most =
+      offset >= page_bytes && find(offset - page_bytes) != nullptr ? longest_run : shortest_fetch;
+  u64 wanted = page_bytes;
+  while (wanted < most && find(offset + wanted) == nullptr) wanted += page_bytes;
+  HostCall call;
+  call->offset = offset;
+  call->length = wanted;
+  const i64 count = call.make(ShareOperation::read, *reader_);
+  for (i64 done = 0; done < count; done += page_bytes)
+    add(offset + done, call.data().subspan(done, std::min<size_t>(count - done, page_bytes)));
+  return count;
+}
+
+bool CachedPages::load(u64 offset) {
+  if (find(offset) == nullptr) make_room();
+  const Turn turn(using_pages);
+  const i64 count = find(offset) != nullptr ? 1 : fetch(offset);
+  if (count < 0)
+    report(Text("cannot read a mapped page of ", file_.name.text(), ": ", describe_error(count)));
+  return count > 0;
+}
+
+u8* CachedPages::frame(u64 offset, bool writing) {
+  CachedPage* page = find(offset);
+  if (page == nullptr) return nullptr;
+  if (writing) set_dirty(*page, true);
+  takes_stores_ |= writing;  // mprotect() may have allowed them
+  return page->frame;
+}
+
+size_t CachedPages::read(u64 offset, std::span<u8> bytes) {
+  const Turn turn(using_pages);
+  if (drop(offset, offset + bytes.size()) != 0 || find_reader() != 0) return 0;
+  HostCall call;
+  size_t done = 0;
+  for (i64 count = 1; count > 0 && done < bytes.size(); done += count) {
+    call->offset = offset + done;
+    call->length = std::min(bytes.size() - done, longest_run);
+    count = std::max<i64>(call.make(ShareOperation::read, *reader_), 0);
+    __builtin_memcpy(&bytes[done], call.data().data(), count);
+  }
+  return done;
+}
+
+i64 CachedPages::prepare_mapping(HostHandle& opened, const Region& region, u64 offset, u64 bytes) {
+  {
+    const Turn turn(using_pages);
+    if (const i64 error = drop(offset, offset + bytes)) return error;
+  }
+  const bool stores = region.shared && (region.protection & PROT_WRITE) != 0;
+  if (const i64 error = stores ? file_.host->locks.prepare_for_stores() : 0) {
+    if (error == -EAGAIN && !std::exchange(file_.was_refused, true)) {
+      report(Text(file_.name.text(),
+                  " cannot be mapped for writing while another process has locks on it too: ",
+                  "the two would not see each other's stores"));
+    }
+    return error == -EAGAIN ? -EBUSY : error;
+  }
+  if (!reader_) reader_ = &opened;
+  if (!writer_ && region.shared && region.may_write) writer_ = &opened;
+  is_mapped_shared_ |= region.shared;
+  takes_stores_ |= stores;
+  return 0;
+}
+
+void CachedPages::note_unmapped() {
+  was_unmapped_ = true;
+  file_.host->tidy_later();
+}
+
+void CachedPages::tidy() {
+  if (!std::exchange(was_unmapped_, false)) return;
+  if (file_.pages.is_mapped()) return stop_on(write_back());
+  const Turn turn(using_pages);
+  stop_on(evict(0, endless));
+  if (file_.pages.is_mapped()) return;  // again, by another thread
+  reader_ = writer_ = nullptr;
+  is_mapped_shared_ = takes_stores_ = false;
+}
+
+i64 CachedPages::synchronise(u64 start, u64 end, int flags) {
+  const Ref<HostHandle> writer = writer_;
+  {
+    const Turn turn(using_pages);
+    take_back(start, end, true);
+    if (const i64 error = (flags & MS_INVALIDATE) != 0 ? drop(start, end) : write_dirty(start, end))
+      return error;
+  }
+  if ((flags & MS_SYNC) == 0 || !writer) return 0;
+  HostCall call(HostCall::Pace::lingering);
+  call->flags = O_DSYNC;
+  return call.make(ShareOperation::sync, *writer);
+}
+
+void CachedPages::write_back_all() {
+  for_each_file([](CachedPages& pages) { pages.stop_on(pages.write_back()); });
+}
+
+void CachedPages::drop_all_shared(const CachedPages* also) {
+  for_each_file([&](CachedPages& pages) {
+    if (!pages.is_mapped_shared_ && &pages != also) return;
+    const Turn turn(pages.using_pages);
+    pages.stop_on(pages.evict(0, endless));
+  });
+}
+
+// Other cores may still be running the program, so every store is stopped before any is written.
+void CachedPages::write_back_for_good() {
+  {
+    const ChangingMappings changing;
+    for (CachedPages& pages : files) pages.take_back(0, endless, true);
+  }
+  for (CachedPages& pages : files) pages.stop_on(pages.write_dirty(0, endless));
+}
+
+}  // namespace farseal::kernel

@@ -1,0 +1,48 @@
+// The RAM that holds the copies of shared files' pages, and the index that finds them.
+#pragma once
+
+#include "unikernel/support/heap.h"
+#include "unikernel/support/list.h"
+
+namespace farseal::kernel {
+
+class CachedPages;
+
+struct CachedPage : OnHeap {
+  u8* frame = nullptr;
+  CachedPages* file = nullptr;
+  u64 offset = 0;
+  u32 bytes = 0;  // that the file had there
+  bool is_dirty = false;
+  Link<CachedPage> link;  // among its file's clean or dirty ones, or the free ones
+  Link<CachedPage> by_age;
+  Link<CachedPage> in_bucket;
+};
+
+// None of these sleeps.
+class PagePool {
+ public:
+  void start(u64 bytes);
+
+  size_t room() const { return free_.size() + unmade_; }
+  CachedPage* oldest() const { return by_age_.front(); }
+  CachedPage* find(const CachedPages& file, u64 offset) const;
+  // Null if there is no room. The page is on none of its file's lists.
+  CachedPage* take(CachedPages& file, u64 offset);
+  void release(CachedPage& page);
+
+ private:
+  using Bucket = List<CachedPage, &CachedPage::in_bucket>;
+
+  Bucket& bucket_of(const CachedPages& file, u64 offset) const;
+  CachedPage* make();
+
+  std::span<Bucket> buckets_;
+  List<CachedPage, &CachedPage::by_age> by_age_;
+  List<CachedPage> free_;
+  size_t unmade_ = 0;
+};
+
+PagePool& page_pool();
+
+}  // namespace farseal::kernel
