@@ -17,7 +17,7 @@ $(VENV)/bin/pytest -m '($(1)) and not alone' --numprocesses auto --maxprocesses 
 $(VENV)/bin/pytest -m '($(1)) and alone'
 endef
 
-.PHONY: all bench-packages demo demo-packages demo-build images test test-full test-build test-distros soak sanitize sanitize-build fuzzers lint format clean
+.PHONY: all bench-packages demo demo-packages demo-build images test test-full test-outside test-build test-distros soak sanitize sanitize-build fuzzers lint format clean
 
 # Configuring every time turns on the features whose packages have come since.
 all: $(VENV)/.run build/.packages
@@ -53,6 +53,11 @@ test-build: $(VENV)/.develop
 	@scripts/setup.sh test
 	@$(CONFIGURE) -DFARSEAL_TESTS=ON
 	@ninja -C build
+
+# Go's and CPython's own tests, on Linux and in the unikernel: see docs/testing.md.
+test-outside: test-build
+	@scripts/setup.sh outside
+	PYTHONPATH=cli:loadgen:tests $(VENV)/bin/python -m outside $(SUITES)
 
 # Each release and target in a fresh root: see docs/testing.md.
 test-distros:

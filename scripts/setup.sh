@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for a goal: `core`, without which nothing builds, `demo`,
-# `build`, `test`, `bench`, `fuzz`, `lint` or `ci`. With --list after that, it only prints them.
+# `build`, `test`, `outside`, `bench`, `fuzz`, `lint` or `ci`. With --list after that, it only prints them.
 set -eu
 export LC_ALL=C
 here=$(dirname "$0")
@@ -25,6 +25,7 @@ programs="redis-server memcached rocksdb-tools sqlite3 default-jdk-headless gola
 candidate() { apt-cache policy "$1" 2>/dev/null | sed -n 's/^  Candidate: \([0-9]*:\)\{0,1\}\([0-9].*\)/\2/p'; }
 # Version 22 skips system headers, which makes it three times as fast.
 tidy_package() { if [ -n "$(candidate clang-tidy-22)" ]; then echo clang-tidy-22; else echo clang-tidy; fi; }
+python_tests_package() { /usr/bin/python3 -c 'import sys; print("libpython%d.%d-testsuite" % sys.version_info[:2])'; }
 
 goal=${1:-}
 optional=
@@ -33,11 +34,12 @@ case "$goal" in
   demo) needed=$core optional=$rocksdb ;;
   build) needed=$core optional=$features ;;
   test) needed="$core $features $testing" ;;
+  outside) needed="$core iproute2 netbase tzdata golang-go $(python_tests_package)" ;;
   bench) needed=$core optional=$programs ;;
   fuzz) needed="cmake ninja-build clang libclang-rt-dev libgcrypt20-dev libssl-dev nlohmann-json3-dev" ;;
   lint) needed="$core $features $testing clang-format $(tidy_package)" ;;
   ci) needed=ccache ;;
-  *) echo "usage: $0 core|demo|build|test|bench|fuzz|lint|ci [--list]" >&2; exit 2 ;;
+  *) echo "usage: $0 core|demo|build|test|outside|bench|fuzz|lint|ci [--list]" >&2; exit 2 ;;
 esac
 
 if ! command -v dpkg-query >/dev/null; then

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from farseal import child, native
 from helpers import program
 
-_LONGEST_SILENCE_SECONDS = 120
+_LONGEST_SILENCE_SECONDS = 60
 _EVENT = re.compile(r"(?:=== (RUN|CONT|NAME) +|--- (PASS|FAIL|SKIP): )(\S+)")
 
 

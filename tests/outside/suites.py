@@ -1,4 +1,4 @@
-"""Where the suites come from: Debian's golang-go and libpython3-testsuite."""
+"""Where the suites come from: Debian's golang-go and libpython3.N-testsuite."""
 
 import os
 import shutil
@@ -74,7 +74,8 @@ class PythonSuite:
     @classmethod
     def find(cls, module):
         package = Path(_output(PYTHON, "-I", "-c", "import test; print(test.__path__[0])").strip())
-        return cls(f"test_{module}", Path("/tmp"), [cls._DRIVER, package, *_SYSTEM_FILES])
+        extensions = package.parent.glob("lib-dynload/_test*.so")
+        return cls(f"test_{module}", Path("/tmp"), [cls._DRIVER, package, *extensions, *_SYSTEM_FILES])
 
     def listing(self):
         return self.command([])
