@@ -72,6 +72,13 @@ const char* strerrordesc_np(int error) noexcept {
 }
 
 char* strerror(int error) noexcept { return const_cast<char*>(strerrordesc_np(error)); }
+char* strerror_r(int error, char* /*buffer*/, size_t /*bytes*/) noexcept { return strerror(error); }
+
+// For a libstdc++ that was built with _FORTIFY_SOURCE, as Ubuntu's is.
+void* __memcpy_chk(void* destination, const void* source, size_t bytes, size_t room) {
+  if (bytes > room) abort();
+  return memcpy(destination, source, bytes);
+}
 
 int strcmp(const char* first, const char* second) noexcept {
   for (; *first != '\0' && *first == *second; ++first) ++second;
