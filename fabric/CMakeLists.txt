@@ -25,13 +25,11 @@ target_link_libraries(farseal_cluster PUBLIC farseal_network farseal_verbs farse
 
 # The same cluster for a machine that boots by itself, where unikernel/hosted/ stands in for Linux.
 add_hosted_kernel_library(farseal_cluster_kernel STATIC
-  ${cluster_sources} ${network_sources} ../base/posix/deadline.cc verbs/absent.cc)
+  ${cluster_sources} ${network_sources} ../base/posix/deadline.cc)
 set_target_properties(farseal_cluster_kernel PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(farseal_cluster_kernel PUBLIC farseal_wire_kernel)
 
 add_subdirectory(etcd)
 add_subdirectory(packets)
+add_subdirectory(roce)
 add_subdirectory(verbs)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/roce/CMakeLists.txt)
-  add_subdirectory(roce)
-endif()

@@ -45,6 +45,4 @@ add_custom_command(TARGET farseal-kernel POST_BUILD
   COMMAND ${CMAKE_OBJCOPY} -O binary $<TARGET_FILE:farseal-kernel> ${PROJECT_BINARY_DIR}/lib/farseal-kernel.bin
   BYPRODUCTS ${PROJECT_BINARY_DIR}/lib/farseal-kernel.bin)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/roce/CMakeLists.txt)
-  add_subdirectory(roce)
-endif()
+add_subdirectory(roce)
