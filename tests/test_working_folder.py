@@ -44,6 +44,14 @@ def test_a_folder_that_the_guest_lacks_is_refused(folder, cause):
     assert not Path("image").exists()
 
 
+def test_the_working_folder_can_lie_in_a_share():
+    os.mkdir("inner")
+    assert output_of("--share", ".:/work", "--cwd", "/work/inner", "--", BUSYBOX, "touch", "made") == ""
+    assert Path("inner/made").exists()
+    result = run_farseal("boot", "--share", ".:/work", "--cwd", "/work/none", "--", BUSYBOX)
+    assert b"the guest has no folder /work/none" in result.stderr
+
+
 def test_the_kernel_too_refuses_a_folder_that_it_lacks():
     result = run_farseal("boot", "--cwd", "/proc/none", "--", BUSYBOX, "pwd")
     assert (result.returncode, result.stdout) == (70, b"")

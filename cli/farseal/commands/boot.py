@@ -32,10 +32,11 @@ from farseal_loadgen.progress import stage
 _NO_FAULT_OF_FILES = (0, 70, *(128 + number for number in (*ENDING, signal.SIGQUIT, signal.SIGPIPE)))
 
 
-def _name_missing_files(node: ComputeNode, packed: Image) -> None:
+def _name_missing_files(node: ComputeNode, packed: Image, hardware: Hardware) -> None:
     from farseal.packing import missing
 
-    if options := missing.options_for(node.missing_paths(), packed, (), node.last_errors()):
+    _, shares = packed.with_folders_for(hardware.shares)
+    if options := missing.options_for(node.missing_paths(), packed, shares, node.last_errors()):
         click.echo(
             "farseal: the guest lacks files that the program looked for. If it needs them, add", err=True
         )
@@ -76,7 +77,7 @@ def boot(
         hardware.cpus_for(paging.workers)
     metrics.export()
     with stage("packing the image", only_if_slow=True):
-        packed = image_of(image_file, program, env, files, cwd)
+        packed = image_of(image_file, program, env, files, cwd, hardware.shares)
     node = ComputeNode("unikernel", packed, paging, streams=(0, 1, 2), accelerator=accel, hardware=hardware)
     node.show_as_job("boot")
     with node, signal_relay.passed_on(node):
@@ -89,5 +90,5 @@ def boot(
             click.echo(f"farseal: the guest is paused; attach with\n  {command}", err=True)
         status = node.wait()
         if status not in _NO_FAULT_OF_FILES:
-            _name_missing_files(node, packed)
+            _name_missing_files(node, packed, hardware)
     sys.exit(status)
