@@ -4,6 +4,7 @@
 
 #include "unikernel/files/locks.h"
 #include "unikernel/memory/program_memory.h"
+#include "unikernel/process/limits.h"
 #include "unikernel/support/late.h"
 
 namespace farseal::kernel {
@@ -15,8 +16,7 @@ struct Descriptor {
 };
 
 constinit Late<Buffer> storage;  // zeros are an empty one
-u32 limit = 65536;
-u32 lowest_free;  // or lower
+u32 lowest_free;                 // or lower
 
 std::span<Descriptor> table() { return storage->as<Descriptor>(); }
 
@@ -27,7 +27,7 @@ void let_go(File& file) {
 
 }  // namespace
 
-u32& descriptor_limit() { return limit; }
+u32 descriptor_limit() { return soft_limit(RLIMIT_NOFILE); }
 u32 descriptor_end() { return table().size(); }
 
 Ref<File> find_file(int descriptor) {
@@ -36,18 +36,19 @@ Ref<File> find_file(int descriptor) {
 
 bool has_free_descriptor() {
   while (lowest_free < table().size() && table()[lowest_free].file != nullptr) ++lowest_free;
-  return lowest_free < limit;
+  return lowest_free < descriptor_limit();
 }
 
 i64 add_descriptor(const Ref<File>& file, bool close_on_exec, u32 lowest) {
   if (!has_free_descriptor()) return -EMFILE;
   u32 number = std::max(lowest, lowest_free);
   while (number < table().size() && table()[number].file != nullptr) ++number;
-  return number < limit ? replace_descriptor(static_cast<int>(number), file, close_on_exec) : -EMFILE;
+  return number < descriptor_limit() ? replace_descriptor(static_cast<int>(number), file, close_on_exec)
+                                     : -EMFILE;
 }
 
 i64 replace_descriptor(int descriptor, const Ref<File>& file, bool close_on_exec) {
-  if (static_cast<u32>(descriptor) >= limit) return -EBADF;
+  if (static_cast<u32>(descriptor) >= descriptor_limit()) return -EBADF;
   const size_t old_size = table().size();
   if (!file || !storage->resize(std::max<size_t>(old_size, descriptor + 1) * sizeof(Descriptor)))
     return -ENOMEM;

@@ -8,7 +8,7 @@ namespace farseal::kernel {
 inline constexpr u32 most_descriptors = 1 << 20;
 
 // RLIMIT_NOFILE.
-u32& descriptor_limit();
+u32 descriptor_limit();
 // One more than the highest that may be open.
 u32 descriptor_end();
 

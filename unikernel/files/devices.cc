@@ -1,7 +1,4 @@
-// /dev, and the folder of descriptors that it leads to.
-#include "base/quantities.h"
-#include "unikernel/files/descriptors.h"
-#include "unikernel/files/regular_file.h"
+// /dev.
 #include "unikernel/files/root.h"
 #include "unikernel/machine/cpu.h"
 
@@ -47,52 +44,6 @@ class Device final : public Inode {
   Minor minor_;
 };
 
-// Stands for a pipe, a socket or a stream, which opening then duplicates.
-class Nameless final : public Inode {
- public:
-  explicit Nameless(const Ref<File>& file)
-      : Inode((file->type() != 0 ? file->type() : S_IFCHR) | 0600), file_(file) {}
-
-  Ref<File> open(int /*flags*/) override { return file_; }
-
- private:
-  Ref<File> file_;
-};
-
-class DescriptorFolder final : public Folder {
- public:
-  DescriptorFolder() : Folder(0500) {}
-
-  Ref<Inode> find(std::string_view name) override {
-    const u64 descriptor = parse_whole_number(name).value_or(most_descriptors);
-    const Ref<File> file = descriptor < most_descriptors ? find_file(static_cast<int>(descriptor)) : nullptr;
-    if (!file) return nullptr;
-    return file->inode() != nullptr ? file->inode() : new Nameless(file);
-  }
-
-  Ref<Inode> find_link(std::string_view name) override {
-    const Ref<Inode> inode = find(name);
-    if (!inode) return nullptr;
-    if (Folder* folder = as_folder(inode.get()))
-      return new SymbolicLink(folder == &folder->parent() ? "/" : folder->path().text());
-    if (S_ISREG(inode->mode) && !inode->is_generated())
-      return new SymbolicLink(static_cast<RegularFile&>(*inode).name.text());
-    const char* kind = S_ISFIFO(inode->mode) ? "pipe" : S_ISSOCK(inode->mode) ? "socket" : "anon_inode";
-    return new SymbolicLink(Text(kind, ":[", name, "]").view());
-  }
-
-  std::optional<Listed> list_from(u64 position, Text& hint) override {
-    for (u64 descriptor = position - first_position; descriptor < descriptor_end(); ++descriptor) {
-      if (!find_file(static_cast<int>(descriptor))) continue;
-      hint = Text(descriptor);
-      return Listed{hint.view(), number, S_IFLNK, descriptor + first_position};
-    }
-    return std::nullopt;
-  }
-
-  bool is_fixed() const override { return true; }
-};
-
 }  // namespace
 
 void provide_devices() {
@@ -101,7 +52,6 @@ void provide_devices() {
   provide("/dev/full", new Device(Minor::full));
   provide("/dev/random", new Device(Minor::random));
   provide("/dev/urandom", new Device(Minor::urandom));
-  provide("/proc/1/fd", new DescriptorFolder);
   provide("/dev/fd", new SymbolicLink("/proc/self/fd"));
   provide("/dev/stdin", new SymbolicLink("fd/0"));
   provide("/dev/stdout", new SymbolicLink("fd/1"));

@@ -21,6 +21,7 @@ signalfd_siginfo as_record(const siginfo_t& info) {
     record.ssi_overrun = info.si_overrun;
   } else {
     record.ssi_pid = info.si_pid;
+    record.ssi_uid = info.si_uid;
   }
   record.ssi_int = info.si_value.sival_int;
   record.ssi_ptr = reinterpret_cast<u64>(info.si_value.sival_ptr);
@@ -71,7 +72,7 @@ void TimerFile::expire(u64 count) {
   notify(watchers, readable);
 }
 
-SignalFile::SignalFile(int open_flags) : File(open_flags, Kind::signals) {
+SignalFile::SignalFile(int open_flags) : EventFile(open_flags, Kind::signals) {
   signal_watchers().push_back(*this);
 }
 

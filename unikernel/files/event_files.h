@@ -6,10 +6,17 @@
 
 namespace farseal::kernel {
 
-class EventCounter final : public File {
+// Seeking one succeeds, and does nothing.
+class EventFile : public File {
+ public:
+  using File::File;
+  i64 seek(i64 /*offset*/, int /*whence*/) override { return 0; }
+};
+
+class EventCounter final : public EventFile {
  public:
   EventCounter(int open_flags, u64 count, bool is_semaphore)
-      : File(open_flags), count_(count), is_semaphore_(is_semaphore) {}
+      : EventFile(open_flags), count_(count), is_semaphore_(is_semaphore) {}
 
   i64 read(Transfer& transfer) override;
   i64 write(Transfer& transfer) override;
@@ -20,9 +27,9 @@ class EventCounter final : public File {
   bool is_semaphore_;
 };
 
-class TimerFile final : public File, public Timer {
+class TimerFile final : public EventFile, public Timer {
  public:
-  TimerFile(int open_flags, int clock_id) : File(open_flags, Kind::timer), clock(clock_id) {}
+  TimerFile(int open_flags, int clock_id) : EventFile(open_flags, Kind::timer), clock(clock_id) {}
   ~TimerFile() override { set(never); }
 
   void restart(u64 first_deadline, u64 then_every);
@@ -37,7 +44,7 @@ class TimerFile final : public File, public Timer {
   u64 expirations_ = 0;
 };
 
-class SignalFile final : public File, public Watcher {
+class SignalFile final : public EventFile, public Watcher {
  public:
   explicit SignalFile(int open_flags);
   ~SignalFile() override;

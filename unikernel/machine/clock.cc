@@ -12,6 +12,7 @@ namespace {
 u64 ns_per_tick_32_32;
 u64 apic_ticks_per_ns_32_32;
 
+u64 tsc_hz;
 u64 wall_offset_ns;
 std::array<u64, max_cores> alarms;
 
@@ -20,8 +21,11 @@ std::array<u64, max_cores> alarms;
 void start_clock(const ClockRates& rates) {
   ns_per_tick_32_32 = (ns_per_second << 32) / rates.tsc_hz;
   apic_ticks_per_ns_32_32 = (std::min<u64>(rates.apic_hz, ~u32{0}) << 32) / ns_per_second;
+  tsc_hz = rates.tsc_hz;
   wall_offset_ns = rates.wall_clock_at_zero_ns;
 }
+
+u64 time_stamp_hz() { return tsc_hz; }
 
 u64 monotonic_ns() {
   return static_cast<u64>(static_cast<__uint128_t>(__builtin_ia32_rdtsc()) * ns_per_tick_32_32 >> 32);

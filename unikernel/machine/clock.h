@@ -31,6 +31,7 @@ void start_clock(const ClockRates& rates);
 // For a machine with no launcher to ask. Takes some tens of milliseconds.
 ClockRates measure_clocks();
 
+u64 time_stamp_hz();
 u64 monotonic_ns();
 // Add this to monotonic_ns() for the time since 1970.
 u64 wall_clock_offset_ns();

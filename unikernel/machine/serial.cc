@@ -15,6 +15,7 @@ constexpr u8 absent = 0xff;
 constinit SpinLock sending;
 SerialPort chosen = SerialPort::com1;
 bool is_terminal;
+constinit std::atomic<bool> is_within_line;
 
 u8 read(Register name) { return read_port<u8>(static_cast<u16>(chosen) + name); }
 void write(Register name, u8 value) { write_port8(static_cast<u16>(chosen) + name, value); }
@@ -27,6 +28,14 @@ void await(u8 state) {
 void send(char character) {
   await(can_send);
   write(data, character);
+}
+
+void send(std::string_view text) {
+  for (const char character : text) {
+    if (character == '\n' && is_terminal) send('\r');
+    send(character);
+    is_within_line = character != '\n';
+  }
 }
 
 }  // namespace
@@ -48,11 +57,16 @@ void set_up_serial_terminal() {
 
 void write_serial(std::string_view text) {
   const Locked locked(sending);
-  for (const char character : text) {
-    if (character == '\n' && is_terminal) send('\r');
-    send(character);
-  }
+  send(text);
 }
+
+void write_serial_line(std::string_view line) {
+  const Locked locked(sending);
+  if (is_within_line) send("\n");
+  send(line);
+}
+
+void note_output_beside_serial(char last) { is_within_line = last != '\n'; }
 
 void drain_serial() { await(has_sent); }
 

@@ -15,6 +15,10 @@ void use_serial_port(SerialPort port);
 void set_up_serial_terminal();
 
 void write_serial(std::string_view text);
+// The same, after a line feed if a line has been left unfinished there.
+void write_serial_line(std::string_view line);
+// For a byte that has reached the same file or terminal by another way.
+void note_output_beside_serial(char last);
 // Waits for the last byte to leave.
 void drain_serial();
 std::optional<char> read_serial();

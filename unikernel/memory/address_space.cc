@@ -2,16 +2,16 @@
 
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/memory/file_pages.h"
+#include "unikernel/memory/locking.h"
 #include "unikernel/memory/mappings_lock.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
+#include "unikernel/process/limits.h"
 #include "unikernel/shutdown.h"
 #include "unikernel/support/late.h"
 
 namespace farseal::kernel {
 namespace {
-
-constexpr size_t max_regions = 65536;  // as Linux allows
 
 constinit Late<RegionList> list;
 
@@ -31,9 +31,9 @@ void set_protection(u64 start, u64 end, int protection) {
 }  // namespace
 
 void start_address_space() {
-  u8* storage = try_allocate_pages(max_regions * sizeof(Region) / page_bytes);
+  u8* storage = try_allocate_pages(most_regions * sizeof(Region) / page_bytes);
   if (storage == nullptr) stop(Text("the kernel has too little RAM to start"));
-  list.construct(std::span(reinterpret_cast<Region*>(storage), max_regions));
+  list.construct(std::span(reinterpret_cast<Region*>(storage), most_regions));
 }
 
 const RegionList& regions() { return *list; }
@@ -69,6 +69,35 @@ void protect_range(u64 start, u64 end, int protection) {
     address = part.end;
   }
   set_protection(start, end, protection);
+}
+
+void lock_range(u64 start, u64 end, Locking locking) {
+  const ChangingMappings changing;
+  while (start < end && !list->overlapping(start, end).empty()) {
+    Region part = list->overlapping(start, end).front();
+    part.start = std::max(part.start, start);
+    part.end = start = std::min(part.end, end);
+    if (std::exchange(part.locking, locking) != locking) list->assign(part);
+  }
+}
+
+bool grow_down_to(u64 address) {
+  constexpr u64 guard_bytes = 1 * mib;  // that stay free above a mapping that can be used, as on Linux
+  const KernelLocked locked;
+  const std::span<const Region> above = list->overlapping(address, program_end);
+  if (above.empty() || !above.front().grows_down || address < lowest_mapping) return false;
+  Region added = above.front();
+  if (added.start <= address) return true;  // another thread was first
+  const u64 top = added.end;
+  added.end = std::exchange(added.start, round_down(address, page_bytes));
+  const u64 bytes = added.end - added.start;
+  const std::span<const Region> near = list->overlapping(address - std::min(address, guard_bytes), address);
+  if (top - added.start > soft_limit(RLIMIT_STACK) || !may_map_more(bytes, false) ||
+      (added.is_locked() && !may_lock_more(bytes)) ||
+      (!near.empty() && !near.back().grows_down && near.back().protection != PROT_NONE))
+    return false;
+  map_region(added);
+  return true;
 }
 
 void move_range(u64 from, u64 to, u64 bytes) {

@@ -6,6 +6,7 @@
 
 #include "dilos/host.h"
 #include "unikernel/memory/flush_schedule.h"
+#include "unikernel/memory/locking.h"
 
 namespace farseal::kernel {
 
@@ -21,6 +22,7 @@ class PageHost final : public dilos::Host {
   // install() never write-protects: the dirty bit tells us.
   void allow_writes(dilos::PageNumber /*first*/, u64 /*count*/) override {}
   bool take_accessed(dilos::PageNumber page) override;
+  bool must_stay(dilos::PageNumber page) override { return is_page_locked(page); }
   void detach(std::span<dilos::Victim> victims, size_t share) override;
   bool flushed() override;
   void drop(std::span<const dilos::PageNumber> pages) override;

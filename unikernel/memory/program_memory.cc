@@ -43,6 +43,18 @@ bool copy_to_program(u64 destination, const void* source, size_t bytes) {
   });
 }
 
+i64 read_extensible(std::span<u8> known, u64 source, u64 bytes) {
+  if (bytes > page_bytes) return -E2BIG;
+  bool has_more = false;
+  const bool is_read = for_each_page(source, bytes, false, [&](const u8* place, size_t offset, size_t piece) {
+    for (const u8 byte : std::span(place, piece)) {
+      if (offset < known.size()) known[offset] = byte;
+      has_more |= offset++ >= known.size() && byte != 0;
+    }
+  });
+  return !is_read ? -EFAULT : has_more ? -E2BIG : 0;
+}
+
 i64 append_string(Buffer& text, u64 source, size_t limit) {
   while (true) {
     const auto* place = reinterpret_cast<const char*>(reach(source, false));

@@ -17,6 +17,10 @@ u8* reach(u64 address, bool writing);
 // Appends a string without its terminator. Returns 0, or -errno: ENAMETOOLONG if `text` would pass `limit`.
 i64 append_string(Buffer& text, u64 source, size_t limit);
 
+// For a structure that grows from release to release: `known` is zeros, and what the program gives beyond it
+// must be too. Returns 0 or -errno.
+i64 read_extensible(std::span<u8> known, u64 source, u64 bytes);
+
 template <typename T>
 std::optional<T> read_program(u64 address) {
   T value{};

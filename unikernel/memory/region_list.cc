@@ -49,7 +49,8 @@ void RegionList::assign(Region region) {
   size_t joined = 0;
   const auto alike = [&](const Region& other) {
     return other.protection == region.protection && other.shared == region.shared &&
-           other.may_write == region.may_write && other.file == region.file &&
+           other.may_write == region.may_write && other.locking == region.locking &&
+           other.grows_down == region.grows_down && other.file == region.file &&
            other.file_origin == region.file_origin;
   };
   if (first < count_ && storage_[first].start == region.end && alike(storage_[first])) {
@@ -65,6 +66,15 @@ void RegionList::assign(Region region) {
 
 void RegionList::splice(size_t first, size_t removed, std::span<const Region> added) {
   Region* place = storage_.data() + first;
+  const auto count = [this](std::span<const Region> changed, i64 sign) {
+    for (const Region& region : changed) {
+      mapped_bytes_ += sign * (region.end - region.start);
+      if (region.is_locked()) locked_bytes_ += sign * (region.end - region.start);
+    }
+  };
+  count({place, removed}, -1);
+  count(added, 1);
+  most_mapped_bytes_ = std::max(most_mapped_bytes_, mapped_bytes_);
   if (added.size() != removed) {
     __builtin_memmove(place + added.size(), place + removed, (count_ - first - removed) * sizeof(Region));
   }

@@ -3,6 +3,8 @@
 #include "dilos/resize.h"
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/launcher_device.h"
+#include "unikernel/memory/address_space.h"
+#include "unikernel/memory/locking.h"
 #include "unikernel/memory/mappings_lock.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
@@ -36,6 +38,11 @@ void begin(ResizeCall& asked) {
   call = &asked;
   const u64 pages = asked.local_bytes / page_bytes;
   frames_to_return = 0;
+  if (pages < pager().cap_pages() && !reserve_smaller_cap(asked.local_bytes)) {
+    asked.refusal = Text("the program has locked ", regions().locked_bytes() / kib,
+                         " KiB of its memory, and local memory must be at least twice that");
+    return;
+  }
   is_moving_cap = asked.local_bytes > dilos::largest_local_bytes || try_reserve_frames(pages);
   if (is_moving_cap) {
     resize.construct(pager(), asked.local_bytes);
@@ -70,6 +77,7 @@ bool advance() {
     if (!resize->advance()) return false;
     is_moving_cap = false;
     call->refusal = resize->refusal();
+    finish_moving_cap();
     fit_host_to_cap();
     if (has_launcher() && call->refusal.empty()) frames_to_return = reserved_frames() - pager().cap_pages();
   }

@@ -1,11 +1,13 @@
 #include "unikernel/process/events.h"
 
 #include "unikernel/files/streams.h"
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/net/internet_socket.h"
-#include "unikernel/net/node_link.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/process/futex.h"
 #include "unikernel/process/interval_timers.h"
+#include "unikernel/process/limits.h"
+#include "unikernel/process/load.h"
 #include "unikernel/process/serving.h"
 #include "unikernel/process/signals.h"
 #include "unikernel/process/threads.h"
@@ -55,6 +57,7 @@ void handle_events() {
 
 void poll_events() {
   poll_network();
+  run_fibers();
   poll_request_port();
   if (!has_events() || !kernel_lock.try_lock()) return;
   handle_events();
@@ -63,14 +66,16 @@ void poll_events() {
 
 void poll_slow_events() {
   poll_network();
-  keep_node();
+  run_fibers();
   const KernelLocked locked;
   poll_console();
   charge_cpu_timers();
+  enforce_cpu_limit();
+  sample_load();
   handle_events();
 }
 
-u64 next_event_ns() { return std::min(next_timer_ns(), next_network_ns()); }
+u64 next_event_ns() { return std::min({next_timer_ns(), next_network_ns(), next_fiber_ns()}); }
 
 void check_for_deadlock() {
   const KernelLocked locked;

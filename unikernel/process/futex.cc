@@ -2,6 +2,8 @@
 
 #include <linux/futex.h>
 
+#include "unikernel/memory/address_space.h"
+#include "unikernel/memory/file_pages.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/waiting.h"
@@ -29,10 +31,17 @@ void mark_owner_dead(u64 address, u32 owner) {
   while ((old & FUTEX_TID_MASK) == owner &&
          !word->compare_exchange_weak(old, (old & FUTEX_WAITERS) | FUTEX_OWNER_DIED)) {
   }
-  futex_wake(address, 1, any_futex_bits);
+  futex_wake(shared_futex_key(address), 1, any_futex_bits);
 }
 
 }  // namespace
+
+u64 shared_futex_key(u64 address) {
+  const Region* region = regions().find(address);
+  if (region == nullptr || !region->shared || region->file == nullptr) return address;
+  const u64 offset = (address - region->file_origin) % FilePages::largest_bytes;
+  return region->file->page_at(offset) * page_bytes + offset % page_bytes;
+}
 
 i64 futex_wait(u64 address, u32 bits, u64 deadline) {
   Waiter waiter{current_thread(), address, bits, deadline == never, {}};

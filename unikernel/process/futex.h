@@ -7,6 +7,9 @@ namespace farseal::kernel {
 
 inline constexpr u32 any_futex_bits = ~u32{0};
 
+// What stands for the address of a word that is not private: in a shared mapping, its place in the file.
+u64 shared_futex_key(u64 address);
+
 // Returns 0, -ETIMEDOUT or -EINTR.
 i64 futex_wait(u64 address, u32 bits, u64 deadline);
 

@@ -51,11 +51,32 @@ void set_interval_timer(int which, Schedule schedule) {
 }
 
 void charge_cpu_timers() {
+  for (PosixTimer& timer : posix_timers) timer.charge();
   for (CpuTimer& timer : cpu_timers) {
     if (timer.deadline == never || timer.deadline > process_cpu_time_ns()) continue;
     timer.deadline = timer.interval != 0 ? timer.deadline + timer.interval : never;
     send_signal(nullptr, signal_info(timer.signal, SI_KERNEL));
   }
+}
+
+Schedule PosixTimer::schedule() const {
+  return cpu_clock ? remaining(cpu_deadline_, cpu_interval_, cpu_clock->read().value_or(0))
+                   : schedule_of(*this);
+}
+
+void PosixTimer::set_on_cpu_clock(Schedule wanted, bool absolute) {
+  const u64 origin = absolute || !cpu_clock ? 0 : cpu_clock->read().value_or(0);
+  cpu_deadline_ = wanted.first != 0 ? origin + wanted.first : never;
+  cpu_interval_ = wanted.interval;
+  charge();
+}
+
+void PosixTimer::charge() {
+  const u64 now = cpu_clock && cpu_deadline_ != never ? cpu_clock->read().value_or(0) : 0;
+  if (now < cpu_deadline_) return;
+  const u64 count = cpu_interval_ != 0 ? (now - cpu_deadline_) / cpu_interval_ + 1 : 1;
+  cpu_deadline_ = cpu_interval_ != 0 ? cpu_deadline_ + count * cpu_interval_ : never;
+  expire(count);
 }
 
 void PosixTimer::expire(u64 count) {

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <optional>
 
+#include "unikernel/process/threads.h"
 #include "unikernel/process/timers.h"
 #include "unikernel/support/heap.h"
 
@@ -30,8 +31,15 @@ class PosixTimer final : public Timer, public OnHeap {
   PosixTimer(int timer_id, int clock_id, int signal, sigval value, u32 thread_id)
       : id(timer_id), clock(clock_id), signal_(signal), value_(value), thread_id_(thread_id) {}
 
+  // What is left of it.
+  Schedule schedule() const;
+  // For one that counts CPU time.
+  void set_on_cpu_clock(Schedule wanted, bool absolute);
+  void charge();
+
   const int id;
   const int clock;
+  std::optional<CpuClock> cpu_clock;
   int overruns = 0;  // of the signal that was taken last
   Link<PosixTimer> in_process;
 
@@ -41,6 +49,8 @@ class PosixTimer final : public Timer, public OnHeap {
   int signal_;
   sigval value_;
   u32 thread_id_;
+  u64 cpu_deadline_ = never;
+  u64 cpu_interval_ = 0;
 };
 
 // Null if there is no memory for one, or no such timer.

@@ -44,6 +44,8 @@ class alignas(cache_line_bytes) Core final : public adios::Processor {
   u64 entered_ns = 0;
   size_t renewals = 0;  // of the time slice, since then
   std::atomic<bool> has_woken_thread{false};
+  std::atomic<u64> busy_clock{0};  // as Thread::cpu_clock
+  std::atomic<u64> switches{0};
 
  private:
   static adios::FetchPolicy fetch_policy() {
@@ -76,11 +78,18 @@ void Core::enter(adios::Unithread& unithread) {
   renewals = 0;
   thread.has_fetched = false;
   thread.cpu_clock.store(2 * elapsed(cpu_time_ns(thread), entered_ns) + 1, std::memory_order_relaxed);
+  busy_clock.store(2 * elapsed(busy_clock.load(std::memory_order_relaxed) / 2, entered_ns) + 1,
+                   std::memory_order_relaxed);
+  switches.store(switches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  if (const u64 slice = time_slice_of(thread); slice < time_slice_ns && entered_ns + slice < alarm_deadline())
+    set_alarm(entered_ns + slice);
 }
 
 void Core::leave(adios::Unithread& unithread) {
   auto& thread = static_cast<Thread&>(unithread);
-  thread.cpu_clock.store(2 * cpu_time_ns(thread), std::memory_order_relaxed);
+  const u64 now = monotonic_ns();
+  for (std::atomic<u64>* clock : {&thread.cpu_clock, &busy_clock})
+    clock->store(2 * elapsed(clock->load(std::memory_order_relaxed) / 2, now), std::memory_order_relaxed);
   set_trap_frame(nullptr);
   leave_address_space();
   is_polling_.store(true, std::memory_order_relaxed);
@@ -103,7 +112,7 @@ void Core::poll() {
 }
 
 void Core::receive(Thread& thread) {
-  has_woken_thread.store(true, std::memory_order_relaxed);
+  if (thread.priority.policy == SCHED_OTHER) has_woken_thread.store(true, std::memory_order_relaxed);
   if (index_ == core_index()) return scheduler.wake(thread);
   {
     const Locked locked(inbox_lock_);
@@ -201,6 +210,22 @@ adios::Scheduler& scheduler() { return this_core().scheduler; }
 adios::Scheduler& scheduler_of(size_t core) { return cores[core]->scheduler; }
 Thread& current_thread() { return static_cast<Thread&>(scheduler().current()); }
 
+u64 time_slice_of(const Thread& thread) {
+  constexpr u64 shortest_ns = time_slice_ns / 40;
+  constexpr u64 longest_ns = time_slice_ns * 10;
+  if (thread.priority.policy == SCHED_IDLE) return shortest_ns;
+  u64 slice = time_slice_ns;
+  for (int step = 0; step < thread.priority.nice; ++step) slice = slice * 4 / 5;
+  for (int step = 0; step > thread.priority.nice; --step) slice = slice * 5 / 4;
+  return std::clamp(slice, shortest_ns, longest_ns);
+}
+
+CoreActivity activity_of(size_t core) {
+  const u64 clock = cores[core]->busy_clock.load(std::memory_order_relaxed);
+  return {clock % 2 == 0 ? clock / 2 : elapsed(clock / 2, monotonic_ns()),
+          cores[core]->switches.load(std::memory_order_relaxed)};
+}
+
 void start_thread(Thread& thread, adios::Scheduler::Body body) {
   Core& core = place(thread);
   core.scheduler.prepare(thread, &thread.frame(), body);
@@ -255,11 +280,12 @@ void after_interrupt() {
   {
     const KernelLocked locked;
     const u64 now = monotonic_ns();
-    set_alarm(
-        std::min(now + (this_core().has_woken_thread ? short_slice_ns : time_slice_ns), next_event_ns()));
+    const u64 tick_ns =
+        std::min(this_core().has_woken_thread ? short_slice_ns : time_slice_ns, time_slice_of(thread));
+    set_alarm(std::min(now + tick_ns, next_event_ns()));
     if (this_core().load >= cores[least_loaded_core(thread)]->load + 2) move_to_another_core();
   }
-  if (monotonic_ns() - this_core().entered_ns >= time_slice_ns) preempt(thread);
+  if (monotonic_ns() - this_core().entered_ns >= time_slice_of(thread)) preempt(thread);
 }
 
 void give_way_to_woken_thread() {

@@ -16,6 +16,15 @@ adios::Scheduler& scheduler();
 adios::Scheduler& scheduler_of(size_t core);
 Thread& current_thread();
 
+// How long the thread may keep its core while others wait. Each step of niceness takes a fifth off.
+u64 time_slice_of(const Thread& thread);
+
+struct CoreActivity {
+  u64 busy_ns;  // in the program's threads
+  u64 switches;
+};
+CoreActivity activity_of(size_t core);
+
 // These need the kernel lock, which a thread gives up while it is off its core.
 void start_thread(Thread& thread, adios::Scheduler::Body body);
 void sleep_as(Thread::State state);

@@ -41,11 +41,12 @@ void enter_handler(TrapFrame& frame, const siginfo_t& info) {
   Thread& thread = current_thread();
   const int signal = info.si_signo;
   const SignalAction action = action_for(signal);
-  if ((action.flags & SA_RESETHAND) != 0) set_action(signal, {});
+  if ((action.flags & SA_RESETHAND) != 0)
+    set_action(signal, {SignalAction::by_default, action.flags, action.restorer, action.mask});
 
   const stack_t stack = describe_signal_stack(thread);
   const auto stack_bottom = reinterpret_cast<u64>(stack.ss_sp);
-  const bool switches = (action.flags & SA_ONSTACK) != 0 && stack.ss_flags == 0;
+  const bool switches = (action.flags & SA_ONSTACK) != 0 && (stack.ss_flags & (SS_DISABLE | SS_ONSTACK)) == 0;
   const u64 top = switches ? stack_bottom + stack.ss_size : frame.rsp - red_zone_bytes;
   const u64 vectors = round_down(top - sizeof(frame.vector_state), 64);
   const u64 address = round_down(vectors - sizeof(SignalFrame), 16) - sizeof(u64);
@@ -68,6 +69,7 @@ void enter_handler(TrapFrame& frame, const siginfo_t& info) {
   if (action.handler >= program_end)
     crash(SIGSEGV, Text("segmentation fault: signal ", signal, " has a wild handler"));
 
+  if ((stack.ss_flags & disarmed_in_handlers) != 0) thread.signal_stack = {};
   frame.rip = action.handler;
   frame.rsp = address;
   frame.rdi = signal;
@@ -130,10 +132,24 @@ void return_from_handler(TrapFrame& frame) {
     frame.*saved_registers[index] = context->registers[index];
   frame.rflags = (frame.rflags & programs_flags) | interrupts_enabled | 2;
   set_blocked_signals(context->blocked);
+  if ((context->stack.ss_flags & disarmed_in_handlers) != 0)
+    set_signal_stack(current_thread(), context->stack);
+}
+
+i64 set_signal_stack(Thread& thread, const stack_t& stack) {
+  constexpr size_t smallest_stack = 2048;
+  const int mode = stack.ss_flags & ~disarmed_in_handlers;
+  if (describe_signal_stack(thread).ss_flags == SS_ONSTACK) return -EPERM;
+  if (mode != 0 && mode != SS_ONSTACK && mode != SS_DISABLE) return -EINVAL;
+  if (mode != SS_DISABLE && stack.ss_size < smallest_stack) return -ENOMEM;
+  thread.signal_stack = mode == SS_DISABLE ? stack_t{} : stack;
+  thread.signal_stack.ss_flags &= disarmed_in_handlers;
+  return 0;
 }
 
 stack_t describe_signal_stack(Thread& thread) {
   stack_t stack = thread.signal_stack;
+  if (stack.ss_flags == disarmed_in_handlers) return stack;
   const bool is_on_it = thread.frame().rsp - 1 - reinterpret_cast<u64>(stack.ss_sp) < stack.ss_size;
   stack.ss_flags = stack.ss_size == 0 ? SS_DISABLE : is_on_it ? SS_ONSTACK : 0;
   return stack;

@@ -1,6 +1,8 @@
 // Running the program's handlers, on Linux's stack frames. All of this needs the kernel lock.
 #pragma once
 
+#include <climits>
+
 #include "unikernel/process/thread.h"
 
 namespace farseal::kernel {
@@ -13,6 +15,10 @@ void deliver_fault(TrapFrame& frame, const siginfo_t& info, const Text& cause);
 void return_from_handler(TrapFrame& frame);
 
 // As sigaltstack() reports it.
+// SS_AUTODISARM, which the C library's headers lack.
+inline constexpr int disarmed_in_handlers = INT_MIN;
+// For sigaltstack(). Returns 0 or -errno.
+i64 set_signal_stack(Thread& thread, const stack_t& stack);
 stack_t describe_signal_stack(Thread& thread);
 
 }  // namespace farseal::kernel

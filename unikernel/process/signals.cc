@@ -2,6 +2,7 @@
 
 #include "unikernel/process/crash.h"
 #include "unikernel/process/interval_timers.h"
+#include "unikernel/process/limits.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/threads.h"
 
@@ -9,8 +10,6 @@ namespace farseal::kernel {
 namespace {
 
 constexpr int first_real_time_signal = 32;
-constexpr unsigned most_queued = 4096;
-constexpr u64 unblockable = signal_bit(SIGKILL) | signal_bit(SIGSTOP);
 // With no job control, nothing could continue a stopped program.
 constexpr u64 ignored_by_default = signal_bit(SIGCHLD) | signal_bit(SIGURG) | signal_bit(SIGWINCH) |
                                    signal_bit(SIGCONT) | signal_bit(SIGTSTP) | signal_bit(SIGTTIN) |
@@ -84,8 +83,10 @@ i64 send_signal(Thread* thread, const siginfo_t& info) {
 
   PendingSignals& pending = thread != nullptr ? thread->pending : for_process;
   if (signal < first_real_time_signal && (pending.set & signal_bit(signal)) != 0) return 0;
-  auto* queued = pending.queue.size() < most_queued ? new QueuedSignal{{}, info, {}} : nullptr;
-  if (queued == nullptr && signal >= first_real_time_signal) return -EAGAIN;
+  auto* queued = pending.queue.size() < soft_limit(RLIMIT_SIGPENDING) || signal < first_real_time_signal
+                     ? new QueuedSignal{{}, info, {}}
+                     : nullptr;
+  if (queued == nullptr && signal >= first_real_time_signal && info.si_code != SI_USER) return -EAGAIN;
   if (queued != nullptr) pending.queue.push_back(*queued);
   pending.set |= signal_bit(signal);
   if (taker != nullptr && (!is_held || (taker->awaited_signals & signal_bit(signal)) != 0)) alert(*taker);
@@ -109,7 +110,7 @@ siginfo_t* find_timer_signal(Thread* thread, int timer_id) {
 
 void set_blocked_signals(u64 signals) {
   Thread& thread = current_thread();
-  const u64 newly_blocked = signals & ~std::exchange(thread.blocked, signals & ~unblockable);
+  const u64 newly_blocked = signals & ~std::exchange(thread.blocked, signals & ~unblockable_signals);
   if ((pending_signals() & ~thread.blocked) != 0) thread.needs_attention = true;
   pass_on_signals(newly_blocked);
 }
@@ -121,6 +122,8 @@ void pass_on_signals(u64 signals) {
 }
 
 u64 pending_signals() { return current_thread().pending.set | for_process.set; }
+
+u64 signals_pending_for_process() { return for_process.set; }
 
 std::optional<siginfo_t> take_signal(u64 among) {
   const std::optional<siginfo_t> own = take_from(current_thread().pending, among);

@@ -10,6 +10,8 @@ inline constexpr int last_signal = 64;
 
 constexpr u64 signal_bit(int signal) { return u64{1} << (signal - 1); }
 
+inline constexpr u64 unblockable_signals = signal_bit(SIGKILL) | signal_bit(SIGSTOP);
+
 // As rt_sigaction() has it.
 struct SignalAction {
   static constexpr u64 by_default = 0;
@@ -36,6 +38,7 @@ void set_blocked_signals(u64 signals);
 // It may have been chosen for these, and will not take them.
 void pass_on_signals(u64 signals);
 u64 pending_signals();
+u64 signals_pending_for_process();
 std::optional<siginfo_t> take_signal(u64 among);
 // Whether a sleep has to end.
 bool is_interrupted();

@@ -2,6 +2,9 @@
 // in a fault with no more care than a preempted thread needs.
 #pragma once
 
+#include <sched.h>
+
+#include <algorithm>
 #include <csignal>
 #include <optional>
 
@@ -26,6 +29,14 @@ struct PendingSignals {
   List<QueuedSignal> queue;  // lacks those for which there was no memory
 };
 
+struct Priority {
+  static int clamp(int nice) { return std::clamp(nice, -20, 19); }
+
+  u8 policy = SCHED_OTHER;
+  bool resets_on_fork = false;
+  int nice = 0;
+};
+
 // It lies at the top of its stack. The kernel lock guards whatever another thread may look at.
 struct Thread : adios::Unithread {
   enum class State : u8 { awake, asleep, asleep_through_signals };
@@ -34,6 +45,7 @@ struct Thread : adios::Unithread {
 
   Link<Thread> link;
   u32 id = 0;
+  u64 started_ns = 0;
   std::array<char, 16> name{};
   u64 thread_pointer = 0;
   u64 clear_id_address = 0;  // zeroed and woken when the thread exits
@@ -43,6 +55,7 @@ struct Thread : adios::Unithread {
   State state = State::awake;
   u32 core = 0;
   u64 allowed_cores = 0;
+  Priority priority;
   bool is_moving = false;    // to `core`, once it has left the one that it is on
   bool has_fetched = false;  // since it was given the core
   bool is_doomed = false;    // by another's execve()

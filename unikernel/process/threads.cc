@@ -1,5 +1,6 @@
 #include "unikernel/process/threads.h"
 
+#include "unikernel/files/process_files.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/program_memory.h"
@@ -15,7 +16,7 @@ namespace {
 
 constexpr size_t stack_bytes = 32 * kib;
 constexpr size_t stack_spacing = stack_bytes + page_bytes;  // with a guard
-constexpr u32 highest_id = 1 << 22;  // as on Linux; futexes and clocks need the bits above
+constexpr u32 highest_id = thread_id_end - 1;
 
 constinit List<Thread> threads;
 constinit LinkedQueue<adios::Unithread> spare_stacks;
@@ -48,6 +49,7 @@ u32 new_id() {
 
 }  // namespace
 
+u32 last_thread_id() { return last_id; }
 const List<Thread>& all_threads() { return threads; }
 
 Thread* find_thread(u32 id) {
@@ -60,6 +62,7 @@ Thread* create_thread() {
   auto* thread = new (place) Thread;
   thread->frame() = {};
   thread->id = new_id();
+  thread->started_ns = monotonic_ns();
   thread->allowed_cores = all_cores();
   threads.push_back(*thread);
   return thread;
@@ -70,13 +73,14 @@ void exit_thread(int status) {
   set_blocked_signals(~u64{0});
   release_robust_futexes(thread);
   const bool cleared = thread.clear_id_address != 0 && write_program(thread.clear_id_address, u32{0});
-  if (cleared) futex_wake(thread.clear_id_address, 1, any_futex_bits);
+  if (cleared) futex_wake(shared_futex_key(thread.clear_id_address), 1, any_futex_bits);
 
   if (thread.id == process_id) first_thread_status = status;
   discard_signals(thread.pending, ~u64{0});
   thread.credentials.groups = nullptr;
   exited_cpu_ns += cpu_time_ns(thread);
   threads.remove(thread);
+  remove_thread_files(thread.id);
   if (threads.empty()) exit_program(first_thread_status);
   awaiting_exits.wake_all();
   finish_thread();
@@ -96,6 +100,7 @@ bool end_other_threads() {
     awaiting_exits.wait(Sleep::through_signals);
   }
   if (own.is_doomed) return false;
+  if (own.id != process_id) remove_thread_files(own.id);
   own.id = process_id;
   return true;
 }
@@ -110,6 +115,25 @@ u64 process_cpu_time_ns() {
   u64 total = exited_cpu_ns;
   for (const Thread& thread : threads) total += cpu_time_ns(thread);
   return highest = std::max(highest, total);
+}
+
+// A negative clock has a thread's or a process's id above three bits of flags.
+std::optional<CpuClock> CpuClock::called(int clock) {
+  constexpr int of_a_thread = 4;
+  constexpr int of_a_device = 3;
+  if (clock == CLOCK_THREAD_CPUTIME_ID) return CpuClock{current_thread().id};
+  if (clock == CLOCK_PROCESS_CPUTIME_ID) return CpuClock{0};
+  if (clock >= 0 || (clock & of_a_device) == of_a_device) return std::nullopt;
+  const u32 id = ~clock >> 3;
+  if ((clock & of_a_thread) == 0) return id <= process_id ? std::optional(CpuClock{0}) : std::nullopt;
+  const Thread* thread = id == 0 ? &current_thread() : find_thread(id);
+  return thread != nullptr ? std::optional(CpuClock{thread->id}) : std::nullopt;
+}
+
+std::optional<u64> CpuClock::read() const {
+  if (thread_id == 0) return process_cpu_time_ns();
+  const Thread* thread = find_thread(thread_id);
+  return thread != nullptr ? std::optional(cpu_time_ns(*thread)) : std::nullopt;
 }
 
 }  // namespace farseal::kernel

@@ -5,6 +5,9 @@
 
 namespace farseal::kernel {
 
+inline constexpr u32 thread_id_end = 1 << 22;  // as on Linux; futexes and clocks need the bits above
+
+u32 last_thread_id();
 const List<Thread>& all_threads();
 // Null if there is no such thread.
 Thread* find_thread(u32 id);
@@ -21,5 +24,14 @@ bool end_other_threads();
 
 u64 cpu_time_ns(const Thread& thread);
 u64 process_cpu_time_ns();
+
+struct CpuClock {
+  // Nothing unless that is the id of one, and its thread is there.
+  static std::optional<CpuClock> called(int clock);
+  // Nothing once the thread has ended.
+  std::optional<u64> read() const;
+
+  u32 thread_id;  // 0 for the whole process
+};
 
 }  // namespace farseal::kernel

@@ -8,23 +8,12 @@ namespace {
 
 constexpr u64 utc_zone = 0;
 
-// A negative clock has a thread's or a process's id above three bits of flags.
-std::optional<u64> read_cpu_clock(int clock) {
-  constexpr int of_a_thread = 4;
-  const KernelLocked locked;
-  if (clock == CLOCK_THREAD_CPUTIME_ID) return cpu_time_ns(current_thread());
-  if (clock == CLOCK_PROCESS_CPUTIME_ID) return process_cpu_time_ns();
-  if (clock >= 0) return std::nullopt;
-  const u32 id = ~clock >> 3;
-  if ((clock & of_a_thread) == 0)
-    return id <= process_id ? std::optional(process_cpu_time_ns()) : std::nullopt;
-  const Thread* thread = id == 0 ? &current_thread() : find_thread(id);
-  return thread != nullptr ? std::optional(cpu_time_ns(*thread)) : std::nullopt;
-}
-
 std::optional<u64> read_clock(int clock) {
   const std::optional<u64> offset = offset_of(clock);
-  return offset ? monotonic_ns() + *offset : read_cpu_clock(clock);
+  if (offset) return monotonic_ns() + *offset;
+  const KernelLocked locked;
+  const std::optional<CpuClock> cpu_clock = CpuClock::called(clock);
+  return cpu_clock ? cpu_clock->read() : std::nullopt;
 }
 
 u64 wall_clock_ns() { return monotonic_ns() + wall_clock_offset_ns(); }
@@ -32,7 +21,8 @@ u64 wall_clock_ns() { return monotonic_ns() + wall_clock_offset_ns(); }
 }  // namespace
 
 std::optional<u64> offset_of(int clock) {
-  if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) return wall_clock_offset_ns();
+  if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_TAI)
+    return wall_clock_offset_ns();
   const bool monotonic = clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_RAW ||
                          clock == CLOCK_MONOTONIC_COARSE || clock == CLOCK_BOOTTIME;
   return monotonic ? std::optional<u64>(0) : std::nullopt;

@@ -1,12 +1,14 @@
-// The one process: its program, its identity and its limits.
+// The one process: its program, its limits and what it has used.
 #include <sys/resource.h>
 #include <sys/times.h>
+#include <sys/wait.h>
 
 #include <climits>
 
-#include "unikernel/files/descriptors.h"
+#include "unikernel/memory/locking.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/process/exec.h"
+#include "unikernel/process/limits.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/threads.h"
 #include "unikernel/shutdown.h"
@@ -15,7 +17,7 @@
 namespace farseal::kernel {
 namespace {
 
-u64 hard_descriptor_limit = most_descriptors;
+constexpr u32 any_waits_options = WNOHANG | WUNTRACED | WCONTINUED | __WNOTHREAD | __WCLONE | __WALL;
 
 // `room` is what is left on the new stack for strings and their pointers.
 i64 read_strings(u64 array, Buffer& strings, size_t& room) {
@@ -42,30 +44,32 @@ i64 execve(u64 path, u64 arguments, u64 variables) {
   if (const i64 error = read_strings(variables, invocation.variables, room)) return error;
   if (invocation.arguments.size() == 0) invocation.arguments.append({"\0", 1});
   Text fault;
-  return execute(invocation, current_thread().frame(), fault);
+  if (const i64 error = execute(invocation, current_thread().frame(), fault)) return error;
+  locking_of_new_mappings() = Locking::none;
+  fit_new_main_stack();
+  return 0;
 }
 
-rlimit limit_on(int resource) {
-  if (resource == RLIMIT_NOFILE) return {descriptor_limit(), hard_descriptor_limit};
-  const bool is_none = resource == RLIMIT_CORE || resource == RLIMIT_MEMLOCK;
-  const rlim_t limit = resource == RLIMIT_STACK ? main_stack_bytes : is_none ? 0 : RLIM_INFINITY;
-  return {limit, limit};
-}
+// 0 is the caller's. Linux takes any thread's id for its process's.
+bool names_process(int id) { return id == 0 || id == process_id || find_thread(id) != nullptr; }
 
-// Only the limit on descriptors can change.
-i64 change_limit(int resource, u64 address, u64 old_address) {
-  if (resource < 0 || resource >= RLIM_NLIMITS) return -EINVAL;
-  const rlimit old = limit_on(resource);
-  const std::optional<rlimit> wanted = address != 0 ? read_program<rlimit>(address) : old;
-  if (!wanted) return -EFAULT;
-  if (wanted->rlim_cur > wanted->rlim_max) return -EINVAL;
-  if (resource == RLIMIT_NOFILE ? wanted->rlim_max > most_descriptors : wanted->rlim_cur != old.rlim_cur)
-    return -EPERM;
-  if (resource == RLIMIT_NOFILE) {
-    descriptor_limit() = wanted->rlim_cur;
-    hard_descriptor_limit = wanted->rlim_max;
-  }
+i64 change_limit(int process, u32 resource, u64 address, u64 old_address) {
+  const std::optional<rlimit> wanted = address != 0 ? read_program<rlimit>(address) : std::nullopt;
+  if (address != 0 && !wanted) return -EFAULT;
+  if (!names_process(process)) return -ESRCH;
+  if (resource >= RLIM_NLIMITS) return -EINVAL;
+  const rlimit old = limit_on(static_cast<int>(resource));
+  if (const i64 error = wanted ? set_limit(static_cast<int>(resource), *wanted) : 0) return error;
   return offer(old_address, old);
+}
+
+// There are never any children.
+i64 wait_for_id(u32 kind, int id, u32 options) {
+  constexpr u32 changes = WEXITED | WSTOPPED | WCONTINUED;
+  if ((options & ~(changes | any_waits_options | WNOWAIT)) != 0 || (options & changes) == 0 || kind > P_PIDFD)
+    return -EINVAL;
+  if (kind != P_ALL && id < (kind == P_PID ? 1 : 0)) return -EINVAL;
+  return kind == P_PIDFD ? -EBADF : -ECHILD;
 }
 
 // All time counts as the user's.
@@ -81,14 +85,6 @@ i64 describe_usage(int who, u64 address) {
   return reply_with(address, usage);
 }
 
-// The only user and group is root. An id of -1 is left alone.
-i64 stay_root(const Syscall& call, size_t ids) {
-  for (size_t index = 0; index < ids; ++index) {
-    if (call.integer(index) != 0 && call.integer(index) != -1) return -EPERM;
-  }
-  return 0;
-}
-
 }  // namespace
 
 Outcome process_syscall(const Syscall& call) {
@@ -98,49 +94,30 @@ Outcome process_syscall(const Syscall& call) {
     case __NR_exit_group:
       exit_program(call.integer(0));
     case __NR_wait4:
+      return (call.integer(2) & ~any_waits_options) != 0 ? -EINVAL
+             : call.integer(0) == INT_MIN                ? -ESRCH
+                                                         : -ECHILD;
     case __NR_waitid:
-      return -ECHILD;
+      return wait_for_id(call.integer(0), call.integer(1), call.integer(3));
     case __NR_getpid:
     case __NR_getpgrp:
       return process_id;
+    case __NR_getppid:
+      return 0;
     case __NR_getpgid:
     case __NR_getsid:
-      return static_cast<u32>(call.integer(0)) <= process_id ? i64{process_id} : -ESRCH;
+      return names_process(call.integer(0)) ? i64{process_id} : -ESRCH;
     case __NR_setpgid:
+      if ((call.integer(1) != 0 ? call.integer(1) : call.integer(0)) < 0) return -EINVAL;
+      return names_process(call.integer(0)) ? -EPERM : -ESRCH;
     case __NR_setsid:  // it leads its session already
       return -EPERM;
-    case __NR_getppid:
-    case __NR_getuid:
-    case __NR_geteuid:
-    case __NR_getgid:
-    case __NR_getegid:
-    case __NR_getgroups:
-      return 0;
-    case __NR_getresuid:
-    case __NR_getresgid:
-      return write_program(call[0], 0) && write_program(call[1], 0) ? reply_with(call[2], 0) : -EFAULT;
-    case __NR_setuid:
-    case __NR_setgid:
-      return stay_root(call, 1);
-    case __NR_setreuid:
-    case __NR_setregid:
-      return stay_root(call, 2);
-    case __NR_setresuid:
-    case __NR_setresgid:
-      return stay_root(call, 3);
-    case __NR_setgroups:
-      return call.integer(0) == 0 || (call.integer(0) == 1 && read_program<u32>(call[1]) == 0U) ? 0 : -EPERM;
-    case __NR_getpriority:
-      return 20;  // a niceness of 0
-    case __NR_setpriority:
-      return call.integer(2) == 0 ? 0 : -EPERM;
     case __NR_getrlimit:
-      return change_limit(call.integer(0), 0, call[1]);
+      return call[1] != 0 ? change_limit(0, call.integer(0), 0, call[1]) : -EFAULT;
     case __NR_setrlimit:
-      return change_limit(call.integer(0), call[1], 0);
+      return call[1] != 0 ? change_limit(0, call.integer(0), call[1], 0) : -EFAULT;
     case __NR_prlimit64:
-      return static_cast<u32>(call.integer(0)) <= process_id ? change_limit(call.integer(1), call[2], call[3])
-                                                             : -ESRCH;
+      return change_limit(call.integer(0), call.integer(1), call[2], call[3]);
     case __NR_getrusage:
       return describe_usage(call.integer(0), call[1]);
     case __NR_times:

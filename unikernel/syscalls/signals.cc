@@ -16,11 +16,18 @@ i64 read_set(u64 address, u64 bytes, u64& signals) {
   return copy_from_program(&signals, address, sizeof(signals)) ? 0 : -EFAULT;
 }
 
-i64 change_action(int signal, u64 address, u64 previous_address) {
+i64 change_action(int signal, u64 address, u64 previous_address, u64 set_bytes) {
+  // Programs find out which flags the kernel knows by reading them back. The last two are SA_RESTORER and
+  // SA_EXPOSE_TAGBITS.
+  constexpr u64 known_flags = SA_NOCLDSTOP | SA_NOCLDWAIT | SA_SIGINFO | SA_ONSTACK | SA_RESTART |
+                              SA_NODEFER | SA_RESETHAND | 0x400'0000 | 0x800;
+  SignalAction action{};
+  if (set_bytes != sizeof(action.mask)) return -EINVAL;
+  if (address != 0 && !copy_from_program(&action, address, sizeof(action))) return -EFAULT;
   if (signal < 1 || signal > last_signal || (address != 0 && (signal == SIGKILL || signal == SIGSTOP)))
     return -EINVAL;
-  SignalAction action{};
-  if (address != 0 && !copy_from_program(&action, address, sizeof(action))) return -EFAULT;
+  action.flags &= known_flags;
+  action.mask &= ~unblockable_signals;
   const SignalAction previous = action_for(signal);
   if (address != 0) set_action(signal, action);
   return offer(previous_address, previous);
@@ -28,6 +35,7 @@ i64 change_action(int signal, u64 address, u64 previous_address) {
 
 i64 change_mask(int how, u64 address, u64 previous_address, u64 bytes) {
   const u64 previous = current_thread().blocked;
+  if (bytes != sizeof(previous)) return -EINVAL;
   if (u64 signals = 0; address != 0) {
     if (const i64 error = read_set(address, bytes, signals)) return error;
     if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK) return -EINVAL;
@@ -39,34 +47,40 @@ i64 change_mask(int how, u64 address, u64 previous_address, u64 bytes) {
 }
 
 i64 change_stack(u64 address, u64 previous_address) {
-  constexpr size_t smallest_stack = 2048;
   Thread& thread = current_thread();
   const stack_t previous = describe_signal_stack(thread);
   if (address != 0) {
     const std::optional<stack_t> stack = read_program<stack_t>(address);
     if (!stack) return -EFAULT;
-    if (previous.ss_flags == SS_ONSTACK) return -EPERM;
-    if (stack->ss_flags != 0 && stack->ss_flags != SS_ONSTACK && stack->ss_flags != SS_DISABLE)
-      return -EINVAL;
-    if (stack->ss_flags != SS_DISABLE && stack->ss_size < smallest_stack) return -ENOMEM;
-    thread.signal_stack = stack->ss_flags == SS_DISABLE ? stack_t{} : *stack;
+    if (const i64 error = set_signal_stack(thread, *stack)) return error;
   }
   return offer(previous_address, previous);
 }
 
 // A thread of 0 is the process.
 i64 send(int process, int thread_id, const siginfo_t& info) {
-  if (info.si_signo < 0 || info.si_signo > last_signal) return -EINVAL;
   Thread* thread = thread_id != 0 ? find_thread(thread_id) : nullptr;
-  if (process != process_id || (thread_id != 0 && thread == nullptr)) return -ESRCH;
+  const bool is_own = process == process_id || (thread_id == 0 && find_thread(process) != nullptr);
+  if (!is_own || (thread_id != 0 && thread == nullptr)) return -ESRCH;
+  if (info.si_signo < 0 || info.si_signo > last_signal) return -EINVAL;
   if (info.si_signo == SIGSTOP) return -EPERM;  // nothing could continue it
   return info.si_signo != 0 ? send_signal(thread, info) : 0;
+}
+
+siginfo_t sent_by_caller(int signal, int code) {
+  siginfo_t info = signal_info(signal, code);
+  info.si_uid = credentials().user.real;
+  return info;
 }
 
 i64 queue(int process, int thread_id, int signal, u64 address) {
   std::optional<siginfo_t> info = read_program<siginfo_t>(address);
   if (!info) return -EFAULT;
   info->si_signo = signal;
+  // A thread may pass a signal off as the kernel's, or as kill()'s, only to itself.
+  const bool is_disguised = info->si_code >= 0 || info->si_code == SI_TKILL;
+  if (is_disguised && std::cmp_not_equal(thread_id != 0 ? thread_id : process, current_thread().id))
+    return -EPERM;
   return send(process, thread_id, *info);
 }
 
@@ -126,31 +140,35 @@ Outcome signal_syscall(const Syscall& call) {
   const int first = call.integer(0);
   switch (call.number) {
     case __NR_rt_sigaction:
-      return change_action(first, call[1], call[2]);
+      return change_action(first, call[1], call[2], call[3]);
     case __NR_rt_sigprocmask:
       return change_mask(first, call[1], call[2], call[3]);
     case __NR_rt_sigreturn:
       return_from_handler(current_thread().frame());
       return current_thread().frame().rax;
-    case __NR_rt_sigpending:
-      return reply_with(call[0], pending_signals() & current_thread().blocked);
+    case __NR_rt_sigpending: {
+      const u64 waiting = pending_signals() & current_thread().blocked;
+      return call[1] > sizeof(waiting) ? -EINVAL : copy_to_program(call[0], &waiting, call[1]) ? 0 : -EFAULT;
+    }
     case __NR_sigaltstack:
       return change_stack(call[0], call[1]);
     case __NR_kill:  // 0 is its own group, and -1 everybody else
-      return send(first == 0 ? int{process_id} : first, 0, signal_info(call.integer(1), SI_USER));
+      return send(first == 0 ? int{process_id} : first, 0, sent_by_caller(call.integer(1), SI_USER));
     case __NR_tkill:
-      return first > 0 ? send(process_id, first, signal_info(call.integer(1), SI_TKILL)) : -EINVAL;
+      return first > 0 ? send(process_id, first, sent_by_caller(call.integer(1), SI_TKILL)) : -EINVAL;
     case __NR_tgkill:
-      return call.integer(1) > 0 ? send(first, call.integer(1), signal_info(call.integer(2), SI_TKILL))
-                                 : -EINVAL;
+      return first > 0 && call.integer(1) > 0
+                 ? send(first, call.integer(1), sent_by_caller(call.integer(2), SI_TKILL))
+                 : -EINVAL;
     case __NR_rt_sigqueueinfo:
       return queue(first, 0, call.integer(1), call[2]);
     case __NR_rt_tgsigqueueinfo:
-      return call.integer(1) > 0 ? queue(first, call.integer(1), call.integer(2), call[3]) : -EINVAL;
+      return first > 0 && call.integer(1) > 0 ? queue(first, call.integer(1), call.integer(2), call[3])
+                                              : -EINVAL;
     case __NR_pause:
       return pause();
     case __NR_rt_sigsuspend: {
-      const i64 error = block_during_call(call[0], call[1]);
+      const i64 error = call[0] != 0 ? block_during_call(call[0], call[1]) : -EFAULT;
       return error != 0 ? error : pause();
     }
     case __NR_rt_sigtimedwait:

@@ -1,22 +1,24 @@
 #include "unikernel/process/threads.h"
 
 #include <asm/prctl.h>
-#include <linux/prctl.h>
 #include <sched.h>
 
-#include "unikernel/machine/cores.h"
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/page_table.h"
+#include "unikernel/process/limits.h"
 #include "unikernel/process/scheduling.h"
+#include "unikernel/process/signals.h"
 #include "unikernel/shutdown.h"
+#include "unikernel/support/views.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
 namespace {
 
-// The first version of clone3's structure.
+// As clone3() has them.
 struct CloneArguments {
   u64 flags, pidfd, child_id, parent_id, exit_signal, stack, stack_bytes, thread_pointer;
+  u64 chosen_ids = 0, chosen_id_count = 0, cgroup = 0;  // not in the first version
 };
 
 void start_clone(adios::Unithread& unithread) {
@@ -35,13 +37,18 @@ i64 refuse_fork() {
 }
 
 i64 clone_thread(const CloneArguments& arguments) {
-  constexpr u64 required = CLONE_VM | CLONE_THREAD | CLONE_SIGHAND | CLONE_FILES;
-  constexpr u64 understood = required | CLONE_FS | CLONE_SYSVSEM | CLONE_DETACHED | CLONE_SETTLS |
-                             CLONE_PARENT_SETTID | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
+  constexpr u64 required = CLONE_VM | CLONE_THREAD | CLONE_SIGHAND | CLONE_FILES | CLONE_FS;
+  constexpr u64 understood = required | CLONE_SYSVSEM | CLONE_DETACHED | CLONE_SETTLS | CLONE_PARENT_SETTID |
+                             CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID | CLONE_IO | CLONE_PTRACE |
+                             CLONE_UNTRACED;
   const auto has = [&](u64 flags) { return (arguments.flags & flags) == flags; };
-  if (!has(required)) return refuse_fork();
-  if ((arguments.flags & ~understood) != 0 || (has(CLONE_SETTLS) && arguments.thread_pointer >= program_end))
-    return -EINVAL;
+  if (has(CLONE_SIGHAND) && !has(CLONE_VM)) return -EINVAL;
+  if (!has(CLONE_THREAD)) return refuse_fork();
+  if (!has(required) || (arguments.flags & ~understood) != 0) return -EINVAL;
+  if (has(CLONE_SETTLS) && arguments.thread_pointer >= program_end) return -EPERM;
+  if (all_threads().size() >= soft_limit(RLIMIT_NPROC) && credentials().user.real != 0 &&
+      !has_capability(CAP_SYS_RESOURCE))
+    return -EAGAIN;
 
   Thread* child = create_thread();
   if (child == nullptr) return -EAGAIN;
@@ -54,6 +61,9 @@ i64 clone_thread(const CloneArguments& arguments) {
   child->blocked = parent.blocked;
   child->credentials = parent.credentials;
   child->name = parent.name;
+  child->priority = parent.priority;
+  if (std::exchange(child->priority.resets_on_fork, false))
+    child->priority.nice = std::max(parent.priority.nice, 0);
   child->core = parent.core;
   if (!parent.is_serving) child->allowed_cores = parent.allowed_cores;
   child->needs_attention = child->is_doomed = parent.is_doomed;
@@ -66,9 +76,15 @@ i64 clone_thread(const CloneArguments& arguments) {
 }
 
 i64 clone3(u64 address, u64 bytes) {
-  if (bytes < sizeof(CloneArguments)) return -EINVAL;
-  const std::optional<CloneArguments> arguments = read_program<CloneArguments>(address);
-  return arguments ? clone_thread(*arguments) : -EFAULT;
+  CloneArguments arguments{};
+  if (bytes < offsetof(CloneArguments, chosen_ids)) return -EINVAL;
+  if (const i64 error = read_extensible(bytes_of(arguments), address, bytes)) return error;
+  if ((arguments.stack == 0) != (arguments.stack_bytes == 0) ||
+      (arguments.flags & (CLONE_DETACHED | CSIGNAL)) != 0 ||
+      arguments.exit_signal > ((arguments.flags & CLONE_THREAD) != 0 ? 0 : last_signal) ||
+      (arguments.chosen_ids | arguments.chosen_id_count) != 0)
+    return -EINVAL;
+  return clone_thread(arguments);
 }
 
 i64 arch_prctl(int operation, u64 address) {
@@ -76,38 +92,6 @@ i64 arch_prctl(int operation, u64 address) {
   if (operation != ARCH_SET_FS) return -EINVAL;  // threads have no GS base of their own
   if (address >= program_end) return -EPERM;
   write_msr(Msr::fs_base, current_thread().thread_pointer = address);
-  return 0;
-}
-
-i64 prctl(int operation, u64 address) {
-  std::array<char, 16>& name = current_thread().name;
-  if (operation == PR_GET_NAME) return reply_with(address, name);
-  if (operation != PR_SET_NAME) return -EINVAL;
-  name = {};
-  for (size_t index = 0; index + 1 < name.size() && (index == 0 || name[index - 1] != '\0'); ++index) {
-    if (!copy_from_program(&name[index], address + index, 1)) return -EFAULT;
-  }
-  return 0;
-}
-
-Thread* thread_named(int id) { return id == 0 ? &current_thread() : find_thread(id); }
-
-i64 get_affinity(int id, u64 bytes, u64 address) {
-  const Thread* thread = thread_named(id);
-  if (thread == nullptr) return -ESRCH;
-  if (bytes < sizeof(u64)) return -EINVAL;
-  return write_program(address, u64{thread->allowed_cores}) ? static_cast<i64>(sizeof(u64)) : -EFAULT;
-}
-
-i64 set_affinity(int id, u64 bytes, u64 address) {
-  u64 cores = 0;
-  if (!copy_from_program(&cores, address, std::min(bytes, sizeof(cores)))) return -EFAULT;
-  Thread* thread = thread_named(id);
-  if (thread == nullptr) return -ESRCH;
-  if ((cores & all_cores()) == 0) return -EINVAL;
-  if (thread->is_serving) return (cores & thread->allowed_cores) != 0 ? 0 : -EBUSY;
-  thread->allowed_cores = cores & all_cores();
-  if (thread->state == Thread::State::awake) alert(*thread);
   return 0;
 }
 
@@ -131,27 +115,6 @@ Outcome thread_syscall(const Syscall& call) {
       return current_thread().id;
     case __NR_arch_prctl:
       return arch_prctl(call.integer(0), call[1]);
-    case __NR_prctl:
-      return prctl(call.integer(0), call[1]);
-    case __NR_sched_yield:
-      yield_core();
-      return 0;
-    case __NR_sched_getaffinity:
-      return get_affinity(call.integer(0), static_cast<u32>(call[1]), call[2]);
-    case __NR_sched_setaffinity:
-      return set_affinity(call.integer(0), static_cast<u32>(call[1]), call[2]);
-    case __NR_getcpu:
-      return offer(call[0], core_index()) != 0 ? -EFAULT : offer(call[1], 0);
-    // Every thread has the ordinary policy, and its one priority.
-    case __NR_sched_getscheduler:
-      return SCHED_OTHER;
-    case __NR_sched_getparam:
-      return reply_with(call[1], 0);
-    case __NR_sched_setscheduler:
-      return call.integer(1) == SCHED_OTHER ? 0 : -EPERM;
-    case __NR_sched_get_priority_min:
-    case __NR_sched_get_priority_max:
-      return call.integer(0) == SCHED_OTHER ? 0 : -EINVAL;
     default:
       return std::nullopt;
   }

@@ -3,7 +3,9 @@
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/event_files.h"
+#include "unikernel/machine/cores.h"
 #include "unikernel/process/interval_timers.h"
+#include "unikernel/process/scheduling.h"
 #include "unikernel/process/signals.h"
 #include "unikernel/process/threads.h"
 #include "unikernel/process/waiting.h"
@@ -21,6 +23,34 @@ i64 sleep(u64 address, u64 rest_address, bool absolute, int clock) {
   if (result != -EINTR) return 0;
   return !absolute && offer(rest_address, as_timespec(elapsed(monotonic_ns(), deadline))) != 0 ? -EFAULT
                                                                                                : -EINTR;
+}
+
+// The raw and the coarse clocks can only be read.
+i64 check_waitable(int clock) {
+  if (clock == CLOCK_MONOTONIC_RAW || clock == CLOCK_MONOTONIC_COARSE || clock == CLOCK_REALTIME_COARSE)
+    return -EOPNOTSUPP;
+  return offset_of(clock) || CpuClock::called(clock) ? 0 : -EINVAL;
+}
+
+// CPU time passes at most as many times faster than real time as there are cores.
+i64 sleep_on_cpu_clock(CpuClock clock, u64 address, u64 rest_address, bool absolute) {
+  const std::optional<timespec> time = read_program<timespec>(address);
+  if (!time) return -EFAULT;
+  const std::optional<u64> ns = nanoseconds_in(*time);
+  if (!ns || clock.thread_id == current_thread().id) return -EINVAL;
+  const u64 deadline = *ns + (absolute ? 0 : clock.read().value_or(0));
+  while (const u64 rest = elapsed(clock.read().value_or(0), deadline)) {
+    if (sleep_until(monotonic_ns() + rest / core_count() + ns_per_millisecond) == -EINTR)
+      return !absolute && offer(rest_address, as_timespec(rest)) != 0 ? -EFAULT : -EINTR;
+  }
+  return 0;
+}
+
+i64 sleep_on(int clock, bool absolute, u64 address, u64 rest_address) {
+  if (const i64 error = clock == CLOCK_THREAD_CPUTIME_ID ? -EOPNOTSUPP : check_waitable(clock)) return error;
+  const std::optional<CpuClock> cpu_clock = CpuClock::called(clock);
+  return cpu_clock ? sleep_on_cpu_clock(*cpu_clock, address, rest_address, absolute)
+                   : sleep(address, rest_address, absolute, clock);
 }
 
 // From an itimerspec or an itimerval.
@@ -65,7 +95,7 @@ i64 alarm(u32 seconds) {
 }
 
 i64 create_timer(int clock, u64 event_address, u64 id_address) {
-  if (!offset_of(clock)) return -EINVAL;
+  if (const i64 error = check_waitable(clock)) return error;
   int signal = SIGALRM;
   std::optional<sigval> value;
   u32 thread_id = 0;
@@ -77,21 +107,31 @@ i64 create_timer(int clock, u64 event_address, u64 id_address) {
     value = event->sigev_value;
     thread_id = kind == SIGEV_THREAD_ID ? event->_sigev_un._tid : 0;
     if (kind == SIGEV_THREAD_ID ? find_thread(thread_id) == nullptr
-                                : kind != SIGEV_SIGNAL && kind != SIGEV_NONE)
+                                : kind != SIGEV_SIGNAL && kind != SIGEV_NONE && kind != SIGEV_THREAD)
       return -EINVAL;
     if (kind != SIGEV_NONE && (signal < 1 || signal > last_signal)) return -EINVAL;
   }
-  const PosixTimer* timer = create_posix_timer(clock, signal, value, thread_id);
-  return timer != nullptr ? reply_with(id_address, int{timer->id}) : -EAGAIN;
+  PosixTimer* timer = create_posix_timer(clock, signal, value, thread_id);
+  if (timer == nullptr) return -EAGAIN;
+  timer->cpu_clock = CpuClock::called(clock);
+  const int id = timer->id;
+  if (write_program(id_address, id)) return 0;
+  // Another thread may have deleted it while this one waited for the page.
+  if (PosixTimer* unwanted = find_posix_timer(id)) delete_posix_timer(*unwanted);
+  return -EFAULT;
 }
 
 i64 set_timer(int id, int flags, u64 address, u64 old_address) {
   Schedule schedule;
-  if (const i64 error = read_schedule<itimerspec>(address, schedule)) return error;
+  if (const i64 error = address != 0 ? read_schedule<itimerspec>(address, schedule) : -EINVAL) return error;
   PosixTimer* timer = find_posix_timer(id);
   if (timer == nullptr) return -EINVAL;
-  const Schedule old = schedule_of(*timer);
-  timer->set(first_deadline(schedule, flags, timer->clock), schedule.interval);
+  const Schedule old = timer->schedule();
+  if (timer->cpu_clock) {
+    timer->set_on_cpu_clock(schedule, (flags & TIMER_ABSTIME) != 0);
+  } else {
+    timer->set(first_deadline(schedule, flags, timer->clock), schedule.interval);
+  }
   return offer(old_address, as_itimerspec(old));
 }
 
@@ -125,7 +165,7 @@ Outcome timer_syscall(const Syscall& call) {
     case __NR_nanosleep:
       return sleep(call[0], call[1], false, CLOCK_MONOTONIC);
     case __NR_clock_nanosleep:
-      return sleep(call[2], call[3], (flags & TIMER_ABSTIME) != 0, first);
+      return sleep_on(first, (flags & TIMER_ABSTIME) != 0, call[2], call[3]);
     case __NR_alarm:
       return alarm(first);
     case __NR_setitimer:
@@ -138,7 +178,7 @@ Outcome timer_syscall(const Syscall& call) {
       return set_timer(first, flags, call[2], call[3]);
     case __NR_timer_gettime:
       return with_timer(
-          first, [&](PosixTimer& timer) { return reply_with(call[1], as_itimerspec(schedule_of(timer))); });
+          first, [&](PosixTimer& timer) { return reply_with(call[1], as_itimerspec(timer.schedule())); });
     case __NR_timer_getoverrun:
       return with_timer(first, [](PosixTimer& timer) { return timer.overruns; });
     case __NR_timer_delete:
@@ -147,7 +187,9 @@ Outcome timer_syscall(const Syscall& call) {
         return 0;
       });
     case __NR_timerfd_create:
-      if (!offset_of(first) || (flags & ~(TFD_NONBLOCK | TFD_CLOEXEC)) != 0) return -EINVAL;
+      if ((first != CLOCK_REALTIME && first != CLOCK_MONOTONIC && first != CLOCK_BOOTTIME) ||
+          (flags & ~(TFD_NONBLOCK | TFD_CLOEXEC)) != 0)
+        return -EINVAL;
       return add_descriptor(new TimerFile(O_RDWR | (flags & O_NONBLOCK), first), (flags & O_CLOEXEC) != 0);
     case __NR_timerfd_settime:
       return with_timer_file(
