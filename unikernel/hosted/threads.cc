@@ -57,8 +57,19 @@ int pthread_once(pthread_once_t* once, void (*body)()) {
   return 0;
 }
 
-// There is no call that waits for a condition variable, so code that would wait for one does not link.
-int pthread_cond_signal(pthread_cond_t* /*condition*/) noexcept { return 0; }
+int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {
+  const auto signals = condition->__align;
+  pthread_mutex_unlock(mutex);
+  wait_in_fiber(never, [=] { return condition->__align != signals; });
+  return pthread_mutex_lock(mutex);
+}
+
+int pthread_cond_broadcast(pthread_cond_t* condition) noexcept {
+  ++condition->__align;
+  return 0;
+}
+
+int pthread_cond_signal(pthread_cond_t* condition) noexcept { return pthread_cond_broadcast(condition); }
 int pthread_cond_destroy(pthread_cond_t* /*condition*/) noexcept { return 0; }
 
 // The kernel never forks.
