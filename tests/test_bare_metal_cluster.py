@@ -1,6 +1,7 @@
 """A machine of its own that pages to several memory nodes. QEMU's own loader starts it, for speed."""
 
 import contextlib
+import os
 import re
 
 import pytest
@@ -90,10 +91,7 @@ def spoil(node):
     node.thaw()
 
 
-@pytest.mark.parametrize(
-    "line",
-    ["", *(pytest.param(each, marks=pytest.mark.long) for each in ("allocation=rpc freshness=tree",))],
-)
+@pytest.mark.parametrize("line", ["", pytest.param("allocation=rpc freshness=tree", marks=pytest.mark.long)])
 def test_pages_are_striped_and_all_go_back_at_the_end(line, image, start_nodes):
     nodes = start_nodes(2)
     with Pages(image, nodes, line) as machine:
@@ -104,6 +102,7 @@ def test_pages_are_striped_and_all_go_back_at_the_end(line, image, start_nodes):
         assert machine.counter("scrubbed_bytes") == 0
         machine.leave()
     assert [node.held() for node in nodes] == [0, 0]
+    assert not any("reset" in node.errors() for node in nodes)
 
 
 def test_a_killed_nodes_copies_are_rebuilt_while_two_cores_page(image, start_nodes):
@@ -121,6 +120,20 @@ def test_a_killed_nodes_copies_are_rebuilt_while_two_cores_page(image, start_nod
         machine.do("churn 1 0 stop")
         machine.leave()
     assert third.held() == 0
+
+
+@pytest.mark.long
+def test_the_tenants_secret_is_wiped_at_the_end(image, start_nodes, tmp_path):
+    secret, tenants, ram = os.urandom(16), tmp_path / "tenants", tmp_path / "ram"
+    tenants.touch(0o600)
+    tenants.write_text(f"alice {secret.hex()}\n")
+    in_file = ("-m", "64M", "-object", f"memory-backend-file,id=ram,size=64M,mem-path={ram},share=on")
+    line = f"credential=alice:{secret.hex()}"
+    with Pages(image, start_nodes(2, tenants=tenants), line, *in_file, "-machine", "memory-backend=ram") as machine:
+        machine.fill()
+        assert ram.read_bytes().count(secret) > 0
+        machine.leave()
+    assert ram.read_bytes().count(secret) == 0
 
 
 @pytest.mark.long

@@ -4,13 +4,13 @@
 #include "unikernel/files/root.h"
 #include "unikernel/hosted/fibers.h"
 #include "unikernel/hosted/memory.h"
+#include "unikernel/hosted/node_link.h"
 #include "unikernel/machine/acpi_registers.h"
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
 #include "unikernel/machine/serial.h"
 #include "unikernel/machine/x86.h"
-#include "unikernel/net/node_link.h"
 #include "unikernel/net/stack.h"
 
 namespace farseal::kernel {
@@ -69,10 +69,10 @@ void leave_nodes() {
     halt_forever();
   }
   report(Text("exit status ", status));
-  const bool can_leave = !network_lock.is_mine() && keep_trying(seize_fibers) &&
+  const bool can_leave = has_nodes() && !network_lock.is_mine() && keep_trying(seize_fibers) &&
                          keep_trying([] { return network_lock.try_lock(); });
   stop_other_cores();  // before their keys turn to zeros
-  if (can_leave && has_nodes()) leave_nodes();
+  if (can_leave) leave_nodes();
   wipe_and_power_off();
 }
 
@@ -82,7 +82,7 @@ void report(const Text& message) {
   report_line(BoundedText<sizeof(Text) + 16>("farseal: ", message, "\n").view());
 }
 
-void report_line(std::string_view line) { write_serial(line); }
+void report_line(std::string_view line) { write_serial_line(line); }
 
 void exit_program(int status) {
   close_file_system();

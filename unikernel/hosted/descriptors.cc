@@ -95,8 +95,8 @@ int close(int number) {
   descriptor.is_open = false;
   if (descriptor.connection == nullptr) return 0;
   const NetworkLocked locked;
-  // Bytes that the node has not taken would hold the buffers for a minute, and nobody wants them any more.
-  descriptor.connection->abandon(descriptor.connection->unacknowledged() != 0);
+  // A reset frees the buffers at once. A frozen node would hold them for a minute, and is tried again and again.
+  descriptor.connection->abandon(true);
   pump_network();
   return 0;
 }

@@ -1,4 +1,4 @@
-#include "unikernel/net/node_link.h"
+#include "unikernel/hosted/node_link.h"
 
 #include "fabric/tcp/tcp_channel.h"
 #include "launch/cluster_settings.h"
@@ -71,8 +71,6 @@ fabric::Link& connect_to_nodes(Options& options) {
 }
 
 bool has_nodes() { return cluster != nullptr; }
-
-void keep_node() { run_fibers(); }
 
 u64 bytes_for_node_connections() {
   constexpr u64 socket_bytes = 2 * socket_buffer_bytes;

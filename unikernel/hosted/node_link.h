@@ -1,5 +1,5 @@
 // The pager's link to its memory nodes on a machine with no launcher: a fabric::Cluster, over the machine's
-// own NIC. It offloads nothing. unikernel/hosted/ has the code.
+// own NIC. It offloads nothing.
 #pragma once
 
 #include "fabric/queue_pair.h"
@@ -12,8 +12,6 @@ fabric::Link& connect_to_nodes(Options& options);
 
 bool has_nodes();
 
-// Lets the cluster's threads run, if there is one.
-void keep_node();
 // The RAM that its connections will take once the pager uses all its queue pairs. It needs nodes.
 u64 bytes_for_node_connections();
 // After the other cores have stopped, with the network's lock and the fibers seized. The first asks the
