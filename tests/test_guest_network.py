@@ -1,12 +1,18 @@
-"""The unikernel's two NICs, through QEMU's user network and the host's loopback."""
+"""The unikernel's network: through QEMU to the host's loopback, and on a tap in a namespace."""
 
 import concurrent.futures
+import os
 import random
+import re
 import select
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from farseal.benchmarks import guest_connections
 from guests import HOST, Booted, free_port
 from helpers import program, run_farseal
 from memnodes import wait_until
@@ -92,9 +98,9 @@ def test_only_a_nic_lets_the_guest_call_out(nic):
         with Booted((*nic, "--forward", f"udp:{port}:7"), *argv) as guest:
             guest.read_until("listening")
             client.sendto(b"?", ("127.0.0.1", port))
-            results = [guest.process.stdout.readline().strip().partition(": ")[2] for _ in range(7)]
-            assert results[:5] == 5 * ["sent" if nic else "Network is unreachable"]
-            assert "sent" not in results[5:]
+            results = [guest.process.stdout.readline().strip().partition(": ")[2] for _ in range(11)]
+            assert results[:9] == 9 * ["sent" if nic else "Network is unreachable"]
+            assert "sent" not in results[9:]
             assert {client.recv(9) for _ in range(2 if nic else 1)} == ({b"o", b"?"} if nic else {b"?"})
             # What left the forwarded port did so before that reply.
             assert select.select([tcp, udp], [], [], 0)[0] == ([tcp, udp] if nic else [])
@@ -136,8 +142,41 @@ def test_without_a_nic_nothing_is_in_reach():
 
 
 def test_a_flood_of_connections_is_refused_and_leaves_ram_for_tables_and_threads():
-    result = run_farseal("boot", "--memnode-size", "256M", "--", program("network-static"), "flood")
+    sizes = ("--memnode-size", "256M", "--kernel-memory", "12M")
+    result = run_farseal("boot", *sizes, "--", program("network-static"), "flood")
     assert result.returncode == 0, result.stderr
     assert b"No buffer space" in result.stderr
     assert result.stderr.count(b"--kernel-memory") == 1
-    assert int(result.stdout.split()[0]) > 10
+    assert int(result.stdout.split()[0]) > 1000
+
+
+@pytest.mark.long
+def test_a_thousand_connections_fit_the_default_kernel_memory():
+    costs = guest_connections.request_costs(requests=100, repeats=1)
+    assert set(costs) == {"loopback.10", "loopback.1000", "nic.10", "nic.1000"}
+    assert all(ns > 0 for ns in costs.values())
+
+
+@pytest.mark.parametrize("nic", ["virtio", pytest.param("e1000e", marks=pytest.mark.long)])
+def test_linux_on_the_same_link_agrees_on_both_versions_of_ip(nic):
+    namespace = ["unshare", "--map-root-user", "--net"]
+    probe = "ip tuntap add tap mode tap && ip address add fd09::1/64 dev tap"
+    if subprocess.run([*namespace, "sh", "-c", probe], capture_output=True, check=False).returncode != 0:
+        pytest.skip("this user cannot have a tap with IPv6 in a network namespace")
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    peer = [*namespace, sys.executable, Path(__file__).with_name("tap_peer.py"), nic]
+    subprocess.run(peer, env=os.environ | paths, check=True, timeout=240)
+
+
+def test_the_nic_is_listed_with_the_addresses_that_qemu_gives():
+    script = ("busybox", "ip", "-o")
+    addresses = run_farseal("boot", "--nic", "virtio", "--", *script, "address").stdout.decode()
+    assert re.findall(r"(\w+) +inet6? (\S+)", addresses) == [
+        ("lo", "127.0.0.1/8"),
+        ("lo", "::1/128"),
+        ("eth0", "10.0.2.15/24"),
+        ("eth0", "fe80::5054:ff:fe12:3456/64"),
+        ("eth0", "fec0::5054:ff:fe12:3456/64"),
+    ]
+    routes = run_farseal("boot", "--nic", "virtio", "--", *script, "route").stdout.decode()
+    assert " ".join(routes.split()) == "default via 10.0.2.2 dev eth0 10.0.2.0/24 dev eth0 scope link"

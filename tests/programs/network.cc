@@ -1,6 +1,7 @@
-// `echo` answers TCP and UDP on port 7. `call ADDRESS PORT` tells a server its own address, after
-// trying a neighbour that does not exist. `flood` opens connections until it is refused, then uses RAM
-// otherwise. `answer PORT` echoes one datagram on port 7, after trying every way to that port of the host.
+// `echo` answers TCP and UDP on port 7, over both versions of IP. `call ADDRESS PORT` tells a server its own
+// address, after trying a neighbour that does not exist. `flood` opens connections until it is refused, then
+// uses RAM otherwise. `answer PORT` echoes one datagram on port 7, after trying every way to that port of the
+// host.
 #include <arpa/inet.h>
 #include <unistd.h>
 
@@ -24,6 +25,15 @@ Result checked(Result result) {
 
 sockaddr* generic(sockaddr_in& address) { return reinterpret_cast<sockaddr*>(&address); }
 
+sockaddr* generic(sockaddr_in6& address) { return reinterpret_cast<sockaddr*>(&address); }
+
+int bound_for_both_versions(int type) {
+  sockaddr_in6 address{AF_INET6, htons(7), 0, {}, 0};
+  const int descriptor = checked(socket(AF_INET6, type, 0));
+  checked(bind(descriptor, generic(address), sizeof(address)));
+  return descriptor;
+}
+
 int bound(int type) {
   sockaddr_in address{AF_INET, htons(7), {}, {}};
   const int descriptor = checked(socket(AF_INET, type, 0));
@@ -40,17 +50,19 @@ void echo_stream(int client) {
 
 [[noreturn]] void echo_datagrams(int port) {
   for (std::array<char, 65'536> buffer;;) {
-    sockaddr_in sender{};
+    sockaddr_in6 sender{};
     socklen_t length = sizeof(sender);
     const ssize_t bytes = checked(recvfrom(port, buffer.data(), buffer.size(), 0, generic(sender), &length));
+    if (std::string_view(buffer.data(), bytes).starts_with("print"))
+      dprintf(STDOUT_FILENO, "%.*s\n", static_cast<int>(bytes), buffer.data());
     checked(sendto(port, buffer.data(), bytes, 0, generic(sender), length));
   }
 }
 
 [[noreturn]] void echo() {
-  const int listener = bound(SOCK_STREAM);
+  const int listener = bound_for_both_versions(SOCK_STREAM);
   checked(listen(listener, 128));
-  std::thread(echo_datagrams, bound(SOCK_DGRAM)).detach();
+  std::thread(echo_datagrams, bound_for_both_versions(SOCK_DGRAM)).detach();
   std::puts("listening");
   std::fflush(stdout);
   while (true) std::thread(echo_stream, checked(accept(listener, nullptr, nullptr))).detach();
@@ -93,6 +105,15 @@ void answer(int hosts_port) {
   const int connected = socket(AF_INET, SOCK_DGRAM, 0);
   checked(connect(connected, generic(host), length));
   tell("connected udp", write(connected, "c", 1));
+  // QEMU has no neighbour at the first of these, and the second is its router again.
+  sockaddr_in6 neighbour{AF_INET6, htons(hosts_port), 0, {}, 2};
+  for (const char* address : {"fe80::99", "::ffff:10.0.2.2"}) {
+    inet_pton(AF_INET6, address, &neighbour.sin6_addr);
+    tell(address, sendto(socket(AF_INET6, SOCK_DGRAM, 0), "6", 1, 0, generic(neighbour), sizeof(neighbour)));
+    const int caller = socket(AF_INET6, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    tell(address,
+         connect(caller, generic(neighbour), sizeof(neighbour)) == 0 || errno == EINPROGRESS ? 0 : -1);
+  }
   tell("ping", socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP));
   tell("raw", socket(AF_INET, SOCK_RAW, IPPROTO_ICMP));
   std::fflush(stdout);
@@ -104,14 +125,14 @@ void flood() {
   checked(listen(bound(SOCK_STREAM), 4096));
   sockaddr_in address{AF_INET, htons(7), {htonl(INADDR_LOOPBACK)}, {}};
   int opened = 0;
-  while (connect(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), generic(address), sizeof(address)) == 0 ||
-         errno == EINPROGRESS)
-    ++opened;
+  for (int client = 0; (client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)) >= 0; ++opened) {
+    if (connect(client, generic(address), sizeof(address)) != 0 && errno != EINPROGRESS) break;
+  }
   std::perror("connect");
   const std::string memory(200 << 20, 'x');  // needs tables
   close_range(3, ~0U, 0);
   usleep(200'000);
-  for (int count = 0; count < opened; ++count) std::thread(pause).detach();
+  for (int count = 0; count < 200; ++count) std::thread(pause).detach();  // in what the sockets gave back
   std::printf("%d %c\n", opened, memory[opened]);
 }
 

@@ -22,7 +22,12 @@ Epoll::~Epoll() {
 
 i64 Epoll::change(int operation, int descriptor, File& file, epoll_event event) {
   if (&file == this) return -EINVAL;
-  if (!file.can_be_watched()) return -EPERM;
+  constexpr u32 with_exclusive =
+      EPOLLIN | EPOLLOUT | always_reported | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE;
+  // Linux may wake more than one of the exclusive waiters, and here all are woken.
+  if ((event.events & EPOLLEXCLUSIVE) != 0 &&
+      (operation == EPOLL_CTL_MOD || file.kind == Kind::epoll || (event.events & ~with_exclusive) != 0))
+    return -EINVAL;
   auto* interest = static_cast<Interest*>(file.watchers.find([&](const Watcher& watcher) {
     return watcher.owner() == this && static_cast<const Interest&>(watcher).descriptor == descriptor;
   }));
@@ -41,6 +46,8 @@ i64 Epoll::change(int operation, int descriptor, File& file, epoll_event event) 
   } else if (operation == EPOLL_CTL_DEL) {
     forget(*interest);
     return 0;
+  } else if ((interest->wanted & EPOLLEXCLUSIVE) != 0) {
+    return -EINVAL;
   }
   interest->wanted = event.events | always_reported;
   interest->data = event.data.u64;

@@ -15,6 +15,7 @@ class Epoll final : public File {
   i64 change(int operation, int descriptor, File& file, epoll_event event);
   // Returns how many events it found. It does not wait for anything.
   size_t collect(std::span<epoll_event> found);
+  size_t most_events() const { return suspects_.size(); }
   u32 events() override;
 
  private:

@@ -11,7 +11,7 @@
 #include "unikernel/machine/cpu.h"
 #include "unikernel/memory/address_space.h"
 #include "unikernel/memory/paging.h"
-#include "unikernel/net/stack.h"
+#include "unikernel/net/interfaces.h"
 #include "unikernel/process/system_name.h"
 #include "unikernel/process/threads.h"
 
@@ -54,10 +54,6 @@ void write_number(Buffer& out) {
 template <auto Field>
 void write_name(Buffer& out) {
   out.print(&(system_name.*Field)[0], "\n");
-}
-
-void write_name_server(Buffer& out) {
-  if (const u32 server = own_address().name_server) out.print("nameserver ", describe(server), "\n");
 }
 
 void provide_settings() {
@@ -103,9 +99,8 @@ void provide_system_files() {
                "root:x:0:0:root:/root:/bin/sh\n"
                "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n");
   provide_text("/etc/group", "root:x:0:\nnogroup:x:65534:\nnobody:x:65534:\n");
-  provide_text("/etc/hosts", "127.0.0.1 localhost farseal\n");
   provide_text("/etc/nsswitch.conf", "hosts: files dns\n");
-  provide_text("/etc/resolv.conf", write_name_server);
+  provide_network_files();
 }
 
 }  // namespace farseal::kernel

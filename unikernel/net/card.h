@@ -35,6 +35,8 @@ std::optional<Mac> next_hop_mac(u32 destination, u64 now_ns);
 bool can_transmit_frame();
 // Copies the frame. False if the card has no room.
 bool transmit_frame(std::span<const u8> frame);
+// The same, but a frame for which the card has no room waits, unless very many do.
+void queue_frame(std::span<const u8> frame);
 // Tells the card of the frames transmitted.
 void flush_frames();
 

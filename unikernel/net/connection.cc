@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "unikernel/net/card.h"
+#include "unikernel/net/listener.h"
+#include "unikernel/net/neighbours.h"
 #include "unikernel/net/stack.h"
 
 namespace farseal::kernel {
@@ -15,12 +18,26 @@ constexpr u32 silence_s = 900;                    // with bytes outstanding; abo
 // Only for the last acknowledgement or reset to leave. A whole TIME-WAIT would hold the buffers for too long.
 constexpr u64 last_word_ns = 50 * ns_per_millisecond;
 
-constinit List<Connection> connections;
-constinit List<Listener> listeners;
+constinit std::array<List<Connection>, 4096> table;
+constinit List<Connection, &Connection::in_work> with_work;
+constinit Deadlines<Connection> deadlines;
+u64 table_key;
+
+List<Connection>& bucket_of(const IpEndpoint& local, const IpEndpoint& remote) {
+  if (table_key == 0) table_key = random_word() | 1;
+  return table[hash_of(local.port, remote, table_key) % table.size()];
+}
+
+bool is_call(const Packet& segment) {
+  constexpr u32 syn = 0x02;
+  constexpr u32 syn_reset_and_ack = 0x16;
+  return (number_at(segment.payload, 13, 1) & syn_reset_and_ack) == syn;
+}
 
 }  // namespace
 
-Connection* Connection::create(Endpoint local, Endpoint remote, size_t buffer_bytes, bool is_kernels) {
+Connection* Connection::create(const IpEndpoint& local, const IpEndpoint& remote, size_t buffer_bytes,
+                               bool is_kernels) {
   void* place = heap_allocate(sizeof(Connection), is_kernels);
   if (place == nullptr) return nullptr;
   auto* connection = ::new (place) Connection;
@@ -30,53 +47,60 @@ Connection* Connection::create(Endpoint local, Endpoint remote, size_t buffer_by
     return nullptr;
   }
   connection->handle_ =
-      smoltcp_tcp_create(stack(), lend(connection->incoming_.bytes()), lend(connection->outgoing_.bytes()));
+      smoltcp_tcp_create(lend(connection->incoming_.bytes()), lend(connection->outgoing_.bytes()), &local);
   connection->local_ = local;
   connection->remote_ = remote;
   connection->is_kernels_ = is_kernels;
   connection->deadline_ = monotonic_ns() + opening_ns;
-  connections.push_back(*connection);
+  bucket_of(local, remote).push_back(*connection);
+  connection->note_work();
   return connection;
 }
 
 Connection* Connection::call(Connection* fresh) {
   if (fresh == nullptr) return nullptr;
-  smoltcp_tcp_connect(stack(), fresh->handle_, fresh->local_, fresh->remote_);  // a failure leaves it closed
+  fresh->claim_.share({Protocol::tcp, fresh->local_, false, true, true});
+  smoltcp_tcp_connect(stack(), fresh->handle_, &fresh->remote_);
   fresh->update();
   return fresh;
 }
 
-Connection* Connection::dial(Endpoint local, Endpoint remote) { return call(create(local, remote)); }
+Connection* Connection::dial(const IpEndpoint& local, const IpEndpoint& remote) {
+  return call(create(local, remote));
+}
 
 Connection* Connection::dial_for_kernel(Endpoint local, Endpoint remote, size_t buffer_bytes) {
-  return call(create(local, remote, buffer_bytes, true));
+  return call(create(IpEndpoint::v4(local), IpEndpoint::v4(remote), buffer_bytes, true));
+}
+
+void Connection::note_work() {
+  if (!in_work.is_listed) with_work.push_back(*this);
 }
 
 void Connection::abandon(bool reset) {
   is_abandoned_ = true;
+  observer = nullptr;
+  note_work();
   if (handle_ == nullptr || is_closed()) return;
   deadline_ = monotonic_ns() + lingering_ns;
-  (reset || received() > 0 ? smoltcp_tcp_reset : smoltcp_tcp_finish)(stack(), handle_);
+  (reset || received() > 0 ? smoltcp_tcp_reset : smoltcp_tcp_finish)(handle_);
 }
 
 size_t Connection::send(std::span<const u8> bytes) {
   if (room() == 0) return 0;
-  const size_t sent = smoltcp_tcp_send(stack(), handle_, lend(bytes));
+  const size_t sent = smoltcp_tcp_send(handle_, lend(bytes));
   status_.unacknowledged += sent;
+  note_work();
   return sent;
 }
 
 void Connection::push() {
-  if (handle_ == nullptr) return;
-  const u64 now = monotonic_ns();
-  const u64 next = smoltcp_tcp_transmit(stack(), handle_, now);
-  update();
-  watch_progress(now);
-  finish_transmitting(is_closed() ? now : std::min(next, stalls_at_ns_));
+  pump_network_by(serve(monotonic_ns()));
+  flush_frames();
 }
 
 size_t Connection::peek(std::span<u8> bytes) {
-  if (status_.received > 0) return smoltcp_tcp_peek(stack(), handle_, lend(bytes));
+  if (status_.received > 0) return smoltcp_tcp_peek(handle_, lend(bytes));
   const size_t count = std::min(bytes.size(), leftover_.size());
   std::copy_n(leftover_.begin(), count, bytes.begin());
   return count;
@@ -84,9 +108,10 @@ size_t Connection::peek(std::span<u8> bytes) {
 
 void Connection::consume(size_t bytes) {
   consumed_ += bytes;
-  if (status_.received > 0) smoltcp_tcp_consume(stack(), handle_, bytes);
+  if (status_.received > 0) smoltcp_tcp_consume(handle_, bytes);
   leftover_ = leftover_.subspan(std::min(bytes, leftover_.size()));
   update();
+  note_work();
 }
 
 bool Connection::receive_whole(std::span<u8> bytes) {
@@ -96,20 +121,26 @@ bool Connection::receive_whole(std::span<u8> bytes) {
 }
 
 void Connection::finish() {
-  if (handle_ != nullptr) smoltcp_tcp_finish(stack(), handle_);
+  if (handle_ != nullptr) smoltcp_tcp_finish(handle_);
+  note_work();
 }
 
 void Connection::tune(bool no_delay, u32 probe_s, u32 give_up_s) {
-  no_delay_ = no_delay;
-  probe_s_ = probe_s;
-  give_up_s_ = give_up_s;
+  tuning_ = {probe_s, give_up_s, tuning_.hop_limit, no_delay};
+  apply_tuning();
+}
+
+void Connection::limit_hops(u8 hop_limit) {
+  tuning_.hop_limit = hop_limit;
   apply_tuning();
 }
 
 // smoltcp's time limit holds for an idle connection too, so without keep-alives it is set only in a stall.
 void Connection::apply_tuning() {
-  const u32 give_up_s = give_up_s_ == 0 && is_stalled_ ? silence_s : give_up_s_;
-  if (handle_ != nullptr) smoltcp_tcp_tune(stack(), handle_, no_delay_, probe_s_, give_up_s);
+  Tuning tuning = tuning_;
+  if (tuning.give_up_s == 0 && is_stalled_) tuning.give_up_s = silence_s;
+  if (handle_ != nullptr) smoltcp_tcp_tune(handle_, tuning);
+  note_work();
 }
 
 void Connection::watch_progress(u64 now) {
@@ -126,11 +157,12 @@ void Connection::watch_progress(u64 now) {
 
 void Connection::update() {
   if (handle_ == nullptr) return;
-  const TcpStatus old = std::exchange(status_, smoltcp_tcp_status(stack(), handle_));
+  const TcpStatus old = std::exchange(status_, smoltcp_tcp_status(handle_));
   peer_has_finished_ |= status_.peer_has_finished;
   if (!was_open_ && (status_.phase == Phase::open || status_.received > 0 || peer_has_finished_)) {
     was_open_ = true;
     if (!is_abandoned_) deadline_ = never;
+    if (listener_ != nullptr) listener_->note_open(*this);
   }
   if (status_.unacknowledged < old.unacknowledged) stalls_at_ns_ = never;
   if (is_abandoned_ && status_.unacknowledged < old.unacknowledged) deadline_ = monotonic_ns() + lingering_ns;
@@ -141,110 +173,116 @@ void Connection::update() {
 // smoltcp would drop them at the end of TIME-WAIT. The other buffer is free by now.
 void Connection::set_unread_bytes_aside() {
   if (status_.received == 0) return;
-  leftover_ = outgoing_.bytes().first(smoltcp_tcp_peek(stack(), handle_, lend(outgoing_.bytes())));
-  smoltcp_tcp_consume(stack(), handle_, std::exchange(status_.received, 0));
+  leftover_ = outgoing_.bytes().first(smoltcp_tcp_peek(handle_, lend(outgoing_.bytes())));
+  smoltcp_tcp_consume(handle_, std::exchange(status_.received, 0));
 }
 
 void Connection::retire() {
   if (handle_ == nullptr) return;
   set_unread_bytes_aside();
-  smoltcp_destroy(stack(), std::exchange(handle_, nullptr));
+  smoltcp_tcp_destroy(std::exchange(handle_, nullptr));
+  bucket_of(local_, remote_).remove(*this);
+  claim_.release();
+  note_work();
   status_.phase = Phase::closed;
   deadline_ = never;
 }
 
-void Connection::keep_time(u64 now) {
+void Connection::fail(int error) {
+  failure_ = error;
+  smoltcp_tcp_reset(handle_);
   update();
+  note_work();
+}
+
+void Connection::keep_time(u64 now) {
+  const bool was_closed = is_closed();
+  update();
+  // Nothing but smoltcp's time limit closes a connection whose peer has said nothing.
+  if (!std::exchange(has_heard_, false) && is_closed() && !was_closed) failure_ = ETIMEDOUT;
   watch_progress(now);
   const bool is_unheard = is_abandoned_ && !is_closed() && received() > 0;
-  if (status_.phase == Phase::listening || (is_closed() && (status_.remote.port == 0 || now >= deadline_))) {
+  if (status_.phase == Phase::listening || (is_closed() && (!status_.has_more_to_say || now >= deadline_))) {
     retire();
   } else if (now >= deadline_ || is_unheard) {
-    timed_out_ = true;
-    smoltcp_tcp_reset(stack(), handle_);
-    update();
+    fail(ETIMEDOUT);
   }
-  if (listener_ != nullptr && !was_open_ && handle_ == nullptr) {
-    std::exchange(listener_, nullptr)->waiting_.remove(*this);
-    is_abandoned_ = true;
-  }
+  if (listener_ != nullptr && !was_open_ && handle_ == nullptr) listener_->drop(*this);
+}
+
+// Returns when it is next to be served.
+u64 Connection::serve(u64 now) {
+  with_work.remove(*this);
+  const u64 transmit_ns = handle_ != nullptr ? smoltcp_tcp_transmit(stack(), handle_, now) : never;
+  keep_time(now);
+  refresh_later(observer);
+  const u64 next = handle_ != nullptr ? std::min({transmit_ns, deadline_, stalls_at_ns_}) : never;
+  next <= now ? note_work() : deadlines.add(*this, next, now);
+  return in_work.is_listed ? now : next;
 }
 
 u64 Connection::sweep(u64 now) {
-  u64 next = never;
-  for (Connection& connection : connections) {
-    connection.keep_time(now);
-    const bool is_resetting = connection.timed_out_ && connection.handle_ != nullptr;
-    next = std::min({next, is_resetting ? now : connection.deadline_, connection.stalls_at_ns_});
-    if (!connection.is_abandoned_ || connection.handle_ != nullptr) continue;
-    connections.remove(connection);
-    delete &connection;
+  deadlines.take_due(now, [](Connection& connection) { connection.note_work(); });
+  for (size_t left = with_work.size(); left > 0; --left) {
+    Connection& connection = *with_work.front();
+    connection.serve(now);
+    if (connection.is_abandoned_ && connection.handle_ == nullptr) {
+      with_work.remove(connection);
+      deadlines.remove(connection);
+      delete &connection;
+    }
   }
-  return next;
+  return with_work.empty() ? deadlines.earliest_ns() : now;
 }
 
-bool Connection::uses_port(u16 port) {
-  return connections.find([=](const Connection& each) { return each.local_.port == port; }) != nullptr;
+Connection* Connection::find(const IpEndpoint& local, const IpEndpoint& remote) {
+  return bucket_of(local, remote).find([&](const Connection& each) {
+    return each.remote_ == remote && each.local_ == local;
+  });
+}
+
+void Connection::receive(const Packet& segment, u64 now) {
+  const IpEndpoint local = segment.to();
+  const IpEndpoint remote = segment.from();
+  Connection* connection = find(local, remote);
+  if (const PortClaim* claim =
+          is_call(segment) ? PortClaim::best_receiver(Protocol::tcp, local, remote) : nullptr) {
+    if (connection != nullptr) connection->update();
+    if (connection != nullptr && connection->is_closed()) std::exchange(connection, nullptr)->retire();
+    if (connection == nullptr) connection = claim->listener->answer(local, remote);
+    if (connection == nullptr) return;  // the caller will try again
+  }
+  smoltcp_tcp_receive(stack(), connection != nullptr ? connection->handle_ : nullptr, lend(segment.whole),
+                      now);
+  if (connection == nullptr) return;
+  connection->has_heard_ = true;
+  connection->note_work();
+}
+
+// As on Linux, only a call gives up. The kernel's own have their own patience.
+void Connection::hear_unreachable(const Packet& segment, int error) {
+  Connection* connection = find(segment.from(), segment.to());
+  if (connection != nullptr && connection->is_opening() && !connection->is_kernels_) connection->fail(error);
+}
+
+void Connection::lose_address(const IpAddress& address) {
+  for (const List<Connection>& bucket : table) {
+    for (Connection& connection : bucket) {
+      if (connection.local_.address == address && !connection.is_closed()) connection.fail(ECONNABORTED);
+    }
+  }
 }
 
 u64 Connection::finish_programs() {
   u64 unacknowledged = 0;
-  for (Connection& connection : connections) {
-    if (connection.is_kernels_ || connection.is_closed() || is_own(connection.remote_.address)) continue;
-    connection.finish();
-    unacknowledged += connection.status_.unacknowledged;
+  for (const List<Connection>& bucket : table) {
+    for (Connection& connection : bucket) {
+      if (connection.is_kernels_ || connection.is_closed()) continue;
+      connection.finish();
+      unacknowledged += connection.status_.unacknowledged;
+    }
   }
   return unacknowledged;
-}
-
-void Listener::open(Endpoint local, u32 backlog) {
-  local_ = local;
-  backlog_ = backlog;
-  if (!is_open()) listeners.push_back(*this);
-}
-
-void Listener::close() {
-  listeners.remove(*this);
-  while (Connection* connection = waiting_.pop_front()) {
-    connection->listener_ = nullptr;
-    connection->abandon(true);
-  }
-}
-
-u64 Listener::ever_ready() const {
-  u64 count = accepted_;
-  for (const Connection& connection : waiting_) count += connection.was_open() ? 1 : 0;
-  return count;
-}
-
-Connection* Listener::accept() {
-  Connection* connection = waiting_.find([](const Connection& each) { return each.was_open(); });
-  if (connection == nullptr) return nullptr;
-  waiting_.remove(*connection);
-  connection->listener_ = nullptr;
-  ++accepted_;
-  return connection;
-}
-
-bool prepare_to_answer(Endpoint local, Endpoint remote) {
-  Listener* listener = listeners.find([=](const Listener& each) {
-    return each.local_.port == local.port &&
-           (each.local_.address == 0 || each.local_.address == local.address);
-  });
-  if (listener == nullptr) return true;
-  Connection* known = connections.find([=](const Connection& each) {
-    return each.handle_ != nullptr && each.local_ == local && each.remote_ == remote;
-  });
-  if (known != nullptr && !known->is_closed()) return true;
-  if (known != nullptr) known->retire();
-
-  if (listener->waiting_.size() > listener->backlog_) return false;
-  Connection* connection = Connection::create(local, remote);
-  if (connection == nullptr) return false;
-  smoltcp_tcp_listen(stack(), connection->handle_, local);
-  connection->listener_ = listener;
-  listener->waiting_.push_back(*connection);
-  return true;
 }
 
 }  // namespace farseal::kernel

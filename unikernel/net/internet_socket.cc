@@ -3,42 +3,60 @@
 #include <netinet/in.h>
 
 #include "unikernel/net/stack.h"
+#include "unikernel/process/credentials.h"
 #include "unikernel/shutdown.h"
 #include "unikernel/support/views.h"
 
 namespace farseal::kernel {
 namespace {
 
-constinit List<InternetSocket> sockets;
 bool announces;
 
 }  // namespace
 
-InternetSocket::InternetSocket(int socket_style) : Socket(AF_INET, socket_style) { sockets.push_back(*this); }
+InternetSocket::InternetSocket(int socket_domain, int socket_style, int socket_protocol)
+    : Socket(socket_domain, socket_style, socket_protocol) {
+  claim.binding = {static_cast<Protocol>(protocol), {domain == AF_INET ? IpAddress::v4(0) : IpAddress{}}};
+}
 
 InternetSocket::~InternetSocket() {
   const NetworkLocked locked;
   claim.release();
-  sockets.remove(*this);
+  forget_observer(*this);
 }
 
 i64 InternetSocket::bind(const SocketAddress& address) {
-  Endpoint wanted;
-  if (const i64 error = parse(address, wanted)) return error;
   const NetworkLocked locked;
-  if (wanted.address != 0 && !is_own(wanted.address)) return -EADDRNOTAVAIL;
-  return claim.is_held() ? -EINVAL : claim_port(wanted);
+  Binding wanted = claim.binding;
+  if (const i64 error = parse(address, wanted.local)) return error;
+  const auto& [own, port] = wanted.local;
+  if (wanted.only_v6 && own.is_v4()) return -EINVAL;
+  // No multicast arrives, so a socket that is bound to a group would wait in vain.
+  if (!own.is_any() && !is_own(own) && !is_broadcast(own)) return -EADDRNOTAVAIL;
+  if (port != 0 && port < IPPORT_RESERVED && !has_capability(CAP_NET_BIND_SERVICE)) return -EACCES;
+  if (has_port()) return -EINVAL;
+  return claim.take(wanted) ? 0 : -EADDRINUSE;
 }
 
-i64 InternetSocket::claim_port(Endpoint wanted) {
-  return claim.is_held() || claim.take(style == SOCK_STREAM ? Protocol::tcp : Protocol::udp, wanted)
-             ? 0
-             : -EADDRINUSE;
+void InternetSocket::apply_options() {
+  const NetworkLocked locked;
+  claim.binding.only_v6 = options.only_v6 != 0;
+  claim.binding.reuses_address = options.reuse_address != 0;
+  claim.binding.reuses_port = options.reuse_port != 0;
 }
 
+bool InternetSocket::claim_any_port() {
+  Binding wanted = claim.binding;
+  wanted.local.port = 0;
+  return claim.is_held() || claim.take(wanted);
+}
+
+// A launcher forwards only IPv4, so a socket of both versions is announced as one of that.
 void InternetSocket::announce() const {
-  if (announces)
-    report(Text("listening on ", style == SOCK_STREAM ? "tcp " : "udp ", describe(claim.endpoint())));
+  if (!announces || protocol == IPPROTO_UDPLITE) return;
+  IpEndpoint local = claim.binding.local;
+  if (claim.binding.covers(IpAddress::v4(0))) local.address = IpAddress::v4(0);
+  report(Text("listening on ", style == SOCK_STREAM ? "tcp " : "udp ", describe_ip(local)));
 }
 
 u32 InternetSocket::events() {
@@ -55,32 +73,55 @@ void InternetSocket::refresh() {
   if (happened != 0) notify(watchers, happened);
 }
 
-i64 InternetSocket::parse(const SocketAddress& address, Endpoint& endpoint) {
-  if (address.size < sizeof(sockaddr_in)) return -EINVAL;
-  const auto internet = load<sockaddr_in>(address.bytes.data());
-  endpoint = {__builtin_bswap32(internet.sin_addr.s_addr), __builtin_bswap16(internet.sin_port)};
-  return internet.sin_family == AF_INET ? 0 : -EAFNOSUPPORT;
+i64 InternetSocket::parse(const SocketAddress& address, IpEndpoint& endpoint) const {
+  constexpr size_t v6_without_scope = offsetof(sockaddr_in6, sin6_scope_id);
+  if (address.size < (domain == AF_INET ? sizeof(sockaddr_in) : v6_without_scope)) return -EINVAL;
+  if (family_of(address) != domain) return -EAFNOSUPPORT;
+  auto v4 = load<sockaddr_in>(address.bytes.data());
+  auto v6 = load<sockaddr_in6>(address.bytes.data());
+  endpoint = {IpAddress::read(domain == AF_INET ? bytes_of(v4.sin_addr) : bytes_of(v6.sin6_addr)),
+              __builtin_bswap16(v4.sin_port)};
+  if (!endpoint.address.needs_scope()) return 0;
+  if (address.size < sizeof(v6) || v6.sin6_scope_id == 0)
+    return claim.binding.local.address.needs_scope() ? 0 : -EINVAL;
+  return v6.sin6_scope_id == nic_interface && has_nic() ? 0
+         : v6.sin6_scope_id == loopback_interface       ? -EADDRNOTAVAIL
+                                                        : -ENODEV;
 }
 
-i64 InternetSocket::parse_remote(const SocketAddress& address, Endpoint& endpoint) {
-  if (const i64 error = parse(address, endpoint)) return error;
-  if (endpoint.address == 0) endpoint.address = loopback_address;
-  return has_route_to(endpoint.address) ? 0 : -ENETUNREACH;
+i64 InternetSocket::parse_remote(const SocketAddress& address, IpEndpoint& remote) const {
+  if (domain == AF_INET6 && style == SOCK_DGRAM && family_of(address) == AF_INET) {
+    if (address.size < sizeof(sockaddr_in)) return -EINVAL;
+    auto v4 = load<sockaddr_in>(address.bytes.data());
+    remote = {IpAddress::read(bytes_of(v4.sin_addr)), __builtin_bswap16(v4.sin_port)};
+  } else if (const i64 error = parse(address, remote)) {
+    return error == -EADDRNOTAVAIL || error == -ENODEV ? -ENETUNREACH : error;
+  }
+  const IpAddress& own = claim.binding.local.address;
+  IpAddress& destination = remote.address;
+  if (destination.is_any() && (own.is_v4() || destination.is_v4()))
+    destination = own.is_v4() && is_own(own) ? own : IpAddress::v4(loopback_address);
+  if (destination.is_any()) destination = v6_loopback_address;
+  if (own.is_v4() && !destination.is_v4()) return -EAFNOSUPPORT;
+  if (destination.is_v4() && !own.is_v4() && !claim.binding.covers(destination)) return -ENETUNREACH;
+  if (!has_route_to(destination)) return -ENETUNREACH;
+  return own.is_loopback() && !is_own(destination) ? (own.is_v4() ? -EINVAL : -ENETUNREACH) : 0;
 }
 
-SocketAddress InternetSocket::spell(Endpoint endpoint) {
-  sockaddr_in internet{AF_INET, __builtin_bswap16(endpoint.port), {__builtin_bswap32(endpoint.address)}, {}};
-  SocketAddress address{{}, sizeof(internet)};
-  std::ranges::copy(bytes_of(internet), address.bytes.begin());
-  return address;
+IpAddress InternetSocket::source_towards(const IpAddress& destination) const {
+  const IpAddress& own = claim.binding.local.address;
+  return own.is_any() || is_broadcast(own) ? source_for(destination) : own;
+}
+
+SocketAddress InternetSocket::spell(const IpEndpoint& endpoint) const {
+  const u16 port = __builtin_bswap16(endpoint.port);
+  if (domain == AF_INET)
+    return as_socket_address(sockaddr_in{AF_INET, port, {__builtin_bswap32(endpoint.address.as_v4())}, {}});
+  sockaddr_in6 v6{AF_INET6, port, 0, {}, endpoint.address.needs_scope() ? nic_interface : 0};
+  endpoint.address.write(bytes_of(v6.sin6_addr));
+  return as_socket_address(v6);
 }
 
 void announce_listeners() { announces = true; }
-
-void refresh_internet_sockets() {
-  if (sockets.empty()) return;
-  const NetworkLocked locked;
-  for (InternetSocket& socket : sockets) socket.refresh();
-}
 
 }  // namespace farseal::kernel

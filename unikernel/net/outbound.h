@@ -11,10 +11,10 @@ namespace farseal::kernel {
 void forbid_outbound();
 
 // After this, that port of ours may send datagrams to `sender`.
-void note_datagram(u16 own_port, Endpoint sender);
+void note_datagram(u16 own_port, const IpEndpoint& sender);
 
 // The first refusal is reported.
-bool may_connect_to(Endpoint remote);
-bool may_send_datagram(u16 own_port, Endpoint remote);
+bool may_connect_to(const IpEndpoint& remote);
+bool may_send_datagram(u16 own_port, const IpEndpoint& remote);
 
 }  // namespace farseal::kernel

@@ -1,4 +1,7 @@
-// The Rust in stack/. Every call needs the network's lock. A socket's buffers outlive it.
+// The Rust in stack/: smoltcp's TCP and DHCP. Every call needs the network's lock.
+//
+// smoltcp would visit all its sockets for each packet. So it is shown one socket at a time, and bare IP
+// packets that are known to be that socket's. A socket's buffers outlive it.
 #pragma once
 
 #include "unikernel/net/addresses.h"
@@ -7,6 +10,7 @@ namespace farseal::kernel::smoltcp {
 
 struct Stack;
 struct Handle;
+struct Dhcp;
 
 struct Bytes {
   const u8* data;
@@ -19,54 +23,49 @@ enum class Phase : u8 { listening, opening, open, time_wait, closed };
 struct TcpStatus {
   Phase phase;
   bool peer_has_finished;  // a closed socket tells only once its bytes have been read
+  bool has_more_to_say;
   size_t received;
   size_t unacknowledged;
-  Endpoint local;  // zeros once it has nothing more to say
-  Endpoint remote;
 };
 
-struct UdpStatus {
-  size_t received;
-  size_t unsent;
+// Times of 0 turn keep-alives off, and a hop limit of 0 is the usual one.
+struct Tuning {
+  u32 probe_s;
+  u32 give_up_s;
+  u8 hop_limit;
+  bool no_delay;
 };
 
 Stack* stack();
 
 extern "C" {
 
-Stack* smoltcp_create(const u8* mac, u64 seed);
-// Besides the loopback address. It forgets its neighbours.
-void smoltcp_set_address(Stack*, const Addressing* own);
-void smoltcp_start_dhcp(Stack*);
+Stack* smoltcp_create(u64 seed);
+
+Dhcp* smoltcp_dhcp_create(const u8* mac, u64 seed);
+// The frame may be empty. Returns when to call it again.
+u64 smoltcp_dhcp_poll(Dhcp*, Bytes frame, u64 now_ns);
 // False if nothing has changed.
-bool smoltcp_take_lease(Stack*, Addressing* lease);
-void smoltcp_receive(Stack*, Bytes frame, u64 now_ns);
+bool smoltcp_dhcp_take_lease(Dhcp*, Addressing* lease);
+// For renewals.
+void smoltcp_dhcp_set_address(Dhcp*, const Addressing* own);
+
+Handle* smoltcp_tcp_create(Bytes incoming, Bytes outgoing, const IpEndpoint* local);
+void smoltcp_tcp_destroy(Handle*);
+// A failure leaves the socket closed.
+void smoltcp_tcp_listen(Handle*);
+void smoltcp_tcp_connect(Stack*, Handle*, const IpEndpoint* remote);
+void smoltcp_tcp_tune(Handle*, Tuning);
+TcpStatus smoltcp_tcp_status(Handle*);
+// With a null socket, the packet is answered with a reset.
+void smoltcp_tcp_receive(Stack*, Handle*, Bytes packet, u64 now_ns);
 // Returns when to call it again.
-u64 smoltcp_transmit(Stack*, u64 now_ns);
-void smoltcp_destroy(Stack*, Handle*);
-
-Handle* smoltcp_tcp_create(Stack*, Bytes incoming, Bytes outgoing);
-bool smoltcp_tcp_listen(Stack*, Handle*, Endpoint local);
-bool smoltcp_tcp_connect(Stack*, Handle*, Endpoint local, Endpoint remote);
-// Times of 0 turn keep-alives off.
-void smoltcp_tcp_tune(Stack*, Handle*, bool no_delay, u32 probe_s, u32 give_up_s);
-// NOLINTNEXTLINE(clang-diagnostic-return-type-c-linkage): default values change no layout
-TcpStatus smoltcp_tcp_status(Stack*, Handle*);
-size_t smoltcp_tcp_send(Stack*, Handle*, Bytes);
-// As smoltcp_transmit(), for that socket alone.
 u64 smoltcp_tcp_transmit(Stack*, Handle*, u64 now_ns);
-size_t smoltcp_tcp_peek(Stack*, Handle*, Bytes destination);
-void smoltcp_tcp_consume(Stack*, Handle*, size_t count);
-void smoltcp_tcp_finish(Stack*, Handle*);
-void smoltcp_tcp_reset(Stack*, Handle*);
-
-Handle* smoltcp_udp_create(Stack*, Bytes incoming, Bytes outgoing);
-// It empties both queues.
-bool smoltcp_udp_bind(Stack*, Handle*, Endpoint local);
-UdpStatus smoltcp_udp_status(Stack*, Handle*);
-bool smoltcp_udp_send(Stack*, Handle*, Bytes, Endpoint remote);
-bool smoltcp_udp_peek(Stack*, Handle*, Bytes* datagram, Endpoint* sender);
-bool smoltcp_udp_pop(Stack*, Handle*);
+size_t smoltcp_tcp_send(Handle*, Bytes);
+size_t smoltcp_tcp_peek(Handle*, Bytes destination);
+void smoltcp_tcp_consume(Handle*, size_t count);
+void smoltcp_tcp_finish(Handle*);
+void smoltcp_tcp_reset(Handle*);
 }
 
 }  // namespace farseal::kernel::smoltcp

@@ -2,13 +2,17 @@
 
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/launcher_device.h"
-#include "unikernel/memory/physical.h"
 #include "unikernel/net/card.h"
 #include "unikernel/net/connection.h"
-#include "unikernel/net/frames.h"
+#include "unikernel/net/discovery.h"
+#include "unikernel/net/frame_queue.h"
+#include "unikernel/net/icmp.h"
+#include "unikernel/net/neighbours.h"
+#include "unikernel/net/reassembly.h"
 #include "unikernel/net/smoltcp.h"
 #include "unikernel/net/udp_port.h"
 #include "unikernel/shutdown.h"
+#include "unikernel/support/late.h"
 
 namespace farseal::kernel {
 
@@ -20,70 +24,82 @@ using namespace smoltcp;
 
 // So that a flood leaves time for other things.
 constexpr int frames_per_round = 64;
-constexpr int most_rounds = 16;
-constexpr u64 introduction_interval_ns = 30 * ns_per_second;
+constexpr size_t most_queued_frames = 512;
 constexpr u64 dhcp_patience_s = 60;  // a switch may block a new port for half of this
-
-// Frames that this machine sends to itself.
-struct Loop {
-  struct Frame {
-    size_t size;
-    std::array<u8, largest_frame> bytes;
-  };
-
-  bool is_full() const { return pushed - popped == frames.size(); }
-
-  u64 pushed;
-  u64 popped;
-  std::array<Frame, 128> frames;
-};
 
 Stack* the_stack;
 Nic* nic;
-Loop* loop;
-Mac mac{2, 0, 0, 0, 0, 1};
-constinit Addressing configured;
-constinit Addressing own;
-u64 next_introduction_ns;
+Dhcp* dhcp;  // null with a static address
+u64 next_dhcp_ns = never;
 RoceHandler* roce_handler;
-
-struct Neighbour {
-  u32 address;
-  std::optional<Mac> mac;
-  u64 next_request_ns;
-};
-constinit std::array<Neighbour, 256> neighbours{};
+constinit Addressing configured;
+constinit FrameQueue queued;
+constinit Late<Reassembly> reassembly;
 
 constinit std::atomic<u64> next_ns{never};
 constinit std::atomic<u64> roce_deadline_ns{never};
 constinit std::atomic<u64> frames_moved;
 constinit std::atomic<u64> activity;
-constinit std::atomic<u64> activity_told;
 constinit std::atomic<bool> is_armed;
 constinit std::atomic<bool> was_interrupted;
 
-void set_address(const Addressing& addressing) {
-  own = addressing;
-  smoltcp_set_address(the_stack, &own);
-  next_introduction_ns = 0;
+void follow_dhcp(std::span<const u8> frame, u64 now) {
+  next_dhcp_ns = smoltcp_dhcp_poll(dhcp, lend(frame), now);
+  Addressing lease;
+  if (!smoltcp_dhcp_take_lease(dhcp, &lease)) return;
+  if (!is_unicast(lease.address)) lease = {};
+  if (configured.gateway != 0 || !is_unicast(lease.gateway)) lease.gateway = configured.gateway;
+  if (configured.name_server != 0) lease.name_server = configured.name_server;
+  if (const u32 old = own_address().address; old != 0 && lease.address != old)
+    report(Text("DHCP has taken the address ", describe(old), " away, and its connections with it"));
+  set_own_address(lease);
+  smoltcp_dhcp_set_address(dhcp, &lease);
 }
 
-// smoltcp asks for one neighbour a second, so it is told our own addresses before it has to ask.
-void introduce_ourselves(u64 now) {
-  next_introduction_ns = now + introduction_interval_ns;
-  for (const u32 address : {loopback_address, own.address}) {
-    if (address != 0) smoltcp_receive(the_stack, lend(arp_reply(mac, address)), now);
+bool is_dhcp_reply(const Packet& packet) {
+  return packet.protocol == Protocol::udp && packet.source.is_v4() && !packet.fragment &&
+         packet.from().port == 67 && packet.to().port == 68;
+}
+
+void receive_packet(const Packet& packet, u64 now) {
+  switch (packet.protocol) {
+    case Protocol::tcp:
+      return Connection::receive(packet, now);
+    case Protocol::udp:
+    case Protocol::udp_lite:
+      return UdpPort::receive(packet, now);
+    case Protocol::icmp:
+    case Protocol::icmp_v6:
+      return receive_icmp(packet, now);
   }
 }
 
+bool is_for_us(const Packet& packet) {
+  const IpAddress& source = packet.source;
+  if (!source.is_any() && (!source.is_unicast() || is_broadcast(source) || is_own(source))) return false;
+  return is_own(packet.destination) ||
+         (packet.protocol != Protocol::tcp &&
+          (is_broadcast(packet.destination) || is_discovery_group(packet.destination)));
+}
+
 void receive(std::span<const u8> frame, u64 now) {
-  const std::optional<TcpCall> call = tcp_call_in(frame);
-  if (!call || prepare_to_answer(call->to, call->from)) smoltcp_receive(the_stack, lend(frame), now);
-  if (call) Connection::sweep(now);
+  if (frame.empty() || ((frame[0] & 1) == 0 &&
+                        !std::ranges::equal(frame.first(std::min(frame.size(), sizeof(Mac))), nic->mac)))
+    return;
+  if (const std::optional<Packet> packet = packet_in(frame)) {
+    if (dhcp != nullptr && is_dhcp_reply(*packet)) return follow_dhcp(frame, now);
+    if (!is_for_us(*packet)) return;
+    if (!packet->fragment) return receive_packet(*packet, now);
+    if (const std::optional<Packet> whole = reassembly->add(*packet, now)) receive_packet(*whole, now);
+  } else if (const std::optional<Arp> arp = arp_in(frame)) {
+    receive_arp(*arp);
+    if (dhcp != nullptr && !arp->is_request) follow_dhcp(frame, now);  // it finds its server by itself
+  }
 }
 
 bool take_roce_frame(u64 now) {
-  if (roce_handler == nullptr || !is_plain_udp_for(nic->frame(), {own.address, roce_port})) return false;
+  if (roce_handler == nullptr || !is_plain_udp_for(nic->frame(), {own_address().address, roce_port}))
+    return false;
   roce_handler->receive(nic->frame(), now);
   return true;
 }
@@ -107,40 +123,13 @@ bool serve_roce_alone() {
   return !nic->has_frame() && now < next_ns.load(std::memory_order_relaxed);
 }
 
-void learn_from(std::span<const u8> frame) {
-  const std::optional<ArpSender> sender = arp_sender_in(frame);
-  if (!sender) return;
-  Neighbour& neighbour = neighbours[sender->address % neighbours.size()];
-  if (neighbour.address == sender->address) neighbour.mac = sender->mac;
-}
-
 void receive_some(u64 now) {
-  for (int count = 0; count < frames_per_round && loop->popped != loop->pushed; ++count, ++loop->popped) {
-    const Loop::Frame& frame = loop->frames[loop->popped % loop->frames.size()];
-    receive(std::span(frame.bytes).first(frame.size), now);
-  }
-  for (int count = 0; count < frames_per_round && nic != nullptr && nic->has_frame(); ++count) {
-    if (!take_roce_frame(now) && !mentions_loopback(nic->frame())) {
-      learn_from(nic->frame());
-      receive(nic->frame(), now);
-    }
+  for (int count = 0; count < frames_per_round && nic->has_frame(); ++count) {
+    if (!take_roce_frame(now)) receive(nic->frame(), now);
     nic->release_frame();
     ++frames_moved;
   }
 }
-
-void follow_dhcp() {
-  Addressing lease;
-  if (!smoltcp_take_lease(the_stack, &lease)) return;
-  if (!is_unicast(lease.address)) lease = {};
-  if (configured.gateway != 0 || !is_unicast(lease.gateway)) lease.gateway = configured.gateway;
-  if (configured.name_server != 0) lease.name_server = configured.name_server;
-  if (own.address != 0 && lease.address != own.address)
-    report(Text("DHCP has taken the address ", describe(own.address), " away, and its connections with it"));
-  set_address(lease);
-}
-
-bool is_on_link(u32 address) { return u64{address ^ own.address} >> (32 - own.prefix) == 0; }
 
 bool has_work() {
   if (nic != nullptr && nic->has_frame()) return true;
@@ -149,10 +138,11 @@ bool has_work() {
 }
 
 void await_lease() {
-  smoltcp_start_dhcp(the_stack);
+  dhcp = smoltcp_dhcp_create(nic->mac.data(), random_word());
+  next_dhcp_ns = 0;
   const u64 deadline = monotonic_ns() + dhcp_patience_s * ns_per_second;
   pump_network();
-  for (u64 turns = 0; own.address == 0; ++turns) {
+  for (u64 turns = 0; own_address().address == 0; ++turns) {
     if (has_work()) pump_network();
     if (monotonic_ns() > deadline)
       stop(Text("no DHCP server has answered in ", dhcp_patience_s, " s; give the machine a static address"));
@@ -169,31 +159,17 @@ void start_network(const Addressing& wanted) {
   const u32 buses = has_launcher() ? 1 : 256;
   nic = find_virtio_net(buses);
   if (nic == nullptr) nic = find_e1000e(buses);
-  if (nic != nullptr) mac = nic->mac;
-  if ((mac[0] & 1) != 0) stop(Text("the NIC has no address of its own"));
-  loop = reinterpret_cast<Loop*>(allocate_pages(sizeof(Loop) / page_bytes + 1));
-  the_stack = smoltcp_create(mac.data(), random_word());
+  if (nic == nullptr) return;
+  if ((nic->mac[0] & 1) != 0) stop(Text("the NIC has no address of its own"));
+  the_stack = smoltcp_create(random_word());
+  reassembly.construct();
   configured = wanted;
-  set_address(nic != nullptr ? wanted : Addressing{});
-  if (nic != nullptr && wanted.address == 0) await_lease();
+  set_own_address(wanted);
+  start_discovery();
+  wanted.address == 0 ? await_lease() : pump_network();
 }
 
 bool has_nic() { return nic != nullptr; }
-const Addressing& own_address() { return own; }
-bool is_own(u32 address) { return address == loopback_address || (address != 0 && address == own.address); }
-
-bool has_route_to(u32 address) {
-  if (is_loopback(address) || own.address == 0) return is_own(address);
-  return own.gateway != 0 || !is_unicast(address) || is_on_link(address);
-}
-
-u32 source_for(u32 destination) { return is_loopback(destination) ? loopback_address : own.address; }
-
-void ask_the_way_to(u32 destination) {
-  if (!is_unicast(destination) || is_own(destination) || !has_route_to(destination)) return;
-  const u32 neighbour = is_on_link(destination) ? destination : own.gateway;
-  if (nic->can_transmit()) nic->transmit(arp_request(mac, own.address, neighbour));
-}
 
 void set_roce_handler(RoceHandler& handler) { roce_handler = &handler; }
 
@@ -202,19 +178,7 @@ void call_roce_handler_by(u64 deadline_ns) {
     roce_deadline_ns.store(deadline_ns, std::memory_order_relaxed);
 }
 
-const Mac& own_mac() { return mac; }
-
-std::optional<Mac> next_hop_mac(u32 destination, u64 now_ns) {
-  const u32 address = is_on_link(destination) ? destination : own.gateway;
-  Neighbour& neighbour = neighbours[address % neighbours.size()];
-  if (neighbour.address != address) neighbour = {address, std::nullopt, 0};
-  if (now_ns >= neighbour.next_request_ns) {
-    neighbour.next_request_ns = now_ns + neighbour_patience_ns;
-    ask_the_way_to(destination);
-    nic->flush();
-  }
-  return neighbour.mac;
-}
+const Mac& own_mac() { return nic->mac; }
 
 bool can_transmit_frame() { return nic != nullptr && nic->can_transmit(); }
 
@@ -225,30 +189,33 @@ bool transmit_frame(std::span<const u8> frame) {
   return true;
 }
 
+void queue_frame(std::span<const u8> frame) {
+  if (queued.empty() && transmit_frame(frame)) return;
+  if (queued.size() < most_queued_frames) queued.push(frame);
+  pump_network_by(0);
+}
+
 void flush_frames() {
   if (nic != nullptr) nic->flush();
 }
 
 void pump_network() {
+  if (nic == nullptr) return;
   const u64 now = monotonic_ns();
-  u64 next = 0;
-  for (int round = 0; round < most_rounds && (round == 0 || loop->popped != loop->pushed); ++round) {
-    if (now >= next_introduction_ns) introduce_ourselves(now);
-    receive_some(now);
-    follow_dhcp();
-    next = smoltcp_transmit(the_stack, now);
-  }
+  while (!queued.empty() && transmit_frame(queued.front())) queued.pop();
+  receive_some(now);
+  if (now >= next_dhcp_ns) follow_dhcp({}, now);
   keep_roce_time(now);
-  next = std::min({next, Connection::sweep(now), UdpPort::sweep(now)});
-  if (nic != nullptr) nic->flush();
-  next_ns.store(loop->popped != loop->pushed ? now : next, std::memory_order_relaxed);
+  const u64 next =
+      std::min({next_dhcp_ns, keep_discovering(now), Connection::sweep(now), keep_neighbours(now)});
+  nic->flush();
+  next_ns.store(queued.empty() ? next : now, std::memory_order_relaxed);
   ++activity;
 }
 
-void finish_transmitting(u64 pump_by_ns) {
-  if (loop->popped != loop->pushed) return pump_network();
-  if (nic != nullptr) nic->flush();
-  next_ns.store(std::min(next_ns.load(std::memory_order_relaxed), pump_by_ns), std::memory_order_relaxed);
+void pump_network_by(u64 deadline_ns) {
+  if (deadline_ns < next_ns.load(std::memory_order_relaxed))
+    next_ns.store(deadline_ns, std::memory_order_relaxed);
 }
 
 void poll_network() {
@@ -279,12 +246,6 @@ u64 next_network_ns() {
 
 u64 nic_frames() { return frames_moved.load(std::memory_order_relaxed); }
 u64 network_activity() { return activity.load(std::memory_order_acquire); }
-bool network_has_news() { return network_activity() != activity_told.load(std::memory_order_relaxed); }
-
-bool take_network_news() {
-  const u64 latest = network_activity();
-  return activity_told.exchange(latest, std::memory_order_relaxed) != latest;
-}
 
 bool arm_network_interrupt() {
   if (nic == nullptr) return !network_has_news();
@@ -308,20 +269,16 @@ void kernel_free(u8* memory, size_t bytes) { heap_free(memory, bytes); }
             std::string_view(reinterpret_cast<const char*>(message.data), message.size)));
 }
 
-bool kernel_can_transmit() { return !loop->is_full() && (nic == nullptr || nic->can_transmit()); }
+bool kernel_can_transmit() { return queued.empty() && can_transmit_frame(); }
+void kernel_transmit_frame(Bytes frame) { queue_frame({frame.data, frame.size}); }
 
-// smoltcp answers some frames at once, without asking for room. Those answers may be lost.
-void kernel_transmit(Bytes bytes) {
-  const std::span frame(bytes.data, bytes.size);
-  if (!kernel_can_transmit()) return;
-  if (is_addressed_to(frame, mac) || mentions_loopback(frame)) {
-    Loop::Frame& looped = loop->frames[loop->pushed++ % loop->frames.size()];
-    copy_bytes(frame, looped.bytes.data());
-    looped.size = frame.size();
-  } else if (nic != nullptr) {
-    nic->transmit(frame);
-    ++frames_moved;
-  }
+void kernel_transmit_packet(Bytes bytes) {
+  const std::span frame(const_cast<u8*>(bytes.data), bytes.size);
+  const std::span packet = frame.subspan(ethernet_header_bytes);
+  const bool is_v4 = packet[0] >> 4 == 4;
+  const std::span addresses = is_v4 ? packet.subspan(12, 8) : packet.subspan(8, 32);
+  send_frame(frame, IpAddress::read(addresses.first(addresses.size() / 2)),
+             IpAddress::read(addresses.last(addresses.size() / 2)));
 }
 }
 

@@ -1,5 +1,8 @@
-#include "unikernel/net/connection.h"
+#include <netinet/in.h>
+
 #include "unikernel/net/internet_socket.h"
+#include "unikernel/net/listener.h"
+#include "unikernel/net/loopback_stream.h"
 #include "unikernel/net/outbound.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/process/waiting.h"
@@ -7,10 +10,9 @@
 namespace farseal::kernel {
 namespace {
 
-// Bytes pass through a buffer, since a wait for the program's page may itself need the network.
 class TcpSocket final : public InternetSocket {
  public:
-  TcpSocket() : InternetSocket(SOCK_STREAM) {}
+  explicit TcpSocket(int socket_domain) : InternetSocket(socket_domain, SOCK_STREAM, IPPROTO_TCP) {}
   ~TcpSocket() override;
 
   i64 connect(const SocketAddress& address) override;
@@ -21,35 +23,46 @@ class TcpSocket final : public InternetSocket {
   i64 write(Transfer& transfer) override;
 
   SocketAddress own_name() override {
-    return spell(connection_ != nullptr ? connection_->local() : claim.endpoint());
+    return spell(stream_ != nullptr ? stream_->local : claim.binding.local);
   }
-  bool is_connected() const override {
-    const NetworkLocked locked;
-    return connection_ != nullptr && connection_->was_open() && !connection_->is_closed();
+  bool is_connected() const override { return state().was_open && !state().is_closed; }
+  SocketAddress last_peer_name() override { return spell(stream_->remote); }
+  bool has_port() const override { return claim.is_held() || stream_ != nullptr; }
+  bool is_listening() const override { return claim.listener != nullptr; }
+  int buffer_bytes(bool sending) const override {
+    const int wanted = Socket::buffer_bytes(sending);
+    return stream_ != nullptr ? stream_->fixed_buffer_bytes().value_or(wanted) : wanted;
   }
-  SocketAddress last_peer_name() override { return spell(connection_->remote()); }
-  bool is_listening() const override { return listener_.is_open(); }
-  int buffer_bytes() const override { return Connection::usual_buffer_bytes; }
   int take_error() override;
   void apply_options() override;
   std::optional<u64> unread_bytes() override {
+    return is_listening() ? std::nullopt : std::optional(state().received);
+  }
+  u64 unsent_bytes() override {
     const NetworkLocked locked;
-    return connection_ != nullptr ? connection_->received() : 0;
+    return stream_ != nullptr ? stream_->unacknowledged() : 0;
   }
 
  private:
   Reading look() override;
-  int error() const;
-  bool awaits_acknowledgement() const {
-    const NetworkLocked locked;
-    return connection_ != nullptr && connection_->unacknowledged() > 0;
-  }
-  // Each returns a count, or -errno.
-  i64 peek(std::span<u8> bytes);
-  i64 room();
+  // That of a closed connection, if there is none.
+  TcpStream::State state() const;
+  TcpStream::State refreshed_state();
 
-  Connection* connection_ = nullptr;
-  Listener listener_;
+  // These need the network's lock.
+  i64 dial(const IpEndpoint& remote);
+  TcpStream* call_this_machine(const IpEndpoint& local, const IpEndpoint& remote);
+  void let_callers_in();
+  void adopt(TcpStream& stream);
+  void drop_stream(bool reset);
+  void stop_listening();
+
+  TcpStream* stream_ = nullptr;
+  Listener listener_{*this};
+  // Calls from this machine: those in the backlog, and those that wait for a place in it.
+  List<LoopbackStream> let_in_;
+  List<LoopbackStream> knocking_;
+  u64 ever_let_in_ = 0;
   Turnstile reading_;
   Turnstile writing_;
   bool connect_has_returned_ = false;
@@ -60,45 +73,111 @@ class TcpSocket final : public InternetSocket {
 
 TcpSocket::~TcpSocket() {
   const NetworkLocked locked;
+  stop_listening();
+  drop_stream(options.lingering.l_onoff != 0 && options.lingering.l_linger == 0);
+}
+
+void TcpSocket::adopt(TcpStream& stream) {
+  stream_ = &stream;
+  error_was_told_ = false;
+  stream.adopt(*this);
+  apply_options();
+  refresh();
+}
+
+void TcpSocket::drop_stream(bool reset) {
+  TcpStream* stream = std::exchange(stream_, nullptr);
+  if (stream != nullptr) stream->abandon(reset);
+  delete stream;
+}
+
+void TcpSocket::stop_listening() {
+  if (std::exchange(claim.listener, nullptr) == nullptr) return;
+  for (List<LoopbackStream>* callers : {&let_in_, &knocking_}) {
+    while (LoopbackStream* stream = callers->pop_front()) {
+      stream->abandon(true);
+      delete stream;
+    }
+  }
   listener_.close();
-  if (connection_ != nullptr)
-    connection_->abandon(options.lingering.l_onoff != 0 && options.lingering.l_linger == 0);
   pump_network();
+}
+
+void TcpSocket::let_callers_in() {
+  while (!knocking_.empty() && let_in_.size() <= listener_.backlog) {
+    LoopbackStream* stream = knocking_.pop_front();
+    if (!stream->has_peer()) {
+      delete stream;
+      continue;
+    }
+    let_in_.push_back(*stream);
+    ++ever_let_in_;
+    stream->let_in();
+  }
+  refresh();
+}
+
+TcpStream* TcpSocket::call_this_machine(const IpEndpoint& local, const IpEndpoint& remote) {
+  auto* stream = new LoopbackStream(local, remote);
+  if (stream == nullptr) return nullptr;
+  const PortClaim* found = PortClaim::best_receiver(Protocol::tcp, remote, local);
+  if (found == nullptr) {
+    stream->refuse();
+    return stream;
+  }
+  auto* called = new LoopbackStream(remote, local);
+  if (called == nullptr) {
+    delete stream;
+    return nullptr;
+  }
+  auto& server = static_cast<TcpSocket&>(found->listener->observer);
+  called->tune(server.options);
+  stream->call(*called);
+  server.knocking_.push_back(*called);
+  server.let_callers_in();
+  return stream;
+}
+
+i64 TcpSocket::dial(const IpEndpoint& remote) {
+  const bool stays = is_own(remote.address);
+  if (!stays && (!remote.address.is_unicast() || is_broadcast(remote.address) || !may_connect_to(remote)))
+    return -ENETUNREACH;
+  if (!claim_any_port()) return -EADDRNOTAVAIL;
+  const IpEndpoint local{source_towards(remote.address), claim.binding.local.port};
+  if (!stays && Connection::find(local, remote) != nullptr) return -EADDRNOTAVAIL;
+  Connection* connection = stays ? nullptr : Connection::dial(local, remote);
+  TcpStream* stream = stays                   ? call_this_machine(local, remote)
+                      : connection != nullptr ? stream_over(*connection)
+                                              : nullptr;
+  if (stream == nullptr) return -ENOBUFS;
+  adopt(*stream);
+  return -EINPROGRESS;
 }
 
 i64 TcpSocket::connect(const SocketAddress& address) {
   const NetworkLocked locked;
-  refresh();
+  const TcpStream::State now = refreshed_state();
   if (is_listening()) return -EISCONN;
-  if (connection_ != nullptr) {
-    if (connection_->is_opening()) return -EALREADY;
-    if (connection_->was_open()) return std::exchange(connect_has_returned_, true) ? -EISCONN : 0;
-    if (const int failure = take_error()) return -failure;
+  if (now.is_opening) return -EALREADY;
+  if (now.was_open) return std::exchange(connect_has_returned_, true) ? -EISCONN : 0;
+  if (stream_ != nullptr) {
+    const int failure = take_error();
+    drop_stream(true);
+    return failure != 0 ? -failure : -ECONNABORTED;
   }
-  Endpoint remote;
-  if (const i64 error = parse_remote(address, remote)) return error;
-  if (!is_unicast(remote.address) && !is_loopback(remote.address)) return -ENETUNREACH;
-  if (!may_connect_to(remote)) return -ENETUNREACH;
-  if (claim_port({}) != 0) return -EADDRNOTAVAIL;
-  Endpoint local = claim.endpoint();
-  if (local.address == 0) local.address = source_for(remote.address);
-  Connection* fresh = Connection::dial(local, remote);
-  if (fresh == nullptr) return -ENOBUFS;
-  if (Connection* failed = std::exchange(connection_, fresh)) failed->abandon(true);
-  error_was_told_ = false;
-  apply_options();
-  refresh();
-  pump_network();
-  return -EINPROGRESS;
+  if (family_of(address) == AF_UNSPEC) return 0;
+  IpEndpoint remote;
+  const i64 error = parse_remote(address, remote);
+  return error != 0 ? error : dial(remote);
 }
 
 i64 TcpSocket::listen(u32 backlog) {
   const NetworkLocked locked;
-  if (connection_ != nullptr) return -EINVAL;
-  if (const i64 error = claim_port({})) return error;
-  listener_.open(claim.endpoint(), backlog);
-  announce();
-  refresh();
+  if (stream_ != nullptr) return -EINVAL;
+  if (!is_listening() && (!claim_any_port() || claim.has_rival())) return -EADDRINUSE;
+  listener_.backlog = backlog;
+  if (std::exchange(claim.listener, &listener_) == nullptr) announce();
+  let_callers_in();
   return 0;
 }
 
@@ -106,120 +185,120 @@ i64 TcpSocket::accept(Ref<Socket>& accepted) {
   const NetworkLocked locked;
   refresh();
   if (!is_listening()) return -EINVAL;
-  if (!listener_.has_ready()) return -EAGAIN;
-  auto* socket = new TcpSocket;
-  if (socket == nullptr) return -ENOBUFS;
-  accepted = socket;
-  socket->connection_ = listener_.accept();
+  if (!listener_.has_ready() && let_in_.empty()) return -EAGAIN;
+  const Ref<TcpSocket> socket = new TcpSocket(domain);
+  // Neither kind of caller can keep the other waiting.
+  const bool is_remotes_turn = listener_.has_ready() && (let_in_.empty() || random_word() % 2 == 0);
+  TcpStream* stream = !socket           ? nullptr
+                      : is_remotes_turn ? stream_over(*listener_.accept())
+                                        : let_in_.pop_front();
+  if (stream == nullptr) return -ENOBUFS;
   socket->connect_has_returned_ = true;
   socket->options = options;
-  socket->apply_options();
+  socket->adopt(*stream);
+  accepted = socket.get();
+  let_callers_in();
   return 0;
 }
 
 i64 TcpSocket::shut_down(bool reading, bool writing) {
   const NetworkLocked locked;
+  const TcpStream::State now = state();
   if (is_listening()) {
-    if (reading) listener_.close();
-  } else if (connection_ == nullptr || connection_->is_closed()) {
+    if (reading) stop_listening();
+  } else if (now.is_opening) {
+    drop_stream(true);
+  } else if (now.is_closed) {
     return -ENOTCONN;
   } else {
     reads_no_more_ |= reading;
     writes_no_more_ |= writing;
-    if (writing) connection_->finish();
+    if (writing) stream_->finish();
   }
-  pump_network();
+  refresh();
   return 0;
 }
 
-int TcpSocket::error() const {
-  if (connection_ == nullptr || error_was_told_ || !connection_->is_closed()) return 0;
-  if (connection_->peer_has_finished() || connection_->received() > 0) return 0;
-  return connection_->timed_out() ? ETIMEDOUT : connection_->was_open() ? ECONNRESET : ECONNREFUSED;
+TcpStream::State TcpSocket::state() const {
+  const NetworkLocked locked;
+  TcpStream::State now = stream_ != nullptr ? stream_->state() : TcpStream::State{.is_closed = true};
+  if (error_was_told_) now.error = 0;
+  return now;
+}
+
+TcpStream::State TcpSocket::refreshed_state() {
+  const NetworkLocked locked;
+  refresh();
+  return state();
 }
 
 int TcpSocket::take_error() {
-  const NetworkLocked locked;
-  const int failure = error();
+  const int failure = state().error;
   error_was_told_ |= failure != 0;
   return failure;
 }
 
 void TcpSocket::apply_options() {
   const NetworkLocked locked;
-  // smoltcp has one interval for all its probes.
-  const u32 probe_s = options.keep_alive != 0 ? std::min(options.keep_idle_s, options.keep_interval_s) : 0;
-  const u32 give_up_s = probe_s != 0 ? options.keep_idle_s + options.keep_interval_s * options.keep_count : 0;
-  if (connection_ != nullptr) connection_->tune(options.no_delay != 0, probe_s, give_up_s);
+  InternetSocket::apply_options();
+  if (stream_ != nullptr) stream_->tune(options);
 }
 
 InternetSocket::Reading TcpSocket::look() {
-  if (is_listening()) return {listener_.has_ready() ? readable : 0, listener_.ever_ready()};
-  if (connection_ == nullptr) return {writable | POLLHUP, 0};
-  const bool closed = connection_->is_closed();
-  const bool nothing_more_comes = closed || reads_no_more_ || connection_->peer_has_finished();
-  u32 events = error() != 0 ? POLLERR : 0;
+  if (is_listening())
+    return {listener_.has_ready() || !let_in_.empty() ? readable : 0, listener_.ever_ready() + ever_let_in_};
+  if (stream_ == nullptr) return {writable | POLLHUP, 0};
+  const TcpStream::State now = state();
+  const bool nothing_more_comes = now.is_closed || reads_no_more_ || now.peer_has_finished;
+  u32 events = now.error != 0 ? POLLERR : 0;
   if (nothing_more_comes) events |= readable | POLLRDHUP;
-  if (connection_->received() > 0) events |= readable;
-  if (closed || writes_no_more_ || connection_->room() >= Connection::usual_buffer_bytes / 4)
-    events |= writable;
-  if (closed || (nothing_more_comes && writes_no_more_)) events |= POLLHUP;
-  return {events, connection_->ever_received()};
-}
-
-i64 TcpSocket::peek(std::span<u8> bytes) {
-  const NetworkLocked locked;
-  if (connection_ == nullptr) return -ENOTCONN;
-  refresh();
-  if (connection_->received() > 0) return static_cast<i64>(connection_->peek(bytes));
-  return (look().events & readable) != 0 ? -take_error() : -EAGAIN;
+  if (now.received > 0) events |= readable;
+  if (now.is_closed || writes_no_more_ || now.room > now.capacity / 4) events |= writable;
+  if (now.is_closed || (nothing_more_comes && writes_no_more_)) events |= POLLHUP;
+  // The stream's end is news even to a reader that has yet to take what came before it.
+  return {events, now.ever_received + (nothing_more_comes ? 1 : 0)};
 }
 
 i64 TcpSocket::read(Transfer& transfer) {
   const Turn turn(reading_);
-  if (*unread_bytes() == 0) poll_network();
-  const bool only_peeks = (transfer.flags & MSG_PEEK) != 0;
-  Buffer passing(std::min(transfer.left(), std::max<size_t>(*unread_bytes(), page_bytes)));
-  if (passing.size() == 0) return passing.failed() ? -ENOBUFS : 0;
-  const i64 count = peek(passing.bytes());
-  if (count <= 0) return count;
-  if (!transfer.give(passing.bytes().first(count))) return -EFAULT;
-  if (only_peeks) return 0;
+  if (state().received == 0) poll_network();
+  const TcpStream::State now = refreshed_state();
+  if (stream_ == nullptr) return -ENOTCONN;
+  if (transfer.left() == 0) return 0;
+  const bool peeks_at_all = (~transfer.flags & (MSG_PEEK | MSG_WAITALL)) == 0 && may_wait(transfer);
+  const size_t wanted = peeks_at_all ? transfer.left() : 1;
+  if (now.received < wanted && !now.is_closed && !reads_no_more_ && !now.peer_has_finished) return -EAGAIN;
+  // An error waits for a call that has no bytes to report.
+  if (now.received == 0) return now.peer_has_finished || transfer.done() > 0 ? 0 : -take_error();
+  const size_t count = std::min(now.received, transfer.left());
+  if ((transfer.flags & MSG_TRUNC) != 0) {
+    transfer.skip(count);
+  } else if (const i64 error = stream_->give(transfer, count)) {
+    return error;
+  }
+  if ((transfer.flags & MSG_PEEK) != 0) return 0;
   const NetworkLocked locked;
-  const bool window_was_small = connection_->received() > Connection::usual_buffer_bytes / 4;
-  connection_->consume(count);
+  stream_->consume(count);
   refresh();
-  if (window_was_small) pump_network();
   return 0;
-}
-
-i64 TcpSocket::room() {
-  const NetworkLocked locked;
-  refresh();
-  if (const int failure = take_error()) return -failure;
-  if (connection_ == nullptr || connection_->is_closed() || writes_no_more_) return -EPIPE;
-  return connection_->room() > 0 ? static_cast<i64>(connection_->room()) : -EAGAIN;
 }
 
 i64 TcpSocket::write(Transfer& transfer) {
   const Turn turn(writing_);
-  do {
-    if (awaits_acknowledgement()) poll_network();
-    const i64 most = room();
-    if (most < 0) return most;
-    Buffer passing(std::min<size_t>(transfer.left(), most));
-    if (passing.failed()) return -ENOBUFS;
-    if (!transfer.take(passing.bytes())) return -EFAULT;
-    const NetworkLocked locked;
-    transfer.undo(passing.size() - connection_->send(passing.bytes()));
-    connection_->push();
-    refresh();
-  } while (transfer.left() > 0);
-  return 0;
+  if (unsent_bytes() > 0) poll_network();
+  for (const size_t before = transfer.done();;) {
+    const TcpStream::State now = refreshed_state();
+    if (transfer.left() == 0 && transfer.done() > before) return 0;
+    if (now.error != 0 && transfer.done() == 0) return -take_error();
+    if (now.is_closed || writes_no_more_) return -EPIPE;
+    if (transfer.left() == 0 && !now.is_opening) return 0;
+    if (now.room == 0) return -EAGAIN;
+    if (const i64 error = stream_->take(transfer, std::min(transfer.left(), now.room))) return error;
+  }
 }
 
 }  // namespace
 
-Ref<Socket> create_tcp_socket() { return new TcpSocket; }
+Ref<Socket> create_tcp_socket(int domain) { return new TcpSocket(domain); }
 
 }  // namespace farseal::kernel

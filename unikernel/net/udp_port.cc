@@ -1,70 +1,98 @@
 #include "unikernel/net/udp_port.h"
 
-#include "unikernel/machine/clock.h"
+#include <cerrno>
+
+#include "unikernel/net/icmp.h"
+#include "unikernel/net/neighbours.h"
 
 namespace farseal::kernel {
 namespace {
 
-using namespace smoltcp;
+std::array<u8, 64 * kib> outgoing;
 
-constexpr u32 most_stuck_looks = 3;
-
-constinit List<UdpPort> sending;
+size_t cost_of(size_t bytes) { return bytes + sizeof(UdpPort::Datagram); }
 
 }  // namespace
 
-bool UdpPort::open(Endpoint local, size_t buffer_bytes) {
-  if (!incoming_.resize(buffer_bytes) || !outgoing_.resize(buffer_bytes)) return false;
-  handle_ = smoltcp_udp_create(stack(), lend(incoming_.bytes()), lend(outgoing_.bytes()));
-  return smoltcp_udp_bind(stack(), handle_, local_ = local);
+void UdpPort::open(PortClaim& claim, Observer* observer) {
+  claim_ = &claim;
+  observer_ = observer;
+  claim.udp_port = this;
 }
 
 void UdpPort::close() {
-  sending.remove(*this);
-  if (is_open()) smoltcp_destroy(stack(), std::exchange(handle_, nullptr));
+  if (claim_ != nullptr) claim_->udp_port = nullptr;
+  while (peek() != nullptr) pop();
 }
 
-void UdpPort::keep_time(u64 now) {
-  const size_t old = std::exchange(unsent_, smoltcp_udp_status(stack(), handle_).unsent);
-  if (unsent_ == 0) return sending.remove(*this);
-  if (unsent_ < old) stuck_looks_ = 0;
-  if (now < next_look_ns_) return;
-  next_look_ns_ = now + neighbour_patience_ns;
-  ask_the_way_to(first_destination_);
-  // smoltcp would hold a datagram for a neighbour that never answers, and all those behind it, for ever.
-  // Binding drops them, but also those that have come in.
-  if (++stuck_looks_ >= most_stuck_looks && !peek()) smoltcp_udp_bind(stack(), handle_, local_);
+void UdpPort::pop() {
+  held_bytes_ -= cost_of(peek()->bytes.size());
+  delete queue_.pop_front();
 }
 
-u64 UdpPort::sweep(u64 now) {
-  u64 next = never;
-  for (UdpPort& port : sending) {
-    port.keep_time(now);
-    if (port.link.is_listed) next = std::min(next, port.next_look_ns_);
+void UdpPort::send(IpHeader header, u16 remote_port, std::span<const u8> bytes) {
+  header.protocol = claim_->binding.protocol;
+  if (header.source.is_any()) header.source = source_for(header.destination);
+  const u16 own_port = claim_->binding.local.port;
+  const size_t length = udp_header_bytes + bytes.size();
+  const size_t covered = sent_coverage != 0 ? std::min(sent_coverage, length) : length;
+  const bool stays = is_own(header.destination);
+  if (stays || is_broadcast(header.destination)) {
+    const bool is_heard = deliver(header, own_port, remote_port, {bytes, covered});
+    if (stays && !is_heard)
+      hear_unreachable(header.protocol, {header.source, own_port}, {header.destination, remote_port},
+                       ECONNREFUSED);
+    if (stays) return;
   }
-  return next;
+  put_number(outgoing, 0, 4, u32{own_port} << 16 | remote_port);
+  put_number(outgoing, 4, 4, covered << 16);
+  copy_bytes(bytes, &outgoing[udp_header_bytes]);
+  const u16 sum = checksum(std::span(outgoing).first(covered), header, length);
+  put_number(outgoing, 6, 2, sum != 0 ? sum : 0xffff);  // 0 would say that there is none
+  send_packet(header, std::span(outgoing).first(length));
 }
 
-bool UdpPort::send(Endpoint remote, std::span<const u8> bytes) {
-  if (!has_route_to(remote.address) || !smoltcp_udp_send(stack(), handle_, lend(bytes), remote)) return false;
-  unsent_ = smoltcp_udp_status(stack(), handle_).unsent;
-  if (link.is_listed) return true;
-  sending.push_back(*this);
-  first_destination_ = remote.address;
-  stuck_looks_ = 0;
-  next_look_ns_ = monotonic_ns() + neighbour_patience_ns;
-  return true;
+void UdpPort::enqueue(const IpHeader& header, u16 from, const UdpContents& contents) {
+  const bool is_partly_covered = contents.covered_bytes < udp_header_bytes + contents.bytes.size();
+  if (is_partly_covered && least_coverage && (least_coverage == 0 || contents.covered_bytes < least_coverage))
+    return;
+  auto* datagram = held_bytes_ < capacity_bytes ? new Datagram : nullptr;
+  if (datagram == nullptr || !datagram->bytes.resize(contents.bytes.size())) return delete datagram;
+  datagram->header = header;
+  datagram->senders_port = from;
+  copy_bytes(contents.bytes, datagram->bytes.data());
+  queue_.push_back(*datagram);
+  held_bytes_ += cost_of(contents.bytes.size());
+  ++ever_received_;
+  refresh_later(observer_);
 }
 
-std::optional<UdpPort::Datagram> UdpPort::peek() {
-  Bytes bytes{};
-  Endpoint sender;
-  if (!is_open() || !smoltcp_udp_peek(stack(), handle_, &bytes, &sender)) return std::nullopt;
-  return Datagram{{bytes.data, bytes.size}, sender};
+bool UdpPort::deliver(const IpHeader& header, u16 from, u16 to, const UdpContents& contents) {
+  const IpEndpoint local{header.destination, to};
+  const IpEndpoint remote{header.source, from};
+  const auto give = [&](const PortClaim& claim) { claim.udp_port->enqueue(header, from, contents); };
+  if (!is_own(local.address)) {
+    PortClaim::for_each_receiver(header.protocol, local, remote, give);
+    return true;
+  }
+  const PortClaim* claim = PortClaim::best_receiver(header.protocol, local, remote);
+  if (claim != nullptr) give(*claim);
+  return claim != nullptr;
 }
 
-void UdpPort::pop() { smoltcp_udp_pop(stack(), handle_); }
+void UdpPort::receive(const Packet& packet, u64 now_ns) {
+  const std::optional<UdpContents> contents = udp_contents_of(packet);
+  if (contents && !deliver(packet, packet.from().port, packet.to().port, *contents))
+    refuse_datagram(packet, now_ns);
+}
 
-size_t UdpPort::received_bytes() { return is_open() ? smoltcp_udp_status(stack(), handle_).received : 0; }
+void UdpPort::hear_unreachable(Protocol protocol, const IpEndpoint& local, const IpEndpoint& remote,
+                               int error) {
+  const PortClaim* claim = PortClaim::best_receiver(protocol, local, remote);
+  if (claim == nullptr || !(claim->udp_port->hears_all_errors || (claim->peer && error == ECONNREFUSED)))
+    return;
+  claim->udp_port->error = error;
+  refresh_later(claim->udp_port->observer_);
+}
 
 }  // namespace farseal::kernel

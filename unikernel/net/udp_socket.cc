@@ -1,18 +1,22 @@
+// UDP and UDP-Lite.
+#include "unikernel/net/ancillary.h"
 #include "unikernel/net/internet_socket.h"
 #include "unikernel/net/outbound.h"
 #include "unikernel/net/udp_port.h"
 #include "unikernel/process/waiting.h"
-#include "unikernel/support/views.h"
 
 namespace farseal::kernel {
 namespace {
 
-constexpr size_t queue_bytes = 128 * kib;
-constexpr size_t largest_datagram = 65507;
+size_t largest_datagram(const IpAddress& destination) { return destination.is_v4() ? 65507 : 65527; }
 
 class UdpSocket final : public InternetSocket {
  public:
-  UdpSocket() : InternetSocket(SOCK_DGRAM) {}
+  UdpSocket(int socket_domain, int socket_protocol)
+      : InternetSocket(socket_domain, SOCK_DGRAM, socket_protocol) {
+    apply_options();
+    port_.open(claim, this);
+  }
   ~UdpSocket() override {
     const NetworkLocked locked;
     port_.close();
@@ -20,118 +24,163 @@ class UdpSocket final : public InternetSocket {
 
   i64 bind(const SocketAddress& address) override {
     if (const i64 error = InternetSocket::bind(address)) return error;
-    if (const i64 error = open()) return error;
     announce();
     return 0;
   }
 
   i64 connect(const SocketAddress& address) override {
-    const bool dissolves =
-        address.size >= sizeof(sa_family_t) && load<sa_family_t>(address.bytes.data()) == AF_UNSPEC;
-    Endpoint remote;
-    if (const i64 error = dissolves ? 0 : parse_remote(address, remote)) return error;
-    peer_ = remote;
-    return open();
-  }
-
-  i64 shut_down(bool reading, bool writing) override {
-    if (!is_connected()) return -ENOTCONN;
-    reads_no_more_ |= reading;
-    writes_no_more_ |= writing;
-    notify(watchers, events());
+    const NetworkLocked locked;
+    if (family_of(address) == AF_UNSPEC) {
+      claim.peer.reset();
+      return 0;
+    }
+    IpEndpoint remote;
+    if (const i64 error = parse_destination(address, remote)) return error;
+    if (!claim_any_port()) return -EAGAIN;
+    claim.peer = remote;
     return 0;
   }
 
+  // As on Linux, it takes effect even when it fails.
+  i64 shut_down(bool reading, bool writing) override {
+    reads_no_more_ |= reading;
+    writes_no_more_ |= writing;
+    notify(watchers, events());
+    return claim.peer ? 0 : -ENOTCONN;
+  }
+
   i64 read(Transfer& transfer) override {
+    if (transfer.left() == 0 && transfer.ancillary == nullptr)
+      return 0;  // read(), unlike recv(), takes nothing
     const Turn turn(reading_);
     poll_network();
+    const UdpPort::Datagram* datagram = next();
     if (const int error = take_error()) return -error;
-    const std::optional<UdpPort::Datagram> datagram = next();
-    if (!datagram) return reads_no_more_ ? 0 : -EAGAIN;
-    transfer.peer = spell(datagram->sender);
-    is_lending_ = true;
-    const bool given = transfer.give_datagram(datagram->bytes);
-    is_lending_ = false;
+    if (datagram == nullptr) return reads_no_more_ && may_wait(transfer) ? 0 : -EAGAIN;
+    transfer.peer = spell(datagram->sender());
+    if (transfer.ancillary != nullptr) transfer.ancillary->received_header = datagram->header;
+    const bool given = transfer.give_datagram(datagram->bytes.bytes());
     const NetworkLocked locked;
-    note_datagram(claim.endpoint().port, datagram->sender);
-    if ((transfer.flags & MSG_PEEK) == 0) pop();
+    note_datagram(claim.binding.local.port, datagram->sender());
+    if ((transfer.flags & MSG_PEEK) == 0) port_.pop();
     refresh();
     return given ? 0 : -EFAULT;
   }
 
-  // A datagram that finds no room is lost, as it might be further on.
   i64 write(Transfer& transfer) override {
-    Endpoint remote = peer_;
-    if (transfer.peer.size == 0 && !is_connected()) return -EDESTADDRREQ;
-    if (const i64 error = transfer.peer.size != 0 ? parse_remote(transfer.peer, remote) : 0) return error;
-    if (remote.port == 0) return -EINVAL;
-    if (remote.address == ~u32{0} && options.broadcast == 0) return -EACCES;
-    if (transfer.left() > largest_datagram) return -EMSGSIZE;
-    if (writes_no_more_) return -EPIPE;
-    if (const i64 error = open()) return error;
-    if (const int error = take_error()) return -error;
-    if (!may_send_datagram(claim.endpoint().port, remote)) return -ENETUNREACH;
-    const Buffer passing(transfer.left());
-    if (passing.failed()) return -ENOBUFS;
-    if (!transfer.take(passing.bytes())) return -EFAULT;
+    const Turn turn(writing_);
+    transfer.flags |= MSG_NOSIGNAL;
+    i64 error = is_corked_ ? 0 : address(transfer);
+    if (error == 0) error = append(transfer);
+    is_corked_ = error == 0 && (transfer.flags & MSG_MORE) != 0;
+    if (is_corked_) return 0;
+    const Buffer whole = std::move(pending_);
+    if (error != 0) return error;
     const NetworkLocked locked;
-    // Other machines' refusals are not heard.
-    is_refused_ = remote == peer_ && is_own(remote.address) && PortClaim::is_free(Protocol::udp, remote);
-    port_.send(remote, passing.bytes());
+    port_.send(header_, remote_port_, whole.bytes());
     pump_network();
+    refresh_internet_sockets();
     return 0;
   }
 
   SocketAddress own_name() override {
-    const Endpoint own = claim.endpoint();
-    return spell({own.address == 0 && is_connected() ? source_for(peer_.address) : own.address, own.port});
+    const NetworkLocked locked;
+    const IpEndpoint& own = claim.binding.local;
+    return spell({claim.peer ? source_towards(claim.peer->address) : own.address, own.port});
   }
-  bool is_connected() const override { return peer_.address != 0; }
-  SocketAddress last_peer_name() override { return spell(peer_); }
-  int take_error() override { return std::exchange(is_refused_, false) ? ECONNREFUSED : 0; }
-  int buffer_bytes() const override { return queue_bytes; }
+  bool is_connected() const override { return claim.peer && claim.peer->port != 0; }
+  SocketAddress last_peer_name() override { return spell(claim.peer.value_or(IpEndpoint{})); }
+
+  int take_error() override {
+    const NetworkLocked locked;
+    const int error = std::exchange(port_.error, 0);
+    if (error != 0) refresh();
+    return error;
+  }
+
+  void apply_options() override {
+    const NetworkLocked locked;
+    InternetSocket::apply_options();
+    port_.capacity_bytes = options.receive_buffer_bytes;
+    port_.hears_all_errors = options.v4.receive_errors != 0 || options.v6.receive_errors != 0;
+    port_.sent_coverage = options.sent_coverage;
+    if (options.least_coverage >= 0) port_.least_coverage = options.least_coverage;
+  }
+
   std::optional<u64> unread_bytes() override {
-    const std::optional<UdpPort::Datagram> datagram = next();
-    return datagram ? datagram->bytes.size() : 0;
+    const UdpPort::Datagram* datagram = next();
+    return datagram != nullptr ? datagram->bytes.size() : 0;
   }
 
  private:
-  i64 open() {
+  i64 parse_destination(const SocketAddress& address, IpEndpoint& remote) const {
+    if (const i64 error = parse_remote(address, remote)) return error;
+    return is_broadcast(remote.address) && options.broadcast == 0 ? -EACCES : 0;
+  }
+
+  // Begins a datagram.
+  i64 address(const Transfer& transfer) {
     const NetworkLocked locked;
-    if (const i64 error = claim_port({})) return error;
-    return port_.is_open() || port_.open(claim.endpoint(), queue_bytes) ? 0 : -ENOBUFS;
+    IpEndpoint remote = claim.peer.value_or(IpEndpoint{});
+    if (!claim_any_port()) return -EAGAIN;
+    if (transfer.peer.size == 0 && !claim.peer) return -EDESTADDRREQ;
+    if (const i64 error = transfer.peer.size != 0 ? parse_destination(transfer.peer, remote) : 0)
+      return error;
+    if (remote.port == 0) return -EINVAL;
+    if (!may_send_datagram(claim.binding.local.port, remote)) return -ENETUNREACH;
+
+    const bool is_v4 = remote.address.is_v4();
+    const SocketOptions::Ip& usual = is_v4 ? options.v4 : options.v6;
+    const Ancillary::Ip chosen = transfer.ancillary == nullptr ? Ancillary::Ip{}
+                                 : is_v4                       ? transfer.ancillary->v4
+                                                               : transfer.ancillary->v6;
+    const bool is_multicast = remote.address.is_multicast();
+    int hop_limit = chosen.hop_limit.value_or(-1);
+    if (hop_limit < 0) hop_limit = is_multicast ? usual.multicast_hop_limit : usual.hop_limit;
+    if (hop_limit < 0) hop_limit = is_multicast ? 1 : usual_hop_limit;
+    int traffic_class = chosen.traffic_class.value_or(-1);
+    if (traffic_class < 0) traffic_class = std::max(usual.traffic_class, 0);
+    header_ = {chosen.source.value_or(source_towards(remote.address)), remote.address, claim.binding.protocol,
+               static_cast<u8>(hop_limit), static_cast<u8>(traffic_class)};
+    remote_port_ = remote.port;
+    return header_.source.is_loopback() && !is_own(remote.address) ? -EINVAL : 0;
   }
 
-  void pop() {
-    popped_bytes_ += port_.received_bytes();
-    port_.pop();
-    popped_bytes_ -= port_.received_bytes();
+  i64 append(Transfer& transfer) {
+    const size_t before = pending_.size();
+    if (before + transfer.left() > largest_datagram(header_.destination)) return -EMSGSIZE;
+    if (const int error = take_error()) return -error;
+    if (writes_no_more_) return -EPIPE;
+    if (!pending_.resize(before + transfer.left())) return -ENOBUFS;
+    return transfer.take(pending_.bytes().subspan(before)) ? 0 : -EFAULT;
   }
 
-  std::optional<UdpPort::Datagram> next() {
+  const UdpPort::Datagram* next() {
     const NetworkLocked locked;
     refresh();
     return port_.peek();
   }
 
   Reading look() override {
-    while (is_connected() && !is_lending_ && port_.peek() && port_.peek()->sender != peer_) pop();
-    return {writable | (port_.peek() || reads_no_more_ ? readable : 0) | (is_refused_ ? POLLERR : 0),
-            popped_bytes_ + port_.received_bytes()};
+    u32 events = writable | (port_.peek() != nullptr ? readable : 0) | (port_.error != 0 ? POLLERR : 0);
+    if (reads_no_more_) events |= readable | POLLRDHUP | (writes_no_more_ ? POLLHUP : 0);
+    return {events, port_.ever_received()};
   }
 
   UdpPort port_;
-  Endpoint peer_;
   Turnstile reading_;
-  u64 popped_bytes_ = 0;
-  bool is_lending_ = false;  // its first datagram, to a read that may be waiting for a page
-  bool is_refused_ = false;
+  Turnstile writing_;
+  // The datagram that is being written, which MSG_MORE keeps open.
+  IpHeader header_;
+  u16 remote_port_ = 0;
+  Buffer pending_;
+  bool is_corked_ = false;
   bool reads_no_more_ = false;
   bool writes_no_more_ = false;
 };
 
 }  // namespace
 
-Ref<Socket> create_udp_socket() { return new UdpSocket; }
+Ref<Socket> create_udp_socket(int domain, int protocol) { return new UdpSocket(domain, protocol); }
 
 }  // namespace farseal::kernel

@@ -21,8 +21,10 @@ class RequestPort {
 
   void open() {
     const NetworkLocked locked;
-    if (!claim_.take(Protocol::udp, {0, number_}) || !port_.open(claim_.endpoint(), port_buffer_bytes))
-      stop(Text("cannot serve on UDP port ", number_, ": it is in use, or the kernel's RAM is short"));
+    if (!claim_.take(Protocol::udp, {0, number_}))
+      stop(Text("cannot serve on UDP port ", number_, ": it is in use"));
+    port_.capacity_bytes = port_buffer_bytes;
+    port_.open(claim_);
     if (!has_launcher()) report(Text("listening on udp://", describe({own_address().address, number_})));
     is_open_.store(true, std::memory_order_release);
   }
@@ -32,8 +34,9 @@ class RequestPort {
     if (!network_lock.try_lock()) return;
     if (send_replies()) pump_network();
     seen_ = network_activity();
-    while (const std::optional<UdpPort::Datagram> datagram = port_.peek()) {
-      if (!requests.push(datagram->bytes, u64{datagram->sender.address} << 16 | datagram->sender.port))
+    while (const UdpPort::Datagram* datagram = port_.peek()) {
+      if (!requests.push(datagram->bytes.bytes(),
+                         u64{datagram->header.source.as_v4()} << 16 | datagram->senders_port))
         shared_block().status.counters.shed.add();
       port_.pop();
     }
@@ -48,8 +51,8 @@ class RequestPort {
   bool send_replies() {
     if (replies.empty()) return false;
     while (const std::optional<fabric::PacketHeader> header = replies.pop(passing_.data)) {
-      const Endpoint client{static_cast<u32>(header->tag >> 16), static_cast<u16>(header->tag)};
-      port_.send(client, std::span(passing_.data).first(header->size));
+      const IpAddress client = IpAddress::v4(header->tag >> 16);
+      port_.send({{}, client}, static_cast<u16>(header->tag), std::span(passing_.data).first(header->size));
     }
     return true;
   }

@@ -14,6 +14,7 @@ namespace {
 
 struct FreeBlock {
   FreeBlock* next;
+  size_t bytes = 0;  // only while they are being joined
 };
 
 constexpr size_t smallest_block = 32;
@@ -21,10 +22,11 @@ constexpr size_t largest_block = 64 * mib;
 
 constinit SpinLock lock;
 std::array<FreeBlock*, std::bit_width(largest_block)> free_blocks;  // by the size's logarithm
+size_t freed_since_joining;
 
 size_t block_for(size_t bytes) { return std::bit_ceil(std::max(bytes, smallest_block)); }
 
-// Blocks never join again, so this is for when there are no fresh pages.
+// Blocks are slow to join again, so this is for when there are no fresh pages.
 void* split_larger_block(size_t block) {
   for (size_t larger = 2 * block; larger <= largest_block; larger *= 2) {
     FreeBlock*& first = free_blocks[std::countr_zero(larger)];
@@ -39,6 +41,63 @@ void* split_larger_block(size_t block) {
   return nullptr;
 }
 
+// Sorts the first `count` of the list by address, and leaves the rest in `list`.
+FreeBlock* take_sorted(FreeBlock*& list,
+                       size_t count) {  // NOLINT(misc-no-recursion): to the count's logarithm
+  if (count == 1) {
+    FreeBlock* only = std::exchange(list, list->next);
+    only->next = nullptr;
+    return only;
+  }
+  FreeBlock* lower = take_sorted(list, count / 2);
+  FreeBlock* higher = take_sorted(list, count - count / 2);
+  FreeBlock* sorted = nullptr;
+  FreeBlock** end = &sorted;
+  for (; lower != nullptr; lower = lower->next) {
+    if (higher != nullptr && higher < lower) std::swap(lower, higher);
+    *end = lower;
+    end = &lower->next;
+  }
+  *end = higher;
+  return sorted;
+}
+
+// Makes free neighbours into larger blocks, so that RAM which many small objects once had can serve a large
+// one.
+void join_free_blocks() {
+  FreeBlock* all = nullptr;
+  size_t count = 0;
+  for (size_t order = 0; order < free_blocks.size(); ++order) {
+    for (FreeBlock*& list = free_blocks[order]; list != nullptr; ++count)
+      all = new (std::exchange(list, list->next)) FreeBlock{all, size_t{1} << order};
+  }
+  for (FreeBlock* next = count > 0 ? take_sorted(all, count) : nullptr; next != nullptr;) {
+    auto* start = reinterpret_cast<u8*>(next);
+    size_t bytes = 0;
+    for (; reinterpret_cast<u8*>(next) == start + bytes; next = next->next) bytes += next->bytes;
+    while (bytes > 0) {
+      const size_t within_page = reinterpret_cast<u64>(start) % page_bytes;
+      const size_t block =
+          std::min(std::bit_floor(bytes), within_page == 0 ? largest_block : within_page & -within_page);
+      FreeBlock*& list = free_blocks[std::countr_zero(block)];
+      list = new (start) FreeBlock{list};
+      start += block;
+      bytes -= block;
+    }
+  }
+}
+
+// For when there are no fresh pages.
+void* take_used_block(size_t block) {
+  constexpr size_t least_worth_joining = 256 * kib;
+  if (void* part = split_larger_block(block); part != nullptr || freed_since_joining < least_worth_joining)
+    return part;
+  freed_since_joining = 0;
+  join_free_blocks();
+  FreeBlock*& first = free_blocks[std::countr_zero(block)];
+  return first != nullptr ? std::exchange(first, first->next) : split_larger_block(block);
+}
+
 void* take_block(size_t block, bool essential) {
   const Locked locked(lock);
   FreeBlock*& first = free_blocks[std::countr_zero(block)];
@@ -46,7 +105,7 @@ void* take_block(size_t block, bool essential) {
     const size_t pages = round_up(block, page_bytes) / page_bytes;
     u8* fresh = try_allocate_pages(pages);
     if (fresh == nullptr) {
-      if (void* part = split_larger_block(block); part != nullptr || !essential) return part;
+      if (void* part = take_used_block(block); part != nullptr || !essential) return part;
       fresh = allocate_pages(pages);
     }
     for (size_t offset = block; offset < page_bytes; offset += block)
@@ -78,6 +137,7 @@ void heap_free(void* memory, size_t bytes) {
   const Locked locked(lock);
   FreeBlock*& first = free_blocks[std::countr_zero(block_for(bytes))];
   first = new (memory) FreeBlock{first};
+  freed_since_joining += block_for(bytes);
 }
 
 }  // namespace farseal::kernel

@@ -14,6 +14,7 @@ class Counted : public OnHeap {
 
   void retain() { ++references_; }
   void release();
+  u32 references() const { return references_; }
 
  private:
   u32 references_ = 0;

@@ -1,7 +1,8 @@
 // Waiting for any of several descriptors.
+#include <climits>
+
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/epoll.h"
-#include "unikernel/net/internet_socket.h"
 #include "unikernel/net/stack.h"
 #include "unikernel/process/timers.h"
 #include "unikernel/process/waiting.h"
@@ -13,7 +14,7 @@ namespace {
 // A thread that always finds something ready would otherwise hear of nothing new until the next tick.
 void catch_up() {
   poll_network();
-  if (take_network_news()) refresh_internet_sockets();
+  refresh_internet_sockets();
   expire_timers();
 }
 
@@ -23,11 +24,17 @@ u64 deadline_after_ms(int milliseconds) {
                              : monotonic_ns() + milliseconds * ns_per_millisecond;
 }
 
+// A descriptor that only names a file counts as closed.
+Ref<File> find_open_file(int descriptor) {
+  const Ref<File> file = find_file(descriptor);
+  return file && (file->flags & O_PATH) == 0 ? file : nullptr;
+}
+
 // Returns how many have events.
 i64 look_at(std::span<pollfd> entries) {
   i64 count = 0;
   for (pollfd& entry : entries) {
-    const Ref<File> file = find_file(entry.fd);
+    const Ref<File> file = find_open_file(entry.fd);
     const u32 events = file ? file->events() & (entry.events | always_reported) : entry.fd < 0 ? 0 : POLLNVAL;
     entry.revents = static_cast<short>(events);
     count += events != 0 ? 1 : 0;
@@ -141,7 +148,10 @@ i64 select(const Syscall& call, u64 deadline) {
 
 i64 select_by_timeval(const Syscall& call) {
   if (call[4] == 0) return select(call, never);
-  const std::optional<timeval> time = read_program<timeval>(call[4]);
+  std::optional<timeval> time = read_program<timeval>(call[4]);
+  if (time && time->tv_sec >= 0 &&
+      time->tv_sec < INT_MAX)  // here alone, Linux takes a million microseconds or more
+    time = timeval{time->tv_sec + time->tv_usec / 1'000'000, time->tv_usec % 1'000'000};
   const std::optional<u64> ns = time ? nanoseconds_in(*time) : std::nullopt;
   if (!ns) return time ? -EINVAL : -EFAULT;
   const u64 deadline = monotonic_ns() + *ns;
@@ -164,24 +174,35 @@ i64 with_timespec(u64 time, bool tells_rest, u64 signals, u64 signals_bytes, Wai
 i64 change_epoll(int epoll_descriptor, int operation, int descriptor, u64 address) {
   epoll_event event{};
   if (operation != EPOLL_CTL_DEL && !copy_from_program(&event, address, sizeof(event))) return -EFAULT;
-  const Ref<File> epoll = find_file(epoll_descriptor);
-  const Ref<File> file = find_file(descriptor);
+  const Ref<File> epoll = find_open_file(epoll_descriptor);
+  const Ref<File> file = find_open_file(descriptor);
   if (!epoll || !file) return -EBADF;
+  if (!file->can_be_watched()) return -EPERM;
   return epoll->kind == File::Kind::epoll
              ? static_cast<Epoll&>(*epoll).change(operation, descriptor, *file, event)
              : -EINVAL;
 }
 
+// Gives the program the events that are ready.
+i64 collect(Epoll& epoll, u64 address, size_t most) {
+  std::array<epoll_event, 256> few;
+  most = std::min(most, epoll.most_events());
+  const Buffer many(most > few.size() ? most * sizeof(epoll_event) : 0);
+  const std::span found =
+      many.size() > 0 ? many.as<epoll_event>() : std::span(few).first(std::min(most, few.size()));
+  const size_t count = epoll.collect(found);
+  return copy_to_program(address, found.data(), count * sizeof(epoll_event)) ? static_cast<i64>(count)
+                                                                             : -EFAULT;
+}
+
 i64 await_epoll(const Syscall& call, u64 deadline) {
-  const Ref<File> epoll = find_file(call.integer(0));
+  const Ref<File> epoll = find_open_file(call.integer(0));
   if (!epoll) return -EBADF;
-  if (epoll->kind != File::Kind::epoll || call.integer(2) <= 0) return -EINVAL;
-  std::array<epoll_event, 256> found;
-  const auto room = std::span(found).first(std::min<size_t>(call.integer(2), found.size()));
+  const int most = call.integer(2);
+  if (epoll->kind != File::Kind::epoll || most <= 0 || std::cmp_greater(most, INT_MAX / sizeof(epoll_event)))
+    return -EINVAL;
   const Watch watch(*epoll, readable);
-  const i64 count =
-      await({}, deadline, [&] { return static_cast<i64>(static_cast<Epoll&>(*epoll).collect(room)); });
-  return count <= 0 || copy_to_program(call[1], found.data(), count * sizeof(epoll_event)) ? count : -EFAULT;
+  return await({}, deadline, [&] { return collect(static_cast<Epoll&>(*epoll), call[1], most); });
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
+#include <linux/netlink.h>
 #include <netinet/in.h>
 
 #include <climits>
 
 #include "unikernel/files/descriptors.h"
-#include "unikernel/net/socket.h"
+#include "unikernel/net/ancillary.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
@@ -23,22 +24,41 @@ bool write_address(const SocketAddress& name, u64 address, u32& room) {
 }
 
 i64 offer_address(const SocketAddress& name, u64 address, u64 room_address) {
-  if (address == 0) return 0;
   std::optional<u32> room = read_program<u32>(room_address);
   if (room && *room > INT_MAX) return -EINVAL;
   return room && write_address(name, address, *room) ? reply_with(room_address, *room) : -EFAULT;
 }
 
+i64 create_internet(int domain, int style, int protocol, Ref<Socket>& made) {
+  if (protocol < 0 || protocol >= IPPROTO_MAX) return -EINVAL;
+  if (style == SOCK_STREAM && (protocol == 0 || protocol == IPPROTO_TCP)) {
+    made = create_tcp_socket(domain);
+  } else if (style == SOCK_DGRAM &&
+             (protocol == 0 || protocol == IPPROTO_UDP || protocol == IPPROTO_UDPLITE)) {
+    made = create_udp_socket(domain, protocol != 0 ? protocol : IPPROTO_UDP);
+  } else {
+    return style == SOCK_STREAM || style == SOCK_DGRAM ? -EPROTONOSUPPORT : -ESOCKTNOSUPPORT;
+  }
+  return 0;
+}
+
 i64 create(int domain, int type, int protocol, Ref<Socket>& made) {
   const int style = type & ~creation_flags;
-  if (domain != AF_INET && domain != AF_UNIX) return -EAFNOSUPPORT;
-  if (style != SOCK_STREAM && style != SOCK_DGRAM && (style != SOCK_SEQPACKET || domain != AF_UNIX))
-    return -ESOCKTNOSUPPORT;
-  if (protocol != 0 && (domain != AF_INET || protocol != (style == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP)))
-    return -EPROTONOSUPPORT;
-  made = domain == AF_UNIX      ? create_local_socket(style)
-         : style == SOCK_STREAM ? create_tcp_socket()
-                                : create_udp_socket();
+  const bool is_datagram = style == SOCK_DGRAM || style == SOCK_RAW;
+  if (style < 0 || style > SOCK_PACKET) return -EINVAL;
+  if (domain == AF_INET || domain == AF_INET6) {
+    if (const i64 error = create_internet(domain, style, protocol, made)) return error;
+  } else if (domain == AF_UNIX) {
+    if (protocol != 0 && protocol != PF_UNIX) return -EPROTONOSUPPORT;
+    if (!is_datagram && style != SOCK_STREAM && style != SOCK_SEQPACKET) return -ESOCKTNOSUPPORT;
+    made = create_local_socket(is_datagram ? SOCK_DGRAM : style);
+  } else if (domain == AF_NETLINK) {
+    if (!is_datagram) return -ESOCKTNOSUPPORT;
+    if (protocol != NETLINK_ROUTE) return -EPROTONOSUPPORT;
+    made = create_netlink_socket(style);
+  } else {
+    return -EAFNOSUPPORT;
+  }
   if (made) made->flags |= type & SOCK_NONBLOCK;
   return made ? 0 : -ENOBUFS;
 }
@@ -55,7 +75,7 @@ i64 open_pair(int domain, int type, int protocol, u64 address) {
     if (const i64 error = create(domain, type, protocol, end)) return error;
   }
   if (domain != AF_UNIX) return -EOPNOTSUPP;
-  if (!join_local_sockets(*ends[0], *ends[1])) return -ENOBUFS;
+  join_local_sockets(*ends[0], *ends[1]);
   return add_descriptor_pair(ends[0].get(), ends[1].get(), (type & SOCK_CLOEXEC) != 0, address);
 }
 
@@ -70,7 +90,10 @@ i64 connect(Socket& socket, u64 address, u32 bytes) {
   if (const i64 error = read_address(address, bytes, name)) return error;
   for (Blocking blocking(socket, true);;) {
     const i64 result = socket.connect(name);
-    if (result != -EINPROGRESS && result != -EALREADY) return result;
+    const bool is_calling = result == -EINPROGRESS || result == -EALREADY;
+    if (!is_calling && (result != -EAGAIN || socket.domain != AF_UNIX)) return result;
+    // A call within this machine may have ended already.
+    if (is_calling && (socket.flags & O_NONBLOCK) == 0 && (socket.events() & writable) != 0) continue;
     if (const i64 error = blocking.wait()) return error == -EAGAIN ? result : error;
   }
 }
@@ -85,20 +108,25 @@ i64 accept(Socket& socket, u64 address, u64 room_address, int flags) {
     if (error != 0) return error;
   }
   accepted->flags |= flags & SOCK_NONBLOCK;
-  const i64 error = offer_address(accepted->last_peer_name(), address, room_address);
+  const i64 error = address != 0 ? offer_address(accepted->last_peer_name(), address, room_address) : 0;
   return error != 0 ? error : add_descriptor(accepted.get(), (flags & SOCK_CLOEXEC) != 0);
 }
 
 i64 send(Socket& socket, Transfer& transfer, int flags, u64 address, u32 address_bytes) {
-  if ((flags & MSG_OOB) != 0) return -EOPNOTSUPP;
+  if ((flags & MSG_OOB) != 0 || ((flags & MSG_FASTOPEN) != 0 && socket.protocol == IPPROTO_TCP))
+    return -EOPNOTSUPP;
   if (const i64 error = address != 0 ? read_address(address, address_bytes, transfer.peer) : 0) return error;
   transfer.flags = flags;
   return write_file(socket, transfer);
 }
 
-i64 receive(Socket& socket, Transfer& transfer, int flags) {
-  if ((flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return (flags & MSG_OOB) != 0 ? -EINVAL : -EAGAIN;
+i64 receive(Socket& socket, Transfer& transfer, int flags, Ancillary& ancillary) {
+  const bool is_internet = socket.domain == AF_INET || socket.domain == AF_INET6;
+  if ((flags & MSG_ERRQUEUE) != 0 && is_internet) return -EAGAIN;
+  if ((flags & MSG_OOB) != 0 && socket.style == SOCK_STREAM) return -EINVAL;
+  if ((flags & MSG_OOB) != 0 && !is_internet) return -EOPNOTSUPP;
   transfer.flags = flags;
+  transfer.ancillary = &ancillary;
   const i64 count = read_file(socket, transfer);
   return count >= 0 && (flags & MSG_TRUNC) != 0 ? std::max(count, static_cast<i64>(transfer.datagram_bytes))
                                                 : count;
@@ -106,13 +134,16 @@ i64 receive(Socket& socket, Transfer& transfer, int flags) {
 
 i64 receive_from(Socket& socket, const Syscall& call) {
   Transfer transfer(call[1], call[2]);
-  const i64 count = receive(socket, transfer, call.integer(3));
-  const i64 error = count >= 0 ? offer_address(transfer.peer, call[4], call[5]) : 0;
+  Ancillary unheard;
+  const i64 count = receive(socket, transfer, call.integer(3), unheard);
+  const i64 error = count >= 0 && call[4] != 0 ? offer_address(transfer.peer, call[4], call[5]) : 0;
   return error != 0 ? error : count;
 }
 
 i64 read_message(u64 address, msghdr& message, Buffer& pieces) {
   if (!copy_from_program(&message, address, sizeof(message))) return -EFAULT;
+  if (message.msg_name != nullptr && message.msg_namelen > INT_MAX) return -EINVAL;
+  if (message.msg_iovlen > IOV_MAX) return -EMSGSIZE;
   return read_pieces(reinterpret_cast<u64>(message.msg_iov), message.msg_iovlen, pieces);
 }
 
@@ -120,9 +151,12 @@ i64 send_message(Socket& socket, u64 address, int flags) {
   msghdr message{};
   Buffer pieces;
   if (const i64 error = read_message(address, message, pieces)) return error;
-  if (message.msg_controllen != 0) return -EINVAL;
+  Ancillary ancillary;
+  if (const i64 error = read_control(socket, message, ancillary)) return error;
   Transfer transfer(pieces.as<const iovec>());
-  return send(socket, transfer, flags, reinterpret_cast<u64>(message.msg_name), message.msg_namelen);
+  transfer.ancillary = &ancillary;
+  return send(socket, transfer, flags, reinterpret_cast<u64>(message.msg_name),
+              std::min<u32>(message.msg_namelen, sizeof(sockaddr_storage)));
 }
 
 i64 receive_message(Socket& socket, u64 address, int flags) {
@@ -130,10 +164,12 @@ i64 receive_message(Socket& socket, u64 address, int flags) {
   Buffer pieces;
   if (const i64 error = read_message(address, message, pieces)) return error;
   Transfer transfer(pieces.as<const iovec>());
-  const i64 count = receive(socket, transfer, flags);
+  Ancillary ancillary;
+  const i64 count = receive(socket, transfer, flags, ancillary);
   if (count < 0) return count;
-  message.msg_controllen = 0;
-  message.msg_flags = transfer.datagram_bytes > transfer.done() ? MSG_TRUNC : 0;
+  message.msg_flags =
+      (flags & MSG_CMSG_CLOEXEC) | (transfer.datagram_bytes > transfer.done() ? MSG_TRUNC : 0);
+  write_control(socket, ancillary, (flags & MSG_CMSG_CLOEXEC) != 0, message);
   const auto name = reinterpret_cast<u64>(message.msg_name);
   return (name == 0 || write_address(transfer.peer, name, message.msg_namelen)) &&
                  write_program(address, message)
@@ -184,9 +220,11 @@ Outcome socket_syscall(const Syscall& call) {
     case __NR_accept4:
       return on_socket([&](Socket& socket) { return accept(socket, call[1], call[2], call.integer(3)); });
     case __NR_shutdown:
-      if (second < SHUT_RD || second > SHUT_RDWR) return -EINVAL;
-      return on_socket(
-          [&](Socket& socket) { return socket.shut_down(second != SHUT_WR, second != SHUT_RD); });
+      return on_socket([&](Socket& socket) {
+        return second < SHUT_RD || second > SHUT_RDWR
+                   ? -EINVAL
+                   : socket.shut_down(second != SHUT_WR, second != SHUT_RD);
+      });
     case __NR_getsockname:
       return on_socket([&](Socket& socket) { return offer_address(socket.own_name(), call[1], call[2]); });
     case __NR_getpeername:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import re
 import socket
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
@@ -13,7 +14,7 @@ from farseal.errors import FarsealError
 
 LOOPBACK = "127.0.0.1"
 DHCP = "dhcp"
-NICS = {"virtio": "virtio-net-pci,disable-legacy=on", "e1000e": "e1000e"}
+NICS = {"virtio": "virtio-net-pci,disable-legacy=on", "e1000e": "e1000e", "igb": "igb"}
 
 _FORWARD = re.compile(r"(tcp|udp):(?:([^:]+):)?([0-9]{1,5}):([0-9]{1,5})")
 _USER_ROUTER = "10.0.2.2"  # in QEMU's default network
@@ -130,6 +131,17 @@ class Network:
         # The firmware would spend time on the NIC's boot ROM.
         return [("-netdev", f"{backend},id=net"), ("-device", f"{device},netdev=net,romfile=")]
 
+    def check_nic(self, qemu: str) -> None:
+        if self.nic != "igb":
+            return
+        if (
+            b"igb options"
+            not in subprocess.run([qemu, "-device", "igb,help"], capture_output=True, check=False).stdout
+        ):
+            raise FarsealError(
+                "this QEMU cannot emulate igb, which came with version 8; --nic e1000e is Intel's too"
+            )
+
     def check_tap(self) -> None:
         if self.tap is None:
             return
@@ -165,8 +177,10 @@ class Network:
         return router, next(free)
 
     def _user(self) -> str:
-        words = ["user", "ipv6=off", *(["restrict=on"] if self._qemu_restricts else [])]
         own = self.addressing.static
+        # QEMU's router gives an IPv6 address too, unless the guest only answers or has been told its address.
+        switches = {"ipv6=off": self._blocks_outbound or own is not None, "restrict=on": self._qemu_restricts}
+        words = ["user", *(word for word, is_on in switches.items() if is_on)]
         if own:
             router, name_server = self._services(own)
             words += [f"net={own.network}", f"host={router}", f"dns={name_server}", f"dhcpstart={own.ip}"]

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/select.h>
+#include <sys/syscall.h>
 
 #include <climits>
 
@@ -217,6 +218,42 @@ BEHAVIOUR(polling, epoll_refusals) {
   CHECK_FAILS(epoll_wait(pipe.reader, &event, 1, 0), EINVAL);
   put(pipe.writer, "x");
   CHECK(epoll_ctl(epoll, EPOLL_CTL_DEL, pipe.reader, nullptr) == 0 && reported(epoll) == 0);
+}
+
+BEHAVIOUR(polling, epoll_exclusive) {
+  const int epoll = epoll_create1(0);
+  const Pipe pipe;
+  CHECK_FAILS(control(epoll, EPOLL_CTL_ADD, pipe.reader, EPOLLIN | EPOLLONESHOT | EPOLLEXCLUSIVE), EINVAL);
+  CHECK_FAILS(control(epoll, EPOLL_CTL_ADD, epoll_create1(0), EPOLLIN | EPOLLEXCLUSIVE), EINVAL);
+  CHECK(control(epoll, EPOLL_CTL_ADD, pipe.reader, EPOLLIN | EPOLLEXCLUSIVE) == 0);
+  CHECK_FAILS(control(epoll, EPOLL_CTL_MOD, pipe.reader), EINVAL);
+}
+
+BEHAVIOUR(polling, epoll_reports_all_at_once) {
+  constexpr int count = 300;
+  const int epoll = epoll_create1(0);
+  int counters[count];
+  for (int& counter : counters) CHECK(control(epoll, EPOLL_CTL_ADD, counter = eventfd(1, 0)) == 0);
+  epoll_event events[count + 1];
+  CHECK(epoll_wait(epoll, events, count + 1, 0) == count);
+  CHECK_FAILS(syscall(SYS_epoll_wait, epoll, events, INT_MAX, 0), EINVAL);
+  for (const int counter : counters) close(counter);
+}
+
+BEHAVIOUR(polling, descriptors_that_only_name) {
+  const int name = open(".", O_PATH);
+  CHECK(events_now(name, POLLIN) == POLLNVAL);
+  CHECK_FAILS(control(epoll_create1(0), EPOLL_CTL_ADD, name), EBADF);
+}
+
+BEHAVIOUR(polling, select_timeouts) {
+  const Pipe pipe;
+  fd_set set{};
+  FD_SET(pipe.writer, &set);
+  timeval time{0, 5'000'000};
+  CHECK(syscall(SYS_select, pipe.writer + 1, nullptr, &set, nullptr, &time) == 1 && time.tv_usec < 1'000'000);
+  time = {0, -1};
+  CHECK_FAILS(syscall(SYS_select, 0, nullptr, nullptr, nullptr, &time), EINVAL);
 }
 
 BEHAVIOUR(polling, epoll_forgets_at_the_last_close) {

@@ -8,78 +8,10 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "tests/programs/conformance/conformance.h"
+#include "tests/programs/conformance/sockets.h"
 
 namespace conformance {
 namespace {
-
-struct Address {
-  sockaddr* generic() { return reinterpret_cast<sockaddr*>(&internet); }
-  bool operator==(const Address& other) const {
-    return length == other.length && internet.sin_family == other.internet.sin_family &&
-           internet.sin_port == other.internet.sin_port &&
-           internet.sin_addr.s_addr == other.internet.sin_addr.s_addr;
-  }
-
-  sockaddr_in internet{};
-  socklen_t length = sizeof(internet);
-};
-
-Address address_of(int descriptor, decltype(getsockname) query = getsockname) {
-  Address address;
-  CHECK(query(descriptor, address.generic(), &address.length) == 0);
-  return address;
-}
-
-int bind_to(int descriptor, Address address) { return bind(descriptor, address.generic(), address.length); }
-
-int connect_to(int descriptor, int target) {
-  Address address = address_of(target);
-  return connect(descriptor, address.generic(), address.length);
-}
-
-int bound(int type, int descriptor = -1) {
-  if (descriptor < 0) descriptor = socket(AF_INET, type, 0);
-  CHECK(bind_to(descriptor, {{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}}}) == 0);
-  return descriptor;
-}
-
-int listening(int flags = 0) {
-  const int listener = bound(SOCK_STREAM | flags);
-  CHECK(listen(listener, 64) == 0);
-  return listener;
-}
-
-struct Connection {
-  int client;
-  int server;
-};
-
-Connection connection(int listener = listening()) {
-  const int client = socket(AF_INET, SOCK_STREAM, 0);
-  CHECK(connect_to(client, listener) == 0);
-  const int server = accept(listener, nullptr, nullptr);
-  CHECK(server >= 0);
-  return {client, server};
-}
-
-Connection local_pair(int type) {
-  int ends[2];
-  CHECK(socketpair(AF_UNIX, type, 0, ends) == 0);
-  return {ends[0], ends[1]};
-}
-
-int option(int descriptor, int level, int name) {
-  int value = -1;
-  socklen_t length = sizeof(value);
-  CHECK(getsockopt(descriptor, level, name, &value, &length) == 0 && length == sizeof(value));
-  return value;
-}
-
-template <typename Value>
-void set_option(int descriptor, int level, int name, Value value) {
-  CHECK(setsockopt(descriptor, level, name, &value, sizeof(value)) == 0);
-}
 
 void check_both_ways_at_once(Connection ends, size_t bytes) {
   in_parallel(4, [&](int role) {
@@ -230,10 +162,6 @@ BEHAVIOUR(sockets, options) {
   CHECK_FAILS(read(client, &byte, 1), EAGAIN);
   CHECK(now() - start >= 10 * millisecond);  // Linux counts it in ticks
   CHECK_FAILS(accept(listener, nullptr, nullptr), EAGAIN);
-}
-
-msghdr message_of(iovec* parts, size_t count, Address* address = nullptr) {
-  return {address, address != nullptr ? address->length : 0, parts, count, nullptr, 0, 0};
 }
 
 BEHAVIOUR(sockets, tcp_messages) {

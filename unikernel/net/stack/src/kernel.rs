@@ -5,14 +5,17 @@ use core::alloc::{GlobalAlloc, Layout};
 use smoltcp::phy::{self, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 
-const LARGEST_FRAME: usize = 1514;
+pub const LARGEST_FRAME: usize = 1514;
+pub const ETHERNET_HEADER: usize = 14;
 
 unsafe extern "C" {
     safe fn kernel_allocate(bytes: usize) -> *mut u8;
     fn kernel_free(memory: *mut u8, bytes: usize);
     safe fn kernel_panic(message: Bytes) -> !;
     safe fn kernel_can_transmit() -> bool;
-    safe fn kernel_transmit(frame: Bytes);
+    safe fn kernel_transmit_frame(frame: Bytes);
+    /// The kernel fills in the frame's Ethernet header.
+    safe fn kernel_transmit_packet(frame: Bytes);
 }
 
 struct Heap;
@@ -37,23 +40,26 @@ fn panic(information: &core::panic::PanicInfo) -> ! {
     kernel_panic(Bytes::of(alloc::format!("{information}").as_bytes()))
 }
 
-/// The precompiled `core` names these two, though nothing here unwinds.
+/// The precompiled `core` names it, though nothing here unwinds.
 #[unsafe(no_mangle)]
 extern "C" fn rust_eh_personality() {}
 
-#[unsafe(export_name = "_Unwind_Resume")]
-extern "C" fn resume_unwinding() -> ! {
-    kernel_panic(Bytes::of(b"it tried to unwind"))
+pub struct Wire<'a> {
+    incoming: Option<&'a [u8]>,
+    medium: Medium,
+    /// Only an interface's creation asks for it.
+    pub largest: usize,
+    pub transmitted: bool,
 }
 
-#[derive(Default)]
-pub struct Wire<'a> {
-    pub incoming: Option<&'a [u8]>,
-    pub transmitted: usize,
+impl<'a> Wire<'a> {
+    pub fn new(medium: Medium, incoming: Option<&'a [u8]>) -> Self {
+        Self { incoming, medium, largest: LARGEST_FRAME, transmitted: false }
+    }
 }
 
 pub struct Incoming<'a>(&'a [u8]);
-pub struct Outgoing<'a>(&'a mut usize);
+pub struct Outgoing<'a>(Medium, &'a mut bool);
 
 impl phy::Device for Wire<'_> {
     type RxToken<'a>
@@ -66,17 +72,17 @@ impl phy::Device for Wire<'_> {
         Self: 'a;
 
     fn receive(&mut self, _now: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
-        Some((Incoming(self.incoming.take()?), Outgoing(&mut self.transmitted)))
+        Some((Incoming(self.incoming.take()?), Outgoing(self.medium, &mut self.transmitted)))
     }
 
     fn transmit(&mut self, _now: Instant) -> Option<Outgoing<'_>> {
-        kernel_can_transmit().then_some(Outgoing(&mut self.transmitted))
+        kernel_can_transmit().then_some(Outgoing(self.medium, &mut self.transmitted))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        capabilities.medium = Medium::Ethernet;
-        capabilities.max_transmission_unit = LARGEST_FRAME;
+        capabilities.medium = self.medium;
+        capabilities.max_transmission_unit = self.largest;
         capabilities
     }
 }
@@ -90,9 +96,15 @@ impl phy::RxToken for Incoming<'_> {
 impl phy::TxToken for Outgoing<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, bytes: usize, write: F) -> R {
         let mut frame = [0; LARGEST_FRAME];
-        let result = write(&mut frame[..bytes]);
-        kernel_transmit(Bytes::of(&frame[..bytes]));
-        *self.0 += 1;
+        let start = if self.0 == Medium::Ip { ETHERNET_HEADER } else { 0 };
+        let result = write(&mut frame[start..start + bytes]);
+        let lent = Bytes { data: frame.as_mut_ptr(), size: start + bytes };
+        if self.0 == Medium::Ip {
+            kernel_transmit_packet(lent)
+        } else {
+            kernel_transmit_frame(lent)
+        }
+        *self.1 = true;
         result
     }
 }

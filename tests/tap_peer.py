@@ -1,0 +1,132 @@
+"""Linux as the guest's neighbour on a tap. Run as root of a new network namespace, with the NIC's name."""
+
+import concurrent.futures
+import random
+import socket
+import subprocess
+import sys
+
+import pytest
+from scapy.layers.inet import ICMP, IP, UDP, fragment
+from scapy.layers.inet6 import (
+    ICMPv6EchoRequest,
+    ICMPv6ND_RA,
+    ICMPv6NDOptPrefixInfo,
+    IPv6,
+    IPv6ExtHdrFragment,
+    fragment6,
+)
+from scapy.layers.l2 import Ether
+
+from guests import Booted
+from helpers import program
+
+GUEST_MAC, OWN_MAC = "52:54:00:12:34:56", "02:00:00:00:00:09"
+GUEST_V4, OWN_V4 = "10.9.0.2", "10.9.0.1"
+GUEST_V6, OWN_V6 = "fd09::5054:ff:fe12:3456", "fd09::1"
+GUEST_LINK_LOCAL = "fe80::5054:ff:fe12:3456%tap"
+BEYOND_THE_ROUTER = "fd0a::1"
+
+LINK = f"""
+    ip tuntap add tap mode tap; ip link set tap address {OWN_MAC} up; ip link set lo up
+    ip address add {OWN_V4}/24 dev tap; ip address add {BEYOND_THE_ROUTER} dev lo
+    ip address add fe80::1/64 dev tap nodad; ip address add {OWN_V6}/64 dev tap nodad
+"""
+
+
+def connected(host, kind, port=7, protocol=0, source=None):
+    family, *_, address = socket.getaddrinfo(host, port)[0]
+    client = socket.socket(family, kind, protocol)
+    client.settimeout(60)
+    if source:
+        client.bind((source, 0))
+    client.connect(address)
+    return client
+
+
+def inject(*packets):
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+        for packet in packets:
+            wire.sendto(bytes(Ether(src=OWN_MAC, dst=GUEST_MAC) / packet), ("tap", 0))
+
+
+def check_echoes(host, source=None):
+    generator = random.Random(1)
+    data = generator.randbytes(300_000)
+    with (
+        connected(host, socket.SOCK_STREAM, source=source) as client,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        pool.submit(lambda: (client.sendall(data), client.shutdown(socket.SHUT_WR)))
+        assert b"".join(iter(lambda: client.recv(1 << 16), b"")) == data
+    with connected(host, socket.SOCK_DGRAM, source=source) as client:
+        for size in (0, 1, 1452, 1453, 1472, 1473, 65507):
+            client.send(datagram := generator.randbytes(size))
+            assert client.recv(1 << 16) == datagram
+
+
+def check_refusals(host):
+    with pytest.raises(ConnectionRefusedError):
+        connected(host, socket.SOCK_STREAM, 9)
+    with connected(host, socket.SOCK_DGRAM, 9) as client:
+        client.send(b"?")
+        with pytest.raises(ConnectionRefusedError):
+            client.recv(1)
+
+
+def check_pings():
+    data = bytes(range(250)) * 12
+    for host, protocol, request, reply_type in [
+        (GUEST_V4, socket.IPPROTO_ICMP, ICMP() / data, 0),
+        (GUEST_V6, socket.IPPROTO_ICMPV6, ICMPv6EchoRequest(cksum=0, data=data), 129),
+    ]:
+        with connected(host, socket.SOCK_RAW, 0, protocol) as client:
+            client.send(bytes(request))
+            while not (reply := client.recv(1 << 16)).endswith(data):
+                pass  # neighbour discovery
+            assert reply[-len(data) - 8] == reply_type
+
+
+def check_disorderly_fragments():
+    data = random.Random(2).randbytes(3000)
+    for host in (GUEST_V4, GUEST_V6):
+        with connected(host, socket.SOCK_DGRAM) as client:
+            datagram = UDP(sport=client.getsockname()[1], dport=7) / data
+            if host == GUEST_V4:
+                pieces = fragment(IP(src=OWN_V4, dst=host) / datagram, 1000)
+            else:
+                pieces = fragment6(IPv6(src=OWN_V6, dst=host) / IPv6ExtHdrFragment() / datagram, 1280)
+            inject(pieces[-1], *reversed(pieces))
+            assert client.recv(1 << 16) == data
+
+
+def check_forged_addresses(guest):
+    """The guest prints each datagram that starts with "print"."""
+    forged = [
+        *(IP(src=OWN_V4, dst=target) for target in ("127.0.0.1", "127.9.9.9")),
+        *(IP(src=source, dst=GUEST_V4) for source in ("127.0.0.1", GUEST_V4)),
+        *(IPv6(src=OWN_V6, dst=target) for target in ("::1", "::ffff:127.0.0.1", f"::ffff:{GUEST_V4}")),
+        *(IPv6(src=source, dst=GUEST_V6) for source in ("::1", "::ffff:127.0.0.1", f"::ffff:{OWN_V4}")),
+    ]
+    inject(*(header / UDP(sport=9, dport=7) / b"print forged" for header in forged))
+    inject(IPv6(src=OWN_V6, dst=GUEST_V6) / UDP(sport=9, dport=7) / b"print honest")
+    assert guest.read_line() == "print honest\n"
+
+
+def main(nic):
+    subprocess.run(["sh", "-ec", LINK], check=True)
+    options = ("--nic", nic, "--tap", "tap", "--ip", f"{GUEST_V4}/24")
+    with Booted(options, program("network-static"), "echo") as guest:
+        guest.read_until("listening")
+        for host in (GUEST_V4, GUEST_LINK_LOCAL):
+            check_echoes(host)
+            check_refusals(host)
+        inject(IPv6(src="fe80::1", dst="ff02::1") / ICMPv6ND_RA() / ICMPv6NDOptPrefixInfo(prefix="fd09::"))
+        check_echoes(GUEST_V6, BEYOND_THE_ROUTER)
+        check_pings()
+        check_disorderly_fragments()
+        check_forged_addresses(guest)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
