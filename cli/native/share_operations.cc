@@ -76,7 +76,10 @@ class ShareOperations::Call {
       reply_.status = subject_->status();
       return 0;
     }
-    if (!subject_->is_open || is(S_IFDIR)) subject_->require_inside();
+    // An open file stays open wherever it goes, and can do only what it was opened for.
+    const bool uses_contents =
+        request_.operation >= Operation::list || request_.operation == Operation::resize;
+    if (!subject_->is_open || !uses_contents || is(S_IFDIR)) subject_->require_inside();
     if (request_.operation < Operation::list) return on_any_handle();
     require(subject_->is_open, EBADF);
     return on_open_handle();
@@ -198,7 +201,6 @@ class ShareOperations::Call {
 
   Handle reopen(int access_mode) const {
     require(is(S_IFREG) || is(S_IFDIR), EACCES);
-    subject_->require_inside();
     return open_at(AT_FDCWD, subject_->path().c_str(), access_mode);
   }
 

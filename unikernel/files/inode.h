@@ -11,6 +11,11 @@ class Locks;
 
 timespec file_time_now();
 
+// For each, its value's size as a u32, its name, a zero, and its value.
+struct ExtendedAttributes final : Counted {
+  Buffer records;
+};
+
 class Inode : public Counted {
  public:
   enum class Origin : u8 {
@@ -44,6 +49,7 @@ class Inode : public Counted {
   bool awaits_a_name = false;  // O_TMPFILE made it, and allows a link
   const u64 number;
   timespec accessed, modified, changed;
+  Ref<ExtendedAttributes> attributes;
   Locks* locks = nullptr;
   HostInode* host = nullptr;  // if it is in a shared folder; then the host's word counts, and not those above
 };

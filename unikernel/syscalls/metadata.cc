@@ -6,6 +6,7 @@
 #include "unikernel/files/permissions.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/shares/host_inode.h"
+#include "unikernel/syscalls/extended_attributes.h"
 #include "unikernel/syscalls/subject.h"
 #include "unikernel/syscalls/syscalls.h"
 
@@ -68,7 +69,9 @@ i64 tell_file_system(const Subject& subject, u64 address) {
   system.f_type = TMPFS_MAGIC;
   system.f_bsize = system.f_frsize = page_bytes;
   system.f_blocks = far_memory().total / page_bytes;
-  system.f_bfree = system.f_bavail = far_memory().free / page_bytes;
+  // Local pages will need room there too.
+  const u64 local = std::min(far_memory().free, pager().counters().local_bytes.get());
+  system.f_bfree = system.f_bavail = (far_memory().free - local) / page_bytes;
   system.f_namelen = NAME_MAX;
   system.f_flags = has_flags | ST_NOSUID | ST_NOATIME;
   const i64 error = subject.host() != nullptr ? subject.host()->describe_file_system(system) : subject.error;
@@ -84,15 +87,6 @@ i64 check_access(int start, u64 address, int wanted, int flags) {
   if ((wanted & W_OK) != 0 && subject.inode->origin == Inode::Origin::packed) return -EROFS;
   const auto allows = (flags & AT_EACCESS) != 0 ? may_access : real_user_may_access;
   return allows(*subject.inode, wanted) ? 0 : -EACCES;
-}
-
-// Each kind of call comes in three: by path, by path without following a link, and by descriptor.
-i64 refuse_extended_attributes(const Syscall& call) {
-  const u64 form = (call.number - __NR_setxattr) % 3;
-  const Subject subject = form == 2
-                              ? Subject::of_open_file(call.integer(0))
-                              : Subject::of_path(AT_FDCWD, call[0], form == 1 ? AT_SYMLINK_NOFOLLOW : 0);
-  return subject.error != 0 ? subject.error : -EOPNOTSUPP;
 }
 
 }  // namespace
@@ -123,9 +117,7 @@ Outcome metadata_syscall(const Syscall& call) {
     case __NR_faccessat2:
       return check_access(call.integer(0), call[1], call.integer(2), call.integer(3));
     default:
-      if (call.number >= __NR_setxattr && call.number <= __NR_fremovexattr)
-        return refuse_extended_attributes(call);
-      return std::nullopt;
+      return extended_attribute_syscall(call);
   }
 }
 

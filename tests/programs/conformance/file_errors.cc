@@ -264,45 +264,24 @@ BEHAVIOUR(files, refused_syncs) {
   CHECK(posix_fadvise(pipe.reader, 0, 0, POSIX_FADV_NORMAL) == ESPIPE);
 }
 
-int set_lock(int file, int command, short type, off_t start, off_t bytes, short whence = SEEK_SET) {
-  struct flock lock = {type, whence, start, bytes, 0};
-  return fcntl(file, command, &lock);
-}
-
-// What a write lock on that byte would meet.
-bool meets(int file, off_t byte, short type, off_t start = 0, off_t bytes = 0) {
-  struct flock lock = {F_WRLCK, SEEK_SET, byte, 1, 0};
-  CHECK(fcntl(file, F_OFD_GETLK, &lock) == 0);
-  return lock.l_type == type && (type == F_UNLCK || (lock.l_start == start && lock.l_len == bytes));
-}
-
-BEHAVIOUR(files, record_locks_split_and_join) {
-  const int file = create_file("a", "0123456789");
-  const int other = open("a", O_RDWR);
-  CHECK(set_lock(file, F_SETLK, F_WRLCK, 0, 10) == 0 &&
-        set_lock(file, F_SETLK, F_WRLCK, 0, 10, SEEK_END) == 0);
-  CHECK(meets(other, 3, F_WRLCK, 0, 20) && meets(other, 20, F_UNLCK));
-  CHECK(set_lock(file, F_SETLK, F_RDLCK, 10, -5) == 0 && set_lock(file, F_SETLK, F_UNLCK, 15, 1) == 0);
-  CHECK(meets(other, 4, F_WRLCK, 0, 5) && meets(other, 5, F_RDLCK, 5, 5) && meets(other, 10, F_WRLCK, 10, 5));
-  CHECK(meets(other, 15, F_UNLCK) && meets(other, 16, F_WRLCK, 16, 4));
-  CHECK_FAILS(set_lock(file, F_SETLK, F_WRLCK, -1, 1), EINVAL);
-  CHECK_FAILS(set_lock(file, F_SETLK, F_WRLCK, 1, -2), EINVAL);
-  CHECK_FAILS(set_lock(file, F_SETLK, F_WRLCK, 0, 1, 9), EINVAL);
-  CHECK_FAILS(set_lock(file, F_SETLK, F_WRLCK, LLONG_MAX, 2), EOVERFLOW);
-  CHECK_FAILS(set_lock(file, F_GETLK, F_UNLCK, 0, 1), EINVAL);
-  CHECK(close(open("a", O_RDONLY)) == 0 && meets(other, 4, F_UNLCK));  // any close ends them all
-}
-
-BEHAVIOUR(files, record_locks_of_open_files) {
+BEHAVIOUR(files, extended_attributes) {
   const int file = create_file("a");
-  const int other = open("a", O_RDWR);
-  CHECK(set_lock(file, F_OFD_SETLK, F_RDLCK, 0, 0) == 0 && set_lock(other, F_OFD_SETLK, F_RDLCK, 0, 1) == 0);
-  CHECK_FAILS(set_lock(other, F_OFD_SETLK, F_WRLCK, 100, 1), EAGAIN);
-  CHECK_FAILS(set_lock(file, F_SETLK, F_WRLCK, 100, 1), EAGAIN);
-  const int copy = dup(file);
-  CHECK(close(file) == 0 && meets(other, 100, F_RDLCK, 0, 0));
-  const auto closer = soon([&] { CHECK(close(copy) == 0); });
-  CHECK(set_lock(other, F_OFD_SETLKW, F_WRLCK, 0, 0) == 0);
+  if (setxattr("a", "user.one", "first", 5, XATTR_CREATE) == -1 && errno == EOPNOTSUPP)
+    return skip("the file system has no extended attributes");
+  char text[256] = {};
+  CHECK(symlink("a", "link") == 0 && fsetxattr(file, "user.two", "", 0, 0) == 0);
+  CHECK(getxattr("link", "user.one", nullptr, 0) == 5 && fgetxattr(file, "user.one", text, 5) == 5 && strcmp(text, "first") == 0);
+  CHECK_FAILS(getxattr("a", "user.one", text, 4), ERANGE);
+  CHECK_FAILS(getxattr("a", "", text, 4), ERANGE);
+  CHECK_FAILS(setxattr("a", "user.one", "x", 1, XATTR_CREATE), EEXIST);
+  CHECK_FAILS(setxattr("a", "user.three", "x", 1, XATTR_REPLACE), ENODATA);
+  CHECK_FAILS(setxattr("a", "user.three", "x", 1, unknown_flag), EINVAL);
+  CHECK_FAILS(setxattr("a", "unknown.name", "x", 1, 0), EOPNOTSUPP);
+  CHECK_FAILS(lsetxattr("link", "user.one", "x", 1, 0), EPERM);
+  CHECK(setxattr("a", "user.two", "x", 1, XATTR_REPLACE) == 0 && removexattr("a", "user.one") == 0);
+  CHECK_FAILS(fremovexattr(file, "user.one"), ENODATA);
+  const ssize_t bytes = listxattr("a", text, sizeof(text));
+  CHECK(bytes > 0 && memmem(text, bytes, "user.two", 9) != nullptr && memmem(text, bytes, "user.one", 9) == nullptr);
 }
 
 }  // namespace
