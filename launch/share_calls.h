@@ -82,6 +82,15 @@ struct alignas(cache_line_bytes) ShareCall {
   alignas(cache_line_bytes) std::array<u8, data_bytes> data;
 };
 
+// A mapped page with stores that the host has yet to get. However the guest ends, the launcher then writes
+// it.
+struct UnwrittenPage {
+  u64 frame;  // in the file behind the guest's RAM
+  u64 offset;
+  u32 handle;
+  std::atomic<u32> bytes;  // set last; 0 for no page
+};
+
 struct ShareChannel {
   static constexpr size_t most_shares = 64;
   static constexpr size_t call_count = 16;
@@ -93,6 +102,9 @@ struct ShareChannel {
   u32 user;
   u32 group;
   u32 creation_mask;
+  // The guest's table of UnwrittenPage, in the file behind its RAM.
+  u64 unwritten_table;
+  u64 unwritten_count;
   std::array<ShareCall, call_count> calls;
 };
 

@@ -73,9 +73,10 @@ def test_an_iso_has_no_host_to_share():
     assert b"--share" in result.stderr
 
 
-@pytest.mark.parametrize("cpus", [pytest.param(1, marks=[pytest.mark.long, pytest.mark.longest]), 2])
+@pytest.mark.parametrize("cpus", [1, pytest.param(2, marks=[pytest.mark.long, pytest.mark.longest])])
 def test_a_shared_folder_conforms(cpus, tmp_path):
     names = behaviours("files") + behaviours("mappings")
+    names.remove("files.extended_attributes")
     options = ("--local", "2M", "--cpus", cpus, "--share", "other", "--env", "TMPDIR=/other")
     result = run_farseal("boot", *options, "--", program("conformance-static"), *names)
     assert_conforms(result, "static", names)
@@ -105,6 +106,7 @@ def test_the_guest_reaches_nothing_outside_and_changes_nothing_read_only(tmp_pat
             assert guest(f"open('{path}')") == "ENOENT"
         assert guest("open('data/inner/passwords').read() == open('/etc/passwd').read()")
         assert guest("open('data/inner/fifo')") == "EACCES"
+        assert guest("os.setxattr('data/inner', 'user.x', b'')") in ("ENOTSUP", "EOPNOTSUPP")
         assert guest("os.mkfifo('data/inner/new')") == "EPERM"
         for change in (
             "open('data/a', 'a')",
@@ -142,13 +144,14 @@ def test_an_unprivileged_launcher_with_few_descriptors(tmp_path):
     assert (modes, (tmp_path / "data/b").read_text()) == ([0o600, 0o444], "x")
 
 
-def test_what_was_synced_survives_the_death_of_qemu(tmp_path):
+def test_writes_and_stores_survive_the_death_of_qemu(tmp_path):
     with PythonGuest("--share", "data") as guest:
-        guest.do("f = os.open('data/a', os.O_RDWR); os.write(f, b'written '); os.ftruncate(f, 14)")
-        guest.do("m = mmap.mmap(f, 0); m[8:] = b'stored'; os.fsync(f)")
+        guest.do("f = os.open('data/a', os.O_RDWR); os.write(f, b'written '); os.ftruncate(f, 20)")
+        guest.do("m = mmap.mmap(f, 0); m[8:] = b'synced      '; os.fsync(f); m[15:] = b'later'")
+        assert (tmp_path / "data/a").read_text().split()[:2] == ["written", "synced"]
         os.kill(guest.qemu(), signal.SIGKILL)
         assert guest.process.wait(60) != 0
-    assert (tmp_path / "data/a").read_text() == "written stored"
+    assert (tmp_path / "data/a").read_text() == "written synced later"
 
 
 @pytest.mark.long

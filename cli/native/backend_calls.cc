@@ -68,9 +68,8 @@ FARSEAL_API int farseal_backend_share(Launcher* launcher, const char* const* wor
     std::vector<cli::Share> shares;
     for (; *words != nullptr; words += 2, read_only >>= 1)
       shares.push_back(cli::open_share(words[0], words[1], (read_only & 1) != 0));
-    launch::ShareChannel& channel = launcher->backend.block().shares;
-    channel.cache_bytes = cache_bytes;
-    launcher->guest->share(channel, std::move(shares));
+    launcher->backend.block().shares.cache_bytes = cache_bytes;
+    launcher->guest->share(launcher->backend, std::move(shares));
     return 0;
   });
 }

@@ -22,8 +22,8 @@ class GuestLink {
   // QEMU's end, with the whole of the ivshmem server protocol already waiting in it.
   int socket() const { return ends_[1].get(); }
   // Once at most, before the guest starts. Throws on failure.
-  void share(launch::ShareChannel& channel, std::vector<Share> shares) {
-    share_server_.emplace(channel, share_doorbell_, std::move(shares));
+  void share(launch::Backend& backend, std::vector<Share> shares) {
+    share_server_.emplace(backend.block().shares, share_doorbell_, backend.dma_memory(), std::move(shares));
   }
   // The last few KiB that the program has written to its standard error.
   std::string last_errors();

@@ -7,6 +7,7 @@
 #include <climits>
 #include <fstream>
 
+#include "base/posix/log.h"
 #include "base/posix/threads.h"
 
 namespace farseal::cli {
@@ -49,9 +50,10 @@ Share open_share(const char* folder, const char* place, bool is_read_only) {
 }
 
 ShareServer::ShareServer(launch::ShareChannel& channel, const posix::Flag& doorbell,
-                         std::vector<Share> shares)
+                         std::span<const u8> guest_ram, std::vector<Share> shares)
     : channel_(channel),
       doorbell_(doorbell),
+      guest_ram_(guest_ram),
       operations_(announce(channel, std::move(shares))),
       events_(posix::checked(epoll_create1(EPOLL_CLOEXEC), "create an epoll descriptor")) {
   // Each ring wakes one thread, and closing wakes all.
@@ -70,7 +72,36 @@ ShareServer::ShareServer(launch::ShareChannel& channel, const posix::Flag& doorb
   }
 }
 
-ShareServer::~ShareServer() { stop(); }
+ShareServer::~ShareServer() {
+  stop();
+  write_what_is_left();
+}
+
+void ShareServer::write_what_is_left() {
+  using launch::UnwrittenPage;
+  const u64 start = channel_.unwritten_table;
+  const u64 count = channel_.unwritten_count;
+  if (start % alignof(UnwrittenPage) != 0 || start > guest_ram_.size() ||
+      count > (guest_ram_.size() - start) / sizeof(UnwrittenPage))
+    return;
+  const ShareOperations::Data data = channel_.calls[0].data;
+  i64 error = 0;
+  for (const UnwrittenPage& page :
+       std::span(reinterpret_cast<const UnwrittenPage*>(guest_ram_.data() + start), count)) {
+    const u32 bytes = page.bytes;
+    if (bytes == 0 || bytes > page_bytes || !fits_within(page.frame, bytes, guest_ram_.size())) continue;
+    std::ranges::copy(guest_ram_.subspan(page.frame, bytes), data.begin());
+    launch::ShareRequest request{};
+    request.operation = launch::ShareOperation::write_back;
+    request.handle = page.handle;
+    request.offset = page.offset;
+    request.length = bytes;
+    error = std::min(error, operations_.serve(request, data).result);
+  }
+  if (error != 0)
+    posix::log("some stores to the mappings of shared files are lost: ",
+               std::strerror(static_cast<int>(-error)));
+}
 
 void ShareServer::stop() {
   closing_.raise();

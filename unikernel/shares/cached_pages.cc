@@ -70,6 +70,9 @@ void CachedPages::remove(CachedPage& page) {
 void CachedPages::set_dirty(CachedPage& page, bool is_dirty) {
   (std::exchange(page.is_dirty, is_dirty) ? dirty_ : clean_).remove(page);
   (is_dirty ? dirty_ : clean_).insert_after(nullptr, page);
+  page.for_launcher->offset = page.offset;
+  page.for_launcher->handle = writer_->number;
+  page.for_launcher->bytes.store(is_dirty ? page.bytes : 0, std::memory_order_release);
 }
 
 // Afterwards the program can reach those pages only by a fault, which waits for `using_pages`.

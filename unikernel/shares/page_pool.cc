@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
 
 namespace farseal::kernel {
@@ -15,8 +16,12 @@ constinit PagePool pool;
 
 }  // namespace
 
-void PagePool::start(u64 bytes) {
-  unmade_ = std::max(bytes / page_bytes, fewest_pages);
+void PagePool::start(launch::ShareChannel& channel) {
+  unmade_ = std::max(channel.cache_bytes / page_bytes, fewest_pages);
+  u8* table = allocate_pages(unmade_ * sizeof(*unwritten_) / page_bytes + 1);
+  unwritten_ = reinterpret_cast<launch::UnwrittenPage*>(table);
+  channel.unwritten_table = for_rnic(table).address;
+  channel.unwritten_count = unmade_;
   const size_t count = std::bit_floor(unmade_ / pages_per_bucket);
   buckets_ = {reinterpret_cast<Bucket*>(allocate_pages(count * sizeof(Bucket) / page_bytes + 1)), count};
   while (free_.size() < fewest_pages && unmade_ > 0) {
@@ -40,6 +45,8 @@ CachedPage* PagePool::make() {
   auto* page = unmade_ > 0 ? new CachedPage : nullptr;
   if (page != nullptr && (page->frame = try_allocate_pages(1)) != nullptr) {
     --unmade_;
+    page->for_launcher = unwritten_++;
+    page->for_launcher->frame = for_rnic(page->frame).address;
     return page;
   }
   delete page;

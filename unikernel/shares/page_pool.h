@@ -1,6 +1,7 @@
 // The RAM that holds the copies of shared files' pages, and the index that finds them.
 #pragma once
 
+#include "launch/share_calls.h"
 #include "unikernel/support/heap.h"
 #include "unikernel/support/list.h"
 
@@ -10,6 +11,7 @@ class CachedPages;
 
 struct CachedPage : OnHeap {
   u8* frame = nullptr;
+  launch::UnwrittenPage* for_launcher = nullptr;
   CachedPages* file = nullptr;
   u64 offset = 0;
   u32 bytes = 0;  // that the file had there
@@ -22,7 +24,7 @@ struct CachedPage : OnHeap {
 // None of these sleeps.
 class PagePool {
  public:
-  void start(u64 bytes);
+  void start(launch::ShareChannel& channel);
 
   size_t room() const { return free_.size() + unmade_; }
   CachedPage* oldest() const { return by_age_.front(); }
@@ -38,6 +40,7 @@ class PagePool {
   CachedPage* make();
 
   std::span<Bucket> buckets_;
+  launch::UnwrittenPage* unwritten_ = nullptr;  // the rest of the table
   List<CachedPage, &CachedPage::by_age> by_age_;
   List<CachedPage> free_;
   size_t unmade_ = 0;

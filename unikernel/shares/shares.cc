@@ -56,9 +56,9 @@ CachedPages* cache_of(const Inode* inode) {
 }  // namespace
 
 void mount_shares() {
-  const launch::ShareChannel& channel = share_channel();
+  launch::ShareChannel& channel = share_channel();
   if (channel.share_count == 0) return;
-  page_pool().start(channel.cache_bytes);
+  page_pool().start(channel);
   creation_mask() = channel.creation_mask;
   for (u32 index = 0; index < channel.share_count; ++index) {
     const Buffer place = open_top(index);

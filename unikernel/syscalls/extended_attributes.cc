@@ -89,7 +89,8 @@ i64 remove(const Subject& subject, u64 address) {
 i64 tell(const Buffer& answer, u64 address, u64 room) {
   if (answer.failed()) return -ENOMEM;
   if (room != 0 && room < answer.size()) return -ERANGE;
-  return room == 0 || copy_to_program(address, answer.data(), answer.size()) ? static_cast<i64>(answer.size()) : -EFAULT;
+  return room == 0 || copy_to_program(address, answer.data(), answer.size()) ? static_cast<i64>(answer.size())
+                                                                             : -EFAULT;
 }
 
 i64 get(const Subject& subject, const Syscall& call) {
@@ -103,10 +104,13 @@ i64 get(const Subject& subject, const Syscall& call) {
 }
 
 i64 list(const Subject& subject, u64 address, u64 room) {
-  if (subject.error != 0 || subject.host() != nullptr) return subject.error != 0 ? subject.error : -EOPNOTSUPP;
+  if (subject.error != 0 || subject.host() != nullptr)
+    return subject.error != 0 ? subject.error : -EOPNOTSUPP;
   Buffer names;
   if (subject.inode)
-    for_each_attribute(*subject.inode, [&](const Attribute& each) { names.append({each.name.data(), each.name.size() + 1}); });
+    for_each_attribute(*subject.inode, [&](const Attribute& each) {
+      names.append({each.name.data(), each.name.size() + 1});
+    });
   return tell(names, address, room);
 }
 
@@ -116,8 +120,9 @@ i64 list(const Subject& subject, u64 address, u64 room) {
 Outcome extended_attribute_syscall(const Syscall& call) {
   if (call.number < __NR_setxattr || call.number > __NR_fremovexattr) return std::nullopt;
   const u64 form = (call.number - __NR_setxattr) % 3;
-  const Subject subject = form == 2 ? Subject::of_open_file(call.integer(0))
-                                    : Subject::of_path(AT_FDCWD, call[0], form == 1 ? AT_SYMLINK_NOFOLLOW : 0);
+  const Subject subject = form == 2
+                              ? Subject::of_open_file(call.integer(0))
+                              : Subject::of_path(AT_FDCWD, call[0], form == 1 ? AT_SYMLINK_NOFOLLOW : 0);
   switch (call.number - form) {
     case __NR_setxattr:
       return set(subject, call);

@@ -26,10 +26,14 @@ def cpus_option(default: str) -> Callable[[Command], Command]:
 
 def _refuse_shares(_ctx: click.Context, _param: click.Parameter, shares: tuple[str, ...]) -> None:
     if shares:
-        raise click.UsageError("--share is for `farseal boot`: an image holds no share, and an ISO has no host")
+        raise click.UsageError(
+            "--share is for `farseal boot`: an image holds no share, and an ISO has no host"
+        )
 
 
-refused_share_option = click.option("--share", multiple=True, hidden=True, expose_value=False, callback=_refuse_shares)
+refused_share_option = click.option(
+    "--share", multiple=True, hidden=True, expose_value=False, callback=_refuse_shares
+)
 
 
 def addressing_options(command: Command) -> Command:

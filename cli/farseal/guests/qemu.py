@@ -36,7 +36,7 @@ _FAR_PER_RAM_ON_A_NETWORK = 4  # far memory to size tables for, in multiples of 
 _LOW_RAM_BYTES = 2 * GIB  # the rest of the guest's RAM lies above the PCI hole
 _HIGHEST_RAM_BASE = 1024 * GIB  # on an AMD CPU, QEMU moves high RAM here if it would reach near 1 TiB
 _HIGH_DEVICE_BYTES = 8 * GIB  # address space for devices, above RAM
-_CACHE_WITH_ITS_INDEX = 1.04
+_CACHE_WITH_ITS_INDEX = 1.05
 _TABLE_SHARE = 0.015  # of the far size: the pager's tables and the page tables
 
 # QEMU 7.2 emulates VAES wrongly, and the program's own libraries would use it. QEMU's `rep movsb` copies a

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -198,24 +199,35 @@ TEST_F(Shares, RandomRequestsReachNothingElse) {
   constexpr std::array names{"file", "inner", "to_file", "to_folder", "to_nothing",
                              "fifo", "a",     "b",       "..",        "../outside"};
   constexpr std::array flags{O_RDONLY, O_WRONLY, O_RDWR, O_TRUNC, AT_REMOVEDIR, O_TMPFILE | O_RDWR, -1};
+  constexpr std::array giving_handles{Operation::mount,  Operation::look_up,     Operation::open,
+                                      Operation::create, Operation::make_folder, Operation::make_link};
   std::mt19937 random(1);
   std::map<u32, int> successes;
   constexpr u32 operation_count = static_cast<u32>(Operation::test_range) + 1;
-  for (int round = 0; round < 30'000; ++round) {
-    with.other = random() % 24;
+  // The two tops stay, and a new handle takes the place of any other.
+  std::array<i64, 8> held{writable, read_only, -1, -1, -1, -1, -1, -1};
+  const auto hold = [&](i64 handle) {
+    with.closing_count = 1;
+    with.closing[0] = std::exchange(held[2 + random() % (held.size() - 2)], handle);
+    ask(Operation::close_only, 0);
+  };
+  for (int round = 0; round < 50'000; ++round) {
+    const auto operation = static_cast<Operation>(random() % operation_count);
+    if (operation == Operation::sync_file_system) continue;  // it would keep the disk busy
+    with.other = held[random() % held.size()];
     with.flags = flags[random() % flags.size()];
-    with.mode = random() % 4 == 0 ? random() : random() % 2 * 0755;
+    with.mode = random() % 4 == 0 ? random() | 0700 : random() % 2 * 0755;
     with.offset = random() % 8;
     with.length = random() % 2 == 0 ? 15 : 512;
     with.other_name = name_of(names[random() % names.size()]);
-    with.closing_count = 3;
-    with.closing = {2 + static_cast<u32>(random() % 40), 24, 25};
     std::ranges::copy(std::string_view("../outside/file\0", 16), data.begin());
-    const u32 operation = random() % operation_count;
-    if (operation == static_cast<u32>(Operation::sync_file_system)) continue;  // it would keep the disk busy
-    successes[operation] +=
-        ask(static_cast<Operation>(operation), random() % 24, names[random() % names.size()]) >= 0;
+    if (operation == Operation::change_mode) with.mode |= 0700;
+    const i64 result = ask(operation, held[random() % held.size()], names[random() % names.size()]);
     ASSERT_NE(reply.status.st_ino, secret.st_ino);
+    successes[static_cast<u32>(operation)] += result >= 0 ? 1 : 0;
+    const i64 opened = reply.opened;
+    if (result >= 0 && std::ranges::count(giving_handles, operation) > 0) hold(result);
+    if (result >= 0 && operation == Operation::create) hold(opened);
   }
   for (const auto& [operation, count] : successes) EXPECT_GT(count, 0) << "operation " << operation;
   EXPECT_EQ(snapshot("outside"), outside);

@@ -270,7 +270,8 @@ BEHAVIOUR(files, extended_attributes) {
     return skip("the file system has no extended attributes");
   char text[256] = {};
   CHECK(symlink("a", "link") == 0 && fsetxattr(file, "user.two", "", 0, 0) == 0);
-  CHECK(getxattr("link", "user.one", nullptr, 0) == 5 && fgetxattr(file, "user.one", text, 5) == 5 && strcmp(text, "first") == 0);
+  CHECK(getxattr("link", "user.one", nullptr, 0) == 5 && fgetxattr(file, "user.one", text, 5) == 5 &&
+        strcmp(text, "first") == 0);
   CHECK_FAILS(getxattr("a", "user.one", text, 4), ERANGE);
   CHECK_FAILS(getxattr("a", "", text, 4), ERANGE);
   CHECK_FAILS(setxattr("a", "user.one", "x", 1, XATTR_CREATE), EEXIST);
@@ -281,7 +282,8 @@ BEHAVIOUR(files, extended_attributes) {
   CHECK(setxattr("a", "user.two", "x", 1, XATTR_REPLACE) == 0 && removexattr("a", "user.one") == 0);
   CHECK_FAILS(fremovexattr(file, "user.one"), ENODATA);
   const ssize_t bytes = listxattr("a", text, sizeof(text));
-  CHECK(bytes > 0 && memmem(text, bytes, "user.two", 9) != nullptr && memmem(text, bytes, "user.one", 9) == nullptr);
+  CHECK(bytes > 0 && memmem(text, bytes, "user.two", 9) != nullptr &&
+        memmem(text, bytes, "user.one", 9) == nullptr);
 }
 
 }  // namespace
