@@ -113,6 +113,7 @@ class Guest:
         check_free(self._hardware.host_ports())
         if self._hardware.network:
             self._hardware.network.check_tap()
+            self._hardware.network.check_nic(QEMU)
         device = backend.expect_guest(self.accelerator == "tcg", streams)
         if self._shares:
             backend.share(self._shares, self._cache_bytes)
