@@ -15,7 +15,7 @@ from farseal.files import scratch
 from farseal.files.output_file import replacing
 from farseal.files.overwrites import refuse_overwrites
 from farseal.guests.network import Addressing
-from farseal.guests.options import PORT, addressing_options, cpus_option
+from farseal.guests.options import PORT, addressing_options, cpus_option, refused_share_option
 from farseal.guests.qemu import Hardware
 from farseal.image import Image, kernel_file
 from farseal.packing.iso import SERIAL_PORTS, write
@@ -53,6 +53,7 @@ def _writing(output: Path, packed: Image, has_credential: bool = False) -> Itera
 @environment_option
 @file_option
 @cwd_option
+@refused_share_option
 @click.option("--iso", is_flag=True, help="Make an ISO for BIOS and UEFI. The options below are for it.")
 @cpus_option("all")
 @addressing_options
