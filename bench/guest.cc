@@ -1,13 +1,16 @@
-// The program that `bench guest` times, under Farseal's kernel and under Linux. It knows of neither.
+// The program that `bench guest` times, under Farseal's kernel and under Linux.
 //
 //   bench-guest PAGES [faults]
 //
 // Each line of input is a number of uniform reads. The answer is their nanoseconds and, with `faults`, the
-// major faults among them.
+// major faults among them. Last come the nanoseconds that Farseal's kernel spent spinning meanwhile, or 0.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -43,6 +46,17 @@ long major_faults() {
   return usage.ru_majflt;
 }
 
+// It touches no memory but the stack, since a miss here would be counted against the reads.
+u64 spinning_ns() {
+  const int file = open("/proc/spinning_ns", O_RDONLY);
+  std::array<char, 32> digits{};
+  if (file >= 0 && (read(file, digits.data(), digits.size()) <= 0 || close(file) != 0))
+    fail("cannot read the time spent spinning");
+  u64 ns = 0;
+  std::from_chars(digits.begin(), digits.end(), ns);
+  return ns;
+}
+
 void run(size_t pages, bool counts_faults) {
   const size_t count = pages * page_words;
   if (count == 0) fail("the region needs a page at least");
@@ -61,10 +75,12 @@ void run(size_t pages, bool counts_faults) {
   for (std::array<char, 32> line{}; std::fgets(line.data(), line.size(), stdin) != nullptr;) {
     const u64 reads = std::strtoull(line.data(), nullptr, 10);
     const long before = counts_faults ? major_faults() : 0;
+    const u64 spun_before = spinning_ns();
     const auto start = std::chrono::steady_clock::now();
     for (u64 read = 0; read < reads; ++read) check(scrambled(++draws) % count);
     const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
-    std::printf("%ld %ld\n", elapsed.count(), counts_faults ? major_faults() - before : 0);
+    const u64 spun = spinning_ns() - spun_before;
+    std::printf("%ld %ld %lu\n", elapsed.count(), counts_faults ? major_faults() - before : 0, spun);
     std::fflush(stdout);
   }
 }

@@ -5,26 +5,32 @@ import os
 import pytest
 
 import linux_guest
-from farseal.benchmarks import guest, guest_linux
+from farseal.benchmarks import guest, guest_linux, guest_network
 from farseal.errors import FarsealError
 from farseal.guests import debian_kernel
 from farseal.guests.accelerator import choose_accelerator
 from farseal.guests.qemu import QEMU
 from farseal.units import MIB
-from helpers import PAGE, require_engine
+from helpers import PAGE, require_engine, require_feature
 
 pytestmark = pytest.mark.alone
 
 
 @pytest.mark.long
 @pytest.mark.longest
+@pytest.mark.timeout(900)
 def test_every_case_is_measured():
     """The benchmark itself checks each value read, the share of misses and what the swap disks hold."""
     linux_guest.require_kernel()
-    linux_guest.require(dmsetup="dmsetup")
+    linux_guest.require(dmsetup="dmsetup", rdma="iproute2")
     require_engine("aesni")
+    require_feature("rdma")
     cases = guest.run(data_bytes=20 * MIB, reads=500, repeats=2)
     units = dict.fromkeys(["rnic", "aesni", "linux.swap", "linux.dmcrypt"], "ns") | {"boot": "ms"}
+    units |= {f"{way}.{count}": "ns" for way in ("loopback", "nic") for count in (10, 1000)}
+    for case in guest_network.CASES:
+        units |= {case: "ns", f"{case}.wall": "ns"}
+        assert cases[case]["value"] < cases[f"{case}.wall"]["value"]
     assert {name: case["unit"] for name, case in cases.items()} == units
     assert all(case["value"] > 0 for case in cases.values())
     assert {case["accelerator"] for case in cases.values()} == {choose_accelerator()}

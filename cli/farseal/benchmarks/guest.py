@@ -1,4 +1,4 @@
-"""`farseal bench guest`: a miss in the unikernel beside one in Linux's swap, and the time to boot."""
+"""`farseal bench guest`: a miss in the unikernel, over its NIC and in Linux's swap, and the time to boot."""
 
 import contextlib
 import socket
@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import click
 
 from farseal import child, native
-from farseal.benchmarks import guest_linux
+from farseal.benchmarks import guest_connections, guest_linux, guest_network
 from farseal.benchmarks.guest_reader import PAGE_BYTES, PAGES_PER_LOCAL_PAGE, Reader
 from farseal.benchmarks.programs import Cases
 from farseal.errors import FarsealError
-from farseal.guests import swap_guest
+from farseal.guests import soft_roce, swap_guest
 from farseal.guests.accelerator import choose_accelerator
 from farseal.measuring.drift import without_drift
 from farseal.node import ComputeNode
@@ -23,10 +23,10 @@ from farseal.units import MIB
 
 _ENGINES = ("rnic", "aesni")
 _IS_ENCRYPTED = {"linux.swap": False, "linux.dmcrypt": True}
-_SETTLE_SECONDS = 0.06  # the guest that was measured last may spin for 50 ms before it sleeps
 
-# Four reads in five should miss. Outside this range, the count is wrong or the memory limit is not enforced.
-_MISS_SHARES = (0.7, 0.9)
+# Less than for the other cases, since an emulated memory node is slow.
+_NETWORK_BYTES = 20 * MIB
+_NETWORK_READS = 1000
 
 
 @contextlib.contextmanager
@@ -49,12 +49,9 @@ def _unikernel(pages: int, accelerator: str, crypto: str) -> Iterator[Reader]:
         yield Reader(stream, node.check_alive, misses)
 
 
-def _ns_per_miss(case: str, reader: Reader, reads: int) -> float:
-    time.sleep(_SETTLE_SECONDS)
-    ns, misses = reader.read(reads)
-    if not _MISS_SHARES[0] <= misses / reads <= _MISS_SHARES[1]:
-        raise FarsealError(f"{case} counted {misses:,} misses in {reads:,} reads, with a fifth of it local")
-    return ns / misses
+def _ns_per_miss(reader: Reader, reads: int) -> float:
+    batch = reader.read_mostly_missing(reads)
+    return batch.ns / batch.misses
 
 
 def _possible_baselines() -> list[str]:
@@ -83,8 +80,19 @@ def _miss_costs(
         samples: dict[str, list[float]] = {case: [] for case in readers}
         for _ in range(repeats):
             for case, reader in readers.items():
-                samples[case].append(_ns_per_miss(case, reader, reads))
+                samples[case].append(_ns_per_miss(reader, reads))
     return without_drift(samples, statistics.geometric_mean)
+
+
+def _network_costs(pages: int, reads: int, repeats: int, accelerator: str) -> dict[str, float]:
+    try:
+        soft_roce.check_machine()
+        if feature := native.features_off().get("rdma"):
+            raise native.FeatureOffError(feature)
+    except FarsealError as error:
+        click.echo(f"farseal: leaving out tcp and roce: {error}", err=True)
+        return {}
+    return guest_network.miss_costs(pages, reads, repeats, accelerator)
 
 
 def _boot_ms() -> float:
@@ -108,6 +116,8 @@ def run(data_bytes: int = 160 * MIB, reads: int = 4000, repeats: int = 15) -> Ca
     accelerator = choose_accelerator()
     boots = [_boot_ms() for _ in range(1 + repeats)][1:]  # the first boot fills the host's caches
     costs = _miss_costs(data_bytes // PAGE_BYTES, reads, repeats, accelerator, baselines)
+    costs |= _network_costs(_NETWORK_BYTES // PAGE_BYTES, min(reads, _NETWORK_READS), repeats, accelerator)
+    costs |= guest_connections.request_costs(reads // 2, min(repeats, 5))
     results = {case: (ns, "ns") for case, ns in costs.items()} | {"boot": (statistics.median(boots), "ms")}
     return {
         case: {"value": round(value, 1), "unit": unit, "accelerator": accelerator}

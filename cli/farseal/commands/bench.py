@@ -101,7 +101,11 @@ _RATIOS = {
         for request in ("read", "write")
         for depth in (1, 32)
     ],
-    "guest": [(linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")],
+    "guest": [
+        *((linux, ours) for linux in ("linux.dmcrypt", "linux.swap") for ours in ("rnic", "aesni")),
+        *((f"roce{variant}", f"tcp{variant}") for variant in ("", ".plain", ".wall", ".plain.wall")),
+        *((f"{way}.1000", f"{way}.10") for way in ("loopback", "nic")),
+    ],
 }
 
 # Each one's module and function. The rest are native programs.
