@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include <algorithm>
+
 #include "base/posix/error.h"
 #include "base/posix/mapping.h"
 #include "base/posix/signal_safe.h"
@@ -15,6 +17,7 @@ namespace {
 
 // A node takes a few besides its channels.
 constexpr size_t most_descriptors = fabric::max_nodes * (fabric::most_paging_channels + 8);
+constexpr u64 first_look_ns = 250 * ns_per_microsecond;
 
 HostedDescriptor* table;
 
@@ -31,14 +34,24 @@ short ready_events(const pollfd& watched) {
 
 int wait_for_any(std::span<pollfd> watched, u64 deadline_ns) {
   int ready = 0;
-  wait_in_fiber(deadline_ns, [&] {
+  const auto look = [&] {
     ready = 0;
     for (pollfd& each : watched) {
       each.revents = ready_events(each);
       ready += each.revents != 0 ? 1 : 0;
     }
     return ready != 0;
-  });
+  };
+  // A busy core takes one interrupt from the NIC in a tick. Were an answer left until the next, its node would
+  // seem slower than the others, so the network is looked at again after lengthening waits.
+  if (std::ranges::any_of(watched, [](pollfd each) { return each.fd >= 0 && table[each.fd].awaits_answer; })) {
+    for (u64 wait_ns = first_look_ns; wait_ns < ns_per_clock_tick; wait_ns *= 2) {
+      const u64 look_ns = monotonic_ns() + wait_ns;
+      if (look_ns >= deadline_ns) break;
+      if (wait_in_fiber(look_ns, look)) return ready;
+    }
+  }
+  wait_in_fiber(deadline_ns, look);
   return ready;
 }
 
@@ -51,7 +64,7 @@ int open_descriptor() {
   }
   for (size_t number = 0; number < most_descriptors; ++number) {
     if (table[number].is_open) continue;
-    new (&table[number]) HostedDescriptor{true, false, 0, nullptr};
+    new (&table[number]) HostedDescriptor{true, false, false, 0, nullptr};
     return static_cast<int>(number);
   }
   posix::fail("the kernel has too many connections of its own");

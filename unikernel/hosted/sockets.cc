@@ -70,6 +70,7 @@ i64 posix::send_now(int socket, std::span<const u8> bytes) {
   if (sent == 0) return -EAGAIN;
   connection.push();
   descriptor.unannounced_bytes = 0;
+  descriptor.awaits_answer = true;
   return static_cast<i64>(sent);
 }
 
@@ -84,6 +85,7 @@ i64 posix::receive_now(int socket, std::span<u8> bytes) {
   }
   const size_t received = connection.peek(bytes);
   connection.consume(received);
+  descriptor.awaits_answer = false;
   // The window may have closed, with nothing else to reopen it.
   descriptor.unannounced_bytes += received;
   if (descriptor.unannounced_bytes >= socket_buffer_bytes / 2) {
