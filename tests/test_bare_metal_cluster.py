@@ -129,7 +129,9 @@ def test_the_tenants_secret_is_wiped_at_the_end(image, start_nodes, tmp_path):
     tenants.write_text(f"alice {secret.hex()}\n")
     in_file = ("-m", "64M", "-object", f"memory-backend-file,id=ram,size=64M,mem-path={ram},share=on")
     line = f"credential=alice:{secret.hex()}"
-    with Pages(image, start_nodes(2, tenants=tenants), line, *in_file, "-machine", "memory-backend=ram") as machine:
+    with Pages(
+        image, start_nodes(2, tenants=tenants), line, *in_file, "-machine", "memory-backend=ram"
+    ) as machine:
         machine.fill()
         assert ram.read_bytes().count(secret) > 0
         machine.leave()

@@ -6,6 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from scapy.layers.inet import IP, UDP, fragment
+from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, fragment6
+from scapy.layers.l2 import ARP, Ether
 
 from farseal.packing import payload
 from fuzzing import fuzz
@@ -117,6 +120,14 @@ def test_no_firmware_breaks_the_start(tmp_path):
     fuzz("kernel_firmware", 5_000, tmp_path, seeds, max_length=2560)
 
 
-def test_no_frame_breaks_the_look_before_smoltcp(tmp_path):
-    packet = struct.pack("!B5xHxB2x4s4s HH9xB6x", 0x45, 0, 6, b"\n\0\2\2", b"\n\0\2\x0f", 4000, 80, 2)
-    fuzz("kernel_frames", 50_000, tmp_path, [b"\2\0\0\0\0\1" + bytes(6) + b"\x08\0" + packet], max_length=128)
+def test_no_frames_break_the_parsers_or_the_reassembly(tmp_path):
+    datagram = UDP(sport=4000, dport=80) / bytes(40)
+    v4 = IP(src="10.0.2.2", dst="10.0.2.15") / datagram
+    v6 = IPv6(src="fe80::2", dst="fe80::9") / IPv6ExtHdrHopByHop() / IPv6ExtHdrFragment() / datagram
+    arp = ARP(hwsrc="02:00:00:00:00:02", psrc="10.0.2.2", pdst="10.0.2.15")
+    link = Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01")
+    seeds = [
+        b"".join(bytes([len(link / packet)]) + bytes(link / packet) for packet in packets)
+        for packets in ([v4, arp], fragment(v4, 16), fragment6(v6, 80))
+    ]
+    fuzz("kernel_frames", 50_000, tmp_path, seeds, max_length=512)

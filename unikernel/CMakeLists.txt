@@ -35,7 +35,6 @@ target_include_directories(farseal-kernel PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(farseal-kernel PRIVATE
   kernel_flags farseal_adios_kernel farseal_forest_kernel farseal_option_table_kernel farseal_rnic_driver_kernel farseal_unwind_kernel farseal_wire_kernel
   farseal_hosted farseal_cluster_kernel stdc++ gcc_eh ${net_stack})
-target_link_options(farseal-kernel PRIVATE -Wl,--allow-multiple-definition)  # smoltcp's shim has an _Unwind_Resume
 target_link_options(farseal-kernel PRIVATE
   -nostdlib -static -no-pie -fno-sanitize=all -Wl,--build-id=none -Wl,--gc-sections -Wl,-z,max-page-size=4096
   -Wl,--no-relax -T ${CMAKE_CURRENT_SOURCE_DIR}/kernel.ld)

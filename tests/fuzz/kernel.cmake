@@ -8,7 +8,7 @@ file(GLOB unwind_sources RELATIVE ${root} ${root}/unikernel/unwind/*.cc)
 add_fuzzer(kernel_executable SOURCES unikernel/process/executable.cc LIBRARIES kernel_common)
 add_fuzzer(kernel_firmware SOURCES unikernel/machine/acpi.cc unikernel/machine/multiboot.cc
   unikernel/machine/ram_file.cc)
-add_fuzzer(kernel_frames SOURCES unikernel/net/frames.cc)
+add_fuzzer(kernel_frames SOURCES unikernel/net/frames.cc unikernel/net/reassembly.cc LIBRARIES kernel_common)
 add_fuzzer(kernel_options SOURCES launch/nic_model_text.cc launch/options.cc unikernel/options.cc LIBRARIES kernel_common)
 add_fuzzer(kernel_payload SOURCES unikernel/image.cc)
 add_fuzzer(kernel_unwind SOURCES ${unwind_sources})

@@ -42,9 +42,10 @@ int wait_for_any(std::span<pollfd> watched, u64 deadline_ns) {
     }
     return ready != 0;
   };
-  // A busy core takes one interrupt from the NIC in a tick. Were an answer left until the next, its node would
-  // seem slower than the others, so the network is looked at again after lengthening waits.
-  if (std::ranges::any_of(watched, [](pollfd each) { return each.fd >= 0 && table[each.fd].awaits_answer; })) {
+  // A busy core takes one interrupt from the NIC in a tick. Were an answer left until the next, its node
+  // would seem slower than the others, so the network is looked at again after lengthening waits.
+  if (std::ranges::any_of(watched,
+                          [](pollfd each) { return each.fd >= 0 && table[each.fd].awaits_answer; })) {
     for (u64 wait_ns = first_look_ns; wait_ns < ns_per_clock_tick; wait_ns *= 2) {
       const u64 look_ns = monotonic_ns() + wait_ns;
       if (look_ns >= deadline_ns) break;
@@ -108,7 +109,8 @@ int close(int number) {
   descriptor.is_open = false;
   if (descriptor.connection == nullptr) return 0;
   const NetworkLocked locked;
-  // A reset frees the buffers at once. A frozen node would hold them for a minute, and is tried again and again.
+  // A reset frees the buffers at once. A frozen node would hold them for a minute, and is tried again and
+  // again.
   descriptor.connection->abandon(true);
   pump_network();
   return 0;
