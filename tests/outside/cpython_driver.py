@@ -35,5 +35,6 @@ cases = cases_in(unittest.defaultTestLoader.loadTestsFromModule(importlib.import
 if wanted:
     unittest.TestSuite(case for case in cases if case.id() in wanted).run(Result())
 else:
-    print(*(case.id() for case in cases), sep="\n", file=report)
+    # A network namespace does not confine a connection by VSOCK.
+    print(*(case.id() for case in cases if "ThreadedVSOCK" not in case.id()), sep="\n", file=report)
 os._exit(0)  # whatever threads the tests have left
