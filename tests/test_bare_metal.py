@@ -56,10 +56,18 @@ def pages_iso(make_iso, node, *options):
     return make_iso(node, program("pages-unikernel"), options=("--local", "1M", *options))
 
 
+def await_done(machine, commands):
+    """Counts the answers, since the kernel's warnings may come between them at any time."""
+    wait_until(
+        lambda: machine.console().count("done\n") == commands or machine.process.poll() is not None, 180
+    )
+    assert machine.console().count("done\n") == commands, machine.console()[-2000:]
+
+
 def command(machine, line):
     done = machine.console().count("done\n")
     machine.type(f"{line}\r")
-    wait_until(lambda: machine.console().count("done\n") > done or machine.process.poll() is not None, 180)
+    await_done(machine, done + 1)
 
 
 def filled(machine, pages=1000):
@@ -244,12 +252,11 @@ def test_a_changed_iso_is_refused_by_name(old, new, message, node, make_iso):
 def test_a_broken_connection_is_resumed_and_an_altered_page_is_caught(node, make_iso):
     with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
         filled(machine)
-        for only_data in (True, False):
+        for only_data, commands in ((True, 3), (False, 5)):
             machine.type("fill 2 0\r")
             relay.cut(only_data)
-            wait_until(lambda: machine.console().endswith(("fill 2 0\ndone\n", STOP)), 180)
+            await_done(machine, commands)
             command(machine, "check 2 0")
-            assert machine.console().endswith("check 2 0\ndone\n")
         relay.alter = lambda data: data[:-1] + bytes([data[-1] ^ 1])
         machine.type("check 2 0\r")
         output = machine.powered_off()
@@ -272,7 +279,7 @@ def test_a_chunk_whose_grant_was_lost_is_freed(node, make_iso):
             relay.cut()
         relay.muted_channels = ()
         relay.cut()
-        wait_until(lambda: machine.console().endswith("fill 2 0\ndone\n"), 180)
+        await_done(machine, 5)
         for line in ("check 2 0", "unmap 0 0"):
             command(machine, line)
         assert machine.console().count("done\n") == 7
@@ -298,8 +305,7 @@ def test_by_default_an_outage_is_announced_and_waited_out(node, make_iso):
         time.sleep(5)
         relay.is_refusing = False
         machine.expect("no longer waiting for memory node")
-        wait_until(lambda: machine.console().endswith(("done\n", STOP)), 180)
-        assert machine.console().endswith("done\n")
+        await_done(machine, 3)
 
 
 @pytest.mark.long
@@ -317,7 +323,8 @@ def test_a_full_node_stops_the_program(make_iso, tmp_path):
         Node("4M", tenants=secret_file(tmp_path / "tenants", f"alice {SECRET}\n")) as small,
         Machine(pages_iso(make_iso, small)) as machine,
     ):
-        filled(machine, 3000)
+        machine.expect("local and the rest on")
+        machine.type("map 3000 0 fill 1 0\r")
         assert "is full" in machine.powered_off()
 
 

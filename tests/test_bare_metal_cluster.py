@@ -114,8 +114,8 @@ def test_a_killed_nodes_copies_are_rebuilt_while_two_cores_page(image, start_nod
         first.kill()
         machine.expect(f"warning: memory node {in_guest(first)} is out of reach")
         machine.do("stop")
+        wait_until(lambda: machine.counter("rebuilt_bytes"))
         wait_until_protected(machine.counter)
-        assert machine.counter("rebuilt_bytes") > 0
         second.kill()
         machine.do("churn 1 0 stop")
         machine.leave()
