@@ -1,11 +1,8 @@
 // What a request costs a server that has many connections open, for `bench guest`.
 //
-//   bench-connections serve                  echoes on port 7
-//   bench-connections CONNECTIONS REQUESTS   is its own client, and prints the nanoseconds of a request
-//
-// A request is 8 bytes. The answer is the nanoseconds that the server spent on the request before it, from
-// the epoll_wait() that found it. That leaves out a client and a network that are themselves slowed by the
-// connections.
+//   bench-connections serve                          echoes on port 7
+//   bench-connections CONNECTIONS REQUESTS ADDRESS   calls such a server, and prints a request's nanoseconds
+//   bench-connections CONNECTIONS REQUESTS           the same, and is its own server on the loopback
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
@@ -14,6 +11,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.h"
@@ -38,16 +36,14 @@ class Server {
     watch(listener_);
   }
 
-  // Serves one event, if there is one.
-  void step(int timeout_ms) {
-    const i64 start = now_ns();
+  // Serves one event.
+  void step() const {
     epoll_event event{};
-    if (epoll_wait(epoll_, &event, 1, timeout_ms) != 1) return;
+    require(epoll_wait(epoll_, &event, 1, -1) == 1, "epoll_wait");
     if (event.data.fd == listener_) return take_client();
-    i64 request = 0;
-    if (read(event.data.fd, &request, sizeof(request)) <= 0) return void(close(event.data.fd));
-    require(write(event.data.fd, &last_ns_, sizeof(last_ns_)) == sizeof(last_ns_), "write");
-    last_ns_ = now_ns() - start;
+    i64 word = 0;
+    if (read(event.data.fd, &word, sizeof(word)) <= 0) return void(close(event.data.fd));
+    require(write(event.data.fd, &word, sizeof(word)) == sizeof(word), "write");
   }
 
  private:
@@ -68,36 +64,35 @@ class Server {
 
   int listener_ = socket(AF_INET, SOCK_STREAM, 0);
   int epoll_ = epoll_create1(0);
-  i64 last_ns_ = 0;
 };
 
 [[noreturn]] void serve() {
-  Server server({AF_INET, htons(7), {}, {}});
+  const Server server({AF_INET, htons(7), {}, {}});
   std::puts("listening");
   std::fflush(stdout);
-  while (true) server.step(0);
+  while (true) server.step();
 }
 
-// The requests go round all the connections.
-void call_itself(size_t connections, i64 requests) {
+// The requests go round all the connections, one at a time.
+void call(i64 connections, i64 requests, const char* host) {
   require(connections > 0 && requests > 0, "the counts must be positive");
-  sockaddr_in address{AF_INET, htons(7), {htonl(INADDR_LOOPBACK)}, {}};
-  Server server(address);
+  sockaddr_in address{AF_INET, htons(7), {inet_addr(host != nullptr ? host : "127.0.0.1")}, {}};
+  const auto own_server = host == nullptr ? std::optional<Server>(address) : std::nullopt;
+  const auto ask = [&](int client, i64 number) {
+    require(write(client, &number, sizeof(number)) == sizeof(number), "write");
+    if (own_server) own_server->step();
+    i64 answer = 0;
+    require(read(client, &answer, sizeof(answer)) == sizeof(answer) && answer == number, "read");
+  };
   std::vector<int> clients(connections);
   for (int& client : clients) {
     client = socket(AF_INET, SOCK_STREAM, 0);
     require(connect(client, reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0, "connect");
-    server.step(-1);
+    if (own_server) own_server->step();
+    ask(client, client);
   }
-  i64 start = 0;
-  for (i64 request = -requests / 4; request < requests; ++request) {
-    if (request == 0) start = now_ns();  // the rest were to warm up
-    const int client = clients[(requests + request) % connections];
-    i64 word = 0;
-    require(write(client, &word, sizeof(word)) == sizeof(word), "write");
-    server.step(-1);
-    require(read(client, &word, sizeof(word)) == sizeof(word), "read");
-  }
+  const i64 start = now_ns();
+  for (i64 number = 0; number < requests; ++number) ask(clients[number % connections], number);
   std::printf("%ld\n", (now_ns() - start) / requests);
 }
 
@@ -106,6 +101,6 @@ void call_itself(size_t connections, i64 requests) {
 
 int main(int argc, char** argv) {
   if (argc == 2) farseal::bench::serve();
-  farseal::bench::require(argc == 3, "this program is for `farseal bench guest` to start");
-  farseal::bench::call_itself(std::strtoull(argv[1], nullptr, 10), std::strtoll(argv[2], nullptr, 10));
+  farseal::bench::require(argc > 2, "this program is for `farseal bench guest` to start");
+  farseal::bench::call(std::strtoll(argv[1], nullptr, 10), std::strtoll(argv[2], nullptr, 10), argv[3]);
 }

@@ -152,6 +152,8 @@ def test_a_flood_of_connections_is_refused_and_leaves_ram_for_tables_and_threads
 
 @pytest.mark.long
 def test_a_thousand_connections_fit_the_default_kernel_memory():
+    if not guest_connections.can_have_a_tap():
+        pytest.skip("this user cannot have a tap in a network namespace")
     costs = guest_connections.request_costs(requests=100, repeats=1)
     assert set(costs) == {"loopback.10", "loopback.1000", "nic.10", "nic.1000"}
     assert all(ns > 0 for ns in costs.values())
