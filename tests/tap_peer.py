@@ -1,6 +1,7 @@
 """Linux as the guest's neighbour on a tap. Run as root of a new network namespace, with the NIC's name."""
 
 import concurrent.futures
+import errno
 import random
 import socket
 import subprocess
@@ -100,6 +101,20 @@ def check_disorderly_fragments():
             assert client.recv(1 << 16) == data
 
 
+def check_udp_lite():
+    for host in (GUEST_V4, GUEST_V6):
+        try:
+            client = connected(host, socket.SOCK_DGRAM, protocol=socket.IPPROTO_UDPLITE)
+        except OSError as error:
+            if error.errno == errno.EPROTONOSUPPORT:  # not every Linux has it
+                return
+            raise
+        with client:
+            client.setsockopt(socket.IPPROTO_UDPLITE, socket.UDPLITE_SEND_CSCOV, 11)
+            client.send(b"partly covered")
+            assert client.recv(99) == b"partly covered"
+
+
 def check_forged_addresses(guest):
     """The guest prints each datagram that starts with "print"."""
     forged = [
@@ -124,6 +139,7 @@ def main(nic):
         inject(IPv6(src="fe80::1", dst="ff02::1") / ICMPv6ND_RA() / ICMPv6NDOptPrefixInfo(prefix="fd09::"))
         check_echoes(GUEST_V6, BEYOND_THE_ROUTER)
         check_pings()
+        check_udp_lite()
         check_disorderly_fragments()
         check_forged_addresses(guest)
 

@@ -182,3 +182,17 @@ def test_the_nic_is_listed_with_the_addresses_that_qemu_gives():
     ]
     routes = run_farseal("boot", "--nic", "virtio", "--", *script, "route").stdout.decode()
     assert " ".join(routes.split()) == "default via 10.0.2.2 dev eth0 10.0.2.0/24 dev eth0 scope link"
+
+
+@pytest.mark.parametrize(("own", "as_seen"), [("127.0.0.1", HOST), ("::1", "fec0::2")], ids=["v4", "v6"])
+def test_a_first_datagram_just_before_exit_is_delivered(own, as_seen):
+    with socket.socket(socket.AF_INET6 if ":" in own else socket.AF_INET, socket.SOCK_DGRAM) as server:
+        try:
+            server.bind((own, 0))
+        except OSError:
+            pytest.skip(f"this machine's loopback lacks {own}")
+        server.settimeout(60)
+        argv = (program("network-static"), "tell", as_seen, str(server.getsockname()[1]))
+        result = run_farseal("boot", "--nic", "virtio", "--", *argv)
+        assert result.returncode == 0, result.stderr
+        assert server.recv(9) == b"bye"

@@ -2,6 +2,7 @@
 // address, after trying a neighbour that does not exist. `flood` opens connections until it is refused, then
 // uses RAM otherwise. `answer PORT` echoes one datagram on port 7, after trying every way to that port of the
 // host.
+// `tell ADDRESS PORT` sends one datagram, and exits.
 #include <arpa/inet.h>
 #include <unistd.h>
 
@@ -27,9 +28,9 @@ sockaddr* generic(sockaddr_in& address) { return reinterpret_cast<sockaddr*>(&ad
 
 sockaddr* generic(sockaddr_in6& address) { return reinterpret_cast<sockaddr*>(&address); }
 
-int bound_for_both_versions(int type) {
+int bound_for_both_versions(int type, int protocol = 0) {
   sockaddr_in6 address{AF_INET6, htons(7), 0, {}, 0};
-  const int descriptor = checked(socket(AF_INET6, type, 0));
+  const int descriptor = checked(socket(AF_INET6, type, protocol));
   checked(bind(descriptor, generic(address), sizeof(address)));
   return descriptor;
 }
@@ -62,7 +63,8 @@ void echo_stream(int client) {
 [[noreturn]] void echo() {
   const int listener = bound_for_both_versions(SOCK_STREAM);
   checked(listen(listener, 128));
-  std::thread(echo_datagrams, bound_for_both_versions(SOCK_DGRAM)).detach();
+  for (const int protocol : {IPPROTO_UDP, IPPROTO_UDPLITE})
+    std::thread(echo_datagrams, bound_for_both_versions(SOCK_DGRAM, protocol)).detach();
   std::puts("listening");
   std::fflush(stdout);
   while (true) std::thread(echo_stream, checked(accept(listener, nullptr, nullptr))).detach();
@@ -81,6 +83,13 @@ void call(const char* host, int port) {
   checked(getsockname(server, generic(address), &length));
   const std::string own = inet_ntoa(address.sin_addr) + std::string(200'000, ' ');
   checked(write(server, own.data(), own.size()));
+}
+
+void tell_and_exit(const std::string& host, int port) {
+  sockaddr_in6 address{AF_INET6, htons(port), 0, {}, 0};
+  inet_pton(AF_INET6, (host.find(':') != std::string::npos ? host : "::ffff:" + host).c_str(),
+            &address.sin6_addr);
+  checked(sendto(socket(AF_INET6, SOCK_DGRAM, 0), "bye", 3, 0, generic(address), sizeof(address)));
 }
 
 void answer(int hosts_port) {
@@ -139,7 +148,8 @@ void flood() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc == 4) call(argv[2], std::atoi(argv[3]));
+  if (argc == 4 && argv[1] == std::string("tell")) tell_and_exit(argv[2], std::atoi(argv[3]));
+  if (argc == 4 && argv[1] == std::string("call")) call(argv[2], std::atoi(argv[3]));
   if (argc == 3) answer(std::atoi(argv[2]));
   if (argc == 2 && argv[1] == std::string("flood")) flood();
   if (argc == 2 && argv[1] == std::string("echo")) echo();

@@ -14,7 +14,7 @@ using namespace smoltcp;
 
 constexpr u64 opening_ns = 30 * ns_per_second;
 constexpr u64 lingering_ns = 60 * ns_per_second;  // with nothing acknowledged
-constexpr u32 silence_s = 900;                    // with bytes outstanding; about as on Linux
+constexpr u32 usual_silence_s = 900;              // with bytes outstanding; about as on Linux
 // Only for the last acknowledgement or reset to leave. A whole TIME-WAIT would hold the buffers for too long.
 constexpr u64 last_word_ns = 50 * ns_per_millisecond;
 
@@ -130,7 +130,8 @@ void Connection::tune(bool no_delay, u32 probe_s, u32 give_up_s) {
   apply_tuning();
 }
 
-void Connection::limit_hops(u8 hop_limit) {
+void Connection::set_limits(u8 hop_limit, u32 silence_s) {
+  silence_s_ = silence_s;
   tuning_.hop_limit = hop_limit;
   apply_tuning();
 }
@@ -138,7 +139,8 @@ void Connection::limit_hops(u8 hop_limit) {
 // smoltcp's time limit holds for an idle connection too, so without keep-alives it is set only in a stall.
 void Connection::apply_tuning() {
   Tuning tuning = tuning_;
-  if (tuning.give_up_s == 0 && is_stalled_) tuning.give_up_s = silence_s;
+  if (is_stalled_ && silence_s_ != 0) tuning.give_up_s = silence_s_;
+  if (is_stalled_ && tuning.give_up_s == 0) tuning.give_up_s = usual_silence_s;
   if (handle_ != nullptr) smoltcp_tcp_tune(handle_, tuning);
   note_work();
 }
@@ -217,7 +219,7 @@ u64 Connection::serve(u64 now) {
   keep_time(now);
   refresh_later(observer);
   const u64 next = handle_ != nullptr ? std::min({transmit_ns, deadline_, stalls_at_ns_}) : never;
-  next <= now ? note_work() : deadlines.add(*this, next, now);
+  next <= now ? note_work() : deadlines.set(*this, next, now);
   return in_work.is_listed ? now : next;
 }
 
@@ -242,6 +244,10 @@ Connection* Connection::find(const IpEndpoint& local, const IpEndpoint& remote) 
 }
 
 void Connection::receive(const Packet& segment, u64 now) {
+  // No TCP sends IPv6's options, so smoltcp need not be shown a stranger's.
+  if (!segment.source.is_v4() &&
+      segment.whole.size() != header_bytes(segment, false) + segment.payload.size())
+    return;
   const IpEndpoint local = segment.to();
   const IpEndpoint remote = segment.from();
   Connection* connection = find(local, remote);

@@ -50,7 +50,8 @@ class Connection : public OnHeap {
   // No more will be sent.
   void finish();
   void tune(bool no_delay, u32 probe_s = 0, u32 give_up_s = 0);
-  void limit_hops(u8 hop_limit);
+  // The silence is that after which unacknowledged bytes end the connection. A limit of 0 is the usual one.
+  void set_limits(u8 hop_limit, u32 silence_s);
 
   // Null if there is none that may still send or receive.
   static Connection* find(const IpEndpoint& local, const IpEndpoint& remote);
@@ -100,6 +101,7 @@ class Connection : public OnHeap {
   u64 deadline_ = never;
   u64 stalls_at_ns_ = never;
   smoltcp::Tuning tuning_{};
+  u32 silence_s_ = 0;
   int failure_ = 0;
   bool has_heard_ = false;  // since it was last served
   bool is_stalled_ = false;

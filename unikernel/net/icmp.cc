@@ -30,6 +30,7 @@ u16 icmp_checksum(const IpHeader& header, std::span<const u8> message) {
 }
 
 void echo(const Packet& packet) {
+  if (is_broadcast(packet.destination)) return;
   const Buffer reply(packet.payload.size());
   if (reply.failed()) return;
   copy_bytes(packet.payload, reply.data());

@@ -156,6 +156,8 @@ void receive_arp(const Arp& arp) {
     queue_frame(arp_frame({false, own_mac(), arp.target, arp.sender}, arp.sender_mac));
 }
 
+bool frames_await_neighbours() { return !awaited.empty(); }
+
 u64 keep_neighbours(u64 now_ns) {
   u64 next = never;
   for (Neighbour& neighbour : awaited) {

@@ -21,6 +21,7 @@ void ask_the_way_to(const IpAddress& destination);
 void learn_neighbour(const IpAddress& address, const Mac& mac, bool is_calling);
 void receive_arp(const Arp& arp);
 
+bool frames_await_neighbours();
 // Asks again for those that frames wait for. Returns when to call again.
 u64 keep_neighbours(u64 now_ns);
 

@@ -57,7 +57,8 @@ class RemoteStream final : public TcpStream {
     const u32 give_up_s =
         probe_s != 0 ? options.keep_idle_s + options.keep_interval_s * options.keep_count : 0;
     connection_.tune(options.no_delay != 0, probe_s, give_up_s);
-    connection_.limit_hops(std::max((remote.address.is_v4() ? options.v4 : options.v6).hop_limit, 0));
+    connection_.set_limits(std::max((remote.address.is_v4() ? options.v4 : options.v6).hop_limit, 0),
+                           round_up(options.user_timeout_ms, 1000) / 1000);
     connection_.push();
   }
 

@@ -39,6 +39,7 @@ struct SocketOptions {
   int keep_idle_s = 7200;
   int keep_interval_s = 75;
   int keep_count = 9;
+  int user_timeout_ms = 0;
 
   int sent_coverage = 0;
   int least_coverage = -1;

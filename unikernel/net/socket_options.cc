@@ -104,6 +104,8 @@ Number tcp_number(SocketOptions& options, int name) {
       return {&options.keep_interval_s, 1, 32767};
     case TCP_KEEPCNT:
       return {&options.keep_count, 1, 127};
+    case TCP_USER_TIMEOUT:
+      return {&options.user_timeout_ms, 0, INT_MAX};
     case TCP_CORK:
       return {&options.hints.cork};
     case TCP_QUICKACK:

@@ -227,6 +227,7 @@ void poll_network() {
 
 void drain_network() {
   constexpr u64 patience_ns = 5 * ns_per_second;
+  constexpr u64 datagram_patience_ns = ns_per_second;
   if (nic == nullptr) return;
   const NetworkLocked locked;
   u64 least = never;
@@ -236,6 +237,12 @@ void drain_network() {
     if (left < least) deadline = monotonic_ns() + patience_ns;
     least = std::min(least, left);
     if (monotonic_ns() > deadline) return report(Text(left, " bytes that the program sent were never taken"));
+    spin(turns);
+  }
+  // A last datagram may be waiting for its neighbour's answer, or for the card.
+  const u64 end_ns = monotonic_ns() + datagram_patience_ns;
+  for (u64 turns = 0; (frames_await_neighbours() || !queued.empty()) && monotonic_ns() < end_ns; ++turns) {
+    pump_network();
     spin(turns);
   }
 }
@@ -270,7 +277,12 @@ void kernel_free(u8* memory, size_t bytes) { heap_free(memory, bytes); }
 }
 
 bool kernel_can_transmit() { return queued.empty() && can_transmit_frame(); }
-void kernel_transmit_frame(Bytes frame) { queue_frame({frame.data, frame.size}); }
+
+// A DHCP server could name the loopback as its address.
+void kernel_transmit_frame(Bytes bytes) {
+  const std::span frame(bytes.data, bytes.size);
+  if (packet_in(frame) || arp_in(frame)) queue_frame(frame);
+}
 
 void kernel_transmit_packet(Bytes bytes) {
   const std::span frame(const_cast<u8*>(bytes.data), bytes.size);

@@ -104,7 +104,7 @@ void TcpSocket::stop_listening() {
 }
 
 void TcpSocket::let_callers_in() {
-  while (!knocking_.empty() && let_in_.size() <= listener_.backlog) {
+  while (!knocking_.empty() && (let_in_.size() <= listener_.backlog || !knocking_.front()->has_peer())) {
     LoopbackStream* stream = knocking_.pop_front();
     if (!stream->has_peer()) {
       delete stream;

@@ -157,6 +157,7 @@ BEHAVIOUR(sockets, bad_arguments) {
   CHECK_FAILS(try_option(client, SOL_SOCKET, SO_TYPE, 1), ENOPROTOOPT);
   CHECK_FAILS(try_option(client, IPPROTO_IP, IP_TTL, 0), EINVAL);
   CHECK_FAILS(try_option(client, IPPROTO_IP, IP_MTU_DISCOVER, 99), EINVAL);
+  CHECK_FAILS(try_option(client, IPPROTO_TCP, TCP_USER_TIMEOUT, -1), EINVAL);
   CHECK_FAILS(try_option(client, IPPROTO_TCP, TCP_KEEPCNT, 128), EINVAL);
   CHECK_FAILS(try_option(bound(SOCK_DGRAM), IPPROTO_TCP, TCP_NODELAY, 1), ENOPROTOOPT);
   CHECK_FAILS(try_option(local_pair(SOCK_STREAM).client, IPPROTO_TCP, TCP_NODELAY, 1), EOPNOTSUPP);
