@@ -83,7 +83,8 @@ def image(
 ) -> None:
     """Pack the kernel, a program and its libraries into an image.
 
-    An ISO boots a machine of its own, which pages over its NIC to one --memnode at tcp://IPV4:PORT.
+    An ISO boots a machine of its own, which pages over its NIC to each --memnode, at tcp://IPV4:PORT or
+    rdma://IPV4:PORT.
 
     \b
     Examples:
