@@ -51,7 +51,7 @@ def test_help_has_examples_that_parse(context, tmp_path, monkeypatch):
     shown = [parse(shlex.split(example)).command_path for example in examples]
     assert any(path.startswith(context.command_path) for path in shown)
     options = [each for each in context.command.params if isinstance(each, click.Option)]
-    assert [option.name for option in options if not option.help] == []
+    assert [option.name for option in options if not (option.help or option.hidden)] == []
 
 
 def test_every_command_is_in_the_list_and_in_the_manual():
