@@ -10,11 +10,29 @@ from helpers import program, run_farseal
 pytestmark = pytest.mark.alone
 
 LINKINGS = ("dynamic", "static")
-GROUPS = ("files", "mappings", "signals", "timers", "polling", "sockets", "threads", "process")
+# The groups that share a run.
+RUNS = (
+    "files",
+    "pipes inotify",
+    "mappings memory",
+    "signals",
+    "timers",
+    "polling",
+    "sockets",
+    "threads",
+    "process proc privileges refusals",
+)
+GROUPS = [group for run in RUNS for group in run.split()]
 
 # The only behaviours that may be skipped.
 NEED_SHARED_LIBRARIES = {"process.loading_a_library", "sockets.numeric_lookup"}
-NEED_THE_FILE_SYSTEMS_HELP = {"files.tmpfile"}
+NEED_THE_HOSTS_HELP = (
+    "files.tmpfile",
+    "files.modes_without_following",
+    "files.extended_attributes",
+    "sockets.ipv6_",
+    "privileges.as_root_",
+)
 
 
 def on_host(linking, *arguments, **options):
@@ -24,26 +42,28 @@ def on_host(linking, *arguments, **options):
     )
 
 
-def behaviours(group=None):
+def behaviours(groups=None):
     names = on_host("static", "--list").stdout.decode().split()
-    return [name for name in names if group is None or name.startswith(f"{group}.")]
+    if groups is None:
+        return names
+    return [name for group in groups.split() for name in names if name.startswith(f"{group}.")]
 
 
-def assert_conforms(result, linking, names):
-    """`result` is of a run of these behaviours, on any host."""
+def assert_conforms(result, linking, names, excused=()):
+    """`result` is of a run of these behaviours. Those whose names start as `excused` may be skipped."""
     output = result.stdout.decode()
     assert result.returncode == 0, output + result.stderr.decode()
     verdicts = [line.partition(":")[0].split() for line in output.splitlines()]
     assert [name for _, name in verdicts] == names
-    excused = NEED_THE_FILE_SYSTEMS_HELP | (NEED_SHARED_LIBRARIES if linking == "static" else set())
-    assert {name for verdict, name in verdicts if verdict != "ok"} <= excused, output
+    skipped = {name for verdict, name in verdicts if verdict != "ok" and not name.startswith(excused)}
+    assert skipped <= (NEED_SHARED_LIBRARIES if linking == "static" else set()), output
 
 
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("groups", RUNS)
 @pytest.mark.parametrize("linking", LINKINGS)
-def test_linux_conforms(linking, group, tmp_path):
-    result = on_host(linking, group, env={**os.environ, "TMPDIR": str(tmp_path)})
-    assert_conforms(result, linking, behaviours(group))
+def test_linux_conforms(linking, groups, tmp_path):
+    result = on_host(linking, *groups.split(), env={**os.environ, "TMPDIR": str(tmp_path)})
+    assert_conforms(result, linking, behaviours(groups), NEED_THE_HOSTS_HELP)
     assert not list(tmp_path.iterdir())
 
 
@@ -51,11 +71,11 @@ def in_guest(linking, names, *options):
     return run_farseal("boot", *options, "--", program(f"conformance-{linking}"), *names)
 
 
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("groups", RUNS)
 @pytest.mark.parametrize(("linking", "cpus"), [("dynamic", 1), ("static", 2)])
-def test_the_unikernel_conforms(linking, cpus, group):
-    result = in_guest(linking, [group], "--local", "2M", "--cpus", cpus)
-    assert_conforms(result, linking, behaviours(group))
+def test_the_unikernel_conforms(linking, cpus, groups):
+    result = in_guest(linking, groups.split(), "--local", "2M", "--cpus", cpus)
+    assert_conforms(result, linking, behaviours(groups))
     assert result.stderr == b""
 
 

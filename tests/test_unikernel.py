@@ -176,6 +176,45 @@ def test_an_unknown_call_is_logged_once_by_name():
     assert result.stderr.count(b"swapoff") == result.stderr.count(b"fork") == 1
 
 
+def test_harmless_probes_print_nothing():
+    result = boot(program("linux_calls-static"), "harmless_probes")
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "errors", "start"),
+    [
+        ("unfinished_error", subprocess.PIPE, b"error\nfarseal: "),
+        ("unfinished_output", subprocess.PIPE, b"farseal: "),
+        ("unfinished_output", subprocess.STDOUT, b"out\nfarseal: "),
+    ],
+)
+def test_a_message_starts_on_a_line_of_its_own(behaviour, errors, start):
+    command = [native.built("bin/farseal"), "boot", "--", program("linux_calls-static")]
+    result = subprocess.run(
+        [*command, behaviour, "unknown_calls"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+        timeout=60,
+        check=True,
+    )
+    shown = result.stdout if errors == subprocess.STDOUT else result.stderr
+    assert shown.startswith(start)
+    assert b"\n\n" not in shown
+
+
+def test_locked_pages_stay_local_and_hold_the_cap_up():
+    result = boot(program("linux_calls-static"), "locked_pages_stay")
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.long
+def test_a_nice_thread_gets_less_of_its_core():
+    result = boot(program("linux_calls-static"), "a_nice_thread_gets_less", options=("--cpus", 1))
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_each_boot_has_fresh_entropy():
     assert len({int(boot(program("linux_calls-static"), "entropy").stdout, 16) for _ in range(2)}) == 2
 

@@ -56,6 +56,13 @@ size_t safe_write_bytes(int file) {
   return fstat(file, &status) == 0 && S_ISREG(status.st_mode) ? SIZE_MAX : PIPE_BUF;
 }
 
+bool are_one_file(int first, int second) {
+  struct stat one {};
+  struct stat other {};
+  return fstat(first, &one) == 0 && fstat(second, &other) == 0 && one.st_dev == other.st_dev &&
+         one.st_ino == other.st_ino;
+}
+
 }  // namespace
 
 GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, launch::stream_count> streams)
@@ -69,6 +76,7 @@ GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, la
   greet(backend);
   for (size_t index = 0; index < streams.size(); ++index) {
     block.streams[index].is_terminal = isatty(streams[index]) != 0;
+    block.streams[index].is_errors_file = are_one_file(streams[index], streams[STDERR_FILENO]);
     threads_[index] =
         posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
           serve(block.streams[index], doorbells_[index].descriptor(), file, index);

@@ -25,6 +25,7 @@
 #include <vector>
 
 #include "tests/programs/check.h"
+#include "unikernel/calls.h"
 
 namespace {
 
@@ -268,6 +269,67 @@ void unknown_calls() {
   CHECK(fork() == -1 && errno == ENOSYS);
 }
 
+void harmless_probes() {
+  constexpr long statmount = 457;
+  for (const long number :
+       {long{SYS_pidfd_open}, long{SYS_pkey_alloc}, long{SYS_membarrier}, long{SYS_capget},
+        long{SYS_landlock_create_ruleset}, long{SYS_io_setup}, statmount})
+    CHECK(syscall(number, -1L, -1L, -1L, -1L) == -1);
+}
+
+bool is_local(const char* address) {
+  return syscall(farseal::kernel::call_machine_fact, farseal::kernel::fact_frame, address) > 0;
+}
+
+// Under a cap of 2 MiB.
+void locked_pages_stay() {
+  constexpr size_t half = 512 << 10;
+  rlimit limit{};
+  CHECK(getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur == 2 * half);
+  const int file = memfd_create("locked", 0);
+  CHECK(ftruncate(file, half) == 0);
+  char* own = map(half + page);
+  auto* shared = static_cast<char*>(mmap(nullptr, half, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  const auto count_local = [=] {
+    size_t bytes = 0;
+    for (size_t offset = 0; offset < half; offset += page)
+      bytes += (is_local(own + offset) ? page : 0) + (is_local(shared + offset) ? page : 0);
+    return bytes;
+  };
+  for (char* start : {own, shared}) stamp(start, half);
+  push_everything_out();
+  CHECK(count_local() < 2 * half && mlock(own, half) == 0 && mlock(shared, half) == 0);
+  CHECK(mlock(own + half, 1) == -1 && errno == ENOMEM && mlockall(MCL_CURRENT) == -1 && errno == ENOMEM);
+  for (int round = 0; round < 2; ++round) push_everything_out();
+  CHECK(count_local() == 2 * half && is_stamped(own, 0, half) && is_stamped(shared, 0, half));
+
+  std::array<char, 200> refusal{};
+  const auto resize = [&](size_t bytes) {
+    return syscall(farseal::kernel::call_resize, bytes, refusal.data(), refusal.size() - 1);
+  };
+  CHECK(resize(3 * half) > 0 && std::strstr(refusal.data(), "locked 1024 KiB") != nullptr);
+  CHECK(munlockall() == 0 && resize(half) == 0 && count_local() < 2 * half);
+  CHECK(getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur == half / 2);
+}
+
+// On one core. It compares CPU times, which the host's load stretches alike.
+void a_nice_thread_gets_less() {
+  std::atomic<bool> done{false};
+  const auto used = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  };
+  const std::jthread nice([&] {
+    CHECK(setpriority(PRIO_PROCESS, 0, 19) == 0);
+    while (!done) continue;
+    CHECK(used() < 400ms);
+  });
+  const auto start = used();
+  while (used() - start < 600ms) continue;
+  done = true;
+}
+
 // The unikernel's own limits, as docs/unikernel.md gives them.
 void limit_on_mappings() {
   constexpr size_t pages = 70'000;
@@ -377,6 +439,11 @@ const std::map<std::string, void (*)()> behaviours{
     {"descriptors", descriptors},
     {"entropy", print_entropy},
     {"unknown_calls", unknown_calls},
+    {"harmless_probes", harmless_probes},
+    {"locked_pages_stay", locked_pages_stay},
+    {"a_nice_thread_gets_less", a_nice_thread_gets_less},
+    {"unfinished_output", [] { CHECK(write(STDOUT_FILENO, "out", 3) == 3); }},
+    {"unfinished_error", [] { CHECK(write(STDERR_FILENO, "error", 5) == 5); }},
     {"limit_on_mappings", limit_on_mappings},
     {"limit_on_descriptors", limit_on_descriptors},
     {"limit_on_a_file", limit_on_a_file},

@@ -44,6 +44,17 @@ class Device final : public Inode {
   Minor minor_;
 };
 
+// The program has no controlling terminal. Without this, opening the name for writing would make a file.
+class AbsentTerminal final : public Inode {
+ public:
+  AbsentTerminal() : Inode(S_IFCHR | 0666) {}
+
+  i64 try_open(int flags, Ref<File>& file) override {
+    return (flags & O_PATH) != 0 ? Inode::try_open(flags, file) : -ENXIO;
+  }
+  u64 device() const override { return 5 << 8; }
+};
+
 }  // namespace
 
 void provide_devices() {
@@ -52,6 +63,7 @@ void provide_devices() {
   provide("/dev/full", new Device(Minor::full));
   provide("/dev/random", new Device(Minor::random));
   provide("/dev/urandom", new Device(Minor::urandom));
+  provide("/dev/tty", new AbsentTerminal);
   provide("/dev/fd", new SymbolicLink("/proc/self/fd"));
   provide("/dev/stdin", new SymbolicLink("fd/0"));
   provide("/dev/stdout", new SymbolicLink("fd/1"));

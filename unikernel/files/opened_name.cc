@@ -37,9 +37,7 @@ void report_to_folder_and_self(const OpenedName& opened, u32 event) {
     named.name = opened.name.text();
     report_event(*opened.folder, named);
   } else if (&folder->parent() != folder) {
-    const Buffer path = folder->path();
-    named.name = path.text();
-    named.name.remove_prefix(named.name.rfind('/') + 1);
+    named.name = folder->own_name();
     report_event(folder->parent(), named);
   }
   report_event(*opened.inode, own);

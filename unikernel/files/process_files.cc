@@ -70,48 +70,54 @@ class ThreadName final : public ThreadFile {
   }
 };
 
-// Only the kernel adds to it.
-class KernelsFolder : public Folder {
+// Its entries are made up when they are looked for.
+class FixedFolder : public Folder {
  public:
-  KernelsFolder() : Folder(0555) { user = group = 0; }
+  FixedFolder() : Folder(0555) { user = group = 0; }
 
-  bool is_fixed() const override { return !is_being_filled_; }
-  bool put(std::string_view name, const Ref<Inode>& inode) {
-    is_being_filled_ = true;
-    const bool is_there = add(name, inode) == 0;
-    is_being_filled_ = false;
-    return is_there;
+  bool is_fixed() const override { return true; }
+};
+
+class ThreadFolder final : public FixedFolder {
+ public:
+  ThreadFolder(Folder& parent, u32 id) : parent_(parent), id_(id), name_(id) { links = 2; }
+
+  Folder& parent() override { return parent_; }
+  std::string_view own_name() const override { return name_.view(); }
+
+  Ref<Inode> find(std::string_view name) override {
+    if (find_thread(id_) == nullptr || std::ranges::find(names, name) == names.end()) return nullptr;
+    Inode* made = name == "comm"     ? static_cast<Inode*>(new ThreadName(id_))
+                  : name == "stat"   ? static_cast<Inode*>(new ThreadFile(id_, write_thread_stat))
+                  : name == "status" ? static_cast<Inode*>(new ThreadFile(id_, write_thread_status))
+                                     : new SymbolicLink(Text("../../", name).view());
+    if (made != nullptr) made->links = 1;
+    return made;
+  }
+
+  std::optional<Listed> list_from(u64 position, Text& /*hint*/) override {
+    const u64 index = position - first_position;
+    if (index >= names.size()) return std::nullopt;
+    return Listed{names[index], number, index < own_files ? u32{S_IFREG} : u32{S_IFLNK}, position};
   }
 
  private:
-  bool is_being_filled_ = false;
+  // The rest lead to the process's.
+  static constexpr size_t own_files = 3;
+  static constexpr std::array<std::string_view, 12> names{"comm",   "stat",    "status",    "cmdline",
+                                                          "cwd",    "environ", "exe",       "fd",
+                                                          "limits", "maps",    "mountinfo", "mounts"};
+
+  Folder& parent_;
+  u32 id_;
+  BoundedText<12> name_;
 };
 
-// A thread's folder is made when it is first looked for.
-class ThreadsFolder final : public KernelsFolder {
+class ThreadsFolder final : public FixedFolder {
  public:
   Ref<Inode> find(std::string_view name) override {
-    if (Ref<Inode> known = Folder::find(name)) return known;
     const auto id = static_cast<u32>(parse_whole_number(name).value_or(0));
-    if (find_thread(id) == nullptr || Text(id).view() != name) return nullptr;
-    const Ref<KernelsFolder> folder = new KernelsFolder;
-    if (!put(name, folder.get())) return nullptr;
-    bool is_whole = folder->put("comm", new ThreadName(id)) &&
-                    folder->put("stat", new ThreadFile(id, write_thread_stat)) &&
-                    folder->put("status", new ThreadFile(id, write_thread_status));
-    for (const char* shared :
-         {"cmdline", "cwd", "environ", "exe", "fd", "limits", "maps", "mountinfo", "mounts"})
-      is_whole = is_whole && folder->put(shared, new SymbolicLink(Text("../../", shared).view()));
-    if (!is_whole) forget(name);
-    return is_whole ? folder.get() : nullptr;
-  }
-
-  void forget(std::string_view name) {
-    const Ref<Inode> inode = Folder::find(name);
-    Folder* folder = as_folder(inode.get());
-    if (folder == nullptr) return;
-    while (!folder->is_empty()) folder->remove(folder->first_entry()->name.text());
-    remove(name);
+    return find_thread(id) != nullptr && Text(id).view() == name ? new ThreadFolder(*this, id) : nullptr;
   }
 
   std::optional<Listed> list_from(u64 position, Text& hint) override {
@@ -125,8 +131,6 @@ class ThreadsFolder final : public KernelsFolder {
   }
 };
 
-ThreadsFolder* threads_folder;  // retained for good
-
 // Stands for a socket, a standard stream or the like, which opening then duplicates.
 class Nameless final : public Inode {
  public:
@@ -139,7 +143,7 @@ class Nameless final : public Inode {
   Ref<File> file_;
 };
 
-class DescriptorFolder final : public KernelsFolder {
+class DescriptorFolder final : public FixedFolder {
  public:
   Ref<Inode> find(std::string_view name) override {
     const Ref<File> file = file_called(name);
@@ -189,9 +193,7 @@ void provide_process_files() {
   provide("/proc/1/cwd", new GeneratedLink(write_working_folder));
   provide("/proc/1/root", new SymbolicLink("/"));
   provide("/proc/1/fd", new DescriptorFolder);
-  const Ref<ThreadsFolder> threads = new ThreadsFolder;
-  provide("/proc/1/task", threads.get());
-  (threads_folder = threads.get())->retain();
+  provide("/proc/1/task", new ThreadsFolder);
 
   provide("/proc/1/comm", new ThreadName(0));
   provide("/proc/1/stat", new ThreadFile(0, write_process_stat));
@@ -200,12 +202,12 @@ void provide_process_files() {
   provide_text("/proc/1/maps", write_maps);
   provide_text("/proc/1/limits", write_limits);
   provide_text("/proc/1/cmdline", [](Buffer& out) { out.append(program_arguments()); });
+  provide_text("/proc/1/environ", [](Buffer& out) { out.append(program_variables()); });
+  provide_text("/proc/1/auxv", [](Buffer& out) { out.append(program_auxiliary_vector()); });
   provide_text("/proc/1/cgroup", "0::/\n");
   provide_text("/proc/1/mounts", "tmpfs / tmpfs rw 0 0\n");
   provide_text("/proc/1/mountinfo", "1 1 0:1 / / rw - tmpfs tmpfs rw\n");
   provide("/proc/mounts", new SymbolicLink("self/mounts"));
 }
-
-void remove_thread_files(u32 thread_id) { threads_folder->forget(Text(thread_id).view()); }
 
 }  // namespace farseal::kernel

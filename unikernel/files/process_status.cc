@@ -65,7 +65,7 @@ void write_stat(Buffer& out, const Thread& thread, u32 id, u64 cpu_ns) {
   out.print(counters.zero_fills.get(), " 0 ", counters.fetches.get() - counters.prefetches.get(), " 0 ");
   out.print(cpu_ns / ns_per_clock_tick, " 0 0 0 ", 20 + thread.priority.nice, " ", thread.priority.nice, " ");
   out.print(all_threads().size(), " 0 ", thread.started_ns / ns_per_clock_tick, " ", sizes.mapped, " ",
-            sizes.resident / page_bytes, " ", soft_limit(RLIMIT_RSS), " 0 0 ", main_stack_top - sizeof(u64),
+            sizes.resident / page_bytes, " ", soft_limit(RLIMIT_RSS), " 0 0 ", first_stack_pointer(),
             " 0 0 ");
   out.print(thread.pending.set & old_signals, " ", thread.blocked & old_signals, " ",
             dispositions.ignored & old_signals, " ", dispositions.caught & old_signals, " 0 0 0 ", SIGCHLD,

@@ -1,6 +1,7 @@
 #include "unikernel/files/regular_file.h"
 
 #include "unikernel/files/paths.h"
+#include "unikernel/process/limits.h"
 
 namespace farseal::kernel {
 namespace {
@@ -24,11 +25,15 @@ class OpenFile final : public InodeFile {
     u64& offset = transfer.offset ? *transfer.offset : position_;
     if ((flags & O_APPEND) != 0 || (transfer.file_flags & RWF_APPEND) != 0) offset = file_.size();
     if (!fits_within(offset, transfer.left(), FilePages::largest_bytes)) return -EFBIG;
+    const i64 allowed = bytes_within_file_limit(offset, transfer.left());
+    if (allowed < 0) return allowed;
+    const u64 end = offset + allowed;
+    if (file_.is_sealed_against_writes() || ((file_.seals & F_SEAL_GROW) != 0 && end > file_.size()))
+      return -EPERM;
     file_.mark_modified();
     std::array<u8, page_bytes> passing;
-    while (transfer.left() > 0) {
-      const auto piece =
-          std::span(passing).first(std::min(transfer.left(), page_bytes - offset % page_bytes));
+    while (offset < end) {
+      const auto piece = std::span(passing).first(std::min(end - offset, page_bytes - offset % page_bytes));
       if (!transfer.take(piece)) return -EFAULT;
       file_.pages.write(offset, piece);
       offset += piece.size();
@@ -77,9 +82,16 @@ Ref<RegularFile> RegularFile::create(u32 permissions, std::span<const u8> image)
 
 Ref<File> RegularFile::open(int flags) { return new OpenFile(*this, flags); }
 
+i64 RegularFile::check_new_size(u64 bytes) const {
+  if (bytes == size()) return 0;
+  if ((seals & (bytes > size() ? F_SEAL_GROW : F_SEAL_SHRINK)) != 0) return -EPERM;
+  return bytes > size() ? check_file_size(bytes) : 0;
+}
+
 i64 RegularFile::resize(u64 bytes, const File* /*through*/) {
   if (bytes > FilePages::largest_bytes) return -EFBIG;
   const Turn turn(writing);
+  if (const i64 error = check_new_size(bytes)) return error;
   pages.resize(bytes);
   mark_modified();
   return 0;
@@ -91,6 +103,9 @@ i64 RegularFile::allocate(const File& /*through*/, int how, u64 offset, u64 byte
   if (kind != 0 && kind != FALLOC_FL_PUNCH_HOLE && kind != FALLOC_FL_ZERO_RANGE) return -EOPNOTSUPP;
   if (kind != FALLOC_FL_PUNCH_HOLE && offset + bytes > FilePages::largest_bytes) return -EFBIG;
   const Turn turn(writing);
+  if (kind != 0 && is_sealed_against_writes()) return -EPERM;
+  if (const i64 error = kind != FALLOC_FL_PUNCH_HOLE ? check_new_size(std::max(offset + bytes, size())) : 0)
+    return error;
   if (kind != 0) pages.clear(offset, offset + bytes);
   if (kind == how) pages.resize(std::max(offset + bytes, size()));
   mark_modified();

@@ -22,9 +22,14 @@ class RegularFile : public Inode {
   // Keeps the path by which it was opened, for backtraces and /proc.
   void remember_name(const Walk& walk);
 
+  // Whether its seals and RLIMIT_FSIZE let it have that size. Returns 0 or -errno.
+  i64 check_new_size(u64 bytes) const;
+  bool is_sealed_against_writes() const { return (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0; }
+
   FilePages pages;
   Turnstile writing;
   Buffer name;
+  u32 seals = F_SEAL_SEAL;   // only memfd_create() makes a file that takes more
   bool was_refused = false;  // a change to it, with a message
 
  protected:

@@ -2,7 +2,6 @@
 
 #include <asm/ioctls.h>
 #include <asm/termbits.h>
-#include <unistd.h>
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/machine/launcher_device.h"
@@ -96,7 +95,7 @@ class Output final : public LauncherStream {
       writer_.wait(Sleep::through_signals);
       transfer.undo(piece.size() - std::max<i64>(stream.result, 0));
       if (stream.result <= 0) return stream.result < 0 ? stream.result : -EIO;
-      if (is_beside_messages()) note_output_beside_serial(static_cast<char>(piece[stream.result - 1]));
+      if (stream.is_errors_file) note_output_beside_serial(static_cast<char>(piece[stream.result - 1]));
     }
     return 0;
   }
@@ -104,12 +103,6 @@ class Output final : public LauncherStream {
   void finish_call() override { writer_.wake_all(); }
 
  private:
-  // The kernel's messages go to the launcher's standard error.
-  bool is_beside_messages() const {
-    const launch::Stream& errors = shared_block().streams[STDERR_FILENO];
-    return &stream == &errors || (stream.is_terminal && errors.is_terminal);
-  }
-
   WaitQueue writer_;
 };
 

@@ -125,7 +125,8 @@ std::optional<Verdict> resolve(u64 address, int access) {
 
 Verdict fault_in(u64 address, int access) {
   address = round_down(address, page_bytes);
-  if (const std::optional<Verdict> verdict = resolve(address, access)) return *verdict;
+  if (const std::optional<Verdict> verdict = resolve(address, access))
+    return *verdict == Verdict::unmapped && grow_down_to(address) ? Verdict::retry : *verdict;
   const KernelLocked locked;
   if (const std::optional<Verdict> verdict = borrow_from_source(address, access)) return *verdict;
   if (access == PROT_WRITE) copy_on_write(address);

@@ -36,11 +36,16 @@ PageNumber number_in(size_t tier, u32 slot, u64 index) {
   return ((tier + 1) << tier_shift) + (u64{slot} << tier_index_bits[tier]) + index;
 }
 
+// The file, and the offset in it.
+std::pair<FilePages*, u64> place_of(PageNumber page) {
+  const unsigned index_bits = tier_index_bits[(page >> tier_shift) - 1];
+  return {(*slots)[(page >> index_bits) % (1 << slot_bits)].file, page % (u64{1} << index_bits) * page_bytes};
+}
+
 template <typename Visit>
 void for_each_borrower_of(PageNumber page, Visit visit) {
-  const unsigned index_bits = tier_index_bits[(page >> tier_shift) - 1];
-  FilePages& file = *(*slots)[(page >> index_bits) % (1 << slot_bits)].file;
-  file.for_each_borrower(page % (u64{1} << index_bits) * page_bytes, visit);
+  const auto [file, offset] = place_of(page);
+  file->for_each_borrower(offset, visit);
 }
 
 u32 take_slot(FilePages& file) {
@@ -72,6 +77,15 @@ void FilePages::for_each_borrower(u64 offset, Visit visit) {
     PageTableEntry* entry = address >= view->start && address < view->end ? look_up(address).entry : nullptr;
     if (entry != nullptr && entry->get().has(Mapping::borrowed)) visit(*entry);
   }
+}
+
+bool FilePages::is_locked(u64 offset) const {
+  if (mapped_bytes_ == 0) return false;
+  link_views();
+  for (const Region* view = first_view_; view != nullptr; view = view->next_view) {
+    if (view->is_locked() && view->file_origin + offset - view->start < view->end - view->start) return true;
+  }
+  return false;
 }
 
 FilePages::FilePages(Counted& owner, std::span<const u8> image)
@@ -267,6 +281,12 @@ void start_file_pages() {
 }
 
 PageTableEntry& file_page_entry(PageNumber page) { return (*entries)[page]; }
+
+bool is_file_page_locked(PageNumber page) {
+  const Locked locked(lending);
+  const auto [file, offset] = place_of(page);
+  return file->is_locked(offset);
+}
 
 bool take_file_page_accessed(PageNumber page) {
   const Locked locked(lending);

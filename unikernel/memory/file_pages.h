@@ -80,6 +80,9 @@ class FilePages {
   template <typename Visit>
   void for_each_borrower(u64 offset, Visit visit);
 
+  // Whether a mapping that mlock() holds shows that page.
+  bool is_locked(u64 offset) const;
+
  private:
   static void link_views();
   void write_zeros(u64 start, u64 end);
@@ -99,6 +102,7 @@ constexpr bool is_file_page(dilos::PageNumber page) { return page >> dilos::page
 
 void start_file_pages();
 PageTableEntry& file_page_entry(dilos::PageNumber page);
+bool is_file_page_locked(dilos::PageNumber page);
 // Both include its borrowers.
 bool take_file_page_accessed(dilos::PageNumber page);
 Mapping unmap_file_page(dilos::PageNumber page);

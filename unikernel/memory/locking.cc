@@ -33,7 +33,7 @@ void finish_moving_cap() { coming_cap_bytes = no_cap; }
 
 bool is_page_locked(dilos::PageNumber page) {
   if (regions().locked_bytes() == 0) return false;
-  if (is_file_page(page)) return false;
+  if (is_file_page(page)) return is_file_page_locked(page);
   const Region* region = regions().find(page * page_bytes);
   return region != nullptr && region->is_locked();
 }
@@ -42,6 +42,10 @@ Locking& locking_of_new_mappings() { return for_new_mappings; }
 
 bool may_lock_more(u64 bytes) {
   return fits_within(regions().locked_bytes(), bytes, soft_limit(RLIMIT_MEMLOCK));
+}
+
+bool can_be_locked(const Region& region) {
+  return region.file == nullptr || region.file->source() == nullptr;
 }
 
 u64 unlocked_bytes_in(u64 start, u64 end) {

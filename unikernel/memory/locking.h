@@ -21,6 +21,8 @@ bool is_page_locked(dilos::PageNumber page);
 Locking& locking_of_new_mappings();
 // Whether RLIMIT_MEMLOCK has room for so many more bytes.
 bool may_lock_more(u64 bytes);
+// False for a file of the host's, whose pages are dropped whenever they may be stale.
+bool can_be_locked(const Region& region);
 // What is mapped there and not locked.
 u64 unlocked_bytes_in(u64 start, u64 end);
 // Brings the pages in as a program's reads or writes would, and may wait for them. False if it met one that

@@ -46,7 +46,7 @@ bool has_events() {
 }
 
 void handle_events() {
-  if (take_network_news()) refresh_internet_sockets();
+  refresh_internet_sockets();
   if (streams_have_news()) refresh_streams();
   if (host_calls_have_news()) wake_host_callers();
   if (launcher_has_signals()) take_launchers_signals();

@@ -4,10 +4,13 @@
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/paths.h"
+#include "unikernel/files/permissions.h"
 #include "unikernel/machine/x86.h"
 #include "unikernel/memory/address_space.h"
+#include "unikernel/memory/locking.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/interval_timers.h"
+#include "unikernel/process/limits.h"
 #include "unikernel/process/loader.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/signals.h"
@@ -24,12 +27,14 @@ constexpr std::string_view terminator("\0", 1);
 
 ProgramBreak heap;
 constinit Late<Invocation> running;  // zeros are an empty one
+std::array<std::array<u64, 2>, 17> auxiliary;
+u64 first_stack;
 
 i64 find_executable(std::string_view path, Ref<RegularFile>& file, Text& fault) {
   Walk walk;
   i64 error = walk.find(AT_FDCWD, path);
   if (error == 0 &&
-      (!S_ISREG(walk.found->mode) || (walk.found->mode & 0111) == 0 || walk.found->is_generated()))
+      (!S_ISREG(walk.found->mode) || !may_access(*walk.found, X_OK) || walk.found->is_generated()))
     error = -EACCES;
   if (error != 0) {
     fault = Text(path, error == -EACCES ? " is not an executable file" : " is not in the image");
@@ -79,6 +84,8 @@ void forget_old_program(std::string_view path) {
   Thread& thread = current_thread();
   close_on_exec();
   delete_posix_timers();
+  reset_credentials_for_exec();
+  locking_of_new_mappings() = Locking::none;
   for (int signal = 1; signal <= last_signal; ++signal) {
     if (action_for(signal).handler > SignalAction::ignore) set_action(signal, {});
   }
@@ -118,23 +125,25 @@ u64 build_stack(const Invocation& invocation, const ElfFile& program, u64 base, 
   constexpr std::array<u8, 7> platform_name{"x86_64"};
   const u64 platform = push(platform_name);
 
-  auto auxiliary = std::to_array<std::array<u64, 2>>({{AT_PHDR, base + program.segment_table()},
-                                                      {AT_PHENT, sizeof(Elf64_Phdr)},
-                                                      {AT_PHNUM, program.segments().size()},
-                                                      {AT_PAGESZ, page_bytes},
-                                                      {AT_BASE, interpreter_base},
-                                                      {AT_ENTRY, base + program.entry()},
-                                                      {AT_HWCAP, cpu_features()},
-                                                      {AT_CLKTCK, ns_per_second / ns_per_clock_tick},
-                                                      {AT_UID, 0},
-                                                      {AT_EUID, 0},
-                                                      {AT_GID, 0},
-                                                      {AT_EGID, 0},
-                                                      {AT_SECURE, 0},
-                                                      {AT_RANDOM, random},
-                                                      {AT_PLATFORM, platform},
-                                                      {AT_EXECFN, path},
-                                                      {AT_NULL, 0}});
+  const Credentials& own = credentials();
+  const bool is_disguised = own.user.real != own.user.effective || own.group.real != own.group.effective;
+  auxiliary = std::to_array<std::array<u64, 2>>({{AT_PHDR, base + program.segment_table()},
+                                                 {AT_PHENT, sizeof(Elf64_Phdr)},
+                                                 {AT_PHNUM, program.segments().size()},
+                                                 {AT_PAGESZ, page_bytes},
+                                                 {AT_BASE, interpreter_base},
+                                                 {AT_ENTRY, base + program.entry()},
+                                                 {AT_HWCAP, cpu_features()},
+                                                 {AT_CLKTCK, ns_per_second / ns_per_clock_tick},
+                                                 {AT_UID, own.user.real},
+                                                 {AT_EUID, own.user.effective},
+                                                 {AT_GID, own.group.real},
+                                                 {AT_EGID, own.group.effective},
+                                                 {AT_SECURE, is_disguised ? 1U : 0U},
+                                                 {AT_RANDOM, random},
+                                                 {AT_PLATFORM, platform},
+                                                 {AT_EXECFN, path},
+                                                 {AT_NULL, 0}});
   const u64 argument_count = std::ranges::count(invocation.arguments.text(), '\0');
   const u64 words = argument_count + std::ranges::count(invocation.variables.text(), '\0') + 3;
   const u64 bottom = round_down(top - sizeof(auxiliary) - words * sizeof(u64), 16);
@@ -173,7 +182,8 @@ i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault) {
   heap = {base + program.end(), base + program.end()};
 
   frame = {};
-  frame.rsp = build_stack(invocation, program, base, interpreter_base);
+  frame.rsp = first_stack = build_stack(invocation, program, base, interpreter_base);
+  fit_new_main_stack();
   frame.rip = is_dynamic ? interpreter_base + interpreter.entry() : base + program.entry();
   frame.cs = PROGRAM_CODE_SELECTOR;
   frame.ss = PROGRAM_DATA_SELECTOR;
@@ -181,6 +191,7 @@ i64 execute(Invocation& invocation, TrapFrame& frame, Text& fault) {
   reset_vector_state(frame);
   running->path = Buffer(mapped_name(file->pages));
   running->arguments = std::move(invocation.arguments);
+  running->variables = std::move(invocation.variables);
   return 0;
 }
 
@@ -198,5 +209,10 @@ void execute_first_program(const Payload& payload, TrapFrame& frame) {
 ProgramBreak& program_break() { return heap; }
 std::string_view program_path() { return running->path.text(); }
 std::string_view program_arguments() { return running->arguments.text(); }
+std::string_view program_variables() { return running->variables.text(); }
+std::string_view program_auxiliary_vector() {
+  return {reinterpret_cast<const char*>(&auxiliary), sizeof(auxiliary)};
+}
+u64 first_stack_pointer() { return first_stack; }
 
 }  // namespace farseal::kernel

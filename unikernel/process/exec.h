@@ -32,5 +32,8 @@ struct ProgramBreak {
 ProgramBreak& program_break();
 std::string_view program_path();
 std::string_view program_arguments();
+std::string_view program_variables();
+std::string_view program_auxiliary_vector();
+u64 first_stack_pointer();
 
 }  // namespace farseal::kernel

@@ -102,6 +102,10 @@ i64 bytes_within_file_limit(u64 offset, u64 bytes) {
   return -EFBIG;
 }
 
+i64 check_file_size(u64 bytes) {
+  return bytes == 0 ? 0 : std::min<i64>(bytes_within_file_limit(bytes - 1, 1), 0);
+}
+
 void enforce_cpu_limit() {
   rlimit& seconds = limits[RLIMIT_CPU];
   if (seconds.rlim_cur == RLIM_INFINITY) return;

@@ -19,6 +19,8 @@ bool may_have_more_data(u64 bytes);
 // Of a write to a regular file at that offset, how many bytes RLIMIT_FSIZE allows. If that is none of them,
 // the thread gets SIGXFSZ and the result is -EFBIG.
 i64 bytes_within_file_limit(u64 offset, u64 bytes);
+// Returns 0, or does the same, for a file that is to grow to that size.
+i64 check_file_size(u64 bytes);
 // At a tick.
 void enforce_cpu_limit();
 

@@ -1,6 +1,5 @@
 #include "unikernel/process/threads.h"
 
-#include "unikernel/files/process_files.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/program_memory.h"
@@ -80,7 +79,6 @@ void exit_thread(int status) {
   thread.credentials.groups = nullptr;
   exited_cpu_ns += cpu_time_ns(thread);
   threads.remove(thread);
-  remove_thread_files(thread.id);
   if (threads.empty()) exit_program(first_thread_status);
   awaiting_exits.wake_all();
   finish_thread();
@@ -100,7 +98,6 @@ bool end_other_threads() {
     awaiting_exits.wait(Sleep::through_signals);
   }
   if (own.is_doomed) return false;
-  if (own.id != process_id) remove_thread_files(own.id);
   own.id = process_id;
   return true;
 }

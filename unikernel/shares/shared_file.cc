@@ -1,4 +1,5 @@
 #include "unikernel/shares/shared_file.h"
+#include "unikernel/process/limits.h"
 
 namespace farseal::kernel {
 namespace {
@@ -76,10 +77,14 @@ class OpenSharedFile final : public InodeFile {
     HostCall call(Pace::lingering);
     call->flags = transfer.file_flags | ((flags & O_APPEND) != 0 ? RWF_APPEND : 0) |
                   ((flags & O_SYNC) == O_SYNC ? RWF_SYNC : 0) | ((flags & O_DSYNC) != 0 ? RWF_DSYNC : 0);
-    while (transfer.left() > 0) {
+    const i64 allowed =
+        bytes_within_file_limit((call->flags & RWF_APPEND) != 0 ? file_.size() : offset, transfer.left());
+    if (allowed < 0) return allowed;
+    const size_t excess = transfer.left() - allowed;
+    while (transfer.left() > excess) {
       size_t taken = 0;
       for (size_t piece = 0;
-           (piece = std::min({transfer.left(), call.data().size() - taken, page_bytes})) > 0;
+           (piece = std::min({transfer.left() - excess, call.data().size() - taken, page_bytes})) > 0;
            taken += piece) {
         if (!transfer.take(call.data().subspan(taken, piece))) break;
       }
@@ -128,6 +133,7 @@ Ref<File> SharedFile::open_as(const Ref<HostHandle>& opened, int flags) {
 
 i64 SharedFile::resize(u64 bytes, const File* through) {
   const Turn turn(writing);
+  if (const i64 error = check_new_size(bytes)) return error;
   HostCall call(Pace::lingering);
   const Turn using_pages(cache_.using_pages);
   if (const i64 error = cache_.drop(bytes, CachedPages::endless)) return error;
@@ -141,6 +147,9 @@ i64 SharedFile::resize(u64 bytes, const File* through) {
 i64 SharedFile::allocate(const File& through, int how, u64 offset, u64 bytes) {
   const bool moves_the_rest = (how & (FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE)) != 0;
   const Turn turn(writing);
+  if (const i64 error =
+          (how & FALLOC_FL_KEEP_SIZE) == 0 ? check_new_size(std::max(offset + bytes, size())) : 0)
+    return error;
   HostCall call(Pace::lingering);
   const Turn using_pages(cache_.using_pages);
   if (const i64 error = cache_.drop(offset, moves_the_rest ? CachedPages::endless : offset + bytes))

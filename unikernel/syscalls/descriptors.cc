@@ -13,15 +13,38 @@
 #include "unikernel/files/locks.h"
 #include "unikernel/files/permissions.h"
 #include "unikernel/files/regular_file.h"
+#include "unikernel/memory/address_space.h"
+#include "unikernel/process/threads.h"
 #include "unikernel/syscalls/path.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
 namespace {
 
+i64 add_seals(File& file, u32 added) {
+  constexpr u32 known = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE;
+  if (!file.can_write()) return -EPERM;
+  RegularFile* regular = as_regular_file(file.inode());
+  if ((added & ~known) != 0 || regular == nullptr) return -EINVAL;
+  const Turn turn(regular->writing);
+  if ((regular->seals & F_SEAL_SEAL) != 0) return -EPERM;
+  const auto can_write_it = [=](const Region& view) {
+    return view.file == &regular->pages && view.shared && view.may_write;
+  };
+  if ((added & F_SEAL_WRITE) != 0 && std::ranges::any_of(regions().all(), can_write_it)) return -EBUSY;
+  regular->seals |= added;
+  return 0;
+}
+
+bool works_on_a_mere_path(int command) {
+  return command == F_DUPFD || command == F_DUPFD_CLOEXEC || command == F_GETFD || command == F_SETFD ||
+         command == F_GETFL;
+}
+
 i64 control(int descriptor, File& file, int command, u64 argument) {
   constexpr int changeable = O_APPEND | O_NONBLOCK | O_NOATIME | O_DIRECT;
   const auto number = static_cast<u32>(argument);
+  if ((file.flags & O_PATH) != 0 && !works_on_a_mere_path(command)) return -EBADF;
   switch (command) {
     case F_DUPFD:
     case F_DUPFD_CLOEXEC:
@@ -36,6 +59,10 @@ i64 control(int descriptor, File& file, int command, u64 argument) {
       return file.flags;
     case F_SETFL:
       if ((number & O_ASYNC) != 0) return -EINVAL;
+      if ((number & ~file.flags & O_NOATIME) != 0 && file.inode() != nullptr && !is_owner(*file.inode()))
+        return -EPERM;
+      if ((number & O_DIRECT) != 0 && file.kind != File::Kind::regular && file.kind != File::Kind::pipe)
+        return -EINVAL;
       file.flags = (file.flags & ~changeable) | static_cast<int>(number & changeable);
       return 0;
     case F_GETLK:
@@ -50,12 +77,24 @@ i64 control(int descriptor, File& file, int command, u64 argument) {
       if (fifo_of(file) == nullptr) return -EBADF;
       return command == F_SETPIPE_SZ ? fifo_of(file)->set_capacity(number)
                                      : static_cast<i64>(fifo_of(file)->capacity());
+    case F_ADD_SEALS:
+      return add_seals(file, number);
+    case F_GET_SEALS: {
+      const RegularFile* regular = as_regular_file(file.inode());
+      return regular != nullptr ? i64{regular->seals} : -EINVAL;
+    }
+    case F_GETOWN:  // nobody gets signals for it
+    case F_GETSIG:
+      return 0;
+    case F_GETLEASE:
+      return F_UNLCK;
     default:
       return -EINVAL;
   }
 }
 
 i64 ioctl(int descriptor, File& file, u32 request, u64 address) {
+  if ((file.flags & O_PATH) != 0) return -EBADF;
   if (request == FIOCLEX || request == FIONCLEX)
     return control(descriptor, file, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
   if (request == FIONBIO) {
@@ -70,6 +109,8 @@ i64 ioctl(int descriptor, File& file, u32 request, u64 address) {
 
 i64 close_range(u32 first, u32 last, int flags) {
   constexpr int only_mark = 4;
+  constexpr int unshare = 2;  // which a single thread's table is already
+  if (all_threads().size() == 1) flags &= ~unshare;
   if (first > last || (flags & ~only_mark) != 0) return -EINVAL;
   for (u32 number = first; number <= last && number < descriptor_end(); ++number) {
     const auto descriptor = static_cast<int>(number);
@@ -86,13 +127,17 @@ i64 open_counter(u32 count, int flags) {
 }
 
 i64 open_memory_file(u64 name_address, int flags) {
-  Buffer name("/memfd:");
-  if ((flags & ~MFD_CLOEXEC) != 0) return -EINVAL;
-  if (const i64 error = append_string(name, name_address, NAME_MAX)) return error;
-  const Ref<RegularFile> file = RegularFile::create(0777);
+  Buffer name("memfd:");
+  if ((flags & ~(MFD_CLOEXEC | MFD_ALLOW_SEALING)) != 0) return -EINVAL;
+  if (const i64 error = append_string(name, name_address, NAME_MAX))
+    return error == -ENAMETOOLONG ? -EINVAL : error;
+  const Ref<RegularFile> regular = RegularFile::create(0777);
+  const Ref<File> file = regular ? regular->open(O_RDWR) : nullptr;
   if (!file) return -ENOMEM;
-  file->name = std::move(name);
-  return add_descriptor(file->open(O_RDWR), flags != 0);
+  if ((flags & MFD_ALLOW_SEALING) != 0) regular->seals = 0;
+  regular->name.print("/", name.text());
+  file->opened_as = OpenedName::create(*regular, root_folder(), name.text(), true);
+  return add_descriptor(file, (flags & MFD_CLOEXEC) != 0);
 }
 
 i64 watch_path(int descriptor, Path path, u32 mask) {

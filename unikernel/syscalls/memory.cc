@@ -64,7 +64,12 @@ i64 attach_file(const Ref<File>& file, Region& region) {
   region.may_write = !region.shared || file->can_write();
   if (!file->can_read() || (!region.may_write && (region.protection & PROT_WRITE) != 0)) return -EACCES;
   if (file->kind != File::Kind::regular) return is_zero_device(*file) ? 0 : -ENODEV;
-  region.file = &static_cast<RegularFile*>(file->inode())->pages;
+  auto& regular = static_cast<RegularFile&>(*file->inode());
+  if (region.shared && regular.is_sealed_against_writes()) {
+    if ((region.protection & PROT_WRITE) != 0) return -EPERM;
+    region.may_write = false;
+  }
+  region.file = &regular.pages;
   return 0;
 }
 
@@ -95,7 +100,7 @@ i64 map(const Syscall& call) {
   if (start < 0) return start;
   region.start = start;
   region.end = start + bytes;
-  if (region.is_locked() && !may_lock_more(bytes)) return -EAGAIN;
+  if (region.is_locked() && (!may_lock_more(bytes) || !can_be_locked(region))) return -EAGAIN;
   if (!may_map_more(bytes - mapped_bytes_in(region.start, region.end), region.is_data())) return -ENOMEM;
   if (region.file != nullptr) region.file_origin = start - offset;
   map_region(region);
@@ -226,6 +231,9 @@ i64 synchronise(u64 start, u64 bytes, int flags) {
   const bool is_valid =
       (flags & ~(MS_ASYNC | MS_SYNC | MS_INVALIDATE)) == 0 && (~flags & (MS_ASYNC | MS_SYNC)) != 0;
   const i64 error = is_valid ? check_mapped(start, bytes, end) : -EINVAL;
+  if (error == 0 && (flags & MS_INVALIDATE) != 0 &&
+      std::ranges::any_of(regions().overlapping(start, end), &Region::is_locked))
+    return -EBUSY;
   return error != 0 ? error : synchronise_mapped(start, end, flags);
 }
 

@@ -1,4 +1,5 @@
 // What a program says, and asks, about where its pages should be: advice, locks and residence.
+#include "unikernel/files/regular_file.h"
 #include "unikernel/memory/address_space.h"
 #include "unikernel/memory/file_pages.h"
 #include "unikernel/memory/locking.h"
@@ -30,7 +31,7 @@ i64 check_advice(const Region& region, int advice) {
       return is_private_memory ? 0 : -EINVAL;
     case MADV_REMOVE:
       if (region.is_locked() || is_private_memory) return -EINVAL;
-      return !region.shared || !region.may_write ? -EACCES : region.file != nullptr ? -EOPNOTSUPP : 0;
+      return region.shared && region.may_write ? 0 : -EACCES;
     case MADV_POPULATE_READ:
       return (region.protection & PROT_READ) != 0 ? 0 : -EINVAL;
     case MADV_POPULATE_WRITE:
@@ -40,10 +41,21 @@ i64 check_advice(const Region& region, int advice) {
   }
 }
 
+i64 punch_hole(FilePages& pages, u64 offset, u64 bytes) {
+  if (pages.source() != nullptr) return -EOPNOTSUPP;
+  const Ref<RegularFile> file = static_cast<RegularFile*>(&pages.owner());
+  const Turn turn(file->writing);
+  if (file->is_sealed_against_writes()) return -EPERM;
+  pages.clear(offset, offset + bytes);
+  return 0;
+}
+
 i64 follow_advice(const Region& region, u64 start, u64 end, int advice) {
   if (const i64 error = check_advice(region, advice)) return error;
   if (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE)
     return populate(start, end, advice == MADV_POPULATE_WRITE) ? 0 : -EFAULT;
+  if (advice == MADV_REMOVE && region.file != nullptr)
+    return punch_hole(*region.file, start - region.file_origin, end - start);
   const bool drops_own_pages =
       advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE;
   if (advice == MADV_REMOVE || (drops_own_pages && !region.shared)) discard_range(start, end);
@@ -91,6 +103,7 @@ i64 lock(u64 address, u64 bytes, Locking locking) {
   if (!regions().covers(start, end) || !regions().has_room() ||
       (locks && !may_lock_more(unlocked_bytes_in(start, end))))
     return -ENOMEM;
+  if (locks && !std::ranges::all_of(regions().overlapping(start, end), can_be_locked)) return -EAGAIN;
   lock_range(start, end, locking);
   return populate_locked(start, end) ? 0 : -ENOMEM;
 }
@@ -101,6 +114,7 @@ i64 lock_all(int flags) {
   if (soft_limit(RLIMIT_MEMLOCK) == 0) return -EPERM;
   const bool locks_present_ones = (flags & MCL_CURRENT) != 0;
   if (locks_present_ones && regions().mapped_bytes() > soft_limit(RLIMIT_MEMLOCK)) return -ENOMEM;
+  if (locks_present_ones && !std::ranges::all_of(regions().all(), can_be_locked)) return -EAGAIN;
   const Locking locking = (flags & MCL_ONFAULT) != 0 ? Locking::on_fault : Locking::at_once;
   locking_of_new_mappings() = (flags & MCL_FUTURE) != 0 ? locking : Locking::none;
   if (locks_present_ones) {

@@ -50,7 +50,6 @@ i64 check_openable(const Path& path, int flags) {
   if (!may_access(inode, ((flags & O_ACCMODE) != O_WRONLY ? R_OK : 0) | (changes ? W_OK : 0))) return -EACCES;
   if (has(flags, O_NOATIME) && inode.host == nullptr && !is_owner(inode)) return -EPERM;
   if (S_ISSOCK(inode.mode) && inode.links > 0) return -ENXIO;
-  if (inode.is_generated() && changes) return -EACCES;
   return changes ? check_changeable(path) : 0;
 }
 

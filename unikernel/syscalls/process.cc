@@ -5,7 +5,6 @@
 
 #include <climits>
 
-#include "unikernel/memory/locking.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/process/exec.h"
 #include "unikernel/process/limits.h"
@@ -44,10 +43,7 @@ i64 execve(u64 path, u64 arguments, u64 variables) {
   if (const i64 error = read_strings(variables, invocation.variables, room)) return error;
   if (invocation.arguments.size() == 0) invocation.arguments.append({"\0", 1});
   Text fault;
-  if (const i64 error = execute(invocation, current_thread().frame(), fault)) return error;
-  locking_of_new_mappings() = Locking::none;
-  fit_new_main_stack();
-  return 0;
+  return execute(invocation, current_thread().frame(), fault);
 }
 
 // 0 is the caller's. Linux takes any thread's id for its process's.

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -35,6 +36,7 @@ constexpr int64_t millisecond = 1'000'000;  // all times are in nanoseconds
 constexpr int64_t hour = 3'600'000 * millisecond;
 constexpr int read_write = PROT_READ | PROT_WRITE;
 constexpr int descriptor_limit = 256;  // behaviours stay below it
+constexpr int unused_id = 1 << 22;     // of no process or thread
 
 struct Behaviour {
   Behaviour(const char* full_name, void (*body)());
@@ -135,6 +137,22 @@ void in_parallel(int count, const Body& body) {  // NOLINT(misc-no-recursion)
   Thread thread([&] { body(count - 1); });
   in_parallel(count - 1, body);
 }
+
+// Holds while it lives.
+class SoftLimit {
+ public:
+  SoftLimit(int resource, rlim_t value);
+  SoftLimit(const SoftLimit&) = delete;
+  SoftLimit& operator=(const SoftLimit&) = delete;
+  ~SoftLimit();
+
+ private:
+  int resource_;
+  rlimit original_{};
+};
+
+// Runs the action in a thread of its own, which becomes nobody if it is root.
+void without_privilege(void (*action)());
 
 // Sleeps between looks, so that a single CPU goes to whoever makes the condition true.
 template <typename Condition>

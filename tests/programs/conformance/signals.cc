@@ -428,5 +428,22 @@ BEHAVIOUR(signals, cancellation) {
   CHECK(handled == 2);
 }
 
+BEHAVIOUR(signals, a_stack_that_disarms_itself) {
+  constexpr int disarms = static_cast<int>(1U << 31);  // SS_AUTODISARM
+  static int flags_in_handler;
+  stack_t stack{map(mebibyte), disarms, mebibyte};
+  CHECK(sigaltstack(&stack, nullptr) == 0);
+  const Handler look = [](int, siginfo_t*, void*) {
+    stack_t seen{};
+    sigaltstack(nullptr, &seen);
+    flags_in_handler = seen.ss_flags;
+  };
+  handle(SIGUSR1, look, SA_ONSTACK);
+  CHECK(raise(SIGUSR1) == 0 && flags_in_handler == SS_DISABLE);
+  const stack_t none{nullptr, SS_DISABLE, 0};
+  CHECK(sigaltstack(&none, &stack) == 0 && stack.ss_flags == disarms && stack.ss_size == mebibyte);
+  unmap(stack.ss_sp, mebibyte);
+}
+
 }  // namespace
 }  // namespace conformance

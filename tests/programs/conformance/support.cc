@@ -1,5 +1,7 @@
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <atomic>
 #include <csetjmp>
@@ -185,6 +187,24 @@ bool is_pending(int number) {
   sigset_t set;
   CHECK(sigpending(&set) == 0);
   return sigismember(&set, number) == 1;
+}
+
+SoftLimit::SoftLimit(int resource, rlim_t value) : resource_(resource) {
+  CHECK(syscall(SYS_getrlimit, resource, &original_) == 0);
+  const rlimit changed{value, original_.rlim_max};
+  CHECK(syscall(SYS_setrlimit, resource, &changed) == 0);
+}
+
+SoftLimit::~SoftLimit() { CHECK(syscall(SYS_setrlimit, resource_, &original_) == 0); }
+
+void without_privilege(void (*action)()) {
+  constexpr int nobody = 65534;
+  in_parallel(1, [=](int) {
+    // The C library's own calls would change every thread.
+    if (geteuid() == 0) CHECK(syscall(SYS_setgid, nobody) == 0 && syscall(SYS_setuid, nobody) == 0);
+    CHECK(prctl(PR_SET_DUMPABLE, 1) == 0);  // or /proc/self would be closed to it
+    action();
+  });
 }
 
 Fault fault_of(void (*action)(char*), char* address) {

@@ -218,5 +218,26 @@ BEHAVIOUR(timers, usage) {
   CHECK(sysconf(_SC_CLK_TCK) == 100);
 }
 
+BEHAVIOUR(timers, on_cpu_time) {
+  timer_t timer{};
+  itimerspec setting{{}, as_timespec(20 * millisecond)};
+  count_deliveries(SIGALRM);
+  const int64_t start = now(CLOCK_THREAD_CPUTIME_ID);
+  CHECK(timer_create(CLOCK_THREAD_CPUTIME_ID, nullptr, &timer) == 0 &&
+        timer_settime(timer, 0, &setting, nullptr) == 0);
+  sleep_for(30 * millisecond);
+  while (deliveries(SIGALRM) == 0) continue;
+  CHECK(now(CLOCK_THREAD_CPUTIME_ID) - start >= 20 * millisecond);
+  CHECK(timer_gettime(timer, &setting) == 0 && nanoseconds(setting.it_value) == 0 &&
+        timer_delete(timer) == 0);
+
+  const timespec end = as_timespec(now(CLOCK_PROCESS_CPUTIME_ID) + 10 * millisecond);
+  const auto worker = soon([=] {
+    while (now(CLOCK_PROCESS_CPUTIME_ID) < nanoseconds(end) + 30 * millisecond) continue;
+  });
+  CHECK(clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, TIMER_ABSTIME, &end, nullptr) == 0);
+  CHECK(now(CLOCK_PROCESS_CPUTIME_ID) >= nanoseconds(end));
+}
+
 }  // namespace
 }  // namespace conformance
