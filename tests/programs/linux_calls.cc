@@ -365,9 +365,10 @@ void limit_on_queued_signals() {
 
 void limit_on_a_local_datagram() {
   std::array<int, 2> ends{};
-  const char* bytes = map(65'533);
+  constexpr ssize_t most = 212'960;
+  const char* bytes = map(most + 1);
   CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()) == 0);
-  CHECK(write(ends[0], bytes, 65'533) == -1 && errno == EMSGSIZE && write(ends[0], bytes, 65'532) == 65'532);
+  CHECK(write(ends[0], bytes, most + 1) == -1 && errno == EMSGSIZE && write(ends[0], bytes, most) == most);
 }
 
 // A call that has passed the limit goes on to look for its program.
