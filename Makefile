@@ -54,10 +54,11 @@ test-build: $(VENV)/.develop
 	@$(CONFIGURE) -DFARSEAL_TESTS=ON
 	@ninja -C build
 
-# Go's and CPython's own tests, on Linux and in the unikernel: see docs/testing.md.
+# Go's and CPython's own tests, and the runtimes' recipes, in the unikernel: see docs/testing.md.
 test-outside: test-build
 	@scripts/setup.sh outside
 	PYTHONPATH=cli:loadgen:tests $(VENV)/bin/python -m outside $(SUITES)
+	$(if $(SUITES),,$(VENV)/bin/pytest tests/test_image_recipes.py)
 
 # Each release and target in a fresh root: see docs/testing.md.
 test-distros:

@@ -34,7 +34,7 @@ case "$goal" in
   demo) needed=$core optional=$rocksdb ;;
   build) needed=$core optional=$features ;;
   test) needed="$core $features $testing" ;;
-  outside) needed="$core iproute2 netbase tzdata golang-go $(python_tests_package)" ;;
+  outside) needed="$core iproute2 netbase tzdata golang-go $(python_tests_package) default-jdk-headless nodejs nginx curl" ;;
   bench) needed=$core optional=$programs ;;
   fuzz) needed="cmake ninja-build clang libclang-rt-dev libgcrypt20-dev libssl-dev nlohmann-json3-dev" ;;
   lint) needed="$core $features $testing clang-format $(tidy_package)" ;;
