@@ -128,6 +128,20 @@ def check_forged_addresses(guest):
     assert guest.read_line() == "print honest\n"
 
 
+def check_a_silent_change_of_mac():
+    """The guest's answers are lost, until it asks for its neighbour again and retransmits them."""
+    clients = [connected(host, socket.SOCK_STREAM) for host in (GUEST_V4, GUEST_V6)]
+    script = "ip link set tap address 02:00:00:00:00:0a"
+    for host in (GUEST_V4, GUEST_V6):
+        script += f"; ip neighbour replace {host} lladdr {GUEST_MAC} dev tap nud permanent"
+    subprocess.run(["sh", "-ec", script], check=True)
+    for client in clients:
+        client.send(b"again")
+    for client in clients:
+        with client:
+            assert client.recv(9) == b"again"
+
+
 def main(nic):
     subprocess.run(["sh", "-ec", LINK], check=True)
     options = ("--nic", nic, "--tap", "tap", "--ip", f"{GUEST_V4}/24")
@@ -142,6 +156,8 @@ def main(nic):
         check_udp_lite()
         check_disorderly_fragments()
         check_forged_addresses(guest)
+        if nic != "virtio":  # which is tested by default, and this takes seconds
+            check_a_silent_change_of_mac()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ Epoll::~Epoll() {
 
 i64 Epoll::change(int operation, int descriptor, File& file, epoll_event event) {
   if (&file == this) return -EINVAL;
+  if (operation < EPOLL_CTL_ADD || operation > EPOLL_CTL_MOD) return -EINVAL;
   constexpr u32 with_exclusive =
       EPOLLIN | EPOLLOUT | always_reported | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE;
   // Linux may wake more than one of the exclusive waiters, and here all are woken.
@@ -39,8 +40,6 @@ i64 Epoll::change(int operation, int descriptor, File& file, epoll_event event) 
     if (interest == nullptr) return -ENOMEM;
     interests_.push_back(*interest);
     file.watchers.push_back(*interest);
-  } else if (operation != EPOLL_CTL_MOD && operation != EPOLL_CTL_DEL) {
-    return -EINVAL;
   } else if (interest == nullptr) {
     return -ENOENT;
   } else if (operation == EPOLL_CTL_DEL) {

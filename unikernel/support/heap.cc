@@ -42,8 +42,8 @@ void* split_larger_block(size_t block) {
 }
 
 // Sorts the first `count` of the list by address, and leaves the rest in `list`.
-FreeBlock* take_sorted(FreeBlock*& list,
-                       size_t count) {  // NOLINT(misc-no-recursion): to the count's logarithm
+// NOLINTNEXTLINE(misc-no-recursion): the depth is the count's logarithm
+FreeBlock* take_sorted(FreeBlock*& list, size_t count) {
   if (count == 1) {
     FreeBlock* only = std::exchange(list, list->next);
     only->next = nullptr;
