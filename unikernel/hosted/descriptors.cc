@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "base/posix/error.h"
 #include "base/posix/mapping.h"
 #include "base/posix/signal_safe.h"
 #include "fabric/cluster/choices.h"
 #include "fabric/extent_size.h"
 #include "unikernel/hosted/fibers.h"
 #include "unikernel/net/stack.h"
+#include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
 namespace {
@@ -68,7 +68,7 @@ int open_descriptor() {
     new (&table[number]) HostedDescriptor{true, false, false, 0, nullptr};
     return static_cast<int>(number);
   }
-  posix::fail("the kernel has too many connections of its own");
+  stop(Text("the kernel has too many connections of its own"));
 }
 
 HostedDescriptor& hosted_descriptor(int number) { return table[number]; }

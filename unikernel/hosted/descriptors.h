@@ -15,7 +15,7 @@ struct HostedDescriptor {
   Connection* connection;       // null for an event
 };
 
-// On a fiber. Throws if there are too many.
+// On a fiber.
 int open_descriptor();
 // Any core may use one that is open.
 HostedDescriptor& hosted_descriptor(int number);

@@ -29,7 +29,7 @@ int pthread_create(pthread_t* thread, const pthread_attr_t* /*attributes*/, void
     const std::unique_ptr<Call> own(static_cast<Call*>(state));
     own->first(own->second);
   };
-  *thread = reinterpret_cast<pthread_t>(&start_fiber(call, new Call(body, argument)));
+  *thread = reinterpret_cast<pthread_t>(&start_fiber(call, std::make_unique<Call>(body, argument).release()));
   return 0;
 }
 
