@@ -13,9 +13,7 @@ constexpr u8 message_retries = 15;
 constexpr u8 data_retries = 7;
 constexpr u8 ack_time = 15;
 constexpr u64 next_hop_poll_ns = 2'000'000;
-
-// Linux refuses a request for more than its device has. ConnectX cards have 16.
-constexpr u8 reads_wanted = 16;
+constexpr u8 reads_wanted = 16;  // the peer may grant fewer
 
 // The EUI-64 that RoCE cards make of their MAC.
 u64 guid_of(const Mac& mac) {

@@ -80,9 +80,10 @@ void Device::bid_farewell(const Station& peer, const cm::Message& message) {
 }
 
 u64 Device::advance(Farewell& farewell, u64 now_ns) {
-  if (now_ns >= farewell.due_ns && sender_.send(farewell.peer, farewell.message))
-    farewell.due_ns = --farewell.tries_left == 0 ? never : now_ns + farewell_interval_ns;
-  return farewell.due_ns;
+  if (now_ns < farewell.due_ns) return farewell.due_ns;
+  sender_.send(farewell.peer,
+               farewell.message);  // a try counts even with no room, since the link may be down
+  return farewell.due_ns = --farewell.tries_left == 0 ? never : now_ns + farewell_interval_ns;
 }
 
 u64 Device::advance(u64 now_ns) {

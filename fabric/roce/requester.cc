@@ -51,7 +51,13 @@ u64 Requester::fence_for(const Work& write) {
 
 std::optional<u64> Requester::take_finished() {
   if (fault_ != nullptr || taken_ == done_) return std::nullopt;
+  has_news_.store(taken_ + 1 != done_, std::memory_order_relaxed);
   return at(taken_++).work.id;
+}
+
+void Requester::break_with(const char* fault) {
+  if (fault_ == nullptr) fault_ = fault;
+  has_news_.store(true, std::memory_order_relaxed);
 }
 
 u64 Requester::advance(u64 now_ns) {
@@ -193,6 +199,7 @@ void Requester::retire(u64 now_ns) {
     window_ = std::min(window_ + 1, widest_window);
   }
   if (done_ == before) return;
+  has_news_.store(true, std::memory_order_relaxed);
   if (const u64 sent_ns = at(done_ - 1).sent_ns; done_ > sent_once_from_ && now_ns > sent_ns)
     timer_.measure(now_ns - sent_ns);
   cursor_ = std::max(cursor_, done_);

@@ -2,6 +2,8 @@
 // order whatever the network loses, repeats or reorders.
 #pragma once
 
+#include <atomic>
+
 #include "fabric/roce/port.h"
 #include "fabric/roce/retry_timer.h"
 
@@ -45,10 +47,12 @@ class Requester {
   void receive(const Packet& packet, u64 now_ns);
   // The id of the oldest work, if it is done.
   std::optional<u64> take_finished();
+  // Whether there is finished work or a fault. Unlike the rest, any thread may ask at any time.
+  bool has_news() const { return has_news_.load(std::memory_order_relaxed); }
 
   // With a fault it sends nothing, finishes nothing, and touches no work's memory.
   const char* fault() const { return fault_; }
-  void break_with(const char* fault) { fault_ = fault_ != nullptr ? fault_ : fault; }
+  void break_with(const char* fault);
 
  private:
   // Packets are counted from 0 in 64 bits, and only the wire's numbers wrap. A read takes as many as its
@@ -79,15 +83,16 @@ class Requester {
   Path path_;
   std::array<Request, depth> requests_{};
   const char* fault_ = nullptr;
+  std::atomic<bool> has_news_ = false;
 
-  // Counts of requests: taken_ <= done_ <= cursor_ <= sent_ <= started_, but for the cursor, which is one
-  // behind while a request is partly sent.
+  // Counts of requests: taken_ <= done_ <= cursor_ <= sent_ <= started_. A request counts as sent once the
+  // window has let it in.
   u64 taken_ = 0;
   u64 done_ = 0;
   u64 cursor_ = 0;  // the next to send, perhaps again
   u64 sent_ = 0;
   u64 started_ = 0;
-  u64 sent_once_from_ = 0;
+  u64 sent_once_from_ = 0;  // earlier ones may have been repeated, so their times say nothing
 
   // Numbers of packets.
   u64 executed_ = 0;  // the responder has carried out all before it

@@ -72,6 +72,8 @@ class Channel final : public fabric::Channel {
 
   std::optional<Done> poll() override {
     host_.poll();
+    // Cores that took the lock only to look would keep it from the one that has frames to receive.
+    if (!connection_->requester()->has_news()) return std::nullopt;
     const Locked locked;
     fault_ = connection_->fault();
     const std::optional<u64> id = connection_->requester()->take_finished();

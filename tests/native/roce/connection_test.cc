@@ -111,6 +111,14 @@ TEST_F(RoceConnection, ItsFarewellIsRepeatedUntilItIsAnswered) {
   EXPECT_EQ(device.due_ns(), never);
 }
 
+TEST_F(RoceConnection, ItsFarewellEndsEvenIfThePortNeverHasRoom) {
+  settle();
+  faults.full_port = 1;
+  connection.reset();
+  for (int second = 0; second < 10; ++second) device.advance(now_ns += 1000 * ms);
+  EXPECT_EQ(device.due_ns(), never);
+}
+
 TEST_F(RoceConnection, NobodyCanCallUsOrAnswerACallThatWasGivenUp) {
   peer.accepts = false;
   run_for(ms);

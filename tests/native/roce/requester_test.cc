@@ -31,11 +31,14 @@ class Connected : public Network {
   // False if the connection breaks first.
   bool finish(size_t leaving = 0) {
     run_until([&] {
-      while (const std::optional<u64> id = connection.requester()->take_finished()) {
-        EXPECT_EQ(*id, started.front().id);
-        EXPECT_TRUE(started.front().local == started.front().wanted) << "work " << *id;
+      while (connection.requester()->has_news() && connection.fault() == nullptr) {
+        const u64 id = connection.requester()->take_finished().value();
+        EXPECT_EQ(id, started.front().id);
+        EXPECT_TRUE(started.front().local == started.front().wanted) << "work " << id;
         started.pop_front();
       }
+      EXPECT_EQ(connection.requester()->has_news(), connection.fault() != nullptr);
+      EXPECT_FALSE(connection.requester()->take_finished());
       return started.size() <= leaving || connection.fault() != nullptr;
     });
     if (started.empty()) {
