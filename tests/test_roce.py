@@ -87,7 +87,8 @@ def link(linux, request):
 @pytest.fixture
 def boot_iso(linux, node, tmp_path):
     def boot(nic, local, *argv, cpus=1):
-        if f'"{nic}"' not in subprocess.check_output([QEMU, "-device", "help"], text=True):
+        models = subprocess.check_output([QEMU, "-display", "none", "-nic", "model=help"], text=True)
+        if nic not in models.split():
             pytest.skip(f"this QEMU has no {nic}")
         paging = ["--memnode", node.url, "--credential", linux.credential, "--local", local]
         network = ["--ip", f"{linux.cable.other_address}/24", "--gateway", linux.cable.linux_address]
