@@ -23,6 +23,5 @@ void forget_observer(Observer& observer);
 // Whether any observer awaits refresh_internet_sockets(), which needs the kernel lock.
 bool network_has_news();
 void refresh_internet_sockets();
-inline bool take_network_news() { return network_has_news(); }
 
 }  // namespace farseal::kernel
