@@ -205,8 +205,16 @@ def test_a_message_starts_on_a_line_of_its_own(behaviour, errors, start):
 
 
 def test_locked_pages_stay_local_and_hold_the_cap_up():
-    result = boot(program("linux_calls-static"), "locked_pages_stay")
+    result = boot(program("linux_calls-static"), "locked_copies", "locked_pages_stay")
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.long
+def test_root_can_lock_all_that_it_has_but_not_all_that_it_will_have():
+    result = boot(program("linux_calls-static"), "everything_locked", options=("--local", "64M"))
+    assert result.returncode == 0, result.stderr
+    assert b"MCL_FUTURE" in result.stderr
+    assert b"half of --local" in result.stderr
 
 
 @pytest.mark.long

@@ -312,6 +312,26 @@ void locked_pages_stay() {
   CHECK(getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur == half / 2);
 }
 
+// Under a cap of 2 MiB, which the copies and their originals would fill together.
+void locked_copies() {
+  constexpr size_t bytes = 1 << 20;
+  const int file = memfd_create("copied", 0);
+  CHECK(write(file, map(bytes), bytes) == bytes);
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_LOCKED, file, 0);
+  CHECK(start != MAP_FAILED);
+  push_everything_out();
+  CHECK(is_local(static_cast<char*>(start)) && munmap(start, bytes) == 0);
+}
+
+// Under a cap of 64 MiB.
+void everything_locked() {
+  CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == -1 && errno == ENOMEM);
+  const char* untouched = map(page);
+  CHECK(mlockall(MCL_CURRENT) == 0);
+  stamp(map(5 * large), 5 * large);
+  CHECK(is_local(untouched) && is_local(const_cast<char*>(&zeroed_data[large / 2])));
+}
+
 // On one core. It compares CPU times, which the host's load stretches alike.
 void a_nice_thread_gets_less() {
   std::atomic<bool> done{false};
@@ -442,6 +462,8 @@ const std::map<std::string, void (*)()> behaviours{
     {"unknown_calls", unknown_calls},
     {"harmless_probes", harmless_probes},
     {"locked_pages_stay", locked_pages_stay},
+    {"locked_copies", locked_copies},
+    {"everything_locked", everything_locked},
     {"a_nice_thread_gets_less", a_nice_thread_gets_less},
     {"unfinished_output", [] { CHECK(write(STDOUT_FILENO, "out", 3) == 3); }},
     {"unfinished_error", [] { CHECK(write(STDERR_FILENO, "error", 5) == 5); }},

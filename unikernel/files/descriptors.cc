@@ -34,6 +34,11 @@ Ref<File> find_file(int descriptor) {
   return static_cast<u32>(descriptor) < table().size() ? table()[descriptor].file : nullptr;
 }
 
+Ref<File> find_usable_file(int descriptor) {
+  const Ref<File> file = find_file(descriptor);
+  return file && (file->flags & O_PATH) == 0 ? file : nullptr;
+}
+
 bool has_free_descriptor() {
   while (lowest_free < table().size() && table()[lowest_free].file != nullptr) ++lowest_free;
   return lowest_free < descriptor_limit();

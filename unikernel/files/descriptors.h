@@ -15,6 +15,8 @@ u32 descriptor_end();
 bool has_free_descriptor();
 // Null if it is not open.
 Ref<File> find_file(int descriptor);
+// Null too if it was opened with O_PATH.
+Ref<File> find_usable_file(int descriptor);
 
 // These return the descriptor or -errno. A null file is one for which there was no memory.
 i64 add_descriptor(const Ref<File>& file, bool close_on_exec, u32 lowest = 0);

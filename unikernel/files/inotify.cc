@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/event_files.h"
 #include "unikernel/support/views.h"
 
 namespace farseal::kernel {
@@ -48,7 +49,7 @@ struct Record : OnHeap {
   Link<Record> link;
 };
 
-class Queue final : public File {
+class Queue final : public EventFile {
  public:
   explicit Queue(int open_flags);
   ~Queue() override;
@@ -82,7 +83,7 @@ Queue* as_queue(const File* file) {
   return queues.find([=](const Queue& queue) { return &queue == file; });
 }
 
-Queue::Queue(int open_flags) : File(open_flags) { queues.push_back(*this); }
+Queue::Queue(int open_flags) : EventFile(open_flags) { queues.push_back(*this); }
 
 Queue::~Queue() {
   queues.remove(*this);

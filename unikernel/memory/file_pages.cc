@@ -83,7 +83,10 @@ bool FilePages::is_locked(u64 offset) const {
   if (mapped_bytes_ == 0) return false;
   link_views();
   for (const Region* view = first_view_; view != nullptr; view = view->next_view) {
-    if (view->is_locked() && view->file_origin + offset - view->start < view->end - view->start) return true;
+    const u64 address = view->file_origin + offset;
+    if (!view->is_locked() || address < view->start || address >= view->end) continue;
+    // A private mapping that has its own copy no longer needs the file's page.
+    if (view->shared || pager().state_of(address / page_bytes) == dilos::PageState::empty) return true;
   }
   return false;
 }

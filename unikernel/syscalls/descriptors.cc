@@ -97,6 +97,10 @@ i64 ioctl(int descriptor, File& file, u32 request, u64 address) {
   if ((file.flags & O_PATH) != 0) return -EBADF;
   if (request == FIOCLEX || request == FIONCLEX)
     return control(descriptor, file, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
+  if (request == FIOASYNC) {  // it can only stay off
+    const std::optional<int> wanted = read_program<int>(address);
+    return !wanted ? -EFAULT : *wanted != 0 ? -ENOTTY : 0;
+  }
   if (request == FIONBIO) {
     const std::optional<int> wanted = read_program<int>(address);
     if (wanted) file.flags = (file.flags & ~O_NONBLOCK) | (*wanted != 0 ? O_NONBLOCK : 0);
@@ -141,7 +145,7 @@ i64 open_memory_file(u64 name_address, int flags) {
 }
 
 i64 watch_path(int descriptor, Path path, u32 mask) {
-  const Ref<File> queue = find_file(descriptor);
+  const Ref<File> queue = find_usable_file(descriptor);
   if (const i64 error = check_watch(queue.get(), mask)) return error;
   if (const i64 error = path.find((mask & IN_DONT_FOLLOW) != 0 ? Links::not_last : Links::follow))
     return error;
@@ -193,7 +197,7 @@ Outcome descriptor_syscall(const Syscall& call) {
     case __NR_inotify_add_watch:
       return watch_path(descriptor, Path(call[1]), call.integer(2));
     case __NR_inotify_rm_watch:
-      return remove_watch(find_file(descriptor).get(), call.integer(1));
+      return remove_watch(find_usable_file(descriptor).get(), call.integer(1));
     case __NR_memfd_create:
       return open_memory_file(call[0], call.integer(1));
     default:

@@ -12,6 +12,9 @@ namespace farseal::kernel {
 namespace {
 
 bool is_private(const Syscall& call) { return (call.integer(1) & FUTEX_PRIVATE_FLAG) != 0; }
+bool can_be_named(const Syscall& call, size_t index) {
+  return call[index] < program_end && (is_private(call) || regions().find(call[index]) != nullptr);
+}
 u64 key_for(const Syscall& call, size_t index) {
   return is_private(call) ? call[index] : shared_futex_key(call[index]);
 }
@@ -33,6 +36,7 @@ i64 wait(const Syscall& call, u32 bits, bool absolute) {
 
 i64 requeue(const Syscall& call, bool compares) {
   if (call.integer(2) < 0 || call.integer(3) < 0 || call[4] % sizeof(u32) != 0) return -EINVAL;
+  if (!can_be_named(call, 4)) return -EFAULT;
   if (const i64 error = compares ? expect_word(call[0], call.integer(5)) : 0) return error;
   const u32 woken = futex_wake(key_for(call, 0), call.integer(2), any_futex_bits);
   return woken + futex_requeue(key_for(call, 0), key_for(call, 4), call.integer(3));
@@ -69,7 +73,7 @@ i64 futex(const Syscall& call) {
   const int operation = call.integer(1) & FUTEX_CMD_MASK;
   if ((call.integer(1) & FUTEX_CLOCK_REALTIME) != 0 && operation != FUTEX_WAIT_BITSET) return -ENOSYS;
   if (call[0] % sizeof(u32) != 0) return -EINVAL;
-  if (call[0] >= program_end || (!is_private(call) && regions().find(call[0]) == nullptr)) return -EFAULT;
+  if (!can_be_named(call, 0)) return -EFAULT;
   switch (operation) {
     case FUTEX_WAIT:
       return wait(call, any_futex_bits, false);

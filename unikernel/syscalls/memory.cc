@@ -60,7 +60,7 @@ u64 mapped_bytes_in(u64 start, u64 end) {
 }
 
 i64 attach_file(const Ref<File>& file, Region& region) {
-  if (!file || (file->flags & O_PATH) != 0) return -EBADF;
+  if (!file) return -EBADF;
   region.may_write = !region.shared || file->can_write();
   if (!file->can_read() || (!region.may_write && (region.protection & PROT_WRITE) != 0)) return -EACCES;
   if (file->kind != File::Kind::regular) return is_zero_device(*file) ? 0 : -ENODEV;
@@ -83,7 +83,7 @@ i64 map(const Syscall& call) {
                 .grows_down = (flags & MAP_GROWSDOWN) != 0};
   if ((flags & MAP_LOCKED) != 0 && !region.is_locked()) region.locking = Locking::at_once;
   if (offset % page_bytes != 0) return -EINVAL;
-  const Ref<File> file = (flags & MAP_ANONYMOUS) == 0 ? find_file(call.integer(4)) : nullptr;
+  const Ref<File> file = (flags & MAP_ANONYMOUS) == 0 ? find_usable_file(call.integer(4)) : nullptr;
   if (const i64 error = (flags & MAP_ANONYMOUS) == 0 ? attach_file(file, region) : 0) return error;
   if (call[1] == 0 || type == 0 || type > MAP_SHARED_VALIDATE) return -EINVAL;
   if (region.grows_down && (region.shared || region.file != nullptr)) return -EINVAL;

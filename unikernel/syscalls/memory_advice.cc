@@ -6,6 +6,7 @@
 #include "unikernel/memory/paging.h"
 #include "unikernel/process/limits.h"
 #include "unikernel/process/scheduling.h"
+#include "unikernel/shutdown.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
@@ -108,10 +109,24 @@ i64 lock(u64 address, u64 bytes, Locking locking) {
   return populate_locked(start, end) ? 0 : -ENOMEM;
 }
 
+// Linux never refuses root a later mapping, so root's programs are not ready for that. They are ready for
+// this refusal.
+i64 refuse_future_locks() {
+  static constinit bool reported = false;
+  if (!std::exchange(reported, true))
+    report(
+        Text("mlockall(MCL_FUTURE) fails with ENOMEM: only half of --local can be locked, and that is less "
+             "than the program's ",
+             far_memory().total / mib, " MiB of memory"));
+  return -ENOMEM;
+}
+
 i64 lock_all(int flags) {
   if ((flags & ~(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT)) != 0 || (flags & (MCL_CURRENT | MCL_FUTURE)) == 0)
     return -EINVAL;
   if (soft_limit(RLIMIT_MEMLOCK) == 0) return -EPERM;
+  if ((flags & MCL_FUTURE) != 0 && has_capability(CAP_IPC_LOCK) && lockable_bytes() < far_memory().total)
+    return refuse_future_locks();
   const bool locks_present_ones = (flags & MCL_CURRENT) != 0;
   if (locks_present_ones && regions().mapped_bytes() > soft_limit(RLIMIT_MEMLOCK)) return -ENOMEM;
   if (locks_present_ones && !std::ranges::all_of(regions().all(), can_be_locked)) return -EAGAIN;

@@ -73,6 +73,8 @@ Outcome process_option_syscall(const Syscall& call) {
     case PR_SET_NO_NEW_PRIVS:
       return value == 0 || has_more ? -EINVAL
                                     : set_up_to(1, value, credentials_to_change().gains_no_privileges);
+    case PR_GET_SECCOMP:
+      return 0;
     case PR_CAPBSET_READ:
       return value <= last_capability ? 1 : -EINVAL;
     case PR_GET_TID_ADDRESS:

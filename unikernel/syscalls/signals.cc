@@ -111,7 +111,7 @@ i64 open_signal_file(int descriptor, u64 address, u64 bytes, int flags) {
   if ((flags & ~(O_NONBLOCK | O_CLOEXEC)) != 0) return -EINVAL;
   if (const i64 error = read_set(address, bytes, signals)) return error;
   const Ref<File> file =
-      descriptor == -1 ? new SignalFile(O_RDWR | (flags & O_NONBLOCK)) : find_file(descriptor);
+      descriptor == -1 ? new SignalFile(O_RDWR | (flags & O_NONBLOCK)) : find_usable_file(descriptor);
   if (!file) return descriptor == -1 ? -ENOMEM : -EBADF;
   if (file->kind != File::Kind::signals) return -EINVAL;
   static_cast<SignalFile&>(*file).signals = signals;

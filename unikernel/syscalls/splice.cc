@@ -15,9 +15,8 @@ constexpr u32 known_flags = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | 
 constexpr size_t largest_step = 64 * kib;
 
 struct Side {
-  Side(int descriptor, u64 address) : file(find_file(descriptor)), offset_address(address) {}
+  Side(int descriptor, u64 address) : file(find_usable_file(descriptor)), offset_address(address) {}
 
-  bool is_open() const { return file && (file->flags & O_PATH) == 0; }
   Fifo* pipe() const { return fifo_of(*file); }
 
   i64 load_offset() {
@@ -131,7 +130,7 @@ bool is_stream_of_bytes(const File& file) {
 i64 splice(Side source, Side target, u64 bytes, u32 flags) {
   if (bytes == 0) return 0;
   if ((flags & ~known_flags) != 0) return -EINVAL;
-  if (!source.is_open() || !target.is_open()) return -EBADF;
+  if (!source.file || !target.file) return -EBADF;
   for (const Side* side : {&source, &target}) {
     if (side->pipe() != nullptr && side->offset_address != 0) return -ESPIPE;
   }
@@ -156,8 +155,7 @@ i64 splice(Side source, Side target, u64 bytes, u32 flags) {
 i64 tee(const Side& source, const Side& target, u64 bytes, u32 flags) {
   if ((flags & ~known_flags) != 0) return -EINVAL;
   if (bytes == 0) return 0;
-  if (!source.is_open() || !target.is_open() || !source.file->can_read() || !target.file->can_write())
-    return -EBADF;
+  if (!source.file || !target.file || !source.file->can_read() || !target.file->can_write()) return -EBADF;
   Fifo* from = source.pipe();
   Fifo* to = target.pipe();
   if (from == nullptr || to == nullptr || from == to) return -EINVAL;
@@ -167,7 +165,7 @@ i64 tee(const Side& source, const Side& target, u64 bytes, u32 flags) {
 // Unlike write(), it returns as soon as it has moved something, and pays no heed to O_NONBLOCK.
 i64 splice_memory(const Side& side, u64 address, u64 count, u32 flags) {
   if ((flags & ~known_flags) != 0) return -EINVAL;
-  if (!side.is_open()) return -EBADF;
+  if (!side.file) return -EBADF;
   Buffer pieces;
   if (const i64 error = read_pieces(address, count, pieces)) return error;
   Transfer transfer(pieces.as<const iovec>());

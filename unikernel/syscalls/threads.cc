@@ -89,6 +89,7 @@ i64 clone3(u64 address, u64 bytes) {
 
 i64 arch_prctl(int operation, u64 address) {
   if (operation == ARCH_GET_FS) return reply_with(address, current_thread().thread_pointer);
+  if (operation == ARCH_GET_GS) return reply_with(address, u64{0});
   if (operation != ARCH_SET_FS) return -EINVAL;  // threads have no GS base of their own
   if (address >= program_end) return -EPERM;
   write_msr(Msr::fs_base, current_thread().thread_pointer = address);

@@ -143,7 +143,7 @@ i64 with_timer(int id, Action action) {
 
 template <typename Action>
 i64 with_timer_file(int descriptor, Action action) {
-  const Ref<File> file = find_file(descriptor);
+  const Ref<File> file = find_usable_file(descriptor);
   return !file ? -EBADF : file->kind != File::Kind::timer ? -EINVAL : action(static_cast<TimerFile&>(*file));
 }
 

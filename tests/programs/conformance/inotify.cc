@@ -136,7 +136,7 @@ BEHAVIOUR(inotify, waiting) {
   char buffer[2 * sizeof(inotify_event)];
   int unread = 0;
   CHECK(inotify_add_watch(queue, ".", IN_CREATE) > 0 && events_now(queue, POLLIN) == 0);
-  const auto maker = soon([] { CHECK(mkfifo("one", 0600) == 0 && mkfifo("two", 0600) == 0); });
+  const auto maker = soon([] { CHECK(mkdir("one", 0700) == 0 && mkdir("two", 0700) == 0); });
   CHECK(read(queue, buffer, sizeof(buffer)) == sizeof(buffer) && await_events(queue, POLLIN) == POLLIN);
   CHECK(ioctl(queue, FIONREAD, &unread) == 0 && unread == sizeof(buffer));
   CHECK_FAILS(read(queue, buffer, sizeof(buffer) - 1), EINVAL);

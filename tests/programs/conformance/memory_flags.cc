@@ -58,10 +58,12 @@ BEHAVIOUR(memory, locking_new_mappings) {
   unmap(locked, 4 * page);
   CHECK_FAILS(mlockall(0), EINVAL);
   CHECK_FAILS(mlockall(MCL_ONFAULT), EINVAL);
-  CHECK(mlockall(MCL_FUTURE) == 0);
-  locked = map(3 * page);
-  CHECK(locked_pages() == 3 && resident_pages(locked, 3) == 3 && munlockall() == 0 && locked_pages() == 0);
-  unmap(locked, 3 * page);
+  without_privilege([] {
+    CHECK(mlockall(MCL_FUTURE) == 0);
+    char* later = map(3 * page);
+    CHECK(locked_pages() == 3 && resident_pages(later, 3) == 3 && munlockall() == 0 && locked_pages() == 0);
+    unmap(later, 3 * page);
+  });
 }
 
 BEHAVIOUR(memory, the_limit_on_locks) {

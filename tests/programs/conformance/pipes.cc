@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-#include "tests/programs/conformance/conformance.h"
+#include "tests/programs/conformance/sockets.h"
 
 namespace conformance {
 namespace {
@@ -135,27 +135,32 @@ BEHAVIOUR(pipes, splicing_files) {
 }
 
 // The sockets and the pipe fill up again and again, so many a call moves less than it could read.
-BEHAVIOUR(pipes, splicing_sockets_loses_nothing) {
+void relay(Connection in, Connection out) {
   constexpr size_t bytes = mebibyte + 17;
-  int in[2];
-  int out[2];
-  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, in) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, out) == 0);
-  CHECK(fcntl(out[0], F_SETFL, O_NONBLOCK) == 0);
+  CHECK(fcntl(out.client, F_SETFL, O_NONBLOCK) == 0);
   const Pipe pipe;
   const Thread writer([&] {
-    write_pattern(in[0], bytes);
-    CHECK(close(in[0]) == 0);
+    write_pattern(in.client, bytes);
+    CHECK(close(in.client) == 0);
   });
-  const auto reader = soon([&] { CHECK(reads_pattern_to_end(out[1], bytes)); });
-  for (ssize_t held = 0; (held = splice_on(in[1], pipe.writer, 50'001)) != 0;) {
+  const auto reader = soon([&] { CHECK(reads_pattern_to_end(out.server, bytes)); });
+  for (ssize_t held = 0; (held = splice_on(in.server, pipe.writer, 50'001)) != 0;) {
     for (CHECK(held > 0); held > 0;) {
-      const ssize_t moved = splice_on(pipe.reader, out[0], held);
-      CHECK(moved > 0 || (errno == EAGAIN && await_events(out[0], POLLOUT) == POLLOUT));
+      const ssize_t moved = splice_on(pipe.reader, out.client, held);
+      CHECK(moved > 0 || (errno == EAGAIN && await_events(out.client, POLLOUT) == POLLOUT));
       held -= moved > 0 ? moved : 0;
       CHECK(unread_bytes(pipe.reader) == held);
     }
   }
-  CHECK(close(out[0]) == 0);
+  CHECK(close(out.client) == 0);
+}
+
+BEHAVIOUR(pipes, splicing_sockets_loses_nothing) {
+  int in[2];
+  int out[2];
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, in) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, out) == 0);
+  relay({in[0], in[1]}, {out[0], out[1]});
+  relay(connection(), connection());
 }
 
 BEHAVIOUR(pipes, a_full_pipe_takes_nothing_from_its_source) {

@@ -82,6 +82,7 @@ BEHAVIOUR(refusals, of_threads) {
   REFUSES(ENOSYS, futex, room, FUTEX_WAKE | FUTEX_CLOCK_REALTIME, 1);
   REFUSES(EFAULT, futex, wild, FUTEX_WAKE, 1);
   REFUSES(EINVAL, futex, room, FUTEX_WAKE_BITSET, 1, 0, 0, 0);
+  REFUSES(EFAULT, futex, room, FUTEX_REQUEUE, 1, 1, wild);
   REFUSES(EINVAL, set_robust_list, room, 1);
   REFUSES(ESRCH, get_robust_list, unused_id, room, room);
   if (raw_call(SYS_clone3, room, 0) == -1 && errno == ENOSYS) return;  // as in many a container
@@ -141,6 +142,8 @@ BEHAVIOUR(refusals, of_descriptors) {
   REFUSES(EBADF, ioctl, path, FIONBIO, &count);
   REFUSES(EINVAL, fcntl, open("/dev/null", O_RDONLY), F_SETFL, O_DIRECT);
   REFUSES(EINVAL, fcntl, path, F_DUPFD, -1);
+  REFUSES(EBADF, timerfd_gettime, path, name);
+  REFUSES(EBADF, inotify_rm_watch, path, 1);
   REFUSES(EBADF, dup2, path, -1);
   REFUSES(EINVAL, dup3, path, path, 0);
   REFUSES(EINVAL, pipe2, name, O_APPEND);
