@@ -213,8 +213,9 @@ def test_locked_pages_stay_local_and_hold_the_cap_up():
 def test_root_can_lock_all_that_it_has_but_not_all_that_it_will_have():
     result = boot(program("linux_calls-static"), "everything_locked", options=("--local", "64M"))
     assert result.returncode == 0, result.stderr
-    assert b"MCL_FUTURE" in result.stderr
-    assert b"half of --local" in result.stderr
+    to_root, to_nobody = result.stderr.decode().splitlines()
+    assert "mlockall(MCL_FUTURE) fails" in to_root
+    assert "may lock only 32768 KiB" in to_nobody
 
 
 @pytest.mark.long

@@ -330,6 +330,8 @@ void everything_locked() {
   CHECK(mlockall(MCL_CURRENT) == 0);
   stamp(map(5 * large), 5 * large);
   CHECK(is_local(untouched) && is_local(const_cast<char*>(&zeroed_data[large / 2])));
+  CHECK(setuid(65534) == 0 && mlockall(MCL_FUTURE) == 0 &&
+        mmap(nullptr, 2 * large, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED);
 }
 
 // On one core. It compares CPU times, which the host's load stretches alike.

@@ -6,6 +6,7 @@
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/limits.h"
 #include "unikernel/process/scheduling.h"
+#include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
 namespace {
@@ -42,6 +43,16 @@ Locking& locking_of_new_mappings() { return for_new_mappings; }
 
 bool may_lock_more(u64 bytes) {
   return fits_within(regions().locked_bytes(), bytes, soft_limit(RLIMIT_MEMLOCK));
+}
+
+bool may_map_locked(u64 bytes) {
+  static constinit bool reported = false;
+  if (may_lock_more(bytes)) return true;
+  if (for_new_mappings != Locking::none && !std::exchange(reported, true))
+    report(
+        Text("the program's allocations fail, because it has called mlockall(MCL_FUTURE) and may lock only ",
+             soft_limit(RLIMIT_MEMLOCK) / kib, " KiB, which is at most half of --local"));
+  return false;
 }
 
 bool can_be_locked(const Region& region) {

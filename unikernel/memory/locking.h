@@ -21,6 +21,9 @@ bool is_page_locked(dilos::PageNumber page);
 Locking& locking_of_new_mappings();
 // Whether RLIMIT_MEMLOCK has room for so many more bytes.
 bool may_lock_more(u64 bytes);
+// The same for a new mapping. If mlockall() is why there is none, the kernel says so once: the program will
+// only see an allocation fail.
+bool may_map_locked(u64 bytes);
 // False for a file of the host's, whose pages are dropped whenever they may be stale.
 bool can_be_locked(const Region& region);
 // What is mapped there and not locked.

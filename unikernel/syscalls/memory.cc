@@ -48,7 +48,7 @@ i64 choose_place(u64 wanted, u64 bytes, int flags) {
 
 // Whether the limits allow so many more bytes of that kind. Returns 0 or -errno.
 i64 check_growth(const Region& kind, u64 bytes) {
-  if (kind.is_locked() && !may_lock_more(bytes)) return -EAGAIN;
+  if (kind.is_locked() && !may_map_locked(bytes)) return -EAGAIN;
   return may_map_more(bytes, kind.is_data()) ? 0 : -ENOMEM;
 }
 
@@ -100,7 +100,7 @@ i64 map(const Syscall& call) {
   if (start < 0) return start;
   region.start = start;
   region.end = start + bytes;
-  if (region.is_locked() && (!may_lock_more(bytes) || !can_be_locked(region))) return -EAGAIN;
+  if (region.is_locked() && (!may_map_locked(bytes) || !can_be_locked(region))) return -EAGAIN;
   if (!may_map_more(bytes - mapped_bytes_in(region.start, region.end), region.is_data())) return -ENOMEM;
   if (region.file != nullptr) region.file_origin = start - offset;
   map_region(region);

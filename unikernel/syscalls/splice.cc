@@ -4,6 +4,7 @@
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/fifo.h"
+#include "unikernel/net/socket.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/signals.h"
 #include "unikernel/syscalls/syscalls.h"
@@ -103,18 +104,19 @@ Step between_pipes(Fifo& source, Fifo& target, size_t bytes, bool consumes) {
   })};
 }
 
-// Takes steps until one moves something. SPLICE_F_NONBLOCK speaks only for the pipes.
+// Takes steps until one moves something. SPLICE_F_NONBLOCK speaks for the pipes and, as on Linux, for a Unix
+// socket that is read.
 template <typename TakeStep>
 i64 persist(const Side& source, const Side& target, u32 flags, TakeStep take_step) {
   const auto is_impatient = [](const Side& side) {
     return side.pipe() != nullptr && (side.file->flags & O_NONBLOCK) != 0;
   };
   const bool pipes_wait = (flags & SPLICE_F_NONBLOCK) == 0 && !is_impatient(source) && !is_impatient(target);
-  const auto patience = [=](const Side& side) {
-    return side.pipe() != nullptr && !pipes_wait ? MSG_DONTWAIT : 0;
-  };
-  Blocking for_source(*source.file, false, patience(source));
-  Blocking for_target(*target.file, true, patience(target));
+  const bool is_local_socket =
+      source.file->kind == File::Kind::socket && static_cast<Socket&>(*source.file).domain == AF_UNIX;
+  const int patience = pipes_wait ? 0 : MSG_DONTWAIT;
+  Blocking for_source(*source.file, false, source.pipe() != nullptr || is_local_socket ? patience : 0);
+  Blocking for_target(*target.file, true, target.pipe() != nullptr ? patience : 0);
   for (;;) {
     const Step step = take_step();
     if (step.result != -EAGAIN) return step.result;

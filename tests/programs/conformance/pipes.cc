@@ -159,6 +159,7 @@ BEHAVIOUR(pipes, splicing_sockets_loses_nothing) {
   int in[2];
   int out[2];
   CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, in) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, out) == 0);
+  CHECK_FAILS(splice_on(in[1], Pipe().writer, 1, SPLICE_F_NONBLOCK), EAGAIN);
   relay({in[0], in[1]}, {out[0], out[1]});
   relay(connection(), connection());
 }
