@@ -6,8 +6,10 @@ import random
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
+from scapy.layers.dhcp import BOOTP, DHCP
 from scapy.layers.inet import ICMP, IP, UDP, fragment
 from scapy.layers.inet6 import (
     ICMPv6EchoRequest,
@@ -27,6 +29,7 @@ GUEST_V4, OWN_V4 = "10.9.0.2", "10.9.0.1"
 GUEST_V6, OWN_V6 = "fd09::5054:ff:fe12:3456", "fd09::1"
 GUEST_LINK_LOCAL = "fe80::5054:ff:fe12:3456%tap"
 BEYOND_THE_ROUTER = "fd0a::1"
+ADVERTISEMENT = IPv6(src="fe80::1", dst="ff02::1") / ICMPv6ND_RA() / ICMPv6NDOptPrefixInfo(prefix="fd09::")
 
 LINK = f"""
     ip tuntap add tap mode tap; ip link set tap address {OWN_MAC} up; ip link set lo up
@@ -142,15 +145,34 @@ def check_a_silent_change_of_mac():
             assert client.recv(9) == b"again"
 
 
-def main(nic):
-    subprocess.run(["sh", "-ec", LINK], check=True)
-    options = ("--nic", nic, "--tap", "tap", "--ip", f"{GUEST_V4}/24")
-    with Booted(options, program("network-static"), "echo") as guest:
+def give_leases(server):
+    while True:
+        request = BOOTP(server.recv(2000))
+        kind = "offer" if ("message-type", 1) in request[DHCP].options else "ack"
+        options = [("message-type", kind), ("server_id", OWN_V4), ("subnet_mask", "255.255.255.0"), "end"]
+        lease = BOOTP(op=2, xid=request.xid, yiaddr=GUEST_V4, chaddr=request.chaddr) / DHCP(options=options)
+        server.sendto(bytes(lease), ("255.255.255.255", 68))
+
+
+def check_that_a_static_guest_ignores_routers():
+    with Booted(("--tap", "tap", "--ip", f"{GUEST_V4}/24"), program("network-static"), "echo") as guest:
+        guest.read_until("listening")
+        datagram = UDP(sport=9, dport=7)
+        inject(
+            ADVERTISEMENT,
+            IPv6(src=OWN_V6, dst=GUEST_V6) / datagram / b"print global",
+            IPv6(src="fe80::1", dst=GUEST_LINK_LOCAL.partition("%")[0]) / datagram / b"print link-local",
+        )
+        assert guest.read_line() == "print link-local\n"
+
+
+def check_a_guest_with_a_lease(nic):
+    with Booted(("--nic", nic, "--tap", "tap"), program("network-static"), "echo") as guest:
         guest.read_until("listening")
         for host in (GUEST_V4, GUEST_LINK_LOCAL):
             check_echoes(host)
             check_refusals(host)
-        inject(IPv6(src="fe80::1", dst="ff02::1") / ICMPv6ND_RA() / ICMPv6NDOptPrefixInfo(prefix="fd09::"))
+        inject(ADVERTISEMENT)
         check_echoes(GUEST_V6, BEYOND_THE_ROUTER)
         check_pings()
         check_udp_lite()
@@ -158,6 +180,19 @@ def main(nic):
         check_forged_addresses(guest)
         if nic != "virtio":  # which is tested by default, and this takes seconds
             check_a_silent_change_of_mac()
+        guest.stop()  # which frees the tap
+
+
+def main(nic):
+    subprocess.run(["sh", "-ec", LINK], check=True)
+    with socket.socket(type=socket.SOCK_DGRAM) as dhcp:
+        dhcp.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"tap")
+        dhcp.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+        dhcp.bind(("", 67))
+        threading.Thread(target=give_leases, args=(dhcp,), daemon=True).start()
+        check_a_guest_with_a_lease(nic)
+    if nic == "virtio":
+        check_that_a_static_guest_ignores_routers()
 
 
 if __name__ == "__main__":

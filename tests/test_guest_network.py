@@ -150,6 +150,12 @@ def test_a_flood_of_connections_is_refused_and_leaves_ram_for_tables_and_threads
     assert int(result.stdout.split()[0]) > 1000
 
 
+def test_many_slow_readers_each_have_64_kib():
+    result = run_farseal("boot", "--memnode-size", "256M", "--", program("network-static"), "stall")
+    assert (result.returncode, result.stderr) == (0, b"")
+    assert min(map(int, result.stdout.split())) == 64 << 10
+
+
 @pytest.mark.long
 def test_a_thousand_connections_fit_the_default_kernel_memory():
     if not guest_connections.can_have_a_tap():

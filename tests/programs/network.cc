@@ -2,6 +2,7 @@
 // address, after trying a neighbour that does not exist. `flood` opens connections until it is refused, then
 // uses RAM otherwise. `answer PORT` echoes one datagram on port 7, after trying every way to that port of the
 // host.
+// `stall` fills many Unix sockets that nobody reads.
 // `tell ADDRESS PORT` sends one datagram, and exits.
 #include <arpa/inet.h>
 #include <unistd.h>
@@ -145,6 +146,15 @@ void flood() {
   std::printf("%d %c\n", opened, memory[opened]);
 }
 
+void stall() {
+  const std::string bytes(1 << 20, 'x');
+  for (int count = 0; count < 150; ++count) {
+    std::array<int, 2> ends{};
+    checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()));
+    std::printf("%zd\n", checked(write(ends[0], bytes.data(), bytes.size())));
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -152,5 +162,6 @@ int main(int argc, char** argv) {
   if (argc == 4 && argv[1] == std::string("call")) call(argv[2], std::atoi(argv[3]));
   if (argc == 3) answer(std::atoi(argv[2]));
   if (argc == 2 && argv[1] == std::string("flood")) flood();
+  if (argc == 2 && argv[1] == std::string("stall")) stall();
   if (argc == 2 && argv[1] == std::string("echo")) echo();
 }

@@ -7,6 +7,22 @@
 
 namespace farseal::kernel {
 
+namespace {
+
+size_t all_chunks_bytes;
+
+}  // namespace
+
+size_t ByteQueue::allowance(size_t wanted_bytes, size_t sure_bytes) {
+  return all_chunks_bytes < mib ? wanted_bytes : std::min(wanted_bytes, sure_bytes);
+}
+
+i64 ByteQueue::take_some(Transfer& transfer, size_t bytes) {
+  i64 error = take(transfer, bytes);
+  while (error == -ENOBUFS && (bytes /= 8) > 0) error = take(transfer, bytes);
+  return error;
+}
+
 i64 ByteQueue::take(Transfer& transfer, size_t bytes) {
   constexpr size_t smallest_block = 256;
   i64 error = 0;
@@ -22,6 +38,7 @@ i64 ByteQueue::take(Transfer& transfer, size_t bytes) {
     auto* chunk =
         new (place) Chunk{{}, capacity, 0, static_cast<u16>(std::min<size_t>(capacity, bytes - taken))};
     chunks_.push_back(*chunk);
+    all_chunks_bytes += block;
     size_ += chunk->end;
     if (!transfer.take({chunk->bytes(), chunk->end})) error = -EFAULT;
     if (error == 0) taken = size_;
@@ -67,7 +84,9 @@ void ByteQueue::drop(size_t bytes) {
     const size_t count = std::min<size_t>(chunk.end - chunk.start, bytes);
     chunk.start += count;
     bytes -= count;
-    if (chunk.start == chunk.end) heap_free(chunks_.pop_front(), sizeof(Chunk) + chunk.capacity);
+    if (chunk.start < chunk.end) break;
+    all_chunks_bytes -= sizeof(Chunk) + chunk.capacity;
+    heap_free(chunks_.pop_front(), sizeof(Chunk) + chunk.capacity);
   }
 }
 

@@ -16,10 +16,16 @@ class ByteQueue {
   ByteQueue& operator=(const ByteQueue&) = delete;
   ~ByteQueue() { drop(size_); }
 
+  // What a writer may queue: all that it wants only while the queues together hold little, so that many slow
+  // readers do not use up the kernel's RAM.
+  static size_t allowance(size_t wanted_bytes, size_t sure_bytes);
+
   size_t size() const { return size_; }
 
   // Fills an empty queue. Returns 0, or -errno with nothing taken.
   i64 take(Transfer& transfer, size_t bytes);
+  // The same for a stream: if RAM is short, it takes fewer bytes.
+  i64 take_some(Transfer& transfer, size_t bytes);
   // Empties `more`.
   void append(ByteQueue& more);
   // Gives its first bytes, and keeps them. False, with nothing given, if the program's memory is no good.

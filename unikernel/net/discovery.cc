@@ -24,6 +24,7 @@ constexpr IpAddress all_routers{link_group, 2};
 constexpr size_t neighbour_message_bytes = 24;
 
 constinit IpAddress link_local;
+bool hears_routers;
 u64 next_solicitation_ns = never;
 u64 solicitation_interval_ns = ns_per_second;
 u64 next_expiry_ns = never;
@@ -87,13 +88,14 @@ void follow_router(const Packet& packet, u64 now) {
 
 }  // namespace
 
-void start_discovery() {
+void start_discovery(bool follows_routers) {
   const Mac& mac = own_mac();
   const u64 identifier =
       u64{number_at(mac, 0, 3) ^ 0x02'0000} << 40 | u64{0xfffe} << 24 | number_at(mac, 3, 3);
   link_local = {u64{0xfe80} << 48, identifier};
   keep_own_address({link_local, 64});
-  next_solicitation_ns = 0;
+  hears_routers = follows_routers;
+  if (hears_routers) next_solicitation_ns = 0;
 }
 
 u64 keep_discovering(u64 now_ns) {
@@ -116,7 +118,7 @@ bool is_discovery_group(const IpAddress& address) {
 void receive_discovery(const Packet& packet, u64 now_ns) {
   const std::span message = packet.payload;
   if (packet.hop_limit != unrouted || message.size() < 16 || message[1] != 0) return;
-  if (message[0] == router_advertisement && packet.source.is_link_local())
+  if (hears_routers && message[0] == router_advertisement && packet.source.is_link_local())
     return follow_router(packet, now_ns);
   if (message.size() < neighbour_message_bytes) return;
   const IpAddress target = IpAddress::read(message.subspan(8, 16));

@@ -6,8 +6,8 @@
 
 namespace farseal::kernel {
 
-// Gives the NIC its link-local address.
-void start_discovery();
+// Gives the NIC its link-local address. Unless it follows routers, it gets no other.
+void start_discovery(bool follows_routers);
 // Asks for a router, and drops what routers have not renewed. Returns when to call again.
 u64 keep_discovering(u64 now_ns);
 

@@ -15,6 +15,12 @@ MessageHolder* as_holder(File& file) {
 
 }  // namespace
 
+void LocalIdentity::refund(size_t bytes) {
+  charged_bytes -= bytes;
+  is_starved = false;
+  if (socket != nullptr && (socket->events() & writable) != 0) notify(socket->watchers, writable);
+}
+
 void discard(LocalMessage* message) {
   if (message != nullptr) discarded.push_back(*message);
   if (std::exchange(is_discarding, true)) return;

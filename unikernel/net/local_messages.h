@@ -1,17 +1,35 @@
 // What AF_UNIX's sockets send each other. All of this needs the kernel lock.
 #pragma once
 
+#include <sys/un.h>
+
 #include "unikernel/net/ancillary.h"
 #include "unikernel/net/byte_queue.h"
 
 namespace farseal::kernel {
 
+// What a socket's peers and messages know of it, which outlasts it.
+struct LocalIdentity final : Counted {
+  bool has_name() const { return name.size > offsetof(sockaddr_un, sun_path); }
+  // So many of the bytes that it has sent are no longer waiting.
+  void refund(size_t bytes);
+
+  Socket* socket = nullptr;
+  SocketAddress name{{AF_UNIX}, offsetof(sockaddr_un, sun_path)};
+  size_t charged_bytes = 0;
+  bool is_starved = false;  // of RAM, until a refund
+};
+
 // A datagram, or a stretch of a stream with one sender and no files but at its start.
 struct LocalMessage : OnHeap {
+  ~LocalMessage() {
+    if (sender) sender->refund(bytes.size() + sizeof(LocalMessage));
+  }
+
   ByteQueue bytes;
   PassedFiles files;
   ucred credentials{};
-  SocketAddress sender;
+  Ref<LocalIdentity> sender;  // once it has been charged
   Link<LocalMessage> link;
 };
 

@@ -24,9 +24,9 @@ std::string_view name_in(const SocketAddress& address) {
 }  // namespace
 
 Ref<LocalSocket> LocalSocket::create(int style) {
-  const Ref<Identity> identity = new Identity;
+  const Ref<LocalIdentity> identity = new LocalIdentity;
   if (identity) identity->socket = new LocalSocket(style, identity);
-  return identity ? identity->socket : nullptr;
+  return identity ? static_cast<LocalSocket*>(identity->socket) : nullptr;
 }
 
 LocalSocket::~LocalSocket() {

@@ -1,8 +1,6 @@
 // AF_UNIX. local_socket.cc names and connects the sockets, and local_transfers.cc moves their messages.
 #pragma once
 
-#include <sys/un.h>
-
 #include "unikernel/files/inode.h"
 #include "unikernel/net/local_messages.h"
 
@@ -10,14 +8,6 @@ namespace farseal::kernel {
 
 class LocalSocket final : public MessageHolder {
  public:
-  // What a socket's peers know of it, which outlasts it.
-  struct Identity final : Counted {
-    LocalSocket* socket = nullptr;
-    SocketAddress name{{AF_UNIX}, offsetof(sockaddr_un, sun_path)};
-
-    bool has_name() const { return name.size > offsetof(sockaddr_un, sun_path); }
-  };
-
   // Null if the kernel's RAM is short.
   static Ref<LocalSocket> create(int style);
   ~LocalSocket() override;
@@ -39,17 +29,17 @@ class LocalSocket final : public MessageHolder {
   bool is_listening() const override { return is_listening_; }
   int take_error() override { return std::exchange(error_, 0); }
   std::optional<u64> unread_bytes() override;
-  u64 unsent_bytes() override { return peer() != nullptr ? peer()->held_bytes() : 0; }
+  u64 unsent_bytes() override { return own_->charged_bytes; }
 
   Link<LocalSocket> link;  // among those that are bound, or in a backlog
   Link<LocalSocket> in_waiting;
 
  private:
-  LocalSocket(int socket_style, const Ref<Identity>& identity)
+  LocalSocket(int socket_style, const Ref<LocalIdentity>& identity)
       : MessageHolder(AF_UNIX, socket_style, 0), own_(identity) {}
 
   // Null if it has none, or that has been closed.
-  LocalSocket* peer() const { return peer_ ? peer_->socket : nullptr; }
+  LocalSocket* peer() const { return peer_ ? static_cast<LocalSocket*>(peer_->socket) : nullptr; }
   // Each style has abstract names of its own.
   LocalSocket* find_bound(std::string_view name, const Inode* inode) const;
   i64 find_target(const SocketAddress& address, LocalSocket*& target) const;
@@ -61,8 +51,10 @@ class LocalSocket final : public MessageHolder {
   void wait_for_room(LocalSocket& target);
   void tell_of_room();
 
-  size_t held_bytes() const { return queued_bytes_ + messages_.size() * sizeof(LocalMessage); }
-  size_t room_in(const LocalSocket& target) const;
+  size_t capacity() const;
+  size_t room() const;
+  // Only datagrams from others than its own peer are counted.
+  bool is_full_for(const LocalSocket& sender) const;
   i64 choose_target(const Transfer& transfer, LocalSocket*& target);
   i64 send_message(Transfer& transfer);
   void enqueue(LocalMessage& message);
@@ -72,8 +64,8 @@ class LocalSocket final : public MessageHolder {
   void for_each_message(Visit visit) const override;
   void give_up_messages(List<LocalMessage>& messages) override;
 
-  Ref<Identity> own_;
-  Ref<Identity> peer_;
+  Ref<LocalIdentity> own_;
+  Ref<LocalIdentity> peer_;
   std::optional<ucred> peer_credentials_;
   Ref<Inode> named_inode_;
   List<LocalSocket, &LocalSocket::link> backlog_;  // each is retained

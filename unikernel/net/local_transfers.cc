@@ -7,9 +7,15 @@ bool is_same(const ucred& one, const ucred& other) { return one.uid == other.uid
 
 }  // namespace
 
-size_t LocalSocket::room_in(const LocalSocket& target) const {
-  const auto capacity = static_cast<size_t>(options.send_buffer_bytes);
-  return capacity - std::min(capacity, target.held_bytes());
+size_t LocalSocket::capacity() const { return ByteQueue::allowance(options.send_buffer_bytes, 64 * kib); }
+
+size_t LocalSocket::room() const {
+  return own_->is_starved ? 0 : capacity() - std::min(capacity(), own_->charged_bytes);
+}
+
+bool LocalSocket::is_full_for(const LocalSocket& sender) const {
+  constexpr size_t most_datagrams = 512;
+  return peer() != &sender && (messages_.size() >= most_datagrams || queued_bytes_ >= mib);
 }
 
 u32 LocalSocket::events() {
@@ -17,8 +23,8 @@ u32 LocalSocket::events() {
   if (reads_no_more_) events |= readable | POLLRDHUP | (writes_no_more_ ? POLLHUP : 0);
   if (is_listening_) return events;
   if (!peer_ && style != SOCK_DGRAM) events |= POLLHUP;
-  if (peer() == nullptr || room_in(*peer()) > static_cast<size_t>(options.send_buffer_bytes) / 2)
-    return events | writable;
+  if (peer() == nullptr || !peer()->is_full_for(*this))
+    return events | (room() > capacity() / 2 ? writable : 0);
   wait_for_room(*peer());
   return events;
 }
@@ -54,6 +60,8 @@ void LocalSocket::enqueue(LocalMessage& message) {
   if (last != nullptr && last->files.empty() && message.files.empty() &&
       is_same(last->credentials, message.credentials)) {
     last->bytes.append(message.bytes);
+    // Its overhead is given back in silence, since this write has made no room.
+    std::exchange(message.sender, nullptr)->charged_bytes -= sizeof(LocalMessage);
     discard(&message);
   } else {
     messages_.push_back(message);
@@ -70,27 +78,30 @@ i64 LocalSocket::send_message(Transfer& transfer) {
   if (is_stream && transfer.left() == 0) return 0;
   if (!is_stream && transfer.left() + datagram_overhead > static_cast<size_t>(options.send_buffer_bytes))
     return -EMSGSIZE;
-  if (room_in(*target) == 0) {
-    wait_for_room(*target);
-    return -EAGAIN;
-  }
-  const Ref<Identity> receiver = target->own_;
-  const size_t bytes = is_stream ? std::min(transfer.left(), room_in(*target)) : transfer.left();
+  if (target->is_full_for(*this)) wait_for_room(*target);
+  if (target->is_full_for(*this) || room() == 0) return -EAGAIN;
+  const Ref<LocalIdentity> receiver = target->own_;
   auto* message = new LocalMessage;
-  const i64 error = message != nullptr ? message->bytes.take(transfer, bytes) : -ENOBUFS;
+  const i64 error = message == nullptr ? -ENOBUFS
+                    : is_stream        ? message->bytes.take_some(transfer, std::min(transfer.left(), room()))
+                                       : message->bytes.take(transfer, transfer.left());
   // The target may have gone during a wait for a page.
-  if (error != 0 || receiver->socket == nullptr || receiver->socket->reads_no_more_) {
+  target = static_cast<LocalSocket*>(receiver->socket);
+  if (error != 0 || target == nullptr || target->reads_no_more_) {
+    if (error == 0) transfer.undo(message->bytes.size());
     discard(message);
-    if (error == 0) transfer.undo(bytes);
-    return error != 0 ? error : style == SOCK_DGRAM && receiver->socket == nullptr ? -ECONNREFUSED : -EPIPE;
+    own_->is_starved = error == -ENOBUFS && own_->charged_bytes > 0;
+    if (error != 0) return own_->is_starved ? -EAGAIN : error;
+    return style == SOCK_DGRAM && target == nullptr ? -ECONNREFUSED : -EPIPE;
   }
   message->credentials = own_credentials(false);
-  if (own_->has_name()) message->sender = own_->name;
+  message->sender = own_;
+  own_->charged_bytes += message->bytes.size() + sizeof(LocalMessage);
   if (Ancillary* ancillary = transfer.ancillary) {
     message->credentials = ancillary->credentials.value_or(message->credentials);
     message->files.swap(ancillary->files);
   }
-  receiver->socket->enqueue(*message);
+  target->enqueue(*message);
   return 0;
 }
 
@@ -105,7 +116,7 @@ i64 LocalSocket::write(Transfer& transfer) {
 
 // Gives the reader all that comes with the message's bytes.
 void LocalSocket::hand_over(LocalMessage& message, Transfer& transfer) {
-  transfer.peer = message.sender;
+  if (message.sender->has_name()) transfer.peer = message.sender->name;
   Ancillary unheard;
   Ancillary& ancillary = transfer.ancillary != nullptr ? *transfer.ancillary : unheard;
   ancillary.credentials = message.credentials;
@@ -116,7 +127,9 @@ void LocalSocket::hand_over(LocalMessage& message, Transfer& transfer) {
 void LocalSocket::consume(LocalMessage& message, size_t bytes) {
   queued_bytes_ -= bytes;
   message.bytes.drop(bytes);
+  const Ref<LocalIdentity> sender = message.sender;
   if (message.bytes.size() == 0) discard(messages_.pop_front());
+  sender->refund(bytes);
   tell_of_room();
 }
 

@@ -26,7 +26,8 @@ void LoopbackStream::close(int error) {
 // As on Linux, half of the buffers' sizes is taken to be overhead.
 TcpStream::State LoopbackStream::state() const {
   const bool is_closed = error_ != 0 || (has_finished_ && peer_has_finished_);
-  const size_t capacity = (send_buffer_bytes_ + (peer_ != nullptr ? peer_->receive_buffer_bytes_ : 0)) / 2;
+  const size_t wanted = (send_buffer_bytes_ + (peer_ != nullptr ? peer_->receive_buffer_bytes_ : 0)) / 2;
+  const size_t capacity = ByteQueue::allowance(wanted, 128 * kib);
   const size_t held = peer_ != nullptr ? peer_->received_.size() : 0;
   const size_t room = !was_open_ || is_closed || is_starved_ ? 0 : capacity - std::min(held, capacity);
   return {!was_open_ && !is_closed, was_open_, is_closed, peer_has_finished_, error_, received_.size(),
@@ -42,17 +43,17 @@ void LoopbackStream::consume(size_t bytes) {
 
 i64 LoopbackStream::take(Transfer& transfer, size_t bytes) {
   ByteQueue fresh;
-  const i64 error = fresh.take(transfer, bytes);
+  const i64 error = fresh.take_some(transfer, bytes);
   const NetworkLocked locked;
   is_starved_ = error == -ENOBUFS && peer_ != nullptr && peer_->received_.size() > 0;
   if (error != 0) return is_starved_ ? 0 : error;
   if (has_finished_ || error_ != 0) {
-    transfer.undo(bytes);  // that happened during a wait for a page
+    transfer.undo(fresh.size());  // that happened during a wait for a page
   } else if (peer_ == nullptr) {
     close(EPIPE);  // the write that draws the reset succeeds
   } else {
+    peer_->ever_received_ += fresh.size();
     peer_->received_.append(fresh);
-    peer_->ever_received_ += bytes;
     peer_->tell();
   }
   return 0;

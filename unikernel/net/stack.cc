@@ -165,7 +165,7 @@ void start_network(const Addressing& wanted) {
   reassembly.construct();
   configured = wanted;
   set_own_address(wanted);
-  start_discovery();
+  start_discovery(wanted.address == 0);  // a machine that was told its address takes no other from the link
   wanted.address == 0 ? await_lease() : pump_network();
 }
 

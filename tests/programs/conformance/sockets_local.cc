@@ -59,6 +59,16 @@ BEHAVIOUR(sockets, local_datagram_sender_waits) {
   CHECK(send_to(client, "last", path("server")) == 4);
 }
 
+BEHAVIOUR(sockets, local_datagram_senders_have_their_own_buffers) {
+  const int server = bound_at(path("server"), SOCK_DGRAM);
+  const int large = socket(AF_UNIX, SOCK_DGRAM, 0);
+  const int small = socket(AF_UNIX, SOCK_DGRAM, 0);
+  set_option(small, SOL_SOCKET, SO_SNDBUF, 0);
+  CHECK(connect_to(large, server) == 0);
+  write_pattern(large, 20'000);
+  CHECK(send_to(small, "x", path("server"), MSG_DONTWAIT) == 1);
+}
+
 BEHAVIOUR(sockets, local_sequenced_packets) {
   const int listener = listening_at(no_name(), SOCK_SEQPACKET);
   const auto [client, server] = connection_by(address_of(listener), listener, SOCK_SEQPACKET);
