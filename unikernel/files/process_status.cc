@@ -10,6 +10,7 @@
 #include "unikernel/process/limits.h"
 #include "unikernel/process/signals.h"
 #include "unikernel/process/threads.h"
+#include "unikernel/support/views.h"
 
 namespace farseal::kernel {
 namespace {
@@ -60,8 +61,7 @@ void write_stat(Buffer& out, const Thread& thread, u32 id, u64 cpu_ns) {
   const dilos::Counters& counters = pager().counters();
   const Sizes sizes;
   const Dispositions dispositions;
-  out.print(id, " (", thread.name.data(), ") ", std::string_view(state_of(thread).data(), 1),
-            " 0 1 1 0 -1 0 ");
+  out.print(id, " (", thread.name.data(), ") ", prefix_of(state_of(thread), 1), " 0 1 1 0 -1 0 ");
   out.print(counters.zero_fills.get(), " 0 ", counters.fetches.get() - counters.prefetches.get(), " 0 ");
   out.print(cpu_ns / ns_per_clock_tick, " 0 0 0 ", 20 + thread.priority.nice, " ", thread.priority.nice, " ");
   out.print(all_threads().size(), " 0 ", thread.started_ns / ns_per_clock_tick, " ", sizes.mapped, " ",

@@ -38,12 +38,12 @@ i64 choose_place(u64 wanted, u64 bytes, int flags) {
     if (!end_of(wanted, bytes)) return wanted % page_bytes != 0 ? -EINVAL : -ENOMEM;
     if (wanted < lowest_mapping) return -EPERM;
     if ((flags & MAP_FIXED_NOREPLACE) != 0 && !is_free(wanted, bytes)) return -EEXIST;
-  } else if (!is_free(wanted = round_down(wanted, page_bytes), bytes)) {
+  } else if (!is_free(round_down(wanted, page_bytes), bytes)) {
     const std::optional<u64> gap =
         regions().find_gap(bytes, lowest_mapping, (flags & MAP_32BIT) != 0 ? 2 * gib : highest_mapping);
     return gap ? static_cast<i64>(*gap) : -ENOMEM;
   }
-  return static_cast<i64>(wanted);
+  return static_cast<i64>(round_down(wanted, page_bytes));
 }
 
 // Whether the limits allow so many more bytes of that kind. Returns 0 or -errno.

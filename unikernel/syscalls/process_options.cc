@@ -41,7 +41,7 @@ Outcome process_option_syscall(const Syscall& call) {
   const bool has_more = (call[2] | call[3] | call[4]) != 0;
   switch (call.integer(0)) {
     case PR_GET_NAME:
-      return reply_with(value, std::array(current_thread().name));
+      return reply_with(value, current_thread().name);
     case PR_SET_NAME:
       return set_name(value);
     case PR_GET_DUMPABLE:
@@ -78,7 +78,7 @@ Outcome process_option_syscall(const Syscall& call) {
     case PR_CAPBSET_READ:
       return value <= last_capability ? 1 : -EINVAL;
     case PR_GET_TID_ADDRESS:
-      return reply_with(value, u64{current_thread().clear_id_address});
+      return reply_with(value, current_thread().clear_id_address);
     default:
       return -EINVAL;
   }

@@ -7,6 +7,7 @@
 #include "unikernel/net/socket.h"
 #include "unikernel/process/scheduling.h"
 #include "unikernel/process/signals.h"
+#include "unikernel/support/views.h"
 #include "unikernel/syscalls/syscalls.h"
 
 namespace farseal::kernel {
@@ -66,7 +67,7 @@ i64 fill_pipe(Fifo& pipe, size_t bytes, Fill fill) {
   }
   piece->end = count;
   if (piece->end <= piece->storage.size() / 2) {
-    Buffer smaller(std::string_view(piece->storage.text().data(), piece->end));
+    Buffer smaller(prefix_of(piece->storage.text(), piece->end));
     if (!smaller.failed()) piece->storage = std::move(smaller);
   }
   pipe.append(*piece);
