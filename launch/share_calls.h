@@ -16,10 +16,16 @@ namespace farseal::launch {
 // is the reply's. Flags and modes are those of Linux's call for the same thing.
 enum class ShareOperation : u32 {
   close_only,
-  mount,     // `handle` is a share's index. A handle and status; the data is its place, ended by a zero
-  look_up,   // name. A handle, which only names the file, and status. A link is not
-             // followed: the data is its target, and the reply's `offset` that target's length
-  describe,  // Status
+  // `handle` is a share's index. A handle and status. The data is its place, ended by a zero, and the reply's
+  // `offset` is the host's time.
+  mount,
+  // name. A handle, which only names the file, and status. A link is not followed: the data is its target,
+  // and the reply's `offset` that target's length.
+  look_up,
+  // length: a count. The data is that many ShareNames, to look up one after another for as long as each is a
+  // folder. How many were; the data is a FoundFolder for each.
+  descend,
+  describe,              // Status
   describe_file_system,  // The data is a struct statfs
   check_access,          // mode
   open,                  // flags: an access mode. An open handle
@@ -47,6 +53,12 @@ enum class ShareOperation : u32 {
 };
 
 using ShareName = std::array<char, 256>;  // ends in a zero
+
+struct FoundFolder {
+  u32 handle;
+  struct stat status;
+};
+inline constexpr size_t longest_descent = 24;
 
 struct ShareRequest {
   ShareOperation operation;

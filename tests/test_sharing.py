@@ -122,9 +122,22 @@ def test_the_guest_reaches_nothing_outside_and_changes_nothing_read_only(tmp_pat
         assert guest("open('data/inner/b', 'w'); os.chmod('data/inner/b', 0o4755)") == "EPERM"
         assert guest("os.chown('data/inner/b', 0, 0), sorted(os.listdir('data'))") == (None, ["a", "inner"])
         assert guest("os.chown('data/inner/b', 1, 1)") == "EPERM"
+        assert "cannot hold a socket or a FIFO" in guest.errors()
         guest.do("os.mkdir('data/inner/d'); os.chdir('data/inner/d')")
         os.rename("data/inner/d", "other/d")
         assert guest("open('escaped', 'w')") == guest("open('../d/../secret')") == "ENOENT"
+
+
+def test_long_paths_lead_through_links_and_inner_shares(tmp_path):
+    deep = "/".join(["d"] * 60)
+    (tmp_path / "data/inner" / deep).mkdir(parents=True)
+    (tmp_path / "data/inner/d/d/d/link").symlink_to("../../../../inner/d/d")
+    (tmp_path / "other/d/d").mkdir(parents=True)
+    (tmp_path / "other/d/d/b").write_text("b")
+    shares = ("--share", "data", "--share", f"other:/data/inner/{deep[:99]}")
+    script = f"cd -P data/inner/d/d/d/link/d//./d/d/ && pwd && exec {BUSYBOX} cat /data/inner/{deep[:103]}/b"
+    result = run_farseal("boot", *shares, "--", BUSYBOX, "sh", "-c", script)
+    assert (result.stdout, result.stderr) == (b"/data/inner/d/d/d/d/d\nb", b"")
 
 
 def test_an_unprivileged_launcher_with_few_descriptors(tmp_path):

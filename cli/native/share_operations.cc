@@ -11,6 +11,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "base/posix/clock.h"
+
 namespace farseal::cli {
 namespace {
 
@@ -40,6 +42,7 @@ bool changes_something(const launch::ShareRequest& request) {
     case Operation::check_access:
       return (request.mode & W_OK) != 0;
     case Operation::look_up:
+    case Operation::descend:
     case Operation::describe:
     case Operation::describe_file_system:
     case Operation::sync_file_system:
@@ -94,6 +97,8 @@ class ShareOperations::Call {
       case Operation::look_up:
         handles_.require_room();
         return tell_of(look_up());
+      case Operation::descend:
+        return descend();
       case Operation::describe_file_system: {
         struct statfs system {};
         or_refuse(fstatfs(file, &system));
@@ -181,6 +186,7 @@ class ShareOperations::Call {
     handles_.require_room();
     const Share& share = operations_.shares_[request_.handle];
     std::memcpy(data_.data(), share.place.c_str(), share.place.size() + 1);
+    reply_.offset = posix::clock_ns(CLOCK_REALTIME);
     return tell_of(
         std::make_shared<ShareHandle>(share, or_refuse(fcntl(share.top.get(), F_DUPFD_CLOEXEC, 0)), false));
   }
@@ -192,11 +198,31 @@ class ShareOperations::Call {
   }
 
   // O_PATH opens nothing, so a device or a FIFO is not disturbed.
-  Handle look_up() const {
-    const Handle found = open_at(subject_->get(), name(), O_PATH | O_NOFOLLOW);
-    require(found->first_status.st_dev == subject_->first_status.st_dev || holds_plain_files(found->get()),
+  Handle look_up(const ShareHandle& folder, const char* step) const {
+    const Handle found = open_at(folder.get(), step, O_PATH | O_NOFOLLOW);
+    require(found->first_status.st_dev == folder.first_status.st_dev || holds_plain_files(found->get()),
             EACCES);
     return found;
+  }
+  Handle look_up() const { return look_up(*subject_, name()); }
+
+  i64 descend() {
+    std::array<launch::ShareName, launch::longest_descent> steps{};
+    require(request_.length <= steps.size(), EINVAL);
+    std::memcpy(steps.data(), data_.data(), request_.length * sizeof(steps[0]));
+    size_t count = 0;
+    try {
+      for (Handle folder = subject_; count < request_.length; ++count) {
+        handles_.require_room();
+        folder = look_up(*folder, single_name(steps[count]));
+        if (!S_ISDIR(folder->first_status.st_mode)) break;
+        const launch::FoundFolder found{handles_.add(folder), folder->first_status};
+        std::memcpy(&data_[count * sizeof(found)], &found, sizeof(found));
+      }
+    } catch (const Refusal&) {
+      // The guest hears why when it looks that name up by itself.
+    }
+    return static_cast<i64>(count);
   }
 
   Handle reopen(int access_mode) const {

@@ -25,6 +25,8 @@ class Folder : public Inode {
   virtual Ref<Inode> find_link(std::string_view name) { return find(name); }
   // What a walk calls. It may sleep, and returns 0 or -errno. `found` is null if there is no such name.
   virtual i64 look_up(std::string_view name, bool follows, Ref<Inode>& found);
+  // May take a walk through several folders at once. Returns the last, and leaves the rest of the path.
+  virtual Ref<Folder> descend(std::string_view& /*path*/) { return this; }
   // Any older entry of that name is for the caller to remove. A folder that is in another already is moving
   // here.
   i64 add(std::string_view name, const Ref<Inode>& inode);

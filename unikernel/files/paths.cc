@@ -3,6 +3,7 @@
 #include "unikernel/files/descriptors.h"
 #include "unikernel/files/missing_paths.h"
 #include "unikernel/files/permissions.h"
+#include "unikernel/shutdown.h"
 #include "unikernel/support/late.h"
 #include "unikernel/support/views.h"
 
@@ -52,6 +53,7 @@ i64 Walk::find_place(int start, std::string_view path, Links links) {
   if (const i64 error = path[0] == '/' ? 0 : find_start(start, folder)) return error;
   Buffer expanded;
   for (int followed = 0;;) {
+    if (folder->host != nullptr) folder = folder->descend(path);
     const std::string_view rest = path;
     const std::string_view next = take_until(path, '/');
     while (path.starts_with('/')) path.remove_prefix(1);
@@ -94,7 +96,12 @@ i64 Walk::create(const Ref<Inode>& inode) {
   if (found) return -EEXIST;
   if (wants_folder && inode && !S_ISDIR(inode->mode)) return -ENOENT;
   if (!may_access(*folder, W_OK | X_OK)) return -EACCES;
-  if (folder->host != nullptr) return -EPERM;
+  if (folder->host != nullptr) {
+    static constinit bool was_reported = false;
+    if (!std::exchange(was_reported, true))
+      report(Text("a shared folder cannot hold a socket or a FIFO; put it in /tmp"));
+    return -EPERM;
+  }
   if (inode && inode->links == 0 && !inode->awaits_a_name && (folder->mode & S_ISGID) != 0) {
     inode->group = folder->group;
     if (S_ISDIR(inode->mode)) inode->mode |= S_ISGID;

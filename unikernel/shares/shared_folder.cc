@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 
+#include <climits>
 #include <cstdio>
 
 #include "unikernel/files/listing.h"
@@ -134,16 +135,48 @@ i64 SharedFolder::ask_for_inode(HostCall& call, ShareOperation operation, std::s
   set_name(call->name, name);
   const i64 result = call.make(operation, *host_.handle);
   if (result < 0) return result;
-  const HostFacts facts{HostHandle::adopt(result, false), host_.share, call.reply().status};
-  if (HostInode* known = HostInode::find(facts)) {
-    known->take_status(facts.status);
-    found = &known->inode;
-  } else {
-    const std::string_view target(reinterpret_cast<const char*>(call.data().data()), call.reply().offset);
-    found = facts.handle ? make_inode(facts, target) : nullptr;
-  }
-  adopt_child(found.get(), name);
+  const std::string_view target(reinterpret_cast<const char*>(call.data().data()), call.reply().offset);
+  found = inode_for({HostHandle::adopt(result, false), host_.share, call.reply().status}, name, target);
   return found ? 0 : -ENOMEM;
+}
+
+Ref<Inode> SharedFolder::inode_for(const HostFacts& facts, std::string_view name, std::string_view target) {
+  HostInode* known = HostInode::find(facts);
+  if (known != nullptr) known->take_status(facts.status);
+  const Ref<Inode> inode = known != nullptr ? &known->inode
+                           : facts.handle   ? make_inode(facts, target)
+                                            : nullptr;
+  adopt_child(inode.get(), name);
+  return inode;
+}
+
+// One call does for all the folders on the way, where each name would take a call of its own.
+Ref<Folder> SharedFolder::descend(std::string_view& path) {
+  std::array<std::string_view, launch::longest_descent> steps;
+  size_t count = 0;
+  for (std::string_view rest = path; count < steps.size(); ++count) {
+    const std::string_view step = steps[count] = take_until(rest, '/');
+    const bool is_plain = !step.empty() && step != "." && step != ".." && step.size() <= NAME_MAX;
+    if (!is_plain || rest.empty() || rest[0] == '/') break;
+  }
+  if (count < 2 || find(steps[0])) return this;
+  HostCall call;
+  for (size_t index = 0; index < count; ++index)
+    set_name(reinterpret_cast<launch::ShareName*>(call.data().data())[index], steps[index]);
+  call->length = count;
+  const i64 found_count = call.make(ShareOperation::descend, *host_.handle);
+  Ref<SharedFolder> reached = this;
+  bool goes_on = true;
+  for (i64 index = 0; index < found_count; ++index) {
+    const auto& found = reinterpret_cast<const launch::FoundFolder*>(call.data().data())[index];
+    const HostFacts facts{HostHandle::adopt(found.handle, false), host_.share, found.status};
+    const Ref<Inode> next =
+        goes_on && !reached->find(steps[index]) ? reached->inode_for(facts, steps[index], {}) : nullptr;
+    goes_on = static_cast<bool>(next);
+    if (goes_on) reached = as_shared_folder(next.get());
+    if (goes_on) path.remove_prefix(steps[index].size() + 1);
+  }
+  return reached.get();
 }
 
 i64 SharedFolder::look_up(std::string_view name, bool /*follows*/, Ref<Inode>& found) {

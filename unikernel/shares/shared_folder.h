@@ -15,6 +15,7 @@ class SharedFolder final : public Folder {
 
   i64 try_open(int flags, Ref<File>& file) override;
   i64 look_up(std::string_view name, bool follows, Ref<Inode>& found) override;
+  Ref<Folder> descend(std::string_view& path) override;
   Folder& parent() override { return parent_ ? *parent_ : Folder::parent(); }
   std::string_view own_name() const override { return parent_ ? name_.text() : Folder::own_name(); }
 
@@ -29,6 +30,8 @@ class SharedFolder final : public Folder {
 
  private:
   i64 ask_for_inode(HostCall& call, ShareOperation operation, std::string_view name, Ref<Inode>& found);
+  // Null if the kernel's RAM is short.
+  Ref<Inode> inode_for(const HostFacts& facts, std::string_view name, std::string_view target);
   void adopt_child(Inode* child, std::string_view name);
 
   HostInode host_;

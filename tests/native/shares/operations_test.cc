@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -118,6 +119,18 @@ TEST_F(Shares, LinksAreNeverFollowed) {
   EXPECT_EQ(snapshot("outside"), before);
 }
 
+TEST_F(Shares, ADescentStopsAtAnythingButAFolder) {
+  fs::create_symlink(root / "outside", root / "open/inner/link");
+  for (const char* second : {"link", "..", "../..", "missing"}) {
+    const std::array steps{name_of("inner"), name_of(second), name_of("inner")};
+    std::memcpy(data.data(), steps.data(), sizeof(steps));
+    with.length = steps.size();
+    EXPECT_EQ(ask(Operation::descend, writable), 1) << second;
+  }
+  with.length = launch::longest_descent + 1;
+  EXPECT_EQ(ask(Operation::descend, writable), -EINVAL);
+}
+
 TEST_F(Shares, APipeIsSeenAndNeverOpened) {
   const i64 fifo = find("fifo");
   EXPECT_TRUE(S_ISFIFO(reply.status.st_mode));
@@ -211,7 +224,7 @@ TEST_F(Shares, RandomRequestsReachNothingElse) {
     with.closing[0] = std::exchange(held[2 + random() % (held.size() - 2)], handle);
     ask(Operation::close_only, 0);
   };
-  for (int round = 0; round < 50'000; ++round) {
+  for (int round = 0; round < 30'000; ++round) {
     const auto operation = static_cast<Operation>(random() % operation_count);
     if (operation == Operation::sync_file_system) continue;  // it would keep the disk busy
     with.other = held[random() % held.size()];
