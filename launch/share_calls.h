@@ -25,7 +25,8 @@ enum class ShareOperation : u32 {
   // length: a count. The data is that many ShareNames, to look up one after another for as long as each is a
   // folder. How many were; the data is a FoundFolder for each.
   descend,
-  describe,              // Status
+  describe,  // Status
+  locate,    // The length of the data, which is its path in its share, with a slash after each name
   describe_file_system,  // The data is a struct statfs
   check_access,          // mode
   open,                  // flags: an access mode. An open handle
@@ -40,10 +41,12 @@ enum class ShareOperation : u32 {
   resize,                // length
   sync_file_system,
   // The rest need an open handle.
-  list,        // offset, length. The length of the data, which is getdents64()'s
-  read,        // offset, length. The length of the data
-  write,       // offset, length, flags: pwritev2()'s. A count; the reply's `offset` is where it ended
-  write_back,  // offset, length. Writes all that lies before the end of the file
+  list,   // offset, length. The length of the data, which is getdents64()'s
+  read,   // offset, length. The length of the data
+  write,  // offset, length, flags: pwritev2()'s. A count; the reply's `offset` is where it ended
+  // offset, length. The data is whole pages, each as it came and then as it is now. Writes the bytes that
+  // differ, as far as the file goes.
+  write_back,
   allocate,    // offset, length, mode
   seek,        // offset, flags: SEEK_END, SEEK_DATA or SEEK_HOLE. An offset
   sync,        // flags: O_SYNC or O_DSYNC
@@ -97,10 +100,11 @@ struct alignas(cache_line_bytes) ShareCall {
 // A mapped page with stores that the host has yet to get. However the guest ends, the launcher then writes
 // it.
 struct UnwrittenPage {
-  u64 frame;  // in the file behind the guest's RAM
+  // In the file behind the guest's RAM: the page as it came, and as it is now.
+  std::array<u64, 2> frames;
   u64 offset;
   u32 handle;
-  std::atomic<u32> bytes;  // set last; 0 for no page
+  std::atomic<u32> is_in_use;  // set last
 };
 
 struct ShareChannel {

@@ -25,7 +25,8 @@ assert refused(os.open, "/tmp/twin", os.O_WRONLY)
 assert refused(os.open, f"/proc/self/fd/{os.open('data/a', os.O_RDONLY)}", os.O_WRONLY)
 assert refused(os.truncate, "data/b", 0) and refused(os.unlink, "data/b")
 assert refused(os.rename, "/tmp/new", "data/c") and refused(os.rename, "data/c", "/tmp/old")
-assert not os.access("data/unasked", os.W_OK)
+assert refused(os.unlink, "data/link") and refused(os.rename, "data", "/tmp/gone")
+assert os.access("data", os.W_OK) and not os.access("data/unasked", os.W_OK)
 print(*(open(f"data/{name}").read() for name in "abc"))
 """
 
@@ -36,13 +37,14 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     for name in ("a", "b", "c", "unasked"):
         (tmp_path / "data" / name).write_text(name)
+    (tmp_path / "data/link").symlink_to("a")
 
 
 def test_every_change_to_a_packed_file_is_refused_and_explained_once():
     result = run_farseal("boot", "--file", "data", "--", "/usr/bin/python3", "-c", CHANGES)
     assert (result.returncode, result.stdout) == (0, b"a b c\n"), result.stderr
     lines = result.stderr.decode().splitlines()
-    assert [line.split()[1] for line in lines] == ["/data/a", "/data/b", "/data/c"]
+    assert [line.split()[1] for line in lines] == ["/data/a", "/data/b", "/data/c", "/data/link", "/data"]
     assert all("--share" in line and ":scratch" in line for line in lines)
 
 

@@ -48,6 +48,16 @@ def test_locks_exclude_the_host():
         guest.do("os.close(f); f = os.open('data/a', os.O_RDWR)")
         assert (is_free(fcntl.lockf, host), is_free(fcntl.flock, host)) == (True, True)
 
+        # A read lock stays when a write lock joins it through another descriptor.
+        guest.do("r = os.open('data/a', os.O_RDONLY); fcntl.lockf(r, fcntl.LOCK_SH, 5)")
+        guest.do("fcntl.lockf(f, fcntl.LOCK_EX, 1, 2)")
+        assert [is_free(fcntl.lockf, host, 1, byte) for byte in (1, 5)] == [False, True]
+        assert [is_free(fcntl.lockf, host, 1, byte, kind=fcntl.LOCK_SH) for byte in (1, 2)] == [True, False]
+        # Another mapping of the file does not keep a lock alive.
+        guest.do("fcntl.flock(r, fcntl.LOCK_EX); m, n = (mmap.mmap(each, 0, prot=1) for each in (r, f))")
+        guest.do("m.close(); os.close(r)")
+        assert is_free(fcntl.flock, host)
+
         fcntl.lockf(host, fcntl.LOCK_EX, 3, 7)
         assert guest("fcntl.lockf(f, fcntl.LOCK_SH | fcntl.LOCK_NB)") in ("EAGAIN", "EWOULDBLOCK")
         found = RECORD.unpack(guest(f"fcntl.fcntl(f, fcntl.F_GETLK, {reading})"))
@@ -90,6 +100,17 @@ def test_mapped_bytes_change_hands_with_a_lock():
         guest.do("fcntl.flock(g, fcntl.LOCK_EX); m[0] = 99; os.close(g)")
         host.seek(0)
         assert host.read(1)[0] == 99
+
+
+def test_a_mapping_writes_only_what_was_stored(tmp_path):
+    with PythonGuest("--share", "data") as guest, open("data/a", "ab", 0) as host:
+        guest.do("f = os.open('data/a', os.O_RDWR); os.ftruncate(f, 200); m = mmap.mmap(f, 0)")
+        assert guest("os.ftruncate(f, 100); m[0]") == 0
+        host.write(b"a")
+        assert guest("os.fstat(f).st_size, m[100:101]") == (101, b"a")
+        host.write(b"bcd")
+        guest.do("m[99:100] = b'X'; m[102:103] = b'C'; m.flush()")
+    assert (tmp_path / "data/a").read_bytes()[99:] == b"XabCd"
 
 
 def database(mode):

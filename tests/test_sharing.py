@@ -50,6 +50,9 @@ def test_shares_go_where_files_would(tmp_path):
         (["data", "other:/data"], [], "would both go at /data"),
         (["data", "other:/data/missing"], [], "data/missing must be a folder"),
         (["data", "data/inner:ro"], [], "cannot be read-only"),
+        (["data:rw"], [], "leave out :rw"),
+        (["data", "data/inner:/again"], [], "at two places"),
+        (["."], ["data/a:scratch"], "cannot be :scratch"),
         (["other:/data"], ["data/a"], "would hide the image's /data/a"),
         (["other:/data/a"], ["data/a"], "both a file and a folder"),
         (["/:/"], [], "would hide the guest's own"),
@@ -59,6 +62,12 @@ def test_shares_go_where_files_would(tmp_path):
 def test_a_bad_share_is_refused(shares, files, message):
     with pytest.raises(FarsealError, match=message):
         placed(*shares, files=files)
+
+
+def test_a_share_takes_over_from_a_stored_images_data(tmp_path):
+    (tmp_path / "image").write_bytes(Image.of_program([BUSYBOX], files=["data"]).pack())
+    (tmp_path / "data/a").write_text("changed since")
+    assert place_shares(Image.load(tmp_path / "image"), [parse_share("data")])[1][0].guest == "/data"
 
 
 def test_the_kernels_files_cannot_be_shared():
@@ -124,7 +133,13 @@ def test_the_guest_reaches_nothing_outside_and_changes_nothing_read_only(tmp_pat
         assert guest("os.chown('data/inner/b', 1, 1)") == "EPERM"
         assert "cannot hold a socket or a FIFO" in guest.errors()
         guest.do("os.mkdir('data/inner/d'); os.chdir('data/inner/d')")
-        os.rename("data/inner/d", "other/d")
+        os.mkdir("data/inner/moved")
+        os.rename("data/inner/d", "data/inner/moved/d")
+        assert guest("os.listdir('..'), os.getcwd()") == (["d"], "/data/inner/moved/d")
+        guest.do("os.link('../../b', '../../twin'); held = open('../../b')")
+        os.rename("data/inner/b", "other/b")
+        assert guest("open('../../twin').read()") == ""
+        os.rename("data/inner/moved/d", "other/d")
         assert guest("open('escaped', 'w')") == guest("open('../d/../secret')") == "ENOENT"
 
 

@@ -80,8 +80,11 @@ struct stat ShareHandle::status() const {
 
 std::string ShareHandle::path() const { return path_to(get()); }
 
-void ShareHandle::require_inside() const {
-  require(location_of(get()).starts_with(location_of(share.top.get())), ENOENT);
+std::string ShareHandle::require_inside() const {
+  const std::string top = location_of(share.top.get());
+  const std::string own = location_of(get());
+  require(own.starts_with(top), ENOENT);
+  return own.substr(top.size());
 }
 
 ShareHandles::ShareHandles() : most_(count_spare_descriptors()) {}

@@ -45,8 +45,9 @@ struct ShareHandle {
   struct stat status() const;
   // Leads to this very file, whatever has happened to its name, and no further if it is a link.
   std::string path() const;
-  // Refuses one that a process of the host has moved out of its share.
-  void require_inside() const;
+  // Refuses one that a process of the host has moved out of its share. Returns its path there, with a slash
+  // after each name.
+  std::string require_inside() const;
 
   const Share& share;
   posix::Descriptor file;

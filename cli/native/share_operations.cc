@@ -35,6 +35,35 @@ u32 harmless_mode(u32 mode, bool is_folder) {
   return mode & 07777;
 }
 
+using Bytes = std::span<const u8>;
+
+void write_all(int file, off_t offset, Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = or_refuse(pwrite(file, bytes.data(), bytes.size(), offset));
+    require(count > 0, EIO);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+// Another process may have changed other bytes of the page. One write spans all the changes only if it has
+// not.
+void write_changes(int file, off_t offset, Bytes before, Bytes after) {
+  std::array<u8, page_bytes> present{};
+  const bool is_untouched =
+      std::cmp_equal(or_refuse(pread(file, present.data(), before.size(), offset)), before.size()) &&
+      std::equal(before.begin(), before.end(), present.begin());
+  size_t last = after.size();
+  while (last > 0 && before[last - 1] == after[last - 1]) --last;
+  for (size_t start = 0; start < last; ++start) {
+    if (before[start] == after[start]) continue;
+    size_t end = is_untouched ? last : start + 1;
+    while (end < last && before[end] != after[end]) ++end;
+    write_all(file, offset + static_cast<off_t>(start), after.subspan(start, end - start));
+    start = end;
+  }
+}
+
 bool changes_something(const launch::ShareRequest& request) {
   switch (request.operation) {
     case Operation::open:
@@ -43,6 +72,7 @@ bool changes_something(const launch::ShareRequest& request) {
       return (request.mode & W_OK) != 0;
     case Operation::look_up:
     case Operation::descend:
+    case Operation::locate:
     case Operation::describe:
     case Operation::describe_file_system:
     case Operation::sync_file_system:
@@ -99,6 +129,8 @@ class ShareOperations::Call {
         return tell_of(look_up());
       case Operation::descend:
         return descend();
+      case Operation::locate:
+        return std::ranges::copy(subject_->require_inside(), data_.begin()).out - data_.begin();
       case Operation::describe_file_system: {
         struct statfs system {};
         or_refuse(fstatfs(file, &system));
@@ -283,11 +315,13 @@ class ShareOperations::Call {
   // A store through a mapping never makes a file longer.
   i64 write_back() const {
     prepare_to_write();
-    const i64 bytes = std::min(static_cast<i64>(length()), subject_->status().st_size - offset());
-    for (i64 done = 0; done < bytes;) {
-      const i64 count = or_refuse(pwrite(subject_->get(), &data_[done], bytes - done, offset() + done));
-      require(count > 0, EIO);
-      done += count;
+    const i64 size = subject_->status().st_size;
+    off_t place = offset();
+    for (Bytes rest = data_.first(length()); rest.size() >= 2 * page_bytes && place < size;
+         rest = rest.subspan(2 * page_bytes)) {
+      const size_t bytes = std::min<u64>(page_bytes, size - place);
+      write_changes(subject_->get(), place, rest.first(bytes), rest.subspan(page_bytes, bytes));
+      place += static_cast<off_t>(bytes);
     }
     return 0;
   }

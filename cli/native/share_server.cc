@@ -88,14 +88,16 @@ void ShareServer::write_what_is_left() {
   i64 error = 0;
   for (const UnwrittenPage& page :
        std::span(reinterpret_cast<const UnwrittenPage*>(guest_ram_.data() + start), count)) {
-    const u32 bytes = page.bytes;
-    if (bytes == 0 || bytes > page_bytes || !fits_within(page.frame, bytes, guest_ram_.size())) continue;
-    std::ranges::copy(guest_ram_.subspan(page.frame, bytes), data.begin());
+    const std::array<u64, 2> frames = page.frames;
+    const auto is_in_ram = [&](u64 frame) { return fits_within(frame, page_bytes, guest_ram_.size()); };
+    if (page.is_in_use == 0 || !std::ranges::all_of(frames, is_in_ram)) continue;
+    std::ranges::copy(guest_ram_.subspan(frames[0], page_bytes), data.begin());
+    std::ranges::copy(guest_ram_.subspan(frames[1], page_bytes), data.begin() + page_bytes);
     launch::ShareRequest request{};
     request.operation = launch::ShareOperation::write_back;
     request.handle = page.handle;
     request.offset = page.offset;
-    request.length = bytes;
+    request.length = 2 * page_bytes;
     error = std::min(error, operations_.serve(request, data).result);
   }
   if (error != 0)

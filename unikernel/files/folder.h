@@ -42,6 +42,9 @@ class Folder : public Inode {
   // In its parent.
   const Entry* own_entry() const { return own_entry_; }
   bool is_removed() const { return links == 0; }
+  // Brings parent() and path() up to date, if something but the program can move it. It may sleep, and
+  // returns 0 or -errno.
+  virtual i64 locate() { return 0; }
   // The root is its own, and so is a folder that has been removed.
   virtual Folder& parent() { return own_entry_ != nullptr ? *own_entry_->folder : *this; }
   virtual std::string_view own_name() const { return own_entry_ != nullptr ? own_entry_->name.text() : ""; }

@@ -20,7 +20,7 @@ class Inode : public Counted {
  public:
   enum class Origin : u8 {
     other,
-    packed,   // a regular file that came by --file
+    packed,   // it came by --file
     scratch,  // nobody expects a change to it, or to anything in it, to last
   };
 
@@ -47,6 +47,7 @@ class Inode : public Counted {
   u32 group = 0;
   Origin origin = Origin::other;
   bool awaits_a_name = false;  // O_TMPFILE made it, and allows a link
+  bool was_refused = false;    // a change to it, with a message
   const u64 number;
   timespec accessed, modified, changed;
   Ref<ExtendedAttributes> attributes;

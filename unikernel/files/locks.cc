@@ -47,8 +47,7 @@ i64 try_records(const File& file, Locks& locks, const RecordLock& wanted) {
   if (host != nullptr) turn.emplace(host->changing);
   if (locks.find_conflict(wanted) != nullptr) return -EAGAIN;
   if (!locks.make_room()) return -ENOLCK;
-  if (const i64 error =
-          host != nullptr && wanted.type != F_UNLCK ? host->take(*file.host_handle(), wanted) : 0)
+  if (const i64 error = host != nullptr && wanted.type != F_UNLCK ? host->take(file, wanted) : 0)
     return error;
   locks.set(wanted);
   return host != nullptr && wanted.type == F_UNLCK ? host->release(wanted.start, wanted.end) : 0;

@@ -26,15 +26,19 @@ Text shown(const Folder::Entry& entry) {
   return shown(path.text());
 }
 
-// Python makes its cache again whenever it is missing.
+// The closest --file decides. Python makes its cache again whenever it is missing.
 bool may_vanish_unnamed(const Folder::Entry& entry) {
-  return entry.inode->origin == Inode::Origin::scratch || entry.name.text() == "__pycache__";
+  for (const Folder::Entry* at = &entry; at != nullptr; at = at->folder->own_entry()) {
+    if (at->inode->origin == Inode::Origin::scratch || at->name.text() == "__pycache__") return true;
+    if (at->inode->origin == Inode::Origin::packed) break;
+  }
+  return false;
 }
 
 // In the order of a walk through the whole tree, which may be deeper than the stack would allow.
 const Folder::Entry* next_entry(const Folder::Entry* entry) {
   const Folder* folder = as_folder(entry->inode.get());
-  if (folder != nullptr && !folder->is_empty() && !may_vanish_unnamed(*entry)) return folder->first_entry();
+  if (folder != nullptr && !folder->is_empty()) return folder->first_entry();
   while (entry != nullptr && entry->link.next == nullptr) entry = entry->folder->own_entry();
   return entry != nullptr ? entry->link.next : nullptr;
 }
@@ -43,7 +47,7 @@ const Folder::Entry* next_entry(const Folder::Entry* entry) {
 
 i64 check_changeable(const Walk& walk) {
   if (!walk.found || walk.found->origin != Inode::Origin::packed) return 0;
-  if (!std::exchange(static_cast<RegularFile&>(*walk.found).was_refused, true)) {
+  if (!std::exchange(walk.found->was_refused, true)) {
     report(Text(shown(walk.absolute_path().text()),
                 " is read-only, since it came by --file and a change would be ",
                 "lost. To keep changes, give its folder with `farseal boot --share`; to discard them, add ",

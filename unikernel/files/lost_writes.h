@@ -5,8 +5,8 @@
 
 namespace farseal::kernel {
 
-// For a call that is about to change, move or remove what the walk has found. Returns -EROFS for a file that
-// came by --file, and says why the first time; otherwise 0.
+// For a call that is about to change, move or remove what the walk has found. Returns -EROFS for anything
+// that came by --file, and says why the first time; otherwise 0.
 i64 check_changeable(const Walk& walk);
 
 // Names the files that the program has written, unless they are where nobody expects them to last.

@@ -25,6 +25,7 @@ i64 find_start(int descriptor, Ref<Folder>& folder) {
 
 i64 step(Folder& folder, std::string_view name, bool follows, Ref<Inode>& found) {
   if (!name.empty() && name != "." && name != "..") return folder.look_up(name, follows, found);
+  if (const i64 error = name == ".." ? folder.locate() : 0) return error;
   found = name == ".." ? &folder.parent() : &folder;
   return 0;
 }

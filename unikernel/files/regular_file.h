@@ -29,8 +29,7 @@ class RegularFile : public Inode {
   FilePages pages;
   Turnstile writing;
   Buffer name;
-  u32 seals = F_SEAL_SEAL;   // only memfd_create() makes a file that takes more
-  bool was_refused = false;  // a change to it, with a message
+  u32 seals = F_SEAL_SEAL;  // only memfd_create() makes a file that takes more
 
  protected:
   RegularFile(u32 permissions, std::span<const u8> image)

@@ -22,8 +22,7 @@ void add_entry(const Payload& payload, const Payload::Entry& entry) {
     stop(Text("cannot unpack ", path, ": the image is damaged, or the kernel's RAM is short"));
   walk.found->modified = {entry.modified, 0};
   if (entry.flags == Payload::Entry::scratch_flag) walk.found->origin = Inode::Origin::scratch;
-  if (entry.flags == Payload::Entry::protected_flag && as_regular_file(walk.found.get()) != nullptr)
-    walk.found->origin = Inode::Origin::packed;
+  if (entry.flags == Payload::Entry::protected_flag) walk.found->origin = Inode::Origin::packed;
 }
 
 void provide_scratch_folder(std::string_view path) {

@@ -77,7 +77,7 @@ std::optional<Verdict> borrow_from_source(u64 address, int access) {
   const Region before = *region;
   const Ref<Counted> kept = &before.file->owner();
   const u64 offset = address - before.file_origin;
-  const bool exists = before.file->source()->load(offset);
+  const bool exists = before.file->source()->load(offset, access == PROT_WRITE && before.shared);
   region = regions().find(address);
   if (region == nullptr || !is_alike(*region, before) || !shows_its_file(*region, address))
     return Verdict::retry;

@@ -18,7 +18,7 @@ class PageSource {
   // These two may sleep. The second tries to give the page a frame, and is false if the file has no such
   // page.
   virtual size_t read(u64 offset, std::span<u8> bytes) = 0;
-  virtual bool load(u64 offset) = 0;
+  virtual bool load(u64 offset, bool writing) = 0;
   // Null if it has none. For `writing`, the caller has not slept since its load().
   virtual u8* frame(u64 offset, bool writing) = 0;
   virtual void note_unmapped() = 0;

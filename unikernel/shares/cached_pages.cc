@@ -2,6 +2,7 @@
 
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/memory/mappings_lock.h"
+#include "unikernel/memory/paging.h"
 #include "unikernel/shares/host_inode.h"
 #include "unikernel/shutdown.h"
 
@@ -37,7 +38,7 @@ void CachedPages::for_each_in(List<CachedPage>& list, u64 start, u64 end, Visit 
   }
   for (u64 offset = round_down(start, page_bytes); offset < end; offset += page_bytes) {
     CachedPage* page = find(offset);
-    if (page != nullptr && page->is_dirty == (&list == &dirty_)) visit(*page);
+    if (page != nullptr && page->is_dirty() == (&list == &dirty_)) visit(*page);
   }
 }
 
@@ -66,13 +67,26 @@ void CachedPages::remove(CachedPage& page) {
   page_pool().release(page);
 }
 
-// It goes to the front of its list.
-void CachedPages::set_dirty(CachedPage& page, bool is_dirty) {
-  (std::exchange(page.is_dirty, is_dirty) ? dirty_ : clean_).remove(page);
-  (is_dirty ? dirty_ : clean_).insert_after(nullptr, page);
+// False if there is no room.
+bool CachedPages::make_dirty(CachedPage& page) {
+  if (page.is_dirty()) return true;
+  page.original = page_pool().take_spare();
+  if (page.original == nullptr) return false;
+  __builtin_memcpy(page.original->frame, page.frame, page_bytes);
+  clean_.remove(page);
+  dirty_.push_back(page);
+  page.for_launcher->frames = {for_rnic(page.original->frame).address, for_rnic(page.frame).address};
   page.for_launcher->offset = page.offset;
   page.for_launcher->handle = writer_->number;
-  page.for_launcher->bytes.store(is_dirty ? page.bytes : 0, std::memory_order_release);
+  page.for_launcher->is_in_use.store(1, std::memory_order_release);
+  return true;
+}
+
+void CachedPages::make_clean(CachedPage& page) {
+  page.for_launcher->is_in_use.store(0, std::memory_order_release);
+  page_pool().release_spare(*std::exchange(page.original, nullptr));
+  dirty_.remove(page);
+  clean_.push_back(page);
 }
 
 // Afterwards the program can reach those pages only by a fault, which waits for `using_pages`.
@@ -92,28 +106,30 @@ void CachedPages::take_back(u64 start, u64 end, bool only_dirty) {
 i64 CachedPages::write_run(u64 offset, u64 start, u64 end) {
   const auto dirty_at = [&](u64 place) {
     CachedPage* page = place + page_bytes > start && place < end ? find(place) : nullptr;
-    return page != nullptr && page->is_dirty ? page : nullptr;
+    return page != nullptr && page->is_dirty() ? page : nullptr;
   };
-  const auto is_whole = [](const CachedPage* page) { return page != nullptr && page->bytes == page_bytes; };
-  while (offset % longest_run != 0 && is_whole(dirty_at(offset - page_bytes))) offset -= page_bytes;
+  constexpr u64 most = longest_run / 2;
+  while (offset % most != 0 && dirty_at(offset - page_bytes) != nullptr) offset -= page_bytes;
   HostCall call;
   u64 bytes = 0;
-  for (const CachedPage* page = nullptr;
-       bytes < longest_run && (page = dirty_at(offset + bytes)) != nullptr;) {
-    __builtin_memcpy(&call.data()[bytes], page->frame, page->bytes);
-    bytes += page->bytes;
-    if (!is_whole(page)) break;
+  for (; bytes < most && dirty_at(offset + bytes) != nullptr; bytes += page_bytes) {
+    const CachedPage& page = *find(offset + bytes);
+    __builtin_memcpy(&call.data()[2 * bytes], page.original->frame, page_bytes);
+    __builtin_memcpy(&call.data()[2 * bytes + page_bytes], page.frame, page_bytes);
   }
   call->offset = offset;
-  call->length = bytes;
+  call->length = 2 * bytes;
   if (const i64 error = call.make(ShareOperation::write_back, *writer_)) return error;
-  for (u64 done = 0; done < bytes; done += page_bytes) set_dirty(*find(offset + done), false);
+  for (u64 done = 0; done < bytes; done += page_bytes) make_clean(*find(offset + done));
   return 0;
 }
 
 // The pages have been taken back.
 i64 CachedPages::write_dirty(u64 start, u64 end) {
-  for_each_in(dirty_, start, end, [&](CachedPage& page) { set_dirty(page, true); });
+  for_each_in(dirty_, start, end, [&](CachedPage& page) {
+    dirty_.remove(page);
+    dirty_.insert_after(nullptr, page);
+  });
   while (!dirty_.empty() && dirty_.front()->offset + page_bytes > start && dirty_.front()->offset < end) {
     if (const i64 error = write_run(dirty_.front()->offset, start, end)) return error;
   }
@@ -136,7 +152,11 @@ i64 CachedPages::evict(u64 start, u64 end) {
 
 i64 CachedPages::drop(u64 start, u64 end) {
   if (const i64 error = evict(start, end)) return error;
-  return last_ != nullptr && end > last_->offset ? evict(last_->offset, last_->offset + page_bytes) : 0;
+  return last_ != nullptr && end > last_->offset ? drop_last() : 0;
+}
+
+i64 CachedPages::drop_last() {
+  return last_ != nullptr ? evict(last_->offset, last_->offset + page_bytes) : 0;
 }
 
 void CachedPages::stop_on(i64 error) const {
@@ -147,7 +167,7 @@ void CachedPages::stop_on(i64 error) const {
 
 // Pages that came together leave together.
 void CachedPages::make_room() {
-  while (page_pool().room() < longest_run / page_bytes && page_pool().oldest() != nullptr) {
+  while (page_pool().room() <= longest_run / page_bytes && page_pool().oldest() != nullptr) {
     CachedPages& pages = *page_pool().oldest()->file;
     const u64 start = page_pool().oldest()->offset;
     const Ref<RegularFile> kept = &pages.file_;
@@ -166,7 +186,7 @@ i64 CachedPages::find_reader() { return reader_ ? 0 : file_.host->open(O_RDONLY,
 
 // Returns how many bytes the file has from there on, up to the size of a fetch, or -errno.
 i64 CachedPages::fetch(u64 offset) {
-  if (const i64 error = last_ != nullptr && last_->offset < offset ? drop(offset, offset) : 0) return error;
+  if (const i64 error = last_ != nullptr && last_->offset < offset ? drop_last() : 0) return error;
   if (const i64 error = find_reader()) return error;
   const u64 most =
       offset >= page_bytes && find(offset - page_bytes) != nullptr ? longest_run : shortest_fetch;
@@ -181,8 +201,9 @@ i64 CachedPages::fetch(u64 offset) {
   return count;
 }
 
-bool CachedPages::load(u64 offset) {
-  if (find(offset) == nullptr) make_room();
+bool CachedPages::load(u64 offset, bool writing) {
+  if (writing && !takes_stores_ && start_taking_stores() != 0) return false;  // mprotect() has allowed them
+  if (writing || find(offset) == nullptr) make_room();
   const Turn turn(using_pages);
   const i64 count = find(offset) != nullptr ? 1 : fetch(offset);
   if (count < 0)
@@ -192,10 +213,7 @@ bool CachedPages::load(u64 offset) {
 
 u8* CachedPages::frame(u64 offset, bool writing) {
   CachedPage* page = find(offset);
-  if (page == nullptr) return nullptr;
-  if (writing) set_dirty(*page, true);
-  takes_stores_ |= writing;  // mprotect() may have allowed them
-  return page->frame;
+  return page != nullptr && (!writing || make_dirty(*page)) ? page->frame : nullptr;
 }
 
 size_t CachedPages::read(u64 offset, std::span<u8> bytes) {
@@ -212,25 +230,42 @@ size_t CachedPages::read(u64 offset, std::span<u8> bytes) {
   return done;
 }
 
+i64 CachedPages::start_taking_stores() {
+  const i64 error = file_.host->locks.prepare_for_stores();
+  if (error == -EAGAIN && !std::exchange(file_.was_refused, true)) {
+    report(Text(file_.name.text(),
+                " cannot be mapped for writing while another process has locks on it too: ",
+                "the two would not see each other's stores"));
+  }
+  takes_stores_ |= error == 0;
+  return error == -EAGAIN ? -EBUSY : error;
+}
+
+// The pages have descriptors of their own, since the program's would keep its flock() for as long as they
+// last. Its own must do if the file's mode has come to allow less.
 i64 CachedPages::prepare_mapping(HostHandle& opened, const Region& region, u64 offset, u64 bytes) {
+  const bool may_store = region.shared && region.may_write;
+  Ref<HostHandle> own = may_store ? writer_ : reader_;
+  if (!own && file_.host->open(may_store ? O_RDWR : O_RDONLY, own) != 0) own = &opened;
   {
     const Turn turn(using_pages);
     if (const i64 error = drop(offset, offset + bytes)) return error;
   }
-  const bool stores = region.shared && (region.protection & PROT_WRITE) != 0;
-  if (const i64 error = stores ? file_.host->locks.prepare_for_stores() : 0) {
-    if (error == -EAGAIN && !std::exchange(file_.was_refused, true)) {
-      report(Text(file_.name.text(),
-                  " cannot be mapped for writing while another process has locks on it too: ",
-                  "the two would not see each other's stores"));
-    }
-    return error == -EAGAIN ? -EBUSY : error;
-  }
-  if (!reader_) reader_ = &opened;
-  if (!writer_ && region.shared && region.may_write) writer_ = &opened;
+  if (const i64 error = may_store && (region.protection & PROT_WRITE) != 0 ? start_taking_stores() : 0)
+    return error;
+  if (!reader_) reader_ = own;
+  if (!writer_ && may_store) writer_ = own;
+  if (!mapper_ || !mapper_->was_locked) mapper_ = &opened;
   is_mapped_shared_ |= region.shared;
-  takes_stores_ |= stores;
+  file_.host->tidy_later();  // in case the mapping fails
   return 0;
+}
+
+void CachedPages::note_size(u64 bytes) {
+  file_.pages.set_size(bytes);
+  if (last_ == nullptr || last_->offset + last_->bytes == bytes) return;
+  end_has_moved_ = true;
+  file_.host->tidy_later();
 }
 
 void CachedPages::note_unmapped() {
@@ -239,8 +274,13 @@ void CachedPages::note_unmapped() {
 }
 
 void CachedPages::tidy() {
-  if (!std::exchange(was_unmapped_, false)) return;
-  if (file_.pages.is_mapped()) return stop_on(write_back());
+  if (std::exchange(end_has_moved_, false)) {
+    const Turn turn(using_pages);
+    stop_on(drop_last());
+  }
+  const bool was_unmapped = std::exchange(was_unmapped_, false);
+  if (was_unmapped || !file_.pages.is_mapped()) mapper_ = nullptr;
+  if (file_.pages.is_mapped()) return stop_on(was_unmapped ? write_back() : 0);
   const Turn turn(using_pages);
   stop_on(evict(0, endless));
   if (file_.pages.is_mapped()) return;  // again, by another thread

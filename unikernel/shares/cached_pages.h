@@ -19,13 +19,14 @@ class CachedPages final : public PageSource {
   ~CachedPages();
 
   size_t read(u64 offset, std::span<u8> bytes) override;
-  bool load(u64 offset) override;
+  bool load(u64 offset, bool writing) override;
   u8* frame(u64 offset, bool writing) override;
   void note_unmapped() override;
 
   // For mmap(). The caller maps the region before it next sleeps.
   i64 prepare_mapping(HostHandle& opened, const Region& region, u64 offset, u64 bytes);
-  void note_size(u64 bytes) { file_.pages.set_size(bytes); }
+  // As the host has just told it. This one does not sleep.
+  void note_size(u64 bytes);
   // Whether it is mapped shared, for writing.
   bool takes_stores() const { return takes_stores_; }
 
@@ -35,7 +36,7 @@ class CachedPages final : public PageSource {
   // Makes way for a change on the host to that range, or to the file's size. It needs `using_pages`, which
   // the caller holds until the change has been made.
   i64 drop(u64 start, u64 end);
-  // Finishes what note_unmapped() could not do.
+  // Finishes what note_size() and note_unmapped() could not do.
   void tidy();
 
   // These three have nobody to give an error to, and stop the kernel instead.
@@ -60,21 +61,26 @@ class CachedPages final : public PageSource {
   i64 fetch(u64 offset);
   void add(u64 offset, std::span<const u8> bytes);
   void remove(CachedPage& page);
-  void set_dirty(CachedPage& page, bool is_dirty);
+  bool make_dirty(CachedPage& page);
+  void make_clean(CachedPage& page);
   void take_back(u64 start, u64 end, bool only_dirty);
   i64 write_dirty(u64 start, u64 end);
   i64 write_run(u64 offset, u64 start, u64 end);
+  i64 start_taking_stores();
+  i64 drop_last();
   i64 evict(u64 start, u64 end);
   void stop_on(i64 error) const;
 
   RegularFile& file_;
   Ref<HostHandle> reader_;
   Ref<HostHandle> writer_;
+  Ref<HostHandle> mapper_;  // the program's, whose flock() lasts as long as its mapping
   List<CachedPage> clean_;
   List<CachedPage> dirty_;
   CachedPage* last_ = nullptr;  // the one in which the file ended
   bool is_mapped_shared_ = false;
   bool takes_stores_ = false;
+  bool end_has_moved_ = false;
   bool was_unmapped_ = false;  // in part, since tidy()
 };
 

@@ -42,7 +42,10 @@ class HostCall {
 
   // Returns the result or -errno. It may be called again.
   i64 make(ShareOperation operation, u32 handle = 0);
-  i64 make(ShareOperation operation, const HostHandle& handle) { return make(operation, handle.number); }
+  i64 make(ShareOperation operation, HostHandle& handle) {
+    const Ref<HostHandle> kept = &handle;
+    return make(operation, handle.number);
+  }
 
   launch::ShareRequest& operator*() const { return call_.request; }
   launch::ShareRequest* operator->() const { return &call_.request; }

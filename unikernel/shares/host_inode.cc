@@ -92,8 +92,11 @@ i64 HostInode::change_mode(u32 mode) const {
 i64 HostInode::change_owner(int user, int group) const {
   struct stat status {};
   describe(status);
-  const bool is_same = (user == -1 || static_cast<u32>(user) == status.st_uid) &&
-                       (group == -1 || static_cast<u32>(group) == status.st_gid);
+  const auto stays = [](int id, u32 seen, u32 on_host) {
+    return id == -1 || static_cast<u32>(id) == seen || static_cast<u32>(id) == on_host;
+  };
+  const bool is_same =
+      stays(user, status.st_uid, status_.st_uid) && stays(group, status.st_gid, status_.st_gid);
   return is_read_only() ? -EROFS : is_same ? 0 : -EPERM;
 }
 

@@ -48,7 +48,7 @@ class HostInode {
   static void tidy_all();
 
   Inode& inode;
-  const Ref<HostHandle> handle;
+  Ref<HostHandle> handle;
   const u32 share;
   HostLocks locks{*this};
   CachedPages* cache = nullptr;  // a regular file's

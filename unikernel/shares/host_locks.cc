@@ -15,7 +15,14 @@ void describe_range(HostCall& call, int type, u64 start, u64 end) {
   call->length = end == RecordLock::endless ? 0 : end - start;
 }
 
-i64 ask_for_file(const HostHandle& opened, int operation) {
+i64 set(HostHandle& holder, int type, u64 start, u64 end) {
+  HostCall call;
+  describe_range(call, type, start, end);
+  const i64 error = call.make(ShareOperation::lock_range, holder);
+  return error == -EBADF ? -ENOLCK : error;
+}
+
+i64 ask_for_file(HostHandle& opened, int operation) {
   HostCall call;
   call->flags = operation;
   return call.make(ShareOperation::lock_file, opened);
@@ -30,57 +37,63 @@ i64 HostLocks::lock_file(HostHandle& opened, int operation) {
   return error;
 }
 
-i64 HostLocks::set(int type, u64 start, u64 end) const {
-  HostCall call;
-  describe_range(call, type, start, end);
-  const i64 error = call.make(ShareOperation::lock_range, *holder_);
-  return error == -EBADF ? -ENOLCK : error;
+// A holder that can write would keep the host from executing the file, so there is one only when it is
+// needed. `fallback` is for a file whose mode has come to allow less than when it was opened.
+i64 HostLocks::find_holder(bool can_write, HostHandle* fallback) {
+  if (holder_ && (holder_can_write_ || !can_write)) return 0;
+  Ref<HostHandle> next;
+  if (host_.open(can_write ? O_RDWR : O_RDONLY, next) != 0) next = fallback;
+  if (!next) return -ENOLCK;
+  for (u64 start = 0; holder_ && start < RecordLock::endless;) {  // they are all read locks
+    const auto [gap_start, gap_end] = host_.inode.locks->first_gap(start);
+    if (const i64 error = gap_start > start ? set(*next, F_RDLCK, start, gap_start) : 0) return error;
+    start = gap_end;
+  }
+  if (holder_) set(*holder_, F_UNLCK, 0, RecordLock::endless);
+  holder_ = next;
+  holder_can_write_ = can_write;
+  return 0;
 }
 
 i64 HostLocks::take_whole_file() {
-  const i64 error = set(F_WRLCK, 0, RecordLock::endless);
+  const i64 error = set(*holder_, F_WRLCK, 0, RecordLock::endless);
   holds_whole_file_ = error == 0;
   return error;
 }
 
-i64 HostLocks::take(HostHandle& opened, const RecordLock& wanted) {
+i64 HostLocks::take(const File& file, const RecordLock& wanted) {
   if (holds_whole_file_) return 0;
-  // The file's mode may allow less than it did when it was opened.
-  if (!holder_ || (holder_is_borrowed_ && !holds_any_)) {
-    holder_is_borrowed_ = host_.is_read_only() || host_.open(O_RDWR, holder_) != 0;
-    if (holder_is_borrowed_) holder_ = &opened;
-  }
-  if (holds_any_) CachedPages::write_back_all();  // this may turn a write lock into a read lock
+  const bool held_any = static_cast<bool>(holder_);
+  if (held_any) CachedPages::write_back_all();  // this may turn a write lock into a read lock
   const bool takes_stores = host_.cache != nullptr && host_.cache->takes_stores();
-  if (const i64 error = takes_stores ? take_whole_file() : set(wanted.type, wanted.start, wanted.end)) {
-    if (holder_is_borrowed_ && !holds_any_) holder_ = nullptr;
-    return error;
-  }
-  holds_any_ = true;
-  CachedPages::drop_all_shared(host_.cache);
-  return 0;
+  i64 error = find_holder(file.can_write() || takes_stores, file.host_handle());
+  if (error == 0)
+    error = takes_stores ? take_whole_file() : set(*holder_, wanted.type, wanted.start, wanted.end);
+  if (error != 0 && !held_any) holder_ = nullptr;
+  if (error == 0) CachedPages::drop_all_shared(host_.cache);
+  return error;
 }
 
 i64 HostLocks::release(u64 start, u64 end) {
   const Locks* table = host_.inode.locks;
-  if (!holds_any_ || (holds_whole_file_ && table->has_records())) return 0;
+  if (!holder_ || (holds_whole_file_ && table->has_records())) return 0;
   CachedPages::write_back_all();
   if (!table->has_records()) {
-    if (const i64 error = set(F_UNLCK, 0, RecordLock::endless)) return error;
-    holds_any_ = holds_whole_file_ = false;
-    if (holder_is_borrowed_) holder_ = nullptr;
+    if (const i64 error = set(*holder_, F_UNLCK, 0, RecordLock::endless)) return error;
+    holds_whole_file_ = false;
+    holder_ = nullptr;
     return 0;
   }
   while (start < end) {
     const auto [gap_start, gap_end] = table->first_gap(start);
     if (gap_start >= end) break;
-    if (const i64 error = set(F_UNLCK, gap_start, std::min(gap_end, end))) return error;
+    if (const i64 error = set(*holder_, F_UNLCK, gap_start, std::min(gap_end, end))) return error;
     start = gap_end;
   }
   return 0;
 }
 
-i64 HostLocks::test(const HostHandle& opened, RecordLock& wanted) const {
+i64 HostLocks::test(HostHandle& opened, RecordLock& wanted) const {
   HostCall call;
   describe_range(call, wanted.type, wanted.start, wanted.end);
   if (const i64 error = call.make(ShareOperation::test_range, holder_ ? *holder_ : opened)) return error;
@@ -98,7 +111,9 @@ void HostLocks::tidy() {
 
 i64 HostLocks::prepare_for_stores() {
   const Turn turn(changing);
-  return holds_any_ && !holds_whole_file_ ? take_whole_file() : 0;
+  if (!holder_ || holds_whole_file_) return 0;
+  const i64 error = find_holder(true, nullptr);
+  return error != 0 ? error : take_whole_file();
 }
 
 }  // namespace farseal::kernel

@@ -22,10 +22,10 @@ class HostLocks {
   i64 lock_file(HostHandle& opened, int operation);
 
   // These two need `changing`. The first comes before a change to the table, and the second after one.
-  i64 take(HostHandle& opened, const RecordLock& wanted);
+  i64 take(const File& file, const RecordLock& wanted);
   i64 release(u64 start, u64 end);
   // Replaces `wanted` with a lock that is in its way, or gives it the type F_UNLCK.
-  i64 test(const HostHandle& opened, RecordLock& wanted) const;
+  i64 test(HostHandle& opened, RecordLock& wanted) const;
   // Releases whatever the table no longer has.
   void tidy();
 
@@ -36,13 +36,12 @@ class HostLocks {
   Turnstile changing;
 
  private:
-  i64 set(int type, u64 start, u64 end) const;
+  i64 find_holder(bool can_write, HostHandle* fallback);
   i64 take_whole_file();
 
   HostInode& host_;
-  Ref<HostHandle> holder_;
-  bool holder_is_borrowed_ = false;  // from one of the program's open files
-  bool holds_any_ = false;
+  Ref<HostHandle> holder_;  // null while there are no locks
+  bool holder_can_write_ = false;
   bool holds_whole_file_ = false;
 };
 

@@ -46,7 +46,6 @@ CachedPage* PagePool::make() {
   if (page != nullptr && (page->frame = try_allocate_pages(1)) != nullptr) {
     --unmade_;
     page->for_launcher = unwritten_++;
-    page->for_launcher->frame = for_rnic(page->frame).address;
     return page;
   }
   delete page;
@@ -55,11 +54,10 @@ CachedPage* PagePool::make() {
 }
 
 CachedPage* PagePool::take(CachedPages& file, u64 offset) {
-  CachedPage* page = free_.empty() ? make() : free_.pop_front();
+  CachedPage* page = take_spare();
   if (page == nullptr) return nullptr;
   page->file = &file;
   page->offset = offset;
-  page->is_dirty = false;
   bucket_of(file, offset).push_back(*page);
   by_age_.push_back(*page);
   return page;

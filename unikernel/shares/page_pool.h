@@ -10,13 +10,15 @@ namespace farseal::kernel {
 class CachedPages;
 
 struct CachedPage : OnHeap {
+  bool is_dirty() const { return original != nullptr; }
+
   u8* frame = nullptr;
   launch::UnwrittenPage* for_launcher = nullptr;
   CachedPages* file = nullptr;
   u64 offset = 0;
-  u32 bytes = 0;  // that the file had there
-  bool is_dirty = false;
-  Link<CachedPage> link;  // among its file's clean or dirty ones, or the free ones
+  u32 bytes = 0;                   // that the file had there
+  CachedPage* original = nullptr;  // a dirty page's: its bytes before the first store
+  Link<CachedPage> link;           // among its file's clean or dirty ones, or the free ones
   Link<CachedPage> by_age;
   Link<CachedPage> in_bucket;
 };
@@ -32,6 +34,9 @@ class PagePool {
   // Null if there is no room. The page is on none of its file's lists.
   CachedPage* take(CachedPages& file, u64 offset);
   void release(CachedPage& page);
+  // The same for an original, which is in no index.
+  CachedPage* take_spare() { return free_.empty() ? make() : free_.pop_front(); }
+  void release_spare(CachedPage& page) { free_.push_back(page); }
 
  private:
   using Bucket = List<CachedPage, &CachedPage::in_bucket>;

@@ -143,11 +143,35 @@ i64 SharedFolder::ask_for_inode(HostCall& call, ShareOperation operation, std::s
 Ref<Inode> SharedFolder::inode_for(const HostFacts& facts, std::string_view name, std::string_view target) {
   HostInode* known = HostInode::find(facts);
   if (known != nullptr) known->take_status(facts.status);
+  // The name that its older handle follows may have left the share.
+  if (known != nullptr && facts.handle && !S_ISDIR(facts.status.st_mode)) known->handle = facts.handle;
   const Ref<Inode> inode = known != nullptr ? &known->inode
                            : facts.handle   ? make_inode(facts, target)
                                             : nullptr;
   adopt_child(inode.get(), name);
   return inode;
+}
+
+// A walk from the share's top tells each folder on the way where it is now.
+i64 SharedFolder::locate() {
+  if (!parent_) return 0;
+  Buffer location;
+  {
+    HostCall call;
+    const i64 bytes = call.make(ShareOperation::locate, *host_.handle);
+    if (bytes < 0) return bytes;
+    location.append({reinterpret_cast<const char*>(call.data().data()), static_cast<size_t>(bytes)});
+  }
+  if (location.failed()) return -ENOMEM;
+  Ref<SharedFolder> at = this;
+  while (at->parent_) at = as_shared_folder(at->parent_.get());
+  for (std::string_view rest = location.text(); at && !rest.empty();) {
+    Ref<Inode> next;
+    at = as_shared_folder(at->descend(rest).get());
+    if (const i64 error = at->look_up(take_until(rest, '/'), false, next)) return error;
+    at = as_shared_folder(next.get());
+  }
+  return 0;
 }
 
 // One call does for all the folders on the way, where each name would take a call of its own.
@@ -216,7 +240,8 @@ i64 SharedFolder::make_link(std::string_view name, std::string_view target, Ref<
 i64 SharedFolder::link(std::string_view name, const Inode& linked) {
   HostCall call;
   set_name(call->name, name);
-  call->other = linked.host->handle->number;
+  const Ref<HostHandle> kept = linked.host->handle;
+  call->other = kept->number;
   return call.make(ShareOperation::link, *host_.handle);
 }
 

@@ -16,6 +16,7 @@ class SharedFolder final : public Folder {
   i64 try_open(int flags, Ref<File>& file) override;
   i64 look_up(std::string_view name, bool follows, Ref<Inode>& found) override;
   Ref<Folder> descend(std::string_view& path) override;
+  i64 locate() override;
   Folder& parent() override { return parent_ ? *parent_ : Folder::parent(); }
   std::string_view own_name() const override { return parent_ ? name_.text() : Folder::own_name(); }
 

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/files/fifo.h"
 #include "unikernel/files/listing.h"
 #include "unikernel/memory/page_table.h"
 #include "unikernel/shares/host_inode.h"
@@ -92,6 +93,13 @@ i64 copy_block(End& source, End& target, std::span<u8> passing) {
 }
 
 i64 copy(End& source, End& target, u64 bytes) {
+  // As on Linux, a pipe gets what it has room for, so that one thread can fill it and then drain it.
+  if (const Fifo* pipe = bytes > 0 ? fifo_of(*target.file) : nullptr) {
+    for (Blocking blocking(*target.file, true); pipe->check_writable() == -EAGAIN;) {
+      if (const i64 error = blocking.wait()) return error;
+    }
+    bytes = std::min(bytes, std::max<u64>(pipe->room(), 1));
+  }
   const Buffer passing(std::min(bytes, 64 * kib));
   if (passing.failed()) return -ENOMEM;
 

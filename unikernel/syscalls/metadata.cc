@@ -84,7 +84,8 @@ i64 check_access(int start, u64 address, int wanted, int flags) {
   if (subject.error != 0 || wanted == F_OK) return subject.error;
   if (!subject.inode) return (wanted & X_OK) != 0 ? -EACCES : 0;
   if (subject.host() != nullptr) return subject.host()->check_access(wanted);
-  if ((wanted & W_OK) != 0 && subject.inode->origin == Inode::Origin::packed) return -EROFS;
+  if ((wanted & W_OK) != 0 && S_ISREG(subject.inode->mode) && subject.inode->origin == Inode::Origin::packed)
+    return -EROFS;
   const auto allows = (flags & AT_EACCESS) != 0 ? may_access : real_user_may_access;
   return allows(*subject.inode, wanted) ? 0 : -EACCES;
 }

@@ -179,6 +179,7 @@ i64 enter(Inode* inode) {
 }
 
 i64 tell_working_folder(u64 address, u64 room) {
+  if (const i64 error = Ref(working_folder())->locate()) return error;
   if (working_folder()->is_removed()) return -ENOENT;
   Buffer path = working_folder()->path();
   path.append(path.size() == 0 ? std::string_view("/\0", 2) : std::string_view("\0", 1));

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from farseal.errors import FarsealError
 from farseal.image import Image
-from farseal.packing.payload import Entry
+from farseal.packing.payload import PROTECTED, SCRATCH, Entry
 from farseal.packing.placing import Placing
 from farseal.packing.tree import is_reserved
 from farseal.units import MIB
@@ -35,6 +35,8 @@ def cache_bytes(local_bytes: int) -> int:
 
 def parse_share(text: str) -> Placing:
     placing = Placing.parse(text, "--share", "ro")
+    if placing.guest == "rw":
+        raise FarsealError(f"--share {text}: a share is writable unless it ends in :ro, so leave out :rw")
     try:
         mode = os.stat(placing.host).st_mode
     except OSError as error:
@@ -62,12 +64,15 @@ def place_shares(image: Image, placings: Sequence[Placing]) -> tuple[Image, list
     for index, share in enumerate(shares):
         if outer := _innermost(shares[:index], share.guest):
             _check_nested(share, outer)
-        _check_read_only(share, shares)
+        _check_overlaps(share, shares)
     if shares[0].guest == "/":
         _check_root(shares[0], shares[1:])
+    sources: dict[int, list[str]] = {}
+    for source in filter(os.path.isfile, image.sources):
+        sources.setdefault(os.path.getsize(source), []).append(source)
     for entry in image.entries():
         if cover := _innermost(shares, entry.path):
-            _check_covered(entry, cover)
+            _check_covered(entry, cover, sources)
     return image, shares
 
 
@@ -97,11 +102,18 @@ def _check_nested(inner: Share, outer: Share) -> None:
         )
 
 
-def _check_read_only(share: Share, shares: Sequence[Share]) -> None:
+def _check_overlaps(share: Share, shares: Sequence[Share]) -> None:
+    """The guest would take a file that it met in two shares for two files."""
     for other in shares:
-        if share.read_only and not other.read_only and _lies_in(share.host, other.host):
+        if other is share or not _lies_in(share.host, other.host) or (share.read_only and other.read_only):
+            continue
+        if share.read_only:
             raise FarsealError(
                 f"{share.host} cannot be read-only, since --share {other.host} lets the guest write it"
+            )
+        if not _lies_in(share.guest, other.guest) or other.host_path(share.guest) != share.host:
+            raise FarsealError(
+                f"{share.host} would be at two places in the guest, since {other.host} is shared too"
             )
 
 
@@ -115,11 +127,22 @@ def _check_root(root: Share, others: Sequence[Share]) -> None:
             )
 
 
-def _check_covered(entry: Entry, share: Share) -> None:
-    """A share may cover the image's copy of one of its own files, such as the program, and nothing else."""
+def _check_covered(entry: Entry, share: Share, sources: dict[int, list[str]]) -> None:
+    """A share may cover the image's copy of one of its own files, and a stored image's data.
+
+    `sources` are the files that this command has packed, by their sizes."""
     if stat.S_ISDIR(entry.mode) or not _is_covered(entry.path, share):
         return
-    if not _is_same(entry, share.host_path(entry.path)):
+    host = share.host_path(entry.path)
+    is_new = any(_is_same(entry, source) for source in sources.get(len(entry.data), ()))
+    if is_new and entry.flags == SCRATCH:
+        raise FarsealError(
+            f"{entry.path} cannot be :scratch, since it lies in --share {share.host}, where changes last"
+        )
+    is_stored_data = not is_new and (
+        entry.flags in (PROTECTED, SCRATCH) or (stat.S_ISREG(entry.mode) and os.path.isfile(host))
+    )
+    if not is_stored_data and not _is_same(entry, host):
         raise FarsealError(
             f"--share {share.host} goes at {share.guest}, where it would hide the image's {entry.path};"
             " choose another place with --share DIR:PLACE"

@@ -248,6 +248,12 @@ BEHAVIOUR(files, refused_copies) {
   CHECK_FAILS(sendfile(pipe.writer, open("a", O_WRONLY), nullptr, 1), EBADF);
 }
 
+BEHAVIOUR(files, sending_fills_a_pipe_and_returns) {
+  const Pipe pipe;
+  CHECK(sendfile(pipe.writer, create_patterned_file("a", mebibyte), nullptr, mebibyte) ==
+        fcntl(pipe.writer, F_GETPIPE_SZ));
+}
+
 BEHAVIOUR(files, refused_syncs) {
   const int file = create_file("a", "text");
   const Pipe pipe;
