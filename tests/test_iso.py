@@ -58,11 +58,13 @@ def test_every_option_reaches_the_kernel():
         *("--shed-after", "0", "--fetch", "busy", "--crypto", "AESNI", "--cipher", "aes-gcm"),
         *("--prefetch", "none", "--workers", "2", "--cpus", "4", "--listen", "7001"),
         *("--ip", "192.0.2.9/24", "--gateway", "192.0.2.1", "--dns", "192.0.2.53", "--console", "COM2"),
+        *("--mac", "A0-36-9F-00-0B-01"),
     )
     assert " ".join(words) == (
         "local=56m fetch=busy crypto=aesni cipher=aes-gcm prefetch=none workers=2 shed-after=0"
         f" memnode={NODE} memnode-size=1536m timeout=2500ms credential=alice:{SECRET}"
-        " ip=192.0.2.9/24 gateway=192.0.2.1 dns=192.0.2.53 cpus=4 listen=7001 console=com2"
+        " ip=192.0.2.9/24 gateway=192.0.2.1 dns=192.0.2.53 mac=a0:36:9f:00:0b:01"
+        " cpus=4 listen=7001 console=com2"
     )
     assert "serial --port=0x2f8 " in Path("boot/grub/grub.cfg").read_text()
     assert stat.S_IMODE(os.stat("image.iso").st_mode) == 0o600
@@ -106,6 +108,7 @@ def test_an_iso_is_the_same_each_time():
         (f"--iso --memnode {NODE} --credential short", 1, "hexadecimal digits"),
         (f"--iso --memnode {NODE} --credential several", 1, "one tenant's line"),
         (f"--iso --memnode {NODE} --console com5", 2, "'com4'"),
+        (f"--iso --memnode {NODE} --mac a0:36:9f:00:0b", 2, "is not an address"),
         ("--console com2", 2, "--console needs --iso"),
         ("--local 64M", 2, "--local needs --iso"),
         ("--ip dhcp", 2, "--ip needs --iso"),

@@ -106,7 +106,7 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
   start_other_cores(facts, options.cpus);
   forget_boot_mapping();
 
-  start_network(options.addressing);
+  start_network(options.addressing, options.mac);
   if (!options.outbound) forbid_outbound();
   if (options.announce) announce_listeners();
   start_paging(facts, has_launcher() ? nullptr : &start_alone());

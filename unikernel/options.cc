@@ -72,6 +72,8 @@ constexpr std::array kernel_options{
     Option{"memnode", "tcp://IPV4:PORT or rdma://IPV4:PORT, or several with commas between them", set_nodes},
     Option{"credential", "NAME:SECRET, with 32 or 64 hexadecimal digits", set_credential},
     Option{"ip", "dhcp, or an address with its prefix such as 10.0.2.15/24", set_ip},
+    Option{"mac", "a port's address, such as 52:54:00:12:34:56",
+           [](Value text, Options& to) { return (to.mac = parse_mac(text)).has_value(); }},
     Option{"gateway", "an IPv4 address",
            [](Value text, Options& to) { return set(to.addressing.gateway, parse_unicast(text)); }},
     Option{"dns", "an IPv4 address",

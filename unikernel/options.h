@@ -4,6 +4,7 @@
 #include "fabric/wire/messages.h"
 #include "launch/options.h"
 #include "unikernel/net/addresses.h"
+#include "unikernel/net/mac.h"
 
 namespace farseal::kernel {
 
@@ -15,6 +16,7 @@ struct Options {
   bool outbound = true;
   bool announce = false;
 
+  std::optional<Mac> mac;
   wire::TenantName tenant{};
   wire::Block secret{};
   // The text of `memnode`, which `paging` borrows, since the command line is wiped once it has been read.

@@ -24,6 +24,8 @@ class PciDevice {
   // line, and its link's power saving (ASPM), which hangs some cards and delays the first frame after a
   // pause.
   void enable() const;
+  // Whether the firmware has given that base address register a place that map() can reach.
+  bool is_mappable(u32 bar, u64 bytes) const;
   // Maps so many bytes of what a base address register points to.
   u8* map(u32 bar, u64 bytes, bool is_ram = false) const;
   // The offset of the next capability of that kind, or 0.
@@ -36,6 +38,7 @@ class PciDevice {
  private:
   template <typename Predicate>
   static std::optional<PciDevice> find_if(u32 buses, Predicate is_wanted);
+  u64 base_address(u32 bar) const;
   // None on a root bus.
   std::optional<PciDevice> upstream_bridge() const;
 

@@ -24,10 +24,18 @@ void PciDevice::write(u32 offset, u32 value) const {
   write_port32(data_port, value);
 }
 
-u8* PciDevice::map(u32 bar, u64 bytes, bool is_ram) const {
+u64 PciDevice::base_address(u32 bar) const {
   constexpr u32 wide = 4;
   const u32 low = read(0x10 + 4 * bar);
-  const u64 address = round_down(low, 16) | ((low & wide) != 0 ? u64{read(0x14 + 4 * bar)} << 32 : 0);
+  return round_down(low, 16) | ((low & wide) != 0 ? u64{read(0x14 + 4 * bar)} << 32 : 0);
+}
+
+bool PciDevice::is_mappable(u32 bar, u64 bytes) const {
+  return base_address(bar) != 0 && fits_within(base_address(bar), bytes, physical_limit);
+}
+
+u8* PciDevice::map(u32 bar, u64 bytes, bool is_ram) const {
+  const u64 address = base_address(bar);
   if (address == 0) stop(Text("the firmware gave PCI device ", Hex{read(0)}, " no address"));
   if (!fits_within(address, bytes, physical_limit)) {
     stop(Text("the firmware put PCI device ", Hex{read(0)}, " at ", Hex{address},

@@ -114,9 +114,6 @@ constinit Late<IntelCard> card;
 
 }  // namespace
 
-Nic* find_e1000e(u32 buses) {
-  const std::optional<IntelPort> port = IntelPort::find(buses);
-  return port ? &card.construct(*port) : nullptr;
-}
+Nic& start_intel_card(const IntelPort& port) { return card.construct(port); }
 
 }  // namespace farseal::kernel

@@ -19,6 +19,8 @@ constexpr auto identities = std::to_array<u32>({
     0x1533'8086, 0x157b'8086, 0x1539'8086,               // I210 and I211
 });
 
+constexpr u64 register_bytes = 128 * kib;
+
 enum Register : u32 {
   control = 0x0,
   device_status = 0x8,
@@ -65,30 +67,37 @@ bool wait_for(u64 most_ms, Condition is_met) {
 
 IntelPort::IntelPort(const PciDevice& device)
     : device_(device),
-      registers_(device.map(0, 128 * kib)),
+      registers_(device.map(0, register_bytes)),
       is_igb_(std::ranges::find(identities, device.read(0)) >= identities.begin() + e1000e_identities),
       receive_queue_(is_igb_ ? 0xc000 : 0x2800),
       transmit_queue_(is_igb_ ? 0xe000 : 0x3800) {
   device.enable_registers();
 }
 
-std::optional<IntelPort> IntelPort::find(u32 buses) {
-  constexpr u64 negotiation_ms = 6000;
-  std::array<std::optional<IntelPort>, 16> room;
-  u32 count = 0;
-  for (; count < room.size(); ++count) {
-    const std::optional<PciDevice> device = PciDevice::find(identities, buses, count);
-    if (!device) break;
-    room[count] = IntelPort(*device);
+IntelPort::List IntelPort::find_all(u32 buses) {
+  List ports;
+  size_t count = 0;
+  const std::span<const u32> all(identities);
+  for (const std::span<const u32> family : {all.first(e1000e_identities), all.subspan(e1000e_identities)}) {
+    for (u32 seen = 0; count < ports.size(); ++seen) {
+      const std::optional<PciDevice> device = PciDevice::find(family, buses, seen);
+      if (!device) break;
+      // Firmware may leave an unused port with no addresses. For the first port, mapping it names that fault.
+      if (count == 0 || device->is_mappable(0, register_bytes)) ports[count++] = IntelPort(*device);
+    }
   }
-  if (count <= 1) return room[0];
+  return ports;
+}
 
-  const std::span ports = std::span(room).first(count);
-  const auto is_linked = [](const auto& port) { return port->has_link(); };
-  for (const auto& port : ports) port->bring_link_up();
-  wait_for(negotiation_ms, [&] { return std::ranges::any_of(ports, is_linked); });
-  const auto linked = std::ranges::find_if(ports, is_linked);
-  return linked != ports.end() ? *linked : ports[0];
+// Waiting for the first port, and not for any, makes the choice the same at every boot.
+const IntelPort& IntelPort::first_with_link(const List& ports) {
+  constexpr u64 negotiation_ms = 6000;
+  for (const std::optional<IntelPort>& port : ports) {
+    if (port) port->bring_link_up();
+  }
+  wait_for(negotiation_ms, [&] { return ports[0]->has_link(); });
+  const auto linked = std::ranges::find_if(ports, [](const auto& port) { return port && port->has_link(); });
+  return linked != ports.end() ? **linked : *ports[0];
 }
 
 bool IntelPort::has_link() const { return (at(device_status) & 1 << 1) != 0; }
@@ -99,12 +108,11 @@ bool IntelPort::change_shared_claims(u32 unless_held, u32 taken, u32 given_up) c
   constexpr u32 among_drivers = 1;  // reading the register takes this one
   constexpr u32 against_firmware = 2;
   wait_for(100, [&] { return (at(semaphore) & among_drivers) == 0; });  // or its holder was the boot loader
-  const bool may_change = wait_for(100,
-                                   [&] {
-                                     at(semaphore) = at(semaphore) | against_firmware;
-                                     return (at(semaphore) & against_firmware) != 0;
-                                   }) &&
-                          (at(shared_claims) & unless_held) == 0;
+  const auto keeps_firmware_out = [&] {
+    at(semaphore) = at(semaphore) | against_firmware;
+    return (at(semaphore) & against_firmware) != 0;
+  };
+  const bool may_change = wait_for(100, keeps_firmware_out) && (at(shared_claims) & unless_held) == 0;
   if (may_change) at(shared_claims) = (at(shared_claims) | taken) & ~given_up;
   at(semaphore) = at(semaphore) & ~(among_drivers | against_firmware);
   return may_change;

@@ -8,9 +8,12 @@ namespace farseal::kernel {
 
 class IntelPort {
  public:
-  // A card has up to four ports, and a machine may have several cards. This is the first port whose link
-  // comes up within some seconds, or else the first of all.
-  static std::optional<IntelPort> find(u32 buses);
+  // A card has up to four ports, and a machine may have several cards. The places after the last are empty.
+  using List = std::array<std::optional<IntelPort>, 16>;
+  // The e1000e ports come first, and each family is in the order of the buses.
+  static List find_all(u32 buses);
+  // The first port of all, if none has a link after some seconds. The list must not be empty.
+  static const IntelPort& first_with_link(const List& ports);
 
   // Resets the port, and starts it on two rings of 16-byte descriptors, at these physical addresses. Received
   // frames are described in the layout that e1000e calls extended and igb advanced, in buffers of 2 KiB.
@@ -40,5 +43,7 @@ class IntelPort {
   u32 receive_queue_;  // the offsets of the queues' first registers
   u32 transmit_queue_;
 };
+
+Nic& start_intel_card(const IntelPort& port);
 
 }  // namespace farseal::kernel

@@ -1,15 +1,12 @@
 // An Ethernet card. It is polled; its interrupt only ends a halt or a thread's turn.
 #pragma once
 
-#include <array>
-
 #include "unikernel/machine/pci.h"
+#include "unikernel/net/mac.h"
 
 namespace farseal::kernel {
 
 inline constexpr size_t largest_frame = 1514;
-
-using Mac = std::array<u8, 6>;
 
 // All but has_frame() need the network's lock. Only flush() and want_interrupt() touch the card's registers.
 class Nic {
@@ -32,8 +29,8 @@ class Nic {
   ~Nic() = default;
 };
 
-// Null if there is no such card.
+// Each starts a card, or returns null if there is none. Stops the kernel if no port has the wanted address.
+Nic* find_nic(u32 buses, const std::optional<Mac>& wanted);
 Nic* find_virtio_net(u32 buses);
-Nic* find_e1000e(u32 buses);
 
 }  // namespace farseal::kernel

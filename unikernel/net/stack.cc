@@ -154,11 +154,9 @@ void await_lease() {
 
 Stack* smoltcp::stack() { return the_stack; }
 
-void start_network(const Addressing& wanted) {
+void start_network(const Addressing& wanted, const std::optional<Mac>& port) {
   const NetworkLocked locked;
-  const u32 buses = has_launcher() ? 1 : 256;
-  nic = find_virtio_net(buses);
-  if (nic == nullptr) nic = find_e1000e(buses);
+  nic = find_nic(has_launcher() ? 1 : 256, port);
   if (nic == nullptr) return;
   if ((nic->mac[0] & 1) != 0) stop(Text("the NIC has no address of its own"));
   the_stack = smoltcp_create(random_word());

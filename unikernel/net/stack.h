@@ -3,6 +3,7 @@
 #pragma once
 
 #include "unikernel/machine/spinning.h"
+#include "unikernel/net/mac.h"
 #include "unikernel/net/observer.h"
 #include "unikernel/net/routes.h"
 
@@ -12,7 +13,7 @@ extern CoreLock network_lock;
 using NetworkLocked = Holding<network_lock>;
 
 // An address of 0 asks for DHCP, whose answers fill in whatever else is 0. Returns once there is an address.
-void start_network(const Addressing& wanted);
+void start_network(const Addressing& wanted, const std::optional<Mac>& port);
 bool has_nic();
 
 // Moves frames in and out. It needs the lock.

@@ -1,6 +1,7 @@
 """`farseal image`"""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -31,7 +32,15 @@ from farseal.packing.privacy import first_secret
 from farseal.paging import Paging
 from farseal_loadgen.progress import stage
 
-_MACHINE_OPTIONS = (*(field.name for field in fields(Addressing)), "cpus", "listen", "console")
+_MACHINE_OPTIONS = (*(field.name for field in fields(Addressing)), "mac", "cpus", "listen", "console")
+
+
+def _parse_mac(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}", text.lower()):
+        raise click.BadParameter(f"{text!r} is not an address such as 52:54:00:12:34:56")
+    return text.lower().replace("-", ":")
 
 
 @contextlib.contextmanager
@@ -58,6 +67,12 @@ def _writing(output: Path, packed: Image, has_credential: bool = False) -> Itera
 @cpus_option("all")
 @addressing_options
 @click.option(
+    "--mac",
+    callback=_parse_mac,
+    metavar="ADDRESS",
+    help="The Ethernet address of the port to use.  [default: the first port with a link]",
+)
+@click.option(
     "--listen", type=PORT, metavar="PORT", help="Where array, rocksdb and faiss answer UDP.  [default: 7000]"
 )
 @click.option(
@@ -76,6 +91,7 @@ def image(
     iso: bool,
     cpus: int | None,
     addressing: Addressing,
+    mac: str | None,
     listen: int | None,
     console: str | None,
     paging: Paging,
@@ -108,7 +124,9 @@ def image(
     with as_usage_error():
         Hardware(cpus).cpus_for(paging.workers)
     words = bare_metal.paging_words(paging) + addressing.kernel_options()
-    words += [f"{name}={value}" for name, value in (("cpus", cpus), ("listen", listen)) if value]
+    words += [
+        f"{name}={value}" for name, value in (("mac", mac), ("cpus", cpus), ("listen", listen)) if value
+    ]
     with stage("packing the ISO"), scratch.for_temporary_files():
         packed = image_of(image_file, program, env, files, cwd)
         with _writing(output, packed, bool(paging.credential)) as file:
