@@ -67,7 +67,7 @@ def memcached_answers(port):
 def test_memcached_serves_many_clients_from_two_cores(tmp_path):
     port, stats, data = free_port(), tmp_path / "stats", values(2000, 4000)
     options = ("--local", "4M", "--cpus", "2", "--forward", f"tcp:{port}:11211", "--stats", stats)
-    with Booted(options, "memcached", "-u", "root", "-t", "4") as memcached:
+    with Booted(options, "memcached", "-u", "nobody", "-t", "4") as memcached:
         wait_until(lambda: memcached_answers(port))
         clients = [
             socket.create_connection(("127.0.0.1", port), timeout=60).makefile("rwb", 0) for _ in range(40)

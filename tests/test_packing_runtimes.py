@@ -40,6 +40,11 @@ def test_java_has_its_home_through_any_links_and_no_secrets():
         "jdk/lib/own.jks",
     ):
         write(path)
+    starts = [b"\xfe\xed\xfe\xed", b"\xce" * 4, b"0\x82\n", b"Bag\n-----BEGIN EC PRIVATE KEY-----\n"]
+    for number, start in enumerate(starts):
+        Path(f"jdk/lib/store-{number}.bak").write_bytes(start + bytes(100))
+    wanted.append("jdk/lib/cacerts")
+    Path(wanted[-1]).write_bytes(starts[0])
     write("settings/security/private", mode=0o600)
     os.symlink(os.path.abspath("settings/jvm.cfg"), "jdk/lib/jvm.cfg")
     os.symlink("../../settings/security", "jdk/conf/security")

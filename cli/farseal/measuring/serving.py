@@ -79,7 +79,7 @@ def _smt_from_guest(
     assert options.identity
     with address.bind() as bound:
         if bound.family != socket.AF_INET:
-            raise FarsealError("the unikernel has no IPv6")
+            raise FarsealError("a port that is forwarded to the unikernel must have an IPv4 address")
         host, port = bound.getsockname()
     flags = [
         "--listen",

@@ -16,6 +16,17 @@ _DESKTOP = r"lib(awt_xawt|jawt|splashscreen|atk-wrapper|jsound.*)\.so"
 _NOT_JAVAS = r"python[\d.]+|node_modules|.*\.a"  # where its home is a whole conda environment
 _SECRET = r"snmp\.acl|.*\.(password|jks|jceks|p12|pfx|keystore|keytab|key|pem)"
 _LEFT_OUT = re.compile(f"{_UNUSED}|{_DESKTOP}|{_NOT_JAVAS}|{_SECRET}", re.DOTALL | re.IGNORECASE)
+# A key store can have any name. These begin JKS, JCEKS, PKCS #12 or any other DER, BKS and Kerberos's files.
+_KEY_STORE = re.compile(rb"\xfe\xed\xfe\xed|\xce{4}|0[\x80-\x83]|\0\0\0[\1\2]\0\0\0\x14|\x05\x02\0\0")
+_TRUST_STORES = ("cacerts", "jssecacerts")
+
+
+def _holds_keys(path: str) -> bool:
+    if os.path.basename(path) in _TRUST_STORES or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(65536)
+    return bool(_KEY_STORE.match(start) or re.search(rb"^-----BEGIN .*PRIVATE KEY", start, re.MULTILINE))
 
 
 def add_runtime(tree: Tree, program: Place) -> list[Place]:
@@ -28,7 +39,7 @@ def add_runtime(tree: Tree, program: Place) -> list[Place]:
     def leaves_out(path: str) -> bool:
         """What is kept from users who may run Java is the administrator's, and no part of the runtime."""
         is_private = os.path.exists(path) and os.stat(path).st_mode & readers != readers
-        return is_private or bool(_LEFT_OUT.fullmatch(os.path.basename(path)))
+        return is_private or bool(_LEFT_OUT.fullmatch(os.path.basename(path))) or _holds_keys(path)
 
     libraries = []
     waiting = [reach(tree, part, home) for part in _PARTS if os.path.exists(os.path.join(home.host, part))]
