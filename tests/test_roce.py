@@ -248,12 +248,14 @@ def test_a_broken_connection_is_made_again_and_its_writes_never_land(node, link,
         link.holds = lambda _frame: True
         machine.type("fill 2 0\n")
         wait_until(lambda: any(frame.message == REQUEST for frame in link.held), PATIENCE)
-        link.holds = lambda _frame: False
+        # The node must close the old connection by itself, without being asked.
+        link.holds = lambda frame: frame.message == DISCONNECT
         wait_until(lambda: machine.console().count("done\n") == 3, PATIENCE)
         machine.do("fill 3 0")
         assert any(frame.opcode in WRITES for frame in link.held)
         for frame in [*link.held, *link.recorded[:2000]]:
-            link.deliver(frame)
+            if frame.message != DISCONNECT:
+                link.deliver(frame)
         machine.do("check 3 0")
         assert machine.counter("reconnects") > 0
         machine.leave()

@@ -56,7 +56,7 @@ Connection::~Connection() {
                                                    number_, peer_number_));
 }
 
-void Connection::flush(u64 now_ns) { device_.attend_by(advance(now_ns)); }
+void Connection::flush(u64 now_ns) { device_.attend_by(requester_->flush(now_ns)); }
 
 const char* Connection::delay() const {
   if (calls_ == 0) return "nobody answers ARP for its address, or for the gateway's";

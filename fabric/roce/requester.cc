@@ -68,6 +68,10 @@ u64 Requester::advance(u64 now_ns) {
     is_paused_ = false;
     go_back();
   }
+  return flush(now_ns);
+}
+
+u64 Requester::flush(u64 now_ns) {
   if (fault_ != nullptr) return never;
   for (; !is_paused_ && cursor_ != started_; ++cursor_) {
     Request& request = at(cursor_);

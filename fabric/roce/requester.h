@@ -38,10 +38,11 @@ class Requester {
 
   Requester(Sender& sender, const Path& path) : sender_(sender), path_(path) {}
 
-  // Nothing leaves before advance().
+  // Nothing leaves before flush() or advance().
   void start(const Work& work);
-  // Sends what may be sent, for the first time or again. Returns the time by which to call it next, unless a
-  // packet comes first.
+  // Sends what may be sent. Returns the time by which to call advance(), unless a packet comes first.
+  u64 flush(u64 now_ns);
+  // The same, after a retry if that is due. So receive all that has arrived first.
   u64 advance(u64 now_ns);
   // For a packet from the peer to this queue pair. Call advance() afterwards.
   void receive(const Packet& packet, u64 now_ns);

@@ -16,7 +16,7 @@ class RetryTimer {
   static constexpr u64 first_wait_ns = 50'000'000;
   static constexpr u64 longest_wait_ns = 500'000'000;
   // Both must pass with no progress, so that time in which nobody attended to the connection does not end it.
-  static constexpr u64 patience_ns = 4'000'000'000;
+  static constexpr u64 patience_ns = 2'000'000'000;
   static constexpr u32 fewest_retries = 7;
 
   u64 due_ns() const { return due_ns_; }

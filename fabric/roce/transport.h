@@ -29,13 +29,16 @@ class Channel final : public fabric::Channel {
   Channel(Host& host, const Call& call) : host_(host) {
     const Locked locked;
     connection_.emplace(host_.device(), call);
-    send_due();
+    host_.flush();
   }
 
   ~Channel() override {
-    const Locked locked;
-    connection_.reset();
-    send_due();
+    {
+      const Locked locked;
+      connection_.reset();
+      host_.flush();
+    }
+    host_.poll();  // which sends the farewell
   }
 
   void await_answer(const posix::Deadline& deadline) {
@@ -96,11 +99,6 @@ class Channel final : public fabric::Channel {
     const Locked locked;
     fault_ = connection_->fault();
     return connection_->requester() != nullptr ? nullptr : connection_->delay();
-  }
-
-  void send_due() {
-    host_.device().advance(host_.now_ns());
-    host_.flush();
   }
 
   Host& host_;

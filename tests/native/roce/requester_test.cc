@@ -187,7 +187,7 @@ TEST(RoceRequester, ItBacksOffFromASilentPeerAndThenGivesUp) {
   link.start(true, 0);
   EXPECT_FALSE(link.finish());
   EXPECT_STREQ(link.connection.fault(), "its RDMA device no longer answers");
-  EXPECT_NEAR(link.now_ns - start_ns, RetryTimer::patience_ns, RetryTimer::longest_wait_ns);
+  EXPECT_NEAR(link.now_ns - start_ns, RetryTimer::patience_ns, 2 * RetryTimer::longest_wait_ns);
   EXPECT_LT(link.sent.size(), 15);
 }
 
@@ -197,6 +197,16 @@ TEST(RoceRequester, TimeInWhichNobodyAttendedDoesNotEndIt) {
   link.start(true, 0);
   link.now_ns += 10 * RetryTimer::patience_ns;
   EXPECT_TRUE(link.finish());
+}
+
+TEST(RoceRequester, NewWorkDoesNotRepeatThatWhoseAnswerLiesUnread) {
+  Connected link;
+  link.start(false, 0);
+  link.run_for(Network::latency_ns);
+  link.now_ns += RetryTimer::longest_wait_ns;
+  link.start(false, page);
+  EXPECT_TRUE(link.finish());
+  EXPECT_EQ(link.sent.size(), 10);
 }
 
 TEST(RoceRequester, EachFatalAnswerIsNamedAndNothingFollowsIt) {
