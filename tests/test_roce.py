@@ -245,14 +245,14 @@ def test_a_broken_connection_is_made_again_and_its_writes_never_land(node, link,
     with boot_pages(node) as machine:
         machine.start(200)
         machine.do("fill 1 0")
-        link.holds = lambda _frame: True
+        link.holds = lambda frame: frame.opcode in WRITES or link.held  # all, from the first write on
         machine.type("fill 2 0\n")
         wait_until(lambda: any(frame.message == REQUEST for frame in link.held), PATIENCE)
         # The node must close the old connection by itself, without being asked.
         link.holds = lambda frame: frame.message == DISCONNECT
         wait_until(lambda: machine.console().count("done\n") == 3, PATIENCE)
         machine.do("fill 3 0")
-        assert any(frame.opcode in WRITES for frame in link.held)
+        assert link.held[0].opcode in WRITES
         for frame in [*link.held, *link.recorded[:2000]]:
             if frame.message != DISCONNECT:
                 link.deliver(frame)
