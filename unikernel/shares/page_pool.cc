@@ -43,7 +43,8 @@ CachedPage* PagePool::find(const CachedPages& file, u64 offset) const {
 // The pool stays as large as it is, once the kernel's RAM has run short.
 CachedPage* PagePool::make() {
   auto* page = unmade_ > 0 ? new CachedPage : nullptr;
-  if (page != nullptr && (page->frame = try_allocate_pages(1)) != nullptr) {
+  if (page != nullptr) page->frame = try_allocate_pages(1);
+  if (page != nullptr && page->frame != nullptr) {
     --unmade_;
     page->for_launcher = unwritten_++;
     return page;
