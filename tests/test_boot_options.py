@@ -238,7 +238,7 @@ class DeafNode:
 
 def test_signals_are_passed_on_until_a_second_asks_to_stop():
     node, before = DeafNode(), signal.getsignal(signal.SIGTERM)
-    numbers = [signal.SIGUSR1, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
+    numbers = [signal.SIGUSR1, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM]
     with signal_relay.passed_on(node):
         for number in numbers:
             signal.raise_signal(number)

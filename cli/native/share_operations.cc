@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "base/posix/clock.h"
+#include "cli/native/changed_bytes.h"
 
 namespace farseal::cli {
 namespace {
@@ -36,33 +37,6 @@ u32 harmless_mode(u32 mode, bool is_folder) {
 }
 
 using Bytes = std::span<const u8>;
-
-void write_all(int file, off_t offset, Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = or_refuse(pwrite(file, bytes.data(), bytes.size(), offset));
-    require(count > 0, EIO);
-    bytes = bytes.subspan(count);
-    offset += count;
-  }
-}
-
-// Another process may have changed other bytes of the page. One write spans all the changes only if it has
-// not.
-void write_changes(int file, off_t offset, Bytes before, Bytes after) {
-  std::array<u8, page_bytes> present{};
-  const bool is_untouched =
-      std::cmp_equal(or_refuse(pread(file, present.data(), before.size(), offset)), before.size()) &&
-      std::equal(before.begin(), before.end(), present.begin());
-  size_t last = after.size();
-  while (last > 0 && before[last - 1] == after[last - 1]) --last;
-  for (size_t start = 0; start < last; ++start) {
-    if (before[start] == after[start]) continue;
-    size_t end = is_untouched ? last : start + 1;
-    while (end < last && before[end] != after[end]) ++end;
-    write_all(file, offset + static_cast<off_t>(start), after.subspan(start, end - start));
-    start = end;
-  }
-}
 
 bool changes_something(const launch::ShareRequest& request) {
   switch (request.operation) {
@@ -320,7 +294,7 @@ class ShareOperations::Call {
     for (Bytes rest = data_.first(length()); rest.size() >= 2 * page_bytes && place < size;
          rest = rest.subspan(2 * page_bytes)) {
       const size_t bytes = std::min<u64>(page_bytes, size - place);
-      write_changes(subject_->get(), place, rest.first(bytes), rest.subspan(page_bytes, bytes));
+      write_changed_bytes(subject_->get(), place, rest.first(bytes), rest.subspan(page_bytes, bytes));
       place += static_cast<off_t>(bytes);
     }
     return 0;

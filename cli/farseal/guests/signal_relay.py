@@ -9,7 +9,7 @@ from types import FrameType
 from farseal.node import ComputeNode
 from farseal.signals import ENDING, STOPPING
 
-_PASSED_ON = (*ENDING, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = (*ENDING, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 @contextlib.contextmanager
