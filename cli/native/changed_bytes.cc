@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <utility>
 #include <vector>
 
 #include "cli/native/share_handles.h"
@@ -37,16 +38,15 @@ bool store_through_mapping(int file, off_t offset, std::span<const Run> runs, st
   if (page == MAP_FAILED) return false;
   bool is_stored = true;
   while (is_stored && !runs.empty()) {
-    std::vector<iovec> from;
+    std::vector<u8> bytes;
     std::vector<iovec> to;
-    ssize_t bytes = 0;
     for (const Run& run : runs.first(std::min<size_t>(runs.size(), IOV_MAX))) {
-      from.push_back({const_cast<u8*>(&after[run.start]), run.bytes});
+      bytes.insert(bytes.end(), &after[run.start], &after[run.start] + run.bytes);
       to.push_back({static_cast<u8*>(page) + run.start, run.bytes});
-      bytes += static_cast<ssize_t>(run.bytes);
     }
-    is_stored = process_vm_writev(getpid(), from.data(), from.size(), to.data(), to.size(), 0) == bytes;
-    runs = runs.subspan(from.size());
+    const iovec from{bytes.data(), bytes.size()};
+    is_stored = std::cmp_equal(process_vm_readv(getpid(), to.data(), to.size(), &from, 1, 0), bytes.size());
+    runs = runs.subspan(to.size());
   }
   munmap(page, page_bytes);
   return is_stored;
