@@ -15,6 +15,7 @@ class Relay:
         self.is_refusing = False
         self.muted_channels = ()  # on these data connections, what the node sends is dropped
         self.muted_pieces = 0
+        self.control_pieces = 0  # from the node: mostly its answers to heartbeats
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -90,6 +91,7 @@ class Relay:
                 while delays and time.monotonic() < arrived + self.delay:
                     time.sleep(0.01)
                 self.flowing.wait()
+                self.control_pieces += delays and not alters
                 if channel in self.muted_channels:
                     self.muted_pieces += 1
                 else:

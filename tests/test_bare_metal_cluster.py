@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 
 import pytest
 
@@ -11,6 +12,7 @@ from farseal.units import MIB
 from guests import HOST, Machine
 from helpers import SLOT, STOPPED, program, run_farseal
 from memnodes import EXTENT, REPLICAS_TIMEOUT, Node, closed_port, wait_until, wait_until_protected
+from relay import Relay
 
 PAGES = 900
 POOL = 16 * MIB
@@ -246,3 +248,24 @@ def test_a_wrong_list_of_nodes_is_refused(nodes, line, message, image):
     line = f"memnode={','.join(nodes)} {line}"
     with Machine(None, "-kernel", image, "-append", line, nic=None) as machine:
         assert message in machine.powered_off()
+
+
+@pytest.mark.long
+def test_heartbeats_go_on_while_the_console_is_blocked(start_nodes, tmp_path):
+    (node,), image, path = start_nodes(1), tmp_path / "dd.img", tmp_path / "console"
+    written = 512 << 10  # in one call, and more than a socket holds
+    image.write_bytes(Image.of_program(["busybox", "dd", "if=/dev/zero", f"bs={written}", "count=1"]).pack())
+    with socket.create_server(str(path), family=socket.AF_UNIX) as listener, Relay(node.port) as relay:
+        listener.settimeout(180)
+        line = f"local=8m console=com2 memnode={in_guest(relay)}"
+        with (
+            Machine(None, "-kernel", image, "-append", line, "-serial", f"unix:{path}"),
+            listener.accept()[0] as console,
+        ):
+            console.settimeout(180)
+            while (byte := console.recv(1)) != b"\0":
+                assert byte
+            before = relay.control_pieces
+            wait_until(lambda: relay.control_pieces > before + 8, failure="the heartbeats have stopped")
+            with console.makefile("rb") as rest:
+                assert rest.read(16 << 10) == bytes(16 << 10)

@@ -20,6 +20,7 @@ namespace {
 constexpr u64 longest_leaving_ns = 2 * ns_per_second;
 
 constinit CoreLock ending;
+constinit std::atomic<bool> has_begun_to_end;
 u64 leave_by_ns;  // 0 unless the nodes are being left
 
 [[noreturn]] void wipe_and_power_off() {
@@ -38,6 +39,7 @@ u64 leave_by_ns;  // 0 unless the nodes are being left
 void begin_to_end() {
   if (ending.is_mine() && leave_by_ns != 0) wipe_and_power_off();
   if (ending.is_mine() || !ending.try_lock()) halt_forever();
+  has_begun_to_end = true;
 }
 
 // A core that has crashed never lets go of what it holds.
@@ -79,10 +81,13 @@ void leave_nodes() {
 }  // namespace
 
 void report(const Text& message) {
-  report_line(BoundedText<sizeof(Text) + 16>("farseal: ", message, "\n").view());
+  write_serial_line(BoundedText<sizeof(Text) + 16>("farseal: ", message, "\n").view(), [] {
+    // The network may be in the middle of a pumping.
+    if (!network_lock.is_mine() && !is_ending()) run_fibers();
+  });
 }
 
-void report_line(std::string_view line) { write_serial_line(line); }
+bool is_ending() { return has_begun_to_end; }
 
 void exit_program(int status) {
   close_file_system();
@@ -95,7 +100,7 @@ void stop(const Text& cause) { stop(cause.view()); }
 
 void stop(std::string_view cause) {
   begin_to_end();
-  report_line(BoundedText<kib + 16>("farseal: ", BoundedText<kib>(cause), "\n").view());
+  write_serial_line(BoundedText<kib + 16>("farseal: ", BoundedText<kib>(cause), "\n").view(), [] {});
   end(FARSEAL_EXIT_STOPPED);
 }
 

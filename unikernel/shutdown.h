@@ -7,8 +7,8 @@ namespace farseal::kernel {
 
 // One line on the serial console, which a launcher copies to standard error.
 void report(const Text& message);
-// The same, for a line that has its "farseal: " and its end already.
-void report_line(std::string_view line);
+// Whether some core has begun to end the machine.
+bool is_ending();
 
 // It needs the kernel lock.
 [[noreturn]] void exit_program(int status);

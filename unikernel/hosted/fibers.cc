@@ -37,6 +37,7 @@ constexpr size_t stack_spacing = stack_bytes + page_bytes;  // with a guard
 constexpr u64 stacks_base = kernel_stacks_base + (program_devices_base - kernel_stacks_base) / 2;
 // The program waits while fibers run on its core.
 constexpr u64 slice_ns = 200 * ns_per_microsecond;
+constexpr u32 steps_per_look = 256;
 
 constinit CoreLock lock;  // guards all but the atomics
 constinit List<Fiber> fibers;
@@ -49,6 +50,11 @@ bool is_seized;
 constinit std::atomic<u64> next_ns{never};
 constinit std::atomic<u64> activity_seen;
 constinit std::atomic<bool> has_news;
+
+struct alignas(cache_line_bytes) Steps {
+  u32 count;
+};
+constinit std::array<Steps, max_cores> cores_steps{};
 
 void switch_to_runner() { farseal_switch_stack(&running->saved_stack, runners_stack); }
 
@@ -118,6 +124,10 @@ bool wait_in_fiber(u64 deadline_ns, Condition condition) {
   return condition.holds(condition.state);
 }
 
+void let_other_fibers_run() {
+  if (lock.is_mine() && running != nullptr) wait_in_fiber(monotonic_ns() + slice_ns, [] { return false; });
+}
+
 void notify_fibers() { has_news = true; }
 
 u64 next_fiber_ns() {
@@ -133,6 +143,10 @@ void run_fibers() {
   if (!is_mine_for_good && !lock.try_lock()) return;
   while (run_round() && monotonic_ns() - now < slice_ns) continue;
   if (!is_mine_for_good) lock.unlock();
+}
+
+void run_fibers_now_and_then() {
+  if (++cores_steps[core_index()].count % steps_per_look == 0) run_fibers();
 }
 
 bool seize_fibers() { return lock.try_lock() && (is_seized = true); }

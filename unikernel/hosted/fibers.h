@@ -30,13 +30,19 @@ bool wait_in_fiber(u64 deadline_ns, const Predicate& predicate) {
       Condition{[](const void* state) { return (*static_cast<const Predicate*>(state))(); }, &predicate});
 }
 
+// For a fiber that waits for a device, which tells nobody. Outside a fiber it does nothing.
+void let_other_fibers_run();
+
 // From any core.
 void notify_fibers();
 
 // Runs those that can go on, for a short while, unless another core is doing so. It is cheap otherwise. The
 // caller may hold any lock but the cluster's own spin locks.
 void run_fibers();
-// When that should be called again, unless the network is pumped first.
+// For each small step of work that may be long, such as a page of a system call's buffer. A node gives up on
+// a machine whose heartbeats stay away.
+void run_fibers_now_and_then();
+// When run_fibers() should be called again, unless the network is pumped first.
 u64 next_fiber_ns();
 
 // For the end of the machine. From then on only this core runs fibers. False if one is running.

@@ -8,8 +8,10 @@
 #include <cstring>
 #include <exception>
 
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/machine/clock.h"
-#include "unikernel/machine/cores.h"
+#include "unikernel/machine/cpu.h"
+#include "unikernel/machine/serial.h"
 #include "unikernel/shutdown.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
@@ -46,9 +48,9 @@ ssize_t getrandom(void* bytes, size_t count, unsigned /*flags*/) {
   return static_cast<ssize_t>(count);
 }
 
-// Only posix::log() writes. The exit status is the kernel's last line.
+// Only posix::log() writes. The cause of a stop and the exit status are the kernel's last lines.
 ssize_t write(int /*descriptor*/, const void* line, size_t bytes) {
-  if (!cores_are_stopping()) report_line({static_cast<const char*>(line), bytes});
+  if (!is_ending()) write_serial_line({static_cast<const char*>(line), bytes}, let_other_fibers_run);
   return static_cast<ssize_t>(bytes);
 }
 

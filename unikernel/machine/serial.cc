@@ -1,6 +1,10 @@
 #include "unikernel/machine/serial.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/spin_lock.h"
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/machine/x86.h"
 
 namespace farseal::kernel {
@@ -12,30 +16,56 @@ constexpr u8 can_send = 0x20;
 constexpr u8 has_sent = 0x40;
 constexpr u8 absent = 0xff;
 
-constinit SpinLock sending;
+// In case the port is broken.
+constexpr u32 most_looks = 50'000'000;
+// Such a piece is never cut in two by another writer's.
+constexpr size_t largest_piece = 2 * kib;
+
 SerialPort chosen = SerialPort::com1;
 bool is_terminal;
 constinit std::atomic<bool> is_within_line;
 
+// Bytes wait here, and any writer sends any other's. So nobody holds the lock while the port is busy.
+constinit SpinLock lock;
+std::array<char, 4 * largest_piece> queue;
+u64 queued;
+u64 sent;
+u32 vain_looks;
+
 u8 read(Register name) { return read_port<u8>(static_cast<u16>(chosen) + name); }
 void write(Register name, u8 value) { write_port8(static_cast<u16>(chosen) + name, value); }
 
-// Bounded, in case the port is broken.
-void await(u8 state) {
-  for (int looks = 0; (read(status) & state) == 0 && looks < 50'000'000; ++looks) continue;
+void send_what_the_port_takes() {
+  for (; sent != queued && ((read(status) & can_send) != 0 || ++vain_looks > most_looks); vain_looks = 0)
+    write(data, queue[sent++ % queue.size()]);
 }
 
-void send(char character) {
-  await(can_send);
-  write(data, character);
-}
-
-void send(std::string_view text) {
+void enqueue(std::string_view text) {
   for (const char character : text) {
-    if (character == '\n' && is_terminal) send('\r');
-    send(character);
+    if (character == '\n' && is_terminal) queue[queued++ % queue.size()] = '\r';
+    queue[queued++ % queue.size()] = character;
     is_within_line = character != '\n';
   }
+}
+
+void send_piece(std::string_view piece, bool starts_line, void (*meanwhile)()) {
+  for (std::optional<u64> end;; meanwhile()) {
+    const Locked locked(lock);
+    // Every character may need a carriage return, and the whole a line feed.
+    if (!end && queued - sent + 2 * (piece.size() + 1) <= queue.size()) {
+      if (starts_line && is_within_line) enqueue("\n");
+      enqueue(piece);
+      end = queued;
+    }
+    send_what_the_port_takes();
+    if (end && sent >= *end) return;
+  }
+}
+
+void send(std::string_view text, bool starts_line, void (*meanwhile)()) {
+  for (size_t start = 0; start < text.size(); start += largest_piece)
+    send_piece({&text[start], std::min(largest_piece, text.size() - start)}, starts_line && start == 0,
+               meanwhile);
 }
 
 }  // namespace
@@ -56,19 +86,17 @@ void set_up_serial_terminal() {
 }
 
 void write_serial(std::string_view text) {
-  const Locked locked(sending);
-  send(text);
+  send(text, false, run_fibers);
+  run_fibers();  // a port that is never busy may still be slow
 }
 
-void write_serial_line(std::string_view line) {
-  const Locked locked(sending);
-  if (is_within_line) send("\n");
-  send(line);
-}
+void write_serial_line(std::string_view line, void (*meanwhile)()) { send(line, true, meanwhile); }
 
 void note_output_beside_serial(char last) { is_within_line = last != '\n'; }
 
-void drain_serial() { await(has_sent); }
+void drain_serial() {
+  for (u32 looks = 0; (read(status) & has_sent) == 0 && looks < most_looks; ++looks) continue;
+}
 
 std::optional<char> read_serial() {
   const u8 state = read(status);

@@ -14,9 +14,11 @@ void use_serial_port(SerialPort port);
 // wants the bytes as they are.
 void set_up_serial_terminal();
 
+// Returns once the port has taken the text, and runs the fibers meanwhile.
 void write_serial(std::string_view text);
-// The same, after a line feed if a line has been left unfinished there.
-void write_serial_line(std::string_view line);
+// Starts with a line feed if a line has been left unfinished. It calls `meanwhile`, with no lock of its own,
+// for as long as the port is busy.
+void write_serial_line(std::string_view line, void (*meanwhile)());
 // For a byte that has reached the same file or terminal by another way.
 void note_output_beside_serial(char last);
 // Waits for the last byte to leave.

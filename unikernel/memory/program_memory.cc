@@ -1,5 +1,6 @@
 #include "unikernel/memory/program_memory.h"
 
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/memory/faults.h"
 
 namespace farseal::kernel {
@@ -24,6 +25,7 @@ bool for_each_page(u64 start, size_t bytes, bool writing, Copy copy) {
 
 u8* reach(u64 address, bool writing) {
   if (address >= program_end) return nullptr;
+  run_fibers_now_and_then();
   do {
     PageTableEntry* entry = look_up(address).entry;
     if (u8* frame = entry != nullptr ? entry->touch(writing) : nullptr) return frame + address % page_bytes;
