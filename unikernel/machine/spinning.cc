@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/counter.h"
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/machine/clock.h"
 #include "unikernel/machine/cores.h"
 #include "unikernel/machine/launcher_device.h"
@@ -76,7 +77,11 @@ u64 spinning_ns() {
 }
 
 void CoreLock::wait_for_lock() {
-  for (u64 turns = 0; !try_lock(); ++turns) spin(turns);
+  for (u64 turns = 0; !try_lock(); ++turns) {
+    // A system call may hold this one for long. It is the first in the order, so its waiters hold no other.
+    if (this == &kernel_lock) run_fibers_now_and_then();
+    spin(turns);
+  }
 }
 
 }  // namespace farseal::kernel
