@@ -24,9 +24,10 @@ HostedDescriptor* table;
 short ready_events(const pollfd& watched) {
   if (watched.fd < 0) return 0;
   const HostedDescriptor& descriptor = table[watched.fd];
-  const Connection* connection = descriptor.connection;
+  Connection* connection = descriptor.connection;
   if (connection == nullptr) return static_cast<short>(descriptor.is_raised ? watched.events & POLLIN : 0);
   const NetworkLocked locked;
+  connection->on_news = notify_fibers;
   const int events = (connection->received() != 0 || connection->peer_has_finished() ? POLLIN : 0) |
                      (connection->room() != 0 ? POLLOUT : 0);
   return static_cast<short>((events & watched.events) | (connection->is_closed() ? POLLHUP : 0));

@@ -48,7 +48,6 @@ u64 stack_count;
 bool is_seized;
 
 constinit std::atomic<u64> next_ns{never};
-constinit std::atomic<u64> activity_seen;
 constinit std::atomic<bool> has_news;
 
 struct alignas(cache_line_bytes) Steps {
@@ -78,7 +77,6 @@ void resume(Fiber& fiber) {
 // Gives each fiber that can go on one turn. False if none could.
 bool run_round() {
   has_news = false;
-  activity_seen.store(network_activity(), std::memory_order_relaxed);
   const u64 now = monotonic_ns();
   u64 next = never;
   for (Fiber& fiber : fibers) {
@@ -138,7 +136,7 @@ void run_fibers() {
   if (next_fiber_ns() == never) return;
   poll_network();
   const u64 now = monotonic_ns();
-  if (next_fiber_ns() > now && activity_seen.load(std::memory_order_relaxed) == network_activity()) return;
+  if (next_fiber_ns() > now) return;
   const bool is_mine_for_good = lock.is_mine() && is_seized && running == nullptr;
   if (!is_mine_for_good && !lock.try_lock()) return;
   while (run_round() && monotonic_ns() - now < slice_ns) continue;

@@ -19,7 +19,7 @@ struct Condition {
 };
 
 // Lets the others run until the condition holds, or the deadline has passed. Returns whether it holds. It is
-// looked at again after another fiber has run, the network has been pumped, or notify_fibers(). The calling
+// looked at again after another fiber has run, or notify_fibers(). The calling
 // fiber must hold no spin lock, nor the network's.
 bool wait_in_fiber(u64 deadline_ns, Condition condition);
 
@@ -42,7 +42,7 @@ void run_fibers();
 // For each small step of work that may be long, such as a page of a system call's buffer. A node gives up on
 // a machine whose heartbeats stay away.
 void run_fibers_now_and_then();
-// When run_fibers() should be called again, unless the network is pumped first.
+// When run_fibers() should be called again.
 u64 next_fiber_ns();
 
 // For the end of the machine. From then on only this core runs fibers. False if one is running.

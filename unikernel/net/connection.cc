@@ -218,6 +218,7 @@ u64 Connection::serve(u64 now) {
   const u64 transmit_ns = handle_ != nullptr ? smoltcp_tcp_transmit(stack(), handle_, now) : never;
   keep_time(now);
   refresh_later(observer);
+  if (on_news != nullptr) std::exchange(on_news, nullptr)();
   const u64 next = handle_ != nullptr ? std::min({transmit_ns, deadline_, stalls_at_ns_}) : never;
   next <= now ? note_work() : deadlines.set(*this, next, now);
   return in_work.is_listed ? now : next;

@@ -65,7 +65,8 @@ class Connection : public OnHeap {
   static u64 finish_programs();
 
   Observer* observer = nullptr;
-  Link<Connection> link;  // in the table, until it is retired
+  void (*on_news)() = nullptr;  // called once, when it is next served; for one who takes no kernel lock
+  Link<Connection> link;        // in the table, until it is retired
   Link<Connection> in_backlog;
   Link<Connection> in_work;
   Link<Connection> in_deadlines;
