@@ -1,5 +1,6 @@
 #include "fabric/cluster/contents.h"
 
+#include <atomic>
 #include <utility>
 
 #include "base/posix/signal_safe.h"
@@ -9,14 +10,19 @@ namespace {
 
 using secure::sealed_bytes;
 
+constinit std::atomic<bool> lacked_memory;
+
 // False if there is no memory. The slot is then left unchecked here, and is still checked when it is fetched.
 template <typename Table>
 bool provide(Table*& table) {
   if (table == nullptr) table = static_cast<Table*>(posix::try_map(sizeof(Table)));
+  if (table == nullptr) lacked_memory = true;
   return table != nullptr;
 }
 
 }  // namespace
+
+bool Contents::has_lacked_memory() { return lacked_memory; }
 
 void Contents::record_page(size_t slot, u64 length, u64 digest) {
   kinds_[slot] = length == sealed_bytes ? Kind::sealed_page : Kind::plain_page;

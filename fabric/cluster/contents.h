@@ -38,6 +38,9 @@ class Contents {
     return offset % secure::sealed_bytes == 0 && (length == secure::sealed_bytes || length == page_bytes);
   }
 
+  // Whether any extent of this process has left a slot unchecked because a table could not be mapped.
+  static bool has_lacked_memory();
+
   void record_page(size_t slot, u64 length, u64 digest);
   void record_sealed(size_t slot, const Seal& seal);
   // Any other write, which is checked only if it is of whole pieces, in a slot that has had nothing else.

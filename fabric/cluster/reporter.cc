@@ -44,6 +44,12 @@ void Reporter::report() {
                 " of the pages that were checked; the program will stop if it needs one");
   }
 
+  if (Contents::has_lacked_memory() && !std::exchange(told_of_digests_, true)) {
+    shared_.log(
+        "warning: there was no memory for the digests of some pages; those are checked when they are read, "
+        "but not by a scrub or a rebuild");
+  }
+
   const u64 awaited_ns = shared_.room_awaited_ns;
   if (awaited_ns == 0 || shared_.since(awaited_ns) > wait_is_over_after_ns) {
     told_of_room_ = false;

@@ -40,6 +40,7 @@ class Reporter {
   SharedState& shared_;
   const Roster& roster_;
   std::array<Told, max_nodes> told_{};
+  bool told_of_digests_ = false;
   bool told_of_room_ = false;
   Throttle of_room_;
   u64 ruined_pages_ = 0;

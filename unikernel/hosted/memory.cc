@@ -64,14 +64,9 @@ u8* take_free_run(size_t pages) {
   return nullptr;
 }
 
-u8* zeroed(u8* memory, size_t bytes) {
-  if (memory != nullptr) std::memset(memory, 0, bytes);
-  return memory;
-}
-
 u8* map(size_t bytes) {
-  u8* used = zeroed(take_free_run(pages_for(bytes)), bytes);
-  return used != nullptr ? used : allocate_pages(pages_for(bytes));
+  u8* used = take_free_run(pages_for(bytes));
+  return used != nullptr ? static_cast<u8*>(std::memset(used, 0, bytes)) : allocate_pages(pages_for(bytes));
 }
 
 }  // namespace
@@ -109,11 +104,8 @@ Mapping::~Mapping() {
   if (data() != nullptr) unmap(data(), size());
 }
 
-void* try_map(size_t bytes) {
-  using namespace kernel;
-  u8* used = take_free_run(pages_for(bytes));
-  return zeroed(used != nullptr ? used : try_allocate_pages(pages_for(bytes)), bytes);
-}
+// Its tables are among those for which RAM is kept back.
+void* try_map(size_t bytes) { return kernel::map(bytes); }
 
 void unmap(void* memory, size_t bytes) {
   using namespace kernel;
