@@ -24,7 +24,8 @@ endfunction()
 function(add_hosted_kernel_library name)
   add_library(${name} ${ARGN})
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-  target_compile_options(${name} PRIVATE ${kernel_machine_flags} -ffunction-sections -fdata-sections -fno-threadsafe-statics)
+  target_compile_options(${name} PRIVATE ${kernel_machine_flags} -ffunction-sections -fdata-sections -fno-threadsafe-statics
+    -fstack-clash-protection)  # some frames are larger than the guard page of a fiber's stack
 endfunction()
 
 # One program for both hosts: NAME-linux, and the static NAME-unikernel.
