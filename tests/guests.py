@@ -1,5 +1,6 @@
 """Starts guests that keep running: under `farseal boot`, or from an ISO on a machine of their own."""
 
+import re
 import socket
 import subprocess
 import tempfile
@@ -11,6 +12,13 @@ from memnodes import Process, wait_until
 # QEMU's user network shows the host's loopback at this address.
 HOST = "10.0.2.2"
 UEFI = ("-machine", "q35", "-bios", "/usr/share/ovmf/OVMF.fd")
+
+# What the kernel may truly say of healthy nodes, at any time, when the host is busy.
+_OF_SPEED = re.compile(
+    r"^farseal: (warning: memory node \S+ (is slow|does not answer, and no other)"
+    r"|memory node \S+ is no longer slow|no longer waiting for memory node).*\n",
+    re.MULTILINE,
+)
 
 
 def free_port(kind=socket.SOCK_STREAM):
@@ -74,6 +82,6 @@ class Machine:
         self.process.stdin.flush()
 
     def powered_off(self):
-        """Returns what the kernel and the program have printed."""
+        """Returns what the kernel and the program have printed, but for remarks on the nodes' speed."""
         assert self.process.wait(240) == 0, self.console()[-2000:]
-        return self.console()[self.console().index("farseal: ") :]
+        return _OF_SPEED.sub("", self.console()[self.console().index("farseal: ") :])

@@ -84,7 +84,7 @@ def test_an_iso_pages_over_its_own_nic(firmware, node, make_iso):
     assert first.startswith(f"farseal: {'2 cores' if firmware else '1 core'} at 10.0.2.15")
     assert lines == [*(f"ok {name}" for name in names), "farseal: exit status 0"]
     assert node.metric("tenant_written_bytes_total", "alice") > 4 << 20
-    assert node.held() == 0
+    wait_until(lambda: node.held() == 0, 30)
 
 
 def cores_of(iso, *options, cpu=EMULATED_CPU):

@@ -82,6 +82,11 @@ class Pages(Machine):
         return output.splitlines()[-2]
 
 
+def await_release(*nodes):
+    """The kernel waits only a second for a farewell's answer. Without one, a node keeps pages for minutes."""
+    wait_until(lambda: not any(node.held() for node in nodes), 30, "a node still holds pages")
+
+
 def spoil(node):
     """Every page. The node is frozen meanwhile, or a scrub could finish with damage yet to come."""
     node.freeze()
@@ -103,7 +108,7 @@ def test_pages_are_striped_and_all_go_back_at_the_end(line, image, start_nodes):
             assert all(node.metric(name) > EXTENT // 2 for node in nodes)
         assert machine.counter("scrubbed_bytes") == 0
         machine.leave()
-    assert [node.held() for node in nodes] == [0, 0]
+    await_release(*nodes)
     assert not any("reset" in node.errors() for node in nodes)
 
 
@@ -121,7 +126,7 @@ def test_a_killed_nodes_copies_are_rebuilt_while_two_cores_page(image, start_nod
         second.kill()
         machine.do("churn 1 0 stop")
         machine.leave()
-    assert third.held() == 0
+    await_release(third)
 
 
 @pytest.mark.long
@@ -178,7 +183,7 @@ def test_losing_an_only_copy_stops_the_program_and_the_other_node_is_left(image,
         lost.kill()
         cause = machine.last_words("check 1 0")
     assert f"no copy of some far memory is left: memory node {in_guest(lost)} " in cause
-    assert other.held() == 0
+    await_release(other)
 
 
 @pytest.mark.long
@@ -217,7 +222,7 @@ def test_a_frozen_node_does_not_hold_up_the_end(image, start_nodes):
         frozen.freeze()
         machine.do("check 1 0")
         machine.leave()
-    assert other.held() == 0
+    await_release(other)
 
 
 @pytest.mark.long
@@ -231,7 +236,7 @@ def test_too_few_nodes_for_the_replicas_are_named(image, start_nodes):
     assert "--replicas 2 needs as many memory nodes, and 1 can be used" in output
     assert f"memory node {in_guest(f'tcp://{address}')} cannot be used: Connection refused" in output
     assert output.endswith(STOP)
-    assert node.held() == 0
+    await_release(node)
 
 
 @pytest.mark.parametrize(
