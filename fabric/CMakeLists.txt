@@ -10,8 +10,8 @@ target_link_libraries(farseal_wire PUBLIC farseal_crypto)
 target_link_libraries(farseal_wire_kernel PUBLIC farseal_crypto_kernel)
 
 # What both ends of a network need.
-set(network_sources tcp/control_socket.cc tcp/tcp_channel.cc wire/node_address.cc)
-add_library(farseal_network STATIC ${network_sources} wire/credential.cc)
+set(network_sources tcp/control_socket.cc tcp/tcp_transport.cc wire/node_address.cc)
+add_library(farseal_network STATIC ${network_sources} tcp/tcp_channel.cc wire/credential.cc)
 target_link_libraries(farseal_network PUBLIC farseal_wire farseal_posix)
 
 set(cluster_sources

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fabric/tcp/control_socket.h"
-#include "fabric/tcp/tcp_channel.h"
+#include "fabric/tcp/tcp_transport.h"
 #include "fabric/wire/tenant.h"
 
 namespace farseal::fabric {

@@ -7,9 +7,6 @@
 
 namespace farseal::fabric {
 
-// Gives a socket that the node has admitted. Throws.
-posix::Descriptor attach_tcp(const Dial& dial);
-
 class TcpChannel final : public Channel {
  public:
   static constexpr size_t largest_frame = sizeof(wire::Request) + secure::sealed_bytes;

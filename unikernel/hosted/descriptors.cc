@@ -28,8 +28,9 @@ short ready_events(const pollfd& watched) {
   if (connection == nullptr) return static_cast<short>(descriptor.is_raised ? watched.events & POLLIN : 0);
   const NetworkLocked locked;
   connection->on_news = notify_fibers;
-  const int events = (connection->received() != 0 || connection->peer_has_finished() ? POLLIN : 0) |
-                     (connection->room() != 0 ? POLLOUT : 0);
+  const int events =
+      (connection->received() >= descriptor.least_bytes || connection->peer_has_finished() ? POLLIN : 0) |
+      (connection->room() != 0 ? POLLOUT : 0);
   return static_cast<short>((events & watched.events) | (connection->is_closed() ? POLLHUP : 0));
 }
 
@@ -66,7 +67,7 @@ int open_descriptor() {
   }
   for (size_t number = 0; number < most_descriptors; ++number) {
     if (table[number].is_open) continue;
-    new (&table[number]) HostedDescriptor{true, false, false, 0, nullptr};
+    new (&table[number]) HostedDescriptor{true, false, false, 0, 1, nullptr};
     return static_cast<int>(number);
   }
   stop(Text("the kernel has too many connections of its own"));

@@ -12,6 +12,7 @@ struct HostedDescriptor {
   std::atomic<bool> is_raised;  // of an event
   bool awaits_answer;           // of a socket: it has sent something since it last received
   u32 unannounced_bytes;        // of a socket: room that has been made since it last transmitted
+  u32 least_bytes;              // of a socket: it is not readable with fewer
   Connection* connection;       // null for an event
 };
 

@@ -1,6 +1,5 @@
 #include "unikernel/hosted/node_link.h"
 
-#include "fabric/tcp/tcp_channel.h"
 #include "launch/cluster_settings.h"
 #include "unikernel/hosted/fibers.h"
 #include "unikernel/hosted/runtime.h"
@@ -11,6 +10,7 @@
 #include "unikernel/memory/page_table.h"
 #include "unikernel/memory/physical.h"
 #include "unikernel/net/stack.h"
+#include "unikernel/roce/host.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
@@ -51,6 +51,10 @@ void own_cluster(void* argument) {
     const fabric::Cluster::Settings settings = settings_for(options);
     wipe(options.secret.data(), options.secret.size());
     node_count = settings.nodes.size();
+    // RoCE takes its UDP port before the program can, since its node may join late.
+    if (std::ranges::any_of(settings.nodes,
+                            [](const std::string& url) { return url.starts_with("rdma://"); }))
+      RoceHost::open();
     owned = std::make_unique<fabric::Cluster>(settings, shared_block().status.counters);
   } catch (const std::exception& error) {
     stop(error.what());
@@ -74,9 +78,8 @@ bool has_nodes() { return cluster != nullptr; }
 
 u64 bytes_for_node_connections() {
   constexpr u64 socket_bytes = 2 * socket_buffer_bytes;
-  constexpr u64 channel_bytes = socket_bytes + 2 * fabric::TcpChannel::buffer_bytes;
   constexpr u64 management_sockets = 2;
-  return node_count * ((cluster->queue_pairs() + 1) * channel_bytes + management_sockets * socket_bytes);
+  return node_count * (cluster->queue_pairs() + 1 + management_sockets) * socket_bytes;
 }
 
 void start_leaving_nodes() {

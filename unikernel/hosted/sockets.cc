@@ -13,14 +13,23 @@ namespace farseal {
 
 using namespace kernel;
 
-namespace {
-
-// For a connection that is closed.
-int error_of(const Connection& connection) {
+int kernel::error_of(const Connection& connection) {
   return connection.timed_out() ? ETIMEDOUT : connection.was_open() ? ECONNRESET : ECONNREFUSED;
 }
 
-}  // namespace
+void kernel::transmit(HostedDescriptor& socket) {
+  socket.connection->push();
+  socket.unannounced_bytes = 0;
+  socket.awaits_answer = true;
+}
+
+// The window may have closed, with nothing else to reopen it.
+void kernel::note_room(HostedDescriptor& socket, size_t bytes) {
+  socket.unannounced_bytes += bytes;
+  if (socket.unannounced_bytes < socket_buffer_bytes / 2) return;
+  socket.connection->push();
+  socket.unannounced_bytes = 0;
+}
 
 Endpoint kernel::endpoint_of(const posix::SocketAddress& address) {
   sockaddr_in internet{};
@@ -68,9 +77,7 @@ i64 posix::send_now(int socket, std::span<const u8> bytes) {
   if (connection.is_closed()) return -error_of(connection);
   const size_t sent = connection.send(bytes);
   if (sent == 0) return -EAGAIN;
-  connection.push();
-  descriptor.unannounced_bytes = 0;
-  descriptor.awaits_answer = true;
+  transmit(descriptor);
   return static_cast<i64>(sent);
 }
 
@@ -86,12 +93,7 @@ i64 posix::receive_now(int socket, std::span<u8> bytes) {
   const size_t received = connection.peek(bytes);
   connection.consume(received);
   descriptor.awaits_answer = false;
-  // The window may have closed, with nothing else to reopen it.
-  descriptor.unannounced_bytes += received;
-  if (descriptor.unannounced_bytes >= socket_buffer_bytes / 2) {
-    connection.push();
-    descriptor.unannounced_bytes = 0;
-  }
+  note_room(descriptor, received);
   return static_cast<i64>(received);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/posix/socket.h"
-#include "unikernel/net/addresses.h"
+#include "unikernel/hosted/descriptors.h"
 
 namespace farseal::kernel {
 
@@ -11,5 +11,13 @@ inline constexpr size_t socket_buffer_bytes = 128 * kib;
 
 // The kernel resolves nothing but IPv4 addresses, so every address is one.
 Endpoint endpoint_of(const posix::SocketAddress& address);
+
+// The errno for a connection that is closed.
+int error_of(const Connection& connection);
+
+// These two need the network's lock. The first is for when a socket has been given bytes to send, and the
+// second for when bytes have been taken from it.
+void transmit(HostedDescriptor& socket);
+void note_room(HostedDescriptor& socket, size_t bytes);
 
 }  // namespace farseal::kernel

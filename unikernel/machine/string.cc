@@ -9,6 +9,7 @@ using farseal::u8;
 
 using Block [[gnu::vector_size(16), gnu::may_alias, gnu::aligned(1)]] = u8;
 constexpr size_t stride = 4 * sizeof(Block);
+constexpr size_t long_stride = 8 * sizeof(Block);
 
 }  // namespace
 
@@ -24,6 +25,11 @@ void* memmove(void* destination, const void* source, size_t bytes) {
     }
     while (bytes-- > 0) to[bytes] = from[bytes];
     return destination;
+  }
+  for (; bytes >= long_stride; bytes -= long_stride, to += long_stride, from += long_stride) {
+#pragma GCC unroll 8
+    for (size_t block = 0; block < long_stride / sizeof(Block); ++block)
+      reinterpret_cast<Block*>(to)[block] = reinterpret_cast<const Block*>(from)[block];
   }
   for (; bytes >= sizeof(Block); bytes -= sizeof(Block), to += sizeof(Block), from += sizeof(Block)) {
     *reinterpret_cast<Block*>(to) = *reinterpret_cast<const Block*>(from);
