@@ -76,7 +76,9 @@ def filled(machine, pages=1000):
     command(machine, "fill 1 0")
 
 
-@pytest.mark.parametrize("firmware", [(), (*UEFI, "-smp", "2")], ids=["seabios", "ovmf"])
+@pytest.mark.parametrize(
+    "firmware", [(), pytest.param((*UEFI, "-smp", "2"), marks=pytest.mark.long)], ids=["seabios", "ovmf"]
+)
 def test_an_iso_pages_over_its_own_nic(firmware, node, make_iso):
     names = ["files.contents_survive_eviction", "sockets.tcp_bulk", "threads.no_write_lost_to_eviction"]
     with Machine(make_iso(node, program("conformance-dynamic"), *names), *firmware) as machine:
@@ -233,8 +235,8 @@ def test_without_a_nic_it_says_so(node, make_iso):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"local=2m", b"local=2x", "command line, local takes a size"),
-        (b"local=2m", b"lokal=2m", "there is no option lokal"),
+        pytest.param(b"local=2m", b"local=2x", "command line, local takes a size", marks=pytest.mark.longest),
+        pytest.param(b"local=2m", b"lokal=2m", "there is no option lokal", marks=pytest.mark.longest),
         (b"local=2m", b"local=2g", "does not fit"),
         (b"marker-one", b"marker-two", "the image is damaged"),
     ],
@@ -265,6 +267,7 @@ def test_a_broken_connection_is_resumed_and_an_altered_page_is_caught(node, make
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_a_chunk_whose_grant_was_lost_is_freed(node, make_iso):
     with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
         filled(machine, 2500)
@@ -296,6 +299,7 @@ def test_a_silent_node_stops_the_program(node, make_iso):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_by_default_an_outage_is_announced_and_waited_out(node, make_iso):
     with Relay(node.port) as relay, Machine(pages_iso(make_iso, relay)) as machine:
         filled(machine)
