@@ -25,7 +25,8 @@ void examine(std::vector<char> line) {
   require(longest_hexadecimal_run(fault.view()) <= 16);
   if (!fault.empty()) return;
 
-  const auto& [cpus, addressing, listen_port, outbound, announce, tenant, secret, nodes, paging] = options;
+  const auto& [cpus, addressing, listen_port, outbound, announce, mac, tenant, secret, nodes, paging] =
+      options;
   require(cpus <= max_cores && paging.number("workers") - 1 < max_cores && listen_port != 0);
   for (const u32 address : {addressing.address, addressing.gateway, addressing.name_server})
     require(address == 0 || is_unicast(address));
