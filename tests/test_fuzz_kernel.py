@@ -61,9 +61,10 @@ def test_no_file_or_stack_breaks_the_unwinder(tmp_path):
 def test_no_command_line_breaks_the_options(tmp_path):
     lines = [
         f"memnode=tcp://10.0.2.2:7100 credential=alice:{'0f' * 16} local=56m memnode-size=1.5GiB",
-        f"credential=bob:{'a1' * 32}\tip=10.0.2.15/24 mac=52:54:00:12:34:56 gateway=10.0.2.2 dns=10.0.2.3 ip=dhcp listen=7000",
+        f"credential=bob:{'a1' * 32}\tip=10.0.2.15/24 gateway=10.0.2.2 dns=10.0.2.3 ip=dhcp listen=7000",
         "memnode=tcp://10.0.2.2:7100,rdma://10.0.2.4:7100,tcp://10.0.2.2:7101 replicas=2 allocation=rpc",
         "cpus=4 workers=2 timeout=2500ms shed-after=0 fetch=busy crypto=aesni cipher=aes-gcm",
+        "memnode=tcp://10.0.2.2:7100 mac=52:54:00:12:34:56",
         "freshness=tree tree-depth=3 tree-cache=64k prefetch=trend console=com2",
     ]
     fuzz("kernel_options", 30_000, tmp_path, map(str.encode, lines), max_length=256)
