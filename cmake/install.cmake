@@ -33,7 +33,7 @@ set(in_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 set(native farseal/_native)
 set(wheel_libraries farseal farseal-smt farseal_cli farseal_options)
 set(wheel_programs array-explicit array-linux array-unikernel kv farseal-run model)
-foreach(name alloc fault forward guest guest-hello handoff load-bare model path patterns rpc run scan tcp)
+foreach(name alloc connections fault forward guest guest-hello handoff load-bare model path patterns rpc run scan tcp)
   list(APPEND wheel_programs bench-${name})
 endforeach()
 foreach(program rocksdb-linux rocksdb-unikernel faiss-linux faiss-unikernel faiss-reference check-nic bench-seal bench-gateway

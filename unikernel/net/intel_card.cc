@@ -13,13 +13,20 @@ constexpr u32 ring_size = 1024;
 constexpr size_t buffer_bytes = 2048;
 constexpr u8 done = 1;
 
-// The card overwrites all of it, the address too.
+// An igb card overwrites the address too.
 struct Incoming {
   u64 address;
-  std::atomic<u32> status;
-  u16 bytes;
-  u16 vlan;
+  std::atomic<u64> outcome;
 };
+
+// Where the fields lie in a received frame's outcome.
+struct Layout {
+  int status_shift;
+  int bytes_shift;
+  u64 errors;
+};
+constexpr Layout legacy_layout{32, 0, u64{0xff} << 40};
+constexpr Layout advanced_layout{0, 32, u64{1} << 31};
 
 struct Outgoing {
   u64 address;
@@ -44,7 +51,8 @@ struct Ring {
 
 class IntelCard final : public Nic {
  public:
-  explicit IntelCard(const IntelPort& port) : port_(port) {
+  explicit IntelCard(const IntelPort& port)
+      : port_(port), layout_(port.is_igb() ? advanced_layout : legacy_layout) {
     for (u32 index = 0; index < ring_size; ++index) {
       offer_buffer(index);
       outgoing_[index].status = done;
@@ -53,17 +61,14 @@ class IntelCard final : public Nic {
     mac = port_.mac();
   }
 
-  bool has_frame() const override {
-    return (incoming_[received_.load(std::memory_order_relaxed)].status.load(std::memory_order_acquire) &
-            done) != 0;
-  }
+  bool has_frame() const override { return (next_outcome() >> layout_.status_shift & done) != 0; }
   std::span<const u8> frame() const override {
-    constexpr u32 ends_frame = 2;
-    constexpr u32 damaged_on_the_wire = 0x9700'0000;
-    const Incoming& descriptor = incoming_[received_];
-    const bool whole = (descriptor.status & (ends_frame | damaged_on_the_wire)) == ends_frame &&
-                       descriptor.bytes <= buffer_bytes;
-    return {incoming_.buffer(received_), whole ? descriptor.bytes : size_t{0}};
+    constexpr u64 ends_frame = 2;
+    const u64 outcome = next_outcome();
+    const size_t bytes = outcome >> layout_.bytes_shift & 0xffff;
+    const bool whole = (outcome >> layout_.status_shift & ends_frame) != 0 &&
+                       (outcome & layout_.errors) == 0 && bytes <= buffer_bytes;
+    return {incoming_.buffer(received_), whole ? bytes : 0};
   }
   void release_frame() override {
     offer_buffer(received_);
@@ -97,11 +102,14 @@ class IntelCard final : public Nic {
   void offer_buffer(u32 count) {
     Incoming& descriptor = incoming_[count];
     descriptor.address = physical(incoming_.buffer(count));
-    descriptor.bytes = descriptor.vlan = 0;
-    descriptor.status.store(0, std::memory_order_relaxed);
+    descriptor.outcome.store(0, std::memory_order_relaxed);
+  }
+  u64 next_outcome() const {
+    return incoming_[received_.load(std::memory_order_relaxed)].outcome.load(std::memory_order_acquire);
   }
 
   IntelPort port_;
+  Layout layout_;
   Ring<Incoming> incoming_;
   Ring<Outgoing> outgoing_;
   std::atomic<u32> received_{0};

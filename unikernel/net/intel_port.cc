@@ -32,7 +32,6 @@ enum Register : u32 {
   receive_control = 0x100,
   transmit_control = 0x400,
   transmit_gap = 0x410,
-  receive_filter_control = 0x5008,
   own_address = 0x5400,
   pcie_control = 0x5b00,
   semaphore = 0x5b50,
@@ -168,14 +167,12 @@ void IntelPort::place_ring(u32 first_register, u64 address, u32 descriptors) con
 }
 
 void IntelPort::start_e1000e_queues() const {
-  constexpr u32 extended_descriptors = 1 << 15;
   constexpr u32 write_back_each_descriptor = 1 << 24 | 1 << 16;
   constexpr u32 must_be_set = 1 << 22;
   constexpr u32 usual_gap = 8 | 8 << 10 | 6 << 20;
   // These cards lose completions without the two bits.
   at(pcie_control) = at(pcie_control) | 1 << 22;
   at(pcie_control_2) = at(pcie_control_2) | 1;
-  at(receive_filter_control) = at(receive_filter_control) | extended_descriptors;
   at(receive_queue_ + queue_control) = write_back_each_descriptor;
   at(transmit_queue_ + queue_control) = write_back_each_descriptor | must_be_set;
   at(transmit_gap) = usual_gap;

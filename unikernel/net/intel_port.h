@@ -16,9 +16,10 @@ class IntelPort {
   static const IntelPort& first_with_link(const List& ports);
 
   // Resets the port, and starts it on two rings of 16-byte descriptors, at these physical addresses. Received
-  // frames are described in the layout that e1000e calls extended and igb advanced, in buffers of 2 KiB.
+  // frames are described in the advanced layout by igb and in the legacy one by e1000e, in buffers of 2 KiB.
   void start(u64 receive_ring, u64 transmit_ring, u32 descriptors) const;
   Mac mac() const;
+  bool is_igb() const { return is_igb_; }
 
   void set_receive_tail(u32 index) const;
   void set_transmit_tail(u32 index) const;
