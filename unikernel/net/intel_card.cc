@@ -25,7 +25,8 @@ struct Layout {
   int bytes_shift;
   u64 errors;
 };
-constexpr Layout legacy_layout{32, 0, u64{0xff} << 40};
+// Its checksum errors are left out, since the card misjudges some packets and the kernel checks them all.
+constexpr Layout legacy_layout{32, 0, u64{0x97} << 40};
 constexpr Layout advanced_layout{0, 32, u64{1} << 31};
 
 struct Outgoing {
