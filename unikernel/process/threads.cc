@@ -55,14 +55,20 @@ Thread* find_thread(u32 id) {
   return threads.find([=](const Thread& thread) { return thread.id == id; });
 }
 
-Thread* create_thread() {
+Thread* create_kernel_thread() {
   void* place = spare_stacks.empty() ? new_stack() : spare_stacks.pop_front();
   if (place == nullptr) return nullptr;
   auto* thread = new (place) Thread;
   thread->frame() = {};
+  thread->allowed_cores = all_cores();
+  return thread;
+}
+
+Thread* create_thread() {
+  Thread* thread = create_kernel_thread();
+  if (thread == nullptr) return nullptr;
   thread->id = new_id();
   thread->started_ns = monotonic_ns();
-  thread->allowed_cores = all_cores();
   threads.push_back(*thread);
   return thread;
 }

@@ -14,6 +14,8 @@ Thread* find_thread(u32 id);
 
 // Null if there is no memory for one. It does not run until start_thread().
 Thread* create_thread();
+// The same, for the kernel's own work. The program cannot see or signal that thread, and it never ends.
+Thread* create_kernel_thread();
 // The guest exits with its last thread.
 [[noreturn]] void exit_thread(int status);
 // For the scheduler, once it has left the thread's stack.
