@@ -31,6 +31,8 @@ class Platform {
   virtual u64 now_ns() = 0;
   // Called on each turn of a polling loop; `turns` counts from 0 at the start of the wait.
   virtual void relax(u64 turns) = 0;
+  // Called now and then in a walk over many pages, for a host whose other work cannot interrupt one.
+  virtual void note_long_walk() {}
 
   [[noreturn]] void stop(const Text& cause) {
     end_program(cause);
