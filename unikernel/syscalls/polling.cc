@@ -24,17 +24,11 @@ u64 deadline_after_ms(int milliseconds) {
                              : monotonic_ns() + milliseconds * ns_per_millisecond;
 }
 
-// A descriptor that only names a file counts as closed.
-Ref<File> find_open_file(int descriptor) {
-  const Ref<File> file = find_file(descriptor);
-  return file && (file->flags & O_PATH) == 0 ? file : nullptr;
-}
-
 // Returns how many have events.
 i64 look_at(std::span<pollfd> entries) {
   i64 count = 0;
   for (pollfd& entry : entries) {
-    const Ref<File> file = find_open_file(entry.fd);
+    const Ref<File> file = find_usable_file(entry.fd);
     const u32 events = file ? file->events() & (entry.events | always_reported) : entry.fd < 0 ? 0 : POLLNVAL;
     entry.revents = static_cast<short>(events);
     count += events != 0 ? 1 : 0;
@@ -174,8 +168,8 @@ i64 with_timespec(u64 time, bool tells_rest, u64 signals, u64 signals_bytes, Wai
 i64 change_epoll(int epoll_descriptor, int operation, int descriptor, u64 address) {
   epoll_event event{};
   if (operation != EPOLL_CTL_DEL && !copy_from_program(&event, address, sizeof(event))) return -EFAULT;
-  const Ref<File> epoll = find_open_file(epoll_descriptor);
-  const Ref<File> file = find_open_file(descriptor);
+  const Ref<File> epoll = find_usable_file(epoll_descriptor);
+  const Ref<File> file = find_usable_file(descriptor);
   if (!epoll || !file) return -EBADF;
   if (!file->can_be_watched()) return -EPERM;
   return epoll->kind == File::Kind::epoll
@@ -183,10 +177,20 @@ i64 change_epoll(int epoll_descriptor, int operation, int descriptor, u64 addres
              : -EINVAL;
 }
 
-// Gives the program the events that are ready.
+// How many of the bytes, from the first on, the program could write.
+size_t writable_bytes(u64 address, size_t bytes) {
+  u64 end = address;
+  while (end - address < bytes && reach(end, true) != nullptr) end = round_down(end, page_bytes) + page_bytes;
+  return std::min(bytes, end - address);
+}
+
+// Gives the program the events that are ready. Those for which its buffer is no good stay pending.
 i64 collect(Epoll& epoll, u64 address, size_t most) {
-  std::array<epoll_event, 256> few;
   most = std::min(most, epoll.most_events());
+  if (most == 0) return 0;
+  most = writable_bytes(address, most * sizeof(epoll_event)) / sizeof(epoll_event);
+  if (most == 0) return epoll.events() != 0 ? -EFAULT : 0;
+  std::array<epoll_event, 256> few;
   const Buffer many(most > few.size() ? most * sizeof(epoll_event) : 0);
   const std::span found =
       many.size() > 0 ? many.as<epoll_event>() : std::span(few).first(std::min(most, few.size()));
@@ -196,7 +200,7 @@ i64 collect(Epoll& epoll, u64 address, size_t most) {
 }
 
 i64 await_epoll(const Syscall& call, u64 deadline) {
-  const Ref<File> epoll = find_open_file(call.integer(0));
+  const Ref<File> epoll = find_usable_file(call.integer(0));
   if (!epoll) return -EBADF;
   const int most = call.integer(2);
   if (epoll->kind != File::Kind::epoll || most <= 0 || std::cmp_greater(most, INT_MAX / sizeof(epoll_event)))

@@ -204,6 +204,26 @@ BEHAVIOUR(polling, epoll_oneshot) {
   CHECK(reported(epoll) == (EPOLLIN | EPOLLHUP) && reported(epoll) == 0);
 }
 
+BEHAVIOUR(polling, epoll_keeps_what_a_bad_buffer_cannot_take) {
+  char* pages = map(2 * page);
+  CHECK(mprotect(pages + page, page, PROT_READ) == 0);
+  auto* bad = reinterpret_cast<epoll_event*>(pages + page);
+  for (const uint32_t mode : {EPOLLET, EPOLLONESHOT}) {
+    const int first = eventfd(0, 0);
+    const int epoll = epoll_of(first, EPOLLIN | mode);
+    eventfd_t value = 0;
+    CHECK(eventfd_write(first, 1) == 0 && eventfd_read(first, &value) == 0 &&
+          epoll_wait(epoll, bad, 2, 0) == 0);
+    CHECK(eventfd_write(first, 1) == 0 && control(epoll, EPOLL_CTL_ADD, eventfd(1, 0), EPOLLIN | mode) == 0);
+    CHECK_FAILS(epoll_wait(epoll, bad, 2, 0), EFAULT);
+    // There is room for one event, and a part of the next.
+    auto* last = reinterpret_cast<epoll_event*>(pages + page - sizeof(epoll_event) - 4);
+    CHECK(epoll_wait(epoll, last, 2, 0) == 1 && last->data.fd == first);
+    CHECK(reported(epoll) == EPOLLIN && reported(epoll) == 0);
+  }
+  unmap(pages, 2 * page);
+}
+
 BEHAVIOUR(polling, epoll_refusals) {
   const Pipe pipe;
   const int epoll = epoll_of(pipe.reader);
