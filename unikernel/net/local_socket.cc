@@ -164,7 +164,7 @@ i64 LocalSocket::accept(Ref<Socket>& accepted) {
 i64 LocalSocket::shut_down(bool reading, bool writing) {
   reads_no_more_ |= reading;
   writes_no_more_ |= writing;
-  notify(watchers, events());
+  notify(watchers, events() | (writing ? writable : 0));  // a writer that waits for room must fail
   tell_of_room();
   if (LocalSocket* other = peer(); other != nullptr && style != SOCK_DGRAM) {
     other->reads_no_more_ |= writing;

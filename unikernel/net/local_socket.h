@@ -28,6 +28,10 @@ class LocalSocket final : public MessageHolder {
   ucred peer_credentials() const override { return peer_credentials_.value_or(Socket::peer_credentials()); }
   bool is_listening() const override { return is_listening_; }
   int take_error() override { return std::exchange(error_, 0); }
+  void keep_error(int error) override {
+    error_ = error;
+    notify(watchers, POLLERR);
+  }
   std::optional<u64> unread_bytes() override;
   u64 unsent_bytes() override { return own_->charged_bytes; }
 

@@ -157,7 +157,12 @@ class NetlinkSocket final : public Socket {
   i64 connect(const SocketAddress& address) override;
   i64 read(Transfer& transfer) override;
   i64 write(Transfer& transfer) override;
-  u32 events() override { return writable | (replies_.empty() ? 0 : readable); }
+  u32 events() override { return writable | (replies_.empty() ? 0 : readable) | (error_ != 0 ? POLLERR : 0); }
+  int take_error() override { return std::exchange(error_, 0); }
+  void keep_error(int error) override {
+    error_ = error;
+    notify(watchers, POLLERR);
+  }
   SocketAddress own_name() override { return spell(port_); }
   bool is_connected() const override { return true; }
   SocketAddress last_peer_name() override { return spell(0); }
@@ -173,6 +178,7 @@ class NetlinkSocket final : public Socket {
   bool queue(Reply* reply);
 
   u32 port_ = 0;
+  int error_ = 0;
   List<Reply> replies_;
   Turnstile reading_;
 };
@@ -267,6 +273,7 @@ i64 NetlinkSocket::write(Transfer& transfer) {
 
 i64 NetlinkSocket::read(Transfer& transfer) {
   const Turn turn(reading_);
+  if (error_ != 0) return -take_error();
   if (replies_.empty()) return -EAGAIN;
   transfer.peer = spell(0);
   const bool given = transfer.give_datagram(replies_.front()->bytes.bytes());

@@ -5,6 +5,22 @@
 namespace farseal::kernel {
 namespace {
 
+// Room for bytes between the program and a connection. Callers can use up the kernel's RAM, which must only
+// slow the connections that are open, so it has fewer bytes then.
+class Passing {
+ public:
+  explicit Passing(size_t wanted) : wanted_(wanted), large_(wanted > small_.size() ? wanted : 0) {}
+
+  std::span<u8> bytes() {
+    return large_.size() > 0 ? large_.bytes() : std::span(small_).first(std::min(wanted_, small_.size()));
+  }
+
+ private:
+  std::array<u8, 2 * kib> small_;
+  size_t wanted_;
+  Buffer large_;
+};
+
 class RemoteStream final : public TcpStream {
  public:
   explicit RemoteStream(Connection& connection)
@@ -17,10 +33,9 @@ class RemoteStream final : public TcpStream {
   }
 
   i64 give(Transfer& transfer, size_t bytes) override {
-    const Buffer passing(bytes);
-    if (passing.failed()) return -ENOBUFS;
-    const std::span peeked = passing.bytes().first(peek(passing.bytes()));
-    return peeked.size() < bytes ? -ECONNRESET : transfer.give(peeked) ? 0 : -EFAULT;
+    Passing passing(bytes);
+    if (peek(passing.bytes()) < passing.bytes().size()) return -ECONNRESET;
+    return transfer.give(passing.bytes()) ? 0 : -EFAULT;
   }
 
   void consume(size_t bytes) override {
@@ -30,11 +45,10 @@ class RemoteStream final : public TcpStream {
   }
 
   i64 take(Transfer& transfer, size_t bytes) override {
-    const Buffer passing(bytes);
-    if (passing.failed()) return -ENOBUFS;
+    Passing passing(bytes);
     if (!transfer.take(passing.bytes())) return -EFAULT;
     const NetworkLocked locked;
-    transfer.undo(bytes - connection_.send(passing.bytes()));
+    transfer.undo(passing.bytes().size() - connection_.send(passing.bytes()));
     connection_.push();
     return 0;
   }

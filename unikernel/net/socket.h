@@ -78,7 +78,9 @@ class Socket : public File {
   virtual ucred peer_credentials() const { return {0, ~0U, ~0U}; }
   virtual bool has_port() const { return false; }
   virtual bool is_listening() const { return false; }
-  virtual int take_error() { return 0; }
+  virtual int take_error() = 0;
+  // Leaves an error for the next call, since this one has messages to report.
+  virtual void keep_error(int error) = 0;
   virtual int buffer_bytes(bool sending) const {
     return sending ? options.send_buffer_bytes : options.receive_buffer_bytes;
   }

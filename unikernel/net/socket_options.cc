@@ -135,14 +135,6 @@ Number find_number(Socket& socket, int level, int name) {
 }
 
 template <typename T>
-i64 give(const T& value, u64 address, u64 length_address) {
-  const std::optional<int> room = read_program<int>(length_address);
-  if (room && *room < 0) return -EINVAL;
-  const int length = std::min<int>(room.value_or(0), sizeof(value));
-  return room && copy_to_program(address, &value, length) ? reply_with(length_address, length) : -EFAULT;
-}
-
-template <typename T>
 i64 take(T& value, u64 address, size_t length) {
   if (length < sizeof(value)) return -EINVAL;
   return copy_from_program(&value, address, sizeof(value)) ? 0 : -EFAULT;
@@ -207,7 +199,13 @@ i64 set_patience(u64& patience_ns, u64 address, size_t length) {
 }  // namespace
 
 i64 get_socket_option(Socket& socket, int level, int name, u64 value, u64 length_address) {
-  const auto answer = [=](auto result) { return give(result, value, length_address); };
+  // The length comes first, so that a bad one does not cost the socket its error.
+  const std::optional<int> room = read_program<int>(length_address);
+  if (!room || *room < 0) return room ? -EINVAL : -EFAULT;
+  const auto answer = [=, most = *room](auto result) {
+    const int length = std::min<int>(most, sizeof(result));
+    return copy_to_program(value, &result, length) ? reply_with(length_address, length) : -EFAULT;
+  };
   if (const Number number = find_number(socket, level, name); number.value != nullptr)
     return answer(*number.value == -1 ? number.usual : *number.value);
   if (level != SOL_SOCKET) {

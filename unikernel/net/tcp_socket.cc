@@ -34,6 +34,7 @@ class TcpSocket final : public InternetSocket {
     return stream_ != nullptr ? stream_->fixed_buffer_bytes().value_or(wanted) : wanted;
   }
   int take_error() override;
+  void keep_error(int error) override;
   void apply_options() override;
   std::optional<u64> unread_bytes() override {
     return is_listening() ? std::nullopt : std::optional(state().received);
@@ -151,6 +152,8 @@ i64 TcpSocket::dial(const IpEndpoint& remote) {
                                               : nullptr;
   if (stream == nullptr) return -ENOBUFS;
   adopt(*stream);
+  notify(watchers,
+         events());  // a call within this machine may have ended, with the socket writable throughout
   return -EINPROGRESS;
 }
 
@@ -238,6 +241,12 @@ int TcpSocket::take_error() {
   return failure;
 }
 
+// Only the connection's own error need be kept: after any other, the bytes are still there to be read.
+void TcpSocket::keep_error(int error) {
+  const NetworkLocked locked;
+  if (stream_ != nullptr && stream_->state().error == error) error_was_told_ = false;
+}
+
 void TcpSocket::apply_options() {
   const NetworkLocked locked;
   InternetSocket::apply_options();
@@ -270,16 +279,18 @@ i64 TcpSocket::read(Transfer& transfer) {
   if (now.received < wanted && !now.is_closed && !reads_no_more_ && !now.peer_has_finished) return -EAGAIN;
   // An error waits for a call that has no bytes to report.
   if (now.received == 0) return now.peer_has_finished || transfer.done() > 0 ? 0 : -take_error();
-  const size_t count = std::min(now.received, transfer.left());
-  if ((transfer.flags & MSG_TRUNC) != 0) {
-    transfer.skip(count);
-  } else if (const i64 error = stream_->give(transfer, count)) {
-    return error;
+  for (const size_t end = transfer.done() + std::min(now.received, transfer.left()); transfer.done() < end;) {
+    const size_t before = transfer.done();
+    if ((transfer.flags & MSG_TRUNC) != 0) {
+      transfer.skip(end - before);
+    } else if (const i64 error = stream_->give(transfer, end - before)) {
+      return error;
+    }
+    if ((transfer.flags & MSG_PEEK) != 0) break;
+    const NetworkLocked locked;
+    stream_->consume(transfer.done() - before);
+    refresh();
   }
-  if ((transfer.flags & MSG_PEEK) != 0) return 0;
-  const NetworkLocked locked;
-  stream_->consume(count);
-  refresh();
   return 0;
 }
 

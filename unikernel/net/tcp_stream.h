@@ -26,7 +26,7 @@ class TcpStream : public OnHeap {
   virtual ~TcpStream() = default;
 
   virtual State state() const = 0;
-  // Gives so many of the received bytes, and keeps them. Returns 0 or -errno.
+  // Gives so many of the received bytes, or fewer if RAM is short, and keeps them. Returns 0 or -errno.
   virtual i64 give(Transfer& transfer, size_t bytes) = 0;
   virtual void consume(size_t bytes) = 0;
   // Sends at most so many, for which there was room. Returns 0 or -errno.

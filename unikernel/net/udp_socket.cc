@@ -36,7 +36,7 @@ class UdpSocket final : public InternetSocket {
     }
     IpEndpoint remote;
     if (const i64 error = parse_destination(address, remote)) return error;
-    if (!claim_any_port()) return -EAGAIN;
+    if (!claim_any_port()) return -EADDRNOTAVAIL;
     claim.peer = remote;
     return 0;
   }
@@ -98,6 +98,12 @@ class UdpSocket final : public InternetSocket {
     return error;
   }
 
+  void keep_error(int error) override {
+    const NetworkLocked locked;
+    port_.error = error;
+    refresh();
+  }
+
   void apply_options() override {
     const NetworkLocked locked;
     InternetSocket::apply_options();
@@ -122,7 +128,7 @@ class UdpSocket final : public InternetSocket {
   i64 address(const Transfer& transfer) {
     const NetworkLocked locked;
     IpEndpoint remote = claim.peer.value_or(IpEndpoint{});
-    if (!claim_any_port()) return -EAGAIN;
+    if (!claim_any_port()) return -EADDRNOTAVAIL;
     if (transfer.peer.size == 0 && !claim.peer) return -EDESTADDRREQ;
     if (const i64 error = transfer.peer.size != 0 ? parse_destination(transfer.peer, remote) : 0)
       return error;

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "unikernel/files/descriptors.h"
+#include "unikernel/memory/page_table.h"
 #include "unikernel/net/ancillary.h"
 #include "unikernel/syscalls/syscalls.h"
 
@@ -134,6 +135,7 @@ i64 receive(Socket& socket, Transfer& transfer, int flags, Ancillary& ancillary)
 
 i64 receive_from(Socket& socket, const Syscall& call) {
   Transfer transfer(call[1], call[2]);
+  if (!fits_within(call[1], transfer.left(), program_end)) return -EFAULT;  // and no datagram is taken
   Ancillary unheard;
   const i64 count = receive(socket, transfer, call.integer(3), unheard);
   const i64 error = count >= 0 && call[4] != 0 ? offer_address(transfer.peer, call[4], call[5]) : 0;
@@ -147,7 +149,7 @@ i64 read_message(u64 address, msghdr& message, Buffer& pieces) {
   return read_pieces(reinterpret_cast<u64>(message.msg_iov), message.msg_iovlen, pieces);
 }
 
-i64 send_message(Socket& socket, u64 address, int flags) {
+i64 send_message(Socket& socket, u64 address, int flags, bool& is_whole) {
   msghdr message{};
   Buffer pieces;
   if (const i64 error = read_message(address, message, pieces)) return error;
@@ -155,8 +157,10 @@ i64 send_message(Socket& socket, u64 address, int flags) {
   if (const i64 error = read_control(socket, message, ancillary)) return error;
   Transfer transfer(pieces.as<const iovec>());
   transfer.ancillary = &ancillary;
-  return send(socket, transfer, flags, reinterpret_cast<u64>(message.msg_name),
-              std::min<u32>(message.msg_namelen, sizeof(sockaddr_storage)));
+  const i64 count = send(socket, transfer, flags, reinterpret_cast<u64>(message.msg_name),
+                         std::min<u32>(message.msg_namelen, sizeof(sockaddr_storage)));
+  is_whole = transfer.left() == 0;
+  return count;
 }
 
 i64 receive_message(Socket& socket, u64 address, int flags) {
@@ -177,28 +181,45 @@ i64 receive_message(Socket& socket, u64 address, int flags) {
              : -EFAULT;
 }
 
-// recvmmsg()'s timeout is looked at only between messages, as on Linux.
-i64 move_messages(Socket& socket, const Syscall& call, bool sending) {
-  int flags = call.integer(3);
-  u64 deadline = never;
-  if (const i64 error = sending ? 0 : read_deadline(call[4], deadline)) return error;
-  i64 moved = 0;
-  while (moved < std::min<u32>(call.integer(2), IOV_MAX) && (moved == 0 || monotonic_ns() < deadline)) {
-    const u64 address = call[1] + moved * sizeof(mmsghdr);
-    i64 result = (sending ? send_message : receive_message)(socket, address, flags);
-    if (result >= 0) result = reply_with(address + offsetof(mmsghdr, msg_len), static_cast<u32>(result));
-    if (result < 0) return moved > 0 ? moved : result;
-    if ((flags & MSG_WAITFORONE) != 0) flags |= MSG_DONTWAIT;
-    ++moved;
+// Puts a message's count of bytes in its mmsghdr. Returns 0 or -errno.
+i64 record_length(u64 address, i64 result) {
+  return result < 0 ? result : reply_with(address + offsetof(mmsghdr, msg_len), static_cast<u32>(result));
+}
+
+// A message that is sent in part is the last, or the stream would have a gap.
+i64 send_messages(Socket& socket, u64 address, u32 count, int flags) {
+  i64 sent = 0;
+  for (bool is_whole = true; is_whole && sent < std::min<u32>(count, IOV_MAX); ++sent) {
+    const u64 entry = address + sent * sizeof(mmsghdr);
+    if (const i64 error = record_length(entry, send_message(socket, entry, flags, is_whole)))
+      return sent > 0 ? sent : error;
   }
-  return moved;
+  return sent;
+}
+
+// As on Linux, the timeout is looked at only between messages.
+i64 receive_messages(Socket& socket, u64 address, u32 count, int flags, u64 timeout) {
+  u64 deadline = never;
+  if (const i64 error = read_deadline(timeout, deadline)) return error;
+  i64 received = 0;
+  for (; received < count && (received == 0 || monotonic_ns() < deadline); ++received) {
+    const u64 entry = address + received * sizeof(mmsghdr);
+    if (const i64 error = record_length(entry, receive_message(socket, entry, flags))) {
+      if (received == 0) return error;
+      if (error != -EAGAIN && error != -EINTR) socket.keep_error(static_cast<int>(-error));
+      break;
+    }
+    if ((flags & MSG_WAITFORONE) != 0) flags |= MSG_DONTWAIT;
+  }
+  offer(timeout, as_timespec(elapsed(monotonic_ns(), deadline)));
+  return received;
 }
 
 }  // namespace
 
 Outcome socket_syscall(const Syscall& call) {
   const auto on_socket = [&](auto action) -> i64 {
-    const Ref<File> file = find_file(call.integer(0));
+    const Ref<File> file = find_usable_file(call.integer(0));
     return !file                              ? -EBADF
            : file->kind != File::Kind::socket ? -ENOTSOCK
                                               : action(static_cast<Socket&>(*file));
@@ -247,13 +268,19 @@ Outcome socket_syscall(const Syscall& call) {
     case __NR_recvfrom:
       return on_socket([&](Socket& socket) { return receive_from(socket, call); });
     case __NR_sendmsg:
-      return on_socket([&](Socket& socket) { return send_message(socket, call[1], call.integer(2)); });
+      return on_socket([&](Socket& socket) {
+        bool is_whole = false;
+        return send_message(socket, call[1], call.integer(2), is_whole);
+      });
     case __NR_recvmsg:
       return on_socket([&](Socket& socket) { return receive_message(socket, call[1], call.integer(2)); });
     case __NR_sendmmsg:
-    case __NR_recvmmsg:
       return on_socket(
-          [&](Socket& socket) { return move_messages(socket, call, call.number == __NR_sendmmsg); });
+          [&](Socket& socket) { return send_messages(socket, call[1], call.integer(2), call.integer(3)); });
+    case __NR_recvmmsg:
+      return on_socket([&](Socket& socket) {
+        return receive_messages(socket, call[1], call.integer(2), call.integer(3), call[4]);
+      });
     default:
       return std::nullopt;
   }

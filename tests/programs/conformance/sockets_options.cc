@@ -113,6 +113,28 @@ BEHAVIOUR(sockets, tcp_end_is_an_edge) {
   CHECK(close(client) == 0 && epoll_wait(epoll, &event, 1, -1) == 1);
 }
 
+BEHAVIOUR(sockets, tcp_second_call_is_an_edge) {
+  const int server = bound(SOCK_STREAM);
+  const int client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+  const int epoll = epoll_create1(0);
+  epoll_event event{EPOLLOUT | EPOLLET, {}};
+  CHECK_FAILS(connect_to(client, server), EINPROGRESS);
+  CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, client, &event) == 0 && epoll_wait(epoll, &event, 1, -1) == 1);
+  CHECK_FAILS(connect_to(client, server), ECONNREFUSED);
+  CHECK(listen(server, 1) == 0 && epoll_wait(epoll, &event, 1, 0) >= 0);
+  CHECK_FAILS(connect_to(client, server), EINPROGRESS);
+  CHECK(epoll_wait(epoll, &event, 1, -1) == 1 && event.events == EPOLLOUT);
+}
+
+BEHAVIOUR(sockets, shutdown_ends_a_waiting_write) {
+  for (const Connection& ends : {connection(), local_pair(SOCK_STREAM)}) {
+    bytes_that_fit(ends.client);
+    const auto stopper = soon([&] { CHECK(shutdown(ends.client, SHUT_WR) == 0); });
+    while (send(ends.client, "x", 1, MSG_NOSIGNAL) == 1) continue;
+    CHECK(errno == EPIPE);
+  }
+}
+
 BEHAVIOUR(sockets, udp_headers) {
   const int server = bound_at(ip_address("127.0.0.9"), SOCK_DGRAM);
   const int client = socket(AF_INET, SOCK_DGRAM, 0);
