@@ -6,8 +6,22 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from scapy.layers.inet import IP, UDP, fragment
-from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, fragment6
+from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
+from scapy.layers.inet6 import (
+    ICMPv6DestUnreach,
+    ICMPv6EchoRequest,
+    ICMPv6ND_NA,
+    ICMPv6ND_NS,
+    ICMPv6ND_RA,
+    ICMPv6NDOptDstLLAddr,
+    ICMPv6NDOptPrefixInfo,
+    ICMPv6NDOptSrcLLAddr,
+    IPv6,
+    IPv6ExtHdrDestOpt,
+    IPv6ExtHdrFragment,
+    IPv6ExtHdrHopByHop,
+    fragment6,
+)
 from scapy.layers.l2 import ARP, Ether
 
 from farseal.packing import payload
@@ -121,14 +135,36 @@ def test_no_firmware_breaks_the_start(tmp_path):
     fuzz("kernel_firmware", 5_000, tmp_path, seeds, max_length=2560)
 
 
-def test_no_frames_break_the_parsers_or_the_reassembly(tmp_path):
+def test_no_frames_break_the_network(tmp_path):
+    """The fuzzer's machine has the addresses that these packets are for, and answers on UDP port 80."""
+    v4, v6 = IP(src="10.0.2.2", dst="10.0.2.15"), IPv6(src="fe80::2", dst="fe80::ff:fe00:1")
+    back_v4, back_v6 = IP(src=v4.dst, dst=v4.src), IPv6(src=v6.dst, dst=v6.src)
+    mac = "02:00:00:00:00:02"
     datagram = UDP(sport=4000, dport=80) / bytes(40)
-    v4 = IP(src="10.0.2.2", dst="10.0.2.15") / datagram
-    v6 = IPv6(src="fe80::2", dst="fe80::9") / IPv6ExtHdrHopByHop() / IPv6ExtHdrFragment() / datagram
-    arp = ARP(hwsrc="02:00:00:00:00:02", psrc="10.0.2.2", pdst="10.0.2.15")
-    link = Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01")
-    seeds = [
-        b"".join(bytes([len(link / packet)]) + bytes(link / packet) for packet in packets)
-        for packets in ([v4, arp], fragment(v4, 16), fragment6(v6, 80))
+    arp = ARP(hwsrc=mac, psrc=v4.src, pdst=v4.dst)
+    on_link = IPv6(src=v6.src, dst="ff02::1", hlim=255)
+    prefixes = [
+        ICMPv6NDOptPrefixInfo(prefix=f"fd0{number}::", validlifetime=number) for number in range(1, 7)
     ]
-    fuzz("kernel_frames", 50_000, tmp_path, seeds, max_length=512)
+    router = on_link / ICMPv6ND_RA(routerlifetime=3) / ICMPv6NDOptSrcLLAddr(lladdr=mac)
+    ping = ICMPv6EchoRequest(data=bytes(1500))
+    conversations = [
+        [v4 / datagram, arp, v4 / UDP(dport=9), v4 / TCP(), v6 / datagram, v6 / UDP(dport=9)],
+        fragment(v4 / datagram, 16),
+        fragment6(v6 / IPv6ExtHdrHopByHop() / IPv6ExtHdrFragment() / datagram, 80),
+        fragment6(on_link / IPv6ExtHdrFragment() / IPv6ExtHdrDestOpt() / TCP(), 64),
+        [v4 / ICMP() / b"ping", arp, *fragment6(v6 / IPv6ExtHdrFragment() / ping, 1280)],
+        [v4 / ICMP(type=3, code=3) / back_v4 / quoted for quoted in (UDP(sport=80), TCP())],
+        [v6 / ICMPv6DestUnreach(code=4) / back_v6 / quoted for quoted in (UDP(sport=80), TCP())],
+        [
+            on_link / ICMPv6ND_NS(tgt=v6.dst) / ICMPv6NDOptSrcLLAddr(lladdr=mac),
+            on_link / ICMPv6ND_NA(tgt=v6.src) / ICMPv6NDOptDstLLAddr(lladdr=mac),
+        ],
+        [*(router / prefix for prefix in prefixes), IPv6(src="fd0a::1", dst="fd06::ff:fe00:1") / datagram],
+    ]
+    link = Ether(src=mac, dst="02:00:00:00:00:01")
+    seeds = [
+        b"".join(struct.pack("<H", len(link / packet)) + bytes(link / packet) for packet in packets)
+        for packets in conversations
+    ]
+    fuzz("kernel_frames", 30_000, tmp_path, seeds, max_length=2048)

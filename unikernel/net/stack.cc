@@ -6,13 +6,10 @@
 #include "unikernel/net/connection.h"
 #include "unikernel/net/discovery.h"
 #include "unikernel/net/frame_queue.h"
-#include "unikernel/net/icmp.h"
+#include "unikernel/net/inbound.h"
 #include "unikernel/net/neighbours.h"
-#include "unikernel/net/reassembly.h"
 #include "unikernel/net/smoltcp.h"
-#include "unikernel/net/udp_port.h"
 #include "unikernel/shutdown.h"
-#include "unikernel/support/late.h"
 
 namespace farseal::kernel {
 
@@ -34,7 +31,6 @@ u64 next_dhcp_ns = never;
 RoceHandler* roce_handler;
 constinit Addressing configured;
 constinit FrameQueue queued;
-constinit Late<Reassembly> reassembly;
 
 constinit std::atomic<u64> next_ns{never};
 constinit std::atomic<u64> roce_deadline_ns{never};
@@ -61,36 +57,13 @@ bool is_dhcp_reply(const Packet& packet) {
          packet.from().port == 67 && packet.to().port == 68;
 }
 
-void receive_packet(const Packet& packet, u64 now) {
-  switch (packet.protocol) {
-    case Protocol::tcp:
-      return Connection::receive(packet, now);
-    case Protocol::udp:
-    case Protocol::udp_lite:
-      return UdpPort::receive(packet, now);
-    case Protocol::icmp:
-    case Protocol::icmp_v6:
-      return receive_icmp(packet, now);
-  }
-}
-
-bool is_for_us(const Packet& packet) {
-  const IpAddress& source = packet.source;
-  if (!source.is_any() && (!source.is_unicast() || is_broadcast(source) || is_own(source))) return false;
-  return is_own(packet.destination) ||
-         (packet.protocol != Protocol::tcp &&
-          (is_broadcast(packet.destination) || is_discovery_group(packet.destination)));
-}
-
 void receive(std::span<const u8> frame, u64 now) {
   if (frame.empty() || ((frame[0] & 1) == 0 &&
                         !std::ranges::equal(frame.first(std::min(frame.size(), sizeof(Mac))), nic->mac)))
     return;
   if (const std::optional<Packet> packet = packet_in(frame)) {
     if (dhcp != nullptr && is_dhcp_reply(*packet)) return follow_dhcp(frame, now);
-    if (!is_for_us(*packet)) return;
-    if (!packet->fragment) return receive_packet(*packet, now);
-    if (const std::optional<Packet> whole = reassembly->add(*packet, now)) receive_packet(*whole, now);
+    receive_packet(*packet, now);
   } else if (const std::optional<Arp> arp = arp_in(frame)) {
     receive_arp(*arp);
     if (dhcp != nullptr && !arp->is_request) follow_dhcp(frame, now);  // it finds its server by itself
@@ -160,7 +133,7 @@ void start_network(const Addressing& wanted, const std::optional<Mac>& port) {
   if (nic == nullptr) return;
   if ((nic->mac[0] & 1) != 0) stop(Text("the NIC has no address of its own"));
   the_stack = smoltcp_create(random_word());
-  reassembly.construct();
+  start_inbound();
   configured = wanted;
   set_own_address(wanted);
   start_discovery(wanted.address == 0);  // a machine that was told its address takes no other from the link
