@@ -150,6 +150,16 @@ def test_a_flood_of_connections_is_refused_and_leaves_ram_for_tables_and_threads
     assert int(result.stdout.split()[0]) > 1000
 
 
+def test_an_open_connection_goes_on_when_the_kernels_ram_is_used_up():
+    port, data = free_port(), random.Random(1).randbytes(300_000)
+    options = ("--memnode-size", "256M", "--kernel-memory", "12M", f"--forward=tcp:{port}:7")
+    with Booted(options, program("network-static"), "squeeze") as guest:
+        guest.read_until("listening")
+        assert echoed(port, data) == data
+        assert guest.process.wait(60) == 0
+        assert "No buffer space" in guest.errors()
+
+
 def test_many_slow_readers_each_have_64_kib():
     result = run_farseal("boot", "--memnode-size", "256M", "--", program("network-static"), "stall")
     assert (result.returncode, result.stderr) == (0, b"")

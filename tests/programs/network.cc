@@ -2,6 +2,7 @@
 // address, after trying a neighbour that does not exist. `flood` opens connections until it is refused, then
 // uses RAM otherwise. `answer PORT` echoes one datagram on port 7, after trying every way to that port of the
 // host.
+// `squeeze` accepts one client on port 7, uses up the kernel's RAM, and then echoes.
 // `stall` fills many Unix sockets that nobody reads.
 // `tell ADDRESS PORT` sends one datagram, and exits.
 #include <arpa/inet.h>
@@ -131,14 +132,29 @@ void answer(int hosts_port) {
   pause();
 }
 
-void flood() {
-  checked(listen(bound(SOCK_STREAM), 4096));
+// Calls port 7 until the kernel refuses. Returns how many connections that made.
+int use_up_ram() {
   sockaddr_in address{AF_INET, htons(7), {htonl(INADDR_LOOPBACK)}, {}};
   int opened = 0;
   for (int client = 0; (client = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)) >= 0; ++opened) {
     if (connect(client, generic(address), sizeof(address)) != 0 && errno != EINPROGRESS) break;
   }
   std::perror("connect");
+  return opened;
+}
+
+void echo_without_ram() {
+  const int listener = bound(SOCK_STREAM);
+  checked(listen(listener, 4096));
+  dprintf(STDOUT_FILENO, "listening\n");
+  const int client = checked(accept(listener, nullptr, nullptr));
+  use_up_ram();
+  echo_stream(client);
+}
+
+void flood() {
+  checked(listen(bound(SOCK_STREAM), 4096));
+  const int opened = use_up_ram();
   const std::string memory(200 << 20, 'x');  // needs tables
   close_range(3, ~0U, 0);
   usleep(200'000);
@@ -162,6 +178,7 @@ int main(int argc, char** argv) {
   if (argc == 4 && argv[1] == std::string("call")) call(argv[2], std::atoi(argv[3]));
   if (argc == 3) answer(std::atoi(argv[2]));
   if (argc == 2 && argv[1] == std::string("flood")) flood();
+  if (argc == 2 && argv[1] == std::string("squeeze")) echo_without_ram();
   if (argc == 2 && argv[1] == std::string("stall")) stall();
   if (argc == 2 && argv[1] == std::string("echo")) echo();
 }
