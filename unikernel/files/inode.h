@@ -19,9 +19,10 @@ struct ExtendedAttributes final : Counted {
 class Inode : public Counted {
  public:
   enum class Origin : u8 {
-    other,
-    packed,   // it came by --file
-    scratch,  // nobody expects a change to it, or to anything in it, to last
+    program,
+    provided,  // the image or the kernel had it before the program started
+    packed,    // it came by --file
+    scratch,   // nobody expects a change to it, or to anything in it, to last
   };
 
   explicit Inode(u32 type_and_permissions);
@@ -45,7 +46,7 @@ class Inode : public Counted {
   u32 links = 0;
   u32 user = 0;
   u32 group = 0;
-  Origin origin = Origin::other;
+  Origin origin = Origin::program;
   bool awaits_a_name = false;  // O_TMPFILE made it, and allows a link
   bool was_refused = false;    // a change to it, with a message
   const u64 number;

@@ -26,13 +26,20 @@ Text shown(const Folder::Entry& entry) {
   return shown(path.text());
 }
 
-// The closest --file decides. Python makes its cache again whenever it is missing.
+// The closest --file decides, except that one for / leaves out the guest's own folders. Python makes its
+// cache again whenever it is missing.
 bool may_vanish_unnamed(const Folder::Entry& entry) {
+  bool is_provided = false;
   for (const Folder::Entry* at = &entry; at != nullptr; at = at->folder->own_entry()) {
     if (at->inode->origin == Inode::Origin::scratch || at->name.text() == "__pycache__") return true;
-    if (at->inode->origin == Inode::Origin::packed) break;
+    if (at->inode->origin == Inode::Origin::packed) return false;
+    is_provided |= at->inode->origin == Inode::Origin::provided;
   }
-  return false;
+  return !is_provided && root_folder().origin == Inode::Origin::scratch;
+}
+
+bool was_made_or_written(const RegularFile& file) {
+  return file.origin == Inode::Origin::program || file.pages.was_written();
 }
 
 // In the order of a walk through the whole tree, which may be deeper than the stack would allow.
@@ -56,11 +63,17 @@ i64 check_changeable(const Walk& walk) {
   return -EROFS;
 }
 
+void note_provided_files() {
+  for (const auto* entry = root_folder().first_entry(); entry != nullptr; entry = next_entry(entry)) {
+    if (entry->inode->origin == Inode::Origin::program) entry->inode->origin = Inode::Origin::provided;
+  }
+}
+
 void report_vanishing_files() {
   size_t count = 0;
   for (const auto* entry = root_folder().first_entry(); entry != nullptr; entry = next_entry(entry)) {
     const RegularFile* file = as_regular_file(entry->inode.get());
-    if (file == nullptr || !file->pages.was_written() || may_vanish_unnamed(*entry)) continue;
+    if (file == nullptr || !was_made_or_written(*file) || may_vanish_unnamed(*entry)) continue;
     if (count == 0) {
       report(Text("these files were written, and vanish with the guest",
                   has_launcher() ? "; --share would keep them:" : ":"));

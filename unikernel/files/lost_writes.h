@@ -9,7 +9,9 @@ namespace farseal::kernel {
 // that came by --file, and says why the first time; otherwise 0.
 i64 check_changeable(const Walk& walk);
 
-// Names the files that the program has written, unless they are where nobody expects them to last.
+// Before the program starts: tells the files that are there now from those that it will make.
+void note_provided_files();
+// Names the files that the program has made or written, unless they are where nobody expects them to last.
 void report_vanishing_files();
 
 }  // namespace farseal::kernel

@@ -42,6 +42,7 @@ void fill_file_system(const Payload& payload) {
   provide("/root", new Folder(0700));
   provide_devices();
   provide_system_files();
+  note_provided_files();
   mount_shares();
 }
 

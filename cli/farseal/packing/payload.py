@@ -40,6 +40,9 @@ class Entry(NamedTuple):
     flags: int = 0
 
 
+SCRATCH_ROOT = Entry("/", stat.S_IFDIR | 0o755, flags=SCRATCH)  # otherwise / has no entry
+
+
 class Payload(NamedTuple):
     path: str  # the program's; format 1 has none, and one entry that has none either
     argv: tuple[str, ...]
@@ -152,7 +155,7 @@ def _unpack_files(data: memoryview, checksum: int, version: int) -> Payload:
     _require(argc > 0 and len(strings) == 2 + argc + variables)
     _require(all(path.startswith("/") for path in strings[:2]))
 
-    entries = []
+    entries: list[Entry] = []
     kinds = {"/": stat.S_IFDIR}
     for fields in _ENTRY.iter_unpack(_part(data, table_at, count * _ENTRY.size)):
         path_at, data_at, data_bytes, modified, path_bytes, mode, flags = fields
@@ -160,6 +163,9 @@ def _unpack_files(data: memoryview, checksum: int, version: int) -> Payload:
         _require(path_bytes <= LONGEST_PATH)
         encoded, content = bytes(_part(data, path_at, path_bytes)), _part(data, data_at, data_bytes)
         path = os.fsdecode(encoded)
+        if not entries and Entry(path, mode, content, modified, flags) == SCRATCH_ROOT:
+            entries.append(SCRATCH_ROOT)
+            continue
         _require(fits_the_guest(encoded))
         _require(path == os.path.normpath(path) and path not in kinds and "\0" not in path)
         _require(kinds.get(os.path.dirname(path)) == stat.S_IFDIR)

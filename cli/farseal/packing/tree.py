@@ -99,7 +99,12 @@ class Tree:
         (self._unread.discard if unread_bytes is None else self._unread.add)(path)
 
     def set_flags(self, path: str, flags: int) -> None:
-        if path not in ("/", "/tmp"):  # which are the guest's own, whatever is put into them
+        """/ and /tmp are the guest's own, whatever is put into them. / has an entry only to be scratch."""
+        if path == "/" and flags == payload.SCRATCH:
+            self.entries[path] = payload.SCRATCH_ROOT
+        elif path == "/":
+            self.entries.pop(path, None)
+        elif path != "/tmp":
             self.entries[path] = self.entries[path]._replace(flags=flags)
 
     def data(self, path: str) -> Bytes:
