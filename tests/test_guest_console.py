@@ -25,7 +25,7 @@ def test_a_full_non_blocking_stream_loses_nothing(monkeypatch):
             raise
 
     def forward():
-        qemu._forward(console, writing)
+        qemu._forward(console, writing, lambda: False)
         os.close(writing)
 
     monkeypatch.setattr(os, "write", noting_write)

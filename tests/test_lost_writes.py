@@ -63,14 +63,41 @@ def test_scratch_files_change_and_vanish_without_a_word(tmp_path):
     assert (tmp_path / "data/a").read_text() == "a"
 
 
+def test_a_scratch_working_folder_covers_new_files_and_not_the_guests_own_folders():
+    script = "echo >new; echo >data/new; echo >/var/tmp/new"
+    assert (
+        run_farseal(
+            "image", "-o", "image", "--file", ".:scratch", "--", BUSYBOX, "sh", "-c", script
+        ).returncode
+        == 0
+    )
+    result = run_farseal("boot", "image")
+    assert (result.returncode, result.stderr.splitlines()[1:]) == (0, [b"farseal:   /var/tmp/new"])
+
+
+def test_each_message_starts_a_line_and_leaves_none_empty():
+    script = "echo >new; echo 2>/dev/null <data/a; printf unfinished >&2; exit 1"
+    lines = run_farseal("boot", "--", BUSYBOX, "sh", "-c", script).stderr.decode().splitlines()
+    assert [line.split()[:2] for line in lines] == [
+        ["unfinished"],
+        ["farseal:", "these"],
+        ["farseal:", "/new"],
+        ["farseal:", "the"],
+        ["--file", "data/a"],
+    ]
+    errors = run_farseal("boot", "--", BUSYBOX, "sh", "-c", script.removeprefix("echo >new;")).stderr
+    assert errors.startswith(b"unfinished\nfarseal: the guest lacks files")
+
+
 @pytest.mark.parametrize(("ending", "status"), [("exit 3", 3), ("kill -KILL $$", 137)])
 def test_written_files_are_named_at_the_end(ending, status):
-    script = f": >/empty; echo >data/new; for n in 1 2 3 4 5 6; do echo >/var/tmp/$n; done; {ending}"
+    script = f": >data/empty; echo >data/new; for n in 1 2 3 4 5 6; do echo >/var/tmp/$n; done; {ending}"
     result = run_farseal("boot", "--file", "data", "--", BUSYBOX, "sh", "-c", script)
     assert result.returncode == status
     assert result.stderr.decode().splitlines()[-7:] == [
         "farseal: these files were written, and vanish with the guest; --share would keep them:",
+        "farseal:   /data/empty",
         "farseal:   /data/new",
-        *(f"farseal:   /var/tmp/{number}" for number in (1, 2, 3, 4)),
-        "farseal:   and 2 more",
+        *(f"farseal:   /var/tmp/{number}" for number in (1, 2, 3)),
+        "farseal:   and 3 more",
     ]

@@ -79,6 +79,10 @@ class Backend:
     def last_errors(self) -> str:
         return os.fsdecode(_call("last_errors", c_char_p, self._handle))
 
+    def take_unfinished_line(self) -> bool:
+        """Whether a guest's program has left one in its standard error, which the caller is to end."""
+        return bool(self._address and _call("take_unfinished_line", c_bool, self._handle))
+
     def signal_guest(self, number: int) -> None:
         _call("signal_guest", None, self._handle, c_int(number))
 

@@ -147,8 +147,13 @@ class ComputeNode:
         if self._paging.stats:
             from farseal.files.output_file import replacing
 
-            with replacing(self._paging.stats) as file:
-                file.write(json.dumps(self._backend.stats() | self.extra_stats, indent=2).encode() + b"\n")
+            text = json.dumps(self._backend.stats() | self.extra_stats, indent=2)
+            try:
+                with replacing(self._paging.stats) as file:
+                    file.write(text.encode() + b"\n")
+            except (FarsealError, OSError):
+                self.finish_line()
+                raise
 
     def _check_outputs(self) -> None:
         """Finds a bad path before the run, and not after it."""
@@ -187,7 +192,13 @@ class ComputeNode:
         if program_status is not None:
             return program_status
         how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+        self.finish_line()
         raise FarsealError(f"{QEMU} {how} before the program had ended")
+
+    def finish_line(self) -> None:
+        """Call before printing a message, in case a guest's program has left a line unfinished."""
+        if self._guest:
+            self._guest.finish_line()
 
     def missing_paths(self) -> list[str]:
         """The latest paths that a guest's program looked for in vain, oldest first. Trust none."""

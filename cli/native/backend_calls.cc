@@ -106,6 +106,10 @@ FARSEAL_API const char* farseal_backend_last_errors(Launcher* launcher) {
   return text.c_str();
 }
 
+FARSEAL_API bool farseal_backend_take_unfinished_line(Launcher* launcher) {
+  return launcher->guest && launcher->guest->take_unfinished_line();
+}
+
 FARSEAL_API void farseal_backend_signal_guest(Launcher* launcher, int number) {
   launch::GuestFacts& guest = launcher->backend.block().guest;
   if (static_cast<size_t>(number) >= guest.signals.size()) return;

@@ -66,7 +66,11 @@ bool are_one_file(int first, int second) {
 }  // namespace
 
 GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, launch::stream_count> streams)
-    : secrets_(backend.block().guest_secrets), ends_(linux_host::socket_pair(SOCK_STREAM)) {
+    : secrets_(backend.block().guest_secrets),
+      ends_(linux_host::socket_pair(SOCK_STREAM)),
+      errors_end_within_line_(are_one_file(streams[STDERR_FILENO], STDERR_FILENO)
+                                  ? posix::errors_end_within_line
+                                  : other_file_ends_within_line_) {
   posix::checked(mlock(secrets_.data(), secrets_.size()),
                  "lock the guest's keys in memory (raise `ulimit -l`)");
   launch::SharedBlock& block = backend.block();
@@ -76,7 +80,7 @@ GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, la
   greet(backend);
   for (size_t index = 0; index < streams.size(); ++index) {
     block.streams[index].is_terminal = isatty(streams[index]) != 0;
-    block.streams[index].is_errors_file = are_one_file(streams[index], streams[STDERR_FILENO]);
+    goes_to_errors_[index] = index != STDIN_FILENO && are_one_file(streams[index], streams[STDERR_FILENO]);
     threads_[index] =
         posix::start_quiet_thread("farseal-stream", [this, &block, index, file = streams[index]] {
           serve(block.streams[index], doorbells_[index].descriptor(), file, index);
@@ -126,6 +130,7 @@ void GuestLink::serve(launch::Stream& stream, int doorbell, int file, size_t ind
       if (bytes < 0 && moved == 0) moved = -errno;
       if (bytes > 0) moved += bytes;
       if (bytes <= 0 || input) break;
+      if (goes_to_errors_[index]) errors_end_within_line_ = rest[bytes - 1] != '\n';
       rest = rest.subspan(bytes);
     }
     stream.result = moved;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -27,6 +28,9 @@ class GuestLink {
   }
   // The last few KiB that the program has written to its standard error.
   std::string last_errors();
+  // Whether the program has left a line unfinished in the file behind its standard error. The caller is to
+  // end that line.
+  bool take_unfinished_line() { return errors_end_within_line_.exchange(false); }
 
  private:
   void greet(launch::Backend& backend);
@@ -37,6 +41,9 @@ class GuestLink {
 
   std::span<u8> secrets_;
   std::array<posix::Descriptor, 2> ends_;  // ours, and QEMU's
+  std::atomic<bool> other_file_ends_within_line_{false};
+  std::atomic<bool>& errors_end_within_line_;  // posix::log()'s, if that writes to the same file
+  std::array<bool, launch::stream_count> goes_to_errors_{};
   posix::Flag closing_;
   std::mutex errors_lock_;
   std::string last_errors_;

@@ -37,6 +37,7 @@ def _name_missing_files(node: ComputeNode, packed: Image, hardware: Hardware) ->
 
     _, shares = packed.with_folders_for(hardware.shares)
     if options := missing.options_for(node.missing_paths(), packed, shares, node.last_errors()):
+        node.finish_line()
         click.echo(
             "farseal: the guest lacks files that the program looked for. If it needs them, add", err=True
         )

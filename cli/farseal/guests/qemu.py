@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from farseal import child, machine
@@ -139,10 +139,16 @@ class Guest:
             )
         if self._hardware.network:
             forward_backlog.lengthen(process.pid, [each.host for each in self._hardware.network.forwards])
-        messages = streams[2] if self._hardware.console is None else self._hardware.console
-        self._console = threading.Thread(target=_forward, args=(console, messages), daemon=True)
+        self._backend, self._errors = backend, streams[2]
+        apart = self._hardware.console
+        route = (streams[2], backend.take_unfinished_line) if apart is None else (apart, lambda: False)
+        self._console = threading.Thread(target=_forward, args=(console, *route), daemon=True)
         self._console.start()
         return process
+
+    def finish_line(self) -> None:
+        """Call before printing a message, in case the program has left a line unfinished."""
+        _write(self._errors, b"\n" * self._backend.take_unfinished_line())
 
     def finish_console(self) -> None:
         """Call once QEMU has ended, so that its last output is printed before our own messages."""
@@ -197,15 +203,20 @@ class Guest:
         ]
 
 
-def _forward(console: socket.socket, destination: int) -> None:
-    with console:
-        while data := console.recv(4096):
-            while data:
-                try:
-                    data = data[os.write(destination, data) :]
-                except BlockingIOError:
-                    writable = select.poll()
-                    writable.register(destination, select.POLLOUT)
-                    writable.poll()
-                except OSError:
-                    break  # nobody can read it, and the guest would block if we stopped reading
+def _forward(console: socket.socket, destination: int, take_unfinished_line: Callable[[], bool]) -> None:
+    """By whole lines, so that the program's output never lands inside one."""
+    with console, console.makefile("rb") as lines:
+        for line in lines:
+            _write(destination, b"\n" * take_unfinished_line() + line)
+
+
+def _write(destination: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(destination, data) :]
+        except BlockingIOError:
+            writable = select.poll()
+            writable.register(destination, select.POLLOUT)
+            writable.poll()
+        except OSError:
+            return  # nobody can read it, and the guest would block if we stopped reading its console
