@@ -1,8 +1,8 @@
 # What the `farseal` command loads.
 add_library(farseal_cli SHARED
   native/authority_calls.cc native/bridge_calls.cc native/guest_link.cc native/memnode_calls.cc native/page_calls.cc native/backend_calls.cc
-  native/replay_calls.cc native/changed_bytes.cc native/share_handles.cc native/share_operations.cc native/share_server.cc
-  native/smt_calls.cc native/swap_calls.cc)
+  native/replay_calls.cc native/changed_bytes.cc native/share_contents.cc native/share_handles.cc native/share_operations.cc
+  native/share_server.cc native/smt_calls.cc native/swap_calls.cc)
 target_link_libraries(farseal_cli PRIVATE farseal_daemon farseal_process_host farseal_smt_api farseal_smt_services farseal_trust farseal_udp)
 if(TARGET farseal_load)
   target_link_libraries(farseal_cli PRIVATE farseal_load)

@@ -1,10 +1,7 @@
 #include "cli/native/share_operations.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/statfs.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <climits>
@@ -12,14 +9,12 @@
 #include <cstring>
 
 #include "base/posix/clock.h"
-#include "cli/native/changed_bytes.h"
+#include "cli/native/share_contents.h"
 
 namespace farseal::cli {
 namespace {
 
 using Operation = launch::ShareOperation;
-
-constexpr u32 set_id_bits = S_ISUID | S_ISGID;
 
 // One step down, and no other way.
 const char* single_name(const launch::ShareName& name) {
@@ -32,11 +27,9 @@ const char* single_name(const launch::ShareName& name) {
 
 // On a folder, S_ISGID only passes on its group.
 u32 harmless_mode(u32 mode, bool is_folder) {
-  require(is_folder || (mode & set_id_bits) == 0, EPERM);
+  require(is_folder || (mode & (S_ISUID | S_ISGID)) == 0, EPERM);
   return mode & 07777;
 }
-
-using Bytes = std::span<const u8>;
 
 bool changes_something(const launch::ShareRequest& request) {
   switch (request.operation) {
@@ -65,14 +58,10 @@ bool changes_something(const launch::ShareRequest& request) {
 
 }  // namespace
 
-class ShareOperations::Call {
+class ShareOperations::Call : CallOnHandle {
  public:
   Call(ShareOperations& operations, const launch::ShareRequest& request, Data data, launch::ShareReply& reply)
-      : operations_(operations),
-        handles_(operations.handles_),
-        request_(request),
-        data_(data),
-        reply_(reply) {}
+      : CallOnHandle(request, data, reply), operations_(operations), handles_(operations.handles_) {}
 
   i64 run() {
     if (request_.operation == Operation::close_only) return 0;
@@ -87,15 +76,11 @@ class ShareOperations::Call {
     const bool uses_contents =
         request_.operation >= Operation::list || request_.operation == Operation::resize;
     if (!subject_->is_open || !uses_contents || is(S_IFDIR)) subject_->require_inside();
-    if (request_.operation < Operation::list) return on_any_handle();
-    require(subject_->is_open, EBADF);
-    return on_open_handle();
+    return uses_contents ? on_contents() : on_names();
   }
 
  private:
-  using Handle = std::shared_ptr<const ShareHandle>;
-
-  i64 on_any_handle() {
+  i64 on_names() {
     const int file = subject_->get();
     switch (request_.operation) {
       case Operation::look_up:
@@ -143,45 +128,8 @@ class ShareOperations::Call {
       case Operation::change_times:
         require(is(S_IFREG) || is(S_IFDIR) || is(S_IFLNK), EPERM);
         return or_refuse(utimensat(AT_FDCWD, subject_->path().c_str(), request_.times.data(), 0));
-      case Operation::resize: {
-        prepare_to_write();
-        const auto bytes = static_cast<off_t>(request_.length);
-        return or_refuse(subject_->is_open ? ftruncate(file, bytes)
-                                           : truncate(subject_->path().c_str(), bytes));
-      }
       case Operation::sync_file_system:
         return or_refuse(syncfs(subject_->is_open ? file : reopen(O_RDONLY)->get()));
-      default:
-        throw Refusal{EINVAL};
-    }
-  }
-
-  i64 on_open_handle() {
-    const int file = subject_->get();
-    switch (request_.operation) {
-      case Operation::list:
-        or_refuse(lseek(file, offset(), SEEK_SET));
-        return or_refuse(getdents64(file, data_.data(), length()));
-      case Operation::read:
-        return read();
-      case Operation::write:
-        return write();
-      case Operation::write_back:
-        return write_back();
-      case Operation::allocate:
-        prepare_to_write();
-        return or_refuse(
-            fallocate(file, static_cast<int>(request_.mode), offset(), static_cast<off_t>(request_.length)));
-      case Operation::seek:
-        return or_refuse(lseek(file, offset(), request_.flags));
-      case Operation::sync:
-        return or_refuse(request_.flags == O_DSYNC ? fdatasync(file) : fsync(file));
-      case Operation::lock_file:
-        return or_refuse(flock(file, request_.flags | LOCK_NB));
-      case Operation::lock_range:
-        return control_range(F_OFD_SETLK);
-      case Operation::test_range:
-        return control_range(F_OFD_GETLK);
       default:
         throw Refusal{EINVAL};
     }
@@ -259,67 +207,12 @@ class ShareOperations::Call {
     return made;
   }
 
-  // Linux does this by itself, but not for root.
-  void prepare_to_write() const {
-    require(is(S_IFREG), EINVAL);
-    if (geteuid() != 0) return;
-    if (const u32 mode = subject_->status().st_mode; (mode & set_id_bits) != 0)
-      or_refuse(chmod(subject_->path().c_str(), mode & 07777 & ~set_id_bits));
-  }
-
-  // The guest takes a short count for the end of the file.
-  i64 read() const {
-    size_t done = 0;
-    for (ssize_t count = 1; count > 0 && done < length(); done += count)
-      count = or_refuse(
-          pread(subject_->get(), &data_[done], length() - done, static_cast<off_t>(request_.offset + done)));
-    return static_cast<i64>(done);
-  }
-
-  i64 write() {
-    prepare_to_write();
-    const int flags = request_.flags & (RWF_APPEND | RWF_SYNC | RWF_DSYNC);
-    const bool appends = (flags & RWF_APPEND) != 0;
-    const iovec piece{data_.data(), length()};
-    const i64 count = or_refuse(pwritev2(subject_->get(), &piece, 1, appends ? -1 : offset(), flags));
-    reply_.offset = appends ? or_refuse(lseek(subject_->get(), 0, SEEK_CUR)) : request_.offset + count;
-    return count;
-  }
-
-  // A store through a mapping never makes a file longer.
-  i64 write_back() const {
-    prepare_to_write();
-    const i64 size = subject_->status().st_size;
-    off_t place = offset();
-    for (Bytes rest = data_.first(length()); rest.size() >= 2 * page_bytes && place < size;
-         rest = rest.subspan(2 * page_bytes)) {
-      const size_t bytes = std::min<u64>(page_bytes, size - place);
-      write_changed_bytes(subject_->get(), place, rest.first(bytes), rest.subspan(page_bytes, bytes));
-      place += static_cast<off_t>(bytes);
-    }
-    return 0;
-  }
-
-  i64 control_range(int command) const {
-    struct flock lock {
-      static_cast<short>(request_.flags), SEEK_SET, offset(), static_cast<off_t>(request_.length), 0
-    };
-    or_refuse(fcntl(subject_->get(), command, &lock));
-    return put(lock);
-  }
-
   i64 tell_of(const Handle& handle) {
     reply_.status = handle->status();
     if (S_ISLNK(reply_.status.st_mode))
       reply_.offset =
           or_refuse(readlinkat(handle->get(), "", reinterpret_cast<char*>(data_.data()), PATH_MAX));
     return handles_.add(handle);
-  }
-
-  template <typename Value>
-  i64 put(const Value& value) const {
-    std::memcpy(data_.data(), &value, sizeof(value));
-    return 0;
   }
 
   // Another share may be read-only, so nothing passes between two.
@@ -330,23 +223,9 @@ class ShareOperations::Call {
     return handle;
   }
 
-  bool is(u32 type) const { return (subject_->first_status.st_mode & S_IFMT) == type; }
   const char* name() const { return single_name(request_.name); }
-  size_t length() const {
-    require(request_.length <= data_.size(), EINVAL);
-    return request_.length;
-  }
-  off_t offset() const {
-    require(request_.offset <= LLONG_MAX, EINVAL);
-    return static_cast<off_t>(request_.offset);
-  }
-
   ShareOperations& operations_;
   ShareHandles& handles_;
-  const launch::ShareRequest& request_;
-  Data data_;
-  launch::ShareReply& reply_;
-  Handle subject_;
 };
 
 launch::ShareReply ShareOperations::serve(const launch::ShareRequest& request, Data data) {
