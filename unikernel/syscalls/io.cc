@@ -15,12 +15,6 @@ namespace {
 
 enum class Way : u8 { in, out };
 
-// Null for O_PATH's too.
-Ref<File> find_open_file(int descriptor) {
-  const Ref<File> file = find_file(descriptor);
-  return file && (file->flags & O_PATH) == 0 ? file : nullptr;
-}
-
 bool has_positions(const File& file) { return file.inode() != nullptr && file.kind != File::Kind::pipe; }
 bool allows(const File& file, Way way) { return way == Way::in ? file.can_read() : file.can_write(); }
 bool is_programs(u64 address, u64 bytes) { return fits_within(address, bytes, program_end); }
@@ -39,14 +33,14 @@ i64 move(File& file, Way way, Transfer& transfer, std::optional<i64> offset) {
 }
 
 i64 move_one(const Syscall& call, Way way, std::optional<i64> offset = {}) {
-  const Ref<File> file = find_open_file(call.integer(0));
+  const Ref<File> file = find_usable_file(call.integer(0));
   if (const i64 error = check_file(file, way, offset)) return error;
   Transfer transfer(call[1], call[2]);
   return is_programs(call[1], call[2]) ? move(*file, way, transfer, offset) : -EFAULT;
 }
 
 i64 move_pieces(const Syscall& call, Way way, std::optional<i64> offset = {}, int flags = 0) {
-  const Ref<File> file = find_open_file(call.integer(0));
+  const Ref<File> file = find_usable_file(call.integer(0));
   if (const i64 error = check_file(file, way, offset)) return error;
   Buffer pieces;
   if (const i64 error = read_pieces(call[1], call[2], pieces)) return error;
@@ -68,7 +62,7 @@ i64 move_with_flags(const Syscall& call, Way way) {
 
 // One end of a copy. With an address, the program keeps the offset there.
 struct End {
-  End(int descriptor, u64 offset_address) : file(find_open_file(descriptor)), address(offset_address) {}
+  End(int descriptor, u64 offset_address) : file(find_usable_file(descriptor)), address(offset_address) {}
 
   bool load() { return address == 0 || (offset = read_program<i64>(address)).has_value(); }
   bool store() const { return address == 0 || write_program(address, *offset); }
@@ -158,7 +152,7 @@ i64 seek(const Ref<File>& file, i64 offset, u32 whence) {
 }
 
 i64 list(const Syscall& call, Listing::Form form) {
-  const Ref<File> file = find_open_file(call.integer(0));
+  const Ref<File> file = find_usable_file(call.integer(0));
   if (!file) return -EBADF;
   Listing listing(call[1], call.integer(2), form);
   const i64 error = file->list(listing);
@@ -172,9 +166,12 @@ i64 read_pieces(u64 address, u64 count, Buffer& pieces) {
   if (count > IOV_MAX) return -EINVAL;
   if (!pieces.resize(count * sizeof(iovec))) return -ENOMEM;
   if (!copy_from_program(pieces.data(), address, pieces.size())) return -EFAULT;
-  return std::ranges::any_of(pieces.as<iovec>(), [](iovec piece) { return piece.iov_len > SSIZE_MAX; })
-             ? -EINVAL
-             : 0;
+  const auto is_too_long = [](iovec piece) { return piece.iov_len > SSIZE_MAX; };
+  const auto is_allowed = [](iovec piece) {
+    return is_programs(reinterpret_cast<u64>(piece.iov_base), std::min<u64>(piece.iov_len, INT_MAX));
+  };
+  if (std::ranges::any_of(pieces.as<iovec>(), is_too_long)) return -EINVAL;
+  return std::ranges::all_of(pieces.as<iovec>(), is_allowed) ? 0 : -EFAULT;
 }
 
 Outcome io_syscall(const Syscall& call) {
@@ -204,7 +201,7 @@ Outcome io_syscall(const Syscall& call) {
     case __NR_copy_file_range:
       return copy_range({call.integer(0), call[1]}, {call.integer(2), call[3]}, call[4], call.integer(5));
     case __NR_lseek:
-      return seek(find_open_file(call.integer(0)), static_cast<i64>(call[1]), call.integer(2));
+      return seek(find_usable_file(call.integer(0)), static_cast<i64>(call[1]), call.integer(2));
     case __NR_getdents:
       return list(call, Listing::Form::getdents);
     case __NR_getdents64:
