@@ -2,8 +2,10 @@
 
 import fcntl
 import select
+import shutil
 import sqlite3
 import struct
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -100,6 +102,34 @@ def test_mapped_bytes_change_hands_with_a_lock():
         guest.do("fcntl.flock(g, fcntl.LOCK_EX); m[0] = 99; os.close(g)")
         host.seek(0)
         assert host.read(1)[0] == 99
+
+
+def test_a_mapping_changes_locks_only_while_it_exists_and_takes_stores():
+    shutil.copy(shutil.which("busybox"), "data/true")
+    with PythonGuest("--share", "data") as guest, open("data/a", "r+b") as host:
+        guest.do("from ctypes import CDLL, c_long; c = CDLL(None); c.mmap.restype = c_long")
+        guest.do("f = os.open('data/a', os.O_RDWR); fcntl.lockf(f, fcntl.LOCK_SH, 1)")
+        guest.do("page = c_long(c.mmap(None, 1, mmap.PROT_READ, mmap.MAP_SHARED, f, None))")
+        assert is_free(fcntl.lockf, host, 1, 50)
+        assert guest("c.mprotect(page, 1, mmap.PROT_READ | mmap.PROT_WRITE)") == 0
+        guest.do("c.memset(page, 1, 1)")
+        assert not is_free(fcntl.lockf, host, 1, 50, kind=fcntl.LOCK_SH)
+        assert guest("c.munmap(page, 1), os.close(f)") == (0, None)
+
+        # This mapping fails late, for want of a place: the flag is MAP_FIXED_NOREPLACE.
+        guest.do("f = os.open('data/a', os.O_RDWR); fcntl.flock(f, fcntl.LOCK_EX)")
+        assert (
+            guest("c.mmap(c_long(id(c) & -4096), 1, mmap.PROT_READ, mmap.MAP_SHARED | 0x100000, f, None)")
+            == -1
+        )
+        assert not is_free(fcntl.flock, host)
+        guest.do("os.close(f)")
+        assert is_free(fcntl.flock, host)
+
+        # Linux would not start a program that the launcher had open for writing.
+        guest.do("f = os.open('data/true', os.O_RDONLY); fcntl.lockf(f, fcntl.LOCK_SH)")
+        guest.do("m = mmap.mmap(f, 0, prot=1)")
+        subprocess.run(["data/true"], check=True)
 
 
 def test_a_mapping_writes_only_what_was_stored(tmp_path):
