@@ -1,6 +1,8 @@
 """--share: where folders go, what lasts, and what stays out of reach."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import stat
@@ -11,8 +13,10 @@ import pytest
 from farseal.errors import FarsealError
 from farseal.guests.shares import parse_share, place_shares
 from farseal.image import Image
+from farseal.units import MIB
 from guests import Booted, free_port
 from helpers import STOPPED, program, run_farseal
+from memnodes import wait_until
 from shared_folders import PythonGuest
 from test_conformance import assert_conforms, behaviours
 
@@ -163,8 +167,8 @@ def test_an_unprivileged_launcher_with_few_descriptors(tmp_path):
         assert guest("open('data/a')") == "EACCES"
         guest.do("[open(f'data/inner/{n}', 'w').write('x') for n in range(300)]")
         assert guest("sum(entry.stat().st_size for entry in os.scandir('data/inner'))") == 300
-        assert guest("[open(f'data/inner/{n}') for n in range(300)]") == "ENFILE"
-        assert "ulimit -Hn" in guest.errors()
+        assert guest("os.write(2, b'unfinished'); [open(f'data/inner/{n}') for n in range(300)]") == "ENFILE"
+        assert re.fullmatch("unfinished\nfarseal: .*ulimit -Hn`\n", guest.errors())
         # As git makes its objects: read-only, but open for writing.
         guest.do("os.umask(0); f = os.open('data/b', os.O_RDWR | os.O_CREAT, 0o444); os.ftruncate(f, 1)")
         guest.do("fcntl.lockf(f, fcntl.LOCK_EX); m = mmap.mmap(f, 1); m[0] = 120; m.close()")
@@ -172,14 +176,44 @@ def test_an_unprivileged_launcher_with_few_descriptors(tmp_path):
     assert (modes, (tmp_path / "data/b").read_text()) == ([0o600, 0o444], "x")
 
 
+@pytest.mark.long
+def test_the_room_for_mapped_pages_is_counted_as_it_is_taken(tmp_path):
+    os.truncate("data/a", 6 * MIB)
+    with PythonGuest("--local", "16M", "--stats", "stats", "--share", "data") as guest:
+        guest.do("m = mmap.mmap(os.open('data/a', os.O_RDONLY), 0, prot=1); m[: 2 << 20 : 4096]")
+        shown = json.loads(
+            run_farseal("top", guest.process.pid, "--json", "--count", 1, "--interval", "10ms").stdout
+        )
+        assert 2 * MIB <= shown["outside_bytes"] < 2.1 * MIB
+        guest.start("m[::4096]; os._exit(0)")
+        assert guest.process.wait(60) == 0
+    counters = json.loads((tmp_path / "stats").read_text())
+    assert 3.9 * MIB < counters["outside_bytes"] <= 4 * MIB
+    assert counters["outside_bytes"] == counters["peak_outside_bytes"] == counters["outside_shared_bytes"]
+
+
 def test_writes_and_stores_survive_the_death_of_qemu(tmp_path):
     with PythonGuest("--share", "data") as guest:
         guest.do("f = os.open('data/a', os.O_RDWR); os.write(f, b'written '); os.ftruncate(f, 20)")
         guest.do("m = mmap.mmap(f, 0); m[8:] = b'synced      '; os.fsync(f); m[15:] = b'later'")
         assert (tmp_path / "data/a").read_text().split()[:2] == ["written", "synced"]
+        guest.do("os.write(2, b'unfinished')")
         os.kill(guest.qemu(), signal.SIGKILL)
         assert guest.process.wait(60) != 0
+        assert guest.errors().startswith("unfinished\nfarseal: qemu-system-x86_64 was killed")
     assert (tmp_path / "data/a").read_text() == "written synced later"
+
+
+@pytest.mark.long
+@pytest.mark.longest
+def test_stores_reach_the_host_unasked_while_the_program_waits_or_runs(tmp_path):
+    os.truncate("data/a", 1 << 20)
+    with PythonGuest("--share", "data") as guest:
+        guest.do("m = mmap.mmap(os.open('data/a', os.O_RDWR), 0); m[::4096] = b'x' * 256")
+        wait_until(lambda: (tmp_path / "data/a").read_bytes()[::4096] == b"x" * 256)
+        assert guest("os.listdir('/proc/self/task')") == ["1"]
+        guest.start("while True: m[0] = 121; None")
+        wait_until(lambda: (tmp_path / "data/a").read_bytes()[0] == 121)
 
 
 @pytest.mark.long

@@ -45,7 +45,7 @@ def between(job: Job, before: Reading, after: Reading) -> dict[str, Any]:
         "processes": after["processes"],
         "cap_bytes": new["cap_bytes"],
         "local_bytes": new["local_bytes"],
-        "outside_bytes": new["outside_bytes"] if after["kind"] == "run" else None,
+        "outside_bytes": new["outside_bytes"] or (0 if after["kind"] == "run" else None),
         "remote_bytes": new["remote_bytes"],
         **{f"{name}_per_second": round((new[name] - old[name]) / seconds) for name in _RATES},
         "fetch_p50_us": _percentile_us(waits, 0.5),

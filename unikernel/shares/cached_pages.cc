@@ -2,18 +2,13 @@
 
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/memory/mappings_lock.h"
-#include "unikernel/memory/paging.h"
-#include "unikernel/shares/host_inode.h"
 #include "unikernel/shutdown.h"
 
 namespace farseal::kernel {
 namespace {
 
-constexpr u64 longest_run = launch::ShareCall::data_bytes;
 constexpr u64 shortest_fetch = 4 * page_bytes;
 constexpr u64 longest_eviction = 64 * page_bytes;
-
-constinit List<CachedPages> files;  // each from its first page on, until its end
 
 Text describe_error(i64 error) {
   return error == -ENOSPC || error == -EDQUOT ? Text("the host's disk is full")
@@ -22,32 +17,11 @@ Text describe_error(i64 error) {
 
 }  // namespace
 
+constinit List<CachedPages> CachedPages::files;
+
 CachedPages::~CachedPages() {
   while (!clean_.empty()) remove(*clean_.front());
   files.remove(*this);
-}
-
-// `visit` must not sleep. It may remove the page that it is given.
-template <typename Visit>
-void CachedPages::for_each_in(List<CachedPage>& list, u64 start, u64 end, Visit visit) {
-  if ((end - start) / page_bytes >= list.size()) {
-    for (CachedPage& page : list) {
-      if (page.offset + page_bytes > start && page.offset < end) visit(page);
-    }
-    return;
-  }
-  for (u64 offset = round_down(start, page_bytes); offset < end; offset += page_bytes) {
-    CachedPage* page = find(offset);
-    if (page != nullptr && page->is_dirty() == (&list == &dirty_)) visit(*page);
-  }
-}
-
-// `visit` may sleep.
-template <typename Visit>
-void CachedPages::for_each_file(Visit visit) {
-  const auto owner_of = [](const CachedPages* pages) { return pages != nullptr ? &pages->file_ : nullptr; };
-  for (Ref<RegularFile> file = owner_of(files.front()); file; file = owner_of(file->host->cache->link.next))
-    visit(*file->host->cache);
 }
 
 void CachedPages::add(u64 offset, std::span<const u8> bytes) {
@@ -67,28 +41,6 @@ void CachedPages::remove(CachedPage& page) {
   page_pool().release(page);
 }
 
-// False if there is no room.
-bool CachedPages::make_dirty(CachedPage& page) {
-  if (page.is_dirty()) return true;
-  page.original = page_pool().take_spare();
-  if (page.original == nullptr) return false;
-  __builtin_memcpy(page.original->frame, page.frame, page_bytes);
-  clean_.remove(page);
-  dirty_.push_back(page);
-  page.for_launcher->frames = {for_rnic(page.original->frame).address, for_rnic(page.frame).address};
-  page.for_launcher->offset = page.offset;
-  page.for_launcher->handle = writer_->number;
-  page.for_launcher->is_in_use.store(1, std::memory_order_release);
-  return true;
-}
-
-void CachedPages::make_clean(CachedPage& page) {
-  page.for_launcher->is_in_use.store(0, std::memory_order_release);
-  page_pool().release_spare(*std::exchange(page.original, nullptr));
-  dirty_.remove(page);
-  clean_.push_back(page);
-}
-
 // Afterwards the program can reach those pages only by a fault, which waits for `using_pages`.
 void CachedPages::take_back(u64 start, u64 end, bool only_dirty) {
   std::optional<ChangingMappings> changing;
@@ -100,47 +52,6 @@ void CachedPages::take_back(u64 start, u64 end, bool only_dirty) {
   for_each_in(dirty_, start, end, take);
   if (!only_dirty) for_each_in(clean_, start, end, take);
   if (reachable) flush_everywhere(0, program_end);
-}
-
-// Writes the dirty page at `offset`, with such of its dirty neighbours as reach into the range.
-i64 CachedPages::write_run(u64 offset, u64 start, u64 end) {
-  const auto dirty_at = [&](u64 place) {
-    CachedPage* page = place + page_bytes > start && place < end ? find(place) : nullptr;
-    return page != nullptr && page->is_dirty() ? page : nullptr;
-  };
-  constexpr u64 most = longest_run / 2;
-  while (offset % most != 0 && dirty_at(offset - page_bytes) != nullptr) offset -= page_bytes;
-  HostCall call;
-  u64 bytes = 0;
-  for (; bytes < most && dirty_at(offset + bytes) != nullptr; bytes += page_bytes) {
-    const CachedPage& page = *find(offset + bytes);
-    __builtin_memcpy(&call.data()[2 * bytes], page.original->frame, page_bytes);
-    __builtin_memcpy(&call.data()[2 * bytes + page_bytes], page.frame, page_bytes);
-  }
-  call->offset = offset;
-  call->length = 2 * bytes;
-  if (const i64 error = call.make(ShareOperation::write_back, *writer_)) return error;
-  for (u64 done = 0; done < bytes; done += page_bytes) make_clean(*find(offset + done));
-  return 0;
-}
-
-// The pages have been taken back.
-i64 CachedPages::write_dirty(u64 start, u64 end) {
-  for_each_in(dirty_, start, end, [&](CachedPage& page) {
-    dirty_.remove(page);
-    dirty_.insert_after(nullptr, page);
-  });
-  while (!dirty_.empty() && dirty_.front()->offset + page_bytes > start && dirty_.front()->offset < end) {
-    if (const i64 error = write_run(dirty_.front()->offset, start, end)) return error;
-  }
-  return 0;
-}
-
-i64 CachedPages::write_back(u64 start, u64 end) {
-  if (dirty_.empty()) return 0;
-  const Turn turn(using_pages);
-  take_back(start, end, true);
-  return write_dirty(start, end);
 }
 
 i64 CachedPages::evict(u64 start, u64 end) {
@@ -246,6 +157,7 @@ i64 CachedPages::start_taking_stores() {
 i64 CachedPages::prepare_mapping(HostHandle& opened, const Region& region, u64 offset, u64 bytes) {
   const bool may_store = region.shared && region.may_write;
   Ref<HostHandle> own = may_store ? writer_ : reader_;
+  if (may_store && !start_writing_back()) return -ENOMEM;
   if (!own && file_.host->open(may_store ? O_RDWR : O_RDONLY, own) != 0) own = &opened;
   {
     const Turn turn(using_pages);
@@ -288,39 +200,12 @@ void CachedPages::tidy() {
   is_mapped_shared_ = takes_stores_ = false;
 }
 
-i64 CachedPages::synchronise(u64 start, u64 end, int flags) {
-  const Ref<HostHandle> writer = writer_;
-  {
-    const Turn turn(using_pages);
-    take_back(start, end, true);
-    if (const i64 error = (flags & MS_INVALIDATE) != 0 ? drop(start, end) : write_dirty(start, end))
-      return error;
-  }
-  if ((flags & MS_SYNC) == 0 || !writer) return 0;
-  HostCall call(HostCall::Pace::lingering);
-  call->flags = O_DSYNC;
-  return call.make(ShareOperation::sync, *writer);
-}
-
-void CachedPages::write_back_all() {
-  for_each_file([](CachedPages& pages) { pages.stop_on(pages.write_back()); });
-}
-
 void CachedPages::drop_all_shared(const CachedPages* also) {
   for_each_file([&](CachedPages& pages) {
     if (!pages.is_mapped_shared_ && &pages != also) return;
     const Turn turn(pages.using_pages);
     pages.stop_on(pages.evict(0, endless));
   });
-}
-
-// Other cores may still be running the program, so every store is stopped before any is written.
-void CachedPages::write_back_for_good() {
-  {
-    const ChangingMappings changing;
-    for (CachedPages& pages : files) pages.take_back(0, endless, true);
-  }
-  for (CachedPages& pages : files) pages.stop_on(pages.write_dirty(0, endless));
 }
 
 }  // namespace farseal::kernel

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "unikernel/files/regular_file.h"
-#include "unikernel/shares/host_call.h"
+#include "unikernel/shares/host_inode.h"
 #include "unikernel/shares/page_pool.h"
 
 namespace farseal::kernel {
@@ -50,11 +50,16 @@ class CachedPages final : public PageSource {
   Link<CachedPages> link;
 
  private:
+  static constexpr u64 longest_run = launch::ShareCall::data_bytes;
+
   template <typename Visit>
   void for_each_in(List<CachedPage>& list, u64 start, u64 end, Visit visit);
   template <typename Visit>
   static void for_each_file(Visit visit);
   static void make_room();
+  // Starts the thread that writes stores every few seconds, once. False if the kernel's RAM is short.
+  static bool start_writing_back();
+  [[noreturn]] static void keep_writing_back(adios::Unithread& thread);
 
   CachedPage* find(u64 offset) const { return page_pool().find(*this, offset); }
   i64 find_reader();
@@ -66,10 +71,13 @@ class CachedPages final : public PageSource {
   void take_back(u64 start, u64 end, bool only_dirty);
   i64 write_dirty(u64 start, u64 end);
   i64 write_run(u64 offset, u64 start, u64 end);
+  void write_stores_before(u64 time_ns);
   i64 start_taking_stores();
   i64 drop_last();
   i64 evict(u64 start, u64 end);
   void stop_on(i64 error) const;
+
+  static List<CachedPages> files;  // each from its first page on, until its end
 
   RegularFile& file_;
   Ref<HostHandle> reader_;
@@ -83,5 +91,28 @@ class CachedPages final : public PageSource {
   bool end_has_moved_ = false;
   bool was_unmapped_ = false;  // in part, since tidy()
 };
+
+// `visit` must not sleep. It may remove the page that it is given.
+template <typename Visit>
+void CachedPages::for_each_in(List<CachedPage>& list, u64 start, u64 end, Visit visit) {
+  if ((end - start) / page_bytes >= list.size()) {
+    for (CachedPage& page : list) {
+      if (page.offset + page_bytes > start && page.offset < end) visit(page);
+    }
+    return;
+  }
+  for (u64 offset = round_down(start, page_bytes); offset < end; offset += page_bytes) {
+    CachedPage* page = find(offset);
+    if (page != nullptr && page->is_dirty() == (&list == &dirty_)) visit(*page);
+  }
+}
+
+// `visit` may sleep.
+template <typename Visit>
+void CachedPages::for_each_file(Visit visit) {
+  const auto owner_of = [](const CachedPages* pages) { return pages != nullptr ? &pages->file_ : nullptr; };
+  for (Ref<RegularFile> file = owner_of(files.front()); file; file = owner_of(file->host->cache->link.next))
+    visit(*file->host->cache);
+}
 
 }  // namespace farseal::kernel

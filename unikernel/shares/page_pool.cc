@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "unikernel/machine/launcher_device.h"
 #include "unikernel/memory/paging.h"
 #include "unikernel/memory/physical.h"
 
@@ -13,6 +14,13 @@ constexpr size_t pages_per_bucket = 2;
 constexpr size_t fewest_pages = 128;
 
 constinit PagePool pool;
+
+// The pool never shrinks, and nothing else in a guest counts as outside the cap.
+void count_frame() {
+  dilos::Counters& counters = shared_block().status.counters;
+  for (auto* each : {&counters.outside_shared_bytes, &counters.outside_bytes, &counters.peak_outside_bytes})
+    each->add(page_bytes);
+}
 
 }  // namespace
 
@@ -46,6 +54,7 @@ CachedPage* PagePool::make() {
   if (page != nullptr) page->frame = try_allocate_pages(1);
   if (page != nullptr && page->frame != nullptr) {
     --unmade_;
+    count_frame();
     page->for_launcher = unwritten_++;
     return page;
   }

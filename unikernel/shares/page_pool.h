@@ -18,6 +18,7 @@ struct CachedPage : OnHeap {
   u64 offset = 0;
   u32 bytes = 0;                   // that the file had there
   CachedPage* original = nullptr;  // a dirty page's: its bytes before the first store
+  u64 dirtied_ns = 0;              // when that store came
   Link<CachedPage> link;           // among its file's clean or dirty ones, or the free ones
   Link<CachedPage> by_age;
   Link<CachedPage> in_bucket;
