@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/memory/program_memory.h"
 
 namespace farseal::kernel {
@@ -35,6 +36,7 @@ bool Transfer::advance(size_t bytes, Copy copy) {
       undo(moved);
       return false;
     }
+    run_fibers_now_and_then();
     moved += count;
     done_ += count;
   }

@@ -141,7 +141,7 @@ void fetch_file_page(dilos::PageNumber page, bool writing) {
 void make_room_for_a_copy(const ChangingMappings& /*changing*/) {
   for (u64 turns = 0; pager().free_pages() == 0; ++turns) {
     pager().tidy();
-    spin(turns);
+    kernel_platform().relax(turns);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "unikernel/memory/file_pages.h"
 
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/memory/address_space.h"
 #include "unikernel/memory/faults.h"
@@ -144,6 +145,7 @@ size_t FilePages::read(u64 offset, std::span<u8> bytes) {
 void FilePages::write(u64 offset, std::span<const u8> bytes) {
   may_be_far_ = true;
   while (!bytes.empty()) {
+    run_fibers_now_and_then();
     if (image_page(offset) != nullptr) copy_up(offset);
     u8* frame = file_page_entry(page_at(offset)).touch(true);
     if (frame == nullptr) {
@@ -205,7 +207,8 @@ u64 FilePages::find_data(u64 offset) const {
 
 u64 FilePages::find_hole(u64 offset) const {
   u64 start = std::max(round_down(offset, page_bytes), round_up(image_.size(), page_bytes));
-  while (start < size_ && pager().state_of(page_at(start)) != dilos::PageState::empty) start += page_bytes;
+  for (; start < size_ && pager().state_of(page_at(start)) != dilos::PageState::empty; start += page_bytes)
+    run_fibers_now_and_then();
   return std::clamp(start, offset, size_);
 }
 
