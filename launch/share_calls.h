@@ -16,8 +16,7 @@ namespace farseal::launch {
 // is the reply's. Flags and modes are those of Linux's call for the same thing.
 enum class ShareOperation : u32 {
   close_only,
-  // `handle` is a share's index. A handle and status. The data is its place, ended by a zero, and the reply's
-  // `offset` is the host's time.
+  // `handle` is a share's index. A handle and status. The data is its place, ended by a zero.
   mount,
   // name. A handle, which only names the file, and status. A link is not followed: the data is its target,
   // and the reply's `offset` that target's length.

@@ -20,7 +20,7 @@ constexpr size_t linux_dma_bytes(size_t lanes) { return lanes <= 8 ? 8 * mib : 1
 
 struct GuestFacts {
   u64 tsc_hz;
-  u64 wall_clock_ns;
+  u64 wall_clock_ns;  // 0 until the guest has rung clock_vector
   bool cpu_is_emulated;
   // How often the launcher has passed each signal on, and all of them.
   std::array<std::atomic<u32>, 32> signals;
@@ -89,6 +89,7 @@ inline constexpr u32 first_stream_vector = 1;
 inline constexpr size_t stream_count = 3;
 inline constexpr u32 idle_frames_vector = first_stream_vector + stream_count;
 inline constexpr u32 share_vector = idle_frames_vector + 1;
+inline constexpr u32 clock_vector = idle_frames_vector;  // its first ring, at boot
 
 struct SharedBlock {
   u64 layout;             // shared_block_layout
@@ -146,7 +147,7 @@ struct SharedBlock {
 static_assert(sizeof(SharedBlock) <= shared_block_bytes);
 
 // Tells two builds apart. Raise the version for a change that keeps both sizes.
-inline constexpr u64 shared_block_version = 2;
+inline constexpr u64 shared_block_version = 3;
 inline constexpr u64 shared_block_layout =
     shared_block_version << 48 | sizeof(Options) << 32 | sizeof(SharedBlock);
 

@@ -57,6 +57,17 @@ void read_options() {
   stop_on(fault);
 }
 
+// The wall clock is then behind the host's by no more than the answer took to be seen.
+ClockRates ask_for_clocks() {
+  ClockRates rates{shared_block().guest.tsc_hz, ns_per_second, 0};
+  start_clock(rates);
+  ring_launcher(launch::clock_vector);
+  const std::atomic_ref answer(shared_block().guest.wall_clock_ns);
+  while (answer == 0) __builtin_ia32_pause();
+  rates.wall_clock_at_zero_ns = answer - monotonic_ns();
+  return rates;
+}
+
 // With no launcher, the kernel finds out or decides whatever one would have told it.
 fabric::Link& start_alone() {
   if (options.nodes.empty()) stop(Text("the kernel needs memnode=tcp://IPV4:PORT, or `farseal boot`"));
@@ -100,9 +111,7 @@ extern "C" [[noreturn]] void kernel_main(u32 multiboot_magic, u64 multiboot_info
   stop_on(fault_in_contents(*payload, is_module ? facts.module.end - facts.module.start : payload->bytes,
                             !has_launcher()));
   start_apic();
-  // QEMU starts the counter at zero, a moment after the launcher has read its clock.
-  const launch::GuestFacts& told = shared_block().guest;
-  start_clock(has_launcher() ? ClockRates{told.tsc_hz, ns_per_second, told.wall_clock_ns} : measure_clocks());
+  start_clock(has_launcher() ? ask_for_clocks() : measure_clocks());
   start_other_cores(facts, options.cpus);
   forget_boot_mapping();
 

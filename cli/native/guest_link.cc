@@ -75,7 +75,6 @@ GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, la
                  "lock the guest's keys in memory (raise `ulimit -l`)");
   launch::SharedBlock& block = backend.block();
   block.guest.tsc_hz = measure_tsc_hz();
-  block.guest.wall_clock_ns = posix::clock_ns(CLOCK_REALTIME);
   block.guest.cpu_is_emulated = emulated;
   greet(backend);
   for (size_t index = 0; index < streams.size(); ++index) {
@@ -86,8 +85,12 @@ GuestLink::GuestLink(launch::Backend& backend, bool emulated, std::array<int, la
           serve(block.streams[index], doorbells_[index].descriptor(), file, index);
         });
   }
-  threads_.back() =
-      posix::start_quiet_thread("farseal-frames", [this, &backend] { return_idle_frames(backend); });
+  threads_.back() = posix::start_quiet_thread("farseal-frames", [this, &backend, &block] {
+    // The guest asks for the time, since nobody knows how long QEMU will take to start it.
+    if (!await(doorbells_.back().descriptor(), POLLIN)) return;
+    std::atomic_ref(block.guest.wall_clock_ns).store(posix::clock_ns(CLOCK_REALTIME));
+    return_idle_frames(backend);
+  });
 }
 
 GuestLink::~GuestLink() {

@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <cstring>
 
-#include "base/posix/clock.h"
 #include "cli/native/share_contents.h"
 
 namespace farseal::cli {
@@ -140,7 +139,6 @@ class ShareOperations::Call : CallOnHandle {
     handles_.require_room();
     const Share& share = operations_.shares_[request_.handle];
     std::memcpy(data_.data(), share.place.c_str(), share.place.size() + 1);
-    reply_.offset = posix::clock_ns(CLOCK_REALTIME);
     return tell_of(
         std::make_shared<ShareHandle>(share, or_refuse(fcntl(share.top.get(), F_DUPFD_CLOEXEC, 0)), false));
   }

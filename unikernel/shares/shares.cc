@@ -41,8 +41,6 @@ bool cover(std::string_view place, SharedFolder& top) {
 Buffer open_top(u32 index) {
   HostCall call;
   const i64 number = call.make(ShareOperation::mount, index);
-  // The clock is late by as long as QEMU took to start, and the host's clock dates the files.
-  if (number >= 0) start_clock({time_stamp_hz(), ns_per_second, call.reply().offset - monotonic_ns()});
   const HostFacts facts{number >= 0 ? HostHandle::adopt(number, false) : nullptr, index, call.reply().status};
   tops[index] = facts.handle ? new SharedFolder(facts) : nullptr;
   if (tops[index] == nullptr)
