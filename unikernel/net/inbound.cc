@@ -20,7 +20,7 @@ bool is_for_us(const Packet& packet) {
           (is_broadcast(packet.destination) || is_discovery_group(packet.destination)));
 }
 
-void receive_whole(const Packet& packet, u64 now) {
+void dispatch(const Packet& packet, u64 now) {
   switch (packet.protocol) {
     case Protocol::tcp:
       return Connection::receive(packet, now);
@@ -39,10 +39,10 @@ void start_inbound() { reassembly.construct(); }
 
 void receive_packet(const Packet& packet, u64 now_ns) {
   if (!is_for_us(packet)) return;
-  if (!packet.fragment) return receive_whole(packet, now_ns);
+  if (!packet.fragment) return dispatch(packet, now_ns);
   const std::optional<Packet> whole = reassembly->add(packet, now_ns);
   // An options header among the fragments' bytes can reveal another protocol.
-  if (whole && is_for_us(*whole)) receive_whole(*whole, now_ns);
+  if (whole && is_for_us(*whole)) dispatch(*whole, now_ns);
 }
 
 }  // namespace farseal::kernel

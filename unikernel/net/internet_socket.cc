@@ -31,7 +31,7 @@ i64 InternetSocket::bind(const SocketAddress& address) {
   if (const i64 error = parse(address, wanted.local)) return error;
   const auto& [own, port] = wanted.local;
   if (wanted.only_v6 && own.is_v4()) return -EINVAL;
-  // No multicast arrives, so a socket that is bound to a group would wait in vain.
+  // No group can be joined, so a socket that is bound to a group would wait in vain.
   if (!own.is_any() && !is_own(own) && !is_broadcast(own)) return -EADDRNOTAVAIL;
   if (port != 0 && port < IPPORT_RESERVED && !has_capability(CAP_NET_BIND_SERVICE)) return -EACCES;
   if (has_port()) return -EINVAL;

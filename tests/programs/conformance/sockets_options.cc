@@ -121,7 +121,7 @@ BEHAVIOUR(sockets, tcp_second_call_is_an_edge) {
   CHECK_FAILS(connect_to(client, server), EINPROGRESS);
   CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, client, &event) == 0 && epoll_wait(epoll, &event, 1, -1) == 1);
   CHECK_FAILS(connect_to(client, server), ECONNREFUSED);
-  CHECK(listen(server, 1) == 0 && epoll_wait(epoll, &event, 1, 0) >= 0);
+  CHECK(listen(server, 1) == 0 && epoll_wait(epoll, &event, 1, 0) >= 0);  // takes any edge so far
   CHECK_FAILS(connect_to(client, server), EINPROGRESS);
   CHECK(epoll_wait(epoll, &event, 1, -1) == 1 && event.events == EPOLLOUT);
 }
