@@ -43,7 +43,11 @@ BEHAVIOUR(sockets, bad_buffer_costs_at_most_one_datagram) {
   for (const auto& [client, server] : {udp_pair(), local_pair(SOCK_DGRAM), local_pair(SOCK_SEQPACKET)}) {
     for (const char* text : {"lost", "kept"}) put(client, text);
     CHECK_FAILS(receive_at(server, unmapped), EFAULT);
-    CHECK_FAILS(receive_at(server, reinterpret_cast<void*>(kernels_address)), EFAULT);
+    iovec part{reinterpret_cast<void*>(kernels_address), 8};
+    msghdr message = message_of(&part, 1);
+    CHECK_FAILS(receive_at(server, part.iov_base), EFAULT);
+    CHECK_FAILS(recvmsg(server, &message, 0), EFAULT);
+    CHECK_FAILS(readv(server, &part, 1), EFAULT);
     CHECK_FAILS(syscall(SYS_recvfrom, server, unmapped, 8, MSG_PEEK, nullptr, nullptr), EFAULT);
     CHECK(reads(server, "kept"));
   }
