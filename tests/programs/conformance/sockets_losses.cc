@@ -2,6 +2,7 @@
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "tests/programs/conformance/sockets.h"
 
