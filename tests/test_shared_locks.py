@@ -117,7 +117,7 @@ def test_a_mapping_changes_locks_only_while_it_exists_and_takes_stores():
         assert guest("c.munmap(page, 1), os.close(f)") == (0, None)
 
         # This mapping fails late, for want of a place: the flag is MAP_FIXED_NOREPLACE.
-        guest.do("f = os.open('data/a', os.O_RDWR); fcntl.flock(f, fcntl.LOCK_EX)")
+        guest.do("f, other = (os.open('data/a', os.O_RDWR) for _ in range(2)); fcntl.flock(f, fcntl.LOCK_EX)")
         assert (
             guest("c.mmap(c_long(id(c) & -4096), 1, mmap.PROT_READ, mmap.MAP_SHARED | 0x100000, f, None)")
             == -1

@@ -135,7 +135,7 @@ def test_the_guest_reaches_nothing_outside_and_changes_nothing_read_only(tmp_pat
         assert guest("open('data/inner/b', 'w'); os.chmod('data/inner/b', 0o4755)") == "EPERM"
         assert guest("os.chown('data/inner/b', 0, 0), sorted(os.listdir('data'))") == (None, ["a", "inner"])
         assert guest("os.chown('data/inner/b', 1, 1)") == "EPERM"
-        assert "cannot hold a socket or a FIFO" in guest.errors()
+        wait_until(lambda: "cannot hold a socket or a FIFO" in guest.errors())
         guest.do("os.mkdir('data/inner/d'); os.chdir('data/inner/d')")
         os.mkdir("data/inner/moved")
         os.rename("data/inner/d", "data/inner/moved/d")

@@ -15,6 +15,14 @@ constexpr u64 write_back_piece = 64 * page_bytes;
 
 constinit WaitQueue awaiting_stores;
 
+// Nothing preempts the kernel, and a call that the launcher serves quickly never sleeps.
+void share_the_core() {
+  static constinit u64 turn_ends_ns = 0;
+  if (monotonic_ns() < turn_ends_ns) return;
+  yield_core();
+  turn_ends_ns = monotonic_ns() + time_slice_of(current_thread());
+}
+
 }  // namespace
 
 // False if there is no room.
@@ -105,6 +113,7 @@ void CachedPages::write_stores_before(u64 time_ns) {
   while (!dirty_.empty() && dirty_.front()->dirtied_ns < time_ns) {
     const u64 start = round_down(dirty_.front()->offset, write_back_piece);
     if (write_back(start, start + write_back_piece) != 0) return;
+    share_the_core();
   }
 }
 
