@@ -15,7 +15,8 @@ target_link_options(bochs_boot_sector PRIVATE
   -nostdlib -static -no-pie -fno-sanitize=all -Wl,--build-id=none,--oformat=binary,-Ttext=0x7c00)
 
 # Knows nothing of Farseal, so Linux itself can show what the right results are.
-add_library(linux_calls_objects OBJECT linux_calls.cc)
+file(GLOB linux_calls_sources CONFIGURE_DEPENDS linux_calls/*.cc)
+add_library(linux_calls_objects OBJECT ${linux_calls_sources})
 target_compile_options(linux_calls_objects PRIVATE -g)  # in any build, since a test runs it under gdb
 foreach(linking static static-pie)
   add_executable(linux_calls-${linking} $<TARGET_OBJECTS:linux_calls_objects>)
