@@ -35,26 +35,36 @@ constexpr std::array<Features, 6> features{{
     {0x8000'0001, edx, "- - - - - - - - - - - syscall - - - - - - - - nx - - - - - - rdtscp - lm"},
     {1, ecx,
      "pni pclmulqdq - - - - - - - ssse3 - - fma cx16 - - - - - sse4_1 sse4_2 - movbe popcnt - aes xsave - "
-     "avx "
-     "f16c rdrand hypervisor"},
+     "avx f16c rdrand hypervisor"},
     {0x8000'0001, ecx, "lahf_lm - - - - abm sse4a - 3dnowprefetch"},
     {7, ebx,
      "- - - bmi1 - avx2 - - bmi2 erms - - - - - - avx512f avx512dq rdseed adx - avx512ifma - clflushopt clwb "
-     "- - - "
-     "avx512cd sha_ni avx512bw avx512vl"},
+     "- - - avx512cd sha_ni avx512bw avx512vl"},
     {7, ecx,
      "- avx512vbmi - - - - avx512_vbmi2 - gfni vaes vpclmulqdq avx512_vnni avx512_bitalg - avx512_vpopcntdq"},
 }};
 
+// XCR0: the registers that the kernel saves beyond SSE's. Reading it is an error unless XSAVE is on.
+u32 saved_components() {
+  u32 components = 0;
+  if ((read_leaf(1)[ecx] & bit_OSXSAVE) != 0) asm volatile("xgetbv" : "=a"(components) : "c"(0) : "edx");
+  return components;
+}
+
+u32 components_for(std::string_view feature) {
+  constexpr u32 avx = 0x04;
+  constexpr u32 avx512 = 0xe0;
+  constexpr std::array<std::string_view, 7> with_avx{"xsave", "avx",  "avx2",      "fma",
+                                                     "f16c",  "vaes", "vpclmulqdq"};
+  return feature.starts_with("avx512") ? avx512 : std::ranges::count(with_avx, feature) != 0 ? avx : 0;
+}
+
 void write_features(Buffer& out) {
-  u32 saved_state = 0;
-  asm("xgetbv" : "=a"(saved_state) : "c"(0) : "edx");
-  const bool saves_avx512 = (saved_state & 0xe0) == 0xe0;
+  const u32 saved = saved_components();
   for (auto [leaf, place, names] : features) {
     for (u32 bits = read_leaf(leaf)[place]; !names.empty(); bits >>= 1) {
       const std::string_view name = take_until(names, ' ');
-      if ((bits & 1) != 0 && name != "-" && (saves_avx512 || !name.starts_with("avx512")))
-        out.print(" ", name);
+      if ((bits & 1) != 0 && name != "-" && (components_for(name) & ~saved) == 0) out.print(" ", name);
     }
   }
 }
