@@ -8,7 +8,7 @@ namespace farseal::kernel {
 
 // Half of the cap, so that the other pages always have room to come and go.
 u64 lockable_bytes();
-// For a cap that is about to shrink. False if too much is locked for it.
+// For a cap that is about to shrink. False if too much is locked for it. It needs the kernel lock.
 bool reserve_smaller_cap(u64 local_bytes);
 void finish_moving_cap();
 

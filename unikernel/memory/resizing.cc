@@ -106,7 +106,10 @@ void poll_resize() {
   const TryLocked held(lock);
   if (!held) return;
   for (ResizeCall* asked : {&launchers_call, &programs_call}) {
-    if (call == nullptr && is_waiting(*asked)) begin(*asked);
+    // A system call that has found room to lock more pages holds the kernel lock until it has locked them.
+    if (call != nullptr || !is_waiting(*asked) || !kernel_lock.try_lock()) continue;
+    begin(*asked);
+    kernel_lock.unlock();
   }
   if (call == nullptr) return;
   const u64 now_ns = monotonic_ns();
