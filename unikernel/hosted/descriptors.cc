@@ -108,12 +108,13 @@ int eventfd_read(int event, eventfd_t* count) {
 
 int close(int number) {
   HostedDescriptor& descriptor = hosted_descriptor(number);
-  descriptor.is_open = false;
-  if (descriptor.connection == nullptr) return 0;
+  Connection* connection = descriptor.connection;
+  descriptor.is_open = false;  // from now on a fiber on another core may take it
+  if (connection == nullptr) return 0;
   const NetworkLocked locked;
   // A reset frees the buffers at once. A frozen node would hold them for a minute, and is tried again and
   // again.
-  descriptor.connection->abandon(true);
+  connection->abandon(true);
   pump_network();
   return 0;
 }

@@ -8,7 +8,7 @@
 namespace farseal::kernel {
 
 struct HostedDescriptor {
-  bool is_open;
+  std::atomic<bool> is_open;
   std::atomic<bool> is_raised;  // of an event
   bool awaits_answer;           // of a socket: it has sent something since it last received
   u32 unannounced_bytes;        // of a socket: room that has been made since it last transmitted
