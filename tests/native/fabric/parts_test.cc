@@ -1,9 +1,11 @@
 // The small pieces under the memory node and its tenants.
 #include <gcrypt.h>
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include <random>
 
+#include "fabric/cluster/contents.h"
 #include "fabric/cluster/free_rooms.h"
 #include "fabric/etcd/address.h"
 #include "fabric/wire/conversation.h"
@@ -204,6 +206,44 @@ TEST(FreeRooms, AStaleCopysRoomIsReusedOnlyInALaterGenerationOfItsSession) {
   free_rooms.begin(5);
   free_rooms.give_back(copy);
   EXPECT_FALSE(free_rooms.has_any());
+}
+
+// What a scrub would check in the first two slots, after a sealed page and a piece have been written there.
+std::vector<fabric::Written> written_with_address_space(rlim_t bytes) {
+  const fabric::Digester digester;
+  const std::array<u8, fabric::piece_bytes> piece{};
+  fabric::Contents contents{};
+  rlimit usual{};
+  getrlimit(RLIMIT_AS, &usual);
+  const rlimit lowered{std::min(bytes, usual.rlim_cur), usual.rlim_max};
+  setrlimit(RLIMIT_AS, &lowered);
+  contents.record_sealed(0, {.tweak = {}, .key_serial = 7});
+  contents.record_part(secure::sealed_bytes, piece, digester);
+  setrlimit(RLIMIT_AS, &usual);
+  std::vector<fabric::Written> written;
+  for (const size_t slot : {0, 1}) contents.list(slot, written);
+  contents.free_tables();
+  return written;
+}
+
+TEST(Contents, WithNoMemoryForItsTablesStillListsEverySlotAndSaysSo) {
+  const std::vector<fabric::Written> checked = written_with_address_space(RLIM_INFINITY);
+  ASSERT_EQ(checked.size(), 2U);
+  EXPECT_TRUE(checked[0].seal.key_serial == 7 && checked[1].digest != 0);
+  EXPECT_FALSE(fabric::Contents::has_lacked_memory());
+
+  // In a process of its own, since the flag is never lowered.
+  const auto run_short = [] {
+    const std::vector<fabric::Written> unchecked = written_with_address_space(0);
+    const auto is_whole_and_unchecked = [](const fabric::Written& each) {
+      return each.length == secure::sealed_bytes && each.digest == 0 && each.seal.key_serial == 0;
+    };
+    _exit(std::ranges::count_if(unchecked, is_whole_and_unchecked) == 2 &&
+                  fabric::Contents::has_lacked_memory()
+              ? 0
+              : 1);
+  };
+  EXPECT_EXIT(run_short(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
