@@ -45,12 +45,17 @@ class SideTable {
   // Calls visit(page, entry), in order, for the pages of [first, end) that have entries.
   template <typename Visit>
   void for_each_present(PageNumber first, PageNumber end, Visit visit) {
+    u64 visits = 0;
+    const auto step = [&](PageNumber page, PageEntry& entry) {
+      visit(page, entry);
+      if (++visits % block_pages == 0) platform_.note_long_walk();
+    };
     while (first < end) {
       Lone* next = first_lone_from(first);
       const PageNumber stop = next != nullptr ? std::min(next->page, end) : end;
       blocks_.for_each_present(first, stop,
-                               [&](PageNumber page, PageEntry& place) { visit(page, follow(place)); });
-      if (stop < end) visit(stop, next->entry);
+                               [&](PageNumber page, PageEntry& place) { step(page, follow(place)); });
+      if (stop < end) step(stop, next->entry);
       first = stop + 1;
     }
   }

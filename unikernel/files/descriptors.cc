@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "unikernel/files/locks.h"
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/limits.h"
 #include "unikernel/support/late.h"
@@ -23,6 +24,7 @@ std::span<Descriptor> table() { return storage->as<Descriptor>(); }
 void let_go(File& file) {
   release_process_locks(file);
   file.release();
+  run_fibers_now_and_then();  // one call may close them all
 }
 
 }  // namespace

@@ -39,8 +39,9 @@ void notify_fibers();
 // Runs those that can go on, for a short while, unless another core is doing so. It is cheap otherwise. The
 // caller may hold any lock but the cluster's own spin locks.
 void run_fibers();
-// For each small step of work that may be long, such as a page of a system call's buffer. A node gives up on
-// a machine whose heartbeats stay away.
+// For each small step of work whose length the program chooses: the kernel takes no interrupts, and a node
+// drops the pages of a machine that stays silent. reach(), Transfer, for_each_mapped() and the pager's walks
+// see to it for their callers.
 void run_fibers_now_and_then();
 // When run_fibers() should be called again.
 u64 next_fiber_ns();

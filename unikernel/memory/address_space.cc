@@ -1,5 +1,6 @@
 #include "unikernel/memory/address_space.h"
 
+#include "unikernel/hosted/fibers.h"
 #include "unikernel/machine/shootdown.h"
 #include "unikernel/memory/file_pages.h"
 #include "unikernel/memory/locking.h"
@@ -13,6 +14,7 @@
 namespace farseal::kernel {
 namespace {
 
+// A change may move every region, so a loop of changes runs the fibers after each.
 constinit Late<RegionList> list;
 
 // Borrowed pages just go: the next fault borrows them again.
@@ -54,6 +56,7 @@ void unmap_range(u64 start, u64 end) {
     const Region last = list->overlapping(start, end).back();
     const u64 cut = std::max(start, last.start);
     list->erase(cut, end);
+    run_fibers();
     if (last.file != nullptr) last.file->count_mapped(-static_cast<i64>(std::min(end, last.end) - cut));
   }
 }
@@ -67,6 +70,7 @@ void protect_range(u64 start, u64 end, int protection) {
     part.protection = protection;
     list->assign(part);
     address = part.end;
+    run_fibers();
   }
   set_protection(start, end, protection);
 }
@@ -78,6 +82,7 @@ void lock_range(u64 start, u64 end, Locking locking) {
     part.start = std::max(part.start, start);
     part.end = start = std::min(part.end, end);
     if (std::exchange(part.locking, locking) != locking) list->assign(part);
+    run_fibers();
   }
 }
 

@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "base/bytes.h"
+#include "unikernel/hosted/fibers.h"
 
 namespace farseal::kernel {
 
@@ -115,6 +116,7 @@ Lookup look_up(u64 address);
 template <typename Visit>
 void for_each_mapped(u64 start, u64 end, Visit visit) {
   for (u64 address = start; address < end;) {
+    run_fibers_now_and_then();
     const Lookup found = look_up(address);
     if (found.entry != nullptr && found.entry->get().has(Mapping::holds_frame)) visit(address, *found.entry);
     address = found.next_address;

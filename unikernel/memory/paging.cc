@@ -34,6 +34,7 @@ class KernelPlatform final : public Platform, public rnic::Waker {
     if (turns % turns_per_look == turns_per_look - 1) run_fibers();
     spin(turns);
   }
+  void note_long_walk() override { run_fibers(); }
   void end_program(const Text& cause) override { kernel::stop(cause); }
   void wake_engine() override { ring_launcher(launch::rnic_vector); }
 

@@ -45,6 +45,16 @@ RC_GTEST_PROP(SideTable, IsAnOrderedMapWhoseEntriesNeverMove, (u64 seed)) {
   }
 }
 
+TEST(SideTable, TellsItsPlatformOfALongWalk) {
+  for (const u64 stride : {1, 4096}) {
+    TestRig rig(page_bytes);
+    SideTable table(rig);
+    for (u64 count = 0; count < 2560; ++count) table[count * stride].unlock(PageState::remote);
+    table.for_each_present(0, SideTable::size, [](PageNumber /*page*/, const dilos::PageEntry& /*entry*/) {});
+    EXPECT_EQ(rig.long_walk_notes, 10U) << stride;
+  }
+}
+
 u64 bytes_per_page(u64 run, u64 stride) {
   constexpr u64 pages = 8192;
   TestRig rig(page_bytes);

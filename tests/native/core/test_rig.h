@@ -68,6 +68,7 @@ class TestRig final : public Platform, public rnic::Waker, public fabric::Link {
   }
   u64 now_ns() override { return clock_ns += clock_step_ns; }
   void relax(u64 /*turns*/) override {}
+  void note_long_walk() override { ++long_walk_notes; }
   void end_program(const Text& cause) override { throw Stopped(cause.c_str()); }
   void wake_engine() override { ++wakes; }
 
@@ -83,6 +84,7 @@ class TestRig final : public Platform, public rnic::Waker, public fabric::Link {
   u64 clock_ns = 0;
   u64 clock_step_ns = 1'000'000;
   size_t wakes = 0;
+  size_t long_walk_notes = 0;
   bool frozen = false;
 };
 
