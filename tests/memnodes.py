@@ -68,6 +68,10 @@ class Process:
         assert select.select([self.process.stdout], [], [], seconds)[0], f"no answer: {self.errors()}"
         return self.process.stdout.readline()
 
+    def read_until(self, text):
+        while text not in (line := self.process.stdout.readline()):
+            assert line, self.errors()
+
     def kill(self):
         self.process.kill()
         self.process.wait()

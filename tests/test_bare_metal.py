@@ -1,6 +1,5 @@
 """ISOs in plain QEMU, paging over their own NIC to a real memory node."""
 
-import json
 import re
 import socket
 import subprocess
@@ -11,14 +10,13 @@ import pytest
 from farseal import native
 from farseal.guests.qemu import EMULATED_CPU, QEMU
 from farseal.image import Image
-from guests import HOST, UEFI, Machine, free_port
+from guests import HOST, STOP, UEFI, Machine, free_port, in_guest, sweep_rocksdb
 from hardware import records
-from helpers import STOPPED, program, run_farseal
+from helpers import program, run_farseal
 from memnodes import EXTENT, SECRET, Node, wait_until
 from relay import Relay
 
 ALLOCATING_CHANNEL = 32
-STOP = f"farseal: exit status {STOPPED}\n"
 
 
 def secret_file(path, text):
@@ -37,7 +35,7 @@ def node(tmp_path):
 def make_iso(tmp_path):
     def make(node, *argv, options=("--local", "2M"), secret=SECRET):
         iso, credential = tmp_path / "test.iso", secret_file(tmp_path / "credential", f"alice {secret}\n")
-        paging = ("--memnode", node.url.replace("127.0.0.1", HOST), "--credential", credential, *options)
+        paging = ("--memnode", in_guest(node), "--credential", credential, *options)
         result = run_farseal("image", "--iso", "-o", iso, *paging, "--", *argv)
         assert result.returncode == 0, result.stderr
         return iso
@@ -211,6 +209,15 @@ def test_the_console_is_a_terminal_and_the_clock_is_the_batterys(node, make_iso)
 
 
 @pytest.mark.long
+@pytest.mark.longest
+def test_without_xsave_cpuinfo_lists_nothing_that_needs_it(node, make_iso):
+    with Machine(make_iso(node, "busybox", "cat", "/proc/cpuinfo"), cpu=f"{EMULATED_CPU},-xsave") as machine:
+        output = machine.powered_off()
+    assert output.endswith("exit status 0\n"), output
+    assert {"sse2", "aes", "xsave", "avx", "avx2", "fma"} & set(output.split()) == {"sse2", "aes"}
+
+
+@pytest.mark.long
 def test_without_a_random_source_it_refuses_to_start(node, make_iso):
     with Machine(make_iso(node, "busybox", "true"), cpu=f"{EMULATED_CPU},-rdrand") as machine:
         machine.expect(STOP)
@@ -291,11 +298,11 @@ def test_a_chunk_whose_grant_was_lost_is_freed(node, make_iso):
 
 @pytest.mark.long
 def test_a_silent_node_stops_the_program(node, make_iso):
-    with Machine(pages_iso(make_iso, node, "--timeout", "3s")) as machine:
+    with Machine(pages_iso(make_iso, node, "--timeout", "10s")) as machine:
         filled(machine)
         node.freeze()
         machine.type("check 1 0\r")
-        assert f"memory node tcp://{HOST}:{node.port} has been silent for 3000 ms" in machine.powered_off()
+        assert f"memory node tcp://{HOST}:{node.port} has been silent for 10000 ms" in machine.powered_off()
 
 
 @pytest.mark.long
@@ -342,19 +349,5 @@ def test_the_rocksdb_iso_can_be_swept(node, make_iso, tmp_path):
     with Machine(iso, nic=f"model=e1000e,hostfwd=udp:127.0.0.1:{port}-:7000") as machine:
         machine.expect("listening on udp://10.0.2.15:7000")
         read_before = node.metric("tenant_read_bytes_total")
-        target = (
-            "--target",
-            f"udp://127.0.0.1:{port}",
-            "--size",
-            "16M",
-            "--rates",
-            "50,100",
-            "--duration",
-            "2s",
-        )
-        result = run_farseal("sweep", "--app", "rocksdb", *target, "--out", tmp_path / "out")
-        assert result.returncode == 0, result.stderr
-    points = json.loads((tmp_path / "out/results.json").read_text())["points"]
-    assert [point["offered_rps"] for point in points] == [50, 100]
-    assert all(point["completed"] > 0 and point["wrong"] == 0 for point in points)
+        sweep_rocksdb(port, [50, 100], tmp_path / "out")
     assert node.metric("tenant_read_bytes_total") > read_before

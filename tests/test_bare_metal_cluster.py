@@ -2,26 +2,17 @@
 
 import contextlib
 import os
-import re
-import socket
 
 import pytest
 
 from farseal.image import Image
 from farseal.units import MIB
-from guests import HOST, Machine
-from helpers import SLOT, STOPPED, program, run_farseal
+from guests import STOP, Machine, Pages, in_guest
+from helpers import SLOT, program, run_farseal
 from memnodes import EXTENT, REPLICAS_TIMEOUT, Node, closed_port, wait_until, wait_until_protected
-from relay import Relay
 
-PAGES = 900
 POOL = 16 * MIB
-STOP = f"farseal: exit status {STOPPED}\n"
 TWO_COPIES = f"replicas=2 timeout={REPLICAS_TIMEOUT}s"
-
-
-def in_guest(node):
-    return getattr(node, "url", node).replace("127.0.0.1", HOST)
 
 
 @pytest.fixture(scope="module")
@@ -46,40 +37,12 @@ def start_nodes(tmp_path):
         yield start
 
 
-class Pages(Machine):
-    """tests/programs/pages.cc"""
-
-    def __init__(self, image, nodes, line="", *options):
-        line = f"local=1m memnode={','.join(map(in_guest, nodes))} {line}"
-        super().__init__(None, "-kernel", image, "-append", line, *options)
-
-    def start(self, pages=PAGES):
-        self.expect("local and the rest on")
-        self.do(f"map {pages} 0")
-
-    def do(self, line):
-        done = self.console().count("done\n")
-        self.type(f"{line}\n")
-        wait_until(lambda: self.console().count("done\n") > done or self.process.poll() is not None, 180)
-        assert self.console().count("done\n") > done, self.console()
-
-    def counter(self, name):
-        self.do(f"counter 0 0 {name}")
-        return int(re.findall(r"(\d+) done\n", self.console())[-1])
-
-    def fill(self):
-        self.start()
-        self.do("fill 1 0")
-
-    def leave(self):
-        self.type("end of input\n")
-        assert self.powered_off().endswith("farseal: exit status 0\n")
-
-    def last_words(self, line):
-        self.type(f"{line}\n")
-        output = self.powered_off()
-        assert output.endswith(STOP)
-        return output.splitlines()[-2]
+@contextlib.contextmanager
+def protected_pages(image, nodes):
+    with Pages(image, nodes, TWO_COPIES) as machine:
+        machine.fill()
+        wait_until_protected(machine.counter)
+        yield machine
 
 
 def await_release(*nodes):
@@ -146,29 +109,16 @@ def test_the_tenants_secret_is_wiped_at_the_end(image, start_nodes, tmp_path):
 
 
 @pytest.mark.long
-def test_bad_pages_are_read_elsewhere_and_repaired(image, start_nodes):
+@pytest.mark.parametrize("finder", ["program", pytest.param("scrub", marks=pytest.mark.longest)])
+def test_bad_pages_are_found_and_repaired(finder, image, start_nodes):
     bad, good = start_nodes(2)
-    with Pages(image, (bad, good), TWO_COPIES) as machine:
-        machine.fill()
-        wait_until_protected(machine.counter)
+    with protected_pages(image, (bad, good)) as machine:
         spoil(bad)
-        machine.do("check 1 0")
-        machine.expect(f"memory node {in_guest(bad)} returned pages that failed their integrity check")
-        wait_until(lambda: machine.counter("repaired_pages"))
-        wait_until_protected(machine.counter)
-        good.kill()
-        machine.do("check 1 0")
-
-
-@pytest.mark.long
-@pytest.mark.longest
-def test_the_scrub_repairs_an_idle_machines_copies(image, start_nodes):
-    bad, good = start_nodes(2)
-    with Pages(image, (bad, good), TWO_COPIES) as machine:
-        machine.fill()
-        wait_until_protected(machine.counter)
-        spoil(bad)
-        machine.expect("its copies are being checked and repaired")
+        if finder == "program":
+            machine.do("check 1 0")
+            machine.expect(f"memory node {in_guest(bad)} returned pages that failed their integrity check")
+        else:
+            machine.expect("its copies are being checked and repaired")
         wait_until(lambda: machine.counter("repaired_pages"))
         wait_until_protected(machine.counter)
         good.kill()
@@ -178,11 +128,12 @@ def test_the_scrub_repairs_an_idle_machines_copies(image, start_nodes):
 @pytest.mark.long
 def test_losing_an_only_copy_stops_the_program_and_the_other_node_is_left(image, start_nodes):
     lost, other = start_nodes(2)
-    with Pages(image, (lost, other), "timeout=3s") as machine:
+    with Pages(image, (lost, other)) as machine:
         machine.fill()
         lost.kill()
-        cause = machine.last_words("check 1 0")
-    assert f"no copy of some far memory is left: memory node {in_guest(lost)} " in cause
+        machine.type("check 1 0\n")
+        start_nodes(1, listen=lost.url)  # an empty node in its place ends the wait for it
+        assert f"no copy of some far memory is left: memory node {in_guest(lost)} " in machine.cause_of_stop()
     await_release(other)
 
 
@@ -190,9 +141,7 @@ def test_losing_an_only_copy_stops_the_program_and_the_other_node_is_left(image,
 @pytest.mark.longest
 def test_with_every_copy_bad_the_program_stops(image, start_nodes):
     nodes = start_nodes(2)
-    with Pages(image, nodes, TWO_COPIES) as machine:
-        machine.fill()
-        wait_until_protected(machine.counter)
+    with protected_pages(image, nodes) as machine:
         nodes[1].freeze()  # or the scrub might repair the first from it
         for node in nodes:
             spoil(node)
@@ -226,11 +175,12 @@ def test_a_frozen_node_does_not_hold_up_the_end(image, start_nodes):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_too_few_nodes_for_the_replicas_are_named(image, start_nodes):
     (node,) = start_nodes(1)
     with (
         closed_port() as address,
-        Pages(image, (node, f"tcp://{address}"), "replicas=2 timeout=3s") as machine,
+        Pages(image, (node, f"tcp://{address}"), TWO_COPIES) as machine,
     ):
         output = machine.powered_off()
     assert "--replicas 2 needs as many memory nodes, and 1 can be used" in output
@@ -253,24 +203,3 @@ def test_a_wrong_list_of_nodes_is_refused(nodes, line, message, image):
     line = f"memnode={','.join(nodes)} {line}"
     with Machine(None, "-kernel", image, "-append", line, nic=None) as machine:
         assert message in machine.powered_off()
-
-
-@pytest.mark.long
-def test_heartbeats_go_on_while_the_console_is_blocked(start_nodes, tmp_path):
-    (node,), image, path = start_nodes(1), tmp_path / "dd.img", tmp_path / "console"
-    written = 512 << 10  # in one call, and more than a socket holds
-    image.write_bytes(Image.of_program(["busybox", "dd", "if=/dev/zero", f"bs={written}", "count=1"]).pack())
-    with socket.create_server(str(path), family=socket.AF_UNIX) as listener, Relay(node.port) as relay:
-        listener.settimeout(180)
-        line = f"local=8m console=com2 memnode={in_guest(relay)}"
-        with (
-            Machine(None, "-kernel", image, "-append", line, "-serial", f"unix:{path}"),
-            listener.accept()[0] as console,
-        ):
-            console.settimeout(180)
-            while (byte := console.recv(1)) != b"\0":
-                assert byte
-            before = relay.control_pieces
-            wait_until(lambda: relay.control_pieces > before + 8, failure="the heartbeats have stopped")
-            with console.makefile("rb") as rest:
-                assert rest.read(16 << 10) == bytes(16 << 10)

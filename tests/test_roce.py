@@ -1,6 +1,5 @@
 """The kernel's RoCEv2 on a machine of its own, against Linux's Soft-RoCE in another guest."""
 
-import json
 import re
 import socket
 import subprocess
@@ -18,11 +17,10 @@ from farseal import native
 from farseal.guests import soft_roce
 from farseal.guests.qemu import QEMU
 from farseal.image import Image
-from guests import Machine, free_port
+from guests import Machine, Pages, free_port, sweep_rocksdb
 from helpers import program, require_feature, run_farseal
 from memnodes import SECRET, wait_until
 from roce_link import DISCONNECT, READY, REPLY, REQUEST, WRITES, Link
-from test_bare_metal_cluster import Pages
 from test_conformance import GROUPS, assert_conforms, behaviours
 
 pytestmark = [pytest.mark.alone, pytest.mark.long, pytest.mark.timeout(900)]
@@ -186,22 +184,8 @@ def test_rocksdb_can_be_swept(linux, boot_iso, nic, tmp_path):
     with boot_iso(nic, "12M", native.built("libexec/rocksdb-unikernel"), "--size", 16 << 20) as machine:
         machine.expect(f"listening on udp://{linux.cable.other_address}:7000", PATIENCE)
         before = counter(linux, "sent_pkts")
-        load = [
-            "--target",
-            f"udp://127.0.0.1:{linux.port}",
-            "--size",
-            "16M",
-            "--rates",
-            "20,40",
-            "--duration",
-            "2s",
-        ]
-        result = run_farseal("sweep", "--app", "rocksdb", *load, "--out", tmp_path / "out")
-        assert result.returncode == 0, result.stderr
-    points = json.loads((tmp_path / "out/results.json").read_text())["points"]
-    assert [point["offered_rps"] for point in points] == [20, 40]
-    assert all(point["completed"] > 0 and point["wrong"] == 0 for point in points)
-    assert counter(linux, "sent_pkts") - before > sum(point["completed"] for point in points) / 2
+        answered = sweep_rocksdb(linux.port, [20, 40], tmp_path / "out")
+    assert counter(linux, "sent_pkts") - before > answered / 2
 
 
 @pytest.mark.longest

@@ -24,6 +24,9 @@ foreach(linking static static-pie)
 endforeach()
 set_target_properties(linux_calls-static PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 
+add_executable(long_calls long_calls.cc)
+target_link_libraries(long_calls PRIVATE -static)
+
 add_executable(network-static network.cc)
 target_link_libraries(network-static PRIVATE Threads::Threads -static)
 
