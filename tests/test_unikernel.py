@@ -229,9 +229,13 @@ def test_each_boot_has_fresh_entropy():
 
 
 def test_the_wall_clock_is_the_hosts():
-    before = time.time()
-    seconds = int(boot("busybox", "date", "+%s").stdout)
-    assert before - 1 <= seconds <= time.time() + 1
+    """The guest is held up before it starts, as it is by a busy host."""
+    script = "read line; echo $EPOCHREALTIME"
+    with Booted(("--gdb", free_port()), "busybox", "sh", "-c", script) as guest:
+        debug(guest, "shell sleep 1")
+        before = time.time()
+        print(file=guest.process.stdin, flush=True)
+        assert before - 0.9 < float(guest.read_line()) < time.time() + 0.1
 
 
 def test_arguments_environment_and_status_are_the_programs():
