@@ -76,7 +76,6 @@ struct Stream {
   std::atomic<u32> posted;
   std::atomic<u32> served;
   bool is_terminal;
-  bool is_errors_file;  // the same file as standard error, where the kernel's messages go too
   u32 length;
   i64 result;  // bytes, or -errno
   std::array<u8, 64 * kib> data;

@@ -5,7 +5,6 @@
 
 #include "unikernel/files/descriptors.h"
 #include "unikernel/machine/launcher_device.h"
-#include "unikernel/machine/serial.h"
 #include "unikernel/memory/program_memory.h"
 #include "unikernel/process/waiting.h"
 
@@ -95,7 +94,6 @@ class Output final : public LauncherStream {
       writer_.wait(Sleep::through_signals);
       transfer.undo(piece.size() - std::max<i64>(stream.result, 0));
       if (stream.result <= 0) return stream.result < 0 ? stream.result : -EIO;
-      if (stream.is_errors_file) note_output_beside_serial(static_cast<char>(piece[stream.result - 1]));
     }
     return 0;
   }

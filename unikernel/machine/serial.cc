@@ -23,7 +23,7 @@ constexpr size_t largest_piece = 2 * kib;
 
 SerialPort chosen = SerialPort::com1;
 bool is_terminal;
-constinit std::atomic<bool> is_within_line;
+bool is_within_line;
 
 // Bytes wait here, and any writer sends any other's. So nobody holds the lock while the port is busy.
 constinit SpinLock lock;
@@ -91,8 +91,6 @@ void write_serial(std::string_view text) {
 }
 
 void write_serial_line(std::string_view line, void (*meanwhile)()) { send(line, true, meanwhile); }
-
-void note_output_beside_serial(char last) { is_within_line = last != '\n'; }
 
 void drain_serial() {
   for (u32 looks = 0; (read(status) & has_sent) == 0 && looks < most_looks; ++looks) continue;

@@ -19,8 +19,6 @@ void write_serial(std::string_view text);
 // Starts with a line feed if a line has been left unfinished. It calls `meanwhile`, with no lock of its own,
 // for as long as the port is busy.
 void write_serial_line(std::string_view line, void (*meanwhile)());
-// For a byte that has reached the same file or terminal by another way.
-void note_output_beside_serial(char last);
 // Waits for the last byte to leave.
 void drain_serial();
 std::optional<char> read_serial();
