@@ -63,7 +63,8 @@ def on_a_machine(change, argv):
 
 
 def job(name, *before):
-    words = command("--local", "512K", "--", *before, *scenario(name, 1024))
+    # The program's own faults, as it counts its local pages, would prefetch some of the others.
+    words = command("--local", "512K", "--prefetch", "none", "--", *before, *scenario(name, 1024))
     return [os.path.abspath(words[0]), *words[1:]]
 
 

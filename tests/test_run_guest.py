@@ -124,7 +124,7 @@ def test_a_job_loses_no_direct_read_from_a_disk(guest):
 
 
 def test_a_held_page_stays_though_linuxs_own_swap_has_unmapped_it(guest):
-    argv = far(guest, scenario("alone_spliced_pages_stay", 256, "static"))
+    argv = far(guest, scenario("alone_spliced_pages_stay", 256, "static"), prefetch="none")
     script = f"""
 modprobe brd rd_nr=1; mkswap /dev/ram0 >/dev/null; swapon /dev/ram0; trap 'swapoff /dev/ram0' EXIT
 "$@"; for way in threads signal; do {regions.PROGRAM} alone_spliced_page_stays $way; done

@@ -111,7 +111,8 @@ def test_direct_io_is_not_disturbed_by_eviction(env, tmp_path):
     ],
 )
 def test_a_page_stays_while_the_kernel_holds_it_without_a_pin(env, tmp_path):
-    result = run_far(scenario("alone_spliced_pages_stay", 1024), tmp_path, env, local_bytes=512 * KIB)
+    argv = scenario("alone_spliced_pages_stay", 1024)
+    result = run_far(argv, tmp_path, env, local_bytes=512 * KIB, prefetch="none")  # it counts its local pages
     assert_passed(result, 512 * KIB)
 
 
