@@ -178,9 +178,8 @@ nbdkit_plugin make_plugin() {
     ++clients;
     return NBDKIT_HANDLE_NOT_NEEDED;
   };
-  // Once the kernel has disconnected, the device may become somebody else's.
   made.close = [](void* /*handle*/) {
-    if (--clients == 0 && arguments.swap != nullptr) unlink(arguments.swap);
+    if (--clients == 0 && arguments.swap != nullptr) note_disconnection(arguments.swap);
   };
   made.get_size = [](void* /*handle*/) { return static_cast<i64>(arguments.size); };
   made.block_size = [](void* /*handle*/, u32* least, u32* preferred, u32* most) {

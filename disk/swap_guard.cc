@@ -98,4 +98,14 @@ void wait_for_allowed_stop(const sigset_t& signals, const char* device) {
   }
 }
 
+void note_disconnection(const char* device) {
+  const posix::Descriptor unused(open(device, O_RDONLY | O_EXCL | O_CLOEXEC));
+  if (unused.get() < 0 && errno == EBUSY) {
+    posix::log("the kernel has ended its connection to the swap server, as it does on `nbd-client -d` or if ",
+               "it finds no memory for a request");
+    _exit(1);  // the sentry says what that costs
+  }
+  unlink(device);  // it may become somebody else's
+}
+
 }  // namespace farseal::disk

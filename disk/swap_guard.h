@@ -17,4 +17,8 @@ void guard_swap();
 // `device` is in use. Returns on the first that comes when it is idle or absent.
 void wait_for_allowed_stop(const sigset_t& signals, const char* device);
 
+// Call it when the kernel's connection has ended. If the kernel still swaps to the device, it logs that the
+// pages are lost and ends the process.
+void note_disconnection(const char* device);
+
 }  // namespace farseal::disk

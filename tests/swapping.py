@@ -56,6 +56,10 @@ def status(guest):
     return json.loads(guest.run(farseal("swap", "status", "--json"), timeout=PATIENCE).stdout)
 
 
+def kernel_reserve(guest):
+    return int(guest.shell("cat /proc/sys/vm/min_free_kbytes", PATIENCE)) * KIB
+
+
 def assert_nothing_is_left(guest):
     left = "tail -n +2 /proc/swaps; cat /sys/block/nbd*/pid 2>/dev/null; ls /run/farseal-swap"
     running = "grep -l -e '(nbdkit) [^Z]' -e '(farseal-sentry) [^Z]' /proc/[0-9]*/stat 2>/dev/null"
@@ -66,12 +70,14 @@ def assert_nothing_is_left(guest):
 def swap_on(guest, *words, prefix=()):
     """Yields the server's process id. The kernel's log starts afresh."""
     guest.shell("dmesg -C")
+    reserve = kernel_reserve(guest)
     said = swap(guest, "on", *words, prefix=prefix).stdout
     try:
         yield int(re.search(r"server +process (\d+)", said)[1])
     finally:
         swap(guest, "off")
     assert_nothing_is_left(guest)
+    assert kernel_reserve(guest) == reserve
 
 
 def figures(guest, path):

@@ -230,6 +230,14 @@ def test_a_page_that_cannot_be_written_stays_in_memory(guest):
         holder.do("check", 1)
 
 
+@pytest.mark.longest
+def test_a_connection_that_the_kernel_ends_is_reported(guest):
+    with Node("40M") as node, swap_on(guest, "--size=32M", *node_options(node)):
+        guest.shell("nbd-client -d /dev/nbd0")
+        kernel_log_has(guest, "(?s)farseal: the kernel has ended its connection.*the pages in swap are lost")
+        assert "the pages in swap are lost" in swap(guest, "status", status=1).stderr
+
+
 def test_a_killed_server_is_reported_and_cleared_up(guest):
     with (
         Node("40M") as node,
@@ -292,6 +300,7 @@ def test_the_whole_guest_runs_out_of_memory(guest, where):
             )
             options = ["--memnode", node.wait_for_output(r"listening on (\S+)", PATIENCE)[1]]
         stack.enter_context(swap_on(guest, "--size=64M", *options))
+        assert swapping.kernel_reserve(guest) > 20 * MIB
         if where == "loopback":
             assert assert_fit_for_swap(guest, node.pid) > 72 * MIB
         holder = stack.enter_context(Holder(guest, 8))
@@ -302,4 +311,4 @@ def test_the_whole_guest_runs_out_of_memory(guest, where):
         assert after["oom_kill"] > before["oom_kill"]
         assert after["pswpout"] - before["pswpout"] > 48 * 256
         holder.do("check", 1)
-        assert swapping.status(guest)["counters"]["io_errors"] == 0
+        assert swapping.status(guest)["counters"]["io_errors"] == 0, guest.shell("dmesg | grep farseal:")

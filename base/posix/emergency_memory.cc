@@ -19,10 +19,7 @@ constexpr int drop_though_locked = 24;  // MADV_DONTNEED_LOCKED
 
 class Reserve {
  public:
-  Reserve() {
-    madvise(steps_.data(), steps_.size(), MADV_NOHUGEPAGE);
-    std::ifstream("/proc/sys/vm/min_free_kbytes") >> kernels_reserve_kib_;
-  }
+  Reserve() { madvise(steps_.data(), steps_.size(), MADV_NOHUGEPAGE); }
 
   // Allocates a page each tick, and so sticks whenever the other threads would. It also fills the reserve
   // again, unless that would take what they need.
@@ -55,14 +52,15 @@ class Reserve {
     for (size_t at = 0; at < range.size(); at += page_bytes) range[at] = 1;
   }
 
-  bool is_memory_plentiful() const {
+  static bool is_memory_plentiful() {
+    u64 kernels_reserve_kib = 0;
+    std::ifstream("/proc/sys/vm/min_free_kbytes") >> kernels_reserve_kib;
     struct sysinfo memory {};
-    return sysinfo(&memory) == 0 && memory.freeram * memory.mem_unit > kernels_reserve_kib_ * kib * 3 / 2;
+    return sysinfo(&memory) == 0 && memory.freeram * memory.mem_unit > kernels_reserve_kib * kib * 3 / 2;
   }
 
   Mapping steps_ = Mapping::anonymous(step_count * step_bytes);
   Mapping probed_ = Mapping::anonymous(page_bytes);
-  u64 kernels_reserve_kib_ = 0;
   std::atomic<u64> probes_{0};    // odd while one is under way
   std::atomic<size_t> freed_{0};  // how many of the first steps
 };

@@ -32,6 +32,7 @@ class State:
     server: int | None = None
     server_start: int | None = None  # tells the server from a later process with its id
     client: int | None = None  # the id of nbd-client, which the kernel shows beside the device
+    reserve_kib: list[int] | None = None  # vm.min_free_kbytes before and after, if it was raised
 
     def save(self) -> None:
         with replacing(_STATE) as file:

@@ -5,7 +5,7 @@ from typing import Any
 from farseal.command_line.metrics_option import Metrics
 from farseal.errors import FarsealError
 from farseal.paging import Paging
-from farseal.swap import device, emptying, local_nodes, needs, room, server, state
+from farseal.swap import device, emptying, kernel_reserve, local_nodes, needs, room, server, state
 from farseal.swap.state import State
 
 
@@ -16,6 +16,7 @@ def _take_down(swap: State, wait_ns: int = 0, force: bool = False) -> None:
     if name := device.connected_by(swap.client):
         device.disconnect(name)
     server.stop(swap)
+    kernel_reserve.restore(swap)
     state.clear()
 
 
@@ -24,6 +25,7 @@ def _bring_up(swap: State, paging: Paging, priority: int, metrics: Metrics) -> N
         swap.client = pid
         swap.save()
 
+    kernel_reserve.widen(swap)
     local_nodes.lock_all(swap)
     server.start(swap, paging)
     metrics.export(swap.server)
