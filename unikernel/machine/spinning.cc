@@ -61,6 +61,8 @@ void relax_on_account(u64 turns) {
   const u64 frames = nic_frames();
   if (std::exchange(account.frames, frames) != frames || turns == 0) account.last_busy_turn = turns;
   const u64 idle_since_ns = turns > account.last_busy_turn + 1 ? account.turn_began_ns : monotonic_ns();
+  // The rest of a page is close behind, and a doze would keep it waiting.
+  if (turns == account.last_busy_turn) spinning_since[core_index()] = idle_since_ns;
   relax(turns);
   account.turn_began_ns = monotonic_ns();
   account.total_ns.set(account.total_ns.get() + elapsed(idle_since_ns, account.turn_began_ns));
