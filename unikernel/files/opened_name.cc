@@ -35,7 +35,7 @@ void report_to_folder_and_self(const OpenedName& opened, u32 event) {
   InotifyEvent named = own;
   if (folder == nullptr) {
     named.name = opened.name.text();
-    report_event(*opened.folder, named);
+    if (opened.folder) report_event(*opened.folder, named);
   } else if (&folder->parent() != folder) {
     named.name = folder->own_name();
     report_event(folder->parent(), named);
@@ -62,19 +62,20 @@ Ref<OpenedName> name_found_by(const Walk& walk) {
   Inode& inode = *walk.found;
   // A path through /proc/self/fd leads to the name that the descriptor has.
   if (const OpenedName* other = walk.folder->is_fixed() ? any_name_of(inode) : nullptr)
-    return OpenedName::create(inode, *other->folder, other->name.text(), other->is_removed);
-  if (inode.links > 0 || S_ISDIR(inode.mode)) return OpenedName::create(inode, *walk.folder, walk.name());
+    return OpenedName::create(inode, other->folder.get(), other->name.text(), other->is_removed);
+  if (inode.links > 0 || S_ISDIR(inode.mode))
+    return OpenedName::create(inode, walk.folder.get(), walk.name());
   // With O_TMPFILE, the path was that of the folder.
   const Ref<Inode> place = walk.has_own_name() ? walk.folder->find(walk.name()) : nullptr;
   Folder* folder = as_folder(place.get());
-  return OpenedName::create(inode, folder != nullptr ? *folder : *walk.folder, Text("#", inode.number).view(),
-                            true);
+  return OpenedName::create(inode, folder != nullptr ? folder : walk.folder.get(),
+                            Text("#", inode.number).view(), true);
 }
 
 }  // namespace
 
-OpenedName::OpenedName(Inode& named, Folder& place, std::string_view last_name, bool has_gone)
-    : inode(&named), folder(&place), name(last_name), is_removed(has_gone) {
+OpenedName::OpenedName(Inode& named, Folder* place, std::string_view last_name, bool has_gone)
+    : inode(&named), folder(place), name(last_name), is_removed(has_gone) {
   bucket_of(named).push_back(*this);
 }
 
@@ -84,7 +85,7 @@ OpenedName::~OpenedName() {
   report_if_gone(*inode);
 }
 
-Ref<OpenedName> OpenedName::create(Inode& inode, Folder& folder, std::string_view name, bool is_removed) {
+Ref<OpenedName> OpenedName::create(Inode& inode, Folder* folder, std::string_view name, bool is_removed) {
   const Ref<OpenedName> made = new OpenedName(inode, folder, name, is_removed);
   return made && !made->name.failed() ? made : nullptr;
 }
@@ -93,7 +94,7 @@ Buffer OpenedName::path() const {
   Folder* own = as_folder(inode.get());
   const bool has_gone = own != nullptr ? own->is_removed() : is_removed;
   const bool knows_own_path = own != nullptr && !has_gone;
-  Buffer text = knows_own_path ? own->path() : folder->path();
+  Buffer text = knows_own_path ? own->path() : folder ? folder->path() : Buffer();
   if (!knows_own_path || text.size() == 0) text.append("/");
   if (!knows_own_path) text.append(name.text());
   if (has_gone) text.append(" (deleted)");

@@ -17,21 +17,21 @@ struct Walk;
 class OpenedName final : public Counted {
  public:
   // Null if the kernel's RAM is short.
-  static Ref<OpenedName> create(Inode& inode, Folder& folder, std::string_view name, bool is_removed = false);
+  static Ref<OpenedName> create(Inode& inode, Folder* folder, std::string_view name, bool is_removed = false);
   ~OpenedName() override;
 
   // As /proc/self/fd shows it.
   Buffer path() const;
 
   Ref<Inode> inode;
-  Ref<Folder> folder;
+  Ref<Folder> folder;  // null for a memfd
   Buffer name;
   bool is_removed;
   u32 closing_event = 0;
   Link<OpenedName> link;
 
  private:
-  OpenedName(Inode& named, Folder& place, std::string_view last_name, bool has_gone);
+  OpenedName(Inode& named, Folder* place, std::string_view last_name, bool has_gone);
 };
 
 // For a call that changes what a walk has found without opening it. Null if nothing is being watched.

@@ -41,6 +41,14 @@ bool works_on_a_mere_path(int command) {
          command == F_GETFL;
 }
 
+// Closing a descriptor ends the process's locks on its file, so none may come of a wait that outlasted it.
+i64 lock_for_process(int descriptor, File& file, int command, u64 address) {
+  const i64 error = lock_records(file, command, address);
+  if (error != 0 || find_file(descriptor).get() == &file) return error;
+  release_process_locks(file);
+  return -EBADF;
+}
+
 i64 control(int descriptor, File& file, int command, u64 argument) {
   constexpr int changeable = O_APPEND | O_NONBLOCK | O_NOATIME | O_DIRECT;
   const auto number = static_cast<u32>(argument);
@@ -65,9 +73,10 @@ i64 control(int descriptor, File& file, int command, u64 argument) {
         return -EINVAL;
       file.flags = (file.flags & ~changeable) | static_cast<int>(number & changeable);
       return 0;
-    case F_GETLK:
     case F_SETLK:
     case F_SETLKW:
+      return lock_for_process(descriptor, file, command, argument);
+    case F_GETLK:
     case F_OFD_GETLK:
     case F_OFD_SETLK:
     case F_OFD_SETLKW:
@@ -140,7 +149,7 @@ i64 open_memory_file(u64 name_address, int flags) {
   if (!file) return -ENOMEM;
   if ((flags & MFD_ALLOW_SEALING) != 0) regular->seals = 0;
   regular->name.print("/", name.text());
-  file->opened_as = OpenedName::create(*regular, root_folder(), name.text(), true);
+  file->opened_as = OpenedName::create(*regular, nullptr, name.text(), true);
   return add_descriptor(file, (flags & MFD_CLOEXEC) != 0);
 }
 

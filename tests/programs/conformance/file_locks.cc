@@ -47,5 +47,15 @@ BEHAVIOUR(files, record_locks_of_open_files) {
   CHECK(set_lock(other, F_OFD_SETLKW, F_WRLCK, 0, 0) == 0);
 }
 
+BEHAVIOUR(files, no_record_lock_through_a_descriptor_that_was_closed_meanwhile) {
+  const int holder = create_file("a");
+  const int waiter = open("a", O_RDWR);
+  CHECK(set_lock(holder, F_OFD_SETLK, F_WRLCK, 0, 0) == 0);
+  const auto closer =
+      soon([&] { CHECK(close(waiter) == 0 && set_lock(holder, F_OFD_SETLK, F_UNLCK, 0, 0) == 0); });
+  CHECK_FAILS(set_lock(waiter, F_SETLKW, F_WRLCK, 0, 0), EBADF);
+  CHECK(meets(holder, 0, F_UNLCK));
+}
+
 }  // namespace
 }  // namespace conformance

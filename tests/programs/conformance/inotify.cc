@@ -68,6 +68,13 @@ BEHAVIOUR(inotify, reading) {
   CHECK(file_holds("a", "text") && queue.has({{own, IN_OPEN}, {own, IN_ACCESS}, {own, IN_CLOSE_NOWRITE}}));
 }
 
+BEHAVIOUR(inotify, a_memory_file_is_in_no_folder) {
+  Queue queue;
+  queue.watch("/", IN_MODIFY);
+  put(memfd_create("a", 0), "text");
+  CHECK(queue.has({}));
+}
+
 BEHAVIOUR(inotify, folders) {
   Queue queue;
   const int here = queue.watch(".", IN_ALL_EVENTS);
