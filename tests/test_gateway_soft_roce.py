@@ -79,6 +79,7 @@ def test_paging_over_soft_roce_crosses_the_link_encrypted(tmp_path):
         assert {READ_REQUEST, WRITE_FIRST} <= opcodes
 
 
+@pytest.mark.longest
 def test_debians_kernel_runs_the_gateway(tmp_path):
     gateway_sites.require_gateway()
     with linux_guest.booted(tmp_path, 1024, 1) as guest:

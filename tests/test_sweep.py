@@ -219,6 +219,7 @@ def test_an_unusable_folder_is_refused_before_anything_starts(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.longest
 def test_the_demo(tmp_path):
     run = farseal("demo", tmp_path)
     assert run.returncode == 0, run.stderr
