@@ -34,6 +34,7 @@ def booted(folder):
     }
     with linux_guest.booted(folder, MEMORY_MIB, cpus=1, **options) as guest:
         guest.shell(_SET_UP, PATIENCE)
+        guest.first_reserve = kernel_reserve(guest)
         yield guest
 
 
@@ -64,20 +65,19 @@ def assert_nothing_is_left(guest):
     left = "tail -n +2 /proc/swaps; cat /sys/block/nbd*/pid 2>/dev/null; ls /run/farseal-swap"
     running = "grep -l -e '(nbdkit) [^Z]' -e '(farseal-sentry) [^Z]' /proc/[0-9]*/stat 2>/dev/null"
     assert guest.run(["sh", "-c", f"{left}; {running}"]).stdout == "lock\n"
+    assert kernel_reserve(guest) == guest.first_reserve
 
 
 @contextlib.contextmanager
 def swap_on(guest, *words, prefix=()):
     """Yields the server's process id. The kernel's log starts afresh."""
     guest.shell("dmesg -C")
-    reserve = kernel_reserve(guest)
     said = swap(guest, "on", *words, prefix=prefix).stdout
     try:
         yield int(re.search(r"server +process (\d+)", said)[1])
     finally:
         swap(guest, "off")
     assert_nothing_is_left(guest)
-    assert kernel_reserve(guest) == reserve
 
 
 def figures(guest, path):
