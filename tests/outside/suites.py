@@ -46,7 +46,8 @@ class GoSuite:
         _output(GO_ROOT / "bin/go", "test", "-c", "-vet=off", "-o", program, package, env=environment)
         folder = shutil.copytree(GO_ROOT / "src" / package, scratch / "go/src" / package)
         if package != "time":
-            return cls(program, folder, [folder, *_SYSTEM_FILES])
+            texts = shutil.copytree(GO_ROOT / "src/testdata", scratch / "go/src/testdata")  # for sendfile()
+            return cls(program, folder, [folder, texts, *_SYSTEM_FILES])
         # Debian's Go uses the system's zones, and leaves out the archive of them that these tests open.
         (scratch / "go/lib/time").mkdir(parents=True)
         with zipfile.ZipFile(scratch / "go/lib/time/zoneinfo.zip", "w") as archive:
