@@ -46,6 +46,10 @@ EMULATED_CPU = "max,-vaes,-erms,-fsrm,-la57"
 
 def cpu_model(accelerator: str, memory_bytes: int) -> str:
     """An emulated CPU has only 40 physical address bits by default. Under KVM the CPU has the host's."""
+    if memory_bytes <= _LOW_RAM_BYTES:
+        # With more bits and no high RAM, SeaBIOS 1.16.3 packs large devices against the last address, and
+        # their alignment pushes the small ones beyond it.
+        return EMULATED_CPU if accelerator == "tcg" else "host,host-phys-bits-limit=40"
     address_bits = (_HIGHEST_RAM_BASE + memory_bytes + _HIGH_DEVICE_BYTES).bit_length()
     return f"{EMULATED_CPU},phys-bits={address_bits}" if accelerator == "tcg" else "host"
 
